@@ -1,0 +1,1 @@
+"""Nipype interfaces, one for each step."""

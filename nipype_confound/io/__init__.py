@@ -1,0 +1,1 @@
+"""Reading what researchers bring, and writing what they take away."""

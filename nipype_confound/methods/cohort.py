@@ -1,0 +1,105 @@
+"""The subjects of an analysis and what is known about them, apart from their features."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A target or a confound. A categorical one holds positions in `levels`."""
+
+    name: str
+    values: Array
+    levels: tuple[str, ...] = ()
+
+    @property
+    def is_categorical(self) -> bool:
+        return bool(self.levels)
+
+    @property
+    def codes(self) -> Array:
+        return self.values.astype(np.intp)
+
+    def take(self, rows: Array) -> "Variable":
+        return replace(self, values=self.values[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """A sample of the population of interest, coded with the cohort's levels."""
+
+    target: Variable
+    confounds: tuple[Variable, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """One row for each scan, sorted by ID so that no result depends on the order of a file."""
+
+    subjects: Array
+    """IDs, as the participants table spells them."""
+    scans: Array
+    """Each subject's label in the features file."""
+    target: Variable
+    """Two classes have the levels (negative, positive) and the values 0 and 1."""
+    confounds: tuple[Variable, ...]
+    groups: Array | None = None
+    """Integer codes of families or of people scanned more than once."""
+    in_training: Array | None = None
+    """The user's own holdout split."""
+    controls: Array | None = None
+    """The rows on which a training-only adjustment may be fitted."""
+    site_name: str | None = None
+    population: Population | None = None
+    excluded: tuple[tuple[str, str], ...] = ()
+    """ID and reason, for everyone who was left out."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about how the inputs were read."""
+
+    def __len__(self) -> int:
+        return len(self.subjects)
+
+    @property
+    def units(self) -> Array:
+        """Codes, from 0 in order of appearance, of the independent units: groups, or else subjects."""
+        return np.arange(len(self)) if self.groups is None else by_appearance(self.groups)
+
+    @property
+    def site(self) -> Variable | None:
+        """The confound named as the site, or else the categorical one with most levels."""
+        candidates = [c for c in self.confounds if c.is_categorical and self.site_name in (None, c.name)]
+        return max(candidates, key=lambda confound: len(confound.levels), default=None)
+
+    def take(self, rows: Array) -> "Cohort":
+        """The same cohort, cut down to some rows."""
+
+        def cut(values: Array | None) -> Array | None:
+            return None if values is None else values[rows]
+
+        return replace(
+            self,
+            subjects=self.subjects[rows],
+            scans=self.scans[rows],
+            target=self.target.take(rows),
+            confounds=tuple(confound.take(rows) for confound in self.confounds),
+            groups=cut(self.groups),
+            in_training=cut(self.in_training),
+            controls=cut(self.controls),
+        )
+
+
+def by_appearance(labels: Array) -> Array:
+    """Number the distinct values, or rows, in the order in which they first appear.
+
+    Unlike sorted codes, these do not change when levels are renamed.
+
+    >>> by_appearance(np.array(["b", "a", "b"]))
+    array([0, 1, 0])
+    """
+    _, first, codes = np.unique(labels, axis=0, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[codes.ravel()]
