@@ -1,0 +1,51 @@
+"""The bias-aware cost of Ferrari et al. (2019), MSLF_c, and whom it protects."""
+
+from typing import Literal
+
+import numpy as np
+
+from nipype_confound.methods.cohort import Array
+
+Form = Literal["symmetric", "printed"]
+
+
+def representation(classes: Array, levels: Array) -> Array:
+    """The size of each subject's class x level cell, over its size were the two unrelated.
+
+    >>> representation(np.array([0, 0, 0, 1, 0, 1, 1, 1]), np.array([0, 0, 0, 0, 1, 1, 1, 1]))
+    array([1.5, 1.5, 1.5, 0.5, 0.5, 1.5, 1.5, 1.5])
+    """
+    classes, levels = classes.astype(np.intp), levels.astype(np.intp)
+    cells = 2 * levels + classes
+    expected = np.bincount(classes)[classes] * np.bincount(levels)[levels]
+    return len(cells) * np.bincount(cells)[cells] / expected
+
+
+def protected(classes: Array, levels: Array, form: Form) -> Array:
+    """Mark the subjects whose misclassification costs k times as much.
+
+    The printed condition, ``class - level > 0``, marks class 1 at level 0 however many they are.
+    The symmetric form marks every under-represented cell, and so ignores how either is coded.
+    """
+    if form == "printed":
+        return classes > levels
+    return representation(classes, levels) < 1
+
+
+def bias_aware_cost(errors: Array, factors: Array) -> Array:
+    """Each subject's MSLF_c, from output - class. `factors` is k for the protected and 1 for the rest.
+
+    >>> bias_aware_cost(np.array([0.25, -0.5, 0.75]), np.array([4, 4, 1]))
+    array([0.0625, 1.    , 0.5625])
+    """
+    return np.where(np.abs(errors) >= 0.5, factors, 1) * errors**2
+
+
+def continuous_cost(errors: Array, factors: Array) -> tuple[Array, Array]:
+    """MSLF_c less its jump at an error of one half, and the derivative that the two have in common.
+
+    Back-propagation cannot see the jump, (k - 1) / 4, so this is the function that gradient
+    descent on MSLF_c really lowers. Unlike MSLF_c, it can be given to a line search.
+    """
+    applied = np.where(np.abs(errors) >= 0.5, factors, 1)
+    return applied * errors**2 - (applied - 1) / 4, 2 * applied * errors
