@@ -138,7 +138,7 @@ def _choose_cost_factor(training: Training, levels: Array, groups: Array | None,
         for fold in np.unique(folds):
             network = training.take(folds != fold).fit(cost_factor, seed)
             output[folds == fold] = network.probability(training.inputs[folds == fold])
-        return importance @ (output - training.classes) ** 2
+        return float(importance @ (output - training.classes) ** 2)
 
     return min(CANDIDATE_COST_FACTORS, key=held_out_error)
 
