@@ -101,8 +101,8 @@ def measure_power(kernel: Kernel, cells: Cells, size: int, draws: int, rng: np.r
     """The confounding power with `size` subjects drawn from each cell.
 
     Draws reuse the same people, so their spread says little about another cohort. Two halves of the
-    cohort are independent, and each has at least twice the variance of the whole. So a quarter of
-    their mean squared difference estimates the cohort's variance, erring on the large side.
+    cohort are independent, and each has about twice the variance of the whole. So a quarter of
+    their mean squared difference estimates the cohort's variance.
     """
     whole = _three_aucs(Experiment(size).repeat(kernel, cells, draws, rng))
     unbiased, same, reverse = whole.mean(axis=0)
