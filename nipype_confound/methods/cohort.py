@@ -1,5 +1,6 @@
 """The subjects of an analysis and what is known about them, apart from their features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,6 +75,14 @@ class Cohort:
         """The confound named as the site, or else the categorical one with most levels."""
         candidates = [c for c in self.confounds if c.is_categorical and self.site_name in (None, c.name)]
         return max(candidates, key=lambda confound: len(confound.levels), default=None)
+
+    def with_confounds(self, kept: Sequence[int], notes: Sequence[str] = ()) -> "Cohort":
+        """The same cohort with only some of its confounds, given by position."""
+        population = self.population and replace(
+            self.population, confounds=tuple(self.population.confounds[index] for index in kept)
+        )
+        confounds = tuple(self.confounds[index] for index in kept)
+        return replace(self, confounds=confounds, population=population, notes=(*self.notes, *notes))
 
     def take(self, rows: Array) -> "Cohort":
         """The same cohort, cut down to some rows."""

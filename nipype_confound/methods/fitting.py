@@ -1,0 +1,169 @@
+"""One strategy on one split: weigh, learn, correct. True and shuffled targets take the same path."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nipype_confound.methods.adjustment import removed_design
+from nipype_confound.methods.cohort import Array, Cohort, Variable
+from nipype_confound.methods.encoding import Encoding, Terms
+from nipype_confound.methods.gp import GPReadout
+from nipype_confound.methods.learners import LEARNERS, Description, Learner, Setting
+from nipype_confound.methods.network import Network
+from nipype_confound.methods.output import Output, calibrate, confound_offsets, to_score_range
+from nipype_confound.methods.regression import batches
+from nipype_confound.methods.seeds import stream
+from nipype_confound.methods.splits import Split
+from nipype_confound.methods.weighting import WEIGHTS
+from nipype_confound.options.analysis import ModelOptions
+from nipype_confound.options.strategies import Strategy
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """How a strategy uses a subject's confounds after the features are transformed; None where it does not."""
+
+    predictors: Encoding | None
+    offsets: Encoding | None
+    population_mean: Array
+    """Of the offsets' columns."""
+
+    @classmethod
+    def fit(cls, sample: Cohort, strategy: Strategy, spline_df: int) -> "Covariates":
+        predictors = Encoding.fit(sample.confounds) if strategy.confounds_as_predictors else None
+        if not strategy.corrects_offset:
+            return cls(predictors, None, np.empty(0))
+        offsets = Encoding.fit(sample.confounds, spline_df)
+        return cls(predictors, offsets, offsets.design((sample.population or sample).confounds).mean(axis=0))
+
+    def terms(self, confounds: Sequence[Variable], n_subjects: int) -> Terms:
+        return self.predictors.terms(confounds) if self.predictors else Terms.bias_only(n_subjects)
+
+    def design(self, confounds: Sequence[Variable], n_subjects: int) -> Array:
+        return (
+            self.offsets.design(confounds) - self.population_mean
+            if self.offsets
+            else np.empty((n_subjects, 0))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A fitted model, from a subject's projections and confounds to the prediction and its spread."""
+
+    covariates: Covariates
+    readout: GPReadout | Network
+    output: Output
+    two_classes: bool
+    score_range: tuple[float, ...]
+    round_scores: bool
+
+    def predict(self, projections: Array, norms: Array, confounds: Sequence[Variable]) -> tuple[Array, Array]:
+        if isinstance(self.readout, Network):
+            scores, spread = self.readout.from_projections(projections), np.full(len(norms), np.nan)
+        else:
+            terms = self.covariates.terms(confounds, len(norms))
+            scores, spread = self.readout.predict(projections, norms, terms.columns)
+        predicted = self.output.apply(scores[None], self.covariates.design(confounds, len(norms)))[0]
+        if self.two_classes:
+            return predicted, np.sqrt(predicted * (1 - predicted))
+        return to_score_range(predicted, self.score_range, self.round_scores), spread
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The fit to the true targets."""
+
+    predicted: Array
+    predicted_sd: Array
+    weights: Array | None
+    description: Description
+    predictor: Predictor | None
+    """None for the user's own estimator."""
+
+
+class Problem:
+    """A strategy and a split, ready for any labelling of the cohort."""
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        split: Split,
+        strategy: Strategy,
+        features: Any,
+        options: ModelOptions,
+        seed: int,
+        estimator: Any = None,
+    ) -> None:
+        self._split, self._strategy = split, strategy
+        sample, self._tested = cohort.take(split.train), cohort.take(split.test)
+        self._covariates = covariates = Covariates.fit(sample, strategy, options.spline_df)
+        terms, test_terms = (covariates.terms(part.confounds, len(part)) for part in (sample, self._tested))
+        self._design, self._test_design = (
+            covariates.design(p.confounds, len(p)) for p in (sample, self._tested)
+        )
+        removed = removed_design(strategy.transform, sample, options.spline_df)
+        self._setting = Setting(sample, features, terms, test_terms, removed, options, seed, estimator)
+        self._learner = LEARNERS[strategy.learner if estimator is None else "user"]
+
+    def predict(self, labellings: Array) -> Array:
+        """Refit everything for each row of `labellings` (rows, cohort), and predict the test subjects."""
+        setting, train = self._setting, self._split.train
+        width = 4 + setting.terms.columns.shape[1] + setting.removed.shape[1] + self._design.shape[1]
+        if self._strategy.weights:
+            width += len(getattr(setting.features, "eigenvalues", ()))
+        parts = []
+        for batch in batches(len(labellings), len(train) * width, 2**23):
+            targets = labellings[batch][:, train]
+            parts.append(self._test_predictions(*self._learn(targets, self._weights(targets))))
+        return np.vstack(parts)
+
+    def fit(self, weights: Array | None = None) -> Fitted:
+        """Fit the true targets, with the strategy's own weights unless others are given."""
+        sample, options = self._setting.sample, self._setting.options
+        targets = sample.target.values[None].astype(float)
+        stacked = self._weights(targets) if weights is None else weights[None]
+        learner, output = self._learn(targets, stacked)
+        description, weights = learner.describe(), None if stacked is None else stacked[0]
+        if description.readout is None:
+            predicted = self._test_predictions(learner, output)[0]
+            return Fitted(predicted, np.full_like(predicted, np.nan), weights, description, None)
+        predictor = Predictor(
+            self._covariates,
+            description.readout,
+            output,
+            sample.target.is_categorical,
+            options.score_range,
+            options.round_scores,
+        )
+        components = self._setting.features
+        projections = components.test_scores @ description.loadings
+        predicted, spread = predictor.predict(projections, components.test_norms, self._tested.confounds)
+        return Fitted(predicted, spread, weights, description, predictor)
+
+    def _weights(self, targets: Array) -> Array | None:
+        if self._strategy.weights is None:
+            return None
+        setting = self._setting
+        rng = stream(setting.seed, "weights", self._split.key)
+        return WEIGHTS[self._strategy.weights](setting.sample, targets, setting.options, rng)
+
+    def _learn(self, targets: Array, weights: Array | None) -> tuple[Learner, Output]:
+        learner = self._learner(self._setting, targets, weights)
+        output = Output.identity(len(targets), self._design.shape[1])
+        two_classes, corrects = self._setting.sample.target.is_categorical, self._strategy.corrects_offset
+        if not corrects and (learner.gives_probabilities or not two_classes):
+            return learner, output
+        held_out = learner.held_out_scores()
+        if corrects:
+            output = replace(output, offsets=confound_offsets(held_out, targets, self._design))
+        if two_classes:
+            slope, intercept = calibrate(output.apply(held_out, self._design), targets, weights)
+            output = Output(output.offsets, slope, intercept, logistic=True)
+        return learner, output
+
+    def _test_predictions(self, learner: Learner, output: Output) -> Array:
+        predicted, options = output.apply(learner.test_scores(), self._test_design), self._setting.options
+        return to_score_range(predicted, options.score_range, options.round_scores)

@@ -1,0 +1,91 @@
+"""The two passes over the features: one that builds each split's kernel, and one that maps models back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nipype_confound.methods.adjustment import Blocks, FeatureMap, Transform
+from nipype_confound.methods.cohort import Array
+from nipype_confound.methods.components import Components, FeatureStack, KernelSum
+from nipype_confound.methods.learners import Description
+
+FAR_OUTSIDE = 10
+"""Training standard deviations beyond which a test value is worth a warning."""
+
+
+def block_width(n_subjects: int) -> int:
+    """Small cohorts want blocks that stay in the cache; large ones, few additions to a large kernel."""
+    return 1024 if n_subjects <= 1000 else 4096
+
+
+@dataclass(frozen=True)
+class Outlier:
+    """A test value far outside the training range."""
+
+    subject: int
+    feature: int
+    distance: float
+
+
+def accumulate(
+    transforms: Sequence[Transform],
+    blocks: Blocks,
+    sums: Sequence[KernelSum | FeatureStack],
+    find_outliers: bool,
+) -> list[Outlier]:
+    """Add every block, transformed for each split, to that split's sum."""
+    outliers, start = [], 0
+    for block in blocks():
+        for transform, total in zip(transforms, sums, strict=True):
+            rows, split = transform.apply(block)[0], transform.split
+            total.add(rows)
+            if find_outliers and split.test.size:
+                distances = np.abs(rows[len(split.train) :])
+                reach = np.maximum(FAR_OUTSIDE, 2 * np.abs(rows[: len(split.train)]).max(axis=0))
+                outliers += [
+                    Outlier(
+                        int(split.test[distances[:, far].argmax()]),
+                        start + int(far),
+                        float(distances[:, far].max()),
+                    )
+                    for far in np.flatnonzero(distances.max(axis=0) > reach)
+                ]
+        start += block.shape[1]
+    return outliers
+
+
+def empty_sum(n_train: int, n_test: int, n_features: int) -> KernelSum | FeatureStack:
+    """Whichever side is smaller."""
+    return FeatureStack(n_train) if n_features < n_train else KernelSum(n_train, n_test)
+
+
+def map_duals(components: Components, description: Description) -> Array:
+    """(training subjects, 2): what projects the features onto a weight map and an activation pattern.
+
+    The pattern (Haufe et al. 2014) is scaled to be each feature's correlation with the model's score.
+    """
+    assert description.direction is not None
+    scores = components.basis @ (np.sqrt(components.eigenvalues) * description.direction)
+    spread = np.sqrt(len(scores) * (scores @ scores))
+    return np.column_stack([components.duals(description.direction[:, None]), scores / (spread or np.inf)])
+
+
+def project(
+    transforms: Sequence[Transform], duals: Sequence[Array], blocks: Blocks, n_features: int
+) -> tuple[list[Array], FeatureMap]:
+    """Each split's ``duals.T @ transformed training features``, and the last split's `FeatureMap`."""
+    projected: list[Array] = []
+    maps, start = [], 0
+    for block in blocks():
+        if not projected:
+            duals = [np.ascontiguousarray(columns.T, block.dtype) for columns in duals]
+            projected = [np.empty((len(rows), n_features), block.dtype) for rows in duals]
+        for transform, rows, result in zip(transforms, duals, projected, strict=True):
+            train, feature_map = transform.apply(block, with_test=False)
+            result[:, start : start + block.shape[1]] = rows @ train
+        maps.append(vars(feature_map))
+        start += block.shape[1]
+    return projected, FeatureMap(
+        **{name: np.concatenate([m[name] for m in maps], axis=-1) for name in maps[0]}
+    )

@@ -1,0 +1,176 @@
+"""Options that say what is fitted, how it is tested, and where the work is done."""
+
+from dataclasses import dataclass
+from os import PathLike
+
+from nipype_confound.errors import InputError
+from nipype_confound.options.base import Options, option
+from nipype_confound.options.strategies import DEFAULT_STRATEGIES, STRATEGIES
+
+DESIGN_NAMES = ("cross-validation", "holdout", "bias-experiment", "leave-one-site-out")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeedOptions(Options):
+    """randomness"""
+
+    seed: int = option(0, "seed of every random draw", kind=int, low=0, metavar="N")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DesignOptions(Options):
+    """design"""
+
+    design: str | None = option(
+        None,
+        "how subjects are split (default: cross-validation, or holdout with --split-column)",
+        choices=DESIGN_NAMES,
+    )
+    folds: int = option(10, "folds of cross-validation", kind=int, low=2, metavar="N")
+    train_size: int | None = option(
+        None, "training subjects in holdout and bias-experiment", kind=int, low=4, metavar="N"
+    )
+    samples: int = option(
+        4,
+        "biased, and unbiased, samples from each fold of bias-experiment",
+        kind=int,
+        low=1,
+        high=500,
+        metavar="N",
+    )
+    bias: float = option(
+        0.5,
+        "target-confound correlation to aim for in biased samples",
+        kind=float,
+        low=-1,
+        high=1,
+        metavar="R",
+    )
+    decorrelate_test: bool = option(
+        False, "subsample the test subjects until target and confounds are unrelated", kind=bool
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonOptions(Options):
+    """comparison"""
+
+    strategies: tuple[str, ...] = option(
+        DEFAULT_STRATEGIES, "any of " + ", ".join(STRATEGIES), choices=tuple(STRATEGIES), metavar="NAME"
+    )
+    permutations: int = option(
+        500,
+        "labellings in the test, counting the true one; 0 skips it",
+        kind=int,
+        low=0,
+        high=100_000,
+        metavar="N",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "strategies", tuple(dict.fromkeys(self.strategies)))
+        if not self.strategies:
+            raise InputError("--strategies needs at least one name.")
+
+    @property
+    def n_shuffles(self) -> int:
+        return max(self.permutations - 1, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdjustmentOptions(Options):
+    """adjustment"""
+
+    spline_df: int = option(
+        1, "spline terms for each continuous confound; 1 is linear", kind=int, low=1, high=10, metavar="N"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightOptions(Options):
+    """weights"""
+
+    density: str = option(
+        "gaussian",
+        "density of the target; flexible suits skewed or bounded scores",
+        choices=("gaussian", "flexible"),
+    )
+    truncate_weights: float | None = option(
+        None, "cap the weights at this quantile, such as 0.95", kind=float, low=0.5, high=1, metavar="Q"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(AdjustmentOptions, WeightOptions):
+    """models"""
+
+    score_range: tuple[float, ...] = option(
+        (), "clip predictions to LOW HIGH, such as 0 30 for the MMSE", kind=float, metavar="LIMIT"
+    )
+    round_scores: bool = option(False, "round predictions to whole numbers", kind=bool)
+    caliper: float = option(
+        0.2,
+        "for matched: largest gap in a continuous confound, in standard deviations",
+        kind=float,
+        low=0,
+        metavar="SD",
+    )
+    cost_factor: float | None = option(
+        None, "for bias-aware: the factor k on stressed errors", kind=float, low=1, metavar="K"
+    )
+    choose_cost_factor: bool = option(False, "for bias-aware: choose k inside each training set", kind=bool)
+    cost_form: str = option(
+        "symmetric", "for bias-aware: which errors are stressed", choices=("symmetric", "printed")
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.score_range and not (
+            len(self.score_range) == 2 and self.score_range[0] < self.score_range[1]
+        ):
+            raise InputError("--score-range takes the lowest and then the highest score, such as 0 30.")
+        if self.choose_cost_factor and self.cost_factor is not None:
+            raise InputError("Pass --cost-factor or --choose-cost-factor, not both.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationOptions(Options):
+    """evaluation"""
+
+    bins: int = option(
+        2, "bins of equal size for a continuous confound's errors", kind=int, low=2, high=20, metavar="N"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResourceOptions(Options):
+    """resources"""
+
+    nprocs: int | None = option(
+        None,
+        "processes, or jobs for each step on a cluster (default: the cores here)",
+        kind=int,
+        low=1,
+        metavar="N",
+    )
+    memory_gb: float | None = option(
+        None,
+        "memory budget in GiB; for each job on a cluster (default: what is here)",
+        kind=float,
+        low=0.5,
+        metavar="GB",
+    )
+    plugin: str | None = option(
+        None, "Nipype plugin, such as Linear, MultiProc, SLURM or SLURMGraph", metavar="NAME"
+    )
+    sbatch_args: str | None = option(
+        None, "further arguments for every Slurm job, as in --sbatch-args='--time=60'", metavar="TEXT"
+    )
+    work_dir: str | None = option(
+        None,
+        "folder for the cache that lets a run resume (default: see the manual)",
+        kind=PathLike,
+        metavar="DIR",
+    )
+    quiet: bool = option(False, "show no progress", kind=bool)
