@@ -10,15 +10,14 @@ from nipype_confound.io import store
 from nipype_confound.io.cohort_file import read_cohort
 from nipype_confound.io.features import FeatureFile
 from nipype_confound.methods.power import confounding_power
+from nipype_confound.methods.streaming import block_width
+from nipype_confound.options.analysis import SeedOptions
 from nipype_confound.options.power import PowerOptions
 
-_BLOCK_WIDTH = 2048
 
-
-class _ConfoundingPowerInputSpec(option_traits(PowerOptions)):  # type: ignore[misc]
+class _ConfoundingPowerInputSpec(option_traits(PowerOptions, SeedOptions)):  # type: ignore[misc]
     features_file = File(exists=True, mandatory=True, desc="subject x feature array")
     cohort_file = File(exists=True, mandatory=True, desc="two classes, and the candidates as its confounds")
-    seed = traits.Int(0, usedefault=True, desc="seed of the random draws")
     skip_small = traits.Bool(
         False, usedefault=True, desc="leave out, with a note, a candidate whose cells are too small"
     )
@@ -40,11 +39,11 @@ class ConfoundingPower(Step):
         cohort = read_cohort(self.inputs.cohort_file)
         features = FeatureFile(self.inputs.features_file, cohort.scans)
         power = confounding_power(
-            features.blocks(_BLOCK_WIDTH),
+            features.blocks(block_width(len(cohort))),
             features.shape[1],
             cohort,
             self._options(PowerOptions),
-            seed=self.inputs.seed,
+            seed=self._options(SeedOptions).seed,
             skip_small=self.inputs.skip_small,
         )
         stored = store.Stored(tables=power.tables, meta={"notes": power.notes})

@@ -1,24 +1,37 @@
 """The bias-aware cost of Ferrari et al. (2019), MSLF_c, and whom it protects."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
-from nipype_confound.methods.cohort import Array
+from nipype_confound.methods.cohort import Array, Variable
+from nipype_confound.methods.encoding import binned
 
 Form = Literal["symmetric", "printed"]
 
 
-def representation(classes: Array, levels: Array) -> Array:
+def confound_levels(confounds: Sequence[Variable]) -> Array:
+    """One code for each combination of levels, with a continuous confound cut at its median.
+
+    The codes follow the order of the levels, because the printed form singles out code 0.
+    """
+    codes = np.column_stack([binned(confound, 2).codes for confound in confounds])
+    return np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+
+
+def representation(classes: Array, levels: Array, among: Array | slice = slice(None)) -> Array:
     """The size of each subject's class x level cell, over its size were the two unrelated.
+
+    Sizes are counted `among` some rows, such as the training set. A level that is absent there gets 1.
 
     >>> representation(np.array([0, 0, 0, 1, 0, 1, 1, 1]), np.array([0, 0, 0, 0, 1, 1, 1, 1]))
     array([1.5, 1.5, 1.5, 0.5, 0.5, 1.5, 1.5, 1.5])
     """
-    classes, levels = classes.astype(np.intp), levels.astype(np.intp)
-    cells = 2 * levels + classes
-    expected = np.bincount(classes)[classes] * np.bincount(levels)[levels]
-    return len(cells) * np.bincount(cells)[cells] / expected
+    cells = (2 * levels + classes).astype(np.intp)
+    counts = np.bincount(cells[among], minlength=cells.max() // 2 * 2 + 2).reshape(-1, 2)
+    margins = np.outer(counts.sum(axis=1), counts.sum(axis=0))
+    return np.where(margins > 0, counts.sum() * counts / np.maximum(margins, 1), 1).ravel()[cells]
 
 
 def protected(classes: Array, levels: Array, form: Form) -> Array:

@@ -60,8 +60,12 @@ def plot_auc_by_bias(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_cost_sweep(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Against k, the AUC and the under-represented cells' share of the errors (Ferrari's Figure 5)."""
+    """Against k, the AUC and the under-represented cells' share of the errors (Ferrari's Figure 5).
+
+    Where the table holds several conditions, the first is drawn: ``biased``, in a bias experiment.
+    """
     ax, handles = _axes(ax), []
+    table = table[table["condition"] == table["condition"].iloc[0]]
     swept, weighted = table[table["method"] == "bias-aware"], table[table["method"] == "weighted"]
     measures = {"error_share": "under-represented cells' share of errors", "auc": "AUC"}
     for (column, label), style in zip(measures.items(), _styles(), strict=False):

@@ -1,0 +1,55 @@
+"""Training and testing the bias-aware network for a range of k."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
+
+from nipype_confound.errors import InputError
+from nipype_confound.interfaces.base import Step, option_traits
+from nipype_confound.io import store
+from nipype_confound.io.cohort_file import read_cohort
+from nipype_confound.io.features import FeatureFile
+from nipype_confound.methods.bias_cost import Form
+from nipype_confound.methods.cost_sweep import COST_FACTORS, summarise_sweep, sweep_predictions
+from nipype_confound.methods.designs import make_plan
+from nipype_confound.methods.streaming import block_width
+from nipype_confound.options.analysis import DesignOptions, SeedOptions
+
+
+class _BiasAwareNetworkInputSpec(option_traits(DesignOptions, SeedOptions)):  # type: ignore[misc]
+    features_file = File(exists=True, mandatory=True, desc="subject x feature array")
+    cohort_file = File(exists=True, mandatory=True, desc="two classes and their confounds")
+    cost_factors = InputMultiObject(traits.Range(low=1.0), desc="the values of k (default: seven, 1 to 100)")
+    cost_form = traits.Enum(*get_args(Form), usedefault=True, desc="which errors are stressed")
+
+
+class _BiasAwareNetworkOutputSpec(TraitedSpec):
+    sweep_file = File(exists=True, desc="the tables cost_sweep and predictions")
+
+
+class BiasAwareNetwork(Step):
+    """Train on the cost of Ferrari et al. (2019) for each k, and find who bears the test errors."""
+
+    input_spec = _BiasAwareNetworkInputSpec
+    output_spec = _BiasAwareNetworkOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        cohort, seed = read_cohort(self.inputs.cohort_file), self._options(SeedOptions).seed
+        if len(cohort.target.levels) != 2:
+            raise InputError(f"The bias-aware cost needs two classes, and '{cohort.target.name}' is a score.")
+        features = FeatureFile(self.inputs.features_file, cohort.scans)
+        plan = make_plan(cohort, self._options(DesignOptions), seed)
+        predictions = sweep_predictions(
+            partial(features.blocks, block_width(len(cohort))),
+            features.shape[1],
+            cohort,
+            plan.splits,
+            cost_factors=self._given("cost_factors", COST_FACTORS),
+            form=self.inputs.cost_form,
+            seed=seed,
+        )
+        tables = {"cost_sweep": summarise_sweep(predictions), "predictions": predictions}
+        stored = store.Stored(tables=tables, meta={"notes": plan.notes})
+        return {"sweep_file": store.write(folder / "cost_sweep.nc", "cost sweep", stored)}
