@@ -1,0 +1,133 @@
+"""Instance weights, alone and around any estimator that takes ``sample_weight``."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MetaEstimatorMixin, clone, is_classifier
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import has_fit_parameter
+
+from nipype_confound.errors import InputError
+from nipype_confound.estimators.base import ConfoundEstimator, read_classes, read_scores
+from nipype_confound.estimators.confounds import Columns, Schema, as_table
+from nipype_confound.methods.cohort import Array, Cohort, Variable
+from nipype_confound.methods.weighting import density_weights
+from nipype_confound.options.analysis import WeightOptions
+
+
+def instance_weights(
+    y: Any,
+    confounds: Any,
+    *,
+    categorical: Columns = None,
+    density: str = "gaussian",
+    truncate_weights: float | None = None,
+) -> Array:
+    """P(y) / P(y | confounds), with a mean of 1 (Rao Eq. 19). A `y` with two values is two classes.
+
+    >>> instance_weights([0, 0, 0, 1, 0, 1, 1, 1], list("AAAABBBB")).round(2)
+    array([0.67, 0.67, 0.67, 2.  , 2.  , 0.67, 0.67, 0.67])
+    """
+    y = np.asarray(y)
+    table = as_table(confounds, len(y))
+    target = _target(y, y, two_classes=len(np.unique(y)) == 2)
+    options = WeightOptions(density=density, truncate_weights=truncate_weights)
+    return weights_of(target, Schema.of(table, categorical).variables(table), options)
+
+
+def weights_of(target: Variable, confounds: tuple[Variable, ...], options: WeightOptions) -> Array:
+    rows = np.arange(len(target.values))
+    return density_weights(Cohort(rows, rows, target, confounds), target.values[None], options)[0]
+
+
+def _target(y: Any, features: Array, *, two_classes: bool) -> Variable:
+    if not two_classes:
+        return Variable("y", read_scores(y, features))
+    classes, codes = read_classes(y, features)
+    return Variable("y", codes.astype(float), tuple(map(str, classes)))
+
+
+def _inner_has(method: str) -> Callable[[Any], bool]:
+    return lambda self: hasattr(self.estimator, method)
+
+
+class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
+    """Fit a regressor or a two-class classifier with the weights P(y) / P(y | confounds).
+
+    Parameters
+    ----------
+    estimator
+        Its ``fit`` must take ``sample_weight``.
+    density
+        Of a continuous target: ``"gaussian"``, or ``"flexible"`` for skewed or bounded scores.
+    truncate_weights
+        Cap the weights at this quantile, such as 0.95.
+    confound_columns, categorical
+        As for `ConfoundAdjuster`.
+
+    Attributes
+    ----------
+    estimator_ : the fitted clone of `estimator`
+    weights_ : (training subjects,)
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        density: str = "gaussian",
+        truncate_weights: float | None = None,
+        confound_columns: Columns = None,
+        categorical: Columns = None,
+    ):
+        self.estimator = estimator
+        self.density = density
+        self.truncate_weights = truncate_weights
+        self.confound_columns = confound_columns
+        self.categorical = categorical
+
+    def fit(self, X: Any, y: Any, confounds: Any = None) -> Self:
+        if not has_fit_parameter(self.estimator, "sample_weight"):
+            raise InputError(
+                f"{type(self.estimator).__name__}.fit takes no sample_weight, so it cannot be weighted. "
+                "In a Pipeline, wrap the last step."
+            )
+        features, variables = self._fit_inputs(X, confounds)
+        target = _target(y, features, two_classes=is_classifier(self.estimator))
+        self.weights_ = weights_of(target, variables, WeightOptions.pick(vars(self)))
+        self.estimator_ = clone(self.estimator).fit(
+            features, np.asarray(y).ravel(), sample_weight=self.weights_
+        )
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return self._ask("predict", X)
+
+    @available_if(_inner_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Array:
+        return self._ask("predict_proba", X)
+
+    @available_if(_inner_has("decision_function"))
+    def decision_function(self, X: Any) -> Array:
+        return self._ask("decision_function", X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return self._ask("score", X, y, sample_weight)
+
+    @property
+    def classes_(self) -> Array:
+        return self.estimator_.classes_
+
+    def _ask(self, method: str, X: Any, *arguments: Any) -> Any:
+        features = self._features(X)
+        return getattr(self.estimator_, method)(features, *arguments)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.estimator_type, tags.target_tags.required = inner.estimator_type, True
+        tags.regressor_tags, tags.classifier_tags = inner.regressor_tags, inner.classifier_tags
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_class = tags.classifier_tags.multi_label = False
+        return tags
