@@ -75,7 +75,7 @@ class FeatureFile:
     """Some subjects' features, aligned by label and read from disk a block of columns at a time."""
 
     def __init__(self, path: store.StrPath, subjects: Array | None = None) -> None:
-        stored = store.read(path, "features")
+        stored = store.read(path, "features", skip=("features",))
         held = pd.Index(stored.dataset["subject"].values)
         self.path = path
         self.space = FeatureSpace.unpack(stored)
@@ -94,6 +94,11 @@ class FeatureFile:
         with store.opening(self.path, "features") as file:
             values = file["features"][:, columns]
         return values if self._in_order else values[self._rows]
+
+    def rows(self) -> Iterator[Array]:
+        """Yield each subject's features."""
+        with store.opening(self.path, "features") as file:
+            yield from (file["features"][row] for row in self._rows)
 
     def blocks(self, width: int) -> Iterator[Array]:
         """Yield subject x `width` arrays from the first feature to the last."""

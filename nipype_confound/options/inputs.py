@@ -17,9 +17,11 @@ class ParticipantOptions(Options):
     id_column: str | None = option(None, "column whose IDs match the features", metavar="COL")
     query: str | None = option(None, "pandas expression that selects the rows to use", metavar="EXPR")
     categorical: tuple[str, ...] = option((), "numeric columns that are codes for levels", metavar="COL")
+    continuous: tuple[str, ...] = option((), "numeric columns that only look like codes", metavar="COL")
     na_values: tuple[str, ...] = option((), "further spellings of a missing value", metavar="V")
     positive_class: str | None = option(None, "the class that counts as positive", metavar="LEVEL")
     groups: str | None = option(None, "column of families or repeated scans, never split", metavar="COL")
+    repeated_scans: bool = option(False, "use every scan of a subject, and never split them", kind=bool)
     split_column: str | None = option(None, "column of 'train' and 'test', for holdout", metavar="COL")
     site_column: str | None = option(
         None,
@@ -44,6 +46,20 @@ class FeatureOptions(Options):
     features: tuple[Any, ...] = option((), "tables of region measures", kind=PathLike, metavar="TABLE")
     images: tuple[str, ...] = option((), "volumes or surface maps", kind=PathLike, metavar="FILE_OR_GLOB")
     freesurfer: str | None = option(None, "a FreeSurfer SUBJECTS_DIR", kind=PathLike, metavar="DIR")
+    columns: tuple[str, ...] = option((), "use only these columns, such as '*_thickness'", metavar="PATTERN")
+    exclude_columns: tuple[str, ...] = option((), "leave these columns out", metavar="PATTERN")
+    measures: tuple[str, ...] = option(
+        (),
+        "what to read from FreeSurfer's stats files (default: thickness aseg)",
+        choices=("thickness", "area", "volume", "meancurv", "aseg"),
+    )
+    parcellation: str = option("aparc", "FreeSurfer's cortical atlas, such as aparc.a2009s", metavar="NAME")
+    tissue: int | None = option(
+        None, "the class to use where a segmentation gave several", kind=int, low=1, metavar="N"
+    )
+    subject_ids: tuple[str, ...] = option(
+        (), "the subjects of the images, or of a stack's frames, in order", metavar="ID"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,3 +74,31 @@ class MaskOptions(Options):
     )
     fwhm: float | None = option(None, "smooth volumes by this width", kind=float, low=0, metavar="MM")
     atlas: str | None = option(None, "label image; features are region means", kind=PathLike, metavar="FILE")
+    atlas_labels: str | None = option(
+        None, "table of the atlas's indices and names", kind=PathLike, metavar="FILE"
+    )
+    extracted: str | None = option(
+        None, "output folder of the BIDS participant level, to reuse", kind=PathLike, metavar="DIR"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BidsOptions(Options):
+    """BIDS selection"""
+
+    participant_label: tuple[str, ...] = option((), "subjects to use (default: all)", metavar="LABEL")
+    session: tuple[str, ...] = option((), "sessions to use (default: all)", metavar="LABEL")
+    space: str | None = option(None, "template, such as MNI152NLin2009cAsym", metavar="LABEL")
+    res: str | None = option(None, "the res entity; 'none' for files without one", metavar="LABEL")
+    desc: str | None = option(None, "the desc entity; 'none' for files without one", metavar="LABEL")
+    label: str | None = option(None, "tissue (default: GM, where files have a label)", metavar="LABEL")
+    suffix: str | None = option(None, "last part of the name, such as probseg", metavar="SUFFIX")
+    entities: tuple[str, ...] = option(
+        (), "further entities to select by, such as run-1", metavar="KEY-VALUE"
+    )
+    raw: str | None = option(
+        None,
+        "raw dataset with the participants' tables (default: the one that holds the derivatives)",
+        kind=PathLike,
+        metavar="DIR",
+    )

@@ -1,0 +1,150 @@
+"""Interfaces from images to features, and back."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nipype.interfaces.base import File, InputMultiObject, OutputMultiObject, TraitedSpec, traits
+
+from nipype_confound.interfaces.base import InputSpec, Step, option_traits
+from nipype_confound.interfaces.hashing import with_files
+from nipype_confound.io import shards
+from nipype_confound.io.features import FeatureFile
+from nipype_confound.io.files import refuse_files
+from nipype_confound.io.images import ScanFiles, common_layout
+from nipype_confound.io.maps import write_mask, write_subject_maps
+from nipype_confound.io.masking import Sampler
+from nipype_confound.io.scans import find_scans, image_files, scan_names
+from nipype_confound.io.stacks import open_stack
+from nipype_confound.options.inputs import MaskOptions
+
+_MaskSpec: Any = option_traits(MaskOptions)
+
+
+class _MaskImagesInputSpec(_MaskSpec):
+    images = traits.Any(mandatory=True, desc="volumes, surface maps or a stack, in a list of any nesting")
+    subject_ids = InputMultiObject(traits.CStr(), hash_files=False, desc="in order (default: from the paths)")
+    tissue = traits.Int(desc="the class to use where a segmentation gave several (default: grey matter)")
+
+    def get_hashval(self, hash_method: str | None = None) -> tuple[Any, str]:
+        return with_files(super().get_hashval(hash_method), lambda: image_files(self.images))
+
+
+class _MaskImagesOutputSpec(TraitedSpec):
+    features_file = File(exists=True, desc="subject x feature array")
+    mask_file = OutputMultiObject(File(exists=True), desc="the voxels in use, or each hemisphere's vertices")
+
+
+class MaskImages(Step):
+    """Turn images into a labelled subject x feature array.
+
+    The features are the voxels in `mask`, or those whose mean exceeds `mask_threshold`, or else all
+    that are not zero in every image. With `atlas` they are region means. A voxel that is NaN in any
+    image is left out, and an image on another grid is refused.
+    """
+
+    input_spec = _MaskImagesInputSpec
+    output_spec = _MaskImagesOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        masking, subjects = self._options(MaskOptions), self._given("subject_ids", [])
+        files = image_files(self.inputs.images, self._given("tissue"))
+        problems: dict[str, str] = {}
+        if stack := open_stack(files, subjects):
+            sampler = Sampler.from_options(stack.layout, masking)
+            samples = sampler.sample(stack, stack.n_frames)
+        else:
+            scans = find_scans(files, subjects)
+            subjects, paths = scan_names(scans), [scan.files for scan in scans]
+            sampler = Sampler.from_options(common_layout(paths), masking)
+            samples = shards.sample_scans(
+                paths, sampler, problems, self.inputs.num_threads, masking.extracted
+            )
+        shard = Path(shards.write_shard(folder / "scans.shard", samples))
+        try:
+            refuse_files(problems)
+            path = shards.assemble(folder / "features.nc", [shard], subjects, sampler, masking.mask_threshold)
+        finally:
+            shard.unlink()
+        masks = write_mask(FeatureFile(path).space, folder / "mask")
+        return {"features_file": path, "mask_file": [str(mask) for mask in masks]}
+
+
+class _ScansSpec(_MaskSpec):
+    images = traits.List(traits.List(File()), mandatory=True, desc="each subject's checked file or files")
+
+
+class _SampleImagesInputSpec(_ScansSpec):
+    part = traits.Int(0, usedefault=True, desc="which share of the images to read")
+    n_parts = traits.Int(1, usedefault=True, desc="the number of shares")
+
+
+class _SampleImagesOutputSpec(TraitedSpec):
+    share = traits.Tuple(File(exists=True), traits.Dict(), desc="a shard, and why some images are not in it")
+
+
+class SampleImages(Step):
+    """Read one share of a cohort's images, for `AssembleFeatures`."""
+
+    input_spec = _SampleImagesInputSpec
+    output_spec = _SampleImagesOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        masking, images = self._options(MaskOptions), self.inputs.images
+        if not images:
+            return {"share": (shards.write_shard(folder / "scans.shard", ()), {})}
+        rows = np.array_split(np.arange(len(images)), self.inputs.n_parts)[self.inputs.part]
+        sampler = Sampler.from_options(ScanFiles(images[0]).layout, masking)
+        problems: dict[str, str] = {}
+        scans = [images[row] for row in rows]
+        samples = shards.sample_scans(scans, sampler, problems, self.inputs.num_threads, masking.extracted)
+        return {"share": (shards.write_shard(folder / "scans.shard", samples), problems)}
+
+
+class _AssembleFeaturesInputSpec(_ScansSpec):
+    subject_ids = traits.List(traits.CStr(), mandatory=True, hash_files=False, desc="in the images' order")
+    shares = traits.List(traits.Any(), mandatory=True, desc="from SampleImages, in order")
+    ready_file = File(exists=True, desc="features that need no extraction, to pass on if there are no images")
+
+
+class _FeaturesOutputSpec(TraitedSpec):
+    features_file = File(exists=True, desc="subject x feature array")
+
+
+class AssembleFeatures(Step):
+    """Join the shares into one features file, with a mask that is drawn from all of them."""
+
+    input_spec = _AssembleFeaturesInputSpec
+    output_spec = _FeaturesOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        if not self.inputs.images:
+            return {"features_file": self.inputs.ready_file}
+        masking, shares = self._options(MaskOptions), self.inputs.shares
+        refuse_files({path: reason for _, problems in shares for path, reason in problems.items()})
+        sampler = Sampler.from_options(ScanFiles(self.inputs.images[0]).layout, masking)
+        paths, subjects = [shard for shard, _ in shares], self.inputs.subject_ids
+        return {
+            "features_file": shards.assemble(
+                folder / "features.nc", paths, subjects, sampler, masking.mask_threshold
+            )
+        }
+
+
+class _UnmaskFeaturesInputSpec(InputSpec):
+    features_file = File(exists=True, mandatory=True, desc="from MaskImages or AdjustConfounds")
+
+
+class _UnmaskFeaturesOutputSpec(TraitedSpec):
+    out_files = traits.List(File(exists=True), desc="each subject's volume, surface maps or table, in order")
+
+
+class UnmaskFeatures(Step):
+    """Write each subject's features in the form that they came in."""
+
+    input_spec = _UnmaskFeaturesInputSpec
+    output_spec = _UnmaskFeaturesOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        features = FeatureFile(self.inputs.features_file)
+        return {"out_files": [str(path) for path in write_subject_maps(features, folder)]}

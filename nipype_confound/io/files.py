@@ -1,0 +1,58 @@
+"""Finding the files that the user means, and saying why one cannot be opened."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from nipype_confound.errors import InputError
+from nipype_confound.io.cells import count, natural
+
+_MOST_LISTED = 50
+
+
+def flatten(nested: Any) -> Iterator[Any]:
+    """The leaves of the nested lists that Nipype's interfaces emit."""
+    if isinstance(nested, list | tuple):
+        for item in nested:
+            yield from flatten(item)
+    elif nested is not None:
+        yield nested
+
+
+def expand(pattern: str | os.PathLike[str]) -> list[str]:
+    """The files that a name or a glob stands for. Links are not followed, as their names hold the IDs."""
+    path = os.path.abspath(pattern)
+    if os.path.lexists(path) or not glob.has_magic(path):
+        return [path]
+    found = glob.glob(path, recursive=True)
+    if not found:
+        raise InputError(f"No file matches {path}.")
+    return sorted(found, key=natural)
+
+
+def why_unreadable(path: str) -> str | None:
+    if not os.path.exists(path):
+        return (
+            "a link whose content is absent (try `datalad get`)" if os.path.islink(path) else "no such file"
+        )
+    if os.path.isdir(path):
+        return "a folder, not a file"
+    if not os.access(path, os.R_OK):
+        return "no permission to read it"
+    return None if os.path.getsize(path) else "the file is empty"
+
+
+def refuse_unreadable(paths: Iterable[str]) -> None:
+    refuse_files({path: reason for path in paths if (reason := why_unreadable(path))})
+
+
+def refuse_files(problems: Mapping[str, str]) -> None:
+    """Name all the bad files at once, so that they can be mended in one go."""
+    lines = [f"{path}: {reason}." for path, reason in problems.items()]
+    if len(lines) > _MOST_LISTED:
+        lines[_MOST_LISTED:] = [f"and {len(lines) - _MOST_LISTED} more."]
+    if len(lines) > 1:
+        lines.insert(0, f"{count(len(problems), 'file')} cannot be used:")
+    if lines:
+        raise InputError("\n  ".join(lines))

@@ -1,0 +1,98 @@
+"""New subjects' features, read exactly as those of a saved model were."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.atlas import Regions
+from nipype_confound.io.cells import count, fold, quoted
+from nipype_confound.io.features import FeatureSpace
+from nipype_confound.io.files import refuse_files
+from nipype_confound.io.freesurfer import current_name
+from nipype_confound.io.images import Layout, common_layout
+from nipype_confound.io.inputs import Inputs
+from nipype_confound.io.masking import Sampler, layout_of
+from nipype_confound.io.shards import sample_scans
+from nipype_confound.methods.cohort import Array
+
+
+def read_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Array:
+    """The subject x feature values of `inputs`, from ``gather(..., need_target=False)``, in a model's space."""
+    if inputs.table is not None:
+        return _columns_like(space, inputs.table, inputs.cohort.subjects)
+    values = np.empty(
+        (len(inputs.cohort), len(space.labels)), np.float64 if space.kind == "table" else np.float32
+    )
+    for row, features in rows_like(space, inputs, threads):
+        values[row] = features
+    return values
+
+
+def rows_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Iterator[tuple[int, Array]]:
+    """As `read_like`, but one subject at a time, each with its row in the cohort."""
+    if inputs.table is not None:
+        yield from enumerate(read_like(space, inputs))
+        return
+    layout = layout_of(space)
+    if layout is None:
+        raise InputError("The model was trained on a table. Give the same columns with --features.")
+    sampler = Sampler(
+        layout, space.geometry.get("fwhm"), layout.positions(space.arrays.get("voxels", space.labels))
+    )
+    regions = Regions(space.labels, space.arrays["regions"]) if "regions" in space.arrays else None
+    incomplete = []
+    for row, values in _samples(inputs, sampler, threads):
+        if not np.isfinite(values).all():
+            incomplete.append(f"'{inputs.cohort.subjects[row]}' ({(~np.isfinite(values)).sum():,})")
+        yield row, values if regions is None else regions.means(values)
+    if incomplete:
+        raise InputError(
+            f"The model needs values where these subjects' images are NaN: {listing(incomplete)}."
+        )
+
+
+def _samples(inputs: Inputs, sampler: Sampler, threads: int) -> Iterator[tuple[int, Array]]:
+    if inputs.stack is not None:
+        _refuse_other_layout(sampler.layout, inputs.stack.files.layout, inputs.stack.files.path)
+        yield from inputs.stack.samples(sampler)
+        return
+    scans = inputs.images or []
+    _refuse_other_layout(sampler.layout, common_layout(scans[:1]), scans[0][0])
+    problems: dict[str, str] = {}
+    for row, values in enumerate(sample_scans(scans, sampler, problems, threads)):
+        if not problems:
+            yield row, values
+    refuse_files(problems)
+
+
+def _refuse_other_layout(trained: Layout, given: Layout, path: str) -> None:
+    if difference := trained.difference(given):
+        raise InputError(
+            f"{path} does not match the model's images: {difference}. Preprocess it as they were."
+        )
+
+
+def _columns_like(space: FeatureSpace, table: tuple[FeatureSpace, Array], subjects: Array) -> Array:
+    if space.kind != "table":
+        raise InputError(f"The model was trained on {space.kind} images. Give the new ones with --images.")
+    given, values = table
+    exact = {name: i for i, name in enumerate(given.labels)}
+    folded = {fold(current_name(name)): i for name, i in exact.items()}
+    columns = pd.Series(
+        {name: exact.get(name, folded.get(fold(current_name(name)))) for name in space.labels}
+    )
+    if len(absent := columns.index[columns.isna()]):
+        raise InputError(
+            f"The features lack {count(len(absent), 'column')} of the model: {listing(quoted(absent))}."
+        )
+    chosen = values[:, columns.to_numpy(int)]
+    rows, gaps = np.nonzero(np.isnan(chosen))
+    if len(rows):
+        cells = [f"'{space.labels[gap]}' of '{subjects[row]}'" for row, gap in zip(rows, gaps, strict=True)]
+        raise InputError(
+            f"The model needs features that are missing or not numbers: {listing(cells, 4)}. "
+            "Correct them, or leave those subjects out."
+        )
+    return chosen

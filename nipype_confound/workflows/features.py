@@ -1,0 +1,129 @@
+"""Workflows from images and tables to the cohort and features files that an analysis starts from."""
+
+from typing import Any
+
+from nipype import Workflow
+
+from nipype_confound.errors import InputError
+from nipype_confound.interfaces.images import AssembleFeatures, SampleImages
+from nipype_confound.interfaces.inputs import LoadInputs
+from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.workflows.nodes import Job, boundary, fan_out
+
+INPUT_FIELDS = (
+    "participants",
+    "images",
+    "features",
+    "subject_ids",
+    "freesurfer",
+    "aseg_stats",
+    "aparc_stats",
+)
+
+
+def init_images_wf(
+    *, masking: MaskOptions, n_jobs: int = 1, threads: int = 1, name: str = "images_wf"
+) -> Workflow:
+    """Extract features from checked images, in `n_jobs` shares. The values do not depend on `n_jobs`.
+
+    Inputs
+    ------
+    images
+        A list of files for each subject: one volume, or surface maps with the left one first.
+    subject_ids
+        The subjects' labels, in the same order.
+    features_file
+        Optional: features that need no extraction, which are passed on when `images` is empty.
+
+    Outputs
+    -------
+    features_file
+        The subject x feature array.
+    """
+    inputnode = boundary("inputnode", "images", "subject_ids", "features_file")
+    outputnode = boundary("outputnode", "features_file")
+    # The threshold is applied when the shares are joined, so changing it reads no image again.
+    sampling = {key: value for key, value in masking.values().items() if key != "mask_threshold"}
+
+    def make_sampler(part: int) -> Job:
+        interface = SampleImages(**sampling, part=part, n_parts=n_jobs, num_threads=threads)
+        return Job(interface, f"sample_{part}", threads=threads, mem_gb=0.5 + 0.1 * threads)
+
+    samplers, shares, connections = fan_out(make_sampler, n_jobs, "share", "shares")
+    assemble = Job(AssembleFeatures(**masking.values()), "assemble", mem_gb=0.8)
+
+    workflow = Workflow(name)
+    workflow.connect([
+        *[(inputnode, sampler, [("images", "images")]) for sampler in samplers],
+        *connections,
+        (inputnode, assemble, [("images", "images"), ("subject_ids", "subject_ids"), ("features_file", "ready_file")]),
+        (shares, assemble, [("out", "shares")]),
+        (assemble, outputnode, [("features_file", "features_file")]),
+    ])  # fmt: skip
+    return workflow
+
+
+def init_features_wf(
+    *,
+    participants: ParticipantOptions,
+    features: FeatureOptions,
+    masking: MaskOptions,
+    n_jobs: int = 1,
+    threads: int = 1,
+    name: str = "features_wf",
+) -> Workflow:
+    """Match participants to the outputs of preprocessing, and extract their features.
+
+    Each input may be connected, or given in the options.
+
+    Inputs
+    ------
+    participants
+        The table of subjects.
+    images
+        Volumes, surface maps or stacks in a list of any nesting: the outputs of NewSegment,
+        DARTELNorm2MNI, Smooth, CAT12Segment, Atropos or MRISPreproc. Of several tissue classes, grey
+        matter is used unless ``features.tissue`` says otherwise.
+    subject_ids
+        The subjects in the order of the images, where their paths do not name them.
+    features
+        Tables of region measures.
+    freesurfer, aseg_stats, aparc_stats
+        ReconAll's ``subjects_dir``, or its stats files.
+
+    Outputs
+    -------
+    cohort_file
+        The subjects, their target and their confounds.
+    features_file
+        The subject x feature array.
+    """
+    options = participants.values() | features.values() | masking.values()
+    given = {key: value for key, value in options.items() if not _is_empty(value)}
+    _refuse_data_in_memory(participants, features)
+    inputnode = boundary("inputnode", *INPUT_FIELDS)
+    inputnode.inputs.trait_set(**{key: given.pop(key) for key in INPUT_FIELDS if key in given})
+    outputnode = boundary("outputnode", "cohort_file", "features_file")
+    load = Job(LoadInputs(**given), "load", mem_gb=1.5)
+    images_wf = init_images_wf(masking=masking, n_jobs=n_jobs, threads=threads)
+
+    workflow = Workflow(name)
+    workflow.connect([
+        (inputnode, load, [(field, field) for field in INPUT_FIELDS]),
+        (load, images_wf, [(field, f"inputnode.{field}") for field in ("images", "subject_ids", "features_file")]),
+        (load, outputnode, [("cohort_file", "cohort_file")]),
+        (images_wf, outputnode, [("outputnode.features_file", "features_file")]),
+    ])  # fmt: skip
+    return workflow
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, list) and not value
+
+
+def _refuse_data_in_memory(participants: ParticipantOptions, features: FeatureOptions) -> None:
+    tables = (participants.participants, participants.population, *features.features)
+    if not all(table is None or isinstance(table, str) for table in tables):
+        raise InputError(
+            "A workflow's nodes exchange files. Save the table and give its path, or use run_analysis."
+        )
