@@ -54,11 +54,14 @@ def bias_aware_cost(errors: Array, factors: Array) -> Array:
     return np.where(np.abs(errors) >= 0.5, factors, 1) * errors**2
 
 
-def continuous_cost(errors: Array, factors: Array) -> tuple[Array, Array]:
+def continuous_cost(errors: Array, factors: Array, ramp: float) -> tuple[Array, Array]:
     """MSLF_c less its jump at an error of one half, and the derivative that the two have in common.
 
-    Back-propagation cannot see the jump, (k - 1) / 4, so this is the function that gradient
-    descent on MSLF_c really lowers. Unlike MSLF_c, it can be given to a line search.
+    Back-propagation cannot see the jump, (k - 1) / 4, so this is the function that gradient descent
+    on MSLF_c really lowers. A corner is left, at which a line search would stall. So the factor
+    climbs from 1 to k as the squared error goes from 1/4 to 1/4 + `ramp`, which should be small.
     """
-    applied = np.where(np.abs(errors) >= 0.5, factors, 1)
-    return applied * errors**2 - (applied - 1) / 4, 2 * applied * errors
+    excess = np.maximum(errors**2 - 0.25, 0)
+    climbed = np.minimum(excess / ramp, 1)
+    added = (factors - 1) * climbed
+    return errors**2 + added * (excess - climbed * ramp / 2), 2 * (1 + added) * errors

@@ -14,7 +14,8 @@ CANDIDATE_COST_FACTORS = (1.0, 3.0, 10.0, 30.0)
 _HIDDEN_UNITS = 4
 _WEIGHT_DECAY = 1.0
 _SUBJECTS_PER_COMPONENT = 4
-_MOST_ITERATIONS = 100
+_STAGES = ((1e-2, 50), (5e-4, 100))
+"""The cost's corner is sharpened in stages: its ramp as a multiple of k, and the most iterations."""
 _INNER_FOLDS = 3
 
 
@@ -51,13 +52,14 @@ class Training:
     def take(self, rows: Array) -> "Training":
         return Training(self.inputs[rows], self.classes[rows], self.is_protected[rows], self.weights[rows])
 
-    def objective(self, parameters: Array, cost_factor: float) -> tuple[float, Array]:
+    def objective(self, parameters: Array, cost_factor: float, ramp: float) -> tuple[float, Array]:
         """The summed cost plus weight decay, and its gradient by back-propagation."""
         network = _unpack(parameters, cost_factor)
         first, second = network.first_layer, network.second_layer
         hidden = np.tanh(self.inputs @ first + network.hidden_bias)
         output = expit(hidden @ second + network.output_bias)
-        costs, slopes = continuous_cost(output - self.classes, np.where(self.is_protected, cost_factor, 1))
+        factors = np.where(self.is_protected, cost_factor, 1)
+        costs, slopes = continuous_cost(output - self.classes, factors, ramp)
 
         at_output = self.weights * slopes * output * (1 - output)
         at_hidden = np.outer(at_output, second) * (1 - hidden**2)
@@ -72,10 +74,11 @@ class Training:
         return self.weights @ costs + _WEIGHT_DECAY * decay, gradient
 
     def fit(self, cost_factor: float, seed: int) -> Network:
-        start = self.start(seed)
-        options = {"maxiter": _MOST_ITERATIONS}
-        best = minimize(self.objective, start, (cost_factor,), "L-BFGS-B", jac=True, options=options)
-        return _unpack(best.x, cost_factor)
+        parameters = self.start(seed)
+        for ramp, iterations in _STAGES:
+            cost, limits = (cost_factor, ramp * cost_factor), {"maxiter": iterations}
+            parameters = minimize(self.objective, parameters, cost, "L-BFGS-B", jac=True, options=limits).x
+        return _unpack(parameters, cost_factor)
 
     def start(self, seed: int) -> Array:
         """Random parameters. The first layer mixes subjects, so it turns with the features' axes."""

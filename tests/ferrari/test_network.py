@@ -5,7 +5,7 @@ import pytest
 from ferrari.simulated import four_cells, shifted
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import approx_fprime
+from scipy.optimize import approx_fprime, minimize
 from scipy.stats import ortho_group
 
 from nipype_confound.methods.bias_cost import bias_aware_cost, continuous_cost, protected
@@ -37,15 +37,17 @@ def test_printed_cost_is_the_papers_formula(output, label, level, k):
 def test_factor_of_one_is_squared_loss():
     errors = np.linspace(-1, 1, 41)
     np.testing.assert_array_equal(bias_aware_cost(errors, np.ones(41)), errors**2)
-    np.testing.assert_array_equal(continuous_cost(errors, np.ones(41)), [errors**2, 2 * errors])
+    np.testing.assert_array_equal(continuous_cost(errors, np.ones(41), 0.1), [errors**2, 2 * errors])
     np.testing.assert_array_equal(fit(1).first_layer, fit(1, levels=np.zeros_like(LEVELS)).first_layer)
 
 
 def test_continuous_cost_has_the_printed_slope_and_no_jump():
     errors, factors = np.linspace(-0.99, 0.99, 100), np.full(100, 7.0)
     slopes = (bias_aware_cost(errors + 1e-6, factors) - bias_aware_cost(errors - 1e-6, factors)) / 2e-6
-    np.testing.assert_allclose(continuous_cost(errors, factors)[1], slopes, rtol=1e-6)
-    np.testing.assert_allclose(continuous_cost(np.array([0.5 - 1e-9, 0.5]), factors[:2])[0], 0.25)
+    np.testing.assert_allclose(continuous_cost(errors, factors, 1e-3)[1], slopes, rtol=1e-6)
+    np.testing.assert_allclose(
+        continuous_cost(np.array([0.5 - 1e-9, 0.5 + 1e-9]), factors[:2], 1e-12)[0], 0.25
+    )
 
 
 @given(st.integers(0, 1000), st.floats(1, 30))
@@ -53,8 +55,19 @@ def test_back_propagation_matches_finite_differences(seed, k):
     rng = np.random.default_rng(seed)
     training = Training(FEATURES / 3, CLASSES, CLASSES != LEVELS, rng.uniform(0.5, 2, len(CLASSES)))
     parameters = training.start(seed) + rng.normal(size=training.start(seed).shape) / 2
-    numerical = approx_fprime(parameters, lambda at: training.objective(at, k)[0], 1e-7)
-    np.testing.assert_allclose(training.objective(parameters, k)[1], numerical, rtol=1e-4, atol=1e-3)
+    numerical = approx_fprime(parameters, lambda at: training.objective(at, k, 0.05)[0], 1e-7)
+    np.testing.assert_allclose(training.objective(parameters, k, 0.05)[1], numerical, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("k", [3, 30, 300])
+def test_fit_reaches_the_optimum_that_a_patient_search_finds(k):
+    training = Training(FEATURES / 4, CLASSES, CLASSES != LEVELS, np.ones(len(CLASSES)))
+    best = training.start(1)
+    for ramp in np.logspace(1, -4, 6):
+        best = minimize(training.objective, best, (k, ramp), "BFGS", jac=True).x
+    hidden = np.tanh(training.inputs @ best[:40].reshape(10, 4) + best[40:44])
+    expected = 1 / (1 + np.exp(-hidden @ best[44:48] - best[48]))
+    np.testing.assert_allclose(training.fit(k, seed=0).probability(training.inputs), expected, atol=0.02)
 
 
 @given(counts)
