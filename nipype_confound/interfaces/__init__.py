@@ -1,1 +1,32 @@
-"""Nipype interfaces, one for each step."""
+"""Nipype interfaces, one for each step. Each can be used alone in a workflow of your own."""
+
+from nipype_confound.interfaces.adjustment import AdjustConfounds
+from nipype_confound.interfaces.bias_aware import BiasAwareNetwork
+from nipype_confound.interfaces.design import BuildKernels, DrawShuffles, MakeSplits
+from nipype_confound.interfaces.evaluation import AuditConfounds, StratifiedEvaluation
+from nipype_confound.interfaces.gpr import WeightedGPR
+from nipype_confound.interfaces.images import MaskImages, UnmaskFeatures
+from nipype_confound.interfaces.inputs import LoadCohort, LoadTables
+from nipype_confound.interfaces.permutation import RestrictedPermutation
+from nipype_confound.interfaces.power import ConfoundingPower
+from nipype_confound.interfaces.predict import ApplyModel
+from nipype_confound.interfaces.weights import DensityWeights
+
+__all__ = [
+    "AdjustConfounds",
+    "ApplyModel",
+    "AuditConfounds",
+    "BiasAwareNetwork",
+    "BuildKernels",
+    "ConfoundingPower",
+    "DensityWeights",
+    "DrawShuffles",
+    "LoadCohort",
+    "LoadTables",
+    "MakeSplits",
+    "MaskImages",
+    "RestrictedPermutation",
+    "StratifiedEvaluation",
+    "UnmaskFeatures",
+    "WeightedGPR",
+]

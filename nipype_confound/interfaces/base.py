@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pandas as pd
 from nipype.interfaces.base import (
     BaseInterfaceInputSpec,
     InputMultiObject,
@@ -49,6 +50,11 @@ def _trait(declared: Declaration) -> Any:
     if declared.many:
         return InputMultiObject(traits.Enum(*declared.choices) if declared.choices else make(), **metadata)
     return traits.Enum(*declared.choices, **metadata) if declared.choices else make(**metadata)
+
+
+def labelled(table: pd.DataFrame, **labels: str | int) -> pd.DataFrame:
+    """A table with some constant columns put in front."""
+    return table.assign(**labels)[[*labels, *table.columns]]
 
 
 class Step(SimpleInterface):

@@ -50,7 +50,7 @@ def creating(path: StrPath, kind: str, content: Stored) -> Iterator[h5netcdf.Fil
         file.attrs["kind"] = kind
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["generated_by"] = f"nipype_confound {__version__}"
-        file.attrs["meta"] = json.dumps(content.meta, default=lambda value: value.tolist())
+        set_meta(file, content.meta)
         for name, variable in content.dataset.variables.items():
             add_array(file, str(name), tuple(map(str, variable.dims)), variable.values)
         for name, table in content.tables.items():
@@ -112,6 +112,16 @@ def read(path: StrPath, kind: str, *, skip: tuple[str, ...] = ()) -> Stored:
         }
         tables = {name: _table(item) for name, item in items.items() if isinstance(item, h5py.Group)}
         return Stored(xr.Dataset(arrays), tables, read_meta(file))
+
+
+def meta_of(path: StrPath, kind: str) -> dict[str, Any]:
+    """A file's JSON attribute, without its arrays."""
+    with opening(path, kind) as file:
+        return read_meta(file)
+
+
+def set_meta(file: h5netcdf.File, meta: Mapping[str, Any]) -> None:
+    file.attrs["meta"] = json.dumps(meta, default=lambda value: value.tolist())
 
 
 def read_meta(file: h5py.File) -> dict[str, Any]:

@@ -121,7 +121,7 @@ def _verdict(cohort: Cohort, is_biased: bool, effect: Association, share: float)
             if has_table
             else f"no association with {target} was found"
         )
-        unless = "" if has_table else f", unless the two are associated in your population"
+        unless = "" if has_table else ", unless the two are associated in your population"
         return f"{name} shows no sign of being a confound: {alike}{unless}."
     if np.isnan(effect.p_value):
         return f"{name} is a confound if it affects the features, since {tie}.{proviso}"

@@ -1,6 +1,6 @@
 """What the user should be told about a run: refusals before it starts, and warnings from its tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,13 @@ def without_repeats(cohort: Cohort) -> Cohort:
     return cohort.with_confounds(kept, notes) if notes else cohort
 
 
+def about_the_fits(cohort: Cohort, plan: Plan, tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
+    """Warnings that follow from a run's tables."""
+    yield from unseen_levels(cohort, plan, list(tables["fits"]["strategy"].unique()))
+    yield from troubled_weights(tables["balance"], tables["fits"])
+    yield from empty_cells(tables["strata" if plan.pooled else "split_metrics"])
+
+
 def unseen_levels(cohort: Cohort, plan: Plan, strategies: Sequence[str]) -> Iterator[str]:
     """Test subjects at a level that a strategy had no subject to learn from."""
     affected: dict[str, list[str]] = {}
@@ -119,7 +126,7 @@ def troubled_weights(balance: pd.DataFrame, fits: pd.DataFrame) -> Iterator[str]
                 f"The weights are extreme: up to {balance['largest_weight'].max():.0f} times the mean, with an effective "
                 f"sample size as low as {worst['effective_sample_size']:.0f} of {worst['n']}. Consider --truncate-weights."
             )
-    weighted = fits[fits["strategy"] == "weighted"]
+    weighted = fits[fits["strategy"].map(lambda name: STRATEGIES[name].weights == "density")]
     if "degrees_of_freedom" in weighted:
         inert = weighted["degrees_of_freedom"] > 0.99 * (weighted["n_train"] - 1)
         if inert.any():
@@ -129,8 +136,8 @@ def troubled_weights(balance: pd.DataFrame, fits: pd.DataFrame) -> Iterator[str]
             )
 
 
-def empty_cells(strata: pd.DataFrame, split_metrics: pd.DataFrame, pooled: bool) -> Iterator[str]:
-    counts = (strata if pooled else split_metrics).query("metric == 'n' and value == 0")
+def empty_cells(strata: pd.DataFrame) -> Iterator[str]:
+    counts = strata.query("metric == 'n' and value == 0")
     cells = counts["confound"] + " " + counts["level"] + " (" + counts["target_range"] + ")"
     if len(cells):
         yield f"Some strata have no test subject, and stratified scores use the others: {listing(cells.unique())}."

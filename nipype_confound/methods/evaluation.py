@@ -21,10 +21,11 @@ Scores = dict[Key, Array]
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Tidy tables. In `scores` and `split_scores`, a row with no confound is about all subjects."""
+    """Tidy tables. In `split_metrics`, a row with no confound is about all subjects."""
 
-    scores: pd.DataFrame
-    split_scores: pd.DataFrame
+    metrics: pd.DataFrame
+    strata: pd.DataFrame
+    split_metrics: pd.DataFrame
     nulls: pd.DataFrame
     draws: pd.DataFrame
 
@@ -50,16 +51,14 @@ class Scorer:
         parts = zip(self._splits, self._by_split, strict=True)
         return {s.number: self._score(part, self._observed, predicted[None], self._ones) for s, part in parts}
 
-    def nulls(self, shuffles: Array, predicted: Array) -> Scores:
-        """Scores of the refitted `predicted` (shuffles, rows) against the shuffled targets."""
+    def nulls(self, sources: Array, predicted: Array) -> Scores:
+        """Scores of the refitted `predicted` against the targets of the `sources` rows; both are (shuffles, rows)."""
         target = self._cohort.target.values.astype(float)
 
         def score(batch: slice) -> Scores:
-            return self._averaged(
-                target[shuffles[batch][:, self.rows]], predicted[batch].astype(float), self._ones
-            )
+            return self._averaged(target[sources[batch]], predicted[batch], self._ones)
 
-        return self._in_batches(len(shuffles), score)
+        return self._in_batches(len(sources), score)
 
     def draws(self, predicted: Array, seed: int) -> Scores:
         """A Bayesian bootstrap of the units. Every strategy gets the same weights, so draws pair up."""
@@ -89,7 +88,7 @@ class Scorer:
 def evaluate(
     scorer: Scorer, predicted: Array, seed: int, null: tuple[Array, Array] | None = None
 ) -> Evaluation:
-    """`null` is the shuffles and the predictions that were refitted to them."""
+    """`null` holds the arguments of `Scorer.nulls`."""
     estimates, draws = scorer.estimates(predicted), scorer.draws(predicted, seed)
     nulls = scorer.nulls(*null) if null else {}
     scores = [
@@ -106,11 +105,12 @@ def evaluate(
         for number, part in scorer.by_split(predicted).items()
         for key, value in part.items()
     ]
+    table = _tidy(scores, [*Key._fields, "value", "p_value", "low", "high"])
+    overall = table["confound"].isna()
     return Evaluation(
-        pd.DataFrame(scores, columns=[*Key._fields, "value", "p_value", "low", "high"]).dropna(
-            subset="value"
-        ),
-        pd.DataFrame(split_scores, columns=["split", *Key._fields, "value"]).dropna(subset="value"),
+        table[overall].drop(columns=list(Key._fields[1:])),
+        table[~overall],
+        _tidy(split_scores, ["split", *Key._fields, "value"]),
         _overall(nulls, "permutation"),
         _overall(draws, "draw"),
     )
@@ -145,6 +145,11 @@ def with_differences(metrics: pd.DataFrame, draws: pd.DataFrame) -> pd.DataFrame
             differences[row] = value - values[baseline], *interval(drawn[key] - drawn[baseline])
     names = ("difference", "difference_low", "difference_high")
     return metrics.assign(**dict(zip(names, differences.T, strict=True)))
+
+
+def _tidy(rows: Sequence[tuple[object, ...]], columns: list[str]) -> pd.DataFrame:
+    """Undefined scores get no row."""
+    return pd.DataFrame(rows, columns=columns).dropna(subset="value")
 
 
 def _collect(parts: Iterable[Scores]) -> Mapping[Key, Sequence[Array]]:

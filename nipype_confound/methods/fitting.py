@@ -108,6 +108,10 @@ class Problem:
         self._setting = Setting(sample, features, terms, test_terms, removed, options, seed, estimator)
         self._learner = LEARNERS[strategy.learner if estimator is None else "user"]
 
+    @property
+    def features(self) -> Any:
+        return self._setting.features
+
     def predict(self, labellings: Array) -> Array:
         """Refit everything for each row of `labellings` (rows, cohort), and predict the test subjects."""
         setting, train = self._setting, self._split.train

@@ -5,9 +5,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from nipype_confound.methods.bias_cost import confound_levels
 from nipype_confound.methods.cohort import Array, Cohort
 from nipype_confound.methods.components import Components
-from nipype_confound.methods.encoding import Terms, level_cells, binned
+from nipype_confound.methods.encoding import Terms
 from nipype_confound.methods.gp import GPReadout, fit_gp
 from nipype_confound.methods.held_out import held_out_predictions
 from nipype_confound.methods.network import DEFAULT_COST_FACTOR, Network, fit_network
@@ -88,7 +89,7 @@ class GaussianProcess:
         return Description(readout, fit.loadings(), fit.coefficients[0], statistics)
 
 
-class BiasAwareNetwork:
+class BiasAware:
     """Ferrari's cost, on the cells of all the confounds; a continuous one is cut at its median."""
 
     gives_probabilities = True
@@ -96,9 +97,7 @@ class BiasAwareNetwork:
     def __init__(self, setting: Setting, targets: Array, weights: Array | None) -> None:
         sample, options = setting.sample, setting.options
         self._components: Components = setting.features
-        halves = [binned(confound, 2) for confound in sample.confounds]
-        # The printed cost depends on which level is X = 0, so a single confound keeps its own codes.
-        levels = halves[0].codes if len(halves) == 1 else level_cells(halves, len(sample))
+        levels = confound_levels(sample.confounds)
         cost_factor = None if options.choose_cost_factor else options.cost_factor or DEFAULT_COST_FACTOR
         choices: dict[str, Any] = {"form": options.cost_form, "seed": setting.seed, "groups": sample.groups}
         scores = self._components.train_scores
@@ -170,6 +169,6 @@ class UserEstimator:
 
 LEARNERS: dict[str, type[Learner]] = {
     "gp": GaussianProcess,
-    "network": BiasAwareNetwork,
+    "network": BiasAware,
     "user": UserEstimator,
 }

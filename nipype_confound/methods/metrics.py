@@ -22,12 +22,12 @@ WITHOUT_DIRECTION = {"n", "difference_mse", "signed_difference_mse", "share_of_e
 
 
 class Key(NamedTuple):
-    """A metric and the stratum that it describes; the empty text stands for all subjects."""
+    """A metric and the stratum that it describes; None stands for all subjects."""
 
     metric: str
-    confound: str = ""
-    level: str = ""
-    target_range: str = ""
+    confound: str | None = None
+    level: str | None = None
+    target_range: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

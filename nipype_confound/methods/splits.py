@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,11 @@ class Split:
     @property
     def key(self) -> str:
         return f"{self.condition}-{self.number}"
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """The columns that name this split in a table."""
+        return {"condition": self.condition, "split": self.number}
 
     @cached_property
     def train(self) -> Array:

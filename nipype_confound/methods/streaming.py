@@ -9,6 +9,8 @@ from nipype_confound.methods.adjustment import Blocks, FeatureMap, Transform
 from nipype_confound.methods.cohort import Array
 from nipype_confound.methods.components import Components, FeatureStack, KernelSum
 from nipype_confound.methods.learners import Description
+from nipype_confound.methods.regression import batches
+from nipype_confound.methods.splits import Split
 
 FAR_OUTSIDE = 10
 """Training standard deviations beyond which a test value is worth a warning."""
@@ -58,6 +60,17 @@ def accumulate(
 def empty_sum(n_train: int, n_test: int, n_features: int) -> KernelSum | FeatureStack:
     """Whichever side is smaller."""
     return FeatureStack(n_train) if n_features < n_train else KernelSum(n_train, n_test)
+
+
+def sum_bytes(n_subjects: int, n_train: int, n_features: int) -> int:
+    """The size of one split's sum."""
+    return 8 * n_subjects * min(n_train, n_features)
+
+
+def passes(splits: Sequence[Split], n_features: int, memory_gb: float) -> list[slice]:
+    """Group the splits so that the sums of one pass fit in `memory_gb`."""
+    largest = max((sum_bytes(len(split.rows), len(split.train), n_features) for split in splits), default=1)
+    return batches(len(splits), largest, int(memory_gb * 2**30))
 
 
 def map_duals(components: Components, description: Description) -> Array:

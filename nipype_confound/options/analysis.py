@@ -144,6 +144,13 @@ class EvaluationOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReportOptions(Options):
+    """report"""
+
+    title: str | None = option(None, "heading of the report", metavar="TEXT")
+
+
+@dataclass(frozen=True, kw_only=True)
 class ResourceOptions(Options):
     """resources"""
 

@@ -1,5 +1,6 @@
 """The strategies: each is a declared combination of parts that `methods` provides by name."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -79,3 +80,8 @@ STRATEGIES = {
 BASELINE = "images-only"
 PAPER_STRATEGIES = ("images-only", "adjusted", "images-confounds", "weighted")
 DEFAULT_STRATEGIES = (*PAPER_STRATEGIES, "offset-corrected", "confounds-only")
+
+
+def transforms_of(names: Iterable[str]) -> list[str]:
+    """The distinct feature transforms that some strategies need."""
+    return list(dict.fromkeys(filter(None, (STRATEGIES[name].transform for name in names))))

@@ -1,0 +1,3 @@
+from nipype_confound.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,168 @@
+"""The functions behind the commands: check the inputs, build the workflow, run it, return the results."""
+
+import filecmp
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nipype_confound.errors import InputError
+from nipype_confound.io import derivative
+from nipype_confound.io.cohort_file import write_cohort
+from nipype_confound.io.features import write_features
+from nipype_confound.io.inputs import Inputs, gather
+from nipype_confound.io.prediction import predict_subjects
+from nipype_confound.io.tables import write_tsv
+from nipype_confound.methods.designs import make_plan
+from nipype_confound.methods.diagnostics import check_strategy, without_repeats
+from nipype_confound.methods.power import check_power
+from nipype_confound.options.settings import Settings
+from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.results import COLUMNS, Results, load_results
+from nipype_confound.workflows.analysis import init_analysis_wf
+from nipype_confound.workflows.base import init_checked_wf
+from nipype_confound.workflows.budget import Budget, check_disk, estimate, unsized_budget
+from nipype_confound.workflows.runner import execute, explained, work_folder
+
+StrPath = str | os.PathLike[str]
+
+
+def run_analysis(*, out_dir: StrPath | None = None, estimator: Any = None, **options: Any) -> Results:
+    """Compare strategies for predicting a target from confounded features.
+
+    The `options` are those of ``nipype-confound run``, with underscores: ``participants``, ``target``,
+    ``confounds``, ``features`` or ``images``, ``design``, ``strategies``, ``permutations``, ``seed``
+    and so on. Tables may be paths, DataFrames indexed by subject, or xarray objects.
+
+    A scikit-learn `estimator` stands in for the Gaussian process. Without `out_dir`, no report is
+    written and no file is left.
+    """
+    return _run(Settings.of("run", options), out_dir, estimator)
+
+
+def run_audit(*, out_dir: StrPath | None = None, **options: Any) -> Results:
+    """Find which of the ``confounds`` really are confounds, with no model. See `Results.audit`."""
+    return _run(Settings.of("audit", options), out_dir)
+
+
+def run_power(*, out_dir: StrPath | None = None, **options: Any) -> Results:
+    """Rank the ``confounds`` of a two-class target by Ferrari's confounding power."""
+    return _run(Settings.of("power", options), out_dir)
+
+
+def predict(model: StrPath, *, out_dir: StrPath | None = None, **options: Any) -> pd.DataFrame:
+    """Apply a saved model to new subjects' ``features`` or ``images``, with ``participants`` if it needs confounds."""
+    settings = Settings.of("predict", options)
+    if out_dir is not None:
+        derivative.check_folder(out_dir, "predict")
+    table, inputs = predict_subjects(model, settings.participants, settings.features)
+    _announce(inputs)
+    if out_dir is not None:
+        excluded = pd.DataFrame(list(inputs.cohort.excluded), columns=COLUMNS["excluded"].split())
+        sources = [os.path.abspath(model), *inputs.sources]
+        with derivative.publishing(out_dir, "predict") as staging:
+            derivative.describe(
+                staging, {"command": "predict", "options": settings.record(), "sources": sources}
+            )
+            write_tsv(table, staging / "group" / "predictions.tsv")
+            write_tsv(excluded, staging / "group" / "excluded.tsv")
+    return table
+
+
+def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> Results:
+    if out_dir is not None:
+        out_dir = os.path.abspath(os.path.expanduser(out_dir))
+        derivative.check_folder(out_dir, settings.command)
+    inputs = gather(
+        settings.participants, settings.features, settings.masking, need_features=settings.command != "audit"
+    )
+    inputs = replace(inputs, cohort=without_repeats(inputs.cohort))
+    budget = _checked_budget(settings, inputs, estimator)
+
+    with work_folder(settings.resources, out_dir) as work_dir:
+        check_disk(budget, work_dir)
+        if not settings.resources.quiet:
+            _announce(inputs, budget)
+        try:
+            files = _staged_inputs(inputs, estimator, work_dir)
+        except OSError as error:
+            raise explained(f"OSError: {error}", work_dir) from error
+        inputs = replace(inputs, table=None)  # or every worker would carry a copy
+        analysis_wf = init_analysis_wf(
+            settings=settings,
+            budget=budget,
+            out_dir=out_dir,
+            sources=inputs.sources,
+            with_power=inputs.cohort.target.is_categorical and settings.command != "audit",
+            estimator_file=files.pop("estimator_file", None),
+        )
+        analysis_wf.get_node("inputnode").inputs.trait_set(**files)
+        workflow = init_checked_wf(
+            analysis_wf=analysis_wf, settings=settings, images=inputs.images, scans=list(inputs.cohort.scans)
+        )
+        folder = work_dir / workflow.name / analysis_wf.name
+        execute(workflow, settings.resources, work_dir, last=folder / ("write" if out_dir else "collect"))
+        return load_results(folder / "collect" / "results.nc")
+
+
+def _checked_budget(settings: Settings, inputs: Inputs, estimator: Any) -> Budget:
+    """Make every refusal that the nodes would make, before any of them runs."""
+    cohort = inputs.cohort
+    if not cohort.confounds:
+        raise InputError(
+            "No confound varies among these subjects. Name at least one that does with --confounds."
+        )
+    if settings.command == "power":
+        check_power(cohort, settings.power)
+    if settings.command != "run":
+        return unsized_budget(settings.resources)
+    plan = make_plan(cohort, settings.design, settings.seed)
+    for name in settings.comparison.strategies:
+        check_strategy(cohort, plan, STRATEGIES[name], settings.model, estimator)
+    return estimate(settings, plan, inputs.n_features, inputs.images is None, estimator is not None)
+
+
+def _announce(inputs: Inputs, budget: Budget | None = None) -> None:
+    cohort = inputs.cohort
+    lines = [f"{len(cohort):,} subjects; {len(cohort.excluded):,} left out.", *cohort.notes]
+    if budget and budget.disk_gb > 0.5:
+        lines.append(
+            f"This needs about {budget.peak_gb:.1f} GiB of memory for each process and {budget.disk_gb:.1f} GiB of disk."
+        )
+    print(*lines, sep="\n", file=sys.stderr)
+
+
+def _staged_inputs(inputs: Inputs, estimator: Any, work_dir: Path) -> dict[str, str]:
+    """Put what was read into the work folder. Nodes then re-run exactly when its content changes."""
+    cohort, table = inputs.cohort, inputs.table
+    writers: dict[str, Callable[[Path], object]] = {"cohort_file": lambda path: write_cohort(path, cohort)}
+    if table is not None:
+        writers["features_file"] = lambda path: write_features(path, list(cohort.scans), *table)
+    if estimator is not None:
+        writers["estimator_file"] = lambda path: path.write_bytes(_pickled(estimator))
+    folder = work_dir / "nipype_confound_inputs"
+    folder.mkdir(exist_ok=True)
+    paths = {
+        name: folder / (name.removesuffix("_file") + (".pkl" if name == "estimator_file" else ".nc"))
+        for name in writers
+    }
+    for name, write in writers.items():
+        write(fresh := folder / "fresh")
+        filecmp.clear_cache()
+        if paths[name].exists() and filecmp.cmp(fresh, paths[name], shallow=False):
+            fresh.unlink()
+        else:
+            fresh.replace(paths[name])
+    return {name: str(path) for name, path in paths.items()}
+
+
+def _pickled(estimator: Any) -> bytes:
+    try:
+        return pickle.dumps(estimator)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise InputError(f"The estimator cannot be sent to the workflow's nodes: {error}") from None

@@ -1,0 +1,91 @@
+"""A simulated cohort on the MNI grey-matter template, with a known effect and a site confound."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from scipy.ndimage import gaussian_filter
+
+from nipype_confound.api import run_analysis
+from nipype_confound.errors import InputError
+from nipype_confound.io.derivative import check_folder
+from nipype_confound.io.tables import write_tsv
+from nipype_confound.methods.cohort import Array
+from nipype_confound.methods.seeds import stream
+from nipype_confound.results import Results
+
+_HIPPOCAMPI = ((-27, -20, -16), (27, -20, -16))
+_MARKER = "SIMULATED.txt"
+
+
+@dataclass(frozen=True)
+class SimulatedCohort:
+    participants: Path
+    """A table of ``participant_id``, ``site``, ``sex``, ``score`` and ``diagnosis``."""
+    images: list[Path]
+    effect: Path
+    """An image of where grey matter rises with the score."""
+
+
+def simulate_cohort(
+    folder: str | os.PathLike[str], *, n_subjects: int = 200, bias: float = 0.6, seed: int = 0
+) -> SimulatedCohort:
+    """Write simulated grey-matter maps of 4 mm voxels, and their participants table.
+
+    Grey matter around both hippocampi rises with a memory ``score``, and a ``diagnosis`` marks the
+    lower half of the scores. One of two sites shifts grey matter in a broad pattern of its own, and
+    the site's correlation with the score is about `bias`. Sex affects nothing.
+    """
+    from nilearn.datasets import load_mni152_gm_template
+
+    folder, rng = Path(folder), stream(seed, "simulation")
+    if not 0 <= bias < 1:
+        raise InputError(f"bias must be at least 0 and below 1, not {bias}.")
+    if folder.exists() and any(folder.iterdir()) and not (folder / _MARKER).exists():
+        raise InputError(f"{folder} is not empty. Give the simulated cohort a folder of its own.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).write_text("Every subject and image here is simulated, by nipype_confound.\n")
+
+    template = load_mni152_gm_template(resolution=4)
+    grey, affine = np.clip(template.get_fdata(), 0, 1), template.affine
+    positions = nib.affines.apply_affine(affine, np.moveaxis(np.indices(grey.shape), 0, -1))
+    effect = sum(np.exp(-((positions - centre) ** 2).sum(axis=-1) / (2 * 12**2)) for centre in _HIPPOCAMPI)
+    scanner = _smooth_noise(rng, grey.shape, 4)
+    sites = rng.permutation(n_subjects) % 2 * 2 - 1
+    ability = bias * sites + np.sqrt(1 - bias**2) * rng.normal(size=n_subjects)
+    subjects = [f"sub-{number:03d}" for number in range(1, n_subjects + 1)]
+    images = [folder / f"{subject}_desc-simulated_GM.nii.gz" for subject in subjects]
+    for path, site, value in zip(images, sites, ability, strict=True):
+        anatomy = value + 0.5 * rng.normal()  # the score is not all in the brain
+        change = 0.12 * anatomy * effect + 0.02 * site * scanner + 0.08 * _smooth_noise(rng, grey.shape, 1.5)
+        nib.save(nib.Nifti1Image(np.float32(grey * (grey > 0.05) * (1 + change)), affine), path)
+
+    table = {
+        "participant_id": subjects,
+        "site": np.where(sites > 0, "North", "South"),
+        "sex": rng.choice(["F", "M"], n_subjects),
+        "score": np.round(50 + 10 * ability, 1),
+        "diagnosis": np.where(ability < 0, "patient", "control"),
+    }
+    cohort = SimulatedCohort(folder / "participants.tsv", images, folder / "planted_effect.nii.gz")
+    write_tsv(pd.DataFrame(table), cohort.participants)
+    nib.save(nib.Nifti1Image(np.float32(effect * grey), affine), cohort.effect)
+    return cohort
+
+
+def run_demo(out_dir: str | os.PathLike[str], **options: Any) -> Results:
+    """Simulate a biased cohort into the derivative's ``sourcedata`` folder, and analyse it."""
+    check_folder(out_dir, "run")
+    cohort = simulate_cohort(Path(out_dir) / "sourcedata" / "simulated", seed=options.get("seed", 0))
+    inputs = {"participants": cohort.participants, "images": cohort.images, "mask_threshold": 0.1}
+    title = "Simulated cohort: memory score from grey matter"
+    return run_analysis(out_dir=out_dir, target="score", confounds=["site"], title=title, **inputs, **options)
+
+
+def _smooth_noise(rng: np.random.Generator, shape: tuple[int, ...], width: float) -> Array:
+    field = gaussian_filter(rng.standard_normal(shape, np.float32), width, mode="wrap")
+    return field / field.std()

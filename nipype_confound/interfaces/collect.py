@@ -1,0 +1,134 @@
+"""The interface that gathers every step's files into one `Results`."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
+
+from nipype_confound._version import __version__
+from nipype_confound.interfaces.base import InputSpec, Step
+from nipype_confound.interfaces.study import outlier_warning
+from nipype_confound.io import store
+from nipype_confound.io.cohort_file import read_cohort
+from nipype_confound.io.features import FeatureFile
+from nipype_confound.io.plan_file import read_plan
+from nipype_confound.methods import diagnostics
+from nipype_confound.methods.cohort import Cohort
+from nipype_confound.methods.evaluation import with_differences
+from nipype_confound.methods.splits import Plan
+from nipype_confound.results import COLUMNS, Results, write_results
+
+_LIBRARIES = ("nipype", "nibabel", "numpy", "scipy", "pandas", "xarray", "scikit-learn")
+Tables = dict[str, pd.DataFrame]
+
+
+class _CollectResultsInputSpec(InputSpec):
+    provenance = traits.Str(
+        "{}", usedefault=True, hash_files=False, desc="JSON of the command, options and sources"
+    )
+    cohort_file = File(exists=True, mandatory=True)
+    features_file = File(exists=True)
+    splits_file = File(exists=True)
+    shuffles_file = File(exists=True)
+    weights_file = File(exists=True)
+    audit_file = File(exists=True)
+    power_file = File(exists=True)
+    kernel_files = InputMultiObject(File(exists=True))
+    fit_files = InputMultiObject(File(exists=True))
+    evaluation_files = InputMultiObject(File(exists=True))
+
+
+class _CollectResultsOutputSpec(TraitedSpec):
+    results_file = File(exists=True, desc="what load_results reads")
+
+
+class CollectResults(Step):
+    """Join the strategies' tables, compare each with images-only, and gather the warnings."""
+
+    input_spec = _CollectResultsInputSpec
+    output_spec = _CollectResultsOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        cohort = read_cohort(self.inputs.cohort_file)
+        features = FeatureFile(self.inputs.features_file) if self._given("features_file") else None
+        fits = self._read("fit")
+        others = [
+            stored for kind in ("evaluation", "weights", "audit", "power") for stored in self._read(kind)
+        ]
+        tables = _joined([*fits, *others])
+        tables["excluded"] = pd.DataFrame(
+            list(cohort.excluded), columns=COLUMNS["excluded"].split(), dtype=object
+        )
+        notes = [*cohort.notes, *(features.notes if features else ()), *self._notes("power")]
+        warnings = [*self._notes("shuffles"), *outlier_warning(self._notes("kernel", "kernels"))]
+        if "audit" in tables:
+            warnings += diagnostics.poor_overlap(tables["audit"], len(cohort))
+        plan, maps = None, xr.Dataset()
+        if fits:
+            plan = read_plan(self.inputs.splits_file, cohort)
+            tables["splits"] = _splits_table(cohort, plan)
+            tables["metrics"] = with_differences(tables["metrics"], tables.pop("draws"))
+            notes += plan.notes
+            warnings += diagnostics.about_the_fits(cohort, plan, tables)
+            maps = _maps(fits, plan)
+        provenance = {
+            "command": "run",
+            "options": {},
+            "sources": [],
+            **json.loads(self.inputs.provenance),
+            "design": plan and plan.design,
+            "versions": {
+                "nipype_confound": __version__,
+                "python": python_version(),
+                **{n: version(n) for n in _LIBRARIES},
+            },
+            "notes": list(dict.fromkeys(notes)),
+            "warnings": warnings,
+        }
+        results = Results(tables, cohort, features.space if features else None, maps, provenance)
+        return {"results_file": write_results(folder / "results.nc", results)}
+
+    def _paths(self, name: str) -> list[str]:
+        if f"{name}_files" in self.inputs.trait_names():
+            return self._given(f"{name}_files", [])
+        return list(filter(None, [self._given(f"{name}_file")]))
+
+    def _read(self, kind: str) -> list[store.Stored]:
+        return [store.read(path, kind) for path in self._paths(kind)]
+
+    def _notes(self, name: str, kind: str | None = None) -> list[str]:
+        return [note for path in self._paths(name) for note in store.meta_of(path, kind or name)["notes"]]
+
+
+def _joined(files: list[store.Stored]) -> Tables:
+    names = dict.fromkeys(name for stored in files for name in stored.tables)
+    return {
+        name: pd.concat([s.tables[name] for s in files if name in s.tables], ignore_index=True)
+        for name in names
+    }
+
+
+def _splits_table(cohort: Cohort, plan: Plan) -> pd.DataFrame:
+    parts = [
+        pd.DataFrame({"participant_id": cohort.subjects[rows], **split.labels, "role": role})
+        for split in plan.splits
+        for role, rows in (("train", split.train), ("test", split.test))
+    ]
+    return pd.concat(parts, ignore_index=True)
+
+
+def _maps(fits: list[store.Stored], plan: Plan) -> xr.Dataset:
+    mapped = [fit for fit in fits if len(fit.dataset)]
+    if not mapped:
+        return xr.Dataset()
+    strategies = np.array([fit.meta["strategy"] for fit in mapped], dtype=object)
+    maps = xr.concat([fit.dataset for fit in mapped], "strategy").transpose(
+        "condition", "strategy", "feature"
+    )
+    return maps.assign_coords(strategy=strategies, condition=np.array(list(plan.conditions), dtype=object))

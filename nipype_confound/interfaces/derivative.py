@@ -1,0 +1,54 @@
+"""The interface that writes the output folder."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec
+
+from nipype_confound.interfaces.base import InputSpec, Step
+from nipype_confound.io.derivative import describe, publishing
+from nipype_confound.io.maps import write_mask
+from nipype_confound.io.tables import write_tsv
+from nipype_confound.results import load_results
+
+
+class _WriteDerivativeInputSpec(InputSpec):
+    out_dir = Directory(mandatory=True, desc="the BIDS derivative to write")
+    results_file = File(exists=True, mandatory=True, desc="from CollectResults")
+    model_files = InputMultiObject(File(exists=True))
+    map_files = InputMultiObject(File(exists=True))
+
+
+class _WriteDerivativeOutputSpec(TraitedSpec):
+    out_dir = Directory(exists=True)
+    report = File(exists=True)
+
+
+class WriteDerivative(Step):
+    """Write the tables, maps, models, figures and report, in place of any earlier ones."""
+
+    input_spec = _WriteDerivativeInputSpec
+    output_spec = _WriteDerivativeOutputSpec
+    _always_run = True
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        from nipype_confound.report.html import write_report
+
+        results, out_dir = load_results(self.inputs.results_file), Path(self.inputs.out_dir).absolute()
+        copies = {
+            "group": [self.inputs.results_file, *self._given("map_files", [])],
+            "models": self._given("model_files", []),
+        }
+        with publishing(out_dir, results.provenance["command"]) as staging:
+            for name, paths in copies.items():
+                (staging / name).mkdir()
+                for path in paths:
+                    shutil.copyfile(path, staging / name / Path(path).name)
+            for name in dict.fromkeys([*results.table_names, "excluded"]):
+                write_tsv(results.table(name), staging / "group" / f"{name}.tsv")
+            if results._space is not None and results._space.kind != "table":
+                write_mask(results._space, staging / "group" / "mask")
+            describe(staging, results.provenance)
+            write_report(results, staging)
+        return {"out_dir": str(out_dir), "report": str(out_dir / "report.html")}

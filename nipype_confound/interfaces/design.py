@@ -1,0 +1,89 @@
+"""Interfaces that prepare an analysis: splits, shuffles and kernels."""
+
+from pathlib import Path
+from typing import Any
+
+from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
+
+from nipype_confound.interfaces.base import Step, option_traits
+from nipype_confound.interfaces.study import FeaturesInputSpec, PartInputSpec, SplitsInputSpec, Study, share
+from nipype_confound.io.cohort_file import read_cohort
+from nipype_confound.io.plan_file import read_plan, write_plan, write_shuffles
+from nipype_confound.methods.cohort import Cohort
+from nipype_confound.methods.designs import make_plan
+from nipype_confound.methods.diagnostics import frozen_shuffles
+from nipype_confound.methods.shuffles import draw_shuffles
+from nipype_confound.methods.splits import Plan
+from nipype_confound.options.analysis import AdjustmentOptions, DesignOptions, SeedOptions
+from nipype_confound.options.strategies import STRATEGIES, transforms_of
+
+
+class _MakeSplitsInputSpec(option_traits(DesignOptions, SeedOptions)):  # type: ignore[misc]
+    cohort_file = File(exists=True, mandatory=True, desc="the subjects, from LoadCohort")
+
+
+class _MakeSplitsOutputSpec(TraitedSpec):
+    splits_file = File(exists=True, desc="who trains and who is tested in each split")
+
+
+class MakeSplits(Step):
+    """Split a cohort by cross-validation, holdout, leave-one-site-out or Rao's bias experiment."""
+
+    input_spec = _MakeSplitsInputSpec
+    output_spec = _MakeSplitsOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        cohort = read_cohort(self.inputs.cohort_file)
+        plan = make_plan(cohort, self._options(DesignOptions), self._options(SeedOptions).seed)
+        return {"splits_file": write_plan(folder / "splits.nc", plan, cohort)}
+
+
+class ShufflesInputSpec(SplitsInputSpec, option_traits(SeedOptions)):  # type: ignore[misc]
+    permutations = traits.Range(low=2, value=500, usedefault=True, desc="labellings, counting the true one")
+
+
+class _DrawShufflesOutputSpec(TraitedSpec):
+    shuffles_file = File(exists=True, desc="for each condition, the shuffles that all its splits share")
+
+
+class DrawShuffles(Step):
+    """Draw the restricted shuffles once, for several `RestrictedPermutation` nodes to share."""
+
+    input_spec = ShufflesInputSpec
+    output_spec = _DrawShufflesOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        cohort, seed = read_cohort(self.inputs.cohort_file), self._options(SeedOptions).seed
+        plan = read_plan(self.inputs.splits_file, cohort)
+        return {"shuffles_file": shuffles_into(folder, cohort, plan, self.inputs.permutations - 1, seed)}
+
+
+def shuffles_into(folder: Path, cohort: Cohort, plan: Plan, n_shuffles: int, seed: int) -> str:
+    shuffles = {name: draw_shuffles(cohort, plan, name, n_shuffles, seed) for name in plan.conditions}
+    notes = [note for name, rows in shuffles.items() for note in frozen_shuffles(name, rows, cohort, plan)]
+    return write_shuffles(folder / "shuffles.nc", shuffles, notes)
+
+
+class _BuildKernelsInputSpec(FeaturesInputSpec, PartInputSpec, option_traits(AdjustmentOptions)):  # type: ignore[misc]
+    strategies = InputMultiObject(traits.Enum(*STRATEGIES), mandatory=True, desc="what the kernels are for")
+    with_final = traits.Bool(True, usedefault=True, desc="include the fit that a saved model needs")
+    memory_gb = traits.Float(1, usedefault=True, nohash=True, desc="room for the kernels of one pass")
+
+
+class _BuildKernelsOutputSpec(TraitedSpec):
+    kernel_file = File(exists=True, desc="the eigendecomposition for each transform and split")
+
+
+class BuildKernels(Step):
+    """Stream the features once, and decompose the kernel of every split for several strategies."""
+
+    input_spec = _BuildKernelsInputSpec
+    output_spec = _BuildKernelsOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        inputs = self.inputs
+        study = Study.load(inputs, self._options(AdjustmentOptions).spline_df)
+        splits = study.plan.fitted(inputs.with_final)
+        work = [(transform, split) for split in splits for transform in transforms_of(inputs.strategies)]
+        ours = share(work, inputs.part, inputs.n_parts)
+        return {"kernel_file": study.build_kernels(folder / "kernels.nc", ours, inputs.memory_gb)}

@@ -1,0 +1,112 @@
+"""The interfaces that judge: a strategy's predictions, and the confounds themselves."""
+
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from nipype.interfaces.base import File, InputMultiObject, TraitedSpec
+
+from nipype_confound.errors import InputError
+from nipype_confound.interfaces.base import Step, labelled, option_traits
+from nipype_confound.interfaces.study import SplitsInputSpec
+from nipype_confound.io import store
+from nipype_confound.io.cohort_file import read_cohort
+from nipype_confound.io.features import FeatureFile
+from nipype_confound.io.null_file import read_null
+from nipype_confound.io.plan_file import read_plan
+from nipype_confound.io.tables import write_tsv
+from nipype_confound.methods.association import reliance
+from nipype_confound.methods.audit import MOST_FEATURES, audit
+from nipype_confound.methods.cohort import Array
+from nipype_confound.methods.evaluation import Scorer, evaluate
+from nipype_confound.options.analysis import EvaluationOptions, SeedOptions
+
+
+class _StratifiedEvaluationInputSpec(SplitsInputSpec, option_traits(EvaluationOptions, SeedOptions)):  # type: ignore[misc]
+    fit_file = File(exists=True, mandatory=True, desc="from WeightedGPR")
+    null_files = InputMultiObject(File(exists=True), desc="from RestrictedPermutation, for p-values")
+
+
+class _StratifiedEvaluationOutputSpec(TraitedSpec):
+    evaluation_file = File(exists=True, desc="every table, with those by split and the nulls")
+    metrics_table = File(exists=True, desc="TSV of the metrics over all splits")
+    strata_table = File(exists=True, desc="TSV of the metrics by confound, level and target range")
+
+
+class StratifiedEvaluation(Step):
+    """Score predictions overall, by stratum (Rao Eq. 35-43) and for the population, and test their
+    reliance on each confound."""
+
+    input_spec = _StratifiedEvaluationInputSpec
+    output_spec = _StratifiedEvaluationOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        cohort, seed = read_cohort(self.inputs.cohort_file), self._options(SeedOptions).seed
+        plan = read_plan(self.inputs.splits_file, cohort)
+        fit = store.read(self.inputs.fit_file, "fit", skip=("weight_map", "pattern_map", "fits"))
+        strategy, null_files = fit.meta["strategy"], self._given("null_files")
+        parts = defaultdict(list)
+        for condition, splits in plan.conditions.items():
+            scorer = Scorer(cohort, plan, condition, self._options(EvaluationOptions).bins)
+            rows = fit.tables["predictions"].query("condition == @condition")
+            if not np.array_equal(rows["participant_id"], cohort.subjects[scorer.rows]):
+                raise InputError(
+                    f"{self.inputs.fit_file} was fitted to other splits than {self.inputs.splits_file}."
+                )
+            predicted = rows["predicted"].to_numpy()
+            tables = vars(
+                evaluate(
+                    scorer, predicted, seed, read_null(null_files, strategy, splits) if null_files else None
+                )
+            )
+            relied = reliance(cohort, scorer.rows, predicted, seed)
+            tables["reliance"] = pd.DataFrame(
+                [{"confound": name, **asdict(test)} for name, test in relied.items()]
+            )
+            for name, table in tables.items():
+                parts[name].append(labelled(table, condition=condition, strategy=strategy))
+        tables = {name: pd.concat(pieces) for name, pieces in parts.items()}
+        outputs = {
+            "evaluation_file": store.write(
+                folder / "evaluation.nc", "evaluation", store.Stored(tables=tables)
+            )
+        }
+        for name in ("metrics", "strata"):
+            outputs[f"{name}_table"] = str(folder / f"{name}.tsv")
+            write_tsv(tables[name], folder / f"{name}.tsv")
+        return outputs
+
+
+class _AuditConfoundsInputSpec(option_traits(SeedOptions)):  # type: ignore[misc]
+    cohort_file = File(exists=True, mandatory=True, desc="the subjects; their confounds are the candidates")
+    features_file = File(exists=True, desc="without it, effects on the features are not measured")
+
+
+class _AuditConfoundsOutputSpec(TraitedSpec):
+    audit_file = File(exists=True, desc="the audit")
+    audit_table = File(exists=True, desc="the same as a TSV")
+
+
+class AuditConfounds(Step):
+    """For each candidate: its association with the target, its effect on the features, its overlap, a verdict."""
+
+    input_spec = _AuditConfoundsInputSpec
+    output_spec = _AuditConfoundsOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        cohort, path = read_cohort(self.inputs.cohort_file), self._given("features_file")
+        features = _spread_sample(FeatureFile(path, cohort.scans)) if path else None
+        table = audit(cohort, features, self._options(SeedOptions).seed)
+        write_tsv(table, folder / "audit.tsv")
+        return {
+            "audit_file": store.write(folder / "audit.nc", "audit", store.Stored(tables={"audit": table})),
+            "audit_table": str(folder / "audit.tsv"),
+        }
+
+
+def _spread_sample(features: FeatureFile) -> Array:
+    step = -(-features.shape[1] // MOST_FEATURES)
+    return np.hstack([block[:, ::step].copy() for block in features.blocks(32 * step)])

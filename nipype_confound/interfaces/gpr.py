@@ -1,0 +1,162 @@
+"""The interface that fits a strategy to the true targets."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from nipype.interfaces.base import File, TraitedSpec, traits
+
+from nipype_confound.errors import InputError
+from nipype_confound.interfaces.study import Fitting, ModelInputSpec, ModelStep
+from nipype_confound.io import store
+from nipype_confound.io.maps import write_map
+from nipype_confound.io.model_file import write_model
+from nipype_confound.io.tables import write_tsv
+from nipype_confound.methods.cohort import Array
+from nipype_confound.methods.fitting import Fitted, Problem
+from nipype_confound.methods.model import Model, kept_loadings
+from nipype_confound.methods.splits import Split
+from nipype_confound.methods.streaming import map_duals, project
+
+MAP_KINDS = ("weight_map", "pattern_map")
+
+
+class _WeightedGPRInputSpec(ModelInputSpec):
+    weights_file = File(exists=True, desc="from DensityWeights, in place of the strategy's own weights")
+    save_model = traits.Bool(True, usedefault=True, desc="also fit and save a model for new subjects")
+
+
+class _WeightedGPROutputSpec(TraitedSpec):
+    fit_file = File(exists=True, desc="predictions, fits and maps, for StratifiedEvaluation")
+    predictions_table = File(exists=True, desc="TSV of each test subject's prediction")
+    model_files = traits.List(File(exists=True), desc="the saved model, if there is one")
+    map_files = traits.List(File(exists=True), desc="mean weight maps and activation patterns")
+
+
+@dataclass(frozen=True, eq=False)
+class _SplitFit:
+    """What is kept of a fit once its kernel is out of memory."""
+
+    split: Split
+    fitted: Fitted
+    duals: Array | None
+
+
+class WeightedGPR(ModelStep):
+    """Fit Gaussian process regression to each split, by marginal likelihood (Rao Eq. 20-27, 33-34, B.2).
+
+    `strategy` says how the confounds enter. Two classes get calibrated probabilities.
+    """
+
+    input_spec = _WeightedGPRInputSpec
+    output_spec = _WeightedGPROutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        fitting = self._fitting()
+        plan, name = fitting.study.plan, fitting.strategy.name
+        saves = self.inputs.save_model and fitting.estimator is None
+        weights = (
+            self._given("weights_file") and store.read(self.inputs.weights_file, "weights").tables["weights"]
+        )
+        fits = [
+            _fit(fitting, split, problem, weights, saves and split is plan.final)
+            for split, problem in fitting.problems(plan.fitted(saves), folder)
+        ]
+        maps, model = _map_back(fitting, fits, saves)
+        tables = _tables(fitting, fits[: len(plan.splits)])
+        write_tsv(tables["predictions"], folder / "predictions.tsv")
+        space = fitting.study.features.space
+        return {
+            "fit_file": store.write(folder / "fit.nc", "fit", store.Stored(maps, tables, {"strategy": name})),
+            "predictions_table": str(folder / "predictions.tsv"),
+            "model_files": [write_model(folder / f"{name}.nc", model, space)] if model else [],
+            "map_files": [
+                str(path)
+                for kind, values in maps.items()
+                for condition, row in zip(plan.conditions, values.values, strict=True)
+                for path in write_map(
+                    row, space, folder / f"{name}_{condition}_{str(kind).removesuffix('_map')}"
+                )
+            ],
+        }
+
+
+def _fit(
+    fitting: Fitting, split: Split, problem: Problem, weights: pd.DataFrame | None, is_saved: bool
+) -> _SplitFit:
+    fitted = problem.fit(None if weights is None else _given_weights(fitting, split, weights))
+    duals = None
+    if fitting.uses_kernels:
+        duals = map_duals(problem.features, fitted.description)
+        if is_saved:
+            loadings = kept_loadings(fitted.description, fitting.study.features.shape[1])
+            duals = np.hstack([duals, problem.features.duals(loadings)])
+        fitted = replace(fitted, description=replace(fitted.description, loadings=None))
+    return _SplitFit(split, fitted, duals)
+
+
+def _given_weights(fitting: Fitting, split: Split, table: pd.DataFrame) -> Array | None:
+    """The file's weights for a split. It has none for the whole cohort, which a saved model is fitted on."""
+    if split not in fitting.study.plan.splits:
+        if fitting.strategy.weights is None:
+            raise InputError("With weights_file, use strategy='weighted' or set save_model=False.")
+        return None
+    rows = table[(table["condition"] == split.condition) & (table["split"] == split.number)]
+    if not np.array_equal(rows["participant_id"], fitting.study.cohort.subjects[split.train]):
+        raise InputError(f"weights_file was made for other subjects than those of the split {split.key}.")
+    return rows["weight"].to_numpy()
+
+
+def _map_back(fitting: Fitting, fits: list[_SplitFit], saves: bool) -> tuple[xr.Dataset, Model | None]:
+    """Each condition's mean maps, and the last fit as a model."""
+    study, last = fitting.study, fits[-1].fitted
+    maps, regressors, feature_map = xr.Dataset(), None, None
+    loadings = np.empty((0 if last.description.loadings is None else last.description.loadings.shape[1], 0))
+    if fitting.uses_kernels and fitting.strategy.transform:
+        transforms = [study.transform(fitting.strategy.transform, fit.split) for fit in fits]
+        duals = [fit.duals for fit in fits if fit.duals is not None]
+        projected, feature_map = project(transforms, duals, study.blocks, study.features.shape[1])
+        by_split = {fit.split: rows[: len(MAP_KINDS)] for fit, rows in zip(fits, projected, strict=True)}
+        means = [
+            sum(by_split[split] for split in splits) / len(splits)
+            for splits in study.plan.conditions.values()
+        ]
+        maps = xr.Dataset(
+            {kind: (("condition", "feature"), np.array(means)[:, i]) for i, kind in enumerate(MAP_KINDS)}
+        )
+        regressors, loadings = transforms[-1].regressors, projected[-1][len(MAP_KINDS) :]
+    if not saves or last.predictor is None:
+        return maps, None
+    nobody = study.cohort.take(np.empty(0, int))
+    statistics = {**last.description.statistics, "n_train": len(fits[-1].split.train)}
+    return maps, Model(
+        fitting.strategy.name,
+        nobody.target,
+        nobody.confounds,
+        regressors,
+        feature_map,
+        loadings,
+        last.predictor,
+        statistics,
+    )
+
+
+def _tables(fitting: Fitting, fits: list[_SplitFit]) -> dict[str, pd.DataFrame]:
+    cohort, strategy = fitting.study.cohort, fitting.strategy.name
+    predictions, statistics = [], []
+    for fit in fits:
+        split, fitted = fit.split, fit.fitted
+        labels = {**split.labels, "strategy": strategy}
+        values = {
+            "observed": cohort.target.values[split.test],
+            "predicted": fitted.predicted,
+            "predicted_sd": fitted.predicted_sd,
+        }
+        predictions.append(pd.DataFrame({"participant_id": cohort.subjects[split.test], **labels, **values}))
+        n_train = len(split.train) if fitted.weights is None else np.count_nonzero(fitted.weights)
+        unknown = {"log_marginal_likelihood": np.nan, "noise_sd": np.nan}
+        statistics.append({**labels, **unknown, **fitted.description.statistics, "n_train": n_train})
+    return {"predictions": pd.concat(predictions), "fits": pd.DataFrame(statistics)}

@@ -1,0 +1,85 @@
+"""The interface that refits a strategy to restricted shuffles of the targets."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from nipype.interfaces.base import File, TraitedSpec
+
+from nipype_confound.errors import InputError
+from nipype_confound.interfaces.design import ShufflesInputSpec, shuffles_into
+from nipype_confound.interfaces.study import Fitting, ModelInputSpec, ModelStep, PartInputSpec, share
+from nipype_confound.io.null_file import NullPiece, read_null, write_null
+from nipype_confound.io.plan_file import read_shuffles
+from nipype_confound.io.tables import write_tsv
+from nipype_confound.methods.evaluation import Scorer, p_value
+from nipype_confound.methods.regression import batches
+from nipype_confound.methods.splits import Split
+from nipype_confound.options.analysis import ComparisonOptions
+
+_SLOW_BATCH = 125
+
+
+class _RestrictedPermutationInputSpec(ModelInputSpec, ShufflesInputSpec, PartInputSpec):
+    shuffles_file = File(exists=True, desc="from DrawShuffles; drawn here if not given")
+
+
+class _RestrictedPermutationOutputSpec(TraitedSpec):
+    null_file = File(exists=True, desc="predictions under each shuffle, for StratifiedEvaluation")
+    p_values_table = File(desc="TSV of each metric and its p-value, where the node draws its own shuffles")
+
+
+class RestrictedPermutation(ModelStep):
+    """Test whether the features predict more than the confounds would (Rao 4.3.4).
+
+    One shuffle serves all splits, and weights and hyperparameters are fitted afresh for each.
+    """
+
+    input_spec = _RestrictedPermutationInputSpec
+    output_spec = _RestrictedPermutationOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        fitting, inputs = self._fitting(), self.inputs
+        study, n_shuffles = fitting.study, ComparisonOptions(permutations=inputs.permutations).n_shuffles
+        given = self._given("shuffles_file")
+        shuffles_file = given or shuffles_into(folder, study.cohort, study.plan, n_shuffles, self._seed)
+        # The batches do not depend on the number of parts, so neither do the results.
+        is_slow = fitting.strategy.refits_features or fitting.estimator is not None
+        sizes = (1, _SLOW_BATCH) if is_slow else (len(study.cohort), 2**23)
+        work = [(split, batch) for split in study.plan.splits for batch in batches(n_shuffles, *sizes)]
+        pieces = _pieces(fitting, share(work, inputs.part, inputs.n_parts), shuffles_file, folder)
+        write_null(folder / "null.nc", pieces, inputs.strategy, n_shuffles)
+        if given or inputs.n_parts > 1:
+            return {"null_file": str(folder / "null.nc")}
+        write_tsv(_p_values(fitting, folder), folder / "p_values.tsv")
+        return {"null_file": str(folder / "null.nc"), "p_values_table": str(folder / "p_values.tsv")}
+
+
+def _pieces(
+    fitting: Fitting, work: Sequence[tuple[Split, slice]], shuffles_file: str, folder: Path
+) -> Iterator[NullPiece]:
+    target = fitting.study.cohort.target.values
+    for split, problem in fitting.problems(list(dict.fromkeys(split for split, _ in work)), folder):
+        for batch in (batch for owner, batch in work if owner is split):
+            shuffles = read_shuffles(shuffles_file, split.condition, batch)
+            if shuffles.shape != (batch.stop - batch.start, len(target)):
+                raise InputError(f"{shuffles_file} was drawn for other subjects or fewer permutations.")
+            yield NullPiece(
+                split.key, batch.start, shuffles[:, split.test], problem.predict(target[shuffles])
+            )
+
+
+def _p_values(fitting: Fitting, folder: Path) -> pd.DataFrame:
+    study, rows = fitting.study, []
+    predicted = {
+        split: problem.fit().predicted for split, problem in fitting.problems(study.plan.splits, folder)
+    }
+    for condition, splits in study.plan.conditions.items():
+        scorer = Scorer(study.cohort, study.plan, condition)
+        nulls = scorer.nulls(*read_null([folder / "null.nc"], fitting.strategy.name, splits))
+        for key, (value,) in scorer.estimates(np.concatenate([predicted[split] for split in splits])).items():
+            if not key.confound:
+                rows.append((condition, key.metric, value, p_value(key.metric, value, nulls[key])))
+    return pd.DataFrame(rows, columns=["condition", "metric", "value", "p_value"])

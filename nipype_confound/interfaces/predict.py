@@ -1,0 +1,33 @@
+"""The interface that applies a saved model to new subjects."""
+
+from pathlib import Path
+from typing import Any
+
+from nipype.interfaces.base import File, TraitedSpec
+
+from nipype_confound.interfaces.base import Step, option_traits
+from nipype_confound.io.prediction import predict_subjects
+from nipype_confound.io.tables import write_tsv
+from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
+
+
+class _ApplyModelInputSpec(option_traits(ParticipantOptions, FeatureOptions)):  # type: ignore[misc]
+    model_file = File(exists=True, mandatory=True, desc="a file from the models folder")
+
+
+class _ApplyModelOutputSpec(TraitedSpec):
+    predictions_table = File(exists=True, desc="TSV of each subject's prediction and its standard deviation")
+
+
+class ApplyModel(Step):
+    """Predict new subjects, who need no target, from their `images` or `features`."""
+
+    input_spec = _ApplyModelInputSpec
+    output_spec = _ApplyModelOutputSpec
+    _always_run = True  # a glob or a folder may hold new subjects under the same name
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        participants, features = self._options(ParticipantOptions), self._options(FeatureOptions)
+        table, _ = predict_subjects(self.inputs.model_file, participants, features, self.inputs.num_threads)
+        write_tsv(table, folder / "predictions.tsv")
+        return {"predictions_table": str(folder / "predictions.tsv")}

@@ -1,0 +1,51 @@
+"""The interface for density-based instance weights."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from nipype.interfaces.base import File, TraitedSpec
+
+from nipype_confound.interfaces.base import Step, labelled, option_traits
+from nipype_confound.interfaces.study import SplitsInputSpec
+from nipype_confound.io import store
+from nipype_confound.io.cohort_file import read_cohort
+from nipype_confound.io.plan_file import read_plan
+from nipype_confound.io.tables import write_tsv
+from nipype_confound.methods.balance import balance_table
+from nipype_confound.methods.weighting import density_weights
+from nipype_confound.options.analysis import WeightOptions
+
+
+class _DensityWeightsInputSpec(SplitsInputSpec, option_traits(WeightOptions)):  # type: ignore[misc]
+    pass
+
+
+class _DensityWeightsOutputSpec(TraitedSpec):
+    weights_file = File(exists=True, desc="weights and balance, for WeightedGPR")
+    weights_table = File(exists=True, desc="TSV of each training subject's weight")
+    balance_table = File(exists=True, desc="TSV of balance before and after, and the effective sample size")
+
+
+class DensityWeights(Step):
+    """Weigh each training set by P(y) / P(y | c) (Rao Eq. 28-30), and measure its balance (Eq. 31-32)."""
+
+    input_spec = _DensityWeightsInputSpec
+    output_spec = _DensityWeightsOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        cohort = read_cohort(self.inputs.cohort_file)
+        weights, balance = [], []
+        for split in read_plan(self.inputs.splits_file, cohort).splits:
+            sample = cohort.take(split.train)
+            values = density_weights(sample, sample.target.values[None], self._options(WeightOptions))[0]
+            weights.append(
+                pd.DataFrame({"participant_id": sample.subjects, **split.labels, "weight": values})
+            )
+            balance.append(labelled(balance_table(sample, values), **split.labels))
+        tables = {"weights": pd.concat(weights), "balance": pd.concat(balance)}
+        outputs = {"weights_file": store.write(folder / "weights.nc", "weights", store.Stored(tables=tables))}
+        for name, table in tables.items():
+            outputs[f"{name}_table"] = str(folder / f"{name}.tsv")
+            write_tsv(table, folder / f"{name}.tsv")
+        return outputs

@@ -1,0 +1,54 @@
+"""New subjects, read as a saved model needs them and predicted a few at a time."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io import store
+from nipype_confound.io.inputs import Inputs, gather
+from nipype_confound.io.model_file import read_model
+from nipype_confound.io.new_subjects import rows_like
+from nipype_confound.methods.model import Model
+from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+
+_VALUES_AT_ONCE = 2**23
+
+
+def predict_subjects(
+    model_file: store.StrPath, participants: ParticipantOptions, features: FeatureOptions, threads: int = 1
+) -> tuple[pd.DataFrame, Inputs]:
+    """A table of predictions, and the inputs with their notes and exclusions."""
+    model, space = read_model(model_file)
+    uses_features = model.feature_map is not None
+    asked = _asking_for_confounds(model, participants, has_table=bool(features.features))
+    inputs = gather(asked, features, MaskOptions(), need_target=False, need_features=uses_features)
+    cohort = inputs.cohort
+    confounds = model.recoded(cohort.confounds)
+    stream = rows_like(space, inputs, threads) if uses_features else enumerate(np.empty((len(cohort), 0)))
+    predicted, far = np.empty((2, len(cohort))), []
+    while batch := list(islice(stream, max(1, _VALUES_AT_ONCE // len(space.labels)))):
+        rows, values = (np.array(part) for part in zip(*batch, strict=True))
+        predicted[:, rows] = model.predict(values, [confound.take(rows) for confound in confounds])
+        far += list(cohort.subjects[rows[model.is_unlike_training(values)]])
+    if far:
+        note = f"The features of {listing(far)} lie far outside the training range. Check their units and processing."
+        inputs = replace(inputs, cohort=replace(cohort, notes=(*cohort.notes, note)))
+    table = pd.DataFrame(
+        {"participant_id": cohort.subjects, "predicted": predicted[0], "predicted_sd": predicted[1]}
+    )
+    if model.target.is_categorical:
+        table["predicted_class"] = np.array(model.target.levels)[(predicted[0] >= 0.5).astype(int)]
+    return table, inputs
+
+
+def _asking_for_confounds(model: Model, options: ParticipantOptions, has_table: bool) -> ParticipantOptions:
+    names = tuple(confound.name for confound in model.needed_confounds)
+    if names and options.participants is None and not has_table:
+        raise InputError(
+            f"{model.strategy} needs each subject's {listing(names)}. Give them with --participants."
+        )
+    categorical = tuple(confound.name for confound in model.needed_confounds if confound.is_categorical)
+    return replace(options, target=None, confounds=names, categorical=categorical)

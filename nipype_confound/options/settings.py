@@ -1,0 +1,79 @@
+"""All the options of one command, sorted into their groups."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self, get_type_hints
+
+from nipype_confound.errors import InputError
+from nipype_confound.options.analysis import (
+    ComparisonOptions,
+    DesignOptions,
+    EvaluationOptions,
+    ModelOptions,
+    ReportOptions,
+    ResourceOptions,
+    SeedOptions,
+)
+from nipype_confound.options.base import Options, flag, refuse_unknown
+from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.power import PowerOptions
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A group that a command does not take holds its defaults."""
+
+    participants: ParticipantOptions
+    features: FeatureOptions
+    masking: MaskOptions
+    design: DesignOptions
+    comparison: ComparisonOptions
+    model: ModelOptions
+    evaluation: EvaluationOptions
+    power: PowerOptions
+    randomness: SeedOptions
+    report: ReportOptions
+    resources: ResourceOptions
+    command: str = "run"
+
+    @classmethod
+    def of(cls, command: str, values: Mapping[str, Any]) -> Self:
+        """Check keyword options, before anything is read."""
+        refuse_unknown(values, groups_of(command))
+        for name in ("target", "confounds") if command != "predict" else ():
+            if values.get(name) is None or len(values[name]) == 0:
+                raise InputError(f"{flag(name)} is required.")
+        return cls(**{name: group.pick(values) for name, group in _GROUPS.items()}, command=command)
+
+    @property
+    def seed(self) -> int:
+        return self.randomness.seed
+
+    def record(self) -> dict[str, Any]:
+        """The options that decide the results, as plain values. Images are listed among the sources."""
+        names = [name for name in _TAKEN[self.command] if name != "resources"]
+        values = {key: value for name in names for key, value in getattr(self, name).values().items()}
+        return {key: _plain(value) for key, value in values.items() if key != "images"}
+
+
+_GROUPS: dict[str, type[Options]] = {
+    item.name: get_type_hints(Settings)[item.name] for item in fields(Settings) if item.name != "command"
+}
+_INPUTS = ("participants", "features", "masking")
+_TAKEN = {
+    "run": tuple(_GROUPS),
+    "audit": (*_INPUTS, "randomness", "report", "resources"),
+    "power": (*_INPUTS, "power", "randomness", "report", "resources"),
+    "predict": ("participants", "features"),
+}
+
+
+def groups_of(command: str) -> list[type[Options]]:
+    """The groups of options that a command takes."""
+    return [_GROUPS[name] for name in _TAKEN[command]]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, str | int | float) else f"a {type(value).__name__} in memory"

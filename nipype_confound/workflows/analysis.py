@@ -1,0 +1,161 @@
+"""The workflows from a cohort and its features to results."""
+
+import json
+from collections.abc import Sequence
+
+from nipype import Workflow
+
+from nipype_confound.interfaces.collect import CollectResults
+from nipype_confound.interfaces.derivative import WriteDerivative
+from nipype_confound.interfaces.design import BuildKernels, DrawShuffles, MakeSplits
+from nipype_confound.interfaces.evaluation import AuditConfounds
+from nipype_confound.interfaces.weights import DensityWeights
+from nipype_confound.options.analysis import WeightOptions
+from nipype_confound.options.settings import Settings
+from nipype_confound.options.strategies import STRATEGIES, transforms_of
+from nipype_confound.workflows.budget import Budget
+from nipype_confound.workflows.nodes import Job, boundary, fan_out, merged, same
+from nipype_confound.workflows.power import init_power_wf
+from nipype_confound.workflows.strategy import init_strategy_wf
+
+_DATA = ("cohort_file", "features_file")
+_COMPARED = ("splits_file", "shuffles_file", "weights_file", "kernel_files", "fit_files", "evaluation_files")
+_FILES = ("model_files", "map_files")
+
+
+def init_analysis_wf(
+    *,
+    settings: Settings,
+    budget: Budget,
+    out_dir: str | None,
+    sources: Sequence[str] = (),
+    with_power: bool = False,
+    estimator_file: str | None = None,
+    name: str = "analysis_wf",
+) -> Workflow:
+    """Audit the confounds, do what the command asks besides, and write the results.
+
+    Inputs
+    ------
+    cohort_file, features_file
+        The subjects and their features.
+
+    Outputs
+    -------
+    results_file
+        What `load_results` reads.
+    report
+        The HTML report, where there is an `out_dir`.
+    """
+    inputnode = boundary("inputnode", *_DATA)
+    outputnode = boundary("outputnode", "results_file", "report")
+    audit = Job(AuditConfounds(seed=settings.seed), "audit", threads=budget.threads, mem_gb=budget.table_gb)
+    provenance = {"command": settings.command, "options": settings.record(), "sources": list(sources)}
+    collect = Job(CollectResults(provenance=json.dumps(provenance)), "collect", mem_gb=budget.table_gb)
+
+    workflow = Workflow(name)
+    workflow.connect([
+        (inputnode, audit, same(*_DATA)),
+        (inputnode, collect, same(*_DATA)),
+        (audit, collect, same("audit_file")),
+        (collect, outputnode, same("results_file")),
+    ])  # fmt: skip
+    if with_power:
+        power_wf = init_power_wf(
+            power=settings.power,
+            seed=settings.seed,
+            threads=budget.threads,
+            skip_small=settings.command != "power",
+        )
+        workflow.connect([
+            (inputnode, power_wf, same(*_DATA, into="inputnode")),
+            (power_wf, collect, same("power_file", out_of="outputnode")),
+        ])  # fmt: skip
+    if out_dir:
+        write = Job(WriteDerivative(out_dir=out_dir), "write", mem_gb=budget.table_gb)
+        workflow.connect([(collect, write, same("results_file")), (write, outputnode, same("report"))])
+    if settings.command == "run":
+        comparison_wf = init_comparison_wf(settings=settings, budget=budget, estimator_file=estimator_file)
+        workflow.connect([
+            (inputnode, comparison_wf, same(*_DATA, into="inputnode")),
+            (comparison_wf, collect, same(*_COMPARED, out_of="outputnode")),
+            *([(comparison_wf, write, same(*_FILES, out_of="outputnode"))] if out_dir else []),
+        ])  # fmt: skip
+    return workflow
+
+
+def init_comparison_wf(
+    *, settings: Settings, budget: Budget, estimator_file: str | None = None, name: str = "comparison_wf"
+) -> Workflow:
+    """Make the splits, weights, shuffles and kernels once, and run every strategy on them.
+
+    Inputs
+    ------
+    cohort_file, features_file
+        The subjects and their features.
+
+    Outputs
+    -------
+    splits_file, shuffles_file, weights_file, kernel_files
+        What the strategies share.
+    fit_files, evaluation_files, model_files, map_files
+        From each strategy in turn.
+    """
+    names, seed = settings.comparison.strategies, settings.seed
+    inputnode = boundary("inputnode", *_DATA)
+    shared = boundary("shared", *_DATA, *_COMPARED[:4])
+    outputnode = boundary("outputnode", *_COMPARED, *_FILES)
+    split = Job(MakeSplits(**settings.design.values(), seed=seed), "split")
+    weigh = Job(
+        DensityWeights(**WeightOptions.pick(settings.model.values()).values()),
+        "weigh",
+        mem_gb=budget.table_gb,
+    )
+    strategy_wfs = [
+        init_strategy_wf(
+            strategy=STRATEGIES[name], settings=settings, budget=budget, estimator_file=estimator_file
+        )
+        for name in names
+    ]
+    users = [weigh]
+
+    workflow = Workflow(name)
+    workflow.connect([
+        (inputnode, split, same("cohort_file")),
+        (inputnode, shared, same(*_DATA)),
+        (split, shared, same("splits_file")),
+        (weigh, shared, same("weights_file")),
+        (shared, outputnode, same(*_COMPARED[:4])),
+        *[(shared, each, same(*_DATA, *_COMPARED[:4], into="inputnode")) for each in strategy_wfs],
+    ])  # fmt: skip
+    for output in ("fit_file", "evaluation_file", *_FILES):
+        plural = output.removesuffix("s") + "s"
+        merge, connections = merged(strategy_wfs, f"outputnode.{output}", plural)
+        workflow.connect([*connections, (merge, outputnode, [("out", plural)])])
+
+    if settings.comparison.n_shuffles:
+        shuffles = DrawShuffles(permutations=settings.comparison.permutations, seed=seed)
+        users.append(Job(shuffles, "shuffle", mem_gb=budget.table_gb))
+        workflow.connect([(users[-1], shared, same("shuffles_file"))])
+
+    def make_builder(part: int) -> Job:
+        interface = BuildKernels(
+            strategies=list(names),
+            spline_df=settings.model.spline_df,
+            memory_gb=budget.kernel_pass_gb,
+            part=part,
+            n_parts=budget.n_jobs,
+        )
+        return Job(interface, f"kernels_{part}", threads=budget.threads, mem_gb=budget.kernel_gb)
+
+    if transforms_of(names) and not estimator_file:
+        builders, kernels, connections = fan_out(make_builder, budget.n_jobs, "kernel_file", "kernels")
+        users += builders
+        workflow.connect([
+            *[(inputnode, builder, same("features_file")) for builder in builders],
+            *connections,
+            (kernels, shared, [("out", "kernel_files")]),
+        ])  # fmt: skip
+    for user in users:
+        workflow.connect([(inputnode, user, same("cohort_file")), (split, user, same("splits_file"))])
+    return workflow

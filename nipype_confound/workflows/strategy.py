@@ -1,0 +1,70 @@
+"""The workflow for one strategy: fit, permute, evaluate."""
+
+from typing import Any
+
+from nipype import Workflow
+
+from nipype_confound.interfaces.evaluation import StratifiedEvaluation
+from nipype_confound.interfaces.gpr import WeightedGPR
+from nipype_confound.interfaces.permutation import RestrictedPermutation
+from nipype_confound.options.settings import Settings
+from nipype_confound.options.strategies import Strategy
+from nipype_confound.workflows.budget import Budget
+from nipype_confound.workflows.nodes import Job, boundary, fan_out, same
+
+_STUDY = ("features_file", "cohort_file", "splits_file", "kernel_files")
+
+
+def init_strategy_wf(
+    *, strategy: Strategy, settings: Settings, budget: Budget, estimator_file: str | None = None
+) -> Workflow:
+    """Fit one strategy to every split and shuffle, and score it.
+
+    Inputs
+    ------
+    features_file, cohort_file, splits_file, kernel_files, weights_file, shuffles_file
+        What all the strategies share.
+
+    Outputs
+    -------
+    fit_file, model_files, map_files
+        From the true targets.
+    evaluation_file
+        The metrics, with p-values if there are permutations.
+    """
+    inputnode = boundary("inputnode", *_STUDY, "weights_file", "shuffles_file")
+    outputnode = boundary("outputnode", "fit_file", "model_files", "map_files", "evaluation_file")
+    model: dict[str, Any] = {**settings.model.values(), "strategy": strategy.name, "seed": settings.seed}
+    if estimator_file:
+        model["estimator_file"] = estimator_file
+    fit = Job(WeightedGPR(**model), "fit", threads=budget.threads, mem_gb=budget.fit_gb)
+    scoring = StratifiedEvaluation(bins=settings.evaluation.bins, seed=settings.seed)
+    evaluate = Job(scoring, "evaluate", threads=budget.threads, mem_gb=budget.table_gb)
+
+    workflow = Workflow(strategy.name.replace("-", "_") + "_wf")
+    workflow.connect([
+        (inputnode, fit, same(*_STUDY, *["weights_file"] * (strategy.weights == "density"))),
+        (inputnode, evaluate, same("cohort_file", "splits_file")),
+        (fit, evaluate, same("fit_file")),
+        (fit, outputnode, same("fit_file", "model_files", "map_files")),
+        (evaluate, outputnode, same("evaluation_file")),
+    ])  # fmt: skip
+    if not settings.comparison.n_shuffles:
+        return workflow
+
+    is_slow = strategy.refits_features or budget.is_large or estimator_file
+    n_parts = budget.n_jobs if is_slow else 1
+
+    def make_permuter(part: int) -> Job:
+        interface = RestrictedPermutation(
+            **model, permutations=settings.comparison.permutations, part=part, n_parts=n_parts
+        )
+        return Job(interface, f"permute_{part}", threads=budget.threads, mem_gb=budget.fit_gb)
+
+    permuters, nulls, connections = fan_out(make_permuter, n_parts, "null_file", "nulls")
+    workflow.connect([
+        *[(inputnode, permuter, same(*_STUDY, "shuffles_file")) for permuter in permuters],
+        *connections,
+        (nulls, evaluate, [("out", "null_files")]),
+    ])  # fmt: skip
+    return workflow
