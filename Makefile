@@ -1,0 +1,35 @@
+# Every target makes the virtual environment that it needs. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: demo test test-system lint
+
+# Analyse a simulated cohort; open demo-output/report.html afterwards.
+demo: $(VENV)/.installed
+	$(BIN)/nipype-confound demo demo-output
+
+# The tests and doctests. There is a worker for each core, so each gets one BLAS thread.
+test: $(VENV)/.installed-test
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto -m "not system" --doctest-modules tests nipype_confound
+
+# The tests that need ANTs, Slurm, Chromium, Jupyter or a fresh install. .ci/run lists the programs.
+test-system: $(VENV)/.installed-test
+	$(BIN)/pytest -m system
+
+lint: $(VENV)/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy nipype_confound
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: setup.cfg | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(VENV)/.installed-test: setup.cfg | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[test]"
+	touch $@ $(VENV)/.installed
