@@ -1,0 +1,200 @@
+"""The answers to a reader's questions, in plain sentences that claim no more than the tables show."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from nipype_confound.methods.diagnostics import poor_overlap
+from nipype_confound.methods.metrics import HIGHER_IS_BETTER
+from nipype_confound.options.strategies import BASELINE
+from nipype_confound.report import reading
+from nipype_confound.report.wording import counted, estimate, metric_name, number, p_text, series
+from nipype_confound.results import Results
+
+Sentences = Iterator[str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    question: str
+    answer: str
+    caveat: str = ""
+    """How far the answer goes."""
+
+
+def overview(results: Results) -> str:
+    """One line on who and what was analysed."""
+    cohort, design = results._cohort, results.provenance["design"]
+    target = cohort.target
+    classes = f" ({target.levels[1]} against {target.levels[0]})" if target.is_categorical else ""
+    parts = [
+        counted(len(cohort), "subject")
+        + (f" ({len(cohort.excluded):,} left out)" if cohort.excluded else ""),
+        results._space and counted(len(results._space.labels), "feature"),
+        f"target {target.name}{classes}",
+        f"{'confounds' if design else 'candidates'} {series(c.name for c in cohort.confounds)}",
+        design,
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def findings(results: Results) -> list[Finding]:
+    """A finding for each question that these results can answer."""
+    questions: list[tuple[bool, Callable[[Results], Finding]]] = [
+        (reading.is_bias_experiment(results), _penalty),
+        (len(results.audit) > 0, _confounded),
+        *((len(results.metrics) > 0, ask) for ask in (_population, _remedies, _chance, _reliance)),
+        (len(results.confounding_power) > 0, _power),
+    ]
+    return [ask(results) for applies, ask in questions if applies]
+
+
+def _penalty(results: Results) -> Finding:
+    metric, name = reading.headline(results), reading.leading_strategy(results)
+    biased, unbiased = (reading.scores(results, metric, c).loc[name, "value"] for c in ("biased", "unbiased"))
+    penalty = unbiased - biased if metric in HIGHER_IS_BETTER else biased - unbiased
+    outcome = (
+        f"a confounding penalty of {number(penalty, 2)}" if penalty > 0 else "no confounding penalty was seen"
+    )
+    return Finding(
+        "What does biased training cost?",
+        f"The {metric_name(metric)} of {name} is {number(biased)} after biased training and "
+        f"{number(unbiased)} after unbiased training: {outcome}.",
+        f"Each score is a mean over {counted(results.fits['split'].nunique(), 'training sample')}, and the "
+        "penalty has no interval. The findings below are about biased training.",
+    )
+
+
+def _confounded(results: Results) -> Finding:
+    answer = " ".join(results.audit["verdict"])
+    if not reading.is_bias_experiment(results):
+        return Finding("Is the sample confounded?", answer)
+    caveat = "This describes the whole cohort. The bias of the training samples is imposed by the design."
+    return Finding("Is the cohort itself confounded?", answer, caveat)
+
+
+def _population(results: Results) -> Finding:
+    metric, name = reading.headline(results), reading.leading_strategy(results)
+    wanted, tested = (reading.scores(results, m).loc[name] for m in (metric, reading.plain(metric)))
+    answer = (
+        f"For {name}, the estimated {metric_name(metric)} is {reading.score_text(wanted)}; on the test "
+        f"subjects as sampled, the {metric_name(reading.plain(metric))} is {reading.score_text(tested)}."
+    )
+    if any(poor_overlap(results.audit, len(results._cohort))):
+        answer += " The population's score is an extrapolation, because of poor overlap: see the warnings."
+    caveat = (
+        "The population is the one in your table."
+        if results._cohort.population
+        else "The population is taken to be one in which the target and the confounds are unrelated."
+    )
+    if results.provenance["design"] in ("cross-validation", "leave-one-site-out"):
+        caveat += " The test sets are pooled before scoring."
+    return Finding("How well would the model do in the population?", answer, caveat)
+
+
+def _remedies(results: Results) -> Finding:
+    question, rows = "Did any remedy help?", reading.scores(results, reading.headline(results))
+    if BASELINE not in rows.index:
+        return Finding(question, f"Not tested: remedies are compared with {BASELINE}, which was not run.")
+    rows = rows.dropna(subset="difference")
+    if rows.empty:
+        return Finding(question, f"Not tested: no other strategy was compared with {BASELINE}.")
+    is_remedy = [reading.uses_features(name) for name in rows.index]
+    return Finding(
+        question,
+        " ".join([*_verdicts(rows[is_remedy]), *_without_features(rows.drop(rows.index[is_remedy]))]),
+        "A difference counts only if its paired 95% interval excludes 0. Intervals reflect the sampling of "
+        "test subjects, not of training sets, and are not corrected for comparing several strategies.",
+    )
+
+
+def _verdicts(rows: pd.DataFrame) -> Sentences:
+    if rows.empty:
+        yield "No remedy was run."
+        return
+    groups: dict[str, list] = {"better": [], "worse": [], "same": [], "unclear": []}
+    for row in rows.itertuples():
+        groups[reading.verdict(row)].append(row)
+    if not groups["better"]:
+        yield "None was shown to help."
+    for kind, verb in (("better", "helps"), ("worse", "hurts")):
+        for row in groups[kind]:
+            yield f"{row.Index} {verb}: {metric_name(row.metric)} {reading.difference_text(row)}."
+    for kind, phrase in (("same", "scored the same as"), ("unclear", "cannot be told apart from")):
+        if groups[kind]:
+            yield f"{series(row.Index for row in groups[kind])} {phrase} {BASELINE}."
+
+
+def _without_features(rows: pd.DataFrame) -> Sentences:
+    phrases = {"worse": "does better than", "better": "does worse than"}
+    for row in rows.itertuples():
+        phrase = phrases.get(reading.verdict(row), "cannot be told apart from")
+        yield f"{BASELINE} {phrase} the confounds alone ({row.Index})."
+
+
+def _chance(results: Results) -> Finding:
+    question, metric = "Is it better than chance?", reading.headline(results)
+    labellings, p_values = reading.n_labellings(results), reading.scores(results, metric)["p_value"].dropna()
+    p_values = p_values.loc[[name for name in p_values.index if reading.uses_features(name)]]
+    if p_values.empty:
+        reason = "no strategy used the features" if labellings else "no permutations were run"
+        return Finding(question, f"Not tested: {reason}.")
+    if 1 / labellings > reading.LEVEL:
+        return Finding(
+            question, f"Cannot tell: with {labellings} permutations, p cannot reach {reading.LEVEL}."
+        )
+    passed = p_values.round(12) <= reading.LEVEL
+    sentences = [
+        f"{word} for {_which(group, len(p_values))} ({_p_range(group)})."
+        for word, group in (("Yes", p_values[passed]), ("Not shown", p_values[~passed]))
+        if len(group)
+    ]
+    return Finding(
+        question,
+        " ".join(sentences),
+        f"Chance is the {metric_name(metric)} that the confounds alone would give: the shuffles keep their "
+        "association with the target. Beating it does not make a strategy good, or free of confounding. "
+        f"With {labellings:,} permutations the smallest possible p is {p_text(1 / labellings)}.",
+    )
+
+
+def _which(group: pd.Series, n_tested: int) -> str:
+    return "every strategy that uses the features" if len(group) == n_tested > 2 else series(group.index)
+
+
+def _p_range(p_values: pd.Series) -> str:
+    return "p = " + " to ".join(dict.fromkeys([p_text(p_values.min()), p_text(p_values.max())]))
+
+
+def _reliance(results: Results) -> Finding:
+    name = reading.leading_strategy(results)
+    rows = reading.rows_of(results, "reliance", strategy=name)
+    found = rows["p_value"] <= reading.LEVEL
+    effects = [
+        f"{row.confound} ({row.partial_r2:.1%} of their remaining variance, p = {p_text(row.p_value)})"
+        for row in rows[found].itertuples()
+    ]
+    sentences = (
+        [f"Given the target, the predictions of {name} depend on {series(effects)}."] if effects else []
+    )
+    if not found.all():
+        sentences.append(f"For {name}, no dependence on {series(rows['confound'][~found])} was found.")
+    return Finding("Do the predictions rely on a confound?", " ".join(sentences))
+
+
+def _power(results: Results) -> Finding:
+    rows = results.confounding_power
+    clear = rows["cp_low"] > 0
+    powers = [
+        f"{row.confound} ({estimate(row.cp, row.cp_low, row.cp_high, digits=2)})"
+        for row in rows[clear].itertuples()
+    ]
+    sentences = [f"The confounding power is above 0 for {series(powers)}."] if powers else []
+    if not clear.all():
+        sentences.append(f"No confounding power was shown for {series(rows['confound'][~clear])}.")
+    return Finding(
+        "Which variables could mislead a classifier?",
+        " ".join(sentences),
+        "This is the harm that a fully biased training set could do. It does not say that yours is biased.",
+    )

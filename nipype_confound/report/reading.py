@@ -1,0 +1,122 @@
+"""What the text, the tables and the figures all need to know about a `Results`."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.methods.cohort import Variable
+from nipype_confound.methods.metrics import HIGHER_IS_BETTER
+from nipype_confound.options.strategies import BASELINE, STRATEGIES
+from nipype_confound.report.wording import estimate
+from nipype_confound.results import Results
+
+LEVEL = 0.05
+_ROUNDING = 1e-5
+"""Differences below this share of a score come from rounding: voxels are held in single precision."""
+Verdict = Literal["better", "worse", "same", "unclear"]
+
+
+def title(results: Results) -> str:
+    headings = {"run": "Predicting {}", "audit": "Confounds of {}", "power": "Confounding power for {}"}
+    default = headings[results.provenance["command"]].format(results._cohort.target.name)
+    return results.provenance["options"].get("title") or default
+
+
+def is_bias_experiment(results: Results) -> bool:
+    return results.provenance["design"] == "bias-experiment"
+
+
+def conditions(results: Results) -> list[str]:
+    """In a bias experiment, ``biased`` comes first."""
+    return list(results.metrics["condition"].unique())
+
+
+def strategies(results: Results) -> list[str]:
+    return list(results.metrics["strategy"].unique())
+
+
+def uses_features(strategy: str) -> bool:
+    return STRATEGIES[strategy].transform is not None
+
+
+def leading_strategy(results: Results) -> str:
+    """Images-only if it was run. Never the best one, whose score is flattered by being chosen."""
+    return min(strategies(results), key=lambda name: (name != BASELINE, not uses_features(name)))
+
+
+def headline(results: Results) -> str:
+    """The population's metric. A test set of one class has no AUC, and falls back on the Brier score."""
+    defined = list(results.metrics["metric"])
+    wanted = ("population_mse", "population_auc", "population_brier")
+    return next((metric for metric in wanted if metric in defined), defined[0])
+
+
+def plain(metric: str) -> str:
+    return metric.removeprefix("population_")
+
+
+def n_labellings(results: Results) -> int:
+    """The permutations, counting the true labelling; 0 without a test."""
+    nulls = results.nulls
+    return int(nulls["permutation"].max()) + 1 if len(nulls) else 0
+
+
+def rows_of(results: Results, name: str, condition: str | None = None, **labels: object) -> pd.DataFrame:
+    """A table's rows for one condition, by default the first, and for the given values of other columns."""
+    table = results.table(name)
+    if table.empty:
+        raise InputError(f"These results have no {name} table. They have {listing(results.table_names, 20)}.")
+    condition = one_of("condition", condition, conditions(results))
+    wanted = np.ones(len(table), bool)
+    for column, value in {"condition": condition, **labels}.items():
+        wanted &= (table[column] == value).to_numpy()
+    return table[wanted]
+
+
+def scores(results: Results, metric: str, condition: str | None = None) -> pd.DataFrame:
+    """One metric's row for each strategy. An undefined score is NaN."""
+    rows = rows_of(results, "metrics", condition, metric=metric)
+    one_of("metric", metric, list(results.metrics["metric"].unique()))
+    return rows.set_index("strategy").reindex(strategies(results)).assign(metric=metric)
+
+
+def one_of(kind: str, choice: Any, known: list[Any]) -> Any:
+    """Check a choice against what the results hold. None stands for the first."""
+    if choice is None and known:
+        return known[0]
+    if choice not in known:
+        raise InputError(f"These results have no {kind} {choice!r}. They have: {listing(known, 12)}.")
+    return choice
+
+
+def ranked_confounds(results: Results) -> list[Variable]:
+    """From the most to the least associated with the target."""
+    strength = dict(zip(results.audit["variable"], results.audit["target_r"], strict=True))
+    return sorted(results._cohort.confounds, key=lambda confound: -strength.get(confound.name, 0))
+
+
+def confound_named(results: Results, name: str | None) -> Variable:
+    known = {confound.name: confound for confound in ranked_confounds(results)}
+    return known[one_of("confound", name, list(known))]
+
+
+def verdict(row: Any) -> Verdict:
+    """How a row of `scores` compares with images-only: it differs only if its paired interval excludes 0."""
+    rounding = _ROUNDING * abs(row.value)
+    if abs(row.difference_low) <= rounding and abs(row.difference_high) <= rounding:
+        return "same"
+    if row.difference_low > rounding or row.difference_high < -rounding:
+        return "better" if (row.difference_low > 0) == (row.metric in HIGHER_IS_BETTER) else "worse"
+    return "unclear"
+
+
+def score_text(row: Any) -> str:
+    return estimate(row.value, row.low, row.high)
+
+
+def difference_text(row: Any) -> str:
+    if verdict(row) == "same":
+        return "0"
+    return estimate(row.difference, row.difference_low, row.difference_high, digits=2, sign="+")

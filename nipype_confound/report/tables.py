@@ -1,0 +1,128 @@
+"""The tables that people read, as text in cells. The terminal and the HTML lay out the same ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from nipype_confound.errors import listing
+from nipype_confound.options.strategies import BASELINE
+from nipype_confound.report import reading
+from nipype_confound.report.wording import estimate, metric_name, number, p_text
+from nipype_confound.results import Results
+
+_MOST_REASONS = 20
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+
+    @classmethod
+    def of(cls, caption: str, columns: dict[str, list[str]]) -> "Table":
+        return cls(caption, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+
+
+def main_tables(results: Results) -> list[Table]:
+    """What a command was run for: the comparison, the audit or the ranking."""
+    if len(results.metrics):
+        return [_comparison(results, condition) for condition in reading.conditions(results)]
+    return [*(power(results) or audit(results))]
+
+
+def every_metric(results: Results) -> Iterator[Table]:
+    """Rao's Tables 3-6, with the metrics of the test sets apart from the population's."""
+    metrics = list(results.metrics["metric"].unique())
+    of_population = [metric for metric in metrics if metric != reading.plain(metric)]
+    others = [metric for metric in metrics if metric not in of_population]
+    for condition in reading.conditions(results):
+        for group in (others, of_population) if len(of_population) > 1 else (metrics,):
+            columns = {"strategy": reading.strategies(results)}
+            for metric in group:
+                columns[metric_name(metric)] = [
+                    reading.score_text(row) + ("" if pd.isna(row.p_value) else f" p = {p_text(row.p_value)}")
+                    for row in reading.scores(results, metric, condition).itertuples()
+                ]
+            yield Table.of(_under(condition, "Scores [95% interval]"), columns)
+
+
+def reliance(results: Results) -> Iterator[Table]:
+    for condition in reading.conditions(results):
+        columns = {"strategy": reading.strategies(results)}
+        for name, rows in reading.rows_of(results, "reliance", condition).groupby("confound", sort=False):
+            columns[f"on {name}"] = [
+                f"{row.partial_r2:.1%} (p = {p_text(row.p_value)})" for row in rows.itertuples()
+            ]
+        caption = "Reliance: share of the predictions' variance that a confound explains, given the target"
+        yield Table.of(_under(condition, caption), columns)
+
+
+def audit(results: Results) -> list[Table]:
+    rows = list(results.audit.itertuples())
+    columns = {
+        "variable": [str(row.variable) for row in rows],
+        "r with target": [f"{row.target_r:.2f} (p = {p_text(row.target_p_value)})" for row in rows],
+        "features' variance": [
+            "n/a"
+            if pd.isna(row.features_r2)
+            else f"{row.features_r2:.1%} (p = {p_text(row.features_p_value)})"
+            for row in rows
+        ],
+        "overlap": [f"{row.overlap:.0%}" for row in rows],
+        "effective n": [f"{row.effective_sample_size:,.0f}" for row in rows],
+    }
+    return [Table.of("Audit of the whole cohort", columns)] if rows else []
+
+
+def power(results: Results) -> list[Table]:
+    rows = list(results.confounding_power.itertuples())
+    columns = {
+        "confound": [str(row.confound) for row in rows],
+        "compared": [f"{row.first} vs {row.second}" for row in rows],
+        "power": [estimate(row.cp, row.cp_low, row.cp_high, digits=2) for row in rows],
+        "AUC unbiased": [number(row.auc_unbiased, 2) for row in rows],
+        "same bias": [number(row.auc_same_bias, 2) for row in rows],
+        "reversed bias": [number(row.auc_reversed_bias, 2) for row in rows],
+    }
+    return [Table.of("Confounding power [95% interval]", columns)] if rows else []
+
+
+def left_out(results: Results) -> list[Table]:
+    groups = results.excluded.groupby("reason", sort=False)["participant_id"]
+    counts = groups.size().sort_values(ascending=False, kind="stable")
+    rows = [
+        [str(reason), f"{count:,}", listing(groups.get_group(reason), 4)]
+        for reason, count in counts.head(_MOST_REASONS).items()
+    ]
+    if len(counts) > _MOST_REASONS:
+        rows.append(["other reasons", f"{counts.iloc[_MOST_REASONS:].sum():,}", ""])
+    caption = "Left out; group/excluded.tsv lists everyone"
+    return [Table(caption, ["reason", "number", "who"], rows)] if rows else []
+
+
+def _comparison(results: Results, condition: str) -> Table:
+    metric = reading.headline(results)
+    rows = list(reading.scores(results, metric, condition).itertuples())
+    columns = {
+        "strategy": reading.strategies(results),
+        metric_name(reading.plain(metric)): [
+            reading.score_text(row)
+            for row in reading.scores(results, reading.plain(metric), condition).itertuples()
+        ],
+        metric_name(metric): [reading.score_text(row) for row in rows],
+    }
+    if reading.n_labellings(results):
+        columns["p"] = [p_text(row.p_value) for row in rows]
+    if any(pd.notna(row.difference) for row in rows):
+        columns[f"minus {BASELINE}"] = [
+            "" if pd.isna(row.difference) else reading.difference_text(row) for row in rows
+        ]
+        columns["verdict"] = ["" if pd.isna(row.difference) else reading.verdict(row) for row in rows]
+    about = f"; the columns after the {metric_name(metric)} refer to it" if len(columns) > 3 else ""
+    return Table.of(_under(condition, f"Scores [95% interval]{about}"), columns)
+
+
+def _under(condition: str, caption: str) -> str:
+    return caption if condition == "observed" else f"{condition.capitalize()} training. {caption}"

@@ -1,0 +1,70 @@
+"""How numbers, names and users' text are written, wherever they appear."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_METRICS = {
+    "mse": "MSE",
+    "mae": "MAE",
+    "auc": "AUC",
+    "brier": "Brier score",
+    "balanced_mse": "balanced MSE",
+    "difference_mse": "difference MSE",
+}
+
+
+def printable(text: object) -> str:
+    r"""Spell out the characters that would steer a terminal or break an SVG file.
+
+    >>> print(printable("site\x1b[2J"))
+    site\x1b[2J
+    """
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def metric_name(metric: str) -> str:
+    plain = metric.removeprefix("population_")
+    return ("population " if plain != metric else "") + _METRICS.get(plain, plain.replace("_", " "))
+
+
+def number(value: float, digits: int = 3, sign: str = "") -> str:
+    """At least `digits` significant digits, with an exponent only at the extremes.
+
+    >>> [number(value) for value in (0.62, 29.04, 39912.3, 2e-7)]
+    ['0.620', '29.0', '39912', '2.00e-07']
+    """
+    if not np.isfinite(value):
+        return "n/a"
+    if value == 0:
+        return "0"
+    magnitude = int(np.floor(np.log10(abs(value))))
+    if not -5 < magnitude < 7:
+        return f"{value:{sign}.{digits - 1}e}"
+    return f"{value:{sign}.{max(digits - 1 - magnitude, 0)}f}"
+
+
+def estimate(value: float, low: float, high: float, digits: int = 3, sign: str = "") -> str:
+    """A value, and its interval where it has one."""
+    value_text, low_text, high_text = (number(part, digits, sign) for part in (value, low, high))
+    return value_text if np.isnan(low) else f"{value_text} [{low_text}, {high_text}]"
+
+
+def p_text(p_value: float) -> str:
+    return "n/a" if pd.isna(p_value) else f"{p_value:.3g}"
+
+
+def series(items: Iterable[object]) -> str:
+    """
+    >>> series("abc")
+    'a, b and c'
+    """
+    names = [str(item) for item in items]
+    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 2 else names)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
