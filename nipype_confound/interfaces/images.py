@@ -11,7 +11,7 @@ from nipype_confound.interfaces.hashing import with_files
 from nipype_confound.io import shards
 from nipype_confound.io.features import FeatureFile
 from nipype_confound.io.files import refuse_files
-from nipype_confound.io.images import ScanFiles, common_layout
+from nipype_confound.io.images import common_layout
 from nipype_confound.io.maps import write_mask, write_subject_maps
 from nipype_confound.io.masking import Sampler
 from nipype_confound.io.scans import find_scans, image_files, scan_names
@@ -94,7 +94,7 @@ class SampleImages(Step):
         if not images:
             return {"share": (shards.write_shard(folder / "scans.shard", ()), {})}
         rows = np.array_split(np.arange(len(images)), self.inputs.n_parts)[self.inputs.part]
-        sampler = Sampler.from_options(ScanFiles(images[0]).layout, masking)
+        sampler = Sampler.from_options(common_layout(images[:1]), masking)
         problems: dict[str, str] = {}
         scans = [images[row] for row in rows]
         samples = shards.sample_scans(scans, sampler, problems, self.inputs.num_threads, masking.extracted)
@@ -122,7 +122,7 @@ class AssembleFeatures(Step):
             return {"features_file": self.inputs.ready_file}
         masking, shares = self._options(MaskOptions), self.inputs.shares
         refuse_files({path: reason for _, problems in shares for path, reason in problems.items()})
-        sampler = Sampler.from_options(ScanFiles(self.inputs.images[0]).layout, masking)
+        sampler = Sampler.from_options(common_layout(self.inputs.images[:1]), masking)
         paths, subjects = [shard for shard, _ in shares], self.inputs.subject_ids
         return {
             "features_file": shards.assemble(

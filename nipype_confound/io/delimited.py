@@ -15,7 +15,6 @@ from nipype_confound.errors import InputError
 from nipype_confound.io.cells import MISSING, tidy
 
 _SAMPLE_LINES = 200
-_EXACT_BYTES = 2**24
 _NUMERIC = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
 _FRACTION = re.compile(r"[+-]?\d*([.,])\d+([eE][+-]?\d+)?")
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -82,8 +81,6 @@ def _read(
                 dtype=dict.fromkeys(text, object),
                 keep_default_na=False,
                 na_values={i: [""] if i in text else [*MISSING, *na_values] for i in range(len(names))},
-                # The faster parser can miss the last bit of a number.
-                float_precision="round_trip" if path.stat().st_size < _EXACT_BYTES else None,
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning):
             _refuse_ragged(path, separator, skipped, names)

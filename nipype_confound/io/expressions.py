@@ -88,7 +88,7 @@ def _compared_with(name: str, tree: ast.AST) -> list[object]:
 
 
 def _typed(column: Column, literals: list[object], as_text: bool) -> pd.Series:
-    """The column in the type that the expression expects, so that '1' and 1, or 'm' and 'M', cannot differ."""
+    """The column as the expression expects it, so that neither '1' and 1 nor 'm' and 'M' differ."""
     spellings = {fold(text): text for text in literals if isinstance(text, str)}
     folded = pd.Series([fold(level) for level in column.levels()]).mask(column.missing)
     if not spellings and not column.is_numeric and folded.dropna().isin(["true", "false"]).all():

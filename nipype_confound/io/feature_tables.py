@@ -77,7 +77,9 @@ def read_features(
     features = _chosen(_parts(linked), options)
     withheld = [name for name in features if fold(name) in map(fold, reserved)]
     variables = [roster.column(name).numbers for name in reserved]
-    values, names, unusable = np.empty((len(roster), len(features)), order="F"), [], []
+    values = np.empty((len(roster), len(features)), order="F")
+    names: list[str] = []
+    unusable = []
     for name, parts in features.items():
         if name in withheld:
             continue
@@ -122,7 +124,7 @@ def _link(roster: Roster, table: Table) -> Linked:
 
 
 def _parts(linked: Sequence[Linked]) -> dict[str, list[_Part]]:
-    """The columns that hold each feature. One may be repeated, or be spread over tables of different subjects."""
+    """The columns that hold each feature, which may be repeated or spread over each site's table."""
     features = defaultdict(list)
     for source in linked:
         labels = {source.id_column, source.table.session_column, *source.table.id_columns}
@@ -185,10 +187,9 @@ def _numbers(roster: Roster, part: _Part, strict: bool) -> Array:
 
 def _is_copy(column: Array, variable: Array) -> bool:
     """Whether a column is the target or a confound under another name."""
-    same = np.abs(column[:8] - variable[:8]) <= _ROUNDING * np.abs(column[:8])
-    return bool(
-        same.all() and np.ptp(column) > 0 and np.abs(column - variable).max() <= _ROUNDING * np.ptp(column)
-    )
+    known = ~np.isnan(column)
+    spread = np.ptp(column[known])
+    return bool(spread > 0 and (np.abs(column - variable)[known] <= _ROUNDING * spread).all())
 
 
 def _explain(
@@ -210,8 +211,8 @@ def _explain(
 def _keep_complete(roster: Roster, linked: Sequence[Linked], names: list[str], values: Array) -> Array:
     """Leave out the subjects who lack a feature, and those whose failed preprocessing left only zeros."""
     missing = np.isnan(values)
-    is_blank = ~values.any(axis=1) & (len(names) >= 5)
-    unwanted = missing.any(axis=1) | is_blank
+    is_blank: Array = np.asarray(~values.any(axis=1) & (len(names) >= 5))
+    unwanted: Array = missing.any(axis=1) | is_blank
     absent = {source.table.name: roster.positions(source.link) < 0 for source in linked}
 
     def reason(row: int) -> str:
@@ -224,8 +225,9 @@ def _keep_complete(roster: Roster, linked: Sequence[Linked], names: list[str], v
     if missing.any():
         worst = missing.sum(axis=0).argmax()
         roster.notes.append(
-            f"Left out {count(int(missing.any(axis=1).sum()), 'subject')} with missing features; '{names[worst]}' "
-            f"is missing for {missing[:, worst].sum():,}. To drop columns instead, pass --exclude-columns."
+            f"Left out {count(int(missing.any(axis=1).sum()), 'subject')} with missing features; "
+            f"'{names[worst]}' is missing for {missing[:, worst].sum():,}. "
+            "To drop columns instead, pass --exclude-columns."
         )
-    roster.drop(unwanted, [reason(row) for row in np.flatnonzero(unwanted)])
+    roster.drop(unwanted, [reason(row) for row in np.flatnonzero(unwanted).tolist()])
     return values[~unwanted] if unwanted.any() else values

@@ -106,7 +106,8 @@ class Grid:
         return image
 
     def __str__(self) -> str:
-        return f"{' x '.join(map(str, self.shape))} voxels of {' x '.join(f'{mm:.4g}' for mm in self.voxel_size)} mm"
+        size = " x ".join(f"{mm:.4g}" for mm in self.voxel_size)
+        return f"{' x '.join(map(str, self.shape))} voxels of {size} mm"
 
     def _turn(self, other: "Grid") -> Array:
         return orientations.io_orientation(np.linalg.solve(self.affine, other.affine))

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import nibabel as nib
 import numpy as np
@@ -49,8 +49,9 @@ class ImageFile:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self._image: Any
         with _reading(path):
-            self._image: Any = nib.load(path)
+            self._image = cast(Any, nib.load(path))
             if isinstance(self._image, nib.Cifti2Image):
                 raise BadImage(path, "CIFTI is not read; separate it into one GIFTI file for each hemisphere")
             self._maps = measurements(self._image) if isinstance(self._image, nib.GiftiImage) else None

@@ -70,6 +70,7 @@ def gather(
         masking.atlas_labels,
     )
     sources = [path for path in files if isinstance(path, str)] + inputs.sources
+    sources += getattr(participants.participants, "attrs", {}).get("sources", [])
     return replace(inputs, sources=list(dict.fromkeys(sources)))
 
 
@@ -199,8 +200,12 @@ def _from_images(
         labels, names = [scan.label for scan in scans], [scan.name for scan in scans]
     roster = _roster(options, needed, names)
     link = _link_scans(roster, labels, "the images", names, [scan.files[0] for scan in scans])
-    cohort = make_cohort(roster, options, need_target)
     images = [list(scans[position].files) for position in roster.positions(link)]
+    if "_probseg." in images[0][0]:
+        roster.notes.append(
+            "The probseg maps are unmodulated: they hold tissue probability, not tissue volume."
+        )
+    cohort = make_cohort(roster, options, need_target)
     sampler = Sampler.from_options(common_layout(images), masking)
     return Inputs(cohort, None, images, sampler.most_features, [path for paths in images for path in paths])
 

@@ -106,7 +106,7 @@ class Selection:
 
 
 def select_features(sampler: Sampler, samples: Iterable[Array], threshold: float | None) -> Selection:
-    """Choose the features in one pass over the cohort, in its order, so that sums do not depend on batching."""
+    """Choose the features in one pass over the cohort in order, so that no sum depends on batching."""
     mean, share_nonzero = _summarise(samples, sampler)
     is_surface, notes = isinstance(sampler.layout, Mesh), list(sampler.notes)
     unit = "vertices" if is_surface else "voxels"

@@ -102,8 +102,8 @@ def _in_training(roster: Roster, name: str, groups: Array | None) -> Array:
         raise InputError(f"{column} must mark some subjects 'train' and some 'test'; all are '{roles[0]}'.")
     if groups is not None and (shared := np.isin(groups, groups[in_training]) & ~in_training).any():
         raise InputError(
-            f"{column} tests {listing(quoted(roster.ids[shared]))} after training on the same person or group. "
-            "Keep each on one side."
+            f"{column} tests {listing(quoted(roster.ids[shared]))} after training on the same person "
+            "or group. Keep each on one side."
         )
     return in_training
 

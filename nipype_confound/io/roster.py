@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.cells import Column, count, natural, quoted, texts
+from nipype_confound.io.cells import Column, count, fold, natural, quoted, texts
 from nipype_confound.io.expressions import select
 from nipype_confound.io.subjects import match_subjects
-from nipype_confound.io.tables import Table, unknown_column
+from nipype_confound.io.tables import Table, is_unnamed, unknown_column
 from nipype_confound.methods.cohort import Array
 from nipype_confound.options.inputs import ParticipantOptions
 
@@ -35,7 +35,7 @@ class Roster:
         self.notes: list[str] = []
         ids = table.column(options.id_column or table.id_columns[0])
         self.id_column = ids.name
-        self.repeats = options.repeated_scans or table.find(options.groups or "\0") == ids.name
+        self.repeats = options.repeated_scans or fold(options.groups) == fold(ids.name)
         self._people, self._visits = ids.text, with_sessions(ids.text, table)
         names = self._visits if self.repeats and self._visits is not None else self._people
         self._lenders: list[tuple[Table, int]] = []
@@ -114,17 +114,20 @@ class Roster:
         held = defaultdict(list)
         for position, owner in enumerate(owners):
             held[owner].append(position)
-        self._list_strangers([names[i] or f"row {i + 1} of {source}" for i in held.pop(None, [])])
-        choices = []
+        strangers, choices = held.pop(None, []), []
+        may_repeat = self.repeats and not self._n_links
         for name, row in zip(self.ids, self._entries["row"], strict=True):
             found = held.get(keys[row], [-1])
-            if len(found) > 1 and (self._n_links or not (shown or self.repeats)):
-                found = [i for i in found if labels[i] == name] or found
-            may_repeat = self.repeats and not self._n_links and len({names[i] for i in found}) == len(found)
-            if len(found) > 1 and not may_repeat:
+            if len(found) > 1 and not (shown or may_repeat) and name in (labels[i] for i in found):
+                strangers += [i for i in found if labels[i] != name]
+                found = [i for i in found if labels[i] == name]
+            if len(found) > 1 and not (may_repeat and len({names[i] for i in found}) == len(found)):
                 raise self._too_many(name, source, [(shown or labels)[i] for i in found], bool(shown))
             choices.append(found)
-        return self._add_link(choices, names)
+        self._list_strangers([names[i] or f"row {i + 1} of {source}" for i in strangers])
+        link = self._add_link(choices, names)
+        self._note_respelling(link, source, names)
+        return link
 
     def lend(self, table: Table, link: int) -> None:
         """Let a linked table's columns serve as the target or confounds."""
@@ -136,14 +139,10 @@ class Roster:
     def refuse_duplicates(self) -> None:
         twice = self._entries["id"][self._entries["id"].duplicated()].unique()
         if len(twice):
-            advice = (
-                "Pass --repeated-scans"
-                if self._visits is not None and not self.repeats
-                else ("For repeated scans, add a session_id column and pass --repeated-scans")
-            )
+            remedy = "add a session_id column and pass" if self._visits is None else "pass"
             raise InputError(
-                f"{self.table.name}: column '{self.id_column}' holds {listing(quoted(twice))} more than once. "
-                f"{advice}, or keep one row each with --query."
+                f"{self.table.name}: column '{self.id_column}' holds {listing(quoted(twice))} "
+                f"more than once. Keep one row each with --query, or {remedy} --repeated-scans."
             )
 
     @property
@@ -165,7 +164,8 @@ class Roster:
                 return keys, owners
         raise InputError(
             f"No subject of {self.table.name} is in {source}: column '{self.id_column}' holds "
-            f"{listing(quoted(self._people), 3)}, against {listing(quoted(labels), 3)}. {self._better_column(labels)}"
+            f"{listing(quoted(self._people), 3)}, against {listing(quoted(labels), 3)}. "
+            + self._better_column(labels)
         )
 
     def _better_column(self, labels: Sequence[str]) -> str:
@@ -174,9 +174,16 @@ class Roster:
                 matched = set(match_subjects(texts(cells), labels[:200], "")) - {None}
             except InputError:
                 continue
-            if name and 2 * len(matched) > min(len(labels), len(cells), 200):
+            is_own = not is_unnamed(str(name)) and name not in self.table.extras
+            if is_own and 2 * len(matched) > min(len(labels), len(cells), 200):
                 return f"Try --id-column '{name}'."
         return "Name the column of IDs with --id-column."
+
+    def _note_respelling(self, link: int, source: str, names: Sequence[str]) -> None:
+        pairs = zip(self.ids, self.positions(link), strict=True)
+        for own, other in ((own, names[i]) for own, i in pairs if i >= 0 and names[i] != own):
+            self.notes.append(f"IDs are spelled differently in {source}: '{own}' is matched to '{other}'.")
+            break
 
     def _list_strangers(self, names: Sequence[str]) -> None:
         listed = {name for name, _ in self.excluded}
@@ -202,5 +209,6 @@ class Roster:
                 f"'{name}' has {count(len(choices), 'image')}. Select one kind{repeats}:{lines}"
             )
         return InputError(
-            f"{source} has {len(choices)} rows for '{name}' ({listing(quoted(choices), 4)}). Keep one{repeats}."
+            f"{source} has {len(choices)} rows for '{name}' ({listing(quoted(choices), 4)}). "
+            f"Keep one{repeats}."
         )

@@ -26,7 +26,8 @@ from nipype_confound.io.scans import stem
 from nipype_confound.methods.cohort import Array
 
 _BATCH_BYTES = 2**25
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Paths = Sequence[str]
 
 
@@ -110,17 +111,18 @@ def assemble(
     return os.path.abspath(path)
 
 
-def keep_scan(folder: str, paths: Paths, sampler: Sampler) -> Path:
-    """Sample one scan into its subject's folder, with a sidecar that says what it was made from."""
-    shard = _kept_path(folder, paths)
+def keep_scans(folder: str, scans: Sequence[Paths], sampler: Sampler) -> list[Path]:
+    """Sample each scan into its subject's folder, with a sidecar that says what it was made from."""
     problems: dict[str, str] = {}
-    samples = list(sample_scans([paths], sampler, problems))
+    for paths in scans:
+        shard = _kept_path(folder, paths)
+        for values in sample_scans([paths], sampler, problems, extracted=folder):
+            shard.parent.mkdir(parents=True, exist_ok=True)
+            write_shard(shard, [values])
+            with store.replacing(f"{shard}.json") as partial:
+                partial.write_text(json.dumps(_sidecar(shard, paths, sampler.digest()), indent=2) + "\n")
     refuse_files(problems)
-    shard.parent.mkdir(parents=True, exist_ok=True)
-    write_shard(shard, samples)
-    with store.replacing(shard.with_suffix(".json")) as partial:
-        partial.write_text(json.dumps(_sidecar(shard, paths, sampler.digest()), indent=2) + "\n")
-    return shard
+    return [_kept_path(folder, paths) for paths in scans]
 
 
 def _kept_path(folder: str, paths: Paths) -> Path:
@@ -142,7 +144,7 @@ def _reused(folder: str, paths: Paths, recipe: str, size: int) -> Array | None:
     """What the participant level kept of a scan, if neither the images nor the options have changed."""
     shard = _kept_path(folder, paths)
     try:
-        is_current = json.loads(shard.with_suffix(".json").read_text()) == _sidecar(shard, paths, recipe)
+        is_current = json.loads(Path(f"{shard}.json").read_text()) == _sidecar(shard, paths, recipe)
     except (OSError, ValueError):
         return None
     return next(read_shards([shard], size)) if is_current else None

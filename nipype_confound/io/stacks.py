@@ -18,7 +18,7 @@ class Stack:
     frames: Sequence[int]
 
     def samples(self, sampler: Sampler) -> Iterator[tuple[int, Array]]:
-        """Each wanted frame with its row, in the file's order, since a compressed file reads only forwards."""
+        """Each wanted frame with its row, in the file's order, as gzip reads only forwards."""
         rows = {frame: row for row, frame in enumerate(self.frames)}
         for frame, values in enumerate(sampler.sample(self.files, self.files.n_frames)):
             if frame in rows:

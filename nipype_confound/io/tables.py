@@ -15,7 +15,6 @@ from nipype_confound.errors import InputError
 from nipype_confound.io import delimited, store
 from nipype_confound.io.cells import Column, Notation, fold, texts, tidy
 from nipype_confound.io.files import refuse_unreadable
-from nipype_confound.methods.cohort import Array
 from nipype_confound.options.base import nearest
 
 _ID_NAMES = (
@@ -35,7 +34,7 @@ class Table:
     frame: pd.DataFrame
     id_columns: tuple[str, ...]
     """The columns that may hold the subjects' IDs, likeliest first."""
-    notation: Notation = Notation()  # noqa: RUF009
+    notation: Notation = Notation()
     extras: frozenset[str] = frozenset()
     """Columns that describe the subjects, and are features only on request."""
 
@@ -55,6 +54,8 @@ class Table:
         if own is None:
             raise unknown_column(name, [self])
         cells = self.frame[own]
+        if pd.api.types.is_bool_dtype(cells):
+            cells = cells.astype(object)
         is_coded = isinstance(cells.dtype, pd.CategoricalDtype)
         return Column(self.name, own, texts(cells), self.notation.numbers(cells), is_coded)
 
@@ -130,16 +131,13 @@ def _named(names: Iterable[str], customary: Sequence[str]) -> list[str]:
 
 def _without_padding(frame: pd.DataFrame) -> pd.DataFrame:
     """Drop blank rows, and the headers that joining files leaves among the rows."""
-    first = texts(frame.iloc[:, 0])
-    suspects = np.flatnonzero((first == "") | (first == frame.columns[0]))
-    header = list(frame.columns)
-    rows: Array = frame.iloc[suspects].to_numpy(object)
-    padding = [
-        i
-        for i, row in zip(suspects, rows, strict=True)
-        if (cells := list(texts(pd.Series(row)))) == header or not any(cells)
-    ]
-    return (frame.drop(frame.index[padding]) if padding else frame).reset_index(drop=True)
+    suspects = np.arange(len(frame))
+    for name, cells in frame.items():
+        text = texts(cells.iloc[suspects])
+        suspects = suspects[(text == "") | (text == name)]
+        if not len(suspects):
+            return frame.reset_index(drop=True)
+    return frame.drop(frame.index[suspects]).reset_index(drop=True)
 
 
 def _counts_rows(name: str, cells: pd.Series) -> bool:

@@ -34,8 +34,8 @@ def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -
         return _two_classes(column, target, options.positive_class, notes)
     if _is_declared(column, options) or not (column.is_numeric or _is_spoiled_number(column, target)):
         raise InputError(
-            f"{column} has {len(target.levels)} classes ({listing(target.levels)}), and a target can have two. "
-            "Choose them with --query."
+            f"{column} has {len(target.levels)} classes ({listing(target.levels)}), "
+            "and a target can have two. Choose them with --query."
         )
     if options.positive_class is not None:
         raise InputError(

@@ -25,7 +25,7 @@ class ParticipantOptions(Options):
     split_column: str | None = option(None, "column of 'train' and 'test', for holdout", metavar="COL")
     site_column: str | None = option(
         None,
-        "the confound that is the site, for combat and leave-one-site-out (default: the one with most levels)",
+        "the confound that is the site, for combat and leave-one-site-out (default: that with most levels)",
         metavar="COL",
     )
     adjust_on: str | None = option(
@@ -93,6 +93,7 @@ class BidsOptions(Options):
     desc: str | None = option(None, "the desc entity; 'none' for files without one", metavar="LABEL")
     label: str | None = option(None, "tissue (default: GM, where files have a label)", metavar="LABEL")
     suffix: str | None = option(None, "last part of the name, such as probseg", metavar="SUFFIX")
+    datatype: str = option("anat", "the folder that holds the images", metavar="NAME")
     entities: tuple[str, ...] = option(
         (), "further entities to select by, such as run-1", metavar="KEY-VALUE"
     )

@@ -19,6 +19,7 @@ INPUT_FIELDS = (
     "aseg_stats",
     "aparc_stats",
 )
+_LOADED = ("images", "subject_ids", "features_file")
 
 
 def init_images_wf(
@@ -40,7 +41,7 @@ def init_images_wf(
     features_file
         The subject x feature array.
     """
-    inputnode = boundary("inputnode", "images", "subject_ids", "features_file")
+    inputnode = boundary("inputnode", *_LOADED)
     outputnode = boundary("outputnode", "features_file")
     # The threshold is applied when the shares are joined, so changing it reads no image again.
     sampling = {key: value for key, value in masking.values().items() if key != "mask_threshold"}
@@ -56,7 +57,8 @@ def init_images_wf(
     workflow.connect([
         *[(inputnode, sampler, [("images", "images")]) for sampler in samplers],
         *connections,
-        (inputnode, assemble, [("images", "images"), ("subject_ids", "subject_ids"), ("features_file", "ready_file")]),
+        (inputnode, assemble, [("images", "images"), ("subject_ids", "subject_ids")]),
+        (inputnode, assemble, [("features_file", "ready_file")]),
         (shares, assemble, [("out", "shares")]),
         (assemble, outputnode, [("features_file", "features_file")]),
     ])  # fmt: skip
@@ -110,7 +112,7 @@ def init_features_wf(
     workflow = Workflow(name)
     workflow.connect([
         (inputnode, load, [(field, field) for field in INPUT_FIELDS]),
-        (load, images_wf, [(field, f"inputnode.{field}") for field in ("images", "subject_ids", "features_file")]),
+        (load, images_wf, [(field, f"inputnode.{field}") for field in _LOADED]),
         (load, outputnode, [("cohort_file", "cohort_file")]),
         (images_wf, outputnode, [("outputnode.features_file", "features_file")]),
     ])  # fmt: skip
