@@ -1,14 +1,116 @@
-"""Results as HTML."""
+"""Results as HTML: the report of an output folder, and the short form for a notebook's cell."""
 
-from html import escape
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from nipype_confound.report import gallery, reading, tables
+from nipype_confound.report.citations import cited_in
+from nipype_confound.report.findings import findings, overview
+from nipype_confound.report.paragraph import methods_paragraph
+from nipype_confound.report.style import COLOURS
+from nipype_confound.report.wording import printable
 from nipype_confound.results import Results
 
+_ABOUT_MAPS = (
+    "Read the patterns to see where the model's signal lies: each is a feature's correlation with the model's "
+    "score. A weight can be large only to cancel noise. Neither is a test, and both may show a confound's effect."
+)
 
-def notebook_html(results: Results) -> str:
-    return f"<pre>{escape(repr(results))}</pre>"
+
+@dataclass(frozen=True)
+class _Picture:
+    file_name: str
+    caption: str
+    svg: bytes
+
+    @property
+    def uri(self) -> str:
+        return f"data:image/svg+xml;base64,{b64encode(self.svg).decode()}"
+
+
+@dataclass(frozen=True)
+class _Section:
+    heading: str
+    tables: Sequence[tables.Table]
+    pictures: Sequence[_Picture]
+    introduction: str = ""
 
 
 def write_report(results: Results, folder: Path) -> None:
-    (folder / "report.html").write_text(notebook_html(results), encoding="utf-8")
+    """Write ``report.html``, which needs no other file, and each of its figures into ``figures/``."""
+    sections, methods = _sections(results), methods_paragraph(results)
+    (folder / "figures").mkdir(parents=True, exist_ok=True)
+    for picture in (picture for section in sections for picture in section.pictures):
+        (folder / "figures" / picture.file_name).write_bytes(picture.svg)
+    page = render(
+        "report.html",
+        **_opening(results),
+        left_out=tables.left_out(results),
+        notes=results.provenance["notes"],
+        sections=sections,
+        methods=methods,
+        references=cited_in(methods),
+    )
+    (folder / "report.html").write_text(page, encoding="utf-8")
+
+
+def notebook_html(results: Results) -> str:
+    """The main table and figure, the findings and the warnings, styled without touching the page."""
+    pictures = _drawn(results, gallery.about_the_comparison(results))
+    return render("cell.html", **_opening(results), tables=tables.main_tables(results), pictures=pictures)
+
+
+def render(template: str, **values: Any) -> str:
+    """Fill a template. Every value is escaped."""
+    return _templates().get_template(template).render(**values).strip()
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["colours"] = COLOURS
+    environment.filters["unbroken"] = re.compile(r"\[.*?\]|\(?p = \S+|\S+").findall
+    return environment
+
+
+def _opening(results: Results) -> dict[str, Any]:
+    return {
+        "title": reading.title(results),
+        "overview": overview(results),
+        "findings": findings(results),
+        "warnings": results.warnings,
+    }
+
+
+def _sections(results: Results) -> list[_Section]:
+    contents = (
+        ("The strategies compared", tables.comparisons(results), gallery.about_the_comparison, ""),
+        ("The sample", tables.audit(results), gallery.about_the_sample, ""),
+        ("Predictions and errors", tables.every_metric(results), gallery.about_the_predictions, ""),
+        ("Chance, and reliance on the confounds", tables.reliance(results), gallery.about_chance, ""),
+        ("What the models use", [], gallery.about_the_maps, _ABOUT_MAPS),
+        ("Confounding power", tables.power(results), gallery.about_the_power, ""),
+    )
+    return [
+        _Section(heading, list(cells), _drawn(results, exhibits(results)), introduction)
+        for heading, cells, exhibits, introduction in contents
+    ]
+
+
+def _drawn(results: Results, exhibits: Iterable[gallery.Exhibit]) -> list[_Picture]:
+    return [_Picture(f"{exhibit.name}.svg", exhibit.caption, exhibit.svg(results)) for exhibit in exhibits]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.cohort import Variable
+from nipype_confound.methods.cohort import Array, Variable
 from nipype_confound.methods.metrics import HIGHER_IS_BETTER
 from nipype_confound.options.strategies import BASELINE, STRATEGIES
 from nipype_confound.report.wording import estimate
@@ -43,12 +43,13 @@ def uses_features(strategy: str) -> bool:
 
 def leading_strategy(results: Results) -> str:
     """Images-only if it was run. Never the best one, whose score is flattered by being chosen."""
-    return min(strategies(results), key=lambda name: (name != BASELINE, not uses_features(name)))
+    names = filled_table(results, "metrics")["strategy"]
+    return min(names, key=lambda name: (name != BASELINE, not uses_features(name)))
 
 
 def headline(results: Results) -> str:
     """The population's metric. A test set of one class has no AUC, and falls back on the Brier score."""
-    defined = list(results.metrics["metric"])
+    defined = list(filled_table(results, "metrics")["metric"])
     wanted = ("population_mse", "population_auc", "population_brier")
     return next((metric for metric in wanted if metric in defined), defined[0])
 
@@ -63,11 +64,13 @@ def n_labellings(results: Results) -> int:
     return int(nulls["permutation"].max()) + 1 if len(nulls) else 0
 
 
+def filled_table(results: Results, name: str) -> pd.DataFrame:
+    return results.table(one_of("table", name, results.table_names))
+
+
 def rows_of(results: Results, name: str, condition: str | None = None, **labels: object) -> pd.DataFrame:
     """A table's rows for one condition, by default the first, and for the given values of other columns."""
-    table = results.table(name)
-    if table.empty:
-        raise InputError(f"These results have no {name} table. They have {listing(results.table_names, 20)}.")
+    table = filled_table(results, name)
     condition = one_of("condition", condition, conditions(results))
     wanted = np.ones(len(table), bool)
     for column, value in {"condition": condition, **labels}.items():
@@ -87,7 +90,7 @@ def one_of(kind: str, choice: Any, known: list[Any]) -> Any:
     if choice is None and known:
         return known[0]
     if choice not in known:
-        raise InputError(f"These results have no {kind} {choice!r}. They have: {listing(known, 12)}.")
+        raise InputError(f"These results have no {kind} {choice!r}. They have: {listing(known, 20)}.")
     return choice
 
 
@@ -120,3 +123,8 @@ def difference_text(row: Any) -> str:
     if verdict(row) == "same":
         return "0"
     return estimate(row.difference, row.difference_low, row.difference_high, digits=2, sign="+")
+
+
+def positions(results: Results, table: pd.DataFrame) -> Array:
+    """The cohort's row for each row of a table."""
+    return pd.Index(results._cohort.subjects).get_indexer(pd.Index(table["participant_id"]))

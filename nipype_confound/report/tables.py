@@ -27,9 +27,11 @@ class Table:
 
 def main_tables(results: Results) -> list[Table]:
     """What a command was run for: the comparison, the audit or the ranking."""
-    if len(results.metrics):
-        return [_comparison(results, condition) for condition in reading.conditions(results)]
-    return [*(power(results) or audit(results))]
+    return comparisons(results) or power(results) or audit(results)
+
+
+def comparisons(results: Results) -> list[Table]:
+    return [_comparison(results, condition) for condition in reading.conditions(results)]
 
 
 def every_metric(results: Results) -> Iterator[Table]:
@@ -120,7 +122,7 @@ def _comparison(results: Results, condition: str) -> Table:
             "" if pd.isna(row.difference) else reading.difference_text(row) for row in rows
         ]
         columns["verdict"] = ["" if pd.isna(row.difference) else reading.verdict(row) for row in rows]
-    about = f"; the columns after the {metric_name(metric)} refer to it" if len(columns) > 3 else ""
+    about = f"; comparisons use the {metric_name(metric)}" if len(columns) > 3 else ""
     return Table.of(_under(condition, f"Scores [95% interval]{about}"), columns)
 
 

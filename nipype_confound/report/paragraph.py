@@ -1,0 +1,204 @@
+"""A methods paragraph for a paper, built from the options that a run really used."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from nipype_confound.methods.evaluation import N_DRAWS
+from nipype_confound.options.strategies import BASELINE, STRATEGIES, Strategy
+from nipype_confound.report import reading
+from nipype_confound.report.wording import counted, metric_name, series
+from nipype_confound.results import Results
+
+Sentences = Iterator[str]
+Options = Mapping[str, Any]
+
+
+def methods_paragraph(results: Results) -> str:
+    options = results.provenance["options"]
+    steps = [_subjects, _features, _audit]
+    if len(results.metrics):
+        steps += [_design, _model, _strategies, _scores, _permutations, _maps]
+    if len(results.confounding_power):
+        steps.append(_power)
+    return " ".join(sentence for step in (*steps, _software) for sentence in step(results, options))
+
+
+def _subjects(results: Results, options: Options) -> Sentences:
+    cohort = results._cohort
+    target = cohort.target
+    classes = f" ({target.levels[1]} against {target.levels[0]})" if target.is_categorical else ""
+    confounds = series(
+        f"{c.name} ({f'{len(c.levels)} levels' if c.levels else 'continuous'})" for c in cohort.confounds
+    )
+    rows = counted(len(cohort), "scan" if options.get("repeated_scans") else "subject")
+    selected = f", selected by {options['query']}" if options.get("query") else ""
+    yield f"We analysed {rows}{selected}. The target was {target.name}{classes}."
+    yield f"As potential confounds we considered {confounds}."
+    if cohort.groups is not None:
+        yield f"The subjects formed {counted(cohort.units.max() + 1, 'group')}, which were kept whole in all resampling."
+
+
+def _features(results: Results, options: Options) -> Sentences:
+    space = results._space
+    if space is None:
+        return
+    noun = {"volume": "voxels", "surface": "vertices", "table": "tabulated measures"}[space.kind]
+    if options.get("atlas"):
+        noun = f"region means of the atlas {os.path.basename(options['atlas'])}"
+    details = [
+        options.get("mask") and f"within the mask {os.path.basename(options['mask'])}",
+        "mask_threshold" in options and f"where the mean image exceeded {options['mask_threshold']:g}",
+        options.get("fwhm") and f"after smoothing by {options['fwhm']:g} mm FWHM",
+    ]
+    yield ", ".join([f"The features were {len(space.labels):,} {noun}", *filter(None, details)]) + "."
+
+
+def _audit(results: Results, options: Options) -> Sentences:
+    if len(results.audit):
+        effect = " and for an effect on the features given the target" if results._space else ""
+        yield (
+            f"Each was tested by sign flipping for an association with the target{effect} (Rao et al., 2017)."
+        )
+
+
+def _design(results: Results, options: Options) -> Sentences:
+    cohort, design, splits = results._cohort, results.provenance["design"], reading.rows_of(results, "splits")
+    n_splits = splits["split"].nunique()
+    n_train, n_test = (round((splits["role"] == role).sum() / n_splits) for role in ("train", "test"))
+    if design == "cross-validation":
+        yield f"Models were evaluated by {options.get('folds', n_splits)}-fold cross-validation, pooling the test folds."
+    elif design == "leave-one-site-out" and cohort.site:
+        yield f"Each level of {cohort.site.name} was left out in turn, and the {n_splits} test sets were pooled."
+    elif design == "holdout":
+        chosen = "a random" if cohort.in_training is None else "a predefined"
+        yield f"Models were trained on {n_train:,} subjects and tested on {n_test:,}, in {chosen} split."
+    else:
+        aim = (
+            f", aiming at a target-confound correlation of {options['bias']:g} in the biased ones"
+            if "bias" in options
+            else ""
+        )
+        yield (
+            "A population in which the target and the confounds were unrelated was drawn from the cohort and halved. "
+            f"From each half we drew {n_splits // 2} biased and {n_splits // 2} unbiased training samples of "
+            f"{n_train:,}{aim}. Models were tested on the other half, and scores averaged over the samples."
+        )
+    if options.get("decorrelate_test"):
+        yield "Test subjects were subsampled until the target and the confounds were unrelated."
+
+
+def _model(results: Results, options: Options) -> Sentences:
+    fits = results.fits[[STRATEGIES[name].learner == "gp" for name in results.fits["strategy"]]]
+    if fits.empty:
+        return
+    if fits["log_marginal_likelihood"].isna().all():
+        yield f"The model was {options.get('estimator', 'a scikit-learn estimator')}."
+    else:
+        yield (
+            "The model was Gaussian process regression with a linear kernel on standardised features, with "
+            "hyperparameters that maximised the marginal likelihood of each training set (Rao et al., 2017)."
+        )
+        if results._cohort.target.is_categorical:
+            yield "Its scores became probabilities by a logistic fit to held-out scores of the training set."
+    if options.get("round_scores"):
+        yield "Predictions were rounded to whole numbers."
+    if options.get("score_range"):
+        yield "Predictions were clipped to the range {:g} to {:g}.".format(*options["score_range"])
+
+
+def _strategies(results: Results, options: Options) -> Sentences:
+    used = [STRATEGIES[name] for name in reading.strategies(results)]
+    described = ["; ".join([s.summary, *filter(None, _settings(s, results, options))]) for s in used]
+    listed = series(f"{strategy.name} ({text})" for strategy, text in zip(used, described, strict=True))
+    yield f"We {'compared the strategies' if len(used) > 1 else 'used the strategy'} {listed}."
+
+
+def _settings(strategy: Strategy, results: Results, options: Options) -> Iterator[str | None]:
+    """The options that changed this strategy, and no others."""
+    any_continuous = not all(confound.is_categorical for confound in results._cohort.confounds)
+    if strategy.transform in ("pooled", "training") and any_continuous and options.get("spline_df", 1) > 1:
+        yield f"{options['spline_df']} spline terms for each continuous confound"
+    if strategy.transform == "training":
+        yield options.get("adjust_on") and f"only those with {options['adjust_on']}"
+    if strategy.transform == "combat":
+        yield "Johnson et al., 2007"
+    if strategy.weights == "density":
+        if options.get("density") == "flexible" and not results._cohort.target.is_categorical:
+            yield "densities fitted to the target's normal scores"
+        yield (
+            options.get("truncate_weights")
+            and f"weights capped at their {options['truncate_weights']:g} quantile"
+        )
+    if strategy.weights == "matching" and any_continuous:
+        yield options.get("caliper") and f"caliper of {options['caliper']:g} standard deviations"
+    if strategy.learner == "network":
+        factors = reading.rows_of(results, "fits", strategy=strategy.name)["cost_factor"]
+        chosen = "chosen in each training set" if factors.nunique() > 1 else f"= {factors.iloc[0]:.3g}"
+        yield f"{options.get('cost_form', 'symmetric')} form of the cost of Ferrari et al., 2019, with k {chosen}"
+
+
+def _scores(results: Results, options: Options) -> Sentences:
+    cohort = results._cohort
+    population = (
+        f"given by a reference table of {len(cohort.population.target.values):,} rows"
+        if cohort.population
+        else "in which the target and the confounds are unrelated"
+    )
+    how = (
+        "weighting the test subjects to resemble it"
+        if cohort.target.is_categorical
+        else "regressing the test errors on the target and the confounds and averaging that fit over the population"
+    )
+    metric = metric_name(reading.plain(reading.headline(results)))
+    yield f"The main outcome was the {metric} in a population {population}, estimated by {how}."
+    paired = (
+        f", and those of paired differences from {BASELINE},"
+        if results.metrics["difference"].notna().any()
+        else ""
+    )
+    yield (
+        f"The 95% intervals{paired} came from {N_DRAWS} draws of a Bayesian bootstrap (Rubin, 1981) of the test "
+        "subjects; they omit variation between training sets and were not corrected for multiple comparisons."
+    )
+    yield "We also tested whether the predictions depended on each confound, given the target."
+
+
+def _permutations(results: Results, options: Options) -> Sentences:
+    if not (labellings := reading.n_labellings(results)):
+        return
+    yield (
+        f"P-values came from {labellings:,} permutations, counting the true labelling, that kept the target's "
+        "association with the confounds (Rao et al., 2017). Each permutation served all splits, and the models "
+        "were refitted to it."
+    )
+    if not all(confound.is_categorical for confound in results._cohort.confounds):
+        yield "Continuous confounds were respected by conditional permutation (Berrett et al., 2020)."
+
+
+def _maps(results: Results, options: Options) -> Sentences:
+    if "pattern_map" in results._maps and results._maps["pattern_map"].notnull().any():
+        yield (
+            "Weight maps and activation patterns (Haufe et al., 2014), expressed as each feature's correlation "
+            "with the model's score, were averaged over the splits."
+        )
+
+
+def _power(results: Results, options: Options) -> Sentences:
+    draws = f" over {options['draws']} draws" if "draws" in options else " over repeated draws"
+    balanced = f", holding {series(options['balance_on'])} equal" if options.get("balance_on") else ""
+    yield (
+        "Confounding power (a reconstruction of Ferrari et al., 2019) was the fall in a linear "
+        "classifier's AUC when the bias of its training set was reversed, divided by its AUC without bias, "
+        f"averaged{draws} of equal class-by-level cells{balanced}."
+    )
+
+
+def _software(results: Results, options: Options) -> Sentences:
+    versions = dict(results.provenance["versions"])
+    ours, nipype = versions.pop("nipype_confound"), versions.pop("nipype")
+    seed = f" with the random seed {options['seed']}" if "seed" in options else ""
+    yield (
+        f"The analysis ran in nipype_confound {ours}{seed}, on Nipype {nipype} (Gorgolewski et al., 2011), "
+        f"{series(f'{name} {version}' for name, version in versions.items())}."
+    )
