@@ -41,6 +41,8 @@ def participants_table(
     for paths in (main, *others):
         part = pd.concat([_read(path, asked, selection.session) for path in paths], ignore_index=True)
         table = _merged(table, part, paths[0], may_update=_SESSION in part)
+    if _SESSION in table:
+        table[_SESSION] = "ses-" + table[_SESSION].mask(table[_SESSION] == "")
     table.attrs["sources"] = [str(path) for paths in (main, *others) for path in paths]
     return table
 
@@ -103,14 +105,10 @@ def _merged(table: pd.DataFrame, part: pd.DataFrame, path: Path, may_update: boo
         raise InputError(f"{path}: {subjects} have several rows for one image. Choose one with --session.")
     own = {fold(name): name for name in table.columns if name not in keys}
     clashes = {name: own[fold(name)] for name in part.columns if fold(name) in own}
-    is_first = path.name == "participants.tsv"
-    table = table.merge(
-        part.rename(columns=lambda name: f"\0{name}" if name in clashes else name),
-        "outer" if is_first else "left",
-        keys,
-    )
+    how = "outer" if path.name == "participants.tsv" else "left"
+    table = table.merge(part.rename(columns={name: f"later {name}" for name in clashes}), how, keys)
     for name, earlier in clashes.items():
-        later = table.pop(f"\0{name}")
+        later = table.pop(f"later {name}")
         if not may_update and (later.notna() & table[earlier].notna() & (later != table[earlier])).any():
             raise InputError(
                 f"{path}: column '{name}' disagrees with the same column in another of the dataset's tables."

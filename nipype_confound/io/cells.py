@@ -29,7 +29,7 @@ def tidy(cell: object) -> str:
 
 def fold(cell: object) -> str:
     """What two spellings of one name or level have in common."""
-    return tidy(cell).casefold()
+    return unicodedata.normalize("NFKC", tidy(cell)).casefold().rstrip(".")
 
 
 def natural(text: str) -> tuple[list[str | int], str]:
@@ -57,7 +57,7 @@ class Notation:
     def _number(self, cell: object) -> float:
         if isinstance(cell, int | float | np.number) and not isinstance(cell, bool):
             return float(cell)
-        text = fold(cell).replace("\u2212", "-")
+        text = tidy(cell).casefold().replace("\u2212", "-")
         if text in self._missing:
             return math.nan
         if self.decimal == ",":
@@ -66,7 +66,7 @@ class Notation:
 
     @cached_property
     def _missing(self) -> frozenset[str]:
-        return _FOLDED_MISSING | {fold(value) for value in self.na_values}
+        return _FOLDED_MISSING | {tidy(value).casefold() for value in self.na_values}
 
     @cached_property
     def _codes(self) -> list[float]:

@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -23,12 +24,13 @@ from nipype_confound.io.cells import (
 from nipype_confound.io.features import FeatureSpace
 from nipype_confound.io.files import expand, flatten
 from nipype_confound.io.roster import Roster, with_sessions
-from nipype_confound.io.tables import Table, is_unnamed
+from nipype_confound.io.tables import ROW_NUMBER, Table, is_unnamed
 from nipype_confound.methods.cohort import Array
 from nipype_confound.options.base import nearest
 from nipype_confound.options.inputs import FeatureOptions
 
 _ROUNDING = 1e-4
+_NAMES_AN_ID = re.compile(r"[\W_]id$", re.IGNORECASE)
 
 
 class Linked(NamedTuple):
@@ -75,6 +77,8 @@ def read_features(
 ) -> tuple[FeatureSpace, Array]:
     """The features of the subjects who have them all. The `reserved` columns are never features."""
     features = _chosen(_parts(linked), options)
+    for source in linked:
+        _note_unnamed(roster, source.table)
     withheld = [name for name in features if fold(name) in map(fold, reserved)]
     variables = [roster.column(name).numbers for name in reserved]
     values = np.empty((len(roster), len(features)), order="F")
@@ -93,7 +97,10 @@ def read_features(
             names.append(parts[0].name)
     if not names:
         raise InputError(f"{linked[0].table.name} has no column of numbers that could be a feature.")
-    _explain(roster, names, withheld, unusable, was_chosen=bool(options.columns))
+    withheld += [
+        name for source in linked for name in _other_labels(source) if name not in source.table.extras
+    ]
+    _explain(roster, names, list(dict.fromkeys(withheld)), unusable, was_chosen=bool(options.columns))
     complete = _keep_complete(roster, linked, names, values[:, : len(names)])
     return FeatureSpace("table", np.array(names, dtype=object)), complete
 
@@ -115,6 +122,7 @@ def _link(roster: Roster, table: Table) -> Linked:
     candidates = [name for name in (table.find(roster.id_column), *table.id_columns) if name is not None]
     matching = (name for name in candidates if roster.matches_any(list(table.column(name).text), table.name))
     id_column = next(matching, candidates[0]) if len(set(candidates)) > 1 else candidates[0]
+    roster.refuse_row_numbers(table.name, has_ids=id_column != ROW_NUMBER)
     people = table.column(id_column).text
     visits = with_sessions(people, table)
     labels = list(people if visits is None else visits)
@@ -127,11 +135,18 @@ def _parts(linked: Sequence[Linked]) -> dict[str, list[_Part]]:
     """The columns that hold each feature, which may be repeated or spread over each site's table."""
     features = defaultdict(list)
     for source in linked:
-        labels = {source.id_column, source.table.session_column, *source.table.id_columns}
+        labels = {source.id_column, *_other_labels(source)}
         for name, cells in source.table.frame.items():
             if name not in labels and not is_unnamed(str(name)):
                 features[freesurfer.current_name(str(name))].append(_Part(source, str(name), cells))
     return features
+
+
+def _other_labels(source: Linked) -> list[str]:
+    """The columns that identify something, apart from the one that is matched on."""
+    table = source.table
+    labels = {table.session_column, *table.id_columns, *filter(_NAMES_AN_ID.search, table.frame.columns)}
+    return [name for name in table.frame.columns if name in labels - {source.id_column}]
 
 
 def _chosen(features: dict[str, list[_Part]], options: FeatureOptions) -> dict[str, list[_Part]]:
@@ -206,6 +221,12 @@ def _explain(
             f"Used as features: {count(len(shared), 'column')} of {roster.table.name} ({listing(shared)}). "
             "If some are not brain measures, choose with --columns or --exclude-columns."
         )
+
+
+def _note_unnamed(roster: Roster, table: Table) -> None:
+    for position, (name, cells) in enumerate(table.frame.items()):
+        if position and is_unnamed(str(name)) and np.isfinite(table.notation.numbers(cells)).any():
+            roster.notes.append(f"{table.name}: column {position + 1} has no name, so it is not a feature.")
 
 
 def _keep_complete(roster: Roster, linked: Sequence[Linked], names: list[str], values: Array) -> Array:

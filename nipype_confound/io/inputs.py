@@ -135,6 +135,7 @@ def _roster(options: ParticipantOptions, needed: list[str], names: Sequence[str]
 def _link_scans(
     roster: Roster, labels: Sequence[str], source: str, names: Sequence[str], shown: Sequence[str] = ()
 ) -> int:
+    roster.refuse_row_numbers(source)
     link = roster.link(labels, source, names=names, shown=shown)
     roster.drop(roster.positions(link) < 0, f"not in {source}")
     return link

@@ -20,6 +20,8 @@ from nipype_confound.io.surfaces import Mesh
 from nipype_confound.methods.cohort import Array
 from nipype_confound.options.inputs import MaskOptions
 
+_FAINT = 0.01
+
 
 @dataclass(frozen=True, eq=False)
 class Sampler:
@@ -127,7 +129,20 @@ def select_features(sampler: Sampler, samples: Iterable[Array], threshold: float
             f"the mean image peaks at {highest:.3g}" if np.isfinite(highest) else "each is NaN in some image"
         )
         raise InputError(f"No {unit} are left: {cause}. Check the images and --mask or --mask-threshold.")
+    if threshold is None and sampler.atlas is None:
+        notes += _nearly_empty(mean[keep], unit)
     return _selection(sampler, np.flatnonzero(keep), mean, notes)
+
+
+def _nearly_empty(mean: Array, unit: str) -> list[str]:
+    """Where a tissue map is almost zero, standardising can make any subject a huge outlier."""
+    n_faint = int((mean < _FAINT * mean.max()).sum())
+    if mean.min() < 0 or n_faint <= _FAINT * len(mean):
+        return []
+    return [
+        f"{n_faint:,} of the {len(mean):,} {unit} are nearly empty, which can make predictions erratic. "
+        "Use a tighter --mask, or --mask-threshold (such as 0.2 for grey matter)."
+    ]
 
 
 def _summarise(samples: Iterable[Array], sampler: Sampler) -> tuple[Array, Array]:

@@ -19,7 +19,7 @@ from nipype_confound.methods.cohort import Array
 
 
 def read_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Array:
-    """The subject x feature values of `inputs`, from ``gather(..., need_target=False)``, in a model's space."""
+    """The subject x feature values, in a model's space, of subjects gathered without a target."""
     if inputs.table is not None:
         return _columns_like(space, inputs.table, inputs.cohort.subjects)
     values = np.empty(

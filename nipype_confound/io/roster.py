@@ -12,7 +12,7 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.io.cells import Column, count, fold, natural, quoted, texts
 from nipype_confound.io.expressions import select
 from nipype_confound.io.subjects import match_subjects
-from nipype_confound.io.tables import Table, is_unnamed, unknown_column
+from nipype_confound.io.tables import ROW_NUMBER, Table, is_unnamed, unknown_column
 from nipype_confound.methods.cohort import Array
 from nipype_confound.options.inputs import ParticipantOptions
 
@@ -128,6 +128,14 @@ class Roster:
         link = self._add_link(choices, names)
         self._note_respelling(link, source, names)
         return link
+
+    def refuse_row_numbers(self, source: str, has_ids: bool = True) -> None:
+        """Row numbers match row numbers; against IDs 1, 2, 3 they would shift everyone by one."""
+        if has_ids == (self.id_column == ROW_NUMBER):
+            raise InputError(
+                f"{(self.table.name if has_ids else source).capitalize()} have only row numbers for IDs. "
+                "Index the DataFrame by subject, and name the index."
+            )
 
     def lend(self, table: Table, link: int) -> None:
         """Let a linked table's columns serve as the target or confounds."""

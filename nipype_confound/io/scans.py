@@ -44,8 +44,8 @@ def hemisphere(path: str) -> str:
 def image_files(images: Any, tissue: int | None = None) -> list[str]:
     """List the files in order. Of a segmentation's classes, keep grey matter or the `tissue` asked for."""
     files = [path for item in flatten(images) for path in expand(item)]
-    listed = set(files)
-    files = [path for path in files if not (path.endswith(".hdr") and f"{path[:-4]}.img" in listed)]
+    headers = {f"{path[:-4]}.hdr" for path in files if path.endswith(".img")}
+    files = [path for path in files if path not in headers and not path.endswith((".json", ".mat"))]
     if not files:
         raise InputError("The list of images is empty.")
     is_nested = isinstance(images, list | tuple) and all(isinstance(item, list | tuple) for item in images)
@@ -128,7 +128,7 @@ def _labelled_by_path(files: Sequence[str]) -> list[Scan]:
     scans = []
     for parts, paths in paired.items():
         own = [part for part in parts if part not in everywhere] if len(paired) > 1 else parts[-3:]
-        label = _EXTENSION.sub("", "/".join(own or parts[-1:]))
+        label = _EXTENSION.sub("", "/".join(own or parts[-1:])).strip("._-")
         name = _bids_name(stem(paths[0])) or (label if len(paired) > 1 else stem(paths[0]))
         scans.append(Scan(tuple(paths), _from_last_subject(label), name))
     return scans
@@ -137,7 +137,7 @@ def _labelled_by_path(files: Sequence[str]) -> list[Scan]:
 def _from_last_subject(label: str) -> str:
     """In ``sub-01/anat/sub-01_ses-2_T1w`` the file's own name says most."""
     name = label.rpartition("/")[2]
-    return name if re.search(r"sub-[^\W_]+_ses-", name) else label
+    return name if "sub-" in name and ("ses-" in name or "ses-" not in label) else label
 
 
 def _bids_name(name: str) -> str | None:

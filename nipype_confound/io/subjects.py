@@ -12,6 +12,7 @@ _WORD = re.compile(r"[^\W_]+")
 _NOISE = re.compile(r"\.(nii|img|hdr|mgh|mgz|gii)(\.gz)?$|(?<=\d)\.0$|(?<![^\W_])ses-", re.IGNORECASE)
 _SUB = re.compile(r"^sub[-_ ]|sub-", re.IGNORECASE)
 _PREFIX = re.compile(r"((s\d*)?(m0?)?w?[mr]?([cp][0-6])?)((?i:sub(j|ject)?))?")
+_FRACTION = re.compile(r"[+-]?\d+[.,]\d*[1-9]\d*")
 _WARPED_TISSUE = re.compile(r".*w.?[cp]\d")
 
 Key = tuple[str, ...]
@@ -37,7 +38,7 @@ def match_subjects(subjects: Iterable[str], labels: Sequence[str], source: str) 
     ['IXI002', None, 'sub-1']
     """
     known = set(subjects) - {""}
-    inexact = {label for label in labels if label and label not in known}
+    inexact = {label for label in labels if label and label not in known and not _FRACTION.fullmatch(label)}
     index = _Index(known if inexact else ())
     hits = {label: index.hits(label) for label in inexact}
     places = _likeliest_places(hit for found in hits.values() for hit in found)

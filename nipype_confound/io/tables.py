@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from nipype_confound.io.cells import Column, Notation, fold, texts, tidy
 from nipype_confound.io.files import refuse_unreadable
 from nipype_confound.options.base import nearest
 
+ROW_NUMBER = "row number"
+"""The ID column of a DataFrame that has only pandas' default index."""
 _ID_NAMES = (
     *("participantid", "subjectid", "subject", "participant", "subjid", "subid", "sub", "eid", "id"),
     *("scanid", "fileid", "imageid", "ptid", "rid"),
@@ -37,6 +39,7 @@ class Table:
     notation: Notation = Notation()
     extras: frozenset[str] = frozenset()
     """Columns that describe the subjects, and are features only on request."""
+    _read: dict[str, Column] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -53,11 +56,12 @@ class Table:
         own = self.find(name)
         if own is None:
             raise unknown_column(name, [self])
-        cells = self.frame[own]
-        if pd.api.types.is_bool_dtype(cells):
-            cells = cells.astype(object)
-        is_coded = isinstance(cells.dtype, pd.CategoricalDtype)
-        return Column(self.name, own, texts(cells), self.notation.numbers(cells), is_coded)
+        if own not in self._read:
+            cells = self.frame[own]
+            cells = cells.astype(object) if pd.api.types.is_bool_dtype(cells) else cells
+            is_coded = isinstance(cells.dtype, pd.CategoricalDtype)
+            self._read[own] = Column(self.name, own, texts(cells), self.notation.numbers(cells), is_coded)
+        return self._read[own]
 
     @property
     def session_column(self) -> str | None:
@@ -160,15 +164,20 @@ def _from_memory(source: Any, role: str, notation: Notation) -> Table:
         raise InputError(
             f"The {role} must be a file, or a DataFrame or xarray object indexed by subject, not {kind}."
         )
+    if source.empty:
+        raise InputError(f"The table of {role} is empty.")
     names = [tidy("_".join(map(str, name)) if isinstance(name, tuple) else name) for name in source.columns]
     frame = source.set_axis(names, axis=1).reset_index(drop=True)
     id_columns = _named(names, _ID_NAMES)
     index = source.index.to_frame(index=False)
-    index.columns = [tidy(name or f"index {i}") for i, name in enumerate(source.index.names)]
-    if source.index.names != [None] or not pd.api.types.is_integer_dtype(source.index):
+    is_unlabelled = source.index.names == [None] and pd.api.types.is_integer_dtype(source.index)
+    unnamed = ROW_NUMBER if is_unlabelled and 0 in source.index else "index"
+    index.columns = [tidy(name or f"{unnamed} {i or ''}") for i, name in enumerate(source.index.names)]
+    if not is_unlabelled:
         id_columns.insert(0, index.columns[0])
     elif not id_columns:
-        id_columns = [names[0]] if names and _holds_text(frame.iloc[:, 0]) else [index.columns[0]]
+        leads = _holds_text(frame.iloc[:, 0]) and frame.iloc[:, 0].is_unique
+        id_columns = [names[0] if leads else index.columns[0]]
     added = index.drop(columns=names, errors="ignore")
     frame = pd.concat([added, frame], axis=1)
     return Table(

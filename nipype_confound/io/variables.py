@@ -1,5 +1,6 @@
 """From a column to a target or a confound: deciding between a quantity and levels."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.cells import Column, fold, natural, quoted, refuse_missing_codes, tidy
+from nipype_confound.io.cells import Column, count, fold, natural, quoted, refuse_missing_codes, tidy
 from nipype_confound.methods.cohort import Variable
 from nipype_confound.options.inputs import ParticipantOptions
 
@@ -21,6 +22,7 @@ _NEGATIVE_CLASS = re.compile(
     r"(healthy.?)?(controls?)?|ctrl|ctl|con|hc|nc|cn|td|tdc|normal|no|n|false|neg(ative)?|non.+|unaffected"
 )
 _FEW_LEVELS = 10
+_DOUBTFUL_CODES = (-1, 0, 99)
 
 
 def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
@@ -41,7 +43,7 @@ def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -
         raise InputError(
             f"{column} is a score with {len(target.levels)} values, so it has no --positive-class."
         )
-    return Variable(column.name, column.checked_numbers())
+    return _quantity(column, notes)
 
 
 def read_confound(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
@@ -50,8 +52,9 @@ def read_confound(column: Column, options: ParticipantOptions, notes: list[str])
         return coded
     advice = f"If the values are categories, pass --categorical '{column.name}'."
     if _is_among(column, options.continuous) or _is_spoiled_number(column, coded):
-        return Variable(column.name, column.checked_numbers(advice))
+        return _quantity(column, notes, advice)
     if not column.is_numeric:
+        notes += _likely_respellings(coded)
         return coded
     values, n_levels = column.checked_numbers(), len(coded.levels)
     if n_levels == 2:
@@ -67,7 +70,7 @@ def read_confound(column: Column, options: ParticipantOptions, notes: list[str])
             )
         if n_levels <= min(_FEW_LEVELS, len(values) / 3):
             notes.append(f"'{column.name}' has {n_levels} whole values and is read as a quantity. {advice}")
-    return Variable(column.name, values)
+    return _quantity(column, notes)
 
 
 def read_plainly(column: Column, options: ParticipantOptions) -> Variable:
@@ -92,6 +95,20 @@ def coded_like(column: Column, variable: Variable) -> Variable:
     return Variable(variable.name, codes.astype(float), variable.levels)
 
 
+def _quantity(column: Column, notes: list[str], advice: str = "") -> Variable:
+    """The numbers, with a note on a value that could be real but often stands for a missing one."""
+    values = column.checked_numbers(advice)
+    for code in _DOUBTFUL_CODES:
+        rest = np.unique(values[values != code])
+        n_held = int((values == code).sum())
+        if n_held and len(rest) > _FEW_LEVELS and np.abs(rest - code).min() > 1.5 * rest.std():
+            notes.append(
+                f"'{column.name}' is {code} for {count(n_held, 'subject')}, far from its other values. "
+                f"If that means missing, pass --na-values {code}."
+            )
+    return Variable(column.name, values)
+
+
 def _is_among(column: Column, names: Sequence[str]) -> bool:
     return fold(column.name) in map(fold, names)
 
@@ -105,6 +122,16 @@ def _as_levels(column: Column) -> Variable:
     cells = column.levels()
     levels = sorted(set(cells), key=float) if column.is_numeric else sorted(set(cells), key=natural)
     return Variable(column.name, pd.Index(levels).get_indexer(cells).astype(float), tuple(levels))
+
+
+def _likely_respellings(coded: Variable) -> list[str]:
+    """Notes on levels such as 'M' and 'male', or "Guy's" and 'Guys', which only the user can merge."""
+    letters = {level: re.sub(r"[\W_]", "", fold(level)) for level in coded.levels[:100]}
+    return [
+        f"'{coded.name}': '{first}' and '{second}' count as two levels. If they are one, spell them alike."
+        for (first, a), (second, b) in itertools.combinations(letters.items(), 2)
+        if a == b or a == b[:1]
+    ][:3]
 
 
 def _is_spoiled_number(column: Column, coded: Variable) -> bool:

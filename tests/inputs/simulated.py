@@ -95,7 +95,8 @@ def save_stats(folder, number, thalamus="Left-Thalamus", sulcus="G_and_S_subcent
     )
     for side, base in (("rh", 3), ("lh", 2)):
         (stats / f"{side}.aparc.stats").write_text(
-            f"{measure}# ColHeaders StructName SurfArea ThickAvg\n{sulcus} {500 + number} {base + number / 100}\n"
+            f"{measure}# ColHeaders StructName SurfArea ThickAvg\n"
+            f"{sulcus} {500 + number} {base + number / 100}\n"
         )
 
 

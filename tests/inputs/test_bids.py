@@ -68,7 +68,7 @@ def test_the_right_files_are_chosen_in_a_real_vbm_tree(shared, tmp_path):
 def test_tables_come_from_the_raw_dataset(tmp_path):
     derivatives = tmp_path / "derivatives" / "smriprep"
     volumes(derivatives, 3, NAME)
-    with pytest.raises(InputError, match="No participants.tsv.*--raw"):
+    with pytest.raises(InputError, match=r"No participants.tsv.*--raw"):
         group_level(derivatives, target="age")
     tsv(people(4), tmp_path / "participants.tsv")
     tsv(
@@ -93,11 +93,12 @@ def test_each_session_has_its_own_values(tmp_path):
     for n in (1, 2, 3):
         sessions = pd.DataFrame({"session_id": ["ses-b", "ses-a"], "age": [60 + n, 50 + n]})
         tsv(sessions, tmp_path / f"sub-{n}/sub-{n}_sessions.tsv")
-    with pytest.raises(InputError, match="sessions a, b. Choose one with --session"):
+    with pytest.raises(InputError, match=r"sessions a, b. Choose one with --session"):
         group_level(tmp_path, target="age")
     inputs = group_level(tmp_path, {"session": "b"}, target="age", confounds=["sex"])
     assert list(inputs.cohort.target.values) == [61, 62, 63]
     assert inputs.images == [[path] for path in later]
+    assert group_level(tmp_path, target="age", query="session_id == 'ses-b'").images == inputs.images
     cohort = group_level(tmp_path, target="age", repeated_scans=True).cohort
     assert list(cohort.target.values) == [51, 61, 52, 62, 53, 63]
     assert list(cohort.groups) == [0, 0, 1, 1, 2, 2]

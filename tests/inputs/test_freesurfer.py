@@ -25,11 +25,11 @@ def test_versions_6_and_7_make_one_table(tmp_path):
 
 def test_absent_or_truncated_stats_are_named(tmp_path):
     save_stats(tmp_path / "sub-1", 1)
-    with pytest.raises(InputError, match="no <subject>/stats/lh.aparc.a2009s.stats"):
+    with pytest.raises(InputError, match=r"no <subject>/stats/lh.aparc.a2009s.stats"):
         load(False, freesurfer=tmp_path, parcellation="aparc.a2009s")
     aseg = tmp_path / "sub-1" / "stats" / "aseg.stats"
     aseg.write_text("".join(aseg.read_text().splitlines(keepends=True)[:-1]))
-    with pytest.raises(InputError, match="aseg.stats: cut short"):
+    with pytest.raises(InputError, match=r"aseg.stats: cut short"):
         load(False, freesurfer=tmp_path)
 
 

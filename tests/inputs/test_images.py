@@ -187,7 +187,7 @@ def test_a_stack_needs_its_subjects(tmp_path):
     inputs = load(participants=people(), images=stack, subject_ids=ids, target="age")
     np.testing.assert_array_equal(inputs.table[1], inside([1, 2, 3]))
     np.testing.assert_array_equal(masked(tmp_path, stack, subject_ids=ids).read(), inside([3, 9, 1, 2]))
-    with pytest.raises(InputError, match="holds 4 images.*--subject-ids"):
+    with pytest.raises(InputError, match=r"holds 4 images.*--subject-ids"):
         load(participants=people(), images=stack, target="age")
 
 

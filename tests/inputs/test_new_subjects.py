@@ -40,7 +40,7 @@ def test_images_are_read_as_in_training(tmp_path, with_atlas):
 def test_images_unlike_the_training_ones_are_refused(tmp_path):
     space, holed = masked(tmp_path, volumes(tmp_path)).space, volume(1)
     holed[2, 2, 2] = np.nan
-    with pytest.raises(InputError, match="moved.nii does not match the model's images: is shifted"):
+    with pytest.raises(InputError, match=r"moved.nii does not match the model's images: is shifted"):
         read_like(
             space, load(False, images=save_image(tmp_path / "moved.nii", volume(1), AFFINE + np.eye(4, k=3)))
         )

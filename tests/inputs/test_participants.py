@@ -12,8 +12,14 @@ def cohort(columns=None, **options):
 
 
 def test_spellings_of_a_name_or_a_level_are_one():
-    (sex,) = cohort({"sex": ["M", "m", "M ", "F"]}, confounds=[" SEX", "sex"]).confounds
+    (sex,) = cohort({"sex": ["M", "m.", "M ", "F", "\uff2d", "m"]}, confounds=[" SEX", "sex"]).confounds
     assert (sex.name, sex.levels, list(sex.codes[:4])) == ("sex", ("F", "M"), [1, 1, 1, 0])
+
+
+def test_levels_that_may_be_one_are_pointed_out():
+    assert (
+        "'M' and 'male' count as two levels" in cohort({"sex": ["M", "male", "F"]}, confounds="sex").notes[0]
+    )
 
 
 def test_codes_point_to_categorical():
@@ -35,7 +41,7 @@ def test_codes_point_to_categorical():
 
 def test_ranges_are_levels_only_on_request():
     bins = {"band": ["55-60", "5-10", "60-65"]}
-    with pytest.raises(InputError, match="column 'band' holds '55-60'.*--categorical 'band'"):
+    with pytest.raises(InputError, match=r"column 'band' holds '55-60'.*--categorical 'band'"):
         cohort(bins, confounds="band")
     assert cohort(bins, confounds="band", categorical="band").site.levels == ("5-10", "55-60", "60-65")
 

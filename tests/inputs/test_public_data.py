@@ -46,11 +46,12 @@ def test_abide_numbers_find_their_rows(data):
 
 def test_phenotypes_and_features_in_one_table(data):
     path = data / "abide/FS_features_ABIDE_males.csv"
-    with pytest.raises(InputError, match="'FIQ' holds -9999.*--na-values -9999"):
+    with pytest.raises(InputError, match=r"'FIQ' holds -9999.*--na-values -9999"):
         load(features=path, target="AGE_AT_SCAN", confounds="FIQ")
     inputs = load(features=path, target="AGE_AT_SCAN", confounds="FIQ", na_values=-9999, columns="*_ThickAvg")
     plain = pd.read_csv(path, sep=";", index_col=0).query("FIQ != -9999")
     assert set(inputs.cohort.subjects) == set(plain.index)
+    assert any("'FIQ' is 0 for 27 subjects" in note for note in inputs.cohort.notes)
     np.testing.assert_allclose(inputs.table[1], plain.loc[inputs.cohort.subjects].filter(like="_ThickAvg"))
 
 
@@ -77,6 +78,7 @@ def test_grey_matter_maps_go_through_masking_and_back_unchanged(data, tmp_path):
     files = sorted(vbm.glob("subset/*/*_mod.nii.gz"))
     features = masked(tmp_path, files)
     assert len(files) == 10
+    assert "nearly empty" in features.notes[0]
     for path, values in zip(files, features.read(), strict=True):
         image, original = to_volume(values, features.space), nib.load(path)
         assert np.array_equal(image.dataobj, original.dataobj) and np.array_equal(

@@ -19,6 +19,7 @@ from nipype_confound.io.subjects import match_subjects
         (["A", "A_2"], {"s8mwp1A_T1": "A", "s8mwp1A_2_T1": "A_2"}),
         (["1", "2", "3"], {"2_scan_1": "2", "3_scan_1": "3", "9_scan_1": None}),
         (["502", "503", "1"], {"Pitt_00502": "502", "UM_1_00503": "503", "X_1": "1"}),
+        (["2", "9"], {"2.9": None, "2.0": "2"}),
         (["a.nii", "b.nii"], {"a": "a.nii", "ab": None}),
     ],
 )
@@ -60,6 +61,26 @@ def test_two_rows_of_features_matter_only_for_a_subject_in_use():
     with pytest.raises(InputError, match="2 rows for 'sub-1'"):
         load(participants=people(), features=features, target="age")
     assert len(load(participants=people(), features=features, target="age", query="age > 21").cohort) == 11
+
+
+def test_row_numbers_are_never_taken_for_ids(tmp_path):
+    numbered, unlabelled = people(4).assign(participant_id=[1, 2, 3, 4]), regions(4).reset_index(drop=True)
+    with pytest.raises(InputError, match="The features have only row numbers"):
+        load(participants=numbered, features=unlabelled, target="age")
+    with pytest.raises(InputError, match="The participants have only row numbers"):
+        load(participants=numbered[["sex", "age"]], images=volumes(tmp_path), target="age")
+    with pytest.raises(InputError, match="No subject of the participants"):
+        load(participants=numbered, features=save(unlabelled, tmp_path / "f.csv", index=True), target="age")
+    inputs = load(participants=numbered[["sex", "age"]], features=unlabelled[::-1], target="age")
+    np.testing.assert_array_equal(inputs.table[1], unlabelled)
+
+
+def test_a_misfiled_image_goes_by_its_own_name_and_sidecars_are_ignored(tmp_path):
+    (misfiled,) = volumes(tmp_path, 1, "sub-2/sub-1_gm.nii")
+    (other,) = volumes(tmp_path, 1, "sub-3/sub-3_gm.nii")
+    (tmp_path / "sub-3" / "sub-3_gm.json").touch()
+    inputs = load(participants=people(3), images=tmp_path / "*" / "*", target="age")
+    assert (list(inputs.cohort.subjects), inputs.images) == (["sub-1", "sub-3"], [[misfiled], [other]])
 
 
 def test_subjects_are_found_in_folder_names(tmp_path):

@@ -136,17 +136,21 @@ def test_tables_join_by_columns_and_by_rows():
     np.testing.assert_array_equal(inputs.table[1], regions())
     with pytest.raises(InputError, match="column 'insula' disagree"):
         load(participants=people(), features=[left, left + 1], **MODEL)
-    with pytest.raises(InputError, match="no column matches 'insual'. Nearest: insula"):
+    with pytest.raises(InputError, match=r"no column matches 'insual'. Nearest: insula"):
         load(participants=people(), features=left, columns="insual", **MODEL)
 
 
 def test_the_target_is_never_a_feature_even_under_another_name(tmp_path):
-    both = people().join(regions(), on="participant_id").assign(years=lambda frame: frame["age"], rater="x")
+    both = (
+        people()
+        .join(regions(), on="participant_id")
+        .assign(years=lambda frame: frame["age"], rater="x", MRI_ID=range(12))
+    )
     both.loc[3, "years"] = np.nan
     path = save(both, tmp_path / "both.csv")
     for inputs in (load(participants=path, features=path, **MODEL), load(features=path, **MODEL)):
         assert_clean(inputs)
-        assert "describe the subjects: age, sex, site, years." in inputs.cohort.notes[0]
+        assert "describe the subjects: age, sex, site, years, MRI_ID." in inputs.cohort.notes[0]
         assert "hold no numbers: rater" in inputs.cohort.notes[1]
 
 
@@ -167,6 +171,11 @@ def test_everyone_left_out_has_a_reason():
         "sub-12": "not selected by --query",
     }
     np.testing.assert_array_equal(inputs.table[1], features.loc[inputs.cohort.subjects])
+
+
+def test_a_column_without_a_name_is_pointed_out(tmp_path):
+    path = save(regions().rename(columns={"cuneus": ""}), tmp_path / "regions.csv")
+    assert "column 3 has no name" in load(participants=people(), features=path, **MODEL).cohort.notes[0]
 
 
 def test_a_real_volume_of_999_is_not_a_missing_value():
