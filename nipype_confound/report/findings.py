@@ -18,7 +18,7 @@ Sentences = Iterator[str]
 @dataclass(frozen=True)
 class Finding:
     question: str
-    answer: str
+    answer: list[str]
     caveat: str = ""
     """How far the answer goes."""
 
@@ -26,14 +26,13 @@ class Finding:
 def overview(results: Results) -> str:
     """One line on who and what was analysed."""
     cohort, design = results._cohort, results.provenance["design"]
-    target = cohort.target
-    classes = f" ({target.levels[1]} against {target.levels[0]})" if target.is_categorical else ""
+    names = [confound.name for confound in cohort.confounds]
     parts = [
         counted(len(cohort), "subject")
         + (f" ({len(cohort.excluded):,} left out)" if cohort.excluded else ""),
-        results._space and counted(len(results._space.labels), "feature"),
-        f"target {target.name}{classes}",
-        f"{'confounds' if design else 'candidates'} {series(c.name for c in cohort.confounds)}",
+        counted(len(results._space.labels), "feature") if results._space else "",
+        f"target {reading.target_text(results)}",
+        ("confound" if design else "candidate") + "s" * (len(names) > 1) + f" {series(names)}",
         design,
     ]
     return "; ".join(filter(None, parts))
@@ -59,15 +58,17 @@ def _penalty(results: Results) -> Finding:
     )
     return Finding(
         "What does biased training cost?",
-        f"The {metric_name(metric)} of {name} is {number(biased)} after biased training and "
-        f"{number(unbiased)} after unbiased training: {outcome}.",
+        [
+            f"The {metric_name(metric)} of {name} is {number(biased)} after biased training and "
+            f"{number(unbiased)} after unbiased training: {outcome}."
+        ],
         f"Each score is a mean over {counted(results.fits['split'].nunique(), 'training sample')}, and the "
         "penalty has no interval. The findings below are about biased training.",
     )
 
 
 def _confounded(results: Results) -> Finding:
-    answer = " ".join(results.audit["verdict"])
+    answer = list(results.audit["verdict"])
     if not reading.is_bias_experiment(results):
         return Finding("Is the sample confounded?", answer)
     caveat = "This describes the whole cohort. The bias of the training samples is imposed by the design."
@@ -77,12 +78,12 @@ def _confounded(results: Results) -> Finding:
 def _population(results: Results) -> Finding:
     metric, name = reading.headline(results), reading.leading_strategy(results)
     wanted, tested = (reading.scores(results, m).loc[name] for m in (metric, reading.plain(metric)))
-    answer = (
+    answer = [
         f"For {name}, the estimated {metric_name(metric)} is {reading.score_text(wanted)}; on the test "
         f"subjects as sampled, the {metric_name(reading.plain(metric))} is {reading.score_text(tested)}."
-    )
+    ]
     if any(poor_overlap(results.audit, len(results._cohort))):
-        answer += " The population's score is an extrapolation, because of poor overlap: see the warnings."
+        answer.append("The population's score is an extrapolation: see the warning about overlap.")
     caveat = (
         "The population is the one in your table."
         if results._cohort.population
@@ -96,14 +97,14 @@ def _population(results: Results) -> Finding:
 def _remedies(results: Results) -> Finding:
     question, rows = "Did any remedy help?", reading.scores(results, reading.headline(results))
     if BASELINE not in rows.index:
-        return Finding(question, f"Not tested: remedies are compared with {BASELINE}, which was not run.")
+        return Finding(question, [f"Not tested: remedies are compared with {BASELINE}, which was not run."])
     rows = rows.dropna(subset="difference")
     if rows.empty:
-        return Finding(question, f"Not tested: no other strategy was compared with {BASELINE}.")
+        return Finding(question, [f"Not tested: no other strategy was compared with {BASELINE}."])
     is_remedy = [reading.uses_features(name) for name in rows.index]
     return Finding(
         question,
-        " ".join([*_verdicts(rows[is_remedy]), *_without_features(rows.drop(rows.index[is_remedy]))]),
+        [*_verdicts(rows[is_remedy]), *_without_features(rows.drop(rows.index[is_remedy]))],
         "A difference counts only if its paired 95% interval excludes 0. Intervals reflect the sampling of "
         "test subjects, not of training sets, and are not corrected for comparing several strategies.",
     )
@@ -139,10 +140,10 @@ def _chance(results: Results) -> Finding:
     p_values = p_values.loc[[name for name in p_values.index if reading.uses_features(name)]]
     if p_values.empty:
         reason = "no strategy used the features" if labellings else "no permutations were run"
-        return Finding(question, f"Not tested: {reason}.")
+        return Finding(question, [f"Not tested: {reason}."])
     if 1 / labellings > reading.LEVEL:
         return Finding(
-            question, f"Cannot tell: with {labellings} permutations, p cannot reach {reading.LEVEL}."
+            question, [f"Cannot tell: with {labellings} permutations, p cannot reach {reading.LEVEL}."]
         )
     passed = p_values.round(12) <= reading.LEVEL
     sentences = [
@@ -152,9 +153,9 @@ def _chance(results: Results) -> Finding:
     ]
     return Finding(
         question,
-        " ".join(sentences),
-        f"Chance is the {metric_name(metric)} that the confounds alone would give: the shuffles keep their "
-        "association with the target. Beating it does not make a strategy good, or free of confounding. "
+        sentences,
+        f"This means a better {metric_name(metric)} than the confounds alone would give, since the shuffles "
+        "keep their association with the target. It does not make a strategy good, or free of confounding. "
         f"With {labellings:,} permutations the smallest possible p is {p_text(1 / labellings)}.",
     )
 
@@ -180,7 +181,13 @@ def _reliance(results: Results) -> Finding:
     )
     if not found.all():
         sentences.append(f"For {name}, no dependence on {series(rows['confound'][~found])} was found.")
-    return Finding("Do the predictions rely on a confound?", " ".join(sentences))
+    smallest = reading.rows_of(results, "reliance").groupby("strategy", sort=False)["p_value"].min()
+    free = [other for other in smallest.index[smallest > reading.LEVEL] if other != name]
+    if free := list(filter(reading.uses_features, free)):
+        sentences.append(f"For {series(free)}, no dependence on any confound was found.")
+    caveat = "Each site has its own model, which can itself make the predictions differ by site."
+    by_site = results.provenance["design"] == "leave-one-site-out"
+    return Finding("Do the predictions rely on a confound?", sentences, caveat if by_site else "")
 
 
 def _power(results: Results) -> Finding:
@@ -195,6 +202,6 @@ def _power(results: Results) -> Finding:
         sentences.append(f"No confounding power was shown for {series(rows['confound'][~clear])}.")
     return Finding(
         "Which variables could mislead a classifier?",
-        " ".join(sentences),
+        sentences,
         "This is the harm that a fully biased training set could do. It does not say that yours is biased.",
     )

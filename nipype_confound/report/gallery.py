@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import matplotlib.style
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
@@ -16,7 +16,7 @@ from nipype_confound.methods.cohort import Variable
 from nipype_confound.methods.encoding import binned
 from nipype_confound.report import map_figures, power_figures, reading, sample_figures, score_figures
 from nipype_confound.report.prediction_figures import plot_predictions, plot_roc
-from nipype_confound.report.style import MOST_ROWS, height_of
+from nipype_confound.report.style import MOST_POINTS, MOST_ROWS, height_of
 from nipype_confound.results import Results
 
 _MOST_CONFOUNDS = 5
@@ -28,6 +28,7 @@ _LOOK = {
     "svg.fonttype": "none",  # text stays text: quick to write, editable, and in any script
     "svg.hashsalt": "nipype_confound",
 }
+
 Plot = Callable[..., Axes]
 
 
@@ -56,7 +57,8 @@ class Exhibit:
                 ax.remove()
                 continue
             self.plots[index](results, ax=ax)
-            ax.tick_params(labelbottom=ax.xaxis.get_ticks_position() != "top" and bool(ax.get_xlabel()))
+            if "x" in self.shared:
+                ax.tick_params(labelbottom=True)
             if index % columns:
                 ax.set_ylabel("")
                 ax.tick_params(labelleft=False)
@@ -82,8 +84,8 @@ def about_the_comparison(results: Results) -> Iterator[Exhibit]:
     if results.metrics["difference"].notna().any():
         plots.append(score_figures.plot_differences)
         caption += (
-            f" Right: its paired difference from images-only{' under biased training' * is_experiment}. Judge by "
-            "these intervals, and not by whether those on the left overlap."
+            f" Right: its paired difference from images-only{_after(results)}. Judge by these intervals, and "
+            "not by whether those on the left overlap."
         )
     yield Exhibit("scores", caption, plots, _strategies_height(results))
 
@@ -94,25 +96,25 @@ def about_the_sample(results: Results) -> Iterator[Exhibit]:
         plots: list[Plot] = [partial(sample_figures.plot_target_by_confound, confound=confound.name)]
         if reading.is_bias_experiment(results):
             plots = [_titled(plots[0], "whole cohort"), *_by_condition(results, plots[0])]
-        caption = f"{target.name} and {which}. {_how_to_read(target, confound)}"
+        caption = f"How {target.name} varies with {which}. {_how_to_read(results, confound)}"
         height = height_of(sample_figures.n_rows_for(confound, target))
         yield Exhibit(f"target_by_confound_{number}", caption, plots, height, columns=3, shared="xy")
     if "balance" in tables:
         n_rows = len(results.balance.drop_duplicates(["confound", "level"]))
         caption = (
-            f"Balance of the {_first_condition(results)}training sets: each tick is one of them, and the marker is "
-            "their mean. A level is compared with the rest, and the line is at 0.1."
+            f"Balance of the {_first_condition(results)}training sets: each tick is one of them, and the "
+            "marker is their mean. A level is compared with the rest, and the solid line is at 0.1."
         ) + f" The {MOST_ROWS} least balanced are shown." * (n_rows > MOST_ROWS)
         yield Exhibit("balance", caption, [sample_figures.plot_balance], height_of(min(n_rows, MOST_ROWS)))
     if "weights" in tables:
-        caption = f"Instance weights in the first {_first_condition(results)}training set. Their mean is 1."
+        caption = f"Instance weights in the first {_first_condition(results)}training set. {_dots(results)}"
         yield Exhibit("weights", caption, [sample_figures.plot_weights], 2.8)
 
 
 def about_the_predictions(results: Results) -> Iterator[Exhibit]:
     if results.metrics.empty:
         return
-    names, after = reading.strategies(results), " after biased training" * reading.is_bias_experiment(results)
+    names, after = reading.strategies(results), _after(results)
     if "auc" in set(results.metrics["metric"]):
         yield Exhibit("roc", f"ROC curves on the test subjects as sampled{after}.", [plot_roc], 4.2)
     if not results._cohort.target.is_categorical:
@@ -121,12 +123,9 @@ def about_the_predictions(results: Results) -> Iterator[Exhibit]:
             partial(_predictions, strategy=name, with_legend=index == columns - 1)
             for index, name in enumerate(names)
         ]
-        caption = (
-            f"Predicted against observed{after}, with a dot for each test subject, or for an even sample of "
-            "them where there are thousands. On the line, the two are equal."
-        )
+        caption = f"Predicted against observed{after}. On the line, the two are equal. {_dots(results)}"
         yield Exhibit("predictions", caption, plots, 2.7, columns, shared="xy")
-    yield from _by_stratum(results, after)
+    yield from _by_stratum(results)
 
 
 def about_chance(results: Results) -> Iterator[Exhibit]:
@@ -140,7 +139,7 @@ def about_chance(results: Results) -> Iterator[Exhibit]:
 
 
 def about_the_maps(results: Results) -> Iterator[Exhibit]:
-    n_maps, space = len(map_figures.mapped_strategies(results)), results._space
+    n_maps, space = len(reading.mapped_strategies(results)), results._space
     if not n_maps or space is None:
         return
     views: dict[str, tuple[Plot, float, str]] = {}
@@ -175,7 +174,7 @@ def about_the_power(results: Results) -> Iterator[Exhibit]:
         if name in tables:
             table = results.table(name).head(MOST_ROWS)
             plot = partial(_of_table, power_figures.plot_confounding_power, table)
-            yield Exhibit(name, caption, [plot], height_of(len(table)))
+            yield Exhibit(name, caption, [plot], height_of(1.5 * len(table)))
     if "power_by_distance" in tables:
         caption = "Confounding power of a continuous variable, as the two compared intervals move apart."
         yield Exhibit("power_by_distance", caption, [power_figures.plot_power_by_distance], 3)
@@ -185,7 +184,7 @@ def about_the_power(results: Results) -> Iterator[Exhibit]:
         yield Exhibit("auc_by_bias", caption, [power_figures.plot_auc_by_bias], height)
 
 
-def _by_stratum(results: Results, after: str) -> Iterator[Exhibit]:
+def _by_stratum(results: Results) -> Iterator[Exhibit]:
     strata, metric = results.strata, reading.plain(reading.headline(results))
     for number, confound, which in _shown_confounds(results):
         defined = set(strata["metric"][strata["confound"] == confound.name])
@@ -193,7 +192,7 @@ def _by_stratum(results: Results, after: str) -> Iterator[Exhibit]:
         if n_levels == 2 and "signed_difference_mse" in defined:
             caption = (
                 f"Who is predicted worse, by {which}: the difference in MSE on either side of the target's "
-                "median, with its 95% interval. A model that leans on the confound errs in opposite directions."
+                "median, with its 95% interval. Leaning on the confound pushes the two apart."
             )
             plots = _by_condition(
                 results, partial(score_figures.plot_signed_differences, confound=confound.name)
@@ -201,7 +200,7 @@ def _by_stratum(results: Results, after: str) -> Iterator[Exhibit]:
             height = _strategies_height(results) + 0.2 * (len(plots) - 1)
             yield Exhibit(f"signed_differences_{number}", caption, plots, height, shared="xy")
         elif metric in defined:
-            caption = f"Scores by {which}{after}. Small levels are noisy; group/strata.tsv has the intervals."
+            caption = f"Scores by {which}{_after(results)}. Small levels are noisy: see group/strata.tsv."
             height = height_of(max(min(n_levels, MOST_ROWS), 0.7 * len(reading.strategies(results))))
             plot = partial(score_figures.plot_scores_by_level, confound=confound.name)
             yield Exhibit(f"scores_by_level_{number}", caption, [plot], height)
@@ -214,12 +213,17 @@ def _shown_confounds(results: Results) -> Iterator[tuple[int, Variable, str]]:
         yield results._cohort.confounds.index(confound) + 1, confound, confound.name + cut
 
 
-def _how_to_read(target: Variable, confound: Variable) -> str:
+def _dots(results: Results) -> str:
+    thinned = f" Beyond {MOST_POINTS:,}, a random sample and the extremes are drawn."
+    return "Each dot is a subject." + thinned * (len(results._cohort) > MOST_POINTS)
+
+
+def _how_to_read(results: Results, confound: Variable) -> str:
     return (
-        "Each dot is a subject; thousands are thinned to an even sample.",
+        _dots(results),
         "Marks show the median, the quartiles and the central 90%.",
         "The line is the share over all levels.",
-    )[target.is_categorical + confound.is_categorical]
+    )[results._cohort.target.is_categorical + confound.is_categorical]
 
 
 def _by_condition(results: Results, plot: Plot) -> list[Plot]:
@@ -246,8 +250,12 @@ def _predictions(results: Results, strategy: str, with_legend: bool, ax: Axes) -
     return ax
 
 
-def _of_table(plot: Plot, table: Any, results: Results, ax: Axes) -> Axes:
+def _of_table(plot: Plot, table: pd.DataFrame, results: Results, ax: Axes) -> Axes:
     return plot(table, ax=ax)
+
+
+def _after(results: Results) -> str:
+    return " after biased training" * reading.is_bias_experiment(results)
 
 
 def _first_condition(results: Results) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,9 +19,13 @@ from nipype_confound.report.style import COLOURS
 from nipype_confound.report.wording import printable
 from nipype_confound.results import Results
 
+_PARTS = re.compile(r"\[.*?\]|\(?p = \S+|\S+")
+"""The parts of a cell that a line break would make hard to read."""
+_Exhibits = Callable[[Results], Iterable[gallery.Exhibit]]
 _ABOUT_MAPS = (
-    "Read the patterns to see where the model's signal lies: each is a feature's correlation with the model's "
-    "score. A weight can be large only to cancel noise. Neither is a test, and both may show a confound's effect."
+    "Read the patterns to see where the model's signal lies: each is a feature's correlation with the "
+    "model's score. A weight may be large merely to cancel noise. Neither is a test, and both may show a "
+    "confound's effect."
 )
 
 
@@ -33,7 +37,7 @@ class _Picture:
 
     @property
     def uri(self) -> str:
-        return f"data:image/svg+xml;base64,{b64encode(self.svg).decode()}"
+        return svg_uri(self.svg)
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,11 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(**values).strip()
 
 
+def svg_uri(svg: bytes) -> str:
+    """As the source of an image, an SVG runs no script and shares no IDs or styles with the page."""
+    return f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
+
+
 @cache
 def _templates() -> Environment:
     environment = Environment(
@@ -84,7 +93,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals["colours"] = COLOURS
-    environment.filters["unbroken"] = re.compile(r"\[.*?\]|\(?p = \S+|\S+").findall
+    environment.filters["unbroken"] = _PARTS.findall
     return environment
 
 
@@ -98,10 +107,10 @@ def _opening(results: Results) -> dict[str, Any]:
 
 
 def _sections(results: Results) -> list[_Section]:
-    contents = (
+    contents: Sequence[tuple[str, Iterable[tables.Table], _Exhibits, str]] = (
         ("The strategies compared", tables.comparisons(results), gallery.about_the_comparison, ""),
         ("The sample", tables.audit(results), gallery.about_the_sample, ""),
-        ("Predictions and errors", tables.every_metric(results), gallery.about_the_predictions, ""),
+        ("Predictions and errors", [], gallery.about_the_predictions, ""),
         ("Chance, and reliance on the confounds", tables.reliance(results), gallery.about_chance, ""),
         ("What the models use", [], gallery.about_the_maps, _ABOUT_MAPS),
         ("Confounding power", tables.power(results), gallery.about_the_power, ""),
@@ -109,7 +118,7 @@ def _sections(results: Results) -> list[_Section]:
     return [
         _Section(heading, list(cells), _drawn(results, exhibits(results)), introduction)
         for heading, cells, exhibits, introduction in contents
-    ]
+    ] + [_Section("Every metric", list(tables.every_metric(results)), [])]
 
 
 def _drawn(results: Results, exhibits: Iterable[gallery.Exhibit]) -> list[_Picture]:

@@ -24,7 +24,7 @@ KINDS = {"pattern": "Correlation with the model's score", "weight": "Weight, as 
 MOST_REGIONS = 20
 _MOST_RUNS = 400
 _DIVERGING = colormaps["RdBu_r"]
-_GAP_MM = 10
+_GAP_MM = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,35 +35,29 @@ class _Maps:
     """(strategies, features)"""
     salience: Array
     """Each feature's largest absolute pattern, which places every panel's slices or regions alike."""
+    norm: Normalize
+    """One colour scale for all the strategies and conditions."""
     label: str
 
     @classmethod
     def of(
         cls, results: Results, kind: str, strategies: Sequence[str] | None, condition: str | None
     ) -> "_Maps":
-        known = mapped_strategies(results)
+        known = reading.mapped_strategies(results)
         if not known or results._space is None:
             raise InputError("These results have no maps: no strategy fitted a map of the features.")
         names = [reading.one_of("map for", name, known) for name in strategies or known]
         condition = reading.one_of("condition", condition, reading.conditions(results))
         maps = results._maps[f"{reading.one_of('kind of map', kind, list(KINDS))}_map"]
         values = np.nan_to_num(maps.sel(condition=condition, strategy=names).to_numpy())
+        patterns = np.abs(np.nan_to_num(results._maps["pattern_map"].sel(strategy=names).to_numpy()))
+        limit = float(patterns.max()) or 1.0
         if kind == "weight":
+            limit = 1.0
             values /= np.maximum(np.abs(values).max(axis=1, keepdims=True), np.finfo(values.dtype).tiny)
-        patterns = results._maps["pattern_map"].isel(condition=0).sel(strategy=names).to_numpy()
-        return cls(results._space, names, values, np.abs(np.nan_to_num(patterns)).max(axis=0), KINDS[kind])
-
-    @property
-    def norm(self) -> Normalize:
-        limit = float(np.abs(self.values).max()) or 1.0
-        return Normalize(-limit, limit)
-
-
-def mapped_strategies(results: Results) -> list[str]:
-    if "pattern_map" not in results._maps:
-        return []
-    has_map = results._maps["pattern_map"].notnull().any(["condition", "feature"])
-    return [str(name) for name in has_map["strategy"].values[has_map.values]]
+        return cls(
+            results._space, names, values, patterns[0].max(axis=0), Normalize(-limit, limit), KINDS[kind]
+        )
 
 
 def plot_slices(
@@ -91,8 +85,9 @@ def plot_slices(
     picture[np.tile(features < 0, (n_rows, 1))] = 1
     height, width = features.shape
     ax.imshow(picture, extent=(0, width / height, n_rows - 0.5, -0.5), interpolation="none")
-    ax.set_xticks([place / height for place in labels], list(labels.values()))
-    ax.tick_params(axis="x", length=0, labeltop=True, labelbottom=False, labelsize="small")
+    ax.set_xticks([])
+    for place, label in labels.items():
+        ax.text(place / height, -0.5, label, ha="center", va="bottom", fontsize="small")
     ax.spines[:].set_visible(False)
     style.label_rows(ax, maps.strategies)
     return _with_colour_bar(ax, ScalarMappable(maps.norm, fading), maps.label)
@@ -165,14 +160,15 @@ def _mosaic(space: FeatureSpace, salience: Array) -> tuple[Array, dict[float, st
     gap = int(np.ceil(_GAP_MM / pixel))
     height, position = max(map(len, samples[1:])) + gap, nib.affines.apply_affine(image.affine, peak)
     panels: list[Array] = []
-    labels = {}
-    for axis, (first, last) in enumerate(("PA", "LR", "LR")):
-        plane = volume.take(peak[axis], axis)[np.ix_(*samples[:axis], *samples[axis + 1 :])].T[::-1]
+    labels: dict[float, str] = {}
+    for axis, (first, last) in enumerate([("P", "A"), ("L", "R"), ("L", "R")]):
+        plane = np.moveaxis(volume, axis, 0)[peak[axis]][np.ix_(*samples[:axis], *samples[axis + 1 :])].T[
+            ::-1
+        ]
         spare, start = height - len(plane), sum(panel.shape[1] for panel in panels)
         panels.append(np.pad(plane, ((spare // 2, spare - spare // 2), (gap, gap)), constant_values=-1))
-        labels[start + panels[-1].shape[1] / 2] = (
-            f"{first}   {'xyz'[axis]} = {round(position[axis])}   {last}"
-        )
+        places = start + gap + plane.shape[1] * np.array([0.02, 0.5, 0.98])
+        labels.update(zip(places, (first, f"{'xyz'[axis]} = {round(position[axis])}", last), strict=True))
     return np.hstack(panels), labels
 
 
@@ -180,7 +176,7 @@ def _with_colour_bar(ax: Axes, colours: ScalarMappable, label: str) -> Axes:
     """The bar is a child of the axes, a fixed distance below them, so it goes wherever they are laid out."""
     figure = ax.get_figure()
     assert figure is not None
-    in_inches = figure.dpi_scale_trans + ScaledTranslation(0.5, 0, ax.transAxes)
+    in_inches = figure.dpi_scale_trans + ScaledTranslation(0.5, 0, ax.transAxes)  # type: ignore[arg-type]
     bar = ax.inset_axes((-1.1, -0.2, 2.2, 0.1), transform=in_inches)
     figure.colorbar(
         colours, cax=bar, orientation="horizontal", label=label, ticks=MaxNLocator(4, symmetric=True)

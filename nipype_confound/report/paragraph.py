@@ -16,7 +16,7 @@ Options = Mapping[str, Any]
 
 def methods_paragraph(results: Results) -> str:
     options = results.provenance["options"]
-    steps = [_subjects, _features, _audit]
+    steps = [_subjects, _audit, _features]
     if len(results.metrics):
         steps += [_design, _model, _strategies, _scores, _permutations, _maps]
     if len(results.confounding_power):
@@ -26,17 +26,16 @@ def methods_paragraph(results: Results) -> str:
 
 def _subjects(results: Results, options: Options) -> Sentences:
     cohort = results._cohort
-    target = cohort.target
-    classes = f" ({target.levels[1]} against {target.levels[0]})" if target.is_categorical else ""
+
     confounds = series(
         f"{c.name} ({f'{len(c.levels)} levels' if c.levels else 'continuous'})" for c in cohort.confounds
     )
     rows = counted(len(cohort), "scan" if options.get("repeated_scans") else "subject")
     selected = f", selected by {options['query']}" if options.get("query") else ""
-    yield f"We analysed {rows}{selected}. The target was {target.name}{classes}."
+    yield f"We analysed {rows}{selected}. The target was {reading.target_text(results)}."
     yield f"As potential confounds we considered {confounds}."
     if cohort.groups is not None:
-        yield f"The subjects formed {counted(cohort.units.max() + 1, 'group')}, which were kept whole in all resampling."
+        yield f"Each of {counted(cohort.units.max() + 1, 'group')} of related rows was kept whole."
 
 
 def _features(results: Results, options: Options) -> Sentences:
@@ -48,7 +47,7 @@ def _features(results: Results, options: Options) -> Sentences:
         noun = f"region means of the atlas {os.path.basename(options['atlas'])}"
     details = [
         options.get("mask") and f"within the mask {os.path.basename(options['mask'])}",
-        "mask_threshold" in options and f"where the mean image exceeded {options['mask_threshold']:g}",
+        f"where the mean image exceeded {options['mask_threshold']:g}" if "mask_threshold" in options else "",
         options.get("fwhm") and f"after smoothing by {options['fwhm']:g} mm FWHM",
     ]
     yield ", ".join([f"The features were {len(space.labels):,} {noun}", *filter(None, details)]) + "."
@@ -67,9 +66,9 @@ def _design(results: Results, options: Options) -> Sentences:
     n_splits = splits["split"].nunique()
     n_train, n_test = (round((splits["role"] == role).sum() / n_splits) for role in ("train", "test"))
     if design == "cross-validation":
-        yield f"Models were evaluated by {options.get('folds', n_splits)}-fold cross-validation, pooling the test folds."
+        yield f"We used {options.get('folds', n_splits)}-fold cross-validation, and pooled the test folds."
     elif design == "leave-one-site-out" and cohort.site:
-        yield f"Each level of {cohort.site.name} was left out in turn, and the {n_splits} test sets were pooled."
+        yield f"Each level of {cohort.site.name} was left out in turn, and the test sets were pooled."
     elif design == "holdout":
         chosen = "a random" if cohort.in_training is None else "a predefined"
         yield f"Models were trained on {n_train:,} subjects and tested on {n_test:,}, in {chosen} split."
@@ -80,9 +79,9 @@ def _design(results: Results, options: Options) -> Sentences:
             else ""
         )
         yield (
-            "A population in which the target and the confounds were unrelated was drawn from the cohort and halved. "
-            f"From each half we drew {n_splits // 2} biased and {n_splits // 2} unbiased training samples of "
-            f"{n_train:,}{aim}. Models were tested on the other half, and scores averaged over the samples."
+            "A population in which the target and the confounds were unrelated was drawn from the cohort and "
+            f"halved. From each half we drew {n_splits // 2} biased and {n_splits // 2} unbiased training "
+            f"samples of {n_train:,}{aim}. Models were tested on the other half, and their scores averaged."
         )
     if options.get("decorrelate_test"):
         yield "Test subjects were subsampled until the target and the confounds were unrelated."
@@ -135,7 +134,7 @@ def _settings(strategy: Strategy, results: Results, options: Options) -> Iterato
     if strategy.learner == "network":
         factors = reading.rows_of(results, "fits", strategy=strategy.name)["cost_factor"]
         chosen = "chosen in each training set" if factors.nunique() > 1 else f"= {factors.iloc[0]:.3g}"
-        yield f"{options.get('cost_form', 'symmetric')} form of the cost of Ferrari et al., 2019, with k {chosen}"
+        yield f"{options.get('cost_form', 'symmetric')} cost with k {chosen}, after Ferrari et al., 2019"
 
 
 def _scores(results: Results, options: Options) -> Sentences:
@@ -148,7 +147,7 @@ def _scores(results: Results, options: Options) -> Sentences:
     how = (
         "weighting the test subjects to resemble it"
         if cohort.target.is_categorical
-        else "regressing the test errors on the target and the confounds and averaging that fit over the population"
+        else "regressing the test errors on the target and the confounds, and averaging over the population"
     )
     metric = metric_name(reading.plain(reading.headline(results)))
     yield f"The main outcome was the {metric} in a population {population}, estimated by {how}."
@@ -158,8 +157,8 @@ def _scores(results: Results, options: Options) -> Sentences:
         else ""
     )
     yield (
-        f"The 95% intervals{paired} came from {N_DRAWS} draws of a Bayesian bootstrap (Rubin, 1981) of the test "
-        "subjects; they omit variation between training sets and were not corrected for multiple comparisons."
+        f"The 95% intervals{paired} came from {N_DRAWS} draws of a Bayesian bootstrap (Rubin, 1981) of the "
+        "test subjects; they omit variation between training sets and are not corrected for multiplicity."
     )
     yield "We also tested whether the predictions depended on each confound, given the target."
 
@@ -168,19 +167,19 @@ def _permutations(results: Results, options: Options) -> Sentences:
     if not (labellings := reading.n_labellings(results)):
         return
     yield (
-        f"P-values came from {labellings:,} permutations, counting the true labelling, that kept the target's "
-        "association with the confounds (Rao et al., 2017). Each permutation served all splits, and the models "
-        "were refitted to it."
+        f"P-values came from {labellings:,} permutations, counting the true labelling, that kept the "
+        "target's association with the confounds (Rao et al., 2017). Each permutation served all splits, and "
+        "the models were refitted to it."
     )
     if not all(confound.is_categorical for confound in results._cohort.confounds):
         yield "Continuous confounds were respected by conditional permutation (Berrett et al., 2020)."
 
 
 def _maps(results: Results, options: Options) -> Sentences:
-    if "pattern_map" in results._maps and results._maps["pattern_map"].notnull().any():
+    if reading.mapped_strategies(results):
         yield (
-            "Weight maps and activation patterns (Haufe et al., 2014), expressed as each feature's correlation "
-            "with the model's score, were averaged over the splits."
+            "Weight maps and activation patterns (Haufe et al., 2014), the latter as each feature's "
+            "correlation with the model's score, were averaged over the splits."
         )
 
 

@@ -24,13 +24,13 @@ _POWER_LABEL = "Confounding power (95% interval)"
 def plot_confounding_power(results: Results | pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Each candidate's power with its interval. Pass the table ``power_by_pair`` for pairs of levels."""
     table = _table(results, "confounding_power")
-    ax = axes(ax, height_of(len(table)))
+    ax = axes(ax, height_of(1.5 * len(table)))
     positions = np.arange(len(table))
     ax.hlines(positions, table["cp_low"], table["cp_high"], color=LEVEL_COLOURS[0])
     ax.plot(table["cp"], positions, "o", color=LEVEL_COLOURS[0])
     ax.axvline(0, **GUIDE)
     label_rows(
-        ax, [f"{literal(r.confound)}: {literal(f'{r.first} vs {r.second}')}" for r in table.itertuples()]
+        ax, [f"{literal(r.confound)}\n{literal(f'{r.first} vs {r.second}')}" for r in table.itertuples()]
     )
     ax.set_xlabel(_POWER_LABEL)
     return ax

@@ -1,7 +1,10 @@
 """Figures of the test subjects' predictions."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from nipype_confound.errors import InputError
@@ -47,11 +50,16 @@ def plot_roc(results: Results, *, condition: str | None = None, ax: Axes | None 
         reading.rows_of(results, "predictions", condition),
         reading.scores(results, "auc", condition),
     )
-    ax, handles, apart = style.axes(ax, 4.5), [], reading.is_bias_experiment(results)
+    ax, apart = style.axes(ax, 4.5), reading.is_bias_experiment(results)
+    handles: list[Artist] = []
     for name, rows in table.groupby("strategy", sort=False):
         test_sets = [part for _, part in rows.groupby("split")] if apart else [rows]
         curve = np.mean([_roc(part) for part in test_sets if part["observed"].nunique() == 2], axis=0)
-        look = {"color": COLOURS[str(name)], "marker": style.MARKERS[str(name)], "markersize": 4}
+        look: dict[str, Any] = {
+            "color": COLOURS[str(name)],
+            "marker": style.MARKERS[str(name)],
+            "markersize": 4,
+        }
         label, marks = f"{name} (AUC {aucs['value'][name]:.2f})", (20 + 4 * len(handles), 50)
         handles += ax.plot(
             np.r_[0, _FALSE_POSITIVE_RATES], np.r_[0, curve], label=label, markevery=marks, **look

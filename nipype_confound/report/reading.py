@@ -24,6 +24,12 @@ def title(results: Results) -> str:
     return results.provenance["options"].get("title") or default
 
 
+def target_text(results: Results) -> str:
+    """The target's name, and which class is the positive one."""
+    target = results._cohort.target
+    return f"{target.name} ({target.levels[1]} against {target.levels[0]})" if target.levels else target.name
+
+
 def is_bias_experiment(results: Results) -> bool:
     return results.provenance["design"] == "bias-experiment"
 
@@ -128,3 +134,10 @@ def difference_text(row: Any) -> str:
 def positions(results: Results, table: pd.DataFrame) -> Array:
     """The cohort's row for each row of a table."""
     return pd.Index(results._cohort.subjects).get_indexer(pd.Index(table["participant_id"]))
+
+
+def mapped_strategies(results: Results) -> list[str]:
+    if "pattern_map" not in results._maps:
+        return []
+    has_map = results._maps["pattern_map"].notnull().any(["condition", "feature"])
+    return [str(name) for name in has_map["strategy"].values[has_map.values]]

@@ -50,11 +50,12 @@ def plot_balance(results: Results, *, condition: str | None = None, ax: Axes | N
     ):
         places = np.searchsorted(kept, numbers[shown]) + shift
         ax.plot(sizes[column][shown], places, "|", color=look["color"], alpha=0.4, markersize=5)
-        look |= {"markersize": 6, "linestyle": "none", "label": f"{column} weighting", "clip_on": False}
+        look |= {"markersize": 6, "linestyle": "none", "label": f"{column} weighting"}
         handles += ax.plot(means[column].iloc[kept], np.arange(len(kept)) + shift, **look)
     ax.axvline(_BALANCED, **style.GUIDE)
     style.label_rows(ax, [literal(" ".join(names)) for names in means.index[kept]])
-    ax.set(xlabel="Absolute standardised difference of the target", xlim=(0, None))
+    ax.axvline(0, **style.GUIDE, linestyle=":")
+    ax.set_xlabel("Absolute standardised difference of the target")
     return style.legend(ax, handles, above=True)
 
 

@@ -114,7 +114,11 @@ def plot_nulls(
 def _intervals(ax: Axes | None, series: Mapping[str, pd.DataFrame], label: str) -> Axes:
     """One or two tables of value, low and high by strategy. The second is hollow; titles make a legend."""
     names = list(next(iter(series.values())).index)
-    ax, colours, handles = style.axes(ax, style.height_of(1.3 * len(names))), style.colours_of(names), []
+    ax, colours, handles = (
+        style.axes(ax, style.height_of(1.3 * len(names))),
+        [COLOURS[name] for name in names],
+        [],
+    )
     for index, (title, table) in enumerate(series.items()):
         rows, places = table.reindex(names), np.arange(len(names)) + 0.32 * (index - (len(series) - 1) / 2)
         ax.hlines(places, rows["low"], rows["high"], colors=colours, linewidth=1 if index else 2)

@@ -1,6 +1,6 @@
 """What the figures share: colours, axes, and text that stays text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -17,12 +17,12 @@ COLOURS = {
     "adjusted": "#CC6677",
     "adjusted-train": "#882255",
     "images-confounds": "#44AA99",
-    "weighted": "#332288",
+    "weighted": "#AA4499",
     "confounds-only": "#DDCC77",
     "combat": "#88CCEE",
     "offset-corrected": "#117733",
     "matched": "#999933",
-    "bias-aware": "#AA4499",
+    "bias-aware": "#332288",
 }
 """Each strategy's colour: black, and Paul Tol's muted scheme, which is made for colour-blind readers."""
 MARKERS = dict(zip(COLOURS, "os^DvX<P>h", strict=True))
@@ -30,7 +30,7 @@ LEVEL_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9
 """Okabe and Ito's colours, for whatever is not a strategy."""
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 MOST_ROWS = 30
-_MOST_POINTS = 1500
+MOST_POINTS, _EXTREMES = 1500, 5
 _LONGEST_LABEL = 40
 
 
@@ -83,16 +83,16 @@ def level_styles() -> Iterator[dict[str, Any]]:
 
 
 def dots(ax: Axes, x: Array, y: Array, **style: Any) -> Artist:
-    """A scatter of subjects, thinned to an even sample where there are thousands."""
-    step = max(-(-len(x) // _MOST_POINTS), 1)
+    """A scatter of subjects, thinned where there are thousands."""
+    kept = _thinned(y)
     style = {**style, "markersize": 3.5, "markeredgewidth": 0, "alpha": 0.65}
-    return ax.plot(x[::step], y[::step], linestyle="none", **style)[0]
+    return ax.plot(x[kept], y[kept], linestyle="none", **style)[0]
 
 
 def dots_by_level(ax: Axes, x: Array, y: Array, confound: Variable, rows: Array, colour: str) -> list[Artist]:
     """Dots coloured by the `rows`' levels of a confound; in one `colour` if it has too many to tell apart."""
-    levels, step = binned(confound, 2), max(-(-len(x) // _MOST_POINTS), 1)
-    x, y, codes = x[::step], y[::step], levels.codes[rows[::step]]
+    levels, kept = binned(confound, 2), _thinned(y)
+    x, y, codes = x[kept], y[kept], levels.codes[rows[kept]]
     if len(levels.levels) > len(LEVEL_COLOURS):
         dots(ax, x, y, color=colour, marker="o")
         return []
@@ -102,11 +102,16 @@ def dots_by_level(ax: Axes, x: Array, y: Array, confound: Variable, rows: Array,
     ]
 
 
-def colours_of(strategies: Iterable[str]) -> list[str]:
-    return [COLOURS[name] for name in strategies]
-
-
 def largest_levels(confound: Variable) -> Array:
     """The codes of the levels that a figure has room for, in their own order."""
     counts = np.bincount(confound.codes, minlength=len(confound.levels))
     return np.sort(np.argsort(-counts, kind="stable")[:MOST_ROWS])
+
+
+def _thinned(values: Array) -> Array:
+    """The positions of a random sample, and of the extremes, which a sample would hide."""
+    if len(values) <= MOST_POINTS:
+        return np.arange(len(values))
+    order = np.argsort(values)
+    sample = np.random.default_rng(0).choice(order, MOST_POINTS - 2 * _EXTREMES, replace=False)
+    return np.union1d(sample, np.r_[order[:_EXTREMES], order[-_EXTREMES:]])

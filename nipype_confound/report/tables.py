@@ -8,7 +8,7 @@ import pandas as pd
 from nipype_confound.errors import listing
 from nipype_confound.options.strategies import BASELINE
 from nipype_confound.report import reading
-from nipype_confound.report.wording import estimate, metric_name, number, p_text
+from nipype_confound.report.wording import estimate, metric_name, p_text
 from nipype_confound.results import Results
 
 _MOST_REASONS = 20
@@ -19,10 +19,14 @@ class Table:
     caption: str
     header: list[str]
     rows: list[list[str]]
+    stacked: bool = False
+    """Whether a page puts the parts of a cell below one another."""
 
     @classmethod
-    def of(cls, caption: str, columns: dict[str, list[str]]) -> "Table":
-        return cls(caption, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+    def of(cls, caption: str, columns: dict[str, list[str]], stacked: bool = False) -> "Table":
+        return cls(
+            caption, list(columns), [list(row) for row in zip(*columns.values(), strict=True)], stacked
+        )
 
 
 def main_tables(results: Results) -> list[Table]:
@@ -47,7 +51,7 @@ def every_metric(results: Results) -> Iterator[Table]:
                     reading.score_text(row) + ("" if pd.isna(row.p_value) else f" p = {p_text(row.p_value)}")
                     for row in reading.scores(results, metric, condition).itertuples()
                 ]
-            yield Table.of(_under(condition, "Scores [95% interval]"), columns)
+            yield Table.of(_under(condition, "Scores [95% interval]"), columns, stacked=True)
 
 
 def reliance(results: Results) -> Iterator[Table]:
@@ -84,9 +88,9 @@ def power(results: Results) -> list[Table]:
         "confound": [str(row.confound) for row in rows],
         "compared": [f"{row.first} vs {row.second}" for row in rows],
         "power": [estimate(row.cp, row.cp_low, row.cp_high, digits=2) for row in rows],
-        "AUC unbiased": [number(row.auc_unbiased, 2) for row in rows],
-        "same bias": [number(row.auc_same_bias, 2) for row in rows],
-        "reversed bias": [number(row.auc_reversed_bias, 2) for row in rows],
+        "AUC unbiased": [f"{row.auc_unbiased:.2f}" for row in rows],
+        "same bias": [f"{row.auc_same_bias:.2f}" for row in rows],
+        "reversed bias": [f"{row.auc_reversed_bias:.2f}" for row in rows],
     }
     return [Table.of("Confounding power [95% interval]", columns)] if rows else []
 

@@ -32,7 +32,7 @@ def _aligned(table: Table) -> str:
 
 
 def _answered(finding: Finding) -> str:
-    parts = filter(None, (finding.answer, finding.caveat))
+    parts = filter(None, (*finding.answer, finding.caveat))
     return "\n".join([finding.question, *(_wrapped(part, "  ") for part in parts)])
 
 

@@ -1,0 +1,46 @@
+"""The report's figures, one at a time. Each takes a `Results` and optional axes, and returns the axes.
+
+Where a function takes a `condition`, the default is the first one: ``biased``, in a bias experiment.
+Where it takes a `confound`, the default is the one most associated with the target.
+"""
+
+from nipype_confound.report.map_figures import plot_regions, plot_slices, plot_vertices
+from nipype_confound.report.power_figures import (
+    plot_auc_by_bias,
+    plot_confounding_power,
+    plot_cost_sweep,
+    plot_power_by_distance,
+)
+from nipype_confound.report.prediction_figures import plot_predictions, plot_roc
+from nipype_confound.report.sample_figures import plot_balance, plot_target_by_confound, plot_weights
+from nipype_confound.report.score_figures import (
+    plot_confounding_penalty,
+    plot_differences,
+    plot_nulls,
+    plot_scores,
+    plot_scores_by_level,
+    plot_signed_differences,
+)
+from nipype_confound.report.style import COLOURS
+
+__all__ = [
+    "COLOURS",
+    "plot_auc_by_bias",
+    "plot_balance",
+    "plot_confounding_penalty",
+    "plot_confounding_power",
+    "plot_cost_sweep",
+    "plot_differences",
+    "plot_nulls",
+    "plot_power_by_distance",
+    "plot_predictions",
+    "plot_regions",
+    "plot_roc",
+    "plot_scores",
+    "plot_scores_by_level",
+    "plot_signed_differences",
+    "plot_slices",
+    "plot_target_by_confound",
+    "plot_vertices",
+    "plot_weights",
+]

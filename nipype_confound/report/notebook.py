@@ -1,0 +1,87 @@
+"""What ``%load_ext nipype_confound`` adds to Jupyter."""
+
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from nipype import Workflow
+from nipype.interfaces.base import InterfaceResult, isdefined
+
+from nipype_confound.errors import listing
+from nipype_confound.report.graph import workflow_svg
+from nipype_confound.report.html import render, svg_uri
+from nipype_confound.report.tables import Table
+from nipype_confound.report.wording import number
+
+_PREVIEW_ROWS = 8
+
+
+def load_ipython_extension(ipython: Any) -> None:
+    """Show workflows as graphs and our interfaces' results as tables, and add ``%confound_report``."""
+    as_html = ipython.display_formatter.formatters["text/html"]
+    as_html.for_type(Workflow, workflow_html)
+    as_html.for_type(InterfaceResult, interface_html)
+    ipython.register_magic_function(confound_report, "line")
+
+
+def confound_report(line: str) -> Any:
+    """Show an output folder's report in the notebook: ``%confound_report OUT``."""
+    from IPython.core.error import UsageError
+    from IPython.display import HTML
+
+    path = Path(line.strip().strip("'\"")).expanduser() / "report.html"
+    if not path.is_file():
+        raise UsageError(f"There is no {path}. Name the output folder of a run: %confound_report OUT")
+    page = escape(path.read_text(encoding="utf-8"))
+    size = "width: 100%; height: 700px; border: 1px solid #8886"
+    return HTML(f'<div><iframe sandbox title="Report" style="{size}" srcdoc="{page}"></iframe></div>')
+
+
+def workflow_html(workflow: Workflow) -> str:
+    source, name = svg_uri(workflow_svg(workflow).encode()), escape(workflow.name)
+    return f'<img src="{source}" alt="The graph of {name}" style="max-width: 100%">'
+
+
+def interface_html(result: InterfaceResult) -> str | None:
+    """Each output with its description, and the head of each table. Other interfaces are left to IPython."""
+    interface = result.interface
+    ancestors = getattr(interface, "__mro__", ())
+    if result.outputs is None or not any(a.__module__.startswith("nipype_confound.") for a in ancestors):
+        return None
+    outputs = {name: value for name, value in result.outputs.get().items() if isdefined(value)}
+    rows = [
+        [
+            name,
+            listing(value if isinstance(value, list) else [value], 3),
+            result.outputs.trait(name).desc or "",
+        ]
+        for name, value in outputs.items()
+    ]
+    previews = [
+        _preview(name, value)
+        for name, value in outputs.items()
+        if isinstance(value, str) and value.endswith(".tsv") and Path(value).is_file()
+    ]
+    return render(
+        "cell.html",
+        title=interface.__name__,
+        overview=" ".join((interface.__doc__ or "").split("\n\n")[0].split()),
+        tables=[Table("Outputs", ["output", "value", "description"], rows), *previews],
+        pictures=[],
+        findings=[],
+        warnings=[],
+    )
+
+
+def _preview(name: str, path: str) -> Table:
+    head = pd.read_csv(path, sep="\t", nrows=_PREVIEW_ROWS, dtype=str, keep_default_na=False)
+    return Table(f"The first rows of {name}", list(head.columns), head.map(_shortened).to_numpy().tolist())
+
+
+def _shortened(cell: str) -> str:
+    """Round long decimals. An ID such as 0050002 stays as it is."""
+    try:
+        return number(float(cell), 4) if "." in cell and len(cell) > 8 else cell
+    except ValueError:
+        return cell
