@@ -100,6 +100,7 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
             sources=inputs.sources,
             with_power=inputs.cohort.target.is_categorical and settings.command != "audit",
             estimator_file=files.pop("estimator_file", None),
+            estimator_name=None if estimator is None else " ".join(repr(estimator).split()),
         )
         analysis_wf.get_node("inputnode").inputs.trait_set(**files)
         workflow = init_checked_wf(

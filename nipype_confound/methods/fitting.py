@@ -1,7 +1,7 @@
 """One strategy on one split: weigh, learn, correct. True and shuffled targets take the same path."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from nipype_confound.methods.encoding import Encoding, Terms
 from nipype_confound.methods.gp import GPReadout
 from nipype_confound.methods.learners import LEARNERS, Description, Learner, Setting
 from nipype_confound.methods.network import Network
-from nipype_confound.methods.output import Output, calibrate, confound_offsets, to_score_range
+from nipype_confound.methods.output import Output, calibrate, offset_correction, to_score_range
 from nipype_confound.methods.regression import batches
 from nipype_confound.methods.seeds import stream
 from nipype_confound.methods.splits import Split
@@ -162,9 +162,9 @@ class Problem:
             return learner, output
         held_out = learner.held_out_scores()
         if corrects:
-            output = replace(output, offsets=confound_offsets(held_out, targets, self._design))
+            output = offset_correction(held_out, targets, self._design)
         if two_classes:
-            slope, intercept = calibrate(output.apply(held_out, self._design), targets, weights)
+            slope, intercept = calibrate(held_out - output.offsets @ self._design.T, targets, weights)
             output = Output(output.offsets, slope, intercept, logistic=True)
         return learner, output
 

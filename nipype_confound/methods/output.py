@@ -32,13 +32,25 @@ class Output:
         return cls(np.zeros((n_labellings, n_columns)), np.ones(n_labellings), np.zeros(n_labellings), False)
 
 
-def confound_offsets(held_out: Array, targets: Array, design: Array) -> Array:
-    """How much each confound column moves the score when the target stays the same.
+def offset_correction(
+    held_out: Array, targets: Array, design: Array, offset_share: float = 0.7, slope_share: float = 0.5
+) -> Output:
+    """Take off the confounds' effect on the score, and rescale what is left to suit the population.
 
-    By Rao Eq. 13 this is the same in the sample as in the population, so a biased sample can tell it.
+    Held-out scores are regressed on the target and the confounds together. By Rao Eq. 13 that
+    relation is the same in the sample as in the population, so a biased sample can tell it. Both
+    corrections are estimates from few subjects, and going only part of the way gives smaller errors.
     """
-    coefficients = least_squares(stacked_design(standardised(targets), design), held_out)
-    return coefficients[:, 2:]
+    regressors = stacked_design(standardised(targets), design)
+    coefficients = least_squares(regressors, held_out)
+    residuals = held_out - (regressors @ coefficients[:, :, None])[:, :, 0]
+    noise = (residuals**2).sum(axis=1) / max(len(design) - regressors.shape[2], 1)
+    by_target, offsets = coefficients[:, 1], coefficients[:, 2:]
+    remaining = ((1 - offset_share) * offsets @ design.T).var(axis=1)
+    # The slope of the target on the corrected score, were target and confounds unrelated.
+    best_slope = by_target * targets.std(axis=1) / np.maximum(by_target**2 + remaining + noise, 1e-300)
+    slope = 1 + slope_share * (np.clip(best_slope, 0.5, 1.5) - 1)
+    return Output(offset_share * offsets, slope, (1 - slope) * targets.mean(axis=1), logistic=False)
 
 
 def calibrate(held_out: Array, classes: Array, weights: Array | None) -> tuple[Array, Array]:

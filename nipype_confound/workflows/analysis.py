@@ -31,6 +31,7 @@ def init_analysis_wf(
     sources: Sequence[str] = (),
     with_power: bool = False,
     estimator_file: str | None = None,
+    estimator_name: str | None = None,
     name: str = "analysis_wf",
 ) -> Workflow:
     """Audit the confounds, do what the command asks besides, and write the results.
@@ -50,7 +51,8 @@ def init_analysis_wf(
     inputnode = boundary("inputnode", *_DATA)
     outputnode = boundary("outputnode", "results_file", "report")
     audit = Job(AuditConfounds(seed=settings.seed), "audit", threads=budget.threads, mem_gb=budget.table_gb)
-    provenance = {"command": settings.command, "options": settings.record(), "sources": list(sources)}
+    options = settings.record() | ({"estimator": estimator_name} if estimator_name else {})
+    provenance = {"command": settings.command, "options": options, "sources": list(sources)}
     collect = Job(CollectResults(provenance=json.dumps(provenance)), "collect", mem_gb=budget.table_gb)
 
     workflow = Workflow(name)
