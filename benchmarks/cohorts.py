@@ -44,7 +44,7 @@ def components_of(cohort: Cohort, features: Array, split: Split, transform: str 
         return (features[:, start : start + 2048] for start in range(0, features.shape[1], 2048))
 
     total = empty_sum(len(split.train), len(split.test), features.shape[1])
-    accumulate([TRANSFORMS[transform](cohort, split, 1, blocks)], blocks, [total], find_outliers=False)
+    accumulate([TRANSFORMS[transform](cohort, split, 1, blocks)], blocks, [total], is_table=True)
     return total.components()
 
 

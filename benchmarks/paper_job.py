@@ -67,7 +67,10 @@ def start_up() -> str:
 
     numpy, command = best("-c", "import numpy"), ("-m", "nipype_confound", "run")
     ratios = best(*command, "--help") / numpy, best(*command, "out", "--bias", "3") / numpy
-    return f"Importing numpy takes {numpy:.2f} s; --help {ratios[0]:.1f} times that, and a refused option {ratios[1]:.1f}"
+    return (
+        f"Importing numpy takes {numpy:.2f} s; --help {ratios[0]:.1f} times that, and a refused option "
+        f"{ratios[1]:.1f}"
+    )
 
 
 if __name__ == "__main__":

@@ -26,7 +26,10 @@ class Measured:
     """The peak of all the processes together, counting shared pages once."""
 
     def __str__(self) -> str:
-        return f"{self.seconds:.1f} s, largest process {self.largest_gb:.2f} GiB, all together {self.total_gb:.2f} GiB"
+        return (
+            f"{self.seconds:.1f} s, largest process {self.largest_gb:.2f} GiB, all together "
+            f"{self.total_gb:.2f} GiB"
+        )
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -143,4 +146,7 @@ def floor(
 
 def against_floor(measured: Measured, parts: dict[str, float]) -> str:
     total, detail = sum(parts.values()), ", ".join(f"{name} {value:.1f} s" for name, value in parts.items())
-    return f"{measured}\n  floor {total:.1f} s ({detail}); the run takes {measured.seconds / total:.2f} times the floor"
+    return (
+        f"{measured}\n  floor {total:.1f} s ({detail}); the run takes {measured.seconds / total:.2f} "
+        "times the floor"
+    )

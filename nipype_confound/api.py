@@ -56,7 +56,7 @@ def run_power(*, out_dir: StrPath | None = None, **options: Any) -> Results:
 
 
 def predict(model: StrPath, *, out_dir: StrPath | None = None, **options: Any) -> pd.DataFrame:
-    """Apply a saved model to new subjects' ``features`` or ``images``, with ``participants`` if it needs confounds."""
+    """Apply a saved model to new subjects' ``features`` or ``images``; some need ``participants`` too."""
     settings = Settings.of("predict", options)
     if out_dir is not None:
         derivative.check_folder(out_dir, "predict")
@@ -133,7 +133,8 @@ def _announce(inputs: Inputs, budget: Budget | None = None) -> None:
     lines = [f"{len(cohort):,} subjects; {len(cohort.excluded):,} left out.", *cohort.notes]
     if budget and budget.disk_gb > 0.5:
         lines.append(
-            f"This needs about {budget.peak_gb:.1f} GiB of memory for each process and {budget.disk_gb:.1f} GiB of disk."
+            f"This needs about {budget.peak_gb:.1f} GiB of memory for each process and "
+            f"{budget.disk_gb:.1f} GiB of disk."
         )
     print(*lines, sep="\n", file=sys.stderr)
 

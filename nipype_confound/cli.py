@@ -172,7 +172,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_options(command: argparse.ArgumentParser, group: type[Options], leaving_out: Sequence[str]) -> None:
     section = command.add_argument_group(group.__doc__)
-    defaults = {item.name: item.default for item in fields(group)}
+    defaults: Values = {item.name: item.default for item in fields(group)}
     for name, declared in group.declarations().items():
         if name in leaving_out:
             continue
@@ -185,7 +185,7 @@ def _add_options(command: argparse.ArgumentParser, group: type[Options], leaving
                 **({"nargs": "+", "action": "extend"} if declared.many else {}),
             }
             if default not in (None, ()):
-                text += f" (default: {' '.join(map(str, default)) if declared.many else default})"  # type: ignore[call-overload]
+                text += f" (default: {' '.join(map(str, default)) if declared.many else default})"
         section.add_argument(
             flag(name), *_ALIASES.get(name, []), dest=name, default=argparse.SUPPRESS, help=text, **details
         )

@@ -86,7 +86,7 @@ class Results:
 
     @cached_property
     def dataset(self) -> xr.Dataset:
-        """Predictions, metrics and maps over the dimensions condition, split, strategy, subject and feature."""
+        """Predictions, metrics and maps by condition, split, strategy, subject and feature."""
         dataset = xr.Dataset(
             {"observed": ("subject", self._cohort.target.values)}, {"subject": self._cohort.subjects}
         )

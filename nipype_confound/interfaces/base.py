@@ -39,7 +39,8 @@ def option_traits(*groups: type[Options]) -> Any:
     """A base for an input spec, with one trait for each option in the groups."""
     declared = {name: item for group in groups for name, item in group.declarations().items()}
     name = "_" + "".join(group.__name__ for group in groups)
-    return type(InputSpec)(name, (InputSpec,), {name: _trait(item) for name, item in declared.items()})
+    metaclass: Any = type(InputSpec)
+    return metaclass(name, (InputSpec,), {name: _trait(item) for name, item in declared.items()})
 
 
 def _trait(declared: Declaration) -> Any:

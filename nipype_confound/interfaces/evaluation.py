@@ -91,7 +91,7 @@ class _AuditConfoundsOutputSpec(TraitedSpec):
 
 
 class AuditConfounds(Step):
-    """For each candidate: its association with the target, its effect on the features, its overlap, a verdict."""
+    """Judge each candidate by its tie to the target, its effect on the features and its overlap."""
 
     input_spec = _AuditConfoundsInputSpec
     output_spec = _AuditConfoundsOutputSpec

@@ -19,7 +19,7 @@ from nipype_confound.methods.cohort import Array
 from nipype_confound.methods.fitting import Fitted, Problem
 from nipype_confound.methods.model import Model, kept_loadings
 from nipype_confound.methods.splits import Split
-from nipype_confound.methods.streaming import map_duals, project
+from nipype_confound.methods.streaming import map_duals, project, voxel_bound
 
 MAP_KINDS = ("weight_map", "pattern_map")
 
@@ -141,6 +141,7 @@ def _map_back(fitting: Fitting, fits: list[_SplitFit], saves: bool) -> tuple[xr.
         loadings,
         last.predictor,
         statistics,
+        None if study.is_table else voxel_bound(len(fits[-1].split.train)),
     )
 
 

@@ -66,6 +66,10 @@ class Study:
         features = FeatureFile(inputs.features_file, cohort.scans)
         return cls(cohort, read_plan(inputs.splits_file, cohort), features, spline_df)
 
+    @property
+    def is_table(self) -> bool:
+        return self.features.space.kind == "table"
+
     def blocks(self) -> Iterator[Array]:
         return self.features.blocks(block_width(len(self.cohort)))
 
@@ -81,10 +85,12 @@ class Study:
     def _kernels(
         self, work: Sequence[tuple[str, Split]], memory_gb: float, notes: list[str]
     ) -> Iterator[tuple[str, Split, Components]]:
-        n_features, named = self.features.shape[1], self.features.space.kind == "table"
+        n_features = self.features.shape[1]
         for batch in passes([split for _, split in work], n_features, memory_gb):
             sums = [empty_sum(len(split.train), len(split.test), n_features) for _, split in work[batch]]
-            outliers = accumulate([self.transform(*item) for item in work[batch]], self.blocks, sums, named)
+            outliers = accumulate(
+                [self.transform(*item) for item in work[batch]], self.blocks, sums, self.is_table
+            )
             notes += map(self._describe, outliers)
             for name, split in work[batch]:
                 yield name, split, sums.pop(0).components()
@@ -95,7 +101,10 @@ class Study:
 
 def outlier_warning(notes: Sequence[str]) -> list[str]:
     """One warning from the notes of all the kernel files."""
-    text = f"Some test values lie far outside the training range and may distort the errors: {listing(sorted(set(notes)))}."
+    text = (
+        "Some test values lie far outside the training range and may distort the errors: "
+        f"{listing(sorted(set(notes)))}."
+    )
     return [text] if notes else []
 
 
@@ -160,5 +169,5 @@ class Fitting:
         if self.estimator is None:
             return read_components(kernel_files, transform, split)
         stack = FeatureStack(len(split.train))
-        accumulate([self.study.transform(transform, split)], self.study.blocks, [stack], find_outliers=False)
+        accumulate([self.study.transform(transform, split)], self.study.blocks, [stack], self.study.is_table)
         return stack.features()

@@ -50,11 +50,14 @@ def unpack_cohort(stored: store.Stored) -> Cohort:
         target, *confounds = (Variable(name, values, tuple(levels)) for name, values, levels in parts)
         return target, tuple(confounds)
 
+    target, confounds = variables("value")
+    optional: dict[str, Any] = {name: dataset[name].values for name in _OPTIONAL if name in dataset}
     return Cohort(
         dataset["subject"].values,
         dataset["scan"].values,
-        *variables("value"),
-        **{name: dataset[name].values for name in _OPTIONAL if name in dataset},
+        target,
+        confounds,
+        **optional,
         site_name=meta["site_name"],
         population=Population(*variables("population")) if "population" in dataset else None,
         excluded=tuple((subject, reason) for subject, reason in meta["excluded"]),

@@ -42,6 +42,7 @@ def write_model(path: store.StrPath, model: Model, space: FeatureSpace) -> str:
         "strategy": model.strategy,
         "variables": [{"name": v.name, "levels": v.levels} for v in (model.target, *model.confounds)],
         "statistics": model.statistics,
+        "bound": model.bound,
         "adjustment": model.regressors
         and {"codings": _codings(model.regressors.encoding), "site": model.regressors.site},
         "predictor_codings": _codings(covariates.predictors),
@@ -98,6 +99,7 @@ def read_model(path: store.StrPath) -> tuple[Model, FeatureSpace]:
         loadings,
         predictor,
         meta["statistics"],
+        meta["bound"],
     )
     return model, FeatureSpace.unpack(stored)
 

@@ -34,7 +34,10 @@ def predict_subjects(
         predicted[:, rows] = model.predict(values, [confound.take(rows) for confound in confounds])
         far += list(cohort.subjects[rows[model.is_unlike_training(values)]])
     if far:
-        note = f"The features of {listing(far)} lie far outside the training range. Check their units and processing."
+        note = (
+            f"The features of {listing(far)} lie far outside the training range. Check their units and "
+            "processing."
+        )
         inputs = replace(inputs, cohort=replace(cohort, notes=(*cohort.notes, note)))
     table = pd.DataFrame(
         {"participant_id": cohort.subjects, "predicted": predicted[0], "predicted_sd": predicted[1]}
@@ -51,4 +54,5 @@ def _asking_for_confounds(model: Model, options: ParticipantOptions, has_table: 
             f"{model.strategy} needs each subject's {listing(names)}. Give them with --participants."
         )
     categorical = tuple(confound.name for confound in model.needed_confounds if confound.is_categorical)
-    return replace(options, target=None, confounds=names, categorical=categorical)
+    continuous = tuple(name for name in names if name not in categorical)
+    return replace(options, target=None, confounds=names, categorical=categorical, continuous=continuous)

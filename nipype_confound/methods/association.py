@@ -36,7 +36,7 @@ def association(outcomes: Array, tested: Array, given: Array, units: Array, seed
     if total < 1e-12 * len(tested) or not 0 < n_tested < freedom:
         return Association(0.0, 1.0)
 
-    signs = stream(seed, "flips").choice(np.int8([-1, 1]), (N_FLIPS + 1, units.max() + 1))
+    signs = stream(seed, "flips").choice(np.array([-1, 1], np.int8), (N_FLIPS + 1, units.max() + 1))
     signs[0] = 1
     explained = np.empty(len(signs))
     for batch in batches(len(signs), n_tested * max(outcomes.shape)):

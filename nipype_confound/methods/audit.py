@@ -121,12 +121,19 @@ def _verdict(cohort: Cohort, is_biased: bool, effect: Association, share: float)
             if has_table
             else f"no association with {target} was found"
         )
-        unless = "" if has_table else ", unless the two are associated in your population"
-        return f"{name} shows no sign of being a confound: {alike}{unless}."
+        unless = "" if has_table else " It would be one only if your population had an association."
+        few = f" With {len(cohort)} subjects, only a strong bias would show." if len(cohort) < 50 else ""
+        return f"{name} shows no sign of being a confound: {alike}.{unless}{few}"
     if np.isnan(effect.p_value):
         return f"{name} is a confound if it affects the features, since {tie}.{proviso}"
     if effect.p_value <= _LEVEL:
         return f"{name} is a confound: it affects the features, and {tie}.{proviso}"
     if share < POOR_OVERLAP:
-        return f"{name} may be a confound: {tie} so closely that their effects on the features cannot be told apart.{proviso}"
-    return f"{name} shows no sign of being a confound: {tie}, but no effect of its own on the features was found."
+        return (
+            f"{name} may be a confound: {tie} so closely that their effects on the features cannot be "
+            f"told apart.{proviso}"
+        )
+    return (
+        f"{name} shows no sign of being a confound: {tie}, but no effect of its own on the features was "
+        "found."
+    )

@@ -91,6 +91,6 @@ class FeatureStack:
 
 def _leading(products: Array, precision: DTypeLike) -> tuple[Array, Array]:
     eigenvalues, vectors = eigh(products, driver="evd", check_finite=False)
-    rounding = float(np.finfo(np.dtype(precision)).eps) ** 0.75 * eigenvalues.max(initial=0)
+    rounding = float(np.spacing(np.ones(1, precision))[0]) ** 0.75 * eigenvalues.max(initial=0)
     kept = np.flatnonzero(eigenvalues > rounding)[::-1]
     return eigenvalues[kept], vectors[:, kept]

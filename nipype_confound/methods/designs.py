@@ -87,8 +87,10 @@ def bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     size = options.train_size or smaller // 2
     if not _FEWEST_TRAINING <= size < smaller:
         raise InputError(
-            f"Target and confounds are unrelated in {len(members)} of the {len(cohort)} subjects, which gives "
-            f"halves of {smaller}. --train-size must be below that and at least {_FEWEST_TRAINING}, not {size}."
+            f"Target and confounds are unrelated in {len(members)} of the {len(cohort)} subjects, "
+            "which gives "
+            f"halves of {smaller}. --train-size must be below that and at least {_FEWEST_TRAINING}, "
+            f"not {size}."
         )
     direction = np.zeros(len(cohort))
     direction[members] = bias_direction(population)
@@ -111,7 +113,8 @@ def bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
 
     note = (
         f"The population is {len(members)} of the {len(cohort)} subjects. In training samples of {size}, the "
-        f"target-confound correlation is {achieved['biased']:.2f} when biased and {achieved['unbiased']:.2f} when not."
+        f"target-confound correlation is {achieved['biased']:.2f} when biased and "
+        f"{achieved['unbiased']:.2f} when not."
     )
     if abs(achieved["biased"] - options.bias) > 0.03:
         note += f" That falls short of --bias {options.bias:g}; a smaller --train-size allows more."

@@ -12,6 +12,7 @@ from nipype_confound.methods.audit import POOR_OVERLAP
 from nipype_confound.methods.cohort import Array, Cohort
 from nipype_confound.methods.encoding import design_of
 from nipype_confound.methods.matching import FEWEST_PAIRS, match
+from nipype_confound.methods.output import to_score_range
 from nipype_confound.methods.seeds import stream
 from nipype_confound.methods.splits import Plan
 from nipype_confound.options.analysis import ModelOptions
@@ -33,9 +34,13 @@ def check_strategy(
         raise InputError(
             f"--score-range and --round-scores are for a score, and '{target.name}' has two classes."
         )
-    if options.score_range and (np.clip(target.values, *options.score_range) != target.values).any():
+    if (
+        options.score_range
+        and (to_score_range(target.values, options.score_range, False) != target.values).any()
+    ):
         raise InputError(
-            f"'{target.name}' runs from {target.values.min():g} to {target.values.max():g}, outside --score-range."
+            f"'{target.name}' runs from {target.values.min():g} to {target.values.max():g}, outside "
+            "--score-range."
         )
     if estimator is not None:
         _check_estimator(estimator, strategy, target.is_categorical)
@@ -47,8 +52,8 @@ def check_strategy(
             n_pairs = match(sample, sample.target.values[None], options.caliper, stream(0)).sum() // 2
             if n_pairs < FEWEST_PAIRS:
                 raise InputError(
-                    f"{strategy.name} finds {n_pairs} pairs in split {split.number}: the classes do not overlap "
-                    "in the confounds. Widen --caliper, or leave this strategy out."
+                    f"{strategy.name} finds {n_pairs} pairs in split {split.number}: the classes do "
+                    "not overlap in the confounds. Widen --caliper, or leave this strategy out."
                 )
 
 
@@ -61,7 +66,8 @@ def without_repeats(cohort: Cohort) -> Cohort:
         same = [k for k in kept if designs[k].shape == design.shape and _spans(designs[k], design)]
         if same:
             notes.append(
-                f"'{cohort.confounds[index].name}' repeats '{cohort.confounds[same[0]].name}' and was dropped."
+                f"'{cohort.confounds[index].name}' repeats '{cohort.confounds[same[0]].name}' and "
+                "was dropped."
             )
         else:
             kept.append(index)
@@ -103,7 +109,8 @@ def frozen_shuffles(condition: str, shuffles: Array, cohort: Cohort, plan: Plan)
     possible = 1 - ((np.unique(cohort.target.values[used], return_counts=True)[1] / len(used)) ** 2).sum()
     if moved < 0.25 * possible:
         yield (
-            f"A shuffle changes only {moved:.0%} of the targets in the {condition} samples, because few subjects "
+            f"A shuffle changes only {moved:.0%} of the targets in the {condition} samples, because "
+            "few subjects "
             "share their confounds, group size and sets. The permutation test has little power."
         )
 
@@ -112,9 +119,11 @@ def poor_overlap(audit: pd.DataFrame, n_subjects: int) -> Iterator[str]:
     for row in audit.itertuples():
         if row.gaps or row.overlap < POOR_OVERLAP:
             yield (
-                f"The target overlaps poorly across {row.variable}{f' ({row.gaps})' if row.gaps else ''}. The sample "
+                "The target overlaps poorly across "
+                f"{row.variable}{f' ({row.gaps})' if row.gaps else ''}. The sample "
                 f"covers {row.overlap:.0%} of the population, with an effective sample size of "
-                f"{row.effective_sample_size:.0f} of {n_subjects}, so estimates for the population are an extrapolation."
+                f"{row.effective_sample_size:.0f} of {n_subjects}, so estimates for the population "
+                "are an extrapolation."
             )
 
 
@@ -123,15 +132,18 @@ def troubled_weights(balance: pd.DataFrame, fits: pd.DataFrame) -> Iterator[str]
         worst = balance.loc[(balance["effective_sample_size"] / balance["n"]).idxmin()]
         if worst["effective_sample_size"] < worst["n"] / 3 or balance["largest_weight"].max() > 20:
             yield (
-                f"The weights are extreme: up to {balance['largest_weight'].max():.0f} times the mean, with an effective "
-                f"sample size as low as {worst['effective_sample_size']:.0f} of {worst['n']}. Consider --truncate-weights."
+                f"The weights are extreme: up to {balance['largest_weight'].max():.0f} times the "
+                "mean, with an effective "
+                f"sample size as low as {worst['effective_sample_size']:.0f} of {worst['n']}. "
+                "Consider --truncate-weights."
             )
     weighted = fits[fits["strategy"].map(lambda name: STRATEGIES[name].weights == "density")]
     if "degrees_of_freedom" in weighted:
         inert = weighted["degrees_of_freedom"] > 0.99 * (weighted["n_train"] - 1)
         if inert.any():
             yield (
-                f"The weights are inert in {inert.sum()} of {len(inert)} splits: the fitted noise is near zero, so the "
+                f"The weights are inert in {inert.sum()} of {len(inert)} splits: the fitted noise "
+                "is near zero, so the "
                 "model passes through every training subject whatever their weight, as images-only does."
             )
 
@@ -140,7 +152,10 @@ def empty_cells(strata: pd.DataFrame) -> Iterator[str]:
     counts = strata.query("metric == 'n' and value == 0")
     cells = counts["confound"] + " " + counts["level"] + " (" + counts["target_range"] + ")"
     if len(cells):
-        yield f"Some strata have no test subject, and stratified scores use the others: {listing(cells.unique())}."
+        yield (
+            "Some strata have no test subject, and stratified scores use the others: "
+            f"{listing(cells.unique())}."
+        )
 
 
 def _spans(first: Array, second: Array) -> bool:

@@ -52,7 +52,7 @@ class Scorer:
         return {s.number: self._score(part, self._observed, predicted[None], self._ones) for s, part in parts}
 
     def nulls(self, sources: Array, predicted: Array) -> Scores:
-        """Scores of the refitted `predicted` against the targets of the `sources` rows; both are (shuffles, rows)."""
+        """Scores of `predicted` against the targets of the `sources` rows; both are (shuffles, rows)."""
         target = self._cohort.target.values.astype(float)
 
         def score(batch: slice) -> Scores:

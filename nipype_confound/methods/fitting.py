@@ -23,7 +23,7 @@ from nipype_confound.options.strategies import Strategy
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
-    """How a strategy uses a subject's confounds after the features are transformed; None where it does not."""
+    """How a strategy uses the confounds beside the transformed features; None where it does not."""
 
     predictors: Encoding | None
     offsets: Encoding | None

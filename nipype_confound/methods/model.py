@@ -31,6 +31,8 @@ class Model:
     """(k, features): what the transformed features are projected on."""
     predictor: Predictor
     statistics: dict[str, float]
+    bound: float | None
+    """The limit on a transformed value, for images."""
 
     @property
     def needed_confounds(self) -> tuple[Variable, ...]:
@@ -42,6 +44,8 @@ class Model:
         if self.feature_map is not None:
             design, sites = self.regressors.of(confounds) if self.regressors else (transformed, None)
             transformed = self.feature_map.apply(features.astype(float), design, sites)
+        if self.bound is not None:
+            transformed = np.clip(transformed, -self.bound, self.bound)
         return self.predictor.predict(transformed @ self.loadings.T, (transformed**2).sum(axis=1), confounds)
 
     def is_unlike_training(self, features: Array) -> Array:
@@ -49,7 +53,7 @@ class Model:
         if self.feature_map is None:
             return np.zeros(len(features), bool)
         distances = (features - self.feature_map.mean) * self.feature_map.inverse_sd
-        return np.sqrt(np.mean(distances**2, axis=1)) > FAR_OUTSIDE / 2
+        return np.mean(np.abs(distances) > FAR_OUTSIDE, axis=1) > 0.1
 
     def recoded(self, given: Sequence[Variable]) -> list[Variable]:
         """New subjects' confounds in this model's codes, refusing a level that it has not learnt."""
@@ -75,9 +79,10 @@ class Model:
         codes = {known.levels[code].casefold(): code for code in seen}
         if unseen := [level for level in new.levels if level.casefold() not in codes]:
             raise InputError(
-                f"{self.strategy} has not learnt the effect of {known.name} {listing(unseen)}: it was trained on "
-                f"{listing((known.levels[code] for code in seen), 20)}. Use a model that needs no confounds, such "
-                "as images-only or weighted, or train again with some of these subjects."
+                f"{self.strategy} has not learnt the effect of {known.name} {listing(unseen)}: it "
+                "was trained on "
+                f"{listing((known.levels[code] for code in seen), 20)}. Use a model that needs no "
+                "confounds, such as images-only or weighted, or train again with some of these subjects."
             )
         return replace(known, values=np.array([codes[level.casefold()] for level in new.levels])[new.codes])
 

@@ -42,7 +42,7 @@ def unrelated_subset(cohort: Cohort, rng: np.random.Generator) -> Array:
             break
         blame = np.maximum(fitted * target, 0)
         n_dropped = max(1, int(0.05 * n_kept * np.sqrt(explained)))
-        n_dropped = min(n_dropped, np.count_nonzero(blame))
+        n_dropped = min(n_dropped, int(np.count_nonzero(blame)))
         kept[rng.choice(np.flatnonzero(kept), n_dropped, replace=False, p=blame / blame.sum())] = False
     return kept
 

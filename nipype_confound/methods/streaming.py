@@ -21,6 +21,15 @@ def block_width(n_subjects: int) -> int:
     return 1024 if n_subjects <= 1000 else 4096
 
 
+def voxel_bound(n_train: int) -> float:
+    """The largest standardised value of a test voxel: more than any training voxel can reach.
+
+    At the brain's edge a voxel is nearly always empty, and one new subject with tissue there can lie
+    a million standard deviations out, which alone would decide the prediction.
+    """
+    return max(FAR_OUTSIDE, n_train**0.5)
+
+
 @dataclass(frozen=True)
 class Outlier:
     """A test value far outside the training range."""
@@ -34,15 +43,21 @@ def accumulate(
     transforms: Sequence[Transform],
     blocks: Blocks,
     sums: Sequence[KernelSum | FeatureStack],
-    find_outliers: bool,
+    is_table: bool,
 ) -> list[Outlier]:
-    """Add every block, transformed for each split, to that split's sum."""
+    """Add every block, transformed for each split, to that split's sum.
+
+    A table's outlying test values are returned, for the user to check. Those of images are bounded.
+    """
     outliers, start = [], 0
     for block in blocks():
         for transform, total in zip(transforms, sums, strict=True):
             rows, split = transform.apply(block)[0], transform.split
+            if not is_table:
+                test, bound = rows[len(split.train) :], voxel_bound(len(split.train))
+                np.clip(test, -bound, bound, out=test)
             total.add(rows)
-            if find_outliers and split.test.size:
+            if is_table and split.test.size:
                 distances = np.abs(rows[len(split.train) :])
                 reach = np.maximum(FAR_OUTSIDE, 2 * np.abs(rows[: len(split.train)]).max(axis=0))
                 outliers += [

@@ -43,7 +43,8 @@ class Settings:
         for name in ("target", "confounds") if command != "predict" else ():
             if values.get(name) is None or len(values[name]) == 0:
                 raise InputError(f"{flag(name)} is required.")
-        return cls(**{name: group.pick(values) for name, group in _GROUPS.items()}, command=command)
+        groups: dict[str, Any] = {name: group.pick(values) for name, group in _GROUPS.items()}
+        return cls(**groups, command=command)
 
     @property
     def seed(self) -> int:

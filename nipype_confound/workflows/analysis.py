@@ -18,7 +18,7 @@ from nipype_confound.workflows.nodes import Job, boundary, fan_out, merged, same
 from nipype_confound.workflows.power import init_power_wf
 from nipype_confound.workflows.strategy import init_strategy_wf
 
-_DATA = ("cohort_file", "features_file")
+DATA = ("cohort_file", "features_file")
 _COMPARED = ("splits_file", "shuffles_file", "weights_file", "kernel_files", "fit_files", "evaluation_files")
 _FILES = ("model_files", "map_files")
 
@@ -48,7 +48,7 @@ def init_analysis_wf(
     report
         The HTML report, where there is an `out_dir`.
     """
-    inputnode = boundary("inputnode", *_DATA)
+    inputnode = boundary("inputnode", *DATA)
     outputnode = boundary("outputnode", "results_file", "report")
     audit = Job(AuditConfounds(seed=settings.seed), "audit", threads=budget.threads, mem_gb=budget.table_gb)
     options = settings.record() | ({"estimator": estimator_name} if estimator_name else {})
@@ -57,8 +57,8 @@ def init_analysis_wf(
 
     workflow = Workflow(name)
     workflow.connect([
-        (inputnode, audit, same(*_DATA)),
-        (inputnode, collect, same(*_DATA)),
+        (inputnode, audit, same(*DATA)),
+        (inputnode, collect, same(*DATA)),
         (audit, collect, same("audit_file")),
         (collect, outputnode, same("results_file")),
     ])  # fmt: skip
@@ -70,7 +70,7 @@ def init_analysis_wf(
             skip_small=settings.command != "power",
         )
         workflow.connect([
-            (inputnode, power_wf, same(*_DATA, into="inputnode")),
+            (inputnode, power_wf, same(*DATA, into="inputnode")),
             (power_wf, collect, same("power_file", out_of="outputnode")),
         ])  # fmt: skip
     if out_dir:
@@ -79,7 +79,7 @@ def init_analysis_wf(
     if settings.command == "run":
         comparison_wf = init_comparison_wf(settings=settings, budget=budget, estimator_file=estimator_file)
         workflow.connect([
-            (inputnode, comparison_wf, same(*_DATA, into="inputnode")),
+            (inputnode, comparison_wf, same(*DATA, into="inputnode")),
             (comparison_wf, collect, same(*_COMPARED, out_of="outputnode")),
             *([(comparison_wf, write, same(*_FILES, out_of="outputnode"))] if out_dir else []),
         ])  # fmt: skip
@@ -104,8 +104,8 @@ def init_comparison_wf(
         From each strategy in turn.
     """
     names, seed = settings.comparison.strategies, settings.seed
-    inputnode = boundary("inputnode", *_DATA)
-    shared = boundary("shared", *_DATA, *_COMPARED[:4])
+    inputnode = boundary("inputnode", *DATA)
+    shared = boundary("shared", *DATA, *_COMPARED[:4])
     outputnode = boundary("outputnode", *_COMPARED, *_FILES)
     split = Job(MakeSplits(**settings.design.values(), seed=seed), "split")
     weigh = Job(
@@ -124,11 +124,11 @@ def init_comparison_wf(
     workflow = Workflow(name)
     workflow.connect([
         (inputnode, split, same("cohort_file")),
-        (inputnode, shared, same(*_DATA)),
+        (inputnode, shared, same(*DATA)),
         (split, shared, same("splits_file")),
         (weigh, shared, same("weights_file")),
         (shared, outputnode, same(*_COMPARED[:4])),
-        *[(shared, each, same(*_DATA, *_COMPARED[:4], into="inputnode")) for each in strategy_wfs],
+        *[(shared, each, same(*DATA, *_COMPARED[:4], into="inputnode")) for each in strategy_wfs],
     ])  # fmt: skip
     for output in ("fit_file", "evaluation_file", *_FILES):
         plural = output.removesuffix("s") + "s"

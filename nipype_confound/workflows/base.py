@@ -8,7 +8,7 @@ from nipype import Workflow
 
 from nipype_confound.io.derivative import check_folder
 from nipype_confound.options.settings import Settings
-from nipype_confound.workflows.analysis import init_analysis_wf
+from nipype_confound.workflows.analysis import DATA, init_analysis_wf
 from nipype_confound.workflows.budget import unsized_budget
 from nipype_confound.workflows.features import INPUT_FIELDS, init_features_wf, init_images_wf
 from nipype_confound.workflows.nodes import boundary, same
@@ -64,7 +64,7 @@ def _init_whole_wf(settings: Settings, out_dir: str | os.PathLike[str] | None, n
     workflow = Workflow(name)
     workflow.connect([
         (inputnode, features_wf, same(*INPUT_FIELDS, into="inputnode")),
-        (features_wf, analysis_wf, same("cohort_file", "features_file", out_of="outputnode", into="inputnode")),
+        (features_wf, analysis_wf, same(*DATA, out_of="outputnode", into="inputnode")),
         (analysis_wf, outputnode, same("results_file", "report", out_of="outputnode")),
     ])  # fmt: skip
     return workflow

@@ -109,7 +109,8 @@ def estimate(
     )
     if budget.peak_gb > memory:
         raise InputError(
-            f"{n_subjects:,} subjects x {n_features:,} features need about {budget.peak_gb:.1f} GiB in one process, "
+            f"{n_subjects:,} subjects x {n_features:,} features need about {budget.peak_gb:.1f} GiB "
+            "in one process, "
             f"and the budget is {memory:.1f} GiB. Raise --memory-gb, or use fewer subjects (--query), fewer "
             "features (--atlas, --columns), fewer --permutations, or no weighted strategy."
         )

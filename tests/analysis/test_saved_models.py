@@ -101,6 +101,7 @@ def test_an_image_model_keeps_its_mean_when_its_variance_is_cut_and_refuses_anot
 ):
     cohort, values = simulate(p=216, n_sites=3)
     images = [tmp_path / f"{subject}.nii" for subject in cohort.subjects]
+    values[:, 0] = 1 + 1e-5 * values[:, 0] + 5 * (np.arange(80) == 70)  # a voxel that is nearly constant
     for path, row in zip(images, values, strict=True):
         nib.save(nib.Nifti1Image(np.float32(row.reshape(6, 6, 6)), np.eye(4)), path)
     monkeypatch.setattr(model, "MOST_LOADINGS", 216 * 20)
@@ -109,7 +110,8 @@ def test_an_image_model_keeps_its_mean_when_its_variance_is_cut_and_refuses_anot
     )[0]
     found = predict(tmp_path / "out" / "models" / "images-only.nc", images=images[60:])
     np.testing.assert_allclose(found["predicted"], predictions["predicted"], atol=1e-3)
-    assert (found["predicted_sd"] / predictions["predicted_sd"]).between(1.001, 1.5).all()
+    assert found["predicted"].between(5, 40).all()
+    assert (found["predicted_sd"] / predictions["predicted_sd"]).between(1.0001, 1.5).all()
 
     nib.save(nib.Nifti1Image(np.ones((6, 6, 6), np.float32), np.diag([2.0, 2, 2, 1])), images[0])
     with pytest.raises(InputError, match="sub-000"):
