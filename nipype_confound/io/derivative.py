@@ -1,22 +1,37 @@
 """The output folder: a BIDS derivative that is replaced as a whole, and only where we wrote it."""
 
+import errno
 import json
 import os
+import platform
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from nipype_confound._version import __version__
-from nipype_confound.errors import InputError, listing
+from nipype_confound.errors import InputError, RunError, listing
 from nipype_confound.io import store
+from nipype_confound.io.interrupts import uninterrupted
+from nipype_confound.io.manifest import MANIFEST, Manifest
 
-_MANIFEST = ".nipype_confound.json"
-_IGNORED = ("/group", "/models", "/figures", "/report.html", "*.shard")
-_ALWAYS_WRITTEN = ("dataset_description.json", ".bidsignore", "report.html", "group/results.nc")
+_LOCK = ".nipype_confound.lock"
+_RESULTS = "group/results.nc"
+_IGNORED = ("/group", "/models", "/figures", "/report.html", "*.shard", "*.shard.json")
+_USUAL = (
+    "dataset_description.json",
+    ".bidsignore",
+    "report.html",
+    _RESULTS,
+    "group/provenance.json",
+    "group/metrics.tsv",
+    "group/predictions.tsv",
+)
+_LIBRARIES = ("nipype", "nibabel", "nilearn", "numpy", "scipy", "pandas", "xarray", "scikit-learn")
 
 
 def check_folder(out_dir: store.StrPath, command: str) -> None:
@@ -25,12 +40,9 @@ def check_folder(out_dir: store.StrPath, command: str) -> None:
     existing = next(folder for folder in (out_dir, *out_dir.parents) if os.path.lexists(folder))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"Cannot write to {out_dir}: {existing} is not a folder that you may write in.")
-    manifest = _read_manifest(out_dir)
-    if manifest["command"] not in (None, command):
-        raise InputError(
-            f"{out_dir} holds the results of `{manifest['command']}`. Give `{command}` another folder."
-        )
-    _refuse_foreign(out_dir, list(_ALWAYS_WRITTEN), manifest["files"])
+    with FileLock(out_dir / _LOCK) if (out_dir / _LOCK).exists() else nullcontext():
+        if obstacle := _obstacle(out_dir, Manifest.read(out_dir), command, _USUAL):
+            raise InputError(obstacle)
 
 
 @contextmanager
@@ -38,18 +50,21 @@ def publishing(out_dir: store.StrPath, command: str | None) -> Iterator[Path]:
     """Give an empty folder, whose files replace our earlier ones in `out_dir` if the block finishes.
 
     Everything is written before anything is moved, so a full disk leaves the earlier results whole.
+    With no `command` there are no results, and the files are used only if the folder has none of ours.
     """
     out_dir = Path(out_dir)
-    out_dir.mkdir(parents=True, exist_ok=True)
     staging = out_dir / ".staging.nipype_confound"
-    with FileLock(out_dir / ".nipype_confound.lock"):
-        shutil.rmtree(staging, ignore_errors=True)
-        staging.mkdir()
-        try:
-            yield staging
-            _move_in(staging, out_dir, command)
-        finally:
+    with _naming_full_disk(out_dir):
+        out_dir.mkdir(parents=True, exist_ok=True)
+        with FileLock(out_dir / _LOCK):
             shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir()
+            try:
+                yield staging
+                if command or not (out_dir / MANIFEST).exists():
+                    _move_in(staging, out_dir, command)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
 
 
 def describe(folder: Path, provenance: Mapping[str, Any]) -> None:
@@ -60,66 +75,71 @@ def describe(folder: Path, provenance: Mapping[str, Any]) -> None:
         "DatasetType": "derivative",
         "GeneratedBy": [{"Name": "nipype_confound", "Version": __version__}],
     }
-    if sources := provenance.get("sources"):
-        common = os.path.commonpath([os.path.dirname(source) for source in sources])
-        description["SourceDatasets"] = [{"URL": Path(common).as_uri()}]
+    if homes := [os.path.dirname(path) for path in provenance.get("sources", ()) if os.path.isabs(path)]:
+        description["SourceDatasets"] = [{"URL": Path(os.path.commonpath(homes)).as_uri()}]
     _write_json(folder / "dataset_description.json", description)
     (folder / ".bidsignore").write_text("\n".join(_IGNORED) + "\n")
     if provenance:
         (folder / "group").mkdir(exist_ok=True)
-        _write_json(
-            folder / "group" / "provenance.json", {"format_version": store.FORMAT_VERSION, **provenance}
-        )
+        versions = provenance.get("versions") or software_versions()
+        record = {"format_version": store.FORMAT_VERSION, **provenance, "versions": versions}
+        _write_json(folder / "group" / "provenance.json", record)
+
+
+def software_versions() -> dict[str, str]:
+    """The versions of this package, Python and the libraries that decide the numbers."""
+    libraries = {name: version(name) for name in _LIBRARIES}
+    return {"nipype_confound": __version__, "python": platform.python_version(), **libraries}
 
 
 def claim_folder(out_dir: store.StrPath) -> None:
     """Make a folder a derivative of ours, keeping any results that it has."""
-    if not (Path(out_dir) / _MANIFEST).exists():
-        with publishing(out_dir, None) as staging:
-            describe(staging, {})
+    with publishing(out_dir, None) as staging:
+        describe(staging, {})
 
 
 def _move_in(staging: Path, out_dir: Path, command: str | None) -> None:
-    new = sorted(path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file())
-    old = _read_manifest(out_dir)["files"]
-    _refuse_foreign(out_dir, new, old)
-    # Until the last step the manifest lists both sets, so the next run clears up after an interruption.
-    _write_manifest(out_dir, command, sorted({*old, *new}))
-    for name in set(old) - set(new):
-        (out_dir / name).unlink(missing_ok=True)
+    """The old files all go before a new one comes, so not even a power cut mixes two runs' results.
+
+    The results file is the first to go and the last to come: a folder that has one is whole.
+    """
+    old, new = Manifest.read(out_dir), Manifest.survey(staging, command)
+    if obstacle := _obstacle(out_dir, old, command, new.files):
+        raise RunError(obstacle)
+    new.write(staging)
+    with uninterrupted():
+        for name in new.files:
+            (out_dir / name).parent.mkdir(parents=True, exist_ok=True)
+        for name in sorted(old.files, key=lambda name: name != _RESULTS):
+            (out_dir / name).unlink(missing_ok=True)
+        for name in (MANIFEST, *sorted(new.files, key=lambda name: name == _RESULTS)):
+            (staging / name).replace(out_dir / name)
+    for emptied in {(out_dir / name).parent for name in old.files}:
         with suppress(OSError):
-            (out_dir / name).parent.rmdir()
-    for name in new:
-        (out_dir / name).parent.mkdir(exist_ok=True)
-        (staging / name).replace(out_dir / name)
-    _write_manifest(out_dir, command, new)
+            emptied.rmdir()
 
 
-def _refuse_foreign(out_dir: Path, wanted: list[str], ours: list[str]) -> None:
-    if foreign := [name for name in wanted if name not in ours and os.path.lexists(out_dir / name)]:
-        raise InputError(
-            f"{out_dir} holds {listing(foreign)}, which nipype_confound did not write. Choose another folder."
+def _obstacle(out_dir: Path, old: Manifest, command: str | None, wanted: Iterable[str]) -> str | None:
+    """Why the `wanted` files cannot take the place of the `old` ones, if they cannot."""
+    if old.command not in (None, command):
+        return f"{out_dir} holds the results of `{old.command}`. Give `{command}` another folder."
+    if foreign := old.foreign(out_dir, wanted):
+        return (
+            f"{out_dir} holds {listing(foreign)}, which nipype_confound did not write, or not in this form. "
+            "Move that elsewhere, or choose another folder."
         )
+    return None
 
 
-def _read_manifest(out_dir: Path) -> dict[str, Any]:
-    path = out_dir / _MANIFEST
+@contextmanager
+def _naming_full_disk(out_dir: Path) -> Iterator[None]:
     try:
-        manifest = json.loads(path.read_bytes()) if path.exists() else {"command": None, "files": []}
-    except ValueError as error:
-        raise InputError(f"{path}, the list of our files, is damaged. Choose another folder.") from error
-    inside = [
-        name for name in manifest["files"] if not Path(name).is_absolute() and ".." not in Path(name).parts
-    ]
-    return {**manifest, "files": inside}
-
-
-def _write_manifest(out_dir: Path, command: str | None, files: list[str]) -> None:
-    _write_json(
-        out_dir / _MANIFEST, {"format_version": store.FORMAT_VERSION, "command": command, "files": files}
-    )
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise RunError(f"The disk that holds {out_dir} is full. Make room.") from error
+        raise
 
 
 def _write_json(path: Path, content: Mapping[str, Any]) -> None:
-    with store.replacing(path) as partial:
-        partial.write_text(json.dumps(content, indent=2) + "\n")
+    path.write_text(json.dumps(content, indent=2) + "\n")

@@ -16,6 +16,8 @@ import xarray as xr
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
+from nipype_confound.io.hdf5 import new_file
+from nipype_confound.io.interrupts import uninterrupted
 
 FORMAT_VERSION = 1
 StrPath = str | os.PathLike[str]
@@ -45,8 +47,7 @@ def replacing(path: StrPath) -> Iterator[Path]:
 @contextmanager
 def creating(path: StrPath, kind: str, content: Stored) -> Iterator[h5netcdf.File]:
     """Write `content`, and keep the file open for arrays that are too large to hold at once."""
-    # Through a Python file, a full disk is an OSError; HDF5's own driver can crash on one.
-    with replacing(path) as partial, partial.open("w+b") as stream, h5netcdf.File(stream, "w") as file:
+    with replacing(path) as partial, new_file(partial) as file:
         file.attrs["kind"] = kind
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["generated_by"] = f"nipype_confound {__version__}"
@@ -64,6 +65,7 @@ def write(path: StrPath, kind: str, content: Stored) -> str:
         return os.path.abspath(path)
 
 
+@uninterrupted()
 def add_array(group: h5netcdf.Group, name: str, dims: tuple[str, ...], values: np.ndarray) -> None:
     """Add one array, and any dimension that it introduces."""
     for dim, size in zip(dims, values.shape, strict=True):
@@ -120,6 +122,7 @@ def meta_of(path: StrPath, kind: str) -> dict[str, Any]:
         return read_meta(file)
 
 
+@uninterrupted()
 def set_meta(file: h5netcdf.File, meta: Mapping[str, Any]) -> None:
     file.attrs["meta"] = json.dumps(meta, default=lambda value: value.tolist())
 
@@ -128,6 +131,7 @@ def read_meta(file: h5py.File) -> dict[str, Any]:
     return json.loads(_text(file.attrs["meta"]))
 
 
+@uninterrupted()
 def _add_table(group: h5netcdf.Group, table: pd.DataFrame) -> None:
     """Text columns repeat a few labels, so they are stored as codes beside those labels."""
     group.attrs["columns"] = json.dumps(list(table.columns))

@@ -1,8 +1,8 @@
 """Nodes that notice a damaged cache and tell a scheduler what they need."""
 
+import hashlib
 import json
 import math
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from nipype import Node
 from nipype.interfaces.utility import IdentityInterface, Merge
 
 _MANIFEST = "_sizes.json"
+_HEADROOM_GB = 0.5  # a scheduler kills a job that exceeds its request, and the sizes are estimates
 Connection = tuple[Any, Any, list[tuple[Any, str]]]
 
 
@@ -20,15 +21,29 @@ class Job(Node):
     def __init__(self, interface: Any, name: str, *, threads: int = 1, mem_gb: float = 0.5) -> None:
         super().__init__(interface, name=name, n_procs=threads, mem_gb=mem_gb)  # n_procs sets num_threads
         # Slurm's plugins ignore n_procs and mem_gb, and SLURMGraph joins this on with no space.
-        self.plugin_args = {"sbatch_args": f" --cpus-per-task={threads} --mem={math.ceil(mem_gb * 1024)}M"}
+        megabytes = math.ceil((mem_gb + _HEADROOM_GB) * 1024)
+        self.plugin_args = {"sbatch_args": f" --cpus-per-task={threads} --mem={megabytes}M"}
+
+    @property
+    def label(self) -> str:
+        """A short name for people, such as ``weighted.permute_0``."""
+        return ".".join(self.fullname.replace("_wf", "").split(".")[-2:])
 
     def is_cached(self, rm_outdated: bool = False) -> tuple[bool, bool]:
         cached, current = super().is_cached(rm_outdated=rm_outdated)
-        if cached and not is_whole(Path(self.output_dir())):
-            if rm_outdated:
-                shutil.rmtree(self.output_dir())
-            return False, False
-        return cached, current
+        return (cached, current) if is_whole(Path(self.output_dir())) else (False, False)
+
+    def _get_hashval(self) -> tuple[Any, str]:
+        """Nipype knows a file only by its size and time, which all the images in an archive can share.
+
+        Add the files' paths, and the node's own, since its cached outputs are absolute paths.
+        """
+        is_new = self._hashvalue is None  # type: ignore[has-type]
+        inputs, digest = super()._get_hashval()
+        if is_new:
+            text = repr((digest, inputs, self.output_dir()))
+            self._hashvalue = hashlib.sha256(text.encode()).hexdigest()[:32]
+        return inputs, self._hashvalue
 
     def _run_interface(self, execute: bool = True, updatehash: bool = False) -> Any:
         result = super()._run_interface(execute=execute, updatehash=updatehash)
@@ -36,6 +51,7 @@ class Job(Node):
             folder = Path(self.output_dir())
             files = [path for path in folder.rglob("*") if path.is_file()]
             names = {str(path.relative_to(folder)): path.stat().st_size for path in files}
+            # Nipype's own records start with an underscore, and their content is never read back.
             sizes = {name: size for name, size in names.items() if not name.startswith("_")}
             (folder / _MANIFEST).write_text(json.dumps(sizes))
         return result

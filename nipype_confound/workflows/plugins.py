@@ -1,126 +1,62 @@
-"""Nipype's plugins, mended so that a run neither hangs nor ends in silence."""
+"""Choosing one of Nipype's plugins, in a form that neither hangs nor ends in silence."""
 
-import getpass
-import multiprocessing
-import os
 import re
-import signal
-import subprocess
-import threading
-import time
-import uuid
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from shutil import which
 from typing import Any
 
-import psutil
 from nipype.pipeline import plugins
 
-from nipype_confound.errors import InputError, RunError
+from nipype_confound.errors import InputError
 from nipype_confound.options.analysis import ResourceOptions
-from nipype_confound.options.base import nearest
 from nipype_confound.workflows.budget import cores_of, memory_of, plugin_of
+from nipype_confound.workflows.cluster import FreshJobs, Slurm, SlurmGraph
+from nipype_confound.workflows.multiproc import MultiProc
+
+_LOCAL = {"Linear": plugins.LinearPlugin, "MultiProc": MultiProc}
+_PLUGINS: dict[str, Callable[..., Any]] = {
+    **_LOCAL,
+    "SLURM": Slurm,
+    "SLURMGraph": SlurmGraph,
+    **{
+        name: type(name, (FreshJobs, getattr(plugins, f"{name}Plugin")), {})
+        for name in ("SGE", "PBS", "LSF", "OAR", "Condor")
+    },
+}
 
 
-class _MultiProc(plugins.MultiProcPlugin):
-    """A dead worker is an error, and no worker outlives the run."""
-
-    def __init__(self, plugin_args: dict[str, Any]) -> None:
-        super().__init__(plugin_args)
-        context = multiprocessing.get_context("fork" if psutil.LINUX else "spawn")
-        self.pool.shutdown()
-        self.pool = ProcessPoolExecutor(self.processors, context, _start_worker, (os.getpid(),))
-
-    def run(self, *args: Any, **kwargs: Any) -> None:
-        try:
-            super().run(*args, **kwargs)
-        finally:
-            for process in list((self.pool._processes or {}).values()):
-                process.kill()
-            self.pool.shutdown(cancel_futures=True)
-
-    def _async_callback(self, args: Any) -> None:
-        """Nipype's own loses a failure of the worker itself; `_get_result` asks the future instead."""
-
-    def _get_result(self, taskid: int) -> Any:
-        future = self._task_obj[taskid]
-        return future.result() if future.done() else None
-
-    def _sort_jobs(self, jobids: Any, scheduler: str | None = None) -> list[int]:
-        """Start the parts of a fanned-out step first, since they are the longest."""
-        return sorted(jobids, key=lambda job: not self.procs[job].name[-1].isdigit())
+def is_local(resources: ResourceOptions) -> bool:
+    return plugin_of(resources) in _LOCAL
 
 
-def _start_worker(parent: int) -> None:
-    def follow_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow_parent, daemon=True).start()
-
-
-class _OwnJobs:
-    """Marks this run's Slurm jobs, to wait for them, and to cancel them if the run is stopped."""
-
-    def __init__(self, plugin_args: dict[str, Any]) -> None:
-        self._mark = f"nipype_confound-{uuid.uuid4().hex}"
-        marked = f"--comment={self._mark} --kill-on-invalid-dep=yes {plugin_args['sbatch_args']}"
-        super().__init__(plugin_args={**plugin_args, "sbatch_args": marked.strip()})  # type: ignore[call-arg]
-
-    def run(self, *args: Any, **kwargs: Any) -> None:
-        os.environ.setdefault("LOGNAME", getpass.getuser())
-        try:
-            super().run(*args, **kwargs)  # type: ignore[misc]
-            while self._queued():
-                time.sleep(2)
-        finally:
-            if jobs := self._queued():
-                subprocess.run(["scancel", *jobs], check=False)
-
-    def _queued(self) -> list[str]:
-        command = ["squeue", "--noheader", "--user", getpass.getuser(), "--format", "%i %k"]
-        listed = subprocess.run(command, capture_output=True, text=True, check=False)
-        if listed.returncode:
-            raise RunError(f"squeue failed: {listed.stderr.strip()}")
-        return [line.split()[0] for line in listed.stdout.splitlines() if line.endswith(self._mark)]
-
-
-class _Slurm(_OwnJobs, plugins.SLURMPlugin):
-    pass
-
-
-class _SlurmGraph(_OwnJobs, plugins.SLURMGraphPlugin):
-    pass
-
-
-_MENDED: dict[str, Callable[..., Any]] = {"MultiProc": _MultiProc, "SLURM": _Slurm, "SLURMGraph": _SlurmGraph}
-
-
-def check_plugin(resources: ResourceOptions, work_dir: Path) -> None:
+def check_plugin(resources: ResourceOptions, work_dir: Path | None) -> None:
+    """Refuse a plugin that cannot work here. `work_dir` is None where it would be a temporary folder."""
     name = plugin_of(resources)
-    known = [item.removesuffix("Plugin") for item in dir(plugins) if item.endswith("Plugin")]
-    if name not in known:
-        raise InputError(f"Nipype has no plugin '{name}'. Nearest: {nearest(name, known)}.")
-    if name.startswith("SLURM"):
-        if not which("sbatch"):
-            raise InputError(f"--plugin {name} needs Slurm's sbatch, which is not on the PATH.")
-        if not re.fullmatch(r"[\w@%+=:,./-]+", str(work_dir)):
-            raise InputError(
-                f"Nipype puts {work_dir} into Slurm's scripts unquoted. Pass a --work-dir with no spaces or symbols."
-            )
+    if name not in _PLUGINS:
+        raise InputError(f"--plugin: '{name}' is not one of {', '.join(_PLUGINS)}.")
+    if resources.sbatch_args and not name.startswith("SLURM"):
+        raise InputError("--sbatch-args needs --plugin SLURM or --plugin SLURMGraph.")
+    if name in _LOCAL:
+        return
+    if work_dir is None:
+        raise InputError("A cluster needs out_dir or work_dir on a disk that its nodes share.")
+    if re.search(r"['\\\n]", str(work_dir)):
+        raise InputError(
+            f"Nipype's job scripts cannot quote {work_dir}. Pass a --work-dir with a plainer name."
+        )
+    if name.startswith("SLURM") and not which("sbatch"):
+        raise InputError(f"--plugin {name} needs Slurm's sbatch, which is not on the PATH.")
 
 
-def make_plugin(resources: ResourceOptions, status_callback: Callable[[Any, str], None]) -> Any:
-    name = plugin_of(resources)
+def make_plugin(resources: ResourceOptions, folder: Path, status_callback: Callable[[Any, str], None]) -> Any:
+    """The plugin for a workflow whose nodes work in `folder`."""
     arguments = {
         "n_procs": cores_of(resources),
         "memory_gb": memory_of(resources),
         "raise_insufficient": False,
         "sbatch_args": resources.sbatch_args or "",
         "status_callback": status_callback,
+        "folder": folder,
     }
-    return _MENDED.get(name, getattr(plugins, f"{name}Plugin"))(plugin_args=arguments)
+    return _PLUGINS[plugin_of(resources)](plugin_args=arguments)

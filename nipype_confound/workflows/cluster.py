@@ -1,0 +1,68 @@
+"""Nipype's cluster plugins, such that a lost job is an error and no job outlives the run."""
+
+import glob
+import shutil
+import sys
+import time
+from typing import Any
+
+from nipype.pipeline.plugins import SLURMGraphPlugin, SLURMPlugin
+
+from nipype_confound.workflows.nodes import Job
+from nipype_confound.workflows.slurm import POLL_SECONDS, Queue
+
+
+class FreshJobs:
+    """Nipype takes any result file for a job's success, even one that an earlier run left. Remove those."""
+
+    def _submit_job(self, node: Job, updatehash: bool = False) -> int:
+        shutil.rmtree(node.output_dir(), ignore_errors=True)
+        return super()._submit_job(node, updatehash=updatehash)  # type: ignore[misc]
+
+
+class _OwnQueue:
+    """The work folder has no jobs in Slurm's queue before the run starts, or after it ends."""
+
+    def __init__(self, plugin_args: dict[str, Any]) -> None:
+        super().__init__(plugin_args=plugin_args)  # type: ignore[call-arg]
+        self._queue = Queue(plugin_args["folder"], plugin_args["sbatch_args"])
+
+    def run(self, *args: Any, **kwargs: Any) -> None:
+        self._queue.empty()
+        try:
+            super().run(*args, **kwargs)  # type: ignore[misc]
+        finally:
+            self._queue.empty()
+
+
+class Slurm(_OwnQueue, FreshJobs, SLURMPlugin):
+    """Submits each node when its inputs are ready."""
+
+    def _submit_batchtask(self, scriptfile: str, node: Job) -> int:
+        job = self._queue.submit(node, ["bash", scriptfile])
+        self._pending[job] = glob.escape(node.output_dir())  # Nipype looks for the result with a pattern
+        return job
+
+    def _send_procs_to_workers(self, *args: Any, **kwargs: Any) -> None:
+        """Nipype calls this once in each round of polling, and `_is_pending` once for every job."""
+        super()._send_procs_to_workers(*args, **kwargs)
+        self._queue.refresh()
+
+    def _is_pending(self, taskid: int) -> bool:
+        return taskid in self._queue.unfinished
+
+
+class SlurmGraph(_OwnQueue, SLURMGraphPlugin):
+    """Submits every node at once, and waits. Nipype's own returns early, and hides sbatch's refusals."""
+
+    def _submit_graph(self, pyfiles: list[str], dependencies: dict[int, list[int]], nodes: list[Job]) -> None:
+        jobs: list[int] = []
+        for index, node in enumerate(nodes):
+            after = [jobs[earlier] for earlier in dependencies[index]]
+            jobs.append(self._queue.submit(node, [sys.executable, pyfiles[index]], after))
+        waiting = dict(zip(jobs, nodes, strict=True))
+        while waiting:
+            time.sleep(POLL_SECONDS)
+            self._queue.refresh()
+            for job in waiting.keys() - self._queue.unfinished:
+                self.plugin_args["status_callback"](waiting.pop(job), "end")
