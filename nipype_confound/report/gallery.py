@@ -107,7 +107,10 @@ def about_the_sample(results: Results) -> Iterator[Exhibit]:
         ) + f" The {MOST_ROWS} least balanced are shown." * (n_rows > MOST_ROWS)
         yield Exhibit("balance", caption, [sample_figures.plot_balance], height_of(min(n_rows, MOST_ROWS)))
     if "weights" in tables:
-        caption = f"Instance weights in the first {_first_condition(results)}training set. {_dots(results)}"
+        caption = (
+            f"The weights that make the first {_first_condition(results)}training set resemble the "
+            f"population. Only the weighted strategy trains with them. {_dots(results)}"
+        )
         yield Exhibit("weights", caption, [sample_figures.plot_weights], 2.8)
 
 

@@ -1,0 +1,177 @@
+"""The figures show their tables' numbers in the right places. The data are simulated."""
+
+import nibabel as nib
+import numpy as np
+import pytest
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from report.cohorts import SCRIPT, SITE, with_map
+
+from nipype_confound import InputError, plotting
+from nipype_confound.io.features import FeatureSpace
+from nipype_confound.io.grids import Grid
+from nipype_confound.io.surfaces import Mesh
+from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.report import style
+
+
+def drawn(plot, *arguments, **options):
+    ax = Figure().subplots()
+    assert plot(*arguments, ax=ax, **options) is ax
+    return ax
+
+
+def row_names(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+def intervals(ax, series=0):
+    """Each row's value, low and high."""
+    lines, points = ax.collections[2 * series : 2 * series + 2]
+    return np.c_[points.get_offsets()[:, 0], [segment[:, 0] for segment in lines.get_segments()]]
+
+
+def test_every_strategy_has_its_own_colour():
+    assert set(plotting.COLOURS) == set(STRATEGIES)
+    assert len(set(plotting.COLOURS.values())) == len(STRATEGIES)
+
+
+def test_scores(validated, experiment):
+    ax = drawn(plotting.plot_scores, validated)
+    for series, metric in enumerate(("population_mse", "mse")):
+        rows = validated.metrics[validated.metrics["metric"] == metric]
+        np.testing.assert_allclose(intervals(ax, series), rows[["value", "low", "high"]])
+        assert row_names(ax) == list(rows["strategy"])
+    colours = [to_hex(colour).upper() for colour in ax.collections[1].get_facecolors()]
+    assert colours == [plotting.COLOURS[name] for name in row_names(ax)]
+
+    rows = experiment.metrics.query("metric == 'population_auc' and condition == 'unbiased'")
+    ax = drawn(plotting.plot_confounding_penalty, experiment)
+    np.testing.assert_allclose(intervals(ax, 1), rows[["value", "low", "high"]])
+
+
+def test_differences(validated):
+    points = drawn(plotting.plot_differences, validated, "mae").collections[1].get_offsets()[:, 0]
+    values = validated.metrics.query("metric == 'mae'")["value"]
+    np.testing.assert_allclose(points, values - values.iloc[0])
+
+
+def test_signed_differences(validated):
+    ax = drawn(plotting.plot_signed_differences, validated, SITE, level=SCRIPT)
+    rows = validated.strata.query("metric == 'signed_difference_mse' and level == @SCRIPT")
+    np.testing.assert_allclose(intervals(ax, 1)[:, 0], rows.query("target_range == 'high'")["value"])
+
+
+def test_scores_by_level(validated):
+    ax = drawn(plotting.plot_scores_by_level, validated, SITE)
+    rows = validated.predictions.query("strategy == 'images-only'")
+    errors = (rows["predicted"] - rows["observed"]) ** 2
+    at_site = validated._cohort.subjects[validated._cohort.site.codes == row_names(ax).index(SCRIPT)]
+    shown = ax.lines[0].get_xdata()[row_names(ax).index(SCRIPT)]
+    assert shown == pytest.approx(errors[rows["participant_id"].isin(at_site)].mean())
+
+
+def test_the_area_under_each_roc_curve_is_its_auc(experiment):
+    ax = drawn(plotting.plot_roc, experiment, condition="unbiased")
+    areas = [np.trapezoid(line.get_ydata(), line.get_xdata()) for line in ax.lines[:-1]]
+    aucs = experiment.metrics.query("metric == 'auc' and condition == 'unbiased'")["value"]
+    np.testing.assert_allclose(areas, aucs, atol=0.003)
+
+
+def test_only_the_biased_samples_differ_by_site(experiment):
+    def gap(condition):
+        ax = drawn(plotting.plot_target_by_confound, experiment, "site", condition=condition)
+        return np.ptp([segment[1, 0] for segment in ax.collections[0].get_segments()])
+
+    assert gap("biased") > gap("unbiased") + 0.15
+
+
+def test_balance_and_weights(validated):
+    ax = drawn(plotting.plot_balance, validated)
+    expected = validated.balance.query("confound == 'age'")["after"].abs().mean()
+    assert ax.lines[3].get_xdata()[row_names(ax).index("age (correlation)")] == pytest.approx(expected)
+
+    shown = np.concatenate([line.get_ydata() for line in drawn(plotting.plot_weights, validated).lines[:-1]])
+    np.testing.assert_allclose(np.sort(shown), np.sort(validated.weights.query("split == 0")["weight"]))
+
+
+def test_predictions_keep_each_subject_whole(validated):
+    ax = drawn(plotting.plot_predictions, validated, "adjusted")
+    rows = validated.predictions.query("strategy == 'adjusted'")
+    shown = {tuple(point) for line in ax.lines[:-1] for point in line.get_xydata()}
+    assert shown == set(zip(rows["observed"], rows["predicted"], strict=True))
+
+
+def test_a_biobank_is_thinned_but_keeps_its_extremes():
+    values = np.random.default_rng(0).normal(size=50_000)
+    shown = style.dots(Figure().subplots(), values, values).get_ydata()
+    assert len(shown) <= style.MOST_POINTS
+    assert (shown.min(), shown.max()) == (values.min(), values.max())
+
+
+@pytest.mark.parametrize("codes", ["RAS", "LAS", "PIL"])
+def test_a_left_front_top_effect_is_drawn_there_however_the_file_is_stored(validated, codes):
+    volume = np.zeros((20, 24, 10), np.float32)
+    volume[3, 20, 8] = 1
+    image = nib.Nifti1Image(volume, nib.affines.from_matvec(np.diag([4, 4, 8]), [-40, -48, -40]))
+    image = image.as_reoriented(
+        nib.orientations.ornt_transform(*map(nib.orientations.axcodes2ornt, ("RAS", codes)))
+    )
+    everywhere = np.arange(volume.size)
+    space = FeatureSpace("volume", everywhere, Grid.of(image).geometry(), {"mean": everywhere * 0.0 + 1})
+    ax = drawn(plotting.plot_slices, with_map(validated, space, image.get_fdata().ravel()))
+
+    assert [text.get_text() for text in ax.texts] == [
+        "P",
+        "x = -28",
+        "A",
+        "L",
+        "y = 32",
+        "R",
+        "L",
+        "z = 24",
+        "R",
+    ]
+    picture = ax.images[0].get_array()
+    rows, columns = np.nonzero(picture[..., 0] > picture[..., 2] + 0.1)
+    places = np.unique(columns + 0.5) / len(picture)
+    nearest = [min(ax.texts, key=lambda text: abs(text.get_position()[0] - x)) for x in places]
+    assert [text.get_text() for text in nearest] == ["A", "L", "L"]
+    assert rows.max() < len(picture) / 2
+
+
+def test_regions_are_ranked_by_their_pattern(validated):
+    space = FeatureSpace("table", np.array(["a", "b", "c"], dtype=object))
+    ax = drawn(plotting.plot_regions, with_map(validated, space, [0.1, -0.5, 0.2]), "weight")
+    assert row_names(ax) == ["b", "c", "a"]
+    np.testing.assert_allclose(ax.images[0].get_array()[:, 0], [-1, 0.4, 0.2])
+
+
+def test_one_vertex_among_thousands_stays_visible_in_its_hemisphere(validated):
+    labels = np.arange(1000, 5000)
+    space = FeatureSpace("surface", labels, Mesh(("L", "R"), (2500, 2500), ".mgh").geometry())
+    stripes = (
+        drawn(plotting.plot_vertices, with_map(validated, space, -0.5 * (labels == 2600)))
+        .images[0]
+        .get_array()
+    )
+    assert stripes.min() == -0.5
+    assert stripes.argmin() / stripes.size == pytest.approx(2600 / 5000, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("plot", "options", "message"),
+    [
+        (plotting.plot_predictions, {"strategy": "combat"}, "no strategy 'combat'.*images-only"),
+        (plotting.plot_scores, {"condition": "biased"}, "no condition 'biased'.*observed"),
+        (plotting.plot_weights, {"confound": "sex"}, "no confound 'sex'.*age"),
+        (plotting.plot_nulls, {"metric": "auc"}, "no metric 'auc'.*mse"),
+        (plotting.plot_regions, {"strategies": ["confounds-only"]}, "no map for 'confounds-only'"),
+        (plotting.plot_confounding_power, {}, "no table 'confounding_power'"),
+        (plotting.plot_roc, {}, "two classes"),
+        (plotting.plot_slices, {}, "did not come from volumes"),
+    ],
+)
+def test_asking_for_what_is_not_there_says_what_is(validated, plot, options, message):
+    with pytest.raises(InputError, match=message):
+        drawn(plot, validated, **options)

@@ -1,0 +1,95 @@
+"""The IPython extension and the example notebooks. The data are simulated."""
+
+import html
+import re
+from base64 import b64decode
+from pathlib import Path
+from xml.etree import ElementTree
+
+import nbformat
+import pytest
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+from nbclient import NotebookClient
+from nipype import IdentityInterface, Node, Workflow
+from report.cohorts import tables
+from traitlets.config import Config
+
+from nipype_confound.interfaces import AuditConfounds, LoadCohort, LoadTables
+from nipype_confound.workflows import init_confound_wf
+
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "examples").glob("*.ipynb"))
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    config = Config({"HistoryManager": {"enabled": False}})
+    shell = InteractiveShell.instance(config=config, ipython_dir=str(tmp_path_factory.mktemp("ipython")))
+    shell.run_line_magic("load_ext", "nipype_confound")
+    yield shell
+    shell.restore_sys_module_state()
+    InteractiveShell.clear_instance()
+
+
+def shown(shell, value):
+    return shell.display_formatter.format(value)[0].get("text/html")
+
+
+def heights_of_labels(shell, workflow):
+    svg = ElementTree.fromstring(b64decode(re.search('base64,([^"]*)', shown(shell, workflow))[1]))
+    return {text.text: float(text.get("y")) for text in svg.findall(".//{*}text")}
+
+
+@pytest.mark.parametrize("graphviz", [False, pytest.param(True, marks=pytest.mark.system)])
+def test_a_workflow_is_drawn_in_the_order_of_its_steps(shell, monkeypatch, program, graphviz):
+    monkeypatch.setenv("PATH", str(Path(program("dot")).parent) if graphviz else "")
+    workflow = init_confound_wf(target="y", confounds=["site"], strategies=["weighted"], nprocs=1)
+    heights = heights_of_labels(shell, workflow)
+    steps = ["MakeSplits", "DensityWeights", "WeightedGPR", "StratifiedEvaluation", "CollectResults"]
+    assert sorted(steps, key=heights.get) == steps
+    assert len({heights[step] for step in steps}) == len(steps)
+    assert heights_of_labels(shell, Workflow("empty")) == {}
+
+
+def test_our_interfaces_show_their_tables_and_others_are_left_alone(shell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = tables()
+    for name in ("participants", "features"):
+        data[name].rename(columns={"age": "<i>age"}).to_csv(f"{name}.tsv", sep="\t")
+    features = LoadTables(features=["features.tsv"]).run().outputs.features_file
+    cohort = LoadCohort(
+        features_file=features, participants="participants.tsv", target="y", confounds=["<i>age"]
+    )
+    audit = AuditConfounds(cohort_file=cohort.run().outputs.cohort_file)
+    for result in (audit.run(), Node(audit, "audit", base_dir=tmp_path).run()):
+        assert all(words in shown(shell, result) for words in ("audit.nc", "target_p_value", "&lt;i&gt;age"))
+    assert shown(shell, IdentityInterface(fields=["a"], a=1).run()) is None
+
+
+def test_the_magic_opens_a_report(shell, tmp_path):
+    folder = tmp_path / "my results"
+    folder.mkdir()
+    with pytest.raises(UsageError, match=r"There is no .*my results"):
+        shell.run_line_magic("confound_report", str(folder))
+    (folder / "report.html").write_text(page := '<p id="a">&lt;Görgen</p>', encoding="utf-8")
+    frame = shell.run_line_magic("confound_report", f'"{folder}"').data
+    assert html.unescape(re.search('srcdoc="([^"]*)"', frame)[1]) == page
+
+
+def test_the_notebooks_open_with_a_question_and_hold_no_output():
+    assert len(NOTEBOOKS) >= 3
+    for path in NOTEBOOKS:
+        cells = nbformat.read(path, 4).cells
+        assert cells[0].source.splitlines()[0].endswith("?")
+        assert not any(cell.get("outputs") for cell in cells)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs_and_leaves_no_file(path, tmp_path, program):
+    program("jupyter")
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=600).execute(cwd=tmp_path)
+    outputs = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("Did any remedy help?" in output.get("text/html", "") for output in outputs)
+    assert any("image/png" in output for output in outputs)
+    assert not any(tmp_path.iterdir())

@@ -1,0 +1,127 @@
+"""The report of each kind of run is whole, offline and safe to open. The data are simulated."""
+
+import re
+from base64 import b64decode
+from xml.etree import ElementTree
+
+import matplotlib
+import pytest
+from report.cohorts import SCRIPT, SITE, tables
+from sklearn.linear_model import Ridge
+
+from nipype_confound import run_analysis, run_audit, run_power
+from nipype_confound.report.html import write_report
+from nipype_confound.report.notebook import confound_report
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning:nipype_confound.report")
+SAMPLE = {"target_by_confound_1", "target_by_confound_2"}
+
+
+@pytest.fixture(scope="module")
+def folder(validated, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    with matplotlib.rc_context({"text.usetex": True, "text.parse_math": False}):  # a user's own settings
+        write_report(validated, folder)
+    return folder
+
+
+def page_of(folder):
+    return (folder / "report.html").read_text(encoding="utf-8")
+
+
+def figures_in(folder):
+    return {path.stem for path in (folder / "figures").iterdir()}
+
+
+def test_the_page_holds_the_same_figures_as_the_folder(folder):
+    expected = (
+        "scores balance weights predictions signed_differences_1 signed_differences_2 nulls regions_observed"
+    )
+    assert figures_in(folder) == SAMPLE | set(expected.split())
+    embedded = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', page_of(folder))
+    assert sorted(map(b64decode, embedded)) == sorted(path.read_bytes() for path in folder.glob("figures/*"))
+
+
+def test_users_text_stays_text(folder, validated):
+    for html in (page_of(folder), validated._repr_html_()):
+        assert "Simulated &lt;b&gt;cohort" in html
+        assert not re.search("<script|<b>|<img src=x|\x1b", html)
+    labels = set(ElementTree.parse(folder / "figures" / "target_by_confound_1.svg").getroot().itertext())
+    assert {SCRIPT, SITE, r"\x1b[2JNorth"} <= labels
+
+
+def test_only_the_cited_works_are_listed(folder):
+    assert "Rao A, Monteiro JM" in page_of(folder)
+    assert "Johnson" not in page_of(folder)
+
+
+def test_two_classes_in_a_bias_experiment(experiment, tmp_path):
+    write_report(experiment, tmp_path)
+    assert {"roc", "scores_by_level_1", "regions_unbiased", "confounding_power"} <= figures_in(tmp_path)
+    assert not {"nulls", "predictions"} & figures_in(tmp_path)
+
+
+def test_an_audit_without_features_names_who_was_left_out(tmp_path):
+    data = tables()
+    data["participants"].loc["sub-007", "age"] = None
+    results = run_audit(**data | {"features": ()}, target="y", out_dir=tmp_path, nprocs=1)
+    assert figures_in(tmp_path) == SAMPLE
+    assert "sub-007" in page_of(tmp_path)
+    assert re.findall("<h2>(.*)</h2>", page_of(tmp_path)) == [
+        "Findings",
+        "Who was analysed",
+        "The sample",
+        "Methods",
+    ]
+    assert "if it affects the features" in repr(results)
+
+
+def test_confounding_power_alone(tmp_path):
+    data = tables(n=200, classes=True, signal=0.1) | {"confounds": ["site"]}
+    results = run_power(**data, target="y", draws=10, out_dir=tmp_path, nprocs=1)
+    assert figures_in(tmp_path) == {"target_by_confound_1", "confounding_power", "auc_by_bias"}
+    assert "above 0 for site" in repr(results)
+
+
+def test_a_users_estimator_without_the_baseline(tmp_path):
+    options = {"strategies": ["adjusted"], "design": "leave-one-site-out", "permutations": 0, "nprocs": 1}
+    run_analysis(**tables(n_sites=3), target="y", estimator=Ridge(), out_dir=tmp_path, **options)
+    page = page_of(tmp_path)
+    assert all(words in page for words in ("Ridge", "images-only, which was not run", "left out in turn"))
+    assert not re.search("Gaussian|Haufe", page)
+    assert figures_in(tmp_path) == SAMPLE | {
+        "scores",
+        "balance",
+        "weights",
+        "predictions",
+        "scores_by_level_1",
+        "signed_differences_2",
+    }
+
+
+@pytest.mark.system
+def test_in_a_browser(folder, program):
+    from playwright.sync_api import sync_playwright
+
+    address, requests, complaints = (folder / "report.html").as_uri(), [], []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=program("chromium")).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))  # such as a blocked request
+        page.goto(address, wait_until="networkidle")
+        assert page.title() == page.inner_text("h1") == "Simulated <b>cohort</b>"
+        assert page.locator("script, b").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        assert len(widths) == len(figures_in(folder))
+        assert min(widths) > 500
+        assert [url for url in requests if not url.startswith("data:")] == [address]
+        assert complaints == []
+
+        page.goto((folder / "figures" / "target_by_confound_1.svg").as_uri())
+        assert SCRIPT in page.locator("text").all_text_contents()
+        assert page.locator("script").count() == 0
+
+        page.goto("about:blank")
+        page.set_content(confound_report(str(folder)).data)
+        assert page.frame_locator("iframe").locator("h1").inner_text() == "Simulated <b>cohort</b>"
