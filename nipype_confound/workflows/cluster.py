@@ -1,23 +1,15 @@
 """Nipype's cluster plugins, such that a lost job is an error and no job outlives the run."""
 
-import glob
-import shutil
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from nipype.pipeline.plugins import SLURMGraphPlugin, SLURMPlugin
+from nipype.pipeline.plugins.tools import create_pyscript
 
-from nipype_confound.workflows.nodes import Job
+from nipype_confound.workflows.nodes import Job, expect_whole
 from nipype_confound.workflows.slurm import POLL_SECONDS, Queue
-
-
-class FreshJobs:
-    """Nipype takes any result file for a job's success, even one that an earlier run left. Remove those."""
-
-    def _submit_job(self, node: Job, updatehash: bool = False) -> int:
-        shutil.rmtree(node.output_dir(), ignore_errors=True)
-        return super()._submit_job(node, updatehash=updatehash)  # type: ignore[misc]
 
 
 class _OwnQueue:
@@ -35,21 +27,25 @@ class _OwnQueue:
             self._queue.empty()
 
 
-class Slurm(_OwnQueue, FreshJobs, SLURMPlugin):
-    """Submits each node when its inputs are ready."""
+class Slurm(_OwnQueue, SLURMPlugin):
+    """Submits each node when its inputs are ready. A node's failure is its job's, as Slurm records it."""
 
-    def _submit_batchtask(self, scriptfile: str, node: Job) -> int:
-        job = self._queue.submit(node, ["bash", scriptfile])
-        self._pending[job] = glob.escape(node.output_dir())  # Nipype looks for the result with a pattern
+    def _submit_job(self, node: Job, updatehash: bool = False) -> int:
+        script = create_pyscript(node, updatehash=updatehash, store_exception=False)
+        job = self._queue.submit(node, [sys.executable, script])
+        self._pending[job] = node.output_dir()
         return job
 
     def _send_procs_to_workers(self, *args: Any, **kwargs: Any) -> None:
-        """Nipype calls this once in each round of polling, and `_is_pending` once for every job."""
+        """Nipype calls this once in each round of polling, and `_get_result` once for every job."""
         super()._send_procs_to_workers(*args, **kwargs)
         self._queue.refresh()
 
-    def _is_pending(self, taskid: int) -> bool:
-        return taskid in self._queue.unfinished
+    def _get_result(self, taskid: int) -> dict[str, None] | None:
+        if taskid in self._queue.unfinished:
+            return None
+        expect_whole(Path(self._pending[taskid]))
+        return {"result": None, "traceback": None}
 
 
 class SlurmGraph(_OwnQueue, SLURMGraphPlugin):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,10 @@ from typing import Any
 from nipype import Node
 from nipype.interfaces.utility import IdentityInterface, Merge
 
+from nipype_confound.errors import RunError
+
+DISK_LAG = 60
+"""Seconds that a shared disk may take to show what another host wrote."""
 _MANIFEST = "_sizes.json"
 _HEADROOM_GB = 0.5  # a scheduler kills a job that exceeds its request, and the sizes are estimates
 Connection = tuple[Any, Any, list[tuple[Any, str]]]
@@ -30,8 +35,12 @@ class Job(Node):
         return ".".join(self.fullname.replace("_wf", "").split(".")[-2:])
 
     def is_cached(self, rm_outdated: bool = False) -> tuple[bool, bool]:
-        cached, current = super().is_cached(rm_outdated=rm_outdated)
-        return (cached, current) if is_whole(Path(self.output_dir())) else (False, False)
+        """Also drop an outdated result, which a cluster plugin would take for that of a job that it lost."""
+        folder = Path(self.output_dir())
+        if super().is_cached(rm_outdated=rm_outdated) == (True, True) and is_whole(folder):
+            return True, True
+        (folder / f"result_{self.name}.pklz").unlink(missing_ok=True)
+        return False, False
 
     def _get_hashval(self) -> tuple[Any, str]:
         """Nipype knows a file only by its size and time, which all the images in an archive can share.
@@ -64,6 +73,17 @@ def is_whole(folder: Path) -> bool:
         return all((folder / name).stat().st_size == size for name, size in sizes.items())
     except (OSError, ValueError):
         return False
+
+
+def expect_whole(folder: Path) -> None:
+    """A scheduler's word is not enough: a job that has ended must have left its files."""
+    deadline = time.monotonic() + DISK_LAG
+    while not is_whole(folder):
+        if time.monotonic() > deadline:
+            raise RunError(
+                f"A job ended without leaving its files in {folder}. Do all hosts share that disk?"
+            )
+        time.sleep(1)
 
 
 def boundary(name: str, *fields: str) -> Node:

@@ -11,7 +11,7 @@ from nipype.pipeline import plugins
 from nipype_confound.errors import InputError
 from nipype_confound.options.analysis import ResourceOptions
 from nipype_confound.workflows.budget import cores_of, memory_of, plugin_of
-from nipype_confound.workflows.cluster import FreshJobs, Slurm, SlurmGraph
+from nipype_confound.workflows.cluster import Slurm, SlurmGraph
 from nipype_confound.workflows.multiproc import MultiProc
 
 _LOCAL = {"Linear": plugins.LinearPlugin, "MultiProc": MultiProc}
@@ -19,10 +19,7 @@ _PLUGINS: dict[str, Callable[..., Any]] = {
     **_LOCAL,
     "SLURM": Slurm,
     "SLURMGraph": SlurmGraph,
-    **{
-        name: type(name, (FreshJobs, getattr(plugins, f"{name}Plugin")), {})
-        for name in ("SGE", "PBS", "LSF", "OAR", "Condor")
-    },
+    **{name: getattr(plugins, f"{name}Plugin") for name in ("SGE", "PBS", "LSF", "OAR", "Condor")},
 }
 
 
@@ -41,7 +38,7 @@ def check_plugin(resources: ResourceOptions, work_dir: Path | None) -> None:
         return
     if work_dir is None:
         raise InputError("A cluster needs out_dir or work_dir on a disk that its nodes share.")
-    if re.search(r"['\\\n]", str(work_dir)):
+    if re.search(r"['%\\\n]", str(work_dir)):
         raise InputError(
             f"Nipype's job scripts cannot quote {work_dir}. Pass a --work-dir with a plainer name."
         )

@@ -4,7 +4,6 @@ import gc
 import logging
 import shutil
 import tempfile
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,17 +17,16 @@ from tqdm.auto import tqdm
 from nipype_confound.errors import InputError
 from nipype_confound.options.analysis import ResourceOptions
 from nipype_confound.workflows.failures import explained
-from nipype_confound.workflows.nodes import Job, is_whole
+from nipype_confound.workflows.nodes import DISK_LAG, Job, expect_whole
 from nipype_confound.workflows.plugins import check_plugin, is_local, make_plugin
 
 _LOCK = "nipype_confound.lock"
 _OUR_FOLDERS = ("nipype_confound_wf", "nipype_confound_inputs")
-_DISK_LAG = 60  # seconds that a shared disk may take to show what another host wrote
 # All that the run relies on is set, so that a user's nipype.cfg cannot change it.
 _EXECUTION = {
     "crashfile_format": "txt",
     "create_report": False,
-    "job_finished_timeout": _DISK_LAG,
+    "job_finished_timeout": DISK_LAG,
     "local_hash_check": True,
     "remove_node_directories": False,
     "remove_unnecessary_outputs": False,
@@ -79,18 +77,9 @@ def execute(workflow: Workflow, resources: ResourceOptions, work_dir: Path, last
         try:
             folder.mkdir(mode=0o700, exist_ok=True)  # private, because Nipype stores the environment in it
             workflow.run(plugin=make_plugin(resources, folder, show))
+            expect_whole(last)
         except Exception as error:
             raise explained("".join(traceback.format_exception(error)), work_dir) from error
-    _await(last, work_dir)
-
-
-def _await(last: Path, work_dir: Path) -> None:
-    """A plugin's word is not enough: the final node must have left its files."""
-    deadline = time.monotonic() + _DISK_LAG
-    while not is_whole(last):
-        if time.monotonic() > deadline:
-            raise explained("", work_dir)
-        time.sleep(1)
 
 
 def _locked(folder: Path) -> Any:

@@ -44,7 +44,7 @@ class Queue:
     def submit(self, node: Job, command: Sequence[str], after: Sequence[int] = ()) -> int:
         """Queue a node's command with its needs, which the user's own arguments override."""
         options = [f"--job-name={node.label}", *node.plugin_args["sbatch_args"].split(), *self._arguments]
-        options += [f"--comment={self._mark}", f"--output={str(self._logs).replace('%', '%%')}/%j.log"]
+        options += [f"--comment={self._mark}", f"--output={self._logs}/%j.log"]
         if after:
             options += [f"--dependency=afterok:{':'.join(map(str, after))}", "--kill-on-invalid-dep=yes"]
         answer = _call("sbatch", "--parsable", *options, f"--wrap=exec {shlex.join(command)}")

@@ -12,6 +12,7 @@ from running.harness import QUICK, change_a_score, contents, cut_short, image_of
 from nipype_confound import InputError, run_analysis
 from nipype_confound.interfaces import base
 from nipype_confound.interfaces.design import MakeSplits
+from nipype_confound.interfaces.inputs import LoadTables
 from nipype_confound.workflows.nodes import Job
 
 READING = {"sample_0", "assemble"}
@@ -108,6 +109,21 @@ def test_damaged_cache_files_are_made_again(data, out, clean_out, tmp_path, dama
         damage(path)
     run(*job).says(0)
     assert numbers(out) == numbers(clean_out)
+
+
+def test_an_outdated_result_does_not_stay_where_a_lost_job_would_have_put_its_own(data, tmp_path):
+    def node(id_column):
+        job = Job(LoadTables(features=str(data / "regions.tsv"), id_column=id_column), "load")
+        job.base_dir, job.config = (
+            str(tmp_path),
+            {"execution": {"hash_method": "timestamp", "remove_unnecessary_outputs": False}},
+        )
+        return job
+
+    node("participant_id").run()
+    result = tmp_path / "load" / "result_load.pklz"
+    assert node("participant_id").is_cached() == (True, True) and result.exists()
+    assert node("other").is_cached() == (False, False) and not result.exists()
 
 
 def test_the_default_work_folder_keeps_what_we_did_not_make(data, out):

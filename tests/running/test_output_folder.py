@@ -1,33 +1,16 @@
 """The output folder is a valid BIDS derivative, and only our own files in it are ever replaced."""
 
 import json
-import os
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from running.harness import PATIENCE, QUICK, contents, inputs, numbers, run
+from running.harness import QUICK, contents, inputs, numbers, run
 
 from nipype_confound import InputError, RunError, __version__
 from nipype_confound.io.derivative import check_folder, claim_folder, publishing
 from nipype_confound.io.manifest import MANIFEST
-
-
-@pytest.fixture
-def validate(program, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    validator = program("bids-validator-deno")
-
-    def errors(folder):
-        done = subprocess.run([validator, folder, "--format", "json"], capture_output=True, timeout=PATIENCE)
-        return [
-            issue for issue in json.loads(done.stdout)["issues"]["issues"] if issue["severity"] == "error"
-        ]
-
-    return errors
 
 
 def provenance(out):

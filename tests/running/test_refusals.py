@@ -67,6 +67,7 @@ def test_a_run_that_would_not_fit_is_refused_with_the_figures(tmp_path, free, me
         (["--plugin", "SGEGraph"], "is not one of Linear, MultiProc, SLURM"),
         (["--plugin", "SLURM"], "sbatch, which is not on the PATH"),
         (["--plugin", "SLURM", "-w", "it's"], "cannot quote"),
+        (["--plugin", "SLURMGraph", "-w", "100%"], "cannot quote"),
         (["--sbatch-args=--time=5"], "needs --plugin SLURM"),
         (["-w", "data/regions.tsv/work"], "Cannot work in"),
     ],

@@ -56,7 +56,7 @@ def ends(command, status, *phrases):
 @both_plugins
 def test_the_main_job_fans_out_and_gives_the_numbers_of_linear(cluster, submit, data, tmp_path, plugin):
     options = [*inputs(data, images=True), "--strategies", "weighted", "--folds", 2, "--permutations", 20]
-    out, earlier = tmp_path / "out [100%]", cluster.jobs()
+    out, earlier = tmp_path / "my results", cluster.jobs()
     ends(submit("run", out, *options, "--plugin", plugin, "--nprocs", 2, "--sbatch-args=--time=30"), 0)
     run("run", tmp_path / "linear", *options, "--plugin", "Linear", "--nprocs", 1).says(0)
 
