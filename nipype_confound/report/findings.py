@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from nipype_confound.methods.diagnostics import poor_overlap
@@ -13,6 +14,7 @@ from nipype_confound.report.wording import counted, estimate, metric_name, numbe
 from nipype_confound.results import Results
 
 Sentences = Iterator[str]
+_FEW_UNITS = 30
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ def _population(results: Results) -> Finding:
     ]
     if any(poor_overlap(results.audit, len(results._cohort))):
         answer.append("The population's score is an extrapolation: see the warning about overlap.")
+    answer += _thin_tests(results)
     caveat = (
         "The population is the one in your table."
         if results._cohort.population
@@ -92,6 +95,16 @@ def _population(results: Results) -> Finding:
     if results.provenance["design"] in ("cross-validation", "leave-one-site-out"):
         caveat += " The test sets are pooled before scoring."
     return Finding("How well would the model do in the population?", answer, caveat)
+
+
+def _thin_tests(results: Results) -> Sentences:
+    tested = reading.positions(results, reading.rows_of(results, "splits", role="test"))
+    n_units, target = len(np.unique(results._cohort.units[tested])), results._cohort.target
+    if n_units < _FEW_UNITS:
+        noun = "test subject" if results._cohort.groups is None else "test group"
+        yield f"With only {counted(n_units, noun)}, the intervals here and below are likely to be too narrow."
+    if target.is_categorical and np.ptp(target.values[tested]) == 0:
+        yield "All test subjects are of one class, so the scores describe that class alone."
 
 
 def _remedies(results: Results) -> Finding:
@@ -180,7 +193,7 @@ def _reliance(results: Results) -> Finding:
         [f"Given the target, the predictions of {name} depend on {series(effects)}."] if effects else []
     )
     if not found.all():
-        sentences.append(f"For {name}, no dependence on {series(rows['confound'][~found])} was found.")
+        sentences.append(f"For {name}, no dependence on {series(rows['confound'][~found], 'or')} was found.")
     smallest = reading.rows_of(results, "reliance").groupby("strategy", sort=False)["p_value"].min()
     free = [other for other in smallest.index[smallest > reading.LEVEL] if other != name]
     if free := list(filter(reading.uses_features, free)):
@@ -199,7 +212,7 @@ def _power(results: Results) -> Finding:
     ]
     sentences = [f"The confounding power is above 0 for {series(powers)}."] if powers else []
     if not clear.all():
-        sentences.append(f"No confounding power was shown for {series(rows['confound'][~clear])}.")
+        sentences.append(f"No confounding power was shown for {series(rows['confound'][~clear], 'or')}.")
     return Finding(
         "Which variables could mislead a classifier?",
         sentences,

@@ -14,7 +14,7 @@ from nipype_confound.report.html import render, svg_uri
 from nipype_confound.report.tables import Table
 from nipype_confound.report.wording import number
 
-_PREVIEW_ROWS = 8
+_PREVIEW_ROWS, _LONGEST_CELL = 8, 32
 
 
 def load_ipython_extension(ipython: Any) -> None:
@@ -80,8 +80,8 @@ def _preview(name: str, path: str) -> Table:
 
 
 def _shortened(cell: str) -> str:
-    """Round long decimals. An ID such as 0050002 stays as it is."""
+    """Round long decimals and cut long sentences. An ID such as 0050002 stays as it is."""
     try:
         return number(float(cell), 4) if "." in cell and len(cell) > 8 else cell
     except ValueError:
-        return cell
+        return cell if len(cell) <= _LONGEST_CELL else f"{cell[:_LONGEST_CELL]}…"

@@ -43,6 +43,8 @@ def _features(results: Results, options: Options) -> Sentences:
     if space is None:
         return
     noun = {"volume": "voxels", "surface": "vertices", "table": "tabulated measures"}[space.kind]
+    if options.get("freesurfer"):
+        noun = "regional measures from FreeSurfer"
     if options.get("atlas"):
         noun = f"region means of the atlas {os.path.basename(options['atlas'])}"
     details = [
@@ -91,11 +93,13 @@ def _model(results: Results, options: Options) -> Sentences:
     fits = results.fits[[STRATEGIES[name].learner == "gp" for name in results.fits["strategy"]]]
     if fits.empty:
         return
+    others = [name for name in reading.strategies(results) if STRATEGIES[name].learner != "gp"]
+    model = f"Except in {series(others)}, the model" if others else "The model"
     if fits["log_marginal_likelihood"].isna().all():
-        yield f"The model was {options.get('estimator', 'a scikit-learn estimator')}."
+        yield f"{model} was {options.get('estimator', 'a scikit-learn estimator')}."
     else:
         yield (
-            "The model was Gaussian process regression with a linear kernel on standardised features, with "
+            f"{model} was Gaussian process regression with a linear kernel on standardised features, with "
             "hyperparameters that maximised the marginal likelihood of each training set (Rao et al., 2017)."
         )
         if results._cohort.target.is_categorical:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from nipype_confound.errors import InputError
 from nipype_confound.methods.cohort import Array
 from nipype_confound.report import reading, style
-from nipype_confound.report.style import COLOURS, literal
+from nipype_confound.report.style import COLOURS
 from nipype_confound.results import Results
 
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
@@ -38,7 +38,7 @@ def plot_predictions(
         ax, target.values[rows], means.to_numpy(), variable, rows, COLOURS[strategy]
     )
     ax.plot(*[[target.values[rows].min(), target.values[rows].max()]] * 2, **style.GUIDE)
-    ax.set(xlabel=f"Observed {literal(target.name)}", ylabel="Predicted", title=strategy)
+    ax.set(xlabel=f"Observed {style.axis_name(target.name)}", ylabel="Predicted", title=strategy)
     return style.legend(ax, handles) if handles else ax
 
 

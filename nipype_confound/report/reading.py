@@ -116,7 +116,10 @@ def verdict(row: Any) -> Verdict:
     rounding = _ROUNDING * abs(row.value)
     if abs(row.difference_low) <= rounding and abs(row.difference_high) <= rounding:
         return "same"
-    if row.difference_low > rounding or row.difference_high < -rounding:
+    has_width = row.difference_high - row.difference_low > 1e-9 * abs(
+        row.difference
+    )  # not so for one subject
+    if has_width and (row.difference_low > rounding or row.difference_high < -rounding):
         return "better" if (row.difference_low > 0) == (row.metric in HIGHER_IS_BETTER) else "worse"
     return "unclear"
 

@@ -28,7 +28,7 @@ def plot_target_by_confound(
         _boxes(ax, target, shown, np.arange(2))
     else:
         style.dots(ax, target.values, shown.values, color=LEVEL_COLOURS[0], marker="o")
-        ax.set(xlabel=literal(target.name), ylabel=literal(variable.name))
+        ax.set(xlabel=style.axis_name(target.name), ylabel=style.axis_name(variable.name))
     return ax
 
 
@@ -73,7 +73,7 @@ def plot_weights(
     weights = table["weight"].to_numpy()
     handles = style.dots_by_level(ax, values, weights, variable, rows, style.COLOURS["weighted"])
     ax.axhline(1, **style.GUIDE)
-    ax.set(xlabel=literal(target.name), ylabel="Weight", ylim=(0, 1.08 * weights.max()))
+    ax.set(xlabel=style.axis_name(target.name), ylabel="Weight", ylim=(0, 1.08 * weights.max()))
     return style.legend(ax, handles) if handles else ax
 
 
@@ -87,7 +87,7 @@ def _boxes(ax: Axes, groups: Variable, numbers: Variable, codes: Array) -> None:
     ax.hlines(places, lower, upper, color=LEVEL_COLOURS[0], linewidth=8)
     ax.plot(median, places, "o", color=LEVEL_COLOURS[0], markerfacecolor="white", markersize=6)
     _label_levels(ax, groups, codes)
-    ax.set_xlabel(literal(numbers.name))
+    ax.set_xlabel(style.axis_name(numbers.name))
 
 
 def _shares(ax: Axes, groups: Variable, classes: Variable, codes: Array) -> None:
@@ -95,9 +95,9 @@ def _shares(ax: Axes, groups: Variable, classes: Variable, codes: Array) -> None
     ax.hlines(np.arange(len(codes)), 0, shares, color=LEVEL_COLOURS[0], linewidth=8)
     ax.axvline(classes.values.mean(), color="0.2", linewidth=0.8)
     _label_levels(ax, groups, codes)
-    ax.set(xlabel=f"Share with {literal(f'{classes.name} {classes.levels[1]}')}", xlim=(0, 1))
+    ax.set(xlabel=f"Share with {style.axis_name(f'{classes.name} {classes.levels[1]}')}", xlim=(0, 1))
 
 
 def _label_levels(ax: Axes, groups: Variable, codes: Array) -> None:
     style.label_rows(ax, [literal(groups.levels[code]) for code in codes])
-    ax.set_ylabel(literal(groups.name))
+    ax.set_ylabel(style.axis_name(groups.name))

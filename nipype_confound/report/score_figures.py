@@ -61,10 +61,10 @@ def plot_signed_differences(
     table = reading.rows_of(results, "strata", condition, metric="signed_difference_mse", confound=name)
     level = reading.one_of("signed differences for level", level, list(table["level"].unique()))
     series = {
-        f"{part} {literal(results._cohort.target.name)}": rows.set_index("strategy")
+        f"{part} targets": rows.set_index("strategy")
         for part, rows in table[table["level"] == level].groupby("target_range", sort=False)
     }
-    ax = _intervals(ax, series, f"MSE for {literal(f'{name} {level}')} minus the rest")
+    ax = _intervals(ax, series, f"MSE for {style.axis_name(name)} {style.axis_name(level)} minus the rest")
     ax.axvline(0, **style.GUIDE)
     return ax
 
@@ -86,7 +86,7 @@ def plot_scores_by_level(
         handles += ax.plot(grid[name], places, style.MARKERS[name], color=COLOURS[name], ms=4, label=name)
     ax.hlines(np.arange(1, len(levels)) - 0.5, 0, 1, transform=ax.get_yaxis_transform(), color="0.9", lw=0.6)
     style.label_rows(ax, [literal(level) for level in levels])
-    ax.set(xlabel=_axis_label(metric), ylabel=literal(variable.name))
+    ax.set(xlabel=_axis_label(metric), ylabel=style.axis_name(variable.name))
     return style.legend(ax, handles)
 
 

@@ -31,7 +31,6 @@ LEVEL_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 MOST_ROWS = 30
 MOST_POINTS, _EXTREMES = 1500, 5
-_LONGEST_LABEL = 40
 
 
 def axes(ax: Axes | None, height: float = 3.6) -> Axes:
@@ -49,12 +48,17 @@ def height_of(n_rows: float) -> float:
     return 1.1 + 0.26 * max(n_rows, 3)
 
 
-def literal(text: object) -> str:
+def literal(text: object, longest: int = 40) -> str:
     """A user's text as a label: not read as mathematics, and short enough to leave room for the data."""
     text = printable(text)
-    if len(text) > _LONGEST_LABEL:
-        text = f"{text[: _LONGEST_LABEL // 2]}…{text[1 - _LONGEST_LABEL // 2 :]}"
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
     return text.replace("$", r"\$")
+
+
+def axis_name(text: object) -> str:
+    """A user's text, short enough for the axis of a small panel."""
+    return literal(text, 20)
 
 
 def label_rows(ax: Axes, labels: Sequence[str]) -> None:

@@ -57,13 +57,13 @@ def p_text(p_value: float) -> str:
     return "n/a" if pd.isna(p_value) else f"{p_value:.3g}"
 
 
-def series(items: Iterable[object]) -> str:
+def series(items: Iterable[object], last: str = "and") -> str:
     """
     >>> series("abc")
     'a, b and c'
     """
     names = [str(item) for item in items]
-    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 2 else names)
+    return f" {last} ".join([", ".join(names[:-1]), names[-1]] if len(names) > 2 else names)
 
 
 def counted(count: int, noun: str) -> str:

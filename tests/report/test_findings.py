@@ -28,6 +28,7 @@ def score(results, metric, condition="observed"):
         (-0.2, -0.1, "weighted helps", "weighted hurts"),
         (0.1, 0.2, "weighted hurts", "weighted helps"),
         (-0.2, 0.01, "weighted cannot be told apart", "weighted cannot be told apart"),
+        (0.1, 0.1, "weighted cannot be told apart", "weighted cannot be told apart"),  # one test subject
         (-3e-14, -1e-14, "weighted scored the same", "weighted scored the same"),
     ],
 )
@@ -53,6 +54,12 @@ def test_the_population_leads_and_an_extrapolation_is_named(validated, altered):
     assert f"the MSE is {number(score(validated, 'mse'))} [" in text
     assert "extrapolation" not in text
     assert "extrapolation" in answer(altered(validated, "audit", overlap=0.7), "population")
+
+
+def test_a_small_test_set_is_named(validated, altered):
+    assert "too narrow" not in answer(validated, "population")
+    few = altered(validated, "splits", "participant_id >= 'sub-012'", role="train")
+    assert "With only 12 test subjects" in answer(few, "population")
 
 
 def test_chance_is_judged_by_the_population_metric(validated, experiment, altered):
