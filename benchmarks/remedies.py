@@ -58,6 +58,7 @@ def compare_remedies(chosen: list[Setting], n_seeds: int) -> None:
     biased, unbiased = (errors.xs(condition, level=1) for condition in ("biased", "unbiased"))
     penalty = biased["images-only"] - unbiased["images-only"]
     recovered = 100 * biased.rsub(biased["images-only"], axis=0).div(penalty, axis=0)
+    recovered = recovered[penalty > 0.01 * unbiased["images-only"]]  # a share of nothing means nothing
     recovered.loc["mean"] = recovered.mean()
     cost = 100 * (unbiased.div(unbiased["images-only"], axis=0) - 1)
     print("\nMSE", errors[STRATEGIES].round(1).to_string(), sep="\n")

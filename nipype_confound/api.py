@@ -1,33 +1,32 @@
 """The functions behind the commands: check the inputs, build the workflow, run it, return the results."""
 
-import filecmp
 import os
-import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from nipype_confound.errors import InputError
 from nipype_confound.io import derivative
-from nipype_confound.io.cohort_file import write_cohort
-from nipype_confound.io.features import write_features
 from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.tables import write_tsv
+from nipype_confound.methods.cohort import Cohort
 from nipype_confound.methods.designs import make_plan
 from nipype_confound.methods.diagnostics import check_strategy, without_repeats
 from nipype_confound.methods.power import check_power
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.report.wording import printable
 from nipype_confound.results import COLUMNS, Results, load_results
 from nipype_confound.workflows.analysis import init_analysis_wf
 from nipype_confound.workflows.base import init_checked_wf
-from nipype_confound.workflows.budget import Budget, check_disk, estimate, unsized_budget
+from nipype_confound.workflows.budget import check_disk, sized_budget, unsized_budget
+from nipype_confound.workflows.needs import Needs, needs_of
 from nipype_confound.workflows.runner import execute, explained, work_folder
+from nipype_confound.workflows.staging import stage_inputs
 
 StrPath = str | os.PathLike[str]
 
@@ -61,7 +60,7 @@ def predict(model: StrPath, *, out_dir: StrPath | None = None, **options: Any) -
     if out_dir is not None:
         derivative.check_folder(out_dir, "predict")
     table, inputs = predict_subjects(model, settings.participants, settings.features)
-    _announce(inputs)
+    _say(_opening_lines(inputs.cohort), settings)
     if out_dir is not None:
         excluded = pd.DataFrame(list(inputs.cohort.excluded), columns=COLUMNS["excluded"].split())
         sources = [os.path.abspath(model), *inputs.sources]
@@ -82,14 +81,15 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
         settings.participants, settings.features, settings.masking, need_features=settings.command != "audit"
     )
     inputs = replace(inputs, cohort=without_repeats(inputs.cohort))
-    budget = _checked_budget(settings, inputs, estimator)
+    needs = _checked_needs(settings, inputs, estimator)
+    budget = sized_budget(settings.resources, needs) if needs else unsized_budget(settings.resources)
 
     with work_folder(settings.resources, out_dir) as work_dir:
-        check_disk(budget, work_dir)
-        if not settings.resources.quiet:
-            _announce(inputs, budget)
+        if needs:
+            check_disk(needs, work_dir)
+        _say(_opening_lines(inputs.cohort, needs), settings)
         try:
-            files = _staged_inputs(inputs, estimator, work_dir)
+            files = stage_inputs(inputs, estimator, work_dir)
         except OSError as error:
             raise explained(f"OSError: {error}", work_dir) from error
         inputs = replace(inputs, table=None)  # or every worker would carry a copy
@@ -108,10 +108,12 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
         )
         folder = work_dir / workflow.name / analysis_wf.name
         execute(workflow, settings.resources, work_dir, last=folder / ("write" if out_dir else "collect"))
-        return load_results(folder / "collect" / "results.nc")
+        results = load_results(folder / "collect" / "results.nc")
+    _say((note for note in results.provenance["notes"] if note not in inputs.cohort.notes), settings)
+    return results
 
 
-def _checked_budget(settings: Settings, inputs: Inputs, estimator: Any) -> Budget:
+def _checked_needs(settings: Settings, inputs: Inputs, estimator: Any) -> Needs | None:
     """Make every refusal that the nodes would make, before any of them runs."""
     cohort = inputs.cohort
     if not cohort.confounds:
@@ -121,50 +123,31 @@ def _checked_budget(settings: Settings, inputs: Inputs, estimator: Any) -> Budge
     if settings.command == "power":
         check_power(cohort, settings.power)
     if settings.command != "run":
-        return unsized_budget(settings.resources)
+        return None
     plan = make_plan(cohort, settings.design, settings.seed)
     for name in settings.comparison.strategies:
         check_strategy(cohort, plan, STRATEGIES[name], settings.model, estimator)
-    return estimate(settings, plan, inputs.n_features, inputs.images is None, estimator is not None)
+    return needs_of(
+        settings.comparison, plan, inputs.n_features, inputs.images is None, estimator is not None
+    )
 
 
-def _announce(inputs: Inputs, budget: Budget | None = None) -> None:
-    cohort = inputs.cohort
+def _opening_lines(cohort: Cohort, needs: Needs | None = None) -> list[str]:
     lines = [f"{len(cohort):,} subjects; {len(cohort.excluded):,} left out.", *cohort.notes]
-    if budget and budget.disk_gb > 0.5:
+    if needs and needs.disk_gb > 1:
         lines.append(
-            f"This needs about {budget.peak_gb:.1f} GiB of memory for each process and "
-            f"{budget.disk_gb:.1f} GiB of disk."
+            f"This needs about {needs.peak_gb:.1f} GiB of memory a process and {needs.disk_gb:.1f} "
+            "GiB of disk."
         )
-    print(*lines, sep="\n", file=sys.stderr)
+    if needs and needs.weighted_core_hours > 0.25:
+        lines.append(
+            f"Each permutation of a weighted or matched model is a fresh fit: very roughly "
+            f"{needs.weighted_core_hours:.1f} core-hours here. Fewer --permutations or --strategies "
+            "will shorten it."
+        )
+    return lines
 
 
-def _staged_inputs(inputs: Inputs, estimator: Any, work_dir: Path) -> dict[str, str]:
-    """Put what was read into the work folder. Nodes then re-run exactly when its content changes."""
-    cohort, table = inputs.cohort, inputs.table
-    writers: dict[str, Callable[[Path], object]] = {"cohort_file": lambda path: write_cohort(path, cohort)}
-    if table is not None:
-        writers["features_file"] = lambda path: write_features(path, list(cohort.scans), *table)
-    if estimator is not None:
-        writers["estimator_file"] = lambda path: path.write_bytes(_pickled(estimator))
-    folder = work_dir / "nipype_confound_inputs"
-    folder.mkdir(exist_ok=True)
-    paths = {
-        name: folder / (name.removesuffix("_file") + (".pkl" if name == "estimator_file" else ".nc"))
-        for name in writers
-    }
-    for name, write in writers.items():
-        write(fresh := folder / "fresh")
-        filecmp.clear_cache()
-        if paths[name].exists() and filecmp.cmp(fresh, paths[name], shallow=False):
-            fresh.unlink()
-        else:
-            fresh.replace(paths[name])
-    return {name: str(path) for name, path in paths.items()}
-
-
-def _pickled(estimator: Any) -> bytes:
-    try:
-        return pickle.dumps(estimator)
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise InputError(f"The estimator cannot be sent to the workflow's nodes: {error}") from None
+def _say(lines: Iterable[str], settings: Settings) -> None:
+    for line in () if settings.resources.quiet else lines:
+        print(printable(line), file=sys.stderr)

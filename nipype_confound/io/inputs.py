@@ -17,6 +17,7 @@ from nipype_confound.io.masking import Sampler, select_features
 from nipype_confound.io.participants import make_cohort, needed_columns
 from nipype_confound.io.roster import Roster
 from nipype_confound.io.scans import find_scans, image_files, scan_names
+from nipype_confound.io.shards import sample_scans
 from nipype_confound.io.stacks import Stack, open_stack
 from nipype_confound.io.tables import Table, read_table
 from nipype_confound.methods.cohort import Array, Cohort
@@ -34,7 +35,7 @@ class Inputs:
     images: list[list[str]] | None = None
     """Each subject's volume, or surface maps with the left one first."""
     n_features: int = 0
-    """Exact for a table, and an upper bound for images."""
+    """Exact for a table, and an estimate for images."""
     sources: list[str] = field(default_factory=list)
     """The files that are read."""
     stack: Stack | None = None
@@ -208,7 +209,19 @@ def _from_images(
         )
     cohort = make_cohort(roster, options, need_target)
     sampler = Sampler.from_options(common_layout(images), masking)
-    return Inputs(cohort, None, images, sampler.most_features, [path for paths in images for path in paths])
+    return Inputs(
+        cohort,
+        None,
+        images,
+        _likely_features(sampler, images[0]),
+        [path for paths in images for path in paths],
+    )
+
+
+def _likely_features(sampler: Sampler, first: list[str]) -> int:
+    """Most of a grid is empty, so one image gives a far better figure than the grid's size."""
+    filled = [int(np.count_nonzero(values)) for values in sample_scans([first], sampler, problems={})]
+    return min([sampler.most_features, *filled])
 
 
 def _unstacked(inputs: Inputs, stack: Stack, masking: MaskOptions) -> Inputs:

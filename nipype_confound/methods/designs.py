@@ -114,7 +114,7 @@ def bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     note = (
         f"The population is {len(members)} of the {len(cohort)} subjects. In training samples of {size}, the "
         f"target-confound correlation is {achieved['biased']:.2f} when biased and "
-        f"{achieved['unbiased']:.2f} when not."
+        f"{achieved['unbiased']:z.2f} when not."
     )
     if abs(achieved["biased"] - options.bias) > 0.03:
         note += f" That falls short of --bias {options.bias:g}; a smaller --train-size allows more."
