@@ -17,6 +17,7 @@ import psutil
 
 from nipype_confound import api, cli, load_results  # noqa: F401  (imported once, before the forks)
 from nipype_confound.interfaces.base import Step
+from nipype_confound.report import html
 
 PATIENCE = 240
 """Seconds after which waiting counts as a hang."""
@@ -149,8 +150,6 @@ class Command:
         wait_for((self._folder / "released").exists)
 
     def _main(self, arguments):
-        from nipype_confound.report import html
-
         os.setsid()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         sys.stderr = (self._folder / "errors").open("a", buffering=1)

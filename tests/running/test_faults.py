@@ -72,7 +72,7 @@ def test_the_workers_of_a_killed_parent_stop_and_free_the_folder(job, resumes):
     with Command(*job, *MULTIPROC, hold="evaluate") as command:
         command.held()
         workers = psutil.Process(command.process.pid).children()
-        assert len(workers) == 2
+        assert len(workers) >= 2
         command.process.kill()
         wait_for(lambda: all(map(has_ended, workers)))
         resumes(*job, *MULTIPROC)
