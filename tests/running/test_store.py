@@ -31,14 +31,18 @@ for room in range(0, len(whole), len(whole) // 12):
 """
 CTRL_C = """
 signal.signal(signal.SIGINT, signal.default_int_handler)
-plain_write = hdf5._Stream.write
-for moment in (0, 3, 20, 60):
-    countdown = iter(range(moment, -10**6, -1))
-    def interrupted_write(stream, data):
-        if next(countdown) == 0:
-            signal.raise_signal(signal.SIGINT)
-        return plain_write(stream, data)
-    hdf5._Stream.write = interrupted_write
+plain_write, moment, n_writes = hdf5._Stream.write, 0, 0
+
+def interrupted_write(stream, data):
+    global n_writes
+    if (n_writes := n_writes + 1) == moment:
+        signal.raise_signal(signal.SIGINT)
+    return plain_write(stream, data)
+
+hdf5._Stream.write = interrupted_write
+write(10_000)
+for moment in [1, n_writes // 4, n_writes // 2, *range(n_writes - 30, n_writes, 5)]:  # and in closing
+    n_writes = 0
     try:
         write(10_001)
     except KeyboardInterrupt:
