@@ -1,6 +1,6 @@
 """How often each test rejects a true null at the 5% level, in simulated cohorts of 100 subjects.
 
-    python benchmarks/calibration.py [--cohorts 400] [--only TEXT]
+    python benchmarks/calibration.py [--cohorts 400] [--only TEXT] [--audit]
 
 For the permutation test the features carry the confounds and nothing of the target. For the
 reliance test and the audit they carry the target and nothing of the confounds.
@@ -113,14 +113,24 @@ def one_cohort(null: Null, seed: int) -> dict[str, float]:
     return {**rejected, "plain r or AUC": scores[Key("auc" if null.classes else "r")][0]}
 
 
+def audit_alone(null: Null, seed: int) -> dict[str, float]:
+    """The audit fits no model, so it can be measured on many more cohorts."""
+    rng = np.random.default_rng([seed, 1])
+    cohort = null.cohort(rng)
+    clean = features_from(standardised(cohort.target.values)[:, None], cohort, rng)
+    return {"audit": 100.0 * (given_the_target(clean, cohort.confounds[-1], cohort, seed).p_value <= 0.05)}
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--cohorts", type=int, default=400)
     parser.add_argument("--only", default="", help="run the nulls whose name has this text")
+    parser.add_argument("--audit", action="store_true", help="the audit alone, on other cohorts")
     arguments = parser.parse_args()
+    test = audit_alone if arguments.audit else one_cohort
     print("Rejections in %, by the permutation test on three metrics, the reliance test and the audit")
     for null in (null for null in NULLS if arguments.only in null.name):
-        rates = pd.DataFrame([one_cohort(null, seed) for seed in range(arguments.cohorts)]).mean()
+        rates = pd.DataFrame([test(null, seed) for seed in range(arguments.cohorts)]).mean()
         print(f"{null.name:28}", *(f"{name} {rate:5.2f} " for name, rate in rates.items()), flush=True)

@@ -24,8 +24,9 @@ from nipype_confound.results import COLUMNS, Results, load_results
 from nipype_confound.workflows.analysis import init_analysis_wf
 from nipype_confound.workflows.base import init_checked_wf
 from nipype_confound.workflows.budget import check_disk, sized_budget, unsized_budget
+from nipype_confound.workflows.failures import explained
 from nipype_confound.workflows.needs import Needs, needs_of
-from nipype_confound.workflows.runner import execute, explained, work_folder
+from nipype_confound.workflows.runner import execute, work_folder
 from nipype_confound.workflows.staging import stage_inputs
 
 StrPath = str | os.PathLike[str]

@@ -8,8 +8,10 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 import pandas as pd
+from filelock import FileLock
 from scipy.ndimage import gaussian_filter
 
+from nipype_confound._version import __version__
 from nipype_confound.api import run_analysis
 from nipype_confound.errors import InputError
 from nipype_confound.io.derivative import check_folder
@@ -40,16 +42,34 @@ def simulate_cohort(
     lower half of the scores. One of two sites shifts grey matter in a broad pattern of its own, and
     the site's correlation with the score is about `bias`. Sex affects nothing.
     """
-    from nilearn.datasets import load_mni152_gm_template
-
-    folder, rng = Path(folder), stream(seed, "simulation")
+    folder = Path(folder)
     if not 0 <= bias < 1:
         raise InputError(f"bias must be at least 0 and below 1, not {bias}.")
-    if folder.exists() and any(folder.iterdir()) and not (folder / _MARKER).exists():
+    marker = folder / _MARKER
+    if folder.exists() and any(folder.iterdir()) and not marker.exists():
         raise InputError(f"{folder} is not empty. Give the simulated cohort a folder of its own.")
+    images = [folder / f"sub-{number:03d}_desc-simulated_GM.nii.gz" for number in range(1, n_subjects + 1)]
+    cohort = SimulatedCohort(folder / "participants.tsv", images, folder / "planted_effect.nii.gz")
+    recipe = f"Simulated by nipype_confound {__version__}: {n_subjects} subjects, bias {bias}, seed {seed}.\n"
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARKER).write_text("Every subject and image here is simulated, by nipype_confound.\n")
+    marker.touch()
+    with FileLock(folder / ".lock"):
+        # Files that are already there keep their dates, so that an analysis of them can resume.
+        if marker.read_text() != recipe or not all(
+            map(Path.exists, [cohort.participants, cohort.effect, *images])
+        ):
+            marker.write_text("")
+            for earlier in folder.glob("sub-*_desc-simulated_GM.nii.gz"):
+                earlier.unlink()
+            _write(cohort, bias, stream(seed, "simulation"))
+            marker.write_text(recipe)
+    return cohort
 
+
+def _write(cohort: SimulatedCohort, bias: float, rng: np.random.Generator) -> None:
+    from nilearn.datasets import load_mni152_gm_template
+
+    n_subjects = len(cohort.images)
     template = load_mni152_gm_template(resolution=4)
     grey, affine = np.clip(template.get_fdata(), 0, 1), template.affine
     positions = nib.affines.apply_affine(affine, np.moveaxis(np.indices(grey.shape), 0, -1))
@@ -57,24 +77,20 @@ def simulate_cohort(
     scanner = _smooth_noise(rng, grey.shape, 4)
     sites = rng.permutation(n_subjects) % 2 * 2 - 1
     ability = bias * sites + np.sqrt(1 - bias**2) * rng.normal(size=n_subjects)
-    subjects = [f"sub-{number:03d}" for number in range(1, n_subjects + 1)]
-    images = [folder / f"{subject}_desc-simulated_GM.nii.gz" for subject in subjects]
-    for path, site, value in zip(images, sites, ability, strict=True):
+    for path, site, value in zip(cohort.images, sites, ability, strict=True):
         anatomy = value + 0.5 * rng.normal()  # the score is not all in the brain
         change = 0.12 * anatomy * effect + 0.02 * site * scanner + 0.08 * _smooth_noise(rng, grey.shape, 1.5)
         nib.save(nib.Nifti1Image(np.float32(grey * (grey > 0.05) * (1 + change)), affine), path)
 
     table = {
-        "participant_id": subjects,
+        "participant_id": [path.name.partition("_")[0] for path in cohort.images],
         "site": np.where(sites > 0, "North", "South"),
         "sex": rng.choice(["F", "M"], n_subjects),
         "score": np.round(50 + 10 * ability, 1),
         "diagnosis": np.where(ability < 0, "patient", "control"),
     }
-    cohort = SimulatedCohort(folder / "participants.tsv", images, folder / "planted_effect.nii.gz")
     write_tsv(pd.DataFrame(table), cohort.participants)
     nib.save(nib.Nifti1Image(np.float32(effect * grey), affine), cohort.effect)
-    return cohort
 
 
 def run_demo(out_dir: str | os.PathLike[str], **options: Any) -> Results:

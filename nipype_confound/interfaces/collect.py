@@ -1,9 +1,7 @@
 """The interface that gathers every step's files into one `Results`."""
 
 import json
-from importlib.metadata import version
 from pathlib import Path
-from platform import python_version
 from typing import Any
 
 import numpy as np
@@ -11,11 +9,11 @@ import pandas as pd
 import xarray as xr
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
-from nipype_confound._version import __version__
 from nipype_confound.interfaces.base import InputSpec, Step
 from nipype_confound.interfaces.study import outlier_warning
 from nipype_confound.io import store
 from nipype_confound.io.cohort_file import read_cohort
+from nipype_confound.io.derivative import software_versions
 from nipype_confound.io.features import FeatureFile
 from nipype_confound.io.plan_file import read_plan
 from nipype_confound.methods import diagnostics
@@ -24,7 +22,6 @@ from nipype_confound.methods.evaluation import with_differences
 from nipype_confound.methods.splits import Plan
 from nipype_confound.results import COLUMNS, Results, write_results
 
-_LIBRARIES = ("nipype", "nibabel", "numpy", "scipy", "pandas", "xarray", "scikit-learn")
 Tables = dict[str, pd.DataFrame]
 
 
@@ -83,11 +80,7 @@ class CollectResults(Step):
             "sources": [],
             **json.loads(self.inputs.provenance),
             "design": plan and plan.design,
-            "versions": {
-                "nipype_confound": __version__,
-                "python": python_version(),
-                **{n: version(n) for n in _LIBRARIES},
-            },
+            "versions": software_versions(),
             "notes": list(dict.fromkeys(notes)),
             "warnings": warnings,
         }

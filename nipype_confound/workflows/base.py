@@ -13,6 +13,8 @@ from nipype_confound.workflows.budget import unsized_budget
 from nipype_confound.workflows.features import INPUT_FIELDS, init_features_wf, init_images_wf
 from nipype_confound.workflows.nodes import boundary, same
 
+WORKFLOW_NAME = "nipype_confound_wf"
+
 
 def init_confound_wf(
     *, out_dir: str | os.PathLike[str] | None = None, name: str = "confound_wf", **options: Any
@@ -76,7 +78,7 @@ def init_checked_wf(
     settings: Settings,
     images: Sequence[Sequence[str]] | None,
     scans: Sequence[str],
-    name: str = "nipype_confound_wf",
+    name: str = WORKFLOW_NAME,
 ) -> Workflow:
     """Feed an analysis from images that are already matched to subjects, if it has no features yet."""
     workflow = Workflow(name)

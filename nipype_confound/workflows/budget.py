@@ -1,5 +1,6 @@
 """How the cores and the memory are shared out into jobs, and the refusal of a run that would not fit."""
 
+import multiprocessing
 import os
 import shutil
 from dataclasses import dataclass, replace
@@ -32,7 +33,8 @@ class Budget:
 
 def plugin_of(resources: ResourceOptions) -> str:
     """Where processes cannot be forked, they would import the user's script again, so threads are used."""
-    return resources.plugin or ("MultiProc" if psutil.LINUX and cores_of(resources) > 1 else "Linear")
+    can_fork = psutil.LINUX and not multiprocessing.current_process().daemon
+    return resources.plugin or ("MultiProc" if can_fork and cores_of(resources) > 1 else "Linear")
 
 
 def cores_of(resources: ResourceOptions) -> int:
@@ -43,7 +45,18 @@ def cores_of(resources: ResourceOptions) -> int:
 def memory_of(resources: ResourceOptions) -> float:
     """The budget for all local processes together, or for one job on a cluster."""
     is_local = plugin_of(resources) in _LOCAL_PLUGINS
-    return resources.memory_gb or (0.8 * psutil.virtual_memory().total / GIB if is_local else 256)
+    return resources.memory_gb or (0.8 * _memory_here() / GIB if is_local else 256)
+
+
+def _memory_here() -> int:
+    """The machine's, unless a container or a Slurm allocation grants less."""
+    container = Path("/sys/fs/cgroup/memory.max")
+    granted = [
+        (container.read_text().strip() if container.exists() else "", 1),
+        (os.environ.get("SLURM_MEM_PER_NODE", ""), 2**20),
+    ]
+    limits = [int(text) * unit for text, unit in granted if text.isdigit() and int(text) > 0]
+    return min([psutil.virtual_memory().total, *limits])
 
 
 def unsized_budget(resources: ResourceOptions) -> Budget:

@@ -3,8 +3,10 @@
 import gc
 import logging
 import shutil
+import sys
 import tempfile
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,16 +14,18 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 from nipype import Workflow
-from tqdm.auto import tqdm
+from tqdm import TqdmWarning
 
 from nipype_confound.errors import InputError
 from nipype_confound.options.analysis import ResourceOptions
+from nipype_confound.workflows.base import WORKFLOW_NAME
 from nipype_confound.workflows.failures import explained
 from nipype_confound.workflows.nodes import DISK_LAG, Job, expect_whole
 from nipype_confound.workflows.plugins import check_plugin, is_local, make_plugin
+from nipype_confound.workflows.staging import INPUTS_FOLDER
 
 _LOCK = "nipype_confound.lock"
-_OUR_FOLDERS = ("nipype_confound_wf", "nipype_confound_inputs")
+_OUR_FOLDERS = (WORKFLOW_NAME, INPUTS_FOLDER)
 # All that the run relies on is set, so that a user's nipype.cfg cannot change it.
 _EXECUTION = {
     "crashfile_format": "txt",
@@ -104,10 +108,14 @@ def _clear(folder: Path) -> None:
 @contextmanager
 def _progress(workflow: Workflow, quiet: bool) -> Iterator[Callable[[Any, str], None]]:
     """A bar on a terminal or in a notebook, and the status callback that moves it."""
+    with warnings.catch_warnings(action="ignore", category=TqdmWarning):  # no ipywidgets: the bar is text
+        from tqdm.auto import tqdm
+
+    is_seen = "ipykernel" in sys.modules or sys.stderr.isatty()
     steps = sum(
         isinstance(node, Job) and not node.run_without_submitting for node in workflow._get_all_nodes()
     )
-    layout = "{bar:24} {n_fmt}/{total_fmt} steps, {elapsed} {desc}"
+    layout = "{bar} {n_fmt}/{total_fmt} steps, {elapsed} {desc}"
 
     def show(node: Job, status: str) -> None:
         if status == "start":
@@ -115,7 +123,7 @@ def _progress(workflow: Workflow, quiet: bool) -> Iterator[Callable[[Any, str], 
         elif not node.run_without_submitting:
             bar.update()
 
-    with tqdm(total=steps, disable=quiet or None, leave=False, bar_format=layout) as bar:
+    with tqdm(total=steps, disable=quiet or not is_seen, leave=False, bar_format=layout) as bar:
         yield show
 
 

@@ -11,6 +11,8 @@ from nipype_confound.io.cohort_file import write_cohort
 from nipype_confound.io.features import write_features
 from nipype_confound.io.inputs import Inputs
 
+INPUTS_FOLDER = "nipype_confound_inputs"
+
 
 def stage_inputs(inputs: Inputs, estimator: Any, work_dir: Path) -> dict[str, str]:
     """Put what was read into the work folder. Nodes then re-run exactly when its content changes."""
@@ -20,7 +22,7 @@ def stage_inputs(inputs: Inputs, estimator: Any, work_dir: Path) -> dict[str, st
         writers["features_file"] = lambda path: write_features(path, list(cohort.scans), *table)
     if estimator is not None:
         writers["estimator_file"] = lambda path: path.write_bytes(_pickled(estimator))
-    folder = work_dir / "nipype_confound_inputs"
+    folder = work_dir / INPUTS_FOLDER
     folder.mkdir(exist_ok=True)
     paths = {
         name: folder / (name.removesuffix("_file") + (".pkl" if name == "estimator_file" else ".nc"))

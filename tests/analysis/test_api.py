@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from toy import first_rows_train, frames, problem_of, simulate
 
-from nipype_confound import InputError, load_results, run_analysis, run_audit, run_power
+from nipype_confound import InputError, load_results, run_analysis, run_audit, run_power, simulate_cohort
 from nipype_confound.cli import main
 from nipype_confound.options.strategies import STRATEGIES
 
@@ -212,3 +212,17 @@ def test_help_and_a_refused_option_import_nothing_heavy(arguments, status, text)
     assert (done.returncode, text in done.stdout + done.stderr) == (status, True)
     assert "numpy" not in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_the_default_memory_budget_stays_within_a_slurm_allocation(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "400")
+    with pytest.raises(InputError, match=r"the budget is 0\.3 GiB"):
+        run(*frames(*simulate()))
+
+
+def test_a_simulated_cohort_is_reused_until_its_recipe_changes(tmp_path):
+    first = simulate_cohort(tmp_path, n_subjects=3).images[0]
+    written = first.stat().st_mtime_ns
+    assert simulate_cohort(tmp_path, n_subjects=3).images[0].stat().st_mtime_ns == written
+    assert simulate_cohort(tmp_path, n_subjects=2).images == sorted(tmp_path.glob("sub-*"))
+    assert first.stat().st_mtime_ns != written
