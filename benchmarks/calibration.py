@@ -33,6 +33,11 @@ class Null:
     age: bool = False
     families: bool = False
     classes: bool = False
+    ceiling: bool = False
+    """The target is skewed and bounded, like the MMSE."""
+    interaction: bool = False
+    """Age acts at one site only, on the target and on the features."""
+    decorrelate_test: bool = False
     design: str = "cross-validation"
     strategy: str = "images-only"
 
@@ -41,8 +46,11 @@ class Null:
         n = 200 if self.design == "bias-experiment" else 100
         groups = np.repeat(np.arange(n), rng.integers(1, 5, n))[:n] if self.families else np.arange(n)
         site, age = rng.integers(2, size=n)[groups], related(rng, groups, 1)[:, 0]
-        tie = 0 if self.design == "bias-experiment" else 1.5 * self.site * site + 1.6 * self.age * age
+        slope = 1.6 * self.age * (site if self.interaction else 1)
+        tie = 0 if self.design == "bias-experiment" else 1.5 * self.site * site + slope * age
         score = tie + related(rng, groups, 1)[:, 0]
+        if self.ceiling:
+            score = np.clip(np.round(31 - np.exp(0.7 + 0.5 * score)), 0, 30)
         target = (
             Variable("y", 1.0 * (score > np.median(score)), ("no", "yes"))
             if self.classes
@@ -62,8 +70,13 @@ NULLS = [
     Null("offset-corrected, both", age=True, strategy="offset-corrected"),
     Null("diagnosis", classes=True),
     Null("diagnosis, both", age=True, classes=True),
+    Null("ceiling, continuous", site=False, age=True, ceiling=True),
+    Null("interaction", age=True, interaction=True),
+    Null("diagnosis, interaction", age=True, interaction=True, classes=True),
+    Null("decorrelated, continuous", site=False, age=True, decorrelate_test=True),
     Null("bias experiment", design="bias-experiment"),
     Null("bias experiment, continuous", site=False, age=True, design="bias-experiment"),
+    Null("bias experiment, ceiling", site=False, age=True, ceiling=True, design="bias-experiment"),
 ]
 
 
@@ -82,7 +95,10 @@ def features_from(causes: Array, cohort: Cohort, rng: np.random.Generator) -> Ar
 def one_cohort(null: Null, seed: int) -> dict[str, float]:
     rng = np.random.default_rng(seed)
     cohort = null.cohort(rng)
-    target, plan = cohort.target.values, make_plan(cohort, DesignOptions(design=null.design), seed)
+    target, plan = (
+        cohort.target.values,
+        make_plan(cohort, DesignOptions(design=null.design, decorrelate_test=null.decorrelate_test), seed),
+    )
     condition, splits = next(iter(plan.conditions.items()))
     scorer, shuffles = (
         Scorer(cohort, plan, condition),
@@ -93,7 +109,10 @@ def one_cohort(null: Null, seed: int) -> dict[str, float]:
         fitted = (problems(cohort, features, split, [strategy])[strategy] for split in splits)
         return np.hstack([problem.predict(labellings) for problem in fitted])
 
-    confounded = features_from(design_of(cohort.confounds), cohort, rng)
+    causes = design_of(cohort.confounds)
+    confounded = features_from(
+        np.c_[causes, causes.prod(axis=1)] if null.interaction else causes, cohort, rng
+    )
     predicted = predict(confounded, null.strategy, np.vstack([target, target[shuffles]]))
     scores, nulls = scorer.estimates(predicted[0]), scorer.nulls(shuffles[:, scorer.rows], predicted[1:])
     metrics = (

@@ -1,7 +1,6 @@
 """The interfaces that judge: a strategy's predictions, and the confounds themselves."""
 
 from collections import defaultdict
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -62,9 +61,12 @@ class StratifiedEvaluation(Step):
                     scorer, predicted, seed, read_null(null_files, strategy, splits) if null_files else None
                 )
             )
-            relied = reliance(cohort, scorer.rows, predicted, seed)
+            relied = reliance(
+                cohort, scorer.rows, predicted, seed, folds_are_sites=plan.design == "leave-one-site-out"
+            )
             tables["reliance"] = pd.DataFrame(
-                [{"confound": name, **asdict(test)} for name, test in relied.items()]
+                [(name, test.partial_r2, test.p_value) for name, test in relied.items()],
+                columns=["confound", "partial_r2", "p_value"],
             )
             for name, table in tables.items():
                 parts[name].append(labelled(table, condition=condition, strategy=strategy))

@@ -14,10 +14,10 @@ from nipype_confound.io.plan_file import read_plan
 from nipype_confound.io.tables import write_tsv
 from nipype_confound.methods.balance import balance_table
 from nipype_confound.methods.weighting import density_weights
-from nipype_confound.options.analysis import WeightOptions
+from nipype_confound.options.analysis import AdjustmentOptions, WeightOptions
 
 
-class _DensityWeightsInputSpec(SplitsInputSpec, option_traits(WeightOptions)):  # type: ignore[misc]
+class _DensityWeightsInputSpec(SplitsInputSpec, option_traits(WeightOptions, AdjustmentOptions)):  # type: ignore[misc]
     pass
 
 
@@ -35,10 +35,11 @@ class DensityWeights(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort = read_cohort(self.inputs.cohort_file)
+        options, spline_df = self._options(WeightOptions), self._options(AdjustmentOptions).spline_df
         weights, balance = [], []
         for split in read_plan(self.inputs.splits_file, cohort).splits:
             sample = cohort.take(split.train)
-            values = density_weights(sample, sample.target.values[None], self._options(WeightOptions))[0]
+            values = density_weights(sample, sample.target.values[None], options, spline_df)[0]
             weights.append(
                 pd.DataFrame({"participant_id": sample.subjects, **split.labels, "weight": values})
             )

@@ -1,5 +1,6 @@
 """Whether one thing depends on another once a third is known, with an effect size and a p-value."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,14 +51,24 @@ def association(outcomes: Array, tested: Array, given: Array, units: Array, seed
     return Association(max(float(adjusted), 0.0), float(np.mean(explained >= explained[0] * (1 - 1e-9))))
 
 
-def given_the_target(outcomes: Array, confound: Variable, subjects: Cohort, seed: int) -> Association:
-    """Whether `outcomes` depend on the confound among subjects who have the same target."""
-    target = design_of([subjects.target], _TARGET_SPLINE_DF)
-    return association(outcomes, design_of([confound]), target, subjects.units, seed)
+def given_the_target(
+    outcomes: Array, confound: Variable, subjects: Cohort, seed: int, besides: Sequence[Variable] = ()
+) -> Association:
+    """Whether `outcomes` depend on the confound among subjects alike in the target and in `besides`."""
+    given = design_of([subjects.target, *besides], _TARGET_SPLINE_DF)
+    return association(outcomes, design_of([confound]), given, subjects.units, seed)
 
 
-def reliance(cohort: Cohort, rows: Array, predicted: Array, seed: int) -> dict[str, Association]:
-    """Each confound's effect on the predictions, given the target. Repeated predictions are averaged."""
+def reliance(
+    cohort: Cohort, rows: Array, predicted: Array, seed: int, *, folds_are_sites: bool = False
+) -> dict[str, Association]:
+    """Each confound's effect on the predictions, given the target. Repeated predictions are averaged.
+
+    Where each site has its own model, the models' differences would pass for an effect of the site,
+    so the site is allowed for and not tested.
+    """
     tested, position = np.unique(rows, return_inverse=True)
     means, subjects = np.bincount(position, predicted) / np.bincount(position), cohort.take(tested)
-    return {c.name: given_the_target(means[:, None], c, subjects, seed) for c in subjects.confounds}
+    sites = [subjects.site] if folds_are_sites and subjects.site else []
+    confounds = [confound for confound in subjects.confounds if confound not in sites]
+    return {c.name: given_the_target(means[:, None], c, subjects, seed, sites) for c in confounds}

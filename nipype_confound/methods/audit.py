@@ -34,11 +34,14 @@ class Finding:
     """For a difference from the population's association, which without a table is none."""
     features_r2: float
     features_p_value: float
+    own_p_value: float
+    """For its effect on the features once the other variables are allowed for too."""
     overlap: float
     """The share of the population in combinations of target and variable that the sample has."""
     gaps: str
     effective_sample_size: float
     is_confound: bool
+    """Also true where it may be one."""
     verdict: str
 
 
@@ -48,11 +51,17 @@ def audit(cohort: Cohort, features: Array | None, seed: int) -> pd.DataFrame:
     rows = np.flatnonzero(np.isin(units, stream(seed, "audit").permutation(units.max() + 1)[:MOST_UNITS]))
     sample = cohort.take(rows)
     findings = []
-    for index, variable in enumerate(cohort.confounds):
-        effect = Association(np.nan, np.nan)
+    for index, variable in enumerate(sample.confounds):
+        effect = own = Association(np.nan, np.nan)
         if features is not None:
-            effect = given_the_target(features[rows].astype(float), variable.take(rows), sample, seed)
-        findings.append(asdict(_finding(cohort.with_confounds([index]), effect, seed)))
+            others = [other for other in sample.confounds if other is not variable]
+            effect = given_the_target(features[rows].astype(float), variable, sample, seed)
+            own = (
+                given_the_target(features[rows].astype(float), variable, sample, seed, others)
+                if others
+                else effect
+            )
+        findings.append(asdict(_finding(cohort.with_confounds([index]), effect, own, seed)))
     return pd.DataFrame(findings)
 
 
@@ -70,7 +79,7 @@ def overlap(target: Variable, variable: Variable) -> tuple[float, list[str]]:
     return float(expected[counts > 0].sum() / counts.sum()), gaps
 
 
-def _finding(cohort: Cohort, effect: Association, seed: int) -> Finding:
+def _finding(cohort: Cohort, effect: Association, own: Association, seed: int) -> Finding:
     (variable,), target = cohort.confounds, cohort.target.values.astype(float)
     nothing = np.empty((len(cohort), 0))
     related = association(target[:, None], design_of([variable], 2), nothing, cohort.units, seed)
@@ -85,11 +94,12 @@ def _finding(cohort: Cohort, effect: Association, seed: int) -> Finding:
         bias_p_value=bias.p_value,
         features_r2=effect.partial_r2,
         features_p_value=effect.p_value,
+        own_p_value=own.p_value,
         overlap=share,
         gaps=listing(gaps),
         effective_sample_size=effective_sample_size(weights),
         is_confound=is_biased and (may_affect or share < POOR_OVERLAP),
-        verdict=_verdict(cohort, is_biased, effect, share),
+        verdict=_verdict(cohort, is_biased, effect, own, share),
     )
 
 
@@ -103,7 +113,7 @@ def _difference_from(population: Population, cohort: Cohort, seed: int) -> Assoc
     return association(target[:, None], design * in_sample, np.hstack([design, in_sample]), units, seed)
 
 
-def _verdict(cohort: Cohort, is_biased: bool, effect: Association, share: float) -> str:
+def _verdict(cohort: Cohort, is_biased: bool, effect: Association, own: Association, share: float) -> str:
     name, target, has_table = cohort.confounds[0].name, cohort.target.name, cohort.population is not None
     tie = (
         f"its association with {target} differs from your population's"
@@ -126,6 +136,11 @@ def _verdict(cohort: Cohort, is_biased: bool, effect: Association, share: float)
         return f"{name} shows no sign of being a confound: {alike}.{unless}{few}"
     if np.isnan(effect.p_value):
         return f"{name} is a confound if it affects the features, since {tie}.{proviso}"
+    if effect.p_value <= _LEVEL < own.p_value:
+        return (
+            f"{name} may be a confound: {tie}, but its effect on the features cannot be told apart from "
+            f"that of the other variables.{proviso}"
+        )
     if effect.p_value <= _LEVEL:
         return f"{name} is a confound: it affects the features, and {tie}.{proviso}"
     if share < POOR_OVERLAP:

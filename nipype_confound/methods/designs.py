@@ -14,6 +14,7 @@ from nipype_confound.methods.splits import TEST, TRAIN, Plan, Split
 from nipype_confound.options.analysis import DesignOptions
 
 _FEWEST_TRAINING = 4
+_FEWEST_UNRELATED = 10
 
 
 def make_plan(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
@@ -57,7 +58,8 @@ def leave_one_site_out(cohort: Cohort, options: DesignOptions, seed: int) -> Pla
         Split.of(~np.isin(units, units[sites == site]), sites == site, site)
         for site in range(sites.max() + 1)
     )
-    return Plan("leave-one-site-out", splits, pooled=True, drawn_by_target=False)
+    note = f"Each {cohort.site.name} has its own model, so reliance on {cohort.site.name} cannot be tested."
+    return Plan("leave-one-site-out", splits, pooled=True, drawn_by_target=False, notes=(note,))
 
 
 def holdout(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
@@ -134,13 +136,18 @@ def _decorrelated(plan: Plan, cohort: Cohort, seed: int) -> Plan:
     kept = np.zeros(len(cohort), bool)
     if tested.size:
         kept[tested] = unrelated_subset(cohort.take(tested), stream(seed, "decorrelate"))
+    if kept.sum() < _FEWEST_UNRELATED or np.ptp(cohort.target.values[kept]) == 0:
+        raise InputError(
+            f"--decorrelate-test finds no usable subset of the {len(tested)} test subjects in which "
+            f"'{cohort.target.name}' is unrelated to the confounds: they are too few, or overlap too little."
+        )
     splits = [
         Split.of(s.roles == TRAIN, (s.roles == TEST) & kept, s.number, s.condition) for s in plan.splits
     ]
     note = (
         f"{kept.sum()} of {len(tested)} test subjects were kept, so that target and confounds are unrelated."
     )
-    splits = [split for split in splits if split.test.size] or splits
+    splits = [split for split in splits if split.test.size]
     return replace(plan, splits=tuple(splits), drawn_by_target=True, notes=(*plan.notes, note))
 
 

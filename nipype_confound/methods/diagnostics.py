@@ -78,7 +78,19 @@ def about_the_fits(cohort: Cohort, plan: Plan, tables: Mapping[str, pd.DataFrame
     """Warnings that follow from a run's tables."""
     yield from unseen_levels(cohort, plan, list(tables["fits"]["strategy"].unique()))
     yield from troubled_weights(tables["balance"], tables["fits"])
+    yield from one_class_levels(cohort)
     yield from empty_cells(tables["strata" if plan.pooled else "split_metrics"])
+
+
+def one_class_levels(cohort: Cohort) -> Iterator[str]:
+    lone = [
+        f"{confound.name} {level}"
+        for confound in cohort.confounds
+        for code, level in enumerate(confound.levels)
+        if cohort.target.is_categorical and len(np.unique(cohort.target.values[confound.codes == code])) == 1
+    ]
+    if lone and cohort.population is None:
+        yield f"The population metrics leave out the levels that have only one class: {listing(lone)}."
 
 
 def unseen_levels(cohort: Cohort, plan: Plan, strategies: Sequence[str]) -> Iterator[str]:

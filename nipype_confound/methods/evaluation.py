@@ -38,6 +38,7 @@ class Scorer:
         self.rows = np.concatenate([split.test for split in self._splits])
         ends = np.cumsum([len(split.test) for split in self._splits])
         self._by_split = [slice(end - len(s.test), end) for end, s in zip(ends, self._splits, strict=True)]
+        self._folds = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
         self._sets = [slice(None)] if plan.pooled else self._by_split
         self._strata = [binned(confound, bins) for confound in cohort.confounds]
         self._median = float(np.median(cohort.target.values[np.unique(self.rows)]))
@@ -81,7 +82,12 @@ class Scorer:
 
     def _score(self, part: slice, observed: Array, predicted: Array, weights: Array) -> Scores:
         rows = self.rows[part]
-        test = TestSet(self._cohort.take(rows), tuple(s.take(rows) for s in self._strata), self._median)
+        test = TestSet(
+            self._cohort.take(rows),
+            tuple(s.take(rows) for s in self._strata),
+            self._median,
+            self._folds[part],
+        )
         return test.score(observed[:, part], predicted[:, part], weights[:, part])
 
 

@@ -41,6 +41,9 @@ class TestSet:
     """The confounds, with the continuous ones binned."""
     median: float
     """Where the target is cut into a low and a high range (Eq. 36, 41)."""
+    folds: Array
+    """Codes of the model that predicted each subject. Each model leans towards its own training mean,
+    and so away from its test subjects', so ranks and correlations are compared only within a fold."""
 
     def score(self, observed: Array, predicted: Array, weights: Array) -> dict[Key, Array]:
         scorer = _class_scores if self.subjects.target.is_categorical else _error_scores
@@ -57,19 +60,64 @@ def mean_of_defined(values: Array, weights: Array | float = 1.0, axis: int = 0) 
     return ratio((np.nan_to_num(values) * weights).sum(axis=axis), weights.sum(axis=axis))
 
 
-def auc(classes: Array, scores: Array, weights: Array) -> Array:
-    """The weighted chance that a positive outscores a negative, with ties counting half."""
-    order = np.argsort(scores, axis=1)
-    classes, scores, weights = (
-        np.take_along_axis(part, order, axis=1) for part in (classes, scores, weights)
-    )
+def auc(classes: Array, scores: Array, weights: Array, folds: Array | None = None) -> Array:
+    """The weighted chance that a positive outscores a negative of the same fold; ties count half.
+
+    Where no fold has both classes, all pairs are compared.
+    """
+    folds = np.zeros(scores.shape[1], int) if folds is None else np.unique(folds, return_inverse=True)[1]
     positive, negative = weights * classes, weights * (1 - classes)
+    wins, pairs = np.zeros((2, max(len(positive), len(scores))))
+    for fold in range(folds.max() + 1):
+        rows = folds == fold
+        wins += _wins(positive[:, rows], negative[:, rows], scores[:, rows])
+        pairs += positive[:, rows].sum(axis=1) * negative[:, rows].sum(axis=1)
+    within = ratio(wins, pairs)
+    return (
+        within
+        if pairs.all() or not folds.any()
+        else np.where(pairs > 0, within, auc(classes, scores, weights))
+    )
+
+
+def _wins(positive: Array, negative: Array, scores: Array) -> Array:
+    order = np.argsort(scores, axis=1)
+    positive, negative, scores = (
+        np.take_along_axis(part, order, axis=1) for part in (positive, negative, scores)
+    )
     through = np.cumsum(negative, axis=1)
     starts = np.diff(scores, axis=1, prepend=-np.inf) > 0
     below = np.maximum.accumulate(np.where(starts, through - negative, 0), axis=1)
     ends = np.where(np.roll(starts, -1, axis=1), through, np.inf)
     up_to = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
-    return ratio((positive * (below + up_to)).sum(axis=1) / 2, positive.sum(axis=1) * negative.sum(axis=1))
+    return (positive * (below + up_to)).sum(axis=1) / 2
+
+
+def correlation_within(observed: Array, predicted: Array, weights: Array, folds: Array) -> Array:
+    """Pearson's r, averaged by size over the folds of three or more; over everyone if none is."""
+    sets = [folds == fold for fold in np.flatnonzero(np.bincount(folds) >= 3)] or [folds >= 0]
+    values = []
+    for rows in sets:
+        first, second, used = observed[:, rows], predicted[:, rows], weights[:, rows]
+        spreads = np.sqrt(_covariance(first, first, used) * _covariance(second, second, used))
+        varies = (np.ptp(first, axis=1) > 0) & (np.ptp(second, axis=1) > 0)
+        values.append(_covariance(first, second, used) / np.where(varies, spreads, np.inf))
+    return np.average(values, axis=0, weights=[rows.sum() for rows in sets])
+
+
+def _spline_df(subjects: Cohort) -> int:
+    """Population metrics allow a curved effect of a number, if there are the subjects to fit one."""
+    return 3 if len(subjects) >= 50 else 1
+
+
+def _population_weights(subjects: Cohort, classes: Array) -> Array:
+    """A level with only one class cannot be balanced by any weights, and is left out."""
+    weights = density_weights(subjects, classes, WeightOptions(), _spline_df(subjects))
+    for confound in (confound for confound in subjects.confounds if confound.is_categorical):
+        if subjects.population is None:
+            cells = np.eye(len(confound.levels))[confound.codes]
+            weights *= ((classes @ cells > 0) & ((1 - classes) @ cells > 0))[:, confound.codes]
+    return weights
 
 
 def population_mse(subjects: Cohort, observed: Array, errors: Array, weights: Array) -> Array:
@@ -78,8 +126,11 @@ def population_mse(subjects: Cohort, observed: Array, errors: Array, weights: Ar
     Errors are regressed on the target and the confounds. What is left over stays as it is, and the
     fitted part is averaged over the population: its table, or else the product of the marginals.
     """
-    encoding, target = Encoding.fit(subjects.confounds), subjects.target.values
+    encoding, target = Encoding.fit(subjects.confounds, _spline_df(subjects)), subjects.target.values
     confounds, centre, scale = encoding.design(subjects.confounds), target.mean(), target.std() or 1
+    left_over = target - centre - confounds @ least_squares(confounds[None], target[None] - centre)[0]
+    if np.ptp(target) > 0 and left_over.std() < 1e-6 * scale:  # the confounds determine the target
+        return np.full(max(len(errors), len(weights)), np.nan)
     design = stacked_design((observed - centre) / scale, confounds)
     coefficients = least_squares(design, errors, weights)
     by_target, by_confounds = coefficients[:, 1:2] * design[:, :, 1], coefficients[:, 2:] @ confounds.T
@@ -98,13 +149,11 @@ def population_mse(subjects: Cohort, observed: Array, errors: Array, weights: Ar
 
 def _error_scores(test: TestSet, observed: Array, predicted: Array, weights: Array) -> dict[Key, Array]:
     errors = predicted - observed
-    spreads = np.sqrt(_covariance(observed, observed, weights) * _covariance(predicted, predicted, weights))
-    varies = (np.ptp(observed, axis=1) > 0) & (np.ptp(predicted, axis=1) > 0)
     scores = {
         Key("mse"): _mean(errors**2, weights),
         Key("population_mse"): population_mse(test.subjects, observed, errors, weights),
         Key("mae"): _mean(np.abs(errors), weights),
-        Key("r"): _covariance(observed, predicted, weights) / np.where(varies, spreads, np.inf),
+        Key("r"): correlation_within(observed, predicted, weights, test.folds),
     }
     ranges = {"low": weights * (observed <= test.median), "high": weights * (observed > test.median)}
     balanced, differences = [], []
@@ -134,9 +183,12 @@ def _error_scores(test: TestSet, observed: Array, predicted: Array, weights: Arr
 
 
 def _class_scores(test: TestSet, classes: Array, probability: Array, weights: Array) -> dict[Key, Array]:
-    scores = {Key(name): values for name, values in _class_metrics(classes, probability, weights).items()}
-    as_population = weights * density_weights(test.subjects, classes, WeightOptions())
-    for name, values in _class_metrics(classes, probability, as_population).items():
+    scores = {
+        Key(name): values
+        for name, values in _class_metrics(classes, probability, weights, test.folds).items()
+    }
+    as_population = weights * _population_weights(test.subjects, classes)
+    for name, values in _class_metrics(classes, probability, as_population, test.folds).items():
         scores[Key(f"population_{name}")] = values
     wrong = weights * ((probability >= 0.5) != classes)
     for confound in test.strata:
@@ -147,17 +199,19 @@ def _class_scores(test: TestSet, classes: Array, probability: Array, weights: Ar
                     axis=1
                 )
             if rows.any():
-                within = _class_metrics(classes[:, rows], probability[:, rows], weights[:, rows])
+                within = _class_metrics(
+                    classes[:, rows], probability[:, rows], weights[:, rows], test.folds[rows]
+                )
                 within["share_of_errors"] = ratio(wrong[:, rows].sum(axis=1), wrong.sum(axis=1))
                 scores.update({Key(name, confound.name, level): values for name, values in within.items()})
     return scores
 
 
-def _class_metrics(classes: Array, probability: Array, weights: Array) -> dict[str, Array]:
+def _class_metrics(classes: Array, probability: Array, weights: Array, folds: Array) -> dict[str, Array]:
     sensitivity = _mean(probability >= 0.5, weights * classes)
     specificity = _mean(probability < 0.5, weights * (1 - classes))
     return {
-        "auc": auc(classes, probability, weights),
+        "auc": auc(classes, probability, weights, folds),
         "balanced_accuracy": (sensitivity + specificity) / 2,
         "sensitivity": sensitivity,
         "specificity": specificity,

@@ -38,7 +38,7 @@ def unrelated_subset(cohort: Cohort, rng: np.random.Generator) -> Array:
         fitted = basis @ (basis.T @ target)
         explained = fitted @ fitted / n_kept
         # r of 0.02 at most, plus a tenth of what further columns would explain by chance.
-        if explained <= 0.02**2 + 0.1 * (basis.shape[1] - 1) / n_kept:
+        if explained <= 0.02**2 + 0.1 * max(basis.shape[1] - 1, 0) / n_kept:
             break
         blame = np.maximum(fitted * target, 0)
         n_dropped = max(1, int(0.05 * n_kept * np.sqrt(explained)))

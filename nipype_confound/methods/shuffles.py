@@ -2,43 +2,46 @@
 
 One shuffle serves all the splits of a condition, because they share subjects. Targets move only
 between whole units of one size whose members have the same levels. Continuous confounds have no
-levels, so there a shuffle is drawn in proportion to its likelihood under a model of the target
-given the confounds: the conditional permutation test of Berrett et al. (2020).
+levels, so there targets move only between near neighbours, in proportion to the likelihood under a
+model of the target given the confounds (Berrett et al. 2020). Each guards against the other's
+fault: neighbours still differ a little, and the model is never quite right.
 """
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
 from nipype_confound.methods.cohort import Array, Cohort, by_appearance
 from nipype_confound.methods.encoding import design_of, level_cells
-from nipype_confound.methods.regression import batches, least_squares, logistic_regression
+from nipype_confound.methods.regression import batches, logistic_regression, standardised
 from nipype_confound.methods.seeds import stream
-from nipype_confound.methods.splits import TRAIN, Plan
+from nipype_confound.methods.splits import TEST, TRAIN, Plan
 from nipype_confound.methods.units import members_by_size
 
 _SWAP_ROUNDS = 30
+_MOST_NEIGHBOURS = 8
+_MOST_PAIRS = 100_000
 
 
 def draw_shuffles(cohort: Cohort, plan: Plan, condition: str, n_shuffles: int, seed: int) -> Array:
     """(shuffles, subjects): the row whose target each subject receives."""
-    blocks = level_cells(cohort.confounds, len(cohort))
-    trains = np.zeros(len(cohort))
+    blocks, shares = level_cells(cohort.confounds, len(cohort)), []
     if plan.drawn_by_target:
         roles = np.array([split.roles for split in plan.conditions[condition]])
-        blocks, trains = by_appearance(np.column_stack([blocks, roles.T])), (roles == TRAIN).mean(axis=0)
-    continuous = not all(confound.is_categorical for confound in cohort.confounds)
-    tilt, residuals = _target_model(cohort, trains) if continuous else (np.zeros(len(cohort)),) * 2
+        blocks = by_appearance(np.column_stack([blocks, roles.T]))
+        shares = [(roles == role).mean(axis=0) for role in (TRAIN, TEST)]
+    numbers = [confound for confound in cohort.confounds if not confound.is_categorical]
+    positions = design_of(numbers) if numbers else np.empty((len(cohort), 0))
 
     shuffles = np.empty((n_shuffles, len(cohort)), np.int32)
-    for members in members_by_size(cohort.units, blocks, tilt):
+    for members in members_by_size(cohort.units, blocks, *positions.T):
         kinds, size = by_appearance(blocks[members]), members.shape[1]
         chain = None
-        if continuous:
-            unit_tilt = _allowing_for_kinship(tilt[members], residuals[members])
-            chain = _SwapChain(
-                cohort.target.values[members], unit_tilt, kinds, stream(seed, "hub", condition, size)
-            )
+        if numbers:
+            near = _neighbourhoods(kinds, positions[members].mean(axis=1))
+            powers, designs = _target_model(cohort, shares)
+            chain = _SwapChain(powers[members], designs[members], near, stream(seed, "hub", condition, size))
         for batch in batches(n_shuffles, members.size * 4):
             streams = [stream(seed, "shuffle", condition, size, n) for n in range(batch.start, batch.stop)]
             sources = chain.draw(streams) if chain else np.array([_within(kinds, rng) for rng in streams])
@@ -52,47 +55,65 @@ def _within(kinds: Array, rng: np.random.Generator) -> Array:
     return sources
 
 
-def _target_model(cohort: Cohort, trains: Array) -> tuple[Array, Array]:
-    """For a target y, a subject's log likelihood is y x tilt plus what no shuffle changes."""
-    target, columns = cohort.target.values, [np.ones(len(cohort)), design_of(cohort.confounds, spline_df=3)]
-    if np.ptp(trains) > 0:  # training and test sets may be biased differently
-        columns += [trains, trains[:, None] * design_of(cohort.confounds)]
-    design = np.column_stack(columns)
-    if cohort.target.is_categorical:
-        log_odds = design @ logistic_regression(design[None], target[None], ridge=0.05)[0]
-        return log_odds, target - (1 + np.tanh(log_odds / 2)) / 2
-    fitted = design @ least_squares(design[None], target[None])[0]
-    variance = max(
-        ((target - fitted) ** 2).sum() / max(len(target) - design.shape[1], 1), 1e-9 * target.var()
-    )
-    return (fitted - fitted.mean()) / variance, target - fitted
+def _pairing(kinds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Disjoint random pairs of the same kind."""
+    order = np.argsort(kinds + rng.random(len(kinds)))
+    position = np.arange(len(kinds)) - np.searchsorted(kinds[order], kinds[order])
+    starts = np.flatnonzero((position[:-1] % 2 == 0) & (np.diff(kinds[order]) == 0))
+    return order[starts], order[starts + 1]
 
 
-def _allowing_for_kinship(tilt: Array, residuals: Array) -> Array:
-    """Members of a unit resemble each other, so together they say less than strangers would."""
-    size = tilt.shape[1]
-    if size == 1:
-        return tilt
-    kinship = ((residuals.sum(axis=1) ** 2).sum() / max((residuals**2).sum(), 1e-300) - 1) / (size - 1)
-    kinship = np.clip(kinship, 0, 0.95)
-    return (tilt - kinship / (1 + (size - 1) * kinship) * tilt.sum(axis=1, keepdims=True)) / (1 - kinship)
+def _neighbourhoods(kinds: Array, positions: Array) -> Array:
+    """Halve each kind along its widest confound until the parts are small, or alike throughout."""
+    parts, pending = np.empty(len(kinds), int), [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+    while pending:
+        rows = pending.pop()
+        values = positions[rows, np.ptp(positions[rows], axis=0).argmax()]
+        if len(rows) <= _MOST_NEIGHBOURS or np.ptp(values) == 0:
+            parts[rows] = rows.min()
+        else:
+            pending += np.array_split(rows[np.argsort(values, kind="stable")], 2)
+    return parts
+
+
+def _target_model(cohort: Cohort, shares: Sequence[Array]) -> tuple[Array, Array]:
+    """The target and its square (subjects, 2), and the columns that each may depend on (subjects, 2, k).
+
+    Those are splines of the confounds, and slopes that vary with another confound or a subject's sets.
+    """
+    linear, columns = design_of(cohort.confounds), [design_of(cohort.confounds, spline_df=3)]
+    for first, second in combinations(cohort.confounds, 2):
+        if not (first.is_categorical and second.is_categorical):
+            columns.append(design_of([first]) * design_of([second]))
+    columns += [standardised(share)[:, None] * linear for share in shares if np.ptp(share) > 1e-9]
+    for_mean, target = np.hstack(columns), standardised(cohort.target.values)
+    for_spread = linear * (not cohort.target.is_categorical)
+    designs = [np.hstack([for_mean, 0 * linear]), np.hstack([0 * for_mean, for_spread])]
+    return np.column_stack([target, standardised(target**2)]), np.stack(designs, axis=1)
+
+
+def _pairwise_fit(powers: Array, designs: Array, pairings: Sequence[tuple[Array, Array]]) -> Array:
+    """The coefficients under which each pair is most likely to be the way round that it is."""
+    left, right = (np.concatenate(side) for side in zip(*pairings, strict=True))
+    gains = np.einsum("pmq,pmqk->pk", powers[left] - powers[right], designs[left] - designs[right])
+    ridge = 0.025 * len(pairings)  # each unit is counted once in every pairing
+    return logistic_regression(gains[None], np.ones((1, len(gains))), ridge=ridge)[0]
 
 
 class _SwapChain:
     """Pairwise swaps, run backwards from the truth to a hub and then forwards to each shuffle.
 
     That makes the truth and the shuffles exchangeable however short the chain (Besag and Clifford 1989).
+    The log likelihood of a labelling is the sum of ``powers * (designs @ coefficients)``, plus what no
+    swap changes. So the coefficients can be learnt from the pairs themselves, by asking which way round
+    each is, with no assumption about the shape of the target's distribution.
     """
 
-    def __init__(self, targets: Array, tilt: Array, kinds: Array, rng: np.random.Generator) -> None:
-        self._targets = targets
-        self._rounds = []
-        for _ in range(_SWAP_ROUNDS):
-            order = np.argsort(kinds + rng.random(len(kinds)))
-            position = np.arange(len(kinds)) - np.searchsorted(kinds[order], kinds[order])
-            starts = np.flatnonzero((position[:-1] % 2 == 0) & (np.diff(kinds[order]) == 0))
-            left, right = order[starts], order[starts + 1]
-            self._rounds.append((left, right, tilt[left] - tilt[right]))
+    def __init__(self, powers: Array, designs: Array, kinds: Array, rng: np.random.Generator) -> None:
+        pairings = [_pairing(kinds, rng) for _ in range(_SWAP_ROUNDS)]
+        tilt = designs @ _pairwise_fit(powers, designs, pairings[: max(2, _MOST_PAIRS // len(kinds))])
+        self._targets, tilt = powers.reshape(len(kinds), -1), tilt.reshape(len(kinds), -1)
+        self._rounds = [(left, right, tilt[left] - tilt[right]) for left, right in pairings]
         self._hub = self._run(np.arange(len(kinds)), self._rounds[::-1], [rng])[0]
 
     def draw(self, streams: Sequence[np.random.Generator]) -> Array:

@@ -14,7 +14,7 @@ from nipype_confound.methods.regression import logistic_regression
 from nipype_confound.options.analysis import ModelOptions, WeightOptions
 
 
-def density_weights(sample: Cohort, targets: Array, options: WeightOptions) -> Array:
+def density_weights(sample: Cohort, targets: Array, options: WeightOptions, spline_df: int = 1) -> Array:
     """Weights of mean 1 for each row of `targets` (labellings, subjects).
 
     Where the population has no table, target and confounds are unrelated in it, and the weight is
@@ -26,13 +26,13 @@ def density_weights(sample: Cohort, targets: Array, options: WeightOptions) -> A
     if options.density == "flexible" and not sample.target.is_categorical:
         targets, reference = _normal_scores(targets, reference)
 
-    terms = Encoding.fit(sample.confounds).terms(sample.confounds)
+    terms = Encoding.fit(sample.confounds, spline_df).terms(sample.confounds)
     log_weights = -log_density(terms, targets, terms, targets)
     if population is None:
         bias = Terms.bias_only(len(sample))
         log_weights += log_density(bias, targets, bias, targets)
     else:
-        encoding = Encoding.fit(population.confounds)
+        encoding = Encoding.fit(population.confounds, spline_df)
         fitted, wanted = encoding.terms(population.confounds), encoding.terms(sample.confounds)
         log_weights += log_density(fitted, reference, wanted, targets)
         log_weights += _log_confound_ratio(population.confounds, sample.confounds)
@@ -44,7 +44,9 @@ def density_weights(sample: Cohort, targets: Array, options: WeightOptions) -> A
 
 
 WEIGHTS: dict[str, Callable[[Cohort, Array, ModelOptions, np.random.Generator], Array]] = {
-    "density": lambda sample, targets, options, rng: density_weights(sample, targets, options),
+    "density": lambda sample, targets, options, rng: density_weights(
+        sample, targets, options, options.spline_df
+    ),
     "matching": lambda sample, targets, options, rng: matching_weights(sample, targets, options.caliper, rng),
 }
 

@@ -45,7 +45,8 @@ def findings(results: Results) -> list[Finding]:
     questions: list[tuple[bool, Callable[[Results], Finding]]] = [
         (reading.is_bias_experiment(results), _penalty),
         (len(results.audit) > 0, _confounded),
-        *((len(results.metrics) > 0, ask) for ask in (_population, _remedies, _chance, _reliance)),
+        *((len(results.metrics) > 0, ask) for ask in (_population, _remedies, _chance)),
+        (len(results.reliance) > 0, _reliance),
         (len(results.confounding_power) > 0, _power),
     ]
     return [ask(results) for applies, ask in questions if applies]
@@ -84,7 +85,14 @@ def _population(results: Results) -> Finding:
         f"For {name}, the estimated {metric_name(metric)} is {reading.score_text(wanted)}; on the test "
         f"subjects as sampled, the {metric_name(reading.plain(metric))} is {reading.score_text(tested)}."
     ]
-    if any(poor_overlap(results.audit, len(results._cohort))):
+    if metric == reading.plain(metric):
+        answer = [
+            "It cannot be estimated: the confounds determine the target in these test subjects. As "
+            "sampled, the "
+            f"{metric_name(metric)} of {name} is {reading.score_text(tested)}, which the confounds "
+            "alone could give."
+        ]
+    elif any(poor_overlap(results.audit, len(results._cohort))):
         answer.append("The population's score is an extrapolation: see the warning about overlap.")
     answer += _thin_tests(results)
     caveat = (
@@ -93,7 +101,7 @@ def _population(results: Results) -> Finding:
         else "The population is taken to be one in which the target and the confounds are unrelated."
     )
     if results.provenance["design"] in ("cross-validation", "leave-one-site-out"):
-        caveat += " The test sets are pooled before scoring."
+        caveat += " The folds' errors are pooled; r and the AUC compare subjects within a fold."
     return Finding("How well would the model do in the population?", answer, caveat)
 
 

@@ -12,6 +12,7 @@ from nipype_confound.results import Results
 
 Sentences = Iterator[str]
 Options = Mapping[str, Any]
+_POOLING = "Errors were pooled over the folds, and any correlation or AUC was computed within them."
 
 
 def methods_paragraph(results: Results) -> str:
@@ -68,9 +69,9 @@ def _design(results: Results, options: Options) -> Sentences:
     n_splits = splits["split"].nunique()
     n_train, n_test = (round((splits["role"] == role).sum() / n_splits) for role in ("train", "test"))
     if design == "cross-validation":
-        yield f"We used {options.get('folds', n_splits)}-fold cross-validation, and pooled the test folds."
+        yield f"We used {options.get('folds', n_splits)}-fold cross-validation. {_POOLING}"
     elif design == "leave-one-site-out" and cohort.site:
-        yield f"Each level of {cohort.site.name} was left out in turn, and the test sets were pooled."
+        yield f"Each level of {cohort.site.name} was left out in turn. {_POOLING}"
     elif design == "holdout":
         chosen = "a random" if cohort.in_training is None else "a predefined"
         yield f"Models were trained on {n_train:,} subjects and tested on {n_test:,}, in {chosen} split."
@@ -120,7 +121,12 @@ def _strategies(results: Results, options: Options) -> Sentences:
 def _settings(strategy: Strategy, results: Results, options: Options) -> Iterator[str | None]:
     """The options that changed this strategy, and no others."""
     any_continuous = not all(confound.is_categorical for confound in results._cohort.confounds)
-    if strategy.transform in ("pooled", "training") and any_continuous and options.get("spline_df", 1) > 1:
+    takes_splines = strategy.transform not in (None, "standardised") or strategy.corrects_offset
+    if (
+        (takes_splines or strategy.weights == "density")
+        and any_continuous
+        and options.get("spline_df", 1) > 1
+    ):
         yield f"{options['spline_df']} spline terms for each continuous confound"
     if strategy.transform == "training":
         yield options.get("adjust_on") and f"only those with {options['adjust_on']}"
@@ -154,7 +160,8 @@ def _scores(results: Results, options: Options) -> Sentences:
         else "regressing the test errors on the target and the confounds, and averaging over the population"
     )
     metric = metric_name(reading.plain(reading.headline(results)))
-    yield f"The main outcome was the {metric} in a population {population}, estimated by {how}."
+    if reading.headline(results) != reading.plain(reading.headline(results)):
+        yield f"The main outcome was the {metric} in a population {population}, estimated by {how}."
     paired = (
         f", and those of paired differences from {BASELINE},"
         if results.metrics["difference"].notna().any()
@@ -164,7 +171,8 @@ def _scores(results: Results, options: Options) -> Sentences:
         f"The 95% intervals{paired} came from {N_DRAWS} draws of a Bayesian bootstrap (Rubin, 1981) of the "
         "test subjects; they omit variation between training sets and are not corrected for multiplicity."
     )
-    yield "We also tested whether the predictions depended on each confound, given the target."
+    if len(results.reliance):
+        yield "We also tested whether the predictions depended on the confounds, given the target."
 
 
 def _permutations(results: Results, options: Options) -> Sentences:
@@ -176,7 +184,10 @@ def _permutations(results: Results, options: Options) -> Sentences:
         "the models were refitted to it."
     )
     if not all(confound.is_categorical for confound in results._cohort.confounds):
-        yield "Continuous confounds were respected by conditional permutation (Berrett et al., 2020)."
+        yield (
+            "For continuous confounds, permutation was conditional (Berrett et al., 2020) and among "
+            "neighbours."
+        )
 
 
 def _maps(results: Results, options: Options) -> Sentences:

@@ -55,7 +55,7 @@ def every_metric(results: Results) -> Iterator[Table]:
 
 
 def reliance(results: Results) -> Iterator[Table]:
-    for condition in reading.conditions(results):
+    for condition in reading.conditions(results) if len(results.reliance) else ():
         columns = {"strategy": reading.strategies(results)}
         for name, rows in reading.rows_of(results, "reliance", condition).groupby("confound", sort=False):
             columns[f"on {name}"] = [

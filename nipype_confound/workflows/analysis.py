@@ -108,10 +108,9 @@ def init_comparison_wf(
     shared = boundary("shared", *DATA, *_COMPARED[:4])
     outputnode = boundary("outputnode", *_COMPARED, *_FILES)
     split = Job(MakeSplits(**settings.design.values(), seed=seed), "split")
+    weighting = WeightOptions.pick(settings.model.values()).values()
     weigh = Job(
-        DensityWeights(**WeightOptions.pick(settings.model.values()).values()),
-        "weigh",
-        mem_gb=budget.table_gb,
+        DensityWeights(**weighting, spline_df=settings.model.spline_df), "weigh", mem_gb=budget.table_gb
     )
     strategy_wfs = [
         init_strategy_wf(

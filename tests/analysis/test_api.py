@@ -119,6 +119,26 @@ def test_two_classes_work_in_every_design_and_strategy(design):
     assert results.metrics["p_value"].notna().all()
 
 
+@pytest.mark.parametrize("classes", [False, True])
+def test_a_target_that_the_site_determines_gets_no_population_score(tmp_path, classes):
+    participants, features = frames(*simulate(n_sites=4))
+    participants["y"] = participants["site"].map(
+        {"A": 0, "B": 1, "C": 0, "D": 1} if classes else {"A": 1.5, "B": 2.5, "C": 4.5, "D": 7.5}
+    )
+    results = run(
+        participants,
+        features,
+        confounds=["site"],
+        design="leave-one-site-out",
+        out_dir=tmp_path / "out",
+        strategies=["images-only", "weighted"],
+        permutations=5,
+    )
+    assert not results.metrics["metric"].str.startswith("population").any()
+    assert results.reliance.empty
+    assert "It cannot be estimated" in repr(results)
+
+
 def test_warnings_name_an_unseen_level_a_far_value_an_empty_cell_and_inert_weights():
     participants, features = frames(*simulate(p=3000))
     participants.loc["sub-079", "site"], features.loc["sub-070", "region_5"] = "Lone", 500

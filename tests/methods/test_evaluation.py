@@ -146,6 +146,85 @@ def test_the_permutation_test_is_calibrated_and_has_power(kind):
     assert permutation_p(*simulate(0, **kind), 0) == pytest.approx(0.05)
 
 
+@pytest.mark.parametrize("shape", ["ceiling", "interaction"])
+def test_the_permutation_test_holds_when_the_target_is_not_additive_and_normal(shape):
+    p_values = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        site, (age, own) = rng.integers(2, size=150), rng.normal(size=(2, 150))
+        cause = age * (1.5 * site if shape == "interaction" else 1)
+        score = (
+            cause + own
+            if shape == "interaction"
+            else np.clip(np.round(31 - np.exp(0.7 + 0.8 * age + 0.6 * own)), 0, 30)
+        )
+        features = np.outer(cause, rng.normal(size=10)) + rng.normal(size=(150, 10))
+        p_values.append(
+            permutation_p(
+                cohort_of(Variable("y", score), levels("site", site), Variable("age", age)), features, seed
+            )
+        )
+    assert np.sum(np.array(p_values) <= 0.05 + 1e-9) <= 6  # a valid test exceeds this once in 300 times
+
+
+@pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.parametrize("design", ["cross-validation", "leave-one-site-out"])
+def test_noise_scores_at_chance_although_each_fold_has_its_own_mean(design, classes):
+    scores = []
+    for seed in range(20):
+        cohort, _ = simulate(seed, n=100, n_sites=4, classes=classes)
+        plan, noise = (
+            make_plan(cohort, DesignOptions(design=design), seed),
+            np.random.default_rng([seed, 1]).normal(size=(100, 8)),
+        )
+        predicted = np.concatenate(
+            [problem_of(cohort, noise, split, "images-only").fit().predicted for split in plan.splits]
+        )
+        scores.append(
+            Scorer(cohort, plan, "observed").estimates(predicted)[Key("auc" if classes else "r")][0]
+        )
+    assert np.mean(scores) == pytest.approx(0.5 * classes, abs=3 * np.std(scores) / np.sqrt(20))
+
+
+def test_the_auc_within_folds_weighs_each_fold_by_its_pairs():
+    rng = np.random.default_rng(0)
+    classes, scores, folds = np.arange(30) % 2, rng.random(30), np.repeat([0, 1], [10, 20])
+    each = [sk.roc_auc_score(classes[folds == fold], scores[folds == fold]) for fold in (0, 1)]
+    rows = classes[None], scores[None], np.ones((1, 30))
+    assert auc(*rows, folds)[0] == pytest.approx(np.average(each, weights=[25, 100]))
+    assert auc(*rows, np.arange(30))[0] == pytest.approx(sk.roc_auc_score(classes, scores))
+
+
+def test_population_metrics_see_a_curved_confound_and_skip_a_site_with_one_class():
+    rng = np.random.default_rng(0)
+    age, own = rng.uniform(-2, 2, 4000), rng.normal(size=4000)
+    curved = cohort_of(Variable("y", age**2 + own), Variable("age", age))
+    truth = np.mean((rng.permutation(age**2) - curved.target.values) ** 2)
+    assert scores_of(curved, age**2)[Key("population_mse")] == pytest.approx(truth, rel=0.05)
+
+    site = np.arange(4000) % 3
+    patients_only = cohort_of(
+        Variable("y", 1.0 * ((own > 0) | (site == 2)), ("no", "yes")), levels("site", site)
+    )
+    assert scores_of(patients_only, site / 3)[Key("population_auc")] == pytest.approx(0.5, abs=1e-3)
+    assert np.isnan(
+        scores_of(cohort_of(Variable("y", 2.0 * site), levels("site", site)), own)[Key("population_mse")]
+    )
+
+
+def test_the_audit_doubts_a_variable_that_only_follows_a_confound():
+    rng = np.random.default_rng(0)
+    site = rng.integers(2, size=300)
+    target, follower = (
+        Variable("y", site + rng.normal(size=300)),
+        Variable("motion", site + 0.5 * rng.normal(size=300)),
+    )
+    features = np.outer(site, rng.normal(size=20)) + rng.normal(size=(300, 20))
+    verdicts = audit(cohort_of(target, levels("site", site), follower), features, 0)["verdict"]
+    assert verdicts[0].startswith("site is a confound")
+    assert "cannot be told apart from that of the other variables" in verdicts[1]
+
+
 def test_the_association_is_the_adjusted_partial_r2():
     rng = np.random.default_rng(0)
     given_, tested = rng.normal(size=(2, 60, 2))
