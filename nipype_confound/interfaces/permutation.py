@@ -49,7 +49,9 @@ class RestrictedPermutation(ModelStep):
         is_slow = fitting.strategy.refits_features or fitting.estimator is not None
         sizes = (1, _SLOW_BATCH) if is_slow else (len(study.cohort), 2**23)
         work = [(split, batch) for split in study.plan.splits for batch in batches(n_shuffles, *sizes)]
-        pieces = _pieces(fitting, share(work, inputs.part, inputs.n_parts), shuffles_file, folder)
+        # Slow batches differ in cost from split to split, so they are dealt out in turn.
+        ours = work[inputs.part :: inputs.n_parts] if is_slow else share(work, inputs.part, inputs.n_parts)
+        pieces = _pieces(fitting, ours, shuffles_file, folder)
         write_null(folder / "null.nc", pieces, inputs.strategy, n_shuffles)
         if given or inputs.n_parts > 1:
             return {"null_file": str(folder / "null.nc")}

@@ -73,15 +73,14 @@ class Transform:
         n_train = len(self.split.train)
         rows = block[self.split.rows if with_test else self.split.train]
         train = rows[:n_train]
-        mean = train.mean(axis=0)
+        mean = np.full(n_train, 1 / n_train, rows.dtype) @ train
         rows -= mean
         raw_squares = squares = np.einsum("ij,ij->j", train, train)
         doubtful = np.flatnonzero(raw_squares <= n_train * (1e-3 * mean) ** 2)
-        constant = doubtful[np.ptp(train[:, doubtful], axis=0) == 0]
+        constant = doubtful[(train[:, doubtful] == train[0, doubtful]).all(axis=0)]
 
         effects, site_scales, adjusted_mean = self._adjust(rows, block)
         if self.regressors is not None:
-            rows -= adjusted_mean
             squares = np.einsum("ij,ij->j", train, train)
         kept = squares > 1e-9 * raw_squares  # drops a feature that is nothing but a confound
         kept[constant] = False
@@ -90,7 +89,7 @@ class Transform:
         return rows, FeatureMap(mean, effects, site_scales, adjusted_mean, inverse_sd)
 
     def _adjust(self, rows: Array, block: Array) -> tuple[Array, Array, Array]:
-        """Adjust centred `rows` in place; return the effects, site scales and new training mean."""
+        """Adjust `rows` in place, keeping the training rows centred; return the `FeatureMap`'s parts."""
         width = rows.shape[1]
         return np.empty((0, width)), np.ones((1, width)), np.zeros(width)
 
@@ -98,20 +97,21 @@ class Transform:
 class _Residuals(Transform):
     def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
         super().__init__(cohort, split, spline_df, blocks)
-        self._fitted = self._fitted_rows(cohort)
-        self.regressors = Regressors(Encoding.fit(cohort.take(self._fitted).confounds, spline_df))
+        fitted = self._fitted_rows(cohort)
+        self.regressors = Regressors(Encoding.fit(cohort.take(fitted).confounds, spline_df))
         design = self.regressors.of(cohort.confounds)[0]
-        self._design, self._solver = design[split.rows], adjustment_solver(design[self._fitted])
+        self._centre = design[split.train].mean(axis=0)
+        self._design = design[split.rows] - self._centre
+        self._solver = np.zeros(design.T.shape)  # over the whole cohort, so that no rows need copying
+        self._solver[:, fitted] = adjustment_solver(design[fitted])
 
     def _fitted_rows(self, cohort: Cohort) -> Array:
         raise NotImplementedError
 
     def _adjust(self, rows: Array, block: Array) -> tuple[Array, Array, Array]:
-        fitted = block[self._fitted]
-        fitted -= fitted[0]  # the solver ignores a constant, but float32 would lose digits to it
-        effects = self._solver.astype(rows.dtype) @ fitted
+        effects = self._solver.astype(rows.dtype) @ block
         rows -= np.dot(self._design[: len(rows)].astype(rows.dtype), effects)
-        return effects, np.ones((1, rows.shape[1])), rows[: len(self.split.train)].mean(axis=0)
+        return effects, np.ones((1, rows.shape[1])), -self._centre @ effects
 
 
 class _Pooled(_Residuals):
@@ -145,7 +145,9 @@ class _Harmonised(Transform):
         scales = np.vstack([scales, np.ones(rows.shape[1])])
         rows -= self._design[: len(rows)] @ effects
         rows /= scales[self._sites[: len(rows)]]
-        return effects, scales, rows[: len(self.split.train)].mean(axis=0)
+        adjusted_mean = rows[: len(self.split.train)].mean(axis=0)
+        rows -= adjusted_mean
+        return effects, scales, adjusted_mean
 
 
 TRANSFORMS: dict[str, type[Transform]] = {

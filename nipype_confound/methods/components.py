@@ -64,7 +64,7 @@ class KernelSum:
         train, test = block[: len(self._train)], block[len(self._train) :]
         self._train += train @ train.T
         self._test += test @ train.T
-        self._norms += np.einsum("ij,ij->i", test, test)
+        self._norms += np.vecdot(test, test)
         self._precision = block.dtype
 
     def components(self) -> Components:

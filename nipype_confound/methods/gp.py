@@ -30,7 +30,7 @@ class Spectrum:
 
     @classmethod
     def of(cls, components: Components, weights: Array | None) -> "Spectrum":
-        if weights is None:
+        if weights is None or np.abs(weights - 1).max() < 1e-9:  # as they are in an unbiased sample
             ones = np.ones((1, len(components.basis)))
             return cls(ones, components.basis[None], components.eigenvalues[None], None)
         root_weights = np.sqrt(weights)

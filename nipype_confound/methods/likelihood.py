@@ -116,7 +116,7 @@ def _absorb(moments: Array, variances: Array, start: int, stop: int) -> tuple[Ar
         column, growth = moments[:, term], 1 + variances[:, term] * np.maximum(moments[:, term, term], 0)
         moments = moments - (column * (variances[:, term] / growth)[:, None])[:, :, None] * column[:, None]
         log_determinant += np.log(growth)
-    kept = np.r_[:start, stop : moments.shape[1]]
+    kept = np.array([*range(start), *range(stop, moments.shape[1])])
     return moments[:, kept[:, None], kept], log_determinant
 
 

@@ -14,7 +14,7 @@ from nipype_confound.methods.learners import Description
 from nipype_confound.methods.streaming import FAR_OUTSIDE
 from nipype_confound.options.strategies import STRATEGIES
 
-MOST_LOADINGS = 2**24
+MOST_LOADINGS = 2**23
 """Values in a model's loadings. Past this, the weakest axes of the predictive variance are left out."""
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit
 
 from nipype_confound.methods.bias_cost import Form, continuous_cost, protected, representation

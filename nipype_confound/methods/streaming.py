@@ -18,7 +18,7 @@ FAR_OUTSIDE = 10
 
 def block_width(n_subjects: int) -> int:
     """Small cohorts want blocks that stay in the cache; large ones, few additions to a large kernel."""
-    return 1024 if n_subjects <= 1000 else 4096
+    return 2048 if n_subjects <= 1000 else 4096
 
 
 def voxel_bound(n_train: int) -> float:

@@ -12,7 +12,6 @@ from nipype_confound.results import Results
 
 Sentences = Iterator[str]
 Options = Mapping[str, Any]
-_POOLING = "Errors were pooled over the folds, and any correlation or AUC was computed within them."
 
 
 def methods_paragraph(results: Results) -> str:
@@ -68,10 +67,12 @@ def _design(results: Results, options: Options) -> Sentences:
     cohort, design, splits = results._cohort, results.provenance["design"], reading.rows_of(results, "splits")
     n_splits = splits["split"].nunique()
     n_train, n_test = (round((splits["role"] == role).sum() / n_splits) for role in ("train", "test"))
+    within = "AUCs" if cohort.target.is_categorical else "correlations"
+    pooling = f"Errors were pooled over the folds, and {within} were computed within them."
     if design == "cross-validation":
-        yield f"We used {options.get('folds', n_splits)}-fold cross-validation. {_POOLING}"
+        yield f"We used {options.get('folds', n_splits)}-fold cross-validation. {pooling}"
     elif design == "leave-one-site-out" and cohort.site:
-        yield f"Each level of {cohort.site.name} was left out in turn. {_POOLING}"
+        yield f"Each level of {cohort.site.name} was left out in turn. {pooling}"
     elif design == "holdout":
         chosen = "a random" if cohort.in_training is None else "a predefined"
         yield f"Models were trained on {n_train:,} subjects and tested on {n_test:,}, in {chosen} split."

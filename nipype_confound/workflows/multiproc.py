@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 import traceback
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from typing import Any
 
 import psutil
@@ -38,6 +38,13 @@ class MultiProc(MultiProcPlugin):
         """Ask the future itself, which raises if its worker died. Nipype's callback would lose that."""
         future = self._task_obj[taskid]
         return {"result": None, "traceback": future.result()} if future.done() else None
+
+    def _send_procs_to_workers(self, *args: Any, **kwargs: Any) -> None:
+        """With nothing new to start, sleep until a worker is done: polling would take a core's time."""
+        before = self.proc_done.sum()
+        super()._send_procs_to_workers(*args, **kwargs)
+        if self.proc_done.sum() == before:
+            wait(self._task_obj.values(), timeout=1, return_when=FIRST_COMPLETED)
 
     def _sort_jobs(self, jobids: Any, scheduler: str | None = None) -> list[int]:
         """Start the parts of a fanned-out step first, since they are the longest."""

@@ -73,7 +73,7 @@ def execute(workflow: Workflow, resources: ResourceOptions, work_dir: Path, last
     workflow.config["execution"] = {
         **_EXECUTION,
         "crashdump_dir": str(folder / "crashes"),
-        "poll_sleep_duration": 0.02 if is_local(resources) else 2,
+        "poll_sleep_duration": 0.002 if is_local(resources) else 2,
     }
     for stale in (last, folder / "crashes", folder / "batch"):
         shutil.rmtree(stale, ignore_errors=True)
