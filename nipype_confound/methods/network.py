@@ -73,6 +73,8 @@ class Training:
         return self.weights @ costs + _WEIGHT_DECAY * decay, gradient
 
     def fit(self, cost_factor: float, seed: int) -> Network:
+        from scipy.optimize import minimize  # slow to import, and most runs fit no network
+
         parameters = self.start(seed)
         for ramp, iterations in _STAGES:
             cost, limits = (cost_factor, ramp * cost_factor), {"maxiter": iterations}
