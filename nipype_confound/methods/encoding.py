@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -93,17 +94,28 @@ def level_cells(variables: Sequence[Variable], n_subjects: int) -> Array:
 
 
 def binned(variable: Variable, n_bins: int) -> Variable:
-    """A number as levels of about equal size, each closed on the right; levels stay as they are."""
+    """A number as levels of about equal size, each closed on the right; levels stay as they are.
+
+    >>> binned(Variable("year", 20000.0 + np.arange(7)), 3).levels
+    ('up to 20002', '20002 to 20004', 'over 20004')
+    """
     if variable.is_categorical:
         return variable
     distinct = np.unique(variable.values)
     if len(distinct) <= n_bins:
         codes = np.searchsorted(distinct, variable.values)
-        return Variable(variable.name, codes, tuple(f"{value:.4g}" for value in distinct))
+        return Variable(variable.name, codes, tuple(_spelt(distinct)))
     quantiles = np.quantile(variable.values, np.arange(1, n_bins) / n_bins)
     edges = np.unique(np.minimum(quantiles, distinct[-2]))  # a ceiling keeps a bin of its own
-    names = [f"up to {edge:.4g}" for edge in edges] + [f"over {edges[-1]:.4g}"]
+    cuts = _spelt(edges)
+    names = [f"up to {cuts[0]}", *(f"{low} to {high}" for low, high in pairwise(cuts)), f"over {cuts[-1]}"]
     return Variable(variable.name, np.searchsorted(edges, variable.values), tuple(names))
+
+
+def _spelt(numbers: Array) -> list[str]:
+    """Distinct numbers, with as few digits beyond four as tell them apart."""
+    spellings = ([f"{number:.{digits}g}" for number in numbers] for digits in range(4, 18))
+    return next(names for names in spellings if len(set(names)) == len(names))
 
 
 def _expand(variable: Variable, seen: Array, knots: Array) -> Array:
