@@ -41,7 +41,7 @@ def components_of(cohort: Cohort, features: Array, split: Split, transform: str 
         return Components.empty(len(split.train), len(split.test))
 
     def blocks():
-        return (features[:, start : start + 2048] for start in range(0, features.shape[1], 2048))
+        return (features[:, start : start + 2000] for start in range(0, features.shape[1], 2000))
 
     total = empty_sum(len(split.train), len(split.test), features.shape[1])
     accumulate([TRANSFORMS[transform](cohort, split, 1, blocks)], blocks, [total], is_table=True)

@@ -44,7 +44,7 @@ def measure(*arguments: object) -> Measured:
     command = [sys.executable, "-m", "nipype_confound", *map(str, arguments)]
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while True:
-            with suppress(psutil.Error, OSError, StopIteration):
+            with suppress(psutil.Error, OSError):
                 family = [process, *process.children(recursive=True)]
                 largest = max(largest, *(_kilobytes(member, "status", "VmHWM") for member in family))
                 total = max(total, sum(_kilobytes(member, "smaps_rollup", "Pss") for member in family))
@@ -57,8 +57,9 @@ def measure(*arguments: object) -> Measured:
 
 
 def _kilobytes(process: psutil.Process, file: str, field: str) -> int:
+    """A figure from ``/proc``. A process that has ended has none, and counts as 0."""
     lines = Path(f"/proc/{process.pid}/{file}").read_text().splitlines()
-    return int(next(line for line in lines if line.startswith(f"{field}:")).split()[1])
+    return sum(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
 
 
 def participants(folder: Path, n_subjects: int) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """Opening volumes and surface maps, and refusing those that do not belong with the others."""
 
-import gzip
 import os
 import re
 from collections import Counter
@@ -10,6 +9,7 @@ from typing import Any, cast
 
 import nibabel as nib
 import numpy as np
+from isal import igzip
 
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import refuse_files, why_unreadable
@@ -92,8 +92,8 @@ class ImageFile:
             proxy = nib.load(self.path, keep_file_open=True).dataobj  # type: ignore[attr-defined]
             yield from (proxy[:, :, :, i] for i in range(self.n_frames))
         elif self.path.endswith((".nii.gz", ".mgz")):
-            # Reading to the end verifies the checksum, which nibabel stops just short of.
-            with gzip.open(self.path) as stream:
+            # Reading to the end verifies the checksum, which nibabel stops just short of. ISA-L is for speed.
+            with igzip.open(self.path) as stream:
                 frame = np.asanyarray(type(self._image).from_stream(stream).dataobj)
                 stream.read()
             yield frame

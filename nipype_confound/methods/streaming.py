@@ -17,8 +17,11 @@ FAR_OUTSIDE = 10
 
 
 def block_width(n_subjects: int) -> int:
-    """Small cohorts want blocks that stay in the cache; large ones, few additions to a large kernel."""
-    return 2048 if n_subjects <= 1000 else 4096
+    """Small cohorts want blocks that stay in the cache; large ones, few additions to a large kernel.
+
+    Neither width is a power of two: such rows compete for the same cache lines, which can double the time.
+    """
+    return 2000 if n_subjects <= 1000 else 4000
 
 
 def voxel_bound(n_train: int) -> float:
