@@ -8,6 +8,9 @@ from scipy.linalg import eigh
 
 from nipype_confound.methods.cohort import Array
 
+_LARGEST_EVD = 32_766
+"""Beyond this order, the workspace of LAPACK's usual solver overflows a 32-bit integer, with no error."""
+
 
 @dataclass(frozen=True, eq=False)
 class Components:
@@ -90,7 +93,8 @@ class FeatureStack:
 
 
 def _leading(products: Array, precision: DTypeLike) -> tuple[Array, Array]:
-    eigenvalues, vectors = eigh(products, driver="evd", check_finite=False)
+    driver = "evd" if len(products) <= _LARGEST_EVD else "evr"
+    eigenvalues, vectors = eigh(products, driver=driver, check_finite=False)
     rounding = float(np.spacing(np.ones(1, precision))[0]) ** 0.75 * eigenvalues.max(initial=0)
     kept = np.flatnonzero(eigenvalues > rounding)[::-1]
     return eigenvalues[kept], vectors[:, kept]

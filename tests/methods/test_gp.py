@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg.lapack import dsyevd_lwork
 from scipy.optimize import approx_fprime, minimize
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, WhiteKernel
 from toy import dense_log_likelihood, simulate
 
-from nipype_confound.methods.components import Components, KernelSum
+from nipype_confound.methods.components import _LARGEST_EVD, Components, KernelSum
 from nipype_confound.methods.encoding import Encoding, Terms, design_of
 from nipype_confound.methods.gp import fit_gp
 from nipype_confound.methods.held_out import held_out_predictions
@@ -195,3 +196,16 @@ def test_both_optimisers_find_each_rows_own_peak(peaks):
         return -(gaps**2).sum(axis=1), -2 * gaps * [1, 5]
 
     np.testing.assert_allclose(maximise_smooth(bowl, np.zeros((len(peaks), 2))).T, [peaks, peaks], atol=5e-3)
+
+
+def test_the_usual_solver_is_used_only_while_lapack_can_size_its_workspace():
+    assert dsyevd_lwork(_LARGEST_EVD)[0] >= 2 * _LARGEST_EVD**2
+
+
+@pytest.mark.parametrize("p", [12, 90])
+def test_the_solver_for_huge_kernels_reproduces_the_kernel(p, monkeypatch):
+    monkeypatch.setattr("nipype_confound.methods.components._LARGEST_EVD", 0)
+    features = case(0, p)[1]
+    components = Components.from_features(features[:N], features[N:])
+    scores = np.vstack([components.train_scores, components.test_scores])
+    np.testing.assert_allclose(scores @ components.train_scores.T, features @ features[:N].T, atol=1e-9)
