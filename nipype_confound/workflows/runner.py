@@ -111,7 +111,7 @@ def _progress(workflow: Workflow, quiet: bool) -> Iterator[Callable[[Any, str], 
     with warnings.catch_warnings(action="ignore", category=TqdmWarning):  # no ipywidgets: the bar is text
         from tqdm.auto import tqdm
 
-    is_seen = "ipykernel" in sys.modules or sys.stderr.isatty()
+    is_seen = _in_notebook() or sys.stderr.isatty()
     steps = sum(
         isinstance(node, Job) and not node.run_without_submitting for node in workflow._get_all_nodes()
     )
@@ -125,6 +125,12 @@ def _progress(workflow: Workflow, quiet: bool) -> Iterator[Callable[[Any, str], 
 
     with tqdm(total=steps, disable=quiet or not is_seen, leave=False, bar_format=layout) as bar:
         yield show
+
+
+def _in_notebook() -> bool:
+    """Whether a Jupyter kernel is running. A script may import its modules without one."""
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import html
 import re
+import subprocess
+import sys
 from base64 import b64decode
 from pathlib import Path
 from xml.etree import ElementTree
@@ -93,3 +95,18 @@ def test_a_notebook_runs_and_leaves_no_file(path, tmp_path, program):
     assert any("Did any remedy help?" in output.get("text/html", "") for output in outputs)
     assert any("image/png" in output for output in outputs)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.system
+def test_the_progress_bar_shows_in_a_kernel_but_not_in_a_script_that_imports_one(program):
+    program("jupyter")
+    source = (
+        "import ipykernel, nipype_confound; from report.cohorts import tables\n"
+        "nipype_confound.run_audit(**{name: tables()[name] for name in ('participants', 'features')},"
+        " target='y', confounds=['age'], nprocs=1)"
+    )
+    folder = Path(__file__).parents[1]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+    assert " steps, " in str(NotebookClient(notebook, timeout=600).execute(cwd=folder).cells[0].outputs)
+    script = subprocess.run([sys.executable, "-c", source], cwd=folder, capture_output=True, check=True)
+    assert b" steps, " not in script.stderr
