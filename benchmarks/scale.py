@@ -2,7 +2,7 @@
 
     python benchmarks/scale.py SCRATCH_FOLDER [--only tables|growth|images]
 
-Needs Linux, about 20 GB of disk and half an hour on two cores.
+Needs Linux, about 20 GB of disk and 20 minutes on two cores.
 """
 
 import argparse
