@@ -13,7 +13,7 @@ from nipype_confound.methods.components import Components
 from nipype_confound.methods.designs import make_plan
 from nipype_confound.methods.fitting import Problem
 from nipype_confound.methods.splits import Split
-from nipype_confound.methods.streaming import accumulate, empty_sum
+from nipype_confound.methods.streaming import accumulate, block_width, empty_sum
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.options.strategies import STRATEGIES
@@ -41,7 +41,8 @@ def components_of(cohort: Cohort, features: Array, split: Split, transform: str 
         return Components.empty(len(split.train), len(split.test))
 
     def blocks():
-        return (features[:, start : start + 2000] for start in range(0, features.shape[1], 2000))
+        width = block_width(len(cohort))
+        return (features[:, start : start + width] for start in range(0, features.shape[1], width))
 
     total = empty_sum(len(split.train), len(split.test), features.shape[1])
     accumulate([TRANSFORMS[transform](cohort, split, 1, blocks)], blocks, [total], is_table=True)
