@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 from cohorts import cohort_of, problems
 
-from nipype_confound.methods.association import given_the_target, reliance
-from nipype_confound.methods.cohort import Array, Cohort, Variable
-from nipype_confound.methods.designs import make_plan
-from nipype_confound.methods.encoding import design_of
-from nipype_confound.methods.evaluation import Scorer, p_value
-from nipype_confound.methods.metrics import Key
-from nipype_confound.methods.regression import standardised
-from nipype_confound.methods.shuffles import draw_shuffles
+from nipype_confound.methods.evidence.association import given_the_target, reliance
+from nipype_confound.methods.evidence.evaluation import Scorer, p_value
+from nipype_confound.methods.evidence.metrics import Key
+from nipype_confound.methods.numerics.regression import standardised
+from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
+from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.methods.sample.encoding import design_of
+from nipype_confound.methods.sample.shuffles import draw_shuffles
 from nipype_confound.options.analysis import DesignOptions
 
 N_FEATURES, N_SHUFFLES = 30, 99

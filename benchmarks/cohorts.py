@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from nipype_confound.io.inputs import gather
-from nipype_confound.methods.adjustment import TRANSFORMS
-from nipype_confound.methods.cohort import Array, Cohort, Variable
-from nipype_confound.methods.components import Components
-from nipype_confound.methods.designs import make_plan
 from nipype_confound.methods.fitting import Problem
-from nipype_confound.methods.splits import Split
+from nipype_confound.methods.models.components import Components
+from nipype_confound.methods.remedies.adjustment import TRANSFORMS
+from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
+from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import accumulate, block_width, empty_sum
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions

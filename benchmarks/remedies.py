@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 from cohorts import Setting, problems, settings
 
-from nipype_confound.methods.cohort import Array, Cohort
-from nipype_confound.methods.designs import make_plan
-from nipype_confound.methods.evaluation import Scorer, interval
+from nipype_confound.methods.evidence.evaluation import Scorer, interval
+from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.fitting import Problem
-from nipype_confound.methods.metrics import Key
-from nipype_confound.methods.output import offset_correction
-from nipype_confound.methods.splits import Split
+from nipype_confound.methods.remedies.output import offset_correction
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.methods.sample.splits import Split
 from nipype_confound.options.analysis import DesignOptions
 
 STRATEGIES = ["images-only", "adjusted", "adjusted-train", "images-confounds", "weighted", "offset-corrected"]

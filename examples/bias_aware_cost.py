@@ -19,12 +19,12 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.io.inputs import gather
-from nipype_confound.methods.bias_cost import Form
-from nipype_confound.methods.cohort import Array, Cohort
-from nipype_confound.methods.cost_sweep import summarise_sweep, sweep_predictions
-from nipype_confound.methods.splits import Split
+from nipype_confound.methods.models.bias_cost import Form
+from nipype_confound.methods.power.cost_sweep import summarise_sweep, sweep_predictions
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.splits import Split
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.report.power_figures import plot_cost_sweep
+from nipype_confound.report.figures.power import plot_cost_sweep
 
 # The two sites with most female subjects. They are still few, which limits the sizes below.
 SITES = ("NYU", "UM_1")

@@ -9,24 +9,24 @@ from typing import Any
 import pandas as pd
 
 from nipype_confound.errors import InputError
-from nipype_confound.io import derivative
+from nipype_confound.execution.budget import check_disk, sized_budget, unsized_budget
+from nipype_confound.execution.failures import explained
+from nipype_confound.execution.needs import Needs, needs_of
+from nipype_confound.execution.runner import execute, work_folder
+from nipype_confound.io.bids import derivative
 from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.prediction import predict_subjects
-from nipype_confound.io.tables import write_tsv
-from nipype_confound.methods.cohort import Cohort
-from nipype_confound.methods.designs import make_plan
+from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.diagnostics import check_strategy, without_repeats
-from nipype_confound.methods.power import check_power
+from nipype_confound.methods.power.measure import check_power
+from nipype_confound.methods.sample.cohort import Cohort
+from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.strategies import STRATEGIES
 from nipype_confound.report.wording import printable
 from nipype_confound.results import COLUMNS, Results, load_results
 from nipype_confound.workflows.analysis import init_analysis_wf
 from nipype_confound.workflows.base import init_checked_wf
-from nipype_confound.workflows.budget import check_disk, sized_budget, unsized_budget
-from nipype_confound.workflows.failures import explained
-from nipype_confound.workflows.needs import Needs, needs_of
-from nipype_confound.workflows.runner import execute, work_folder
 from nipype_confound.workflows.staging import stage_inputs
 
 StrPath = str | os.PathLike[str]

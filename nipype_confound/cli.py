@@ -71,16 +71,16 @@ def _bids(values: Values) -> None:
     selection = BidsOptions.pick(values)
     values = {name: value for name, value in values.items() if name not in BidsOptions.declarations()}
     masking = Settings.of("run", values).masking if level == "group" else MaskOptions.pick(values)
-    from nipype_confound.io import bids, derivative
+    from nipype_confound.io.bids import app, derivative
 
     derivative.check_folder(out_dir, "run")
     if level == "participant":
-        kept = bids.extract_participants(derivatives, out_dir, selection, masking)
+        kept = app.extract_participants(derivatives, out_dir, selection, masking)
         derivative.claim_folder(out_dir)
         print(f"Checked and extracted {len(kept)} scans into {out_dir}.")
     else:
         _analyse("run_analysis", "run")(
-            {**bids.bids_options(derivatives, out_dir, selection, values), "out_dir": out_dir}
+            {**app.bids_options(derivatives, out_dir, selection, values), "out_dir": out_dir}
         )
 
 

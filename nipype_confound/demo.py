@@ -14,10 +14,10 @@ from scipy.ndimage import gaussian_filter
 from nipype_confound._version import __version__
 from nipype_confound.api import run_analysis
 from nipype_confound.errors import InputError
-from nipype_confound.io.derivative import check_folder
-from nipype_confound.io.tables import write_tsv
-from nipype_confound.methods.cohort import Array
-from nipype_confound.methods.seeds import stream
+from nipype_confound.io.bids.derivative import check_folder
+from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.methods.numerics.seeds import stream
+from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.results import Results
 
 _HIPPOCAMPI = ((-27, -20, -16), (27, -20, -16))

@@ -4,16 +4,16 @@ Where a function takes a `condition`, the default is the first one: ``biased``, 
 Where it takes a `confound`, the default is the one most associated with the target.
 """
 
-from nipype_confound.report.map_figures import plot_regions, plot_slices, plot_vertices
-from nipype_confound.report.power_figures import (
+from nipype_confound.report.figures.maps import plot_regions, plot_slices, plot_vertices
+from nipype_confound.report.figures.power import (
     plot_auc_by_bias,
     plot_confounding_power,
     plot_cost_sweep,
     plot_power_by_distance,
 )
-from nipype_confound.report.prediction_figures import plot_predictions, plot_roc
-from nipype_confound.report.sample_figures import plot_balance, plot_target_by_confound, plot_weights
-from nipype_confound.report.score_figures import (
+from nipype_confound.report.figures.predictions import plot_predictions, plot_roc
+from nipype_confound.report.figures.sample import plot_balance, plot_target_by_confound, plot_weights
+from nipype_confound.report.figures.scores import (
     plot_confounding_penalty,
     plot_differences,
     plot_nulls,
@@ -21,7 +21,7 @@ from nipype_confound.report.score_figures import (
     plot_scores_by_level,
     plot_signed_differences,
 )
-from nipype_confound.report.style import COLOURS
+from nipype_confound.report.figures.style import COLOURS
 
 __all__ = [
     "COLOURS",

@@ -11,10 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from nipype_confound.errors import InputError
-from nipype_confound.io import store
-from nipype_confound.io.cohort_file import pack_cohort, unpack_cohort
-from nipype_confound.io.features import FeatureSpace
-from nipype_confound.methods.cohort import Cohort
+from nipype_confound.methods.sample.cohort import Cohort
+from nipype_confound.store import netcdf
+from nipype_confound.store.cohort import pack_cohort, unpack_cohort
+from nipype_confound.store.features import FeatureSpace
 
 _STRATUM = "condition strategy metric confound level target_range value"
 COLUMNS = {
@@ -114,27 +114,27 @@ class Results:
         return notebook_html(self)
 
 
-def write_results(path: store.StrPath, results: Results) -> str:
+def write_results(path: netcdf.StrPath, results: Results) -> str:
     """The root of the file is `Results.dataset`; the tables are its groups."""
     cohort = pack_cohort(results._cohort)
-    space = results._space.pack() if results._space else store.Stored()
+    space = results._space.pack() if results._space else netcdf.Stored()
     dataset = xr.merge(
         [results.dataset, _apart(cohort.dataset), space.dataset], join="exact", compat="no_conflicts"
     )
     meta = {"provenance": results.provenance, "cohort": cohort.meta, **space.meta}
-    return store.write(path, "results", store.Stored(dataset, results._tables, meta))
+    return netcdf.write(path, "results", netcdf.Stored(dataset, results._tables, meta))
 
 
-def load_results(path: store.StrPath) -> Results:
+def load_results(path: netcdf.StrPath) -> Results:
     """Read the results in an output folder, or a ``results.nc`` itself."""
     path = Path(path).expanduser()
     if path.is_dir():
         if not (path / "group" / "results.nc").exists():
             raise InputError(f"{path} holds no results: it has no group/results.nc.")
         path = path / "group" / "results.nc"
-    stored = store.read(path, "results", skip=("predicted", "predicted_sd", "weight"))
+    stored = netcdf.read(path, "results", skip=("predicted", "predicted_sd", "weight"))
     dataset = stored.dataset
-    cohort = store.Stored(
+    cohort = netcdf.Stored(
         dataset.drop_vars("value", errors="ignore").rename(cohort_value="value"), meta=stored.meta["cohort"]
     )
     return Results(

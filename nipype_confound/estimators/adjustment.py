@@ -8,9 +8,9 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from nipype_confound.errors import InputError
 from nipype_confound.estimators.base import ConfoundEstimator
 from nipype_confound.estimators.confounds import Columns
-from nipype_confound.methods.adjustment import adjustment_solver
-from nipype_confound.methods.cohort import Array
-from nipype_confound.methods.encoding import Encoding
+from nipype_confound.methods.remedies.adjustment import adjustment_solver
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.methods.sample.encoding import Encoding
 from nipype_confound.options.analysis import AdjustmentOptions
 
 

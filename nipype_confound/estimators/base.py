@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nipype_confound.errors import InputError
 from nipype_confound.estimators.confounds import Columns, Schema, as_table, positions
-from nipype_confound.methods.cohort import Array, Variable
+from nipype_confound.methods.sample.cohort import Array, Variable
 
 
 class ConfoundEstimator(BaseEstimator):

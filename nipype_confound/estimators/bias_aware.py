@@ -11,9 +11,9 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state
 from nipype_confound.errors import InputError
 from nipype_confound.estimators.base import ConfoundEstimator, read_classes
 from nipype_confound.estimators.confounds import Columns
-from nipype_confound.methods.bias_cost import Form, confound_levels
-from nipype_confound.methods.cohort import Array
-from nipype_confound.methods.network import DEFAULT_COST_FACTOR, fit_network
+from nipype_confound.methods.models.bias_cost import Form, confound_levels
+from nipype_confound.methods.models.network import DEFAULT_COST_FACTOR, fit_network
+from nipype_confound.methods.sample.cohort import Array
 
 
 class BiasAwareClassifier(ClassifierMixin, ConfoundEstimator):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.cohort import Variable
+from nipype_confound.methods.sample.cohort import Variable
 
 Columns = Sequence[Hashable] | None
 

@@ -10,10 +10,10 @@ from nipype_confound.errors import InputError
 from nipype_confound.estimators.base import ConfoundEstimator, read_scores
 from nipype_confound.estimators.confounds import Columns
 from nipype_confound.estimators.weighting import weights_of
-from nipype_confound.methods.cohort import Array, Variable
-from nipype_confound.methods.components import Components
-from nipype_confound.methods.encoding import Terms
-from nipype_confound.methods.gp import fit_gp
+from nipype_confound.methods.models.components import Components
+from nipype_confound.methods.models.gp import fit_gp
+from nipype_confound.methods.sample.cohort import Array, Variable
+from nipype_confound.methods.sample.encoding import Terms
 from nipype_confound.options.analysis import WeightOptions
 
 

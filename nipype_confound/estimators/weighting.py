@@ -12,8 +12,8 @@ from sklearn.utils.validation import has_fit_parameter
 from nipype_confound.errors import InputError
 from nipype_confound.estimators.base import ConfoundEstimator, read_classes, read_scores
 from nipype_confound.estimators.confounds import Columns, Schema, as_table
-from nipype_confound.methods.cohort import Array, Cohort, Variable
-from nipype_confound.methods.weighting import density_weights
+from nipype_confound.methods.remedies.weighting import density_weights
+from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.options.analysis import WeightOptions
 
 

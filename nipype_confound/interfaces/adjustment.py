@@ -8,15 +8,15 @@ from nipype.interfaces.base import File, TraitedSpec, traits
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.interfaces.base import Step, option_traits
-from nipype_confound.io.cohort_file import read_cohort
-from nipype_confound.io.features import FeatureFile, creating_features
-from nipype_confound.io.maps import write_subject_maps
-from nipype_confound.io.plan_file import read_plan
-from nipype_confound.methods.adjustment import adjust_features, adjustment_rows
-from nipype_confound.methods.cohort import Array, Cohort
-from nipype_confound.methods.encoding import Encoding
+from nipype_confound.io.images.maps import write_subject_maps
+from nipype_confound.methods.remedies.adjustment import adjust_features, adjustment_rows
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.encoding import Encoding
 from nipype_confound.methods.streaming import block_width
 from nipype_confound.options.analysis import AdjustmentOptions
+from nipype_confound.store.cohort import read_cohort
+from nipype_confound.store.features import FeatureFile, creating_features
+from nipype_confound.store.plan import read_plan
 
 
 class _AdjustConfoundsInputSpec(option_traits(AdjustmentOptions)):  # type: ignore[misc]

@@ -8,14 +8,14 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces.base import Step, option_traits
-from nipype_confound.io import store
-from nipype_confound.io.cohort_file import read_cohort
-from nipype_confound.io.features import FeatureFile
-from nipype_confound.methods.bias_cost import Form
-from nipype_confound.methods.cost_sweep import COST_FACTORS, summarise_sweep, sweep_predictions
-from nipype_confound.methods.designs import make_plan
+from nipype_confound.methods.models.bias_cost import Form
+from nipype_confound.methods.power.cost_sweep import COST_FACTORS, summarise_sweep, sweep_predictions
+from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.streaming import block_width
 from nipype_confound.options.analysis import DesignOptions, SeedOptions
+from nipype_confound.store import netcdf
+from nipype_confound.store.cohort import read_cohort
+from nipype_confound.store.features import FeatureFile
 
 
 class _BiasAwareNetworkInputSpec(option_traits(DesignOptions, SeedOptions)):  # type: ignore[misc]
@@ -51,5 +51,5 @@ class BiasAwareNetwork(Step):
             seed=seed,
         )
         tables = {"cost_sweep": summarise_sweep(predictions), "predictions": predictions}
-        stored = store.Stored(tables=tables, meta={"notes": plan.notes})
-        return {"sweep_file": store.write(folder / "cost_sweep.nc", "cost sweep", stored)}
+        stored = netcdf.Stored(tables=tables, meta={"notes": plan.notes})
+        return {"sweep_file": netcdf.write(folder / "cost_sweep.nc", "cost sweep", stored)}

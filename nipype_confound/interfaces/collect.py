@@ -11,16 +11,16 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
 from nipype_confound.interfaces.base import InputSpec, Step
 from nipype_confound.interfaces.study import outlier_warning
-from nipype_confound.io import store
-from nipype_confound.io.cohort_file import read_cohort
-from nipype_confound.io.derivative import software_versions
-from nipype_confound.io.features import FeatureFile
-from nipype_confound.io.plan_file import read_plan
+from nipype_confound.io.bids.derivative import software_versions
 from nipype_confound.methods import diagnostics
-from nipype_confound.methods.cohort import Cohort
-from nipype_confound.methods.evaluation import with_differences
-from nipype_confound.methods.splits import Plan
+from nipype_confound.methods.evidence.evaluation import with_differences
+from nipype_confound.methods.sample.cohort import Cohort
+from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.results import COLUMNS, Results, write_results
+from nipype_confound.store import netcdf
+from nipype_confound.store.cohort import read_cohort
+from nipype_confound.store.features import FeatureFile
+from nipype_confound.store.plan import read_plan
 
 Tables = dict[str, pd.DataFrame]
 
@@ -92,14 +92,14 @@ class CollectResults(Step):
             return self._given(f"{name}_files", [])
         return list(filter(None, [self._given(f"{name}_file")]))
 
-    def _read(self, kind: str) -> list[store.Stored]:
-        return [store.read(path, kind) for path in self._paths(kind)]
+    def _read(self, kind: str) -> list[netcdf.Stored]:
+        return [netcdf.read(path, kind) for path in self._paths(kind)]
 
     def _notes(self, name: str, kind: str | None = None) -> list[str]:
-        return [note for path in self._paths(name) for note in store.meta_of(path, kind or name)["notes"]]
+        return [note for path in self._paths(name) for note in netcdf.meta_of(path, kind or name)["notes"]]
 
 
-def _joined(files: list[store.Stored]) -> Tables:
+def _joined(files: list[netcdf.Stored]) -> Tables:
     names = dict.fromkeys(name for stored in files for name in stored.tables)
     return {
         name: pd.concat([s.tables[name] for s in files if name in s.tables], ignore_index=True)
@@ -116,7 +116,7 @@ def _splits_table(cohort: Cohort, plan: Plan) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def _maps(fits: list[store.Stored], plan: Plan) -> xr.Dataset:
+def _maps(fits: list[netcdf.Stored], plan: Plan) -> xr.Dataset:
     mapped = [fit for fit in fits if len(fit.dataset)]
     if not mapped:
         return xr.Dataset()

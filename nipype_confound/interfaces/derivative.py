@@ -7,9 +7,9 @@ from typing import Any
 from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec
 
 from nipype_confound.interfaces.base import InputSpec, Step
-from nipype_confound.io.derivative import describe, publishing
-from nipype_confound.io.maps import write_mask
-from nipype_confound.io.tables import write_tsv
+from nipype_confound.io.bids.derivative import describe, publishing
+from nipype_confound.io.images.maps import write_mask
+from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.results import load_results
 
 

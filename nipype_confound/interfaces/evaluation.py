@@ -11,17 +11,17 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces.base import Step, labelled, option_traits
 from nipype_confound.interfaces.study import SplitsInputSpec
-from nipype_confound.io import store
-from nipype_confound.io.cohort_file import read_cohort
-from nipype_confound.io.features import FeatureFile
-from nipype_confound.io.null_file import read_null
-from nipype_confound.io.plan_file import read_plan
-from nipype_confound.io.tables import write_tsv
-from nipype_confound.methods.association import reliance
-from nipype_confound.methods.audit import MOST_FEATURES, audit
-from nipype_confound.methods.cohort import Array
-from nipype_confound.methods.evaluation import Scorer, evaluate
+from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.methods.evidence.association import reliance
+from nipype_confound.methods.evidence.audit import MOST_FEATURES, audit
+from nipype_confound.methods.evidence.evaluation import Scorer, evaluate
+from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.analysis import EvaluationOptions, SeedOptions
+from nipype_confound.store import netcdf
+from nipype_confound.store.cohort import read_cohort
+from nipype_confound.store.features import FeatureFile
+from nipype_confound.store.null import read_null
+from nipype_confound.store.plan import read_plan
 
 
 class _StratifiedEvaluationInputSpec(SplitsInputSpec, option_traits(EvaluationOptions, SeedOptions)):  # type: ignore[misc]
@@ -45,7 +45,7 @@ class StratifiedEvaluation(Step):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort, seed = read_cohort(self.inputs.cohort_file), self._options(SeedOptions).seed
         plan = read_plan(self.inputs.splits_file, cohort)
-        fit = store.read(self.inputs.fit_file, "fit", skip=("weight_map", "pattern_map", "fits"))
+        fit = netcdf.read(self.inputs.fit_file, "fit", skip=("weight_map", "pattern_map", "fits"))
         strategy, null_files = fit.meta["strategy"], self._given("null_files")
         parts = defaultdict(list)
         for condition, splits in plan.conditions.items():
@@ -72,8 +72,8 @@ class StratifiedEvaluation(Step):
                 parts[name].append(labelled(table, condition=condition, strategy=strategy))
         tables = {name: pd.concat(pieces) for name, pieces in parts.items()}
         outputs = {
-            "evaluation_file": store.write(
-                folder / "evaluation.nc", "evaluation", store.Stored(tables=tables)
+            "evaluation_file": netcdf.write(
+                folder / "evaluation.nc", "evaluation", netcdf.Stored(tables=tables)
             )
         }
         for name in ("metrics", "strata"):
@@ -104,7 +104,7 @@ class AuditConfounds(Step):
         table = audit(cohort, features, self._options(SeedOptions).seed)
         write_tsv(table, folder / "audit.tsv")
         return {
-            "audit_file": store.write(folder / "audit.nc", "audit", store.Stored(tables={"audit": table})),
+            "audit_file": netcdf.write(folder / "audit.nc", "audit", netcdf.Stored(tables={"audit": table})),
             "audit_table": str(folder / "audit.tsv"),
         }
 

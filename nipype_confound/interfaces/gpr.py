@@ -11,15 +11,15 @@ from nipype.interfaces.base import File, TraitedSpec, traits
 
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces.study import Fitting, ModelInputSpec, ModelStep
-from nipype_confound.io import store
-from nipype_confound.io.maps import write_map
-from nipype_confound.io.model_file import write_model
-from nipype_confound.io.tables import write_tsv
-from nipype_confound.methods.cohort import Array
+from nipype_confound.io.images.maps import write_map
+from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.fitting import Fitted, Problem
 from nipype_confound.methods.model import Model, kept_loadings
-from nipype_confound.methods.splits import Split
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import map_duals, project, voxel_bound
+from nipype_confound.store import netcdf
+from nipype_confound.store.model import write_model
 
 MAP_KINDS = ("weight_map", "pattern_map")
 
@@ -59,7 +59,7 @@ class WeightedGPR(ModelStep):
         plan, name = fitting.study.plan, fitting.strategy.name
         saves = self.inputs.save_model and fitting.estimator is None
         weights = (
-            self._given("weights_file") and store.read(self.inputs.weights_file, "weights").tables["weights"]
+            self._given("weights_file") and netcdf.read(self.inputs.weights_file, "weights").tables["weights"]
         )
         fits = [
             _fit(fitting, split, problem, weights, saves and split is plan.final)
@@ -70,7 +70,9 @@ class WeightedGPR(ModelStep):
         write_tsv(tables["predictions"], folder / "predictions.tsv")
         space = fitting.study.features.space
         return {
-            "fit_file": store.write(folder / "fit.nc", "fit", store.Stored(maps, tables, {"strategy": name})),
+            "fit_file": netcdf.write(
+                folder / "fit.nc", "fit", netcdf.Stored(maps, tables, {"strategy": name})
+            ),
             "predictions_table": str(folder / "predictions.tsv"),
             "model_files": [write_model(folder / f"{name}.nc", model, space)] if model else [],
             "map_files": [

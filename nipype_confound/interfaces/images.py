@@ -8,15 +8,15 @@ from nipype.interfaces.base import File, InputMultiObject, OutputMultiObject, Tr
 
 from nipype_confound.interfaces.base import InputSpec, Step, option_traits
 from nipype_confound.interfaces.hashing import with_files
-from nipype_confound.io import shards
-from nipype_confound.io.features import FeatureFile
 from nipype_confound.io.files import refuse_files
-from nipype_confound.io.images import common_layout
-from nipype_confound.io.maps import write_mask, write_subject_maps
-from nipype_confound.io.masking import Sampler
-from nipype_confound.io.scans import find_scans, image_files, scan_names
-from nipype_confound.io.stacks import open_stack
+from nipype_confound.io.images import shards
+from nipype_confound.io.images.maps import write_mask, write_subject_maps
+from nipype_confound.io.images.masking import Sampler
+from nipype_confound.io.images.reader import common_layout
+from nipype_confound.io.images.scans import find_scans, image_files, scan_names
+from nipype_confound.io.images.stacks import open_stack
 from nipype_confound.options.inputs import MaskOptions
+from nipype_confound.store.features import FeatureFile
 
 _MaskSpec: Any = option_traits(MaskOptions)
 

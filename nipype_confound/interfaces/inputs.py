@@ -8,13 +8,13 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, isdefine
 from nipype_confound.errors import InputError, listing
 from nipype_confound.interfaces.base import Step, option_traits
 from nipype_confound.interfaces.hashing import with_files
-from nipype_confound.io.cohort_file import write_cohort
-from nipype_confound.io.feature_tables import table_sources
-from nipype_confound.io.features import FeatureFile, write_features
 from nipype_confound.io.files import flatten
+from nipype_confound.io.images.scans import image_files
 from nipype_confound.io.inputs import cohort_for, gather, gather_tables
-from nipype_confound.io.scans import image_files
+from nipype_confound.io.tables.measures import table_sources
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.store.cohort import write_cohort
+from nipype_confound.store.features import FeatureFile, write_features
 
 _FeatureSpec: Any = option_traits(FeatureOptions)
 _ParticipantSpec: Any = option_traits(ParticipantOptions)

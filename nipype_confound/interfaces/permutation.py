@@ -11,13 +11,13 @@ from nipype.interfaces.base import File, TraitedSpec
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces.design import ShufflesInputSpec, shuffles_into
 from nipype_confound.interfaces.study import Fitting, ModelInputSpec, ModelStep, PartInputSpec, share
-from nipype_confound.io.null_file import NullPiece, read_null, write_null
-from nipype_confound.io.plan_file import read_shuffles
-from nipype_confound.io.tables import write_tsv
-from nipype_confound.methods.evaluation import Scorer, p_value
-from nipype_confound.methods.regression import batches
-from nipype_confound.methods.splits import Split
+from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.methods.evidence.evaluation import Scorer, p_value
+from nipype_confound.methods.numerics.regression import batches
+from nipype_confound.methods.sample.splits import Split
 from nipype_confound.options.analysis import ComparisonOptions
+from nipype_confound.store.null import NullPiece, read_null, write_null
+from nipype_confound.store.plan import read_shuffles
 
 _SLOW_BATCH = 125
 

@@ -6,13 +6,13 @@ from typing import Any
 from nipype.interfaces.base import File, TraitedSpec, traits
 
 from nipype_confound.interfaces.base import Step, option_traits
-from nipype_confound.io import store
-from nipype_confound.io.cohort_file import read_cohort
-from nipype_confound.io.features import FeatureFile
-from nipype_confound.methods.power import confounding_power
+from nipype_confound.methods.power.measure import confounding_power
 from nipype_confound.methods.streaming import block_width
 from nipype_confound.options.analysis import SeedOptions
 from nipype_confound.options.power import PowerOptions
+from nipype_confound.store import netcdf
+from nipype_confound.store.cohort import read_cohort
+from nipype_confound.store.features import FeatureFile
 
 
 class _ConfoundingPowerInputSpec(option_traits(PowerOptions, SeedOptions)):  # type: ignore[misc]
@@ -46,5 +46,5 @@ class ConfoundingPower(Step):
             seed=self._options(SeedOptions).seed,
             skip_small=self.inputs.skip_small,
         )
-        stored = store.Stored(tables=power.tables, meta={"notes": power.notes})
-        return {"power_file": store.write(folder / "power.nc", "power", stored)}
+        stored = netcdf.Stored(tables=power.tables, meta={"notes": power.notes})
+        return {"power_file": netcdf.write(folder / "power.nc", "power", stored)}

@@ -7,7 +7,7 @@ from nipype.interfaces.base import File, TraitedSpec
 
 from nipype_confound.interfaces.base import Step, option_traits
 from nipype_confound.io.prediction import predict_subjects
-from nipype_confound.io.tables import write_tsv
+from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
 
 

@@ -11,19 +11,19 @@ from nipype.interfaces.base import File, InputMultiObject, traits
 
 from nipype_confound.errors import listing
 from nipype_confound.interfaces.base import InputSpec, Step, option_traits
-from nipype_confound.io.cohort_file import read_cohort
-from nipype_confound.io.features import FeatureFile
-from nipype_confound.io.kernel_file import read_components, write_kernels
-from nipype_confound.io.plan_file import read_plan
-from nipype_confound.methods.adjustment import TRANSFORMS, Transform
-from nipype_confound.methods.cohort import Array, Cohort
-from nipype_confound.methods.components import Components, FeatureStack
 from nipype_confound.methods.diagnostics import check_strategy
 from nipype_confound.methods.fitting import Problem
-from nipype_confound.methods.splits import Plan, Split
+from nipype_confound.methods.models.components import Components, FeatureStack
+from nipype_confound.methods.remedies.adjustment import TRANSFORMS, Transform
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.splits import Plan, Split
 from nipype_confound.methods.streaming import Outlier, accumulate, block_width, empty_sum, passes
 from nipype_confound.options.analysis import ModelOptions, SeedOptions
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, Strategy
+from nipype_confound.store.cohort import read_cohort
+from nipype_confound.store.features import FeatureFile
+from nipype_confound.store.kernels import read_components, write_kernels
+from nipype_confound.store.plan import read_plan
 
 
 class SplitsInputSpec(InputSpec):

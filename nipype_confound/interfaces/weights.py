@@ -8,13 +8,13 @@ from nipype.interfaces.base import File, TraitedSpec
 
 from nipype_confound.interfaces.base import Step, labelled, option_traits
 from nipype_confound.interfaces.study import SplitsInputSpec
-from nipype_confound.io import store
-from nipype_confound.io.cohort_file import read_cohort
-from nipype_confound.io.plan_file import read_plan
-from nipype_confound.io.tables import write_tsv
-from nipype_confound.methods.balance import balance_table
-from nipype_confound.methods.weighting import density_weights
+from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.methods.remedies.balance import balance_table
+from nipype_confound.methods.remedies.weighting import density_weights
 from nipype_confound.options.analysis import AdjustmentOptions, WeightOptions
+from nipype_confound.store import netcdf
+from nipype_confound.store.cohort import read_cohort
+from nipype_confound.store.plan import read_plan
 
 
 class _DensityWeightsInputSpec(SplitsInputSpec, option_traits(WeightOptions, AdjustmentOptions)):  # type: ignore[misc]
@@ -45,7 +45,9 @@ class DensityWeights(Step):
             )
             balance.append(labelled(balance_table(sample, values), **split.labels))
         tables = {"weights": pd.concat(weights), "balance": pd.concat(balance)}
-        outputs = {"weights_file": store.write(folder / "weights.nc", "weights", store.Stored(tables=tables))}
+        outputs = {
+            "weights_file": netcdf.write(folder / "weights.nc", "weights", netcdf.Stored(tables=tables))
+        }
         for name, table in tables.items():
             outputs[f"{name}_table"] = str(folder / f"{name}.tsv")
             write_tsv(table, folder / f"{name}.tsv")

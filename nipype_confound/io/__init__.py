@@ -1,1 +1,1 @@
-"""Reading what researchers bring, and writing what they take away."""
+"""The user's files: reading tables and images, matching them to subjects, and writing a derivative."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from nipype_confound.errors import InputError
-from nipype_confound.io.cells import count, natural
+from nipype_confound.io.tables.cells import count, natural
 
 _MOST_LISTED = 50
 

@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError
-from nipype_confound.io import feature_tables, freesurfer
-from nipype_confound.io.cells import fold
-from nipype_confound.io.features import FeatureFile, FeatureSpace
-from nipype_confound.io.images import common_layout
-from nipype_confound.io.masking import Sampler, select_features
-from nipype_confound.io.participants import make_cohort, needed_columns
-from nipype_confound.io.roster import Roster
-from nipype_confound.io.scans import find_scans, image_files, scan_names
-from nipype_confound.io.shards import sample_scans
-from nipype_confound.io.stacks import Stack, open_stack
-from nipype_confound.io.tables import Table, read_table
-from nipype_confound.methods.cohort import Array, Cohort
+from nipype_confound.io.images.masking import Sampler, select_features
+from nipype_confound.io.images.reader import common_layout
+from nipype_confound.io.images.scans import find_scans, image_files, scan_names
+from nipype_confound.io.images.shards import sample_scans
+from nipype_confound.io.images.stacks import Stack, open_stack
+from nipype_confound.io.people.participants import make_cohort, needed_columns
+from nipype_confound.io.people.roster import Roster
+from nipype_confound.io.tables import freesurfer, measures
+from nipype_confound.io.tables.cells import fold
+from nipype_confound.io.tables.table import Table, read_table
+from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.options.base import flag
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.store.features import FeatureFile, FeatureSpace
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ def gather_tables(
     """The subjects of the first table, their features from all the tables, and notes on who was left out."""
     _refuse_mixed_sources(features, MaskOptions(), need_features=True)
     roster, linked, _ = _link_tables(options, features, [])
-    space, values = feature_tables.read_features(roster, linked, features, [])
+    space, values = measures.read_features(roster, linked, features, [])
     roster.refuse_duplicates()
     notes = roster.notes + [f"Left out {subject}: {reason}." for subject, reason in roster.excluded]
     return list(roster.ids), space, values, notes
@@ -144,9 +144,9 @@ def _link_scans(
 
 def _link_tables(
     options: ParticipantOptions, features: FeatureOptions, needed: list[str]
-) -> tuple[Roster, list[feature_tables.Linked], list[str]]:
+) -> tuple[Roster, list[measures.Linked], list[str]]:
     """Without a participants table, the first table of features serves as one."""
-    sources, stats = feature_tables.table_sources(features)
+    sources, stats = measures.table_sources(features)
     own = None if options.participants is None else _read(options.participants, "participants", options)
     tables = [
         own
@@ -157,7 +157,7 @@ def _link_tables(
     tables += [freesurfer.read_stats(stats, features)] if stats else []
     roster = Roster(tables[0] if own is None else own, options)
     roster.drop_missing(needed)
-    linked = feature_tables.link_tables(roster, tables)
+    linked = measures.link_tables(roster, tables)
     roster.drop_missing(needed)
     return roster, linked, [source for source in sources if isinstance(source, str)] + stats
 
@@ -167,9 +167,9 @@ def _from_tables(
 ) -> Inputs:
     roster, linked, paths = _link_tables(options, features, needed)
     if need_target:
-        table = feature_tables.read_features(roster, linked, features, needed)
+        table = measures.read_features(roster, linked, features, needed)
     else:
-        table = feature_tables.read_all_columns(roster, linked)
+        table = measures.read_all_columns(roster, linked)
     return Inputs(make_cohort(roster, options, need_target), table, None, len(table[0].labels), paths)
 
 

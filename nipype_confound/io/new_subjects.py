@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.atlas import Regions
-from nipype_confound.io.cells import count, fold, quoted
-from nipype_confound.io.features import FeatureSpace
 from nipype_confound.io.files import refuse_files
-from nipype_confound.io.freesurfer import current_name
-from nipype_confound.io.images import Layout, common_layout
+from nipype_confound.io.images.atlas import Regions
+from nipype_confound.io.images.masking import Sampler, layout_of
+from nipype_confound.io.images.reader import Layout, common_layout
+from nipype_confound.io.images.shards import sample_scans
 from nipype_confound.io.inputs import Inputs
-from nipype_confound.io.masking import Sampler, layout_of
-from nipype_confound.io.shards import sample_scans
-from nipype_confound.methods.cohort import Array
+from nipype_confound.io.tables.cells import count, fold, quoted
+from nipype_confound.io.tables.freesurfer import current_name
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.store.features import FeatureSpace
 
 
 def read_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Array:

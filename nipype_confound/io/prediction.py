@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io import store
 from nipype_confound.io.inputs import Inputs, gather
-from nipype_confound.io.model_file import read_model
 from nipype_confound.io.new_subjects import rows_like
 from nipype_confound.methods.model import Model
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.store import netcdf
+from nipype_confound.store.model import read_model
 
 _VALUES_AT_ONCE = 2**23
 
 
 def predict_subjects(
-    model_file: store.StrPath, participants: ParticipantOptions, features: FeatureOptions, threads: int = 1
+    model_file: netcdf.StrPath, participants: ParticipantOptions, features: FeatureOptions, threads: int = 1
 ) -> tuple[pd.DataFrame, Inputs]:
     """A table of predictions, and the inputs with their notes and exclusions."""
     model, space = read_model(model_file)

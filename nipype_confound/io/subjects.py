@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.cells import quoted
+from nipype_confound.io.tables.cells import quoted
 
 _WORD = re.compile(r"[^\W_]+")
 _NOISE = re.compile(r"\.(nii|img|hdr|mgh|mgz|gii)(\.gz)?$|(?<=\d)\.0$|(?<![^\W_])ses-", re.IGNORECASE)

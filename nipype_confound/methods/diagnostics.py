@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.adjustment import adjustment_rows
-from nipype_confound.methods.audit import POOR_OVERLAP
-from nipype_confound.methods.cohort import Array, Cohort
-from nipype_confound.methods.encoding import design_of
-from nipype_confound.methods.matching import FEWEST_PAIRS, match
-from nipype_confound.methods.output import to_score_range
-from nipype_confound.methods.seeds import stream
-from nipype_confound.methods.splits import Plan
+from nipype_confound.methods.evidence.audit import POOR_OVERLAP
+from nipype_confound.methods.numerics.seeds import stream
+from nipype_confound.methods.remedies.adjustment import adjustment_rows
+from nipype_confound.methods.remedies.matching import FEWEST_PAIRS, match
+from nipype_confound.methods.remedies.output import to_score_range
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.encoding import design_of
+from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.options.analysis import ModelOptions
 from nipype_confound.options.strategies import STRATEGIES, Strategy
 

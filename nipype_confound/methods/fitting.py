@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from nipype_confound.methods.adjustment import removed_design
-from nipype_confound.methods.cohort import Array, Cohort, Variable
-from nipype_confound.methods.encoding import Encoding, Terms
-from nipype_confound.methods.gp import GPReadout
-from nipype_confound.methods.learners import LEARNERS, Description, Learner, Setting
-from nipype_confound.methods.network import Network
-from nipype_confound.methods.output import Output, calibrate, offset_correction, to_score_range
-from nipype_confound.methods.regression import batches
-from nipype_confound.methods.seeds import stream
-from nipype_confound.methods.splits import Split
-from nipype_confound.methods.weighting import WEIGHTS
+from nipype_confound.methods.models.gp import GPReadout
+from nipype_confound.methods.models.learners import LEARNERS, Description, Learner, Setting
+from nipype_confound.methods.models.network import Network
+from nipype_confound.methods.numerics.regression import batches
+from nipype_confound.methods.numerics.seeds import stream
+from nipype_confound.methods.remedies.adjustment import removed_design
+from nipype_confound.methods.remedies.output import Output, calibrate, offset_correction, to_score_range
+from nipype_confound.methods.remedies.weighting import WEIGHTS
+from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
+from nipype_confound.methods.sample.encoding import Encoding, Terms
+from nipype_confound.methods.sample.splits import Split
 from nipype_confound.options.analysis import ModelOptions
 from nipype_confound.options.strategies import Strategy
 

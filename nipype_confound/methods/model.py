@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.adjustment import FeatureMap, Regressors
-from nipype_confound.methods.cohort import Array, Variable
 from nipype_confound.methods.fitting import Predictor
-from nipype_confound.methods.gp import GPReadout
-from nipype_confound.methods.learners import Description
+from nipype_confound.methods.models.gp import GPReadout
+from nipype_confound.methods.models.learners import Description
+from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
+from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.methods.streaming import FAR_OUTSIDE
 from nipype_confound.options.strategies import STRATEGIES
 

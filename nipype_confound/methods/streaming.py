@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nipype_confound.methods.adjustment import Blocks, FeatureMap, Transform
-from nipype_confound.methods.cohort import Array
-from nipype_confound.methods.components import Components, FeatureStack, KernelSum
-from nipype_confound.methods.learners import Description
-from nipype_confound.methods.regression import batches
-from nipype_confound.methods.splits import Split
+from nipype_confound.methods.models.components import Components, FeatureStack, KernelSum
+from nipype_confound.methods.models.learners import Description
+from nipype_confound.methods.numerics.regression import batches
+from nipype_confound.methods.remedies.adjustment import Blocks, FeatureMap, Transform
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.methods.sample.splits import Split
 
 FAR_OUTSIDE = 10
 """Training standard deviations beyond which a test value is worth a warning."""

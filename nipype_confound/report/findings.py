@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.methods.diagnostics import poor_overlap
-from nipype_confound.methods.metrics import HIGHER_IS_BETTER
+from nipype_confound.methods.evidence.metrics import HIGHER_IS_BETTER
 from nipype_confound.options.strategies import BASELINE
 from nipype_confound.report import reading
 from nipype_confound.report.wording import counted, estimate, metric_name, number, p_text, series

@@ -11,11 +11,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from nipype_confound.report import gallery, reading, tables
+from nipype_confound.report import reading, tables
 from nipype_confound.report.citations import cited_in
+from nipype_confound.report.figures import gallery
+from nipype_confound.report.figures.style import COLOURS
 from nipype_confound.report.findings import findings, overview
 from nipype_confound.report.paragraph import methods_paragraph
-from nipype_confound.report.style import COLOURS
 from nipype_confound.report.wording import printable
 from nipype_confound.results import Results
 

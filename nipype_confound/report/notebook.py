@@ -9,7 +9,7 @@ from nipype import Workflow
 from nipype.interfaces.base import InterfaceResult, isdefined
 
 from nipype_confound.errors import listing
-from nipype_confound.report.graph import workflow_svg
+from nipype_confound.report.figures.graph import workflow_svg
 from nipype_confound.report.html import render, svg_uri
 from nipype_confound.report.tables import Table
 from nipype_confound.report.wording import number

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nipype_confound.methods.evaluation import N_DRAWS
+from nipype_confound.methods.evidence.evaluation import N_DRAWS
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, Strategy
 from nipype_confound.report import reading
 from nipype_confound.report.wording import counted, metric_name, series

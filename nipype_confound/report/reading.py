@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.cohort import Array, Variable
-from nipype_confound.methods.metrics import HIGHER_IS_BETTER
+from nipype_confound.methods.evidence.metrics import HIGHER_IS_BETTER
+from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.options.strategies import BASELINE, STRATEGIES
 from nipype_confound.report.wording import estimate
 from nipype_confound.results import Results

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from nipype import Workflow
 
+from nipype_confound.execution.budget import Budget
+from nipype_confound.execution.nodes import Job, boundary, fan_out, merged, same
 from nipype_confound.interfaces.collect import CollectResults
 from nipype_confound.interfaces.derivative import WriteDerivative
 from nipype_confound.interfaces.design import BuildKernels, DrawShuffles, MakeSplits
@@ -13,8 +15,6 @@ from nipype_confound.interfaces.weights import DensityWeights
 from nipype_confound.options.analysis import WeightOptions
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.strategies import STRATEGIES, transforms_of
-from nipype_confound.workflows.budget import Budget
-from nipype_confound.workflows.nodes import Job, boundary, fan_out, merged, same
 from nipype_confound.workflows.power import init_power_wf
 from nipype_confound.workflows.strategy import init_strategy_wf
 

@@ -6,14 +6,13 @@ from typing import Any
 
 from nipype import Workflow
 
-from nipype_confound.io.derivative import check_folder
+from nipype_confound.execution.budget import unsized_budget
+from nipype_confound.execution.nodes import boundary, same
+from nipype_confound.execution.runner import WORKFLOW_NAME
+from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.options.settings import Settings
 from nipype_confound.workflows.analysis import DATA, init_analysis_wf
-from nipype_confound.workflows.budget import unsized_budget
 from nipype_confound.workflows.features import INPUT_FIELDS, init_features_wf, init_images_wf
-from nipype_confound.workflows.nodes import boundary, same
-
-WORKFLOW_NAME = "nipype_confound_wf"
 
 
 def init_confound_wf(

@@ -5,10 +5,10 @@ from typing import Any
 from nipype import Workflow
 
 from nipype_confound.errors import InputError
+from nipype_confound.execution.nodes import Job, boundary, fan_out
 from nipype_confound.interfaces.images import AssembleFeatures, SampleImages
 from nipype_confound.interfaces.inputs import LoadInputs
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.workflows.nodes import Job, boundary, fan_out
 
 INPUT_FIELDS = (
     "participants",

@@ -2,9 +2,9 @@
 
 from nipype import Workflow
 
+from nipype_confound.execution.nodes import Job, boundary
 from nipype_confound.interfaces.power import ConfoundingPower
 from nipype_confound.options.power import PowerOptions
-from nipype_confound.workflows.nodes import Job, boundary
 
 
 def init_power_wf(

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from nipype_confound.errors import InputError
-from nipype_confound.io.cohort_file import write_cohort
-from nipype_confound.io.features import write_features
+from nipype_confound.execution.runner import INPUTS_FOLDER
 from nipype_confound.io.inputs import Inputs
-
-INPUTS_FOLDER = "nipype_confound_inputs"
+from nipype_confound.store.cohort import write_cohort
+from nipype_confound.store.features import write_features
 
 
 def stage_inputs(inputs: Inputs, estimator: Any, work_dir: Path) -> dict[str, str]:

@@ -4,13 +4,13 @@ from typing import Any
 
 from nipype import Workflow
 
+from nipype_confound.execution.budget import Budget
+from nipype_confound.execution.nodes import Job, boundary, fan_out, same
 from nipype_confound.interfaces.evaluation import StratifiedEvaluation
 from nipype_confound.interfaces.gpr import WeightedGPR
 from nipype_confound.interfaces.permutation import RestrictedPermutation
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.strategies import Strategy
-from nipype_confound.workflows.budget import Budget
-from nipype_confound.workflows.nodes import Job, boundary, fan_out, same
 
 _STUDY = ("features_file", "cohort_file", "splits_file", "kernel_files")
 

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from toy import EVERY_CASE, FOR_SCORES, cohort_of, first_rows_train, levels, problem_of, simulate
+from support.toy import EVERY_CASE, FOR_SCORES, cohort_of, first_rows_train, levels, problem_of, simulate
 
-from nipype_confound.methods.cohort import Variable
-from nipype_confound.methods.metrics import auc
-from nipype_confound.methods.output import offset_correction
+from nipype_confound.methods.evidence.metrics import auc
+from nipype_confound.methods.remedies.output import offset_correction
+from nipype_confound.methods.sample.cohort import Variable
 
 SPLIT = first_rows_train(80, 60)
 every_case = pytest.mark.parametrize(("name", "classes"), EVERY_CASE)

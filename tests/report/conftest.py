@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from report.cohorts import tables
+from support.report_cohorts import tables
 
 from nipype_confound import run_analysis
 

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from report.cohorts import SCRIPT, SITE, with_map
+from support.report_cohorts import SCRIPT, SITE, with_map
 
 from nipype_confound import InputError, plotting
-from nipype_confound.io.features import FeatureSpace
-from nipype_confound.io.grids import Grid
-from nipype_confound.io.surfaces import Mesh
+from nipype_confound.io.images.grids import Grid
+from nipype_confound.io.images.surfaces import Mesh
 from nipype_confound.options.strategies import STRATEGIES
-from nipype_confound.report import style
+from nipype_confound.report.figures import style
+from nipype_confound.store.features import FeatureSpace
 
 
 def drawn(plot, *arguments, **options):

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from report.cohorts import SITE
+from support.report_cohorts import SITE
 
 from nipype_confound.report.findings import findings
 from nipype_confound.report.paragraph import methods_paragraph

@@ -14,7 +14,7 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from nbclient import NotebookClient
 from nipype import IdentityInterface, Node, Workflow
-from report.cohorts import tables
+from support.report_cohorts import tables
 from traitlets.config import Config
 
 from nipype_confound.interfaces import AuditConfounds, LoadCohort, LoadTables

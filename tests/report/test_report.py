@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import matplotlib
 import pytest
-from report.cohorts import SCRIPT, SITE, tables
 from sklearn.linear_model import Ridge
+from support.report_cohorts import SCRIPT, SITE, tables
 
 from nipype_confound import run_analysis, run_audit, run_power
 from nipype_confound.report.html import write_report

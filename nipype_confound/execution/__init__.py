@@ -1,0 +1,1 @@
+"""Running a graph: its budget of cores and memory, its plugin, its cache and its failures."""

@@ -1,0 +1,101 @@
+"""How the cores and the memory are shared out into jobs, and the refusal of a run that would not fit."""
+
+import multiprocessing
+import os
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from nipype_confound.errors import InputError
+from nipype_confound.execution.needs import GIB, PROCESS_GB, Needs
+from nipype_confound.options.analysis import ResourceOptions
+
+_MOST_EXTRA_GB = 0.5  # beyond this, a saved pass over the features gains little
+_LOCAL_PLUGINS = ("Linear", "MultiProc")
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The jobs that a step fans out into, and what each may use. Memory is in GiB."""
+
+    n_jobs: int = 1
+    threads: int = 1
+    kernel_gb: float = 2.0
+    kernel_pass_gb: float = 0.5
+    """The part of `kernel_gb` that holds the sums of one pass over the features."""
+    fit_gb: float = 2.0
+    table_gb: float = 1.0
+    is_large: bool = False
+    """Whether even the unweighted permutations are worth several jobs."""
+
+
+def plugin_of(resources: ResourceOptions) -> str:
+    """Where processes cannot be forked, they would import the user's script again, so threads are used."""
+    can_fork = psutil.LINUX and not multiprocessing.current_process().daemon
+    return resources.plugin or ("MultiProc" if can_fork and cores_of(resources) > 1 else "Linear")
+
+
+def cores_of(resources: ResourceOptions) -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return resources.nprocs or min(available, 16)
+
+
+def memory_of(resources: ResourceOptions) -> float:
+    """The budget for all local processes together, or for one job on a cluster."""
+    is_local = plugin_of(resources) in _LOCAL_PLUGINS
+    return resources.memory_gb or (0.8 * _memory_here() / GIB if is_local else 256)
+
+
+def _memory_here() -> int:
+    """The machine's, unless a container or a Slurm allocation grants less."""
+    container = Path("/sys/fs/cgroup/memory.max")
+    granted = [
+        (container.read_text().strip() if container.exists() else "", 1),
+        (os.environ.get("SLURM_MEM_PER_NODE", ""), 2**20),
+    ]
+    limits = [int(text) * unit for text, unit in granted if text.isdigit() and int(text) > 0]
+    return min([psutil.virtual_memory().total, *limits])
+
+
+def unsized_budget(resources: ResourceOptions) -> Budget:
+    """For a workflow whose subjects are not known when it is built."""
+    cores = cores_of(resources)
+    return Budget(threads=cores) if plugin_of(resources) == "Linear" else Budget(n_jobs=cores)
+
+
+def sized_budget(resources: ResourceOptions, needs: Needs) -> Budget:
+    """Refuse a run in which one job would not fit. Where only a few fit at once, each gets more threads."""
+    budget, memory = unsized_budget(resources), memory_of(resources)
+    if needs.peak_gb > memory:
+        raise InputError(
+            f"{needs.n_subjects:,} subjects x {needs.n_features:,} features need about "
+            f"{needs.peak_gb:.1f} GiB "
+            f"in one process, and the budget is {memory:.1f} GiB. Raise --memory-gb, or use fewer subjects "
+            "(--query), fewer features (--atlas, --columns), fewer --permutations, or no weighted strategy."
+        )
+    if plugin_of(resources) == "MultiProc":
+        n_jobs = max(1, min(budget.n_jobs, int((memory - PROCESS_GB) // needs.peak_gb)))
+        budget, memory = Budget(n_jobs, budget.n_jobs // n_jobs), (memory - PROCESS_GB) / n_jobs
+    further_sums = needs.sum_gb * (-(-needs.n_sums // budget.n_jobs) - 1)
+    extra = max(0, min(memory - needs.kernel_gb, further_sums, _MOST_EXTRA_GB))
+    return replace(
+        budget,
+        kernel_gb=needs.kernel_gb + extra,
+        kernel_pass_gb=1.001 * needs.sum_gb + extra,
+        fit_gb=needs.fit_gb,
+        table_gb=needs.table_gb,
+        is_large=needs.sum_gb > 0.01,
+    )
+
+
+def check_disk(needs: Needs, work_dir: Path) -> None:
+    """What an earlier attempt left in the work folder will be reused or replaced, so it counts as free."""
+    cached = sum(path.stat().st_size for path in work_dir.rglob("*.nc"))
+    free_gb = (shutil.disk_usage(work_dir).free + cached) / GIB
+    if needs.disk_gb > free_gb:
+        raise InputError(
+            f"This run needs about {needs.disk_gb:.2f} GiB in {work_dir}, which has {free_gb:.2f} GiB free. "
+            "Make room, or pass another --work-dir."
+        )

@@ -1,0 +1,74 @@
+"""What each step of a run needs, from the sizes of the arrays that it holds. Sizes are in GiB."""
+
+from dataclasses import dataclass
+
+from nipype_confound.methods.model import MOST_LOADINGS
+from nipype_confound.methods.sample.splits import Plan
+from nipype_confound.methods.streaming import block_width, sum_bytes
+from nipype_confound.options.analysis import ComparisonOptions
+from nipype_confound.options.strategies import STRATEGIES, transforms_of
+
+GIB = 2**30
+PROCESS_GB = 0.25
+"""Python with our libraries loaded."""
+_WORKING_GB = 0.25
+_FLOPS_A_CORE = 2e10
+
+
+@dataclass(frozen=True)
+class Needs:
+    n_subjects: int
+    n_features: int
+    n_sums: int
+    """Kernels to build: one for each split and feature transform."""
+    sum_gb: float
+    kernel_gb: float
+    """For a job that builds one kernel in each pass."""
+    fit_gb: float
+    table_gb: float
+    disk_gb: float
+    weighted_core_hours: float
+    """A rough figure for the permutations that each need a decomposition."""
+
+    @property
+    def peak_gb(self) -> float:
+        return max(self.kernel_gb, self.fit_gb, self.table_gb)
+
+
+def needs_of(
+    comparison: ComparisonOptions, plan: Plan, n_features: int, is_table: bool, has_estimator: bool
+) -> Needs:
+    names, splits = comparison.strategies, plan.fitted(with_final=True)
+    n_subjects, n_train = len(plan.final.roles), max(len(split.train) for split in splits)
+    transforms, rank = transforms_of(names), min(n_train, n_features)
+    n_weighted = sum(STRATEGIES[name].weights is not None for name in names)
+    n_sums, value = len(splits) * len(transforms), (8 if is_table else 4) / GIB
+
+    one_sum = sum_bytes(n_subjects, n_train, n_features) / GIB if transforms else 0
+    block = value * n_subjects * min(n_features, block_width(n_subjects))
+    blocks = block * (6 if "combat" in transforms else 3 if len(transforms) > 1 else 2)
+    nulls = 12 * sum(len(split.test) for split in splits) * comparison.n_shuffles / GIB
+    model = value * (min(MOST_LOADINGS, n_features * rank) + 2 * len(splits) * n_features)
+    true_fit = one_sum * (7 if n_weighted else 3) + 2 * model + blocks
+    fit = (
+        4 * 8 * n_subjects * n_features / GIB
+        if has_estimator
+        else max(true_fit, one_sum + _WORKING_GB + nulls)
+    )
+    decomposition = 4 * n_train * rank**2 + 5 * rank**3
+    return Needs(
+        n_subjects=n_subjects,
+        n_features=n_features,
+        n_sums=n_sums,
+        sum_gb=one_sum,
+        kernel_gb=PROCESS_GB + blocks + one_sum * (5 if n_features >= n_train else 1),
+        fit_gb=PROCESS_GB + fit,
+        table_gb=PROCESS_GB + _WORKING_GB + nulls + 16 * n_subjects * len(splits) * len(names) / GIB,
+        disk_gb=2 * value * n_subjects * n_features + one_sum * n_sums + (nulls + 2 * model) * len(names),
+        weighted_core_hours=n_weighted
+        * len(plan.splits)
+        * comparison.n_shuffles
+        * decomposition
+        / _FLOPS_A_CORE
+        / 3600,
+    )

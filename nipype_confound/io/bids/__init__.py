@@ -1,0 +1,1 @@
+"""BIDS: finding images and participants in a derivative, and writing our own."""

@@ -1,0 +1,1 @@
+"""Volumes and surface maps: finding them, reading them as features, and writing maps back."""

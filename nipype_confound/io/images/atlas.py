@@ -1,0 +1,63 @@
+"""Regions of a label image: their names and their means."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.files import refuse_unreadable
+from nipype_confound.io.tables.table import read_table
+from nipype_confound.methods.sample.cohort import Array
+
+_INDEX_COLUMNS = ("index", "id", "roiid", "roi label", "value", "number", "label")
+_NAME_COLUMNS = ("name", "roiname", "roi name", "region", "label_name", "structure", "label")
+_LOOKUP_LINE = re.compile(r"^[ \t]*(\d+)[ \t]+([^\s#]+)", re.MULTILINE)
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """Each voxel's region, as a position in `names`."""
+
+    names: Array
+    members: Array
+
+    def means(self, values: Array) -> Array:
+        return np.bincount(self.members, values) / np.bincount(self.members)
+
+
+def region_names(indices: Array, labels: str | None) -> dict[int, str]:
+    """Name each of an atlas's indices from its label table, or else by its number."""
+    if labels is None:
+        return {index: f"region-{index}" for index in indices}
+    known = _read_labels(labels)
+    if unnamed := [index for index in indices if not known.get(index)]:
+        raise InputError(f"{labels} has no name for the atlas's values {listing(unnamed)}.")
+    names = [known[index] for index in indices]
+    return {
+        i: name if names.count(name) == 1 else f"{name}-{i}" for i, name in zip(indices, names, strict=True)
+    }
+
+
+def _read_labels(path: str) -> dict[int, str]:
+    """Read a table with a header, or a lookup table in FreeSurfer's form."""
+    if path.lower().endswith((".txt", ".lut", ".ctab")):
+        refuse_unreadable([path])
+        try:
+            text = Path(path).read_text(encoding="utf-8-sig")
+        except UnicodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        return {int(index): name for index, name in _LOOKUP_LINE.findall(text)}
+    table = read_table(path, "atlas labels")
+    indices = [
+        column for name in _INDEX_COLUMNS if table.find(name) and (column := table.column(name)).is_numeric
+    ]
+    names = [
+        column for name in _NAME_COLUMNS if table.find(name) and not (column := table.column(name)).is_numeric
+    ]
+    if not indices or not names:
+        raise InputError(
+            f"{table.name} needs the columns 'index' and 'name'; it has {listing(table.frame.columns)}."
+        )
+    return {int(i): name for i, name in zip(indices[0].numbers, names[0].text, strict=True) if np.isfinite(i)}

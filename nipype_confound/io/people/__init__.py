@@ -1,0 +1,1 @@
+"""The participants: who they are, and their target and confounds."""

@@ -1,0 +1,164 @@
+"""From a column to a target or a confound: deciding between a quantity and levels."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted, refuse_missing_codes, tidy
+from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.options.inputs import ParticipantOptions
+
+_NAMES_A_CODE = re.compile(
+    r"(?<![a-z])(site|scanner|cent(er|re)|batch|cohort|study|ethnic|race)", re.IGNORECASE
+)
+_ALMOST_A_NUMBER = re.compile(
+    r"[<>\u2264\u2265~=$']*\s*[+-]?\d[\d.,'\u2019\s]*(\+|%|([-\u2013/]|to)[\d.,\s]+)?"
+)
+_NEGATIVE_CLASS = re.compile(
+    r"(healthy.?)?(controls?)?|ctrl|ctl|con|hc|nc|cn|td|tdc|normal|no|n|false|neg(ative)?|non.+|unaffected"
+)
+_FEW_LEVELS = 10
+_DOUBTFUL_CODES = (-1, 0, 99)
+
+
+def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
+    """A score, or two classes in the order (negative, positive)."""
+    target = _as_levels(column)
+    if len(target.levels) == 1:
+        raise InputError(
+            f"{column} is '{target.levels[0]}' for every subject, so there is nothing to predict."
+        )
+    if len(target.levels) == 2 and not _is_among(column, options.continuous):
+        return _two_classes(column, target, options.positive_class, notes)
+    if _is_declared(column, options) or not (column.is_numeric or _is_spoiled_number(column, target)):
+        raise InputError(
+            f"{column} has {len(target.levels)} classes ({listing(target.levels)}), "
+            "and a target can have two. Choose them with --query."
+        )
+    if options.positive_class is not None:
+        raise InputError(
+            f"{column} is a score with {len(target.levels)} values, so it has no --positive-class."
+        )
+    return _quantity(column, notes)
+
+
+def read_confound(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
+    coded = _as_levels(column)
+    if _is_declared(column, options):
+        return coded
+    advice = f"If the values are categories, pass --categorical '{column.name}'."
+    if _is_among(column, options.continuous) or _is_spoiled_number(column, coded):
+        return _quantity(column, notes, advice)
+    if not column.is_numeric:
+        notes += _likely_respellings(coded)
+        return coded
+    values, n_levels = column.checked_numbers(), len(coded.levels)
+    if n_levels == 2:
+        notes.append(
+            f"'{column.name}' has two values ({listing(coded.levels)}), and is read as --categorical."
+        )
+        return coded
+    if n_levels > 2 and (values % 1 == 0).all():
+        if _NAMES_A_CODE.search(column.name):
+            raise InputError(
+                f"{column} holds whole numbers ({listing(coded.levels, 4)}) that look like codes. "
+                f"Pass --categorical '{column.name}', or --continuous '{column.name}' if it is a quantity."
+            )
+        if n_levels <= min(_FEW_LEVELS, len(values) / 3):
+            notes.append(f"'{column.name}' has {n_levels} whole values and is read as a quantity. {advice}")
+    return _quantity(column, notes)
+
+
+def read_plainly(column: Column, options: ParticipantOptions) -> Variable:
+    """A confound of subjects to be predicted, who may be too few to judge its kind by."""
+    is_text = not column.is_numeric and not _is_among(column, options.continuous)
+    if is_text or _is_declared(column, options):
+        return _as_levels(column)
+    return Variable(column.name, column.checked_numbers())
+
+
+def coded_like(column: Column, variable: Variable) -> Variable:
+    """Another table's column, in the terms of one of the cohort's variables."""
+    if not variable.is_categorical:
+        return Variable(variable.name, column.checked_numbers())
+    levels = column.levels()
+    codes = pd.Index(map(fold, variable.levels)).get_indexer(pd.Index(map(fold, levels)))
+    if (codes < 0).any():
+        raise InputError(
+            f"{column} holds {listing(quoted(sorted(set(levels[codes < 0]))))}, which no participant has. "
+            f"Their levels are {listing(variable.levels)}."
+        )
+    return Variable(variable.name, codes.astype(float), variable.levels)
+
+
+def _quantity(column: Column, notes: list[str], advice: str = "") -> Variable:
+    """The numbers, with a note on a value that could be real but often stands for a missing one."""
+    values = column.checked_numbers(advice)
+    for code in _DOUBTFUL_CODES:
+        rest = np.unique(values[values != code])
+        n_held = int((values == code).sum())
+        if n_held and len(rest) > _FEW_LEVELS and np.abs(rest - code).min() > 1.5 * rest.std():
+            notes.append(
+                f"'{column.name}' is {code} for {count(n_held, 'subject')}, far from its other values. "
+                f"If that means missing, pass --na-values {code}."
+            )
+    return Variable(column.name, values)
+
+
+def _is_among(column: Column, names: Sequence[str]) -> bool:
+    return fold(column.name) in map(fold, names)
+
+
+def _is_declared(column: Column, options: ParticipantOptions) -> bool:
+    return column.is_coded or _is_among(column, [*options.categorical, options.site_column or ""])
+
+
+def _as_levels(column: Column) -> Variable:
+    refuse_missing_codes(str(column), np.where(column.numbers < 0, column.numbers, np.nan))
+    cells = column.levels()
+    levels = sorted(set(cells), key=float) if column.is_numeric else sorted(set(cells), key=natural)
+    return Variable(column.name, pd.Index(levels).get_indexer(cells).astype(float), tuple(levels))
+
+
+def _likely_respellings(coded: Variable) -> list[str]:
+    """Notes on levels such as 'M' and 'male', or "Guy's" and 'Guys', which only the user can merge."""
+    letters = {level: re.sub(r"[\W_]", "", fold(level)) for level in coded.levels[:100]}
+    return [
+        f"'{coded.name}': '{first}' and '{second}' count as two levels. If they are one, spell them alike."
+        for (first, a), (second, b) in itertools.combinations(letters.items(), 2)
+        if a == b or a == b[:1]
+    ][:3]
+
+
+def _is_spoiled_number(column: Column, coded: Variable) -> bool:
+    """Whether text is more likely a quantity with '89+' or '61 y' in it than a set of categories."""
+    if column.is_numeric:
+        return False
+    with_digit = sum(bool(re.match(r"\W*\d", level)) for level in coded.levels)
+    is_near = any(map(_ALMOST_A_NUMBER.fullmatch, coded.levels))
+    return is_near or bool(np.isfinite(column.numbers).any()) or with_digit > _FEW_LEVELS
+
+
+def _two_classes(column: Column, target: Variable, positive: str | None, notes: list[str]) -> Variable:
+    folded = [fold(level) for level in target.levels]
+    if positive is None:
+        swap = bool(_NEGATIVE_CLASS.fullmatch(folded[1])) and not _NEGATIVE_CLASS.fullmatch(folded[0])
+    else:
+        wanted = fold(re.sub(r"(?<=\d)\.0+$", "", tidy(positive)))
+        spelled = dict(zip(map(fold, column.text), target.codes, strict=True)) | {folded[0]: 0, folded[1]: 1}
+        if wanted not in spelled:
+            raise InputError(
+                f"--positive-class: {column} has no '{positive}', only {listing(target.levels)}."
+            )
+        swap = spelled[wanted] == 0
+    if swap:
+        target = Variable(target.name, 1 - target.values, target.levels[::-1])
+    advice = "" if positive else " Change that with --positive-class."
+    notes.append(
+        f"'{target.name}': the positive class is '{target.levels[1]}', against '{target.levels[0]}'.{advice}"
+    )
+    return target

@@ -1,0 +1,181 @@
+"""What a table's cells mean: numbers, levels and missing values."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.errors import InputError
+from nipype_confound.methods.sample.cohort import Array
+
+MISSING = ("", "n/a", "N/A", "NA", "NaN", "nan", "#N/A", "<NA>", "NULL", ".")
+_FOLDED_MISSING = frozenset(spelling.casefold() for spelling in MISSING)
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_SEPARATED = re.compile(r"[+-]?\d+([.,'\u2019\s]\d+)+")
+_MISSING_CODES = (-999999, -99999, -9999, -999, -888, -777, -99, -9, 999, 9999, 99999, 999999)
+
+
+def tidy(cell: object) -> str:
+    """A cell's text, without stray spaces. A whole number has no decimal point."""
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    return " ".join(unicodedata.normalize("NFC", str(cell)).replace("\u200b", "").split())
+
+
+def fold(cell: object) -> str:
+    """What two spellings of one name or level have in common."""
+    return unicodedata.normalize("NFKC", tidy(cell)).casefold().rstrip(".")
+
+
+def natural(text: str) -> tuple[list[str | int], str]:
+    """A sort key that puts sub-2 before sub-10."""
+    parts = re.split(r"(\d+)", text.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], text
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How one table writes numbers and missing values."""
+
+    decimal: str = "."
+    na_values: tuple[str, ...] = ()
+
+    def numbers(self, cells: pd.Series) -> Array:
+        """NaN for a missing cell, and infinity for one that is not a number."""
+        if pd.api.types.is_numeric_dtype(cells):
+            values = cells.to_numpy(float, na_value=np.nan)
+        else:
+            codes, distinct = pd.factorize(cells)
+            values = np.array([*map(self._number, distinct), np.nan])[codes]
+        return np.where(np.isin(values, self._codes), np.nan, values) if self._codes else values
+
+    def _number(self, cell: object) -> float:
+        if isinstance(cell, int | float | np.number) and not isinstance(cell, bool):
+            return float(cell)
+        text = tidy(cell).casefold().replace("\u2212", "-")
+        if text in self._missing:
+            return math.nan
+        if self.decimal == ",":
+            text = text.translate({ord(","): ".", ord("."): ","})
+        return float(text) if _NUMBER.fullmatch(text) else math.inf
+
+    @cached_property
+    def _missing(self) -> frozenset[str]:
+        return _FOLDED_MISSING | {tidy(value).casefold() for value in self.na_values}
+
+    @cached_property
+    def _codes(self) -> list[float]:
+        return [float(value) for value in self.na_values if _NUMBER.fullmatch(value)]
+
+
+def texts(cells: pd.Series) -> Array:
+    """Tidy text, which is empty for a missing cell."""
+    codes, distinct = pd.factorize(cells)
+    spelled = ["" if text.casefold() in _FOLDED_MISSING else text for text in map(tidy, distinct)]
+    return np.array([*spelled, ""], dtype=object)[codes]
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column, read both as text and as numbers."""
+
+    source: str
+    name: str
+    text: Array
+    numbers: Array
+    """As `Notation.numbers` gives them."""
+    is_coded: bool = False
+    """Whether its data type says that it is categorical."""
+
+    def __str__(self) -> str:
+        return f"{self.source}: column '{self.name}'"
+
+    @property
+    def missing(self) -> Array:
+        return np.isnan(self.numbers)
+
+    @property
+    def is_numeric(self) -> bool:
+        return not np.isinf(self.numbers).any()
+
+    def take(self, rows: Array) -> "Column":
+        """Some rows; row -1 is a missing cell."""
+        return replace(
+            self, text=np.append(self.text, "")[rows], numbers=np.append(self.numbers, np.nan)[rows]
+        )
+
+    def filled_from(self, other: "Column") -> "Column":
+        return replace(
+            self,
+            text=np.where(self.missing, other.text, self.text),
+            numbers=np.where(self.missing, other.numbers, self.numbers),
+        )
+
+    def levels(self) -> Array:
+        """Each cell's level: 'M' and 'm' take the commoner spelling, and '1.0' is '1'."""
+        cells = zip(self.text, self.numbers, strict=True)
+        spelled = pd.Series([tidy(number) if math.isfinite(number) else text for text, number in cells])
+        counts = spelled.value_counts()
+        commonest = {
+            fold(level): level for level in sorted(counts.index, key=lambda s: (-counts[s], s))[::-1]
+        }
+        levels = spelled.map({level: commonest[fold(level)] for level in counts.index})
+        return np.where(self.missing, "", levels.to_numpy(object))
+
+    def checked_numbers(self, advice: str = "") -> Array:
+        """The numbers, having refused text and missing-value codes."""
+        if not self.is_numeric:
+            raise not_a_number(str(self), self.text[np.isinf(self.numbers)], advice)
+        refuse_missing_codes(str(self), self.numbers)
+        return self.numbers
+
+
+def not_a_number(where: str, cells: Sequence[str] | Array, advice: str = "") -> InputError:
+    """The error for the cells that should have been numbers."""
+    found = f"{where} holds '{cells[0]}'" + (
+        f" and {len(cells) - 1} more such cells" if len(cells) > 1 else ""
+    )
+    if _SEPARATED.fullmatch(cells[0]):
+        return InputError(
+            f"{found}, where a separator could mark decimals or thousands. "
+            "Save the table with one decimal mark throughout and no thousands separators."
+        )
+    remedy = "Correct it, or pass it to --na-values if it means missing."
+    return InputError(f"{found}, which is not a number. {remedy} {advice}".strip())
+
+
+def missing_codes(values: Array) -> list[float]:
+    """The customary codes for a missing value that lie far from the column's other values."""
+    is_code = np.isin(values, _MISSING_CODES)
+    if not is_code.any():
+        return []
+    rest = values[~is_code & np.isfinite(values)]
+    return [code for code in np.unique(values[is_code]) if _stands_apart(code, rest)]
+
+
+def _stands_apart(code: float, rest: Array) -> bool:
+    if code <= -999 and (rest >= 0).all():
+        return True
+    spread = np.ptp(rest) if len(rest) >= 10 else 0
+    return spread > 0 and np.abs(rest - code).min() > 3 * spread
+
+
+def refuse_missing_codes(where: str, values: Array) -> None:
+    for code in missing_codes(values):
+        raise InputError(
+            f"{where} holds {code:.0f} for {count(int((values == code).sum()), 'subject')}, which looks like "
+            f"a missing-value code. Pass --na-values {code:.0f} to leave them out."
+        )
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def quoted(names: Iterable[object]) -> list[str]:
+    return [f"'{name}'" for name in names]

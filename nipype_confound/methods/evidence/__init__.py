@@ -1,0 +1,1 @@
+"""What predictions and confounds show: scores, intervals and tests."""

@@ -1,0 +1,1 @@
+"""The models that are fitted: Gaussian processes and the bias-aware network."""

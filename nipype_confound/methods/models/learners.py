@@ -1,0 +1,174 @@
+"""The models that a strategy can fit. Each takes many labellings of one training set at once."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from nipype_confound.methods.models.bias_cost import confound_levels
+from nipype_confound.methods.models.components import Components
+from nipype_confound.methods.models.gp import GPReadout, fit_gp
+from nipype_confound.methods.models.held_out import held_out_predictions
+from nipype_confound.methods.models.network import DEFAULT_COST_FACTOR, Network, fit_network
+from nipype_confound.methods.numerics.seeds import stream
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.encoding import Terms
+from nipype_confound.methods.sample.sampling import assign_folds
+from nipype_confound.options.analysis import ModelOptions
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """Everything about one split that stays the same when the targets are shuffled."""
+
+    sample: Cohort
+    """The training subjects."""
+    features: Any
+    """`Components`, or for the user's estimator the (training, test) features themselves."""
+    terms: Terms
+    test_terms: Terms
+    removed: Array
+    """The design that an adjustment took out of the training features."""
+    options: ModelOptions
+    seed: int
+    estimator: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """The model for one labelling, in a form that can be mapped and saved."""
+
+    readout: GPReadout | Network | None = None
+    loadings: Array | None = None
+    """(components, k): the readout takes ``scores @ loadings``."""
+    direction: Array | None = None
+    """The score's slope along each component."""
+    statistics: dict[str, float] = field(default_factory=dict)
+
+
+class Learner(Protocol):
+    gives_probabilities: bool
+
+    def __init__(self, setting: Setting, targets: Array, weights: Array | None) -> None: ...
+
+    def test_scores(self) -> Array:
+        """(labellings, test subjects)"""
+
+    def held_out_scores(self) -> Array:
+        """(labellings, training subjects), each from a fit without that subject's unit."""
+
+    def describe(self) -> Description:
+        """The first labelling's model."""
+
+
+class GaussianProcess:
+    gives_probabilities = False
+
+    def __init__(self, setting: Setting, targets: Array, weights: Array | None) -> None:
+        self._setting, self._targets = setting, targets
+        self._fit = fit_gp(setting.features, setting.terms, targets, weights)
+
+    def test_scores(self) -> Array:
+        return self._fit.predict(self._setting.features.test_scores, self._setting.test_terms)
+
+    def held_out_scores(self) -> Array:
+        setting = self._setting
+        return held_out_predictions(
+            self._fit, setting.terms, self._targets, setting.sample.units, setting.removed
+        )
+
+    def describe(self) -> Description:
+        fit, readout = self._fit, self._fit.readout()
+        statistics = {
+            "log_marginal_likelihood": float(fit.log_marginal_likelihood[0]),
+            "noise_sd": float(np.sqrt(readout.noise_variance)),
+            "signal_sd": float(np.sqrt(readout.noise_variance * readout.signal)),
+            "bias_sd": float(np.sqrt(readout.noise_variance * fit.prior[0, 0, 0])),
+            "degrees_of_freedom": float(fit.shrinkage[0].sum()),
+        }
+        return Description(readout, fit.loadings(), fit.coefficients[0], statistics)
+
+
+class BiasAware:
+    """Ferrari's cost, on the cells of all the confounds; a continuous one is cut at its median."""
+
+    gives_probabilities = True
+
+    def __init__(self, setting: Setting, targets: Array, weights: Array | None) -> None:
+        sample, options = setting.sample, setting.options
+        self._components: Components = setting.features
+        levels = confound_levels(sample.confounds)
+        cost_factor = None if options.choose_cost_factor else options.cost_factor or DEFAULT_COST_FACTOR
+        choices: dict[str, Any] = {"form": options.cost_form, "seed": setting.seed, "groups": sample.groups}
+        scores = self._components.train_scores
+        self._networks = [
+            fit_network(scores, row, levels, cost_factor=cost_factor, **choices) for row in targets
+        ]
+
+    def test_scores(self) -> Array:
+        return np.array([network.probability(self._components.test_scores) for network in self._networks])
+
+    def held_out_scores(self) -> Array:
+        raise NotImplementedError("no strategy corrects the network's output")
+
+    def describe(self) -> Description:
+        network = self._networks[0]
+        hidden = np.tanh(self._components.train_scores @ network.first_layer + network.hidden_bias)
+        direction = network.first_layer @ (network.second_layer * (1 - hidden**2).mean(axis=0))
+        return Description(network, network.first_layer, direction, {"cost_factor": network.cost_factor})
+
+
+class UserEstimator:
+    """Any scikit-learn regressor or classifier, cloned for each fit."""
+
+    def __init__(self, setting: Setting, targets: Array, weights: Array | None) -> None:
+        self._setting, self._targets = setting, targets
+        self._weights = np.ones(targets.shape) if weights is None else weights
+        train, test = setting.features
+        self._train = np.hstack([train, setting.terms.columns[:, 1:]])
+        self._test = np.hstack([test, setting.test_terms.columns[:, 1:]])
+        self.gives_probabilities = hasattr(setting.estimator, "predict_proba")
+
+    def test_scores(self) -> Array:
+        everyone = np.ones(len(self._train), bool)
+        return np.array([self._scores(row, everyone, self._test) for row in range(len(self._targets))])
+
+    def held_out_scores(self) -> Array:
+        sample = self._setting.sample
+        folds = assign_folds(
+            sample, 5, stream(self._setting.seed, "inner"), by_target=sample.target.is_categorical
+        )
+        scores = np.empty(self._targets.shape)
+        for row in range(len(scores)):
+            for fold in np.unique(folds):
+                scores[row, folds == fold] = self._scores(row, folds != fold, self._train[folds == fold])
+        return scores
+
+    def describe(self) -> Description:
+        return Description()
+
+    def _scores(self, row: int, among: Array, new: Array) -> Array:
+        from sklearn.base import clone
+
+        among = among & (self._weights[row] > 0)
+        targets, weights = self._targets[row, among], self._weights[row, among]
+        if np.ptp(targets) == 0:
+            return np.full(len(new), targets[0])
+        model = clone(self._setting.estimator)
+        unseeded = [
+            name
+            for name, value in model.get_params().items()
+            if name.endswith("random_state") and value is None
+        ]
+        model.set_params(**dict.fromkeys(unseeded, self._setting.seed))
+        model.fit(self._train[among], targets, **({"sample_weight": weights} if np.ptp(weights) else {}))
+        if self.gives_probabilities:
+            return model.predict_proba(new)[:, 1]
+        return np.ravel(getattr(model, "decision_function", model.predict)(new))
+
+
+LEARNERS: dict[str, type[Learner]] = {
+    "gp": GaussianProcess,
+    "network": BiasAware,
+    "user": UserEstimator,
+}

@@ -1,0 +1,233 @@
+"""Which levels or intervals of each candidate confound are compared. The features play no part in it."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations, takewhile
+
+import numpy as np
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.methods.power.cells import Cells
+from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
+from nipype_confound.options.base import flag, nearest
+from nipype_confound.options.power import PowerOptions
+
+_DISTANCES = (0, 0.5, 1, 1.5, 2, 3, 4)
+"""The gaps between two intervals, in widths, at which the power is traced."""
+
+
+@dataclass(frozen=True)
+class Band:
+    """A level, or the values from `low` up to but not including `high`."""
+
+    label: str
+    low: float
+    high: float
+
+    @classmethod
+    def level(cls, confound: Variable, code: int) -> "Band":
+        return cls(confound.levels[code], code, code + 1)
+
+    @classmethod
+    def interval(cls, low: float, high: float) -> "Band":
+        label = (
+            f"<{high:g}"
+            if low == -math.inf
+            else f">={low:g}"
+            if high == math.inf
+            else f"{low:g} to <{high:g}"
+        )
+        return cls(label, low, high)
+
+    def holds(self, values: Array) -> Array:
+        return (values >= self.low) & (values < self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    first: Band
+    second: Band
+    cells: Cells
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The comparisons for one candidate."""
+
+    confound: Variable
+    balanced_on: tuple[str, ...]
+    headline: Comparison
+    """The one by which the candidate is ranked."""
+    pairs: tuple[Comparison, ...]
+    """For a confound with more than two levels."""
+    distances: tuple[Comparison, ...]
+    """For a continuous one."""
+
+
+def check_power(cohort: Cohort, options: PowerOptions) -> None:
+    """Refuse at once whatever `confounding_power` would refuse."""
+    plan_power(cohort, options)
+
+
+def plan_power(
+    cohort: Cohort, options: PowerOptions, skip_small: bool = False
+) -> tuple[list[Plan], list[str]]:
+    """A plan for each of the cohort's confounds, and notes on those that `skip_small` left out."""
+    if len(cohort.target.levels) != 2:
+        raise InputError(
+            f"Confounding power is defined for two classes, and '{cohort.target.name}' is not a two-class "
+            "target. Use `audit` to find the confounds of a score."
+        )
+    if not cohort.confounds:
+        raise InputError("Confounding power needs candidates to rank. Name them with --confounds.")
+    _check_names(cohort, options)
+    plans = [_Planner(cohort, confound, options).plan() for confound in cohort.confounds]
+    small = [plan for plan in plans if plan.headline.cells.size < options.min_cell_size]
+    refusals = [_too_small(plan, cohort, options.min_cell_size) for plan in small]
+    if refusals and not skip_small:
+        advice = "Leave it out of --confounds, choose other levels or ranges with --compare"
+        raise InputError("\n".join([*refusals, f"{advice}, or lower --min-cell-size."]))
+    return [plan for plan in plans if plan not in small], refusals
+
+
+def _check_names(cohort: Cohort, options: PowerOptions) -> None:
+    known = [confound.name for confound in cohort.confounds]
+    for option in ("compare", "intervals", "balance_on"):
+        for text in getattr(options, option):
+            named = text in known if option == "balance_on" else any(text.startswith(f"{n}=") for n in known)
+            if not named:
+                metavar = options.declarations()[option].metavar
+                raise InputError(
+                    f"{flag(option)} {text}: expected {metavar}, where COL is one of --confounds. "
+                    f"Nearest: {nearest(text.partition('=')[0], known)}."
+                )
+
+
+def _too_small(plan: Plan, cohort: Cohort, least: int) -> str:
+    comparison, target = plan.headline, cohort.target
+    bands = (comparison.first, comparison.second)
+    by_class = [
+        f"{target.name} {level} has "
+        + " and ".join(f"{n} at {b.label}" for n, b in zip(row, bands, strict=True))
+        for level, row in zip(target.levels, comparison.cells.counts.reshape(2, 2), strict=True)
+    ]
+    grouped = "" if cohort.groups is None else ", counting one subject from each group"
+    balanced = f" Balancing on {listing(plan.balanced_on)} leaves {comparison.cells.size} in each."
+    return (
+        f"The confounding power of '{plan.confound.name}' cannot be measured, because each of four cells "
+        f"needs {least} subjects: {'; '.join(by_class)}{grouped}.{balanced if plan.balanced_on else ''}"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Planner:
+    cohort: Cohort
+    confound: Variable
+    options: PowerOptions
+
+    def plan(self) -> Plan:
+        compare, intervals = self._setting("compare"), self._setting("intervals")
+        name, balanced_on = self.confound.name, tuple(other.name for other in self._balanced())
+        if not self.confound.is_categorical:
+            start, width, distance = (
+                self._default_intervals() if intervals is None else self._parse(intervals)
+            )
+            default = self._outer_thirds() if intervals is None else self._apart(start, width, distance)
+            headline = default if compare is None else self._named_ranges(compare)
+            curve = takewhile(self._is_filled, (self._apart(start, width, d * width) for d in _DISTANCES))
+            return Plan(self.confound, balanced_on, headline, (), tuple(curve))
+        if intervals is not None:
+            raise InputError(f"--intervals: '{name}' has levels, not values. Use --compare {name}=A,B.")
+        pairs = self._pairs()
+        headline = pairs[0] if compare is None else self._named_levels(compare)
+        filled = tuple(filter(self._is_filled, pairs)) if len(self.confound.levels) > 2 else ()
+        return Plan(self.confound, balanced_on, headline, filled, ())
+
+    def _setting(self, option: str) -> str | None:
+        """What follows ``COL=`` for this confound."""
+        prefix = f"{self.confound.name}="
+        given = [
+            text.removeprefix(prefix) for text in getattr(self.options, option) if text.startswith(prefix)
+        ]
+        if len(given) > 1:
+            raise InputError(f"{flag(option)} names '{self.confound.name}' more than once. Keep one.")
+        return given[0] if given else None
+
+    def _balanced(self) -> list[Variable]:
+        names = set(self.options.balance_on) - {self.confound.name}
+        return [other for other in self.cohort.confounds if other.name in names]
+
+    def _compare(self, first: Band, second: Band) -> Comparison:
+        values = self.confound.values
+        cells = Cells.of(self.cohort, first.holds(values), second.holds(values), self._balanced())
+        return Comparison(first, second, cells)
+
+    def _is_filled(self, comparison: Comparison) -> bool:
+        return comparison.cells.size >= self.options.min_cell_size
+
+    def _pairs(self) -> list[Comparison]:
+        """Every pair of the levels that have most of their rarer class, the best filled first."""
+        counts = np.zeros((len(self.confound.levels), 2))
+        np.add.at(counts, (self.confound.codes, self.cohort.target.codes), 1)
+        largest = np.lexsort((-counts.sum(axis=1), -counts.min(axis=1)))[: self.options.max_levels]
+        bands = [Band.level(self.confound, code) for code in sorted(largest)]
+        if len(bands) == 1:
+            bands.append(Band("any other level", 1, math.inf))
+        pairs = [self._compare(*pair) for pair in combinations(bands, 2)]
+        return sorted(pairs, key=lambda pair: (-pair.cells.size, -len(pair.cells.rows)))
+
+    def _named_levels(self, text: str) -> Comparison:
+        levels = self.confound.levels
+        # A level's name may itself hold a comma.
+        for at in (at for at, character in enumerate(text) if character == ","):
+            names = (text[:at].strip(), text[at + 1 :].strip())
+            if names[0] != names[1] and set(names) <= set(levels):
+                return self._compare(*(Band.level(self.confound, levels.index(name)) for name in names))
+        raise InputError(
+            f"--compare {self.confound.name}={text}: expected two different levels with a comma between "
+            f"them. The levels are {listing(levels, most=30)}."
+        )
+
+    def _named_ranges(self, text: str) -> Comparison:
+        try:
+            ends = [part.split(":") for part in text.split(",")]
+            first, second = sorted((float(low or "-inf"), float(high or "inf")) for low, high in ends)
+            if first[0] < first[1] <= second[0] < second[1]:
+                return self._compare(Band.interval(*first), Band.interval(*second))
+        except ValueError:
+            pass
+        raise InputError(
+            f"--compare {self.confound.name}={text}: expected two ranges LOW:HIGH that do not overlap, "
+            f"as in {self.confound.name}=:12,20:30. If its values are codes, list it under --categorical."
+        )
+
+    def _parse(self, text: str) -> tuple[float, float, float]:
+        try:
+            start, width, distance = map(float, text.split(","))
+            if width > 0 and distance >= 0 and math.isfinite(start + width + distance):
+                return start, width, distance
+        except ValueError:
+            pass
+        raise InputError(
+            f"--intervals {self.confound.name}={text}: expected START,WIDTH,DISTANCE, "
+            "with a width above 0 and a distance of at least 0."
+        )
+
+    def _default_intervals(self) -> tuple[float, float, float]:
+        """Intervals a quarter as wide as the middle 90% of the values."""
+        low, high = np.quantile(self.confound.values, [0.05, 0.95])
+        return float(f"{low:.3g}"), float(f"{(high - low) / 4:.2g}"), 0
+
+    def _apart(self, start: float, width: float, distance: float) -> Comparison:
+        """The two intervals of Ferrari's Figure 2."""
+        edges = np.cumsum([start, width, distance, width]).tolist()
+        edges = [float(f"{edge:.12g}") for edge in edges]  # 0.1 + 0.2 must not pass a value of 0.3
+        return self._compare(Band.interval(*edges[:2]), Band.interval(*edges[2:]))
+
+    def _outer_thirds(self) -> Comparison:
+        """Cut at the observed values that come nearest to a third and two thirds, so ties stay together."""
+        ordered = np.sort(self.confound.values)
+        cuts = ordered[ordered > ordered[0]] if ordered[-1] > ordered[0] else ordered
+        below = np.searchsorted(ordered, cuts) / len(ordered)
+        low, high = (float(cuts[np.argmin(np.abs(below - share))]) for share in (1 / 3, 2 / 3))
+        return self._compare(Band.interval(-math.inf, low), Band.interval(high, math.inf))

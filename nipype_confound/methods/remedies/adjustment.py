@@ -1,0 +1,188 @@
+"""Feature transforms: drop what is constant in training, adjust (Rao Eq. 4, 6) or harmonise, standardise.
+
+A transform is prepared once from the subjects, and then applied to one block of features after another.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nipype_confound.errors import InputError
+from nipype_confound.methods.remedies.combat import ComBat
+from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
+from nipype_confound.methods.sample.encoding import Encoding, design_of
+from nipype_confound.methods.sample.splits import Split
+
+Blocks = Callable[[], Iterable[Array]]
+"""Starts a pass over the cohort's features, in (subjects, some features) blocks."""
+
+
+@dataclass(frozen=True, eq=False)
+class Regressors:
+    """How a subject's confounds become the columns whose effects are taken off the features."""
+
+    encoding: Encoding
+    site: int | None = None
+    """Position of the confound that ComBat treats as the site."""
+
+    def of(self, confounds: Sequence[Variable]) -> tuple[Array, Array | None]:
+        """The design and, for ComBat, each subject's site, with -1 for one that was not seen."""
+        if self.site is None:
+            return self.encoding.design(confounds), None
+        sites = confounds[self.site].codes[:, None] == self.encoding.codings[self.site].seen
+        others = [
+            coding.standardised(confound)
+            for index, (coding, confound) in enumerate(zip(self.encoding.codings, confounds, strict=True))
+            if index != self.site
+        ]
+        return np.hstack([sites, *others]).astype(float), np.where(
+            sites.any(axis=1), sites.argmax(axis=1), -1
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """What a transform learnt about some features, which are the last axis of every array."""
+
+    mean: Array
+    effects: Array
+    site_scales: Array
+    """The last row, of ones, serves a site that was not seen. It is the only row outside ComBat."""
+    adjusted_mean: Array
+    inverse_sd: Array
+    """0 for a feature that was dropped."""
+
+    def apply(self, features: Array, design: Array, sites: Array | None) -> Array:
+        adjusted = (features - self.mean - design @ self.effects) / self.site_scales[
+            -1 if sites is None else sites
+        ]
+        return (adjusted - self.adjusted_mean) * self.inverse_sd
+
+
+class Transform:
+    """Standardise on the training rows. Subclasses adjust the features first."""
+
+    regressors: Regressors | None = None
+
+    def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
+        self.split = split
+
+    def apply(self, block: Array, *, with_test: bool = True) -> tuple[Array, FeatureMap]:
+        """From a block of the whole cohort, the split's rows transformed, training rows first."""
+        n_train = len(self.split.train)
+        rows = block[self.split.rows if with_test else self.split.train]
+        train = rows[:n_train]
+        mean = np.full(n_train, 1 / n_train, rows.dtype) @ train
+        rows -= mean
+        raw_squares = squares = np.einsum("ij,ij->j", train, train)
+        doubtful = np.flatnonzero(raw_squares <= n_train * (1e-3 * mean) ** 2)
+        constant = doubtful[(train[:, doubtful] == train[0, doubtful]).all(axis=0)]
+
+        effects, site_scales, adjusted_mean = self._adjust(rows, block)
+        if self.regressors is not None:
+            squares = np.einsum("ij,ij->j", train, train)
+        kept = squares > 1e-9 * raw_squares  # drops a feature that is nothing but a confound
+        kept[constant] = False
+        inverse_sd = np.sqrt(n_train / np.where(kept, squares, np.inf)).astype(rows.dtype)
+        rows *= inverse_sd
+        return rows, FeatureMap(mean, effects, site_scales, adjusted_mean, inverse_sd)
+
+    def _adjust(self, rows: Array, block: Array) -> tuple[Array, Array, Array]:
+        """Adjust `rows` in place, keeping the training rows centred; return the `FeatureMap`'s parts."""
+        width = rows.shape[1]
+        return np.empty((0, width)), np.ones((1, width)), np.zeros(width)
+
+
+class _Residuals(Transform):
+    def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
+        super().__init__(cohort, split, spline_df, blocks)
+        fitted = self._fitted_rows(cohort)
+        self.regressors = Regressors(Encoding.fit(cohort.take(fitted).confounds, spline_df))
+        design = self.regressors.of(cohort.confounds)[0]
+        self._centre = design[split.train].mean(axis=0)
+        self._design = design[split.rows] - self._centre
+        self._solver = np.zeros(design.T.shape)  # over the whole cohort, so that no rows need copying
+        self._solver[:, fitted] = adjustment_solver(design[fitted])
+
+    def _fitted_rows(self, cohort: Cohort) -> Array:
+        raise NotImplementedError
+
+    def _adjust(self, rows: Array, block: Array) -> tuple[Array, Array, Array]:
+        effects = self._solver.astype(rows.dtype) @ block
+        rows -= np.dot(self._design[: len(rows)].astype(rows.dtype), effects)
+        return effects, np.ones((1, rows.shape[1])), -self._centre @ effects
+
+
+class _Pooled(_Residuals):
+    def _fitted_rows(self, cohort: Cohort) -> Array:
+        return self.split.rows
+
+
+class _Training(_Residuals):
+    def _fitted_rows(self, cohort: Cohort) -> Array:
+        return adjustment_rows(cohort, self.split.train)
+
+
+class _Harmonised(Transform):
+    """ComBat for the site. The other confounds are its covariates, and their effects are removed too."""
+
+    def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
+        super().__init__(cohort, split, spline_df, blocks)
+        if cohort.site is None:
+            raise InputError("combat needs a categorical confound, such as the site.")
+        site = cohort.confounds.index(cohort.site)
+        self.regressors = Regressors(Encoding.fit(cohort.take(split.train).confounds, spline_df), site)
+        self._design, self._sites = self.regressors.of(cohort.take(split.rows).confounds)
+        sites, covariates = np.hsplit(
+            self._design[: len(split.train)], [len(self.regressors.encoding.codings[site].seen)]
+        )
+        self._combat = ComBat(sites, covariates, (block[split.train] for block in blocks()))
+
+    def _adjust(self, rows: Array, block: Array) -> tuple[Array, Array, Array]:
+        assert self._sites is not None
+        effects, scales = self._combat.fit(block[self.split.train])
+        scales = np.vstack([scales, np.ones(rows.shape[1])])
+        rows -= self._design[: len(rows)] @ effects
+        rows /= scales[self._sites[: len(rows)]]
+        adjusted_mean = rows[: len(self.split.train)].mean(axis=0)
+        rows -= adjusted_mean
+        return effects, scales, adjusted_mean
+
+
+TRANSFORMS: dict[str, type[Transform]] = {
+    "standardised": Transform,
+    "pooled": _Pooled,
+    "training": _Training,
+    "combat": _Harmonised,
+}
+
+
+def removed_design(transform: str | None, sample: Cohort, spline_df: int) -> Array:
+    """The columns whose effects a transform takes out of all the training subjects' features."""
+    from_controls = transform == "training" and sample.controls is not None
+    adjusts = transform not in (None, "standardised") and not from_controls
+    return design_of(sample.confounds, spline_df) if adjusts else np.empty((len(sample), 0))
+
+
+def adjustment_rows(cohort: Cohort, rows: Array) -> Array:
+    """Those of `rows` that may fit an adjustment: the controls, where the cohort names any."""
+    chosen = rows if cohort.controls is None else rows[cohort.controls[rows]]
+    if len(chosen) < 3:
+        raise InputError(
+            f"--adjust-on leaves {len(chosen)} subjects in a training set; at least 3 are needed."
+        )
+    return chosen
+
+
+def adjustment_solver(design: Array) -> Array:
+    """The (k, subjects) operator from features to the confounds' effects, beside a free intercept."""
+    return np.linalg.pinv(design - design.mean(axis=0), rcond=1e-9)
+
+
+def adjust_features(blocks: Iterable[Array], design: Array, fitted: Array) -> Iterable[Array]:
+    """Rao Eq. 4 or 6 alone: residuals, in the features' own units, of a fit on the `fitted` rows."""
+    solver, centred = adjustment_solver(design[fitted]), design - design[fitted].mean(axis=0)
+    for block in blocks:
+        deviations = block - block[fitted].mean(axis=0, dtype=float)
+        yield (deviations - centred @ (solver @ deviations[fitted])).astype(block.dtype)

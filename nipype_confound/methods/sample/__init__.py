@@ -1,0 +1,1 @@
+"""The subjects, their variables, and how they are split and shuffled."""

@@ -1,0 +1,1 @@
+"""Each figure, and what they share."""

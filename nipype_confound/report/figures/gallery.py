@@ -1,0 +1,266 @@
+"""Which figures a report has, and how each becomes an SVG file."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import matplotlib.style
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+
+from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.methods.sample.encoding import binned
+from nipype_confound.report import reading
+from nipype_confound.report.figures import maps, power, sample, scores
+from nipype_confound.report.figures.predictions import plot_predictions, plot_roc
+from nipype_confound.report.figures.style import MOST_POINTS, MOST_ROWS, height_of
+from nipype_confound.results import Results
+
+_MOST_CONFOUNDS = 5
+_WIDE, _NARROW = 9.6, 6.8
+_LOOK = {
+    "font.size": 9,
+    "axes.titlesize": "medium",
+    "axes.titleweight": "bold",
+    "svg.fonttype": "none",  # text stays text: quick to write, editable, and in any script
+    "svg.hashsalt": "nipype_confound",
+}
+
+Plot = Callable[..., Axes]
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A figure of one or more panels, each drawn by ``plot(results, ax=ax)``."""
+
+    name: str
+    caption: str
+    plots: Sequence[Plot]
+    row_height: float
+    columns: int = 2
+    shared: str = "y"
+    """The axes that the panels have in common."""
+
+    def figure(self, results: Results) -> Figure:
+        columns = min(self.columns, len(self.plots))
+        rows = -(-len(self.plots) // columns)
+        figure = Figure((_WIDE if columns > 1 else _NARROW, rows * self.row_height), dpi=72)
+        FigureCanvasSVG(figure)
+        grid = figure.subplots(
+            rows, columns, sharex="x" in self.shared, sharey="y" in self.shared, squeeze=False
+        )
+        for index, ax in enumerate(grid.flat):
+            if index >= len(self.plots):
+                ax.remove()
+                continue
+            self.plots[index](results, ax=ax)
+            if "x" in self.shared:
+                ax.tick_params(labelbottom=True)
+            if index % columns:
+                ax.set_ylabel("")
+                ax.tick_params(labelleft=False)
+        figure.tight_layout()
+        return figure
+
+    def svg(self, results: Results) -> bytes:
+        """Drawn alike whatever the user's matplotlib settings."""
+        with matplotlib.style.context(["default", _LOOK]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
+            FigureCanvasSVG(self.figure(results)).print_svg(file := io.BytesIO(), metadata={"Date": None})
+        return file.getvalue()
+
+
+def about_the_comparison(results: Results) -> Iterator[Exhibit]:
+    if results.metrics.empty:
+        return
+    is_experiment = reading.is_bias_experiment(results)
+    plots: list[Plot] = [scores.plot_confounding_penalty if is_experiment else scores.plot_scores]
+    caption = "Each strategy's score, with its 95% interval."
+    if results.metrics["difference"].notna().any():
+        plots.append(scores.plot_differences)
+        caption += (
+            f" Right: its paired difference from images-only{_after(results)}. Judge by these intervals, and "
+            "not by whether those on the left overlap."
+        )
+    yield Exhibit("scores", caption, plots, _strategies_height(results))
+
+
+def about_the_sample(results: Results) -> Iterator[Exhibit]:
+    tables, target = results.table_names, results._cohort.target
+    for number, confound, which in _shown_confounds(results):
+        plots: list[Plot] = [partial(sample.plot_target_by_confound, confound=confound.name)]
+        if reading.is_bias_experiment(results):
+            plots = [_titled(plots[0], "whole cohort"), *_by_condition(results, plots[0])]
+        caption = f"How {target.name} varies with {which}. {_how_to_read(results, confound)}"
+        height = height_of(sample.n_rows_for(confound, target))
+        yield Exhibit(f"target_by_confound_{number}", caption, plots, height, columns=3, shared="xy")
+    if "balance" in tables:
+        n_rows = len(results.balance.drop_duplicates(["confound", "level"]))
+        caption = (
+            f"Balance of the {_first_condition(results)}training sets: each tick is one of them, and the "
+            "marker is their mean. A level is compared with the rest, and the solid line is at 0.1."
+        ) + f" The {MOST_ROWS} least balanced are shown." * (n_rows > MOST_ROWS)
+        yield Exhibit("balance", caption, [sample.plot_balance], height_of(min(n_rows, MOST_ROWS)))
+    if "weights" in tables:
+        caption = (
+            f"The weights that make the first {_first_condition(results)}training set resemble the "
+            f"population. Only the weighted strategy trains with them. {_dots(results)}"
+        )
+        yield Exhibit("weights", caption, [sample.plot_weights], 2.8)
+
+
+def about_the_predictions(results: Results) -> Iterator[Exhibit]:
+    if results.metrics.empty:
+        return
+    names, after = reading.strategies(results), _after(results)
+    if "auc" in set(results.metrics["metric"]):
+        yield Exhibit("roc", f"ROC curves on the test subjects as sampled{after}.", [plot_roc], 4.2)
+    if not results._cohort.target.is_categorical:
+        columns = 4 if len(names) in (4, 7, 8) else min(len(names), 3)
+        plots = [
+            partial(_predictions, strategy=name, with_legend=index == columns - 1)
+            for index, name in enumerate(names)
+        ]
+        caption = f"Predicted against observed{after}. On the line, the two are equal. {_dots(results)}"
+        yield Exhibit("predictions", caption, plots, 2.7, columns, shared="xy")
+    yield from _by_stratum(results)
+
+
+def about_chance(results: Results) -> Iterator[Exhibit]:
+    if "nulls" in results.table_names:
+        caption = (
+            "Scores after shuffling the targets in a way that keeps their association with the confounds "
+            "(histograms), and with the true targets (diamonds)."
+        )
+        plots = _by_condition(results, scores.plot_nulls)
+        yield Exhibit("nulls", caption, plots, _strategies_height(results), shared="xy")
+
+
+def about_the_maps(results: Results) -> Iterator[Exhibit]:
+    n_maps, space = len(reading.mapped_strategies(results)), results._space
+    if not n_maps or space is None:
+        return
+    views: dict[str, tuple[Plot, float, str]] = {}
+    if "affine" in space.geometry:
+        note = "Slices of the cohort's mean image, in mm; L is left, R right, P posterior and A anterior."
+        views["slices"] = maps.plot_slices, 1.3 + 1.3 * n_maps, note
+    if space.kind == "table":
+        height = 2 + 0.2 * min(len(space.labels), maps.MOST_REGIONS)
+        views["regions"] = maps.plot_regions, height, "The features with the strongest patterns."
+    if space.kind == "surface":
+        note = (
+            "Vertices in the order of their files. To see the anatomy, open the maps in group/ on your mesh."
+        )
+        views["vertices"] = maps.plot_vertices, 1.3 + 0.4 * n_maps, note
+    for condition in reading.conditions(results):
+        after = f", after {condition} training" * (condition != "observed")
+        for name, (plot, height, note) in views.items():
+            plots = [partial(plot, kind=kind, condition=condition) for kind in maps.KINDS]
+            caption = f"Patterns (left) and weights (right), averaged over the splits{after}. {note}"
+            yield Exhibit(f"{name}_{condition}", caption, plots, height, shared="")
+
+
+def about_the_power(results: Results) -> Iterator[Exhibit]:
+    tables = results.table_names
+    for name, caption in (
+        (
+            "confounding_power",
+            "Confounding power: 0 for a variable that a classifier cannot use, and up to about 2.",
+        ),
+        ("power_by_pair", "The same for each pair of the largest levels."),
+    ):
+        if name in tables:
+            table = results.table(name).head(MOST_ROWS)
+            plot = partial(_of_table, power.plot_confounding_power, table)
+            yield Exhibit(name, caption, [plot], height_of(1.5 * len(table)))
+    if "power_by_distance" in tables:
+        caption = "Confounding power of a continuous variable, as the two compared intervals move apart."
+        yield Exhibit("power_by_distance", caption, [power.plot_power_by_distance], 3)
+    if "auc_by_bias" in tables:
+        caption = "The AUC as the training set grows more biased. The gap between the curves is the harm."
+        height = max(3, height_of(len(results.confounding_power)))
+        yield Exhibit("auc_by_bias", caption, [power.plot_auc_by_bias], height)
+
+
+def _by_stratum(results: Results) -> Iterator[Exhibit]:
+    strata, metric = results.strata, reading.plain(reading.headline(results))
+    for number, confound, which in _shown_confounds(results):
+        defined = set(strata["metric"][strata["confound"] == confound.name])
+        n_levels = len(binned(confound, results.provenance["options"].get("bins", 2)).levels)
+        if n_levels == 2 and "signed_difference_mse" in defined:
+            caption = (
+                f"Who is predicted worse, by {which}: the difference in MSE on either side of the target's "
+                "median, with its 95% interval. Leaning on the confound pushes the two apart."
+            )
+            plots = _by_condition(results, partial(scores.plot_signed_differences, confound=confound.name))
+            height = _strategies_height(results) + 0.2 * (len(plots) - 1)
+            yield Exhibit(f"signed_differences_{number}", caption, plots, height, shared="xy")
+        elif metric in defined:
+            caption = f"Scores by {which}{_after(results)}. Small levels are noisy: see group/strata.tsv."
+            height = height_of(max(min(n_levels, MOST_ROWS), 0.7 * len(reading.strategies(results))))
+            plot = partial(scores.plot_scores_by_level, confound=confound.name)
+            yield Exhibit(f"scores_by_level_{number}", caption, [plot], height)
+
+
+def _shown_confounds(results: Results) -> Iterator[tuple[int, Variable, str]]:
+    """Those most associated with the target. File names use their place among the confounds, from 1."""
+    for confound in reading.ranked_confounds(results)[:_MOST_CONFOUNDS]:
+        cut = f" (its {MOST_ROWS} largest levels)" * (len(confound.levels) > MOST_ROWS)
+        yield results._cohort.confounds.index(confound) + 1, confound, confound.name + cut
+
+
+def _dots(results: Results) -> str:
+    thinned = f" Beyond {MOST_POINTS:,}, a random sample and the extremes are drawn."
+    return "Each dot is a subject." + thinned * (len(results._cohort) > MOST_POINTS)
+
+
+def _how_to_read(results: Results, confound: Variable) -> str:
+    return (
+        _dots(results),
+        "Marks show the median, the quartiles and the central 90%.",
+        "The line is the share over all levels.",
+    )[results._cohort.target.is_categorical + confound.is_categorical]
+
+
+def _by_condition(results: Results, plot: Plot) -> list[Plot]:
+    if not reading.is_bias_experiment(results):
+        return [plot]
+    return [
+        _titled(partial(plot, condition=name), f"{name} training") for name in reading.conditions(results)
+    ]
+
+
+def _titled(plot: Plot, title: str) -> Plot:
+    def titled(results: Results, ax: Axes) -> Axes:
+        plot(results, ax=ax)
+        ax.set_title(title, pad=20 if ax.get_legend() else 6)
+        return ax
+
+    return titled
+
+
+def _predictions(results: Results, strategy: str, with_legend: bool, ax: Axes) -> Axes:
+    legend = plot_predictions(results, strategy, ax=ax).get_legend()
+    if legend and not with_legend:
+        legend.remove()
+    return ax
+
+
+def _of_table(plot: Plot, table: pd.DataFrame, results: Results, ax: Axes) -> Axes:
+    return plot(table, ax=ax)
+
+
+def _after(results: Results) -> str:
+    return " after biased training" * reading.is_bias_experiment(results)
+
+
+def _first_condition(results: Results) -> str:
+    return "biased " * reading.is_bias_experiment(results)
+
+
+def _strategies_height(results: Results) -> float:
+    return height_of(1.3 * len(reading.strategies(results)))

@@ -1,0 +1,104 @@
+"""Figures of the sample: how the target and the confounds are related, and what weighting does to that."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from nipype_confound.methods.sample.cohort import Array, Variable
+from nipype_confound.report import reading
+from nipype_confound.report.figures import style
+from nipype_confound.report.figures.style import LEVEL_COLOURS, literal
+from nipype_confound.results import Results
+
+_BALANCED = 0.1
+
+
+def plot_target_by_confound(
+    results: Results, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The target against a confound (Rao Figs. 3-5): in the cohort, or in a `condition`'s training sets."""
+    variable, target = reading.confound_named(results, confound), results._cohort.target
+    ax, shown = style.axes(ax, style.height_of(n_rows_for(variable, target))), variable
+    if condition is not None:
+        rows = reading.positions(results, reading.rows_of(results, "splits", condition, role="train"))
+        shown, target = variable.take(rows), target.take(rows)
+    if variable.is_categorical:
+        draw = _shares if target.is_categorical else _boxes
+        draw(ax, shown, target, style.largest_levels(variable))
+    elif target.is_categorical:
+        _boxes(ax, target, shown, np.arange(2))
+    else:
+        style.dots(ax, target.values, shown.values, color=LEVEL_COLOURS[0], marker="o")
+        ax.set(xlabel=style.axis_name(target.name), ylabel=style.axis_name(variable.name))
+    return ax
+
+
+def n_rows_for(confound: Variable, target: Variable) -> int:
+    """The height of `plot_target_by_confound`, in rows."""
+    return min(len(confound.levels), style.MOST_ROWS) or len(target.levels) or 7
+
+
+def plot_balance(results: Results, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
+    """The target-confound association in each training set, before and after weighting (Rao Figs. 6, 9)."""
+    table = reading.rows_of(results, "balance", condition)
+    sizes = table[["before", "after"]].abs()
+    contrasts = sizes.groupby([table["confound"], table["level"].fillna("(correlation)")], sort=False)
+    means, numbers = contrasts.mean(), contrasts.ngroup().to_numpy()
+    kept = np.sort(np.argsort(-means["before"].to_numpy(), kind="stable")[: style.MOST_ROWS])
+    ax, shown, handles = style.axes(ax, style.height_of(len(kept))), np.isin(numbers, kept), []
+    for (column, shift), look in zip(
+        {"before": -0.14, "after": 0.14}.items(), style.level_styles(), strict=False
+    ):
+        places = np.searchsorted(kept, numbers[shown]) + shift
+        ax.plot(sizes[column][shown], places, "|", color=look["color"], alpha=0.4, markersize=5)
+        look |= {"markersize": 6, "linestyle": "none", "label": f"{column} weighting"}
+        handles += ax.plot(means[column].iloc[kept], np.arange(len(kept)) + shift, **look)
+    ax.axvline(_BALANCED, **style.GUIDE)
+    style.label_rows(ax, [literal(" ".join(names)) for names in means.index[kept]])
+    ax.axvline(0, **style.GUIDE, linestyle=":")
+    ax.set_xlabel("Absolute standardised difference of the target")
+    return style.legend(ax, handles, above=True)
+
+
+def plot_weights(
+    results: Results, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The instance weights of the first training set, against the target (Rao Fig. A.15)."""
+    table, target = reading.rows_of(results, "weights", condition), results._cohort.target
+    table = table[table["split"] == table["split"].iloc[0]]
+    ax, rows = style.axes(ax), reading.positions(results, table)
+    values, variable = target.values[rows].astype(float), reading.confound_named(results, confound)
+    if target.is_categorical:
+        values += np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
+        ax.set_xticks([0, 1], [literal(level) for level in target.levels])
+    weights = table["weight"].to_numpy()
+    handles = style.dots_by_level(ax, values, weights, variable, rows, style.COLOURS["weighted"])
+    ax.axhline(1, **style.GUIDE)
+    ax.set(xlabel=style.axis_name(target.name), ylabel="Weight", ylim=(0, 1.08 * weights.max()))
+    return style.legend(ax, handles) if handles else ax
+
+
+def _boxes(ax: Axes, groups: Variable, numbers: Variable, codes: Array) -> None:
+    """Each group's median, quartiles and central 90%."""
+    grouped = pd.Series(numbers.values, dtype=float).groupby(groups.codes)
+    quantiles = grouped.quantile(np.array([0.05, 0.25, 0.5, 0.75, 0.95])).unstack().reindex(codes)
+    lowest, lower, median, upper, highest = quantiles.to_numpy().T
+    places = np.arange(len(codes))
+    ax.hlines(places, lowest, highest, color=LEVEL_COLOURS[0], linewidth=1)
+    ax.hlines(places, lower, upper, color=LEVEL_COLOURS[0], linewidth=8)
+    ax.plot(median, places, "o", color=LEVEL_COLOURS[0], markerfacecolor="white", markersize=6)
+    _label_levels(ax, groups, codes)
+    ax.set_xlabel(style.axis_name(numbers.name))
+
+
+def _shares(ax: Axes, groups: Variable, classes: Variable, codes: Array) -> None:
+    shares = pd.Series(classes.values, dtype=float).groupby(groups.codes).mean().reindex(codes)
+    ax.hlines(np.arange(len(codes)), 0, shares, color=LEVEL_COLOURS[0], linewidth=8)
+    ax.axvline(classes.values.mean(), color="0.2", linewidth=0.8)
+    _label_levels(ax, groups, codes)
+    ax.set(xlabel=f"Share with {style.axis_name(f'{classes.name} {classes.levels[1]}')}", xlim=(0, 1))
+
+
+def _label_levels(ax: Axes, groups: Variable, codes: Array) -> None:
+    style.label_rows(ax, [literal(groups.levels[code]) for code in codes])
+    ax.set_ylabel(style.axis_name(groups.name))

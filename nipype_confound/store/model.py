@@ -1,0 +1,118 @@
+"""Saved models. Arrays over features are netCDF variables; the few other numbers are JSON.
+
+The names here are the stored format, so they are spelt out and do not follow the classes' fields.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nipype_confound.methods.fitting import Covariates, Predictor
+from nipype_confound.methods.model import Model
+from nipype_confound.methods.models.gp import GPReadout
+from nipype_confound.methods.models.network import Network
+from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
+from nipype_confound.methods.remedies.output import Output
+from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.methods.sample.encoding import Coding, Encoding
+from nipype_confound.store import netcdf
+from nipype_confound.store.features import FeatureSpace
+
+_FEATURE_MAP = {
+    "mean": ("feature",),
+    "effects": ("regressor", "feature"),
+    "site_scales": ("site", "feature"),
+    "adjusted_mean": ("feature",),
+    "inverse_sd": ("feature",),
+}
+_READOUTS: dict[str, tuple[type, tuple[str, ...]]] = {
+    "gp": (GPReadout, ("term_coefficients", "term_covariance", "signal", "noise_variance")),
+    "network": (Network, ("first_layer", "hidden_bias", "second_layer", "output_bias", "cost_factor")),
+}
+
+
+def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
+    packed, predictor = space.pack(), model.predictor
+    covariates, output = predictor.covariates, predictor.output
+    kind, names = next(
+        (k, names) for k, (cls, names) in _READOUTS.items() if isinstance(predictor.readout, cls)
+    )
+    meta = {
+        **packed.meta,
+        "strategy": model.strategy,
+        "variables": [{"name": v.name, "levels": v.levels} for v in (model.target, *model.confounds)],
+        "statistics": model.statistics,
+        "bound": model.bound,
+        "adjustment": model.regressors
+        and {"codings": _codings(model.regressors.encoding), "site": model.regressors.site},
+        "predictor_codings": _codings(covariates.predictors),
+        "offset_codings": _codings(covariates.offsets),
+        "population_mean": covariates.population_mean,
+        "learner": kind,
+        "readout": {name: getattr(predictor.readout, name) for name in names},
+        "output": {
+            "offsets": output.offsets,
+            "slope": output.slope,
+            "intercept": output.intercept,
+            "logistic": output.logistic,
+        },
+        "score_range": predictor.score_range,
+        "round_scores": predictor.round_scores,
+        "n_projections": len(model.loadings),
+    }
+    dataset = packed.dataset
+    if model.feature_map is not None:
+        arrays = {name: (dims, getattr(model.feature_map, name)) for name, dims in _FEATURE_MAP.items()}
+        dataset = dataset.assign({**arrays, "loadings": (("projection", "feature"), model.loadings)})
+    return netcdf.write(path, "model", netcdf.Stored(dataset, meta=meta))
+
+
+def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
+    stored = netcdf.read(path, "model")
+    meta, dataset = stored.meta, stored.dataset
+    target, *confounds = (Variable(v["name"], np.empty(0), tuple(v["levels"])) for v in meta["variables"])
+    covariates = Covariates(
+        _encoding(meta["predictor_codings"]),
+        _encoding(meta["offset_codings"]),
+        np.array(meta["population_mean"]),
+    )
+    predictor = Predictor(
+        covariates,
+        _READOUTS[meta["learner"]][0](**_with_arrays(meta["readout"])),
+        Output(**_with_arrays(meta["output"])),
+        target.is_categorical,
+        tuple(meta["score_range"]),
+        meta["round_scores"],
+    )
+    regressors, feature_map, loadings = None, None, np.empty((meta["n_projections"], 0))
+    if meta["adjustment"] and (encoding := _encoding(meta["adjustment"]["codings"])):
+        regressors = Regressors(encoding, meta["adjustment"]["site"])
+    if "loadings" in dataset:
+        feature_map = FeatureMap(**{name: dataset[name].values for name in _FEATURE_MAP})
+        loadings = dataset["loadings"].values
+    model = Model(
+        meta["strategy"],
+        target,
+        tuple(confounds),
+        regressors,
+        feature_map,
+        loadings,
+        predictor,
+        meta["statistics"],
+        meta["bound"],
+    )
+    return model, FeatureSpace.unpack(stored)
+
+
+def _codings(encoding: Encoding | None) -> list[dict[str, Any]] | None:
+    if encoding is None:
+        return None
+    return [{"seen": c.seen, "knots": c.knots, "mean": c.mean, "spread": c.spread} for c in encoding.codings]
+
+
+def _encoding(codings: list[dict[str, Any]] | None) -> Encoding | None:
+    return None if codings is None else Encoding(tuple(Coding(**_with_arrays(coding)) for coding in codings))
+
+
+def _with_arrays(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: np.array(value) if isinstance(value, list) else value for name, value in values.items()}

@@ -1,0 +1,138 @@
+import numpy as np
+import pandas as pd
+import pytest
+from support.files import load, people
+
+from nipype_confound import InputError
+
+
+def cohort(columns=None, **options):
+    table = people().assign(**{name: np.resize(values, 12) for name, values in (columns or {}).items()})
+    return load(participants=table, **{"target": "age", **options}).cohort
+
+
+def test_spellings_of_a_name_or_a_level_are_one():
+    (sex,) = cohort({"sex": ["M", "m.", "M ", "F", "\uff2d", "m"]}, confounds=[" SEX", "sex"]).confounds
+    assert (sex.name, sex.levels, list(sex.codes[:4])) == ("sex", ("F", "M"), [1, 1, 1, 0])
+
+
+def test_levels_that_may_be_one_are_pointed_out():
+    assert (
+        "'M' and 'male' count as two levels" in cohort({"sex": ["M", "male", "F"]}, confounds="sex").notes[0]
+    )
+
+
+def test_codes_point_to_categorical():
+    with pytest.raises(InputError, match="--categorical 'site'"):
+        cohort({"site": [1, 2, 10]}, confounds="site")
+    assert cohort({"site": ["10", "2.0", "2", "1"]}, confounds="site", categorical="site").site.levels == (
+        "1",
+        "2",
+        "10",
+    )
+    assert not cohort({"site": [1, 2, 10]}, confounds="site", continuous="site").confounds[0].is_categorical
+    assert "--categorical 'hospital'" in cohort({"hospital": [1, 2, 3]}, confounds="hospital").notes[0]
+    scanner = cohort({"serial": [35343.0, 35426.0]}, confounds="serial")
+    assert scanner.site.levels == ("35343", "35426")
+    assert "--categorical" in scanner.notes[0]
+    coded = people().assign(ward=pd.Categorical([1, 2, 3] * 4))
+    assert load(participants=coded, target="age", confounds="ward").cohort.site.levels == ("1", "2", "3")
+
+
+def test_ranges_are_levels_only_on_request():
+    bins = {"band": ["55-60", "5-10", "60-65"]}
+    with pytest.raises(InputError, match=r"column 'band' holds '55-60'.*--categorical 'band'"):
+        cohort(bins, confounds="band")
+    assert cohort(bins, confounds="band", categorical="band").site.levels == ("5-10", "55-60", "60-65")
+
+
+def test_constant_confounds_and_unused_levels_are_dropped():
+    found = cohort({"field": [3.0]}, confounds=["field", "site"], query="site != 'HH'")
+    assert [confound.levels for confound in found.confounds] == [("Guys", "IOP")]
+    assert "'field' is the same for every subject" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "positive", "levels"),
+    [
+        (["AD", "control"], None, ("control", "AD")),
+        (["yes", "no"], None, ("no", "yes")),
+        ([True, False], None, ("False", "True")),
+        ([10, 9], None, ("9", "10")),
+        ([1.0, 2.0], "1.0", ("2", "1")),
+        (["ASD", "TD"], "td", ("ASD", "TD")),
+    ],
+)
+def test_two_classes(values, positive, levels):
+    found = cohort({"dx": values}, target="dx", positive_class=positive)
+    assert found.target.levels == levels
+    assert [levels[code] for code in found.target.codes[:2]] == [str(v).removesuffix(".0") for v in values]
+    assert f"the positive class is '{levels[1]}'" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({}, {"confounds": "AGE"}, "'age' is the target"),
+        ({}, {"target": None}, "--target"),
+        ({"age": [40]}, {}, "is '40' for every subject"),
+        ({"age": [np.nan]}, {}, "No subject is left: no value for 'age'"),
+        ({}, {"target": "site"}, r"3 classes \(Guys, HH, IOP\)"),
+        ({"dx": [1, 2, 3]}, {"target": "dx", "categorical": "dx"}, "3 classes"),
+        ({"dx": [1, -9999]}, {"target": "dx"}, "--na-values -9999"),
+        ({}, {"target": "sex", "positive_class": "X"}, "no 'X', only F, M"),
+        ({}, {"categorical": "sight"}, "Nearest: site"),
+        ({}, {"site_column": "site"}, "among the --confounds"),
+        ({"part": ["train", "val"]}, {"split_column": "part"}, "not 'val'"),
+        ({"part": ["train", "test"]}, {"split_column": "part", "groups": "site"}, "same person or group"),
+        ({}, {"query": "site = 'HH'"}, "Compare with =="),
+        ({}, {"query": "agee > 3"}, "no column 'agee'. Nearest: age"),
+        ({}, {"query": "age"}, "true or false"),
+        ({}, {"query": "site == 'Hammersmith'"}, "selects nobody.*never holds"),
+        ({}, {"query": "site > 3"}, "holds 'Guys'"),
+        ({}, {"query": "age.to_csv('x')"}, "may call only"),
+        ({"iq": [100, -9999]}, {"query": "iq < 120"}, "--na-values -9999"),
+        ({}, {"adjust_on": "age > 200"}, "--adjust-on"),
+        ({}, {"confounds": "sex", "population": people().assign(sex="X")}, "'X', which no participant has"),
+    ],
+)
+def test_refusals(columns, options, message):
+    with pytest.raises(InputError, match=message):
+        cohort(columns, **options)
+
+
+@pytest.mark.parametrize(
+    ("query", "n_left"),
+    [
+        ("AGE > 25 & Sex == 'm'", 4),
+        ("site in ['guys', 'HH']", 8),
+        ("site.isin(['guys'])", 4),
+        ("`scan quality` != '1'", 6),
+        ("`scan quality` != 1", 6),
+        ("site.str.startswith('G') | age < 22", 5),
+        ("iq != -9999", 8),
+        ("passed", 6),
+        ("passed == False and age.notna()", 6),
+    ],
+)
+def test_queries_read_the_table_as_the_analysis_does(query, n_left):
+    columns = {"scan quality": [1, 2], "iq": [100, 110, -9999], "passed": ["TRUE", "FALSE"]}
+    assert len(cohort(columns, query=query)) == n_left
+
+
+def test_design_columns_and_population():
+    found = cohort(
+        {"family": ["b", "b", "a", "a"], "part": ["Train", "train", "TEST", "test"]},
+        confounds=["sex", "site"],
+        groups="family",
+        split_column="part",
+        adjust_on="sex == 'F'",
+        site_column="SEX",
+        population=pd.DataFrame({"Age": [50, 60, None], "sex": ["m", "f", "f"], "site": ["IOP"] * 3}),
+    )
+    assert list(found.groups[:4]) == [0, 0, 1, 1]
+    assert list(found.in_training[:4]) == [True, True, False, False]
+    assert list(found.controls[:2]) == [True, False]
+    assert found.site.name == "sex"
+    assert list(found.population.target.values) == [50, 60]
+    assert [list(confound.codes) for confound in found.population.confounds] == [[1, 0], [2, 2]]

@@ -1,0 +1,47 @@
+import shutil
+
+import numpy as np
+import pytest
+from support.files import load, people, save_stats
+
+from nipype_confound import InputError
+
+
+def test_versions_6_and_7_make_one_table(tmp_path):
+    save_stats(tmp_path / "sub-1", 1, thalamus="Left-Thalamus-Proper", sulcus="G&S_subcentral")
+    for number in (2, 3, 4):
+        save_stats(tmp_path / f"sub-{number}", number)
+    (tmp_path / "sub-4" / "stats" / "rh.aparc.stats").unlink()
+    inputs = load(participants=people(4), freesurfer=tmp_path, target="age", confounds="eTIV")
+    space, values = inputs.table
+    cortical = [f"{side}_G_and_S_subcentral_thickness" for side in ("lh", "rh")]
+    assert list(space.labels) == ["Left-Thalamus", "Left-Hippocampus", *cortical]
+    np.testing.assert_array_equal(values[0], [7001, 4001, 2.01, 3.01])
+    assert list(inputs.cohort.confounds[0].values) == [1e6 + 1, 1e6 + 4, 1e6 + 9]
+    assert inputs.cohort.excluded == (("sub-4", f"no value for '{cortical[1]}'"),)
+    areas = load(participants=people(4), freesurfer=tmp_path, target="age", measures="area").table[1]
+    assert list(areas[:, 0]) == [501, 502, 503]
+
+
+def test_absent_or_truncated_stats_are_named(tmp_path):
+    save_stats(tmp_path / "sub-1", 1)
+    with pytest.raises(InputError, match=r"no <subject>/stats/lh.aparc.a2009s.stats"):
+        load(False, freesurfer=tmp_path, parcellation="aparc.a2009s")
+    aseg = tmp_path / "sub-1" / "stats" / "aseg.stats"
+    aseg.write_text("".join(aseg.read_text().splitlines(keepends=True)[:-1]))
+    with pytest.raises(InputError, match=r"aseg.stats: cut short"):
+        load(False, freesurfer=tmp_path)
+
+
+def test_real_stats_agree_with_stats2table(shared, tmp_path):
+    derivatives = shared / "data" / "aomic" / "derivatives"
+    shutil.copytree(derivatives / "freesurfer" / "sub-0001", tmp_path / "sub-0001")
+    shutil.copytree(shared / "data" / "freesurfer" / "v7.2.0_bert", tmp_path / "bert")
+    space, values = load(False, freesurfer=tmp_path, measures=["thickness", "area", "volume", "aseg"]).table
+    ours = dict(zip(space.labels, values.T, strict=True))
+    space, values = load(False, features=derivatives / "fs_stats" / "*.tsv").table
+    theirs = dict(zip((name.replace("-Proper", "") for name in space.labels), values[0], strict=True))
+    common = ours.keys() & theirs.keys()
+    assert len(common) > 6 * 34 + 45
+    assert {name: ours[name][1] for name in common} == pytest.approx({name: theirs[name] for name in common})
+    assert list(ours["Left-Thalamus"]) == [8066.3, 7311.5]

@@ -1,0 +1,142 @@
+"""Models and results that are read back: in a new process, and from earlier releases."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from support.toy import FOR_SCORES, frames, simulate
+
+from nipype_confound import InputError, load_results, predict, run_analysis
+from nipype_confound.interfaces import ApplyModel
+from nipype_confound.methods import model
+from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.store.netcdf import FORMAT_VERSION
+
+FORMATS = Path(__file__).parents[1] / "formats"
+COLUMNS = ["participant_id", "predicted", "predicted_sd"]
+EACH_MODEL = """
+import sys
+from nipype_confound.cli import main
+for name in sys.argv[1:]:
+    main(f"predict out/models/{name}.nc new-{name} --features new.csv --participants people.csv".split())
+"""
+
+
+def holdout(folder, classes=False, p=12, **options):
+    participants, features = frames(*simulate(p=p, n_sites=3, classes=classes))
+    participants["split"] = np.where(np.arange(80) < 60, "train", "test")
+    options = {"features": features, "strategies": list(STRATEGIES) if classes else FOR_SCORES, **options}
+    fixed = {
+        "target": "y",
+        "confounds": ["site", "age"],
+        "split_column": "split",
+        "permutations": 0,
+        "nprocs": 1,
+    }
+    results = run_analysis(participants=participants, out_dir=folder / "out", **fixed, **options)
+    return results.predictions, participants[60:].drop(columns=["y", "split"]), features[60:]
+
+
+def assert_repeats(found, predictions, name, **tolerance):
+    expected = predictions[predictions["strategy"] == name].reset_index()
+    pd.testing.assert_frame_equal(found[COLUMNS], expected[COLUMNS], check_dtype=False, **tolerance)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    return folder / "out" / "models", *holdout(folder, strategies=["images-only", "combat"])
+
+
+@pytest.mark.parametrize(("classes", "p"), [(False, 100), (True, 12)])
+def test_every_model_repeats_its_holdout_predictions_in_a_new_process(tmp_path, classes, p):
+    predictions, people, features = holdout(tmp_path, classes, p, spline_df=3)
+    people.to_csv(tmp_path / "people.csv")
+    features.iloc[::-1, ::-1].assign(unused=1).to_csv(tmp_path / "new.csv")
+    names = list(predictions["strategy"].unique())
+    subprocess.run([sys.executable, "-c", EACH_MODEL, *names], cwd=tmp_path, check=True)
+    for name in names:
+        found = pd.read_csv(tmp_path / f"new-{name}" / "group" / "predictions.tsv", sep="\t")
+        assert_repeats(found, predictions, name, rtol=1e-6)
+
+
+def test_one_subject_is_predicted_alone_through_the_interface(trained, tmp_path, monkeypatch):
+    models, predictions, people, features = trained
+    monkeypatch.chdir(tmp_path)
+    people[:1].join(features).to_csv("one.csv")
+    table = ApplyModel(model_file=models / "combat.nc", features="one.csv").run().outputs.predictions_table
+    assert_repeats(pd.read_csv(table, sep="\t"), predictions.query("participant_id == 'sub-060'"), "combat")
+
+
+def test_an_unseen_site_is_explained_by_the_models_that_need_it(trained):
+    models, predictions, people, features = trained
+    elsewhere = people.assign(site="Elsewhere")
+    with pytest.raises(
+        InputError, match="combat has not learnt the effect of site Elsewhere: it was trained on A, B, C"
+    ):
+        predict(models / "combat.nc", features=features, participants=elsewhere)
+    assert_repeats(
+        predict(models / "images-only.nc", features=features, participants=elsewhere),
+        predictions,
+        "images-only",
+    )
+
+
+def test_missing_features_are_refused_and_other_units_are_noted(trained, capsys):
+    models, _, _, features = trained
+    with pytest.raises(InputError, match="region_3"):
+        predict(models / "images-only.nc", features=features.drop(columns="region_3"))
+    predict(models / "images-only.nc", features=1000 * features)
+    assert "far outside the training range" in capsys.readouterr().err
+
+
+def test_an_image_model_keeps_its_mean_when_its_variance_is_cut_and_refuses_another_grid(
+    tmp_path, monkeypatch
+):
+    cohort, values = simulate(p=216, n_sites=3)
+    images = [tmp_path / f"{subject}.nii" for subject in cohort.subjects]
+    values[:, 0] = 1 + 1e-5 * values[:, 0] + 5 * (np.arange(80) == 70)  # a voxel that is nearly constant
+    for path, row in zip(images, values, strict=True):
+        nib.save(nib.Nifti1Image(np.float32(row.reshape(6, 6, 6)), np.eye(4)), path)
+    monkeypatch.setattr(model, "MOST_LOADINGS", 216 * 20)
+    predictions = holdout(
+        tmp_path, features=None, images=images, mask_threshold=0.1, strategies=["images-only"]
+    )[0]
+    found = predict(tmp_path / "out" / "models" / "images-only.nc", images=images[60:])
+    np.testing.assert_allclose(found["predicted"], predictions["predicted"], atol=1e-3)
+    assert found["predicted"].between(5, 40).all()
+    assert (found["predicted_sd"] / predictions["predicted_sd"]).between(1.0001, 1.5).all()
+
+    nib.save(nib.Nifti1Image(np.ones((6, 6, 6), np.float32), np.diag([2.0, 2, 2, 1])), images[0])
+    with pytest.raises(InputError, match="sub-000"):
+        predict(tmp_path / "out" / "models" / "images-only.nc", images=images[0])
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_files_of_every_format_version_open_whole(version):
+    folder = FORMATS / str(version)
+    results = load_results(folder / "results.nc")
+    expected = pd.read_csv(folder / "predictions.tsv", sep="\t")
+    pd.testing.assert_frame_equal(results.predictions, expected, check_dtype=False)
+    assert results.dataset["weight_map"].sizes["feature"] == 4
+    assert "images-only" in results._repr_html_()
+    names = [name for name in STRATEGIES if (folder / f"{name}.nc").exists()]
+    assert len(names) >= 4
+    for name in names:
+        assert_repeats(
+            predict(folder / f"{name}.nc", features=folder / "simulated_subjects.tsv"), expected, name
+        )
+
+
+def test_a_later_format_is_refused(tmp_path):
+    path = shutil.copy(FORMATS / "1" / "results.nc", tmp_path)
+    with h5py.File(path, "r+") as file:
+        file.attrs["format_version"] = FORMAT_VERSION + 1
+    with pytest.raises(InputError, match="Upgrade nipype_confound"):
+        load_results(path)
