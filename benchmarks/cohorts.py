@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nipype_confound.io.inputs import gather
-from nipype_confound.methods.fitting import Problem
+from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.remedies.adjustment import TRANSFORMS
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
@@ -45,16 +45,16 @@ def components_of(cohort: Cohort, features: Array, split: Split, transform: str 
         return (features[:, start : start + width] for start in range(0, features.shape[1], width))
 
     total = empty_sum(len(split.train), len(split.test), features.shape[1])
-    accumulate([TRANSFORMS[transform](cohort, split, 1, blocks)], blocks, [total], is_table=True)
+    accumulate([TRANSFORMS[transform](cohort, split, 1, blocks)], blocks, [total], is_bounded=False)
     return total.components()
 
 
-def problems(cohort: Cohort, features: Array, split: Split, names: list[str]) -> dict[str, Problem]:
+def problems(cohort: Cohort, features: Array, split: Split, names: list[str]) -> dict[str, SplitFitter]:
     """What the workflow's nodes fit, without the files between them."""
     transforms = {STRATEGIES[name].transform for name in names}
     components = {transform: components_of(cohort, features, split, transform) for transform in transforms}
     return {
-        name: Problem(
+        name: SplitFitter(
             cohort, split, STRATEGIES[name], components[STRATEGIES[name].transform], ModelOptions(), 0
         )
         for name in names

@@ -15,7 +15,7 @@ from cohorts import Setting, problems, settings
 
 from nipype_confound.methods.evidence.evaluation import Scorer, interval
 from nipype_confound.methods.evidence.metrics import Key
-from nipype_confound.methods.fitting import Problem
+from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.remedies.output import offset_correction
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.designs import make_plan
@@ -33,7 +33,7 @@ VARIANTS = {
 """The other forms of the offset correction: the model corrected, and the shares of offset and slope."""
 
 
-def variant(fitted: dict[str, Problem], targets: Array, base: str, *shares: float) -> Array:
+def variant(fitted: dict[str, SplitFitter], targets: Array, base: str, *shares: float) -> Array:
     problem, corrected = fitted[base], fitted["offset-corrected"]
     learner = problem._learn(targets, problem._weights(targets))[0]
     output = offset_correction(learner.held_out_scores(), targets, corrected._design, *shares)

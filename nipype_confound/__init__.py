@@ -13,7 +13,7 @@ os.environ.setdefault("NIPYPE_NO_ET", "1")
 if TYPE_CHECKING:
     from nipype_confound.api import predict, run_analysis, run_audit, run_power
     from nipype_confound.demo import simulate_cohort
-    from nipype_confound.results import Results, load_results
+    from nipype_confound.report.display import Results, load_results
 
 __all__ = [
     "InputError",
@@ -30,7 +30,7 @@ __all__ = [
 _HOMES = {
     "api": ("predict", "run_analysis", "run_audit", "run_power"),
     "demo": ("simulate_cohort",),
-    "results": ("Results", "load_results"),
+    "report.display": ("Results", "load_results"),
     "report.notebook": ("load_ipython_extension",),
 }
 

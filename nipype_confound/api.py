@@ -16,15 +16,16 @@ from nipype_confound.execution.runner import execute, work_folder
 from nipype_confound.io.bids import derivative
 from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.prediction import predict_subjects
+from nipype_confound.io.summary import summary_lines
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.diagnostics import check_strategy, without_repeats
 from nipype_confound.methods.power.measure import check_power
-from nipype_confound.methods.sample.cohort import Cohort
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.report.display import Results, load_results
 from nipype_confound.report.wording import printable
-from nipype_confound.results import COLUMNS, Results, load_results
+from nipype_confound.results import COLUMNS
 from nipype_confound.workflows.analysis import init_analysis_wf
 from nipype_confound.workflows.base import init_checked_wf
 from nipype_confound.workflows.staging import stage_inputs
@@ -61,7 +62,7 @@ def predict(model: StrPath, *, out_dir: StrPath | None = None, **options: Any) -
     if out_dir is not None:
         derivative.check_folder(out_dir, "predict")
     table, inputs = predict_subjects(model, settings.participants, settings.features)
-    _say(_opening_lines(inputs.cohort), settings)
+    _say(summary_lines(inputs), settings)
     if out_dir is not None:
         excluded = pd.DataFrame(list(inputs.cohort.excluded), columns=COLUMNS["excluded"].split())
         sources = [os.path.abspath(model), *inputs.sources]
@@ -88,7 +89,7 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
     with work_folder(settings.resources, out_dir) as work_dir:
         if needs:
             check_disk(needs, work_dir)
-        _say(_opening_lines(inputs.cohort, needs), settings)
+        _say([*summary_lines(inputs), *_cost_lines(needs)], settings)
         try:
             files = stage_inputs(inputs, estimator, work_dir)
         except OSError as error:
@@ -133,8 +134,8 @@ def _checked_needs(settings: Settings, inputs: Inputs, estimator: Any) -> Needs 
     )
 
 
-def _opening_lines(cohort: Cohort, needs: Needs | None = None) -> list[str]:
-    lines = [f"{len(cohort):,} subjects; {len(cohort.excluded):,} left out.", *cohort.notes]
+def _cost_lines(needs: Needs | None) -> list[str]:
+    lines = []
     if needs and needs.disk_gb > 1:
         lines.append(
             f"This needs about {needs.peak_gb:.1f} GiB of memory a process and {needs.disk_gb:.1f} "

@@ -18,7 +18,7 @@ from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.results import Results
+from nipype_confound.report.display import Results
 
 _HIPPOCAMPI = ((-27, -20, -16), (27, -20, -16))
 _MARKER = "SIMULATED.txt"

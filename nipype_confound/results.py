@@ -1,20 +1,17 @@
-"""What an analysis found, in memory and as ``results.nc``."""
+"""What an analysis found: its tables, subjects and maps. `report.display` adds the showing of them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from nipype_confound.errors import InputError
 from nipype_confound.methods.sample.cohort import Cohort
-from nipype_confound.store import netcdf
-from nipype_confound.store.cohort import pack_cohort, unpack_cohort
-from nipype_confound.store.features import FeatureSpace
+from nipype_confound.spaces import FeatureSpace
+from nipype_confound.store import results as results_file
+from nipype_confound.store.netcdf import StrPath
 
 _STRATUM = "condition strategy metric confound level target_range value"
 COLUMNS = {
@@ -40,16 +37,13 @@ def _table(name: str, description: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Results:
-    """The tables of an analysis as DataFrames, and `dataset`, their labelled xarray view.
+class ResultData:
+    """The tables of an analysis as DataFrames, and `dataset`, their labelled xarray view."""
 
-    Get one from `run_analysis` or `load_results`. In a notebook it shows itself as HTML.
-    """
-
-    _tables: Mapping[str, pd.DataFrame]
-    _cohort: Cohort
-    _space: FeatureSpace | None
-    _maps: xr.Dataset
+    tables: Mapping[str, pd.DataFrame]
+    cohort: Cohort
+    space: FeatureSpace | None
+    maps: xr.Dataset
     provenance: Mapping[str, Any]
     """``command``, ``design``, ``options``, ``sources``, ``versions``, ``notes`` and ``warnings``."""
 
@@ -71,14 +65,14 @@ class Results:
 
     def table(self, name: str) -> pd.DataFrame:
         """A copy of any table, by the name of its TSV file."""
-        if name in self._tables:
-            return self._tables[name].copy()
+        if name in self.tables:
+            return self.tables[name].copy()
         return pd.DataFrame(columns=COLUMNS[name].split())
 
     @property
     def table_names(self) -> list[str]:
         """The tables that have rows."""
-        return [name for name, table in self._tables.items() if len(table)]
+        return [name for name, table in self.tables.items() if len(table)]
 
     @property
     def warnings(self) -> list[str]:
@@ -87,77 +81,13 @@ class Results:
     @cached_property
     def dataset(self) -> xr.Dataset:
         """Predictions, metrics and maps by condition, split, strategy, subject and feature."""
-        dataset = xr.Dataset(
-            {"observed": ("subject", self._cohort.target.values)}, {"subject": self._cohort.subjects}
+        return results_file.labelled(self.tables, self.cohort, self.space, self.maps)
+
+    def write(self, path: StrPath) -> str:
+        return results_file.write_results(
+            path, self.dataset, self.tables, self.cohort, self.space, self.provenance
         )
-        views = (
-            ("predictions", ["condition", "split", "strategy", "subject"], ["predicted", "predicted_sd"]),
-            ("weights", ["condition", "split", "subject"], ["weight"]),
-            ("fits", ["condition", "split", "strategy"], ["log_marginal_likelihood", "noise_sd"]),
-            ("metrics", ["condition", "strategy", "metric"], ["value", "p_value", "low", "high"]),
-        )
-        for name, dims, columns in views:
-            if name in self.table_names:
-                dataset = _with_table(
-                    dataset, self._tables[name].rename(columns={"participant_id": "subject"}), dims, columns
-                )
-        return xr.merge([dataset, self._maps], join="left", compat="no_conflicts")
 
-    def __repr__(self) -> str:
-        from nipype_confound.report.text import summary
-
-        return summary(self)
-
-    def _repr_html_(self) -> str:
-        from nipype_confound.report.html import notebook_html
-
-        return notebook_html(self)
-
-
-def write_results(path: netcdf.StrPath, results: Results) -> str:
-    """The root of the file is `Results.dataset`; the tables are its groups."""
-    cohort = pack_cohort(results._cohort)
-    space = results._space.pack() if results._space else netcdf.Stored()
-    dataset = xr.merge(
-        [results.dataset, _apart(cohort.dataset), space.dataset], join="exact", compat="no_conflicts"
-    )
-    meta = {"provenance": results.provenance, "cohort": cohort.meta, **space.meta}
-    return netcdf.write(path, "results", netcdf.Stored(dataset, results._tables, meta))
-
-
-def load_results(path: netcdf.StrPath) -> Results:
-    """Read the results in an output folder, or a ``results.nc`` itself."""
-    path = Path(path).expanduser()
-    if path.is_dir():
-        if not (path / "group" / "results.nc").exists():
-            raise InputError(f"{path} holds no results: it has no group/results.nc.")
-        path = path / "group" / "results.nc"
-    stored = netcdf.read(path, "results", skip=("predicted", "predicted_sd", "weight"))
-    dataset = stored.dataset
-    cohort = netcdf.Stored(
-        dataset.drop_vars("value", errors="ignore").rename(cohort_value="value"), meta=stored.meta["cohort"]
-    )
-    return Results(
-        stored.tables,
-        unpack_cohort(cohort),
-        FeatureSpace.unpack(stored) if "space" in stored.meta else None,
-        dataset[[name for name in ("weight_map", "pattern_map") if name in dataset]],
-        stored.meta["provenance"],
-    )
-
-
-def _apart(cohort: xr.Dataset) -> xr.Dataset:
-    return cohort.rename(value="cohort_value")
-
-
-def _with_table(dataset: xr.Dataset, table: pd.DataFrame, dims: list[str], columns: list[str]) -> xr.Dataset:
-    """Add a tidy table's columns as dense arrays, with labels in their order of appearance."""
-    dataset = dataset.assign_coords(
-        {dim: np.asarray(table[dim].unique()) for dim in dims if dim not in dataset.dims}
-    )
-    places = tuple(dataset.indexes[dim].get_indexer(pd.Index(table[dim])) for dim in dims)
-    for column in columns:
-        values = np.full([dataset.sizes[dim] for dim in dims], np.nan)
-        values[places] = table[column]
-        dataset[column] = (dims, values)
-    return dataset
+    @classmethod
+    def read(cls, path: StrPath) -> Self:
+        return cls(*results_file.read_results(path))

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
-from support.toy import first_rows_train, frames, problem_of, simulate
+from support.toy import first_rows_train, fitter_of, frames, simulate
 
 from nipype_confound import InputError, load_results, run_analysis, run_audit, run_power, simulate_cohort
 from nipype_confound.cli import main
@@ -95,7 +95,7 @@ def test_maps_are_the_primal_weights_and_each_features_correlation_with_the_scor
     results = run(with_split(participants), features, split_column="split")
     maps = results.dataset.sel(condition="observed", strategy="images-only")
     scores = StandardScaler().fit(values[:60]).transform(values) @ maps["weight_map"].values
-    predicted = problem_of(cohort, values, first_rows_train(80, 60), "images-only").fit().predicted
+    predicted = fitter_of(cohort, values, first_rows_train(80, 60), "images-only").fit().predicted
     assert np.ptp(predicted - scores[60:]) < 1e-6
     np.testing.assert_allclose(maps["pattern_map"], np.corrcoef(scores[:60], values[:60].T)[0, 1:], atol=1e-8)
     assert list(maps["feature"].values) == list(features.columns)

@@ -1,4 +1,4 @@
-"""The interface that gathers every step's files into one `Results`."""
+"""The interface that gathers every step's files into one `ResultData`."""
 
 import json
 from pathlib import Path
@@ -16,7 +16,7 @@ from nipype_confound.methods import diagnostics
 from nipype_confound.methods.evidence.evaluation import with_differences
 from nipype_confound.methods.sample.cohort import Cohort
 from nipype_confound.methods.sample.splits import Plan
-from nipype_confound.results import COLUMNS, Results, write_results
+from nipype_confound.results import COLUMNS, ResultData
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.features import FeatureFile
@@ -63,7 +63,11 @@ class CollectResults(Step):
             list(cohort.excluded), columns=COLUMNS["excluded"].split(), dtype=object
         )
         notes = [*cohort.notes, *(features.notes if features else ()), *self._notes("power")]
-        warnings = [*self._notes("shuffles"), *outlier_warning(self._notes("kernel", "kernels"))]
+        warnings = [
+            *cohort.warnings,
+            *self._notes("shuffles"),
+            *outlier_warning(self._notes("kernel", "kernels")),
+        ]
         if "audit" in tables:
             warnings += diagnostics.poor_overlap(tables["audit"], len(cohort))
         plan, maps = None, xr.Dataset()
@@ -84,8 +88,8 @@ class CollectResults(Step):
             "notes": list(dict.fromkeys(notes)),
             "warnings": warnings,
         }
-        results = Results(tables, cohort, features.space if features else None, maps, provenance)
-        return {"results_file": write_results(folder / "results.nc", results)}
+        results = ResultData(tables, cohort, features.space if features else None, maps, provenance)
+        return {"results_file": results.write(folder / "results.nc")}
 
     def _paths(self, name: str) -> list[str]:
         if f"{name}_files" in self.inputs.trait_names():

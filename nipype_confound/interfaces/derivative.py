@@ -8,9 +8,9 @@ from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpe
 
 from nipype_confound.interfaces.base import InputSpec, Step
 from nipype_confound.io.bids.derivative import describe, publishing
-from nipype_confound.io.images.maps import write_mask
+from nipype_confound.io.images.maps import write_images
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.results import load_results
+from nipype_confound.results import ResultData
 
 
 class _WriteDerivativeInputSpec(InputSpec):
@@ -35,7 +35,7 @@ class WriteDerivative(Step):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         from nipype_confound.report.html import write_report
 
-        results, out_dir = load_results(self.inputs.results_file), Path(self.inputs.out_dir).absolute()
+        results, out_dir = ResultData.read(self.inputs.results_file), Path(self.inputs.out_dir).absolute()
         copies = {
             "group": [self.inputs.results_file, *self._given("map_files", [])],
             "models": self._given("model_files", []),
@@ -47,8 +47,8 @@ class WriteDerivative(Step):
                     shutil.copyfile(path, staging / name / Path(path).name)
             for name in dict.fromkeys([*results.table_names, "excluded"]):
                 write_tsv(results.table(name), staging / "group" / f"{name}.tsv")
-            if results._space is not None and results._space.kind != "table":
-                write_mask(results._space, staging / "group" / "mask")
+            if results.space is not None:
+                write_images(results.space.mask_images(), staging / "group" / "mask")
             describe(staging, results.provenance)
             write_report(results, staging)
         return {"out_dir": str(out_dir), "report": str(out_dir / "report.html")}

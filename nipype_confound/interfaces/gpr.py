@@ -10,10 +10,10 @@ import xarray as xr
 from nipype.interfaces.base import File, TraitedSpec, traits
 
 from nipype_confound.errors import InputError
-from nipype_confound.interfaces.study import Fitting, ModelInputSpec, ModelStep
+from nipype_confound.interfaces.study import ModelInputSpec, ModelStep, StrategyFitter
 from nipype_confound.io.images.maps import write_map
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.fitting import Fitted, Problem
+from nipype_confound.methods.fitting import Fitted, SplitFitter
 from nipype_confound.methods.model import Model, kept_loadings
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.splits import Split
@@ -55,20 +55,20 @@ class WeightedGPR(ModelStep):
     output_spec = _WeightedGPROutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        fitting = self._fitting()
-        plan, name = fitting.study.plan, fitting.strategy.name
-        saves = self.inputs.save_model and fitting.estimator is None
+        fitter = self._fitter()
+        plan, name = fitter.study.plan, fitter.strategy.name
+        saves = self.inputs.save_model and fitter.estimator is None
         weights = (
             self._given("weights_file") and netcdf.read(self.inputs.weights_file, "weights").tables["weights"]
         )
         fits = [
-            _fit(fitting, split, problem, weights, saves and split is plan.final)
-            for split, problem in fitting.problems(plan.fitted(saves), folder)
+            _fit(fitter, split, problem, weights, saves and split is plan.final)
+            for split, problem in fitter.problems(plan.fitted(saves), folder)
         ]
-        maps, model = _map_back(fitting, fits, saves)
-        tables = _tables(fitting, fits[: len(plan.splits)])
+        maps, model = _map_back(fitter, fits, saves)
+        tables = _tables(fitter, fits[: len(plan.splits)])
         write_tsv(tables["predictions"], folder / "predictions.tsv")
-        space = fitting.study.features.space
+        space = fitter.study.features.space
         return {
             "fit_file": netcdf.write(
                 folder / "fit.nc", "fit", netcdf.Stored(maps, tables, {"strategy": name})
@@ -87,38 +87,38 @@ class WeightedGPR(ModelStep):
 
 
 def _fit(
-    fitting: Fitting, split: Split, problem: Problem, weights: pd.DataFrame | None, is_saved: bool
+    fitter: StrategyFitter, split: Split, problem: SplitFitter, weights: pd.DataFrame | None, is_saved: bool
 ) -> _SplitFit:
-    fitted = problem.fit(None if weights is None else _given_weights(fitting, split, weights))
+    fitted = problem.fit(None if weights is None else _given_weights(fitter, split, weights))
     duals = None
-    if fitting.uses_kernels:
-        duals = map_duals(problem.features, fitted.description)
+    if fitter.uses_kernels:
+        duals = map_duals(problem.features, fitted.learnt)
         if is_saved:
-            loadings = kept_loadings(fitted.description, fitting.study.features.shape[1])
+            loadings = kept_loadings(fitted.learnt, fitter.study.features.shape[1])
             duals = np.hstack([duals, problem.features.duals(loadings)])
-        fitted = replace(fitted, description=replace(fitted.description, loadings=None))
+        fitted = replace(fitted, learnt=replace(fitted.learnt, loadings=None))
     return _SplitFit(split, fitted, duals)
 
 
-def _given_weights(fitting: Fitting, split: Split, table: pd.DataFrame) -> Array | None:
+def _given_weights(fitter: StrategyFitter, split: Split, table: pd.DataFrame) -> Array | None:
     """The file's weights for a split. It has none for the whole cohort, which a saved model is fitted on."""
-    if split not in fitting.study.plan.splits:
-        if fitting.strategy.weights is None:
+    if split not in fitter.study.plan.splits:
+        if fitter.strategy.weights is None:
             raise InputError("With weights_file, use strategy='weighted' or set save_model=False.")
         return None
     rows = table[(table["condition"] == split.condition) & (table["split"] == split.number)]
-    if not np.array_equal(rows["participant_id"], fitting.study.cohort.subjects[split.train]):
+    if not np.array_equal(rows["participant_id"], fitter.study.cohort.subjects[split.train]):
         raise InputError(f"weights_file was made for other subjects than those of the split {split.key}.")
     return rows["weight"].to_numpy()
 
 
-def _map_back(fitting: Fitting, fits: list[_SplitFit], saves: bool) -> tuple[xr.Dataset, Model | None]:
+def _map_back(fitter: StrategyFitter, fits: list[_SplitFit], saves: bool) -> tuple[xr.Dataset, Model | None]:
     """Each condition's mean maps, and the last fit as a model."""
-    study, last = fitting.study, fits[-1].fitted
+    study, last = fitter.study, fits[-1].fitted
     maps, regressors, feature_map = xr.Dataset(), None, None
-    loadings = np.empty((0 if last.description.loadings is None else last.description.loadings.shape[1], 0))
-    if fitting.uses_kernels and fitting.strategy.transform:
-        transforms = [study.transform(fitting.strategy.transform, fit.split) for fit in fits]
+    loadings = np.empty((0 if last.learnt.loadings is None else last.learnt.loadings.shape[1], 0))
+    if fitter.uses_kernels and fitter.strategy.transform:
+        transforms = [study.transform(fitter.strategy.transform, fit.split) for fit in fits]
         duals = [fit.duals for fit in fits if fit.duals is not None]
         projected, feature_map = project(transforms, duals, study.blocks, study.features.shape[1])
         by_split = {fit.split: rows[: len(MAP_KINDS)] for fit, rows in zip(fits, projected, strict=True)}
@@ -133,9 +133,9 @@ def _map_back(fitting: Fitting, fits: list[_SplitFit], saves: bool) -> tuple[xr.
     if not saves or last.predictor is None:
         return maps, None
     nobody = study.cohort.take(np.empty(0, int))
-    statistics = {**last.description.statistics, "n_train": len(fits[-1].split.train)}
+    statistics = {**last.learnt.statistics, "n_train": len(fits[-1].split.train)}
     return maps, Model(
-        fitting.strategy.name,
+        fitter.strategy.name,
         nobody.target,
         nobody.confounds,
         regressors,
@@ -143,12 +143,12 @@ def _map_back(fitting: Fitting, fits: list[_SplitFit], saves: bool) -> tuple[xr.
         loadings,
         last.predictor,
         statistics,
-        None if study.is_table else voxel_bound(len(fits[-1].split.train)),
+        voxel_bound(len(fits[-1].split.train)) if study.is_bounded else None,
     )
 
 
-def _tables(fitting: Fitting, fits: list[_SplitFit]) -> dict[str, pd.DataFrame]:
-    cohort, strategy = fitting.study.cohort, fitting.strategy.name
+def _tables(fitter: StrategyFitter, fits: list[_SplitFit]) -> dict[str, pd.DataFrame]:
+    cohort, strategy = fitter.study.cohort, fitter.strategy.name
     predictions, statistics = [], []
     for fit in fits:
         split, fitted = fit.split, fit.fitted
@@ -161,5 +161,5 @@ def _tables(fitting: Fitting, fits: list[_SplitFit]) -> dict[str, pd.DataFrame]:
         predictions.append(pd.DataFrame({"participant_id": cohort.subjects[split.test], **labels, **values}))
         n_train = len(split.train) if fitted.weights is None else np.count_nonzero(fitted.weights)
         unknown = {"log_marginal_likelihood": np.nan, "noise_sd": np.nan}
-        statistics.append({**labels, **unknown, **fitted.description.statistics, "n_train": n_train})
+        statistics.append({**labels, **unknown, **fitted.learnt.statistics, "n_train": n_train})
     return {"predictions": pd.concat(predictions), "fits": pd.DataFrame(statistics)}

@@ -10,7 +10,7 @@ from nipype.interfaces.base import File, TraitedSpec
 
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces.design import ShufflesInputSpec, shuffles_into
-from nipype_confound.interfaces.study import Fitting, ModelInputSpec, ModelStep, PartInputSpec, share
+from nipype_confound.interfaces.study import ModelInputSpec, ModelStep, PartInputSpec, StrategyFitter, share
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.evidence.evaluation import Scorer, p_value
 from nipype_confound.methods.numerics.regression import batches
@@ -41,29 +41,29 @@ class RestrictedPermutation(ModelStep):
     output_spec = _RestrictedPermutationOutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        fitting, inputs = self._fitting(), self.inputs
-        study, n_shuffles = fitting.study, ComparisonOptions(permutations=inputs.permutations).n_shuffles
+        fitter, inputs = self._fitter(), self.inputs
+        study, n_shuffles = fitter.study, ComparisonOptions(permutations=inputs.permutations).n_shuffles
         given = self._given("shuffles_file")
         shuffles_file = given or shuffles_into(folder, study.cohort, study.plan, n_shuffles, self._seed)
         # The batches do not depend on the number of parts, so neither do the results.
-        is_slow = fitting.strategy.refits_features or fitting.estimator is not None
+        is_slow = fitter.strategy.refits_features or fitter.estimator is not None
         sizes = (1, _SLOW_BATCH) if is_slow else (len(study.cohort), 2**23)
         work = [(split, batch) for split in study.plan.splits for batch in batches(n_shuffles, *sizes)]
         # Slow batches differ in cost from split to split, so they are dealt out in turn.
         ours = work[inputs.part :: inputs.n_parts] if is_slow else share(work, inputs.part, inputs.n_parts)
-        pieces = _pieces(fitting, ours, shuffles_file, folder)
+        pieces = _pieces(fitter, ours, shuffles_file, folder)
         write_null(folder / "null.nc", pieces, inputs.strategy, n_shuffles)
         if given or inputs.n_parts > 1:
             return {"null_file": str(folder / "null.nc")}
-        write_tsv(_p_values(fitting, folder), folder / "p_values.tsv")
+        write_tsv(_p_values(fitter, folder), folder / "p_values.tsv")
         return {"null_file": str(folder / "null.nc"), "p_values_table": str(folder / "p_values.tsv")}
 
 
 def _pieces(
-    fitting: Fitting, work: Sequence[tuple[Split, slice]], shuffles_file: str, folder: Path
+    fitter: StrategyFitter, work: Sequence[tuple[Split, slice]], shuffles_file: str, folder: Path
 ) -> Iterator[NullPiece]:
-    target = fitting.study.cohort.target.values
-    for split, problem in fitting.problems(list(dict.fromkeys(split for split, _ in work)), folder):
+    target = fitter.study.cohort.target.values
+    for split, problem in fitter.problems(list(dict.fromkeys(split for split, _ in work)), folder):
         for batch in (batch for owner, batch in work if owner is split):
             shuffles = read_shuffles(shuffles_file, split.condition, batch)
             if shuffles.shape != (batch.stop - batch.start, len(target)):
@@ -73,14 +73,14 @@ def _pieces(
             )
 
 
-def _p_values(fitting: Fitting, folder: Path) -> pd.DataFrame:
-    study, rows = fitting.study, []
+def _p_values(fitter: StrategyFitter, folder: Path) -> pd.DataFrame:
+    study, rows = fitter.study, []
     predicted = {
-        split: problem.fit().predicted for split, problem in fitting.problems(study.plan.splits, folder)
+        split: problem.fit().predicted for split, problem in fitter.problems(study.plan.splits, folder)
     }
     for condition, splits in study.plan.conditions.items():
         scorer = Scorer(study.cohort, study.plan, condition)
-        nulls = scorer.nulls(*read_null([folder / "null.nc"], fitting.strategy.name, splits))
+        nulls = scorer.nulls(*read_null([folder / "null.nc"], fitter.strategy.name, splits))
         for key, (value,) in scorer.estimates(np.concatenate([predicted[split] for split in splits])).items():
             if not key.confound:
                 rows.append((condition, key.metric, value, p_value(key.metric, value, nulls[key])))

@@ -12,7 +12,7 @@ from nipype.interfaces.base import File, InputMultiObject, traits
 from nipype_confound.errors import listing
 from nipype_confound.interfaces.base import InputSpec, Step, option_traits
 from nipype_confound.methods.diagnostics import check_strategy
-from nipype_confound.methods.fitting import Problem
+from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.models.components import Components, FeatureStack
 from nipype_confound.methods.remedies.adjustment import TRANSFORMS, Transform
 from nipype_confound.methods.sample.cohort import Array, Cohort
@@ -67,8 +67,8 @@ class Study:
         return cls(cohort, read_plan(inputs.splits_file, cohort), features, spline_df)
 
     @property
-    def is_table(self) -> bool:
-        return self.features.space.kind == "table"
+    def is_bounded(self) -> bool:
+        return self.features.space.bounds_test_values
 
     def blocks(self) -> Iterator[Array]:
         return self.features.blocks(block_width(len(self.cohort)))
@@ -89,7 +89,7 @@ class Study:
         for batch in passes([split for _, split in work], n_features, memory_gb):
             sums = [empty_sum(len(split.train), len(split.test), n_features) for _, split in work[batch]]
             outliers = accumulate(
-                [self.transform(*item) for item in work[batch]], self.blocks, sums, self.is_table
+                [self.transform(*item) for item in work[batch]], self.blocks, sums, self.is_bounded
             )
             notes += map(self._describe, outliers)
             for name, split in work[batch]:
@@ -119,17 +119,19 @@ class ModelStep(Step):
     def _seed(self) -> int:
         return self._options(SeedOptions).seed
 
-    def _fitting(self) -> "Fitting":
+    def _fitter(self) -> "StrategyFitter":
         options, estimator = self._options(ModelOptions), None
         if path := self._given("estimator_file"):
             estimator = pickle.loads(Path(path).read_bytes())
         study = Study.load(self.inputs, options.spline_df)
         check_strategy(study.cohort, study.plan, self._strategy, options, estimator)
-        return Fitting(study, self._strategy, options, self._seed, estimator, self._given("kernel_files", []))
+        return StrategyFitter(
+            study, self._strategy, options, self._seed, estimator, self._given("kernel_files", [])
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Fitting:
+class StrategyFitter:
     study: Study
     strategy: Strategy
     options: ModelOptions
@@ -141,7 +143,7 @@ class Fitting:
     def uses_kernels(self) -> bool:
         return self.estimator is None and self.strategy.transform is not None
 
-    def problems(self, splits: Sequence[Split], folder: Path) -> Iterator[tuple[Split, Problem]]:
+    def problems(self, splits: Sequence[Split], folder: Path) -> Iterator[tuple[Split, SplitFitter]]:
         """Each split in turn, with only its own features in memory."""
         kernel_files, transform = self.kernel_files, self.strategy.transform
         if self.uses_kernels and not kernel_files:
@@ -150,7 +152,7 @@ class Fitting:
         for split in splits:
             yield (
                 split,
-                Problem(
+                SplitFitter(
                     self.study.cohort,
                     split,
                     self.strategy,
@@ -169,5 +171,7 @@ class Fitting:
         if self.estimator is None:
             return read_components(kernel_files, transform, split)
         stack = FeatureStack(len(split.train))
-        accumulate([self.study.transform(transform, split)], self.study.blocks, [stack], self.study.is_table)
+        accumulate(
+            [self.study.transform(transform, split)], self.study.blocks, [stack], self.study.is_bounded
+        )
         return stack.features()

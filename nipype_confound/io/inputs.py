@@ -22,7 +22,8 @@ from nipype_confound.io.tables.table import Table, read_table
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.options.base import flag
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.store.features import FeatureFile, FeatureSpace
+from nipype_confound.spaces import FeatureSpace
+from nipype_confound.store.features import FeatureFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +80,7 @@ def cohort_for(features: FeatureFile, options: ParticipantOptions) -> Cohort:
     """The cohort of the participants who are in a features file."""
     need_target = options.target is not None
     needed, labels = needed_columns(options, need_target), list(features.subjects)
-    if features.space.kind == "table" and (
-        leaked := set(map(fold, needed)) & set(map(fold, features.space.labels))
-    ):
+    if leaked := set(map(fold, needed)) & set(map(fold, features.space.names)):
         raise InputError(
             f"'{min(leaked)}' is also among the features. Leave it out of them with exclude_columns."
         )
@@ -230,7 +229,7 @@ def _unstacked(inputs: Inputs, stack: Stack, masking: MaskOptions) -> Inputs:
     selection = select_features(
         sampler, (values for _, values in stack.samples(sampler)), masking.mask_threshold
     )
-    values: Array = np.empty((len(stack.frames), len(selection.space.labels)), selection.dtype)
+    values: Array = np.empty((len(stack.frames), len(selection.space.labels)), selection.space.dtype)
     for row, sampled in stack.samples(sampler):
         values[row] = selection.features(sampled)
     cohort = replace(inputs.cohort, notes=inputs.cohort.notes + selection.notes)

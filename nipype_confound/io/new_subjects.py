@@ -7,24 +7,21 @@ import pandas as pd
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import refuse_files
-from nipype_confound.io.images.atlas import Regions
-from nipype_confound.io.images.masking import Sampler, layout_of
+from nipype_confound.io.images.masking import Sampler
 from nipype_confound.io.images.reader import Layout, common_layout
 from nipype_confound.io.images.shards import sample_scans
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.tables.cells import count, fold, quoted
 from nipype_confound.io.tables.freesurfer import current_name
 from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.store.features import FeatureSpace
+from nipype_confound.spaces import FeatureSpace, ImageSpace
 
 
 def read_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Array:
     """The subject x feature values, in a model's space, of subjects gathered without a target."""
     if inputs.table is not None:
         return _columns_like(space, inputs.table, inputs.cohort.subjects)
-    values = np.empty(
-        (len(inputs.cohort), len(space.labels)), np.float64 if space.kind == "table" else np.float32
-    )
+    values: Array = np.empty((len(inputs.cohort), len(space.labels)), space.dtype)
     for row, features in rows_like(space, inputs, threads):
         values[row] = features
     return values
@@ -35,18 +32,14 @@ def rows_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Iterator
     if inputs.table is not None:
         yield from enumerate(read_like(space, inputs))
         return
-    layout = layout_of(space)
-    if layout is None:
+    if not isinstance(space, ImageSpace):
         raise InputError("The model was trained on a table. Give the same columns with --features.")
-    sampler = Sampler(
-        layout, space.geometry.get("fwhm"), layout.positions(space.arrays.get("voxels", space.labels))
-    )
-    regions = Regions(space.labels, space.arrays["regions"]) if "regions" in space.arrays else None
+    sampler = Sampler(space.layout, space.geometry.get("fwhm"), space.layout.positions(space.points))
     incomplete = []
     for row, values in _samples(inputs, sampler, threads):
         if not np.isfinite(values).all():
             incomplete.append(f"'{inputs.cohort.subjects[row]}' ({(~np.isfinite(values)).sum():,})")
-        yield row, values if regions is None else regions.means(values)
+        yield row, space.features_of(values)
     if incomplete:
         raise InputError(
             f"The model needs values where these subjects' images are NaN: {listing(incomplete)}."
@@ -75,7 +68,7 @@ def _refuse_other_layout(trained: Layout, given: Layout, path: str) -> None:
 
 
 def _columns_like(space: FeatureSpace, table: tuple[FeatureSpace, Array], subjects: Array) -> Array:
-    if space.kind != "table":
+    if not len(space.names):
         raise InputError(f"The model was trained on {space.kind} images. Give the new ones with --images.")
     given, values = table
     exact = {name: i for i, name in enumerate(given.labels)}

@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 
 from nipype_confound.methods.models.gp import GPReadout
-from nipype_confound.methods.models.learners import LEARNERS, Description, Learner, Setting
+from nipype_confound.methods.models.learners import LEARNERS, Learner, LearntModel, SplitData
 from nipype_confound.methods.models.network import Network
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.remedies.adjustment import removed_design
-from nipype_confound.methods.remedies.output import Output, calibrate, offset_correction, to_score_range
+from nipype_confound.methods.remedies.output import (
+    ScoreCorrection,
+    calibrate,
+    offset_correction,
+    to_score_range,
+)
 from nipype_confound.methods.remedies.weighting import WEIGHTS
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.methods.sample.encoding import Encoding, Terms
@@ -55,7 +60,7 @@ class Predictor:
 
     covariates: Covariates
     readout: GPReadout | Network
-    output: Output
+    output: ScoreCorrection
     two_classes: bool
     score_range: tuple[float, ...]
     round_scores: bool
@@ -79,12 +84,12 @@ class Fitted:
     predicted: Array
     predicted_sd: Array
     weights: Array | None
-    description: Description
+    learnt: LearntModel
     predictor: Predictor | None
     """None for the user's own estimator."""
 
 
-class Problem:
+class SplitFitter:
     """A strategy and a split, ready for any labelling of the cohort."""
 
     def __init__(
@@ -105,19 +110,19 @@ class Problem:
             covariates.design(p.confounds, len(p)) for p in (sample, self._tested)
         )
         removed = removed_design(strategy.transform, sample, options.spline_df)
-        self._setting = Setting(sample, features, terms, test_terms, removed, options, seed, estimator)
+        self._data = SplitData(sample, features, terms, test_terms, removed, options, seed, estimator)
         self._learner = LEARNERS[strategy.learner if estimator is None else "user"]
 
     @property
     def features(self) -> Any:
-        return self._setting.features
+        return self._data.features
 
     def predict(self, labellings: Array) -> Array:
         """Refit everything for each row of `labellings` (rows, cohort), and predict the test subjects."""
-        setting, train = self._setting, self._split.train
-        width = 4 + setting.terms.columns.shape[1] + setting.removed.shape[1] + self._design.shape[1]
+        data, train = self._data, self._split.train
+        width = 4 + data.terms.columns.shape[1] + data.removed.shape[1] + self._design.shape[1]
         if self._strategy.weights:
-            width += len(getattr(setting.features, "eigenvalues", ()))
+            width += len(getattr(data.features, "eigenvalues", ()))
         parts = []
         for batch in batches(len(labellings), len(train) * width, 2**23):
             targets = labellings[batch][:, train]
@@ -126,38 +131,38 @@ class Problem:
 
     def fit(self, weights: Array | None = None) -> Fitted:
         """Fit the true targets, with the strategy's own weights unless others are given."""
-        sample, options = self._setting.sample, self._setting.options
+        sample, options = self._data.sample, self._data.options
         targets = sample.target.values[None].astype(float)
         stacked = self._weights(targets) if weights is None else weights[None]
         learner, output = self._learn(targets, stacked)
-        description, weights = learner.describe(), None if stacked is None else stacked[0]
-        if description.readout is None:
+        learnt, weights = learner.describe(), None if stacked is None else stacked[0]
+        if learnt.readout is None:
             predicted = self._test_predictions(learner, output)[0]
-            return Fitted(predicted, np.full_like(predicted, np.nan), weights, description, None)
+            return Fitted(predicted, np.full_like(predicted, np.nan), weights, learnt, None)
         predictor = Predictor(
             self._covariates,
-            description.readout,
+            learnt.readout,
             output,
             sample.target.is_categorical,
             options.score_range,
             options.round_scores,
         )
-        components = self._setting.features
-        projections = components.test_scores @ description.loadings
+        components = self._data.features
+        projections = components.test_scores @ learnt.loadings
         predicted, spread = predictor.predict(projections, components.test_norms, self._tested.confounds)
-        return Fitted(predicted, spread, weights, description, predictor)
+        return Fitted(predicted, spread, weights, learnt, predictor)
 
     def _weights(self, targets: Array) -> Array | None:
         if self._strategy.weights is None:
             return None
-        setting = self._setting
-        rng = stream(setting.seed, "weights", self._split.key)
-        return WEIGHTS[self._strategy.weights](setting.sample, targets, setting.options, rng)
+        data = self._data
+        rng = stream(data.seed, "weights", self._split.key)
+        return WEIGHTS[self._strategy.weights](data.sample, targets, data.options, rng)
 
-    def _learn(self, targets: Array, weights: Array | None) -> tuple[Learner, Output]:
-        learner = self._learner(self._setting, targets, weights)
-        output = Output.identity(len(targets), self._design.shape[1])
-        two_classes, corrects = self._setting.sample.target.is_categorical, self._strategy.corrects_offset
+    def _learn(self, targets: Array, weights: Array | None) -> tuple[Learner, ScoreCorrection]:
+        learner = self._learner(self._data, targets, weights)
+        output = ScoreCorrection.identity(len(targets), self._design.shape[1])
+        two_classes, corrects = self._data.sample.target.is_categorical, self._strategy.corrects_offset
         if not corrects and (learner.gives_probabilities or not two_classes):
             return learner, output
         held_out = learner.held_out_scores()
@@ -165,9 +170,9 @@ class Problem:
             output = offset_correction(held_out, targets, self._design)
         if two_classes:
             slope, intercept = calibrate(held_out - output.offsets @ self._design.T, targets, weights)
-            output = Output(output.offsets, slope, intercept, logistic=True)
+            output = ScoreCorrection(output.offsets, slope, intercept, logistic=True)
         return learner, output
 
-    def _test_predictions(self, learner: Learner, output: Output) -> Array:
-        predicted, options = output.apply(learner.test_scores(), self._test_design), self._setting.options
+    def _test_predictions(self, learner: Learner, output: ScoreCorrection) -> Array:
+        predicted, options = output.apply(learner.test_scores(), self._test_design), self._data.options
         return to_score_range(predicted, options.score_range, options.round_scores)

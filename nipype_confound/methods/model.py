@@ -8,7 +8,7 @@ import numpy as np
 from nipype_confound.errors import InputError, listing
 from nipype_confound.methods.fitting import Predictor
 from nipype_confound.methods.models.gp import GPReadout
-from nipype_confound.methods.models.learners import Description
+from nipype_confound.methods.models.learners import LearntModel
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
 from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.methods.streaming import FAR_OUTSIDE
@@ -87,10 +87,10 @@ class Model:
         return replace(known, values=np.array([codes[level.casefold()] for level in new.levels])[new.codes])
 
 
-def kept_loadings(description: Description, n_features: int) -> Array:
+def kept_loadings(learnt: LearntModel, n_features: int) -> Array:
     """All the columns that the mean needs, and as many of the variance's as `MOST_LOADINGS` allows."""
-    assert description.loadings is not None
-    if not isinstance(description.readout, GPReadout):
-        return description.loadings
-    essential = 1 + len(description.readout.term_coefficients)
-    return description.loadings[:, : essential + MOST_LOADINGS // max(n_features, 1)]
+    assert learnt.loadings is not None
+    if not isinstance(learnt.readout, GPReadout):
+        return learnt.loadings
+    essential = 1 + len(learnt.readout.term_coefficients)
+    return learnt.loadings[:, : essential + MOST_LOADINGS // max(n_features, 1)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nipype_confound.methods.models.components import Components, FeatureStack, KernelSum
-from nipype_confound.methods.models.learners import Description
+from nipype_confound.methods.models.learners import LearntModel
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.remedies.adjustment import Blocks, FeatureMap, Transform
 from nipype_confound.methods.sample.cohort import Array
@@ -46,7 +46,7 @@ def accumulate(
     transforms: Sequence[Transform],
     blocks: Blocks,
     sums: Sequence[KernelSum | FeatureStack],
-    is_table: bool,
+    is_bounded: bool,
 ) -> list[Outlier]:
     """Add every block, transformed for each split, to that split's sum.
 
@@ -56,11 +56,11 @@ def accumulate(
     for block in blocks():
         for transform, total in zip(transforms, sums, strict=True):
             rows, split = transform.apply(block)[0], transform.split
-            if not is_table:
+            if is_bounded:
                 test, bound = rows[len(split.train) :], voxel_bound(len(split.train))
                 np.clip(test, -bound, bound, out=test)
             total.add(rows)
-            if is_table and split.test.size:
+            if not is_bounded and split.test.size:
                 distances = np.abs(rows[len(split.train) :])
                 reach = np.maximum(FAR_OUTSIDE, 2 * np.abs(rows[: len(split.train)]).max(axis=0))
                 outliers += [
@@ -91,15 +91,15 @@ def passes(splits: Sequence[Split], n_features: int, memory_gb: float) -> list[s
     return batches(len(splits), largest, int(memory_gb * 2**30))
 
 
-def map_duals(components: Components, description: Description) -> Array:
+def map_duals(components: Components, learnt: LearntModel) -> Array:
     """(training subjects, 2): what projects the features onto a weight map and an activation pattern.
 
     The pattern (Haufe et al. 2014) is scaled to be each feature's correlation with the model's score.
     """
-    assert description.direction is not None
-    scores = components.basis @ (np.sqrt(components.eigenvalues) * description.direction)
+    assert learnt.direction is not None
+    scores = components.basis @ (np.sqrt(components.eigenvalues) * learnt.direction)
     spread = np.sqrt(len(scores) * (scores @ scores))
-    return np.column_stack([components.duals(description.direction[:, None]), scores / (spread or np.inf)])
+    return np.column_stack([components.duals(learnt.direction[:, None]), scores / (spread or np.inf)])
 
 
 def project(

@@ -18,11 +18,11 @@ from nipype_confound.report.figures.style import COLOURS
 from nipype_confound.report.findings import findings, overview
 from nipype_confound.report.paragraph import methods_paragraph
 from nipype_confound.report.wording import printable
-from nipype_confound.results import Results
+from nipype_confound.results import ResultData
 
 _PARTS = re.compile(r"\[.*?\]|\(?p = \S+|\S+")
 """The parts of a cell that a line break would make hard to read."""
-_Exhibits = Callable[[Results], Iterable[gallery.Exhibit]]
+_Exhibits = Callable[[ResultData], Iterable[gallery.Exhibit]]
 _ABOUT_MAPS = (
     "Read the patterns to see where the model's signal lies: each is a feature's correlation with the "
     "model's score. A weight may be large merely to cancel noise. Neither is a test, and both may show a "
@@ -44,12 +44,12 @@ class _Picture:
 @dataclass(frozen=True)
 class _Section:
     heading: str
-    tables: Sequence[tables.Table]
+    tables: Sequence[tables.TextTable]
     pictures: Sequence[_Picture]
     introduction: str = ""
 
 
-def write_report(results: Results, folder: Path) -> None:
+def write_report(results: ResultData, folder: Path) -> None:
     """Write ``report.html``, which needs no other file, and each of its figures into ``figures/``."""
     sections, methods = _sections(results), methods_paragraph(results)
     (folder / "figures").mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ def write_report(results: Results, folder: Path) -> None:
     (folder / "report.html").write_text(page, encoding="utf-8")
 
 
-def notebook_html(results: Results) -> str:
+def notebook_html(results: ResultData) -> str:
     """The main table and figure, the findings and the warnings, styled without touching the page."""
     pictures = _drawn(results, gallery.about_the_comparison(results))
     return render("cell.html", **_opening(results), tables=tables.main_tables(results), pictures=pictures)
@@ -98,7 +98,7 @@ def _templates() -> Environment:
     return environment
 
 
-def _opening(results: Results) -> dict[str, Any]:
+def _opening(results: ResultData) -> dict[str, Any]:
     return {
         "title": reading.title(results),
         "overview": overview(results),
@@ -107,8 +107,8 @@ def _opening(results: Results) -> dict[str, Any]:
     }
 
 
-def _sections(results: Results) -> list[_Section]:
-    contents: Sequence[tuple[str, Iterable[tables.Table], _Exhibits, str]] = (
+def _sections(results: ResultData) -> list[_Section]:
+    contents: Sequence[tuple[str, Iterable[tables.TextTable], _Exhibits, str]] = (
         ("The strategies compared", tables.comparisons(results), gallery.about_the_comparison, ""),
         ("The sample", tables.audit(results), gallery.about_the_sample, ""),
         ("Predictions and errors", [], gallery.about_the_predictions, ""),
@@ -122,5 +122,5 @@ def _sections(results: Results) -> list[_Section]:
     ] + [_Section("Every metric", list(tables.every_metric(results)), [])]
 
 
-def _drawn(results: Results, exhibits: Iterable[gallery.Exhibit]) -> list[_Picture]:
+def _drawn(results: ResultData, exhibits: Iterable[gallery.Exhibit]) -> list[_Picture]:
     return [_Picture(f"{exhibit.name}.svg", exhibit.caption, exhibit.svg(results)) for exhibit in exhibits]

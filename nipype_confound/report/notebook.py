@@ -11,7 +11,7 @@ from nipype.interfaces.base import InterfaceResult, isdefined
 from nipype_confound.errors import listing
 from nipype_confound.report.figures.graph import workflow_svg
 from nipype_confound.report.html import render, svg_uri
-from nipype_confound.report.tables import Table
+from nipype_confound.report.tables import TextTable
 from nipype_confound.report.wording import number
 
 _PREVIEW_ROWS, _LONGEST_CELL = 8, 32
@@ -67,16 +67,18 @@ def interface_html(result: InterfaceResult) -> str | None:
         "cell.html",
         title=interface.__name__,
         overview=" ".join((interface.__doc__ or "").split("\n\n")[0].split()),
-        tables=[Table("Outputs", ["output", "value", "description"], rows), *previews],
+        tables=[TextTable("Outputs", ["output", "value", "description"], rows), *previews],
         pictures=[],
         findings=[],
         warnings=[],
     )
 
 
-def _preview(name: str, path: str) -> Table:
+def _preview(name: str, path: str) -> TextTable:
     head = pd.read_csv(path, sep="\t", nrows=_PREVIEW_ROWS, dtype=str, keep_default_na=False)
-    return Table(f"The first rows of {name}", list(head.columns), head.map(_shortened).to_numpy().tolist())
+    return TextTable(
+        f"The first rows of {name}", list(head.columns), head.map(_shortened).to_numpy().tolist()
+    )
 
 
 def _shortened(cell: str) -> str:

@@ -8,13 +8,13 @@ from nipype_confound.methods.evidence.evaluation import N_DRAWS
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, Strategy
 from nipype_confound.report import reading
 from nipype_confound.report.wording import counted, metric_name, series
-from nipype_confound.results import Results
+from nipype_confound.results import ResultData
 
 Sentences = Iterator[str]
 Options = Mapping[str, Any]
 
 
-def methods_paragraph(results: Results) -> str:
+def methods_paragraph(results: ResultData) -> str:
     options = results.provenance["options"]
     steps = [_subjects, _audit, _features]
     if len(results.metrics):
@@ -24,8 +24,8 @@ def methods_paragraph(results: Results) -> str:
     return " ".join(sentence for step in (*steps, _software) for sentence in step(results, options))
 
 
-def _subjects(results: Results, options: Options) -> Sentences:
-    cohort = results._cohort
+def _subjects(results: ResultData, options: Options) -> Sentences:
+    cohort = results.cohort
 
     confounds = series(
         f"{c.name} ({f'{len(c.levels)} levels' if c.levels else 'continuous'})" for c in cohort.confounds
@@ -38,11 +38,11 @@ def _subjects(results: Results, options: Options) -> Sentences:
         yield f"Each of {counted(cohort.units.max() + 1, 'group')} of related rows was kept whole."
 
 
-def _features(results: Results, options: Options) -> Sentences:
-    space = results._space
+def _features(results: ResultData, options: Options) -> Sentences:
+    space = results.space
     if space is None:
         return
-    noun = {"volume": "voxels", "surface": "vertices", "table": "tabulated measures"}[space.kind]
+    noun = space.noun
     if options.get("freesurfer"):
         noun = "regional measures from FreeSurfer"
     if options.get("atlas"):
@@ -55,16 +55,16 @@ def _features(results: Results, options: Options) -> Sentences:
     yield ", ".join([f"The features were {len(space.labels):,} {noun}", *filter(None, details)]) + "."
 
 
-def _audit(results: Results, options: Options) -> Sentences:
+def _audit(results: ResultData, options: Options) -> Sentences:
     if len(results.audit):
-        effect = " and for an effect on the features given the target" if results._space else ""
+        effect = " and for an effect on the features given the target" if results.space else ""
         yield (
             f"Each was tested by sign flipping for an association with the target{effect} (Rao et al., 2017)."
         )
 
 
-def _design(results: Results, options: Options) -> Sentences:
-    cohort, design, splits = results._cohort, results.provenance["design"], reading.rows_of(results, "splits")
+def _design(results: ResultData, options: Options) -> Sentences:
+    cohort, design, splits = results.cohort, results.provenance["design"], reading.rows_of(results, "splits")
     n_splits = splits["split"].nunique()
     n_train, n_test = (round((splits["role"] == role).sum() / n_splits) for role in ("train", "test"))
     within = "AUCs" if cohort.target.is_categorical else "correlations"
@@ -91,7 +91,7 @@ def _design(results: Results, options: Options) -> Sentences:
         yield "Test subjects were subsampled until the target and the confounds were unrelated."
 
 
-def _model(results: Results, options: Options) -> Sentences:
+def _model(results: ResultData, options: Options) -> Sentences:
     fits = results.fits[[STRATEGIES[name].learner == "gp" for name in results.fits["strategy"]]]
     if fits.empty:
         return
@@ -104,7 +104,7 @@ def _model(results: Results, options: Options) -> Sentences:
             f"{model} was Gaussian process regression with a linear kernel on standardised features, with "
             "hyperparameters that maximised the marginal likelihood of each training set (Rao et al., 2017)."
         )
-        if results._cohort.target.is_categorical:
+        if results.cohort.target.is_categorical:
             yield "Its scores became probabilities by a logistic fit to held-out scores of the training set."
     if options.get("round_scores"):
         yield "Predictions were rounded to whole numbers."
@@ -112,16 +112,16 @@ def _model(results: Results, options: Options) -> Sentences:
         yield "Predictions were clipped to the range {:g} to {:g}.".format(*options["score_range"])
 
 
-def _strategies(results: Results, options: Options) -> Sentences:
+def _strategies(results: ResultData, options: Options) -> Sentences:
     used = [STRATEGIES[name] for name in reading.strategies(results)]
     described = ["; ".join([s.summary, *filter(None, _settings(s, results, options))]) for s in used]
     listed = series(f"{strategy.name} ({text})" for strategy, text in zip(used, described, strict=True))
     yield f"We {'compared the strategies' if len(used) > 1 else 'used the strategy'} {listed}."
 
 
-def _settings(strategy: Strategy, results: Results, options: Options) -> Iterator[str | None]:
+def _settings(strategy: Strategy, results: ResultData, options: Options) -> Iterator[str | None]:
     """The options that changed this strategy, and no others."""
-    any_continuous = not all(confound.is_categorical for confound in results._cohort.confounds)
+    any_continuous = not all(confound.is_categorical for confound in results.cohort.confounds)
     takes_splines = strategy.transform not in (None, "standardised") or strategy.corrects_offset
     if (
         (takes_splines or strategy.weights == "density")
@@ -134,7 +134,7 @@ def _settings(strategy: Strategy, results: Results, options: Options) -> Iterato
     if strategy.transform == "combat":
         yield "Johnson et al., 2007"
     if strategy.weights == "density":
-        if options.get("density") == "flexible" and not results._cohort.target.is_categorical:
+        if options.get("density") == "flexible" and not results.cohort.target.is_categorical:
             yield "densities fitted to the target's normal scores"
         yield (
             options.get("truncate_weights")
@@ -148,8 +148,8 @@ def _settings(strategy: Strategy, results: Results, options: Options) -> Iterato
         yield f"{options.get('cost_form', 'symmetric')} cost with k {chosen}, after Ferrari et al., 2019"
 
 
-def _scores(results: Results, options: Options) -> Sentences:
-    cohort = results._cohort
+def _scores(results: ResultData, options: Options) -> Sentences:
+    cohort = results.cohort
     population = (
         f"given by a reference table of {len(cohort.population.target.values):,} rows"
         if cohort.population
@@ -176,7 +176,7 @@ def _scores(results: Results, options: Options) -> Sentences:
         yield "We also tested whether the predictions depended on the confounds, given the target."
 
 
-def _permutations(results: Results, options: Options) -> Sentences:
+def _permutations(results: ResultData, options: Options) -> Sentences:
     if not (labellings := reading.n_labellings(results)):
         return
     yield (
@@ -184,14 +184,14 @@ def _permutations(results: Results, options: Options) -> Sentences:
         "target's association with the confounds (Rao et al., 2017). Each permutation served all splits, and "
         "the models were refitted to it."
     )
-    if not all(confound.is_categorical for confound in results._cohort.confounds):
+    if not all(confound.is_categorical for confound in results.cohort.confounds):
         yield (
             "For continuous confounds, permutation was conditional (Berrett et al., 2020) and among "
             "neighbours."
         )
 
 
-def _maps(results: Results, options: Options) -> Sentences:
+def _maps(results: ResultData, options: Options) -> Sentences:
     if reading.mapped_strategies(results):
         yield (
             "Weight maps and activation patterns (Haufe et al., 2014), the latter as each feature's "
@@ -199,7 +199,7 @@ def _maps(results: Results, options: Options) -> Sentences:
         )
 
 
-def _power(results: Results, options: Options) -> Sentences:
+def _power(results: ResultData, options: Options) -> Sentences:
     draws = f" over {options['draws']} draws" if "draws" in options else " over repeated draws"
     balanced = f", holding {series(options['balance_on'])} equal" if options.get("balance_on") else ""
     yield (
@@ -209,7 +209,7 @@ def _power(results: Results, options: Options) -> Sentences:
     )
 
 
-def _software(results: Results, options: Options) -> Sentences:
+def _software(results: ResultData, options: Options) -> Sentences:
     versions = dict(results.provenance["versions"])
     ours, nipype = versions.pop("nipype_confound"), versions.pop("nipype")
     seed = f" with the random seed {options['seed']}" if "seed" in options else ""

@@ -9,13 +9,13 @@ from nipype_confound.errors import listing
 from nipype_confound.options.strategies import BASELINE
 from nipype_confound.report import reading
 from nipype_confound.report.wording import estimate, metric_name, p_text
-from nipype_confound.results import Results
+from nipype_confound.results import ResultData
 
 _MOST_REASONS = 20
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     caption: str
     header: list[str]
     rows: list[list[str]]
@@ -23,22 +23,22 @@ class Table:
     """Whether a page puts the parts of a cell below one another."""
 
     @classmethod
-    def of(cls, caption: str, columns: dict[str, list[str]], stacked: bool = False) -> "Table":
+    def of(cls, caption: str, columns: dict[str, list[str]], stacked: bool = False) -> "TextTable":
         return cls(
             caption, list(columns), [list(row) for row in zip(*columns.values(), strict=True)], stacked
         )
 
 
-def main_tables(results: Results) -> list[Table]:
+def main_tables(results: ResultData) -> list[TextTable]:
     """What a command was run for: the comparison, the audit or the ranking."""
     return comparisons(results) or power(results) or audit(results)
 
 
-def comparisons(results: Results) -> list[Table]:
+def comparisons(results: ResultData) -> list[TextTable]:
     return [_comparison(results, condition) for condition in reading.conditions(results)]
 
 
-def every_metric(results: Results) -> Iterator[Table]:
+def every_metric(results: ResultData) -> Iterator[TextTable]:
     """Rao's Tables 3-6, with the metrics of the test sets apart from the population's."""
     metrics = list(results.metrics["metric"].unique())
     of_population = [metric for metric in metrics if metric != reading.plain(metric)]
@@ -51,10 +51,10 @@ def every_metric(results: Results) -> Iterator[Table]:
                     reading.score_text(row) + ("" if pd.isna(row.p_value) else f" p = {p_text(row.p_value)}")
                     for row in reading.scores(results, metric, condition).itertuples()
                 ]
-            yield Table.of(_under(condition, "Scores [95% interval]"), columns, stacked=True)
+            yield TextTable.of(_under(condition, "Scores [95% interval]"), columns, stacked=True)
 
 
-def reliance(results: Results) -> Iterator[Table]:
+def reliance(results: ResultData) -> Iterator[TextTable]:
     for condition in reading.conditions(results) if len(results.reliance) else ():
         columns = {"strategy": reading.strategies(results)}
         for name, rows in reading.rows_of(results, "reliance", condition).groupby("confound", sort=False):
@@ -62,10 +62,10 @@ def reliance(results: Results) -> Iterator[Table]:
                 f"{row.partial_r2:.1%} (p = {p_text(row.p_value)})" for row in rows.itertuples()
             ]
         caption = "Reliance: share of the predictions' variance that a confound explains, given the target"
-        yield Table.of(_under(condition, caption), columns)
+        yield TextTable.of(_under(condition, caption), columns)
 
 
-def audit(results: Results) -> list[Table]:
+def audit(results: ResultData) -> list[TextTable]:
     rows = list(results.audit.itertuples())
     columns = {
         "variable": [str(row.variable) for row in rows],
@@ -79,10 +79,10 @@ def audit(results: Results) -> list[Table]:
         "overlap": [f"{row.overlap:.0%}" for row in rows],
         "effective n": [f"{row.effective_sample_size:,.0f}" for row in rows],
     }
-    return [Table.of("Audit of the whole cohort", columns)] if rows else []
+    return [TextTable.of("Audit of the whole cohort", columns)] if rows else []
 
 
-def power(results: Results) -> list[Table]:
+def power(results: ResultData) -> list[TextTable]:
     rows = list(results.confounding_power.itertuples())
     columns = {
         "confound": [str(row.confound) for row in rows],
@@ -92,10 +92,10 @@ def power(results: Results) -> list[Table]:
         "same bias": [f"{row.auc_same_bias:.2f}" for row in rows],
         "reversed bias": [f"{row.auc_reversed_bias:.2f}" for row in rows],
     }
-    return [Table.of("Confounding power [95% interval]", columns)] if rows else []
+    return [TextTable.of("Confounding power [95% interval]", columns)] if rows else []
 
 
-def left_out(results: Results) -> list[Table]:
+def left_out(results: ResultData) -> list[TextTable]:
     groups = results.excluded.groupby("reason", sort=False)["participant_id"]
     counts = groups.size().sort_values(ascending=False, kind="stable")
     rows = [
@@ -105,10 +105,10 @@ def left_out(results: Results) -> list[Table]:
     if len(counts) > _MOST_REASONS:
         rows.append(["other reasons", f"{counts.iloc[_MOST_REASONS:].sum():,}", ""])
     caption = "Left out; group/excluded.tsv lists everyone"
-    return [Table(caption, ["reason", "number", "who"], rows)] if rows else []
+    return [TextTable(caption, ["reason", "number", "who"], rows)] if rows else []
 
 
-def _comparison(results: Results, condition: str) -> Table:
+def _comparison(results: ResultData, condition: str) -> TextTable:
     metric = reading.headline(results)
     rows = list(reading.scores(results, metric, condition).itertuples())
     columns = {
@@ -127,7 +127,7 @@ def _comparison(results: Results, condition: str) -> Table:
         ]
         columns["verdict"] = ["" if pd.isna(row.difference) else reading.verdict(row) for row in rows]
     about = f"; comparisons use the {metric_name(metric)}" if len(columns) > 3 else ""
-    return Table.of(_under(condition, f"Scores [95% interval]{about}"), columns)
+    return TextTable.of(_under(condition, f"Scores [95% interval]{about}"), columns)
 
 
 def _under(condition: str, caption: str) -> str:

@@ -2,16 +2,16 @@
 
 import textwrap
 
-from nipype_confound.report.findings import Finding, findings, overview
+from nipype_confound.report.findings import Answer, findings, overview
 from nipype_confound.report.reading import title
-from nipype_confound.report.tables import Table, main_tables
+from nipype_confound.report.tables import TextTable, main_tables
 from nipype_confound.report.wording import printable
-from nipype_confound.results import Results
+from nipype_confound.results import ResultData
 
 _WIDTH = 100
 
 
-def summary(results: Results) -> str:
+def summary(results: ResultData) -> str:
     """The main table, then the findings and the warnings."""
     blocks = [
         f"{_wrapped(title(results))}\n{_wrapped(overview(results))}",
@@ -23,7 +23,7 @@ def summary(results: Results) -> str:
     return "\n\n".join(blocks)
 
 
-def _aligned(table: Table) -> str:
+def _aligned(table: TextTable) -> str:
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
@@ -31,7 +31,7 @@ def _aligned(table: Table) -> str:
     return "\n".join([_wrapped(table.caption), *lines])
 
 
-def _answered(finding: Finding) -> str:
+def _answered(finding: Answer) -> str:
     parts = filter(None, (*finding.answer, finding.caveat))
     return "\n".join([finding.question, *(_wrapped(part, "  ") for part in parts)])
 

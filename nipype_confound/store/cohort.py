@@ -38,6 +38,7 @@ def pack_cohort(cohort: Cohort) -> netcdf.Stored:
         "site_name": cohort.site_name,
         "excluded": cohort.excluded,
         "notes": cohort.notes,
+        "warnings": cohort.warnings,
     }
     return netcdf.Stored(xr.Dataset(arrays), meta=meta)
 
@@ -62,4 +63,5 @@ def unpack_cohort(stored: netcdf.Stored) -> Cohort:
         population=Population(*variables("population")) if "population" in dataset else None,
         excluded=tuple((subject, reason) for subject, reason in meta["excluded"]),
         notes=tuple(meta["notes"]),
+        warnings=tuple(meta.get("warnings", ())),
     )

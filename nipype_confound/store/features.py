@@ -1,10 +1,9 @@
 """The subject x feature array on disk, whether its features are voxels, vertices or regions."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,33 +12,23 @@ from numpy.typing import DTypeLike
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.spaces import SPACES, FeatureSpace
 from nipype_confound.store import netcdf
 
 _SLAB_BYTES = 2**26
 
 
-@dataclass(frozen=True, eq=False)
-class FeatureSpace:
-    """What the features are: enough to put values back in place, and to read new subjects alike."""
+def pack_space(space: FeatureSpace) -> netcdf.Stored:
+    arrays = {f"space_{name}": (f"space_{name}_index", values) for name, values in space.arrays.items()}
+    meta = {"space": {"kind": space.kind, "geometry": space.geometry, "arrays": list(space.arrays)}}
+    return netcdf.Stored(xr.Dataset(arrays, coords={"feature": space.labels}), meta=meta)
 
-    kind: Literal["table", "volume", "surface"]
-    labels: Array
-    """Column names; or voxels' flat C-order indices; or vertices' indices, left hemisphere first."""
-    geometry: Mapping[str, Any] = field(default_factory=dict)
-    """Plain JSON values. A volume has ``shape`` and ``affine``."""
-    arrays: Mapping[str, Array] = field(default_factory=dict)
-    """One-dimensional arrays. A volume has ``mean``, the cohort's mean at each feature."""
 
-    def pack(self) -> netcdf.Stored:
-        arrays = {f"space_{name}": (f"space_{name}_index", values) for name, values in self.arrays.items()}
-        meta = {"space": {"kind": self.kind, "geometry": self.geometry, "arrays": list(self.arrays)}}
-        return netcdf.Stored(xr.Dataset(arrays, coords={"feature": self.labels}), meta=meta)
-
-    @classmethod
-    def unpack(cls, stored: netcdf.Stored) -> "FeatureSpace":
-        space = stored.meta["space"]
-        arrays = {name: stored.dataset[f"space_{name}"].values for name in space["arrays"]}
-        return cls(space["kind"], stored.dataset["feature"].values, space["geometry"], arrays)
+def unpack_space(stored: netcdf.Stored) -> FeatureSpace:
+    space = stored.meta["space"]
+    arrays = {name: stored.dataset[f"space_{name}"].values for name in space["arrays"]}
+    kind = "atlas" if "regions" in arrays else space["kind"]  # version 1 calls it a table
+    return SPACES[kind](stored.dataset["feature"].values, space["geometry"], arrays)
 
 
 @contextmanager
@@ -51,7 +40,7 @@ def creating_features(
     notes: Sequence[str] = (),
 ) -> Iterator[Any]:
     """Give the subject x feature array of a new file, to be filled slice by slice."""
-    packed = space.pack()
+    packed = pack_space(space)
     dataset = packed.dataset.assign_coords(subject=np.asarray(subjects, dtype=object))
     meta = {**packed.meta, "notes": list(notes)}
     with netcdf.creating(path, "features", netcdf.Stored(dataset, meta=meta)) as file:
@@ -78,7 +67,7 @@ class FeatureFile:
         stored = netcdf.read(path, "features", skip=("features",))
         held = pd.Index(stored.dataset["subject"].values)
         self.path = path
-        self.space = FeatureSpace.unpack(stored)
+        self.space = unpack_space(stored)
         self.notes: list[str] = stored.meta["notes"]
         self.subjects = held.to_numpy() if subjects is None else subjects
         self._rows = held.get_indexer(pd.Index(self.subjects))

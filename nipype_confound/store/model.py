@@ -12,11 +12,12 @@ from nipype_confound.methods.model import Model
 from nipype_confound.methods.models.gp import GPReadout
 from nipype_confound.methods.models.network import Network
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
-from nipype_confound.methods.remedies.output import Output
+from nipype_confound.methods.remedies.output import ScoreCorrection
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.encoding import Coding, Encoding
+from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
-from nipype_confound.store.features import FeatureSpace
+from nipype_confound.store.features import pack_space, unpack_space
 
 _FEATURE_MAP = {
     "mean": ("feature",),
@@ -32,7 +33,7 @@ _READOUTS: dict[str, tuple[type, tuple[str, ...]]] = {
 
 
 def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
-    packed, predictor = space.pack(), model.predictor
+    packed, predictor = pack_space(space), model.predictor
     covariates, output = predictor.covariates, predictor.output
     kind, names = next(
         (k, names) for k, (cls, names) in _READOUTS.items() if isinstance(predictor.readout, cls)
@@ -79,7 +80,7 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
     predictor = Predictor(
         covariates,
         _READOUTS[meta["learner"]][0](**_with_arrays(meta["readout"])),
-        Output(**_with_arrays(meta["output"])),
+        ScoreCorrection(**_with_arrays(meta["output"])),
         target.is_categorical,
         tuple(meta["score_range"]),
         meta["round_scores"],
@@ -101,7 +102,7 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
         meta["statistics"],
         meta["bound"],
     )
-    return model, FeatureSpace.unpack(stored)
+    return model, unpack_space(stored)
 
 
 def _codings(encoding: Encoding | None) -> list[dict[str, Any]] | None:

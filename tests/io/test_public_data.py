@@ -7,7 +7,6 @@ import pytest
 from support.files import load, masked
 
 from nipype_confound import InputError
-from nipype_confound.io.images.maps import to_volume
 
 PHENOTYPES = "abide/Phenotypic_V1_0b_preprocessed1.csv"
 
@@ -80,7 +79,7 @@ def test_grey_matter_maps_go_through_masking_and_back_unchanged(data, tmp_path):
     assert len(files) == 10
     assert "nearly empty" in features.notes[0]
     for path, values in zip(files, features.read(), strict=True):
-        image, original = to_volume(values, features.space), nib.load(path)
+        image, original = features.space.to_volume(values), nib.load(path)
         assert np.array_equal(image.dataobj, original.dataobj) and np.array_equal(
             image.affine, original.affine
         )

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.toy import EVERY_CASE, FOR_SCORES, cohort_of, first_rows_train, levels, problem_of, simulate
+from support.toy import EVERY_CASE, FOR_SCORES, cohort_of, first_rows_train, fitter_of, levels, simulate
 
 from nipype_confound.methods.evidence.metrics import auc
 from nipype_confound.methods.remedies.output import offset_correction
@@ -13,7 +13,7 @@ every_case = pytest.mark.parametrize(("name", "classes"), EVERY_CASE)
 
 
 def predictions(cohort, features, name, split=SPLIT, **options):
-    return problem_of(cohort, features, split, name, **options).fit().predicted
+    return fitter_of(cohort, features, split, name, **options).fit().predicted
 
 
 def with_target(cohort, values):
@@ -25,7 +25,7 @@ def with_target(cohort, values):
 def test_a_batched_permutation_equals_a_separate_fit(name, classes, p, n_sites):
     cohort, features = simulate(p=p, n_sites=n_sites, classes=classes)
     labellings = np.random.default_rng(0).permuted(np.tile(cohort.target.values, (3, 1)), axis=1)
-    batched = problem_of(cohort, features, SPLIT, name).predict(labellings)
+    batched = fitter_of(cohort, features, SPLIT, name).predict(labellings)
     separate = [predictions(with_target(cohort, row), features, name) for row in labellings]
     np.testing.assert_allclose(batched, separate, atol=1e-4)
 
@@ -82,7 +82,7 @@ def test_a_lone_level_an_unseen_level_and_one_test_subject_stay_finite(name, cla
     site = cohort.confounds[0].values.copy()
     site[0], site[-1] = 2, 3
     cohort = replace(cohort, confounds=(levels("site", site), cohort.confounds[1]))
-    fitted = problem_of(cohort, features, first_rows_train(80, 79), name).fit()
+    fitted = fitter_of(cohort, features, first_rows_train(80, 79), name).fit()
     assert np.isfinite([fitted.predicted, fitted.predicted_sd]).all()
 
 
@@ -97,7 +97,7 @@ def test_a_feature_that_is_constant_in_training_is_dropped_before_adjusting(name
 
 def test_scores_are_rounded_and_clipped_for_true_and_shuffled_targets():
     cohort, features = simulate()
-    problem = problem_of(cohort, features, SPLIT, "images-only", score_range=(19, 23), round_scores=True)
+    problem = fitter_of(cohort, features, SPLIT, "images-only", score_range=(19, 23), round_scores=True)
     expected = np.clip(np.round(predictions(cohort, features, "images-only")), 19, 23)
     np.testing.assert_array_equal(problem.fit().predicted, expected)
     np.testing.assert_array_equal(problem.predict(cohort.target.values[None])[0], expected)

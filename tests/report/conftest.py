@@ -33,12 +33,12 @@ def altered():
     """Results with other options, or with some columns of a table set for the rows that a query selects."""
 
     def alter(results, table=None, where=None, options=None, **values):
-        changed = dict(results._tables)
+        changed = dict(results.tables)
         if table:
             changed[table] = rows = results.table(table)
             selected = rows.eval(where) if where else np.ones(len(rows), bool)
             rows.loc[selected, list(values)] = list(values.values())
         provenance = {**results.provenance, "options": results.provenance["options"] | (options or {})}
-        return replace(results, _tables=changed, provenance=provenance)
+        return replace(results, tables=changed, provenance=provenance)
 
     return alter

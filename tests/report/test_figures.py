@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 from support.report_cohorts import SCRIPT, SITE, with_map
 
 from nipype_confound import InputError, plotting
-from nipype_confound.io.images.grids import Grid
-from nipype_confound.io.images.surfaces import Mesh
 from nipype_confound.options.strategies import STRATEGIES
 from nipype_confound.report.figures import style
-from nipype_confound.store.features import FeatureSpace
+from nipype_confound.spaces import SurfaceSpace, TableSpace, VolumeSpace
+from nipype_confound.spaces.grid import Grid
+from nipype_confound.spaces.mesh import Mesh
 
 
 def drawn(plot, *arguments, **options):
@@ -66,7 +66,7 @@ def test_scores_by_level(validated):
     ax = drawn(plotting.plot_scores_by_level, validated, SITE)
     rows = validated.predictions.query("strategy == 'images-only'")
     errors = (rows["predicted"] - rows["observed"]) ** 2
-    at_site = validated._cohort.subjects[validated._cohort.site.codes == row_names(ax).index(SCRIPT)]
+    at_site = validated.cohort.subjects[validated.cohort.site.codes == row_names(ax).index(SCRIPT)]
     shown = ax.lines[0].get_xdata()[row_names(ax).index(SCRIPT)]
     assert shown == pytest.approx(errors[rows["participant_id"].isin(at_site)].mean())
 
@@ -118,7 +118,7 @@ def test_a_left_front_top_effect_is_drawn_there_however_the_file_is_stored(valid
         nib.orientations.ornt_transform(*map(nib.orientations.axcodes2ornt, ("RAS", codes)))
     )
     everywhere = np.arange(volume.size)
-    space = FeatureSpace("volume", everywhere, Grid.of(image).geometry(), {"mean": everywhere * 0.0 + 1})
+    space = VolumeSpace(everywhere, Grid.of(image).geometry(), {"mean": everywhere * 0.0 + 1})
     ax = drawn(plotting.plot_slices, with_map(validated, space, image.get_fdata().ravel()))
 
     assert [text.get_text() for text in ax.texts] == [
@@ -141,7 +141,7 @@ def test_a_left_front_top_effect_is_drawn_there_however_the_file_is_stored(valid
 
 
 def test_regions_are_ranked_by_their_pattern(validated):
-    space = FeatureSpace("table", np.array(["a", "b", "c"], dtype=object))
+    space = TableSpace(np.array(["a", "b", "c"], dtype=object))
     ax = drawn(plotting.plot_regions, with_map(validated, space, [0.1, -0.5, 0.2]), "weight")
     assert row_names(ax) == ["b", "c", "a"]
     np.testing.assert_allclose(ax.images[0].get_array()[:, 0], [-1, 0.4, 0.2])
@@ -149,7 +149,7 @@ def test_regions_are_ranked_by_their_pattern(validated):
 
 def test_one_vertex_among_thousands_stays_visible_in_its_hemisphere(validated):
     labels = np.arange(1000, 5000)
-    space = FeatureSpace("surface", labels, Mesh(("L", "R"), (2500, 2500), ".mgh").geometry())
+    space = SurfaceSpace(labels, Mesh(("L", "R"), (2500, 2500), ".mgh").geometry())
     stripes = (
         drawn(plotting.plot_vertices, with_map(validated, space, -0.5 * (labels == 2600)))
         .images[0]

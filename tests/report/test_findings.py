@@ -73,9 +73,7 @@ def test_chance_is_judged_by_the_population_metric(validated, experiment, altere
 
 
 def test_too_few_permutations_are_not_a_negative_result(validated):
-    few = replace(
-        validated, _tables={**validated._tables, "nulls": validated.nulls.query("permutation < 10")}
-    )
+    few = replace(validated, tables={**validated.tables, "nulls": validated.nulls.query("permutation < 10")})
     assert answer(few, "chance").startswith("Cannot tell: with 10 permutations")
 
 

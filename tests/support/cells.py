@@ -3,8 +3,9 @@
 import numpy as np
 
 from nipype_confound.methods.sample.cohort import Cohort, Variable
+from nipype_confound.spaces import TableSpace
 from nipype_confound.store.cohort import write_cohort
-from nipype_confound.store.features import FeatureSpace, write_features
+from nipype_confound.store.features import write_features
 
 
 def cohort_of(classes, *confounds, groups=None):
@@ -29,7 +30,7 @@ def four_cells(*counts):
 
 def as_files(folder, features, cohort):
     """The features are stored in reverse, so that they have to be aligned by label."""
-    space = FeatureSpace("table", np.array([f"region{i}" for i in range(features.shape[1])], dtype=object))
+    space = TableSpace(np.array([f"region{i}" for i in range(features.shape[1])], dtype=object))
     return {
         "features_file": write_features(folder / "features.nc", cohort.scans[::-1], space, features[::-1]),
         "cohort_file": write_cohort(folder / "cohort.nc", cohort),

@@ -29,4 +29,4 @@ def with_map(results, space, values):
         np.asarray(values, float)[None, None],
         {"condition": ["observed"], "strategy": ["images-only"], "feature": space.labels},
     )
-    return replace(results, _space=space, _maps=xr.Dataset({"pattern_map": maps, "weight_map": maps}))
+    return replace(results, space=space, maps=xr.Dataset({"pattern_map": maps, "weight_map": maps}))

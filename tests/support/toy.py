@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from nipype_confound.methods.fitting import Problem
+from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.remedies.adjustment import TRANSFORMS
 from nipype_confound.methods.sample.cohort import Cohort, Variable
@@ -52,13 +52,13 @@ def first_rows_train(n, n_train):
     return Split.of(np.arange(n) < n_train, np.arange(n) >= n_train)
 
 
-def problem_of(cohort, features, split, name, seed=0, **options):
+def fitter_of(cohort, features, split, name, seed=0, **options):
     strategy, options = STRATEGIES[name], ModelOptions(**options)
     components = Components.empty(len(split.train), len(split.test))
     if strategy.transform:
         transform = TRANSFORMS[strategy.transform](cohort, split, options.spline_df, lambda: [features])
         components = Components.from_features(*np.split(transform.apply(features)[0], [len(split.train)]))
-    return Problem(cohort, split, strategy, components, options, seed)
+    return SplitFitter(cohort, split, strategy, components, options, seed)
 
 
 def dense_log_likelihood(covariance, target):

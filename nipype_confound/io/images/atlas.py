@@ -1,7 +1,6 @@
 """Regions of a label image: their names and their means."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +13,6 @@ from nipype_confound.methods.sample.cohort import Array
 _INDEX_COLUMNS = ("index", "id", "roiid", "roi label", "value", "number", "label")
 _NAME_COLUMNS = ("name", "roiname", "roi name", "region", "label_name", "structure", "label")
 _LOOKUP_LINE = re.compile(r"^[ \t]*(\d+)[ \t]+([^\s#]+)", re.MULTILINE)
-
-
-@dataclass(frozen=True, eq=False)
-class Regions:
-    """Each voxel's region, as a position in `names`."""
-
-    names: Array
-    members: Array
-
-    def means(self, values: Array) -> Array:
-        return np.bincount(self.members, values) / np.bincount(self.members)
 
 
 def region_names(indices: Array, labels: str | None) -> dict[int, str]:

@@ -1,31 +1,17 @@
 """The way back from features to volumes, surface maps and tables of regions."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
-import pandas as pd
 
-from nipype_confound.errors import InputError
-from nipype_confound.io.images.grids import Grid
-from nipype_confound.io.images.masking import layout_of
-from nipype_confound.io.images.surfaces import Mesh
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
-from nipype_confound.store.features import FeatureFile, FeatureSpace
-
-
-def to_volume(values: Array, space: FeatureSpace) -> nib.Nifti1Image:
-    """A float image of one value for each voxel or atlas region, and zero elsewhere."""
-    grid = layout_of(space)
-    if not isinstance(grid, Grid):
-        raise InputError("These features did not come from volumes, so they cannot be put into one.")
-    if space.kind == "volume":
-        return grid.image(values, space.labels)
-    return grid.image(np.asarray(values)[space.arrays["regions"]], space.arrays["voxels"])
+from nipype_confound.store.features import FeatureFile
 
 
 def write_map(values: Array, space: FeatureSpace, stem: Path) -> list[Path]:
@@ -33,22 +19,24 @@ def write_map(values: Array, space: FeatureSpace, stem: Path) -> list[Path]:
 
     `stem` is a path with no extension. Regions of an atlas give both a table and a volume.
     """
-    layout, written = layout_of(space), []
-    if space.kind == "table":
+    written = []
+    if (table := space.map_table(values)) is not None:
         written.append(Path(f"{stem}.tsv"))
-        write_tsv(pd.DataFrame({"name": space.labels, "value": values}), written[0])
-    if isinstance(layout, Grid):
-        written.append(_save(to_volume(values, space), Path(f"{stem}.nii.gz")))
-    if isinstance(layout, Mesh):
-        for side, image in layout.images(values, space.labels).items():
-            written.append(_save(image, stem.with_name(_with_hemisphere(stem.name, side) + layout.extension)))
-    return written
+        write_tsv(table, written[0])
+    return written + write_images(space.map_images(values), stem)
+
+
+def write_images(images: Mapping[tuple[str, str], Any], stem: Path) -> list[Path]:
+    """Write what `FeatureSpace.map_images` gives."""
+    return [
+        _save(image, stem.with_name(_with_hemisphere(stem.name, side) + extension))
+        for (side, extension), image in images.items()
+    ]
 
 
 def write_mask(space: FeatureSpace, stem: Path) -> list[Path]:
     """Write the images that are one at the voxels or vertices in use."""
-    paths = write_map(np.ones(len(space.labels)), space, stem)
-    return [path for path in paths if path.suffix != ".tsv"]
+    return write_images(space.map_images(np.ones(len(space.labels))), stem)
 
 
 def write_subject_maps(features: FeatureFile, folder: Path) -> list[Path]:

@@ -4,21 +4,20 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.images.atlas import Regions, region_names
-from nipype_confound.io.images.grids import Grid
+from nipype_confound.io.images.atlas import region_names
 from nipype_confound.io.images.reader import ImageFile, Layout, ScanFiles
-from nipype_confound.io.images.surfaces import Mesh
 from nipype_confound.io.tables.cells import count
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import MaskOptions
-from nipype_confound.store.features import FeatureSpace
+from nipype_confound.spaces import AtlasSpace, ImageSpace, SurfaceSpace, VolumeSpace
+from nipype_confound.spaces.grid import Grid
+from nipype_confound.spaces.mesh import Mesh
 
 _FAINT = 0.01
 
@@ -93,18 +92,12 @@ class Sampler:
 class Selection:
     """The features, as drawn from a sampler's candidates."""
 
-    space: FeatureSpace
+    space: ImageSpace
     columns: Array
-    regions: Regions | None = None
     notes: tuple[str, ...] = ()
 
-    @property
-    def dtype(self) -> type:
-        return np.float32 if self.regions is None else np.float64
-
     def features(self, sampled: Array) -> Array:
-        values = sampled.take(self.columns)
-        return values if self.regions is None else self.regions.means(values)
+        return self.space.features_of(sampled.take(self.columns))
 
 
 def select_features(sampler: Sampler, samples: Iterable[Array], threshold: float | None) -> Selection:
@@ -161,22 +154,16 @@ def _selection(sampler: Sampler, columns: Array, mean: Array, notes: list[str]) 
     labels, columns = labels[order], columns[order]
     geometry = {**sampler.layout.geometry(), "fwhm": sampler.fwhm}
     if sampler.atlas is None:
-        kind: Any = "surface" if isinstance(sampler.layout, Mesh) else "volume"
-        space = FeatureSpace(kind, labels, geometry, {"mean": mean[columns].astype(np.float32)})
+        kind = SurfaceSpace if isinstance(sampler.layout, Mesh) else VolumeSpace
+        space = kind(labels, geometry, {"mean": mean[columns].astype(np.float32)})
         return Selection(space, columns, notes=tuple(notes))
     indices, members = np.unique(sampler.atlas[columns], return_inverse=True)
     if lost := [name for index, name in sampler.names.items() if index not in indices]:
         notes.append(f"Left out {count(len(lost), 'region')} with no usable voxel: {listing(lost)}.")
-    regions = Regions(np.array([sampler.names[index] for index in indices], dtype=object), members)
-    arrays = {"voxels": labels, "regions": members, "mean": regions.means(mean[columns])}
-    return Selection(FeatureSpace("table", regions.names, geometry, arrays), columns, regions, tuple(notes))
-
-
-def layout_of(space: FeatureSpace) -> Layout | None:
-    """Where the features lie, if they came from images."""
-    if space.kind == "surface":
-        return Mesh.restored(space.geometry)
-    return Grid.restored(space.geometry) if "affine" in space.geometry else None
+    names = np.array([sampler.names[index] for index in indices], dtype=object)
+    atlas = AtlasSpace(names, geometry, {"voxels": labels, "regions": members})
+    atlas = replace(atlas, arrays={**atlas.arrays, "mean": atlas.features_of(mean[columns])})
+    return Selection(atlas, columns, tuple(notes))
 
 
 def _read_volume(path: str, grid: Grid, notes: list[str]) -> tuple[Array, Array]:

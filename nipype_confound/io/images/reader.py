@@ -13,10 +13,10 @@ from isal import igzip
 
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import refuse_files, why_unreadable
-from nipype_confound.io.images.grids import Grid
 from nipype_confound.io.images.scans import hemisphere
-from nipype_confound.io.images.surfaces import Mesh, measurements
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.spaces.grid import Grid
+from nipype_confound.spaces.mesh import Mesh, measurements
 
 Layout = Grid | Mesh
 _REGISTER = "; all images must be registered to one template"

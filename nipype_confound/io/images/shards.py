@@ -105,7 +105,7 @@ def assemble(
     selection = select_features(sampler, read_shards(shards, sampler.size), threshold)
     rows = map(selection.features, read_shards(shards, sampler.size))
     batch = max(1, _BATCH_BYTES // (4 * len(selection.space.labels)))
-    with creating_features(path, subjects, selection.space, selection.dtype, selection.notes) as array:
+    with creating_features(path, subjects, selection.space, selection.space.dtype, selection.notes) as array:
         for start in range(0, len(subjects), batch):
             array[start : start + batch] = np.stack(list(itertools.islice(rows, batch)))
     return os.path.abspath(path)

@@ -27,7 +27,7 @@ from nipype_confound.io.tables.table import ROW_NUMBER, Table, is_unnamed
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.base import nearest
 from nipype_confound.options.inputs import FeatureOptions
-from nipype_confound.store.features import FeatureSpace
+from nipype_confound.spaces import FeatureSpace, TableSpace
 
 _ROUNDING = 1e-4
 _NAMES_AN_ID = re.compile(r"[\W_]id$", re.IGNORECASE)
@@ -102,7 +102,7 @@ def read_features(
     ]
     _explain(roster, names, list(dict.fromkeys(withheld)), unusable, was_chosen=bool(options.columns))
     complete = _keep_complete(roster, linked, names, values[:, : len(names)])
-    return FeatureSpace("table", np.array(names, dtype=object)), complete
+    return TableSpace(np.array(names, dtype=object)), complete
 
 
 def read_all_columns(roster: Roster, linked: Sequence[Linked]) -> tuple[FeatureSpace, Array]:
@@ -111,9 +111,7 @@ def read_all_columns(roster: Roster, linked: Sequence[Linked]) -> tuple[FeatureS
     values = np.empty((len(roster), len(features)), order="F")
     for i, parts in enumerate(features.values()):
         values[:, i] = _joined(roster, parts, strict=False)
-    return FeatureSpace(
-        "table", np.array([parts[0].name for parts in features.values()], dtype=object)
-    ), values
+    return TableSpace(np.array([parts[0].name for parts in features.values()], dtype=object)), values
 
 
 def _link(roster: Roster, table: Table) -> Linked:

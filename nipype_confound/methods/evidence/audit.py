@@ -23,7 +23,7 @@ _LEVEL = 0.05
 
 
 @dataclass(frozen=True)
-class Finding:
+class AuditRow:
     """One row of the audit. NaN stands for what could not be measured without features."""
 
     variable: str
@@ -46,7 +46,7 @@ class Finding:
 
 
 def audit(cohort: Cohort, features: Array | None, seed: int) -> pd.DataFrame:
-    """One `Finding` for each of the cohort's confounds. `features` is (subjects, a sample of features)."""
+    """One `AuditRow` for each of the cohort's confounds. `features` is (subjects, a sample of features)."""
     units = cohort.units
     rows = np.flatnonzero(np.isin(units, stream(seed, "audit").permutation(units.max() + 1)[:MOST_UNITS]))
     sample = cohort.take(rows)
@@ -79,7 +79,7 @@ def overlap(target: Variable, variable: Variable) -> tuple[float, list[str]]:
     return float(expected[counts > 0].sum() / counts.sum()), gaps
 
 
-def _finding(cohort: Cohort, effect: Association, own: Association, seed: int) -> Finding:
+def _finding(cohort: Cohort, effect: Association, own: Association, seed: int) -> AuditRow:
     (variable,), target = cohort.confounds, cohort.target.values.astype(float)
     nothing = np.empty((len(cohort), 0))
     related = association(target[:, None], design_of([variable], 2), nothing, cohort.units, seed)
@@ -87,7 +87,7 @@ def _finding(cohort: Cohort, effect: Association, own: Association, seed: int) -
     share, gaps = overlap(cohort.target, variable)
     weights = density_weights(cohort, target[None], WeightOptions())[0]
     is_biased, may_affect = bias.p_value <= _LEVEL, not effect.p_value > _LEVEL
-    return Finding(
+    return AuditRow(
         variable=variable.name,
         target_r=float(np.sqrt(related.partial_r2)),
         target_p_value=related.p_value,

@@ -18,7 +18,7 @@ from nipype_confound.options.analysis import ModelOptions
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class SplitData:
     """Everything about one split that stays the same when the targets are shuffled."""
 
     sample: Cohort
@@ -35,7 +35,7 @@ class Setting:
 
 
 @dataclass(frozen=True, eq=False)
-class Description:
+class LearntModel:
     """The model for one labelling, in a form that can be mapped and saved."""
 
     readout: GPReadout | Network | None = None
@@ -49,7 +49,7 @@ class Description:
 class Learner(Protocol):
     gives_probabilities: bool
 
-    def __init__(self, setting: Setting, targets: Array, weights: Array | None) -> None: ...
+    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None: ...
 
     def test_scores(self) -> Array:
         """(labellings, test subjects)"""
@@ -57,27 +57,25 @@ class Learner(Protocol):
     def held_out_scores(self) -> Array:
         """(labellings, training subjects), each from a fit without that subject's unit."""
 
-    def describe(self) -> Description:
+    def describe(self) -> LearntModel:
         """The first labelling's model."""
 
 
 class GaussianProcess:
     gives_probabilities = False
 
-    def __init__(self, setting: Setting, targets: Array, weights: Array | None) -> None:
-        self._setting, self._targets = setting, targets
-        self._fit = fit_gp(setting.features, setting.terms, targets, weights)
+    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+        self._data, self._targets = data, targets
+        self._fit = fit_gp(data.features, data.terms, targets, weights)
 
     def test_scores(self) -> Array:
-        return self._fit.predict(self._setting.features.test_scores, self._setting.test_terms)
+        return self._fit.predict(self._data.features.test_scores, self._data.test_terms)
 
     def held_out_scores(self) -> Array:
-        setting = self._setting
-        return held_out_predictions(
-            self._fit, setting.terms, self._targets, setting.sample.units, setting.removed
-        )
+        data = self._data
+        return held_out_predictions(self._fit, data.terms, self._targets, data.sample.units, data.removed)
 
-    def describe(self) -> Description:
+    def describe(self) -> LearntModel:
         fit, readout = self._fit, self._fit.readout()
         statistics = {
             "log_marginal_likelihood": float(fit.log_marginal_likelihood[0]),
@@ -86,7 +84,7 @@ class GaussianProcess:
             "bias_sd": float(np.sqrt(readout.noise_variance * fit.prior[0, 0, 0])),
             "degrees_of_freedom": float(fit.shrinkage[0].sum()),
         }
-        return Description(readout, fit.loadings(), fit.coefficients[0], statistics)
+        return LearntModel(readout, fit.loadings(), fit.coefficients[0], statistics)
 
 
 class BiasAware:
@@ -94,12 +92,12 @@ class BiasAware:
 
     gives_probabilities = True
 
-    def __init__(self, setting: Setting, targets: Array, weights: Array | None) -> None:
-        sample, options = setting.sample, setting.options
-        self._components: Components = setting.features
+    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+        sample, options = data.sample, data.options
+        self._components: Components = data.features
         levels = confound_levels(sample.confounds)
         cost_factor = None if options.choose_cost_factor else options.cost_factor or DEFAULT_COST_FACTOR
-        choices: dict[str, Any] = {"form": options.cost_form, "seed": setting.seed, "groups": sample.groups}
+        choices: dict[str, Any] = {"form": options.cost_form, "seed": data.seed, "groups": sample.groups}
         scores = self._components.train_scores
         self._networks = [
             fit_network(scores, row, levels, cost_factor=cost_factor, **choices) for row in targets
@@ -111,32 +109,32 @@ class BiasAware:
     def held_out_scores(self) -> Array:
         raise NotImplementedError("no strategy corrects the network's output")
 
-    def describe(self) -> Description:
+    def describe(self) -> LearntModel:
         network = self._networks[0]
         hidden = np.tanh(self._components.train_scores @ network.first_layer + network.hidden_bias)
         direction = network.first_layer @ (network.second_layer * (1 - hidden**2).mean(axis=0))
-        return Description(network, network.first_layer, direction, {"cost_factor": network.cost_factor})
+        return LearntModel(network, network.first_layer, direction, {"cost_factor": network.cost_factor})
 
 
 class UserEstimator:
     """Any scikit-learn regressor or classifier, cloned for each fit."""
 
-    def __init__(self, setting: Setting, targets: Array, weights: Array | None) -> None:
-        self._setting, self._targets = setting, targets
+    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+        self._data, self._targets = data, targets
         self._weights = np.ones(targets.shape) if weights is None else weights
-        train, test = setting.features
-        self._train = np.hstack([train, setting.terms.columns[:, 1:]])
-        self._test = np.hstack([test, setting.test_terms.columns[:, 1:]])
-        self.gives_probabilities = hasattr(setting.estimator, "predict_proba")
+        train, test = data.features
+        self._train = np.hstack([train, data.terms.columns[:, 1:]])
+        self._test = np.hstack([test, data.test_terms.columns[:, 1:]])
+        self.gives_probabilities = hasattr(data.estimator, "predict_proba")
 
     def test_scores(self) -> Array:
         everyone = np.ones(len(self._train), bool)
         return np.array([self._scores(row, everyone, self._test) for row in range(len(self._targets))])
 
     def held_out_scores(self) -> Array:
-        sample = self._setting.sample
+        sample = self._data.sample
         folds = assign_folds(
-            sample, 5, stream(self._setting.seed, "inner"), by_target=sample.target.is_categorical
+            sample, 5, stream(self._data.seed, "inner"), by_target=sample.target.is_categorical
         )
         scores = np.empty(self._targets.shape)
         for row in range(len(scores)):
@@ -144,8 +142,8 @@ class UserEstimator:
                 scores[row, folds == fold] = self._scores(row, folds != fold, self._train[folds == fold])
         return scores
 
-    def describe(self) -> Description:
-        return Description()
+    def describe(self) -> LearntModel:
+        return LearntModel()
 
     def _scores(self, row: int, among: Array, new: Array) -> Array:
         from sklearn.base import clone
@@ -154,13 +152,13 @@ class UserEstimator:
         targets, weights = self._targets[row, among], self._weights[row, among]
         if np.ptp(targets) == 0:
             return np.full(len(new), targets[0])
-        model = clone(self._setting.estimator)
+        model = clone(self._data.estimator)
         unseeded = [
             name
             for name, value in model.get_params().items()
             if name.endswith("random_state") and value is None
         ]
-        model.set_params(**dict.fromkeys(unseeded, self._setting.seed))
+        model.set_params(**dict.fromkeys(unseeded, self._data.seed))
         model.fit(self._train[among], targets, **({"sample_weight": weights} if np.ptp(weights) else {}))
         if self.gives_probabilities:
             return model.predict_proba(new)[:, 1]

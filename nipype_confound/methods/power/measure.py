@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.methods.power.auc import Experiment, Kernel, Power, linear_kernel, measure_power
-from nipype_confound.methods.power.plan import Comparison, Plan, check_power, plan_power
+from nipype_confound.methods.power.plan import Comparison, PowerPlan, check_power, plan_power
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.options.power import PowerOptions
 
@@ -80,7 +80,7 @@ class _Meter:
     options: PowerOptions
     seed: int
 
-    def row(self, plan: Plan, comparison: Comparison, size: int | None = None) -> Row:
+    def row(self, plan: PowerPlan, comparison: Comparison, size: int | None = None) -> Row:
         size, rng = size or self._size(comparison), np.random.default_rng(self.seed)
         power = measure_power(self.kernel, comparison.cells, size, self.options.draws, rng)
         return {
@@ -94,12 +94,12 @@ class _Meter:
             "balanced_on": ", ".join(plan.balanced_on) or None,
         }
 
-    def by_distance(self, plan: Plan) -> list[Row]:
+    def by_distance(self, plan: PowerPlan) -> list[Row]:
         """One size serves the whole curve, because the power also grows with the training set."""
         size = min(map(self._size, plan.distances), default=None)
         return [{**self.row(plan, apart, size), **_spacing(apart)} for apart in plan.distances]
 
-    def by_bias(self, plan: Plan) -> list[Row]:
+    def by_bias(self, plan: PowerPlan) -> list[Row]:
         experiment, rng = Experiment(self._size(plan.headline), _BIASES), np.random.default_rng(self.seed)
         aucs = experiment.repeat(self.kernel, plan.headline.cells, self.options.draws, rng).mean(axis=0)
         shared = {"confound": plan.confound.name, "train_size": experiment.train_size}
@@ -121,7 +121,7 @@ def _ranked(rows: list[Row]) -> pd.DataFrame:
     return pd.DataFrame(sorted(rows, key=lambda row: -row["cp"]), columns=list(_COLUMNS))
 
 
-def _notes(plan: Plan, headline: Row, pairs: list[Row], options: PowerOptions) -> list[str]:
+def _notes(plan: PowerPlan, headline: Row, pairs: list[Row], options: PowerOptions) -> list[str]:
     name, n_levels = plan.confound.name, len(plan.confound.levels)
     if not n_levels and len(plan.distances) < 2:
         return [

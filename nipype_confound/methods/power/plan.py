@@ -51,7 +51,7 @@ class Comparison:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class PowerPlan:
     """The comparisons for one candidate."""
 
     confound: Variable
@@ -71,7 +71,7 @@ def check_power(cohort: Cohort, options: PowerOptions) -> None:
 
 def plan_power(
     cohort: Cohort, options: PowerOptions, skip_small: bool = False
-) -> tuple[list[Plan], list[str]]:
+) -> tuple[list[PowerPlan], list[str]]:
     """A plan for each of the cohort's confounds, and notes on those that `skip_small` left out."""
     if len(cohort.target.levels) != 2:
         raise InputError(
@@ -103,7 +103,7 @@ def _check_names(cohort: Cohort, options: PowerOptions) -> None:
                 )
 
 
-def _too_small(plan: Plan, cohort: Cohort, least: int) -> str:
+def _too_small(plan: PowerPlan, cohort: Cohort, least: int) -> str:
     comparison, target = plan.headline, cohort.target
     bands = (comparison.first, comparison.second)
     by_class = [
@@ -125,7 +125,7 @@ class _Planner:
     confound: Variable
     options: PowerOptions
 
-    def plan(self) -> Plan:
+    def plan(self) -> PowerPlan:
         compare, intervals = self._setting("compare"), self._setting("intervals")
         name, balanced_on = self.confound.name, tuple(other.name for other in self._balanced())
         if not self.confound.is_categorical:
@@ -135,13 +135,13 @@ class _Planner:
             default = self._outer_thirds() if intervals is None else self._apart(start, width, distance)
             headline = default if compare is None else self._named_ranges(compare)
             curve = takewhile(self._is_filled, (self._apart(start, width, d * width) for d in _DISTANCES))
-            return Plan(self.confound, balanced_on, headline, (), tuple(curve))
+            return PowerPlan(self.confound, balanced_on, headline, (), tuple(curve))
         if intervals is not None:
             raise InputError(f"--intervals: '{name}' has levels, not values. Use --compare {name}=A,B.")
         pairs = self._pairs()
         headline = pairs[0] if compare is None else self._named_levels(compare)
         filled = tuple(filter(self._is_filled, pairs)) if len(self.confound.levels) > 2 else ()
-        return Plan(self.confound, balanced_on, headline, filled, ())
+        return PowerPlan(self.confound, balanced_on, headline, filled, ())
 
     def _setting(self, option: str) -> str | None:
         """What follows ``COL=`` for this confound."""

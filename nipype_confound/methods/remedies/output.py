@@ -15,7 +15,7 @@ from nipype_confound.methods.sample.cohort import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Output:
+class ScoreCorrection:
     """``intercept + slope * (score - offsets . confounds)``, with one row for each labelling."""
 
     offsets: Array
@@ -28,13 +28,13 @@ class Output:
         return expit(values) if self.logistic else values
 
     @classmethod
-    def identity(cls, n_labellings: int, n_columns: int) -> "Output":
+    def identity(cls, n_labellings: int, n_columns: int) -> "ScoreCorrection":
         return cls(np.zeros((n_labellings, n_columns)), np.ones(n_labellings), np.zeros(n_labellings), False)
 
 
 def offset_correction(
     held_out: Array, targets: Array, design: Array, offset_share: float = 0.7, slope_share: float = 0.5
-) -> Output:
+) -> ScoreCorrection:
     """Take off the confounds' effect on the score, and rescale what is left to suit the population.
 
     Held-out scores are regressed on the target and the confounds together. By Rao Eq. 13 that
@@ -50,7 +50,7 @@ def offset_correction(
     # The slope of the target on the corrected score, were target and confounds unrelated.
     best_slope = by_target * targets.std(axis=1) / np.maximum(by_target**2 + remaining + noise, 1e-300)
     slope = 1 + slope_share * (np.clip(best_slope, 0.5, 1.5) - 1)
-    return Output(offset_share * offsets, slope, (1 - slope) * targets.mean(axis=1), logistic=False)
+    return ScoreCorrection(offset_share * offsets, slope, (1 - slope) * targets.mean(axis=1), logistic=False)
 
 
 def calibrate(held_out: Array, classes: Array, weights: Array | None) -> tuple[Array, Array]:

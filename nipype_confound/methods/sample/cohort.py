@@ -1,7 +1,7 @@
 """The subjects of an analysis and what is known about them, apart from their features."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,10 @@ class Cohort:
     """ID and reason, for everyone who was left out."""
     notes: tuple[str, ...] = ()
     """What the user should know about how the inputs were read."""
+    warnings: tuple[str, ...] = ()
+    """What is so doubtful about the inputs that it stands above the results."""
+    coordinates: Mapping[str, Array] = field(default_factory=dict)
+    """The user's further labels for each subject, which are only handed on to the results."""
 
     def __len__(self) -> int:
         return len(self.subjects)
@@ -99,6 +103,7 @@ class Cohort:
             groups=cut(self.groups),
             in_training=cut(self.in_training),
             controls=cut(self.controls),
+            coordinates={name: values[rows] for name, values in self.coordinates.items()},
         )
 
 

@@ -18,7 +18,7 @@ from nipype_confound.report import reading
 from nipype_confound.report.figures import maps, power, sample, scores
 from nipype_confound.report.figures.predictions import plot_predictions, plot_roc
 from nipype_confound.report.figures.style import MOST_POINTS, MOST_ROWS, height_of
-from nipype_confound.results import Results
+from nipype_confound.results import ResultData
 
 _MOST_CONFOUNDS = 5
 _WIDE, _NARROW = 9.6, 6.8
@@ -45,7 +45,7 @@ class Exhibit:
     shared: str = "y"
     """The axes that the panels have in common."""
 
-    def figure(self, results: Results) -> Figure:
+    def figure(self, results: ResultData) -> Figure:
         columns = min(self.columns, len(self.plots))
         rows = -(-len(self.plots) // columns)
         figure = Figure((_WIDE if columns > 1 else _NARROW, rows * self.row_height), dpi=72)
@@ -66,7 +66,7 @@ class Exhibit:
         figure.tight_layout()
         return figure
 
-    def svg(self, results: Results) -> bytes:
+    def svg(self, results: ResultData) -> bytes:
         """Drawn alike whatever the user's matplotlib settings."""
         with matplotlib.style.context(["default", _LOOK]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
@@ -74,7 +74,7 @@ class Exhibit:
         return file.getvalue()
 
 
-def about_the_comparison(results: Results) -> Iterator[Exhibit]:
+def about_the_comparison(results: ResultData) -> Iterator[Exhibit]:
     if results.metrics.empty:
         return
     is_experiment = reading.is_bias_experiment(results)
@@ -89,8 +89,8 @@ def about_the_comparison(results: Results) -> Iterator[Exhibit]:
     yield Exhibit("scores", caption, plots, _strategies_height(results))
 
 
-def about_the_sample(results: Results) -> Iterator[Exhibit]:
-    tables, target = results.table_names, results._cohort.target
+def about_the_sample(results: ResultData) -> Iterator[Exhibit]:
+    tables, target = results.table_names, results.cohort.target
     for number, confound, which in _shown_confounds(results):
         plots: list[Plot] = [partial(sample.plot_target_by_confound, confound=confound.name)]
         if reading.is_bias_experiment(results):
@@ -113,13 +113,13 @@ def about_the_sample(results: Results) -> Iterator[Exhibit]:
         yield Exhibit("weights", caption, [sample.plot_weights], 2.8)
 
 
-def about_the_predictions(results: Results) -> Iterator[Exhibit]:
+def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
     if results.metrics.empty:
         return
     names, after = reading.strategies(results), _after(results)
     if "auc" in set(results.metrics["metric"]):
         yield Exhibit("roc", f"ROC curves on the test subjects as sampled{after}.", [plot_roc], 4.2)
-    if not results._cohort.target.is_categorical:
+    if not results.cohort.target.is_categorical:
         columns = 4 if len(names) in (4, 7, 8) else min(len(names), 3)
         plots = [
             partial(_predictions, strategy=name, with_legend=index == columns - 1)
@@ -130,7 +130,7 @@ def about_the_predictions(results: Results) -> Iterator[Exhibit]:
     yield from _by_stratum(results)
 
 
-def about_chance(results: Results) -> Iterator[Exhibit]:
+def about_chance(results: ResultData) -> Iterator[Exhibit]:
     if "nulls" in results.table_names:
         caption = (
             "Scores after shuffling the targets in a way that keeps their association with the confounds "
@@ -140,31 +140,22 @@ def about_chance(results: Results) -> Iterator[Exhibit]:
         yield Exhibit("nulls", caption, plots, _strategies_height(results), shared="xy")
 
 
-def about_the_maps(results: Results) -> Iterator[Exhibit]:
-    n_maps, space = len(reading.mapped_strategies(results)), results._space
+def about_the_maps(results: ResultData) -> Iterator[Exhibit]:
+    n_maps, space = len(reading.mapped_strategies(results)), results.space
     if not n_maps or space is None:
         return
-    views: dict[str, tuple[Plot, float, str]] = {}
-    if "affine" in space.geometry:
-        note = "Slices of the cohort's mean image, in mm; L is left, R right, P posterior and A anterior."
-        views["slices"] = maps.plot_slices, 1.3 + 1.3 * n_maps, note
-    if space.kind == "table":
-        height = 2 + 0.2 * min(len(space.labels), maps.MOST_REGIONS)
-        views["regions"] = maps.plot_regions, height, "The features with the strongest patterns."
-    if space.kind == "surface":
-        note = (
-            "Vertices in the order of their files. To see the anatomy, open the maps in group/ on your mesh."
-        )
-        views["vertices"] = maps.plot_vertices, 1.3 + 0.4 * n_maps, note
     for condition in reading.conditions(results):
         after = f", after {condition} training" * (condition != "observed")
-        for name, (plot, height, note) in views.items():
-            plots = [partial(plot, kind=kind, condition=condition) for kind in maps.KINDS]
-            caption = f"Patterns (left) and weights (right), averaged over the splits{after}. {note}"
-            yield Exhibit(f"{name}_{condition}", caption, plots, height, shared="")
+        for name in space.views:
+            view = maps.VIEWS[name]
+            plots = [partial(view.plot, kind=kind, condition=condition) for kind in maps.KINDS]
+            caption = f"Patterns (left) and weights (right), averaged over the splits{after}. {view.note}"
+            yield Exhibit(
+                f"{name}_{condition}", caption, plots, view.height(n_maps, len(space.labels)), shared=""
+            )
 
 
-def about_the_power(results: Results) -> Iterator[Exhibit]:
+def about_the_power(results: ResultData) -> Iterator[Exhibit]:
     tables = results.table_names
     for name, caption in (
         (
@@ -186,7 +177,7 @@ def about_the_power(results: Results) -> Iterator[Exhibit]:
         yield Exhibit("auc_by_bias", caption, [power.plot_auc_by_bias], height)
 
 
-def _by_stratum(results: Results) -> Iterator[Exhibit]:
+def _by_stratum(results: ResultData) -> Iterator[Exhibit]:
     strata, metric = results.strata, reading.plain(reading.headline(results))
     for number, confound, which in _shown_confounds(results):
         defined = set(strata["metric"][strata["confound"] == confound.name])
@@ -206,27 +197,27 @@ def _by_stratum(results: Results) -> Iterator[Exhibit]:
             yield Exhibit(f"scores_by_level_{number}", caption, [plot], height)
 
 
-def _shown_confounds(results: Results) -> Iterator[tuple[int, Variable, str]]:
+def _shown_confounds(results: ResultData) -> Iterator[tuple[int, Variable, str]]:
     """Those most associated with the target. File names use their place among the confounds, from 1."""
     for confound in reading.ranked_confounds(results)[:_MOST_CONFOUNDS]:
         cut = f" (its {MOST_ROWS} largest levels)" * (len(confound.levels) > MOST_ROWS)
-        yield results._cohort.confounds.index(confound) + 1, confound, confound.name + cut
+        yield results.cohort.confounds.index(confound) + 1, confound, confound.name + cut
 
 
-def _dots(results: Results) -> str:
+def _dots(results: ResultData) -> str:
     thinned = f" Beyond {MOST_POINTS:,}, a random sample and the extremes are drawn."
-    return "Each dot is a subject." + thinned * (len(results._cohort) > MOST_POINTS)
+    return "Each dot is a subject." + thinned * (len(results.cohort) > MOST_POINTS)
 
 
-def _how_to_read(results: Results, confound: Variable) -> str:
+def _how_to_read(results: ResultData, confound: Variable) -> str:
     return (
         _dots(results),
         "Marks show the median, the quartiles and the central 90%.",
         "The line is the share over all levels.",
-    )[results._cohort.target.is_categorical + confound.is_categorical]
+    )[results.cohort.target.is_categorical + confound.is_categorical]
 
 
-def _by_condition(results: Results, plot: Plot) -> list[Plot]:
+def _by_condition(results: ResultData, plot: Plot) -> list[Plot]:
     if not reading.is_bias_experiment(results):
         return [plot]
     return [
@@ -235,7 +226,7 @@ def _by_condition(results: Results, plot: Plot) -> list[Plot]:
 
 
 def _titled(plot: Plot, title: str) -> Plot:
-    def titled(results: Results, ax: Axes) -> Axes:
+    def titled(results: ResultData, ax: Axes) -> Axes:
         plot(results, ax=ax)
         ax.set_title(title, pad=20 if ax.get_legend() else 6)
         return ax
@@ -243,24 +234,24 @@ def _titled(plot: Plot, title: str) -> Plot:
     return titled
 
 
-def _predictions(results: Results, strategy: str, with_legend: bool, ax: Axes) -> Axes:
+def _predictions(results: ResultData, strategy: str, with_legend: bool, ax: Axes) -> Axes:
     legend = plot_predictions(results, strategy, ax=ax).get_legend()
     if legend and not with_legend:
         legend.remove()
     return ax
 
 
-def _of_table(plot: Plot, table: pd.DataFrame, results: Results, ax: Axes) -> Axes:
+def _of_table(plot: Plot, table: pd.DataFrame, results: ResultData, ax: Axes) -> Axes:
     return plot(table, ax=ax)
 
 
-def _after(results: Results) -> str:
+def _after(results: ResultData) -> str:
     return " after biased training" * reading.is_bias_experiment(results)
 
 
-def _first_condition(results: Results) -> str:
+def _first_condition(results: ResultData) -> str:
     return "biased " * reading.is_bias_experiment(results)
 
 
-def _strategies_height(results: Results) -> float:
+def _strategies_height(results: ResultData) -> float:
     return height_of(1.3 * len(reading.strategies(results)))

@@ -1,6 +1,6 @@
 """Activation patterns and weight maps: as brain slices, as a table of regions, or along the vertices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import nibabel as nib
@@ -13,13 +13,11 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from nipype_confound.errors import InputError
-from nipype_confound.io.images.maps import to_volume
-from nipype_confound.io.images.surfaces import Mesh
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.report import reading
 from nipype_confound.report.figures import style
-from nipype_confound.results import Results
-from nipype_confound.store.features import FeatureSpace
+from nipype_confound.results import ResultData
+from nipype_confound.spaces import FeatureSpace, SurfaceSpace
 
 KINDS = {"pattern": "Correlation with the model's score", "weight": "Weight, as a share of the largest"}
 MOST_REGIONS = 20
@@ -42,27 +40,27 @@ class _Maps:
 
     @classmethod
     def of(
-        cls, results: Results, kind: str, strategies: Sequence[str] | None, condition: str | None
+        cls, results: ResultData, kind: str, strategies: Sequence[str] | None, condition: str | None
     ) -> "_Maps":
         known = reading.mapped_strategies(results)
-        if not known or results._space is None:
+        if not known or results.space is None:
             raise InputError("These results have no maps: no strategy fitted a map of the features.")
         names = [reading.one_of("map for", name, known) for name in strategies or known]
         condition = reading.one_of("condition", condition, reading.conditions(results))
-        maps = results._maps[f"{reading.one_of('kind of map', kind, list(KINDS))}_map"]
+        maps = results.maps[f"{reading.one_of('kind of map', kind, list(KINDS))}_map"]
         values = np.nan_to_num(maps.sel(condition=condition, strategy=names).to_numpy())
-        patterns = np.abs(np.nan_to_num(results._maps["pattern_map"].sel(strategy=names).to_numpy()))
+        patterns = np.abs(np.nan_to_num(results.maps["pattern_map"].sel(strategy=names).to_numpy()))
         limit = float(patterns.max()) or 1.0
         if kind == "weight":
             limit = 1.0
             values /= np.maximum(np.abs(values).max(axis=1, keepdims=True), np.finfo(values.dtype).tiny)
         return cls(
-            results._space, names, values, patterns[0].max(axis=0), Normalize(-limit, limit), KINDS[kind]
+            results.space, names, values, patterns[0].max(axis=0), Normalize(-limit, limit), KINDS[kind]
         )
 
 
 def plot_slices(
-    results: Results,
+    results: ResultData,
     kind: str = "pattern",
     *,
     strategies: Sequence[str] | None = None,
@@ -95,7 +93,7 @@ def plot_slices(
 
 
 def plot_regions(
-    results: Results,
+    results: ResultData,
     kind: str = "pattern",
     *,
     strategies: Sequence[str] | None = None,
@@ -117,7 +115,7 @@ def plot_regions(
 
 
 def plot_vertices(
-    results: Results,
+    results: ResultData,
     kind: str = "pattern",
     *,
     strategies: Sequence[str] | None = None,
@@ -129,9 +127,9 @@ def plot_vertices(
     Each stripe shows the most extreme value in a run of vertices.
     """
     maps = _Maps.of(results, kind, strategies, condition)
-    if maps.space.kind != "surface":
+    if not isinstance(maps.space, SurfaceSpace):
         raise InputError("These features did not come from surface maps.")
-    ax, mesh = style.axes(ax, style.height_of(2 * len(maps.strategies))), Mesh.restored(maps.space.geometry)
+    ax, mesh = style.axes(ax, style.height_of(2 * len(maps.strategies))), maps.space.layout
     run = -(-mesh.size // _MOST_RUNS)
     vertices = np.zeros((len(maps.strategies), -(-mesh.size // run) * run))
     vertices[:, maps.space.labels] = maps.values
@@ -149,7 +147,7 @@ def plot_vertices(
 
 def _mosaic(space: FeatureSpace, salience: Array) -> tuple[Array, dict[float, str]]:
     """Three slices side by side, as each square pixel's feature or -1, and labels for some columns."""
-    image = nib.as_closest_canonical(to_volume(np.arange(1, len(salience) + 1), space))
+    image = nib.as_closest_canonical(space.to_volume(np.arange(1, len(salience) + 1)))
     volume = np.asarray(image.dataobj).astype(np.intp) - 1
     sizes, filled = nib.affines.voxel_sizes(image.affine), np.nonzero(volume >= 0)
     strength, pixel = salience[volume[filled]] ** 4, sizes.min()
@@ -183,3 +181,32 @@ def _with_colour_bar(ax: Axes, colours: ScalarMappable, label: str) -> Axes:
         colours, cax=bar, orientation="horizontal", label=label, ticks=MaxNLocator(4, symmetric=True)
     )
     return ax
+
+
+@dataclass(frozen=True)
+class View:
+    """One way to show a map."""
+
+    plot: Callable[..., Axes]
+    height: Callable[[int, int], float]
+    """Inches, from the numbers of maps and of features."""
+    note: str
+
+
+VIEWS = {
+    "slices": View(
+        plot_slices,
+        lambda n_maps, _: 1.3 + 1.3 * n_maps,
+        "Slices of the cohort's mean image, in mm; L is left, R right, P posterior and A anterior.",
+    ),
+    "regions": View(
+        plot_regions,
+        lambda _, n_features: 2 + 0.2 * min(n_features, MOST_REGIONS),
+        "The features with the strongest patterns.",
+    ),
+    "vertices": View(
+        plot_vertices,
+        lambda n_maps, _: 1.3 + 0.4 * n_maps,
+        "Vertices in the order of their files. To see the anatomy, open the maps in group/ on your mesh.",
+    ),
+}

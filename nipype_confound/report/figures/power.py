@@ -16,12 +16,12 @@ from nipype_confound.report.figures.style import (
     level_styles,
     literal,
 )
-from nipype_confound.results import Results
+from nipype_confound.results import ResultData
 
 _POWER_LABEL = "Confounding power (95% interval)"
 
 
-def plot_confounding_power(results: Results | pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_confounding_power(results: ResultData | pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Each candidate's power with its interval. Pass the table ``power_by_pair`` for pairs of levels."""
     table = _table(results, "confounding_power")
     ax = axes(ax, height_of(1.5 * len(table)))
@@ -36,7 +36,7 @@ def plot_confounding_power(results: Results | pd.DataFrame, ax: Axes | None = No
     return ax
 
 
-def plot_power_by_distance(results: Results | pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_power_by_distance(results: ResultData | pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Power against the gap between two intervals. Several confounds share an axis of interval widths."""
     table = _table(results, "power_by_distance")
     ax, names = axes(ax), table["confound"].unique()
@@ -53,7 +53,7 @@ def plot_power_by_distance(results: Results | pd.DataFrame, ax: Axes | None = No
     return legend(ax, handles)
 
 
-def plot_auc_by_bias(results: Results | pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_auc_by_bias(results: ResultData | pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The AUC where the training bias holds and where it is reversed, as that bias grows."""
     table = _table(results, "auc_by_bias")
     ax, handles = axes(ax), []
@@ -91,5 +91,5 @@ def plot_cost_sweep(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return legend(ax, handles)
 
 
-def _table(results: Results | pd.DataFrame, name: str) -> pd.DataFrame:
+def _table(results: ResultData | pd.DataFrame, name: str) -> pd.DataFrame:
     return results if isinstance(results, pd.DataFrame) else reading.filled_table(results, name)

@@ -12,13 +12,13 @@ from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.report import reading
 from nipype_confound.report.figures import style
 from nipype_confound.report.figures.style import COLOURS
-from nipype_confound.results import Results
+from nipype_confound.results import ResultData
 
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
 
 
 def plot_predictions(
-    results: Results,
+    results: ResultData,
     strategy: str | None = None,
     *,
     confound: str | None = None,
@@ -31,7 +31,7 @@ def plot_predictions(
     )
     table, target = (
         reading.rows_of(results, "predictions", condition, strategy=strategy),
-        results._cohort.target,
+        results.cohort.target,
     )
     means = table["predicted"].groupby(reading.positions(results, table)).mean()
     ax, rows, variable = style.axes(ax), means.index.to_numpy(), reading.confound_named(results, confound)
@@ -43,7 +43,7 @@ def plot_predictions(
     return style.legend(ax, handles) if handles else ax
 
 
-def plot_roc(results: Results, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
+def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
     """Each strategy's ROC curve on the test subjects as sampled; in a bias experiment, the splits' mean."""
     if "auc" not in set(results.metrics["metric"]):
         raise InputError("ROC curves need predictions for test subjects of two classes.")

@@ -8,16 +8,16 @@ from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.report import reading
 from nipype_confound.report.figures import style
 from nipype_confound.report.figures.style import LEVEL_COLOURS, literal
-from nipype_confound.results import Results
+from nipype_confound.results import ResultData
 
 _BALANCED = 0.1
 
 
 def plot_target_by_confound(
-    results: Results, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+    results: ResultData, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """The target against a confound (Rao Figs. 3-5): in the cohort, or in a `condition`'s training sets."""
-    variable, target = reading.confound_named(results, confound), results._cohort.target
+    variable, target = reading.confound_named(results, confound), results.cohort.target
     ax, shown = style.axes(ax, style.height_of(n_rows_for(variable, target))), variable
     if condition is not None:
         rows = reading.positions(results, reading.rows_of(results, "splits", condition, role="train"))
@@ -38,7 +38,7 @@ def n_rows_for(confound: Variable, target: Variable) -> int:
     return min(len(confound.levels), style.MOST_ROWS) or len(target.levels) or 7
 
 
-def plot_balance(results: Results, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
+def plot_balance(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
     """The target-confound association in each training set, before and after weighting (Rao Figs. 6, 9)."""
     table = reading.rows_of(results, "balance", condition)
     sizes = table[["before", "after"]].abs()
@@ -61,10 +61,10 @@ def plot_balance(results: Results, *, condition: str | None = None, ax: Axes | N
 
 
 def plot_weights(
-    results: Results, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+    results: ResultData, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """The instance weights of the first training set, against the target (Rao Fig. A.15)."""
-    table, target = reading.rows_of(results, "weights", condition), results._cohort.target
+    table, target = reading.rows_of(results, "weights", condition), results.cohort.target
     table = table[table["split"] == table["split"].iloc[0]]
     ax, rows = style.axes(ax), reading.positions(results, table)
     values, variable = target.values[rows].astype(float), reading.confound_named(results, confound)

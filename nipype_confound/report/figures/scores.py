@@ -14,12 +14,12 @@ from nipype_confound.report import reading
 from nipype_confound.report.figures import style
 from nipype_confound.report.figures.style import COLOURS, literal
 from nipype_confound.report.wording import metric_name, p_text
-from nipype_confound.results import Results
+from nipype_confound.results import ResultData
 
 _DIFFERENCE = {"difference": "value", "difference_low": "low", "difference_high": "high"}
 
 
-def plot_scores(results: Results, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
+def plot_scores(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
     """Each strategy's score in the population, beside its score on the test subjects as sampled."""
     metric = reading.headline(results)
     series = {
@@ -29,7 +29,9 @@ def plot_scores(results: Results, *, condition: str | None = None, ax: Axes | No
     return _intervals(ax, series, _axis_label(reading.plain(metric)))
 
 
-def plot_confounding_penalty(results: Results, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
+def plot_confounding_penalty(
+    results: ResultData, metric: str | None = None, *, ax: Axes | None = None
+) -> Axes:
     """In a bias experiment, each strategy's score after biased and after unbiased training."""
     metric = metric or reading.headline(results)
     series = {f"{name} training": reading.scores(results, metric, name) for name in ("biased", "unbiased")}
@@ -37,7 +39,7 @@ def plot_confounding_penalty(results: Results, metric: str | None = None, *, ax:
 
 
 def plot_differences(
-    results: Results, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+    results: ResultData, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each strategy's paired difference from images-only. An interval that crosses 0 decides nothing."""
     metric = metric or reading.headline(results)
@@ -50,7 +52,7 @@ def plot_differences(
 
 
 def plot_signed_differences(
-    results: Results,
+    results: ResultData,
     confound: str | None = None,
     *,
     level: str | None = None,
@@ -71,7 +73,7 @@ def plot_signed_differences(
 
 
 def plot_scores_by_level(
-    results: Results, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+    results: ResultData, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each strategy's plain score within each level of a confound, such as each site."""
     variable = binned(reading.confound_named(results, confound), results.provenance["options"].get("bins", 2))
@@ -92,7 +94,7 @@ def plot_scores_by_level(
 
 
 def plot_nulls(
-    results: Results, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+    results: ResultData, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each strategy's scores under the restricted shuffles, as a histogram, and its true score."""
     metric = metric or reading.headline(results)

@@ -22,7 +22,7 @@ from support.files import (
 
 from nipype_confound import InputError
 from nipype_confound.interfaces.images import MaskImages, UnmaskFeatures
-from nipype_confound.io.images.maps import to_volume, write_map
+from nipype_confound.io.images.maps import write_map
 from nipype_confound.store.features import FeatureFile
 from nipype_confound.workflows.features import init_images_wf
 
@@ -44,7 +44,7 @@ def test_every_format_and_axis_order_gives_the_same_values(tmp_path):
     assert list(features.subjects) == list("abcdef")
     np.testing.assert_array_equal(features.read()[:5], inside([1] * 5))
     np.testing.assert_allclose(features.read()[5], inside([1])[0], atol=2e-5)
-    assert to_volume(features.read()[5], features.space).get_data_dtype() == np.float32
+    assert features.space.to_volume(features.read()[5]).get_data_dtype() == np.float32
 
 
 def test_all_unusable_files_are_named_at_once_before_reading(tmp_path):

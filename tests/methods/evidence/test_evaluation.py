@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
-from support.toy import cohort_of, first_rows_train, levels, problem_of, simulate
+from support.toy import cohort_of, first_rows_train, fitter_of, levels, simulate
 
 from nipype_confound.methods.evidence.association import association, reliance
 from nipype_confound.methods.evidence.audit import audit
@@ -128,7 +128,7 @@ def permutation_p(cohort, features, seed):
     scorer, shuffles = Scorer(cohort, plan, "observed"), draw_shuffles(cohort, plan, "observed", 19, seed)
     labellings = np.vstack([target, target[shuffles]])
     predicted = np.hstack(
-        [problem_of(cohort, features, split, "images-only").predict(labellings) for split in plan.splits]
+        [fitter_of(cohort, features, split, "images-only").predict(labellings) for split in plan.splits]
     )
     key = Key("auc" if cohort.target.is_categorical else "mse")
     return p_value(
@@ -178,7 +178,7 @@ def test_noise_scores_at_chance_although_each_fold_has_its_own_mean(design, clas
             np.random.default_rng([seed, 1]).normal(size=(100, 8)),
         )
         predicted = np.concatenate(
-            [problem_of(cohort, noise, split, "images-only").fit().predicted for split in plan.splits]
+            [fitter_of(cohort, noise, split, "images-only").fit().predicted for split in plan.splits]
         )
         scores.append(
             Scorer(cohort, plan, "observed").estimates(predicted)[Key("auc" if classes else "r")][0]
