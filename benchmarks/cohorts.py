@@ -14,6 +14,7 @@ from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import accumulate, block_width, empty_sum
+from nipype_confound.methods.targets import as_target
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.options.strategies import STRATEGIES
@@ -63,7 +64,7 @@ def problems(cohort: Cohort, features: Array, split: Split, names: list[str]) ->
 
 def cohort_of(target: Variable, *confounds: Variable, groups: Array | None = None) -> Cohort:
     subjects = np.array([f"sub-{number:05d}" for number in range(len(target.values))], dtype=object)
-    return Cohort(subjects, subjects, target, confounds, groups)
+    return Cohort(subjects, subjects, as_target(target), confounds, groups)
 
 
 def settings(data: Path) -> tuple[list[Setting], list[Setting]]:

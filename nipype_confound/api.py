@@ -18,7 +18,7 @@ from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.diagnostics import check_strategy, without_repeats
+from nipype_confound.methods.checks import check_strategy, without_repeats
 from nipype_confound.methods.power.measure import check_power
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.options.settings import Settings
@@ -100,7 +100,7 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
             budget=budget,
             out_dir=out_dir,
             sources=inputs.sources,
-            with_power=inputs.cohort.target.is_categorical and settings.command != "audit",
+            with_power=inputs.cohort.target.has_two_classes and settings.command != "audit",
             estimator_file=files.pop("estimator_file", None),
             estimator_name=None if estimator is None else " ".join(repr(estimator).split()),
         )

@@ -14,6 +14,7 @@ from nipype_confound.estimators.base import ConfoundEstimator, read_classes, rea
 from nipype_confound.estimators.confounds import Columns, Schema, as_table
 from nipype_confound.methods.remedies.weighting import density_weights
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
+from nipype_confound.methods.targets import as_target
 from nipype_confound.options.analysis import WeightOptions
 
 
@@ -39,7 +40,7 @@ def instance_weights(
 
 def weights_of(target: Variable, confounds: tuple[Variable, ...], options: WeightOptions) -> Array:
     rows = np.arange(len(target.values))
-    return density_weights(Cohort(rows, rows, target, confounds), target.values[None], options)[0]
+    return density_weights(Cohort(rows, rows, as_target(target), confounds), target.values[None], options)[0]
 
 
 def _target(y: Any, features: Array, *, two_classes: bool) -> Variable:

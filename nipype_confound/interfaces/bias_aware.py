@@ -37,7 +37,7 @@ class BiasAwareNetwork(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort, seed = read_cohort(self.inputs.cohort_file), self._options(SeedOptions).seed
-        if len(cohort.target.levels) != 2:
+        if not cohort.target.has_two_classes:
             raise InputError(f"The bias-aware cost needs two classes, and '{cohort.target.name}' is a score.")
         features = FeatureFile(self.inputs.features_file, cohort.scans)
         plan = make_plan(cohort, self._options(DesignOptions), seed)

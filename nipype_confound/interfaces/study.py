@@ -11,7 +11,7 @@ from nipype.interfaces.base import File, InputMultiObject, traits
 
 from nipype_confound.errors import listing
 from nipype_confound.interfaces.base import InputSpec, Step, option_traits
-from nipype_confound.methods.diagnostics import check_strategy
+from nipype_confound.methods.checks import check_strategy
 from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.models.components import Components, FeatureStack
 from nipype_confound.methods.remedies.adjustment import TRANSFORMS, Transform

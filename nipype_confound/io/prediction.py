@@ -42,9 +42,7 @@ def predict_subjects(
     table = pd.DataFrame(
         {"participant_id": cohort.subjects, "predicted": predicted[0], "predicted_sd": predicted[1]}
     )
-    if model.target.is_categorical:
-        table["predicted_class"] = np.array(model.target.levels)[(predicted[0] >= 0.5).astype(int)]
-    return table, inputs
+    return table.assign(**model.target.decisions(predicted[0], 0.5)), inputs
 
 
 def _asking_for_confounds(model: Model, options: ParticipantOptions, has_table: bool) -> ParticipantOptions:

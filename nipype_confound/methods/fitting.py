@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,11 @@ from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.remedies.adjustment import removed_design
 from nipype_confound.methods.remedies.output import (
     ScoreCorrection,
-    calibrate,
     offset_correction,
     to_score_range,
 )
 from nipype_confound.methods.remedies.weighting import WEIGHTS
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
+from nipype_confound.methods.sample.cohort import Array, Cohort, Target, Variable
 from nipype_confound.methods.sample.encoding import Encoding, Terms
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.options.analysis import ModelOptions
@@ -61,7 +61,7 @@ class Predictor:
     covariates: Covariates
     readout: GPReadout | Network
     output: ScoreCorrection
-    two_classes: bool
+    target: Target
     score_range: tuple[float, ...]
     round_scores: bool
 
@@ -72,9 +72,8 @@ class Predictor:
             terms = self.covariates.terms(confounds, len(norms))
             scores, spread = self.readout.predict(projections, norms, terms.columns)
         predicted = self.output.apply(scores[None], self.covariates.design(confounds, len(norms)))[0]
-        if self.two_classes:
-            return predicted, np.sqrt(predicted * (1 - predicted))
-        return to_score_range(predicted, self.score_range, self.round_scores), spread
+        predicted = to_score_range(predicted, self.score_range, self.round_scores)
+        return predicted, self.target.spread(predicted, spread)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +142,7 @@ class SplitFitter:
             self._covariates,
             learnt.readout,
             output,
-            sample.target.is_categorical,
+            sample.target.take(np.empty(0, int)),
             options.score_range,
             options.round_scores,
         )
@@ -162,15 +161,14 @@ class SplitFitter:
     def _learn(self, targets: Array, weights: Array | None) -> tuple[Learner, ScoreCorrection]:
         learner = self._learner(self._data, targets, weights)
         output = ScoreCorrection.identity(len(targets), self._design.shape[1])
-        two_classes, corrects = self._data.sample.target.is_categorical, self._strategy.corrects_offset
-        if not corrects and (learner.gives_probabilities or not two_classes):
-            return learner, output
-        held_out = learner.held_out_scores()
+        held_out, corrects = cache(learner.held_out_scores), self._strategy.corrects_offset
         if corrects:
-            output = offset_correction(held_out, targets, self._design)
-        if two_classes:
-            slope, intercept = calibrate(held_out - output.offsets @ self._design.T, targets, weights)
-            output = ScoreCorrection(output.offsets, slope, intercept, logistic=True)
+            output = offset_correction(held_out(), targets, self._design)
+        if corrects or not learner.gives_probabilities:
+            offsets = output.offsets @ self._design.T
+            output = self._data.sample.target.calibrated(
+                output, lambda: held_out() - offsets, targets, weights
+            )
         return learner, output
 
     def _test_predictions(self, learner: Learner, output: ScoreCorrection) -> Array:

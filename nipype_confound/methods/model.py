@@ -10,7 +10,7 @@ from nipype_confound.methods.fitting import Predictor
 from nipype_confound.methods.models.gp import GPReadout
 from nipype_confound.methods.models.learners import LearntModel
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
-from nipype_confound.methods.sample.cohort import Array, Variable
+from nipype_confound.methods.sample.cohort import Array, Target, Variable
 from nipype_confound.methods.streaming import FAR_OUTSIDE
 from nipype_confound.options.strategies import STRATEGIES
 
@@ -21,7 +21,7 @@ MOST_LOADINGS = 2**23
 @dataclass(frozen=True, eq=False)
 class Model:
     strategy: str
-    target: Variable
+    target: Target
     """Only its name and levels are kept; the same goes for the confounds."""
     confounds: tuple[Variable, ...]
     regressors: Regressors | None

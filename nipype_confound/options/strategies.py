@@ -1,7 +1,23 @@
 """The strategies: each is a declared combination of parts that `methods` provides by name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.options.base import flag
+
+_OPTIONS_OF_PARTS = {
+    "pooled": ("spline_df",),
+    "training": ("spline_df", "adjust_on"),
+    "combat": ("spline_df",),
+    "offset": ("spline_df",),
+    "density": ("spline_df", "density", "truncate_weights"),
+    "matching": ("caliper",),
+    "network": ("cost_factor", "choose_cost_factor", "cost_form"),
+}
+"""The options that only some strategies heed, by the part that does."""
+STRATEGY_OPTIONS = tuple(dict.fromkeys(name for names in _OPTIONS_OF_PARTS.values() for name in names))
 
 
 @dataclass(frozen=True)
@@ -9,26 +25,93 @@ class Strategy:
     name: str
     summary: str
     transform: str | None = "standardised"
-    """A key of `methods.adjustment.TRANSFORMS`, or None for a model without features."""
+    """A key of `methods.remedies.adjustment.TRANSFORMS`, or None for a model without features."""
     weights: str | None = None
-    """A key of `methods.weighting.WEIGHTS`."""
+    """A key of `methods.remedies.weighting.WEIGHTS`."""
     learner: str = "gp"
-    """A key of `methods.learners.LEARNERS`."""
+    """A key of `methods.models.learners.LEARNERS`."""
     confounds_as_predictors: bool = False
     corrects_offset: bool = False
     two_classes_only: bool = False
     needs_site: bool = False
+    source: str = ""
+    """The publication that a methods paragraph cites for it."""
+
+    @property
+    def place(self) -> int:
+        """Its position among the declared strategies, from which its colour and marker follow."""
+        return list(STRATEGIES).index(self.name)
+
+    @property
+    def uses_features(self) -> bool:
+        return self.transform is not None
+
+    @property
+    def adjusts_features(self) -> bool:
+        return self.transform not in (None, "standardised")
 
     @property
     def needs_confounds(self) -> bool:
         """Whether a new subject's confounds enter the prediction."""
-        adjusts = self.transform not in (None, "standardised")
-        return adjusts or self.confounds_as_predictors or self.corrects_offset
+        return self.adjusts_features or self.confounds_as_predictors or self.corrects_offset
 
     @property
     def refits_features(self) -> bool:
         """Whether each shuffle needs its own decomposition or optimisation, which makes it slow."""
         return self.weights is not None or self.learner != "gp"
+
+    def heeds(self, option: str) -> bool:
+        """Whether one of the `STRATEGY_OPTIONS` changes this strategy."""
+        parts = (self.transform, self.weights, self.learner, "offset" if self.corrects_offset else None)
+        return any(option in _OPTIONS_OF_PARTS.get(part or "", ()) for part in parts)
+
+    def refuse_unsuited(self, target: Any, has_site: bool) -> None:
+        """Refuse a cohort that it cannot serve, whatever the splits. `target` is a `Target`."""
+        if self.two_classes_only and not target.has_two_classes:
+            raise InputError(
+                f"{self.name} needs a target of two classes, and '{target.name}' is {target.noun}."
+            )
+        if self.needs_site and not has_site:
+            raise InputError(
+                f"{self.name} needs a categorical confound, such as the site. See --categorical."
+            )
+
+    def refuse_estimator(self, name: str, takes_weights: bool) -> None:
+        """Refuse a user's estimator that cannot stand in for its model."""
+        if self.learner != "gp":
+            raise InputError(
+                f"{self.name} has its own model and cannot use {name}. Leave it out of strategies."
+            )
+        if self.weights == "density" and not takes_weights:
+            raise InputError(
+                f"{name} takes no sample_weight, which {self.name} needs. Leave it out of strategies."
+            )
+
+    def phrase(self, options: Mapping[str, Any]) -> str:
+        """How a methods paragraph names it, with those of the `options` that it heeds.
+
+        >>> STRATEGIES["weighted"].phrase({"truncate_weights": 0.9, "caliper": 0.2})[-39:]
+        '; weights capped at their 0.9 quantile)'
+        """
+        heeded = {name: value for name, value in options.items() if self.heeds(name)}
+        return f"{self.name} ({'; '.join(filter(None, [self.summary, *_details(heeded), self.source]))})"
+
+
+def _details(options: Mapping[str, Any]) -> Iterator[str]:
+    if options.get("spline_df", 1) > 1:
+        yield f"{options['spline_df']} spline terms for each continuous confound"
+    if options.get("adjust_on"):
+        yield f"only those with {options['adjust_on']}"
+    if options.get("density") == "flexible":
+        yield "densities fitted to the target's normal scores"
+    if options.get("truncate_weights"):
+        yield f"weights capped at their {options['truncate_weights']:g} quantile"
+    if options.get("caliper"):
+        yield f"caliper of {options['caliper']:g} standard deviations"
+    if options.get("choose_cost_factor"):
+        yield f"{options.get('cost_form', 'symmetric')} cost with k chosen in each training set"
+    elif options.get("cost_factor"):
+        yield f"{options.get('cost_form', 'symmetric')} cost with k = {options['cost_factor']:.3g}"
 
 
 STRATEGIES = {
@@ -57,6 +140,7 @@ STRATEGIES = {
             "features harmonised by ComBat, fitted on training rows",
             transform="combat",
             needs_site=True,
+            source="Johnson et al., 2007",
         ),
         Strategy(
             "offset-corrected",
@@ -73,6 +157,7 @@ STRATEGIES = {
             "bias-aware",
             "a small neural network whose cost stresses errors in under-represented groups",
             learner="network",
+            source="after Ferrari et al., 2019",
             two_classes_only=True,
         ),
     )
@@ -85,3 +170,22 @@ DEFAULT_STRATEGIES = (*PAPER_STRATEGIES, "offset-corrected", "confounds-only")
 def transforms_of(names: Iterable[str]) -> list[str]:
     """The distinct feature transforms that some strategies need."""
     return list(dict.fromkeys(filter(None, (STRATEGIES[name].transform for name in names))))
+
+
+def unheeded(options: Iterable[str], names: Iterable[str]) -> Iterator[str]:
+    """A sentence for each given option that a strategy ignores although it might be expected to heed it.
+
+    That is every strategy where none heeds the option, and otherwise those that treat the features alike.
+    """
+    chosen = [STRATEGIES[name] for name in names]
+    for option in (option for option in options if option in STRATEGY_OPTIONS):
+        heeding = [strategy for strategy in STRATEGIES.values() if strategy.heeds(option)]
+        ignoring = [strategy for strategy in chosen if strategy not in heeding]
+        if len(ignoring) < len(chosen):
+            adjusts = all(strategy.adjusts_features for strategy in heeding)
+            ignoring = [strategy for strategy in ignoring if adjusts and strategy.adjusts_features]
+        if ignoring:
+            yield (
+                f"{flag(option)} has no effect on {listing((strategy.name for strategy in ignoring), 20)}. "
+                f"It applies to {listing(strategy.name for strategy in heeding)}."
+            )

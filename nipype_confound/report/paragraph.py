@@ -114,38 +114,21 @@ def _model(results: ResultData, options: Options) -> Sentences:
 
 def _strategies(results: ResultData, options: Options) -> Sentences:
     used = [STRATEGIES[name] for name in reading.strategies(results)]
-    described = ["; ".join([s.summary, *filter(None, _settings(s, results, options))]) for s in used]
-    listed = series(f"{strategy.name} ({text})" for strategy, text in zip(used, described, strict=True))
+    listed = series(strategy.phrase(_in_effect(strategy, results, options)) for strategy in used)
     yield f"We {'compared the strategies' if len(used) > 1 else 'used the strategy'} {listed}."
 
 
-def _settings(strategy: Strategy, results: ResultData, options: Options) -> Iterator[str | None]:
-    """The options that changed this strategy, and no others."""
-    any_continuous = not all(confound.is_categorical for confound in results.cohort.confounds)
-    takes_splines = strategy.transform not in (None, "standardised") or strategy.corrects_offset
-    if (
-        (takes_splines or strategy.weights == "density")
-        and any_continuous
-        and options.get("spline_df", 1) > 1
-    ):
-        yield f"{options['spline_df']} spline terms for each continuous confound"
-    if strategy.transform == "training":
-        yield options.get("adjust_on") and f"only those with {options['adjust_on']}"
-    if strategy.transform == "combat":
-        yield "Johnson et al., 2007"
-    if strategy.weights == "density":
-        if options.get("density") == "flexible" and not results.cohort.target.is_categorical:
-            yield "densities fitted to the target's normal scores"
-        yield (
-            options.get("truncate_weights")
-            and f"weights capped at their {options['truncate_weights']:g} quantile"
-        )
-    if strategy.weights == "matching" and any_continuous:
-        yield options.get("caliper") and f"caliper of {options['caliper']:g} standard deviations"
-    if strategy.learner == "network":
-        factors = reading.rows_of(results, "fits", strategy=strategy.name)["cost_factor"]
-        chosen = "chosen in each training set" if factors.nunique() > 1 else f"= {factors.iloc[0]:.3g}"
-        yield f"{options.get('cost_form', 'symmetric')} cost with k {chosen}, after Ferrari et al., 2019"
+def _in_effect(strategy: Strategy, results: ResultData, options: Options) -> Options:
+    """The options without those that these variables make idle, and with the k that a network had."""
+    idle = ["density"] if results.cohort.target.is_categorical else []
+    if all(confound.is_categorical for confound in results.cohort.confounds):
+        idle += ["spline_df", "caliper"]
+    options = {name: value for name, value in options.items() if name not in idle}
+    if strategy.heeds("cost_factor"):
+        options["cost_factor"] = reading.rows_of(results, "fits", strategy=strategy.name)["cost_factor"].iloc[
+            0
+        ]
+    return options
 
 
 def _scores(results: ResultData, options: Options) -> Sentences:

@@ -44,7 +44,7 @@ def strategies(results: ResultData) -> list[str]:
 
 
 def uses_features(strategy: str) -> bool:
-    return STRATEGIES[strategy].transform is not None
+    return STRATEGIES[strategy].uses_features
 
 
 def leading_strategy(results: ResultData) -> str:
@@ -56,8 +56,7 @@ def leading_strategy(results: ResultData) -> str:
 def headline(results: ResultData) -> str:
     """The population's metric. A test set of one class has no AUC, and falls back on the Brier score."""
     defined = list(filled_table(results, "metrics")["metric"])
-    wanted = ("population_mse", "population_auc", "population_brier")
-    return next((metric for metric in wanted if metric in defined), defined[0])
+    return next((metric for metric in results.cohort.target.headlines if metric in defined), defined[0])
 
 
 def plain(metric: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import xarray as xr
 
 from nipype_confound.methods.sample.cohort import Cohort, Population, Variable
+from nipype_confound.methods.targets import as_target
 from nipype_confound.store import netcdf
 
 _OPTIONAL = ("groups", "in_training", "controls")
@@ -56,7 +57,7 @@ def unpack_cohort(stored: netcdf.Stored) -> Cohort:
     return Cohort(
         dataset["subject"].values,
         dataset["scan"].values,
-        target,
+        as_target(target),
         confounds,
         **optional,
         site_name=meta["site_name"],

@@ -15,6 +15,7 @@ from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
 from nipype_confound.methods.remedies.output import ScoreCorrection
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.encoding import Coding, Encoding
+from nipype_confound.methods.targets import as_target
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
 from nipype_confound.store.features import pack_space, unpack_space
@@ -81,7 +82,7 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
         covariates,
         _READOUTS[meta["learner"]][0](**_with_arrays(meta["readout"])),
         ScoreCorrection(**_with_arrays(meta["output"])),
-        target.is_categorical,
+        as_target(target),
         tuple(meta["score_range"]),
         meta["round_scores"],
     )
@@ -93,7 +94,7 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
         loadings = dataset["loadings"].values
     model = Model(
         meta["strategy"],
-        target,
+        predictor.target,
         tuple(confounds),
         regressors,
         feature_map,

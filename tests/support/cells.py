@@ -3,6 +3,7 @@
 import numpy as np
 
 from nipype_confound.methods.sample.cohort import Cohort, Variable
+from nipype_confound.methods.targets import as_target
 from nipype_confound.spaces import TableSpace
 from nipype_confound.store.cohort import write_cohort
 from nipype_confound.store.features import write_features
@@ -10,7 +11,9 @@ from nipype_confound.store.features import write_features
 
 def cohort_of(classes, *confounds, groups=None):
     ids = np.array([f"sub-{row:04}" for row in range(len(classes))], dtype=object)
-    return Cohort(ids, ids, Variable("diagnosis", classes, ("control", "patient")), confounds, groups)
+    return Cohort(
+        ids, ids, as_target(Variable("diagnosis", classes, ("control", "patient"))), confounds, groups
+    )
 
 
 def site(levels, names=("A", "B")):

@@ -8,6 +8,7 @@ from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.remedies.adjustment import TRANSFORMS
 from nipype_confound.methods.sample.cohort import Cohort, Variable
 from nipype_confound.methods.sample.splits import Split
+from nipype_confound.methods.targets import as_target
 from nipype_confound.options.analysis import ModelOptions
 from nipype_confound.options.strategies import STRATEGIES
 
@@ -17,7 +18,7 @@ EVERY_CASE = [(name, False) for name in FOR_SCORES] + [(name, True) for name in 
 
 def cohort_of(target, *confounds, **others):
     subjects = np.array([f"sub-{number:03d}" for number in range(len(target.values))], dtype=object)
-    return Cohort(subjects, subjects, target, confounds, **others)
+    return Cohort(subjects, subjects, as_target(target), confounds, **others)
 
 
 def levels(name, codes):

@@ -9,6 +9,7 @@ from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.tables.cells import count, fold, quoted
 from nipype_confound.io.tables.table import read_table
 from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable, by_appearance
+from nipype_confound.methods.targets import as_target
 from nipype_confound.options.inputs import ParticipantOptions
 
 _ROLES = {"train": True, "training": True, "test": False, "testing": False}
@@ -46,7 +47,7 @@ def make_cohort(
     return Cohort(
         subjects=roster.ids,
         scans=roster.ids if scans is None else scans,
-        target=target,
+        target=as_target(target),
         confounds=confounds,
         groups=groups,
         in_training=_in_training(roster, options.split_column, groups) if options.split_column else None,

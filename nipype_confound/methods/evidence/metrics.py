@@ -46,8 +46,7 @@ class TestSet:
     and so away from its test subjects', so ranks and correlations are compared only within a fold."""
 
     def score(self, observed: Array, predicted: Array, weights: Array) -> dict[Key, Array]:
-        scorer = _class_scores if self.subjects.target.is_categorical else _error_scores
-        return scorer(self, observed, predicted, weights)
+        return self.subjects.target.scores(self, observed, predicted, weights)
 
 
 def ratio(top: Array, bottom: Array) -> Array:
@@ -147,7 +146,7 @@ def population_mse(subjects: Cohort, observed: Array, errors: Array, weights: Ar
     return unexplained + ((coefficients @ (members.T @ members / len(members))) * coefficients).sum(axis=1)
 
 
-def _error_scores(test: TestSet, observed: Array, predicted: Array, weights: Array) -> dict[Key, Array]:
+def error_scores(test: TestSet, observed: Array, predicted: Array, weights: Array) -> dict[Key, Array]:
     errors = predicted - observed
     scores = {
         Key("mse"): _mean(errors**2, weights),
@@ -182,7 +181,7 @@ def _error_scores(test: TestSet, observed: Array, predicted: Array, weights: Arr
     return scores
 
 
-def _class_scores(test: TestSet, classes: Array, probability: Array, weights: Array) -> dict[Key, Array]:
+def class_scores(test: TestSet, classes: Array, probability: Array, weights: Array) -> dict[Key, Array]:
     scores = {
         Key(name): values
         for name, values in _class_metrics(classes, probability, weights, test.folds).items()

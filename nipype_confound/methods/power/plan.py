@@ -73,7 +73,7 @@ def plan_power(
     cohort: Cohort, options: PowerOptions, skip_small: bool = False
 ) -> tuple[list[PowerPlan], list[str]]:
     """A plan for each of the cohort's confounds, and notes on those that `skip_small` left out."""
-    if len(cohort.target.levels) != 2:
+    if not cohort.target.has_two_classes:
         raise InputError(
             f"Confounding power is defined for two classes, and '{cohort.target.name}' is not a two-class "
             "target. Use `audit` to find the confounds of a score."

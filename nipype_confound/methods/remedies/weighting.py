@@ -3,10 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.special import log_expit, ndtri
 
-from nipype_confound.methods.models.components import Components
-from nipype_confound.methods.models.gp import fit_gp
 from nipype_confound.methods.numerics.regression import logistic_regression
 from nipype_confound.methods.remedies.matching import matching_weights
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
@@ -22,9 +19,8 @@ def density_weights(sample: Cohort, targets: Array, options: WeightOptions, spli
     """
     population = sample.population
     reference = targets if population is None else np.tile(population.target.values, (len(targets), 1))
-    log_density = _log_class_probability if sample.target.is_categorical else _log_gp_density
-    if options.density == "flexible" and not sample.target.is_categorical:
-        targets, reference = _normal_scores(targets, reference)
+    log_density = sample.target.log_density
+    targets, reference = sample.target.for_density(targets, reference, options.density)
 
     terms = Encoding.fit(sample.confounds, spline_df).terms(sample.confounds)
     log_weights = -log_density(terms, targets, terms, targets)
@@ -51,19 +47,6 @@ WEIGHTS: dict[str, Callable[[Cohort, Array, ModelOptions, np.random.Generator], 
 }
 
 
-def _log_gp_density(terms: Terms, targets: Array, new_terms: Terms, new_targets: Array) -> Array:
-    """The predictive density (Eq. 22) of a GP on the terms alone, up to a constant."""
-    fit = fit_gp(Components.empty(targets.shape[1], 0), terms, targets).terms
-    columns = new_terms.columns
-    variance = fit.noise_variance[:, None] * (1 + ((columns @ fit.covariance) * columns).sum(axis=2))
-    return -0.5 * (np.log(variance) + (new_targets - fit.coefficients @ columns.T) ** 2 / variance)
-
-
-def _log_class_probability(terms: Terms, classes: Array, new_terms: Terms, new_classes: Array) -> Array:
-    log_odds = logistic_regression(terms.columns[None], classes) @ new_terms.columns.T
-    return log_expit((2 * new_classes - 1) * log_odds)
-
-
 def _log_confound_ratio(population: Sequence[Variable], sample: Sequence[Variable]) -> Array:
     """log P_population(c) / P(c), up to a constant: the log odds that tell the two tables apart."""
     pairs = zip(sample, population, strict=True)
@@ -72,13 +55,3 @@ def _log_confound_ratio(population: Sequence[Variable], sample: Sequence[Variabl
     design = np.column_stack([np.ones(n_both), design_of(both, spline_df=2)])
     coefficients = logistic_regression(design[None], (np.arange(n_both) >= n_sample)[None].astype(float))
     return design[:n_sample] @ coefficients[0]
-
-
-def _normal_scores(targets: Array, reference: Array) -> tuple[Array, Array]:
-    """Map both to a normal shape by their mid-ranks. A density ratio is unchanged by such a map."""
-    both = np.hstack([targets, reference])
-    scores = np.empty(both.shape)
-    for row, (values, ordered) in enumerate(zip(both, np.sort(both), strict=True)):
-        ranks = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, side="right")
-        scores[row] = ndtri(ranks / (2 * len(values)))
-    return scores[:, : targets.shape[1]], scores[:, targets.shape[1] :]

@@ -1,8 +1,8 @@
 """The subjects of an analysis and what is known about them, apart from their features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +26,47 @@ class Variable:
     def codes(self) -> Array:
         return self.values.astype(np.intp)
 
-    def take(self, rows: Array) -> "Variable":
+    def take(self, rows: Array) -> Self:
         return replace(self, values=self.values[rows])
+
+
+class Target(Variable):
+    """What is predicted. The kinds are in `methods.targets`, whose types the `Any` below stand for.
+
+    `targets` is (labellings, subjects) throughout: the true values, or shuffles of them.
+    """
+
+    noun: ClassVar[str]
+    headlines: ClassVar[tuple[str, ...]]
+    """The metric that leads the results, and those that stand in where it is undefined."""
+    has_two_classes: ClassVar[bool] = False
+    """Whether the methods that exist only for two classes apply."""
+
+    def for_density(self, targets: Array, reference: Array, shape: str) -> tuple[Array, Array]:
+        """The sample's and the population's targets, on the scale where `log_density` suits that shape."""
+        return targets, reference
+
+    def log_density(self, terms: Any, targets: Array, new_terms: Any, new_targets: Array) -> Array:
+        """log P(new targets | new terms), by a model of `targets` given `terms`."""
+        raise NotImplementedError
+
+    def calibrated(
+        self, correction: Any, held_out: Callable[[], Array], targets: Array, weights: Array | None
+    ) -> Any:
+        """The correction, extended so that it turns a model's score into a prediction of this target."""
+        raise NotImplementedError
+
+    def spread(self, predicted: Array, model_spread: Array) -> Array:
+        """Each prediction's standard deviation."""
+        raise NotImplementedError
+
+    def decisions(self, predicted: Array, threshold: float) -> dict[str, Array]:
+        """Further columns for a table of new subjects' predictions."""
+        return {}
+
+    def scores(self, test: Any, observed: Array, predicted: Array, weights: Array) -> Any:
+        """Every metric of a test set, overall and by stratum."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +85,7 @@ class Cohort:
     """IDs, as the participants table spells them."""
     scans: Array
     """Each subject's label in the features file."""
-    target: Variable
-    """Two classes have the levels (negative, positive) and the values 0 and 1."""
+    target: Target
     confounds: tuple[Variable, ...]
     groups: Array | None = None
     """Integer codes of families or of people scanned more than once."""

@@ -10,22 +10,28 @@ from matplotlib.axes import Axes
 
 from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.methods.sample.encoding import binned
+from nipype_confound.options.strategies import STRATEGIES
 from nipype_confound.report.wording import printable
 
-COLOURS = {
-    "images-only": "#222222",
-    "adjusted": "#CC6677",
-    "adjusted-train": "#882255",
-    "images-confounds": "#44AA99",
-    "weighted": "#AA4499",
-    "confounds-only": "#DDCC77",
-    "combat": "#88CCEE",
-    "offset-corrected": "#117733",
-    "matched": "#999933",
-    "bias-aware": "#332288",
-}
-"""Each strategy's colour: black, and Paul Tol's muted scheme, which is made for colour-blind readers."""
-MARKERS = dict(zip(COLOURS, "os^DvX<P>h", strict=True))
+_PALETTE = (
+    *("#222222", "#CC6677", "#882255", "#44AA99", "#AA4499", "#DDCC77", "#88CCEE", "#117733", "#999933"),
+    *("#332288", "#EE7733", "#0077BB", "#CC3311", "#777777"),
+)
+"""Black, then Paul Tol's muted and vibrant schemes, which are made for colour-blind readers."""
+
+
+class _ByPlace(dict[str, str]):
+    """Each strategy's style, which follows from its place. An entry that a user sets is kept."""
+
+    def __init__(self, styles: Sequence[str]) -> None:
+        self._styles = styles
+        super().__init__({name: self.__missing__(name) for name in STRATEGIES})
+
+    def __missing__(self, name: str) -> str:
+        return self._styles[STRATEGIES[name].place % len(self._styles)]
+
+
+COLOURS, MARKERS = _ByPlace(_PALETTE), _ByPlace("os^DvX<P>h*pd")
 LEVEL_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 """Okabe and Ito's colours, for whatever is not a strategy."""
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}

@@ -13,6 +13,7 @@ from nipype_confound.interfaces.bias_aware import BiasAwareNetwork
 from nipype_confound.methods.models.bias_cost import confound_levels, representation
 from nipype_confound.methods.models.network import fit_network
 from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.methods.targets import Score
 from nipype_confound.store import netcdf
 
 CLASSES, LEVELS = np.hstack([four_cells(90, 10, 10, 90), four_cells(100, 100, 100, 100)])
@@ -56,6 +57,6 @@ def test_levels_keep_their_order_and_numbers_are_halved():
 
 
 def test_a_score_is_refused(tmp_path):
-    files = as_files(tmp_path, FEATURES, replace(COHORT, target=Variable("mmse", FEATURES[:, 0])))
+    files = as_files(tmp_path, FEATURES, replace(COHORT, target=Score("mmse", FEATURES[:, 0])))
     with pytest.raises(InputError, match="'mmse' is a score"):
         BiasAwareNetwork(**files).run(cwd=tmp_path)

@@ -9,6 +9,7 @@ from support.cells import cohort_of, four_cells, site
 from nipype_confound import InputError
 from nipype_confound.methods.power.plan import check_power, plan_power
 from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.methods.targets import Score
 from nipype_confound.options.power import PowerOptions
 
 CLASSES = np.arange(180) % 2
@@ -81,6 +82,6 @@ def test_refusals_say_what_is_wrong(options, message):
 
 def test_it_needs_two_classes_and_a_candidate():
     with pytest.raises(InputError, match="'score' is not a two-class"):
-        check_power(replace(COHORT, target=Variable("score", np.arange(180.0))), PowerOptions())
+        check_power(replace(COHORT, target=Score("score", np.arange(180.0))), PowerOptions())
     with pytest.raises(InputError, match="--confounds"):
         check_power(cohort_of(CLASSES), PowerOptions())
