@@ -7,28 +7,31 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
+from isal.isal_zlib import crc32
 from numpy.typing import DTypeLike
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.spaces import SPACES, FeatureSpace
+from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
+from nipype_confound.store.digest import digest
+from nipype_confound.store.own_features import OwnFeatures
+from nipype_confound.store.space import pack_space, unpack_space
 
 _SLAB_BYTES = 2**26
 
 
-def pack_space(space: FeatureSpace) -> netcdf.Stored:
-    arrays = {f"space_{name}": (f"space_{name}_index", values) for name, values in space.arrays.items()}
-    meta = {"space": {"kind": space.kind, "geometry": space.geometry, "arrays": list(space.arrays)}}
-    return netcdf.Stored(xr.Dataset(arrays, coords={"feature": space.labels}), meta=meta)
+class _Filling:
+    """A new file's array, to be filled by rows or by columns, in order. It keeps a checksum of each row."""
 
+    def __init__(self, file: Any, dtype: DTypeLike) -> None:
+        self._variable = file.create_variable("features", ("subject", "feature"), dtype)
+        self.checksums = np.zeros(self._variable.shape[0], np.uint32)
 
-def unpack_space(stored: netcdf.Stored) -> FeatureSpace:
-    space = stored.meta["space"]
-    arrays = {name: stored.dataset[f"space_{name}"].values for name in space["arrays"]}
-    kind = "atlas" if "regions" in arrays else space["kind"]  # version 1 calls it a table
-    return SPACES[kind](stored.dataset["feature"].values, space["geometry"], arrays)
+    def __setitem__(self, place: Any, values: Array) -> None:
+        values = np.ascontiguousarray(values, self._variable.dtype)
+        self._variable[place] = values
+        _add_checksums(self.checksums[place[0] if isinstance(place, tuple) else place], values)
 
 
 @contextmanager
@@ -38,13 +41,14 @@ def creating_features(
     space: FeatureSpace,
     dtype: DTypeLike,
     notes: Sequence[str] = (),
-) -> Iterator[Any]:
+) -> Iterator[_Filling]:
     """Give the subject x feature array of a new file, to be filled slice by slice."""
     packed = pack_space(space)
     dataset = packed.dataset.assign_coords(subject=np.asarray(subjects, dtype=object))
-    meta = {**packed.meta, "notes": list(notes)}
-    with netcdf.creating(path, "features", netcdf.Stored(dataset, meta=meta)) as file:
-        yield file.create_variable("features", ("subject", "feature"), dtype)
+    with netcdf.creating(path, "features", netcdf.Stored(dataset)) as file:
+        yield (array := _Filling(file, dtype))
+        content = _content(subjects, space, array.checksums)
+        netcdf.set_meta(file, {**packed.meta, "notes": list(notes), "content": content})
 
 
 def write_features(
@@ -60,34 +64,55 @@ def write_features(
     return os.path.abspath(path)
 
 
+def features_digest(path: netcdf.StrPath) -> str:
+    """Equal for two files of the same labels and values, whoever wrote them."""
+    if netcdf.is_as_written(path) and (content := netcdf.meta_of(path, "features").get("content")):
+        return content
+    features = FeatureFile(path)
+    checksums = np.zeros(features.shape[0], np.uint32)
+    for block in features.blocks(max(1, _SLAB_BYTES // (8 * len(checksums)))):
+        _add_checksums(checksums, block)
+    return _content(features.subjects, features.space, checksums)
+
+
 class FeatureFile:
-    """Some subjects' features, aligned by label and read from disk a block of columns at a time."""
+    """Some subjects' features, aligned by label and read from disk a block of columns at a time.
+
+    The file is one of ours, or a user's own.
+    """
 
     def __init__(self, path: netcdf.StrPath, subjects: Array | None = None) -> None:
-        stored = netcdf.read(path, "features", skip=("features",))
-        held = pd.Index(stored.dataset["subject"].values)
         self.path = path
-        self.space = unpack_space(stored)
-        self.notes: list[str] = stored.meta["notes"]
-        self.subjects = held.to_numpy() if subjects is None else subjects
-        self._rows = held.get_indexer(pd.Index(self.subjects))
-        self._in_order = np.array_equal(self._rows, np.arange(len(held)))
-        if (self._rows < 0).any():
-            raise InputError(f"{path} has no features for {listing(self.subjects[self._rows < 0])}.")
+        self._own = None if netcdf.is_as_written(path) else OwnFeatures(path)
+        if self._own:
+            held, self.space, labels = self._own.subjects, self._own.space, self._own.subject_coordinates
+            self.notes: list[str] = []
+        else:
+            stored = netcdf.read(path, "features", skip=("features", "adjustment_effects"))
+            held, self.space, labels = stored.dataset["subject"].values, unpack_space(stored), {}
+            self.notes = stored.meta["notes"]
+        self.subjects = np.asarray(held, dtype=object) if subjects is None else subjects
+        self.positions = pd.Index(held).get_indexer(pd.Index(self.subjects))
+        """Each subject's row in the file."""
+        if (self.positions < 0).any():
+            raise InputError(f"{path} has no features for {listing(self.subjects[self.positions < 0])}.")
+        self.subject_coordinates = {name: values[self.positions] for name, values in labels.items()}
+        self._in_order = np.array_equal(self.positions, np.arange(len(held)))
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.subjects), len(self.space.labels)
 
     def read(self, columns: slice = slice(None)) -> Array:
-        with netcdf.opening(self.path, "features") as file:
-            values = file["features"][:, columns]
-        return values if self._in_order else values[self._rows]
+        """The values as they are, which in a user's file may be missing."""
+        values = self._read(slice(None), columns)
+        return values if self._in_order else values[self.positions]
 
     def rows(self) -> Iterator[Array]:
         """Yield each subject's features."""
-        with netcdf.opening(self.path, "features") as file:
-            yield from (file["features"][row] for row in self._rows)
+        batch = max(1, _SLAB_BYTES // (8 * self.shape[1])) if self._in_order else 1
+        for first in self.positions[::batch]:
+            yield from self._read(slice(first, first + batch), slice(None))
 
     def blocks(self, width: int) -> Iterator[Array]:
         """Yield subject x `width` arrays from the first feature to the last."""
@@ -95,5 +120,32 @@ class FeatureFile:
         slab_width = width * max(1, _SLAB_BYTES // (4 * n_subjects * width))
         for start in range(0, n_features, slab_width):
             slab = self.read(slice(start, start + slab_width))
+            if self._own:
+                self._refuse_gaps(slab, start)
             for offset in range(0, slab.shape[1], width):
                 yield np.ascontiguousarray(slab[:, offset : offset + width])
+
+    def _read(self, rows: slice, columns: slice) -> Array:
+        if self._own:
+            return self._own.read(rows, columns)
+        with netcdf.opening(self.path, "features") as file:
+            return file["features"][rows, columns]
+
+    def _refuse_gaps(self, slab: Array, start: int) -> None:
+        rows, columns = np.nonzero(~np.isfinite(slab))
+        if len(rows):
+            places = zip(self.subjects[rows], self.space.labels[start + columns], strict=True)
+            cells = listing((f"{feature} of {subject}" for subject, feature in places), 4)
+            raise InputError(
+                f"{self.path} has missing values: {cells}. "
+                "Drop those subjects or features, as xarray's dropna does."
+            )
+
+
+def _add_checksums(checksums: Array, values: Array) -> None:
+    checksums[:] = [crc32(row, int(so_far)) for row, so_far in zip(values, checksums, strict=True)]
+
+
+def _content(subjects: Any, space: FeatureSpace, checksums: Array) -> str:
+    order = np.argsort(np.asarray(subjects, dtype=object))
+    return digest(np.asarray(subjects, dtype=object)[order], space.labels, checksums[order])

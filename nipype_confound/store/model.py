@@ -18,7 +18,7 @@ from nipype_confound.methods.sample.encoding import Coding, Encoding
 from nipype_confound.methods.targets import as_target
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
-from nipype_confound.store.features import pack_space, unpack_space
+from nipype_confound.store.space import pack_space, unpack_space
 
 _FEATURE_MAP = {
     "mean": ("feature",),

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,15 @@ import xarray as xr
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
+from nipype_confound.store.arrays import add_array, dims_of, text_of, values_of
 from nipype_confound.store.hdf5 import new_file
 from nipype_confound.store.interrupts import uninterrupted
+from nipype_confound.store.tables import add_table, read_table
+from nipype_confound.store.views import with_views
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SEAL = "as_written"
+"""A dimension that nothing uses. xarray drops it, while it keeps the attributes of a file that it changes."""
 StrPath = str | os.PathLike[str]
 
 
@@ -30,6 +35,8 @@ class Stored:
     dataset: xr.Dataset = field(default_factory=xr.Dataset)
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     meta: Mapping[str, Any] = field(default_factory=dict)
+    view: xr.Dataset = field(default_factory=xr.Dataset)
+    """Further arrays and labels at the root, for those who open the file with xarray. `read` skips them."""
 
 
 @contextmanager
@@ -51,34 +58,29 @@ def creating(path: StrPath, kind: str, content: Stored) -> Iterator[h5netcdf.Fil
         file.attrs["kind"] = kind
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["generated_by"] = f"nipype_confound {__version__}"
+        file.dimensions[_SEAL] = 1
+        root = {**content.view.variables, **content.dataset.variables}
+        coordinates = {**content.view.coords, **content.dataset.coords}
+        if labels := [str(name) for name in coordinates if root[name].dims != (name,)]:
+            file.attrs["coordinates"] = " ".join(labels)
         set_meta(file, content.meta)
-        for name, variable in content.dataset.variables.items():
-            add_array(file, str(name), tuple(map(str, variable.dims)), variable.values)
+        for name, variable in root.items():
+            is_read = name in content.dataset.variables
+            add_array(file, str(name), tuple(map(str, variable.dims)), variable.values, is_read=is_read)
         for name, table in content.tables.items():
-            _add_table(file.create_group(name), table)
+            add_table(file.create_group(name), table)
         yield file
 
 
 def write(path: StrPath, kind: str, content: Stored) -> str:
-    """Write a file of the given kind, such as ``"cohort"``, and return its absolute path."""
+    """Write a file of the given kind, such as ``"cohort"``, and return its absolute path.
+
+    A file of tables alone gets their labelled view at its root.
+    """
+    if content.tables and not (content.dataset.variables or content.view.variables):
+        content = replace(content, view=with_views(xr.Dataset(), content.tables))
     with creating(path, kind, content):
         return os.path.abspath(path)
-
-
-@uninterrupted()
-def add_array(group: h5netcdf.Group, name: str, dims: tuple[str, ...], values: np.ndarray) -> None:
-    """Add one array, and any dimension that it introduces."""
-    for dim, size in zip(dims, values.shape, strict=True):
-        if dim not in group.dimensions:
-            group.dimensions[dim] = size
-    is_text, is_bool = values.dtype.kind in "OUT", values.dtype.kind == "b"
-    dtype = h5py.string_dtype() if is_text else np.int8 if is_bool else values.dtype
-    variable = group.create_variable(name, dims, dtype)
-    if values.size:
-        variable[...] = values.astype(object if is_text else dtype, copy=False)
-    variable.attrs["dims"] = json.dumps(dims)
-    if is_bool:
-        variable.attrs["dtype"] = "bool"
 
 
 @contextmanager
@@ -87,20 +89,34 @@ def opening(path: StrPath, kind: str) -> Iterator[h5py.File]:
     if not os.path.isfile(path):
         raise InputError(f"{path}: no such file.")
     try:
-        file = h5py.File(path, "r", locking=False)
+        file = _opened(path)
     except OSError as error:
         raise InputError(f"{path}: not a whole netCDF file. It may be truncated.") from error
     with file:
-        found = _text(file.attrs.get("kind", "foreign"))
+        found = text_of(file.attrs.get("kind", "foreign"))
         if found != kind:
             raise InputError(f"{path}: expected a nipype_confound {kind} file, but this is a {found} file.")
-        version = np.asarray(file.attrs["format_version"]).item()
-        if version > FORMAT_VERSION:
+        if (version := _version(file)) > FORMAT_VERSION:
             raise InputError(
                 f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade nipype_confound."
             )
+        if not _is_as_written(file):
+            raise InputError(
+                f"{path} was saved again by another program. Give the {kind} file as it was written."
+            )
         yield file
+
+
+def is_as_written(path: StrPath) -> bool:
+    """Whether we wrote a file as it is now. Otherwise it is a user's own, or one that they have changed."""
+    if not os.path.isfile(path):
+        raise InputError(f"{path}: no such file.")
+    try:
+        with _opened(path) as file:
+            return _is_as_written(file)
+    except OSError:  # netCDF 3, or a damaged file, which its reader will refuse
+        return False
 
 
 def read(path: StrPath, kind: str, *, skip: tuple[str, ...] = ()) -> Stored:
@@ -108,11 +124,9 @@ def read(path: StrPath, kind: str, *, skip: tuple[str, ...] = ()) -> Stored:
     with opening(path, kind) as file:
         items = {name: item for name, item in file.items() if name not in skip}
         arrays = {
-            name: (json.loads(_text(item.attrs["dims"])), _values(item))
-            for name, item in items.items()
-            if "dims" in item.attrs
+            name: (dims_of(item), values_of(item)) for name, item in items.items() if "dims" in item.attrs
         }
-        tables = {name: _table(item) for name, item in items.items() if isinstance(item, h5py.Group)}
+        tables = {name: read_table(item) for name, item in items.items() if isinstance(item, h5py.Group)}
         return Stored(xr.Dataset(arrays), tables, read_meta(file))
 
 
@@ -128,37 +142,20 @@ def set_meta(file: h5netcdf.File, meta: Mapping[str, Any]) -> None:
 
 
 def read_meta(file: h5py.File) -> dict[str, Any]:
-    return json.loads(_text(file.attrs["meta"]))
+    return json.loads(text_of(file.attrs["meta"]))
 
 
-@uninterrupted()
-def _add_table(group: h5netcdf.Group, table: pd.DataFrame) -> None:
-    """Text columns repeat a few labels, so they are stored as codes beside those labels."""
-    group.attrs["columns"] = json.dumps(list(table.columns))
-    for name, column in table.items():
-        if pd.api.types.is_numeric_dtype(column):
-            add_array(group, str(name), ("row",), column.to_numpy())
-        else:
-            codes, labels = pd.factorize(column)
-            add_array(group, str(name), ("row",), codes.astype(np.int32))
-            add_array(group, f"{name}_labels", (f"{name}_label",), np.asarray(labels, dtype=object))
+def _opened(path: StrPath) -> h5py.File:
+    """HDF5 would share a file that xarray has open in this process, and then refuse our wish not to lock it.
+
+    It does not share between drivers.
+    """
+    return h5py.File(path, "r", driver="stdio", locking=False)
 
 
-def _table(group: h5py.Group) -> pd.DataFrame:
-    columns = {}
-    for name in json.loads(_text(group.attrs["columns"])):
-        columns[name] = _values(group[name])
-        if f"{name}_labels" in group:
-            labels = np.append(_values(group[f"{name}_labels"]), np.array([None]))  # code -1 is missing
-            columns[name] = labels[columns[name]]
-    return pd.DataFrame(columns)
+def _version(file: h5py.File) -> int:
+    return np.asarray(file.attrs["format_version"]).item()
 
 
-def _values(array: h5py.Dataset) -> np.ndarray:
-    if h5py.check_string_dtype(array.dtype):
-        return np.asarray(array.asstr()[...], dtype=object)
-    return array[...].astype(bool) if "dtype" in array.attrs else array[...]
-
-
-def _text(attribute: bytes | str) -> str:
-    return attribute.decode() if isinstance(attribute, bytes) else attribute
+def _is_as_written(file: h5py.File) -> bool:
+    return "kind" in file.attrs and "format_version" in file.attrs and (_SEAL in file or _version(file) == 1)

@@ -9,6 +9,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.store import netcdf
+from nipype_confound.store.arrays import add_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ def write_null(path: netcdf.StrPath, pieces: Iterable[NullPiece], strategy: str,
     with netcdf.creating(path, "null", netcdf.Stored(meta=meta)) as file:
         for name, dtype in (("sources", np.int32), ("predicted", np.float64)):
             values = [np.empty(0, dtype), *(getattr(piece, name).ravel() for piece in pieces)]
-            netcdf.add_array(file, name, ("value",), np.concatenate(values))
+            add_array(file, name, ("value",), np.concatenate(values))
 
 
 def read_null(paths: Sequence[netcdf.StrPath], strategy: str, splits: Sequence[Split]) -> tuple[Array, Array]:

@@ -3,32 +3,24 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from nipype_confound.methods.sample.cohort import Cohort
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
-from nipype_confound.store.cohort import pack_cohort, unpack_cohort
-from nipype_confound.store.features import pack_space, unpack_space
+from nipype_confound.store.cohort import pack_cohort, subject_labels, unpack_cohort
+from nipype_confound.store.space import feature_labels, pack_space, unpack_space
+from nipype_confound.store.views import VIEWED, with_views
 
 Tables = Mapping[str, pd.DataFrame]
+MAPS = ("weight_map", "pattern_map")
 
 
 def labelled(tables: Tables, cohort: Cohort, space: FeatureSpace | None, maps: xr.Dataset) -> xr.Dataset:
-    dataset = xr.Dataset({"observed": ("subject", cohort.target.values)}, {"subject": cohort.subjects})
-    views = (
-        ("predictions", ["condition", "split", "strategy", "subject"], ["predicted", "predicted_sd"]),
-        ("weights", ["condition", "split", "subject"], ["weight"]),
-        ("fits", ["condition", "split", "strategy"], ["log_marginal_likelihood", "noise_sd"]),
-        ("metrics", ["condition", "strategy", "metric"], ["value", "p_value", "low", "high"]),
-    )
-    for name, dims, columns in views:
-        if len(tables.get(name, ())):
-            dataset = _with_table(
-                dataset, tables[name].rename(columns={"participant_id": "subject"}), dims, columns
-            )
+    features = feature_labels(space) if space else xr.Dataset()
+    dataset = subject_labels(cohort, _names_in(features)).assign(observed=("subject", cohort.target.values))
+    dataset = with_views(dataset, tables).assign_coords(features.coords)
     return xr.merge([dataset, maps], join="left", compat="no_conflicts")
 
 
@@ -40,12 +32,9 @@ def write_results(
     space: FeatureSpace | None,
     provenance: Mapping[str, Any],
 ) -> str:
-    people, features = pack_cohort(cohort), pack_space(space) if space else netcdf.Stored()
-    dataset = xr.merge(
-        [dataset, people.dataset.rename(value="cohort_value"), features.dataset],
-        join="exact",
-        compat="no_conflicts",
-    )
+    features = pack_space(space) if space else netcdf.Stored()
+    people = pack_cohort(cohort, _names_in(features.dataset))
+    dataset = dataset.assign({**people.dataset.data_vars, **features.dataset.data_vars})
     meta = {"provenance": provenance, "cohort": people.meta, **features.meta}
     return netcdf.write(path, "results", netcdf.Stored(dataset, tables, meta))
 
@@ -53,28 +42,16 @@ def write_results(
 def read_results(
     path: netcdf.StrPath,
 ) -> tuple[Tables, Cohort, FeatureSpace | None, xr.Dataset, dict[str, Any]]:
-    stored = netcdf.read(path, "results", skip=("predicted", "predicted_sd", "weight"))
+    stored = netcdf.read(path, "results", skip=tuple(VIEWED))
     dataset = stored.dataset
-    cohort = netcdf.Stored(
-        dataset.drop_vars("value", errors="ignore").rename(cohort_value="value"), meta=stored.meta["cohort"]
-    )
     return (
         stored.tables,
-        unpack_cohort(cohort),
+        unpack_cohort(netcdf.Stored(dataset, meta=stored.meta["cohort"])),
         unpack_space(stored) if "space" in stored.meta else None,
-        dataset[[name for name in ("weight_map", "pattern_map") if name in dataset]],
+        dataset[[name for name in MAPS if name in dataset]].reset_coords(drop=True),
         stored.meta["provenance"],
     )
 
 
-def _with_table(dataset: xr.Dataset, table: pd.DataFrame, dims: list[str], columns: list[str]) -> xr.Dataset:
-    """Add a tidy table's columns as dense arrays, with labels in their order of appearance."""
-    dataset = dataset.assign_coords(
-        {dim: np.asarray(table[dim].unique()) for dim in dims if dim not in dataset.dims}
-    )
-    places = tuple(dataset.indexes[dim].get_indexer(pd.Index(table[dim])) for dim in dims)
-    for column in columns:
-        values = np.full([dataset.sizes[dim] for dim in dims], np.nan)
-        values[places] = table[column]
-        dataset[column] = (dims, values)
-    return dataset
+def _names_in(dataset: xr.Dataset) -> list[str]:
+    return [str(name) for name in dataset.coords]

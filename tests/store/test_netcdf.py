@@ -12,12 +12,13 @@ import errno, os, resource, signal
 import numpy as np
 from nipype_confound.store import hdf5
 from nipype_confound.store import netcdf
+from nipype_confound.store.arrays import add_array
 
 def write(n_labels):
     with netcdf.creating("file.nc", "test", netcdf.Stored()) as file:
         # This much text overflows HDF5's cache, so its own records are written and read back on the way.
-        netcdf.add_array(file, "labels", ("label",), np.array([f"{n:0500}" for n in range(n_labels)], object))
-        netcdf.add_array(file.create_group("group"), "values", ("value",), np.ones(n_labels))
+        add_array(file, "labels", ("label",), np.array([f"{n:0500}" for n in range(n_labels)], object))
+        add_array(file.create_group("group"), "values", ("value",), np.ones(n_labels))
 
 write(10_000)
 whole = open("file.nc", "rb").read()

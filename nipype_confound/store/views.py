@@ -1,0 +1,71 @@
+"""Tables as labelled arrays, and users' own labels as coordinates, for the root of a file."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from nipype_confound.methods.sample.cohort import Array
+
+_FIT = ("condition", "split", "strategy")
+_SCORE = ("condition", "strategy", "metric")
+_VIEWS: tuple[tuple[str, tuple[str, ...], str], ...] = (
+    ("predictions", (*_FIT, "subject"), "predicted predicted_sd"),
+    ("predictions", ("condition", "split", "method", "cost_factor", "subject"), "predicted"),
+    ("weights", ("condition", "split", "subject"), "weight"),
+    ("fits", _FIT, "log_marginal_likelihood noise_sd"),
+    ("metrics", _SCORE, "value p_value low high"),
+    ("nulls", (*_SCORE, "permutation"), "value:null_value"),
+    ("reliance", ("condition", "strategy", "confound"), "partial_r2 p_value:reliance_p_value"),
+    ("audit", ("confound",), "target_r target_p_value features_r2 features_p_value overlap"),
+    ("confounding_power", ("confound",), "cp cp_low cp_high"),
+    ("cost_sweep", ("condition", "method", "cost_factor"), "auc error_rate error_share subject_share"),
+)
+"""A table, the columns that become dimensions, and those that become arrays, as ``column[:array]``."""
+_DIMENSION_OF = {"participant_id": "subject", "variable": "confound"}
+VIEWED = frozenset(entry.split(":")[-1] for _, _, entries in _VIEWS for entry in entries.split())
+_OURS = VIEWED | {dim for _, dims, _ in _VIEWS for dim in dims} | {
+    *("feature", "features", "member", "observed", "scan", "groups", "in_training", "controls"),
+    *("weight_map", "pattern_map", "as_written", "train", "test", "mean"),
+}  # fmt: skip
+
+
+def with_views(dataset: xr.Dataset, tables: Mapping[str, pd.DataFrame]) -> xr.Dataset:
+    """Add the tables' main columns as dense arrays. New labels come in their order of appearance."""
+    for name, dims, entries in _VIEWS:
+        table = tables.get(name, pd.DataFrame()).rename(columns=_DIMENSION_OF)
+        if not len(table) or not set(dims) <= set(table.columns):
+            continue
+        for dim in dims:
+            known = list(dataset[dim].values) if dim in dataset.dims else []
+            labels = np.asarray(pd.Index([*known, *table[dim].unique()]).unique())
+            if len(labels) > len(known):
+                dataset = (
+                    dataset.reindex({dim: labels}) if len(known) else dataset.assign_coords({dim: labels})
+                )
+        places = tuple(dataset.indexes[dim].get_indexer(pd.Index(table[dim])) for dim in dims)
+        for entry in entries.split():
+            values = np.full([dataset.sizes[dim] for dim in dims], np.nan)
+            values[places] = table[entry.split(":")[0]]
+            dataset = dataset.assign({entry.split(":")[-1]: (dims, values)})
+    return dataset
+
+
+def free_name(name: str, taken: Iterable[str] = ()) -> str:
+    """A user's name as that of a coordinate. One that we use too gets an underscore at its end.
+
+    >>> [free_name(name) for name in ("site", "weight", "volume / eTIV")]
+    ['site', 'weight_', 'volume_eTIV']
+    """
+    name, used = re.sub(r"[\s/]+|^\W+", "_", name) or "_", _OURS | set(taken)
+    while name in used:
+        name += "_"
+    return name
+
+
+def storable(labels: Array) -> Array:
+    """Numbers stay numbers, and any other label becomes text."""
+    labels = np.asarray(labels)
+    return labels if labels.dtype.kind in "biuf" else np.array([str(label) for label in labels], dtype=object)
