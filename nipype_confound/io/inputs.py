@@ -14,8 +14,9 @@ from nipype_confound.io.images.reader import common_layout
 from nipype_confound.io.images.scans import find_scans, image_files, scan_names
 from nipype_confound.io.images.shards import sample_scans
 from nipype_confound.io.images.stacks import Stack, open_stack
-from nipype_confound.io.people.participants import make_cohort, needed_columns
+from nipype_confound.io.people.participants import make_cohort, needed_columns, screen_variables
 from nipype_confound.io.people.roster import Roster
+from nipype_confound.io.screening import screen_extracted
 from nipype_confound.io.tables import freesurfer, measures
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.tables.table import Table, read_table
@@ -86,7 +87,10 @@ def cohort_for(features: FeatureFile, options: ParticipantOptions) -> Cohort:
         )
     roster = _roster(options, needed, labels)
     link = _link_scans(roster, labels, "the features", labels)
-    return make_cohort(roster, options, need_target, features.subjects[roster.positions(link)])
+    if need_target:
+        screen_variables(roster, options)
+    cohort = make_cohort(roster, options, need_target, features.subjects[roster.positions(link)])
+    return screen_extracted(cohort, features, options)
 
 
 def gather_tables(
@@ -227,7 +231,7 @@ def _unstacked(inputs: Inputs, stack: Stack, masking: MaskOptions) -> Inputs:
     """Extract a stack's features at once, since its frames cannot be shared out as files can."""
     sampler = Sampler.from_options(stack.files.layout, masking)
     selection = select_features(
-        sampler, (values for _, values in stack.samples(sampler)), masking.mask_threshold
+        sampler, lambda: (values for _, values in stack.samples(sampler)), masking.mask_threshold
     )
     values: Array = np.empty((len(stack.frames), len(selection.space.labels)), selection.space.dtype)
     for row, sampled in stack.samples(sampler):

@@ -15,17 +15,28 @@ class ParticipantOptions(Options):
     target: str | None = option(None, "column to predict: a score, or two classes", metavar="COL")
     confounds: tuple[str, ...] = option((), "columns that may confound the target", metavar="COL")
     id_column: str | None = option(None, "column whose IDs match the features", metavar="COL")
+    session_column: str | None = option(
+        None, "column of visits or sessions, in any of the tables; 'none' to match by ID alone", metavar="COL"
+    )
+    sheet: str | None = option(
+        None, "the sheet to read, if the participants are in a workbook", metavar="NAME"
+    )
     query: str | None = option(None, "pandas expression that selects the rows to use", metavar="EXPR")
     categorical: tuple[str, ...] = option((), "numeric columns that are codes for levels", metavar="COL")
     continuous: tuple[str, ...] = option((), "numeric columns that only look like codes", metavar="COL")
     na_values: tuple[str, ...] = option((), "further spellings of a missing value", metavar="V")
+    outliers: str | None = option(
+        None,
+        "for subjects whose values look like mistakes (default: refuse if those decide the result)",
+        choices=("drop", "keep"),
+    )
     positive_class: str | None = option(None, "the class that counts as positive", metavar="LEVEL")
     groups: str | None = option(None, "column of families or repeated scans, never split", metavar="COL")
     repeated_scans: bool = option(False, "use every scan of a subject, and never split them", kind=bool)
     split_column: str | None = option(None, "column of 'train' and 'test', for holdout", metavar="COL")
     site_column: str | None = option(
         None,
-        "the confound that is the site, for combat and leave-one-site-out (default: that with most levels)",
+        "the confound that is the site, for combat and leave-one-site-out (default: the one named like it)",
         metavar="COL",
     )
     adjust_on: str | None = option(
@@ -43,11 +54,21 @@ class ParticipantOptions(Options):
 class FeatureOptions(Options):
     """features"""
 
-    features: tuple[Any, ...] = option((), "tables of region measures", kind=PathLike, metavar="TABLE")
+    features: tuple[Any, ...] = option(
+        (), "tables of region measures, or netCDF files", kind=PathLike, metavar="TABLE"
+    )
     images: tuple[str, ...] = option((), "volumes or surface maps", kind=PathLike, metavar="FILE_OR_GLOB")
     freesurfer: str | None = option(None, "a FreeSurfer SUBJECTS_DIR", kind=PathLike, metavar="DIR")
     columns: tuple[str, ...] = option((), "use only these columns, such as '*_thickness'", metavar="PATTERN")
     exclude_columns: tuple[str, ...] = option((), "leave these columns out", metavar="PATTERN")
+    regions_only: bool = option(False, "leave out FreeSurfer's whole-brain measures, such as eTIV", kind=bool)
+    feature_id_column: str | None = option(None, "the feature tables' column of IDs", metavar="COL")
+    feature_sheets: tuple[str, ...] = option(
+        (), "the sheets to read from workbooks of features", metavar="NAME"
+    )
+    label_by_file: bool = option(
+        False, "name features by file too, where tables give different measures the same names", kind=bool
+    )
     measures: tuple[str, ...] = option(
         (),
         "what to read from FreeSurfer's stats files (default: thickness aseg)",

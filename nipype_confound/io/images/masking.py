@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,6 +12,8 @@ from nipype_confound._version import __version__
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.images.atlas import region_names
 from nipype_confound.io.images.reader import ImageFile, Layout, ScanFiles
+from nipype_confound.io.suspects.base import Gravity
+from nipype_confound.io.suspects.scans import Sketches
 from nipype_confound.io.tables.cells import count
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import MaskOptions
@@ -100,8 +102,10 @@ class Selection:
         return self.space.features_of(sampled.take(self.columns))
 
 
-def select_features(sampler: Sampler, samples: Iterable[Array], threshold: float | None) -> Selection:
-    """Choose the features in one pass over the cohort in order, so that no sum depends on batching."""
+def select_features(
+    sampler: Sampler, samples: Callable[[], Iterable[Array]], threshold: float | None
+) -> Selection:
+    """Choose the features from a pass over the cohort in order, so that no sum depends on batching."""
     mean, share_nonzero = _summarise(samples, sampler)
     is_surface, notes = isinstance(sampler.layout, Mesh), list(sampler.notes)
     unit = "vertices" if is_surface else "voxels"
@@ -138,8 +142,20 @@ def _nearly_empty(mean: Array, unit: str) -> list[str]:
     ]
 
 
-def _summarise(samples: Iterable[Array], sampler: Sampler) -> tuple[Array, Array]:
-    total, nonzero, n_scans = np.zeros(sampler.size), np.zeros(sampler.size, np.int32), 0
+def _summarise(samples: Callable[[], Iterable[Array]], sampler: Sampler) -> tuple[Array, Array]:
+    """The mean image, and how often each voxel is filled. A scan in other units has no say in either."""
+    sketches = Sketches()
+    mean, share_nonzero = _averaged(map(sketches.add, samples()), sampler.size)
+    suspects = sketches.suspects(np.arange(len(sketches)))
+    if odd := {suspect.subjects[0] for suspect in suspects if suspect.gravity is Gravity.DECISIVE}:
+        is_finite = np.isfinite(mean)
+        mean, share_nonzero = _averaged((v for i, v in enumerate(samples()) if i not in odd), sampler.size)
+        mean[~is_finite] = np.nan
+    return mean, share_nonzero
+
+
+def _averaged(samples: Iterable[Array], size: int) -> tuple[Array, Array]:
+    total, nonzero, n_scans = np.zeros(size), np.zeros(size, np.int32), 0
     with np.errstate(invalid="ignore"):
         for values in samples:
             total += values

@@ -102,7 +102,7 @@ def assemble(
     threshold: float | None,
 ) -> str:
     """Choose the features from the whole cohort's shards, and write the features file."""
-    selection = select_features(sampler, read_shards(shards, sampler.size), threshold)
+    selection = select_features(sampler, lambda: read_shards(shards, sampler.size), threshold)
     rows = map(selection.features, read_shards(shards, sampler.size))
     batch = max(1, _BATCH_BYTES // (4 * len(selection.space.labels)))
     with creating_features(path, subjects, selection.space, selection.space.dtype, selection.notes) as array:

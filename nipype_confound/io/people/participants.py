@@ -1,11 +1,17 @@
 """The cohort that a roster and the user's options describe."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people import variables
+from nipype_confound.io.people.narrowing import varying_only
 from nipype_confound.io.people.roster import Roster
+from nipype_confound.io.screening import rule_on
+from nipype_confound.io.suspects.values import in_variable
 from nipype_confound.io.tables.cells import count, fold, quoted
 from nipype_confound.io.tables.table import read_table
 from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable, by_appearance
@@ -13,6 +19,18 @@ from nipype_confound.methods.targets import as_target
 from nipype_confound.options.inputs import ParticipantOptions
 
 _ROLES = {"train": True, "training": True, "test": False, "testing": False}
+_SITE_NAMES = (
+    "site",
+    "cent(er|re)",
+    "hospital|clinic(?!al)|institut|location",
+    "scanner",
+    "batch|cohort|study|dataset",
+)
+"""From the most telling to the least."""
+_NAMES_A_TRAIT = re.compile(
+    r"(?<![a-z])(pt)?(sex|gender|(is.?)?(fe)?male|dx|diagnos|group|hand|ethnic|race|educ|age|smok|medic|apoe|marr?i)"
+)
+_SEXES = frozenset(("m", "f", "w", "male", "female", "man", "woman", "men", "women"))
 
 
 def needed_columns(options: ParticipantOptions, need_target: bool) -> list[str]:
@@ -23,6 +41,23 @@ def needed_columns(options: ParticipantOptions, need_target: bool) -> list[str]:
     if target and fold(target) in map(fold, options.confounds):
         raise InputError(f"'{target}' is the target, so it cannot also be a confound.")
     return [name for name in (target, *options.confounds, options.groups, options.split_column) if name]
+
+
+def screen_variables(roster: Roster, options: ParticipantOptions) -> None:
+    """Deal with suspect values before a column's kind is decided: 0, 1 and -3 may be two classes."""
+    roster.refuse_duplicates()
+    names = dict.fromkeys(roster.column(name).name for name in (options.target or "", *options.confounds))
+    suspects = [
+        suspect
+        for column in map(roster.column, names)
+        if variables.may_be_quantity(column, options)
+        for suspect in in_variable(column.name, column.checked_numbers(), roster.ids)
+    ]
+    ruling = rule_on(suspects, options.outliers)
+    roster.notes += ruling.notes
+    roster.warnings += ruling.warnings
+    is_dropped = np.isin(roster.ids, list(ruling.dropped))
+    roster.drop(is_dropped, [ruling.dropped[name] for name in roster.ids[is_dropped]])
 
 
 def make_cohort(
@@ -36,15 +71,13 @@ def make_cohort(
         for name in (*options.categorical, *options.continuous):
             roster.column(name)
         target = variables.read_target(roster.column(options.target or ""), options, notes)
-        confounds = _varying([variables.read_confound(column, options, notes) for column in columns], notes)
+        confounds = tuple(variables.read_confound(column, options, notes) for column in columns)
     else:
         target = Variable(options.target or "target", np.full(len(roster), np.nan))
         confounds = tuple(variables.read_plainly(column, options) for column in columns)
     controls = roster.satisfying(options.adjust_on, "--adjust-on") if options.adjust_on else None
-    has_population = need_target and options.population is not None
-    population = _population(options, target, confounds, notes) if has_population else None
     groups = _groups(roster, options.groups, notes)
-    return Cohort(
+    cohort = Cohort(
         subjects=roster.ids,
         scans=roster.ids if scans is None else scans,
         target=as_target(target),
@@ -52,28 +85,42 @@ def make_cohort(
         groups=groups,
         in_training=_in_training(roster, options.split_column, groups) if options.split_column else None,
         controls=controls,
-        site_name=_site_name(roster, options),
-        population=population,
+        site_name="",
         excluded=tuple(roster.excluded),
         notes=(*roster.notes, *notes),
+        warnings=tuple(roster.warnings),
     )
+    if not need_target:
+        return cohort
+    cohort, notes = varying_only(cohort), []
+    population = None if options.population is None else _population(options, target, cohort.confounds, notes)
+    site_name = _site_name(roster, options, cohort.confounds, notes)
+    return replace(cohort, population=population, site_name=site_name, notes=(*cohort.notes, *notes))
 
 
-def _varying(confounds: list[Variable], notes: list[str]) -> tuple[Variable, ...]:
-    constant = [confound.name for confound in confounds if np.ptp(confound.values) == 0]
-    notes += [
-        f"'{name}' is the same for every subject, so it is dropped from the confounds." for name in constant
+def _site_name(
+    roster: Roster, options: ParticipantOptions, confounds: tuple[Variable, ...], notes: list[str]
+) -> str:
+    """The confound that is the site, whatever their order; empty if that cannot be told."""
+    if options.site_column is not None:
+        name = roster.column(options.site_column).name
+        if fold(name) not in map(fold, options.confounds):
+            raise InputError(f"--site-column '{name}' must also be among the --confounds.")
+        return name
+    categorical = [confound for confound in confounds if confound.is_categorical]
+    possible = [
+        confound
+        for confound in categorical
+        if not _NAMES_A_TRAIT.search(fold(confound.name))
+        and not _SEXES.issuperset(map(fold, confound.levels))
     ]
-    return tuple(confound for confound in confounds if confound.name not in constant)
-
-
-def _site_name(roster: Roster, options: ParticipantOptions) -> str | None:
-    if options.site_column is None:
-        return None
-    name = roster.column(options.site_column).name
-    if fold(name) not in map(fold, options.confounds):
-        raise InputError(f"--site-column '{name}' must also be among the --confounds.")
-    return name
+    named = [[c for c in possible if re.search(pattern, fold(c.name))] for pattern in _SITE_NAMES]
+    likeliest = next(filter(None, [*named, [c for c in possible if len(c.levels) > 2], possible]), [])
+    if len(likeliest) != 1:
+        return ""
+    if len(categorical) > 1:
+        notes.append(f"'{likeliest[0].name}' is taken to be the site. Change that with --site-column.")
+    return likeliest[0].name
 
 
 def _groups(roster: Roster, name: str | None, notes: list[str]) -> Array | None:

@@ -33,6 +33,7 @@ class Roster:
         self.table = table
         self.excluded: list[tuple[str, str]] = []
         self.notes: list[str] = []
+        self.warnings: list[str] = []
         ids = table.column(options.id_column or table.id_columns[0])
         self.id_column = ids.name
         self.repeats = options.repeated_scans or fold(options.groups) == fold(ids.name)

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted, refuse_missing_codes, tidy
+from nipype_confound.io.suspects.values import CODES
+from nipype_confound.io.tables.cells import Column, fold, natural, quoted, refuse_missing_codes, tidy
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.options.inputs import ParticipantOptions
 
@@ -19,10 +20,15 @@ _ALMOST_A_NUMBER = re.compile(
     r"[<>\u2264\u2265~=$']*\s*[+-]?\d[\d.,'\u2019\s]*(\+|%|([-\u2013/]|to)[\d.,\s]+)?"
 )
 _NEGATIVE_CLASS = re.compile(
-    r"(healthy.?)?(controls?)?|ctrl|ctl|con|hc|nc|cn|td|tdc|normal|no|n|false|neg(ative)?|non.+|unaffected"
+    r"""(.*[\W_]|healthy|normal)?(controls?|controle|kontrollen?|comparisons?|volunteers?|normal|unimpaired)
+    ([\W_](group|subjects?|participants?))?
+    | healthy.* | typical(ly.?develop.*)? | neurotypical | cognitively.?(normal|unimpaired|intact|healthy)
+    | c(n?trl?|tl|nt|on|ont|o)s? | hcs? | nc | cn | cu | nl | hv | hs | nt | td | tdc | typ | ncs | wt
+    | no | n | false | neg(ative)? | absent | never.* | none | sham | placebo | stable.* | smci
+    | non.+ | (no|not|without)[\W_].+ | un(affected|checked|exposed|treated|impaired)""",
+    re.VERBOSE,
 )
 _FEW_LEVELS = 10
-_DOUBTFUL_CODES = (-1, 0, 99)
 
 
 def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
@@ -37,22 +43,31 @@ def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -
     if _is_declared(column, options) or not (column.is_numeric or _is_spoiled_number(column, target)):
         raise InputError(
             f"{column} has {len(target.levels)} classes ({listing(target.levels)}), "
-            "and a target can have two. Choose them with --query."
+            "and a target can have two. Choose them with --query, "
+            f"or pass --continuous '{column.name}' if they are labels for numbers."
         )
     if options.positive_class is not None:
         raise InputError(
             f"{column} is a score with {len(target.levels)} values, so it has no --positive-class."
         )
-    return _quantity(column, notes)
+    return _quantity(column)
 
 
 def read_confound(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
     coded = _as_levels(column)
     if _is_declared(column, options):
+        notes += _likely_unknowns(coded)
+        return coded
+    if column.lists_levels and column.is_numeric and not _is_among(column, options.continuous):
+        notes.append(
+            f"'{column.name}' is read as --categorical, since its JSON sidecar lists Levels. "
+            f"If it is a quantity, pass --continuous '{column.name}'."
+        )
+        notes += _likely_unknowns(coded)
         return coded
     advice = f"If the values are categories, pass --categorical '{column.name}'."
     if _is_among(column, options.continuous) or _is_spoiled_number(column, coded):
-        return _quantity(column, notes, advice)
+        return _quantity(column, advice)
     if not column.is_numeric:
         notes += _likely_respellings(coded)
         return coded
@@ -70,7 +85,7 @@ def read_confound(column: Column, options: ParticipantOptions, notes: list[str])
             )
         if n_levels <= min(_FEW_LEVELS, len(values) / 3):
             notes.append(f"'{column.name}' has {n_levels} whole values and is read as a quantity. {advice}")
-    return _quantity(column, notes)
+    return _quantity(column)
 
 
 def read_plainly(column: Column, options: ParticipantOptions) -> Variable:
@@ -95,18 +110,16 @@ def coded_like(column: Column, variable: Variable) -> Variable:
     return Variable(variable.name, codes.astype(float), variable.levels)
 
 
-def _quantity(column: Column, notes: list[str], advice: str = "") -> Variable:
-    """The numbers, with a note on a value that could be real but often stands for a missing one."""
-    values = column.checked_numbers(advice)
-    for code in _DOUBTFUL_CODES:
-        rest = np.unique(values[values != code])
-        n_held = int((values == code).sum())
-        if n_held and len(rest) > _FEW_LEVELS and np.abs(rest - code).min() > 1.5 * rest.std():
-            notes.append(
-                f"'{column.name}' is {code} for {count(n_held, 'subject')}, far from its other values. "
-                f"If that means missing, pass --na-values {code}."
-            )
-    return Variable(column.name, values)
+def may_be_quantity(column: Column, options: ParticipantOptions) -> bool:
+    """Whether a column is numbers that nothing marks as levels."""
+    if not column.is_numeric or _is_among(column, options.continuous):
+        return column.is_numeric
+    is_code = _NAMES_A_CODE.search(column.name) and (column.numbers % 1 == 0).all()
+    return not (is_code or column.lists_levels or _is_declared(column, options))
+
+
+def _quantity(column: Column, advice: str = "") -> Variable:
+    return Variable(column.name, column.checked_numbers(advice))
 
 
 def _is_among(column: Column, names: Sequence[str]) -> bool:
@@ -114,7 +127,8 @@ def _is_among(column: Column, names: Sequence[str]) -> bool:
 
 
 def _is_declared(column: Column, options: ParticipantOptions) -> bool:
-    return column.is_coded or _is_among(column, [*options.categorical, options.site_column or ""])
+    is_coded = column.is_coded and not _is_among(column, options.continuous)
+    return is_coded or _is_among(column, [*options.categorical, options.site_column or ""])
 
 
 def _as_levels(column: Column) -> Variable:
@@ -132,6 +146,18 @@ def _likely_respellings(coded: Variable) -> list[str]:
         for (first, a), (second, b) in itertools.combinations(letters.items(), 2)
         if a == b or a == b[:1]
     ][:3]
+
+
+def _likely_unknowns(coded: Variable) -> list[str]:
+    """A note on levels such as -1 or 999 among 1, 2, 3."""
+    numbers = pd.to_numeric(pd.Series(coded.levels), errors="coerce")
+    is_code = numbers.isin(CODES) & ((numbers < 0) | (numbers > 10 * len(numbers)))
+    if not is_code.any() or (~is_code).sum() < 2 or not (numbers[~is_code] < 2 * len(numbers)).all():
+        return []
+    codes = " ".join(np.array(coded.levels)[is_code])
+    return [
+        f"'{coded.name}' has a level for each of {codes}. If that means missing, pass --na-values {codes}."
+    ]
 
 
 def _is_spoiled_number(column: Column, coded: Variable) -> bool:

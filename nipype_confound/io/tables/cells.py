@@ -91,6 +91,8 @@ class Column:
     """As `Notation.numbers` gives them."""
     is_coded: bool = False
     """Whether its data type says that it is categorical."""
+    lists_levels: bool = False
+    """Whether a BIDS sidecar lists its values as Levels, as it may for a rating too."""
 
     def __str__(self) -> str:
         return f"{self.source}: column '{self.name}'"

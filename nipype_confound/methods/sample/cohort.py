@@ -94,6 +94,7 @@ class Cohort:
     controls: Array | None = None
     """The rows on which a training-only adjustment may be fitted."""
     site_name: str | None = None
+    """The confound that is the site: empty if none is, and None if that was never decided."""
     population: Population | None = None
     excluded: tuple[tuple[str, str], ...] = ()
     """ID and reason, for everyone who was left out."""
@@ -114,7 +115,7 @@ class Cohort:
 
     @property
     def site(self) -> Variable | None:
-        """The confound named as the site, or else the categorical one with most levels."""
+        """The confound named as the site. If that was never decided, the one with most levels."""
         candidates = [c for c in self.confounds if c.is_categorical and self.site_name in (None, c.name)]
         return max(candidates, key=lambda confound: len(confound.levels), default=None)
 
@@ -124,7 +125,14 @@ class Cohort:
             self.population, confounds=tuple(self.population.confounds[index] for index in kept)
         )
         confounds = tuple(self.confounds[index] for index in kept)
-        return replace(self, confounds=confounds, population=population, notes=(*self.notes, *notes))
+        site_name, site = self.site_name, self.site
+        if site_name and site is not None and site not in confounds:
+            grouping = by_appearance(site.values)
+            alike = (c for c in confounds if np.array_equal(by_appearance(c.values), grouping))
+            site_name = next((c.name for c in alike if c.is_categorical), "")
+        return replace(
+            self, confounds=confounds, population=population, site_name=site_name, notes=(*self.notes, *notes)
+        )
 
     def take(self, rows: Array) -> "Cohort":
         """The same cohort, cut down to some rows."""

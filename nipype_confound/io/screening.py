@@ -1,0 +1,120 @@
+"""What becomes of subjects with suspect values: they are refused, dropped or kept, and always named."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.people.narrowing import without
+from nipype_confound.io.suspects import scans, values
+from nipype_confound.io.suspects.base import Gravity, Suspect, spelled
+from nipype_confound.io.tables.cells import count, quoted
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.options.inputs import ParticipantOptions
+from nipype_confound.spaces import FeatureSpace
+from nipype_confound.store.features import FeatureFile
+
+_MOST_REFUSED, _MOST_NOTED = 12, 4
+
+
+@dataclass(frozen=True)
+class Ruling:
+    dropped: dict[str, str]
+    """The reason for each subject who is left out."""
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def rule_on(suspects: Sequence[Suspect], outliers: str | None) -> Ruling:
+    """Apply ``--outliers``. Without it, a value that would decide the result is refused."""
+    decisive = [suspect for suspect in suspects if suspect.gravity is Gravity.DECISIVE]
+    if decisive and outliers is None:
+        raise _refusal([suspect for suspect in suspects if suspect.gravity > Gravity.UNUSUAL])
+    wrong = [suspect for suspect in suspects if suspect.gravity > Gravity.UNUSUAL and outliers == "drop"]
+    dropped = {who: f"--outliers drop: {suspect.what}" for suspect in wrong[::-1] for who in suspect.subjects}
+    notes, warnings = [], []
+    if dropped:
+        notes.append(f"--outliers drop left out {count(len(dropped), 'subject')}: {_listed(wrong)}.")
+    elif decisive:
+        warnings.append(f"--outliers keep uses values that may decide the result: {_listed(decisive)}.")
+    used = [
+        suspect for suspect in suspects if suspect not in decisive and set(suspect.subjects) - set(dropped)
+    ]
+    if impossible := [suspect for suspect in used if suspect.gravity is Gravity.IMPOSSIBLE]:
+        notes.append(
+            f"Used as they are, though they look like missing values: {_listed(impossible)}. "
+            f"To leave those subjects out, pass --outliers drop{_or_na_values(impossible)}."
+        )
+    if unusual := [suspect for suspect in used if suspect.gravity is Gravity.UNUSUAL]:
+        codes = _codes(unusual)
+        advice = f" If that means missing, pass --na-values {codes}." if codes else ""
+        notes.append(f"Used as they are, though unusual: {_listed(unusual)}.{advice}")
+    return Ruling(dropped, tuple(notes), tuple(warnings))
+
+
+def screened(cohort: Cohort, suspects: Sequence[Suspect], outliers: str | None) -> Cohort:
+    """The cohort that ``--outliers`` leaves, with what there is to say about it."""
+    ruling = rule_on(suspects, outliers)
+    noted = replace(cohort, notes=cohort.notes + ruling.notes, warnings=cohort.warnings + ruling.warnings)
+    return without(noted, ruling.dropped)
+
+
+def screen_extracted(cohort: Cohort, features: FeatureFile, options: ParticipantOptions) -> Cohort:
+    """Screen features that are on disk. The file may hold other subjects, and in any order."""
+    own = FeatureFile(features.path, cohort.scans)
+    rows = own.read() if len(own.space.names) else own.rows()
+    return screened(cohort, suspects_among(own.space, rows, cohort.subjects), options.outliers)
+
+
+def suspects_among(space: FeatureSpace, rows: Iterable[Array], subjects: Array) -> list[Suspect]:
+    """Voxels and vertices are judged a scan at a time, and named features one by one as well."""
+    if not len(space.names):
+        return scans.Sketches(rows).suspects(subjects)
+    return suspects_in_table(
+        space.names, rows if isinstance(rows, np.ndarray) else np.array([*rows]), subjects
+    )
+
+
+def suspects_in_table(names: Array, table: Array, subjects: Array) -> list[Suspect]:
+    whole = scans.in_rows(table[:, :: 1 + len(names) // 2000], subjects, "the row of features")
+    named = [suspect.subjects[0] for suspect in whole if suspect.gravity is Gravity.DECISIVE]
+    others = ~np.isin(subjects, named) if named else slice(None)
+    return whole + values.in_features(names, table[others], subjects[others])
+
+
+def _refusal(suspects: Sequence[Suspect]) -> InputError:
+    gravest = sorted(suspects, key=lambda suspect: -suspect.gravity)
+    lines = [f"{_named(suspect)}; {suspect.why}." for suspect in gravest[:_MOST_REFUSED]]
+    lines += [f"and {len(suspects) - len(lines):,} more."] if len(suspects) > len(lines) else []
+    return InputError(
+        "Values that look like mistakes would decide the result:"
+        + "".join(f"\n  {line}" for line in lines)
+        + f"\nCorrect them, or leave those subjects out with --outliers drop{_or_na_values(suspects)}. "
+        "If the values are real, pass --outliers keep."
+    )
+
+
+def _named(suspect: Suspect) -> str:
+    who = listing(quoted(suspect.subjects), 3)
+    n_held = len(suspect.subjects)
+    return f"{suspect.what} for {who if n_held == 1 else f'{n_held:,} subjects ({who})'}"
+
+
+def _listed(suspects: Sequence[Suspect]) -> str:
+    """The first few with their reasons, and then whom the others concern."""
+    shown, others = suspects[:_MOST_NOTED], suspects[_MOST_NOTED:]
+    parts = [f"{_named(suspect)} ({suspect.why})" for suspect in shown]
+    if others:
+        concerned = dict.fromkeys(who for suspect in others for who in suspect.subjects)
+        parts.append(f"and {len(others):,} more, for {listing(quoted(concerned), 12)}")
+    return "; ".join(parts)
+
+
+def _codes(suspects: Sequence[Suspect]) -> str:
+    """Zero is left out, since --na-values applies to every column and zero is real in many."""
+    return " ".join(spelled(code) for code in sorted({suspect.code for suspect in suspects if suspect.code}))
+
+
+def _or_na_values(suspects: Sequence[Suspect]) -> str:
+    return f" or --na-values {codes}" if (codes := _codes(suspects)) else ""

@@ -1,0 +1,1 @@
+"""Finding values that are probably mistakes. `io.screening` decides what becomes of their subjects."""
