@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from cohorts import cohort_of, problems
 
-from nipype_confound.methods.evidence.association import given_the_target, reliance
-from nipype_confound.methods.evidence.evaluation import Scorer, p_value
+from nipype_confound.methods.evidence.association import given_the_target
+from nipype_confound.methods.evidence.evaluation import Scorer, p_value, reliance_table
 from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.numerics.regression import standardised
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
@@ -125,10 +125,10 @@ def one_cohort(null: Null, seed: int) -> dict[str, float]:
         for column, metric in zip(("plain", "balanced", "population"), metrics, strict=True)
     }
     clean = features_from(standardised(target)[:, None], cohort, rng)
-    relied = reliance(cohort, scorer.rows, predict(clean, "images-only", target[None])[0], seed)
-    p_values["reliance"] = relied[cohort.confounds[-1].name].p_value
+    relied = reliance_table(scorer, predict(clean, "images-only", target[None])[0], seed)
+    p_values["reliance"] = relied["p_value"].iloc[-1]
     p_values["audit"] = given_the_target(clean, cohort.confounds[-1], cohort, seed).p_value
-    rejected = {name: 100.0 * (value <= 0.05 + 1e-12) for name, value in p_values.items()}
+    rejected = {name: 100.0 * (value <= 0.05) for name, value in p_values.items()}
     return {**rejected, "plain r or AUC": scores[Key("auc" if null.classes else "r")][0]}
 
 

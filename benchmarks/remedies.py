@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from cohorts import Setting, problems, settings
 
-from nipype_confound.methods.evidence.evaluation import Scorer, interval
+from nipype_confound.methods.evidence.evaluation import Scorer
 from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.remedies.output import offset_correction
@@ -78,32 +78,28 @@ def estimates(cohort: Cohort, features: Array, split: Split, names: list[str]) -
     for name, problem in problems(cohort, features, split, names).items():
         truth = np.mean((problem.fit().predicted - cohort.target.values[split.test]) ** 2)
         predicted = np.concatenate([fold[name].fit().predicted for fold in folds])
-        scores, draws = scorer.estimates(predicted), scorer.draws(predicted, seed=0)
-        row = {"strategy": name, "truth": truth}
-        for metric in ("mse", "population_mse"):
-            low, high = interval(draws[Key(metric)])
-            row |= {metric: scores[Key(metric)][0], f"{metric} covers": low <= truth <= high}
+        scores, row = scorer.resampled(predicted, seed=0, strata=False), {"strategy": name, "truth": truth}
+        for key in (Key("mse"), Key("population_mse")):
+            low, high = scorer.interval(key, scores[key])
+            row |= {key.metric: scores[key].value, f"{key.metric} covers": low <= truth <= high}
         rows.append(row)
     return rows
 
 
 def check_estimates(chosen: list[Setting], n_seeds: int) -> None:
     rows = [
-        {"setting": setting.name, **row}
+        {"setting": setting.name, "seed": number // 16, **row}
         for setting in chosen
-        for cohort, features, split in setting.experiments(n_seeds)
+        for number, (cohort, features, split) in enumerate(setting.experiments(n_seeds))
         if split.condition == "biased"
-        for row in estimates(cohort, features, split, ["images-only", "offset-corrected"])
+        for row in estimates(cohort, features, split, [name for name in STRATEGIES if name != "adjusted"])
     ]
-    table = (
-        pd.DataFrame(rows)
-        .groupby(["strategy", "setting"], sort=False)
-        .mean()
-        .sort_index(level=0, sort_remaining=False)
-    )
-    table[["mse", "population_mse"]] = table[["mse", "population_mse"]].div(table["truth"], axis=0)
+    by_seed = pd.DataFrame(rows).groupby(["strategy", "setting", "seed"], sort=False).mean()
+    truth, ratios = by_seed.pop("truth"), ["mse", "population_mse"]
+    by_seed[ratios] = by_seed[ratios].div(truth.groupby(level=[0, 1]).transform("mean"), axis=0)
+    table = by_seed.groupby(level=[0, 1]).agg(["mean", "sem"])
     print(
-        "\nEstimate over the error on untouched subjects, and coverage", table.round(2).to_string(), sep="\n"
+        "\nEstimate over the error on untouched subjects, and coverage", table.round(3).to_string(), sep="\n"
     )
 
 
@@ -113,8 +109,9 @@ if __name__ == "__main__":
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=16)
+    parser.add_argument("--estimates", action="store_true", help="only check the population's error")
     arguments = parser.parse_args()
     headline, further = settings(arguments.data)
     check_estimates(headline[:4], arguments.seeds)
-    compare_remedies(headline, arguments.seeds)
-    compare_remedies(further, arguments.seeds)
+    for chosen in () if arguments.estimates else (headline, further):
+        compare_remedies(chosen, arguments.seeds)

@@ -16,6 +16,8 @@ from nipype_confound.store.netcdf import StrPath
 _STRATUM = "condition strategy metric confound level target_range value"
 COLUMNS = {
     "metrics": "condition strategy metric value p_value low high difference difference_low difference_high",
+    "baselines": "condition baseline confound metric value low high",
+    "findings": "question about verdict estimate low high p_value metric strategy reason",
     "strata": f"{_STRATUM} p_value low high",
     "split_metrics": f"split {_STRATUM}",
     "nulls": "condition strategy metric permutation value",
@@ -50,6 +52,10 @@ class ResultData:
     metrics = _table(
         "metrics", "Each metric over all splits, with its p-value, interval and paired difference."
     )
+    findings = _table(
+        "findings", "Each verdict with its estimate and interval, from which the prose is written."
+    )
+    baselines = _table("baselines", "The scores of predicting the mean, and of each confound alone.")
     strata = _table("strata", "Metrics for each confound, level and range of the target.")
     split_metrics = _table("split_metrics", "Every metric, overall and by stratum, for each split.")
     nulls = _table("nulls", "The overall metrics under each permutation.")

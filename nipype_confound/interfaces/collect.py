@@ -12,10 +12,12 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 from nipype_confound.interfaces.base import InputSpec, Step
 from nipype_confound.interfaces.study import outlier_warning
 from nipype_confound.io.bids.derivative import software_versions
-from nipype_confound.methods import diagnostics
-from nipype_confound.methods.evidence.evaluation import with_differences
+from nipype_confound.methods.evidence.conclusions import conclude
+from nipype_confound.methods.evidence.evaluation import Scorer
 from nipype_confound.methods.sample.cohort import Cohort
 from nipype_confound.methods.sample.splits import Plan
+from nipype_confound.options.analysis import EvaluationOptions
+from nipype_confound.report import cautions
 from nipype_confound.results import COLUMNS, ResultData
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort
@@ -46,7 +48,7 @@ class _CollectResultsOutputSpec(TraitedSpec):
 
 
 class CollectResults(Step):
-    """Join the strategies' tables, compare each with images-only, and gather the warnings."""
+    """Join the strategies' tables, reach the findings, and gather the warnings."""
 
     input_spec = _CollectResultsInputSpec
     output_spec = _CollectResultsOutputSpec
@@ -54,11 +56,9 @@ class CollectResults(Step):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort = read_cohort(self.inputs.cohort_file)
         features = FeatureFile(self.inputs.features_file) if self._given("features_file") else None
-        fits = self._read("fit")
-        others = [
-            stored for kind in ("evaluation", "weights", "audit", "power") for stored in self._read(kind)
-        ]
-        tables = _joined([*fits, *others])
+        fits, evaluations = self._read("fit"), self._read("evaluation")
+        others = [stored for kind in ("weights", "audit", "power") for stored in self._read(kind)]
+        tables = _joined([*fits, *evaluations, *others])
         tables["excluded"] = pd.DataFrame(
             list(cohort.excluded), columns=COLUMNS["excluded"].split(), dtype=object
         )
@@ -69,15 +69,19 @@ class CollectResults(Step):
             *outlier_warning(self._notes("kernel", "kernels")),
         ]
         if "audit" in tables:
-            warnings += diagnostics.poor_overlap(tables["audit"], len(cohort))
-        plan, maps = None, xr.Dataset()
+            warnings += cautions.poor_overlap(tables["audit"], len(cohort))
+        plan, maps, scorers, seed = None, xr.Dataset(), {}, 0
         if fits:
             plan = read_plan(self.inputs.splits_file, cohort)
             tables["splits"] = _splits_table(cohort, plan)
-            tables["metrics"] = with_differences(tables["metrics"], tables.pop("draws"))
+            # The baselines are scored as the strategies were, so that their draws pair up.
+            seed, options = evaluations[0].meta["seed"], EvaluationOptions(**evaluations[0].meta["options"])
+            scorers = {name: Scorer(cohort, plan, name, options) for name in plan.conditions}
             notes += plan.notes
-            warnings += diagnostics.about_the_fits(cohort, plan, tables)
+            warnings += cautions.about_the_fits(next(iter(scorers.values())), plan, tables)
             maps = _maps(fits, plan)
+        tables |= conclude(tables, scorers, seed)
+        tables.pop("draws", None)
         provenance = {
             "command": "run",
             "options": {},

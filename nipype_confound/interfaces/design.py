@@ -7,13 +7,13 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
 from nipype_confound.interfaces.base import Step, option_traits
 from nipype_confound.interfaces.study import FeaturesInputSpec, PartInputSpec, SplitsInputSpec, Study, share
-from nipype_confound.methods.diagnostics import frozen_shuffles
 from nipype_confound.methods.sample.cohort import Cohort
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.shuffles import draw_shuffles
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.options.analysis import AdjustmentOptions, DesignOptions, SeedOptions
 from nipype_confound.options.strategies import STRATEGIES, transforms_of
+from nipype_confound.report.cautions import frozen_shuffles
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.plan import read_plan, write_plan, write_shuffles
 

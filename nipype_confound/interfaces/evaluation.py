@@ -12,11 +12,11 @@ from nipype_confound.errors import InputError
 from nipype_confound.interfaces.base import Step, labelled, option_traits
 from nipype_confound.interfaces.study import SplitsInputSpec
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.evidence.association import reliance
 from nipype_confound.methods.evidence.audit import MOST_FEATURES, audit
 from nipype_confound.methods.evidence.evaluation import Scorer, evaluate
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.analysis import EvaluationOptions, SeedOptions
+from nipype_confound.report.candidates import worded_audit
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.features import FeatureFile
@@ -47,35 +47,20 @@ class StratifiedEvaluation(Step):
         plan = read_plan(self.inputs.splits_file, cohort)
         fit = netcdf.read(self.inputs.fit_file, "fit", skip=("weight_map", "pattern_map", "fits"))
         strategy, null_files = fit.meta["strategy"], self._given("null_files")
-        parts = defaultdict(list)
+        options, parts = self._options(EvaluationOptions), defaultdict(list)
         for condition, splits in plan.conditions.items():
-            scorer = Scorer(cohort, plan, condition, self._options(EvaluationOptions).bins)
+            scorer = Scorer(cohort, plan, condition, options)
             rows = fit.tables["predictions"].query("condition == @condition")
             if not np.array_equal(rows["participant_id"], cohort.subjects[scorer.rows]):
                 raise InputError(
                     f"{self.inputs.fit_file} was fitted to other splits than {self.inputs.splits_file}."
                 )
-            predicted = rows["predicted"].to_numpy()
-            tables = vars(
-                evaluate(
-                    scorer, predicted, seed, read_null(null_files, strategy, splits) if null_files else None
-                )
-            )
-            relied = reliance(
-                cohort, scorer.rows, predicted, seed, folds_are_sites=plan.design == "leave-one-site-out"
-            )
-            tables["reliance"] = pd.DataFrame(
-                [(name, test.partial_r2, test.p_value) for name, test in relied.items()],
-                columns=["confound", "partial_r2", "p_value"],
-            )
-            for name, table in tables.items():
+            null = read_null(null_files, strategy, splits) if null_files else None
+            for name, table in vars(evaluate(scorer, rows["predicted"].to_numpy(), seed, null)).items():
                 parts[name].append(labelled(table, condition=condition, strategy=strategy))
         tables = {name: pd.concat(pieces) for name, pieces in parts.items()}
-        outputs = {
-            "evaluation_file": netcdf.write(
-                folder / "evaluation.nc", "evaluation", netcdf.Stored(tables=tables)
-            )
-        }
+        stored = netcdf.Stored(tables=tables, meta={"seed": seed, "options": options.values()})
+        outputs = {"evaluation_file": netcdf.write(folder / "evaluation.nc", "evaluation", stored)}
         for name in ("metrics", "strata"):
             outputs[f"{name}_table"] = str(folder / f"{name}.tsv")
             write_tsv(tables[name], folder / f"{name}.tsv")
@@ -84,7 +69,7 @@ class StratifiedEvaluation(Step):
 
 class _AuditConfoundsInputSpec(option_traits(SeedOptions)):  # type: ignore[misc]
     cohort_file = File(exists=True, mandatory=True, desc="the subjects; their confounds are the candidates")
-    features_file = File(exists=True, desc="without it, effects on the features are not measured")
+    features_file = File(exists=True, desc="without it, associations with the features are not measured")
 
 
 class _AuditConfoundsOutputSpec(TraitedSpec):
@@ -93,7 +78,7 @@ class _AuditConfoundsOutputSpec(TraitedSpec):
 
 
 class AuditConfounds(Step):
-    """Judge each candidate by its tie to the target, its effect on the features and its overlap."""
+    """Judge each candidate by its tie to the target, its association with the features and its overlap."""
 
     input_spec = _AuditConfoundsInputSpec
     output_spec = _AuditConfoundsOutputSpec
@@ -101,7 +86,7 @@ class AuditConfounds(Step):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort, path = read_cohort(self.inputs.cohort_file), self._given("features_file")
         features = _spread_sample(FeatureFile(path, cohort.scans)) if path else None
-        table = audit(cohort, features, self._options(SeedOptions).seed)
+        table = worded_audit(audit(cohort, features, self._options(SeedOptions).seed), cohort)
         write_tsv(table, folder / "audit.tsv")
         return {
             "audit_file": netcdf.write(folder / "audit.nc", "audit", netcdf.Stored(tables={"audit": table})),

@@ -83,5 +83,5 @@ def _p_values(fitter: StrategyFitter, folder: Path) -> pd.DataFrame:
         nulls = scorer.nulls(*read_null([folder / "null.nc"], fitter.strategy.name, splits))
         for key, (value,) in scorer.estimates(np.concatenate([predicted[split] for split in splits])).items():
             if not key.confound:
-                rows.append((condition, key.metric, value, p_value(key.metric, value, nulls[key])))
+                rows.append((condition, key.metric, value, p_value(key.metric, value, nulls.get(key))))
     return pd.DataFrame(rows, columns=["condition", "metric", "value", "p_value"])

@@ -141,6 +141,26 @@ class EvaluationOptions(Options):
     bins: int = option(
         2, "bins of equal size for a continuous confound's errors", kind=int, low=2, high=20, metavar="N"
     )
+    threshold: str | float = option(
+        "0.5",
+        "probability from which a subject is called positive, or 'prevalence' for that of the training set",
+        metavar="P",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            is_valid = self.threshold == "prevalence" or 0 < float(self.threshold) < 1
+        except ValueError:
+            is_valid = False
+        if not is_valid:
+            raise InputError(
+                f"--threshold must be 'prevalence' or a number between 0 and 1, not {self.threshold!r}."
+            )
+
+    def cut(self, prevalence: float) -> float:
+        """The threshold for a model whose training set had this share of positives."""
+        return prevalence if self.threshold == "prevalence" else float(self.threshold)
 
 
 @dataclass(frozen=True, kw_only=True)

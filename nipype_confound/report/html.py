@@ -12,10 +12,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from nipype_confound.report import reading, tables
+from nipype_confound.report.answers import answers, overview
 from nipype_confound.report.citations import cited_in
 from nipype_confound.report.figures import gallery
 from nipype_confound.report.figures.style import COLOURS
-from nipype_confound.report.findings import findings, overview
 from nipype_confound.report.paragraph import methods_paragraph
 from nipype_confound.report.wording import printable
 from nipype_confound.results import ResultData
@@ -102,7 +102,7 @@ def _opening(results: ResultData) -> dict[str, Any]:
     return {
         "title": reading.title(results),
         "overview": overview(results),
-        "findings": findings(results),
+        "findings": answers(results),
         "warnings": results.warnings,
     }
 

@@ -5,13 +5,26 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nipype_confound.methods.evidence.evaluation import N_DRAWS
+from nipype_confound.methods.targets import kind_of
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, Strategy
 from nipype_confound.report import reading
-from nipype_confound.report.wording import counted, metric_name, series
+from nipype_confound.report.wording import counted, series
 from nipype_confound.results import ResultData
 
 Sentences = Iterator[str]
 Options = Mapping[str, Any]
+_POPULATION_METHODS = {
+    "weighting": "weighting the test subjects to resemble it",
+    "regression": "regressing the test errors on a spline of the target and on the confounds, and averaging "
+    "over the population",
+}
+_FURTHER_VARIATION = {
+    "holdout": ", and describe the one trained model",
+    "cross-validation": ", with the variance multiplied by √2 because the folds share training subjects",
+    "leave-one-site-out": " or of the sites, whichever gave the wider t interval",
+    "bias-experiment": ", with the variance between the training samples added",
+}
+_CUTS = {"prevalence": "the training set's prevalence"}
 
 
 def methods_paragraph(results: ResultData) -> str:
@@ -57,9 +70,11 @@ def _features(results: ResultData, options: Options) -> Sentences:
 
 def _audit(results: ResultData, options: Options) -> Sentences:
     if len(results.audit):
-        effect = " and for an effect on the features given the target" if results.space else ""
+        features = " and with the features given the target" if results.space else ""
+        corrected = ", corrected for their number (Holm, 1979)" * (len(results.audit) > 1)
         yield (
-            f"Each was tested by sign flipping for an association with the target{effect} (Rao et al., 2017)."
+            f"Each was tested for an association with the target{features} (Rao et al., 2017), straight, "
+            f"curved or in interaction, by sign flipping{corrected}."
         )
 
 
@@ -67,8 +82,11 @@ def _design(results: ResultData, options: Options) -> Sentences:
     cohort, design, splits = results.cohort, results.provenance["design"], reading.rows_of(results, "splits")
     n_splits = splits["split"].nunique()
     n_train, n_test = (round((splits["role"] == role).sum() / n_splits) for role in ("train", "test"))
-    within = "AUCs" if cohort.target.is_categorical else "correlations"
-    pooling = f"Errors were pooled over the folds, and {within} were computed within them."
+    ranking = kind_of(cohort).ranking.label
+    pooling = (
+        f"Errors were pooled over the folds. The {ranking} compared subjects within a fold or, where folds "
+        "were too small for that, after removing each model's lean towards its training mean."
+    )
     if design == "cross-validation":
         yield f"We used {options.get('folds', n_splits)}-fold cross-validation. {pooling}"
     elif design == "leave-one-site-out" and cohort.site:
@@ -104,7 +122,7 @@ def _model(results: ResultData, options: Options) -> Sentences:
             f"{model} was Gaussian process regression with a linear kernel on standardised features, with "
             "hyperparameters that maximised the marginal likelihood of each training set (Rao et al., 2017)."
         )
-        if results.cohort.target.is_categorical:
+        if kind_of(results.cohort).gives_probabilities:
             yield "Its scores became probabilities by a logistic fit to held-out scores of the training set."
     if options.get("round_scores"):
         yield "Predictions were rounded to whole numbers."
@@ -120,7 +138,7 @@ def _strategies(results: ResultData, options: Options) -> Sentences:
 
 def _in_effect(strategy: Strategy, results: ResultData, options: Options) -> Options:
     """The options without those that these variables make idle, and with the k that a network had."""
-    idle = ["density"] if results.cohort.target.is_categorical else []
+    idle = ["density"] if kind_of(results.cohort).gives_probabilities else []
     if all(confound.is_categorical for confound in results.cohort.confounds):
         idle += ["spline_df", "caliper"]
     options = {name: value for name, value in options.items() if name not in idle}
@@ -138,25 +156,29 @@ def _scores(results: ResultData, options: Options) -> Sentences:
         if cohort.population
         else "in which the target and the confounds are unrelated"
     )
-    how = (
-        "weighting the test subjects to resemble it"
-        if cohort.target.is_categorical
-        else "regressing the test errors on the target and the confounds, and averaging over the population"
-    )
-    metric = metric_name(reading.plain(reading.headline(results)))
-    if reading.headline(results) != reading.plain(reading.headline(results)):
-        yield f"The main outcome was the {metric} in a population {population}, estimated by {how}."
-    paired = (
-        f", and those of paired differences from {BASELINE},"
-        if results.metrics["difference"].notna().any()
-        else ""
-    )
+    target, metric = kind_of(cohort), reading.headline(results)
+    if metric.as_sampled:
+        how = _POPULATION_METHODS[target.population_method]
+        yield (
+            f"The main outcome was the {metric.plain.label} in a population {population}, estimated by {how}."
+        )
+    for overlap in (each for each in reading.found(results, "overlap") if each.reason == "left out"):
+        yield f"It describes the {overlap.estimate:.0%} of that population in which the classes overlapped."
+    if target.gives_probabilities:
+        cut = options.get("threshold", 0.5)
+        yield f"Subjects were called positive from a probability of {_CUTS.get(cut, cut)}."
     yield (
-        f"The 95% intervals{paired} came from {N_DRAWS} draws of a Bayesian bootstrap (Rubin, 1981) of the "
-        "test subjects; they omit variation between training sets and are not corrected for multiplicity."
+        f"The 95% intervals used standard errors from {N_DRAWS} draws of a Bayesian bootstrap (Rubin, 1981) "
+        f"of the test subjects{_FURTHER_VARIATION.get(results.provenance['design'], '')}."
     )
+    if any(finding.verdict != "not estimable" for finding in reading.found(results, "remedy")):
+        yield (
+            f"We kept {BASELINE} unless a remedy's paired interval excluded 0 and its one-sided p-value, "
+            "corrected (Holm, 1979) for the remedies that were not clearly worse, was at most 0.05. The "
+            "reported score allows for that choice by a bootstrap estimate of its optimism."
+        )
     if len(results.reliance):
-        yield "We also tested whether the predictions depended on the confounds, given the target."
+        yield "We also tested whether the predictions were associated with the confounds, given the target."
 
 
 def _permutations(results: ResultData, options: Options) -> Sentences:
@@ -167,6 +189,8 @@ def _permutations(results: ResultData, options: Options) -> Sentences:
         "target's association with the confounds (Rao et al., 2017). Each permutation served all splits, and "
         "the models were refitted to it."
     )
+    if len(reading.found(results, "signal")) > 1:
+        yield "They were corrected for the strategies by the maximum statistic (Westfall and Young, 1993)."
     if not all(confound.is_categorical for confound in results.cohort.confounds):
         yield (
             "For continuous confounds, permutation was conditional (Berrett et al., 2020) and among "

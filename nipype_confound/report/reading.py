@@ -1,21 +1,18 @@
 """What the text, the tables and the figures all need to know about a `ResultData`."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.evidence.metrics import HIGHER_IS_BETTER
+from nipype_confound.methods.evidence.comparison import ROUNDING, leading
+from nipype_confound.methods.evidence.findings import Finding, findings_in
+from nipype_confound.methods.evidence.metrics import METRICS, Metric
 from nipype_confound.methods.sample.cohort import Array, Variable
-from nipype_confound.options.strategies import BASELINE, STRATEGIES
+from nipype_confound.methods.targets import kind_of
 from nipype_confound.report.wording import estimate
 from nipype_confound.results import ResultData
-
-LEVEL = 0.05
-_ROUNDING = 1e-5
-"""Differences below this share of a score come from rounding: voxels are held in single precision."""
-Verdict = Literal["better", "worse", "same", "unclear"]
 
 
 def title(results: ResultData) -> str:
@@ -26,8 +23,8 @@ def title(results: ResultData) -> str:
 
 def target_text(results: ResultData) -> str:
     """The target's name, and which class is the positive one."""
-    target = results.cohort.target
-    return f"{target.name} ({target.levels[1]} against {target.levels[0]})" if target.levels else target.name
+    target = kind_of(results.cohort)
+    return f"{target.name} ({' against '.join(target.contrast)})" if target.contrast else target.name
 
 
 def is_bias_experiment(results: ResultData) -> bool:
@@ -43,24 +40,36 @@ def strategies(results: ResultData) -> list[str]:
     return list(results.metrics["strategy"].unique())
 
 
-def uses_features(strategy: str) -> bool:
-    return STRATEGIES[strategy].uses_features
-
-
 def leading_strategy(results: ResultData) -> str:
-    """Images-only if it was run. Never the best one, whose score is flattered by being chosen."""
-    names = filled_table(results, "metrics")["strategy"]
-    return min(names, key=lambda name: (name != BASELINE, not uses_features(name)))
+    return leading(list(filled_table(results, "metrics")["strategy"].unique()))
 
 
-def headline(results: ResultData) -> str:
-    """The population's metric. A test set of one class has no AUC, and falls back on the Brier score."""
-    defined = list(filled_table(results, "metrics")["metric"])
-    return next((metric for metric in results.cohort.target.headlines if metric in defined), defined[0])
+def headline(results: ResultData) -> Metric:
+    """The population's metric, or the nearest to it that is defined for these test subjects."""
+    defined, metric = list(filled_table(results, "metrics")["metric"]), kind_of(results.cohort).headline
+    return next(
+        (each for each in (metric.in_population, metric) if each.name in defined), METRICS[defined[0]]
+    )
 
 
-def plain(metric: str) -> str:
-    return metric.removeprefix("population_")
+def metric_named(results: ResultData, name: str | None) -> Metric:
+    """A user's choice of metric; None stands for the headline."""
+    known = list(filled_table(results, "metrics")["metric"].unique())
+    return METRICS[one_of("metric", name, known)] if name else headline(results)
+
+
+def found(results: ResultData, question: str) -> list[Finding]:
+    table = results.findings
+    return findings_in(table[table["question"] == question])
+
+
+def remedy_word(finding: Finding) -> str:
+    """How a remedy compares with images-only."""
+    return (
+        "same"
+        if finding.reason == "same"
+        else {"yes": "better", "no": "worse"}.get(finding.verdict, finding.verdict)
+    )
 
 
 def n_labellings(results: ResultData) -> int:
@@ -83,11 +92,10 @@ def rows_of(results: ResultData, name: str, condition: str | None = None, **labe
     return table[wanted]
 
 
-def scores(results: ResultData, metric: str, condition: str | None = None) -> pd.DataFrame:
+def scores(results: ResultData, metric: Metric, condition: str | None = None) -> pd.DataFrame:
     """One metric's row for each strategy. An undefined score is NaN."""
-    rows = rows_of(results, "metrics", condition, metric=metric)
-    one_of("metric", metric, list(results.metrics["metric"].unique()))
-    return rows.set_index("strategy").reindex(strategies(results)).assign(metric=metric)
+    rows = rows_of(results, "metrics", condition, metric=metric.name)
+    return rows.set_index("strategy").reindex(strategies(results))
 
 
 def one_of(kind: str, choice: Any, known: list[Any]) -> Any:
@@ -110,25 +118,12 @@ def confound_named(results: ResultData, name: str | None) -> Variable:
     return known[one_of("confound", name, list(known))]
 
 
-def verdict(row: Any) -> Verdict:
-    """How a row of `scores` compares with images-only: it differs only if its paired interval excludes 0."""
-    rounding = _ROUNDING * abs(row.value)
-    if abs(row.difference_low) <= rounding and abs(row.difference_high) <= rounding:
-        return "same"
-    has_width = row.difference_high - row.difference_low > 1e-9 * abs(
-        row.difference
-    )  # not so for one subject
-    if has_width and (row.difference_low > rounding or row.difference_high < -rounding):
-        return "better" if (row.difference_low > 0) == (row.metric in HIGHER_IS_BETTER) else "worse"
-    return "unclear"
-
-
 def score_text(row: Any) -> str:
     return estimate(row.value, row.low, row.high)
 
 
 def difference_text(row: Any) -> str:
-    if verdict(row) == "same":
+    if max(abs(row.difference_low), abs(row.difference_high)) <= ROUNDING * abs(row.value):
         return "0"
     return estimate(row.difference, row.difference_low, row.difference_high, digits=2, sign="+")
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import pandas as pd
 
 from nipype_confound.errors import listing
+from nipype_confound.methods.evidence.metrics import METRICS
 from nipype_confound.options.strategies import BASELINE
 from nipype_confound.report import reading
-from nipype_confound.report.wording import estimate, metric_name, p_text
+from nipype_confound.report.wording import estimate, p_text
 from nipype_confound.results import ResultData
 
 _MOST_REASONS = 20
@@ -35,23 +37,25 @@ def main_tables(results: ResultData) -> list[TextTable]:
 
 
 def comparisons(results: ResultData) -> list[TextTable]:
-    return [_comparison(results, condition) for condition in reading.conditions(results)]
+    """Each condition's strategies, then the baselines of the first."""
+    compared = [_comparison(results, condition) for condition in reading.conditions(results)]
+    return [*compared, _baselines(results)] if len(results.baselines) else compared
 
 
 def every_metric(results: ResultData) -> Iterator[TextTable]:
     """Rao's Tables 3-6, with the metrics of the test sets apart from the population's."""
-    metrics = list(results.metrics["metric"].unique())
-    of_population = [metric for metric in metrics if metric != reading.plain(metric)]
-    others = [metric for metric in metrics if metric not in of_population]
-    for condition in reading.conditions(results):
-        for group in (others, of_population) if len(of_population) > 1 else (metrics,):
-            columns = {"strategy": reading.strategies(results)}
-            for metric in group:
-                columns[metric_name(metric)] = [
-                    reading.score_text(row) + ("" if pd.isna(row.p_value) else f" p = {p_text(row.p_value)}")
-                    for row in reading.scores(results, metric, condition).itertuples()
-                ]
-            yield TextTable.of(_under(condition, "Scores [95% interval]"), columns, stacked=True)
+    metrics = [METRICS[name] for name in results.metrics["metric"].unique()]
+    groups = ([m for m in metrics if bool(m.as_sampled) == of_population] for of_population in (False, True))
+    for group, condition in product(filter(None, groups), reading.conditions(results)):
+        columns = {"strategy": reading.strategies(results)}
+        for metric in group:
+            columns[metric.label] = [
+                reading.score_text(row) + ("" if pd.isna(row.p_value) else f" p = {p_text(row.p_value)}")
+                for row in reading.scores(results, metric, condition).itertuples()
+            ]
+        yield TextTable.of(
+            _under(condition, "Scores [95% interval], with uncorrected p-values"), columns, stacked=True
+        )
 
 
 def reliance(results: ResultData) -> Iterator[TextTable]:
@@ -61,7 +65,9 @@ def reliance(results: ResultData) -> Iterator[TextTable]:
             columns[f"on {name}"] = [
                 f"{row.partial_r2:.1%} (p = {p_text(row.p_value)})" for row in rows.itertuples()
             ]
-        caption = "Reliance: share of the predictions' variance that a confound explains, given the target"
+        caption = (
+            "Reliance: a confound's share of the predictions' variance, given the target (uncorrected p)"
+        )
         yield TextTable.of(_under(condition, caption), columns)
 
 
@@ -109,25 +115,39 @@ def left_out(results: ResultData) -> list[TextTable]:
 
 
 def _comparison(results: ResultData, condition: str) -> TextTable:
-    metric = reading.headline(results)
-    rows = list(reading.scores(results, metric, condition).itertuples())
-    columns = {
-        "strategy": reading.strategies(results),
-        metric_name(reading.plain(metric)): [
-            reading.score_text(row)
-            for row in reading.scores(results, reading.plain(metric), condition).itertuples()
-        ],
-        metric_name(metric): [reading.score_text(row) for row in rows],
-    }
+    metric, names = reading.headline(results), reading.strategies(results)
+    columns, rows = {"strategy": names}, reading.scores(results, metric, condition)
+    for each in (metric.plain, metric):
+        columns[each.label] = list(
+            map(reading.score_text, reading.scores(results, each, condition).itertuples())
+        )
+    if metric.as_sampled is None:  # a comparison as sampled would reward reading the confounds
+        return TextTable.of(_under(condition, "Scores as sampled [95% interval]"), columns)
+    caption = "Scores [95% interval]"
     if reading.n_labellings(results):
-        columns["p"] = [p_text(row.p_value) for row in rows]
-    if any(pd.notna(row.difference) for row in rows):
+        columns["p"] = ["" if pd.isna(p) else p_text(p) for p in rows.get("p_adjusted", rows["p_value"])]
+    if rows["difference"].notna().any():
         columns[f"minus {BASELINE}"] = [
-            "" if pd.isna(row.difference) else reading.difference_text(row) for row in rows
+            "" if pd.isna(row.difference) else reading.difference_text(row) for row in rows.itertuples()
         ]
-        columns["verdict"] = ["" if pd.isna(row.difference) else reading.verdict(row) for row in rows]
-    about = f"; comparisons use the {metric_name(metric)}" if len(columns) > 3 else ""
-    return TextTable.of(_under(condition, f"Scores [95% interval]{about}"), columns)
+    words = {finding.about: reading.remedy_word(finding) for finding in reading.found(results, "remedy")}
+    if words and condition == reading.conditions(results)[0]:
+        columns["verdict"] = [words.get(name, "") for name in names]
+    if len(columns) > 3:
+        caption += f"; comparisons use the {metric.label}"
+    if "p" in columns and "p_adjusted" in rows:
+        caption += ", and p is corrected"
+    return TextTable.of(_under(condition, caption), columns)
+
+
+def _baselines(results: ResultData) -> TextTable:
+    metric, table = reading.headline(results), reading.rows_of(results, "baselines")
+    names = ["the mean" if pd.isna(name) else f"{name} alone" for name in table["confound"]]
+    table, columns = table.set_axis(names), {"baseline": list(dict.fromkeys(names))}
+    for each in (metric.plain, metric):
+        rows = table[table["metric"] == each.name].reindex(columns["baseline"])
+        columns[each.label] = list(map(reading.score_text, rows.itertuples()))
+    return TextTable.of(_under(reading.conditions(results)[0], "Without the features"), columns)
 
 
 def _under(condition: str, caption: str) -> str:

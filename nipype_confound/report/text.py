@@ -2,7 +2,7 @@
 
 import textwrap
 
-from nipype_confound.report.findings import Answer, findings, overview
+from nipype_confound.report.answers import Answer, answers, overview
 from nipype_confound.report.reading import title
 from nipype_confound.report.tables import TextTable, main_tables
 from nipype_confound.report.wording import printable
@@ -16,7 +16,7 @@ def summary(results: ResultData) -> str:
     blocks = [
         f"{_wrapped(title(results))}\n{_wrapped(overview(results))}",
         *map(_aligned, main_tables(results)),
-        *map(_answered, findings(results)),
+        *map(_answered, answers(results)),
     ]
     if results.warnings:
         blocks.append("\n".join(["Warnings", *(_wrapped(text, "  - ") for text in results.warnings)]))
@@ -31,9 +31,9 @@ def _aligned(table: TextTable) -> str:
     return "\n".join([_wrapped(table.caption), *lines])
 
 
-def _answered(finding: Answer) -> str:
-    parts = filter(None, (*finding.answer, finding.caveat))
-    return "\n".join([finding.question, *(_wrapped(part, "  ") for part in parts)])
+def _answered(answer: Answer) -> str:
+    parts = filter(None, (*answer.answer, answer.caveat))
+    return "\n".join([answer.question, *(_wrapped(part, "  ") for part in parts)])
 
 
 def _wrapped(text: str, indent: str = "") -> str:

@@ -7,14 +7,6 @@ import numpy as np
 import pandas as pd
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_METRICS = {
-    "mse": "MSE",
-    "mae": "MAE",
-    "auc": "AUC",
-    "brier": "Brier score",
-    "balanced_mse": "balanced MSE",
-    "difference_mse": "difference MSE",
-}
 
 
 def printable(text: object) -> str:
@@ -24,11 +16,6 @@ def printable(text: object) -> str:
     site\x1b[2J
     """
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
-
-
-def metric_name(metric: str) -> str:
-    plain = metric.removeprefix("population_")
-    return ("population " if plain != metric else "") + _METRICS.get(plain, plain.replace("_", " "))
 
 
 def number(value: float, digits: int = 3, sign: str = "") -> str:

@@ -2,19 +2,20 @@
 
 import subprocess
 import sys
-from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support.report_cohorts import SITE
 
-from nipype_confound.report.findings import findings
+from nipype_confound import load_results
+from nipype_confound.report.answers import answers
 from nipype_confound.report.paragraph import methods_paragraph
 from nipype_confound.report.wording import number
 
 
 def answer(results, word):
-    (finding,) = (finding for finding in findings(results) if word in finding.question)
-    return " ".join(finding.answer)
+    (found,) = (each for each in answers(results) if word in each.question)
+    return " ".join(found.answer)
 
 
 def score(results, metric, condition="observed"):
@@ -23,76 +24,86 @@ def score(results, metric, condition="observed"):
 
 
 @pytest.mark.parametrize(
-    ("low", "high", "for_errors", "for_auc"),
+    ("verdict", "reason", "sentence", "word"),
     [
-        (-0.2, -0.1, "weighted helps", "weighted hurts"),
-        (0.1, 0.2, "weighted hurts", "weighted helps"),
-        (-0.2, 0.01, "weighted cannot be told apart", "weighted cannot be told apart"),
-        (0.1, 0.1, "weighted cannot be told apart", "weighted cannot be told apart"),  # one test subject
-        (-3e-14, -1e-14, "weighted scored the same", "weighted scored the same"),
+        ("yes", None, "weighted helps: population MSE +1.0 [-2.0, +4.0]", "better"),
+        ("no", None, "weighted hurts", "worse"),
+        ("no", "same", "weighted scored the same", "same"),
+        (
+            "unclear",
+            None,
+            "weighted cannot be told apart from images-only: it could improve the population MSE by up to "
+            "2.0",
+            "unclear",
+        ),
     ],
 )
-def test_only_the_paired_interval_decides(validated, experiment, altered, low, high, for_errors, for_auc):
-    interval = {"difference": (low + high) / 2, "difference_low": low, "difference_high": high}
-    for results, expected in ((validated, for_errors), (experiment, for_auc)):
-        where = "strategy == 'weighted' and metric in ('population_mse', 'population_auc')"
-        text = answer(altered(results, "metrics", where, **interval), "remedy")
-        assert expected in text
-        assert text.count("weighted") == 1
+def test_the_findings_alone_decide_the_prose_and_the_table(
+    validated, altered, verdict, reason, sentence, word
+):
+    values = {"verdict": verdict, "reason": reason, "estimate": 1.0, "low": -2.0, "high": 4.0}
+    results = altered(validated, "findings", "question == 'remedy' and about == 'weighted'", **values)
+    assert sentence in answer(results, "remedy")
+    assert answer(results, "remedy").count("weighted") == 1
+    assert next(line for line in repr(results).splitlines() if line.startswith("weighted")).endswith(word)
 
 
-def test_the_confounds_alone_are_no_remedy(validated, altered):
-    better = {"difference": -2.0, "difference_low": -3.0, "difference_high": -1.0}
-    text = answer(altered(validated, "metrics", "strategy == 'confounds-only'", **better), "remedy")
-    assert "images-only does worse than the confounds alone" in text
-    assert "confounds-only helps" not in text
+def test_the_confounds_alone_are_no_remedy(validated):
+    assert "confounds-only" not in answer(validated, "remedy")
+    assert "better than the confounds alone" in answer(validated, "chance")
 
 
 def test_the_population_leads_and_an_extrapolation_is_named(validated, altered):
-    text = answer(altered(validated, "audit", overlap=1.0, gaps=""), "population")
+    def with_share(share, verdict, reason):
+        values = {"estimate": share, "verdict": verdict, "reason": reason}
+        return answer(altered(validated, "findings", "question == 'overlap'", **values), "population")
+
+    text = with_share(1.0, "yes", None)
     assert f"population MSE is {number(score(validated, 'population_mse'))} [" in text
     assert f"the MSE is {number(score(validated, 'mse'))} [" in text
     assert "extrapolation" not in text
-    assert "extrapolation" in answer(altered(validated, "audit", overlap=0.7), "population")
+    assert "For the 20% of the population" in with_share(0.8, "no", "extrapolated")
+    assert "describes the 80% of the population" in with_share(0.8, "no", "left out")
 
 
-def test_a_small_test_set_is_named(validated, altered):
-    assert "too narrow" not in answer(validated, "population")
-    few = altered(validated, "splits", "participant_id >= 'sub-012'", role="train")
-    assert "With only 12 test subjects" in answer(few, "population")
+def test_chance_names_the_measurement_and_bounds_what_was_not_shown(validated, experiment, altered):
+    results = altered(validated, "findings", "question == 'signal'", verdict="yes", p_value=0.05)
+    where = "question == 'signal' and about == 'adjusted'"
+    text = answer(altered(results, "findings", where, verdict="unclear", p_value=0.1, low=3.0), "chance")
+    assert "beyond the confounds as measured, for images-only and weighted (p = 0.05)" in text
+    assert "not shown for adjusted (p = 0.1). A population MSE as good as 3.00 is still compatible" in text
+    assert "measured with a reliability of 0." in text
+    assert answer(experiment, "chance").startswith("Not tested: no permutations")
 
 
-def test_chance_is_judged_by_the_population_metric(validated, experiment, altered):
-    results = altered(validated, "metrics", p_value=1 - 19 / 20)  # a hair above 0.05
+def test_reliance_names_what_was_found_and_bounds_the_rest(validated, altered):
+    results = altered(validated, "findings", "question == 'reliance'", verdict="yes")
+    where = "question == 'reliance' and (about == 'age' or strategy == 'adjusted')"
+    text = answer(altered(results, "findings", where, verdict="unclear", high=0.04), "rely")
+    assert f"associated with {SITE} (" in text
+    assert "For images-only, no association with age (at most 4.0%)" in text
+    assert (
+        "For adjusted, no association with any confound was found, though one could explain up to 4.0%"
+        in text
+    )
+
+
+@pytest.mark.parametrize(
+    ("verdict", "expected"), [("yes", "penalty of 0.20 [0.10, 0.30]"), ("unclear", "could be up to 0.30")]
+)
+def test_a_bias_experiment_opens_with_the_penalty(experiment, altered, verdict, expected):
     results = altered(
-        results, "metrics", "strategy == 'adjusted' and metric == 'population_mse'", p_value=0.1
+        experiment, "findings", "question == 'penalty'", verdict=verdict, estimate=0.2, low=0.1, high=0.3
     )
-    expected = "Yes for images-only and weighted (p = 0.05). Not shown for adjusted (p = 0.1)."
-    assert answer(results, "chance") == expected
-    assert answer(experiment, "chance").startswith("Not tested")
+    assert expected in answers(results)[0].answer[0]
 
 
-def test_too_few_permutations_are_not_a_negative_result(validated):
-    few = replace(validated, tables={**validated.tables, "nulls": validated.nulls.query("permutation < 10")})
-    assert answer(few, "chance").startswith("Cannot tell: with 10 permutations")
-
-
-def test_reliance_names_only_what_was_found(validated, altered):
-    results = altered(validated, "reliance", p_value=0.002)
-    text = answer(
-        altered(results, "reliance", "confound == 'age' or strategy == 'adjusted'", p_value=0.4), "rely"
-    )
-    assert f"depend on {SITE} (" in text
-    assert "For images-only, no dependence on age" in text
-    assert "For adjusted, no dependence on any" in text
-
-
-@pytest.mark.parametrize(("biased", "expected"), [(0.6, "penalty of 0.20"), (0.9, "no confounding penalty")])
-def test_a_bias_experiment_opens_with_the_penalty(experiment, altered, biased, expected):
-    results = altered(
-        altered(experiment, "metrics", value=0.8), "metrics", "condition == 'biased'", value=biased
-    )
-    assert expected in findings(results)[0].answer[0]
+def test_results_without_findings_still_show_their_tables_and_audit():
+    results = load_results(Path(__file__).parents[1] / "formats" / "1" / "results.nc")
+    assert results.findings.empty
+    for text in (" ".join(repr(results).split()), results._repr_html_()):
+        assert results.audit["verdict"][0] in text
+        assert "stored before findings were" in text
 
 
 def test_the_summary_is_aligned_and_cannot_steer_a_terminal(validated, altered):

@@ -1,13 +1,19 @@
-"""Which variables are confounds in Rao's sense: they affect the features, and the sample misrepresents
-their association with the target."""
+"""Which variables are confounds in Rao's sense: they go with the features given the target, and the sample
+misrepresents their association with the target."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from nipype_confound.errors import listing
-from nipype_confound.methods.evidence.association import Association, association, given_the_target
+from nipype_confound.methods.evidence.association import (
+    Association,
+    Form,
+    association,
+    forms_of,
+    given_the_target,
+)
+from nipype_confound.methods.evidence.multiplicity import holm
 from nipype_confound.methods.numerics.regression import standardised
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.remedies.balance import effective_sample_size
@@ -17,9 +23,9 @@ from nipype_confound.methods.sample.encoding import binned, design_of
 from nipype_confound.options.analysis import WeightOptions
 
 MOST_FEATURES, MOST_UNITS = 2000, 3000
-"""The effect on the features is measured on a sample of at most this size."""
+"""The association with the features is measured on a sample of at most this size."""
 POOR_OVERLAP = 0.95
-_LEVEL = 0.05
+_NOT_MEASURED = Association(np.nan, np.nan, np.nan, np.nan)
 
 
 @dataclass(frozen=True)
@@ -35,38 +41,42 @@ class AuditRow:
     features_r2: float
     features_p_value: float
     own_p_value: float
-    """For its effect on the features once the other variables are allowed for too."""
+    """For its association with the features once the other variables are allowed for too."""
     overlap: float
     """The share of the population in combinations of target and variable that the sample has."""
-    gaps: str
     effective_sample_size: float
-    is_confound: bool
-    """Also true where it may be one."""
-    verdict: str
+    bias_r: float
+    """The size of that difference, as a correlation."""
+    bias_r_low: float
+    bias_r_high: float
+    features_r2_low: float
+    features_r2_high: float
 
 
 def audit(cohort: Cohort, features: Array | None, seed: int) -> pd.DataFrame:
-    """One `AuditRow` for each of the cohort's confounds. `features` is (subjects, a sample of features)."""
+    """One `AuditRow` for each of the cohort's confounds. `features` is (subjects, a sample of features).
+
+    ``p_adjusted`` is the larger of the two p-values that make a confound, corrected for all the candidates.
+    """
     units = cohort.units
     rows = np.flatnonzero(np.isin(units, stream(seed, "audit").permutation(units.max() + 1)[:MOST_UNITS]))
-    sample = cohort.take(rows)
-    findings = []
+    sample, records = cohort.take(rows), []
     for index, variable in enumerate(sample.confounds):
-        effect = own = Association(np.nan, np.nan)
+        effect = own = _NOT_MEASURED
         if features is not None:
-            others = [other for other in sample.confounds if other is not variable]
-            effect = given_the_target(features[rows].astype(float), variable, sample, seed)
-            own = (
-                given_the_target(features[rows].astype(float), variable, sample, seed, others)
-                if others
-                else effect
-            )
-        findings.append(asdict(_finding(cohort.with_confounds([index]), effect, own, seed)))
-    return pd.DataFrame(findings)
+            values, others = features[rows].astype(float), [c for c in sample.confounds if c is not variable]
+            effect = given_the_target(values, variable, sample, seed)
+            own = given_the_target(values, variable, sample, seed, others) if others else effect
+        records.append(vars(_row(cohort, index, effect, own, seed)))
+    table = pd.DataFrame(records)
+    return table.assign(
+        bias_p_adjusted=holm(table["bias_p_value"].to_numpy()),
+        p_adjusted=holm(np.fmax(table["bias_p_value"].to_numpy(), table["features_p_value"].to_numpy())),
+    )
 
 
-def overlap(target: Variable, variable: Variable) -> tuple[float, list[str]]:
-    """The population's share in occupied cells of target x variable, and the notable empty cells.
+def overlap(target: Variable, variable: Variable) -> tuple[float, list[tuple[str, str]]]:
+    """The population's share in occupied cells, and the level and target range of each notable empty one.
 
     Numbers are cut into thirds. A cell is notable if it would hold three subjects without any bias.
     """
@@ -74,19 +84,17 @@ def overlap(target: Variable, variable: Variable) -> tuple[float, list[str]]:
     counts = np.zeros((len(levels.levels), len(ranges.levels)))
     np.add.at(counts, (levels.codes, ranges.codes), 1)
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    empty = np.argwhere((counts == 0) & (expected >= 3))
-    gaps = [f"{variable.name} {levels.levels[i]} has no {target.name} {ranges.levels[j]}" for i, j in empty]
+    gaps = [(levels.levels[i], ranges.levels[j]) for i, j in np.argwhere((counts == 0) & (expected >= 3))]
     return float(expected[counts > 0].sum() / counts.sum()), gaps
 
 
-def _finding(cohort: Cohort, effect: Association, own: Association, seed: int) -> AuditRow:
-    (variable,), target = cohort.confounds, cohort.target.values.astype(float)
-    nothing = np.empty((len(cohort), 0))
-    related = association(target[:, None], design_of([variable], 2), nothing, cohort.units, seed)
-    bias = related if cohort.population is None else _difference_from(cohort.population, cohort, seed)
-    share, gaps = overlap(cohort.target, variable)
-    weights = density_weights(cohort, target[None], WeightOptions())[0]
-    is_biased, may_affect = bias.p_value <= _LEVEL, not effect.p_value > _LEVEL
+def _row(cohort: Cohort, index: int, effect: Association, own: Association, seed: int) -> AuditRow:
+    variable, alone = cohort.confounds[index], cohort.with_confounds([index])
+    partners = [other for other in cohort.confounds if other is not variable]
+    forms = forms_of(variable, partners, np.empty((len(cohort), 0)))
+    related = association(design_of([cohort.target]), forms, cohort.units, seed, len(cohort.confounds))
+    bias = related if cohort.population is None else _difference_from(cohort.population, cohort, index, seed)
+    weights = density_weights(alone, cohort.target.values[None].astype(float), WeightOptions())[0]
     return AuditRow(
         variable=variable.name,
         target_r=float(np.sqrt(related.partial_r2)),
@@ -95,60 +103,33 @@ def _finding(cohort: Cohort, effect: Association, own: Association, seed: int) -
         features_r2=effect.partial_r2,
         features_p_value=effect.p_value,
         own_p_value=own.p_value,
-        overlap=share,
-        gaps=listing(gaps),
+        overlap=overlap(cohort.target, variable)[0],
         effective_sample_size=effective_sample_size(weights),
-        is_confound=is_biased and (may_affect or share < POOR_OVERLAP),
-        verdict=_verdict(cohort, is_biased, effect, own, share),
+        bias_r=float(np.sqrt(bias.partial_r2)),
+        bias_r_low=float(np.sqrt(bias.low)),
+        bias_r_high=float(np.sqrt(bias.high)),
+        features_r2_low=effect.low,
+        features_r2_high=effect.high,
     )
 
 
-def _difference_from(population: Population, cohort: Cohort, seed: int) -> Association:
-    """Whether the variable's slope on the target differs between the sample and the population's table."""
-    ours, theirs = cohort.confounds[0], population.confounds[0]
-    design = design_of([Variable(ours.name, np.r_[ours.values, theirs.values], ours.levels)])
+def _difference_from(population: Population, cohort: Cohort, index: int, seed: int) -> Association:
+    """Whether the target follows the variable differently in the sample and in the population's table."""
+    both = [
+        Variable(ours.name, np.r_[ours.values, theirs.values], ours.levels)
+        for ours, theirs in zip(cohort.confounds, population.confounds, strict=True)
+    ]
     target = np.r_[standardised(cohort.target.values), standardised(population.target.values)]
     in_sample = (np.arange(len(target)) < len(cohort))[:, None]
-    units = np.r_[cohort.units, cohort.units.max() + 1 + np.arange(len(theirs.values))]
-    return association(target[:, None], design * in_sample, np.hstack([design, in_sample]), units, seed)
-
-
-def _verdict(cohort: Cohort, is_biased: bool, effect: Association, own: Association, share: float) -> str:
-    name, target, has_table = cohort.confounds[0].name, cohort.target.name, cohort.population is not None
-    tie = (
-        f"its association with {target} differs from your population's"
-        if has_table
-        else f"it is associated with {target}"
-    )
-    proviso = (
-        ""
-        if has_table
-        else f" If it is just as associated with {target} in your population, it is no confound."
-    )
-    if not is_biased:
-        alike = (
-            f"its association with {target} is like your population's"
-            if has_table
-            else f"no association with {target} was found"
+    forms = [
+        Form(
+            form.tested * in_sample, np.hstack([form.tested, form.given, form.given * in_sample]), form.stake
         )
-        unless = "" if has_table else " It would be one only if your population had an association."
-        few = f" With {len(cohort)} subjects, only a strong bias would show." if len(cohort) < 50 else ""
-        return f"{name} shows no sign of being a confound: {alike}.{unless}{few}"
-    if np.isnan(effect.p_value):
-        return f"{name} is a confound if it affects the features, since {tie}.{proviso}"
-    if effect.p_value <= _LEVEL < own.p_value:
-        return (
-            f"{name} may be a confound: {tie}, but its effect on the features cannot be told apart from "
-            f"that of the other variables.{proviso}"
-        )
-    if effect.p_value <= _LEVEL:
-        return f"{name} is a confound: it affects the features, and {tie}.{proviso}"
-    if share < POOR_OVERLAP:
-        return (
-            f"{name} may be a confound: {tie} so closely that their effects on the features cannot be "
-            f"told apart.{proviso}"
-        )
-    return (
-        f"{name} shows no sign of being a confound: {tie}, but no effect of its own on the features was "
-        "found."
-    )
+        for form in forms_of(both[index], both[:index] + both[index + 1 :], np.ones((len(target), 1)))
+    ]
+    units = np.r_[cohort.units, cohort.units.max() + 1 + np.arange(len(population.target.values))]
+    found = association(target[:, None], forms, units, seed, len(both))
+    # The share is of both tables' variance. As a difference in correlation it does not depend on their sizes.
+    dilution = in_sample.mean() * (1 - in_sample.mean())
+    value, low, high = (min(share / dilution, 1.0) for share in (found.partial_r2, found.low, found.high))
+    return Association(value, found.p_value, low, high)

@@ -5,17 +5,22 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
-from nipype_confound.methods.evidence.metrics import Key, TestSet, error_scores
+from nipype_confound.methods.evidence import metrics
+from nipype_confound.methods.evidence.errors import ErrorScoring
+from nipype_confound.methods.evidence.scoring import Scoring, TestSet
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.models.gp import fit_gp
 from nipype_confound.methods.remedies.output import ScoreCorrection
-from nipype_confound.methods.sample.cohort import Array, Target
+from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.encoding import Terms
+from nipype_confound.methods.targets.base import ScoredTarget
 
 
-class Score(Target):
+class Score(ScoredTarget):
     noun = "a score"
-    headlines = ("population_mse",)
+    headline, ranking = metrics.MSE, metrics.R
+    population_method = "regression"
+    gives_probabilities = False
 
     def for_density(self, targets: Array, reference: Array, shape: str) -> tuple[Array, Array]:
         """A flexible density works on mid-ranks mapped to a normal shape, which leaves a ratio unchanged."""
@@ -47,5 +52,12 @@ class Score(Target):
     def spread(self, predicted: Array, model_spread: Array) -> Array:
         return model_spread
 
-    def scores(self, test: TestSet, observed: Array, predicted: Array, weights: Array) -> dict[Key, Array]:
-        return error_scores(test, observed, predicted, weights)
+    def scoring(self, test: TestSet) -> Scoring:
+        return ErrorScoring(test)
+
+    def limiting_units(self, units: Array) -> int:
+        return len(np.unique(units))
+
+    def regressed(self, design: Array, new_design: Array) -> Array:
+        centre = self.values.mean()
+        return centre + new_design @ np.linalg.lstsq(design, self.values - centre, rcond=1e-9)[0]

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.encoding import binned
+from nipype_confound.methods.targets import kind_of
 from nipype_confound.report import reading
 from nipype_confound.report.figures import maps, power, sample, scores
 from nipype_confound.report.figures.predictions import plot_predictions, plot_roc
@@ -95,7 +96,8 @@ def about_the_sample(results: ResultData) -> Iterator[Exhibit]:
         plots: list[Plot] = [partial(sample.plot_target_by_confound, confound=confound.name)]
         if reading.is_bias_experiment(results):
             plots = [_titled(plots[0], "whole cohort"), *_by_condition(results, plots[0])]
-        caption = f"How {target.name} varies with {which}. {_how_to_read(results, confound)}"
+        note = sample.pairing_of(confound, target).note or _dots(results)
+        caption = f"How {target.name} varies with {which}. {note}"
         height = height_of(sample.n_rows_for(confound, target))
         yield Exhibit(f"target_by_confound_{number}", caption, plots, height, columns=3, shared="xy")
     if "balance" in tables:
@@ -118,8 +120,13 @@ def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
         return
     names, after = reading.strategies(results), _after(results)
     if "auc" in set(results.metrics["metric"]):
-        yield Exhibit("roc", f"ROC curves on the test subjects as sampled{after}.", [plot_roc], 4.2)
-    if not results.cohort.target.is_categorical:
+        yield Exhibit(
+            "roc",
+            f"ROC curves on the test subjects as sampled{after}, over the pairs that the AUC compares.",
+            [plot_roc],
+            4.2,
+        )
+    if not kind_of(results.cohort).gives_probabilities:
         columns = 4 if len(names) in (4, 7, 8) else min(len(names), 3)
         plots = [
             partial(_predictions, strategy=name, with_legend=index == columns - 1)
@@ -134,7 +141,7 @@ def about_chance(results: ResultData) -> Iterator[Exhibit]:
     if "nulls" in results.table_names:
         caption = (
             "Scores after shuffling the targets in a way that keeps their association with the confounds "
-            "(histograms), and with the true targets (diamonds)."
+            "(histograms), and with the true targets (diamonds). These p-values are uncorrected."
         )
         plots = _by_condition(results, scores.plot_nulls)
         yield Exhibit("nulls", caption, plots, _strategies_height(results), shared="xy")
@@ -178,7 +185,7 @@ def about_the_power(results: ResultData) -> Iterator[Exhibit]:
 
 
 def _by_stratum(results: ResultData) -> Iterator[Exhibit]:
-    strata, metric = results.strata, reading.plain(reading.headline(results))
+    strata, metric = results.strata, reading.headline(results).plain.name
     for number, confound, which in _shown_confounds(results):
         defined = set(strata["metric"][strata["confound"] == confound.name])
         n_levels = len(binned(confound, results.provenance["options"].get("bins", 2)).levels)
@@ -207,14 +214,6 @@ def _shown_confounds(results: ResultData) -> Iterator[tuple[int, Variable, str]]
 def _dots(results: ResultData) -> str:
     thinned = f" Beyond {MOST_POINTS:,}, a random sample and the extremes are drawn."
     return "Each dot is a subject." + thinned * (len(results.cohort) > MOST_POINTS)
-
-
-def _how_to_read(results: ResultData, confound: Variable) -> str:
-    return (
-        _dots(results),
-        "Marks show the median, the quartiles and the central 90%.",
-        "The line is the share over all levels.",
-    )[results.cohort.target.is_categorical + confound.is_categorical]
 
 
 def _by_condition(results: ResultData, plot: Plot) -> list[Plot]:

@@ -8,13 +8,15 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from nipype_confound.errors import InputError
+from nipype_confound.methods.evidence.metrics import AUC
+from nipype_confound.methods.evidence.ranking import Folds, auc, roc
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.report import reading
 from nipype_confound.report.figures import style
 from nipype_confound.report.figures.style import COLOURS
 from nipype_confound.results import ResultData
 
-_FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
+_FALSE_POSITIVE_RATES = np.linspace(0, 1, 401)
 
 
 def plot_predictions(
@@ -44,24 +46,23 @@ def plot_predictions(
 
 
 def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each strategy's ROC curve on the test subjects as sampled; in a bias experiment, the splits' mean."""
-    if "auc" not in set(results.metrics["metric"]):
+    """Each strategy's ROC curve on the test subjects as sampled, over the pairs that its AUC compares."""
+    if AUC.name not in set(results.metrics["metric"]):
         raise InputError("ROC curves need predictions for test subjects of two classes.")
-    table, aucs = (
-        reading.rows_of(results, "predictions", condition),
-        reading.scores(results, "auc", condition),
-    )
-    ax, apart = style.axes(ax, 4.5), reading.is_bias_experiment(results)
+    table, ax = reading.rows_of(results, "predictions", condition), style.axes(ax, 4.5)
     handles: list[Artist] = []
     for name, rows in table.groupby("strategy", sort=False):
-        test_sets = [part for _, part in rows.groupby("split")] if apart else [rows]
-        curve = np.mean([_roc(part) for part in test_sets if part["observed"].nunique() == 2], axis=0)
+        test_sets = (
+            [part for _, part in rows.groupby("split")] if reading.is_bias_experiment(results) else [rows]
+        )
+        curves, areas = zip(*(_roc(results, part) for part in test_sets), strict=True)
+        curve = np.nanmean(curves, axis=0)
         look: dict[str, Any] = {
             "color": COLOURS[str(name)],
             "marker": style.MARKERS[str(name)],
             "markersize": 4,
         }
-        label, marks = f"{name} (AUC {aucs['value'][name]:.2f})", (20 + 4 * len(handles), 50)
+        label, marks = f"{name} (AUC {np.nanmean(areas):.2f})", (40 + 8 * len(handles), 100)
         handles += ax.plot(
             np.r_[0, _FALSE_POSITIVE_RATES], np.r_[0, curve], label=label, markevery=marks, **look
         )
@@ -70,11 +71,11 @@ def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | No
     return style.legend(ax, handles)
 
 
-def _roc(rows: pd.DataFrame) -> Array:
-    """The sensitivity at each false positive rate. Tied predictions give a sloping segment."""
-    ranks = np.unique(-rows["predicted"].to_numpy(), return_inverse=True)[1]
-    classes = rows["observed"].to_numpy()
-    false, true = (
-        np.r_[0, np.bincount(ranks, part).cumsum()] / part.sum() for part in (1 - classes, classes)
-    )
-    return np.interp(_FALSE_POSITIVE_RATES, false, true)
+def _roc(results: ResultData, table: pd.DataFrame) -> tuple[Array, float]:
+    """The sensitivity at each false positive rate, and the AUC."""
+    folds = np.unique(table["split"], return_inverse=True)[1]
+    by_site = results.provenance["design"] == "leave-one-site-out"
+    classes, predicted = (table[column].to_numpy(float)[None] for column in ("observed", "predicted"))
+    scores, blocks = Folds(folds, classes[0], by_site).comparable(classes, predicted)
+    area = auc(classes, scores, np.ones_like(classes), blocks)[0]
+    return roc(classes[0], scores[0], blocks, _FALSE_POSITIVE_RATES), area

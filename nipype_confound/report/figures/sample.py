@@ -1,5 +1,9 @@
 """Figures of the sample: how the target and the confounds are related, and what weighting does to that."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -22,15 +26,29 @@ def plot_target_by_confound(
     if condition is not None:
         rows = reading.positions(results, reading.rows_of(results, "splits", condition, role="train"))
         shown, target = variable.take(rows), target.take(rows)
-    if variable.is_categorical:
-        draw = _shares if target.is_categorical else _boxes
-        draw(ax, shown, target, style.largest_levels(variable))
-    elif target.is_categorical:
-        _boxes(ax, target, shown, np.arange(2))
-    else:
-        style.dots(ax, target.values, shown.values, color=LEVEL_COLOURS[0], marker="o")
-        ax.set(xlabel=style.axis_name(target.name), ylabel=style.axis_name(variable.name))
+    pairing_of(variable, target).draw(
+        ax, shown, target, style.largest_levels(variable) if variable.levels else None
+    )
     return ax
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """How a confound is drawn against a target, each of which has levels or numbers."""
+
+    draw: Callable[[Axes, Variable, Variable, Any], None]
+    """From the axes, the confound, the target and the codes of the confound's levels that have room."""
+    note: str = ""
+
+
+def pairing_of(confound: Variable, target: Variable) -> Pairing:
+    boxes = "Marks show the median, the quartiles and the central 90%."
+    return {
+        (True, True): Pairing(_shares, "The line is the share over all levels."),
+        (True, False): Pairing(_boxes, boxes),
+        (False, True): Pairing(lambda ax, c, y, _: _boxes(ax, y, c, np.arange(len(y.levels))), boxes),
+        (False, False): Pairing(_scatter),
+    }[bool(confound.levels), bool(target.levels)]
 
 
 def n_rows_for(confound: Variable, target: Variable) -> int:
@@ -68,14 +86,19 @@ def plot_weights(
     table = table[table["split"] == table["split"].iloc[0]]
     ax, rows = style.axes(ax), reading.positions(results, table)
     values, variable = target.values[rows].astype(float), reading.confound_named(results, confound)
-    if target.is_categorical:
+    if target.levels:
         values += np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
-        ax.set_xticks([0, 1], [literal(level) for level in target.levels])
+        ax.set_xticks(range(len(target.levels)), [literal(level) for level in target.levels])
     weights = table["weight"].to_numpy()
     handles = style.dots_by_level(ax, values, weights, variable, rows, style.COLOURS["weighted"])
     ax.axhline(1, **style.GUIDE)
     ax.set(xlabel=style.axis_name(target.name), ylabel="Weight", ylim=(0, 1.08 * weights.max()))
     return style.legend(ax, handles) if handles else ax
+
+
+def _scatter(ax: Axes, confound: Variable, target: Variable, codes: None) -> None:
+    style.dots(ax, target.values, confound.values, color=LEVEL_COLOURS[0], marker="o")
+    ax.set(xlabel=style.axis_name(target.name), ylabel=style.axis_name(confound.name))
 
 
 def _boxes(ax: Axes, groups: Variable, numbers: Variable, codes: Array) -> None:

@@ -7,13 +7,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from nipype_confound.methods.evidence.metrics import HIGHER_IS_BETTER, WITHOUT_DIRECTION
+from nipype_confound.methods.evidence.metrics import HIGHER, LOWER, Metric
 from nipype_confound.methods.sample.encoding import binned
 from nipype_confound.options.strategies import BASELINE
 from nipype_confound.report import reading
 from nipype_confound.report.figures import style
 from nipype_confound.report.figures.style import COLOURS, literal
-from nipype_confound.report.wording import metric_name, p_text
+from nipype_confound.report.wording import p_text
 from nipype_confound.results import ResultData
 
 _DIFFERENCE = {"difference": "value", "difference_low": "low", "difference_high": "high"}
@@ -24,29 +24,29 @@ def plot_scores(results: ResultData, *, condition: str | None = None, ax: Axes |
     metric = reading.headline(results)
     series = {
         "population": reading.scores(results, metric, condition),
-        "as sampled": reading.scores(results, reading.plain(metric), condition),
+        "as sampled": reading.scores(results, metric.plain, condition),
     }
-    return _intervals(ax, series, _axis_label(reading.plain(metric)))
+    return _intervals(ax, series, _axis_label(metric.plain))
 
 
 def plot_confounding_penalty(
     results: ResultData, metric: str | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """In a bias experiment, each strategy's score after biased and after unbiased training."""
-    metric = metric or reading.headline(results)
-    series = {f"{name} training": reading.scores(results, metric, name) for name in ("biased", "unbiased")}
-    return _intervals(ax, series, _axis_label(metric))
+    chosen = reading.metric_named(results, metric)
+    series = {f"{name} training": reading.scores(results, chosen, name) for name in ("biased", "unbiased")}
+    return _intervals(ax, series, _axis_label(chosen))
 
 
 def plot_differences(
     results: ResultData, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each strategy's paired difference from images-only. An interval that crosses 0 decides nothing."""
-    metric = metric or reading.headline(results)
+    chosen = reading.metric_named(results, metric)
     reading.one_of("strategy", BASELINE, reading.strategies(results))
-    rows = reading.scores(results, metric, condition)[list(_DIFFERENCE)].rename(columns=_DIFFERENCE)
+    rows = reading.scores(results, chosen, condition)[list(_DIFFERENCE)].rename(columns=_DIFFERENCE)
     rows.loc[BASELINE, "value"] = 0.0
-    ax = _intervals(ax, {"": rows}, f"Change in {_axis_label(metric)}")
+    ax = _intervals(ax, {"": rows}, f"Change in {_axis_label(chosen)}")
     ax.axvline(0, **style.GUIDE)
     return ax
 
@@ -77,8 +77,8 @@ def plot_scores_by_level(
 ) -> Axes:
     """Each strategy's plain score within each level of a confound, such as each site."""
     variable = binned(reading.confound_named(results, confound), results.provenance["options"].get("bins", 2))
-    metric = reading.plain(reading.headline(results))
-    table = reading.rows_of(results, "strata", condition, metric=metric, confound=variable.name)
+    metric = reading.headline(results).plain
+    table = reading.rows_of(results, "strata", condition, metric=metric.name, confound=variable.name)
     levels = [variable.levels[code] for code in style.largest_levels(variable)]
     names = reading.strategies(results)
     grid = table[table["target_range"].isna()].pivot(index="level", columns="strategy", values="value")
@@ -97,9 +97,9 @@ def plot_nulls(
     results: ResultData, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each strategy's scores under the restricted shuffles, as a histogram, and its true score."""
-    metric = metric or reading.headline(results)
-    nulls = reading.rows_of(results, "nulls", condition, metric=metric).dropna(subset="value")
-    true = reading.scores(results, metric, condition)
+    chosen = reading.metric_named(results, metric)
+    nulls = reading.rows_of(results, "nulls", condition, metric=chosen.name).dropna(subset="value")
+    true = reading.scores(results, chosen, condition)
     ax = style.axes(ax, style.height_of(1.3 * len(true)))
     edges = np.histogram_bin_edges(np.r_[nulls["value"], true["value"].dropna()], 100)
     for place, (name, row) in enumerate(true.iterrows()):
@@ -110,7 +110,7 @@ def plot_nulls(
         ax.plot(row["value"], place, "D", color=colour, markersize=6)
         ax.text(1.01, place, f"p = {p_text(row['p_value'])}", transform=ax.get_yaxis_transform(), va="center")
     style.label_rows(ax, list(true.index))
-    ax.set_xlabel(_axis_label(metric))
+    ax.set_xlabel(_axis_label(chosen))
     return ax
 
 
@@ -133,7 +133,7 @@ def _intervals(ax: Axes | None, series: Mapping[str, pd.DataFrame], label: str) 
     return style.legend(ax, handles, above=True) if all(series) else ax
 
 
-def _axis_label(metric: str) -> str:
-    if metric in WITHOUT_DIRECTION:
-        return metric_name(metric)
-    return f"{metric_name(metric)} ({'higher' if metric in HIGHER_IS_BETTER else 'lower'} is better)"
+def _axis_label(metric: Metric) -> str:
+    return metric.label + {HIGHER: " (higher is better)", LOWER: " (lower is better)"}.get(
+        metric.direction, ""
+    )

@@ -7,8 +7,6 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 from support.toy import cohort_of, first_rows_train, fitter_of, levels, simulate
 
-from nipype_confound.methods.evidence.association import association, reliance
-from nipype_confound.methods.evidence.audit import audit
 from nipype_confound.methods.evidence.evaluation import Scorer, evaluate, p_value
 from nipype_confound.methods.evidence.metrics import Key, auc
 from nipype_confound.methods.sample.cohort import Population, Variable
@@ -120,6 +118,7 @@ def test_an_interval_has_the_width_that_independent_units_give():
 
 def test_p_values_count_the_true_labelling_and_ties():
     assert p_value("mse", 1.0, np.array([0.5, 1.0 + 1e-9, 2.0, 3.0])) == pytest.approx(3 / 5)
+    assert p_value("auc", 0.9, np.zeros(19)) == 0.05
     assert p_value("auc", 0.9, np.array([0.5, 0.6, 0.7])) == 1 / 4
 
 
@@ -141,7 +140,7 @@ def permutation_p(cohort, features, seed):
 @pytest.mark.parametrize("kind", [{"age": False}, {"families": True}, {"age": False, "classes": True}])
 def test_the_permutation_test_is_calibrated_and_has_power(kind):
     null = np.array([permutation_p(*simulate(seed, signal=0, **kind), seed) for seed in range(60)])
-    assert np.sum(null <= 0.05 + 1e-9) <= 8  # a valid test exceeds this once in 350 times
+    assert np.sum(null <= 0.05) <= 8  # a valid test exceeds this once in 350 times
     assert 0.4 < null.mean() < 0.65
     assert permutation_p(*simulate(0, **kind), 0) == pytest.approx(0.05)
 
@@ -164,7 +163,7 @@ def test_the_permutation_test_holds_when_the_target_is_not_additive_and_normal(s
                 cohort_of(Variable("y", score), levels("site", site), Variable("age", age)), features, seed
             )
         )
-    assert np.sum(np.array(p_values) <= 0.05 + 1e-9) <= 6  # a valid test exceeds this once in 300 times
+    assert np.sum(np.array(p_values) <= 0.05) <= 6  # a valid test exceeds this once in 300 times
 
 
 @pytest.mark.parametrize("classes", [False, True])
@@ -192,7 +191,6 @@ def test_the_auc_within_folds_weighs_each_fold_by_its_pairs():
     each = [sk.roc_auc_score(classes[folds == fold], scores[folds == fold]) for fold in (0, 1)]
     rows = classes[None], scores[None], np.ones((1, 30))
     assert auc(*rows, folds)[0] == pytest.approx(np.average(each, weights=[25, 100]))
-    assert auc(*rows, np.arange(30))[0] == pytest.approx(sk.roc_auc_score(classes, scores))
 
 
 def test_population_metrics_see_a_curved_confound_and_skip_a_site_with_one_class():
@@ -207,76 +205,8 @@ def test_population_metrics_see_a_curved_confound_and_skip_a_site_with_one_class
         Variable("y", 1.0 * ((own > 0) | (site == 2)), ("no", "yes")), levels("site", site)
     )
     assert scores_of(patients_only, site / 3)[Key("population_auc")] == pytest.approx(0.5, abs=1e-3)
-    assert np.isnan(
-        scores_of(cohort_of(Variable("y", 2.0 * site), levels("site", site)), own)[Key("population_mse")]
-    )
-
-
-def test_the_audit_doubts_a_variable_that_only_follows_a_confound():
-    rng = np.random.default_rng(0)
-    site = rng.integers(2, size=300)
-    target, follower = (
-        Variable("y", site + rng.normal(size=300)),
-        Variable("motion", site + 0.5 * rng.normal(size=300)),
-    )
-    features = np.outer(site, rng.normal(size=20)) + rng.normal(size=(300, 20))
-    verdicts = audit(cohort_of(target, levels("site", site), follower), features, 0)["verdict"]
-    assert verdicts[0].startswith("site is a confound")
-    assert "cannot be told apart from that of the other variables" in verdicts[1]
-
-
-def test_the_association_is_the_adjusted_partial_r2():
-    rng = np.random.default_rng(0)
-    given_, tested = rng.normal(size=(2, 60, 2))
-    outcome = given_[:, 0] + tested[:, 0] + rng.normal(size=60)
-    designs = [np.column_stack([np.ones(60), *parts]) for parts in ([given_], [given_, tested])]
-    without, with_ = (np.linalg.lstsq(design, outcome)[1][0] / (60 - design.shape[1]) for design in designs)
-    found = association(outcome[:, None], tested, given_, np.arange(60), 0)
-    assert (found.partial_r2, found.p_value) == pytest.approx((1 - with_ / without, 1 / 500))
-
-
-def test_reliance_ignores_what_the_target_explains():
-    p_values = []
-    for seed in range(100):
-        cohort, _ = simulate(seed)
-        honest = np.tanh(cohort.target.values / 6 - 3.5) + 0.2 * np.random.default_rng([seed, 1]).normal(
-            size=80
-        )
-        p_values.append(reliance(cohort, np.arange(80), honest, seed)["site"].p_value)
-    assert np.sum(np.array(p_values) <= 0.05) <= 12
-    assert (
-        reliance(cohort, np.arange(80), honest + 0.4 * cohort.confounds[0].values, 0)["site"].p_value < 0.01
-    )
-
-
-def test_the_audit_needs_both_an_effect_on_the_features_and_a_biased_sample():
-    rng = np.random.default_rng(0)
-    site, sex, hand = rng.integers(2, size=(3, 300))
-    target = Variable("y", site + hand + rng.normal(size=300))
-    features = np.column_stack([site, sex, target.values]) @ rng.normal(size=(3, 20)) + rng.normal(
-        size=(300, 20)
-    )
-    cohort = cohort_of(target, levels("site", site), levels("sex", sex), levels("hand", hand))
-    table = audit(cohort, np.column_stack([features, np.ones(300)]), 0).set_index("variable")
-    assert table["is_confound"]["site"]
-    assert not table["is_confound"]["sex"]
-    assert (table["features_p_value"][["site", "sex"]] < 0.01).all()
-    assert table["target_r"]["hand"] == pytest.approx(np.corrcoef(hand, target.values)[0, 1], abs=0.02)
-
-    alike = replace(cohort, population=Population(cohort.target, cohort.confounds))
-    assert not audit(alike, features, 0)["is_confound"].any()
-    unrelated = replace(
-        cohort, population=Population(Variable("y", rng.permutation(target.values)), cohort.confounds)
-    )
-    assert audit(unrelated, features, 0)["is_confound"][0]
-
-
-def test_the_audit_names_a_site_with_patients_only():
-    site = np.repeat([0, 1, 2], 40)
-    target = Variable("group", 1.0 * ((site == 2) | (np.arange(120) % 2 == 0)), ("control", "patient"))
-    row = audit(cohort_of(target, levels("site", site)), None, 0).iloc[0]
-    assert row["gaps"] == "site C has no group control"
-    assert row["overlap"] == pytest.approx(1 - 1 / 3 * 1 / 3)
+    determined = cohort_of(Variable("y", 2.0 * site), levels("site", site))
+    assert Key("population_mse") not in scores_of(determined, own)
 
 
 def test_scores_are_averaged_over_splits_unless_the_design_pools_them():

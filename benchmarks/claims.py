@@ -1,0 +1,243 @@
+"""How often each verdict is false, how often a true one is reached, and how often intervals cover.
+
+    python benchmarks/claims.py [--cohorts 200] [--only TEXT ...] [--tuning] [--records FILE]
+
+Every cohort is simulated, and is analysed by the functions that the workflow's nodes call. The truth is the
+score of the same fitted models on fresh subjects from the population. Rates are in percent, with their Monte
+Carlo standard errors. Constants were chosen on the seeds of --tuning, and are reported on the others.
+"""
+
+import argparse
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scenarios import SCENARIOS, Scenario
+from scipy.stats import rankdata
+
+from nipype_confound.methods.evidence.audit import audit
+from nipype_confound.methods.evidence.conclusions import conclude
+from nipype_confound.methods.evidence.evaluation import Null, Scorer, evaluate
+from nipype_confound.methods.evidence.findings import findings_in
+from nipype_confound.methods.evidence.metrics import METRICS
+from nipype_confound.methods.fitting import SplitFitter
+from nipype_confound.methods.models.components import Components
+from nipype_confound.methods.remedies.adjustment import TRANSFORMS
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.methods.sample.shuffles import draw_shuffles
+from nipype_confound.methods.sample.splits import TEST, UNUSED, Plan, Split
+from nipype_confound.options.analysis import DesignOptions, ModelOptions
+from nipype_confound.options.strategies import BASELINE, STRATEGIES, transforms_of
+
+N_FRESH, N_SHUFFLES, N_FOLDS = 3000, 39, 5
+Record = tuple[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """One cohort with its fits. The dictionaries are by condition and strategy."""
+
+    cohort: Cohort
+    features: Array
+    plan: Plan
+    predicted: dict[tuple[str, str], Array]
+    nulls: dict[tuple[str, str], Null]
+    truths: dict[tuple[str, str], float]
+    """The headline metric in the population; "mean" stands for predicting the training mean."""
+    truths_as_sampled: dict[tuple[str, str], float]
+
+
+def fitted_study(scenario: Scenario, seed: int) -> Study:
+    rng = np.random.default_rng([seed, zlib.crc32(scenario.name.encode())])
+    everyone, features = scenario.study(rng, N_FRESH)
+    cohort, fresh = everyone.take(np.arange(scenario.n)), np.arange(scenario.n, len(everyone)).reshape(2, -1)
+    options = DesignOptions(design=scenario.design, folds=N_FOLDS, bias=0.7)
+    plan, target = make_plan(cohort, options, seed), everyone.target.values
+    predicted, truths, nulls = defaultdict(list), defaultdict(list), {}
+    for place, (condition, splits) in enumerate(plan.conditions.items()):
+        shuffles = draw_shuffles(cohort, plan, condition, N_SHUFFLES, seed)[: N_SHUFFLES * (place == 0)]
+        labellings = np.vstack([cohort.target.values, target[shuffles]])
+        for split in splits:
+            if scenario.design == "leave-one-site-out":  # to this split's models, the fresh sites are new
+                everyone.site.values[fresh] = everyone.site.values[split.test[0]]
+            guesses = {"mean": np.full(fresh.size, target[split.train].mean())}
+            for name, fitter in fitters(everyone, features, split, scenario.strategies).items():
+                own, theirs = np.split(fitter.predict(labellings), [len(split.test)], axis=1)
+                predicted[condition, name].append(own)
+                guesses[name] = theirs[0]
+            for name, guess in guesses.items():
+                pairs = zip(target[fresh], guess.reshape(2, -1), strict=True)
+                truths[condition, name].append([true_score(scenario, *pair) for pair in pairs])
+        sources = shuffles[:, np.concatenate([split.test for split in splits])]
+        for name in scenario.strategies if len(shuffles) else ():
+            nulls[condition, name] = sources, np.hstack(predicted[condition, name])[1:]
+    means = {key: np.mean(values, axis=0) for key, values in truths.items()}
+    return Study(
+        cohort,
+        features[: scenario.n],
+        plan,
+        {key: np.hstack(parts)[0] for key, parts in predicted.items()},
+        nulls,
+        *({key: both[side] for key, both in means.items()} for side in (0, 1)),
+    )
+
+
+def fitters(everyone: Cohort, features: Array, split: Split, names: Sequence[str]) -> dict[str, SplitFitter]:
+    """The split's fits, which also predict the fresh subjects as a saved model would."""
+    n_own, n_fresh = len(split.roles), len(everyone) - len(split.roles)
+    own, wider = (replace(split, roles=np.r_[split.roles, np.full(n_fresh, role)]) for role in (UNUSED, TEST))
+    components = {None: Components.empty(len(wider.train), len(wider.test))}
+    for name in transforms_of(names):
+        transform = TRANSFORMS[name](everyone, own, 1, lambda: [features])
+        rows, mapping = transform.apply(features)
+        design = transform.regressors.of(everyone.confounds)[0] if transform.regressors else features[:, :0]
+        rows = np.vstack([rows, mapping.apply(features[n_own:], design[n_own:], None)])
+        components[name] = Components.from_features(*np.split(rows, [len(split.train)]))
+    chosen = [STRATEGIES[name] for name in names]
+    return {
+        s.name: SplitFitter(everyone, wider, s, components[s.transform], ModelOptions(), 0) for s in chosen
+    }
+
+
+def true_score(scenario: Scenario, target: Array, predicted: Array) -> float:
+    """The MSE or the AUC, written out here so that it does not depend on the code under test."""
+    if scenario.target != "classes":
+        return np.mean((predicted - target) ** 2)
+    n_positive = target.sum()
+    return (rankdata(predicted)[target == 1].mean() - (n_positive + 1) / 2) / (len(target) - n_positive)
+
+
+def analysed(study: Study, seed: int) -> dict[str, pd.DataFrame]:
+    scorers = {name: Scorer(study.cohort, study.plan, name) for name in study.plan.conditions}
+    parts = defaultdict(list)
+    for (condition, strategy), predicted in study.predicted.items():
+        null = study.nulls.get((condition, strategy))
+        for name, table in vars(evaluate(scorers[condition], predicted, seed, null)).items():
+            parts[name].append(table.assign(condition=condition, strategy=strategy))
+    tables = {name: pd.concat(pieces, ignore_index=True) for name, pieces in parts.items()}
+    tables["audit"] = audit(study.cohort, study.features, seed)
+    return tables | conclude(tables, scorers, seed)
+
+
+def judged(scenario: Scenario, study: Study, tables: dict[str, pd.DataFrame]) -> Iterator[Record]:
+    """A claim is false in a cohort if any finding of its kind is. Power is of the findings that are true."""
+    found = findings_in(tables["findings"])
+    score = next(finding for finding in found if finding.question == "population_score")
+    condition, metric = next(iter(study.plan.conditions)), METRICS[score.metric]
+    truth = {name: value for (which, name), value in study.truths.items() if which == condition}
+    false = defaultdict(bool)
+    yield "withheld", score.verdict == "not estimable"
+    for finding in found:
+        question, about, verdict = finding.question, finding.about, finding.verdict
+        rival = {"remedy": BASELINE, "beats_mean": "mean", "beats_confounds": "confounds-only"}.get(question)
+        value, holds = np.nan, None
+        if rival:
+            value = truth[about] - truth[rival]
+            # Without a signal, a model may beat the confounds but not for the reason that the sentence gives.
+            holds = metric.direction * value > 0
+            holds &= question == "remedy" or verdict != "yes" or scenario.signal > 0
+        elif question == "penalty":
+            value = (
+                metric.direction * (study.truths["unbiased", about] - truth[about]) * bool(scenario.carried)
+            )
+            holds = value > 0
+        elif question == "signal":
+            holds = scenario.signal > 0
+        elif question == "confound":
+            holds = about in scenario.carried and scenario.tie > 0
+        elif question == "reliance" and finding.strategy == BASELINE:
+            holds = about in scenario.carried
+        elif question == "mismeasurement" and finding.strategy == BASELINE and scenario.reliability < 1:
+            value, holds = scenario.reliability, True
+        elif question == "recommendation" and verdict == "yes":
+            value = truth[about]
+            false[question] |= metric.direction * (value - truth[BASELINE]) < 0
+            for name in (question, f"{question} of a remedy")[: 1 + (about != BASELINE)]:
+                yield from ((f"estimate: {name}", finding.estimate), (f"truth: {name}", value))
+        if verdict != "not estimable" and not np.isnan(value) and finding.reason != "same":
+            yield f"covers: {question}", finding.low <= value <= finding.high
+        if holds is not None:
+            false[question] |= verdict == "yes" and not holds
+            false["a no"] |= (
+                verdict == "no" and holds and finding.reason != "same" and finding.metric != "partial_r2"
+            )
+            is_followed = finding.strategy == ("offset-corrected" if question == "remedy" else BASELINE)
+            if holds and (is_followed or question == "confound") and question != "mismeasurement":
+                yield f"power: {question}", verdict == "yes"
+    yield from (
+        (f"false: {question}", value) for question, value in false.items() if question != "mismeasurement"
+    )
+
+    rows = tables["metrics"][tables["metrics"]["condition"] == condition]
+    for row in rows[rows["metric"] == metric.name].itertuples() if score.verdict == "yes" else ():
+        yield from ((f"estimate: {row.strategy}", row.value), (f"truth: {row.strategy}", truth[row.strategy]))
+        if row.strategy == BASELINE:
+            yield "covers: population score", row.low <= truth[BASELINE] <= row.high
+    for row in rows[(rows["metric"] == metric.plain.name) & (rows["strategy"] == BASELINE)].itertuples():
+        yield "covers: score as sampled", row.low <= study.truths_as_sampled[condition, BASELINE] <= row.high
+
+
+def records_of(scenario: Scenario, seeds: range) -> pd.DataFrame:
+    rows = []
+    for seed in seeds:
+        study = fitted_study(scenario, seed)
+        rows += [(scenario.name, seed, *record) for record in judged(scenario, study, analysed(study, seed))]
+    return pd.DataFrame(rows, columns=["scenario", "seed", "measure", "value"]).astype({"value": float})
+
+
+def summary(records: pd.DataFrame) -> pd.Series:
+    """One scenario's rates and ratios. Cohorts are the independent units of the Monte Carlo errors."""
+    wide, cells = records.pivot_table("value", "seed", "measure", sort=False), {}
+    for measure, values in wide.items():
+        values, (kind, _, name) = values.dropna(), measure.partition(": ")
+        if kind == "estimate":
+            truths = wide[f"truth: {name}"].dropna()
+            ratio = values.mean() / truths.mean()
+            cells[f"estimate over truth: {name}"] = (
+                f"{ratio:.2f} ±{(values - ratio * truths).sem() / truths.mean():.2f}"
+            )
+        elif kind != "truth":
+            cells[measure] = f"{100 * values.mean():.1f} ±{100 * values.sem():.1f}"
+    return pd.Series(cells)
+
+
+def show(records: pd.DataFrame) -> None:
+    table = pd.DataFrame({name: summary(part) for name, part in records.groupby("scenario", sort=False)}).T
+    table = table.loc[records["scenario"].unique()].fillna("")
+    print(
+        records.groupby("scenario", sort=False)["seed"]
+        .nunique()
+        .rename("cohorts")
+        .to_frame()
+        .join(table["withheld"])
+    )
+    for kind in ("false", "power", "covers", "estimate over truth"):
+        part = table.filter(like=f"{kind}: ").rename(columns=lambda name: name.partition(": ")[2])
+        print(f"\n{kind.capitalize()}", part.to_string(), sep="\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--cohorts", type=int, default=200, help="for each scenario")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="run the scenarios whose name has such a text"
+    )
+    parser.add_argument(
+        "--tuning", action="store_true", help="use the seeds that are kept for choosing constants"
+    )
+    parser.add_argument("--records", help="also write every cohort's outcomes to this TSV file")
+    arguments = parser.parse_args()
+    first = 1_000_000 if arguments.tuning else 0
+    chosen = [scenario for scenario in SCENARIOS if any(text in scenario.name for text in arguments.only)]
+    records = pd.concat(
+        [records_of(scenario, range(first, first + arguments.cohorts)) for scenario in chosen]
+    )
+    if arguments.records:
+        records.to_csv(arguments.records, sep="\t", index=False)
+    show(records)

@@ -1,0 +1,186 @@
+"""From every strategy's evaluation to the findings: the rules that give a verdict, or withhold one."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.methods.evidence import findings
+from nipype_confound.methods.evidence.baselines import baseline_table, score_baselines
+from nipype_confound.methods.evidence.comparison import Comparison, comparisons_of, leading, uses_features
+from nipype_confound.methods.evidence.evaluation import Scorer
+from nipype_confound.methods.evidence.findings import Finding, Verdict
+from nipype_confound.methods.evidence.intervals import LEVEL, Estimate, Uncertain
+from nipype_confound.methods.evidence.metrics import Key
+from nipype_confound.methods.targets import kind_of
+
+Tables = Mapping[str, pd.DataFrame]
+FEWEST_UNITS = 10
+"""With fewer independent test units than this, or fewer in a class, no verdict rests on an interval."""
+WHOLE_SUPPORT, LEAST_SUPPORT = 0.9, 0.7
+"""Below the first share of the population, its score comes with a proviso; below the second, no verdict
+rests on an extrapolation."""
+
+
+def conclude(tables: Tables, scorers: Mapping[str, Scorer], seed: int) -> dict[str, pd.DataFrame]:
+    """The tables that a run adds or extends once its parts are joined. Without fits, `scorers` is empty.
+
+    The findings about strategies are of the first condition: biased training, in a bias experiment.
+    """
+    found = [findings.about_a_candidate(row) for row in tables.get("audit", pd.DataFrame()).itertuples()]
+    added = {}
+    if scorers:
+        compared = {name: comparisons_of(tables, name, scorer.sampling) for name, scorer in scorers.items()}
+        baselines = {name: score_baselines(scorer, seed) for name, scorer in scorers.items()}
+        metrics = tables["metrics"].reset_index(drop=True)
+        columns = [compared[row.condition][row.metric].columns(row.strategy) for row in metrics.itertuples()]
+        added["metrics"] = metrics.join(pd.DataFrame(columns))
+        parts = {name: baseline_table(scorers[name], scores) for name, scores in baselines.items()}
+        added["baselines"] = pd.concat(parts, names=["condition"]).reset_index(0).reset_index(drop=True)
+
+        condition, scorer = next(iter(scorers.items()))
+        strategies, metric = list(metrics["strategy"].unique()), kind_of(scorer.cohort).headline.in_population
+        headlines = [each.get(metric.name) for each in compared.values()]
+        found += _Judge(
+            scorer, strategies, headlines, baselines[condition][None].get(Key(metric.name))
+        ).findings()
+        reliance = tables["reliance"][tables["reliance"]["condition"] == condition]
+        reliance = reliance[np.array(list(map(uses_features, reliance["strategy"])), bool)]
+        found += [*findings.about_reliance(reliance), *findings.about_mismeasurement(reliance)]
+    if len(tables.get("confounding_power", ())):
+        found += findings.about_power(tables["confounding_power"])
+    return {**added, "findings": findings.findings_table(found)}
+
+
+@dataclass(frozen=True, eq=False)
+class _Judge:
+    """Gives the verdicts that rest on the headline metric in the population."""
+
+    scorer: Scorer
+    strategies: list[str]
+    by_condition: list[Comparison | None]
+    mean: Estimate | None
+    """The score of predicting the training mean."""
+
+    def findings(self) -> Iterator[Finding]:
+        name, metric = leading(self.strategies), kind_of(self.scorer.cohort).headline.in_population.name
+        for finding in self._all(name) if self.by_condition[0] else self._none(name):
+            yield replace(
+                finding, metric=finding.metric or metric, strategy=finding.strategy or finding.about
+            )
+
+    def _none(self, name: str) -> Iterator[Finding]:
+        tested = self.scorer.cohort.target.values[self.scorer.rows]
+        reason = "determined" if np.ptp(tested) else "one value"
+        asked = [("penalty", name)] * (len(self.by_condition) > 1) + [("population_score", name)]
+        asked += [("remedy", other) for other in filter(uses_features, self.strategies) if other != name]
+        asked += [("recommendation", name), *(("signal", s) for s in filter(uses_features, self.strategies))]
+        return (Finding(question, about, "not estimable", reason=reason) for question, about in asked)
+
+    def _all(self, name: str) -> Iterator[Finding]:
+        compared, support = self._compared, self.scorer.support
+        for unbiased in filter(None, self.by_condition[1:]):
+            loss = unbiased.estimates[name] - compared.estimates[name]
+            penalty = self.scorer.sampling.uncertain(loss)
+            yield self._by_interval(
+                "penalty", name, replace(penalty, value=compared.metric.direction * loss.value), 1
+            )
+        is_whole = support.share >= WHOLE_SUPPORT
+        rest = None if is_whole else "left out" if support.leaves_out_the_rest else "extrapolated"
+        yield Finding(
+            "overlap", name, "yes" if is_whole else "no", support.share, metric="share", reason=rest
+        )
+        yield self._score("population_score", name)
+        yield from map(self._remedy, compared.remedies)
+        recommended = self._recommendation(name)
+        yield recommended
+        yield from map(self._signal, filter(uses_features, compared.estimates))
+        for about in filter(uses_features, dict.fromkeys([name, recommended.about])):
+            yield from self._against_baselines(about)
+
+    @property
+    def _compared(self) -> Comparison:
+        assert self.by_condition[0] is not None
+        return self.by_condition[0]
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        """Why no verdict can rest on the population's score, if none can."""
+        support = self.scorer.support
+        if not support.leaves_out_the_rest and support.share < LEAST_SUPPORT:
+            return "poor overlap"
+        n_units = self.scorer.sampling.n_units * (support.share if support.leaves_out_the_rest else 1)
+        return "too few" if n_units < FEWEST_UNITS else None
+
+    def _score(self, question: str, name: str) -> Finding:
+        estimate = self._compared.estimates[name]
+        low, high = self.scorer.interval(Key(self._compared.metric.name), estimate)
+        verdict: Verdict = "not estimable" if self._obstacle else "yes"
+        return Finding(question, name, verdict, estimate.value, low, high, reason=self._obstacle)
+
+    def _by_interval(self, question: str, name: str, difference: Uncertain, direction: int) -> Finding:
+        verdict: Verdict = "not estimable" if self._obstacle else "unclear"
+        if not self._obstacle and abs(difference.value) > difference.margin:
+            verdict = "yes" if direction * difference.value > 0 else "no"
+        return Finding(
+            question, name, verdict, difference.value, *difference.interval(), reason=self._obstacle
+        )
+
+    def _remedy(self, name: str) -> Finding:
+        compared = self._compared
+        finding = self._by_interval("remedy", name, compared.differences[name], compared.metric.direction)
+        finding = replace(finding, p_value=compared.difference_p_values(name)[1])
+        if self._obstacle:
+            return finding
+        if compared.is_same(name):
+            return replace(finding, verdict="no", reason="same")
+        if finding.verdict != "unclear" and not compared.shown_side(name):
+            return replace(finding, verdict="unclear", reason="several tested")
+        return finding
+
+    def _recommendation(self, default: str) -> Finding:
+        if self._obstacle:
+            return self._score("recommendation", default)
+        name, flattery = self._compared.choice()
+        estimate, metric = self._compared.estimates[name], self._compared.metric
+        sober = replace(estimate, value=estimate.value - metric.direction * flattery)
+        reason = "helps" if name != default else "none helps" if self._compared.remedies else "none compared"
+        low, high = self.scorer.interval(Key(metric.name), sober)
+        return Finding("recommendation", name, "yes", sober.value, low, high, reason=reason)
+
+    def _signal(self, name: str) -> Finding:
+        """The permutation test needs no interval and no extrapolation, so nothing else withholds it."""
+        finding, nulls = self._score("signal", name), self._compared.nulls.get(name, ())
+        p_value = self._compared.adjusted_p_values.get(name, np.nan)
+        if 1 / (len(nulls) + 1) > LEVEL:
+            reason = "few permutations" if len(nulls) else "no permutations"
+            return replace(finding, verdict="not estimable", p_value=p_value, reason=reason)
+        return replace(
+            finding, verdict="yes" if p_value <= LEVEL else "unclear", p_value=p_value, reason=None
+        )
+
+    def _against_baselines(self, name: str) -> Iterator[Finding]:
+        """A yes needs the permutation test too, and to beat the confounds a model must first beat the mean.
+
+        In the population, the confounds alone may well do worse than a constant, and then so may noise.
+        """
+        compared, signal = self._compared, self._signal(name)
+        rivals = [("beats_mean", self.mean)]
+        rivals += [
+            ("beats_confounds", e) for other, e in compared.estimates.items() if not uses_features(other)
+        ]
+        doubt = (
+            None if signal.verdict == "yes" else "no signal" if signal.verdict == "unclear" else "untested"
+        )
+        for question, rival in rivals:
+            if rival is not None:
+                difference = compared.sampling.uncertain(compared.estimates[name] - rival)
+                finding = self._by_interval(question, name, difference, compared.metric.direction)
+                yield (
+                    replace(finding, verdict="unclear", reason=doubt)
+                    if finding.verdict == "yes" and doubt
+                    else finding
+                )
+                doubt = doubt or (None if finding.verdict == "yes" else "not above the mean")

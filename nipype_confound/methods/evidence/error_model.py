@@ -1,0 +1,201 @@
+"""The error to expect in the population, from test subjects who may be a biased sample of it.
+
+By Rao Eq. 13, how an error depends on the target and the confounds together is the same in both. So errors
+are regressed on them, and the fit is averaged over the population: its table, or else the product of the
+sample's marginals.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from nipype_confound.methods.evidence.columns import Columns
+from nipype_confound.methods.evidence.ranking import ratio
+from nipype_confound.methods.evidence.scoring import mean
+from nipype_confound.methods.numerics.seeds import stream
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.encoding import Coding
+
+_FORMS = ((4, 3, 10, 6), (4, 3, 10, 1), (4, 3, 3, 1), (4, 3, 1, 0), (2, 2, 1, 0), (2, 1, 0, 0))
+"""From the richest down: the spline terms of the target and of a continuous confound, the most products of
+two confounds, and the most columns of the confounds along which the target's slope may vary."""
+_MOST_ADDED_NOISE = 0.15
+"""What a form may add to the variance of a fitted error in the population, in units of the errors' own."""
+_N_MEMBERS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class PopulationErrors:
+    """What the formulas of `metrics` take for a score in the population."""
+
+    mean_square: Array
+    mean_size: Array
+    target_variance: Array
+
+
+class ErrorModel:
+    """Each column is a function of the target times one of the confounds, either of which may be 1."""
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        rows: Array,
+        target_df: int,
+        confound_df: int,
+        most_products: int,
+        most_slopes: int,
+    ) -> None:
+        self._rows, self._subjects = rows, cohort.take(rows)
+        target, confounds, table = self._subjects.target, self._subjects.confounds, cohort.population
+        coding, columns = Coding.fit(target, target_df), Columns(confounds, confound_df, most_products)
+        self._scale, self._of_target = target.values.std(), coding.standardised(cohort.target).T
+        self._shared = columns.of(confounds).T
+        self._along = np.eye(len(self._shared))[:, 1 : 1 + min(columns.n_straight, most_slopes)]
+        if columns.n_straight > most_slopes > 0:  # then only along the one that the target is tied to
+            self._along = (self._tie / ((self._tie @ self._shared).std() or 1))[:, None]
+        self._n_additive = len(self._shared) + len(self._of_target)
+        self._table = None
+        if table is not None:
+            theirs = columns.of(table.confounds).T
+            self._table = self._design(coding.standardised(table.target).T[None], theirs)[0]
+
+    @classmethod
+    def chosen_for(cls, cohort: Cohort, rows: Array) -> Self | None:
+        """The richest form that these subjects can support; None if the confounds determine the target."""
+        simplest = cls(cohort, rows, 1, 1, 0, 0)
+        if (cls(cohort, rows, 1, 3, 10, 0) if len(rows) >= 50 else simplest)._is_determined:
+            return None
+        if len(rows) * _MOST_ADDED_NOISE < 1:
+            return simplest
+        most = simplest._leverage + _MOST_ADDED_NOISE * len(rows)
+        forms = (cls(cohort, rows, *form) for form in _FORMS)
+        return next((form for form in forms if form._leverage <= most), simplest)
+
+    def fit(self, sources: Array, errors: Array, weights: Array) -> PopulationErrors:
+        weights, n_subjects = weights / weights.sum(axis=1, keepdims=True), len(self._rows)
+        design = self._design(self._of_target[:, sources].transpose(1, 0, 2), self._shared)
+        moments = _moments(design, weights)
+        wanted, inverse = self._in_population(moments), np.linalg.pinv(moments, rcond=1e-10, hermitian=True)
+        coefficients = _times(inverse, _times(design, errors * weights))
+        residuals = errors - _times(design.mT, coefficients)
+        squares = weights * residuals**2
+
+        freedom = n_subjects - (inverse * moments).sum(axis=(1, 2))
+        unbiased = n_subjects / np.maximum(freedom, 1)
+        noise = sampled_noise = squares.sum(axis=1) * unbiased
+        if self._table is not None:
+            # The noise may differ too, as by scanner. Without a table this would change nothing.
+            main = slice(self._n_additive)
+            trend = _times(
+                np.linalg.pinv(moments[:, main, main], 1e-10, True), _times(design[:, main], squares)
+            )
+            noise = np.maximum((trend * wanted[:, 0, main]).sum(axis=1) * unbiased, 0.1 * sampled_noise)
+        # Chance in the coefficients adds to their square, and the more so the further the population is.
+        chance = sampled_noise * (inverse * wanted).sum(axis=(1, 2)) / n_subjects
+        mean_square = noise + np.maximum(
+            (coefficients * _times(wanted, coefficients)).sum(axis=1) - chance, 0
+        )
+
+        # The mean size has no closed form. Its ratio to the root mean square comes from some members.
+        members, donors = self._members(design)
+        made_up = _times(members.mT, coefficients) + residuals[:, donors]
+        shape = ratio(
+            mean(np.abs(made_up), weights[:, donors]), np.sqrt(mean(made_up**2, weights[:, donors]))
+        )
+        linear = len(self._shared)
+        variance = (wanted[:, linear, linear] - wanted[:, 0, linear] ** 2) * self._scale**2
+        return PopulationErrors(mean_square, np.nan_to_num(shape) * np.sqrt(mean_square), variance)
+
+    def supported_share(self) -> float:
+        """The share of the population whose target is like some test subject's, given the confounds."""
+        design, linear = self._true_design, len(self._shared)
+        members = self._members(design)[0][0]
+        ours, theirs = (part[linear] - self._tie @ part[:linear] for part in (design[0], members))
+        low, high = np.quantile(ours, [0.005, 0.995])
+        within = (theirs >= low - 1e-9) & (theirs <= high + 1e-9)
+        for column, known in zip(members[:linear], self._shared, strict=True):
+            within &= np.abs(column - (known.max() + known.min()) / 2) <= 0.55 * np.ptp(known) + 1e-9
+        return float(within.mean())
+
+    @cached_property
+    def _tie(self) -> Array:
+        """The regression of the standardised target on the confounds' columns."""
+        return np.linalg.lstsq(self._shared.T, self._of_target[0, self._rows], rcond=1e-9)[0]
+
+    @property
+    def _is_determined(self) -> bool:
+        target = self._of_target[0, self._rows]
+        return bool(np.ptp(target) > 0 and (target - self._tie @ self._shared).std() < 1e-6)
+
+    @cached_property
+    def _true_design(self) -> Array:
+        return self._design(self._of_target[None, :, self._rows], self._shared)
+
+    @property
+    def _leverage(self) -> float:
+        """n times the variance of a fitted error in the population; huge for an unidentified column."""
+        moments = _moments(self._true_design, np.full((1, len(self._rows)), 1 / len(self._rows)))
+        ridged = moments[0] + 1e-9 * np.eye(moments.shape[1])
+        return float(np.trace(np.linalg.solve(ridged, self._in_population(moments)[0])))
+
+    def _design(self, of_target: Array, shared: Array) -> Array:
+        """(rows, columns, subjects): 1 and the confounds' columns, the target's, then their products."""
+        slopes = of_target[:, :1] * (self._along.T @ shared)
+        return np.concatenate(
+            [np.broadcast_to(shared, (len(slopes), *shared.shape)), of_target, slopes], axis=1
+        )
+
+    def _in_population(self, moments: Array) -> Array:
+        """The columns' second moments there. Under independence, each is a product of two of the sample's."""
+        if self._table is not None:
+            return self._table_moments
+        n_shared, n_own, n_slopes = len(self._shared), len(self._of_target), self._along.shape[1]
+        target_part = np.r_[np.zeros(n_shared, int), n_shared + np.arange(n_own), np.full(n_slopes, n_shared)]
+        confound_part = np.hstack([np.eye(n_shared), np.eye(n_shared)[:, [0] * n_own], self._along])
+        of_confounds = confound_part.T @ moments[:, :n_shared, :n_shared] @ confound_part
+        return moments[:, target_part[:, None], target_part] * of_confounds
+
+    @cached_property
+    def _table_moments(self) -> Array:
+        assert self._table is not None
+        return (self._table @ self._table.T / self._table.shape[1])[None]
+
+    def _members(self, design: Array) -> tuple[Array, Array]:
+        """Columns for some members of the population, and for each a test subject with like confounds."""
+        others, donors = self._pairs
+        if self._table is not None:
+            return self._table[None, :, others], donors
+        of_target = design[:, len(self._shared) : self._n_additive, others]
+        return self._design(of_target, self._shared[:, donors]), donors
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        rng, n_subjects = stream(0, "members"), len(self._rows)
+        n_members = _N_MEMBERS * (1 + min(n_subjects // _N_MEMBERS, 9))
+        if self._table is None:
+            donors = np.resize(rng.permutation(n_subjects), -(-n_members // n_subjects) * n_subjects)[
+                : 10 * _N_MEMBERS
+            ]
+            return rng.permutation(donors), donors
+        members = np.resize(rng.permutation(self._table.shape[1]), n_members)
+        ours, theirs = self._shared.T.copy(), self._table[: len(self._shared), members].T
+        for points in (ours, theirs):
+            points[:, 0] = 1e-3 * rng.random(len(points))  # in place of the ones, to break ties
+        return members, KDTree(ours).query(theirs)[1]
+
+
+def _moments(design: Array, weights: Array) -> Array:
+    if len(weights) == 1 and not np.ptp(weights):
+        return design @ design.mT * weights[0, 0]
+    if len(design) > 1 or len(weights) == 1:
+        return (design * weights[:, None]) @ design.mT
+    columns = design[0]  # shared by all the rows, so each column needs only one product of matrices
+    return np.stack([weights @ (columns * column).T for column in columns], axis=1)
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    """Each row's matrix times its vector, where one matrix may serve all rows."""
+    return vectors @ matrices[0].T if len(matrices) == 1 else (matrices @ vectors[:, :, None])[:, :, 0]

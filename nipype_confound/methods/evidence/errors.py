@@ -1,0 +1,117 @@
+"""The errors of a predicted score: overall, by stratum (Rao Eq. 35-43) and in the population."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nipype_confound.methods.evidence import metrics
+from nipype_confound.methods.evidence.error_model import ErrorModel
+from nipype_confound.methods.evidence.metrics import Key, Scores
+from nipype_confound.methods.evidence.ranking import ratio, sums_by
+from nipype_confound.methods.evidence.scoring import Support, TestSet, mean, mean_of_defined
+from nipype_confound.methods.sample.cohort import Array
+
+_OVERALL = (metrics.MSE, metrics.MAE, metrics.R, metrics.RMSE, metrics.R2)
+_RANGES = ("low", "high")
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """What the formulas of `metrics` take for a score."""
+
+    observed: Array
+    errors: Array
+    weights: Array
+    ranked: Array
+    blocks: Array
+
+    @cached_property
+    def mean_square(self) -> Array:
+        return mean(self.errors**2, self.weights)
+
+    @property
+    def mean_size(self) -> Array:
+        return mean(np.abs(self.errors), self.weights)
+
+    @property
+    def target_variance(self) -> Array:
+        shifted = self.observed - self.observed[:, :1]
+        return mean(shifted**2, self.weights) - mean(shifted, self.weights) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The size and the MSE of each range of the target at each level, as (range, row, level)."""
+
+    counts: Array
+    mses: Array
+
+    @property
+    def balanced(self) -> Array:
+        return mean_of_defined(mean_of_defined(self.mses, axis=2), self.counts.sum(axis=2))
+
+    @property
+    def gap(self) -> Array:
+        sizes = np.abs(self._gaps).reshape(*self.mses.shape[:2], -1)
+        return mean_of_defined(mean_of_defined(sizes, axis=2), self.counts.sum(axis=2))
+
+    @property
+    def signed_gaps(self) -> Array:
+        """A level against the mean of the others."""
+        return mean_of_defined(self._gaps, axis=3)
+
+    @cached_property
+    def _gaps(self) -> Array:
+        itself = np.diag(np.full(self.mses.shape[2], np.nan))
+        return self.mses[..., :, None] - self.mses[..., None, :] + itself
+
+
+class ErrorScoring:
+    def __init__(self, test: TestSet) -> None:
+        self._test, self._target = test, test.cohort.target.values.astype(float)
+        self._model = ErrorModel.chosen_for(test.cohort, test.rows)
+
+    def overall(self, sources: Array, predicted: Array, weights: Array) -> Scores:
+        observed = self._target[sources]
+        sampled = Errors(
+            observed, predicted - observed, weights, *self._test.folds.comparable(observed, predicted)
+        )
+        population = self._model and self._model.fit(sources, sampled.errors, weights)
+        scores = {}
+        for metric in _OVERALL:
+            scores[Key(metric.name)] = metric.formula(sampled)
+            if population and metric.has_population_form:
+                scores[Key(metric.in_population.name)] = metric.formula(population)
+        return scores
+
+    def by_stratum(self, sources: Array, predicted: Array, weights: Array) -> Scores:
+        observed, scores = self._target[sources], {}
+        ranges = [weights * (observed <= self._test.median), weights * (observed > self._test.median)]
+        losses = [part * (predicted - observed) ** 2 for part in ranges]
+        for confound in self._test.strata:
+            counts, sums = (
+                np.array([sums_by(confound.codes, part, len(confound.levels)) for part in parts])
+                for parts in (ranges, losses)
+            )
+            cells = Cells(counts, ratio(sums, counts))
+            for metric in (metrics.BALANCED_MSE, metrics.DIFFERENCE_MSE):
+                scores[Key(metric.name, confound.name)] = metric.formula(cells)
+            by_cell = {
+                metrics.COUNT: metrics.COUNT.formula(cells),
+                metrics.MSE: cells.mses,
+                metrics.SIGNED_DIFFERENCE_MSE: metrics.SIGNED_DIFFERENCE_MSE.formula(cells),
+            }
+            by_level = ratio(sums.sum(axis=0), counts.sum(axis=0))
+            for code, level in enumerate(confound.levels):
+                scores[Key(metrics.MSE.name, confound.name, level)] = by_level[:, code]
+                for index, name in enumerate(_RANGES):
+                    for metric, values in by_cell.items():
+                        scores[Key(metric.name, confound.name, level, name)] = values[index, :, code]
+        for metric in (metrics.BALANCED_MSE, metrics.DIFFERENCE_MSE):
+            each = [scores[Key(metric.name, confound.name)] for confound in self._test.strata]
+            scores[Key(metric.name)] = mean_of_defined(np.array(each))
+        return scores
+
+    def support(self) -> Support:
+        return Support(self._model.supported_share() if self._model else 0.0, leaves_out_the_rest=False)

@@ -1,0 +1,122 @@
+"""The warnings that follow from a run's design and tables."""
+
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+
+from nipype_confound.errors import listing
+from nipype_confound.methods import diagnostics
+from nipype_confound.methods.evidence.audit import POOR_OVERLAP
+from nipype_confound.methods.evidence.evaluation import Scorer
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.splits import Plan
+from nipype_confound.methods.targets import kind_of
+from nipype_confound.options.analysis import EvaluationOptions
+from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.report.wording import counted
+
+Sentences = Iterator[str]
+
+
+def about_the_fits(scorer: Scorer, plan: Plan, tables: Mapping[str, pd.DataFrame]) -> Sentences:
+    cohort, strategies = scorer.cohort, list(tables["fits"]["strategy"].unique())
+    yield from _unseen_levels(cohort, plan, strategies)
+    yield from _adjusted_on_some(cohort, strategies)
+    yield from _troubled_weights(tables.get("balance", pd.DataFrame()), tables["fits"])
+    yield from _lone_levels(cohort)
+    yield from _uncompared(scorer)
+    yield from _threshold(cohort, scorer.options)
+    yield from _empty_cells(tables["strata" if plan.pooled else "split_metrics"])
+
+
+def frozen_shuffles(condition: str, shuffles: Array, cohort: Cohort, plan: Plan) -> Sentences:
+    if (moved := diagnostics.frozen_share(condition, shuffles, cohort, plan)) is not None:
+        yield (
+            f"A shuffle changes only {moved:.0%} of the targets in the {condition} samples, because few "
+            "subjects share their confounds, group size and sets. The permutation test has little power."
+        )
+
+
+def poor_overlap(audit: pd.DataFrame, n_subjects: int) -> Sentences:
+    for row in audit.itertuples():
+        if row.gaps or row.overlap < POOR_OVERLAP:
+            yield (
+                f"The target overlaps poorly across {row.variable}{f' ({row.gaps})' if row.gaps else ''}. "
+                f"The sample covers {row.overlap:.0%} of the population, with an effective sample size of "
+                f"{row.effective_sample_size:.0f} of {n_subjects}, so it can say little about the rest."
+            )
+
+
+def _unseen_levels(cohort: Cohort, plan: Plan, strategies: list[str]) -> Sentences:
+    affected: dict[str, list[str]] = {}
+    for name in strategies:
+        if unseen := diagnostics.unseen_levels(cohort, plan, STRATEGIES[name]):
+            affected.setdefault(listing(map(" ".join, unseen), 20), []).append(name)
+    for levels, names in affected.items():
+        yield (
+            f"{listing(names)} cannot learn the effect of a level that is tested but absent from training: "
+            f"{levels}. Those subjects are treated as average, with no correction for their level."
+        )
+
+
+def _adjusted_on_some(cohort: Cohort, strategies: list[str]) -> Sentences:
+    if names := diagnostics.adjusted_on_some(cohort, strategies):
+        headline = kind_of(cohort).headline
+        yield (
+            f"With --adjust-on, the plain {headline.label} of {listing(names)} can beat chance on pure "
+            "noise: the adjustment's own error marks each level of a confound, and the model can learn "
+            f"those marks. Judge it by the {headline.in_population.label} and the permutation test."
+        )
+
+
+def _troubled_weights(balance: pd.DataFrame, fits: pd.DataFrame) -> Sentences:
+    if (worst := diagnostics.extreme_weights(balance)) is not None:
+        yield (
+            f"The weights are extreme: up to {balance['largest_weight'].max():.0f} times the mean, with an "
+            f"effective sample size as low as {worst['effective_sample_size']:.0f} of {worst['n']}. "
+            "Consider --truncate-weights."
+        )
+    if (inert := diagnostics.inert_weights(fits)).any():
+        yield (
+            f"The weights are inert in {inert.sum()} of {len(inert)} splits: the fitted noise is near zero, "
+            "so the model passes through every training subject whatever their weight, as images-only does."
+        )
+
+
+def _lone_levels(cohort: Cohort) -> Sentences:
+    lone = [f"{c.name} {level}" for c in cohort.confounds for level in kind_of(cohort).lone_levels(c)]
+    if lone and cohort.population is None:
+        yield f"The population metrics leave out the levels that have only one class: {listing(lone)}."
+
+
+def _uncompared(scorer: Scorer) -> Sentences:
+    rows, cohort = diagnostics.uncompared(scorer), scorer.cohort
+    if rows.size and (site := cohort.site):
+        levels = (site.levels[code] for code in sorted(set(site.codes[rows])))
+        yield (
+            f"The {kind_of(cohort).ranking.label} compares subjects within each {site.name}, and so rests on "
+            f"{len(scorer.rows) - len(rows):,} of {counted(len(scorer.rows), 'test subject')}: "
+            f"{cohort.target.name} has only one value at {listing(levels)}."
+        )
+
+
+def _threshold(cohort: Cohort, options: EvaluationOptions) -> Sentences:
+    target, is_default = kind_of(cohort), options.threshold == EvaluationOptions().threshold
+    if not is_default and not target.gives_probabilities:
+        yield f"--threshold has no effect, because {target.name} is {target.noun}."
+    if is_default and (rare := target.rare_level()):
+        yield (
+            f"Only {rare[1]:.0%} of the subjects have {target.name} {rare[0]}, so even a good model may "
+            "seldom call that class at the threshold of 0.5. For a fair sensitivity, specificity and "
+            "balanced accuracy, pass --threshold prevalence. The AUC does not depend on it."
+        )
+
+
+def _empty_cells(strata: pd.DataFrame) -> Sentences:
+    counts = strata.query("metric == 'n' and value == 0")
+    cells = counts["confound"] + " " + counts["level"] + " (" + counts["target_range"] + ")"
+    if len(cells):
+        yield (
+            "Some strata have no test subject, and stratified scores use the others: "
+            f"{listing(cells.unique())}."
+        )
