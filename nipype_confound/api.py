@@ -8,31 +8,34 @@ from typing import Any
 
 import pandas as pd
 
-from nipype_confound.errors import InputError
 from nipype_confound.execution.budget import check_disk, sized_budget, unsized_budget
 from nipype_confound.execution.failures import explained
 from nipype_confound.execution.needs import Needs, needs_of
-from nipype_confound.execution.runner import execute, work_folder
+from nipype_confound.execution.runner import WORKFLOW_NAME, execute, work_folder
+from nipype_confound.interfaces.inputs import checked_inputs
 from nipype_confound.io.bids import derivative
-from nipype_confound.io.inputs import Inputs, gather
+from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.checks import check_strategy, without_repeats
+from nipype_confound.messages import refusals
+from nipype_confound.methods.checks import check_strategy
 from nipype_confound.methods.power.measure import check_power
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.options.settings import Settings
+from nipype_confound.options.signatures import with_options_of
 from nipype_confound.options.strategies import STRATEGIES
 from nipype_confound.report.display import Results, load_results
 from nipype_confound.report.wording import printable
 from nipype_confound.results import COLUMNS
-from nipype_confound.workflows.analysis import init_analysis_wf
-from nipype_confound.workflows.base import init_checked_wf
+from nipype_confound.workflows.base import idle_options, init_whole_wf
+from nipype_confound.workflows.features import init_loaded_wf
 from nipype_confound.workflows.staging import stage_inputs
 
 StrPath = str | os.PathLike[str]
 
 
+@with_options_of("run")
 def run_analysis(*, out_dir: StrPath | None = None, estimator: Any = None, **options: Any) -> Results:
     """Compare strategies for predicting a target from confounded features.
 
@@ -46,16 +49,19 @@ def run_analysis(*, out_dir: StrPath | None = None, estimator: Any = None, **opt
     return _run(Settings.of("run", options), out_dir, estimator)
 
 
+@with_options_of("audit")
 def run_audit(*, out_dir: StrPath | None = None, **options: Any) -> Results:
     """Find which of the ``confounds`` really are confounds, with no model. See `Results.audit`."""
     return _run(Settings.of("audit", options), out_dir)
 
 
+@with_options_of("power")
 def run_power(*, out_dir: StrPath | None = None, **options: Any) -> Results:
     """Rank the ``confounds`` of a two-class target by Ferrari's confounding power."""
     return _run(Settings.of("power", options), out_dir)
 
 
+@with_options_of("predict")
 def predict(model: StrPath, *, out_dir: StrPath | None = None, **options: Any) -> pd.DataFrame:
     """Apply a saved model to new subjects' ``features`` or ``images``; some need ``participants`` too."""
     settings = Settings.of("predict", options)
@@ -79,10 +85,13 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
     if out_dir is not None:
         out_dir = os.path.abspath(os.path.expanduser(out_dir))
         derivative.check_folder(out_dir, settings.command)
-    inputs = gather(
-        settings.participants, settings.features, settings.masking, need_features=settings.command != "audit"
+    inputs = checked_inputs(
+        settings.participants,
+        settings.features,
+        settings.masking,
+        idle_options(settings),
+        settings.command != "audit",
     )
-    inputs = replace(inputs, cohort=without_repeats(inputs.cohort))
     needs = _checked_needs(settings, inputs, estimator)
     budget = sized_budget(settings.resources, needs) if needs else unsized_budget(settings.resources)
 
@@ -91,27 +100,35 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
             check_disk(needs, work_dir)
         _say([*summary_lines(inputs), *_cost_lines(needs)], settings)
         try:
-            files = stage_inputs(inputs, estimator, work_dir)
+            loaded = stage_inputs(inputs, work_dir)
         except OSError as error:
             raise explained(f"OSError: {error}", work_dir) from error
         inputs = replace(inputs, table=None)  # or every worker would carry a copy
-        analysis_wf = init_analysis_wf(
+        reading = unsized_budget(settings.resources)
+        features_wf = init_loaded_wf(
+            loaded=loaded,
+            participants=settings.participants,
+            masking=settings.masking,
+            n_jobs=reading.n_jobs,
+            threads=reading.threads,
+        )
+        workflow = init_whole_wf(
+            features_wf=features_wf,
             settings=settings,
             budget=budget,
             out_dir=out_dir,
-            sources=inputs.sources,
-            with_power=inputs.cohort.target.has_two_classes and settings.command != "audit",
-            estimator_file=files.pop("estimator_file", None),
-            estimator_name=None if estimator is None else " ".join(repr(estimator).split()),
+            estimator=estimator,
+            with_power=inputs.cohort.target.has_two_classes,
+            name=WORKFLOW_NAME,
         )
-        analysis_wf.get_node("inputnode").inputs.trait_set(**files)
-        workflow = init_checked_wf(
-            analysis_wf=analysis_wf, settings=settings, images=inputs.images, scans=list(inputs.cohort.scans)
-        )
-        folder = work_dir / workflow.name / analysis_wf.name
+        folder = work_dir / WORKFLOW_NAME / "analysis_wf"
         execute(workflow, settings.resources, work_dir, last=folder / ("write" if out_dir else "collect"))
         results = load_results(folder / "collect" / "results.nc")
-    _say((note for note in results.provenance["notes"] if note not in inputs.cohort.notes), settings)
+    said = {*inputs.cohort.warnings, *inputs.cohort.notes}
+    _say(
+        (line for line in (*results.cohort.warnings, *results.provenance["notes"]) if line not in said),
+        settings,
+    )
     return results
 
 
@@ -119,9 +136,7 @@ def _checked_needs(settings: Settings, inputs: Inputs, estimator: Any) -> Needs 
     """Make every refusal that the nodes would make, before any of them runs."""
     cohort = inputs.cohort
     if not cohort.confounds:
-        raise InputError(
-            "No confound varies among these subjects. Name at least one that does with --confounds."
-        )
+        raise refusals.no_confound()
     if settings.command == "power":
         check_power(cohort, settings.power)
     if settings.command != "run":

@@ -1,7 +1,9 @@
 """`run_analysis` and the commands, as a user calls them."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -12,11 +14,12 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from support.nodes import write_study
 from support.toy import first_rows_train, fitter_of, frames, simulate
 
 from nipype_confound import InputError, load_results, run_analysis, run_audit, run_power, simulate_cohort
 from nipype_confound.cli import main
-from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.options.strategies import STRATEGIES, unheeded
 
 QUICK = {
     "target": "y",
@@ -114,7 +117,7 @@ def test_two_classes_work_in_every_design_and_strategy(design):
     results = run(participants, features, strategies=list(STRATEGIES), permutations=2, draws=10, **design)
     assert results.predictions["predicted"].between(0, 1).all()
     aucs = results.metrics.query("metric == 'population_auc'").groupby("strategy")["value"].min()
-    assert len(aucs) == 10
+    assert len(aucs) == len(STRATEGIES)
     assert (aucs.drop("confounds-only") > 0.7).all()
     assert results.metrics["p_value"].notna().all()
 
@@ -196,7 +199,7 @@ def test_a_scikit_learn_classifier_gives_probabilities(estimator):
         ({"estimator": KNeighborsRegressor(), "strategies": ["weighted"]}, "takes no sample_weight"),
         ({"estimator": LogisticRegression()}, "is a classifier, but the target is a score"),
         ({"strategies": ["matched"]}, "needs a target of two classes"),
-        ({"strategies": ["combat"], "confounds": ["age"]}, "needs a categorical confound"),
+        ({"strategies": ["combat"], "confounds": ["age"]}, "which confound is the site"),
         ({"strategies": ["wieghted"]}, "'wieghted' is not one of"),
         ({"permutation": 5}, "no option 'permutation'. Nearest: permutations"),
         ({"score_range": (0, 10)}, "outside --score-range"),
@@ -246,3 +249,44 @@ def test_a_simulated_cohort_is_reused_until_its_recipe_changes(tmp_path):
     assert simulate_cohort(tmp_path, n_subjects=3).images[0].stat().st_mtime_ns == written
     assert simulate_cohort(tmp_path, n_subjects=2).images == sorted(tmp_path.glob("sub-*"))
     assert first.stat().st_mtime_ns != written
+
+
+DECLARING = """
+import sys
+from nipype_confound.options.strategies import STRATEGIES, Strategy
+
+added = {declaration}
+STRATEGIES[added.name] = added
+from nipype_confound.cli import main
+
+sys.exit(main([*sys.argv[1:], "--strategies", "images-only", added.name]))
+"""
+
+
+def test_a_strategy_needs_only_the_declaration_that_the_manual_shows(tmp_path):
+    manual = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text()
+    script = DECLARING.format(declaration=re.search(r"^Strategy\(.*", manual, re.MULTILINE)[0])
+    people, regions = write_study(tmp_path)
+    arguments = f"run out --participants {people} --features {regions} --target y --confounds site --folds 2"
+    subprocess.run(
+        [sys.executable, "-c", script, *arguments.split(), "--permutations", "3"], cwd=tmp_path, check=True
+    )
+    assert (
+        "weighted-offset (weights, then the offset correction)" in (tmp_path / "out/report.html").read_text()
+    )
+    assert (tmp_path / "out/models/weighted-offset.nc").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "strategies", "ignoring"),
+    [
+        (["adjust_on"], ["images-only", "combat", "adjusted-train"], ["combat"]),
+        (["adjust_on"], ["images-only", "adjusted-train"], []),
+        (["adjust_on", "truncate_weights", "folds"], ["images-only"], ["images-only"] * 2),
+        (["truncate_weights", "spline_df"], ["images-only", "weighted"], []),
+    ],
+)
+def test_an_ignored_option_is_named_where_it_would_be_expected_to_act(options, strategies, ignoring):
+    assert [
+        sentence.split("effect on ")[1].split(".")[0] for sentence in unheeded(options, strategies)
+    ] == ignoring

@@ -20,6 +20,7 @@ LAYERS = [
     {"store"},
     {"spaces"},
     {"methods"},
+    {"messages"},
     {"options"},
     {"errors", "_version"},
 ]

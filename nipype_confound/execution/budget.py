@@ -60,9 +60,14 @@ def _memory_here() -> int:
 
 
 def unsized_budget(resources: ResourceOptions) -> Budget:
-    """For a workflow whose subjects are not known when it is built."""
+    """For a run whose needs are not estimated."""
     cores = cores_of(resources)
     return Budget(threads=cores) if plugin_of(resources) == "Linear" else Budget(n_jobs=cores)
+
+
+def embedded_budget(resources: ResourceOptions) -> Budget:
+    """For a workflow that another's plugin will run, which may grant a node no more than one core."""
+    return unsized_budget(resources) if resources.plugin else Budget(n_jobs=cores_of(resources))
 
 
 def sized_budget(resources: ResourceOptions, needs: Needs) -> Budget:

@@ -66,6 +66,22 @@ class Job(Node):
         return result
 
 
+class Writer(Job):
+    """A node that writes to a ``subfolder`` of its own for each value of any upstream ``iterables``."""
+
+    def _get_inputs(self) -> None:
+        self.inputs.subfolder = "/".join(map(_folder_name, self.parameterization or ()))
+        super()._get_inputs()
+
+
+def _folder_name(parameter: str) -> str:
+    """Nipype's name for an iteration, such as ``_fwhm_4``. One that holds a long path keeps both its ends."""
+    name = parameter.lstrip("_")
+    if len(name) <= 80:
+        return name
+    return f"{name[:24]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}_{name[-40:]}"
+
+
 def is_whole(folder: Path) -> bool:
     """Whether a `Job` finished in this folder, and its files still have the sizes that they had then."""
     try:

@@ -8,19 +8,24 @@ from nipype.interfaces.base import File, TraitedSpec, traits
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.interfaces.base import Step, option_traits
+from nipype_confound.interfaces.study import features_of
 from nipype_confound.io.images.maps import write_subject_maps
-from nipype_confound.methods.remedies.adjustment import adjust_features, adjustment_rows
+from nipype_confound.methods.remedies.adjustment import adjustment_rows
+from nipype_confound.methods.remedies.earlier import EarlierAdjustment
 from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.encoding import Encoding
 from nipype_confound.methods.streaming import block_width
 from nipype_confound.options.analysis import AdjustmentOptions
+from nipype_confound.store.adjustment import pack_adjustment, read_adjustment
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.features import FeatureFile, creating_features
+from nipype_confound.store.lineage import Lineage, only
 from nipype_confound.store.plan import read_plan
 
 
 class _AdjustConfoundsInputSpec(option_traits(AdjustmentOptions)):  # type: ignore[misc]
-    features_file = File(exists=True, mandatory=True, desc="the features, from MaskImages or LoadTables")
+    features_file = File(
+        exists=True, mandatory=True, desc="from MaskImages or LoadTables, or your own netCDF file"
+    )
     cohort_file = File(exists=True, mandatory=True, desc="the subjects, from LoadCohort")
     fit_on = traits.Enum(
         "all",
@@ -43,16 +48,29 @@ class _AdjustConfoundsOutputSpec(TraitedSpec):
 class AdjustConfounds(Step):
     """Replace each feature by its residual from a regression on the confounds (Rao Eq. 4 and 6).
 
-    The target is never used. Under cross-validation use the strategies ``adjusted`` and
-    ``adjusted-train`` of `WeightedGPR`, which do this afresh for each split.
+    The target is never used. The file records the regression, so a model that is fitted on it can repeat it
+    for new subjects. To fit it on each fold's training rows alone, use the strategy ``adjusted-train``.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> outputs = AdjustConfounds(**study.files("features", "cohort")).run(cwd=study.folder).outputs
+    >>> bool(abs(xr.load_dataset(outputs.features_file).features.mean("subject")).max() < 1e-5)
+    True
     """
 
     input_spec = _AdjustConfoundsInputSpec
     output_spec = _AdjustConfoundsOutputSpec
 
+    def _handed_on(self, lineage: Lineage) -> Lineage:
+        rows = {"all": [], "subset": ["adjust_on"], "train": ["adjust_on", "split_column", "splits"]}
+        return only(lineage, ["subjects", "confounds", *rows[self.inputs.fit_on]])
+
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort = read_cohort(self.inputs.cohort_file)
-        features, fitted = FeatureFile(self.inputs.features_file, cohort.scans), self._fitted_rows(cohort)
+        features, fitted = features_of(cohort, self.inputs.features_file), self._fitted_rows(cohort)
         for confound in (c for c in cohort.confounds if c.is_categorical):
             if unseen := [
                 confound.levels[code] for code in np.setdiff1d(confound.codes, confound.codes[fitted])
@@ -60,14 +78,21 @@ class AdjustConfounds(Step):
                 raise InputError(
                     f"No fitted row has {confound.name} {listing(unseen)}, so its effect is unknown."
                 )
-        encoding = Encoding.fit(cohort.take(fitted).confounds, self._options(AdjustmentOptions).spline_df)
-        width, path = block_width(len(cohort)), folder / "adjusted.nc"
-        residuals = adjust_features(features.blocks(width), encoding.design(cohort.confounds), fitted)
+        adjustment = EarlierAdjustment.fit(
+            cohort.confounds,
+            fitted,
+            self._options(AdjustmentOptions).spline_df,
+            on_controls=self.inputs.fit_on != "all" and cohort.controls is not None,
+            blocks=features.blocks(width := block_width(len(cohort))),
+        )
+        earlier, path = read_adjustment(features), folder / "adjusted.nc"
+        record = pack_adjustment(earlier.then(adjustment) if earlier else adjustment)
         with creating_features(
-            path, list(cohort.scans), features.space, features.read(slice(1)).dtype, features.notes
+            path, list(cohort.scans), features.space, features.space.dtype, features.notes, record
         ) as array:
-            for index, block in enumerate(residuals):
-                array[:, index * width : index * width + block.shape[1]] = block
+            for index, block in enumerate(features.blocks(width)):
+                columns = slice(index * width, index * width + block.shape[1])
+                array[:, columns] = adjustment.residuals(block, columns)
         images = write_subject_maps(FeatureFile(path), folder) if self.inputs.write_images else []
         return {"features_file": str(path), "images": list(map(str, images))}
 

@@ -8,6 +8,7 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces.base import Step, option_traits
+from nipype_confound.interfaces.study import features_of
 from nipype_confound.methods.models.bias_cost import Form
 from nipype_confound.methods.power.cost_sweep import COST_FACTORS, summarise_sweep, sweep_predictions
 from nipype_confound.methods.sample.designs import make_plan
@@ -15,7 +16,6 @@ from nipype_confound.methods.streaming import block_width
 from nipype_confound.options.analysis import DesignOptions, SeedOptions
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort
-from nipype_confound.store.features import FeatureFile
 
 
 class _BiasAwareNetworkInputSpec(option_traits(DesignOptions, SeedOptions)):  # type: ignore[misc]
@@ -30,7 +30,17 @@ class _BiasAwareNetworkOutputSpec(TraitedSpec):
 
 
 class BiasAwareNetwork(Step):
-    """Train on the cost of Ferrari et al. (2019) for each k, and find who bears the test errors."""
+    """Train on the cost of Ferrari et al. (2019) for each k, and find who bears the test errors.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy(target="diagnosis")
+    >>> sweep = BiasAwareNetwork(**study.files("features", "cohort"), cost_factors=[1, 10], folds=2)
+    >>> xr.load_dataset(sweep.run(cwd=study.folder).outputs.sweep_file).error_share.dims
+    ('condition', 'method', 'cost_factor')
+    """
 
     input_spec = _BiasAwareNetworkInputSpec
     output_spec = _BiasAwareNetworkOutputSpec
@@ -39,7 +49,7 @@ class BiasAwareNetwork(Step):
         cohort, seed = read_cohort(self.inputs.cohort_file), self._options(SeedOptions).seed
         if not cohort.target.has_two_classes:
             raise InputError(f"The bias-aware cost needs two classes, and '{cohort.target.name}' is a score.")
-        features = FeatureFile(self.inputs.features_file, cohort.scans)
+        features = features_of(cohort, self.inputs.features_file)
         plan = make_plan(cohort, self._options(DesignOptions), seed)
         predictions = sweep_predictions(
             partial(features.blocks, block_width(len(cohort))),
@@ -51,5 +61,5 @@ class BiasAwareNetwork(Step):
             seed=seed,
         )
         tables = {"cost_sweep": summarise_sweep(predictions), "predictions": predictions}
-        stored = netcdf.Stored(tables=tables, meta={"notes": plan.notes})
+        stored = netcdf.Stored(tables=tables, meta={"notes": list(map(str, plan.notes))})
         return {"sweep_file": netcdf.write(folder / "cost_sweep.nc", "cost sweep", stored)}

@@ -1,10 +1,11 @@
-"""The interface that writes the output folder."""
+"""The interfaces that say how results were made, and write the output folder."""
 
+import json
 import shutil
 from pathlib import Path
 from typing import Any
 
-from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec
+from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec, traits
 
 from nipype_confound.interfaces.base import InputSpec, Step
 from nipype_confound.io.bids.derivative import describe, publishing
@@ -13,8 +14,31 @@ from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.results import ResultData
 
 
+class _DescribeRunInputSpec(InputSpec):
+    command = traits.Str(mandatory=True, hash_files=False, desc="run, audit or power")
+    options = traits.Str(mandatory=True, hash_files=False, desc="JSON of those that decide the results")
+    record = traits.Str(mandatory=True, hash_files=False, desc="from LoadInputs")
+
+
+class _DescribeRunOutputSpec(TraitedSpec):
+    provenance = traits.Str(desc="JSON of the command, options and sources")
+
+
+class DescribeRun(Step):
+    """Join the options that a workflow was built with to the inputs that it was given as it ran."""
+
+    input_spec = _DescribeRunInputSpec
+    output_spec = _DescribeRunOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        record = json.loads(self.inputs.record)
+        options = json.loads(self.inputs.options) | record["options"]
+        return {"provenance": json.dumps({"command": self.inputs.command, **record, "options": options})}
+
+
 class _WriteDerivativeInputSpec(InputSpec):
     out_dir = Directory(mandatory=True, desc="the BIDS derivative to write")
+    subfolder = traits.Str("", usedefault=True, hash_files=False, desc="for one of several iterations")
     results_file = File(exists=True, mandatory=True, desc="from CollectResults")
     model_files = InputMultiObject(File(exists=True))
     map_files = InputMultiObject(File(exists=True))
@@ -35,7 +59,10 @@ class WriteDerivative(Step):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         from nipype_confound.report.html import write_report
 
-        results, out_dir = ResultData.read(self.inputs.results_file), Path(self.inputs.out_dir).absolute()
+        results, out_dir = (
+            ResultData.read(self.inputs.results_file),
+            Path(self.inputs.out_dir, self.inputs.subfolder).absolute(),
+        )
         copies = {
             "group": [self.inputs.results_file, *self._given("map_files", [])],
             "models": self._given("model_files", []),

@@ -15,6 +15,7 @@ from nipype_confound.options.analysis import AdjustmentOptions, DesignOptions, S
 from nipype_confound.options.strategies import STRATEGIES, transforms_of
 from nipype_confound.report.cautions import frozen_shuffles
 from nipype_confound.store.cohort import read_cohort
+from nipype_confound.store.lineage import Lineage, spline_mark
 from nipype_confound.store.plan import read_plan, write_plan, write_shuffles
 
 
@@ -27,7 +28,17 @@ class _MakeSplitsOutputSpec(TraitedSpec):
 
 
 class MakeSplits(Step):
-    """Split a cohort by cross-validation, holdout, leave-one-site-out or Rao's bias experiment."""
+    """Split a cohort by cross-validation, holdout, leave-one-site-out or Rao's bias experiment.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> outputs = MakeSplits(cohort_file=study.cohort_file, folds=5).run(cwd=study.folder).outputs
+    >>> xr.load_dataset(outputs.splits_file).test.sum("subject").values
+    array([[12, 12, 12, 12, 12]])
+    """
 
     input_spec = _MakeSplitsInputSpec
     output_spec = _MakeSplitsOutputSpec
@@ -39,7 +50,9 @@ class MakeSplits(Step):
 
 
 class ShufflesInputSpec(SplitsInputSpec, option_traits(SeedOptions)):  # type: ignore[misc]
-    permutations = traits.Range(low=2, value=500, usedefault=True, desc="labellings, counting the true one")
+    permutations = traits.Range(
+        low=2, high=100_000, value=500, usedefault=True, desc="labellings, counting the true one"
+    )
 
 
 class _DrawShufflesOutputSpec(TraitedSpec):
@@ -47,10 +60,23 @@ class _DrawShufflesOutputSpec(TraitedSpec):
 
 
 class DrawShuffles(Step):
-    """Draw the restricted shuffles once, for several `RestrictedPermutation` nodes to share."""
+    """Draw the restricted shuffles once, for several `RestrictedPermutation` nodes to share.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> draw = DrawShuffles(**study.files("cohort", "splits"), permutations=100)
+    >>> xr.load_dataset(draw.run(cwd=study.folder).outputs.shuffles_file).source.shape
+    (1, 99, 60)
+    """
 
     input_spec = ShufflesInputSpec
     output_spec = _DrawShufflesOutputSpec
+
+    def _own_marks(self) -> Lineage:
+        return shuffles_mark(self.inputs.permutations, self._options(SeedOptions).seed)
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort, seed = read_cohort(self.inputs.cohort_file), self._options(SeedOptions).seed
@@ -58,16 +84,22 @@ class DrawShuffles(Step):
         return {"shuffles_file": shuffles_into(folder, cohort, plan, self.inputs.permutations - 1, seed)}
 
 
+def shuffles_mark(permutations: int, seed: int) -> Lineage:
+    return {"shuffles": f"{permutations} from seed {seed}"}
+
+
 def shuffles_into(folder: Path, cohort: Cohort, plan: Plan, n_shuffles: int, seed: int) -> str:
     shuffles = {name: draw_shuffles(cohort, plan, name, n_shuffles, seed) for name in plan.conditions}
     notes = [note for name, rows in shuffles.items() for note in frozen_shuffles(name, rows, cohort, plan)]
-    return write_shuffles(folder / "shuffles.nc", shuffles, notes)
+    return write_shuffles(folder / "shuffles.nc", shuffles, cohort, notes)
 
 
 class _BuildKernelsInputSpec(FeaturesInputSpec, PartInputSpec, option_traits(AdjustmentOptions)):  # type: ignore[misc]
     strategies = InputMultiObject(traits.Enum(*STRATEGIES), mandatory=True, desc="what the kernels are for")
     with_final = traits.Bool(True, usedefault=True, desc="include the fit that a saved model needs")
-    memory_gb = traits.Float(1, usedefault=True, nohash=True, desc="room for the kernels of one pass")
+    memory_gb = traits.Range(
+        low=0.0, value=1.0, usedefault=True, nohash=True, desc="room for the kernels of one pass"
+    )
 
 
 class _BuildKernelsOutputSpec(TraitedSpec):
@@ -75,10 +107,23 @@ class _BuildKernelsOutputSpec(TraitedSpec):
 
 
 class BuildKernels(Step):
-    """Stream the features once, and decompose the kernel of every split for several strategies."""
+    """Stream the features once, and decompose the kernel of every split for several strategies.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> build = BuildKernels(**study.files("features", "cohort", "splits"), strategies=["adjusted"])
+    >>> xr.load_dataset(build.run(cwd=study.folder).outputs.kernel_file).score.dims
+    ('kernel', 'subject', 'component')
+    """
 
     input_spec = _BuildKernelsInputSpec
     output_spec = _BuildKernelsOutputSpec
+
+    def _own_marks(self) -> Lineage:
+        return spline_mark([STRATEGIES[name] for name in self.inputs.strategies], self.inputs.spline_df)
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         inputs = self.inputs

@@ -9,23 +9,21 @@ import pandas as pd
 import xarray as xr
 from nipype.interfaces.base import File, TraitedSpec, traits
 
-from nipype_confound.errors import InputError
-from nipype_confound.interfaces.study import ModelInputSpec, ModelStep, StrategyFitter
+from nipype_confound.interfaces.modelling import ModelInputSpec, ModelStep, StrategyFitter
 from nipype_confound.io.images.maps import write_map
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.fitting import Fitted, SplitFitter
+from nipype_confound.methods.fitting import Fitted
 from nipype_confound.methods.model import Model, kept_loadings
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import map_duals, project, voxel_bound
-from nipype_confound.store import netcdf
+from nipype_confound.store.fit import write_fit
 from nipype_confound.store.model import write_model
 
 MAP_KINDS = ("weight_map", "pattern_map")
 
 
 class _WeightedGPRInputSpec(ModelInputSpec):
-    weights_file = File(exists=True, desc="from DensityWeights, in place of the strategy's own weights")
     save_model = traits.Bool(True, usedefault=True, desc="also fit and save a model for new subjects")
 
 
@@ -48,7 +46,18 @@ class _SplitFit:
 class WeightedGPR(ModelStep):
     """Fit Gaussian process regression to each split, by marginal likelihood (Rao Eq. 20-27, 33-34, B.2).
 
-    `strategy` says how the confounds enter. Two classes get calibrated probabilities.
+    `strategy` says how the confounds enter. Two classes get calibrated probabilities. The saved model uses
+    the `weights_file`, and repeats what `AdjustConfounds` did, so it takes new subjects' raw features.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> fit = WeightedGPR(**study.files("features", "cohort", "splits"), strategy="weighted")
+    >>> outputs = fit.run(cwd=study.folder).outputs
+    >>> xr.load_dataset(outputs.fit_file).predicted.sel(subject="sub-003").count().item()
+    1
     """
 
     input_spec = _WeightedGPRInputSpec
@@ -58,21 +67,15 @@ class WeightedGPR(ModelStep):
         fitter = self._fitter()
         plan, name = fitter.study.plan, fitter.strategy.name
         saves = self.inputs.save_model and fitter.estimator is None
-        weights = (
-            self._given("weights_file") and netcdf.read(self.inputs.weights_file, "weights").tables["weights"]
-        )
-        fits = [
-            _fit(fitter, split, problem, weights, saves and split is plan.final)
-            for split, problem in fitter.problems(plan.fitted(saves), folder)
-        ]
+        splits = plan.fitted(saves)
+        fitter = fitter.with_kernels(splits, folder)
+        fits = [_fit(fitter, split, saves and split is plan.final) for split in splits]
         maps, model = _map_back(fitter, fits, saves)
         tables = _tables(fitter, fits[: len(plan.splits)])
         write_tsv(tables["predictions"], folder / "predictions.tsv")
         space = fitter.study.features.space
         return {
-            "fit_file": netcdf.write(
-                folder / "fit.nc", "fit", netcdf.Stored(maps, tables, {"strategy": name})
-            ),
+            "fit_file": write_fit(folder / "fit.nc", name, tables, maps, fitter.study.cohort, space),
             "predictions_table": str(folder / "predictions.tsv"),
             "model_files": [write_model(folder / f"{name}.nc", model, space)] if model else [],
             "map_files": [
@@ -86,36 +89,23 @@ class WeightedGPR(ModelStep):
         }
 
 
-def _fit(
-    fitter: StrategyFitter, split: Split, problem: SplitFitter, weights: pd.DataFrame | None, is_saved: bool
-) -> _SplitFit:
-    fitted = problem.fit(None if weights is None else _given_weights(fitter, split, weights))
+def _fit(fitter: StrategyFitter, split: Split, is_saved: bool) -> _SplitFit:
+    on_split = fitter.on(split)
+    fitted = fitter.fit(split, on_split)
     duals = None
     if fitter.uses_kernels:
-        duals = map_duals(problem.features, fitted.learnt)
+        duals = map_duals(on_split.features, fitted.learnt)
         if is_saved:
             loadings = kept_loadings(fitted.learnt, fitter.study.features.shape[1])
-            duals = np.hstack([duals, problem.features.duals(loadings)])
+            duals = np.hstack([duals, on_split.features.duals(loadings)])
         fitted = replace(fitted, learnt=replace(fitted.learnt, loadings=None))
     return _SplitFit(split, fitted, duals)
-
-
-def _given_weights(fitter: StrategyFitter, split: Split, table: pd.DataFrame) -> Array | None:
-    """The file's weights for a split. It has none for the whole cohort, which a saved model is fitted on."""
-    if split not in fitter.study.plan.splits:
-        if fitter.strategy.weights is None:
-            raise InputError("With weights_file, use strategy='weighted' or set save_model=False.")
-        return None
-    rows = table[(table["condition"] == split.condition) & (table["split"] == split.number)]
-    if not np.array_equal(rows["participant_id"], fitter.study.cohort.subjects[split.train]):
-        raise InputError(f"weights_file was made for other subjects than those of the split {split.key}.")
-    return rows["weight"].to_numpy()
 
 
 def _map_back(fitter: StrategyFitter, fits: list[_SplitFit], saves: bool) -> tuple[xr.Dataset, Model | None]:
     """Each condition's mean maps, and the last fit as a model."""
     study, last = fitter.study, fits[-1].fitted
-    maps, regressors, feature_map = xr.Dataset(), None, None
+    maps, regressors, feature_map, earlier = xr.Dataset(), None, None, None
     loadings = np.empty((0 if last.learnt.loadings is None else last.learnt.loadings.shape[1], 0))
     if fitter.uses_kernels and fitter.strategy.transform:
         transforms = [study.transform(fitter.strategy.transform, fit.split) for fit in fits]
@@ -130,6 +120,8 @@ def _map_back(fitter: StrategyFitter, fits: list[_SplitFit], saves: bool) -> tup
             {kind: (("condition", "feature"), np.array(means)[:, i]) for i, kind in enumerate(MAP_KINDS)}
         )
         regressors, loadings = transforms[-1].regressors, projected[-1][len(MAP_KINDS) :]
+        if earlier := study.earlier:
+            feature_map = earlier.before(feature_map)
     if not saves or last.predictor is None:
         return maps, None
     nobody = study.cohort.take(np.empty(0, int))
@@ -144,6 +136,8 @@ def _map_back(fitter: StrategyFitter, fits: list[_SplitFit], saves: bool) -> tup
         last.predictor,
         statistics,
         voxel_bound(len(fits[-1].split.train)) if study.is_bounded else None,
+        earlier.confounds if earlier else (),
+        earlier.encoding if earlier else None,
     )
 
 

@@ -1,23 +1,74 @@
-"""Letting Nipype's cache see the files behind a glob or a folder, and their names."""
+"""Letting Nipype's cache see all that decides a result: names, companion files and the user's code."""
 
 import hashlib
+import io
 import os
-from collections.abc import Callable, Iterable
+import pickletools
+import re
+import sys
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from types import ModuleType
 from typing import Any
 
-from nipype_confound.errors import InputError
+import cloudpickle
+
+from nipype_confound.store.digest import digest
+
+_COMPANIONS = {
+    ".img": (".hdr", ".mat"),
+    ".hdr": (".img", ".mat"),
+    ".HEAD": (".BRIK", ".BRIK.gz"),
+    ".tsv": (".json",),
+}
+"""By a file's extension, those of the files beside it that say how it is read."""
+_CLASS_TAG = re.compile(r"[0-9a-f]{32}")
 
 
-def with_files(hashed: tuple[list[Any], str], find: Callable[[], Iterable[str]]) -> tuple[list[Any], str]:
-    """Extend an input spec's hash with the name, size and time of each file that `find` gives."""
-    values, digest = hashed
-    try:
-        states = [
-            (path, (stat := os.stat(path)).st_size, stat.st_mtime_ns)
-            for path in find()
-            if os.path.exists(path)
-        ]
-    except (InputError, TypeError):  # the node says what is wrong when it runs
-        states = []
-    digest = hashlib.md5(repr((digest, states)).encode(), usedforsecurity=False).hexdigest()
-    return [*values, ("files_found", digest)], digest
+def file_states(paths: Iterable[str]) -> list[tuple[str, int, int]]:
+    """The name, size and time of each file and of its companions."""
+    found = (path for named in paths for path in _with_companions(named) if os.path.isfile(path))
+    return [(path, (stat := os.stat(path)).st_size, stat.st_mtime_ns) for path in found]
+
+
+def estimator_digest(estimator: Any) -> str:
+    """Of its parameters and its code, where a pickle would hold only the name of its class.
+
+    The user's own modules count by the code that is loaded, and installed packages by their versions. An
+    estimator whose code cannot be captured gets a new digest each time, so that it is never taken for known.
+    """
+    with ExitStack() as registered:
+        for module in filter(_is_users, list(sys.modules.values())):
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        try:
+            pickled = cloudpickle.dumps(estimator)
+        except Exception:  # any object among a module's globals may refuse in a way of its own
+            return uuid.uuid4().hex
+    total = hashlib.sha256()
+    for opcode, argument, _ in pickletools.genops(io.BytesIO(pickled)):
+        if isinstance(argument, str):
+            package = sys.modules.get(argument.partition(".")[0])
+            # cloudpickle tags each class with a number that is new in every process.
+            argument = _CLASS_TAG.sub("", argument) + str(getattr(package, "__version__", ""))
+        total.update(repr((opcode.name, argument)).encode())
+    return digest(total.hexdigest())
+
+
+def _with_companions(path: str) -> Iterator[str]:
+    yield path
+    plain = path.removesuffix(".gz")
+    stem, extension = os.path.splitext(plain)
+    for other in _COMPANIONS.get(extension, ()):
+        yield from dict.fromkeys([stem + other, stem + other + path[len(plain) :]])
+
+
+def _is_users(module: Any) -> bool:
+    """Whether a module is neither Python's, nor installed, nor ours."""
+    if not isinstance(module, ModuleType) or sys.modules.get(module.__name__) is not module:
+        return False
+    path, package = vars(module).get("__file__"), module.__name__.partition(".")[0]
+    is_known = package in sys.stdlib_module_names or package == "nipype_confound"
+    return bool(path) and not is_known and not re.search(r"[/\\](site|dist)-packages[/\\]", str(path))

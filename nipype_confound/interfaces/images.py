@@ -1,14 +1,15 @@
 """Interfaces from images to features, and back."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nipype.interfaces.base import File, InputMultiObject, OutputMultiObject, TraitedSpec, traits
+from nipype.interfaces.base import File, InputMultiObject, OutputMultiObject, TraitedSpec, isdefined, traits
 
 from nipype_confound.interfaces.base import InputSpec, Step, option_traits
-from nipype_confound.interfaces.hashing import with_files
-from nipype_confound.io.files import refuse_files
+from nipype_confound.interfaces.traits import NestedFiles
+from nipype_confound.io.files import flatten, refuse_files
 from nipype_confound.io.images import shards
 from nipype_confound.io.images.maps import write_mask, write_subject_maps
 from nipype_confound.io.images.masking import Sampler
@@ -22,12 +23,14 @@ _MaskSpec: Any = option_traits(MaskOptions)
 
 
 class _MaskImagesInputSpec(_MaskSpec):
-    images = traits.Any(mandatory=True, desc="volumes, surface maps or a stack, in a list of any nesting")
+    images = NestedFiles(mandatory=True, desc="volumes, surface maps or a stack, in a list of any nesting")
     subject_ids = InputMultiObject(traits.CStr(), hash_files=False, desc="in order (default: from the paths)")
-    tissue = traits.Int(desc="the class to use where a segmentation gave several (default: grey matter)")
+    tissue = traits.Range(
+        low=1, desc="the class to use where a segmentation gave several (default: grey matter)"
+    )
 
-    def get_hashval(self, hash_method: str | None = None) -> tuple[Any, str]:
-        return with_files(super().get_hashval(hash_method), lambda: image_files(self.images))
+    def users_files(self) -> Iterable[str]:
+        return [*super().users_files(), *(image_files(self.images) if isdefined(self.images) else ())]
 
 
 class _MaskImagesOutputSpec(TraitedSpec):
@@ -41,6 +44,16 @@ class MaskImages(Step):
     The features are the voxels in `mask`, or those whose mean exceeds `mask_threshold`, or else all
     that are not zero in every image. With `atlas` they are region means. A voxel that is NaN in any
     image is left out, and an image on another grid is refused.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> outputs = MaskImages(images=study.images, mask_threshold=0.1).run(cwd=study.folder).outputs
+    >>> features = xr.load_dataset(outputs.features_file).features
+    >>> features.sel(subject="sub-003").where(features.x == 4, drop=True).size
+    9
     """
 
     input_spec = _MaskImagesInputSpec
@@ -72,6 +85,9 @@ class MaskImages(Step):
 
 class _ScansSpec(_MaskSpec):
     images = traits.List(traits.List(File()), mandatory=True, desc="each subject's checked file or files")
+
+    def users_files(self) -> Iterable[str]:
+        return [*super().users_files(), *(flatten(self.images) if isdefined(self.images) else ())]
 
 
 class _SampleImagesInputSpec(_ScansSpec):
@@ -132,7 +148,9 @@ class AssembleFeatures(Step):
 
 
 class _UnmaskFeaturesInputSpec(InputSpec):
-    features_file = File(exists=True, mandatory=True, desc="from MaskImages or AdjustConfounds")
+    features_file = File(
+        exists=True, mandatory=True, desc="from MaskImages or AdjustConfounds, or your own netCDF file"
+    )
 
 
 class _UnmaskFeaturesOutputSpec(TraitedSpec):
@@ -140,7 +158,16 @@ class _UnmaskFeaturesOutputSpec(TraitedSpec):
 
 
 class UnmaskFeatures(Step):
-    """Write each subject's features in the form that they came in."""
+    """Write each subject's features in the form that they came in.
+
+    Examples
+    --------
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> outputs = UnmaskFeatures(features_file=study.features_file).run(cwd=study.folder).outputs
+    >>> Path(outputs.out_files[0]).name
+    'sub-000_features.nii.gz'
+    """
 
     input_spec = _UnmaskFeaturesInputSpec
     output_spec = _UnmaskFeaturesOutputSpec

@@ -1,20 +1,26 @@
 """Interfaces that load participants and tables of features."""
 
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, isdefined, traits
+from nipype.interfaces.base import File, TraitedSpec, isdefined, traits
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.interfaces.base import Step, option_traits
-from nipype_confound.interfaces.hashing import with_files
+from nipype_confound.interfaces.traits import NestedFiles
 from nipype_confound.io.files import flatten
 from nipype_confound.io.images.scans import image_files
-from nipype_confound.io.inputs import cohort_for, gather, gather_tables
+from nipype_confound.io.inputs import Inputs, cohort_for, gather, gather_tables
+from nipype_confound.io.screening import screen_extracted
 from nipype_confound.io.tables.measures import table_sources
+from nipype_confound.methods.checks import without_repeats
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.store.cohort import write_cohort
+from nipype_confound.store.cohort import read_cohort, write_cohort
 from nipype_confound.store.features import FeatureFile, write_features
+from nipype_confound.store.lineage import COHORT_SOURCE, Lineage
 
 _FeatureSpec: Any = option_traits(FeatureOptions)
 _ParticipantSpec: Any = option_traits(ParticipantOptions)
@@ -24,11 +30,11 @@ _MaskSpec: Any = option_traits(MaskOptions)
 class _SourcesSpec(_FeatureSpec):
     """Takes whatever shape an upstream node emits."""
 
-    images = traits.Any(desc="volumes, surface maps or stacks, in a list of any nesting")
-    features = traits.Any(desc="tables of region measures")
-    freesurfer = traits.Any(desc="a SUBJECTS_DIR, or the same one for each subject")
-    aseg_stats = traits.Any(desc="aseg.stats files, as ReconAll gives them")
-    aparc_stats = traits.Any(desc="cortical stats files, as ReconAll gives them")
+    images = NestedFiles(desc="volumes, surface maps or stacks, in a list of any nesting")
+    features = NestedFiles(desc="tables of region measures")
+    freesurfer = NestedFiles(desc="a SUBJECTS_DIR, or the same one for each subject")
+    aseg_stats = NestedFiles(desc="aseg.stats files, as ReconAll gives them")
+    aparc_stats = NestedFiles(desc="cortical stats files, as ReconAll gives them")
 
     def feature_options(self) -> FeatureOptions:
         given = {name: value for name, value in self.trait_get().items() if isdefined(value)}
@@ -40,16 +46,14 @@ class _SourcesSpec(_FeatureSpec):
             given | {"features": tables, "freesurfer": folders[0] if folders else None}
         )
 
-    def get_hashval(self, hash_method: str | None = None) -> tuple[Any, str]:
-        def find() -> list[str]:
-            options = self.feature_options()
-            return image_files(options.images) if options.images else list(flatten(table_sources(options)))
-
-        return with_files(super().get_hashval(hash_method), find)
+    def users_files(self) -> Iterable[str]:
+        options = self.feature_options()
+        found = image_files(options.images) if options.images else flatten(table_sources(options))
+        return [*super().users_files(), *found]
 
 
 class _LoadInputsInputSpec(_SourcesSpec, _ParticipantSpec, _MaskSpec):
-    pass
+    warnings = traits.List(traits.Str(), usedefault=True, hash_files=False, desc="about the other options")
 
 
 class _LoadInputsOutputSpec(TraitedSpec):
@@ -57,6 +61,7 @@ class _LoadInputsOutputSpec(TraitedSpec):
     features_file = File(exists=True, desc="for tables and stacks: the subject x feature array")
     images = traits.List(traits.List(File()), desc="for images: each subject's file or files")
     subject_ids = traits.List(traits.Str(), desc="the cohort's IDs, in the order of the images")
+    record = traits.Str(desc="JSON of the sources, and of the options that name them")
 
 
 class LoadInputs(Step):
@@ -66,22 +71,78 @@ class LoadInputs(Step):
     output_spec = _LoadInputsOutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        inputs = gather(
-            self._options(ParticipantOptions), self.inputs.feature_options(), self._options(MaskOptions)
-        )
-        scans = list(inputs.cohort.scans)
-        outputs = {"cohort_file": write_cohort(folder / "cohort.nc", inputs.cohort), "subject_ids": scans}
-        if inputs.table is None:
-            return outputs | {"images": inputs.images}
-        return outputs | {
-            "images": [],
-            "features_file": write_features(folder / "features.nc", scans, *inputs.table),
+        people, features = self._options(ParticipantOptions), self.inputs.feature_options()
+        inputs = checked_inputs(people, features, self._options(MaskOptions), self.inputs.warnings)
+        named = {
+            name: value for name, value in (people.values() | features.values()).items() if name != "images"
         }
+        return loaded(inputs, lambda name, write: write(folder / name), named)
 
 
-class _LoadTablesInputSpec(_SourcesSpec):
-    id_column = traits.Str(hash_files=False, desc="the first table's column of IDs")
-    na_values = InputMultiObject(traits.CStr(), hash_files=False, desc="further spellings of a missing value")
+def checked_inputs(
+    participants: ParticipantOptions,
+    features: FeatureOptions,
+    masking: MaskOptions,
+    warnings: Sequence[str] = (),
+    need_features: bool = True,
+) -> Inputs:
+    """What `LoadInputs` reads. `run_analysis` calls this itself, since its tables may be in memory."""
+    inputs = gather(participants, features, masking, need_features=need_features)
+    cohort = without_repeats(inputs.cohort)
+    return replace(inputs, cohort=replace(cohort, warnings=(*cohort.warnings, *warnings)))
+
+
+def loaded(
+    inputs: Inputs, save: Callable[[str, Callable[[Path], str]], str], named: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The outputs of `LoadInputs`. `save` takes a file's name and its writer, and gives its path."""
+    scans = list(inputs.cohort.scans)
+    outputs = {
+        "cohort_file": save("cohort.nc", lambda path: write_cohort(path, inputs.cohort)),
+        "subject_ids": scans,
+        "images": inputs.images or [],
+        "record": json.dumps({"options": named, "sources": inputs.sources}),
+    }
+    if (table := inputs.table) is not None:
+        outputs["features_file"] = save("features.nc", lambda path: write_features(path, scans, *table))
+    return outputs
+
+
+class _ScreenScansInputSpec(option_traits(ParticipantOptions, only=["outliers"])):  # type: ignore[misc]
+    cohort_file = File(exists=True, mandatory=True, desc="from LoadInputs")
+    features_file = File(exists=True, mandatory=True, desc="the features")
+    images = traits.List(
+        mandatory=True, hash_files=False, desc="none for tables, which were screened as they were read"
+    )
+
+
+class _CohortOutputSpec(TraitedSpec):
+    cohort_file = File(exists=True, desc="the subjects, their target and their confounds")
+
+
+class ScreenScans(Step):
+    """Look for scans that would decide the result, now that the images have been read."""
+
+    input_spec = _ScreenScansInputSpec
+    output_spec = _CohortOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        cohort = screened = read_cohort(self.inputs.cohort_file)
+        if self.inputs.images:
+            options = ParticipantOptions(outliers=self._given("outliers"))
+            screened = screen_extracted(cohort, FeatureFile(self.inputs.features_file), options)
+        if (len(screened), screened.notes, screened.warnings) == (len(cohort), cohort.notes, cohort.warnings):
+            return {"cohort_file": self.inputs.cohort_file}  # what depends on the cohort alone stays cached
+        return {"cohort_file": write_cohort(folder / "cohort.nc", screened)}
+
+
+_ReadingSpec: Any = option_traits(
+    ParticipantOptions, only=("id_column", "na_values", "session_column", "sheet")
+)
+
+
+class _LoadTablesInputSpec(_SourcesSpec, _ReadingSpec):
+    images = NestedFiles(desc="refused: images are for MaskImages")
 
 
 class _LoadTablesOutputSpec(TraitedSpec):
@@ -92,33 +153,54 @@ class LoadTables(Step):
     """Join tables of region measures, or FreeSurfer's stats, into the form that `MaskImages` gives.
 
     Every numeric column is a feature, so leave phenotypes out with `columns` or `exclude_columns`.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> outputs = LoadTables(features=study.regions, columns="region_1*").run(cwd=study.folder).outputs
+    >>> dict(xr.load_dataset(outputs.features_file).features.sizes)
+    {'subject': 60, 'feature': 11}
     """
 
     input_spec = _LoadTablesInputSpec
     output_spec = _LoadTablesOutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        reading = ParticipantOptions(
-            id_column=self._given("id_column"), na_values=self._given("na_values", ())
-        )
+        if self._given("images"):
+            raise InputError("LoadTables reads tables and FreeSurfer's stats. Give images to MaskImages.")
+        reading = ParticipantOptions.pick(self.inputs.get_traitsfree())
         subjects, space, values, notes = gather_tables(reading, self.inputs.feature_options())
         return {"features_file": write_features(folder / "features.nc", subjects, space, values, notes)}
 
 
 class _LoadCohortInputSpec(_ParticipantSpec):
-    features_file = File(exists=True, mandatory=True, desc="from MaskImages or LoadTables")
-
-
-class _LoadCohortOutputSpec(TraitedSpec):
-    cohort_file = File(exists=True, desc="the subjects, their target and their confounds")
+    features_file = File(
+        exists=True, mandatory=True, desc="from MaskImages or LoadTables, or your own netCDF file"
+    )
 
 
 class LoadCohort(Step):
-    """Read the target and the confounds of the subjects in a features file. The target is optional."""
+    """Read the target and the confounds of the subjects in a features file. The target is optional.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> people = {"participants": study.participants, "target": "score", "confounds": ["site"]}
+    >>> outputs = LoadCohort(features_file=study.features_file, **people).run(cwd=study.folder).outputs
+    >>> xr.load_dataset(outputs.cohort_file).site.sel(subject="sub-003").item()
+    'North'
+    """
 
     input_spec = _LoadCohortInputSpec
-    output_spec = _LoadCohortOutputSpec
+    output_spec = _CohortOutputSpec
+
+    def _handed_on(self, lineage: Lineage) -> Lineage:
+        return {COHORT_SOURCE: lineage["features"]}
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort = cohort_for(FeatureFile(self.inputs.features_file), self._options(ParticipantOptions))
-        return {"cohort_file": write_cohort(folder / "cohort.nc", cohort)}
+        return {"cohort_file": write_cohort(folder / "cohort.nc", without_repeats(cohort))}

@@ -9,13 +9,15 @@ import pandas as pd
 from nipype.interfaces.base import File, TraitedSpec
 
 from nipype_confound.errors import InputError
-from nipype_confound.interfaces.design import ShufflesInputSpec, shuffles_into
-from nipype_confound.interfaces.study import ModelInputSpec, ModelStep, PartInputSpec, StrategyFitter, share
+from nipype_confound.interfaces.design import ShufflesInputSpec, shuffles_into, shuffles_mark
+from nipype_confound.interfaces.modelling import ModelInputSpec, ModelStep, StrategyFitter
+from nipype_confound.interfaces.study import PartInputSpec, share
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.evidence.evaluation import Scorer, p_value
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.options.analysis import ComparisonOptions
+from nipype_confound.store.lineage import Lineage
 from nipype_confound.store.null import NullPiece, read_null, write_null
 from nipype_confound.store.plan import read_shuffles
 
@@ -34,15 +36,36 @@ class _RestrictedPermutationOutputSpec(TraitedSpec):
 class RestrictedPermutation(ModelStep):
     """Test whether the features predict more than the confounds would (Rao 4.3.4).
 
-    One shuffle serves all splits, and weights and hyperparameters are fitted afresh for each.
+    One shuffle serves all splits, and weights and hyperparameters are fitted afresh for each. Density
+    weights depend on the target, so a `weights_file` lends only its recipe.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> test = RestrictedPermutation(**study.files("features", "cohort", "splits"), permutations=20)
+    >>> outputs = test.run(cwd=study.folder).outputs
+    >>> dict(xr.load_dataset(outputs.null_file).predicted.sizes)
+    {'permutation': 19, 'subject': 60}
     """
 
     input_spec = _RestrictedPermutationInputSpec
     output_spec = _RestrictedPermutationOutputSpec
 
+    def _handed_on(self, lineage: Lineage) -> Lineage:
+        """The parts of one test must share their shuffles."""
+        drawn = shuffles_mark(self.inputs.permutations, self._seed)
+        return drawn | lineage | {"permutations": str(self.inputs.permutations)}
+
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         fitter, inputs = self._fitter(), self.inputs
         study, n_shuffles = fitter.study, ComparisonOptions(permutations=inputs.permutations).n_shuffles
+        if fitter.weights and not fitter.weights.recipe:
+            raise InputError(
+                f"{fitter.weights.path} has no recipe by which to weigh shuffled targets: its weights were "
+                "changed, or made by an earlier release. Give the file as DensityWeights writes it."
+            )
         given = self._given("shuffles_file")
         shuffles_file = given or shuffles_into(folder, study.cohort, study.plan, n_shuffles, self._seed)
         # The batches do not depend on the number of parts, so neither do the results.
@@ -50,9 +73,12 @@ class RestrictedPermutation(ModelStep):
         sizes = (1, _SLOW_BATCH) if is_slow else (len(study.cohort), 2**23)
         work = [(split, batch) for split in study.plan.splits for batch in batches(n_shuffles, *sizes)]
         # Slow batches differ in cost from split to split, so they are dealt out in turn.
-        ours = work[inputs.part :: inputs.n_parts] if is_slow else share(work, inputs.part, inputs.n_parts)
-        pieces = _pieces(fitter, ours, shuffles_file, folder)
-        write_null(folder / "null.nc", pieces, inputs.strategy, n_shuffles)
+        ours = share(work, inputs.part, inputs.n_parts, in_turn=is_slow)
+        fitter = fitter.with_kernels(list(dict.fromkeys(split for split, _ in ours)), folder)
+        pieces = _pieces(fitter, ours, shuffles_file)
+        write_null(
+            folder / "null.nc", pieces, inputs.strategy, n_shuffles, study.plan.splits, study.cohort.subjects
+        )
         if given or inputs.n_parts > 1:
             return {"null_file": str(folder / "null.nc")}
         write_tsv(_p_values(fitter, folder), folder / "p_values.tsv")
@@ -60,24 +86,23 @@ class RestrictedPermutation(ModelStep):
 
 
 def _pieces(
-    fitter: StrategyFitter, work: Sequence[tuple[Split, slice]], shuffles_file: str, folder: Path
+    fitter: StrategyFitter, work: Sequence[tuple[Split, slice]], shuffles_file: str
 ) -> Iterator[NullPiece]:
     target = fitter.study.cohort.target.values
-    for split, problem in fitter.problems(list(dict.fromkeys(split for split, _ in work)), folder):
+    for split in dict.fromkeys(split for split, _ in work):
+        on_split = fitter.on(split)
         for batch in (batch for owner, batch in work if owner is split):
             shuffles = read_shuffles(shuffles_file, split.condition, batch)
             if shuffles.shape != (batch.stop - batch.start, len(target)):
                 raise InputError(f"{shuffles_file} was drawn for other subjects or fewer permutations.")
             yield NullPiece(
-                split.key, batch.start, shuffles[:, split.test], problem.predict(target[shuffles])
+                split.key, batch.start, shuffles[:, split.test], on_split.predict(target[shuffles])
             )
 
 
 def _p_values(fitter: StrategyFitter, folder: Path) -> pd.DataFrame:
     study, rows = fitter.study, []
-    predicted = {
-        split: problem.fit().predicted for split, problem in fitter.problems(study.plan.splits, folder)
-    }
+    predicted = {split: fitter.fit(split, fitter.on(split)).predicted for split in study.plan.splits}
     for condition, splits in study.plan.conditions.items():
         scorer = Scorer(study.cohort, study.plan, condition)
         nulls = scorer.nulls(*read_null([folder / "null.nc"], fitter.strategy.name, splits))

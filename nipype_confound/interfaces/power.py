@@ -6,13 +6,13 @@ from typing import Any
 from nipype.interfaces.base import File, TraitedSpec, traits
 
 from nipype_confound.interfaces.base import Step, option_traits
+from nipype_confound.interfaces.study import features_of
 from nipype_confound.methods.power.measure import confounding_power
 from nipype_confound.methods.streaming import block_width
 from nipype_confound.options.analysis import SeedOptions
 from nipype_confound.options.power import PowerOptions
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort
-from nipype_confound.store.features import FeatureFile
 
 
 class _ConfoundingPowerInputSpec(option_traits(PowerOptions, SeedOptions)):  # type: ignore[misc]
@@ -20,6 +20,9 @@ class _ConfoundingPowerInputSpec(option_traits(PowerOptions, SeedOptions)):  # t
     cohort_file = File(exists=True, mandatory=True, desc="two classes, and the candidates as its confounds")
     skip_small = traits.Bool(
         False, usedefault=True, desc="leave out, with a note, a candidate whose cells are too small"
+    )
+    skip_scores = traits.Bool(
+        False, usedefault=True, desc="give no output, and no refusal, unless there are two classes"
     )
 
 
@@ -30,14 +33,26 @@ class _ConfoundingPowerOutputSpec(TraitedSpec):
 
 
 class ConfoundingPower(Step):
-    """Measure how far each confound could mislead a classifier of the target (Ferrari et al. 2019)."""
+    """Measure how far each confound could mislead a classifier of the target (Ferrari et al. 2019).
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy(target="diagnosis")
+    >>> power = ConfoundingPower(**study.files("features", "cohort"), min_cell_size=6, draws=10)
+    >>> xr.load_dataset(power.run(cwd=study.folder).outputs.power_file).cp.confound.item()
+    'site'
+    """
 
     input_spec = _ConfoundingPowerInputSpec
     output_spec = _ConfoundingPowerOutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort = read_cohort(self.inputs.cohort_file)
-        features = FeatureFile(self.inputs.features_file, cohort.scans)
+        if self.inputs.skip_scores and not cohort.target.has_two_classes:
+            return {}
+        features = features_of(cohort, self.inputs.features_file)
         power = confounding_power(
             features.blocks(block_width(len(cohort))),
             features.shape[1],
@@ -46,5 +61,5 @@ class ConfoundingPower(Step):
             seed=self._options(SeedOptions).seed,
             skip_small=self.inputs.skip_small,
         )
-        stored = netcdf.Stored(tables=power.tables, meta={"notes": power.notes})
+        stored = netcdf.Stored(tables=power.tables, meta={"notes": list(map(str, power.notes))})
         return {"power_file": netcdf.write(folder / "power.nc", "power", stored)}

@@ -20,7 +20,16 @@ class _ApplyModelOutputSpec(TraitedSpec):
 
 
 class ApplyModel(Step):
-    """Predict new subjects, who need no target, from their `images` or `features`."""
+    """Predict new subjects, who need no target, from their `images` or `features`.
+
+    Examples
+    --------
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> apply = ApplyModel(model_file=study.fit.model_files[0], images=study.images[:2])
+    >>> print(Path(apply.run(cwd=study.folder).outputs.predictions_table).read_text().split()[:4])
+    ['participant_id', 'predicted', 'predicted_sd', 'sub-000']
+    """
 
     input_spec = _ApplyModelInputSpec
     output_spec = _ApplyModelOutputSpec

@@ -7,14 +7,15 @@ import pandas as pd
 from nipype.interfaces.base import File, TraitedSpec
 
 from nipype_confound.interfaces.base import Step, labelled, option_traits
+from nipype_confound.interfaces.modelling import recipe_of
 from nipype_confound.interfaces.study import SplitsInputSpec
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.remedies.balance import balance_table
 from nipype_confound.methods.remedies.weighting import density_weights
-from nipype_confound.options.analysis import AdjustmentOptions, WeightOptions
-from nipype_confound.store import netcdf
+from nipype_confound.options.analysis import AdjustmentOptions, ModelOptions, WeightOptions
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.plan import read_plan
+from nipype_confound.store.weights import write_weights
 
 
 class _DensityWeightsInputSpec(SplitsInputSpec, option_traits(WeightOptions, AdjustmentOptions)):  # type: ignore[misc]
@@ -22,13 +23,23 @@ class _DensityWeightsInputSpec(SplitsInputSpec, option_traits(WeightOptions, Adj
 
 
 class _DensityWeightsOutputSpec(TraitedSpec):
-    weights_file = File(exists=True, desc="weights and balance, for WeightedGPR")
+    weights_file = File(exists=True, desc="weights and balance, for WeightedGPR and RestrictedPermutation")
     weights_table = File(exists=True, desc="TSV of each training subject's weight")
     balance_table = File(exists=True, desc="TSV of balance before and after, and the effective sample size")
 
 
 class DensityWeights(Step):
-    """Weigh each training set by P(y) / P(y | c) (Rao Eq. 28-30), and measure its balance (Eq. 31-32)."""
+    """Weigh each training set by P(y) / P(y | c) (Rao Eq. 28-30), and measure its balance (Eq. 31-32).
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> outputs = DensityWeights(**study.files("cohort", "splits")).run(cwd=study.folder).outputs
+    >>> xr.load_dataset(outputs.weights_file).weight.mean("subject").round(6).values
+    array([[1., 1., 1.]])
+    """
 
     input_spec = _DensityWeightsInputSpec
     output_spec = _DensityWeightsOutputSpec
@@ -45,9 +56,8 @@ class DensityWeights(Step):
             )
             balance.append(labelled(balance_table(sample, values), **split.labels))
         tables = {"weights": pd.concat(weights), "balance": pd.concat(balance)}
-        outputs = {
-            "weights_file": netcdf.write(folder / "weights.nc", "weights", netcdf.Stored(tables=tables))
-        }
+        recipe = recipe_of(ModelOptions(**options.values(), spline_df=spline_df))
+        outputs = {"weights_file": write_weights(folder / "weights.nc", tables, cohort, recipe)}
         for name, table in tables.items():
             outputs[f"{name}_table"] = str(folder / f"{name}.tsv")
             write_tsv(table, folder / f"{name}.tsv")

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from nipype_confound.errors import InputError
+from nipype_confound.messages import refusals
+from nipype_confound.messages.notes import RepeatedConfound
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.remedies.adjustment import adjustment_rows
 from nipype_confound.methods.remedies.matching import FEWEST_PAIRS, match
@@ -23,17 +24,12 @@ def check_strategy(
     target = cohort.target
     strategy.refuse_unsuited(target, cohort.site is not None)
     if target.is_categorical and (options.score_range or options.round_scores):
-        raise InputError(
-            f"--score-range and --round-scores are for a score, and '{target.name}' has two classes."
-        )
+        raise refusals.range_for_classes(target.name, target.noun)
     if (
         options.score_range
         and (to_score_range(target.values, options.score_range, False) != target.values).any()
     ):
-        raise InputError(
-            f"'{target.name}' runs from {target.values.min():g} to {target.values.max():g}, outside "
-            "--score-range."
-        )
+        raise refusals.outside_score_range(target.name, target.values.min(), target.values.max())
     if estimator is not None:
         _check_estimator(estimator, strategy, target.is_categorical)
     for split in plan.splits:
@@ -43,27 +39,32 @@ def check_strategy(
             sample = cohort.take(split.train)
             n_pairs = match(sample, sample.target.values[None], options.caliper, stream(0)).sum() // 2
             if n_pairs < FEWEST_PAIRS:
-                raise InputError(
-                    f"{strategy.name} finds {n_pairs} pairs in split {split.number}: the classes do "
-                    "not overlap in the confounds. Widen --caliper, or leave this strategy out."
+                raise refusals.too_few_pairs(strategy.name, n_pairs, split.number)
+
+
+def repeated_confounds(cohort: Cohort) -> dict[int, RepeatedConfound]:
+    """The confounds that only restate an earlier one, by position."""
+    designs = [design_of([confound]) for confound in cohort.confounds]
+    repeats: dict[int, RepeatedConfound] = {}
+    for index, design in enumerate(designs):
+        for earlier in range(index):
+            if (
+                earlier not in repeats
+                and designs[earlier].shape == design.shape
+                and _spans(designs[earlier], design)
+            ):
+                repeats[index] = RepeatedConfound(
+                    cohort.confounds[index].name, cohort.confounds[earlier].name
                 )
+                break
+    return repeats
 
 
 def without_repeats(cohort: Cohort) -> Cohort:
-    """Drop a confound that only restates an earlier one, and say so."""
-    designs = [design_of([confound]) for confound in cohort.confounds]
-    kept: list[int] = []
-    notes = []
-    for index, design in enumerate(designs):
-        same = [k for k in kept if designs[k].shape == design.shape and _spans(designs[k], design)]
-        if same:
-            notes.append(
-                f"'{cohort.confounds[index].name}' repeats '{cohort.confounds[same[0]].name}' and "
-                "was dropped."
-            )
-        else:
-            kept.append(index)
-    return cohort.with_confounds(kept, notes) if notes else cohort
+    """Drop them, and note it."""
+    repeats = repeated_confounds(cohort)
+    kept = [index for index in range(len(cohort.confounds)) if index not in repeats]
+    return cohort.with_confounds(kept, list(map(str, repeats.values())))
 
 
 def _spans(first: Array, second: Array) -> bool:
@@ -76,7 +77,7 @@ def _check_estimator(estimator: Any, strategy: Strategy, two_classes: bool) -> N
 
     name = type(estimator).__name__
     if not isinstance(estimator, BaseEstimator) or not (is_regressor(estimator) or is_classifier(estimator)):
-        raise InputError(f"estimator must be a scikit-learn regressor or classifier, not {name}.")
+        raise refusals.not_an_estimator(name)
     if is_classifier(estimator) and not two_classes:
-        raise InputError(f"{name} is a classifier, but the target is a score.")
+        raise refusals.classifier_for_a_score(name)
     strategy.refuse_estimator(name, has_fit_parameter(estimator, "sample_weight"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from nipype_confound.methods.models.learners import LEARNERS, Learner, LearntMod
 from nipype_confound.methods.models.network import Network
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.numerics.seeds import stream
-from nipype_confound.methods.remedies.adjustment import removed_design
+from nipype_confound.methods.remedies.adjustment import Removal
 from nipype_confound.methods.remedies.output import (
     ScoreCorrection,
     offset_correction,
@@ -100,16 +100,22 @@ class SplitFitter:
         options: ModelOptions,
         seed: int,
         estimator: Any = None,
+        *,
+        earlier: Removal | None = None,
+        weighting: ModelOptions | None = None,
     ) -> None:
-        self._split, self._strategy = split, strategy
+        """`earlier` is what the features had lost before the strategy's transform. `weighting` holds the
+        options of the weights, where those are not the model's."""
+        self._split, self._strategy, self._weighting = split, strategy, weighting or options
         sample, self._tested = cohort.take(split.train), cohort.take(split.test)
         self._covariates = covariates = Covariates.fit(sample, strategy, options.spline_df)
         terms, test_terms = (covariates.terms(part.confounds, len(part)) for part in (sample, self._tested))
         self._design, self._test_design = (
             covariates.design(p.confounds, len(p)) for p in (sample, self._tested)
         )
-        removed = removed_design(strategy.transform, sample, options.spline_df)
-        self._data = SplitData(sample, features, terms, test_terms, removed, options, seed, estimator)
+        removal = Removal.by(strategy.transform, sample, options.spline_df)
+        removal = earlier.then(removal) if earlier else removal
+        self._data = SplitData(sample, features, terms, test_terms, removal, options, seed, estimator)
         self._learner = LEARNERS[strategy.learner if estimator is None else "user"]
 
     @property
@@ -119,7 +125,7 @@ class SplitFitter:
     def predict(self, labellings: Array) -> Array:
         """Refit everything for each row of `labellings` (rows, cohort), and predict the test subjects."""
         data, train = self._data, self._split.train
-        width = 4 + data.terms.columns.shape[1] + data.removed.shape[1] + self._design.shape[1]
+        width = 4 + data.terms.columns.shape[1] + data.removal.design.shape[1] + self._design.shape[1]
         if self._strategy.weights:
             width += len(getattr(data.features, "eigenvalues", ()))
         parts = []
@@ -156,12 +162,13 @@ class SplitFitter:
             return None
         data = self._data
         rng = stream(data.seed, "weights", self._split.key)
-        return WEIGHTS[self._strategy.weights](data.sample, targets, data.options, rng)
+        return WEIGHTS[self._strategy.weights](data.sample, targets, self._weighting, rng)
 
     def _learn(self, targets: Array, weights: Array | None) -> tuple[Learner, ScoreCorrection]:
         learner = self._learner(self._data, targets, weights)
         output = ScoreCorrection.identity(len(targets), self._design.shape[1])
-        held_out, corrects = cache(learner.held_out_scores), self._strategy.corrects_offset
+        held_out = cache(lambda: self._held_out_scores(learner, targets, weights))
+        corrects = self._strategy.corrects_offset
         if corrects:
             output = offset_correction(held_out(), targets, self._design)
         if corrects or not learner.gives_probabilities:
@@ -170,6 +177,20 @@ class SplitFitter:
                 output, lambda: held_out() - offsets, targets, weights
             )
         return learner, output
+
+    def _held_out_scores(self, learner: Learner, targets: Array, weights: Array | None) -> Array:
+        """An adjustment on controls draws them together, which would pass for signal unless refitted."""
+        if self._data.removal.controls is None:
+            return learner.held_out_scores()
+        scores = np.empty(targets.shape)
+        for among, data in self._inner_folds:
+            inner = self._learner(data, targets[:, among], None if weights is None else weights[:, among])
+            scores[:, ~among] = inner.test_scores()
+        return scores
+
+    @cached_property
+    def _inner_folds(self) -> list[tuple[Array, SplitData]]:
+        return list(self._data.inner_folds())
 
     def _test_predictions(self, learner: Learner, output: ScoreCorrection) -> Array:
         predicted, options = output.apply(learner.test_scores(), self._test_design), self._data.options

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nipype_confound.errors import InputError, listing
+from nipype_confound.messages import refusals
 from nipype_confound.methods.fitting import Predictor
 from nipype_confound.methods.models.gp import GPReadout
 from nipype_confound.methods.models.learners import LearntModel
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
 from nipype_confound.methods.sample.cohort import Array, Target, Variable
+from nipype_confound.methods.sample.encoding import Coding, Encoding
 from nipype_confound.methods.streaming import FAR_OUTSIDE
-from nipype_confound.options.strategies import STRATEGIES
 
 MOST_LOADINGS = 2**23
 """Values in a model's loadings. Past this, the weakest axes of the predictive variance are left out."""
@@ -33,16 +33,23 @@ class Model:
     statistics: dict[str, float]
     bound: float | None
     """The limit on a transformed value, for images."""
+    earlier_confounds: tuple[Variable, ...] = ()
+    """Those that the training features were already adjusted for. The feature map has their effects last."""
+    earlier_encoding: Encoding | None = None
 
     @property
     def needed_confounds(self) -> tuple[Variable, ...]:
-        return self.confounds if STRATEGIES[self.strategy].needs_confounds else ()
+        return tuple({_key(confound): confound for confound, _ in self._uses}.values())
 
     def predict(self, features: Array, confounds: Sequence[Variable]) -> tuple[Array, Array]:
         """Predictions and their standard deviations. `confounds` are coded as `recoded` gives them."""
+        n_own = len(confounds) - len(self.earlier_confounds)
+        confounds, earlier = confounds[:n_own], confounds[n_own:]
         transformed = np.empty((len(features), 0))
         if self.feature_map is not None:
             design, sites = self.regressors.of(confounds) if self.regressors else (transformed, None)
+            if self.earlier_encoding:
+                design = np.hstack([design, self.earlier_encoding.design(earlier)])
             transformed = self.feature_map.apply(features.astype(float), design, sites)
         if self.bound is not None:
             transformed = np.clip(transformed, -self.bound, self.bound)
@@ -57,34 +64,38 @@ class Model:
 
     def recoded(self, given: Sequence[Variable]) -> list[Variable]:
         """New subjects' confounds in this model's codes, refusing a level that it has not learnt."""
-        by_name = {confound.name.strip().casefold(): confound for confound in given}
+        by_name = {_key(confound): confound for confound in given}
+        return [self._recoded(known, coding, by_name[_key(known)]) for known, coding in self._uses]
+
+    @property
+    def _uses(self) -> list[tuple[Variable, Coding]]:
+        """Each confound that enters a prediction, with its coding: the strategy's, then the earlier ones."""
+        covariates = self.predictor.covariates
+        own = self.regressors.encoding if self.regressors else covariates.predictors or covariates.offsets
+        stages = ((self.confounds, own), (self.earlier_confounds, self.earlier_encoding))
         return [
-            self._recoded(index, by_name[known.name.strip().casefold()])
-            for index, known in enumerate(self.needed_confounds)
+            pair
+            for confounds, encoding in stages
+            if encoding
+            for pair in zip(confounds, encoding.codings, strict=True)
         ]
 
-    def _recoded(self, index: int, new: Variable) -> Variable:
-        known, covariates = self.confounds[index], self.predictor.covariates
+    def _recoded(self, known: Variable, coding: Coding, new: Variable) -> Variable:
         if not known.is_categorical:
             if new.is_categorical:
-                raise InputError(
-                    f"'{known.name}' was a number in training, but here it holds {listing(new.levels)}."
-                )
+                raise refusals.levels_for_a_number(known.name, new.levels)
             return new
-        encoding = (
-            self.regressors.encoding if self.regressors else covariates.predictors or covariates.offsets
-        )
-        assert encoding is not None
-        seen = sorted(encoding.codings[index].seen)
+        seen = sorted(coding.seen)
         codes = {known.levels[code].casefold(): code for code in seen}
         if unseen := [level for level in new.levels if level.casefold() not in codes]:
-            raise InputError(
-                f"{self.strategy} has not learnt the effect of {known.name} {listing(unseen)}: it "
-                "was trained on "
-                f"{listing((known.levels[code] for code in seen), 20)}. Use a model that needs no "
-                "confounds, such as images-only or weighted, or train again with some of these subjects."
+            raise refusals.unlearnt_levels(
+                self.strategy, known.name, unseen, [known.levels[code] for code in seen]
             )
         return replace(known, values=np.array([codes[level.casefold()] for level in new.levels])[new.codes])
+
+
+def _key(confound: Variable) -> str:
+    return confound.name.strip().casefold()
 
 
 def kept_loadings(learnt: LearntModel, n_features: int) -> Array:

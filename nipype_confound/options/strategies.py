@@ -1,7 +1,7 @@
 """The strategies: each is a declared combination of parts that `methods` provides by name."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nipype_confound.errors import InputError, listing
@@ -60,6 +60,25 @@ class Strategy:
         """Whether each shuffle needs its own decomposition or optimisation, which makes it slow."""
         return self.weights is not None or self.learner != "gp"
 
+    def with_density_weights(self) -> "Strategy":
+        """The same model, with given weights in place of any of its own."""
+        if self.learner != "gp":
+            raise InputError(f"{self.name} cannot use weights_file: its cost takes the place of weights.")
+        return replace(self, weights="density")
+
+    def likeness(self) -> str:
+        """The name of the first declared strategy that has the same parts.
+
+        >>> STRATEGIES["images-only"].with_density_weights().likeness()
+        'weighted'
+        """
+        alike = (other.name for other in STRATEGIES.values() if other._parts == self._parts)
+        return next(alike, f"{self.name} with weights")
+
+    @property
+    def _parts(self) -> tuple[object, ...]:
+        return self.transform, self.weights, self.learner, self.confounds_as_predictors, self.corrects_offset
+
     def heeds(self, option: str) -> bool:
         """Whether one of the `STRATEGY_OPTIONS` changes this strategy."""
         parts = (self.transform, self.weights, self.learner, "offset" if self.corrects_offset else None)
@@ -73,7 +92,8 @@ class Strategy:
             )
         if self.needs_site and not has_site:
             raise InputError(
-                f"{self.name} needs a categorical confound, such as the site. See --categorical."
+                f"{self.name} needs to know which confound is the site. Name it with "
+                "--site-column; it must be among the --confounds."
             )
 
     def refuse_estimator(self, name: str, takes_weights: bool) -> None:
@@ -160,6 +180,12 @@ STRATEGIES = {
             source="after Ferrari et al., 2019",
             two_classes_only=True,
         ),
+        Strategy(
+            "adjusted-weighted",
+            "the adjusted features, with subjects weighted to resemble the population",
+            transform="pooled",
+            weights="density",
+        ),
     )
 }
 BASELINE = "images-only"
@@ -172,15 +198,15 @@ def transforms_of(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, (STRATEGIES[name].transform for name in names))))
 
 
-def unheeded(options: Iterable[str], names: Iterable[str]) -> Iterator[str]:
+def unheeded(options: Iterable[str], strategies: Iterable[str | Strategy]) -> Iterator[str]:
     """A sentence for each given option that a strategy ignores although it might be expected to heed it.
 
     That is every strategy where none heeds the option, and otherwise those that treat the features alike.
     """
-    chosen = [STRATEGIES[name] for name in names]
+    chosen = [STRATEGIES[each] if isinstance(each, str) else each for each in strategies]
     for option in (option for option in options if option in STRATEGY_OPTIONS):
         heeding = [strategy for strategy in STRATEGIES.values() if strategy.heeds(option)]
-        ignoring = [strategy for strategy in chosen if strategy not in heeding]
+        ignoring = [strategy for strategy in chosen if not strategy.heeds(option)]
         if len(ignoring) < len(chosen):
             adjusts = all(strategy.adjusts_features for strategy in heeding)
             ignoring = [strategy for strategy in ignoring if adjusts and strategy.adjusts_features]

@@ -1,7 +1,7 @@
 """The subject x feature array on disk, whether its features are voxels, vertices or regions."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -41,14 +41,15 @@ def creating_features(
     space: FeatureSpace,
     dtype: DTypeLike,
     notes: Sequence[str] = (),
+    besides: netcdf.Stored | None = None,
 ) -> Iterator[_Filling]:
     """Give the subject x feature array of a new file, to be filled slice by slice."""
-    packed = pack_space(space)
-    dataset = packed.dataset.assign_coords(subject=np.asarray(subjects, dtype=object))
+    packed, besides = pack_space(space), besides or netcdf.Stored()
+    dataset = packed.dataset.assign_coords(subject=np.asarray(subjects, dtype=object)).assign(besides.dataset)
     with netcdf.creating(path, "features", netcdf.Stored(dataset)) as file:
         yield (array := _Filling(file, dtype))
         content = _content(subjects, space, array.checksums)
-        netcdf.set_meta(file, {**packed.meta, "notes": list(notes), "content": content})
+        netcdf.set_meta(file, {**packed.meta, **besides.meta, "notes": list(notes), "content": content})
 
 
 def write_features(
@@ -86,11 +87,13 @@ class FeatureFile:
         self._own = None if netcdf.is_as_written(path) else OwnFeatures(path)
         if self._own:
             held, self.space, labels = self._own.subjects, self._own.space, self._own.subject_coordinates
-            self.notes: list[str] = []
+            meta: Mapping[str, Any] = {"notes": []}
         else:
             stored = netcdf.read(path, "features", skip=("features", "adjustment_effects"))
             held, self.space, labels = stored.dataset["subject"].values, unpack_space(stored), {}
-            self.notes = stored.meta["notes"]
+            meta = stored.meta
+        self.notes: list[str] = meta["notes"]
+        self.is_adjusted = "adjustment" in meta
         self.subjects = np.asarray(held, dtype=object) if subjects is None else subjects
         self.positions = pd.Index(held).get_indexer(pd.Index(self.subjects))
         """Each subject's row in the file."""

@@ -3,8 +3,6 @@
 The names here are the stored format, so they are spelt out and do not follow the classes' fields.
 """
 
-from typing import Any
-
 import numpy as np
 
 from nipype_confound.methods.fitting import Covariates, Predictor
@@ -13,11 +11,16 @@ from nipype_confound.methods.models.gp import GPReadout
 from nipype_confound.methods.models.network import Network
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
 from nipype_confound.methods.remedies.output import ScoreCorrection
-from nipype_confound.methods.sample.cohort import Variable
-from nipype_confound.methods.sample.encoding import Coding, Encoding
 from nipype_confound.methods.targets import as_target
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
+from nipype_confound.store.adjustment import (
+    pack_encoding,
+    pack_variables,
+    unpack_encoding,
+    unpack_variables,
+    with_arrays,
+)
 from nipype_confound.store.space import pack_space, unpack_space
 
 _FEATURE_MAP = {
@@ -42,13 +45,15 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
     meta = {
         **packed.meta,
         "strategy": model.strategy,
-        "variables": [{"name": v.name, "levels": v.levels} for v in (model.target, *model.confounds)],
+        "variables": pack_variables([model.target, *model.confounds]),
+        "earlier_variables": pack_variables(model.earlier_confounds),
+        "earlier_codings": pack_encoding(model.earlier_encoding),
         "statistics": model.statistics,
         "bound": model.bound,
         "adjustment": model.regressors
-        and {"codings": _codings(model.regressors.encoding), "site": model.regressors.site},
-        "predictor_codings": _codings(covariates.predictors),
-        "offset_codings": _codings(covariates.offsets),
+        and {"codings": pack_encoding(model.regressors.encoding), "site": model.regressors.site},
+        "predictor_codings": pack_encoding(covariates.predictors),
+        "offset_codings": pack_encoding(covariates.offsets),
         "population_mean": covariates.population_mean,
         "learner": kind,
         "readout": {name: getattr(predictor.readout, name) for name in names},
@@ -72,22 +77,22 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
 def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
     stored = netcdf.read(path, "model")
     meta, dataset = stored.meta, stored.dataset
-    target, *confounds = (Variable(v["name"], np.empty(0), tuple(v["levels"])) for v in meta["variables"])
+    target, *confounds = unpack_variables(meta["variables"])
     covariates = Covariates(
-        _encoding(meta["predictor_codings"]),
-        _encoding(meta["offset_codings"]),
+        unpack_encoding(meta["predictor_codings"]),
+        unpack_encoding(meta["offset_codings"]),
         np.array(meta["population_mean"]),
     )
     predictor = Predictor(
         covariates,
-        _READOUTS[meta["learner"]][0](**_with_arrays(meta["readout"])),
-        ScoreCorrection(**_with_arrays(meta["output"])),
+        _READOUTS[meta["learner"]][0](**with_arrays(meta["readout"])),
+        ScoreCorrection(**with_arrays(meta["output"])),
         as_target(target),
         tuple(meta["score_range"]),
         meta["round_scores"],
     )
     regressors, feature_map, loadings = None, None, np.empty((meta["n_projections"], 0))
-    if meta["adjustment"] and (encoding := _encoding(meta["adjustment"]["codings"])):
+    if meta["adjustment"] and (encoding := unpack_encoding(meta["adjustment"]["codings"])):
         regressors = Regressors(encoding, meta["adjustment"]["site"])
     if "loadings" in dataset:
         feature_map = FeatureMap(**{name: dataset[name].values for name in _FEATURE_MAP})
@@ -102,19 +107,7 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
         predictor,
         meta["statistics"],
         meta["bound"],
+        unpack_variables(meta.get("earlier_variables", ())),
+        unpack_encoding(meta.get("earlier_codings")),
     )
     return model, unpack_space(stored)
-
-
-def _codings(encoding: Encoding | None) -> list[dict[str, Any]] | None:
-    if encoding is None:
-        return None
-    return [{"seen": c.seen, "knots": c.knots, "mean": c.mean, "spread": c.spread} for c in encoding.codings]
-
-
-def _encoding(codings: list[dict[str, Any]] | None) -> Encoding | None:
-    return None if codings is None else Encoding(tuple(Coding(**_with_arrays(coding)) for coding in codings))
-
-
-def _with_arrays(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: np.array(value) if isinstance(value, list) else value for name, value in values.items()}

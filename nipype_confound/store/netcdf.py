@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from nipype_confound.store.views import with_views
 FORMAT_VERSION = 2
 _SEAL = "as_written"
 """A dimension that nothing uses. xarray drops it, while it keeps the attributes of a file that it changes."""
+_LINEAGE: ContextVar[str] = ContextVar("lineage", default="{}")
 StrPath = str | os.PathLike[str]
 
 
@@ -58,6 +60,7 @@ def creating(path: StrPath, kind: str, content: Stored) -> Iterator[h5netcdf.Fil
         file.attrs["kind"] = kind
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["generated_by"] = f"nipype_confound {__version__}"
+        file.attrs["lineage"] = _LINEAGE.get()
         file.dimensions[_SEAL] = 1
         root = {**content.view.variables, **content.dataset.variables}
         coordinates = {**content.view.coords, **content.dataset.coords}
@@ -106,6 +109,28 @@ def opening(path: StrPath, kind: str) -> Iterator[h5py.File]:
                 f"{path} was saved again by another program. Give the {kind} file as it was written."
             )
         yield file
+
+
+def open_with_xarray(path: StrPath) -> xr.Dataset:
+    """Open a file that a user may have written."""
+    try:
+        return xr.open_dataset(path, cache=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: not a whole netCDF file. It may be truncated.") from error
+
+
+@contextmanager
+def stamping(lineage: Mapping[str, str]) -> Iterator[None]:
+    """Record this lineage in every file that the block writes. See `store.lineage`."""
+    token = _LINEAGE.set(json.dumps(lineage))
+    try:
+        yield
+    finally:
+        _LINEAGE.reset(token)
+
+
+def read_lineage(file: h5py.File) -> dict[str, str]:
+    return json.loads(text_of(file.attrs.get("lineage", "{}")))
 
 
 def is_as_written(path: StrPath) -> bool:

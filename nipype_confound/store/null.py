@@ -1,15 +1,17 @@
-"""Predictions under shuffled targets, in the pieces that separate jobs make."""
+"""Predictions under shuffled targets, by permutation and test subject. A job may make only some of them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import xarray as xr
 
 from nipype_confound.errors import InputError
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.store import netcdf
-from nipype_confound.store.arrays import add_array
+
+_CHUNK = (125, 128)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,36 +25,65 @@ class NullPiece:
     predicted: Array
 
 
-def write_null(path: netcdf.StrPath, pieces: Iterable[NullPiece], strategy: str, n_shuffles: int) -> None:
-    pieces = list(pieces)
-    meta = {
-        "strategy": strategy,
-        "n_shuffles": n_shuffles,
-        "pieces": [(piece.split_key, piece.first_shuffle, *piece.sources.shape) for piece in pieces],
+def write_null(
+    path: netcdf.StrPath,
+    pieces: Iterable[NullPiece],
+    strategy: str,
+    n_shuffles: int,
+    splits: Sequence[Split],
+    subjects: Array,
+) -> None:
+    """The splits' test subjects lie end to end along ``subject``. What other jobs make takes no room."""
+    sizes, starts = [len(split.test) for split in splits], _starts(splits)
+    labels = {
+        "permutation": 1 + np.arange(n_shuffles),
+        "subject": subjects[np.concatenate([split.test for split in splits])],
+        "condition": ("subject", np.repeat([split.condition for split in splits], sizes)),
+        "split": ("subject", np.repeat([split.number for split in splits], sizes)),
     }
-    with netcdf.creating(path, "null", netcdf.Stored(meta=meta)) as file:
-        for name, dtype in (("sources", np.int32), ("predicted", np.float64)):
-            values = [np.empty(0, dtype), *(getattr(piece, name).ravel() for piece in pieces)]
-            add_array(file, name, ("value",), np.concatenate(values))
+    dims, chunks, held = ("permutation", "subject"), tuple(np.minimum(_CHUNK, (n_shuffles, sum(sizes)))), []
+    with netcdf.creating(path, "null", netcdf.Stored(view=xr.Dataset(coords=labels))) as file:
+        sources = file.create_variable("sources", dims, np.int32, fillvalue=-1, chunks=chunks)
+        predicted = file.create_variable("predicted", dims, float, fillvalue=np.nan, chunks=chunks)
+        for piece in pieces:
+            held.append((piece.split_key, piece.first_shuffle, *piece.sources.shape))
+            place = _place(held[-1], starts)
+            sources[place], predicted[place] = piece.sources, piece.predicted
+        netcdf.set_meta(
+            file, {"strategy": strategy, "n_shuffles": n_shuffles, "pieces": held, "starts": starts}
+        )
 
 
 def read_null(paths: Sequence[netcdf.StrPath], strategy: str, splits: Sequence[Split]) -> tuple[Array, Array]:
     """The sources and predictions, as (shuffles, test subjects of all `splits` end to end)."""
-    sizes = [len(split.test) for split in splits]
-    columns = dict(zip((split.key for split in splits), np.cumsum([0, *sizes]), strict=False))
-    shape = netcdf.meta_of(paths[0], "null")["n_shuffles"], sum(sizes)
+    starts = _starts(splits)
+    shape = netcdf.meta_of(paths[0], "null")["n_shuffles"], sum(len(split.test) for split in splits)
     sources, predicted = np.full(shape, -1, np.int32), np.empty(shape)
     for path in paths:
         with netcdf.opening(path, "null") as file:
-            meta, start = netcdf.read_meta(file), 0
-            if meta["strategy"] != strategy:
+            meta, end = netcdf.read_meta(file), 0
+            is_flat = "starts" not in meta  # version 1, which has no lineage to vouch for it either
+            if is_flat and meta["strategy"] != strategy:
                 raise InputError(f"{path} holds permutations of {meta['strategy']}, not of {strategy}.")
-            for key, first, n_rows, n_columns in meta["pieces"]:
-                stored, start = slice(start, start + n_rows * n_columns), start + n_rows * n_columns
-                if key in columns:
-                    place = np.s_[first : first + n_rows, columns[key] : columns[key] + n_columns]
+            for piece in meta["pieces"]:
+                key, _, n_rows, n_columns = piece
+                flat = slice(end, end := end + n_rows * n_columns)
+                if key in starts:
+                    stored = flat if is_flat else _place(piece, meta["starts"])
+                    place = _place(piece, starts)
                     sources[place] = file["sources"][stored].reshape(n_rows, n_columns)
                     predicted[place] = file["predicted"][stored].reshape(n_rows, n_columns)
     if (sources < 0).any():
         raise InputError(f"Some parts of the permutations of {strategy} are missing from null_files.")
     return sources, predicted
+
+
+def _starts(splits: Sequence[Split]) -> dict[str, int]:
+    """Where each split's test subjects begin."""
+    ends = np.cumsum([len(split.test) for split in splits])
+    return {split.key: int(end) - len(split.test) for split, end in zip(splits, ends, strict=True)}
+
+
+def _place(piece: Sequence, starts: dict[str, int]) -> tuple[slice, slice]:
+    key, first, n_rows, n_columns = piece
+    return slice(first, first + n_rows), slice(starts[key], starts[key] + n_columns)

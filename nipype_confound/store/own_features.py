@@ -58,11 +58,7 @@ class OwnFeatures:
     @contextmanager
     def _opening(self) -> Iterator[tuple[xr.DataArray, dict]]:
         path = self._path
-        try:
-            dataset = xr.open_dataset(path, cache=False)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path}: not a whole netCDF file. It may be truncated.") from error
-        with dataset:
+        with netcdf.open_with_xarray(path) as dataset:
             names = [
                 name for name, array in dataset.items() if array.ndim == 2 and array.dtype.kind in "biuf"
             ]

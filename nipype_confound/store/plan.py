@@ -5,34 +5,57 @@ import xarray as xr
 
 from nipype_confound.errors import InputError
 from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.splits import Plan, Split
+from nipype_confound.methods.sample.splits import TEST, TRAIN, Plan, Split
 from nipype_confound.store import netcdf
+from nipype_confound.store.cohort import subject_labels
 
 
 def write_plan(path: netcdf.StrPath, plan: Plan, cohort: Cohort) -> str:
-    roles = np.array([split.roles for split in plan.splits])
-    dataset = xr.Dataset({"role": (("split", "subject"), roles)}, coords={"subject": cohort.subjects})
+    """``train`` and ``test`` say who is which, by condition, split and subject."""
+    conditions, numbers = list(plan.conditions), sorted({split.number for split in plan.splits})
+    roles = np.zeros((len(conditions), len(numbers), len(cohort)), np.int8)
+    for split in plan.splits:
+        roles[conditions.index(split.condition), numbers.index(split.number)] = split.roles
+    dims = ("condition", "split", "subject")
+    dataset = xr.Dataset(
+        {"train": (dims, roles == TRAIN), "test": (dims, roles == TEST)},
+        {"condition": conditions, "split": numbers, "subject": cohort.subjects},
+    )
     meta = {**vars(plan), "splits": [(split.condition, split.number) for split in plan.splits]}
     meta.pop("final", None)
-    return netcdf.write(path, "splits", netcdf.Stored(dataset, meta=meta))
+    meta["notes"] = list(map(str, plan.notes))
+    return netcdf.write(path, "splits", netcdf.Stored(dataset, meta=meta, view=subject_labels(cohort)))
 
 
-def read_plan(path: netcdf.StrPath, cohort: Cohort) -> Plan:
+def read_plan(path: netcdf.StrPath, cohort: Cohort | None = None) -> Plan:
     stored = netcdf.read(path, "splits")
-    if not np.array_equal(stored.dataset["subject"].values, cohort.subjects):
+    dataset, meta = stored.dataset, stored.meta
+    if cohort is not None and not np.array_equal(dataset["subject"].values, cohort.subjects):
         raise InputError(f"{path} splits other subjects than the cohort's.")
-    meta = stored.meta
-    named = zip(meta["splits"], stored.dataset["role"].values, strict=True)
-    splits = tuple(Split(condition, number, roles) for (condition, number), roles in named)
+    if "role" in dataset:  # version 1
+        roles = list(dataset["role"].values)
+    else:
+        by_label = (TRAIN * dataset["train"] + TEST * dataset["test"]).astype(np.int8)
+        roles = [by_label.loc[condition, number].values for condition, number in meta["splits"]]
+    splits = tuple(
+        Split(name, number, each) for (name, number), each in zip(meta["splits"], roles, strict=True)
+    )
     return Plan(meta["design"], splits, meta["pooled"], meta["drawn_by_target"], tuple(meta["notes"]))
 
 
-def write_shuffles(path: netcdf.StrPath, shuffles: dict[str, Array], notes: list[str]) -> str:
-    """For each condition, (shuffles, subjects): the row whose target each subject receives."""
-    dataset = xr.Dataset({condition: (("shuffle", "subject"), rows) for condition, rows in shuffles.items()})
-    return netcdf.write(path, "shuffles", netcdf.Stored(dataset, meta={"notes": notes}))
+def write_shuffles(path: netcdf.StrPath, shuffles: dict[str, Array], cohort: Cohort, notes: list[str]) -> str:
+    """``source`` is the position, along ``subject``, of the one whose target each subject receives."""
+    sources = np.array(list(shuffles.values()))
+    dataset = xr.Dataset(
+        {"source": (("condition", "permutation", "subject"), sources)},
+        {"condition": list(shuffles), "permutation": 1 + np.arange(sources.shape[1])},
+    )
+    meta = {"notes": notes, "conditions": list(shuffles)}
+    return netcdf.write(path, "shuffles", netcdf.Stored(dataset, meta=meta, view=subject_labels(cohort)))
 
 
 def read_shuffles(path: netcdf.StrPath, condition: str, batch: slice) -> Array:
     with netcdf.opening(path, "shuffles") as file:
-        return file[condition][batch]
+        if "source" not in file:  # version 1
+            return file[condition][batch]
+        return file["source"][netcdf.read_meta(file)["conditions"].index(condition), batch]

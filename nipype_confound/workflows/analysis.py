@@ -1,15 +1,16 @@
 """The workflows from a cohort and its features to results."""
 
 import json
-from collections.abc import Sequence
+from typing import Any
 
 from nipype import Workflow
 
 from nipype_confound.execution.budget import Budget
-from nipype_confound.execution.nodes import Job, boundary, fan_out, merged, same
+from nipype_confound.execution.nodes import Job, Writer, boundary, fan_out, merged, same
 from nipype_confound.interfaces.collect import CollectResults
-from nipype_confound.interfaces.derivative import WriteDerivative
+from nipype_confound.interfaces.derivative import DescribeRun, WriteDerivative
 from nipype_confound.interfaces.design import BuildKernels, DrawShuffles, MakeSplits
+from nipype_confound.interfaces.estimator import SaveEstimator
 from nipype_confound.interfaces.evaluation import AuditConfounds
 from nipype_confound.interfaces.weights import DensityWeights
 from nipype_confound.options.analysis import WeightOptions
@@ -20,6 +21,7 @@ from nipype_confound.workflows.strategy import init_strategy_wf
 
 DATA = ("cohort_file", "features_file")
 _COMPARED = ("splits_file", "shuffles_file", "weights_file", "kernel_files", "fit_files", "evaluation_files")
+_SHARED = (*DATA, *_COMPARED[:4], "estimator_file")
 _FILES = ("model_files", "map_files")
 
 
@@ -28,10 +30,8 @@ def init_analysis_wf(
     settings: Settings,
     budget: Budget,
     out_dir: str | None,
-    sources: Sequence[str] = (),
-    with_power: bool = False,
-    estimator_file: str | None = None,
-    estimator_name: str | None = None,
+    with_power: bool = True,
+    estimator: Any = None,
     name: str = "analysis_wf",
 ) -> Workflow:
     """Audit the confounds, do what the command asks besides, and write the results.
@@ -40,6 +40,8 @@ def init_analysis_wf(
     ------
     cohort_file, features_file
         The subjects and their features.
+    record
+        Where they came from.
 
     Outputs
     -------
@@ -48,36 +50,41 @@ def init_analysis_wf(
     report
         The HTML report, where there is an `out_dir`.
     """
-    inputnode = boundary("inputnode", *DATA)
+    inputnode = boundary("inputnode", *DATA, "record")
     outputnode = boundary("outputnode", "results_file", "report")
     audit = Job(AuditConfounds(seed=settings.seed), "audit", threads=budget.threads, mem_gb=budget.table_gb)
-    options = settings.record() | ({"estimator": estimator_name} if estimator_name else {})
-    provenance = {"command": settings.command, "options": options, "sources": list(sources)}
-    collect = Job(CollectResults(provenance=json.dumps(provenance)), "collect", mem_gb=budget.table_gb)
+    options = settings.record() | (
+        {} if estimator is None else {"estimator": " ".join(repr(estimator).split())}
+    )
+    describe = Job(DescribeRun(command=settings.command, options=json.dumps(options)), "describe", mem_gb=0.3)
+    describe.run_without_submitting = True
+    collect = Job(CollectResults(), "collect", mem_gb=budget.table_gb)
 
     workflow = Workflow(name)
     workflow.connect([
         (inputnode, audit, same(*DATA)),
         (inputnode, collect, same(*DATA)),
+        (inputnode, describe, same("record")),
+        (describe, collect, same("provenance")),
         (audit, collect, same("audit_file")),
         (collect, outputnode, same("results_file")),
     ])  # fmt: skip
-    if with_power:
+    if with_power and settings.command != "audit":
         power_wf = init_power_wf(
             power=settings.power,
             seed=settings.seed,
             threads=budget.threads,
-            skip_small=settings.command != "power",
+            is_optional=settings.command != "power",
         )
         workflow.connect([
             (inputnode, power_wf, same(*DATA, into="inputnode")),
             (power_wf, collect, same("power_file", out_of="outputnode")),
         ])  # fmt: skip
     if out_dir:
-        write = Job(WriteDerivative(out_dir=out_dir), "write", mem_gb=budget.table_gb)
+        write = Writer(WriteDerivative(out_dir=out_dir), "write", mem_gb=budget.table_gb)
         workflow.connect([(collect, write, same("results_file")), (write, outputnode, same("report"))])
     if settings.command == "run":
-        comparison_wf = init_comparison_wf(settings=settings, budget=budget, estimator_file=estimator_file)
+        comparison_wf = init_comparison_wf(settings=settings, budget=budget, estimator=estimator)
         workflow.connect([
             (inputnode, comparison_wf, same(*DATA, into="inputnode")),
             (comparison_wf, collect, same(*_COMPARED, out_of="outputnode")),
@@ -87,7 +94,7 @@ def init_analysis_wf(
 
 
 def init_comparison_wf(
-    *, settings: Settings, budget: Budget, estimator_file: str | None = None, name: str = "comparison_wf"
+    *, settings: Settings, budget: Budget, estimator: Any = None, name: str = "comparison_wf"
 ) -> Workflow:
     """Make the splits, weights, shuffles and kernels once, and run every strategy on them.
 
@@ -105,7 +112,7 @@ def init_comparison_wf(
     """
     names, seed = settings.comparison.strategies, settings.seed
     inputnode = boundary("inputnode", *DATA)
-    shared = boundary("shared", *DATA, *_COMPARED[:4])
+    shared = boundary("shared", *_SHARED)
     outputnode = boundary("outputnode", *_COMPARED, *_FILES)
     split = Job(MakeSplits(**settings.design.values(), seed=seed), "split")
     weighting = WeightOptions.pick(settings.model.values()).values()
@@ -114,7 +121,7 @@ def init_comparison_wf(
     )
     strategy_wfs = [
         init_strategy_wf(
-            strategy=STRATEGIES[name], settings=settings, budget=budget, estimator_file=estimator_file
+            strategy=STRATEGIES[name], settings=settings, budget=budget, has_estimator=estimator is not None
         )
         for name in names
     ]
@@ -127,13 +134,17 @@ def init_comparison_wf(
         (split, shared, same("splits_file")),
         (weigh, shared, same("weights_file")),
         (shared, outputnode, same(*_COMPARED[:4])),
-        *[(shared, each, same(*DATA, *_COMPARED[:4], into="inputnode")) for each in strategy_wfs],
+        *[(shared, each, same(*_SHARED, into="inputnode")) for each in strategy_wfs],
     ])  # fmt: skip
     for output in ("fit_file", "evaluation_file", *_FILES):
         plural = output.removesuffix("s") + "s"
         merge, connections = merged(strategy_wfs, f"outputnode.{output}", plural)
         workflow.connect([*connections, (merge, outputnode, [("out", plural)])])
 
+    if estimator is not None:
+        save = Job(SaveEstimator.of(estimator), "estimator", mem_gb=0.3)
+        save.run_without_submitting = True
+        workflow.connect([(save, shared, same("estimator_file"))])
     if settings.comparison.n_shuffles:
         shuffles = DrawShuffles(permutations=settings.comparison.permutations, seed=seed)
         users.append(Job(shuffles, "shuffle", mem_gb=budget.table_gb))
@@ -149,7 +160,7 @@ def init_comparison_wf(
         )
         return Job(interface, f"kernels_{part}", threads=budget.threads, mem_gb=budget.kernel_gb)
 
-    if transforms_of(names) and not estimator_file:
+    if transforms_of(names) and estimator is None:
         builders, kernels, connections = fan_out(make_builder, budget.n_jobs, "kernel_file", "kernels")
         users += builders
         workflow.connect([

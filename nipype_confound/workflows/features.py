@@ -1,13 +1,14 @@
 """Workflows from images and tables to the cohort and features files that an analysis starts from."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nipype import Workflow
+from nipype import Node, Workflow
 
 from nipype_confound.errors import InputError
-from nipype_confound.execution.nodes import Job, boundary, fan_out
+from nipype_confound.execution.nodes import Job, boundary, fan_out, same
 from nipype_confound.interfaces.images import AssembleFeatures, SampleImages
-from nipype_confound.interfaces.inputs import LoadInputs
+from nipype_confound.interfaces.inputs import LoadInputs, ScreenScans
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 
 INPUT_FIELDS = (
@@ -19,6 +20,7 @@ INPUT_FIELDS = (
     "aseg_stats",
     "aparc_stats",
 )
+OUTPUT_FIELDS = ("cohort_file", "features_file", "record")
 _LOADED = ("images", "subject_ids", "features_file")
 
 
@@ -72,6 +74,7 @@ def init_features_wf(
     masking: MaskOptions,
     n_jobs: int = 1,
     threads: int = 1,
+    warnings: Sequence[str] = (),
     name: str = "features_wf",
 ) -> Workflow:
     """Match participants to the outputs of preprocessing, and extract their features.
@@ -99,22 +102,59 @@ def init_features_wf(
         The subjects, their target and their confounds.
     features_file
         The subject x feature array.
+    record
+        Where they came from.
     """
     options = participants.values() | features.values() | masking.values()
     given = {key: value for key, value in options.items() if not _is_empty(value)}
     _refuse_data_in_memory(participants, features)
     inputnode = boundary("inputnode", *INPUT_FIELDS)
     inputnode.inputs.trait_set(**{key: given.pop(key) for key in INPUT_FIELDS if key in given})
-    outputnode = boundary("outputnode", "cohort_file", "features_file")
-    load = Job(LoadInputs(**given), "load", mem_gb=1.5)
-    images_wf = init_images_wf(masking=masking, n_jobs=n_jobs, threads=threads)
+    load = Job(LoadInputs(**given, warnings=list(warnings)), "load", mem_gb=1.5)
+    workflow = _extracting(Workflow(name), load, participants, masking, n_jobs, threads)
+    workflow.connect([(inputnode, load, same(*INPUT_FIELDS))])
+    return workflow
 
+
+def init_loaded_wf(
+    *,
+    loaded: Mapping[str, Any],
+    participants: ParticipantOptions,
+    masking: MaskOptions,
+    n_jobs: int = 1,
+    threads: int = 1,
+    name: str = "features_wf",
+) -> Workflow:
+    """`init_features_wf` for inputs that are `loaded` already: these are the outputs of its first node."""
+    load = boundary("load", *_LOADED, "cohort_file", "record")
+    load.inputs.trait_set(**loaded)
     workflow = Workflow(name)
+    if loaded["images"]:
+        return _extracting(workflow, load, participants, masking, n_jobs, threads)
+    workflow.connect([(load, boundary("outputnode", *OUTPUT_FIELDS), same(*OUTPUT_FIELDS))])
+    return workflow
+
+
+def _extracting(
+    workflow: Workflow,
+    load: Node,
+    participants: ParticipantOptions,
+    masking: MaskOptions,
+    n_jobs: int,
+    threads: int,
+) -> Workflow:
+    outputnode = boundary("outputnode", *OUTPUT_FIELDS)
+    images_wf = init_images_wf(masking=masking, n_jobs=n_jobs, threads=threads)
+    screen = Job(ScreenScans(), "screen", mem_gb=0.8)
+    if participants.outliers:
+        screen.inputs.outliers = participants.outliers
     workflow.connect([
-        (inputnode, load, [(field, field) for field in INPUT_FIELDS]),
-        (load, images_wf, [(field, f"inputnode.{field}") for field in _LOADED]),
-        (load, outputnode, [("cohort_file", "cohort_file")]),
-        (images_wf, outputnode, [("outputnode.features_file", "features_file")]),
+        (load, images_wf, same(*_LOADED, into="inputnode")),
+        (load, screen, same("cohort_file", "images")),
+        (images_wf, screen, same("features_file", out_of="outputnode")),
+        (load, outputnode, same("record")),
+        (screen, outputnode, same("cohort_file")),
+        (images_wf, outputnode, same("features_file", out_of="outputnode")),
     ])  # fmt: skip
     return workflow
 

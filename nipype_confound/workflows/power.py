@@ -8,11 +8,12 @@ from nipype_confound.options.power import PowerOptions
 
 
 def init_power_wf(
-    *, power: PowerOptions, seed: int, threads: int = 1, skip_small: bool = False, name: str = "power_wf"
+    *, power: PowerOptions, seed: int, threads: int = 1, is_optional: bool = False, name: str = "power_wf"
 ) -> Workflow:
     """Measure the confounding power of each of a cohort's confounds.
 
-    With `skip_small`, a candidate whose cells are too small gets a note instead of a refusal.
+    If it `is_optional`, a candidate whose cells are too small gets a note instead of a refusal, and a target
+    that is not two classes gets no output.
 
     Inputs
     ------
@@ -28,7 +29,9 @@ def init_power_wf(
     """
     inputnode = boundary("inputnode", "features_file", "cohort_file")
     outputnode = boundary("outputnode", "power_file")
-    interface = ConfoundingPower(**power.values(), seed=seed, skip_small=skip_small, num_threads=threads)
+    interface = ConfoundingPower(
+        **power.values(), seed=seed, skip_small=is_optional, skip_scores=is_optional, num_threads=threads
+    )
     measure = Job(interface, "confounding_power", threads=threads, mem_gb=1)
 
     workflow = Workflow(name=name)

@@ -1,7 +1,5 @@
 """The workflow for one strategy: fit, permute, evaluate."""
 
-from typing import Any
-
 from nipype import Workflow
 
 from nipype_confound.execution.budget import Budget
@@ -10,19 +8,19 @@ from nipype_confound.interfaces.evaluation import StratifiedEvaluation
 from nipype_confound.interfaces.gpr import WeightedGPR
 from nipype_confound.interfaces.permutation import RestrictedPermutation
 from nipype_confound.options.settings import Settings
-from nipype_confound.options.strategies import Strategy
+from nipype_confound.options.strategies import STRATEGY_OPTIONS, Strategy
 
-_STUDY = ("features_file", "cohort_file", "splits_file", "kernel_files")
+_STUDY = ("features_file", "cohort_file", "splits_file", "kernel_files", "estimator_file")
 
 
 def init_strategy_wf(
-    *, strategy: Strategy, settings: Settings, budget: Budget, estimator_file: str | None = None
+    *, strategy: Strategy, settings: Settings, budget: Budget, has_estimator: bool = False
 ) -> Workflow:
     """Fit one strategy to every split and shuffle, and score it.
 
     Inputs
     ------
-    features_file, cohort_file, splits_file, kernel_files, weights_file, shuffles_file
+    features_file, cohort_file, splits_file, kernel_files, estimator_file, weights_file, shuffles_file
         What all the strategies share.
 
     Outputs
@@ -34,11 +32,11 @@ def init_strategy_wf(
     """
     inputnode = boundary("inputnode", *_STUDY, "weights_file", "shuffles_file")
     outputnode = boundary("outputnode", "fit_file", "model_files", "map_files", "evaluation_file")
-    model: dict[str, Any] = {**settings.model.values(), "strategy": strategy.name, "seed": settings.seed}
-    if estimator_file:
-        model["estimator_file"] = estimator_file
+    values = settings.model.values()
+    model = {name: values[name] for name in values if name not in STRATEGY_OPTIONS or strategy.heeds(name)}
+    model |= {"strategy": strategy.name, "seed": settings.seed}
     fit = Job(WeightedGPR(**model), "fit", threads=budget.threads, mem_gb=budget.fit_gb)
-    scoring = StratifiedEvaluation(bins=settings.evaluation.bins, seed=settings.seed)
+    scoring = StratifiedEvaluation(**settings.evaluation.values(), seed=settings.seed)
     evaluate = Job(scoring, "evaluate", threads=budget.threads, mem_gb=budget.table_gb)
 
     workflow = Workflow(strategy.name.replace("-", "_") + "_wf")
@@ -52,7 +50,7 @@ def init_strategy_wf(
     if not settings.comparison.n_shuffles:
         return workflow
 
-    is_slow = strategy.refits_features or budget.is_large or estimator_file
+    is_slow = strategy.refits_features or budget.is_large or has_estimator
     n_parts = budget.n_jobs if is_slow else 1
 
     def make_permuter(part: int) -> Job:

@@ -50,7 +50,7 @@ def test_only_what_depends_on_a_change_runs_again(again, data, tmp_path):
     assert ran >= READING | FITTING and "split" not in ran
     seen.append(numbers(tmp_path / "out"))
     assert len({tables["metrics.tsv"] for tables in seen}) == 3
-    assert again("--permutations", 6) == {"shuffle", "permute_0", "evaluate", "collect", "write"}
+    assert again("--permutations", 6) == {"describe", "shuffle", "permute_0", "evaluate", "collect", "write"}
 
 
 def test_other_images_of_the_same_size_and_time_are_not_mistaken_for_the_first(data, tmp_path):

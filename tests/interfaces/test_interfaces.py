@@ -6,8 +6,10 @@ import pandas as pd
 import pytest
 from nipype import Node, Workflow
 from support.toy import frames, simulate
+from traits.api import TraitError
 
 from nipype_confound import InputError, interfaces
+from nipype_confound.options.settings import groups_of
 from nipype_confound.store.features import FeatureFile
 
 TABLES = {
@@ -123,3 +125,40 @@ def test_every_interface_keeps_the_contract(name):
     assert interface.inputs.get_hashval()[1] == digest
     interface.inputs.code_version = "later"
     assert interface.inputs.get_hashval()[1] != digest
+
+
+@pytest.mark.parametrize("name", interfaces.__all__)
+def test_every_interface_shows_its_defaults(name):
+    inputs = getattr(interfaces, name)().inputs
+    for group in groups_of("run"):
+        for option, default in group().values().items():
+            if option in inputs.trait_names() and not isinstance(default, list):
+                assert getattr(inputs, option) == default
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs"),
+    [
+        ("MakeSplits", {"folds": 2.9}),
+        ("MakeSplits", {"folds": 1}),
+        ("MakeSplits", {"bias": 2}),
+        ("MakeSplits", {"seed": "first"}),
+        ("MaskImages", {"images": [["a.nii"], 3]}),
+        ("MaskImages", {"fwhm": float("nan")}),
+        ("LoadCohort", {"participants": 3}),
+        ("WeightedGPR", {"strategy": "best"}),
+        ("WeightedGPR", {"num_threads": 0}),
+    ],
+)
+def test_a_value_out_of_range_is_refused_as_it_is_set(name, inputs):
+    with pytest.raises(TraitError, match=next(iter(inputs))):
+        getattr(interfaces, name)(**inputs)
+
+
+def test_a_whole_number_is_taken_in_any_spelling():
+    assert [interfaces.MakeSplits(folds=folds).inputs.folds for folds in ("5", 5.0, np.int64(5))] == [5, 5, 5]
+
+
+def test_load_tables_points_images_to_mask_images(study):
+    with pytest.raises(InputError, match="Give images to MaskImages"):
+        interfaces.LoadTables(images=study[0]).run()

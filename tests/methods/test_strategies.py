@@ -5,8 +5,10 @@ import pytest
 from support.toy import EVERY_CASE, FOR_SCORES, cohort_of, first_rows_train, fitter_of, levels, simulate
 
 from nipype_confound.methods.evidence.metrics import auc
+from nipype_confound.methods.remedies.adjustment import Removal
 from nipype_confound.methods.remedies.output import offset_correction
 from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.options.strategies import STRATEGIES
 
 SPLIT = first_rows_train(80, 60)
 every_case = pytest.mark.parametrize(("name", "classes"), EVERY_CASE)
@@ -46,7 +48,9 @@ def test_one_test_subject_changes_no_other_prediction_except_under_adjusted(name
     changed[-1] += 3
     older = replace(cohort, confounds=(site, replace(age, values=age.values + 30 * (np.arange(80) == 79))))
     before, after = predictions(cohort, features, name), predictions(older, changed, name)
-    assert np.allclose(before[:-1], after[:-1], rtol=0, atol=1e-10) == (name != "adjusted")
+    assert np.allclose(before[:-1], after[:-1], rtol=0, atol=1e-10) == (
+        STRATEGIES[name].transform != "pooled"
+    )
 
 
 @every_case
@@ -147,3 +151,30 @@ def test_the_offset_correction_recovers_over_a_third_of_the_confounding_penalty(
         for training in ((0, "images-only"), (0.7, "images-only"), (0.7, "offset-corrected"))
     )
     assert biased - corrected > 0.35 * (biased - unbiased) > 0
+
+
+def test_an_adjustment_on_controls_does_not_make_noise_look_like_patients():
+    """Controls are drawn together by their own regression, so every new subject looks unlike them."""
+    means = []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        site = rng.integers(6, size=200)
+        classes = 1.0 * (rng.random(200) < np.where(site % 2, 0.75, 0.25))
+        cohort = cohort_of(Variable("y", classes, ("no", "yes")), levels("site", site), controls=classes == 0)
+        fitter = fitter_of(cohort, rng.normal(size=(200, 400)), first_rows_train(200, 160), "adjusted-train")
+        means.append(fitter.fit().predicted.mean() - classes[:160].mean())
+    assert abs(np.mean(means)) < 0.05
+
+
+def test_inner_folds_hold_the_features_that_refitting_the_raw_ones_would_give():
+    rng = np.random.default_rng(0)
+    design, raw = rng.normal(size=(40, 3)), rng.normal(size=(40, 5))
+    controls, among = rng.random((2, 40)) < 0.7
+
+    def residuals(rows):
+        full = np.c_[np.ones(40), design]
+        return raw - full @ np.linalg.lstsq(full[rows], raw[rows])[0]
+
+    expected = residuals(controls & among)
+    found = Removal(design, controls).refitted(residuals(controls), among)
+    np.testing.assert_allclose(found, expected - expected[among].mean(axis=0), atol=1e-12)

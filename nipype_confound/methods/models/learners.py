@@ -1,6 +1,7 @@
 """The models that a strategy can fit. Each takes many labellings of one training set at once."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from nipype_confound.methods.models.gp import GPReadout, fit_gp
 from nipype_confound.methods.models.held_out import held_out_predictions
 from nipype_confound.methods.models.network import DEFAULT_COST_FACTOR, Network, fit_network
 from nipype_confound.methods.numerics.seeds import stream
+from nipype_confound.methods.remedies.adjustment import Removal
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.encoding import Terms
 from nipype_confound.methods.sample.sampling import assign_folds
@@ -27,11 +29,32 @@ class SplitData:
     """`Components`, or for the user's estimator the (training, test) features themselves."""
     terms: Terms
     test_terms: Terms
-    removed: Array
-    """The design that an adjustment took out of the training features."""
+    removal: Removal
     options: ModelOptions
     seed: int
     estimator: Any = None
+
+    def inner_folds(self) -> Iterator[tuple[Array, "SplitData"]]:
+        """Five splits of the training set, each with its own adjustment, and the mask of who trains in it."""
+        is_raw = self.estimator is not None
+        train = self.features[0] if is_raw else self.features.train_scores
+        folds = assign_folds(self.sample, 5, stream(self.seed, "inner"), by_target=False)
+        for among in (folds != fold for fold in np.unique(folds)):
+            features = self.removal.refitted(train, among)
+            parts = features[among], features[~among]
+            terms, test_terms = (
+                replace(self.terms, columns=self.terms.columns[rows]) for rows in (among, ~among)
+            )
+            yield (
+                among,
+                replace(
+                    self,
+                    sample=self.sample.take(np.flatnonzero(among)),
+                    features=parts if is_raw else Components.from_features(*parts),
+                    terms=terms,
+                    test_terms=test_terms,
+                ),
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +96,9 @@ class GaussianProcess:
 
     def held_out_scores(self) -> Array:
         data = self._data
-        return held_out_predictions(self._fit, data.terms, self._targets, data.sample.units, data.removed)
+        return held_out_predictions(
+            self._fit, data.terms, self._targets, data.sample.units, data.removal.design
+        )
 
     def describe(self) -> LearntModel:
         fit, readout = self._fit, self._fit.readout()

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import orth
 
-from nipype_confound.errors import InputError
+from nipype_confound.messages import refusals
 from nipype_confound.methods.remedies.combat import ComBat
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.methods.sample.encoding import Encoding, design_of
 from nipype_confound.methods.sample.splits import Split
 
+_FEWEST_CONTROLS = 3
 Blocks = Callable[[], Iterable[Array]]
 """Starts a pass over the cohort's features, in (subjects, some features) blocks."""
 
@@ -67,6 +69,14 @@ class Transform:
 
     def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
         self.split = split
+        self._earlier: Array | None = None
+
+    def after(self, design: Array) -> None:
+        """Say that the cohort's features are already the residuals of a regression on `design`.
+
+        A feature that was constant in training then follows the confounds there, and is still dropped.
+        """
+        self._earlier = orth(design[self.split.train] - design[self.split.train].mean(axis=0), rcond=1e-9)
 
     def apply(self, block: Array, *, with_test: bool = True) -> tuple[Array, FeatureMap]:
         """From a block of the whole cohort, the split's rows transformed, training rows first."""
@@ -78,6 +88,12 @@ class Transform:
         raw_squares = squares = np.einsum("ij,ij->j", train, train)
         doubtful = np.flatnonzero(raw_squares <= n_train * (1e-3 * mean) ** 2)
         constant = doubtful[(train[:, doubtful] == train[0, doubtful]).all(axis=0)]
+
+        if self._earlier is not None:
+            rest = train - self._earlier @ (self._earlier.T @ train)
+            constant = np.union1d(
+                constant, np.flatnonzero(np.einsum("ij,ij->j", rest, rest) <= 1e-9 * squares)
+            )
 
         effects, site_scales, adjusted_mean = self._adjust(rows, block)
         if self.regressors is not None:
@@ -130,7 +146,7 @@ class _Harmonised(Transform):
     def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
         super().__init__(cohort, split, spline_df, blocks)
         if cohort.site is None:
-            raise InputError("combat needs a categorical confound, such as the site.")
+            raise refusals.no_site("combat")
         site = cohort.confounds.index(cohort.site)
         self.regressors = Regressors(Encoding.fit(cohort.take(split.train).confounds, spline_df), site)
         self._design, self._sites = self.regressors.of(cohort.take(split.rows).confounds)
@@ -158,31 +174,47 @@ TRANSFORMS: dict[str, type[Transform]] = {
 }
 
 
-def removed_design(transform: str | None, sample: Cohort, spline_df: int) -> Array:
-    """The columns whose effects a transform takes out of all the training subjects' features."""
-    from_controls = transform == "training" and sample.controls is not None
-    adjusts = transform not in (None, "standardised") and not from_controls
-    return design_of(sample.confounds, spline_df) if adjusts else np.empty((len(sample), 0))
+@dataclass(frozen=True, eq=False)
+class Removal:
+    """What was regressed out of a training set's features. Held-out scores must allow for it."""
+
+    design: Array
+    """(training subjects, k)"""
+    controls: Array | None = None
+    """The subjects who fitted the regression, where not all did."""
+
+    @classmethod
+    def by(cls, transform: str | None, sample: Cohort, spline_df: int) -> "Removal":
+        if transform in (None, "standardised"):
+            return cls(np.empty((len(sample), 0)))
+        return cls(
+            design_of(sample.confounds, spline_df), sample.controls if transform == "training" else None
+        )
+
+    def then(self, later: "Removal") -> "Removal":
+        """A later regression on the same columns undoes the earlier one's choice of subjects."""
+        controls = later.controls if later.design.size else self.controls
+        return Removal(np.hstack([self.design, later.design]), controls)
+
+    def refitted(self, features: Array, among: Array) -> Array:
+        """The features as they would be, had the regression seen only the controls in the mask `among`.
+
+        A regression's residuals do not depend on what was taken off along its design before.
+        """
+        assert self.controls is not None
+        fitted = among & self.controls if (among & self.controls).any() else among
+        residuals = features - self.design @ (adjustment_solver(self.design[fitted]) @ features[fitted])
+        return residuals - residuals[among].mean(axis=0)
 
 
 def adjustment_rows(cohort: Cohort, rows: Array) -> Array:
     """Those of `rows` that may fit an adjustment: the controls, where the cohort names any."""
     chosen = rows if cohort.controls is None else rows[cohort.controls[rows]]
-    if len(chosen) < 3:
-        raise InputError(
-            f"--adjust-on leaves {len(chosen)} subjects in a training set; at least 3 are needed."
-        )
+    if len(chosen) < _FEWEST_CONTROLS:
+        raise refusals.too_few_controls(len(chosen), _FEWEST_CONTROLS)
     return chosen
 
 
 def adjustment_solver(design: Array) -> Array:
     """The (k, subjects) operator from features to the confounds' effects, beside a free intercept."""
     return np.linalg.pinv(design - design.mean(axis=0), rcond=1e-9)
-
-
-def adjust_features(blocks: Iterable[Array], design: Array, fitted: Array) -> Iterable[Array]:
-    """Rao Eq. 4 or 6 alone: residuals, in the features' own units, of a fit on the `fitted` rows."""
-    solver, centred = adjustment_solver(design[fitted]), design - design[fitted].mean(axis=0)
-    for block in blocks:
-        deviations = block - block[fitted].mean(axis=0, dtype=float)
-        yield (deviations - centred @ (solver @ deviations[fitted])).astype(block.dtype)

@@ -55,7 +55,8 @@ class Plan:
     """Each subject is tested once, so the test sets are scored together as one."""
     drawn_by_target: bool
     """The targets decided who went where, so a shuffle must keep subjects within their sets."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Any, ...] = ()
+    """Facts from `messages.notes`; once stored, their sentences."""
 
     @property
     def conditions(self) -> dict[str, list[Split]]:

@@ -141,7 +141,7 @@ def test_pairs_single_out_the_level_that_differs():
     found = tables(shifted(classes, 3 * (levels == 2)), cohort_of(classes, site(levels, "ABCD")))
     pairs = (found.power_by_pair["first"] + found.power_by_pair["second"]).tolist()
     assert sorted(pairs[:2]) == ["AC", "BC"] and pairs[2:] == ["AB"]
-    assert "ranked by A against B" in found.notes[0] and "against C)" in found.notes[0]
+    assert "ranked by A against B" in str(found.notes[0] and "against C)" in found.notes[0])
 
 
 @pytest.mark.parametrize("least", [10, 100])
@@ -149,7 +149,7 @@ def test_workflow_ranks_candidates_and_notes_those_it_skips(tmp_path, least):
     coin = Variable("coin", np.arange(240) % 2, ("heads", "tails"))
     rare = Variable("rare", (np.arange(240) % 30 == 0).astype(int), ("no", "yes"))
     features, cohort = shifted(CLASSES, 2 * LEVELS), cohort_of(CLASSES, coin, rare, site(LEVELS))
-    workflow = init_power_wf(power=replace(QUICK, min_cell_size=least), seed=0, skip_small=True)
+    workflow = init_power_wf(power=replace(QUICK, min_cell_size=least), seed=0, is_optional=True)
     workflow.base_dir = str(tmp_path)
     workflow.config["execution"]["remove_unnecessary_outputs"] = False
     workflow.inputs.inputnode.trait_set(**as_files(tmp_path, features, cohort))

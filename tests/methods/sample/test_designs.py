@@ -61,12 +61,12 @@ def test_the_bias_experiment_keeps_the_marginals_and_reaches_the_bias(classes):
         )
         for values in (cohort.target.values, site.values):
             assert abs(values[split.train].mean() - values[population].mean()) < 0.2 * values.std()
-    assert "is 0.50 when biased" in plan.notes[0]
+    assert "is 0.50 when biased" in str(plan.notes[0])
 
 
 def test_a_bias_out_of_reach_is_reported():
     cohort, _ = simulate(n=300, age=False)
-    assert "falls short of --bias 0.9" in plan_of(cohort, design="bias-experiment", bias=0.9).notes[0]
+    assert "falls short of --bias 0.9" in str(plan_of(cohort, design="bias-experiment", bias=0.9).notes[0])
 
 
 def test_decorrelated_test_sets_are_unrelated_to_every_confound():
