@@ -24,6 +24,7 @@ _FOR_TRAINING = (
     "continuous",
     "columns",
     "exclude_columns",
+    "regions_only",
     "positive_class",
     "split_column",
     "site_column",
@@ -56,6 +57,16 @@ def _analyse(function: str, command: str) -> Callable[[Values], None]:
         _show(getattr(api, function)(out_dir=out_dir, **values), out_dir)
 
     return handler
+
+
+def _check(values: Values) -> None:
+    values.pop("out_dir")
+    Settings.of("run", values)
+    from nipype_confound.io.check import check
+    from nipype_confound.report.wording import printable
+
+    for line in check(values):
+        print(printable(line), flush=True)
 
 
 def _demo(values: Values) -> None:
@@ -99,6 +110,16 @@ def _show(results: object, out_dir: str) -> None:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
+
+
+class _Once(argparse.Action):
+    """An option of one value. Given twice, argparse would keep the last without a word."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        earlier = getattr(namespace, self.dest, value)
+        if earlier != value:
+            parser.error(f"{flag(self.dest)} takes one value, and is given both '{earlier}' and '{value}'")
+        setattr(namespace, self.dest, value)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -151,6 +172,8 @@ def _parser() -> argparse.ArgumentParser:
         groups_of("run"),
         out,
     )
+    ignored = ("out_dir", {"metavar": "[OUT]", "nargs": "?", "help": "ignored; nothing is written"})
+    add("check", "show how the inputs of run are read; no fitting", _check, groups_of("run"), ignored)
     add("bids", "the BIDS-App form of run", _bids, [BidsOptions, *groups_of("run")], derivatives, out, level)
     add(
         "audit",
@@ -182,7 +205,7 @@ def _add_options(command: argparse.ArgumentParser, group: type[Options], leaving
             details = {
                 "type": declared.kind if declared.kind in (int, float) else str,
                 "metavar": declared.metavar or "{" + ",".join(declared.choices) + "}",
-                **({"nargs": "+", "action": "extend"} if declared.many else {}),
+                **({"nargs": "+", "action": "extend"} if declared.many else {"action": _Once}),
             }
             if default not in (None, ()):
                 text += f" (default: {' '.join(map(str, default)) if declared.many else default})"

@@ -1,9 +1,14 @@
 """Finding the files that the user means, and saying why one cannot be opened."""
 
 import glob
+import gzip
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
+
+from bs4 import UnicodeDammit
 
 from nipype_confound.errors import InputError
 from nipype_confound.io.tables.cells import count, natural
@@ -29,6 +34,16 @@ def expand(pattern: str | os.PathLike[str]) -> list[str]:
     if not found:
         raise InputError(f"No file matches {path}.")
     return sorted(found, key=natural)
+
+
+def text_of(path: Path) -> str:
+    """A text file, gzipped or not, in UTF-8 or in what Excel writes: UTF-16 with a BOM, or Windows-1252."""
+    content = path.read_bytes()
+    try:
+        content = gzip.decompress(content) if path.suffix.lower() == ".gz" else content
+    except (OSError, EOFError, zlib.error):
+        raise InputError(f"{path.name} is truncated, damaged, or not compressed with gzip.") from None
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def why_unreadable(path: str) -> str | None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,26 @@ import pandas as pd
 from nipype_confound.errors import InputError
 from nipype_confound.io.images.masking import Sampler, select_features
 from nipype_confound.io.images.reader import common_layout
-from nipype_confound.io.images.scans import find_scans, image_files, scan_names
+from nipype_confound.io.images.scans import find_scans, listed_files, scan_names
 from nipype_confound.io.images.shards import sample_scans
 from nipype_confound.io.images.stacks import Stack, open_stack
-from nipype_confound.io.people.participants import make_cohort, needed_columns, screen_variables
-from nipype_confound.io.people.roster import Roster
-from nipype_confound.io.screening import screen_extracted
+from nipype_confound.io.longitudinal import one_stream, one_stream_of_files
+from nipype_confound.io.people.joining import Joined, join_nothing, join_scans, join_tables
+from nipype_confound.io.people.participants import make_cohort, needed_columns, request_of, screen_variables
+from nipype_confound.io.screening import screen_extracted, screened, suspects_among
+from nipype_confound.io.suspects.base import Suspect
 from nipype_confound.io.tables import freesurfer, measures
 from nipype_confound.io.tables.cells import fold
-from nipype_confound.io.tables.table import Table, read_table
+from nipype_confound.io.tables.formats import is_workbook
+from nipype_confound.io.tables.sources import read_table, with_named_features
+from nipype_confound.io.tables.table import Table
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.options.base import flag
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store.features import FeatureFile
+
+_FOR_TABLES = ("regions_only", "feature_id_column", "feature_sheets", "label_by_file")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +49,26 @@ class Inputs:
     """The files that are read."""
     stack: Stack | None = None
     """In place of `table` for a stack of new subjects, whose features a saved model will choose."""
+    regions: Sequence[str] = ()
+    """The names of the atlas's regions, if the images are to be averaged over them."""
+    account: list[str] = field(default_factory=list)
+    """How each file was read, and a few of the matched pairs."""
+    suspects: list[Suspect] = field(default_factory=list)
+    """What the screening found, whatever became of it."""
+
+    def screened(self, suspects: Sequence[Suspect], outliers: str | None) -> "Inputs":
+        """The inputs that ``--outliers`` leaves."""
+        cohort = screened(self.cohort, suspects, outliers)
+        left = replace(self, cohort=cohort, suspects=[*self.suspects, *suspects])
+        if len(cohort) == len(self.cohort):
+            return left
+        rows = np.flatnonzero(np.isin(self.cohort.subjects, cohort.subjects)).tolist()
+        return replace(
+            left,
+            table=self.table and (self.table[0], self.table[1][rows]),
+            images=self.images and [self.images[row] for row in rows],
+            stack=self.stack and replace(self.stack, frames=[self.stack.frames[row] for row in rows]),
+        )
 
 
 def gather(
@@ -56,6 +83,7 @@ def gather(
 
     Without `need_target` the subjects are to be predicted: the participants table is optional, the
     target is NaN, and `read_like` gives their features. Without `need_features` there may be none.
+    Images are screened later, once they are extracted.
     """
     needed = needed_columns(participants, need_target)
     _refuse_mixed_sources(features, masking, need_features)
@@ -64,7 +92,10 @@ def gather(
     elif features.features or features.freesurfer:
         inputs = _from_tables(participants, features, needed, need_target)
     else:
-        inputs = Inputs(make_cohort(_roster(participants, needed, ()), participants, need_target))
+        joined = join_nothing(_participants(participants, needed, ()), participants, needed)
+        inputs = _without_features(joined, participants, need_target)
+    if need_target and inputs.table is not None:
+        inputs = inputs.screened(suspects_among(*inputs.table, inputs.cohort.subjects), participants.outliers)
     files = (
         participants.participants,
         participants.population,
@@ -85,12 +116,13 @@ def cohort_for(features: FeatureFile, options: ParticipantOptions) -> Cohort:
         raise InputError(
             f"'{min(leaked)}' is also among the features. Leave it out of them with exclude_columns."
         )
-    roster = _roster(options, needed, labels)
-    link = _link_scans(roster, labels, "the features", labels)
-    if need_target:
-        screen_variables(roster, options)
-    cohort = make_cohort(roster, options, need_target, features.subjects[roster.positions(link)])
-    return screen_extracted(cohort, features, options)
+    joined = _join_scans(options, needed, "the features", labels)
+    cohort = _without_features(joined, options, need_target).cohort
+    rows = joined.roster.positions(joined.link)
+    coordinates = {name: values[rows] for name, values in features.subject_coordinates.items()}
+    return screen_extracted(
+        replace(cohort, scans=features.subjects[rows], coordinates=coordinates), features, options
+    )
 
 
 def gather_tables(
@@ -98,11 +130,12 @@ def gather_tables(
 ) -> tuple[list[str], FeatureSpace, Array, list[str]]:
     """The subjects of the first table, their features from all the tables, and notes on who was left out."""
     _refuse_mixed_sources(features, MaskOptions(), need_features=True)
-    roster, linked, _ = _link_tables(options, features, [])
-    space, values = measures.read_features(roster, linked, features, [])
+    joined, _ = _join_tables(options, features, [])
+    roster = joined.roster
     roster.refuse_duplicates()
-    notes = roster.notes + [f"Left out {subject}: {reason}." for subject, reason in roster.excluded]
-    return list(roster.ids), space, values, notes
+    space, values = _read_features(joined, features, [], None)
+    losses = [f"Left out {subject}: {reason}." for subject, reason in roster.excluded]
+    return list(roster.ids), space, values, [*roster.warnings, *roster.notes, *losses]
 
 
 def _refuse_mixed_sources(features: FeatureOptions, masking: MaskOptions, need_features: bool) -> None:
@@ -115,65 +148,107 @@ def _refuse_mixed_sources(features: FeatureOptions, masking: MaskOptions, need_f
         raise InputError(f"{flag(unused[0])} applies to --images, not to tables.")
     if features.images and (features.columns or features.exclude_columns):
         raise InputError("--columns and --exclude-columns apply to tables, not to --images.")
+    if features.images and (unused := [name for name in _FOR_TABLES if getattr(features, name)]):
+        raise InputError(f"{flag(unused[0])} applies to tables, not to --images.")
 
 
-def _read(source: Any, role: str, options: ParticipantOptions) -> Table:
-    named = (options.id_column, options.groups, options.split_column, options.target, *options.confounds)
-    return read_table(source, role, options.na_values, filter(None, named))
+def _participants(options: ParticipantOptions, needed: Sequence[str], names: Sequence[str]) -> Table:
+    """The participants table, or one of the subjects `names` if there is none."""
+    if options.participants is not None:
+        _refuse_unused_sheet(options.sheet, [options.participants], "--sheet")
+        return read_table(options.participants, "participants", request_of(options, options.sheet))
+    if needed or options.query or not names:
+        raise InputError("Give the table of subjects with --participants.")
+    return Table("the images' names", pd.DataFrame({"participant_id": names}), ("participant_id",))
 
 
-def _roster(options: ParticipantOptions, needed: list[str], names: Sequence[str]) -> Roster:
-    """The participants who have the `needed` columns, or the subjects `names` if there is no table."""
-    if options.participants is None:
-        if needed or options.query or not names:
-            raise InputError("Give the table of subjects with --participants.")
-        frame = pd.DataFrame({"participant_id": names})
-        return Roster(Table("the images", frame, ("participant_id",)), replace(options, id_column=None))
-    roster = Roster(_read(options.participants, "participants", options), options)
+def _is_workbook(source: Any) -> bool:
+    return isinstance(source, str) and is_workbook(Path(source))
+
+
+def _refuse_unused_sheet(sheet: object, sources: Sequence[Any], option: str) -> None:
+    if sheet and not any(map(_is_workbook, sources)):
+        raise InputError(
+            f"{option} chooses from a workbook, such as an .xlsx file, and none is given for it."
+        )
+
+
+def _join_scans(
+    options: ParticipantOptions,
+    needed: Sequence[str],
+    source: str,
+    labels: Sequence[str],
+    names: Sequence[str] = (),
+    paths: Sequence[str] = (),
+) -> Joined:
+    table = _participants(options, needed, names or labels)
     for name in needed:
-        roster.column(name)
-    roster.drop_missing(needed)
-    return roster
+        table.column(name)
+    if options.participants is None:
+        options = replace(options, id_column=None, session_column=None)
+    return join_scans(table, options, needed, source, labels, names, paths)
 
 
-def _link_scans(
-    roster: Roster, labels: Sequence[str], source: str, names: Sequence[str], shown: Sequence[str] = ()
-) -> int:
-    roster.refuse_row_numbers(source)
-    link = roster.link(labels, source, names=names, shown=shown)
-    roster.drop(roster.positions(link) < 0, f"not in {source}")
-    return link
+def _without_features(joined: Joined, options: ParticipantOptions, need_target: bool) -> Inputs:
+    suspects = screen_variables(joined.roster, options) if need_target else []
+    return Inputs(
+        make_cohort(joined.roster, options, need_target), account=joined.account(), suspects=suspects
+    )
 
 
-def _link_tables(
+def _join_tables(
     options: ParticipantOptions, features: FeatureOptions, needed: list[str]
-) -> tuple[Roster, list[measures.Linked], list[str]]:
+) -> tuple[Joined, list[str]]:
     """Without a participants table, the first table of features serves as one."""
     sources, stats = measures.table_sources(features)
-    own = None if options.participants is None else _read(options.participants, "participants", options)
+    own = None if options.participants is None else _participants(options, needed, ())
+    sheets = features.feature_sheets or (options.sheet if own is None else None,)
+    _refuse_unused_sheet(sheets[0], sources, "--feature-sheets" if features.feature_sheets else "--sheet")
+    request = request_of(options, None, "--feature-sheets")
+    as_text = (*request.as_text, features.feature_id_column or "")
+    request = replace(request, as_text=as_text, wanted=request.wanted if own is None else ())
     tables = [
         own
-        if own is not None and _is_same(source, options.participants)
-        else _read(source, "features", options)
+        if own is not None and _is_same(source, options.participants) and sheet in (None, options.sheet)
+        else one_stream(read_table(source, "features", replace(request, sheet=sheet)))
         for source in sources
+        for sheet in (sheets if _is_workbook(source) else (None,))
     ]
-    tables += [freesurfer.read_stats(stats, features)] if stats else []
-    roster = Roster(tables[0] if own is None else own, options)
-    roster.drop_missing(needed)
-    linked = measures.link_tables(roster, tables)
-    roster.drop_missing(needed)
-    return roster, linked, [source for source in sources if isinstance(source, str)] + stats
+    tables += [one_stream(freesurfer.read_stats(stats, features))] if stats else []
+    if len(tables) > 1 or features.columns or features.exclude_columns:
+        tables = [with_named_features(table) for table in tables]
+    joined = join_tables(
+        tables[0] if own is None else own, tables, options, needed, features.feature_id_column
+    )
+    return joined, [source for source in sources if isinstance(source, str)] + stats
+
+
+def _read_features(
+    joined: Joined, features: FeatureOptions, reserved: Sequence[str] | None, target: str | None
+) -> tuple[FeatureSpace, Array]:
+    """With None for `reserved`, a saved model will choose among the columns."""
+    roster, linked = joined.roster, joined.tables
+    if (stored := linked[0].table.stored) is not None:
+        values = stored.read()[roster.positions(linked[0].link)]
+        return stored.space, measures.keep_complete(roster, linked, stored.space.labels, values)
+    if reserved is None:
+        return measures.read_all_columns(roster, linked, features)
+    return measures.read_features(roster, linked, features, reserved, target)
 
 
 def _from_tables(
     options: ParticipantOptions, features: FeatureOptions, needed: list[str], need_target: bool
 ) -> Inputs:
-    roster, linked, paths = _link_tables(options, features, needed)
-    if need_target:
-        table = measures.read_features(roster, linked, features, needed)
-    else:
-        table = measures.read_all_columns(roster, linked)
-    return Inputs(make_cohort(roster, options, need_target), table, None, len(table[0].labels), paths)
+    joined, paths = _join_tables(options, features, needed)
+    roster = joined.roster
+    roster.refuse_duplicates()
+    suspects = screen_variables(roster, options) if need_target else []
+    table = _read_features(joined, features, needed if need_target else None, options.target)
+    coordinates = measures.subject_coordinates(roster, joined.tables)
+    cohort = replace(make_cohort(roster, options, need_target), coordinates=coordinates)
+    return Inputs(
+        cohort, table, None, len(table[0].labels), paths, account=joined.account(), suspects=suspects
+    )
 
 
 def _is_same(first: Any, second: Any) -> bool:
@@ -189,36 +264,30 @@ def _from_images(
     needed: list[str],
     need_target: bool,
 ) -> Inputs:
-    files = image_files(features.images, features.tissue)
+    files, on_streams = one_stream_of_files(listed_files(features.images, features.tissue))
     if opened := open_stack(files, features.subject_ids):
-        roster = _roster(options, needed, features.subject_ids)
-        link = _link_scans(roster, features.subject_ids, "the stack", features.subject_ids)
-        stack = Stack(opened, list(roster.positions(link)))
-        inputs = Inputs(
-            make_cohort(roster, options, need_target), None, None, opened.layout.size, files, stack
-        )
+        joined = _join_scans(options, needed, "the stack", features.subject_ids)
+        inputs = _without_features(joined, options, need_target)
+        stack = Stack(opened, list(joined.roster.positions(joined.link)))
+        inputs = replace(inputs, n_features=opened.layout.size, sources=files, stack=stack)
         return _unstacked(inputs, stack, masking) if need_target else inputs
     scans = find_scans(files, features.subject_ids)
     if options.participants is None:
         labels = names = scan_names(scans)
     else:
         labels, names = [scan.label for scan in scans], [scan.name for scan in scans]
-    roster = _roster(options, needed, names)
-    link = _link_scans(roster, labels, "the images", names, [scan.files[0] for scan in scans])
-    images = [list(scans[position].files) for position in roster.positions(link)]
-    if "_probseg." in images[0][0]:
-        roster.notes.append(
+    joined = _join_scans(options, needed, "the images", labels, names, [scan.files[0] for scan in scans])
+    joined.roster.notes += [f"The images: {on_streams}"] if on_streams else []
+    if "_probseg." in files[0]:
+        joined.roster.notes.append(
             "The probseg maps are unmodulated: they hold tissue probability, not tissue volume."
         )
-    cohort = make_cohort(roster, options, need_target)
+    inputs = _without_features(joined, options, need_target)
+    images = [list(scans[position].files) for position in joined.roster.positions(joined.link)]
     sampler = Sampler.from_options(common_layout(images), masking)
-    return Inputs(
-        cohort,
-        None,
-        images,
-        _likely_features(sampler, images[0]),
-        [path for paths in images for path in paths],
-    )
+    sources = [path for paths in images for path in paths]
+    n_features, regions = _likely_features(sampler, images[0]), list(sampler.names.values())
+    return replace(inputs, images=images, n_features=n_features, regions=regions, sources=sources)
 
 
 def _likely_features(sampler: Sampler, first: list[str]) -> int:
@@ -237,4 +306,6 @@ def _unstacked(inputs: Inputs, stack: Stack, masking: MaskOptions) -> Inputs:
     for row, sampled in stack.samples(sampler):
         values[row] = selection.features(sampled)
     cohort = replace(inputs.cohort, notes=inputs.cohort.notes + selection.notes)
-    return Inputs(cohort, (selection.space, values), None, values.shape[1], inputs.sources)
+    return replace(
+        inputs, cohort=cohort, table=(selection.space, values), n_features=values.shape[1], stack=None
+    )

@@ -69,8 +69,12 @@ def _refuse_other_layout(trained: Layout, given: Layout, path: str) -> None:
 
 def _columns_like(space: FeatureSpace, table: tuple[FeatureSpace, Array], subjects: Array) -> Array:
     if not len(space.names):
+        if table[0].geometry == space.geometry and np.isin(space.labels, table[0].labels).all():
+            return table[1][:, pd.Index(table[0].labels).get_indexer(pd.Index(space.labels))]
         raise InputError(f"The model was trained on {space.kind} images. Give the new ones with --images.")
     given, values = table
+    if not len(given.names):
+        raise InputError(f"The model was trained on named features, and these are {given.noun}.")
     exact = {name: i for i, name in enumerate(given.labels)}
     folded = {fold(current_name(name)): i for name, i in exact.items()}
     columns = pd.Series(

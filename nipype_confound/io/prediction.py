@@ -9,6 +9,7 @@ import pandas as pd
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.new_subjects import rows_like
+from nipype_confound.io.suspects.trained import in_new_confounds, in_new_features
 from nipype_confound.methods.model import Model
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.store import netcdf
@@ -28,19 +29,16 @@ def predict_subjects(
     cohort = inputs.cohort
     confounds = model.recoded(cohort.confounds)
     stream = rows_like(space, inputs, threads) if uses_features else enumerate(np.empty((len(cohort), 0)))
-    predicted, far = np.empty((2, len(cohort))), []
+    predicted = np.empty((2, len(cohort)))
+    suspects = list(in_new_confounds(model, confounds, cohort.subjects))
     while batch := list(islice(stream, max(1, _VALUES_AT_ONCE // len(space.labels)))):
         rows, values = (np.array(part) for part in zip(*batch, strict=True))
+        suspects += in_new_features(model, space.names, values, cohort.subjects[rows])
         predicted[:, rows] = model.predict(values, [confound.take(rows) for confound in confounds])
-        far += list(cohort.subjects[rows[model.is_unlike_training(values)]])
-    if far:
-        note = (
-            f"The features of {listing(far)} lie far outside the training range. Check their units and "
-            "processing."
-        )
-        inputs = replace(inputs, cohort=replace(cohort, notes=(*cohort.notes, note)))
+    inputs = inputs.screened(suspects, participants.outliers)
+    predicted = predicted[:, np.isin(cohort.subjects, inputs.cohort.subjects)]
     table = pd.DataFrame(
-        {"participant_id": cohort.subjects, "predicted": predicted[0], "predicted_sd": predicted[1]}
+        {"participant_id": inputs.cohort.subjects, "predicted": predicted[0], "predicted_sd": predicted[1]}
     )
     return table.assign(**model.target.decisions(predicted[0], 0.5)), inputs
 

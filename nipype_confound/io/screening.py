@@ -15,6 +15,7 @@ from nipype_confound.options.inputs import ParticipantOptions
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store.features import FeatureFile
 
+KEPT = "--outliers keep uses values that may decide the result"
 _MOST_REFUSED, _MOST_NOTED = 12, 4
 
 
@@ -37,7 +38,7 @@ def rule_on(suspects: Sequence[Suspect], outliers: str | None) -> Ruling:
     if dropped:
         notes.append(f"--outliers drop left out {count(len(dropped), 'subject')}: {_listed(wrong)}.")
     elif decisive:
-        warnings.append(f"--outliers keep uses values that may decide the result: {_listed(decisive)}.")
+        warnings.append(f"{KEPT}: {_listed(decisive)}.")
     used = [
         suspect for suspect in suspects if suspect not in decisive and set(suspect.subjects) - set(dropped)
     ]

@@ -11,9 +11,14 @@ from nipype_confound.io.tables.cells import quoted
 _WORD = re.compile(r"[^\W_]+")
 _NOISE = re.compile(r"\.(nii|img|hdr|mgh|mgz|gii)(\.gz)?$|(?<=\d)\.0$|(?<![^\W_])ses-", re.IGNORECASE)
 _SUB = re.compile(r"^sub[-_ ]|sub-", re.IGNORECASE)
-_PREFIX = re.compile(r"((s\d*)?(m0?)?w?[mr]?([cp][0-6])?)((?i:sub(j|ject)?))?")
+_PREFIX = re.compile(r"((s\d*)?(mw)?(m0?)?w?[mr]?([cp][0-6]r?)?)((?i:sub(j|ject)?))?")
 _FRACTION = re.compile(r"[+-]?\d+[.,]\d*[1-9]\d*")
 _WARPED_TISSUE = re.compile(r".*w.?[cp]\d")
+_PERSON = re.compile(r"sub(j|ject)?|participant|patient|case|id|s|p", re.IGNORECASE)
+_COUNTS_OTHER_THINGS = re.compile(
+    r"run|echo|row|line|index|frame|roi|region|parcel|node|label|area|network|cluster|component|ic|edge|feature",
+    re.IGNORECASE,
+)
 
 Key = tuple[str, ...]
 
@@ -26,6 +31,8 @@ class _Hit(NamedTuple):
     subjects: tuple[str, ...]
     places: tuple[int, ...]
     """For a bare number, its position among the words from either end; otherwise empty."""
+    is_loose: bool = False
+    """Whether it is a small number after a word that does not say whose it is, as in 'phantom_3'."""
 
 
 def match_subjects(subjects: Iterable[str], labels: Sequence[str], source: str) -> list[str | None]:
@@ -41,9 +48,32 @@ def match_subjects(subjects: Iterable[str], labels: Sequence[str], source: str) 
     inexact = {label for label in labels if label and label not in known and not _FRACTION.fullmatch(label)}
     index = _Index(known if inexact else ())
     hits = {label: index.hits(label) for label in inexact}
+    n_loose = sum(bool(found) and all(hit.is_loose for hit in found) for found in hits.values())
+    n_others = len(known.intersection(labels)) + sum(
+        any(not hit.places for hit in found) for found in hits.values()
+    )
+    if n_others > n_loose:  # where most labels spell an ID, one that only holds a number is a stranger's
+        hits = {label: [hit for hit in found if not hit.is_loose] for label, found in hits.items()}
     places = _likeliest_places(hit for found in hits.values() for hit in found)
     matches = {label: _sole(label, found, places, source) for label, found in hits.items()}
     return [label if label in known else matches.get(label) for label in labels]
+
+
+def is_spelled(subject: str, label: str) -> bool:
+    """Whether a label and the ID that it matches have more in common than a number.
+
+    >>> is_spelled("sub-01", "SUB_1"), is_spelled("IXI002", "mwc1IXI002"), is_spelled("1", "sub-01")
+    (True, True, False)
+    """
+    has_letters = not all(word.isdigit() for word in _words(subject)[0])
+    return has_letters or bool(_SUB.search(subject) and _SUB.search(label))
+
+
+def has_foreign_words(label: str) -> bool:
+    """Whether a label holds words that are no number and do not mean 'subject'."""
+    return any(
+        not word.isdigit() and not _PERSON.fullmatch(word.rstrip("0123456789")) for word in _words(label)[0]
+    )
 
 
 def _words(text: str) -> tuple[list[str], int | None]:
@@ -86,8 +116,12 @@ class _Index:
             if anchor is None or start <= anchor < stop:
                 key, subjects = self._look_up(words[start:stop])
                 is_bare = anchor is None and len(words) > 1 and len(key) == 1 and key[0].isdigit()
-                if subjects:
-                    hits.append(_Hit(start, stop, subjects, (start, start - len(words)) if is_bare else ()))
+                before = words[start - 1] if is_bare and start else ""
+                if subjects and not _COUNTS_OTHER_THINGS.fullmatch(before):
+                    is_loose = bool(before) and len(key[0].lstrip("0")) < 4 and not _PERSON.fullmatch(before)
+                    hits.append(
+                        _Hit(start, stop, subjects, (start, start - len(words)) if is_bare else (), is_loose)
+                    )
         return hits
 
     def _look_up(self, words: list[str]) -> tuple[Key, tuple[str, ...]]:

@@ -1,8 +1,68 @@
-"""What was understood of the inputs, as the lines that open a run."""
+"""What was understood of the inputs: the output of ``check``, and the lines that open a run."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from nipype_confound.errors import listing
 from nipype_confound.io.inputs import Inputs
+from nipype_confound.io.suspects.base import span, spelled
+from nipype_confound.io.tables.cells import count
+from nipype_confound.methods.sample.cohort import Cohort, Variable
+
+_MOST_REASONS = 6
 
 
 def summary_lines(inputs: Inputs) -> list[str]:
     cohort = inputs.cohort
-    return [*cohort.warnings, f"{len(cohort):,} subjects; {len(cohort.excluded):,} left out.", *cohort.notes]
+    return [
+        *(f"Warning: {warning}" for warning in cohort.warnings),
+        *inputs.account,
+        f"{len(cohort):,} subjects; {len(cohort.excluded):,} left out.",
+        *_left_out(cohort),
+        *_variables(cohort),
+        *_features(inputs),
+        *cohort.notes,
+    ]
+
+
+def _left_out(cohort: Cohort) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for subject, reason in cohort.excluded:
+        by_reason[reason].append(subject)
+    commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))
+    for reason, subjects in commonest[:_MOST_REASONS]:
+        yield f"  {reason} ({len(subjects):,}): {listing(subjects, 4)}"
+    if others := [subject for _, subjects in commonest[_MOST_REASONS:] for subject in subjects]:
+        yield f"  other reasons ({len(others):,}): {listing(others, 4)}"
+
+
+def _variables(cohort: Cohort) -> Iterator[str]:
+    if not np.isnan(cohort.target.values).all():
+        yield f"Target {_described(cohort.target)}"
+    for confound in cohort.confounds:
+        yield f"Confound {_described(confound)}{'; the site' if confound is cohort.site else ''}"
+    if cohort.groups is not None:
+        yield f"{count(len(np.unique(cohort.groups)), 'group')}, each kept on one side of every split"
+    if cohort.in_training is not None:
+        yield f"{cohort.in_training.sum():,} subjects train, and {(~cohort.in_training).sum():,} are tested"
+
+
+def _described(variable: Variable) -> str:
+    values = variable.values
+    if not variable.is_categorical:
+        return f"'{variable.name}': a quantity from {span(values)}, median {spelled(np.median(values))}"
+    sizes = np.bincount(variable.codes, minlength=len(variable.levels))
+    levels = (f"{level} ({size:,})" for level, size in zip(variable.levels, sizes, strict=True))
+    return f"'{variable.name}': {count(len(variable.levels), 'level')}, {listing(levels, 6)}"
+
+
+def _features(inputs: Inputs) -> Iterator[str]:
+    if inputs.images is not None:
+        kind = f"region means ({listing(inputs.regions, 6)})" if inputs.regions else "values"
+        yield f"Features: about {inputs.n_features:,} {kind} from each of {count(len(inputs.images), 'scan')}"
+    elif inputs.table is not None and not np.isnan(inputs.cohort.target.values).all():
+        space, values = inputs.table
+        names = f": {listing(space.names, 6)}" if len(space.names) else ""
+        yield f"Features: {len(space.labels):,} {space.noun}, from {span(values)}{names}"

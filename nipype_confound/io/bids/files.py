@@ -11,7 +11,9 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.options.base import flag
 from nipype_confound.options.inputs import BidsOptions
 
-_NAME = re.compile(r"sub-([^\W_]+)(?:_ses-([^\W_]+))?_([^.]+)\.(?:nii|nii\.gz|mg[hz]|shape\.gii|func\.gii)")
+_NAME = re.compile(
+    r"sub-((?:[^\W_]|\+)+)(?:_ses-((?:[^\W_]|\+)+))?_([^.]+)\.(?:nii|nii\.gz|mg[hz]|shape\.gii|func\.gii)"
+)
 _SELECTORS = ("space", "res", "desc", "label", "suffix")
 _NOT_MEASURES = ("mask", "dseg", "xfm")
 

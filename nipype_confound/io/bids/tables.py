@@ -1,16 +1,19 @@
 """One table of participants from a BIDS dataset's ``participants.tsv``, ``phenotype/`` and sessions files."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.bids.files import BidsFile
+from nipype_confound.io.files import text_of
 from nipype_confound.io.tables.cells import fold
-from nipype_confound.io.tables.table import read_table
+from nipype_confound.io.tables.delimited import Request
+from nipype_confound.io.tables.expressions import names_in
+from nipype_confound.io.tables.sources import read_table
 from nipype_confound.options.inputs import BidsOptions, ParticipantOptions
 
 _SUBJECT, _SESSION = "participant_id", "session_id"
@@ -38,24 +41,34 @@ def participants_table(
         {(f"sub-{file.subject}", file.session) for file in files}, columns=[_SUBJECT, _SESSION]
     )
     table = scans if scans[_SESSION].any() else scans.drop(columns=_SESSION)
+    with_levels: set[str] = set()
     for paths in (main, *others):
-        part = pd.concat([_read(path, asked, selection.session) for path in paths], ignore_index=True)
+        part = pd.concat(
+            [_read(path, asked, selection.session, with_levels) for path in paths], ignore_index=True
+        )
         table = _merged(table, part, paths[0], may_update=_SESSION in part)
     if _SESSION in table:
         table[_SESSION] = "ses-" + table[_SESSION].mask(table[_SESSION] == "")
     table.attrs["sources"] = [str(path) for paths in (main, *others) for path in paths]
+    table.attrs["with_levels"] = sorted(with_levels)
     return table
 
 
 def _raw_datasets(derivatives: Path) -> Iterator[Path]:
-    """Where the raw data may be: as the derivative declares, inside it, or around it."""
+    """Where the raw data may be: as the derivative declares, inside it, or around it.
+
+    An absolute link comes last, since it is often a container's path, which here may be any other study.
+    """
     try:
-        links = json.loads((derivatives / "dataset_description.json").read_bytes())["DatasetLinks"]
-        declared = [derivatives / links["raw"].removeprefix("file://")]
+        link = json.loads((derivatives / "dataset_description.json").read_bytes())["DatasetLinks"]["raw"]
+        declared = [Path(path) for path in (link, unquote(urlparse(link).path))]
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         declared = []
     around = [folder.parent for folder in (derivatives, *derivatives.parents) if folder.name == "derivatives"]
-    yield from filter(Path.is_dir, [*declared, derivatives / "sourcedata" / "raw", *around[:1]])
+    relative = [derivatives / path for path in declared if not path.is_absolute()]
+    absolute = [path for path in declared if path.is_absolute()]
+    places = [*relative, derivatives / "sourcedata" / "raw", *around[:1], *absolute]
+    yield from filter(Path.is_dir, dict.fromkeys(places))
 
 
 def _first(roots: Sequence[Path], pattern: str) -> list[Path]:
@@ -64,10 +77,9 @@ def _first(roots: Sequence[Path], pattern: str) -> list[Path]:
 
 def _asked_for(options: ParticipantOptions) -> set[str]:
     """The folded names of the columns that the options may refer to."""
-    expressions = f"{options.query or ''} {options.adjust_on or ''}"
-    words = [quoted or bare for quoted, bare in re.findall(r"`([^`]*)`|(\w+)", expressions)]
+    words = names_in(f"{options.query or ''} {options.adjust_on or ''}")
     named = [options.target, *options.confounds, *options.categorical, *options.continuous]
-    named += [options.groups, options.split_column, options.id_column]
+    named += [options.groups, options.split_column, options.id_column, options.session_column]
     return {fold(name) for name in (*named, *words) if name} - {_SUBJECT}
 
 
@@ -75,13 +87,14 @@ def _holds_any(path: Path, asked: set[str]) -> bool:
     """Whether a file's header names a wanted column. One whose content is absent is passed over."""
     if not path.is_file():
         return False
-    with path.open(encoding="utf-8-sig", errors="replace") as stream:
-        return any(fold(name).strip('"') in asked for name in stream.readline().split("\t"))
+    header = text_of(path).splitlines()[:1]
+    return any(fold(name).strip('"') in asked for line in header for name in line.split("\t"))
 
 
-def _read(path: Path, asked: set[str], sessions: Sequence[str]) -> pd.DataFrame:
-    """A file's keys and its wanted columns."""
-    table = read_table(path, "participants", as_text=asked)
+def _read(path: Path, asked: set[str], sessions: Sequence[str], with_levels: set[str]) -> pd.DataFrame:
+    """A file's keys and its wanted columns. Those for which it has Levels are added to `with_levels`."""
+    table = read_table(path, "participants", Request(as_text=tuple(asked)))
+    with_levels |= table.with_levels
     is_sessions_file = path.name.endswith("_sessions.tsv")
     subjects = [path.parent.name] * len(table) if is_sessions_file else table.column(_SUBJECT).text
     frame = pd.DataFrame({_SUBJECT: [f"sub-{subject.removeprefix('sub-')}" for subject in subjects]})

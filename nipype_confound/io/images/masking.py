@@ -96,6 +96,8 @@ class Selection:
 
     space: ImageSpace
     columns: Array
+    sketches: Sketches
+    """Of the scans that it was drawn from."""
     notes: tuple[str, ...] = ()
 
     def features(self, sampled: Array) -> Array:
@@ -106,7 +108,8 @@ def select_features(
     sampler: Sampler, samples: Callable[[], Iterable[Array]], threshold: float | None
 ) -> Selection:
     """Choose the features from a pass over the cohort in order, so that no sum depends on batching."""
-    mean, share_nonzero = _summarise(samples, sampler)
+    sketches = Sketches()
+    mean, share_nonzero = _summarise(samples, sampler, sketches)
     is_surface, notes = isinstance(sampler.layout, Mesh), list(sampler.notes)
     unit = "vertices" if is_surface else "voxels"
     keep = np.isfinite(mean)
@@ -128,7 +131,7 @@ def select_features(
         raise InputError(f"No {unit} are left: {cause}. Check the images and --mask or --mask-threshold.")
     if threshold is None and sampler.atlas is None:
         notes += _nearly_empty(mean[keep], unit)
-    return _selection(sampler, np.flatnonzero(keep), mean, notes)
+    return _selection(sampler, np.flatnonzero(keep), mean, sketches, notes)
 
 
 def _nearly_empty(mean: Array, unit: str) -> list[str]:
@@ -142,9 +145,10 @@ def _nearly_empty(mean: Array, unit: str) -> list[str]:
     ]
 
 
-def _summarise(samples: Callable[[], Iterable[Array]], sampler: Sampler) -> tuple[Array, Array]:
+def _summarise(
+    samples: Callable[[], Iterable[Array]], sampler: Sampler, sketches: Sketches
+) -> tuple[Array, Array]:
     """The mean image, and how often each voxel is filled. A scan in other units has no say in either."""
-    sketches = Sketches()
     mean, share_nonzero = _averaged(map(sketches.add, samples()), sampler.size)
     suspects = sketches.suspects(np.arange(len(sketches)))
     if odd := {suspect.subjects[0] for suspect in suspects if suspect.gravity is Gravity.DECISIVE}:
@@ -164,7 +168,9 @@ def _averaged(samples: Iterable[Array], size: int) -> tuple[Array, Array]:
     return total / n_scans, nonzero / n_scans
 
 
-def _selection(sampler: Sampler, columns: Array, mean: Array, notes: list[str]) -> Selection:
+def _selection(
+    sampler: Sampler, columns: Array, mean: Array, sketches: Sketches, notes: list[str]
+) -> Selection:
     labels = sampler.layout.labels(columns if sampler.positions is None else sampler.positions[columns])
     order = np.argsort(labels)
     labels, columns = labels[order], columns[order]
@@ -172,14 +178,14 @@ def _selection(sampler: Sampler, columns: Array, mean: Array, notes: list[str]) 
     if sampler.atlas is None:
         kind = SurfaceSpace if isinstance(sampler.layout, Mesh) else VolumeSpace
         space = kind(labels, geometry, {"mean": mean[columns].astype(np.float32)})
-        return Selection(space, columns, notes=tuple(notes))
+        return Selection(space, columns, sketches, tuple(notes))
     indices, members = np.unique(sampler.atlas[columns], return_inverse=True)
     if lost := [name for index, name in sampler.names.items() if index not in indices]:
         notes.append(f"Left out {count(len(lost), 'region')} with no usable voxel: {listing(lost)}.")
     names = np.array([sampler.names[index] for index in indices], dtype=object)
     atlas = AtlasSpace(names, geometry, {"voxels": labels, "regions": members})
     atlas = replace(atlas, arrays={**atlas.arrays, "mean": atlas.features_of(mean[columns])})
-    return Selection(atlas, columns, tuple(notes))
+    return Selection(atlas, columns, sketches, tuple(notes))
 
 
 def _read_volume(path: str, grid: Grid, notes: list[str]) -> tuple[Array, Array]:

@@ -44,6 +44,18 @@ def _reading(path: str) -> Iterator[None]:
         raise BadImage(path, reason) from error
 
 
+def _instead_of_cifti(image: nib.Cifti2Image) -> str:
+    kinds = [type(image.header.get_axis(i)).__name__ for i in range(image.ndim)]
+    row = "as a table with --features, one row for each subject"
+    if kinds.count("ParcelsAxis") > 1:
+        return f"this is a parcel-by-parcel matrix, so give its edges {row}"
+    if "SeriesAxis" in kinds or kinds.count("BrainModelAxis") > 1:
+        return f"this is a time series or a dense matrix, so give measures drawn from it {row}"
+    if "ParcelsAxis" in kinds:
+        return f"give its parcels' values {row}"
+    return "separate it into one GIFTI file for each hemisphere"
+
+
 class ImageFile:
     """One file of one or more frames. Opening it reads only the header, unless it is GIFTI."""
 
@@ -53,7 +65,7 @@ class ImageFile:
         with _reading(path):
             self._image = cast(Any, nib.load(path))
             if isinstance(self._image, nib.Cifti2Image):
-                raise BadImage(path, "CIFTI is not read; separate it into one GIFTI file for each hemisphere")
+                raise BadImage(path, f"CIFTI is not read; {_instead_of_cifti(self._image)}")
             self._maps = measurements(self._image) if isinstance(self._image, nib.GiftiImage) else None
             if self._maps == []:
                 raise BadImage(path, "holds a surface's shape, not values on it")

@@ -10,14 +10,19 @@ from typing import Any
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import expand, flatten
+from nipype_confound.io.longitudinal import one_stream_of_files
 from nipype_confound.io.subjects import match_subjects
 from nipype_confound.io.tables.cells import count
 
 _EXTENSION = re.compile(r"(\.(shape|func))?\.(nii|img|hdr|mgh|mgz|gii)(\.gz)?$", re.IGNORECASE)
 _HEMISPHERE = re.compile(r"(?<![^._-])(?:([lr])h|hemi-([LR]))(?![^._-])|(?<=\.)([LR])(?=\.)")
-_SPM_TISSUE = re.compile(r"(?:s\d*)?(?:m0?)?w?r?[cp]([1-6])")
+_SPM_TISSUE = re.compile(r"(?:s\d*)?(?:mw)?(?:m0?)?w?r?[cp]([1-6])")
 _ATROPOS_TISSUE = re.compile(r"posteriors?_?(\d+)", re.IGNORECASE)
-_BIDS_NAME = re.compile(r"(sub-[^\W_]+(?:_ses-[^\W_]+)?)(?:_(?:(run-\d+)|[a-z]+-[^\W_]+))*(?:_[^\W_]+)?$")
+_BIDS_NAME = re.compile(
+    r"(sub-LABEL(?:_ses-LABEL)?)(?:_(?:(run-\d+)|[a-z]+-LABEL))*(?:_[^\W_]+)?$".replace(
+        "LABEL", r"(?:[^\W_]|\+)+"
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,11 @@ def hemisphere(path: str) -> str:
 
 
 def image_files(images: Any, tissue: int | None = None) -> list[str]:
+    """The files to read: one class of a segmentation, and one of FreeSurfer's streams."""
+    return one_stream_of_files(listed_files(images, tissue))[0]
+
+
+def listed_files(images: Any, tissue: int | None = None) -> list[str]:
     """List the files in order. Of a segmentation's classes, keep grey matter or the `tissue` asked for."""
     files = [path for item in flatten(images) for path in expand(item)]
     headers = {f"{path[:-4]}.hdr" for path in files if path.endswith(".img")}
@@ -60,7 +70,7 @@ def image_files(images: Any, tissue: int | None = None) -> list[str]:
         return files
     if not is_nested or any(len(item) < tissue for item in images):
         raise InputError(f"--tissue {tissue}: the images' names give no such class, as 'mwc{tissue}' would.")
-    return image_files([item[tissue - 1] for item in images])
+    return listed_files([item[tissue - 1] for item in images])
 
 
 def _of_class(files: list[str], classes: list[int], tissue: int | None, grey: int) -> list[str]:
@@ -130,6 +140,7 @@ def _labelled_by_path(files: Sequence[str]) -> list[Scan]:
         own = [part for part in parts if part not in everywhere] if len(paired) > 1 else parts[-3:]
         label = _EXTENSION.sub("", "/".join(own or parts[-1:])).strip("._-")
         name = _bids_name(stem(paths[0])) or (label if len(paired) > 1 else stem(paths[0]))
+        name = re.sub(r"\.long\.[^/]+", "", name)
         scans.append(Scan(tuple(paths), _from_last_subject(label), name))
     return scans
 

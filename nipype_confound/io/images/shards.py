@@ -131,12 +131,19 @@ def _kept_path(folder: str, paths: Paths) -> Path:
     return Path(folder, subject[0] if subject else "", f"{name}.shard")
 
 
+def _companions(paths: Paths) -> Iterator[str]:
+    """The other files of an Analyze pair, and the data of a GIFTI file that keeps them outside."""
+    others = {".img": (".hdr", ".mat"), ".hdr": (".img", ".mat"), ".gii": (".dat",)}
+    for base, extension in map(os.path.splitext, paths):
+        yield from filter(os.path.isfile, (base + other for other in others.get(extension, ())))
+
+
 def _sidecar(shard: Path, paths: Paths, recipe: str) -> dict[str, object]:
     def checksum(path: netcdf.StrPath) -> str:
         with open(path, "rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()
 
-    sources = {os.path.basename(path): checksum(path) for path in paths}
+    sources = {os.path.basename(path): checksum(path) for path in (*paths, *_companions(paths))}
     return {"SourceChecksums": sources, "OptionsChecksum": recipe, "Checksum": checksum(shard)}
 
 

@@ -27,7 +27,7 @@ def without(cohort: Cohort, reasons: Mapping[str, str]) -> Cohort:
         excluded=(*left.excluded, *sorted(reasons.items())),
         warnings=(*left.warnings, warning) if is_large else left.warnings,
     )
-    return varying_only(left)
+    return left if np.isnan(left.target.values).all() else varying_only(left)
 
 
 def varying_only(cohort: Cohort) -> Cohort:

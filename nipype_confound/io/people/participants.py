@@ -11,9 +11,11 @@ from nipype_confound.io.people import variables
 from nipype_confound.io.people.narrowing import varying_only
 from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.screening import rule_on
+from nipype_confound.io.suspects.base import Suspect
 from nipype_confound.io.suspects.values import in_variable
-from nipype_confound.io.tables.cells import count, fold, quoted
-from nipype_confound.io.tables.table import read_table
+from nipype_confound.io.tables.cells import count, fold, quoted, refuse_missing_codes
+from nipype_confound.io.tables.delimited import Request
+from nipype_confound.io.tables.sources import read_table
 from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable, by_appearance
 from nipype_confound.methods.targets import as_target
 from nipype_confound.options.inputs import ParticipantOptions
@@ -43,26 +45,36 @@ def needed_columns(options: ParticipantOptions, need_target: bool) -> list[str]:
     return [name for name in (target, *options.confounds, options.groups, options.split_column) if name]
 
 
-def screen_variables(roster: Roster, options: ParticipantOptions) -> None:
+def request_of(options: ParticipantOptions, sheet: str | None, option: str = "--sheet") -> Request:
+    """What a reader needs to know of the options."""
+    wanted = tuple(filter(None, (options.target, *options.confounds)))
+    labels = (options.id_column, options.session_column, options.groups, options.split_column)
+    return Request(
+        options.na_values, (*filter(None, labels), *wanted), wanted, options.continuous, sheet, option
+    )
+
+
+def screen_variables(roster: Roster, options: ParticipantOptions) -> list[Suspect]:
     """Deal with suspect values before a column's kind is decided: 0, 1 and -3 may be two classes."""
     roster.refuse_duplicates()
     names = dict.fromkeys(roster.column(name).name for name in (options.target or "", *options.confounds))
+    quantities = [
+        column for column in map(roster.column, names) if variables.may_be_quantity(column, options)
+    ]
+    for column in quantities:
+        refuse_missing_codes(str(column), column.numbers, roster.ids)
     suspects = [
-        suspect
-        for column in map(roster.column, names)
-        if variables.may_be_quantity(column, options)
-        for suspect in in_variable(column.name, column.checked_numbers(), roster.ids)
+        suspect for column in quantities for suspect in in_variable(column.name, column.numbers, roster.ids)
     ]
     ruling = rule_on(suspects, options.outliers)
     roster.notes += ruling.notes
     roster.warnings += ruling.warnings
     is_dropped = np.isin(roster.ids, list(ruling.dropped))
     roster.drop(is_dropped, [ruling.dropped[name] for name in roster.ids[is_dropped]])
+    return suspects
 
 
-def make_cohort(
-    roster: Roster, options: ParticipantOptions, need_target: bool, scans: Array | None = None
-) -> Cohort:
+def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) -> Cohort:
     """Describe the roster's entries. Without `need_target` they are new subjects, however few or alike."""
     roster.refuse_duplicates()
     notes: list[str] = []
@@ -79,7 +91,7 @@ def make_cohort(
     groups = _groups(roster, options.groups, notes)
     cohort = Cohort(
         subjects=roster.ids,
-        scans=roster.ids if scans is None else scans,
+        scans=roster.ids,
         target=as_target(target),
         confounds=confounds,
         groups=groups,
@@ -88,7 +100,7 @@ def make_cohort(
         site_name="",
         excluded=tuple(roster.excluded),
         notes=(*roster.notes, *notes),
-        warnings=tuple(roster.warnings),
+        warnings=(*roster.large_losses(), *roster.warnings),
     )
     if not need_target:
         return cohort
@@ -159,7 +171,7 @@ def _in_training(roster: Roster, name: str, groups: Array | None) -> Array:
 def _population(
     options: ParticipantOptions, target: Variable, confounds: tuple[Variable, ...], notes: list[str]
 ) -> Population:
-    table = read_table(options.population, "population", options.na_values)
+    table = read_table(options.population, "population", request_of(options, sheet=None))
     columns = [table.column(variable.name) for variable in (target, *confounds)]
     complete = np.flatnonzero(~np.any([column.missing for column in columns], axis=0))
     if not len(complete):

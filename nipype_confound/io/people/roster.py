@@ -1,7 +1,6 @@
 """Who takes part: the rows of the participants table, narrowed step by step with a reason for each loss."""
 
-import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 
@@ -9,42 +8,44 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.subjects import match_subjects
-from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted, texts
+from nipype_confound.io.people.matches import Matches
+from nipype_confound.io.people.narrowing import LARGE_SHARE
+from nipype_confound.io.people.visits import telling_apart, with_sessions
+from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.expressions import select
-from nipype_confound.io.tables.table import ROW_NUMBER, Table, is_unnamed, unknown_column
+from nipype_confound.io.tables.table import Table, unknown_column
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import ParticipantOptions
-
-
-def with_sessions(people: Array, table: Table) -> Array | None:
-    """IDs such as ``sub-01_ses-2``, if the table has a column of sessions."""
-    if table.session_column is None:
-        return None
-    sessions = [re.sub("^ses-", "", session) for session in table.column(table.session_column).text]
-    pairs = zip(people, sessions, strict=True)
-    return np.array([f"{who}_ses-{when}" if who and when else who for who, when in pairs], dtype=object)
 
 
 class Roster:
     """The entries still in use, in the order of their IDs. Each is one row of the table and one scan."""
 
-    def __init__(self, table: Table, options: ParticipantOptions) -> None:
-        self.table = table
+    def __init__(
+        self, table: Table, options: ParticipantOptions, id_column: str, session_column: str | None
+    ) -> None:
+        self.table, self.id_column, self.session_column = table, id_column, session_column
         self.excluded: list[tuple[str, str]] = []
-        self.notes: list[str] = []
+        self.notes: list[str] = list(table.notes)
         self.warnings: list[str] = []
-        ids = table.column(options.id_column or table.id_columns[0])
-        self.id_column = ids.name
-        self.repeats = options.repeated_scans or fold(options.groups) == fold(ids.name)
-        self._people, self._visits = ids.text, with_sessions(ids.text, table)
-        names = self._visits if self.repeats and self._visits is not None else self._people
+        self.repeats = options.repeated_scans or fold(options.groups) == fold(id_column)
+        people = table.column(id_column).text
+        visits = with_sessions(people, table.column(session_column).text) if session_column else people
+        names = visits if self.repeats else people
+        # One visit of a person may be left out while another is used, so the list must say which.
+        self._row_names = np.where(pd.Index(people).duplicated(keep=False), visits, names)
         self._lenders: list[tuple[Table, int]] = []
-        self._entries = pd.DataFrame({"row": range(len(table)), "id": names, "person": self._people})
+        self._n_links = 0
+        self._entries = pd.DataFrame({"row": range(len(table)), "id": names, "person": people})
         self._sort()
-        self.drop(self.ids == "", f"no ID in column '{ids.name}'")
+        self._losses: dict[str, str] = {}
+        self.drop(self.ids == "", f"no ID in column '{id_column}'")
         if options.query:
             self.drop(~self.satisfying(options.query, "--query"), "not selected by --query")
+        self._selected = set(self.people)
+        self._scanned: set[str] | None = None
+        self._strangers: set[str] = set()
+        self._namesakes: set[str] = set()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -84,16 +85,14 @@ class Roster:
         lost = self._entries[unwanted]
         reasons = [reason] * len(lost) if isinstance(reason, str) else reason
         names = [
-            name or f"row {row + 1} of {self.table.name}"
+            (name if self.repeats else self._row_names[row]) or f"row {row + 1} of {self.table.name}"
             for name, row in zip(lost["id"], lost["row"], strict=True)
         ]
         self.excluded += zip(names, reasons, strict=True)
+        self._losses |= zip(lost["person"], reasons, strict=True)
         self._entries = self._entries[~unwanted]
         if not len(self):
-            tally = pd.Series([why for _, why in self.excluded]).value_counts()
-            raise InputError(
-                f"No subject is left: {listing((f'{why} ({n})' for why, n in tally.items()), 4)}."
-            )
+            raise InputError(f"No subject is left: {tally([why for _, why in self.excluded])}.")
 
     def drop_missing(self, names: Sequence[str]) -> None:
         """Leave out those who lack a value, in the columns that are at hand."""
@@ -101,62 +100,83 @@ class Roster:
             column = self.column(name)
             self.drop(column.missing, f"no value for '{column.name}'")
 
-    def matches_any(self, labels: Sequence[str], source: str) -> bool:
-        return any(match_subjects(self._people, labels, source))
+    def drop_absent(self, links: Sequence[int], source: str) -> None:
+        """Leave out those who are in none of the linked sources."""
+        absent = np.all([self.positions(link) < 0 for link in links], axis=0)
+        scanned = self._scanned or ()
+        reasons = [
+            f"in {source} only at other sessions" if person in scanned else f"not in {source}"
+            for person in self.people[absent]
+        ]
+        self.drop(absent, reasons)
+        if namesakes := sorted(self._namesakes.intersection(self.ids), key=natural):
+            raise self._repeated_ids(namesakes)
 
-    def link(
-        self, labels: Sequence[str], source: str, *, names: Sequence[str], shown: Sequence[str] = ()
-    ) -> int:
-        """Find each entry among a source's labels, and return the link's number for `positions`.
-
-        `names` serve as the IDs of repeated scans and of strangers. `shown` are the paths, for files.
-        """
-        keys, owners = self._owners(labels, source)
-        held = defaultdict(list)
-        for position, owner in enumerate(owners):
-            held[owner].append(position)
-        strangers, choices = held.pop(None, []), []
+    def link(self, matches: Matches) -> int:
+        """Give each entry its scan in a source, and return the link's number for `positions`."""
+        labels, names = matches.labels, matches.names
+        taken = {position for found in matches.by_row.values() for position in found}
+        strangers, choices = [i for i in range(len(labels)) if i not in taken], []
         may_repeat = self.repeats and not self._n_links
         for name, row in zip(self.ids, self._entries["row"], strict=True):
-            found = held.get(keys[row], [-1])
-            if len(found) > 1 and not (shown or may_repeat) and name in (labels[i] for i in found):
-                strangers += [i for i in found if labels[i] != name]
-                found = [i for i in found if labels[i] == name]
+            found = matches.by_row.get(row, [-1])
+            if len(found) > 1 and not (matches.paths or may_repeat) and name in (names[i] for i in found):
+                strangers += [i for i in found if names[i] != name]
+                found = [i for i in found if names[i] == name]
             if len(found) > 1 and not (may_repeat and len({names[i] for i in found}) == len(found)):
-                raise self._too_many(name, source, [(shown or labels)[i] for i in found], bool(shown))
+                raise self._too_many(name, matches, found)
             choices.append(found)
-        self._list_strangers([names[i] or f"row {i + 1} of {source}" for i in strangers])
+        people = self.table.column(self.id_column).text
+        self._scanned = (self._scanned or set()) | set(people[list(matches.rows_of_people)])
+        self._strangers |= {labels[i] for i in matches.unowned if labels[i]}
+        listed = {name for name, _ in self.excluded}
+        unlisted = (names[i] or f"row {i + 1} of {matches.source}" for i in strangers)
+        self.excluded += [(name, f"not in {self.table.name}") for name in unlisted if name not in listed]
         link = self._add_link(choices, names)
-        self._note_respelling(link, source, names)
+        self._note_respelling(link, matches)
+        self.notes += matches.notes
+        self.warnings += matches.warnings
         return link
-
-    def refuse_row_numbers(self, source: str, has_ids: bool = True) -> None:
-        """Row numbers match row numbers; against IDs 1, 2, 3 they would shift everyone by one."""
-        if has_ids == (self.id_column == ROW_NUMBER):
-            raise InputError(
-                f"{(self.table.name if has_ids else source).capitalize()} have only row numbers for IDs. "
-                "Index the DataFrame by subject, and name the index."
-            )
 
     def lend(self, table: Table, link: int) -> None:
         """Let a linked table's columns serve as the target or confounds."""
         self._lenders.append((table, link))
 
     def link_to_itself(self) -> int:
+        self._scanned, self._namesakes = set(self._selected), set()
         return self._add_link([[row] for row in self._entries["row"]], ())
 
-    def refuse_duplicates(self) -> None:
-        twice = self._entries["id"][self._entries["id"].duplicated()].unique()
-        if len(twice):
-            remedy = "add a session_id column and pass" if self._visits is None else "pass"
-            raise InputError(
-                f"{self.table.name}: column '{self.id_column}' holds {listing(quoted(twice))} "
-                f"more than once. Keep one row each with --query, or {remedy} --repeated-scans."
-            )
+    def find_namesakes(self, needed: Sequence[str]) -> None:
+        """Two people with one ID stay ambiguous when one of them is left out for a missing value."""
+        if self.session_column is None and not self._entries["id"].is_unique:
+            for column in map(self.column, filter(self.has, needed)):
+                known = ~column.missing
+                n_values = pd.Series(column.levels()[known]).groupby(self.ids[known]).nunique()
+                self._namesakes.update(n_values.index[n_values > 1])
 
-    @property
-    def _n_links(self) -> int:
-        return sum(isinstance(name, int) for name in self._entries.columns)
+    def refuse_duplicates(self) -> None:
+        if twice := list(self._entries["id"][self._entries["id"].duplicated()].unique()):
+            raise self._repeated_ids(twice)
+
+    def large_losses(self) -> list[str]:
+        """Warnings that many of those who were matched are left out, or that many were not matched."""
+        matched = self._selected if self._scanned is None else self._selected & self._scanned
+        lost, warnings = matched - set(self.people), []
+        many = max(3, LARGE_SHARE * len(matched))
+        if len(lost) >= many:
+            warnings.append(
+                f"Only {len(matched) - len(lost):,} of the {len(matched):,} matched subjects are used. "
+                f"Left out: {tally([self._losses[person] for person in sorted(lost)])}."
+            )
+        unmatched = self._selected - matched
+        if min(len(unmatched), len(self._strangers)) >= many:
+            warnings.append(
+                f"Only {len(matched):,} subjects match. {len(unmatched):,} in {self.table.name} have no "
+                f"features, such as '{min(unmatched, key=natural)}', and {len(self._strangers):,} with "
+                f"features are not in it, such as '{min(self._strangers, key=natural)}'. "
+                "Check that the IDs are spelled alike."
+            )
+        return warnings
 
     def _homes(self) -> list[tuple[Table, Array]]:
         lenders = [(table, self.positions(link)) for table, link in self._lenders]
@@ -166,37 +186,13 @@ class Roster:
         keys = [natural(name) for name in self.ids]
         self._entries = self._entries.iloc[sorted(range(len(keys)), key=keys.__getitem__)]
 
-    def _owners(self, labels: Sequence[str], source: str) -> tuple[Array, list[str | None]]:
-        """Match against every row, used or not, so that nobody inherits the scan of someone left out."""
-        for keys in (self._visits, self._people):
-            if keys is not None and any(owners := match_subjects(keys, labels, source)):
-                return keys, owners
-        raise InputError(
-            f"No subject of {self.table.name} is in {source}: column '{self.id_column}' holds "
-            f"{listing(quoted(self._people), 3)}, against {listing(quoted(labels), 3)}. "
-            + self._better_column(labels)
-        )
-
-    def _better_column(self, labels: Sequence[str]) -> str:
-        for name, cells in self.table.frame.iloc[:, :50].items():
-            try:
-                matched = set(match_subjects(texts(cells), labels[:200], "")) - {None}
-            except InputError:
-                continue
-            is_own = not is_unnamed(str(name)) and name not in self.table.extras
-            if is_own and 2 * len(matched) > min(len(labels), len(cells), 200):
-                return f"Try --id-column '{name}'."
-        return "Name the column of IDs with --id-column."
-
-    def _note_respelling(self, link: int, source: str, names: Sequence[str]) -> None:
-        pairs = zip(self.ids, self.positions(link), strict=True)
-        for own, other in ((own, names[i]) for own, i in pairs if i >= 0 and names[i] != own):
-            self.notes.append(f"IDs are spelled differently in {source}: '{own}' is matched to '{other}'.")
-            break
-
-    def _list_strangers(self, names: Sequence[str]) -> None:
-        listed = {name for name, _ in self.excluded}
-        self.excluded += [(name, f"not in {self.table.name}") for name in names if name not in listed]
+    def _note_respelling(self, link: int, matches: Matches) -> None:
+        entries = zip(self.ids, self.people, self.positions(link), strict=True)
+        for own, person, i in entries:
+            if i >= 0 and matches.names[i] != own and matches.labels[i] != person:
+                pair = f"'{own}' is matched to '{matches.names[i]}'"
+                self.notes.append(f"IDs are spelled differently in {matches.source}: {pair}.")
+                break
 
     def _add_link(self, choices: Sequence[Sequence[int]], names: Sequence[str]) -> int:
         link, sizes = self._n_links, np.array([len(found) for found in choices])
@@ -205,19 +201,46 @@ class Roster:
         if (sizes > 1).any():
             scans = zip(entries["id"], entries[link], np.repeat(sizes > 1, sizes), strict=True)
             entries["id"] = [names[position] if repeated else name for name, position, repeated in scans]
-        self._entries = entries
+        self._entries, self._n_links = entries, link + 1
         if (sizes > 1).any():
             self._sort()
         return link
 
-    def _too_many(self, name: str, source: str, choices: Sequence[str], are_files: bool) -> InputError:
+    def _too_many(self, name: str, matches: Matches, found: Sequence[int]) -> InputError:
         repeats = "" if self.repeats else ", or pass --repeated-scans if they are different sessions"
-        if are_files:
-            lines = "".join(f"\n  {choice}" for choice in choices[:8])
-            return InputError(
-                f"'{name}' has {count(len(choices), 'image')}. Select one kind{repeats}:{lines}"
-            )
+        if matches.paths:
+            lines = "".join(f"\n  {matches.paths[i]}" for i in found[:8])
+            return InputError(f"'{name}' has {count(len(found), 'image')}. Select one kind{repeats}:{lines}")
+        names = [matches.names[i] for i in found]
+        if len(set(names)) < len(names):
+            repeats = ", or name the --session-column if they are different sessions"
         return InputError(
-            f"{source} has {len(choices)} rows for '{name}' ({listing(quoted(choices), 4)}). "
+            f"{matches.source} has {len(found)} rows for '{name}' ({listing(quoted(names), 4)}). "
             f"Keep one{repeats}."
         )
+
+    def _repeated_ids(self, twice: Sequence[str]) -> InputError:
+        others = f", like {count(len(twice) - 1, 'other ID')}" if len(twice) > 1 else ""
+        fault = f"{self.table.name}: column '{self.id_column}' holds '{twice[0]}' more than once{others}"
+        if self.session_column is not None and not self.repeats:
+            return InputError(
+                f"{fault}, for the sessions in '{self.session_column}'. "
+                "Keep one row each with --query, or pass --repeated-scans."
+            )
+        frame = self.table.frame
+        n_levels = frame.loc[:, ~frame.columns.duplicated(keep=False)].iloc[:, :50].nunique()
+        few = n_levels[n_levels <= max(2, len(frame) / 4)].sort_values(kind="stable")
+        telling = telling_apart(self.table, self.id_column, list(few.index))
+        return InputError(
+            f"{fault}{f': once for each {telling!r}' if telling else ''}. If those are different people, "
+            "give each an ID of their own in every file, or name a better --id-column. If they are visits, "
+            "name their --session-column, and keep one with --query or all with --repeated-scans."
+        )
+
+
+def tally(reasons: Sequence[str], most: int = 4) -> str:
+    """
+    >>> tally(["no scan", "no age", "no age"])
+    'no age (2), no scan (1)'
+    """
+    return listing((f"{why} ({n:,})" for why, n in Counter(reasons).most_common()), most)

@@ -10,13 +10,16 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from nipype_confound.errors import InputError
+from nipype_confound.errors import InputError, listing
 from nipype_confound.methods.sample.cohort import Array
 
 MISSING = ("", "n/a", "N/A", "NA", "NaN", "nan", "#N/A", "<NA>", "NULL", ".")
 _FOLDED_MISSING = frozenset(spelling.casefold() for spelling in MISSING)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,'\u2019 ])\d{3}(\1\d{3})*(\.\d*)?", re.ASCII)
 _SEPARATED = re.compile(r"[+-]?\d+([.,'\u2019\s]\d+)+")
+DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?(?!\d)|\d\d?[-/.]\w{1,3}[-/.](\d{4}|\d\d)(?!\d)|\d\d?:\d\d")
+_WITH_A_UNIT = re.compile(r"[<>~$'+-]*\d[\d.,'\u2019\s]*[^\d_]*\d?")
 _MISSING_CODES = (-999999, -99999, -9999, -999, -888, -777, -99, -9, 999, 9999, 99999, 999999)
 
 
@@ -44,6 +47,8 @@ class Notation:
 
     decimal: str = "."
     na_values: tuple[str, ...] = ()
+    is_grouped: bool = False
+    """Whether the other mark is known to separate thousands. Spaces and apostrophes always do."""
 
     def numbers(self, cells: pd.Series) -> Array:
         """NaN for a missing cell, and infinity for one that is not a number."""
@@ -62,7 +67,12 @@ class Notation:
             return math.nan
         if self.decimal == ",":
             text = text.translate({ord(","): ".", ord("."): ","})
-        return float(text) if _NUMBER.fullmatch(text) else math.inf
+        if _NUMBER.fullmatch(text):
+            return float(text)
+        grouped = _GROUPED.fullmatch(text)
+        if grouped and (self.is_grouped or grouped[1] != ","):
+            return float(text.replace(grouped[1], ""))
+        return math.inf
 
     @cached_property
     def _missing(self) -> frozenset[str]:
@@ -137,6 +147,11 @@ class Column:
         return self.numbers
 
 
+def is_spoiled(cell: str) -> bool:
+    """Whether text is a number with something wrong, such as '2.5 mm', and not a date or a label."""
+    return bool(_WITH_A_UNIT.fullmatch(cell)) and not DATE.match(cell)
+
+
 def not_a_number(where: str, cells: Sequence[str] | Array, advice: str = "") -> InputError:
     """The error for the cells that should have been numbers."""
     found = f"{where} holds '{cells[0]}'" + (
@@ -167,11 +182,12 @@ def _stands_apart(code: float, rest: Array) -> bool:
     return spread > 0 and np.abs(rest - code).min() > 3 * spread
 
 
-def refuse_missing_codes(where: str, values: Array) -> None:
+def refuse_missing_codes(where: str, values: Array, subjects: Array | None = None) -> None:
     for code in missing_codes(values):
+        who = "" if subjects is None else f" ({listing(quoted(subjects[values == code]), 3)})"
         raise InputError(
-            f"{where} holds {code:.0f} for {count(int((values == code).sum()), 'subject')}, which looks like "
-            f"a missing-value code. Pass --na-values {code:.0f} to leave them out."
+            f"{where} holds {code:.0f} for {count(int((values == code).sum()), 'subject')}{who}, which looks "
+            f"like a missing-value code. Pass --na-values {code:.0f} to leave them out."
         )
 
 

@@ -1,71 +1,100 @@
 """Finding the table in a text file or a sheet: its separator, its header and its decimal mark."""
 
 import csv
+import io
 import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from nipype_confound.errors import InputError
-from nipype_confound.io.tables.cells import MISSING, tidy
+from nipype_confound.io.files import text_of
+from nipype_confound.io.tables.cells import MISSING, Notation, fold, tidy
+from nipype_confound.io.tables.names import SESSIONS, names_an_identifier, squeezed
 
 _SAMPLE_LINES = 200
 _NUMERIC = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
 _FRACTION = re.compile(r"[+-]?\d*([.,])\d+([eE][+-]?\d+)?")
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
+_TWO_MARKS = {
+    decimal: re.compile(rf"[+-]?[1-9]\d{{0,2}}(([{group}]\d{{3}})+[{decimal}]\d+|([{group}]\d{{3}}){{2,}})")
+    for decimal, group in (".,", ",.")
+}
+_SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
+
 Rows = Sequence[Sequence[str]]
 
 
-def read_text(
-    path: Path, is_text: Callable[[int, str], bool], na_values: Sequence[str]
-) -> tuple[pd.DataFrame, str]:
-    """Read a delimited file, and give its decimal mark.
+@dataclass(frozen=True)
+class Request:
+    """What the options tell a reader."""
 
-    The columns for which ``is_text(position, name)`` holds keep their spelling; pandas parses the others.
-    """
+    na_values: tuple[str, ...] = ()
+    as_text: tuple[str, ...] = ()
+    """Columns that keep their spelling, such as leading zeros, as those of IDs and sessions always do."""
+    wanted: tuple[str, ...] = ()
+    """Columns by which to recognise the right sheet."""
+    as_numbers: tuple[str, ...] = ()
+    """Columns that keep their numbers, though these have labels."""
+    sheet: str | None = None
+    sheet_option: str = "--sheet"
+
+    def is_text(self, position: int, name: str) -> bool:
+        is_label = names_an_identifier(name) or squeezed(name) in SESSIONS
+        return position < 2 or is_label or fold(name) in map(fold, self.as_text)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """What a reader finds in a file."""
+
+    frame: pd.DataFrame
+    notation: Notation
+    form: str
+    notes: tuple[str, ...] = ()
+
+
+def read_text(path: Path, request: Request) -> Cells:
+    text = text_of(path)
+    if "\0" in text:
+        raise InputError(f"{path.name} is not UTF-8 text, nor text as Excel saves it. Save it as CSV.")
     try:
-        with path.open(encoding="utf-8-sig") as stream:
-            lines = list(itertools.islice(stream, _SAMPLE_LINES))
-        if any("\0" in line for line in lines):
-            raise UnicodeError
-        return _read(path, lines, is_text, na_values)
-    except UnicodeError:
-        raise InputError(f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
+        return _read(path, text.encode(), request)
     except (csv.Error, pd.errors.ParserError):
         raise InputError(f"{path.name}: a quotation mark is opened and never closed.") from None
 
 
-def read_sheet(path: Path) -> tuple[pd.DataFrame, str]:
-    """Read a workbook's first sheet, and give the decimal mark of numbers that it stores as text."""
-    try:
-        cells = pd.read_excel(path, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
-    except Exception as error:  # openpyxl has no common base for what a damaged workbook raises
-        raise InputError(f"{path.name} is not a readable .xlsx workbook. Save it as .xlsx or CSV.") from error
+def find_table(path: Path, cells: pd.DataFrame) -> tuple[pd.DataFrame, Notation]:
+    """The table in a sheet, and the notation of numbers that it stores as text."""
     sample = cells.head(_SAMPLE_LINES).to_numpy()
     rows = [[tidy(cell) for cell in row] for row in sample]
     header = _header_row(path, rows)
     typed = [[cell.strip() for cell in row if isinstance(cell, str)] for row in sample[header + 1 :]]
-    return cells.iloc[header + 1 :].set_axis(rows[header], axis=1), _decimal_mark(typed, "")
+    return cells.iloc[header + 1 :].set_axis(rows[header], axis=1), _notation(typed, "")
 
 
-def _read(
-    path: Path, lines: list[str], is_text: Callable[[int, str], bool], na_values: Sequence[str]
-) -> tuple[pd.DataFrame, str]:
+def _lines(content: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8")
+
+
+def _read(path: Path, content: bytes, request: Request) -> Cells:
+    lines = list(itertools.islice(_lines(content), _SAMPLE_LINES))
     separator = _separator(lines)
     reader = _split(lines, separator)
     numbered = [([tidy(cell) for cell in row], reader.line_num) for row in reader]
     rows = [row for row, _ in numbered]
     header = _header_row(path, rows)
     names, skipped = _names(rows[header], rows[header + 1 :]), numbered[header][1]
-    decimal = _decimal_mark(rows[header + 1 :], separator)
-    text = {i for i, name in enumerate(names) if is_text(i, name)}
-    with path.open(encoding="utf-8-sig") as stream, warnings.catch_warnings():
+    notation = _notation(rows[header + 1 :], separator)
+    text = {i for i, name in enumerate(names) if request.is_text(i, name)}
+    with _lines(content) as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         warnings.simplefilter("error", pd.errors.ParserWarning)
         for _ in range(skipped):
@@ -74,20 +103,25 @@ def _read(
             frame = pd.read_csv(
                 stream,
                 sep=r"\s+" if separator == " " else separator,
-                decimal=decimal,
+                decimal=notation.decimal,
                 names=range(len(names)),
                 index_col=False,
                 skipinitialspace=True,
                 dtype=dict.fromkeys(text, object),
                 keep_default_na=False,
-                na_values={i: [""] if i in text else [*MISSING, *na_values] for i in range(len(names))},
+                na_values={
+                    i: [""] if i in text else [*MISSING, *request.na_values] for i in range(len(names))
+                },
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning):
-            _refuse_ragged(path, separator, skipped, names)
+            _refuse_ragged(path, content, separator, skipped, names)
             raise pd.errors.ParserError from None
     if frame.iloc[:, -1].isna().any():
-        _refuse_ragged(path, separator, skipped, names)
-    return frame.set_axis(names, axis=1), decimal
+        _refuse_ragged(path, content, separator, skipped, names)
+    form = f"{_SEPARATORS[separator]}-separated" + (" with decimal commas" if notation.decimal == "," else "")
+    return Cells(
+        frame.set_axis(names, axis=1), notation, form, _on_thousands(path, rows[header + 1 :], notation)
+    )
 
 
 def _split(lines: Iterable[str], separator: str) -> Any:
@@ -138,19 +172,34 @@ def _names(header: Sequence[str], body: Rows) -> list[str]:
     return list(header) if all(row[-1].isdigit() for row in rows) else ["", *header]
 
 
-def _decimal_mark(rows: Rows, separator: str) -> str:
-    """The mark that more cells prove. '1,234' proves nothing, and is a fraction only between semicolons."""
-    fractions = [match for row in rows for match in map(_FRACTION.fullmatch, row) if match]
+def _notation(rows: Rows, separator: str) -> Notation:
+    """The decimal mark that more cells prove. If none contradicts it, the other separates thousands.
+
+    '1,234' proves nothing, and without proof is a fraction only between semicolons.
+    """
+    cells = [cell for row in rows for cell in row if "," in cell or "." in cell]
+    fractions = [match for match in map(_FRACTION.fullmatch, cells) if match]
     proofs = Counter(match[1] for match in fractions if not _MAY_BE_THOUSANDS.fullmatch(match[0]))
+    proofs.update(mark for mark, pattern in _TWO_MARKS.items() for cell in cells if pattern.fullmatch(cell))
     if not proofs and separator == ";":
-        return "," if {match[1] for match in fractions} == {","} else "."
-    return "," if proofs[","] > proofs["."] else "."
+        return Notation("," if {match[1] for match in fractions} == {","} else ".")
+    return Notation("," if proofs[","] > proofs["."] else ".", is_grouped=len(proofs) == 1)
 
 
-def _refuse_ragged(path: Path, separator: str, skipped: int, names: Sequence[str]) -> None:
+def _on_thousands(path: Path, rows: Rows, notation: Notation) -> tuple[str, ...]:
+    """A note, where only other cells show that '4.601' is a whole number."""
+    cells = [cell for row in rows for cell in row if notation.decimal not in cell]
+    example = next(filter(_MAY_BE_THOUSANDS.fullmatch, cells), None) if notation.is_grouped else None
+    if example is None:
+        return ()
+    whole = re.sub("[.,]", "", example)
+    return (f"{path.name}: the decimal mark is '{notation.decimal}', so '{example}' is read as {whole}.",)
+
+
+def _refuse_ragged(path: Path, content: bytes, separator: str, skipped: int, names: Sequence[str]) -> None:
     """A row with a cell too many or too few would put values under the wrong names."""
     named = max(i for i, name in enumerate(names, start=1) if name or i == 1)
-    with path.open(encoding="utf-8-sig") as stream:
+    with _lines(content) as stream:
         reader = _split(itertools.islice(stream, skipped, None), separator)
         for row in reader:
             if not named <= len(row) <= len(names) and any(map(str.strip, row[1:])):

@@ -39,6 +39,15 @@ def select(expression: str, column: Callable[[str], Column], option: str) -> tup
     return chosen.to_numpy(bool, na_value=False), sorted(notes)
 
 
+def names_in(expression: str) -> list[str]:
+    """The words of an expression that could be columns."""
+    return [
+        ticked or bare
+        for ticked, bare in re.findall(r"`([^`]*)`|'[^']*'|\"[^\"]*\"|(\w+)", expression)
+        if ticked or bare
+    ]
+
+
 def _parsed(expression: str, where: str) -> tuple[ast.Expression, dict[str, str]]:
     """Parse as pandas does, where & and | bind like ``and`` and ``or`` and backticks quote a name."""
     backticked: dict[str, str] = {}

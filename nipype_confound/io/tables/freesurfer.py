@@ -11,6 +11,7 @@ import pandas as pd
 
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import refuse_files, why_unreadable
+from nipype_confound.io.longitudinal import chosen_runs
 from nipype_confound.io.tables.table import Table
 from nipype_confound.options.inputs import FeatureOptions
 
@@ -18,6 +19,16 @@ _FIELDS = {"thickness": "ThickAvg", "area": "SurfArea", "volume": "GrayVol", "me
 _DEFAULT_MEASURES = ("thickness", "aseg")
 _GLOBAL_MEASURE = re.compile(r"^# Measure [^,]+, ([\w-]+).*, *([-\d.]+), *\S+\s*$", re.MULTILINE)
 _PER_HEMISPHERE = ("NumVert", "WhiteSurfArea", "MeanThickness")
+_WHOLE_BRAIN = re.compile(
+    r"eTIV|EstimatedTotalIntraCranialVol|(BrainSeg|SupraTentorial|Mask)Vol.*|(Total|SubCort)GrayVol|VentricleChoroidVol"
+    r"|([lr]h)?(CortexVol|(Cerebral|Cortical)WhiteMatterVol|SurfaceHoles)|[lr]h_(MeanThickness|WhiteSurfArea|NumVert).*"
+)
+FORM = "recon-all's files"
+
+
+def is_whole_brain(name: str) -> bool:
+    """Whether ``*stats2table`` took a column from the head of a stats file, and not from its regions."""
+    return bool(_WHOLE_BRAIN.fullmatch(name))
 
 
 def current_name(name: str) -> str:
@@ -53,7 +64,11 @@ def read_stats(paths: Sequence[str], options: FeatureOptions) -> Table:
         raise InputError(
             f"None of the stats files is {' or '.join(names)}. Check --parcellation and --measures."
         )
-    for path in sorted(wanted, key=os.path.basename):
+    is_used, _ = chosen_runs([_subject(path) for path in wanted])
+    for path, used in sorted(zip(wanted, is_used, strict=True), key=lambda pair: os.path.basename(pair[0])):
+        if not used:  # its row only shows `one_stream` that the folder is there
+            rows[Path(path).parents[1]] = {}
+            continue
         try:
             regions, whole_brain = _parse(path, options.measures or _DEFAULT_MEASURES)
         except (OSError, KeyError, ValueError):
@@ -64,7 +79,7 @@ def read_stats(paths: Sequence[str], options: FeatureOptions) -> Table:
     refuse_files(problems)
     ids = pd.DataFrame({"participant_id": [folder.name for folder in rows]})
     frame = pd.concat([ids, pd.DataFrame(list(rows.values()))], axis=1)
-    return Table("the FreeSurfer stats", frame, ("participant_id",), extras=frozenset(extras))
+    return Table("the FreeSurfer stats", frame, ("participant_id",), extras=frozenset(extras), form=FORM)
 
 
 def _subject(path: str) -> str:

@@ -1,10 +1,10 @@
 """Several tables of region measures, joined by subject into one array."""
 
-import fnmatch
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -12,33 +12,31 @@ import pandas as pd
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import expand, flatten
-from nipype_confound.io.people.roster import Roster, with_sessions
+from nipype_confound.io.people.joining import Linked
+from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.tables import freesurfer
 from nipype_confound.io.tables.cells import (
     count,
-    fold,
+    is_spoiled,
     missing_codes,
     not_a_number,
     quoted,
     refuse_missing_codes,
     tidy,
 )
-from nipype_confound.io.tables.table import ROW_NUMBER, Table, is_unnamed
+from nipype_confound.io.tables.choosing import Choice
+from nipype_confound.io.tables.names import is_unnamed
+from nipype_confound.io.tables.table import Table
 from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.options.base import nearest
 from nipype_confound.options.inputs import FeatureOptions
 from nipype_confound.spaces import FeatureSpace, TableSpace
 
 _ROUNDING = 1e-4
-_NAMES_AN_ID = re.compile(r"[\W_]id$", re.IGNORECASE)
-
-
-class Linked(NamedTuple):
-    """A feature table, and how its rows are found in the roster."""
-
-    table: Table
-    link: int
-    id_column: str
+_MEASURE = re.compile(
+    r"(?<![a-z])(v?(gm|wm|csf|wmh)|gr[ae]y|white|[lr]h|left|right|thick(ness)?|area|volume|meancurv|gyrification"
+    r"|depth|fractaldimension|fa|md|rd|f?alff|reho)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 class _Part(NamedTuple):
@@ -47,9 +45,18 @@ class _Part(NamedTuple):
     source: Linked
     name: str
     cells: pd.Series
+    prefix: str = ""
 
     def __str__(self) -> str:
         return f"{self.source.table.name}: column '{self.name}'"
+
+    @property
+    def label(self) -> str:
+        return self.prefix + self.name
+
+
+Parts = dict[str, list[_Part]]
+"""The columns that hold each feature, which may be repeated or spread over each site's table."""
 
 
 def table_sources(options: FeatureOptions) -> tuple[list[object], list[str]]:
@@ -64,106 +71,147 @@ def table_sources(options: FeatureOptions) -> tuple[list[object], list[str]]:
     return tables, stats + (freesurfer.find_stats(options.freesurfer, options) if options.freesurfer else [])
 
 
-def link_tables(roster: Roster, tables: Sequence[Table]) -> list[Linked]:
-    """Find the roster's subjects in each table, and leave out those who are in none."""
-    linked = [_link(roster, table) for table in tables]
-    absent = np.all([roster.positions(source.link) < 0 for source in linked], axis=0)
-    roster.drop(absent, f"not in {listing((table.name for table in tables), 2)}")
-    return linked
-
-
 def read_features(
-    roster: Roster, linked: Sequence[Linked], options: FeatureOptions, reserved: Sequence[str]
+    roster: Roster,
+    linked: Sequence[Linked],
+    options: FeatureOptions,
+    reserved: Sequence[str],
+    target: str | None,
 ) -> tuple[FeatureSpace, Array]:
     """The features of the subjects who have them all. The `reserved` columns are never features."""
-    features = _chosen(_parts(linked), options)
-    for source in linked:
-        _note_unnamed(roster, source.table)
-    withheld = [name for name in features if fold(name) in map(fold, reserved)]
-    variables = [roster.column(name).numbers for name in reserved]
-    values = np.empty((len(roster), len(features)), order="F")
-    names: list[str] = []
-    unusable = []
-    for name, parts in features.items():
-        if name in withheld:
-            continue
+    features = _parts(roster, linked, options)
+    choice = Choice(roster, linked, options, reserved, target)
+    wanted = choice.wanted({key: (parts[0].name, parts[0].source.table) for key, parts in features.items()})
+    values = np.empty((len(roster), len(wanted)), order="F")
+    used: list[list[_Part]] = []
+    for parts in map(features.__getitem__, wanted):
         column = _joined(roster, parts, strict=True)
-        if np.isnan(column).all():
-            unusable.append(name)
-        elif any(_is_copy(column, variable) for variable in variables):
-            withheld.append(name)
-        else:
-            values[:, len(names)] = column
-            names.append(parts[0].name)
-    if not names:
-        raise InputError(f"{linked[0].table.name} has no column of numbers that could be a feature.")
-    withheld += [
-        name for source in linked for name in _other_labels(source) if name not in source.table.extras
-    ]
-    _explain(roster, names, list(dict.fromkeys(withheld)), unusable, was_chosen=bool(options.columns))
-    complete = _keep_complete(roster, linked, names, values[:, : len(names)])
-    return TableSpace(np.array(names, dtype=object)), complete
+        if choice.admits(parts[0].label, column):
+            values[:, len(used)] = column
+            used.append(parts)
+    space = _space(used)
+    choice.explain(list(space.names))
+    return space, keep_complete(roster, linked, space.names, values[:, : len(used)])
 
 
-def read_all_columns(roster: Roster, linked: Sequence[Linked]) -> tuple[FeatureSpace, Array]:
+def read_all_columns(
+    roster: Roster, linked: Sequence[Linked], options: FeatureOptions
+) -> tuple[FeatureSpace, Array]:
     """Every column, with NaN for what is no measurement. A saved model will choose among them."""
-    features = _parts(linked)
+    features = _parts(roster, linked, options)
     values = np.empty((len(roster), len(features)), order="F")
     for i, parts in enumerate(features.values()):
         values[:, i] = _joined(roster, parts, strict=False)
-    return TableSpace(np.array([parts[0].name for parts in features.values()], dtype=object)), values
+    return _space(list(features.values())), values
 
 
-def _link(roster: Roster, table: Table) -> Linked:
-    if table is roster.table:
-        return Linked(table, roster.link_to_itself(), roster.id_column)
-    candidates = [name for name in (table.find(roster.id_column), *table.id_columns) if name is not None]
-    matching = (name for name in candidates if roster.matches_any(list(table.column(name).text), table.name))
-    id_column = next(matching, candidates[0]) if len(set(candidates)) > 1 else candidates[0]
-    roster.refuse_row_numbers(table.name, has_ids=id_column != ROW_NUMBER)
-    people = table.column(id_column).text
-    visits = with_sessions(people, table)
-    labels = list(people if visits is None else visits)
-    link = roster.link(labels, table.name, names=labels)
-    roster.lend(table, link)
-    return Linked(table, link, id_column)
+def subject_coordinates(roster: Roster, linked: Sequence[Linked]) -> dict[str, Array]:
+    """The user's own coordinates along the subjects, from the first table that has a value."""
+    found: dict[str, pd.Series] = {}
+    for source in linked:
+        for name in source.table.subject_coordinates:
+            own = source.table.frame[name].reindex(roster.positions(source.link)).reset_index(drop=True)
+            found[name] = found[name].where(found[name].notna(), own) if name in found else own
+    return {name: _filled(values) for name, values in found.items()}
 
 
-def _parts(linked: Sequence[Linked]) -> dict[str, list[_Part]]:
-    """The columns that hold each feature, which may be repeated or spread over each site's table."""
+def keep_complete(roster: Roster, linked: Sequence[Linked], labels: Array, values: Array) -> Array:
+    """Leave out the subjects who lack a feature, and those whose failed preprocessing left only zeros."""
+    missing = ~np.isfinite(values)
+    is_blank: Array = np.asarray(~values.any(axis=1) & (len(labels) >= 5))
+    unwanted: Array = missing.any(axis=1) | is_blank
+    absent = {source.table.name: roster.positions(source.link) < 0 for source in linked}
+
+    def reason(row: int) -> str:
+        if is_blank[row]:
+            return "every feature is zero"
+        lacking = [name for name, rows in absent.items() if rows[row]]
+        columns = listing(quoted(labels[missing[row]]), 2)
+        return f"not in {listing(lacking, 2)}" if lacking else f"no value for {columns}"
+
+    if missing.any():
+        worst = missing.sum(axis=0).argmax()
+        roster.notes.append(
+            f"Left out {count(int(missing.any(axis=1).sum()), 'subject')} with missing features; "
+            f"'{labels[worst]}' is missing for {missing[:, worst].sum():,}. "
+            "To drop columns instead, pass --exclude-columns."
+        )
+    roster.drop(unwanted, [reason(row) for row in np.flatnonzero(unwanted).tolist()])
+    return values[~unwanted] if unwanted.any() else values
+
+
+def _space(features: Sequence[Sequence[_Part]]) -> FeatureSpace:
+    own: dict[str, dict[int, object]] = defaultdict(dict)
+    for position, parts in enumerate(features):
+        for part in parts:
+            for name, by_column in part.source.table.feature_coordinates.items():
+                if part.name in by_column:
+                    own[name].setdefault(position, by_column[part.name])
+    coordinates = {name: _filled(pd.Series(held).reindex(range(len(features)))) for name, held in own.items()}
+    labels = np.array([parts[0].label for parts in features], dtype=object)
+    return TableSpace(labels, own_coordinates=coordinates)
+
+
+def _filled(values: pd.Series) -> Array:
+    """Text has no NaN, so a table that lacks a coordinate leaves it empty."""
+    return values.to_numpy() if values.dtype.kind in "biufmM" else values.astype(object).fillna("").to_numpy()
+
+
+def _parts(roster: Roster, linked: Sequence[Linked], options: FeatureOptions) -> Parts:
+    """Tables that give different measures the same column names are told apart by their own names."""
+    if options.label_by_file:
+        return _by_name(linked, {source.table: _stem(source.table) for source in linked})
+    tags = {
+        source.table: "_".join(found[0] for found in _MEASURE.finditer(source.table.name))
+        for source in linked
+    }
+    if len(set(tags.values()) - {""}) < 2:
+        return _by_name(linked, {})
+    by_tag = {
+        tag: _by_name([source for source in linked if tags[source.table] == tag], {})
+        for tag in sorted(set(tags.values()) - {""})
+    }
+    clashing = {
+        tag
+        for pair in combinations(by_tag, 2)
+        if _clash(roster, *map(by_tag.__getitem__, pair))
+        for tag in pair
+    }
+    if clashing:
+        roster.notes.append(
+            "The tables give different measures the same column names, so each feature is named by its "
+            f"file too: {listing(f'{tag}_{next(iter(by_tag[tag]))}' for tag in sorted(clashing))}."
+        )
+    return _by_name(linked, {table: tag for table, tag in tags.items() if tag in clashing})
+
+
+def _stem(table: Table) -> str:
+    return re.sub(r"\W+", "_", re.sub(r"\.\w+(\.gz)?(?= \[|$)", "", table.name)).strip("_")
+
+
+def _by_name(linked: Sequence[Linked], tags: dict[Table, str]) -> Parts:
     features = defaultdict(list)
     for source in linked:
-        labels = {source.id_column, *_other_labels(source)}
+        prefix = f"{tags[source.table]}_" if source.table in tags else ""
         for name, cells in source.table.frame.items():
-            if name not in labels and not is_unnamed(str(name)):
-                features[freesurfer.current_name(str(name))].append(_Part(source, str(name), cells))
+            if name not in (source.id_column, source.session_column) and not is_unnamed(str(name)):
+                part = _Part(source, str(name), cells, prefix)
+                features[freesurfer.current_name(part.label)].append(part)
     return features
 
 
-def _other_labels(source: Linked) -> list[str]:
-    """The columns that identify something, apart from the one that is matched on."""
-    table = source.table
-    labels = {table.session_column, *table.id_columns, *filter(_NAMES_AN_ID.search, table.frame.columns)}
-    return [name for name in table.frame.columns if name in labels - {source.id_column}]
+def _clash(roster: Roster, first: Parts, second: Parts) -> bool:
+    """Whether two sets of tables share most of their names, and disagree about most of those."""
+    shared = [name for name in first if name in second]
+    if 2 * len(shared) <= min(len(first), len(second)):
+        return False
+    sample = shared[:: 1 + len(shared) // 20]
+    values = ((_joined(roster, first[name], False), _joined(roster, second[name], False)) for name in sample)
+    return bool(np.mean([_differ(*pair).any() for pair in values]) > 0.5)
 
 
-def _chosen(features: dict[str, list[_Part]], options: FeatureOptions) -> dict[str, list[_Part]]:
-    def matching(patterns: Sequence[str], option: str) -> Iterator[str]:
-        for pattern in patterns:
-            folded = fold(freesurfer.current_name(pattern))
-            found = [
-                name for name in features if fold(name) == folded or fnmatch.fnmatchcase(fold(name), folded)
-            ]
-            if not found:
-                raise InputError(
-                    f"{option}: no column matches '{pattern}'. Nearest: {nearest(pattern, features)}."
-                )
-            yield from found
-
-    usual = {name for name, parts in features.items() if parts[0].name not in parts[0].source.table.extras}
-    wanted = set(matching(options.columns, "--columns")) or usual
-    wanted -= set(matching(options.exclude_columns, "--exclude-columns"))
-    return {name: parts for name, parts in features.items() if name in wanted}
+def _differ(first: Array, second: Array) -> Array:
+    return np.abs(second - first) > _ROUNDING * np.abs(first)
 
 
 def _joined(roster: Roster, parts: Sequence[_Part], strict: bool) -> Array:
@@ -171,14 +219,22 @@ def _joined(roster: Roster, parts: Sequence[_Part], strict: bool) -> Array:
     values = _numbers(roster, first, strict)
     for part in others:
         more = _numbers(roster, part, strict)
-        differs = np.abs(more - values) > _ROUNDING * np.abs(values)
+        differs = _differ(values, more)
         if strict and differs.any():
-            raise InputError(
-                f"{first} and {part} disagree, for example about '{roster.ids[differs][0]}'. "
-                f"Rename one, or pass --exclude-columns '{first.name}'."
-            )
+            raise _disagreement(first, part, roster.ids[differs][0])
         values = np.where(differs, np.nan, np.where(np.isnan(values), more, values))
     return values
+
+
+def _disagreement(first: _Part, second: _Part, subject: str) -> InputError:
+    fault = f"{first} and {second} disagree, for example about '{subject}'."
+    own, its = (set(part.source.table.frame.columns) for part in (first, second))
+    if first.source is second.source or 2 * len(own & its) <= min(len(own), len(its)):
+        return InputError(f"{fault} Rename one, or pass --exclude-columns '{first.name}'.")
+    return InputError(
+        f"{fault} If the two tables hold different measures under the same names, pass --label-by-file. "
+        "If they hold different people or visits under the same IDs, give each an ID or a session of its own."
+    )
 
 
 def _numbers(roster: Roster, part: _Part, strict: bool) -> Array:
@@ -187,66 +243,12 @@ def _numbers(roster: Roster, part: _Part, strict: bool) -> Array:
     unread = np.isinf(values)
     if strict and unread.any():
         cells = [tidy(cell) for cell in part.cells.iloc[rows[unread]]]
-        if np.isfinite(values).any() or all(cell.lstrip("+-$'")[:1].isdigit() for cell in cells):
+        if np.isfinite(values).any() or all(map(is_spoiled, cells)):
             advice = f"If it is not a feature, pass --exclude-columns '{part.name}'."
             raise not_a_number(str(part), cells, advice)
     values[unread] = np.nan
     if strict:
-        refuse_missing_codes(str(part), values)
+        refuse_missing_codes(str(part), values, roster.ids)
     else:
         values[np.isin(values, missing_codes(values))] = np.nan
     return values
-
-
-def _is_copy(column: Array, variable: Array) -> bool:
-    """Whether a column is the target or a confound under another name."""
-    known = ~np.isnan(column)
-    spread = np.ptp(column[known])
-    return bool(spread > 0 and (np.abs(column - variable)[known] <= _ROUNDING * spread).all())
-
-
-def _explain(
-    roster: Roster, names: list[str], withheld: list[str], unusable: list[str], was_chosen: bool
-) -> None:
-    if withheld:
-        roster.notes.append(f"Not used as features, since they describe the subjects: {listing(withheld)}.")
-    if unusable:
-        roster.notes.append(f"Not used as features, since they hold no numbers: {listing(unusable)}.")
-    own = set(map(fold, roster.table.frame.columns))
-    shared = [name for name in names if fold(name) in own]
-    if shared and not was_chosen:
-        roster.notes.append(
-            f"Used as features: {count(len(shared), 'column')} of {roster.table.name} ({listing(shared)}). "
-            "If some are not brain measures, choose with --columns or --exclude-columns."
-        )
-
-
-def _note_unnamed(roster: Roster, table: Table) -> None:
-    for position, (name, cells) in enumerate(table.frame.items()):
-        if position and is_unnamed(str(name)) and np.isfinite(table.notation.numbers(cells)).any():
-            roster.notes.append(f"{table.name}: column {position + 1} has no name, so it is not a feature.")
-
-
-def _keep_complete(roster: Roster, linked: Sequence[Linked], names: list[str], values: Array) -> Array:
-    """Leave out the subjects who lack a feature, and those whose failed preprocessing left only zeros."""
-    missing = np.isnan(values)
-    is_blank: Array = np.asarray(~values.any(axis=1) & (len(names) >= 5))
-    unwanted: Array = missing.any(axis=1) | is_blank
-    absent = {source.table.name: roster.positions(source.link) < 0 for source in linked}
-
-    def reason(row: int) -> str:
-        if is_blank[row]:
-            return "every feature is zero"
-        lacking = [name for name, rows in absent.items() if rows[row]]
-        columns = listing(quoted(names[i] for i in np.flatnonzero(missing[row])), 2)
-        return f"not in {listing(lacking, 2)}" if lacking else f"no value for {columns}"
-
-    if missing.any():
-        worst = missing.sum(axis=0).argmax()
-        roster.notes.append(
-            f"Left out {count(int(missing.any(axis=1).sum()), 'subject')} with missing features; "
-            f"'{names[worst]}' is missing for {missing[:, worst].sum():,}. "
-            "To drop columns instead, pass --exclude-columns."
-        )
-    roster.drop(unwanted, [reason(row) for row in np.flatnonzero(unwanted).tolist()])
-    return values[~unwanted] if unwanted.any() else values

@@ -79,7 +79,7 @@ def test_data_in_memory():
         ("sub-1,20.25,", "sub-1,20,25,", "line 2 has 5 cells"),
         ("sub-3,23.25,", "sub-3,", "line 4 has 3 cells"),
         ("23.25", '"23,25"', "'age' holds '23,25', where a separator"),
-        ("23.25", '"1,234.5"', "no thousands separators"),
+        ("23.25", '"1,23.5"', "no thousands separators"),
         ("23.25", "89+", r"column 'age' holds '89\+', which is not a number"),
         ("23.25", "inf", "holds 'inf'"),
         ("23.25", "-9999.0", "holds -9999 for 1 subject.*--na-values -9999"),
@@ -98,15 +98,13 @@ def test_what_cannot_be_read_surely_is_refused_with_its_cause(tmp_path, old, new
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (csv(people()).encode("utf-16"), "not UTF-8"),
         (csv(people()).encode("utf-16-le"), "not UTF-8"),
-        (csv(people()).replace("HH", "Köln").encode("cp1252"), "not UTF-8"),
         (b"", "the file is empty"),
         (b"\n\n", "is empty"),
         (b"participant_id,age\n", "no rows"),
         (regions().to_csv(header=False).encode(), "needs a header row"),
     ],
-    ids=["UTF-16", "UTF-16 without BOM", "Windows", "empty", "blank", "header alone", "no header"],
+    ids=["UTF-16 without BOM", "empty", "blank", "header alone", "no header"],
 )
 def test_files_that_hold_no_table(tmp_path, content, message):
     (tmp_path / "people.csv").write_bytes(content)
@@ -118,9 +116,9 @@ def test_thousands_separators_are_never_read_as_decimals(tmp_path):
     volumes = (regions() * 1000).round().map("{:,.0f}".format)
     with pytest.raises(InputError, match="thousands"):
         load(participants=people(), features=save(volumes, tmp_path / "v.tsv", sep="\t"), **MODEL)
-    german = volumes.map(lambda cell: cell.replace(",", ".")).assign(cuneus="2,5")
+    mixed = volumes.assign(cuneus="2,5", fusiform="2.5")
     with pytest.raises(InputError, match="thousands"):
-        load(participants=people(), features=save(german, tmp_path / "v.csv", sep=";"), **MODEL)
+        load(participants=people(), features=save(mixed, tmp_path / "v.csv", sep=";"), **MODEL)
 
 
 def test_tables_join_by_columns_and_by_rows():

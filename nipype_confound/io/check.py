@@ -1,0 +1,73 @@
+"""The ``check`` command: all that a run does with its inputs, short of fitting."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import psutil
+
+from nipype_confound.io.files import refuse_files
+from nipype_confound.io.images.masking import Sampler, select_features
+from nipype_confound.io.images.reader import common_layout
+from nipype_confound.io.images.shards import sample_scans
+from nipype_confound.io.inputs import Inputs, gather
+from nipype_confound.io.screening import KEPT, rule_on, suspects_in_table
+from nipype_confound.io.summary import summary_lines
+from nipype_confound.methods.checks import check_strategy, without_repeats
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.options.settings import Settings
+from nipype_confound.options.strategies import STRATEGIES, unheeded
+
+
+def check(options: Mapping[str, Any]) -> Iterator[str]:
+    """The summary of the inputs of `run`, line by line. What `run` would refuse is raised after it."""
+    settings = Settings.of("run", options)
+    outliers = settings.participants.outliers
+    lenient = replace(settings.participants, outliers=outliers or "keep")
+    inputs = gather(lenient, settings.features, settings.masking)
+    if inputs.images is not None:
+        inputs = _with_images_read(inputs, settings, lenient.outliers)
+    cohort = without_repeats(inputs.cohort)
+    warnings = tuple(warning for warning in cohort.warnings if outliers or not warning.startswith(KEPT))
+    yield from summary_lines(replace(inputs, cohort=replace(cohort, warnings=warnings)))
+    yield from unheeded([name for name, value in options.items() if value], settings.comparison.strategies)
+    rule_on(inputs.suspects, outliers)
+    plan = make_plan(cohort, settings.design, settings.seed)
+    for name in settings.comparison.strategies:
+        check_strategy(cohort, plan, STRATEGIES[name], settings.model)
+    yield from plan.notes
+    yield "The inputs can be analysed. Nothing was fitted or written."
+
+
+def _with_images_read(inputs: Inputs, settings: Settings, outliers: str | None) -> Inputs:
+    """Read every scan, as a run would, but keep only what it takes to compare them."""
+    scans, masking = inputs.images or [], settings.masking
+    sampler = Sampler.from_options(common_layout(scans[:1]), masking)
+    threads = settings.resources.nprocs or min(8, psutil.cpu_count() or 1)
+    region_means: dict[int, Array] = {}
+
+    def samples() -> Iterator[Array]:
+        problems: dict[str, str] = {}
+        for row, values in enumerate(sample_scans(scans, sampler, problems, threads, masking.extracted)):
+            if sampler.atlas is not None:
+                region_means[row] = _region_means(values, sampler.atlas)
+            yield values
+        refuse_files(problems)
+
+    selection = select_features(sampler, samples, masking.mask_threshold)
+    subjects, space = inputs.cohort.subjects, selection.space
+    if sampler.atlas is None:
+        suspects = selection.sketches.suspects(subjects)
+    else:
+        regions = np.unique(sampler.atlas[selection.columns])
+        suspects = suspects_in_table(space.names, np.array([*region_means.values()])[:, regions], subjects)
+    cohort = replace(inputs.cohort, notes=inputs.cohort.notes + selection.notes)
+    return replace(inputs, cohort=cohort, n_features=len(space.labels)).screened(suspects, outliers)
+
+
+def _region_means(values: Array, atlas: Array) -> Array:
+    """By the atlas's value, over all of a region's voxels, since the mask is not yet known."""
+    known = np.isfinite(values)
+    return np.bincount(atlas, np.where(known, values, 0)) / np.maximum(np.bincount(atlas, known), 1)

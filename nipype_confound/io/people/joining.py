@@ -1,0 +1,258 @@
+"""A roster joined to its sources of features, with an account of how each file was read."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.errors import InputError
+from nipype_confound.io.people.identity import Claim, Reading, Side, candidates, choose_reading, no_match
+from nipype_confound.io.people.matches import match_scans
+from nipype_confound.io.people.roster import Roster
+from nipype_confound.io.people.visits import NO_SESSIONS, find_session, sessions_in, with_events_merged
+from nipype_confound.io.subjects import is_spelled, match_subjects
+from nipype_confound.io.tables.cells import Column, count, fold
+from nipype_confound.io.tables.expressions import names_in
+from nipype_confound.io.tables.names import SESSIONS, named
+from nipype_confound.io.tables.table import ROW_NUMBER, Table, unknown_column
+from nipype_confound.options.inputs import ParticipantOptions
+
+
+@dataclass(frozen=True, eq=False)
+class Linked:
+    """A feature table, and how its rows are found in the roster."""
+
+    table: Table
+    link: int
+    id_column: str
+    session_column: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    roster: Roster
+    tables: list[Linked] = field(default_factory=list)
+    link: int = -1
+    """For scans that are not a table's rows."""
+    labels: Sequence[str] = ()
+    """What the first source calls each of its scans."""
+
+    def account(self) -> list[str]:
+        """A line on each table, and one with a few of the matched pairs."""
+        roster = self.roster
+        lines = [_described(roster.table, roster.id_column, roster.session_column)]
+        others = [source for source in self.tables if source.table is not roster.table]
+        lines += [_described(source.table, source.id_column, source.session_column) for source in others[:8]]
+        lines += [f"and {count(len(others) - 8, 'more table')}."] if len(others) > 8 else []
+        if len(self.labels):
+            positions = roster.positions(others[0].link if others else self.link)
+            found = np.flatnonzero(positions >= 0)
+            rows = found[np.unique(np.linspace(0, len(found) - 1, 3).astype(int))] if len(found) else []
+            pairs = (f"{roster.ids[row]} = {self.labels[positions[row]]}" for row in rows)
+            lines.append(f"Matched, for example: {'; '.join(pairs)}")
+        return lines
+
+
+def join_nothing(table: Table, options: ParticipantOptions, needed: Sequence[str]) -> Joined:
+    _refuse_unknown_session(options, [table])
+    table = _with_events_merged(table, options, needed)
+    return Joined(_roster(table, options, needed, candidates(table, options.id_column)[0], ()))
+
+
+def join_scans(
+    table: Table,
+    options: ParticipantOptions,
+    needed: Sequence[str],
+    source: str,
+    labels: Sequence[str],
+    names: Sequence[str] = (),
+    paths: Sequence[str] = (),
+) -> Joined:
+    """Join the participants to scans that have one label each, such as a file's name."""
+    _refuse_unknown_session(options, [table])
+    table = _with_events_merged(table, options, needed)
+    scans = Side(source, None, np.array(labels, dtype=object), Claim.PERSON)
+    reading = _reading(table, candidates(table, options.id_column, options.session_column), [scans])
+    roster = _roster(table, options, needed, reading.people, sessions_in(labels))
+    link = roster.link(match_scans(reading, _sessions(table, roster.session_column), None, names, paths))
+    roster.drop_absent([link], source)
+    return Joined(roster, link=link, labels=_shortened(paths) or names or labels)
+
+
+def join_tables(
+    table: Table,
+    tables: Sequence[Table],
+    options: ParticipantOptions,
+    needed: Sequence[str],
+    id_column: str | None,
+) -> Joined:
+    """Join the participants to tables of features, of which `table` may itself be one."""
+    _refuse_unknown_session(options, [table, *tables])
+    merged = _with_events_merged(table, options, needed)
+    table, tables = merged, [merged if each is table else each for each in tables]
+    is_features = any(each is table for each in tables)
+    own_id = options.id_column or (id_column if is_features and id_column and table.find(id_column) else None)
+    people = candidates(table, own_id, options.session_column)
+    if id_column and not any(each.find(id_column) for each in tables):
+        raise unknown_column(id_column, tables)
+    readings = {
+        each: _reading(table, people, _candidates_among(each, options, id_column, people), each)
+        for each in tables
+        if each is not table
+    }
+    first = next(iter(readings.values()), None)
+    known = [
+        session
+        for each, reading in readings.items()
+        if (name := find_session(each, reading.source.column or "", options.session_column))
+        for session in set(each.column(name).text)
+    ]
+    known += sessions_in(list(first.labels)) if first else []
+    roster = _roster(table, options, needed, people[0] if is_features or not first else first.people, known)
+    own_sessions = _sessions(table, roster.session_column)
+    linked, labels = [], []
+    for each in tables:
+        if each is table:
+            linked.append(Linked(table, roster.link_to_itself(), roster.id_column, roster.session_column))
+            continue
+        column = readings[each].source.column or ""
+        asked = options.session_column or roster.session_column
+        session = find_session(each, column, asked, () if own_sessions is None else set(own_sessions.text))
+        roster.notes += each.notes
+        matches = match_scans(readings[each], own_sessions, _sessions(each, session))
+        linked.append(Linked(each, roster.link(matches), column, session))
+        roster.lend(each, linked[-1].link)
+        roster.warnings += _contradictions(roster, linked[-1])
+        labels.append(matches.names)
+    names = [each.name for each in tables]
+    sources = " or ".join(names) if len(names) <= 2 else "the feature tables"
+    roster.drop_absent([source.link for source in linked], sources)
+    roster.drop_missing(needed)
+    return Joined(roster, linked, labels=labels[0] if labels else ())
+
+
+def _with_events_merged(table: Table, options: ParticipantOptions, needed: Sequence[str]) -> Table:
+    asked = names_in(f"{options.query or ''} {options.adjust_on or ''}")
+    return with_events_merged(table, candidates(table, options.id_column)[0].column or "", needed, asked)
+
+
+def _roster(
+    table: Table, options: ParticipantOptions, needed: Sequence[str], ids: Side, sessions: Sequence[str]
+) -> Roster:
+    column = ids.column or ""
+    roster = Roster(table, options, column, find_session(table, column, options.session_column, sessions))
+    if options.id_column is None and column != table.id_columns[0]:
+        roster.notes.append(
+            f"{table.name}: the IDs are taken from '{column}', not '{table.id_columns[0]}'. "
+            "Change that with --id-column."
+        )
+    roster.find_namesakes(needed)
+    roster.drop_missing(needed)
+    return roster
+
+
+def _candidates_among(
+    table: Table, options: ParticipantOptions, asked: str | None, people: Sequence[Side]
+) -> list[Side]:
+    """A feature table's candidates. The column that --id-column names counts too, if it matches anyone."""
+    if asked and table.find(asked):
+        return candidates(table, asked, options.session_column)
+    if options.id_column and table.find(options.id_column):
+        same = candidates(table, options.id_column, options.session_column)
+        if any(match_subjects(people[0].labels, list(same[0].labels), table.name)):
+            return same
+    return sorted(
+        candidates(table, None, options.session_column),
+        key=lambda side: fold(side.column) != fold(people[0].column),
+    )
+
+
+def _reading(
+    table: Table, people: Sequence[Side], sources: Sequence[Side], features: Table | None = None
+) -> Reading:
+    try:
+        reading = choose_reading(people, sources)
+    except InputError:
+        _refuse_other_shapes(people, features)
+        raise
+    if reading is not None:
+        return reading
+    _refuse_other_shapes(people, features)
+    if (people[0].column == ROW_NUMBER) != (sources[0].column == ROW_NUMBER):
+        numbered = people[0] if people[0].column == ROW_NUMBER else sources[0]
+        raise InputError(
+            f"{numbered.source.capitalize()} have only row numbers for IDs. "
+            "Index the DataFrame by subject, and name the index."
+        )
+    match_subjects(people[0].labels, list(sources[0].labels), sources[0].source)  # it may name a better cause
+    raise no_match(people[0], sources[0], table)
+
+
+def _refuse_other_shapes(people: Sequence[Side], features: Table | None) -> None:
+    """Name the true cause, where a table's rows are not subjects."""
+    if features is None:
+        return
+    ids, columns = people[0].labels, list(features.frame.columns)
+    try:
+        (owner,) = match_subjects(ids, [features.name.partition(".")[0]], "")
+        across = zip(match_subjects(ids, columns, ""), columns, strict=True)
+    except InputError:
+        return
+    is_matrix = list(features.frame.iloc[:, 0]) == columns[1:]
+    if owner and (len(features) == 1 or is_matrix or is_spelled(owner, features.name)):
+        what = "each matrix's edges" if is_matrix else "each file's values"
+        raise InputError(
+            f"{features.name} is one subject's file ('{owner}'), and --features needs a table with one row "
+            f"for each subject. Put {what} in one row of such a table, after the subject's ID."
+        )
+    named_across = {who for who, name in across if who and (who == name or is_spelled(who, name))}
+    if len(named_across) > max(2, len(columns) / 2):
+        raise InputError(
+            f"{features.name} has a column for each subject, and needs a row for each. Transpose it."
+        )
+
+
+def _refuse_unknown_session(options: ParticipantOptions, tables: Sequence[Table]) -> None:
+    name = options.session_column
+    if name and fold(name) != NO_SESSIONS and not any(table.find(name) for table in tables):
+        raise unknown_column(name, tables)
+
+
+def _shortened(paths: Sequence[str]) -> list[str]:
+    shared = os.path.commonpath([os.path.dirname(path) for path in paths]) if paths else ""
+    return [path.removeprefix(shared).lstrip(os.sep) for path in paths]
+
+
+def _contradictions(roster: Roster, source: Linked) -> Iterator[str]:
+    """Where both tables say what a subject's sex or site is, a wrong join shows as disagreement."""
+    for name in named(source.table.frame.columns, ("sex", "gender", "site", "siteid")):
+        if roster.table.find(name) is None:
+            continue
+        own, its = roster.column(name), source.table.column(name).take(roster.positions(source.link))
+        known = ~own.missing & ~its.missing
+        if known.sum() < 10:
+            continue
+        # The two may code the levels differently, so each level stands for the one that it mostly meets.
+        counts = pd.crosstab(own.levels()[known], its.levels()[known])
+        n_odd = known.sum() - max(counts.max(axis=0).sum(), counts.max(axis=1).sum())
+        if n_odd > max(2, 0.1 * known.sum()):
+            yield (
+                f"{roster.table.name} and {source.table.name} disagree about '{name}' for at least {n_odd:,} "
+                f"of {known.sum():,} subjects. Check that their IDs mean the same people."
+            )
+
+
+def _sessions(table: Table, name: str | None) -> Column | None:
+    return None if name is None else table.column(name)
+
+
+def _described(table: Table, id_column: str, session_column: str | None) -> str:
+    size = ", ".join(filter(None, [table.form, count(len(table), "row")]))
+    passed_over = named(table.frame.columns, SESSIONS)
+    sessions = f"; sessions in '{session_column}'" if session_column else ""
+    sessions = sessions or (f"; '{passed_over[0]}' is not read as a session" if passed_over else "")
+    name = re.sub("^the ", "The ", table.name)
+    return f"{name} ({size}): IDs in '{id_column}'{sessions}"

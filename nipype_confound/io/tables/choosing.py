@@ -1,0 +1,181 @@
+"""Which columns of the feature tables are features, and why the others are not."""
+
+import fnmatch
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.people.joining import Linked
+from nipype_confound.io.people.roster import Roster
+from nipype_confound.io.tables import freesurfer
+from nipype_confound.io.tables import names as naming
+from nipype_confound.io.tables.cells import count, fold, quoted
+from nipype_confound.io.tables.leaks import Known
+from nipype_confound.io.tables.table import Table
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.options.base import nearest
+from nipype_confound.options.inputs import FeatureOptions
+
+_NAMES_AN_ID = re.compile(r"[\W_]id$", re.IGNORECASE)
+_PHENOTYPE = re.compile(
+    r"(interview|pt)?(age|sex|gender)(atscan|years|months)?|dx|dxgroup|diagnosis|group|site|scanner|[fvp]?iq|ses"
+    r"|educ(ation)?|mmse|moca|cdr|handedness"
+)
+
+
+class Choice:
+    """Columns are judged by name first, and then by their values."""
+
+    def __init__(
+        self,
+        roster: Roster,
+        linked: Sequence[Linked],
+        options: FeatureOptions,
+        reserved: Sequence[str],
+        target: str | None,
+    ) -> None:
+        self._roster, self._linked, self._options = roster, linked, options
+        self._reserved = {fold(name): Known(roster.column(name)) for name in reserved}
+        self._target = self._reserved.get(fold(target)) if target else None
+        self._named = set(map(fold, options.columns))
+        self._describing: list[str] = []
+        self._labels: list[str] = []
+        self._recoding: list[str] = []
+        self._unusable: list[str] = []
+        self._resembling: list[str] = []
+        self._whole_brain: list[str] = []
+
+    def wanted(self, columns: Mapping[str, tuple[str, Table]]) -> list[str]:
+        """Those of the features that the options choose. Each comes with its column's name and table."""
+        options = self._options
+        usual = {key for key, (name, table) in columns.items() if name not in table.extras}
+        chosen = set(_matching(options.columns, columns, "--columns")) or usual
+        chosen -= set(_matching(options.exclude_columns, columns, "--exclude-columns"))
+        wanted = []
+        for key, (name, table) in columns.items():
+            if key not in chosen:
+                continue
+            is_named = fold(name) in self._named
+            is_label = name in table.id_columns or bool(_NAMES_AN_ID.search(name))
+            if fold(name) in self._reserved or (is_label and not is_named):
+                (self._describing if fold(name) in self._reserved else self._labels).append(name)
+            elif options.regions_only and freesurfer.is_whole_brain(name) and not is_named:
+                self._whole_brain.append(name)
+            else:
+                wanted.append(key)
+        return wanted
+
+    def admits(self, name: str, values: Array) -> bool:
+        if np.isnan(values).all():
+            self._unusable.append(name)
+        elif fold(name) not in self._named and _identifies(name, values):
+            self._labels.append(name)
+        elif any(known.is_copied_by(values) for known in self._reserved.values()):
+            self._describing.append(name)
+        elif recoded := [k for k in self._reserved.values() if k.is_recoded_by(values, k is self._target)]:
+            self._recoding.append(f"'{name}' ({recoded[0].name})")
+        else:
+            if self._target is not None and self._target.is_resembled_by(values):
+                self._resembling.append(name)
+            return True
+        return False
+
+    def explain(self, used: Sequence[str]) -> None:
+        """Note what was withheld, and what was used but may not be a brain measure."""
+        roster, notes = self._roster, self._roster.notes
+        if not used:
+            withheld = listing([*self._recoding, *self._describing, *self._labels])
+            raise InputError(
+                f"{self._linked[0].table.name} has no column of numbers that could be a feature."
+                + (f" These describe the subjects: {withheld}." if withheld else "")
+            )
+        for source in self._linked:
+            notes += _unnamed(source.table)
+        for names, why in (
+            (self._describing + self._labels, "they describe the subjects"),
+            (self._recoding, "they only recode the target or a confound"),
+            (self._unusable, "they hold no numbers"),
+            (self._whole_brain, "--regions-only leaves them out"),
+        ):
+            if names:
+                notes.append(f"Not used as features, since {why}: {listing(dict.fromkeys(names), 12)}.")
+        if self._resembling and self._target is not None and len(self._resembling) <= max(2, len(used) / 10):
+            roster.warnings.append(
+                f"The feature {listing(quoted(self._resembling))} nearly repeats '{self._target.name}'. "
+                "If it is not a brain measure, leave it out with --exclude-columns."
+            )
+        notes += self._on_phenotypes(used) + self._on_whole_brain(used)
+
+    def _on_phenotypes(self, used: Sequence[str]) -> list[str]:
+        table, advice = self._roster.table, "choose with --columns or --exclude-columns"
+        own = set(map(fold, table.frame.columns))
+        if (shared := [name for name in used if fold(name) in own]) and not self._options.columns:
+            return [
+                f"Used as features: {count(len(shared), 'column')} of {table.name} ({listing(shared)}). "
+                f"If some are not brain measures, {advice}."
+            ]
+        odd = [
+            name
+            for name in used
+            if _PHENOTYPE.fullmatch(naming.squeezed(name)) and fold(name) not in self._named
+        ]
+        return [f"Used as features: {listing(odd)}. If they are not brain measures, {advice}."] if odd else []
+
+    def _on_whole_brain(self, used: Sequence[str]) -> list[str]:
+        """FreeSurfer's stats files and the tables made from them differ here, and each says so."""
+        if whole := [
+            name for name in used if freesurfer.is_whole_brain(name) and fold(name) not in self._named
+        ]:
+            return [
+                f"Whole-brain measures are among the features ({listing(whole, 5)}), which they would not be "
+                "with --freesurfer. --regions-only leaves them out."
+            ]
+        if (
+            any(source.table.form == freesurfer.FORM for source in self._linked)
+            and not self._options.regions_only
+        ):
+            return [
+                "Whole-brain measures, such as eTIV and SurfaceHoles, are not features. Tables from "
+                "*stats2table give the same features with --regions-only."
+            ]
+        return []
+
+
+def _matching(patterns: Sequence[str], names: Mapping[str, object], option: str) -> Iterator[str]:
+    """Brackets stand for themselves, as in '*[mm3]', unless no column has them."""
+    folded_names = {name: fold(name) for name in names} if patterns else {}
+    for pattern in patterns:
+        folded = fold(freesurfer.current_name(pattern))
+        for form in (folded.replace("[", "[[]"), folded):
+            found = [
+                name for name, own in folded_names.items() if own == folded or fnmatch.fnmatchcase(own, form)
+            ]
+            if found:
+                yield from found
+                break
+        else:
+            raise InputError(f"{option}: no column matches '{pattern}'. Nearest: {nearest(pattern, names)}.")
+
+
+def _identifies(name: str, values: Array) -> bool:
+    """Whole numbers under a name such as IMAGEUID, or a count of the rows under a name such as X."""
+    known = values[~np.isnan(values)]
+    if not (known % 1 == 0).all():
+        return False
+    is_counter = len(known) >= 10 and len(np.unique(known)) == len(known)
+    return naming.names_an_identifier(name) or (
+        is_counter
+        and (naming.names_a_row_number(name) or (known.min() in (0, 1) and np.ptp(known) < len(known)))
+    )
+
+
+def _unnamed(table: Table) -> Iterator[str]:
+    for position, name in enumerate(table.frame.columns):
+        if (
+            position
+            and naming.is_unnamed(name)
+            and np.isfinite(table.notation.numbers(table.frame.iloc[:, position])).any()
+        ):
+            yield f"{table.name}: column {position + 1} has no name, so it is not a feature."
