@@ -42,9 +42,9 @@ def one_stream(table: Table) -> Table:
     if not note:
         return table
     parts = [folder.partition(_MARK) for folder in folders]
-    further = {"long_folder_id": folders, "base_id": [base for _, _, base in parts]}
-    frame = table.frame.assign(**{name: [visit for visit, _, _ in parts]}, **further)[np.array(is_used)]
-    return replace(table.changed(frame, note), extras=table.extras | set(further))
+    renamed = {name: [visit for visit, _, _ in parts], "base_id": [base for _, _, base in parts]}
+    frame = table.frame.assign(**renamed)[np.array(is_used)]
+    return replace(table.changed(frame, note), extras=table.extras | {"base_id"})
 
 
 def one_stream_of_files(paths: Sequence[str]) -> tuple[list[str], str]:

@@ -9,7 +9,9 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.io.tables.cells import quoted
 
 _WORD = re.compile(r"[^\W_]+")
-_NOISE = re.compile(r"\.(nii|img|hdr|mgh|mgz|gii)(\.gz)?$|(?<=\d)\.0$|(?<![^\W_])ses-", re.IGNORECASE)
+_NOISE = re.compile(
+    r"\.(nii|img|hdr|mgh|mgz|gii)(\.gz)?$|(?<=\d)\.0$|(?<![^\W_])ses-|\.long\.[^/]*", re.IGNORECASE
+)
 _SUB = re.compile(r"^sub[-_ ]|sub-", re.IGNORECASE)
 _PREFIX = re.compile(r"((s\d*)?(mw)?(m0?)?w?[mr]?([cp][0-6]r?)?)((?i:sub(j|ject)?))?")
 _FRACTION = re.compile(r"[+-]?\d+[.,]\d*[1-9]\d*")

@@ -21,6 +21,7 @@ from nipype_confound.io.subjects import match_subjects
         (["502", "503", "1"], {"Pitt_00502": "502", "UM_1_00503": "503", "X_1": "1"}),
         (["2", "9"], {"2.9": None, "2.0": "2"}),
         (["a.nii", "b.nii"], {"a": "a.nii", "ab": None}),
+        (["IXI002", "07"], {"mwp1rIXI002_T1": "IXI002", "s6mwmwp1r07": "07"}),
     ],
 )
 def test_labels_are_matched_by_whole_words(subjects, expected):

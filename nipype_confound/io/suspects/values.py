@@ -20,10 +20,12 @@ _NEGATIVE_CODES = (*range(-11, 0), -66, -77, -88, -97, -98, -99, -121, -818)
 _HIGH_CODES = (9, 77, 88, 97, 98, 99, 555, 666, 777, 888, 995, 996, 997, 998, 999, 7777, 8888, 9998, 9999)
 CODES = frozenset(_NEGATIVE_CODES + _HIGH_CODES)
 _THICKNESS = re.compile(r"thick(?!.{0,4}(std|sd|var))", re.IGNORECASE)
+_CHANGE = re.compile(r"change|delta|diff(?!us)|slope|laterality|handedness", re.IGNORECASE)
 _REMOTE, _REMOTE_IN_LOGS = 10, 4
 """Gaps, in standard deviations of the other values. A skewed measure's tail passes the first only."""
 DECISIVE, ALWAYS_DECISIVE = 20, 100
 _FEW = 0.05
+_ENOUGH_TO_FILL_GAPS = 40
 
 
 def in_variable(name: str, values: Array, subjects: Array) -> list[Suspect]:
@@ -80,37 +82,48 @@ class _Column:
                 yield self._suspect(value, ordinary, Gravity.UNUSUAL)
 
     def _codes(self, distinct: Array) -> dict[float, bool]:
-        """The customary codes at either end, and for each whether it could hardly be a real value."""
-        negative = distinct[distinct < 0] if distinct[0] in CODES else distinct[:0]
-        if len(negative) > 4 or not CODES.issuperset(negative):
-            negative = negative[:0]
-        rest = distinct[len(negative) :]
-        codes = {}
-        n_high = next((n for n in range(len(rest)) if rest[-1 - n] not in _HIGH_CODES), len(rest))
-        for size in range(max(len(rest) - n_high, 2), len(rest)):
-            gap, below = rest[size] - rest[size - 1], rest[:size]
-            is_clear = gap > max(np.ptp(below), 3)
-            if is_clear or (not self.n_features and gap > max(2 * below.std(), 3)):
-                is_scale = (below % 1 == 0).all()
-                if rest[size] > 9 or (is_scale and not self.n_features):
-                    codes = {code: bool(is_clear and (code > 9 or size <= 2)) for code in rest[size:]}
-                    rest = below
-                    break
-        if len(negative) and len(rest) >= 2:
-            is_run = bool((np.diff([*negative, rest[0]]) <= 1).all())
-            is_clear = bool(rest[0] >= 1 or (not is_run and len(rest) <= 2))
-            # A scale such as -2 ... 2 runs on into the other values, and reaches about as far both ways.
-            if is_clear or (not self.n_features and rest[-1] >= (5 if is_run else 2) * -negative[0]):
-                codes |= dict.fromkeys(negative, is_clear and rest[0] - negative[-1] > np.diff(rest).min())
-        return dict(sorted(codes.items()))
+        """The customary codes at either end, and for each whether it could hardly be a real value.
+
+        Of a feature only the clear ones are given, as among many columns some would have a doubtful one.
+        """
+        high = self._high_codes(distinct[distinct >= 0]) if distinct[-1] in _HIGH_CODES else {}
+        low = self._negative_codes(distinct[: len(distinct) - len(high)]) if distinct[0] < 0 else {}
+        return {code: is_clear for code, is_clear in (low | high).items() if is_clear or not self.n_features}
+
+    def _high_codes(self, distinct: Array) -> dict[float, bool]:
+        """Such as 99 above 12 to 20, or 9 above 1 and 2."""
+        n_codes = next(
+            (n for n, value in enumerate(distinct[::-1]) if value not in _HIGH_CODES), len(distinct)
+        )
+        for size in range(max(len(distinct) - n_codes, 2), len(distinct)):
+            below, first = distinct[:size], distinct[size]
+            gap, is_rating = first - below[-1], not self.n_features and (below % 1 == 0).all()
+            if gap > max(2 * below.std(), 3) and (first > 9 or is_rating):
+                is_clear = gap > (4 if self.n_features else 2) * np.ptp(below)
+                return dict.fromkeys(distinct[size:], bool(is_clear))
+        return {}
+
+    def _negative_codes(self, distinct: Array) -> dict[float, bool]:
+        """Such as UK Biobank's -1 and -3. A change score, or a scale of -2 to 2, runs on into the rest."""
+        negative, rest = distinct[distinct < 0], distinct[distinct >= 0]
+        if len(negative) > 4 or len(rest) < 2 or not CODES.issuperset(negative) or _CHANGE.search(self.name):
+            return {}
+        spread = self.values[(self.values >= 0) & (self.values <= rest[-1])].std()
+        is_large = len(self.values) >= _ENOUGH_TO_FILL_GAPS
+        gaps = np.where(rest[0] - negative > np.diff(rest).min(), (rest[0] - negative) / spread, 0)
+        if gaps[-1] > (2 if is_large and not self.n_features else 3.5) or gaps[0] > _REMOTE:
+            return dict.fromkeys(negative, True)
+        is_run = bool((np.diff([*negative, rest[0]]) <= 1).all())
+        is_lopsided = rest[-1] >= (6 if is_run else 3) * -negative[0] or (len(rest) <= 2 and not is_run)
+        return dict.fromkeys(negative, False) if is_large and is_lopsided else {}
 
     def _is_absence(self, positive: Array) -> bool:
         """Whether zero stands for no measurement, as FreeSurfer's tables have it for a missing region."""
         if len(positive) < FEWEST_VALUES or (self.values == 0).mean() > 0.25:
             return False
-        gap = gap_to(0, positive)
-        return gap > (1.5 if not self.n_features or is_thickness(self.name) else 4) and positive[0] > 2 * (
-            np.diff(positive).max() if not self.n_features else 0
+        is_rating = positive[-1] <= 40 and (positive % 1 == 0).all()
+        return gap_to(0, positive) > (
+            5 if is_rating else 2 if self.n_features and not is_thickness(self.name) else 1.5
         )
 
     def _are_few(self, n_held: int) -> bool:
@@ -123,6 +136,10 @@ class _Column:
         """
         reach = np.sqrt(len(self.values) * max(self.n_features, 1) / n_held)
         needed = np.clip(reach, DECISIVE, ALWAYS_DECISIVE) if self._are_few(n_held) else ALWAYS_DECISIVE
+        # A real lesion or ventricle can be some tens of times the next largest, but not a hundred.
+        may_be_real = self.n_features and 0 <= ordinary[0] < value < 100 * ordinary[-1]
+        if may_be_real and not _is_remote(value, ordinary, 2 * _REMOTE_IN_LOGS):
+            return False
         return bool(gap_to(value, ordinary) > needed)
 
     def _suspect(self, value: float, ordinary: Array, gravity: Gravity, is_code: bool = False) -> Suspect:
@@ -135,10 +152,11 @@ class _Column:
         )
 
 
-def _is_remote(value: float, rest: Array) -> bool:
+def _is_remote(value: float, rest: Array, in_logs: float = _REMOTE_IN_LOGS) -> bool:
     """Above a positive measure, such as a ventricle's volume, a value must be remote as a ratio too."""
     if gap_to(value, rest) <= _REMOTE:
         return False
     if value < rest[0] or rest[0] < 0:
         return True
-    return gap_to(np.log(value), np.log(rest[rest > 0])) > _REMOTE_IN_LOGS
+    logs = np.log(rest[rest > 0])
+    return value > 100 * rest[-1] or (len(logs) > 1 and gap_to(np.log(value), logs) > in_logs)

@@ -27,6 +27,7 @@ _TWO_MARKS = {
     decimal: re.compile(rf"[+-]?[1-9]\d{{0,2}}(([{group}]\d{{3}})+[{decimal}]\d+|([{group}]\d{{3}}){{2,}})")
     for decimal, group in (".,", ",.")
 }
+_SPACED = re.compile(r"(?<=\d)[ '\u2019](?=\d{3})")
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
 
 Rows = Sequence[Sequence[str]]
@@ -177,7 +178,7 @@ def _notation(rows: Rows, separator: str) -> Notation:
 
     '1,234' proves nothing, and without proof is a fraction only between semicolons.
     """
-    cells = [cell for row in rows for cell in row if "," in cell or "." in cell]
+    cells = [_SPACED.sub("", cell) for row in rows for cell in row if "," in cell or "." in cell]
     fractions = [match for match in map(_FRACTION.fullmatch, cells) if match]
     proofs = Counter(match[1] for match in fractions if not _MAY_BE_THOUSANDS.fullmatch(match[0]))
     proofs.update(mark for mark, pattern in _TWO_MARKS.items() for cell in cells if pattern.fullmatch(cell))

@@ -25,7 +25,7 @@ SESSIONS = (
 _PERSON = re.compile(r"(src)?(participant|subj?|subject|patient)(id|key|code|label)?|eid|ptid|rid|patno|iid")
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(g?u?u?id|no|nr|mrn)|(record|scan|image|series|study|subj|subject|patient|mri?|fam|family)"
-    r"[\W_]?(u?id|num|number|code|key)|^([fi]id|fsid|record|accession.*))$|[a-z\d]U?ID$"
+    r"[\W_]?(u?id|num|number|code|key)|^([fi]id|fsid|record|accession.*))$|([a-z\d]|(?<!FL)U)ID$"
 )
 _ROW_NUMBER = re.compile(r"(index|idx|row|line|case|serial|s|sl|sr)?(no|nr|num|number)?|[xn]1?|v1|obs|level0")
 _NOT_OWN_ID = re.compile(

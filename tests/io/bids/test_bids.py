@@ -118,3 +118,27 @@ def test_the_group_level_reuses_only_what_is_unchanged(tmp_path, monkeypatch):
     assert read == files[1:]
     masked(tmp_path, options["images"], extracted=options["extracted"], fwhm=4)
     assert read == files[1:] + files
+
+
+def test_a_link_to_the_raw_data_is_a_uri_and_yields_to_the_enclosing_dataset(tmp_path):
+    derivatives, other = tmp_path / "study" / "derivatives" / "smriprep", tmp_path / "my data"
+    volumes(derivatives, 3, IN_SESSION.format("1+2"))
+    tsv(people(3).assign(age=[71, 72, 73]), other / "participants.tsv")
+    (derivatives / "dataset_description.json").write_text(
+        json.dumps({"DatasetLinks": {"raw": other.as_uri()}})
+    )
+    assert list(group_level(derivatives, target="age").cohort.target.values) == [71, 72, 73]
+    tsv(people(3), tmp_path / "study" / "participants.tsv")
+    assert list(group_level(derivatives, target="age").cohort.target.values) == list(people(3)["age"])
+
+
+def test_levels_are_heeded_in_a_table_merged_from_several_files(tmp_path):
+    volumes(tmp_path, 3, NAME)
+    tsv(people(3), tmp_path / "participants.tsv")
+    tsv(people(3)[["participant_id"]].assign(hand=[1, 2, 3]), tmp_path / "phenotype/tests.tsv")
+    (tmp_path / "phenotype/tests.json").write_text(json.dumps({"hand": {"Levels": dict.fromkeys("123", "")}}))
+    assert group_level(tmp_path, target="age", confounds=["hand"]).cohort.confounds[0].levels == (
+        "1",
+        "2",
+        "3",
+    )

@@ -22,6 +22,7 @@ from support.files import (
 
 from nipype_confound import InputError
 from nipype_confound.interfaces.images import MaskImages, UnmaskFeatures
+from nipype_confound.io.images.atlas import region_names
 from nipype_confound.io.images.maps import write_map
 from nipype_confound.store.features import FeatureFile
 from nipype_confound.workflows.features import init_images_wf
@@ -197,3 +198,28 @@ def test_tissue_classes_side_by_side_need_a_choice(tmp_path):
     with pytest.raises(InputError, match=r"(?s)has 2 images.*smwc1sub-1.*smwc2sub-1"):
         load(**options)
     assert load(tissue=2, **options).images == [[path] for path in white]
+
+
+@pytest.mark.parametrize(
+    ("line", "names"),
+    [
+        ("{}\t{}", ["Left Hippocampus", "Area 4"]),
+        ("{} {}", ["Left Hippocampus", "Left Amygdala"]),
+        ("{}  {}   220 216 20 0", ["Left Hippocampus", "Area 4"]),
+        ("{} {} 2001", ["Precentral_L", "Precentral_R"]),
+        ("{} {}", ["Network 1", "Network 2"]),
+        ("{},{}", ["Cingulate, anterior", "Insula"]),
+        ('{} 255 0 0 1 1 1 "{}"', ["Left Hippocampus", "Area 4"]),
+    ],
+)
+def test_names_in_a_lookup_table_are_whole(tmp_path, line, names):
+    (tmp_path / "l.txt").write_text("".join(line.format(*entry) + "\r\n" for entry in enumerate(names, 1)))
+    assert list(region_names(np.array([1, 2]), str(tmp_path / "l.txt")).values()) == names
+
+
+def test_a_connectivity_matrix_gets_advice_that_fits_it(tmp_path):
+    vertices = nib.cifti2.BrainModelAxis.from_mask(np.ones(4), name="cortex_left")
+    parcels = nib.cifti2.ParcelsAxis.from_brain_models([("a", vertices[:2]), ("b", vertices[2:])])
+    nib.Cifti2Image(np.eye(2), (parcels, parcels)).to_filename(tmp_path / "sub-1.pconn.nii")
+    with pytest.raises(InputError, match="give its edges as a table with --features"):
+        load(participants=people(), images=tmp_path / "*.nii", target="age")

@@ -136,3 +136,32 @@ def test_design_columns_and_population():
     assert found.site.name == "sex"
     assert list(found.population.target.values) == [50, 60]
     assert [list(confound.codes) for confound in found.population.confounds] == [[1, 0], [2, 2]]
+
+
+@pytest.mark.parametrize(
+    "control", ["NL", "CU", "HV", "TYP", "Typically Developing", "Unchecked", "Nondemented", "no dementia"]
+)
+def test_controls_are_the_negative_class(control):
+    assert cohort({"dx": ["AD", control]}, target="dx").target.levels == (control, "AD")
+
+
+@pytest.mark.parametrize(
+    ("columns", "site"),
+    [
+        ({"sex": "FM", "site": "AABB"}, "site"),
+        ({"scanner": "ABC", "SITE_ID": "AABB"}, "SITE_ID"),
+        ({"ethnicity": "ABC", "ward": "AABB"}, "ward"),
+        ({"g": "FM"}, None),
+        ({"ward": "AB", "coil": "AABB"}, None),
+    ],
+)
+def test_the_site_does_not_depend_on_the_order_of_the_confounds(columns, site):
+    for names in (list(columns), list(columns)[::-1]):
+        found = cohort({name: list(levels) for name, levels in columns.items()}, confounds=names)
+        assert (found.site and found.site.name) == site
+
+
+def test_a_site_that_repeats_another_confound_hands_on_its_role():
+    found = cohort({"scanner": ["x", "y", "z"]}, confounds=["scanner", "sex", "site"])
+    assert (found.site.name, found.with_confounds([0, 1]).site.name) == ("site", "scanner")
+    assert found.with_confounds([1]).site is None

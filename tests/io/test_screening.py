@@ -1,0 +1,140 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.files import SHAPE, groups, load, masked, people, save_image, volume, volumes
+
+from nipype_confound import InputError, predict, run_analysis
+from nipype_confound.io.inputs import cohort_for
+
+N = 60
+RNG = np.random.default_rng(0)
+PEOPLE = people(N).assign(
+    age=RNG.normal(50, 10, N).round(),
+    sleep=RNG.integers(5, 10, N),
+    dx=RNG.integers(0, 2, N),
+    score=RNG.normal(size=N),
+)
+FEATURES = pd.DataFrame(RNG.normal(2.5, 0.1, (N, 8)), PEOPLE["participant_id"]).add_suffix("_thickness")
+
+
+def spoiled(frame, column, value, row=6):
+    frame = frame.astype({column: float})
+    frame.iloc[row, frame.columns.get_loc(column)] = value
+    return frame
+
+
+def scaled(factor):
+    return FEATURES.mul(np.where(np.arange(N) == 6, factor, 1), axis=0)
+
+
+MISTAKES = {
+    "a year for an age": ({"participants": spoiled(PEOPLE, "age", 1965)}, "'age' is 1965"),
+    "in the target": ({"participants": spoiled(PEOPLE, "score", -4e5)}, "'score' is -400000"),
+    "a high code": ({"participants": spoiled(PEOPLE, "sleep", 777)}, "'sleep' is 777"),
+    "a negative code": ({"participants": spoiled(PEOPLE, "sleep", -7)}, "'sleep' is -7"),
+    "a corrupt cell": ({"features": spoiled(FEATURES, "2_thickness", 4.3e15)}, r"is 4.3e\+15"),
+    "an absent region": ({"features": spoiled(FEATURES * 0.5 + 1.5, "2_thickness", 0)}, "'2_thickness' is 0"),
+    "larger units": ({"features": scaled(1000)}, "about (9.0|1.00) times"),
+    "smaller units": ({"features": scaled(0.1)}, "about 0.(09.|1.?) times"),
+}
+
+
+def read(**options):
+    usual = {
+        "participants": PEOPLE,
+        "features": FEATURES,
+        "target": "score",
+        "confounds": ["age", "sleep", "site"],
+    }
+    return load(**usual | options)
+
+
+@pytest.mark.parametrize("kind", MISTAKES)
+def test_a_value_that_would_decide_the_result_is_refused_dropped_or_kept(kind):
+    options, what = MISTAKES[kind]
+    with pytest.raises(InputError, match=f"(?s){what}.* for 'sub-7'.*--outliers drop.*--outliers keep"):
+        read(**options)
+    dropped = read(outliers="drop", **options)
+    assert [subject for subject, _ in dropped.cohort.excluded] == ["sub-7"]
+    np.testing.assert_array_equal(dropped.table[1], options.get("features", FEATURES).drop("sub-7"))
+    assert list(dropped.cohort.target.values) == list(PEOPLE["score"].drop(6))
+    kept = read(outliers="keep", **options).cohort
+    assert len(kept) == N and "'sub-7'" in kept.warnings[0]
+
+
+def test_clean_and_skewed_data_pass_without_a_word():
+    ventricles = pd.DataFrame(RNG.lognormal(8, 1, (N, 40)), FEATURES.index).add_prefix("v")
+    sparse = (ventricles * (RNG.random((N, 40)) < 0.1)).add_prefix("wmh")
+    participants = PEOPLE.assign(mood=RNG.integers(-2, 3, N), mmse=30 - RNG.negative_binomial(0.6, 0.2, N))
+    inputs = read(
+        participants=participants, features=[FEATURES, ventricles, sparse], confounds=["mood", "mmse"]
+    )
+    assert not inputs.suspects
+
+
+def test_a_milder_value_is_named_and_used():
+    features = spoiled(spoiled(FEATURES * 3 - 5, "1_thickness", 0), "2_thickness", 7.5, row=9)
+    cohort = read(features=features).cohort
+    assert len(cohort) == N and not cohort.warnings
+    assert "look like missing values: '1_thickness' is 0 for 'sub-7'" in " ".join(cohort.notes)
+    assert [subject for subject, _ in read(features=features, outliers="drop").cohort.excluded] == ["sub-7"]
+
+
+def test_a_code_among_two_classes_does_not_make_a_score():
+    options = {"participants": spoiled(PEOPLE, "dx", 9), "target": "dx"}
+    with pytest.raises(InputError, match=r"(?s)'dx' is 9 for 'sub-7'.*--na-values 9"):
+        read(**options)
+    assert read(outliers="drop", **options).cohort.target.levels == ("0", "1")
+
+
+def test_what_only_a_dropped_subject_had_goes_with_them():
+    participants = PEOPLE.assign(coil=np.where(np.arange(N) == 6, "old", "new"))
+    participants.loc[6, "site"] = "Aberdeen"
+    options = {"participants": participants, "features": scaled(255), "outliers": "drop"}
+    cohort = read(confounds=["coil", "site"], population=participants, **options).cohort
+    (site,) = cohort.confounds
+    assert site.levels == ("Guys", "HH", "IOP") and list(site.codes) == [n % 3 for n in range(N) if n != 6]
+    assert list(cohort.population.confounds[0].codes) == list(site.codes)
+    with pytest.raises(InputError, match="Without 'sub-7', 'coil' has one value"):
+        read(target="coil", **options)
+
+
+@pytest.mark.parametrize("factor", [255, 1 / 255])
+def test_a_scan_in_other_units_is_found_and_does_not_shape_the_mask(tmp_path, factor):
+    files = volumes(tmp_path, 12)
+    save_image(Path(files[6]), volume(7) * np.float32(factor))
+    features = masked(tmp_path / "all", files, mask_threshold=0.55)
+    others = masked(tmp_path / "others", files[:6] + files[7:], mask_threshold=0.55)
+    assert list(features.space.labels) == list(others.space.labels)
+    options = {"participants": people(), "target": "age"}
+    with pytest.raises(InputError, match="times the usual values for 'sub-7'"):
+        cohort_for(features, groups(**options)[0])
+    assert list(cohort_for(features, groups(outliers="drop", **options)[0]).subjects) == list(others.subjects)
+
+
+def test_one_wild_voxel_is_named(tmp_path):
+    files = volumes(tmp_path, 12)
+    save_image(Path(files[6]), volume(7) + 1e9 * (np.arange(np.prod(SHAPE)) == 99).reshape(SHAPE))
+    cohort = cohort_for(masked(tmp_path, files), groups(participants=people(), target="age")[0])
+    assert "the image reaches 1e+09 for 'sub-7'" in cohort.notes[-1]
+
+
+def test_new_subjects_are_screened_against_the_training_sample(tmp_path):
+    quick = {"strategies": "adjusted-train", "folds": 2, "permutations": 0, "nprocs": 1, "quiet": True}
+    run_analysis(
+        participants=PEOPLE, features=FEATURES, target="score", confounds=["age"], out_dir=tmp_path, **quick
+    )
+    model, usual = (
+        tmp_path / "models" / "adjusted-train.nc",
+        {"participants": PEOPLE[5:8], "features": FEATURES},
+    )
+    clean = predict(model, **usual)
+    for kind in ("a year for an age", "a corrupt cell", "an absent region", "larger units", "smaller units"):
+        options = usual | {name: table[5:8] for name, table in MISTAKES[kind][0].items()}
+        with pytest.raises(InputError, match="for 'sub-7'"):
+            predict(model, **options)
+        assert list(predict(model, outliers="drop", **options)["participant_id"]) == ["sub-6", "sub-8"]
+    dropped = predict(model, **usual | {"features": scaled(255)}, outliers="drop")
+    np.testing.assert_allclose(dropped["predicted"], clean["predicted"][[0, 2]])
