@@ -114,7 +114,8 @@ class Reading:
         differing = [(own, its) for own, its in zip(self.sides, other.sides, strict=True) if own is not its]
         if any(own.is_counter for own, _ in differing):
             return False
-        if all(side.is_counter for side in other.sides):
+        is_personal = all(own.claim >= Claim.PERSON for own, _ in differing)
+        if is_personal and all(side.is_counter for side in other.sides):
             return True
         is_chance = not other.is_spelled and any(its.claim is Claim.NONE for _, its in differing)
         # Of two names such as participant_id and subject, the one that both tables use is the better.
@@ -161,6 +162,8 @@ def _could_lead(table: Table, name: str) -> bool:
     column = table.column(name)
     if naming.squeezed(name) in naming.CUSTOMARY_IDS or name in table.extras:
         return True
+    if naming.names_an_identifier(name) and naming.names_something_else(name):
+        return False
     has_fractions = column.is_numeric and (column.numbers % 1 > 0).any()
     return (
         not has_fractions

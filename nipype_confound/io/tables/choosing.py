@@ -67,9 +67,12 @@ class Choice:
                 wanted.append(key)
         return wanted
 
-    def admits(self, name: str, values: Array) -> bool:
+    def admits(self, name: str, values: Array, table: Table) -> bool:
+        is_anatomy = table.form == freesurfer.FORM and name not in table.extras
         if np.isnan(values).all():
             self._unusable.append(name)
+        elif is_anatomy and not any(known.is_copied_by(values) for known in self._reserved.values()):
+            return True
         elif fold(name) not in self._named and _identifies(name, values):
             self._labels.append(name)
         elif any(known.is_copied_by(values) for known in self._reserved.values()):

@@ -86,7 +86,7 @@ def read_features(
     used: list[list[_Part]] = []
     for parts in map(features.__getitem__, wanted):
         column = _joined(roster, parts, strict=True)
-        if choice.admits(parts[0].label, column):
+        if choice.admits(parts[0].label, column, parts[0].source.table):
             values[:, len(used)] = column
             used.append(parts)
     space = _space(used)

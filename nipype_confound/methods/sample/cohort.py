@@ -37,8 +37,6 @@ class Target(Variable):
     """
 
     noun: ClassVar[str]
-    headlines: ClassVar[tuple[str, ...]]
-    """The metric that leads the results, and those that stand in where it is undefined."""
     has_two_classes: ClassVar[bool] = False
     """Whether the methods that exist only for two classes apply."""
 
@@ -63,10 +61,6 @@ class Target(Variable):
     def decisions(self, predicted: Array, threshold: float) -> dict[str, Array]:
         """Further columns for a table of new subjects' predictions."""
         return {}
-
-    def scores(self, test: Any, observed: Array, predicted: Array, weights: Array) -> Any:
-        """Every metric of a test set, overall and by stratum."""
-        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
