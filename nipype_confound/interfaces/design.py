@@ -115,7 +115,7 @@ class BuildKernels(Step):
     >>> from nipype_confound.interfaces.example import ExampleStudy
     >>> study = ExampleStudy()
     >>> build = BuildKernels(**study.files("features", "cohort", "splits"), strategies=["adjusted"])
-    >>> xr.load_dataset(build.run(cwd=study.folder).outputs.kernel_file).score.dims
+    >>> xr.load_dataset(build.run(cwd=study.folder).outputs.kernel_file).coordinate.dims
     ('kernel', 'subject', 'component')
     """
 

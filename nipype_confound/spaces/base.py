@@ -41,6 +41,10 @@ class FeatureSpace:
         """The features' names, which a table's columns could have too; empty where they are only numbered."""
         return self.labels
 
+    def parts(self) -> dict[str, "FeatureSpace"]:
+        """The blocks, each of which gets a kernel of its own, by name. Their features lie end to end."""
+        return {"features": self}
+
     def map_table(self, values: Array) -> pd.DataFrame | None:
         """One value for each feature as a table, where the features have names."""
         return pd.DataFrame({"name": self.names, "value": values}) if len(self.names) else None

@@ -14,6 +14,7 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
+from nipype_confound.store.arrays import create_variable
 from nipype_confound.store.digest import digest
 from nipype_confound.store.own_features import OwnFeatures
 from nipype_confound.store.space import pack_space, unpack_space
@@ -25,7 +26,7 @@ class _Filling:
     """A new file's array, to be filled by rows or by columns, in order. It keeps a checksum of each row."""
 
     def __init__(self, file: Any, dtype: DTypeLike) -> None:
-        self._variable = file.create_variable("features", ("subject", "feature"), dtype)
+        self._variable = create_variable(file, "features", ("subject", "feature"), dtype)
         self.checksums = np.zeros(self._variable.shape[0], np.uint32)
 
     def __setitem__(self, place: Any, values: Array) -> None:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import h5netcdf
+import h5py
 
 from nipype_confound.store.interrupts import uninterrupted
 
@@ -64,10 +64,10 @@ class _Stream(io.FileIO):
 
 
 @contextmanager
-def new_file(path: Path) -> Iterator[h5netcdf.File]:
+def new_file(path: Path) -> Iterator[h5py.File]:
     """An empty netCDF file, open for writing. Write text to it only within `uninterrupted`."""
     with _Stream(path) as stream, ExitStack() as opened:
         with uninterrupted():
-            file = h5netcdf.File(stream, "w")
+            file = h5py.File(stream, "w", track_order=True)
             opened.callback(uninterrupted()(file.close))
         yield file

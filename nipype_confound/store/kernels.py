@@ -1,4 +1,8 @@
-"""Decomposed kernels on disk: each subject's ``score`` on a training set's principal components."""
+"""Decomposed kernels on disk, by kernel, subject and principal component.
+
+A training subject's ``coordinate`` is their entry in the component's unit vector, and a test subject's is
+their score on it.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,6 +17,7 @@ from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.splits import TEST, TRAIN, Split
 from nipype_confound.store import netcdf
+from nipype_confound.store.arrays import create_variable
 
 
 def write_kernels(
@@ -38,9 +43,9 @@ def write_kernels(
     }
     ranks, kernels = {}, iter(kernels)
     with netcdf.creating(path, "kernels", netcdf.Stored(view=xr.Dataset(coords=labels))) as file:
-        scores = file.create_variable("score", ("kernel", "subject", "component"), float)
-        eigenvalues = file.create_variable("eigenvalue", ("kernel", "component"), float)
-        norms = file.create_variable("test_norm", ("kernel", "subject"), float)
+        scores = create_variable(file, "coordinate", ("kernel", "subject", "component"), float)
+        eigenvalues = create_variable(file, "eigenvalue", ("kernel", "component"), float)
+        norms = create_variable(file, "test_norm", ("kernel", "subject"), float)
         for index, (transform, split) in enumerate(work):
             components = next(kernels)
             ranks[_name(transform, split)] = rank = len(components.eigenvalues)
@@ -61,12 +66,9 @@ def read_components(paths: Sequence[netcdf.StrPath], transform: str, split: Spli
                 return _of_version_1(file[name], meta["shapes"][name])
             if name in meta.get("ranks", ()):
                 index, rank = list(meta["ranks"]).index(name), meta["ranks"][name]
-                scores, eigenvalues = file["score"][index][:, :rank], file["eigenvalue"][index][:rank]
-                basis = scores[split.train]
-                basis /= np.sqrt(eigenvalues)
-                return Components(
-                    basis, eigenvalues, scores[split.test], file["test_norm"][index][split.test]
-                )
+                scores, eigenvalues = file["coordinate"][index][:, :rank], file["eigenvalue"][index][:rank]
+                norms = file["test_norm"][index][split.test]
+                return Components(scores[split.train], eigenvalues, scores[split.test], norms)
     raise InputError(
         f"The kernel files hold no '{transform}' features for the split {split.key}. Give BuildKernels this "
         "strategy among its strategies, and connect all of its parts."
@@ -83,7 +85,7 @@ def _padded_scores(components: Components, split: Split, rows: slice, width: int
         slice(*np.searchsorted(members, [rows.start, rows.stop])) for members in (split.train, split.test)
     )
     scores = np.zeros((len(roles), width))
-    scores[roles == TRAIN, :rank] = components.basis[train] * np.sqrt(components.eigenvalues)
+    scores[roles == TRAIN, :rank] = components.basis[train]
     scores[roles == TEST, :rank] = components.test_scores[test]
     return scores
 

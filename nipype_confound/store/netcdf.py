@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import h5netcdf
 import h5py
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ import xarray as xr
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
-from nipype_confound.store.arrays import add_array, dims_of, text_of, values_of
+from nipype_confound.store.arrays import add_array, add_dimension, dims_of, text_of, values_of
 from nipype_confound.store.hdf5 import new_file
 from nipype_confound.store.interrupts import uninterrupted
 from nipype_confound.store.tables import add_table, read_table
@@ -54,24 +53,24 @@ def replacing(path: StrPath) -> Iterator[Path]:
 
 
 @contextmanager
-def creating(path: StrPath, kind: str, content: Stored) -> Iterator[h5netcdf.File]:
+def creating(path: StrPath, kind: str, content: Stored) -> Iterator[h5py.File]:
     """Write `content`, and keep the file open for arrays that are too large to hold at once."""
     with replacing(path) as partial, new_file(partial) as file:
         file.attrs["kind"] = kind
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["generated_by"] = f"nipype_confound {__version__}"
         file.attrs["lineage"] = _LINEAGE.get()
-        file.dimensions[_SEAL] = 1
+        add_dimension(file, _SEAL, 1)
         root = {**content.view.variables, **content.dataset.variables}
         coordinates = {**content.view.coords, **content.dataset.coords}
         if labels := [str(name) for name in coordinates if root[name].dims != (name,)]:
             file.attrs["coordinates"] = " ".join(labels)
         set_meta(file, content.meta)
-        for name, variable in root.items():
+        for name, variable in sorted(root.items(), key=lambda item: item[1].dims != (item[0],)):
             is_read = name in content.dataset.variables
             add_array(file, str(name), tuple(map(str, variable.dims)), variable.values, is_read=is_read)
         for name, table in content.tables.items():
-            add_table(file.create_group(name), table)
+            add_table(file.create_group(name, track_order=True), table)
         yield file
 
 
@@ -162,7 +161,7 @@ def meta_of(path: StrPath, kind: str) -> dict[str, Any]:
 
 
 @uninterrupted()
-def set_meta(file: h5netcdf.File, meta: Mapping[str, Any]) -> None:
+def set_meta(file: h5py.File, meta: Mapping[str, Any]) -> None:
     file.attrs["meta"] = json.dumps(meta, default=lambda value: value.tolist())
 
 

@@ -10,6 +10,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.store import netcdf
+from nipype_confound.store.arrays import create_variable
 
 _CHUNK = (125, 128)
 
@@ -43,8 +44,8 @@ def write_null(
     }
     dims, chunks, held = ("permutation", "subject"), tuple(np.minimum(_CHUNK, (n_shuffles, sum(sizes)))), []
     with netcdf.creating(path, "null", netcdf.Stored(view=xr.Dataset(coords=labels))) as file:
-        sources = file.create_variable("sources", dims, np.int32, fillvalue=-1, chunks=chunks)
-        predicted = file.create_variable("predicted", dims, float, fillvalue=np.nan, chunks=chunks)
+        sources = create_variable(file, "sources", dims, np.int32, fillvalue=-1, chunks=chunks)
+        predicted = create_variable(file, "predicted", dims, float, fillvalue=np.nan, chunks=chunks)
         for piece in pieces:
             held.append((piece.split_key, piece.first_shuffle, *piece.sources.shape))
             place = _place(held[-1], starts)

@@ -35,8 +35,9 @@ def read_plan(path: netcdf.StrPath, cohort: Cohort | None = None) -> Plan:
     if "role" in dataset:  # version 1
         roles = list(dataset["role"].values)
     else:
-        by_label = (TRAIN * dataset["train"] + TEST * dataset["test"]).astype(np.int8)
-        roles = [by_label.loc[condition, number].values for condition, number in meta["splits"]]
+        every = (TRAIN * dataset["train"].values + TEST * dataset["test"].values).astype(np.int8)
+        conditions, numbers = (dataset.indexes[dim] for dim in ("condition", "split"))
+        roles = [every[conditions.get_loc(name), numbers.get_loc(number)] for name, number in meta["splits"]]
     splits = tuple(
         Split(name, number, each) for (name, number), each in zip(meta["splits"], roles, strict=True)
     )

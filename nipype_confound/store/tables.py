@@ -2,7 +2,6 @@
 
 import json
 
-import h5netcdf
 import h5py
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from nipype_confound.store.interrupts import uninterrupted
 
 
 @uninterrupted()
-def add_table(group: h5netcdf.Group, table: pd.DataFrame) -> None:
+def add_table(group: h5py.Group, table: pd.DataFrame) -> None:
     group.attrs["columns"] = json.dumps(list(table.columns))
     for name, column in table.items():
         if pd.api.types.is_numeric_dtype(column):
@@ -25,15 +24,15 @@ def read_table(group: h5py.Group) -> pd.DataFrame:
     return pd.DataFrame({name: _column(group, name) for name in json.loads(text_of(group.attrs["columns"]))})
 
 
-def _add_text(group: h5netcdf.Group, name: str, column: pd.Series) -> None:
+def _add_text(group: h5py.Group, name: str, column: pd.Series) -> None:
     """As an array of characters, which xarray reads as text, and is far quicker to write than strings."""
     codes, labels = pd.factorize(column)
     encoded = np.array([*(str(label).encode() for label in labels), b""])  # code -1 is missing
     characters = encoded[codes].view("S1").reshape(len(codes), encoded.itemsize)
-    add_array(group, name, ("row", f"characters_{encoded.itemsize}"), characters, is_read=False)
-    group[name].attrs["_Encoding"] = "utf-8"
+    array = add_array(group, name, ("row", f"characters_{encoded.itemsize}"), characters, is_read=False)
+    array.attrs["_Encoding"] = "utf-8"
     if (codes < 0).any():
-        group[name].attrs["empty_is"] = "missing"
+        array.attrs["empty_is"] = "missing"
 
 
 def _column(group: h5py.Group, name: str) -> np.ndarray:

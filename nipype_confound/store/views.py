@@ -34,23 +34,27 @@ _OURS = VIEWED | {dim for _, dims, _ in _VIEWS for dim in dims} | {
 
 def with_views(dataset: xr.Dataset, tables: Mapping[str, pd.DataFrame]) -> xr.Dataset:
     """Add the tables' main columns as dense arrays. New labels come in their order of appearance."""
-    for name, dims, entries in _VIEWS:
-        table = tables.get(name, pd.DataFrame()).rename(columns=_DIMENSION_OF)
-        if not len(table) or not set(dims) <= set(table.columns):
-            continue
-        for dim in dims:
-            known = list(dataset[dim].values) if dim in dataset.dims else []
-            labels = np.asarray(pd.Index([*known, *table[dim].unique()]).unique())
-            if len(labels) > len(known):
-                dataset = (
-                    dataset.reindex({dim: labels}) if len(known) else dataset.assign_coords({dim: labels})
-                )
-        places = tuple(dataset.indexes[dim].get_indexer(pd.Index(table[dim])) for dim in dims)
-        for entry in entries.split():
-            values = np.full([dataset.sizes[dim] for dim in dims], np.nan)
+    shown = [
+        (table, dims, entries.split())
+        for name, dims, entries in _VIEWS
+        if name in tables
+        and len(table := tables[name].rename(columns=_DIMENSION_OF))
+        and set(dims) <= set(table)
+    ]
+    labels = dict(dataset.indexes)
+    for dim in dict.fromkeys(dim for _, dims, _ in shown for dim in dims if dim not in labels):
+        labels[dim] = pd.Index(
+            np.concatenate([table[dim].unique() for table, dims, _ in shown if dim in dims])
+        ).unique()
+    arrays = {}
+    for table, dims, entries in shown:
+        places = tuple(labels[dim].get_indexer(pd.Index(table[dim])) for dim in dims)
+        for entry in entries:
+            values = np.full([len(labels[dim]) for dim in dims], np.nan)
             values[places] = table[entry.split(":")[0]]
-            dataset = dataset.assign({entry.split(":")[-1]: (dims, values)})
-    return dataset
+            arrays[entry.split(":")[-1]] = (dims, values)
+    coordinates = {dim: np.asarray(index) for dim, index in labels.items() if dim not in dataset.indexes}
+    return dataset.assign(xr.Dataset(arrays, coordinates).variables)
 
 
 def free_name(name: str, taken: Iterable[str] = ()) -> str:

@@ -141,7 +141,7 @@ def test_pairs_single_out_the_level_that_differs():
     found = tables(shifted(classes, 3 * (levels == 2)), cohort_of(classes, site(levels, "ABCD")))
     pairs = (found.power_by_pair["first"] + found.power_by_pair["second"]).tolist()
     assert sorted(pairs[:2]) == ["AC", "BC"] and pairs[2:] == ["AB"]
-    assert "ranked by A against B" in str(found.notes[0] and "against C)" in found.notes[0])
+    assert "ranked by A against B" in str(found.notes[0]) and "against C)" in str(found.notes[0])
 
 
 @pytest.mark.parametrize("least", [10, 100])
