@@ -1,7 +1,7 @@
 """Strategies against one another: paired differences, corrected for their number, and the choice of one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,13 +38,19 @@ class Comparison:
 
     @cached_property
     def differences(self) -> dict[str, Uncertain]:
-        """Each other strategy less images-only."""
+        """Each other strategy less images-only.
+
+        Two like rankings differ mostly by the noise of single pairs, which a bootstrap counts three times
+        over. That already exceeds the allowance for shared training sets, so it is not added again.
+        """
         if BASELINE not in self.estimates:
             return {}
-        others = (name for name in self.estimates if name != BASELINE)
-        return {
-            name: self.sampling.uncertain(self.estimates[name] - self.estimates[BASELINE]) for name in others
-        }
+        differences = {}
+        for name in (name for name in self.estimates if name != BASELINE):
+            is_allowed_for = self.metric.is_of_pairs and uses_features(name)
+            sampling = replace(self.sampling, shares_training=False) if is_allowed_for else self.sampling
+            differences[name] = sampling.uncertain(self.estimates[name] - self.estimates[BASELINE])
+        return differences
 
     @property
     def remedies(self) -> list[str]:

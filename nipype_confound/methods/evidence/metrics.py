@@ -44,6 +44,8 @@ class Metric:
     units: str = ""
     """With ``{}`` for the target's name."""
     has_population_form: bool = False
+    is_of_pairs: bool = False
+    """Whether it is a mean over pairs of subjects."""
     ideal: float | None = None
     """The best value of a metric that can be too high as well as too low."""
     as_sampled: "Metric | None" = None
@@ -94,7 +96,7 @@ SIGNED_DIFFERENCE_MSE = Metric(
 )
 COUNT = Metric("n", "n", NEITHER, lambda cells: cells.counts, None)
 
-AUC = _of_decisions("auc", "AUC", lambda d: auc(d.observed, d.ranked, d.weights, d.blocks))
+AUC = replace(_of_decisions("auc", "AUC", lambda d: auc(d.observed, d.ranked, d.weights, d.blocks)), is_of_pairs=True)
 BALANCED_ACCURACY = _of_decisions("balanced_accuracy", "balanced accuracy", lambda d: d.recalls.mean(axis=0))
 SENSITIVITY = _of_decisions("sensitivity", "sensitivity", lambda decisions: decisions.recalls[1])
 SPECIFICITY = _of_decisions("specificity", "specificity", lambda decisions: decisions.recalls[0])
