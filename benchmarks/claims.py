@@ -21,8 +21,7 @@ from scipy.stats import rankdata
 from nipype_confound.methods.evidence.audit import audit
 from nipype_confound.methods.evidence.conclusions import conclude
 from nipype_confound.methods.evidence.evaluation import Null, Scorer, evaluate
-from nipype_confound.methods.evidence.findings import findings_in
-from nipype_confound.methods.evidence.metrics import METRICS
+from nipype_confound.methods.evidence.findings import Finding, findings_in
 from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.remedies.adjustment import TRANSFORMS
@@ -30,10 +29,11 @@ from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.shuffles import draw_shuffles
 from nipype_confound.methods.sample.splits import TEST, UNUSED, Plan, Split
+from nipype_confound.methods.targets import kind_of
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, transforms_of
 
-N_FRESH, N_SHUFFLES, N_FOLDS = 3000, 39, 5
+N_FRESH, N_SHUFFLES = 3000, 39
 Record = tuple[str, float]
 
 
@@ -55,7 +55,7 @@ def fitted_study(scenario: Scenario, seed: int) -> Study:
     rng = np.random.default_rng([seed, zlib.crc32(scenario.name.encode())])
     everyone, features = scenario.study(rng, N_FRESH)
     cohort, fresh = everyone.take(np.arange(scenario.n)), np.arange(scenario.n, len(everyone)).reshape(2, -1)
-    options = DesignOptions(design=scenario.design, folds=N_FOLDS, bias=0.7)
+    options = DesignOptions(design=scenario.design, folds=scenario.folds, bias=0.7)
     plan, target = make_plan(cohort, options, seed), everyone.target.values
     predicted, truths, nulls = defaultdict(list), defaultdict(list), {}
     for place, (condition, splits) in enumerate(plan.conditions.items()):
@@ -125,60 +125,75 @@ def analysed(study: Study, seed: int) -> dict[str, pd.DataFrame]:
 
 def judged(scenario: Scenario, study: Study, tables: dict[str, pd.DataFrame]) -> Iterator[Record]:
     """A claim is false in a cohort if any finding of its kind is. Power is of the findings that are true."""
-    found = findings_in(tables["findings"])
-    score = next(finding for finding in found if finding.question == "population_score")
-    condition, metric = next(iter(study.plan.conditions)), METRICS[score.metric]
-    truth = {name: value for (which, name), value in study.truths.items() if which == condition}
     false = defaultdict(bool)
-    yield "withheld", score.verdict == "not estimable"
-    for finding in found:
-        question, about, verdict = finding.question, finding.about, finding.verdict
-        rival = {"remedy": BASELINE, "beats_mean": "mean", "beats_confounds": "confounds-only"}.get(question)
-        value, holds = np.nan, None
-        if rival:
-            value = truth[about] - truth[rival]
-            # Without a signal, a model may beat the confounds but not for the reason that the sentence gives.
-            holds = metric.direction * value > 0
-            holds &= question == "remedy" or verdict != "yes" or scenario.signal > 0
-        elif question == "penalty":
-            value = (
-                metric.direction * (study.truths["unbiased", about] - truth[about]) * bool(scenario.carried)
-            )
-            holds = value > 0
-        elif question == "signal":
-            holds = scenario.signal > 0
-        elif question == "confound":
-            holds = about in scenario.carried and scenario.tie > 0
-        elif question == "reliance" and finding.strategy == BASELINE:
-            holds = about in scenario.carried
-        elif question == "mismeasurement" and finding.strategy == BASELINE and scenario.reliability < 1:
-            value, holds = scenario.reliability, True
-        elif question == "recommendation" and verdict == "yes":
-            value = truth[about]
-            false[question] |= metric.direction * (value - truth[BASELINE]) < 0
-            for name in (question, f"{question} of a remedy")[: 1 + (about != BASELINE)]:
-                yield from ((f"estimate: {name}", finding.estimate), (f"truth: {name}", value))
+    for finding in findings_in(tables["findings"]):
+        question, verdict = finding.question, finding.verdict
+        holds, value = truth_of(finding, scenario, study)
+        if question == "population_score":
+            yield "withheld", verdict == "not estimable"
         if verdict != "not estimable" and not np.isnan(value) and finding.reason != "same":
             yield f"covers: {question}", finding.low <= value <= finding.high
+            if question == "recommendation":
+                for name in (question, "recommended remedy")[: 1 + (finding.about != BASELINE)]:
+                    yield from ((f"estimate: {name}", finding.estimate), (f"truth: {name}", value))
         if holds is not None:
             false[question] |= verdict == "yes" and not holds
-            false["a no"] |= (
-                verdict == "no" and holds and finding.reason != "same" and finding.metric != "partial_r2"
-            )
-            is_followed = finding.strategy == ("offset-corrected" if question == "remedy" else BASELINE)
-            if holds and (is_followed or question == "confound") and question != "mismeasurement":
+            false["any no"] |= verdict == "no" and holds and finding.reason != "same"
+            followed = "offset-corrected" if question == "remedy" else BASELINE
+            if (
+                holds
+                and question != "recommendation"
+                and (finding.strategy == followed or question == "confound")
+            ):
                 yield f"power: {question}", verdict == "yes"
-    yield from (
-        (f"false: {question}", value) for question, value in false.items() if question != "mismeasurement"
-    )
+    yield from ((f"false: {question}", value) for question, value in false.items())
+    yield from about_the_scores(scenario, study, tables["metrics"])
 
-    rows = tables["metrics"][tables["metrics"]["condition"] == condition]
-    for row in rows[rows["metric"] == metric.name].itertuples() if score.verdict == "yes" else ():
-        yield from ((f"estimate: {row.strategy}", row.value), (f"truth: {row.strategy}", truth[row.strategy]))
-        if row.strategy == BASELINE:
-            yield "covers: population score", row.low <= truth[BASELINE] <= row.high
-    for row in rows[(rows["metric"] == metric.plain.name) & (rows["strategy"] == BASELINE)].itertuples():
-        yield "covers: score as sampled", row.low <= study.truths_as_sampled[condition, BASELINE] <= row.high
+
+def truth_of(finding: Finding, scenario: Scenario, study: Study) -> tuple[bool | None, float]:
+    """Whether a yes would be right, and what the interval should cover; None and NaN where unknown."""
+    question, about, condition = finding.question, finding.about, next(iter(study.plan.conditions))
+    truth = {name: value for (which, name), value in study.truths.items() if which == condition}
+    direction = kind_of(study.cohort).headline.direction
+    match question:
+        case "population_score":
+            return None, truth[about]
+        case "recommendation":
+            return direction * (truth[about] - truth[BASELINE]) >= 0, truth[about]
+        case "remedy":
+            return direction * (truth[about] - truth[BASELINE]) > 0, truth[about] - truth[BASELINE]
+        case "beats_mean" | "beats_confounds":
+            # Without a signal, a model may beat these, but not for the reason that a reader would suppose.
+            value = truth[about] - truth["mean" if question == "beats_mean" else "confounds-only"]
+            return direction * value > 0 and (scenario.signal > 0 or finding.verdict == "no"), value
+        case "penalty":
+            value = direction * (study.truths["unbiased", about] - truth[about]) * bool(scenario.carried)
+            return value > 0, value
+        case "signal":
+            return scenario.signal > 0, np.nan
+        case "confound":
+            return about in scenario.carried and scenario.tie > 0, np.nan
+        case "reliance" if finding.strategy == BASELINE and not scenario.noisy_scanner:
+            return about in scenario.carried, np.nan
+        case "mismeasurement" if finding.strategy == BASELINE and scenario.reliability < 1:
+            return None, scenario.reliability
+    return None, np.nan
+
+
+def about_the_scores(scenario: Scenario, study: Study, metrics: pd.DataFrame) -> Iterator[Record]:
+    """Every estimate counts here, also where the verdicts were withheld."""
+    target, condition = kind_of(study.cohort), next(iter(study.plan.conditions))
+    for row in metrics[metrics["condition"] == condition].itertuples():
+        key = condition, row.strategy
+        if row.metric == target.headline.in_population.name:
+            yield from (
+                (f"estimate: {row.strategy}", row.value),
+                (f"truth: {row.strategy}", study.truths[key]),
+            )
+        if row.metric == target.headline.name and row.strategy == BASELINE:
+            yield "covers: score as sampled", row.low <= study.truths_as_sampled[key] <= row.high
+        if row.metric == target.ranking.name and not (scenario.signal or scenario.effect):
+            yield f"noise scores: {row.strategy}", row.value
 
 
 def records_of(scenario: Scenario, seeds: range) -> pd.DataFrame:
@@ -200,6 +215,8 @@ def summary(records: pd.DataFrame) -> pd.Series:
             cells[f"estimate over truth: {name}"] = (
                 f"{ratio:.2f} ±{(values - ratio * truths).sem() / truths.mean():.2f}"
             )
+        elif kind == "noise scores":
+            cells[measure] = f"{values.mean():.2f} ±{values.sem():.2f}"
         elif kind != "truth":
             cells[measure] = f"{100 * values.mean():.1f} ±{100 * values.sem():.1f}"
     return pd.Series(cells)
@@ -215,9 +232,9 @@ def show(records: pd.DataFrame) -> None:
         .to_frame()
         .join(table["withheld"])
     )
-    for kind in ("false", "power", "covers", "estimate over truth"):
+    for kind in ("false", "power", "covers", "estimate over truth", "noise scores"):
         part = table.filter(like=f"{kind}: ").rename(columns=lambda name: name.partition(": ")[2])
-        print(f"\n{kind.capitalize()}", part.to_string(), sep="\n")
+        print(f"\n{kind.capitalize()}", part[(part != "").any(axis=1)].to_string(), sep="\n")
 
 
 if __name__ == "__main__":

@@ -11,15 +11,16 @@ from cohorts import cohort_of
 from scipy.special import ndtri
 
 from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable
+from nipype_confound.options.strategies import DEFAULT_STRATEGIES
 
-N_FEATURES = 30
-_REMEDIES = ("images-only", "adjusted", "images-confounds", "weighted", "offset-corrected", "confounds-only")
+_FEW = ("images-only", "offset-corrected", "confounds-only")
 
 
 @dataclass(frozen=True)
 class Scenario:
     name: str
     n: int = 160
+    n_features: int = 30
     target: str = "gaussian"
     """Or ceiling, skewed or classes."""
     prevalence: float = 0.5
@@ -38,11 +39,12 @@ class Scenario:
     """Further candidates, which are tied to the target and absent from the features."""
     adjust_on_controls: bool = False
     design: str = "cross-validation"
-    strategies: tuple[str, ...] = _REMEDIES
+    folds: int = 5
+    strategies: tuple[str, ...] = _FEW
 
     def study(self, rng: np.random.Generator, n_fresh: int) -> tuple[Cohort, Array]:
         """The cohort's `n` subjects, then `n_fresh` from the population, then as many recruited as before."""
-        patterns = rng.normal(size=(4, N_FEATURES))
+        patterns = rng.normal(size=(4, self.n_features))
         parts = [
             self._draw(rng, size, patterns, in_population, is_fresh)
             for size, in_population, is_fresh in (
@@ -84,7 +86,9 @@ class Scenario:
             cause, confounds = (site - 2.5) / (35 / 12) ** 0.5, [Variable("site", site, tuple("ABCDEF"))]
             if self.design == "leave-one-site-out":  # each site has its own pattern, and fresh sites are new
                 offsets = (
-                    self.effect * 2 * rng.normal(size=(n, N_FEATURES))[np.arange(n) if is_fresh else site]
+                    self.effect
+                    * 2
+                    * rng.normal(size=(n, self.n_features))[np.arange(n) if is_fresh else site]
                 )
         else:
             share = (0.8 if in_population else 0.2) if self.noisy_scanner else 0.5
@@ -105,7 +109,7 @@ class Scenario:
         features = np.outer(slope * severity, patterns[0]) + offsets
         # Half of the cause's pattern is the target's, so that a model cannot easily tell them apart.
         features += np.outer(self.effect * cause, 0.5 * patterns[0] + 0.75**0.5 * patterns[1])
-        return [target, *confounds], features + noise[:, None] * rng.normal(size=(n, N_FEATURES))
+        return [target, *confounds], features + noise[:, None] * rng.normal(size=(n, self.n_features))
 
     def _target(self, latent: Array) -> tuple[Variable, Array]:
         """The target, and the function of it that the features carry."""
@@ -118,37 +122,45 @@ class Scenario:
         return Variable("y", np.exp(0.5 * latent) if self.target == "skewed" else latent), latent
 
 
-_FEW = ("images-only", "offset-corrected", "confounds-only")
 SCENARIOS = [
-    Scenario("noise", signal=0, effect=0),
+    Scenario("noise", signal=0, effect=0, strategies=DEFAULT_STRATEGIES),
     Scenario("site only", signal=0),
     Scenario("signal only", effect=0),
-    Scenario("signal and site"),
-    Scenario("weak signal and site", signal=0.09),
+    Scenario("signal and site", strategies=DEFAULT_STRATEGIES),
+    Scenario("weak signal and site", signal=0.09, effect=0.12, strategies=DEFAULT_STRATEGIES),
     Scenario("n = 20", n=20),
     Scenario("n = 50", n=50),
     Scenario("n = 1,000", n=1000),
+    Scenario("noise, 21 in 10 folds", n=21, folds=10, signal=0, effect=0, strategies=_FEW[:1]),
     Scenario("ceiling", target="ceiling", effect=0),
     Scenario("skewed", target="skewed", effect=0),
     Scenario("slope by site", slope_by_site=0.6),
-    Scenario("noisy scanner", noisy_scanner=True, tie=0, effect=0, n=240),
+    Scenario("noisy scanner", noisy_scanner=True, tie=0, effect=0, n=240, strategies=(*_FEW, "weighted")),
     Scenario("curved age only", cause="curved age", signal=0),
     Scenario("sex x site only", cause="sex x site", signal=0),
     Scenario("poor overlap", cause="age", tie=0.85),
-    Scenario("three bystanders", n_bystanders=3, strategies=_FEW),
-    Scenario("mismeasured age only", cause="age", signal=0, reliability=0.8, strategies=_FEW),
-    Scenario("new sites", cause="sites", tie=0.3, design="leave-one-site-out", n=180, strategies=_FEW),
+    Scenario("three bystanders", n_bystanders=3),
+    Scenario("mismeasured age only", cause="age", signal=0, reliability=0.8),
+    Scenario("new sites", cause="sites", tie=0.3, design="leave-one-site-out", n=180),
     Scenario("holdout", design="holdout", n=240),
-    Scenario("experiment, inert site", design="bias-experiment", tie=0, effect=0, n=240, strategies=_FEW),
-    Scenario("experiment", design="bias-experiment", tie=0, n=240, strategies=_FEW),
+    Scenario("experiment, inert site", design="bias-experiment", tie=0, effect=0, n=240, strategies=_FEW[:1]),
+    Scenario("experiment", design="bias-experiment", tie=0, n=240, strategies=_FEW[:2]),
     Scenario("classes, site only", target="classes", signal=0),
-    Scenario("classes, signal and site", target="classes", signal=0.12),
+    Scenario("classes, signal and site", target="classes", signal=0.12, strategies=DEFAULT_STRATEGIES),
     Scenario("classes, rare", target="classes", prevalence=0.15, signal=0.12, tie=0.4),
+    Scenario("classes, far apart in age", target="classes", cause="age", tie=0.886, signal=0),
     Scenario(
-        "classes, far apart in age", target="classes", cause="age", tie=0.886, signal=0, strategies=_FEW
+        "classes, noise, one a fold",
+        n=24,
+        folds=24,
+        target="classes",
+        signal=0,
+        effect=0,
+        strategies=_FEW[:1],
     ),
     Scenario(
         "classes, adjusted on controls",
+        n_features=200,
         target="classes",
         cause="sites",
         signal=0,

@@ -96,7 +96,9 @@ SIGNED_DIFFERENCE_MSE = Metric(
 )
 COUNT = Metric("n", "n", NEITHER, lambda cells: cells.counts, None)
 
-AUC = replace(_of_decisions("auc", "AUC", lambda d: auc(d.observed, d.ranked, d.weights, d.blocks)), is_of_pairs=True)
+AUC = replace(
+    _of_decisions("auc", "AUC", lambda d: auc(d.observed, d.ranked, d.weights, d.blocks)), is_of_pairs=True
+)
 BALANCED_ACCURACY = _of_decisions("balanced_accuracy", "balanced accuracy", lambda d: d.recalls.mean(axis=0))
 SENSITIVITY = _of_decisions("sensitivity", "sensitivity", lambda decisions: decisions.recalls[1])
 SPECIFICITY = _of_decisions("specificity", "specificity", lambda decisions: decisions.recalls[0])
