@@ -10,7 +10,6 @@ import xarray as xr
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
 from nipype_confound.interfaces.base import InputSpec, Step
-from nipype_confound.interfaces.study import outlier_warning
 from nipype_confound.io.bids.derivative import software_versions
 from nipype_confound.methods.evidence.conclusions import conclude
 from nipype_confound.methods.evidence.evaluation import Scorer
@@ -66,7 +65,7 @@ class CollectResults(Step):
         warnings = [
             *cohort.warnings,
             *self._notes("shuffles"),
-            *outlier_warning(self._notes("kernel", "kernels")),
+            *cautions.outlying_values(self._notes("kernel", "kernels")),
         ]
         if "audit" in tables:
             warnings += cautions.poor_overlap(tables["audit"], len(cohort))

@@ -10,7 +10,7 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec
 
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces.base import Step, labelled, option_traits
-from nipype_confound.interfaces.study import SplitsInputSpec
+from nipype_confound.interfaces.study import SplitsInputSpec, features_of
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.evidence.audit import MOST_FEATURES, audit
 from nipype_confound.methods.evidence.evaluation import Scorer, evaluate
@@ -37,7 +37,19 @@ class _StratifiedEvaluationOutputSpec(TraitedSpec):
 
 class StratifiedEvaluation(Step):
     """Score predictions overall, by stratum (Rao Eq. 35-43) and for the population, and test their
-    reliance on each confound."""
+    reliance on each confound.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> node = StratifiedEvaluation(**study.files("cohort", "splits"), fit_file=study.fit.fit_file)
+    >>> scores = xr.load_dataset(node.run(cwd=study.folder).outputs.evaluation_file)
+    >>> mse = scores.sel(metric="population_mse")
+    >>> (mse.low < mse.value < mse.high).item()
+    True
+    """
 
     input_spec = _StratifiedEvaluationInputSpec
     output_spec = _StratifiedEvaluationOutputSpec
@@ -78,14 +90,25 @@ class _AuditConfoundsOutputSpec(TraitedSpec):
 
 
 class AuditConfounds(Step):
-    """Judge each candidate by its tie to the target, its association with the features and its overlap."""
+    """Judge each candidate by its tie to the target, its association with the features and its overlap.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> outputs = AuditConfounds(**study.files("cohort", "features")).run(cwd=study.folder).outputs
+    >>> pd.read_csv(outputs.audit_table, sep="\\t")[["variable", "is_confound"]]
+      variable  is_confound
+    0     site         True
+    """
 
     input_spec = _AuditConfoundsInputSpec
     output_spec = _AuditConfoundsOutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort, path = read_cohort(self.inputs.cohort_file), self._given("features_file")
-        features = _spread_sample(FeatureFile(path, cohort.scans)) if path else None
+        features = _spread_sample(features_of(cohort, path)) if path else None
         table = worded_audit(audit(cohort, features, self._options(SeedOptions).seed), cohort)
         write_tsv(table, folder / "audit.tsv")
         return {

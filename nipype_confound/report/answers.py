@@ -23,7 +23,7 @@ _OBSTACLES = {
     "determined": "the confounds determine the target in these test subjects",
     "one value": "the test subjects all have the same target",
     "poor overlap": "too much of the population is unlike any test subject",
-    "too few": f"it rests on fewer than {FEWEST_UNITS} independent test subjects, overall or in a class",
+    "too few": f"fewer than {FEWEST_UNITS} independent test subjects can be compared, overall or in a class",
     "no permutations": "no permutations were run",
     "few permutations": f"with so few permutations, p cannot reach {LEVEL}",
 }
@@ -131,12 +131,12 @@ def _population(results: ResultData) -> Answer:
     else:
         answer = [
             f"It cannot be estimated: {_OBSTACLES[str(finding.reason)]}. As sampled, the {plain.label} of "
-            f"{name} is {sampled}, which may owe anything from nothing to everything to the confounds."
+            f"{name} is {sampled}, which may be owed to the confounds."
         ]
         if np.isfinite(finding.estimate):
-            answer.append("The tables' figures for the population are an extrapolation; do not report them.")
+            answer.append("The tables hold figures for the population, but they should not be relied on.")
     population = (
-        "The population is the one in your table."
+        "The population is the one in your table, which is taken as exact."
         if results.cohort.population
         else "The population is taken to be one in which the target and the confounds are unrelated."
     )
@@ -197,14 +197,15 @@ def _recommendation(results: ResultData) -> Answer:
     why = {
         "helps": f"the best of the remedies that were shown to beat {BASELINE}",
         "none helps": "since no remedy was shown to beat it",
-        "none compared": "the one strategy that was not chosen by its score",
+        "none compared": f"since no remedy was compared with {'it' if name == BASELINE else BASELINE}",
     }[str(finding.reason)]
     own = number(reading.scores(results, metric).loc[name, "value"])
     allowance = f" That is its own {own}, with an allowance for having been chosen." * (
         own != number(finding.estimate)
     )
     answer = [f"Use {name}, {why}. Report a {metric.label} of {_sized(finding)}.{allowance}"]
-    if any(each.verdict != "yes" for each in found(results, "beats_mean") if each.about == name):
+    against_mean = (each for each in found(results, "beats_mean") if each.about == name)
+    if any(each.verdict != "yes" and each.reason != "untested" for each in against_mean):
         answer.append("It was not shown to be of more use than predicting the mean.")
     return Answer(question, answer)
 
@@ -224,13 +225,9 @@ def _chance(results: ResultData) -> Answer:
             f"The features predict {target} beyond the confounds as measured, for {_which(shown, findings)}."
         )
     if others:
-        metric = _metric(others[0])
-        best = max(
-            metric.direction * (each.high if metric.direction == HIGHER else each.low) for each in others
-        )
         answer.append(
-            f"Prediction beyond the confounds was not shown for {_which(others, findings)}. A "
-            f"{metric.label} as good as {number(metric.direction * best)} is still compatible with the data."
+            "Prediction beyond the confounds was not shown for "
+            f"{_which(others, findings)}.{_best_score(others)}"
         )
     labellings = reading.n_labellings(results)
     return Answer(
@@ -279,7 +276,7 @@ def _mismeasurement(results: ResultData) -> Sentences:
         worst = max(findings, key=lambda each: each.high)
         yield (
             f"To explain the success of {name} by itself, {worst.about} would have to be measured with a "
-            f"reliability of {worst.estimate:.2f} [{worst.low:.2f}, {worst.high:.2f}]."
+            f"reliability as low as {worst.estimate:.2f} [{worst.low:.2f}, {worst.high:.2f}]."
         )
 
 
@@ -344,6 +341,15 @@ def _best_case(finding: Finding) -> str:
     if gain <= 0:
         return f"it is unlikely to improve the {metric.label}"
     return f"it could improve the {metric.label} by up to {number(gain, 2)}"
+
+
+def _best_score(findings: list[Finding]) -> str:
+    """The best score that any of their intervals admits."""
+    metric, ends = _metric(findings[0]), [end for each in findings for end in (each.low, each.high)]
+    if np.isnan(ends).any():
+        return ""
+    best = max(ends, key=lambda end: metric.direction * end)
+    return f" A {metric.label} as good as {number(best)} is still compatible with the data."
 
 
 def _no_verdict(finding: Finding) -> str:

@@ -1,6 +1,6 @@
 """The warnings that follow from a run's design and tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
@@ -34,6 +34,15 @@ def frozen_shuffles(condition: str, shuffles: Array, cohort: Cohort, plan: Plan)
         yield (
             f"A shuffle changes only {moved:.0%} of the targets in the {condition} samples, because few "
             "subjects share their confounds, group size and sets. The permutation test has little power."
+        )
+
+
+def outlying_values(notes: Sequence[str]) -> Sentences:
+    """One warning from the notes of all the kernel files."""
+    if notes:
+        yield (
+            "Some test values lie far outside the training range and may distort the errors: "
+            f"{listing(sorted(set(notes)))}."
         )
 
 

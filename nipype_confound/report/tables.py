@@ -124,8 +124,8 @@ def _comparison(results: ResultData, condition: str) -> TextTable:
     if metric.as_sampled is None:  # a comparison as sampled would reward reading the confounds
         return TextTable.of(_under(condition, "Scores as sampled [95% interval]"), columns)
     caption = "Scores [95% interval]"
-    if reading.n_labellings(results):
-        columns["p"] = ["" if pd.isna(p) else p_text(p) for p in rows.get("p_adjusted", rows["p_value"])]
+    if (p_values := rows.get("p_adjusted", rows["p_value"])).notna().any():
+        columns["p"] = ["" if pd.isna(p) else p_text(p) for p in p_values]
     if rows["difference"].notna().any():
         columns[f"minus {BASELINE}"] = [
             "" if pd.isna(row.difference) else reading.difference_text(row) for row in rows.itertuples()

@@ -69,10 +69,12 @@ def test_the_population_leads_and_an_extrapolation_is_named(validated, altered):
 def test_chance_names_the_measurement_and_bounds_what_was_not_shown(validated, experiment, altered):
     results = altered(validated, "findings", "question == 'signal'", verdict="yes", p_value=0.05)
     where = "question == 'signal' and about == 'adjusted'"
-    text = answer(altered(results, "findings", where, verdict="unclear", p_value=0.1, low=3.0), "chance")
+    text = answer(
+        altered(results, "findings", where, verdict="unclear", p_value=0.1, low=3.0, high=5.0), "chance"
+    )
     assert "beyond the confounds as measured, for images-only and weighted (p = 0.05)" in text
     assert "not shown for adjusted (p = 0.1). A population MSE as good as 3.00 is still compatible" in text
-    assert "measured with a reliability of 0." in text
+    assert "measured with a reliability as low as 0." in text
     assert answer(experiment, "chance").startswith("Not tested: no permutations")
 
 

@@ -22,6 +22,11 @@ def uses_features(strategy: str) -> bool:
     return strategy not in STRATEGIES or STRATEGIES[strategy].uses_features
 
 
+def ignores_confounds(strategy: str) -> bool:
+    """Whether a subject's prediction comes from their features alone."""
+    return strategy not in STRATEGIES or not STRATEGIES[strategy].needs_confounds
+
+
 def leading(strategies: list[str]) -> str:
     """Images-only if it was run. Never the best one, whose score is flattered by being chosen."""
     return min(strategies, key=lambda name: (name != BASELINE, not uses_features(name)))
@@ -102,7 +107,8 @@ class Comparison:
         """The best remedy that is shown to help, or else the leading strategy; and its flattery by that rule.
 
         The flattery is Efron's optimism: the rule is applied to every draw, and its choice there is scored
-        on the whole sample.
+        on the whole sample. Among equal remedies, where a choice flatters most, the draws show only 1 / √2 of
+        it, because they start from a sample that chance has already spread out. So it is scaled up by that.
         """
         direction, default = self.metric.direction, leading(list(self.estimates))
         shown = [name for name in self.remedies if self.shown_side(name) > 0]
@@ -121,7 +127,7 @@ class Comparison:
             gains.append(
                 np.where(gain > stdtrit(difference.freedom, 1 - level) * difference.error, gain, -np.inf)
             )
-        return chosen, max(float(np.choose(np.argmax(gains, axis=0), lucks).mean()), 0.0)
+        return chosen, max(2**0.5 * float(np.choose(np.argmax(gains, axis=0), lucks).mean()), 0.0)
 
     def columns(self, name: str) -> dict[str, float]:
         """What the ``metrics`` table adds to a strategy's row."""

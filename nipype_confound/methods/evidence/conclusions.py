@@ -9,7 +9,13 @@ import pandas as pd
 
 from nipype_confound.methods.evidence import findings
 from nipype_confound.methods.evidence.baselines import baseline_table, score_baselines
-from nipype_confound.methods.evidence.comparison import Comparison, comparisons_of, leading, uses_features
+from nipype_confound.methods.evidence.comparison import (
+    Comparison,
+    comparisons_of,
+    ignores_confounds,
+    leading,
+    uses_features,
+)
 from nipype_confound.methods.evidence.evaluation import Scorer
 from nipype_confound.methods.evidence.findings import Finding, Verdict
 from nipype_confound.methods.evidence.intervals import LEVEL, Estimate, Uncertain
@@ -46,7 +52,11 @@ def conclude(tables: Tables, scorers: Mapping[str, Scorer], seed: int) -> dict[s
         found += _Judge(
             scorer, strategies, headlines, baselines[condition][None].get(Key(metric.name))
         ).findings()
-        reliance = tables["reliance"][tables["reliance"]["condition"] == condition]
+        reliance = added["reliance"] = tables["reliance"].copy()
+        # The formula needs predictions that never saw the confound's measurement, and so not its error.
+        saw_them = ~np.array(list(map(ignores_confounds, reliance["strategy"])), bool)
+        reliance.loc[saw_them, ["reliability", "reliability_low", "reliability_high"]] = np.nan
+        reliance = reliance[reliance["condition"] == condition]
         reliance = reliance[np.array(list(map(uses_features, reliance["strategy"])), bool)]
         found += [*findings.about_reliance(reliance), *findings.about_mismeasurement(reliance)]
     if len(tables.get("confounding_power", ())):

@@ -26,7 +26,7 @@ def plot_scores(results: ResultData, *, condition: str | None = None, ax: Axes |
         "population": reading.scores(results, metric, condition),
         "as sampled": reading.scores(results, metric.plain, condition),
     }
-    return _intervals(ax, series, _axis_label(metric.plain))
+    return _intervals(ax, series, _axis_label(results, metric.plain))
 
 
 def plot_confounding_penalty(
@@ -35,7 +35,7 @@ def plot_confounding_penalty(
     """In a bias experiment, each strategy's score after biased and after unbiased training."""
     chosen = reading.metric_named(results, metric)
     series = {f"{name} training": reading.scores(results, chosen, name) for name in ("biased", "unbiased")}
-    return _intervals(ax, series, _axis_label(chosen))
+    return _intervals(ax, series, _axis_label(results, chosen))
 
 
 def plot_differences(
@@ -46,7 +46,7 @@ def plot_differences(
     reading.one_of("strategy", BASELINE, reading.strategies(results))
     rows = reading.scores(results, chosen, condition)[list(_DIFFERENCE)].rename(columns=_DIFFERENCE)
     rows.loc[BASELINE, "value"] = 0.0
-    ax = _intervals(ax, {"": rows}, f"Change in {_axis_label(chosen)}")
+    ax = _intervals(ax, {"": rows}, f"Change in {_axis_label(results, chosen)}")
     ax.axvline(0, **style.GUIDE)
     return ax
 
@@ -89,7 +89,7 @@ def plot_scores_by_level(
         handles += ax.plot(grid[name], places, style.MARKERS[name], color=COLOURS[name], ms=4, label=name)
     ax.hlines(np.arange(1, len(levels)) - 0.5, 0, 1, transform=ax.get_yaxis_transform(), color="0.9", lw=0.6)
     style.label_rows(ax, [literal(level) for level in levels])
-    ax.set(xlabel=_axis_label(metric), ylabel=style.axis_name(variable.name))
+    ax.set(xlabel=_axis_label(results, metric), ylabel=style.axis_name(variable.name))
     return style.legend(ax, handles)
 
 
@@ -110,7 +110,7 @@ def plot_nulls(
         ax.plot(row["value"], place, "D", color=colour, markersize=6)
         ax.text(1.01, place, f"p = {p_text(row['p_value'])}", transform=ax.get_yaxis_transform(), va="center")
     style.label_rows(ax, list(true.index))
-    ax.set_xlabel(_axis_label(chosen))
+    ax.set_xlabel(_axis_label(results, chosen))
     return ax
 
 
@@ -133,7 +133,8 @@ def _intervals(ax: Axes | None, series: Mapping[str, pd.DataFrame], label: str) 
     return style.legend(ax, handles, above=True) if all(series) else ax
 
 
-def _axis_label(metric: Metric) -> str:
-    return metric.label + {HIGHER: " (higher is better)", LOWER: " (lower is better)"}.get(
-        metric.direction, ""
-    )
+def _axis_label(results: ResultData, metric: Metric) -> str:
+    units = metric.units.format(style.axis_name(results.cohort.target.name))
+    better = {HIGHER: "higher is better", LOWER: "lower is better"}.get(metric.direction)
+    aside = "; ".join(filter(None, [units, better]))
+    return f"{metric.label} ({aside})" if aside else metric.label

@@ -18,20 +18,10 @@ _PALETTE = (
     *("#332288", "#EE7733", "#0077BB", "#CC3311", "#777777"),
 )
 """Black, then Paul Tol's muted and vibrant schemes, which are made for colour-blind readers."""
-
-
-class _ByPlace(dict[str, str]):
-    """Each strategy's style, which follows from its place. An entry that a user sets is kept."""
-
-    def __init__(self, styles: Sequence[str]) -> None:
-        self._styles = styles
-        super().__init__({name: self.__missing__(name) for name in STRATEGIES})
-
-    def __missing__(self, name: str) -> str:
-        return self._styles[STRATEGIES[name].place % len(self._styles)]
-
-
-COLOURS, MARKERS = _ByPlace(_PALETTE), _ByPlace("os^DvX<P>h*pd")
+COLOURS, MARKERS = (
+    {name: styles[strategy.place % len(styles)] for name, strategy in STRATEGIES.items()}
+    for styles in (_PALETTE, "os^DvX<P>h*pd")
+)
 LEVEL_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 """Okabe and Ito's colours, for whatever is not a strategy."""
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}

@@ -1,0 +1,70 @@
+"""r and the AUC use every subject, and noise scores at chance. The data are simulated."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+from support.toy import simulate
+
+from nipype_confound.methods.evidence.baselines import baseline_predictions
+from nipype_confound.methods.evidence.evaluation import Scorer
+from nipype_confound.methods.evidence.metrics import Key
+from nipype_confound.methods.evidence.ranking import auc, correlation, roc
+from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.options.analysis import DesignOptions
+
+seeds = st.integers(0, 1000)
+
+
+def scorer_of(n, folds, **options):
+    cohort, _ = simulate(n=n, **options)
+    scorer = Scorer(cohort, make_plan(cohort, DesignOptions(folds=folds), 0), "observed")
+    return scorer, cohort.target.values[scorer.rows]
+
+
+@given(seeds)
+def test_r_is_pearsons_about_each_blocks_means(seed):
+    rng, blocks = np.random.default_rng(seed), np.repeat([0, 1, 2], [2, 5, 13])
+    values = rng.normal(size=(2, 20)) + 3 * blocks
+    centred = values - np.array([[row[blocks == block].mean() for block in blocks] for row in values])
+    found = correlation(values[:1], values[1:], np.ones((1, 20)), blocks)
+    assert found == pytest.approx(np.corrcoef(centred)[0, 1])
+
+
+@pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.parametrize("folds", [10, 21])
+def test_small_folds_count_everyone(folds, classes):
+    scorer, target = scorer_of(21, folds, classes=classes)
+    predicted = (
+        0.5 * (target - target.mean()) / target.std() + np.random.default_rng(1).normal(size=21)
+    ) / 10 + 0.5
+    expected = roc_auc_score(target, predicted) if classes else np.corrcoef(target, predicted)[0, 1]
+    assert scorer.estimates(predicted)[Key("auc" if classes else "r")] == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.parametrize("lean", [0, 0.5, 1])
+def test_with_one_subject_a_fold_neither_the_mean_nor_a_constant_beats_or_trails_chance(lean, classes):
+    scorer, _ = scorer_of(21, 21, classes=classes)
+    predicted = lean * baseline_predictions(scorer, None) + (1 - lean) * 0.4
+    assert scorer.estimates(predicted)[Key("auc" if classes else "r")] == pytest.approx(
+        0.5 * classes, abs=1e-6
+    )
+
+
+def test_a_stratum_compares_its_subjects_across_folds():
+    scorer, classes = scorer_of(120, 10, classes=True, n_sites=4)
+    predicted = 0.4 + 0.15 * classes + 0.1 * np.random.default_rng(1).normal(size=120)
+    at_b = scorer.cohort.site.codes[scorer.rows] == 1
+    expected = roc_auc_score(classes[at_b], predicted[at_b])
+    assert scorer.estimates(predicted)[Key("auc", "site", "B")] == pytest.approx(expected, abs=0.005)
+
+
+@given(seeds)
+def test_the_area_under_the_curve_of_blocks_is_their_auc(seed):
+    rng, rates = np.random.default_rng(seed), np.linspace(0, 1, 4001)
+    classes, blocks = np.arange(40) % 2 * (np.arange(40) > 5), np.repeat([0, 1, 2], [6, 10, 24])
+    scores = rng.integers(8, size=40) + 2.0 * classes - 4 * blocks
+    expected = auc(classes[None], scores[None], np.ones((1, 40)), blocks)[0]
+    assert np.trapezoid(roc(classes, scores, blocks, rates), rates) == pytest.approx(expected, abs=1e-3)
