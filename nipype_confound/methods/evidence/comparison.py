@@ -16,6 +16,14 @@ from nipype_confound.options.strategies import BASELINE, STRATEGIES
 
 ROUNDING = 1e-5
 """Differences below this share of a score come from rounding: voxels are held in single precision."""
+_COLUMNS = (
+    "difference",
+    "difference_low",
+    "difference_high",
+    "difference_p_value",
+    "difference_p_adjusted",
+    "p_adjusted",
+)
 
 
 def uses_features(strategy: str) -> bool:
@@ -68,7 +76,7 @@ class Comparison:
     def rivals(self, side: float) -> list[str]:
         """The remedies that chance could put on this side of images-only: all but those clearly not there.
 
-        Leaving those out of a correction costs nothing, and spares much power (Hansen 2005).
+        Leaving those out of a correction adds few false claims, and spares much power.
         """
         return [
             name
@@ -103,31 +111,32 @@ class Comparison:
         nulls = np.array([self.nulls[name][:n_shared] for name in names])
         return dict(zip(names, by_maximum(direction * values, direction * nulls), strict=True))
 
-    def choice(self) -> tuple[str, float]:
-        """The best remedy that is shown to help, or else the leading strategy; and its flattery by that rule.
-
-        The flattery is Efron's optimism: the rule is applied to every draw, and its choice there is scored
-        on the whole sample. Among equal remedies, where a choice flatters most, the draws show only 1 / √2 of
-        it, because they start from a sample that chance has already spread out. So it is scaled up by that.
-        """
-        direction, default = self.metric.direction, leading(list(self.estimates))
+    def choice(self) -> str:
+        """The best remedy that is shown to help, or else the leading strategy."""
         shown = [name for name in self.remedies if self.shown_side(name) > 0]
-        chosen = max(shown, key=lambda name: direction * self.estimates[name].value, default=default)
+        merits = {name: self.metric.direction * self.estimates[name].value for name in shown}
+        return max(merits, key=merits.__getitem__, default=leading(list(self.estimates)))
+
+    def flattery(self) -> float:
+        """How much too good the score of the `choice` is on average: Efron's optimism.
+
+        The rule is applied to every draw, and the luck of its choice there is averaged. Among equal remedies,
+        where a choice flatters most, the draws show only 1 / √2 of it, because they start from a sample that
+        chance has already spread out. So it is scaled up by that.
+        """
+        direction = self.metric.direction
         if not (rivals := self.rivals(direction)):
-            return chosen, 0.0
+            return 0.0
         baseline, level = self.estimates[BASELINE], LEVEL / max(len(rivals), 2)
-        lucks, gains = [np.zeros(len(baseline.draws))], [np.zeros(len(baseline.draws))]
-        for name in rivals:
-            difference = self.differences[name]
-            drawn = (self.estimates[name] - baseline).draws
-            lucks.append(
-                direction * np.nan_to_num(drawn - np.nanmean(drawn)) * difference.error / np.nanstd(drawn)
-            )
-            gain = direction * difference.value + lucks[-1]
-            gains.append(
-                np.where(gain > stdtrit(difference.freedom, 1 - level) * difference.error, gain, -np.inf)
-            )
-        return chosen, max(2**0.5 * float(np.choose(np.argmax(gains, axis=0), lucks).mean()), 0.0)
+        lucks, gains = np.zeros((2, 1 + len(rivals), len(baseline.draws)))  # the first row is images-only
+        for row, name in enumerate(rivals, 1):
+            difference, drawn = self.differences[name], (self.estimates[name] - baseline).draws
+            standard = np.nan_to_num((drawn - np.nanmean(drawn)) / np.nanstd(drawn))
+            lucks[row] = direction * standard * difference.error
+            gain = direction * difference.value + lucks[row]
+            needed = stdtrit(difference.freedom, 1 - level) * difference.error
+            gains[row] = np.where(gain > needed, gain, -np.inf)
+        return max(2**0.5 * float(np.choose(gains.argmax(axis=0), lucks).mean()), 0.0)
 
     def columns(self, name: str) -> dict[str, float]:
         """What the ``metrics`` table adds to a strategy's row."""
@@ -138,17 +147,7 @@ class Comparison:
                 *self.differences[name].interval(),
                 *self.difference_p_values(name),
             ]
-        return dict(zip(COMPARED, [*values, self.adjusted_p_values.get(name, np.nan)], strict=True))
-
-
-COMPARED = (
-    "difference",
-    "difference_low",
-    "difference_high",
-    "difference_p_value",
-    "difference_p_adjusted",
-    "p_adjusted",
-)
+        return dict(zip(_COLUMNS, [*values, self.adjusted_p_values.get(name, np.nan)], strict=True))
 
 
 def comparisons_of(

@@ -153,7 +153,7 @@ class _Judge:
     def _recommendation(self, default: str) -> Finding:
         if self._obstacle:
             return self._score("recommendation", default)
-        name, flattery = self._compared.choice()
+        name, flattery = self._compared.choice(), self._compared.flattery()
         estimate, metric = self._compared.estimates[name], self._compared.metric
         sober = replace(estimate, value=estimate.value - metric.direction * flattery)
         reason = "helps" if name != default else "none helps" if self._compared.remedies else "none compared"

@@ -7,7 +7,7 @@ sample's marginals.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -19,12 +19,29 @@ from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.encoding import Coding
 
-_FORMS = ((4, 3, 10, 6), (4, 3, 10, 1), (4, 3, 3, 1), (4, 3, 1, 0), (2, 2, 1, 0), (2, 1, 0, 0))
-"""From the richest down: the spline terms of the target and of a continuous confound, the most products of
-two confounds, and the most columns of the confounds along which the target's slope may vary."""
+
+class Flexibility(NamedTuple):
+    target_df: int = 1
+    confound_df: int = 1
+    """The spline terms of the target, and of a continuous confound."""
+    most_products: int = 0
+    """Columns for the products of two confounds."""
+    most_slopes: int = 0
+    """Columns of the confounds along which the target's slope may vary."""
+
+
+_RICHEST_FIRST = (
+    Flexibility(4, 3, most_products=10, most_slopes=6),
+    Flexibility(4, 3, most_products=10, most_slopes=1),
+    Flexibility(4, 3, most_products=3, most_slopes=1),
+    Flexibility(4, 3, most_products=1),
+    Flexibility(2, 2, most_products=1),
+    Flexibility(2, 1),
+)
 _MOST_ADDED_NOISE = 0.15
 """What a form may add to the variance of a fitted error in the population, in units of the errors' own."""
 _N_MEMBERS = 1000
+"""Made-up members of the population, for what has no closed form. A large test set gets ten times as many."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +56,15 @@ class PopulationErrors:
 class ErrorModel:
     """Each column is a function of the target times one of the confounds, either of which may be 1."""
 
-    def __init__(
-        self,
-        cohort: Cohort,
-        rows: Array,
-        target_df: int,
-        confound_df: int,
-        most_products: int,
-        most_slopes: int,
-    ) -> None:
-        self._rows, self._subjects = rows, cohort.take(rows)
-        target, confounds, table = self._subjects.target, self._subjects.confounds, cohort.population
-        coding, columns = Coding.fit(target, target_df), Columns(confounds, confound_df, most_products)
-        self._scale, self._of_target = target.values.std(), coding.standardised(cohort.target).T
-        self._shared = columns.of(confounds).T
-        self._along = np.eye(len(self._shared))[:, 1 : 1 + min(columns.n_straight, most_slopes)]
-        if columns.n_straight > most_slopes > 0:  # then only along the one that the target is tied to
+    def __init__(self, cohort: Cohort, rows: Array, form: Flexibility) -> None:
+        self._rows, subjects, table = rows, cohort.take(rows), cohort.population
+        coding = Coding.fit(subjects.target, form.target_df)
+        columns = Columns(subjects.confounds, form.confound_df, form.most_products)
+        self._scale, self._of_target = subjects.target.values.std(), coding.standardised(cohort.target).T
+        self._shared = columns.of(subjects.confounds).T
+        # The combinations of the confounds' columns along which the target's slope varies.
+        self._along = np.eye(len(self._shared))[:, 1 : 1 + min(columns.n_straight, form.most_slopes)]
+        if columns.n_straight > form.most_slopes > 0:  # too many, so only the one that the target is tied to
             self._along = (self._tie / ((self._tie @ self._shared).std() or 1))[:, None]
         self._n_additive = len(self._shared) + len(self._of_target)
         self._table = None
@@ -65,13 +75,14 @@ class ErrorModel:
     @classmethod
     def chosen_for(cls, cohort: Cohort, rows: Array) -> Self | None:
         """The richest form that these subjects can support; None if the confounds determine the target."""
-        simplest = cls(cohort, rows, 1, 1, 0, 0)
-        if (cls(cohort, rows, 1, 3, 10, 0) if len(rows) >= 50 else simplest)._is_determined:
+        simplest = cls(cohort, rows, Flexibility())
+        curved = Flexibility(confound_df=3, most_products=10)
+        if (cls(cohort, rows, curved) if len(rows) >= 50 else simplest)._is_determined:
             return None
         if len(rows) * _MOST_ADDED_NOISE < 1:
             return simplest
         most = simplest._leverage + _MOST_ADDED_NOISE * len(rows)
-        forms = (cls(cohort, rows, *form) for form in _FORMS)
+        forms = (cls(cohort, rows, form) for form in _RICHEST_FIRST)
         return next((form for form in forms if form._leverage <= most), simplest)
 
     def fit(self, sources: Array, errors: Array, weights: Array) -> PopulationErrors:
@@ -81,33 +92,18 @@ class ErrorModel:
         wanted, inverse = self._in_population(moments), np.linalg.pinv(moments, rcond=1e-10, hermitian=True)
         coefficients = _times(inverse, _times(design, errors * weights))
         residuals = errors - _times(design.mT, coefficients)
-        squares = weights * residuals**2
 
-        freedom = n_subjects - (inverse * moments).sum(axis=(1, 2))
-        unbiased = n_subjects / np.maximum(freedom, 1)
-        noise = sampled_noise = squares.sum(axis=1) * unbiased
-        if self._table is not None:
-            # The noise may differ too, as by scanner. Without a table this would change nothing.
-            main = slice(self._n_additive)
-            trend = _times(
-                np.linalg.pinv(moments[:, main, main], 1e-10, True), _times(design[:, main], squares)
-            )
-            noise = np.maximum((trend * wanted[:, 0, main]).sum(axis=1) * unbiased, 0.1 * sampled_noise)
+        freedom = np.maximum(n_subjects - (inverse * moments).sum(axis=(1, 2)), 1)
+        squares = weights * residuals**2 * (n_subjects / freedom)[:, None]
+        fitted = (coefficients * _times(wanted, coefficients)).sum(axis=1)
         # Chance in the coefficients adds to their square, and the more so the further the population is.
-        chance = sampled_noise * (inverse * wanted).sum(axis=(1, 2)) / n_subjects
-        mean_square = noise + np.maximum(
-            (coefficients * _times(wanted, coefficients)).sum(axis=1) - chance, 0
-        )
+        chance = squares.sum(axis=1) * (inverse * wanted).sum(axis=(1, 2)) / n_subjects
+        mean_square = self._noise(design, moments, squares) + np.maximum(fitted - chance, 0)
 
-        # The mean size has no closed form. Its ratio to the root mean square comes from some members.
-        members, donors = self._members(design)
-        made_up = _times(members.mT, coefficients) + residuals[:, donors]
-        shape = ratio(
-            mean(np.abs(made_up), weights[:, donors]), np.sqrt(mean(made_up**2, weights[:, donors]))
-        )
-        linear = len(self._shared)
-        variance = (wanted[:, linear, linear] - wanted[:, 0, linear] ** 2) * self._scale**2
-        return PopulationErrors(mean_square, np.nan_to_num(shape) * np.sqrt(mean_square), variance)
+        mean_size = np.sqrt(mean_square) * self._size_ratio(design, coefficients, residuals, weights)
+        target = len(self._shared)
+        variance = (wanted[:, target, target] - wanted[:, 0, target] ** 2) * self._scale**2
+        return PopulationErrors(mean_square, mean_size, variance)
 
     def supported_share(self) -> float:
         """The share of the population whose target is like some test subject's, given the confounds."""
@@ -119,6 +115,24 @@ class ErrorModel:
         for column, known in zip(members[:linear], self._shared, strict=True):
             within &= np.abs(column - (known.max() + known.min()) / 2) <= 0.55 * np.ptp(known) + 1e-9
         return float(within.mean())
+
+    def _noise(self, design: Array, moments: Array, squares: Array) -> Array:
+        """The residual variance in the population, where it may differ, as by scanner.
+
+        It is modelled as additive, and so needs no correction where the marginals stay as they are.
+        """
+        if self._table is None:
+            return squares.sum(axis=1)
+        main = slice(self._n_additive)
+        inverse = np.linalg.pinv(moments[:, main, main], rcond=1e-10, hermitian=True)
+        trend = _times(inverse, _times(design[:, main], squares))
+        return np.maximum(trend @ self._table[main].mean(axis=1), 0.1 * squares.sum(axis=1))
+
+    def _size_ratio(self, design: Array, coefficients: Array, residuals: Array, weights: Array) -> Array:
+        """The mean size of the population's errors over their root mean square."""
+        members, donors = self._members(design)
+        errors, weights = _times(members.mT, coefficients) + residuals[:, donors], weights[:, donors]
+        return np.nan_to_num(ratio(mean(np.abs(errors), weights), np.sqrt(mean(errors**2, weights))))
 
     @cached_property
     def _tie(self) -> Array:
@@ -176,9 +190,8 @@ class ErrorModel:
         rng, n_subjects = stream(0, "members"), len(self._rows)
         n_members = _N_MEMBERS * (1 + min(n_subjects // _N_MEMBERS, 9))
         if self._table is None:
-            donors = np.resize(rng.permutation(n_subjects), -(-n_members // n_subjects) * n_subjects)[
-                : 10 * _N_MEMBERS
-            ]
+            n_rounds = -(-n_members // n_subjects)
+            donors = np.tile(rng.permutation(n_subjects), n_rounds)[: 10 * _N_MEMBERS]
             return rng.permutation(donors), donors
         members = np.resize(rng.permutation(self._table.shape[1]), n_members)
         ours, theirs = self._shared.T.copy(), self._table[: len(self._shared), members].T

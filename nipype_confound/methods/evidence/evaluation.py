@@ -135,12 +135,13 @@ class Scorer:
 
     @cached_property
     def _stratum_units(self) -> dict[tuple[str | None, ...], int]:
-        tested, units, counts = np.unique(self.rows), self.cohort.units, {}
+        tested, units = np.unique(self.rows), self.cohort.units
+        counts: dict[tuple[str | None, ...], int] = {}
         for confound in self._strata:
             for code, level in enumerate(confound.levels):
                 rows = tested[confound.codes[tested] == code]
                 counts[confound.name, level] = kind_of(self.cohort).take(rows).limiting_units(units[rows])
-        return dict(counts.items())
+        return counts
 
     @cached_property
     def _scorings(self) -> list[tuple[slice, Scoring]]:

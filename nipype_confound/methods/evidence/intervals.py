@@ -14,7 +14,7 @@ SHARED_TRAINING = 2**0.5
 
 Each subject is tested once and trains the other folds' models, so subject i's error moves with subject j's
 and j's with i's. That multiplies the variance by between 1, for a stable model, and 2, for one that fits
-noise, and no single run can tell which (Bengio and Grandvalet 2004). With the geometric mean, a 95%
+noise, and no single run can tell which. With the geometric mean, a 95%
 interval covers between 90% and 98%.
 """
 

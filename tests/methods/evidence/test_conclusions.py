@@ -122,12 +122,12 @@ def comparison_of(values, rng, metric=MSE):
 def test_idle_remedies_are_seldom_chosen_and_the_choice_does_not_flatter(metric):
     rng = np.random.default_rng(0)
     idle = [comparison_of(rng.normal(size=6), rng, metric) for _ in range(200)]
-    assert sum(each.choice()[0] != "images-only" for each in idle) <= 18  # 5% exceeds this once in 170 times
+    assert sum(each.choice() != "images-only" for each in idle) <= 18  # 5% exceeds this once in 170 times
 
     own, reported = [], []
     for _ in range(200):  # four remedies that truly gain 3, of which the luckiest is chosen
         compared = comparison_of(3 * metric.direction + rng.normal(size=4), rng, metric)
-        name, flattery = compared.choice()
+        name, flattery = compared.choice(), compared.flattery()
         own.append(metric.direction * (compared.estimates[name].value - 100) - 3)
         reported.append(own[-1] - flattery)
     assert np.mean(own) > 0.9
