@@ -15,8 +15,8 @@ Sentences = Iterator[str]
 Options = Mapping[str, Any]
 _POPULATION_METHODS = {
     "weighting": "weighting the test subjects to resemble it",
-    "regression": "regressing the test errors on a spline of the target and on the confounds, and averaging "
-    "over the population",
+    "regression": "regressing the test errors on the target and the confounds, with splines and interactions "
+    "where the sample allowed, and averaging over the population",
 }
 _FURTHER_VARIATION = {
     "holdout": ", and describe the one trained model",
@@ -84,8 +84,8 @@ def _design(results: ResultData, options: Options) -> Sentences:
     n_train, n_test = (round((splits["role"] == role).sum() / n_splits) for role in ("train", "test"))
     ranking = kind_of(cohort).ranking.label
     pooling = (
-        f"Errors were pooled over the folds. The {ranking} compared subjects within a fold or, where folds "
-        "were too small for that, after removing each model's lean towards its training mean."
+        f"Errors were pooled over the folds. For {ranking}, subjects were compared within a fold or, where "
+        "folds were too small, after removing each model's lean towards its training mean."
     )
     if design == "cross-validation":
         yield f"We used {options.get('folds', n_splits)}-fold cross-validation. {pooling}"

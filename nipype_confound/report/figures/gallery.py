@@ -81,7 +81,7 @@ def about_the_comparison(results: ResultData) -> Iterator[Exhibit]:
     is_experiment = reading.is_bias_experiment(results)
     plots: list[Plot] = [scores.plot_confounding_penalty if is_experiment else scores.plot_scores]
     caption = "Each strategy's score, with its 95% interval."
-    if results.metrics["difference"].notna().any():
+    if results.metrics["difference"].notna().any() and reading.headline(results).as_sampled:
         plots.append(scores.plot_differences)
         caption += (
             f" Right: its paired difference from images-only{_after(results)}. Judge by these intervals, and "

@@ -22,10 +22,10 @@ _DIFFERENCE = {"difference": "value", "difference_low": "low", "difference_high"
 def plot_scores(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
     """Each strategy's score in the population, beside its score on the test subjects as sampled."""
     metric = reading.headline(results)
-    series = {
-        "population": reading.scores(results, metric, condition),
-        "as sampled": reading.scores(results, metric.plain, condition),
-    }
+    shown = (
+        {"population": metric, "as sampled": metric.plain} if metric.as_sampled else {"as sampled": metric}
+    )
+    series = {title: reading.scores(results, each, condition) for title, each in shown.items()}
     return _intervals(ax, series, _axis_label(results, metric.plain))
 
 
