@@ -83,6 +83,9 @@ def real(data, rng):
     for size in SIZES:
         drawn = subsets(columns, size, rng, 20)
         report(f"Phenotypes, {size} subjects", [screen(column.to_numpy(float)) for column in drawn])
+    edges = pd.DataFrame(np.load(data / "abide/connectivity/aal116_pearson.npz")["r"].astype(float)).dropna()
+    drawn = [edges, *(edges.sample(size, random_state=seed) for size in SIZES for seed in range(5))]
+    report("ABIDE, connectivity", [screen(table.to_numpy()) for table in drawn])
     for kind in ("mod", "probseg"):
         maps = [nib.load(path).get_fdata().ravel() for path in sorted(data.glob(f"aomic/**/*_{kind}.nii.gz"))]
         report(f"AOMIC, ten {kind} maps", [Sketches(maps).suspects(np.arange(len(maps)))])

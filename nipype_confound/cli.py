@@ -1,6 +1,7 @@
 """The ``nipype-confound`` command. Nothing heavy is imported until the options have been accepted."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -37,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0 on success, 2 for a refused input, 1 for a failed run and 130 after an interruption."""
     values = vars(_parser().parse_args(arguments))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may be outside the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         values.pop("handler")(values)
     except (InputError, RunError, OSError) as error:

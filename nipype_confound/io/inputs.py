@@ -23,6 +23,7 @@ from nipype_confound.io.suspects.base import Suspect
 from nipype_confound.io.tables import freesurfer, measures
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.tables.formats import is_workbook
+from nipype_confound.io.tables.leaks import leak_warnings
 from nipype_confound.io.tables.sources import read_table, with_named_features
 from nipype_confound.io.tables.table import Table
 from nipype_confound.methods.sample.cohort import Array, Cohort
@@ -120,9 +121,12 @@ def cohort_for(features: FeatureFile, options: ParticipantOptions) -> Cohort:
     cohort = _without_features(joined, options, need_target).cohort
     rows = joined.roster.positions(joined.link)
     coordinates = {name: values[rows] for name, values in features.subject_coordinates.items()}
-    return screen_extracted(
-        replace(cohort, scans=features.subjects[rows], coordinates=coordinates), features, options
-    )
+    cohort = replace(cohort, scans=features.subjects[rows], coordinates=coordinates)
+    if need_target and len(names := features.space.names):
+        variables = [joined.roster.column(name) for name in needed]
+        leaks = leak_warnings(variables, names, features.read()[rows])
+        cohort = replace(cohort, warnings=(*cohort.warnings, *leaks))
+    return screen_extracted(cohort, features, options)
 
 
 def gather_tables(

@@ -82,6 +82,11 @@ def test_a_milder_value_is_named_and_used():
     assert [subject for subject, _ in read(features=features, outliers="drop").cohort.excluded] == ["sub-7"]
 
 
+def test_half_of_a_cohort_in_other_units_is_refused():
+    with pytest.raises(InputError, match=r"(?s)times the usual values for 'sub-31'.*and 18 more"):
+        read(features=FEATURES.mul(np.repeat([1, 1000], N // 2), axis=0))
+
+
 def test_a_code_among_two_classes_does_not_make_a_score():
     options = {"participants": spoiled(PEOPLE, "dx", 9), "target": "dx"}
     with pytest.raises(InputError, match=r"(?s)'dx' is 9 for 'sub-7'.*--na-values 9"):

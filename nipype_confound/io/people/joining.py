@@ -2,17 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 
 from nipype_confound.errors import InputError
-from nipype_confound.io.people.identity import Claim, Reading, Side, candidates, choose_reading, no_match
+from nipype_confound.io.people.agreement import contradictions, other_occasions
+from nipype_confound.io.people.candidates import Claim, Side, candidates
+from nipype_confound.io.people.identity import Reading, choose_reading, no_match
 from nipype_confound.io.people.matches import match_scans
 from nipype_confound.io.people.roster import Roster
-from nipype_confound.io.people.visits import NO_SESSIONS, find_session, sessions_in, with_events_merged
+from nipype_confound.io.people.visits import (
+    NO_SESSIONS,
+    find_session,
+    sessions_in,
+    shared_session,
+    with_events_merged,
+)
 from nipype_confound.io.subjects import is_spelled, match_subjects
 from nipype_confound.io.tables.cells import Column, count, fold
 from nipype_confound.io.tables.expressions import names_in
@@ -104,6 +111,12 @@ def join_tables(
         if each is not table
     }
     first = next(iter(readings.values()), None)
+    if options.session_column is None:
+        shared = (
+            shared_session(table, reading.people.column or "", each, reading.source.column or "")
+            for each, reading in readings.items()
+        )
+        options = replace(options, session_column=next(filter(None, shared), None))
     known = [
         session
         for each, reading in readings.items()
@@ -125,7 +138,9 @@ def join_tables(
         matches = match_scans(readings[each], own_sessions, _sessions(each, session))
         linked.append(Linked(each, roster.link(matches), column, session))
         roster.lend(each, linked[-1].link)
-        roster.warnings += _contradictions(roster, linked[-1])
+        roster.warnings += contradictions(roster, each, linked[-1].link)
+        if options.session_column is None:
+            roster.warnings += other_occasions(roster, each, session)
         labels.append(matches.names)
     names = [each.name for each in tables]
     sources = " or ".join(names) if len(names) <= 2 else "the feature tables"
@@ -224,25 +239,6 @@ def _refuse_unknown_session(options: ParticipantOptions, tables: Sequence[Table]
 def _shortened(paths: Sequence[str]) -> list[str]:
     shared = os.path.commonpath([os.path.dirname(path) for path in paths]) if paths else ""
     return [path.removeprefix(shared).lstrip(os.sep) for path in paths]
-
-
-def _contradictions(roster: Roster, source: Linked) -> Iterator[str]:
-    """Where both tables say what a subject's sex or site is, a wrong join shows as disagreement."""
-    for name in named(source.table.frame.columns, ("sex", "gender", "site", "siteid")):
-        if roster.table.find(name) is None:
-            continue
-        own, its = roster.column(name), source.table.column(name).take(roster.positions(source.link))
-        known = ~own.missing & ~its.missing
-        if known.sum() < 10:
-            continue
-        # The two may code the levels differently, so each level stands for the one that it mostly meets.
-        counts = pd.crosstab(own.levels()[known], its.levels()[known])
-        n_odd = known.sum() - max(counts.max(axis=0).sum(), counts.max(axis=1).sum())
-        if n_odd > max(2, 0.1 * known.sum()):
-            yield (
-                f"{roster.table.name} and {source.table.name} disagree about '{name}' for at least {n_odd:,} "
-                f"of {known.sum():,} subjects. Check that their IDs mean the same people."
-            )
 
 
 def _sessions(table: Table, name: str | None) -> Column | None:

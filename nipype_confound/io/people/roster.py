@@ -17,6 +17,8 @@ from nipype_confound.io.tables.table import Table, unknown_column
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import ParticipantOptions
 
+_RESPELLED = "IDs are spelled differently"
+
 
 class Roster:
     """The entries still in use, in the order of their IDs. Each is one row of the table and one scan."""
@@ -111,6 +113,12 @@ class Roster:
         self.drop(absent, reasons)
         if namesakes := sorted(self._namesakes.intersection(self.ids), key=natural):
             raise self._repeated_ids(namesakes)
+        if self.repeats and (shared := self._entries.duplicated(list(links), keep=False).to_numpy()).any():
+            self.warnings.append(
+                f"{shared.sum():,} visits share their scan with another, such as '{self.ids[shared][0]}', "
+                f"since no session is found in {source}. "
+                "Name the --session-column, or keep one visit with --query."
+            )
 
     def link(self, matches: Matches) -> int:
         """Give each entry its scan in a source, and return the link's number for `positions`."""
@@ -133,7 +141,8 @@ class Roster:
         unlisted = (names[i] or f"row {i + 1} of {matches.source}" for i in strangers)
         self.excluded += [(name, f"not in {self.table.name}") for name in unlisted if name not in listed]
         link = self._add_link(choices, names)
-        self._note_respelling(link, matches)
+        if not any(note.startswith(_RESPELLED) for note in self.notes):
+            self._note_respelling(link, matches)
         self.notes += matches.notes
         self.warnings += matches.warnings
         return link
@@ -191,7 +200,7 @@ class Roster:
         for own, person, i in entries:
             if i >= 0 and matches.names[i] != own and matches.labels[i] != person:
                 pair = f"'{own}' is matched to '{matches.names[i]}'"
-                self.notes.append(f"IDs are spelled differently in {matches.source}: {pair}.")
+                self.notes.append(f"{_RESPELLED} in {matches.source}: {pair}.")
                 break
 
     def _add_link(self, choices: Sequence[Sequence[int]], names: Sequence[str]) -> int:

@@ -1,18 +1,22 @@
 """Tables with a row for each visit: which column tells the visits apart, and values spread over rows."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.tables.cells import fold, quoted
-from nipype_confound.io.tables.names import SESSIONS, named, squeezed
+from nipype_confound.io.tables.names import SESSIONS, hints_at_a_session, named, squeezed
 from nipype_confound.io.tables.table import Table
 from nipype_confound.methods.sample.cohort import Array
 
 NO_SESSIONS = "none"
+_MOST_SESSIONS = 30
+_NO_VISIT = re.compile(
+    r"site|cent(er|re)|cohort|study$|dataset|sex|gender|group|dx|diagnos|hemi", re.IGNORECASE
+)
 
 
 def session_key(session: str) -> str:
@@ -45,9 +49,31 @@ def find_session(table: Table, id_column: str, asked: str | None, known: Collect
     if asked is not None and (own := table.find(asked)):
         return own
     names = [name for name in named(table.frame.columns, SESSIONS) if name != id_column]
-    if (telling := telling_apart(table, id_column, names)) is not None:
+    hinted = _with_few_values(table, filter(hints_at_a_session, table.frame.columns))
+    if (telling := telling_apart(table, id_column, [*names, *hinted])) is not None:
         return telling
     return next((name for name in names if _may_hold_one_session_each(table, name, known)), None)
+
+
+def shared_session(first: Table, first_id: str, second: Table, second_id: str) -> str | None:
+    """A column of any name that both tables have, and that tells a person's rows apart in one of them."""
+    for table, id_column, other in ((first, first_id, second), (second, second_id, first)):
+        if not table.frame[id_column].is_unique and find_session(table, id_column, None) is None:
+            theirs = set(map(fold, other.frame.columns))
+            shared = [
+                name
+                for name in table.frame.columns[:50]
+                if fold(name) in theirs and not _NO_VISIT.search(name)
+            ]
+            if telling := telling_apart(table, id_column, _with_few_values(table, shared)):
+                return telling
+    return None
+
+
+def _with_few_values(table: Table, names: Iterable[str]) -> list[str]:
+    """A date or an age tells visits apart too, but does not name them."""
+    once = [name for name in names if name and table.frame[name].ndim == 1]
+    return [name for name in once if table.frame[name].nunique() <= min(_MOST_SESSIONS, len(table) / 4)]
 
 
 def telling_apart(table: Table, id_column: str, names: Sequence[str]) -> str | None:

@@ -15,7 +15,7 @@ UNLIKE, WHOLLY_UNLIKE = 3, 10
 """A subject's median distance from the usual values, in standard deviations. It is ordinarily 0.7."""
 _SKETCHED = 4096
 _APART_IN_LOGS = 3
-_WILD_VOXEL = 20
+_WILD_VOXEL = _TWO_SCALES = 20
 
 
 class Sketches:
@@ -71,6 +71,8 @@ def in_rows(values: Array, subjects: Array, noun: str) -> list[Suspect]:
     # Among few features that are centred on zero, all of one subject's can be small by chance.
     has_level = np.median(level[varies] / spread[varies]) > 1.5 or varies.sum() >= 100
     is_scaled = _stands_apart(ratios) & ((ratios > OTHER_UNITS) | (has_level & (ratios < 1 / OTHER_UNITS)))
+    if (is_minority := _smaller_of_two_scales(ratios)).any():
+        is_scaled, ratios = is_scaled | is_minority, ratios / np.median(ratios[~is_minority])
     is_unlike = _stands_apart(distances) & (distances > UNLIKE)
     if is_unlike.sum() > max(2, 0.05 * len(values)):  # a site of their own, which is for the audit to find
         is_unlike &= distances > 10 * WHOLLY_UNLIKE
@@ -91,6 +93,17 @@ def unlike(subject: str, noun: str, distance: float) -> Suspect:
     what = f"{noun} is typically {spelled(round(distance))} standard deviations from the usual values"
     gravity = Gravity.DECISIVE if distance > WHOLLY_UNLIKE else Gravity.UNUSUAL
     return Suspect((subject,), what, "it may be another measure, or processed otherwise", gravity)
+
+
+def _smaller_of_two_scales(ratios: Array) -> Array:
+    """Where as much as half of a cohort is in other units, nobody stands apart from a majority."""
+    logs = np.sort(np.log(np.clip(ratios, 1e-30, 1e300)))
+    cut = int(np.diff(logs).argmax()) + 1
+    gap, widest = logs[cut] - logs[cut - 1], max(np.ptp(logs[:cut]), np.ptp(logs[cut:]))
+    if min(cut, len(logs) - cut) < len(logs) / 4 or gap < max(np.log(_TWO_SCALES), 2 * widest):
+        return np.zeros(len(ratios), bool)
+    is_above = ratios > np.exp(logs[cut] - gap / 2)
+    return is_above if 2 * cut >= len(logs) else ~is_above
 
 
 def _stands_apart(sizes: Array) -> Array:

@@ -18,7 +18,9 @@ from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.base import nearest
 from nipype_confound.options.inputs import FeatureOptions
 
-_NAMES_AN_ID = re.compile(r"[\W_]id$", re.IGNORECASE)
+_NAMES_A_LABEL = re.compile(
+    r"[\W_]id$|^(exam|scan|visit|birth)?date$|^date[\W_]|[\W_]date$|^dob$", re.IGNORECASE
+)
 _PHENOTYPE = re.compile(
     r"(interview|pt)?(age|sex|gender)(atscan|years|months)?|dx|dxgroup|diagnosis|group|site|scanner|[fvp]?iq|ses"
     r"|educ(ation)?|mmse|moca|cdr|handedness"
@@ -58,7 +60,7 @@ class Choice:
             if key not in chosen:
                 continue
             is_named = fold(name) in self._named
-            is_label = name in table.id_columns or bool(_NAMES_AN_ID.search(name))
+            is_label = name in table.id_columns or bool(_NAMES_A_LABEL.search(name))
             if fold(name) in self._reserved or (is_label and not is_named):
                 (self._describing if fold(name) in self._reserved else self._labels).append(name)
             elif options.regions_only and freesurfer.is_whole_brain(name) and not is_named:
@@ -114,6 +116,7 @@ class Choice:
     def _on_phenotypes(self, used: Sequence[str]) -> list[str]:
         table, advice = self._roster.table, "choose with --columns or --exclude-columns"
         own = set(map(fold, table.frame.columns))
+        used = sorted(used, key=lambda name: not _PHENOTYPE.fullmatch(naming.squeezed(name)))
         if (shared := [name for name in used if fold(name) in own]) and not self._options.columns:
             return [
                 f"Used as features: {count(len(shared), 'column')} of {table.name} ({listing(shared)}). "

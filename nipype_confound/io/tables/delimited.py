@@ -65,7 +65,7 @@ class Cells:
 def read_text(path: Path, request: Request) -> Cells:
     text = text_of(path)
     if "\0" in text:
-        raise InputError(f"{path.name} is not UTF-8 text, nor text as Excel saves it. Save it as CSV.")
+        raise InputError(f"{path.name} holds NUL bytes, so it is not UTF-8 text. Save it as CSV.")
     try:
         return _read(path, text.encode(), request)
     except (csv.Error, pd.errors.ParserError):
@@ -178,7 +178,8 @@ def _notation(rows: Rows, separator: str) -> Notation:
 
     '1,234' proves nothing, and without proof is a fraction only between semicolons.
     """
-    cells = [_SPACED.sub("", cell) for row in rows for cell in row if "," in cell or "." in cell]
+    distinct = {cell for row in rows for cell in row}
+    cells = [_SPACED.sub("", cell) for cell in distinct if "," in cell or "." in cell]
     fractions = [match for match in map(_FRACTION.fullmatch, cells) if match]
     proofs = Counter(match[1] for match in fractions if not _MAY_BE_THOUSANDS.fullmatch(match[0]))
     proofs.update(mark for mark, pattern in _TWO_MARKS.items() for cell in cells if pattern.fullmatch(cell))

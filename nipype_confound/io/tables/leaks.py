@@ -1,9 +1,12 @@
 """Recognising the target or a confound among the features, under another name and in another coding."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import pandas as pd
 
-from nipype_confound.io.tables.cells import Column
+from nipype_confound.errors import listing
+from nipype_confound.io.tables.cells import Column, quoted
 from nipype_confound.methods.sample.cohort import Array
 
 _ROUNDING = 1e-4
@@ -65,6 +68,17 @@ class Known:
         values = feature[self._order]
         known = ~np.isnan(values)
         return (self._sorted, values) if known.all() else (self._sorted[known], values[known])
+
+
+def leak_warnings(variables: Sequence[Column], names: Array, values: Array) -> Iterator[str]:
+    """For features that are already in a file, and so cannot be withheld. The target comes first."""
+    for position, known in enumerate(map(Known, variables)):
+        pairs = zip(names, values.T, strict=True)
+        if leaks := [name for name, own in pairs if known.is_recoded_by(own, is_target=not position)]:
+            yield (
+                f"The feature {listing(quoted(leaks))} only recodes '{known.name}'. If it is not a brain "
+                "measure, leave it out of the features with exclude_columns."
+            )
 
 
 def _n_unusual(values: Array) -> int:

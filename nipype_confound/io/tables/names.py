@@ -27,11 +27,12 @@ _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(g?u?u?id|no|nr|mrn)|(record|scan|image|series|study|subj|subject|patient|mri?|fam|family)"
     r"[\W_]?(u?id|num|number|code|key)|^([fi]id|fsid|record|accession.*))$|([a-z\d]|(?<!FL)U)ID$"
 )
-_ROW_NUMBER = re.compile(r"(index|idx|row|line|case|serial|s|sl|sr)?(no|nr|num|number)?|[xn]1?|v1|obs|level0")
+_ROW_NUMBER = re.compile(r"(index|idx|row|line|serial|s|sl|sr)?(no|nr|num|number)?|[xn]1?|v1|obs|level0")
 _NOT_OWN_ID = re.compile(
     r"twin|sib|mother|father|parent|spouse|partner|match|pair|fam|^fid$|rater|examiner|operator|site|scanner"
     r"|collection|dataset|date|time|order|rank|^age|score"
 )
+_OCCASION = re.compile(r"visit|sess|event|timep|^time$|wave|follow|occasion|phase|assessment|round$")
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
 
 
@@ -63,6 +64,10 @@ def names_an_identifier(name: str) -> bool:
 
 def names_a_row_number(name: str) -> bool:
     return bool(_ROW_NUMBER.fullmatch(squeezed(name)))
+
+
+def hints_at_a_session(name: str) -> bool:
+    return bool(_OCCASION.search(squeezed(name)))
 
 
 def names_something_else(name: str) -> bool:

@@ -99,6 +99,7 @@ def test_a_guess_with_nothing_to_support_it_is_refused(tmp_path, own, its, messa
         ({"record_id": NUMBERS}, {"record_id": NUMBERS}),
         ({"participant_id": IDS}, {"lh.aparc.thickness": NUMBERS}),
         ({"participant_id": IDS}, {"name": [f"subject_{n}" for n in NUMBERS]}),
+        ({"code": NUMBERS / 100 + 1}, {"scan": NUMBERS / 100 + 1, "area": 900 + 7 * SHUFFLED}),
         ({"collection_id": 7, "subjectkey": IDS}, {"study": "A", "src_subject_id": IDS}),
     ],
 )

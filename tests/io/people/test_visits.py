@@ -15,14 +15,12 @@ def visits(column, names=("baseline", "year_2")):
     return pd.concat(participants, ignore_index=True), pd.concat(features[::-1], ignore_index=True)
 
 
-@pytest.mark.parametrize("column", ["eventname", "VISCODE", "redcap_event_name", "Visit", "ses", "occasion"])
+@pytest.mark.parametrize(
+    "column", ["eventname", "VISCODE", "redcap_event_name", "Visit", "ses", "MR_visit", "stage"]
+)
 def test_each_visit_meets_its_own_scan(column):
     participants, features = visits(column)
-    options = {
-        "participants": participants,
-        "target": "age",
-        "session_column": column * (column == "occasion") or None,
-    }
+    options = {"participants": participants, "target": "age"}
     inputs = load(features=features, repeated_scans=True, **options)
     later = inputs.cohort.target.values > 60
     np.testing.assert_array_equal(inputs.table[1][later], regions() + 1)
@@ -33,6 +31,23 @@ def test_each_visit_meets_its_own_scan(column):
     assert first.cohort.excluded[0] == ("sub-1_ses-year_2", "not selected by --query")
     with pytest.raises(InputError, match="only at other sessions"):
         load(features=features[:12], query=f"{column} == 'baseline'", **options)
+
+
+def test_an_option_names_a_column_that_nothing_marks_as_sessions(tmp_path):
+    participants, _ = visits("stage", names=(1, 2))
+    first, second = (volumes(tmp_path, 12, f"sub-{{}}_ses-{n}_gm.nii") for n in (1, 2))
+    options = {"participants": participants, "images": first + second, "target": "age", "query": "stage == 2"}
+    assert load(session_column="stage", **options).images == [[path] for path in second]
+
+
+def test_scans_of_an_unknown_occasion_are_a_warning():
+    participants, features = visits("phase")
+    (warning,) = load(participants=participants[:12], features=features[:12], target="age").cohort.warnings
+    assert "'phase' is 'baseline' in the participants and 'year_2' in the features" in warning
+    (warning,) = load(
+        participants=participants, features=regions(), target="age", repeated_scans=True
+    ).cohort.warnings
+    assert "24 visits share their scan" in warning
 
 
 def test_other_sessions_are_joined_only_on_request(tmp_path):

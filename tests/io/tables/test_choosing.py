@@ -6,8 +6,9 @@ import pytest
 from support.files import groups, load, people, regions, save
 
 from nipype_confound import InputError
-from nipype_confound.io.inputs import gather_tables
+from nipype_confound.io.inputs import cohort_for, gather_tables
 from nipype_confound.io.new_subjects import read_like
+from nipype_confound.store.features import FeatureFile, write_features
 
 N = 40
 RNG = np.random.default_rng(0)
@@ -57,6 +58,13 @@ def test_a_real_measure_is_kept_without_a_word(values):
     assert not inputs.cohort.warnings and not any("extra" in note for note in inputs.cohort.notes)
 
 
+def test_a_recoding_in_a_features_file_is_a_warning(tmp_path):
+    _, space, values, _ = gather_tables(*groups(features=regions(N).assign(Group=1 + IS_PATIENT))[:2])
+    path = write_features(tmp_path / "features.nc", list(PEOPLE["participant_id"]), space, values)
+    (warning,) = cohort_for(FeatureFile(path), groups(participants=PEOPLE, target="dx")[0]).warnings
+    assert "'Group' only recodes 'dx'" in warning
+
+
 def test_a_near_copy_of_the_target_is_a_warning():
     (warning,) = with_column(1 + (IS_PATIENT ^ (np.arange(N) == 0))).cohort.warnings
     assert "'extra' nearly repeats 'dx'" in warning
@@ -72,6 +80,7 @@ def test_an_identifier_is_a_feature_only_by_its_own_name(name):
 
 def test_dates_and_phenotypes_among_the_features():
     assert "hold no numbers: when" in with_column("2021-03-04", "when").cohort.notes[0]
+    assert "describe the subjects: scan_date" in with_column(44_000 + AGE % 7, "scan_date").cohort.notes[0]
     assert "Used as features: FIQ" in with_column(RNG.normal(100, 15, N), "FIQ").cohort.notes[0]
 
 
