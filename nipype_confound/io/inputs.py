@@ -22,6 +22,7 @@ from nipype_confound.io.screening import screen_extracted, screened, suspects_am
 from nipype_confound.io.suspects.base import Suspect
 from nipype_confound.io.tables import freesurfer, measures
 from nipype_confound.io.tables.cells import fold
+from nipype_confound.io.tables.expressions import columns_of
 from nipype_confound.io.tables.formats import is_workbook
 from nipype_confound.io.tables.leaks import leak_warnings
 from nipype_confound.io.tables.sources import read_table, with_named_features
@@ -113,7 +114,8 @@ def cohort_for(features: FeatureFile, options: ParticipantOptions) -> Cohort:
     """The cohort of the participants who are in a features file."""
     need_target = options.target is not None
     needed, labels = needed_columns(options, need_target), list(features.subjects)
-    if leaked := set(map(fold, needed)) & set(map(fold, features.space.names)):
+    behind = [*needed, *columns_of(options.target or "")]
+    if leaked := set(map(fold, behind)) & set(map(fold, features.space.names)):
         raise InputError(
             f"'{min(leaked)}' is also among the features. Leave it out of them with exclude_columns."
         )
@@ -187,7 +189,8 @@ def _join_scans(
 ) -> Joined:
     table = _participants(options, needed, names or labels)
     for name in needed:
-        table.column(name)
+        for own in [name] if table.find(name) else columns_of(name) or [name]:
+            table.column(own)
     if options.participants is None:
         options = replace(options, id_column=None, session_column=None)
     return join_scans(table, options, needed, source, labels, names, paths)

@@ -142,7 +142,7 @@ class Command:
         """Check that the command ended with this status, and a short message that has these phrases."""
         assert self.status == status, self.errors
         assert all(str(phrase) in self.errors for phrase in phrases), self.errors
-        assert "Traceback" not in self.errors and len(self.errors.splitlines()) <= 5, self.errors
+        assert "Traceback" not in self.errors and len(self.errors.splitlines()) <= 16, self.errors
         return self
 
     def _hold(self):

@@ -12,7 +12,7 @@ from nipype_confound.io.bids.files import BidsFile
 from nipype_confound.io.files import text_of
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.tables.delimited import Request
-from nipype_confound.io.tables.expressions import names_in
+from nipype_confound.io.tables.expressions import columns_of, names_in
 from nipype_confound.io.tables.sources import read_table
 from nipype_confound.options.inputs import BidsOptions, ParticipantOptions
 
@@ -80,6 +80,7 @@ def _asked_for(options: ParticipantOptions) -> set[str]:
     words = names_in(f"{options.query or ''} {options.adjust_on or ''}")
     named = [options.target, *options.confounds, *options.categorical, *options.continuous]
     named += [options.groups, options.split_column, options.id_column, options.session_column]
+    words += [own for name in named for own in columns_of(name or "")]
     return {fold(name) for name in (*named, *words) if name} - {_SUBJECT}
 
 

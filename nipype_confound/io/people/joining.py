@@ -22,7 +22,7 @@ from nipype_confound.io.people.visits import (
 )
 from nipype_confound.io.subjects import is_spelled, match_subjects
 from nipype_confound.io.tables.cells import Column, count, fold
-from nipype_confound.io.tables.expressions import names_in
+from nipype_confound.io.tables.expressions import columns_of, names_in
 from nipype_confound.io.tables.names import SESSIONS, named
 from nipype_confound.io.tables.table import ROW_NUMBER, Table, unknown_column
 from nipype_confound.options.inputs import ParticipantOptions
@@ -151,6 +151,7 @@ def join_tables(
 
 def _with_events_merged(table: Table, options: ParticipantOptions, needed: Sequence[str]) -> Table:
     asked = names_in(f"{options.query or ''} {options.adjust_on or ''}")
+    needed = [own for name in needed for own in (columns_of(name) or [name])]
     return with_events_merged(table, candidates(table, options.id_column)[0].column or "", needed, asked)
 
 

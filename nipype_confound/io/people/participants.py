@@ -15,6 +15,7 @@ from nipype_confound.io.suspects.base import Suspect
 from nipype_confound.io.suspects.values import in_variable
 from nipype_confound.io.tables.cells import count, fold, quoted, refuse_missing_codes
 from nipype_confound.io.tables.delimited import Request
+from nipype_confound.io.tables.expressions import classes_of, columns_of
 from nipype_confound.io.tables.sources import read_table
 from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable, by_appearance
 from nipype_confound.methods.targets import as_target
@@ -47,7 +48,7 @@ def needed_columns(options: ParticipantOptions, need_target: bool) -> list[str]:
 
 def request_of(options: ParticipantOptions, sheet: str | None, option: str = "--sheet") -> Request:
     """What a reader needs to know of the options."""
-    wanted = tuple(filter(None, (options.target, *options.confounds)))
+    wanted = tuple(filter(None, (options.target, *columns_of(options.target or ""), *options.confounds)))
     labels = (options.id_column, options.session_column, options.groups, options.split_column)
     return Request(
         options.na_values, (*filter(None, labels), *wanted), wanted, options.continuous, sheet, option
@@ -57,7 +58,10 @@ def request_of(options: ParticipantOptions, sheet: str | None, option: str = "--
 def screen_variables(roster: Roster, options: ParticipantOptions) -> list[Suspect]:
     """Deal with suspect values before a column's kind is decided: 0, 1 and -3 may be two classes."""
     roster.refuse_duplicates()
-    names = dict.fromkeys(roster.column(name).name for name in (options.target or "", *options.confounds))
+    behind = [roster.columns_behind(name) for name in (options.target or "", *options.confounds)]
+    if shared := set(map(fold, behind[0])) & set(map(fold, options.confounds)):
+        raise InputError(f"The target is made from '{min(shared)}', so that cannot also be a confound.")
+    names = dict.fromkeys(roster.column(name).name for own in behind for name in own)
     quantities = [
         column for column in map(roster.column, names) if variables.may_be_quantity(column, options)
     ]
@@ -172,7 +176,10 @@ def _population(
     options: ParticipantOptions, target: Variable, confounds: tuple[Variable, ...], notes: list[str]
 ) -> Population:
     table = read_table(options.population, "population", request_of(options, sheet=None))
-    columns = [table.column(variable.name) for variable in (target, *confounds)]
+    columns = [
+        classes_of(name, table.column)[0] if columns_of(name) and not table.find(name) else table.column(name)
+        for name in (variable.name for variable in (target, *confounds))
+    ]
     complete = np.flatnonzero(~np.any([column.missing for column in columns], axis=0))
     if not len(complete):
         raise InputError(f"{table.name} has no row with the target and all the confounds.")

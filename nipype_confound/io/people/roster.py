@@ -12,7 +12,7 @@ from nipype_confound.io.people.matches import Matches
 from nipype_confound.io.people.narrowing import LARGE_SHARE
 from nipype_confound.io.people.visits import telling_apart, with_sessions
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
-from nipype_confound.io.tables.expressions import select
+from nipype_confound.io.tables.expressions import classes_of, columns_of, select
 from nipype_confound.io.tables.table import Table, unknown_column
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import ParticipantOptions
@@ -65,11 +65,20 @@ class Roster:
         return self._entries[link].to_numpy()
 
     def has(self, name: str) -> bool:
-        return any(table.find(name) is not None for table, _ in self._homes())
+        return all(any(table.find(own) for table, _ in self._homes()) for own in self.columns_behind(name))
+
+    def columns_behind(self, name: str) -> list[str]:
+        """The columns of a condition such as ``CDR > 0``, unless a column really has that name."""
+        is_column = any(table.find(name) for table, _ in self._homes())
+        return [name] if is_column else columns_of(name) or [name]
 
     def column(self, name: str) -> Column:
-        """A column of the participants table, or else of the feature tables."""
+        """A column of the participants table, or else of the feature tables, or else a condition on those."""
         homes = [(table, rows) for table, rows in self._homes() if table.find(name) is not None]
+        if not homes and columns_of(name):
+            classes, notes = classes_of(name, self.column)
+            self.notes += [note for note in notes if note not in self.notes]
+            return classes
         if not homes:
             raise unknown_column(name, [table for table, _ in self._homes()])
         columns = [table.column(name).take(rows) for table, rows in homes]

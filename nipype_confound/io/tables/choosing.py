@@ -39,7 +39,11 @@ class Choice:
         target: str | None,
     ) -> None:
         self._roster, self._linked, self._options = roster, linked, options
-        self._reserved = {fold(name): Known(roster.column(name)) for name in reserved}
+        self._reserved = {
+            fold(own): Known(roster.column(own))
+            for name in reserved
+            for own in (name, *roster.columns_behind(name))
+        }
         self._target = self._reserved.get(fold(target)) if target else None
         self._named = set(map(fold, options.columns))
         self._describing: list[str] = []

@@ -13,6 +13,7 @@ from nipype_confound.io.tables.cells import Column, fold, quoted
 from nipype_confound.methods.sample.cohort import Array
 
 _PIECE = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`|[&|]""")
+_CONDITION = re.compile(r"[<>]|[=!]=|\sin\s|\.\w+\(")
 _METHODS = ("isna", "notna", "isnull", "notnull", "isin", "between", "abs")
 _TEXT_METHODS = ("str", "contains", "startswith", "endswith")
 
@@ -37,6 +38,33 @@ def select(expression: str, column: Callable[[str], Column], option: str) -> tup
     if not isinstance(chosen, pd.Series) or not pd.api.types.is_bool_dtype(chosen):
         raise InputError(f'{where} must be true or false for each row, as "age > 50" is.')
     return chosen.to_numpy(bool, na_value=False), sorted(notes)
+
+
+def columns_of(name: str) -> list[str]:
+    """The columns that a condition names; none if `name` is no condition.
+
+    >>> columns_of("CDR > 0 and `scan site` != 'A'"), columns_of("age (years)"), columns_of("31-0.0")
+    (['CDR', 'scan site'], [], [])
+    """
+    if not _CONDITION.search(name):
+        return []
+    try:
+        tree, backticked = _parsed(name, "")
+    except InputError:
+        return []
+    names = sorted(
+        (node for node in ast.walk(tree) if isinstance(node, ast.Name)), key=lambda n: n.col_offset
+    )
+    return list(dict.fromkeys(backticked.get(node.id, node.id) for node in names))
+
+
+def classes_of(condition: str, column: Callable[[str], Column]) -> tuple[Column, list[str]]:
+    """A condition as a column of True and False, which is missing wherever one of its own columns is."""
+    columns = [column(name) for name in columns_of(condition)]
+    chosen, notes = select(condition, column, "The condition")
+    missing = np.any([each.missing for each in columns], axis=0)
+    text = np.where(missing, "", chosen.astype(str)).astype(object)
+    return Column(columns[0].source, condition, text, np.where(missing, np.nan, np.inf), is_coded=True), notes
 
 
 def names_in(expression: str) -> list[str]:

@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support.files import load, people
+from support.files import groups, load, masked, people, regions, volumes
 
 from nipype_confound import InputError
+from nipype_confound.io.inputs import cohort_for
 
 
 def cohort(columns=None, **options):
@@ -165,3 +166,24 @@ def test_a_site_that_repeats_another_confound_hands_on_its_role():
     found = cohort({"scanner": ["x", "y", "z"]}, confounds=["scanner", "sex", "site"])
     assert (found.site.name, found.with_confounds([0, 1]).site.name) == ("site", "scanner")
     assert found.with_confounds([1]).site is None
+
+
+def test_a_condition_makes_two_classes(tmp_path):
+    cdr = np.resize([0, 0.5, np.nan, 2], 12)
+    table = people().assign(CDR=cdr)
+    options = {"target": "cdr > 0", "confounds": "sex", "population": table[:4]}
+    inputs = load(features=table.join(regions(), on="participant_id").drop(columns="age"), **options)
+    assert inputs.cohort.target.levels == ("False", "True")
+    assert list(inputs.cohort.target.codes) == [0, 1, 1] * 3
+    assert list(inputs.cohort.population.target.codes) == [0, 1, 1]
+    assert inputs.cohort.excluded[0] == ("sub-3", "no value for 'cdr > 0'")
+    assert list(inputs.table[0].labels) == list(regions().columns)
+    features = masked(tmp_path, volumes(tmp_path, 12))
+    in_a_node = cohort_for(features, groups(participants=table, **options)[0])
+    assert list(in_a_node.target.codes) == [0, 1, 1] * 3
+    named = load(participants=table.assign(**{"CDR > 0": table["age"]}), target="CDR > 0").cohort
+    assert list(named.target.values) == list(table["age"])
+    with pytest.raises(InputError, match=r"no column 'CRD'. Nearest: CDR"):
+        load(participants=table, target="CRD > 0")
+    with pytest.raises(InputError, match="made from 'age', so that cannot also be a confound"):
+        load(participants=table, target="age > 30", confounds="age")
