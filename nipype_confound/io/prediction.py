@@ -9,7 +9,8 @@ import pandas as pd
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.new_subjects import rows_like
-from nipype_confound.io.suspects.trained import in_new_confounds, in_new_features
+from nipype_confound.io.suspects.base import Suspect
+from nipype_confound.io.suspects.trained import in_new_subjects
 from nipype_confound.methods.model import Model
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.store import netcdf
@@ -30,11 +31,12 @@ def predict_subjects(
     confounds = model.recoded(cohort.confounds)
     stream = rows_like(space, inputs, threads) if uses_features else enumerate(np.empty((len(cohort), 0)))
     predicted = np.empty((2, len(cohort)))
-    suspects = list(in_new_confounds(model, confounds, cohort.subjects))
+    suspects: list[Suspect] = []
     while batch := list(islice(stream, max(1, _VALUES_AT_ONCE // len(space.labels)))):
         rows, values = (np.array(part) for part in zip(*batch, strict=True))
-        suspects += in_new_features(model, space.names, values, cohort.subjects[rows])
-        predicted[:, rows] = model.predict(values, [confound.take(rows) for confound in confounds])
+        own = [confound.take(rows) for confound in confounds]
+        suspects += in_new_subjects(model, space.names, values, own, cohort.subjects[rows])
+        predicted[:, rows] = model.predict(values, own)
     inputs = inputs.screened(suspects, participants.outliers)
     predicted = predicted[:, np.isin(cohort.subjects, inputs.cohort.subjects)]
     table = pd.DataFrame(

@@ -12,7 +12,6 @@ from nipype_confound.methods.models.learners import LearntModel
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
 from nipype_confound.methods.sample.cohort import Array, Target, Variable
 from nipype_confound.methods.sample.encoding import Coding, Encoding
-from nipype_confound.methods.streaming import FAR_OUTSIDE
 
 MOST_LOADINGS = 2**23
 """Values in a model's loadings. Past this, the weakest axes of the predictive variance are left out."""
@@ -43,24 +42,27 @@ class Model:
 
     def predict(self, features: Array, confounds: Sequence[Variable]) -> tuple[Array, Array]:
         """Predictions and their standard deviations. `confounds` are coded as `recoded` gives them."""
-        n_own = len(confounds) - len(self.earlier_confounds)
-        confounds, earlier = confounds[:n_own], confounds[n_own:]
-        transformed = np.empty((len(features), 0))
-        if self.feature_map is not None:
-            design, sites = self.regressors.of(confounds) if self.regressors else (transformed, None)
-            if self.earlier_encoding:
-                design = np.hstack([design, self.earlier_encoding.design(earlier)])
-            transformed = self.feature_map.apply(features.astype(float), design, sites)
+        transformed = self.standardised(features, confounds)
         if self.bound is not None:
             transformed = np.clip(transformed, -self.bound, self.bound)
-        return self.predictor.predict(transformed @ self.loadings.T, (transformed**2).sum(axis=1), confounds)
+        own = confounds[: len(confounds) - len(self.earlier_confounds)]
+        return self.predictor.predict(transformed @ self.loadings.T, (transformed**2).sum(axis=1), own)
 
-    def is_unlike_training(self, features: Array) -> Array:
-        """For each subject, whether the features as a whole are far from the training subjects'."""
+    def standardised(self, features: Array, confounds: Sequence[Variable]) -> Array:
+        """The features after any adjustment, in the training sample's standard deviations."""
+        nothing = np.empty((len(features), 0))
         if self.feature_map is None:
-            return np.zeros(len(features), bool)
-        distances = (features - self.feature_map.mean) * self.feature_map.inverse_sd
-        return np.mean(np.abs(distances) > FAR_OUTSIDE, axis=1) > 0.1
+            return nothing
+        n_own = len(confounds) - len(self.earlier_confounds)
+        design, sites = self.regressors.of(confounds[:n_own]) if self.regressors else (nothing, None)
+        if self.earlier_encoding:
+            design = np.hstack([design, self.earlier_encoding.design(confounds[n_own:])])
+        return self.feature_map.apply(features.astype(float), design, sites)
+
+    @property
+    def codings(self) -> list[Coding]:
+        """How each of the `recoded` confounds was distributed in training."""
+        return [coding for _, coding in self._uses]
 
     def recoded(self, given: Sequence[Variable]) -> list[Variable]:
         """New subjects' confounds in this model's codes, refusing a level that it has not learnt."""

@@ -88,12 +88,14 @@ def test_an_unseen_site_is_explained_by_the_models_that_need_it(trained):
     )
 
 
-def test_missing_features_are_refused_and_other_units_are_noted(trained, capsys):
+def test_missing_features_and_other_units_are_refused(trained, capsys):
     models, _, _, features = trained
     with pytest.raises(InputError, match="region_3"):
         predict(models / "images-only.nc", features=features.drop(columns="region_3"))
-    predict(models / "images-only.nc", features=1000 * features)
-    assert "far outside the training range" in capsys.readouterr().err
+    with pytest.raises(InputError, match="other units"):
+        predict(models / "images-only.nc", features=1000 * features)
+    predict(models / "images-only.nc", features=1000 * features, outliers="keep")
+    assert "--outliers keep uses values" in capsys.readouterr().err
 
 
 def test_an_image_model_keeps_its_mean_when_its_variance_is_cut_and_refuses_another_grid(

@@ -14,44 +14,64 @@ _REMOTE_IN_LOGS = 7
 _FAR_FOR_A_CODE = 4
 
 
-def in_new_features(model: Model, names: Array, values: Array, subjects: Array) -> Iterator[Suspect]:
-    """`names` is empty for voxels and vertices, whose single values the model bounds."""
+def in_new_subjects(
+    model: Model, names: Array, values: Array, confounds: Sequence[Variable], subjects: Array
+) -> Iterator[Suspect]:
+    """`confounds` are coded as `Model.recoded` gives them.
+
+    `names` is empty for voxels and vertices, whose single values the model bounds.
+    """
+    found = [
+        suspect
+        for confound, coding in zip(confounds, model.codings, strict=True)
+        if not confound.is_categorical
+        for subject, value in zip(subjects, confound.values, strict=True)
+        for suspect in _judged(
+            subject,
+            confound.name,
+            value,
+            coding.mean[0],
+            abs(value - coding.mean[0]) / coding.spread[0],
+            DECISIVE,
+        )
+    ]
+    yield from {(suspect.subjects, suspect.what): suspect for suspect in found}.values()
     if model.feature_map is None:
         return
+    # A wrong confound makes every adjusted feature look wrong too.
+    named = {suspect.subjects[0] for suspect in found if suspect.gravity is Gravity.DECISIVE}
     used = model.feature_map.inverse_sd > 0
     mean, spread = model.feature_map.mean[used], 1 / model.feature_map.inverse_sd[used]
-    has_level = np.abs(mean) > 2 * spread
+    standardised = model.standardised(values, confounds)
+    for subject, row, scores in zip(subjects, values[:, used], standardised[:, used], strict=True):
+        if subject not in named:
+            yield from _in_row(subject, names[used] if len(names) else names, row, scores, mean, spread)
+
+
+def _in_row(
+    subject: str, names: Array, row: Array, scores: Array, mean: Array, spread: Array
+) -> Iterator[Suspect]:
     noun = "the row of features" if len(names) else "the image"
-    for subject, row in zip(subjects, values[:, used], strict=True):
-        distance = np.median(np.abs(row - mean) / spread) if len(row) >= scans.FEWEST_FEATURES else 0
-        enough = has_level.sum() >= scans.FEWEST_FEATURES
-        ratio = np.median(np.abs(row[has_level] / mean[has_level])) if enough else 1
-        if not 1 / scans.OTHER_UNITS < ratio < scans.OTHER_UNITS:
-            yield scans.other_units(subject, noun, ratio)
-        elif distance > 2 * scans.UNLIKE:
-            yield scans.unlike(subject, noun, distance)
-        elif len(names):
-            reach = np.clip(10 * np.sqrt(len(row)), DECISIVE, ALWAYS_DECISIVE)
-            for i in np.flatnonzero(np.abs(row - mean) > _FAR_FOR_A_CODE * spread):
-                yield from _judged(subject, names[used][i], row[i], mean[i], spread[i], reach)
-
-
-def in_new_confounds(model: Model, confounds: Sequence[Variable], subjects: Array) -> Iterator[Suspect]:
-    """`confounds` are coded as `Model.recoded` gives them."""
-    covariates = model.predictor.covariates
-    encoding = model.regressors.encoding if model.regressors else covariates.predictors or covariates.offsets
-    for confound, coding in zip(confounds, encoding.codings if encoding else (), strict=False):
-        if not confound.is_categorical:
-            for subject, value in zip(subjects, confound.values, strict=True):
-                yield from _judged(subject, confound.name, value, coding.mean[0], coding.spread[0], DECISIVE)
+    distance = np.median(np.abs(scores)) if len(row) >= scans.FEWEST_FEATURES else 0
+    has_level = np.abs(mean) > 2 * spread
+    ratio = (
+        np.median(np.abs(row[has_level] / mean[has_level])) if has_level.sum() >= scans.FEWEST_FEATURES else 1
+    )
+    if distance > 1 and not 1 / scans.OTHER_UNITS < ratio < scans.OTHER_UNITS:
+        yield scans.other_units(subject, noun, ratio)
+    elif distance > 2 * scans.UNLIKE:
+        yield scans.unlike(subject, noun, distance)
+    elif len(names):
+        reach = np.clip(10 * np.sqrt(len(row)), DECISIVE, ALWAYS_DECISIVE)
+        for i in np.flatnonzero(np.abs(scores) > _FAR_FOR_A_CODE):
+            yield from _judged(subject, names[i], row[i], mean[i], abs(scores[i]), reach)
 
 
 def _judged(
-    subject: str, name: str, value: float, mean: float, spread: float, reach: float
+    subject: str, name: str, value: float, mean: float, distance: float, reach: float
 ) -> Iterator[Suspect]:
-    """One value, which decides a prediction if it is `reach` standard deviations out."""
-    distance = abs(value - mean) / spread
-    is_remote = distance > 10 and not _is_in_a_skewed_tail(value, mean, spread)
+    """One value, `distance` standard deviations out. At `reach` it decides a prediction."""
+    is_remote = distance > 10 and not _is_in_a_skewed_tail(value, mean, abs(value - mean) / distance)
     is_code = distance > _FAR_FOR_A_CODE and value in CODES and (value < 0 < mean or value > 2 * mean + 9)
     is_absent = value == 0 and distance > (_FAR_FOR_A_CODE if is_thickness(name) else 7)
     if is_remote or is_code or is_absent:
@@ -60,7 +80,7 @@ def _judged(
         yield Suspect(
             (subject,),
             f"'{name}' is {spelled(value)}",
-            f"in training it had a mean of {spelled(mean)} and a standard deviation of {spelled(spread)}",
+            f"{spelled(round(distance))} standard deviations out; the training mean is {spelled(mean)}",
             Gravity.DECISIVE if distance > (DECISIVE if is_impossible else reach) else gravity,
         )
 
