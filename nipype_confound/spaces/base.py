@@ -1,8 +1,8 @@
 """What every kind of feature space can tell."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,10 @@ class FeatureSpace:
     """Enough about the features to label them, put values back in place, and read new subjects alike."""
 
     kind: ClassVar[str]
-    noun: ClassVar[str]
-    """What a methods paragraph calls the features."""
-    views: ClassVar[tuple[str, ...]]
-    """The figures that can show a map: keys of `report.figures.maps.VIEWS`."""
-    dtype: ClassVar[type] = np.float64
     bounds_test_values: ClassVar[bool] = False
     """Whether a test value far outside the training range is clipped. Otherwise it is reported."""
+    row_noun: ClassVar[str] = "the row of features"
+    """What a message calls one subject's values."""
 
     labels: Array
     geometry: Mapping[str, Any] = field(default_factory=dict)
@@ -31,6 +28,24 @@ class FeatureSpace:
     """One-dimensional arrays. Images have ``mean``, the cohort's mean at each feature."""
     own_coordinates: Mapping[str, Array] = field(default_factory=dict)
     """The user's further labels for each feature, such as its ``network``."""
+
+    @property
+    def noun(self) -> str:
+        """What a methods paragraph calls the features."""
+        raise NotImplementedError
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        """The figures that can show a map: keys of `report.figures.maps.VIEWS`."""
+        return ("regions",)
+
+    @property
+    def dtype(self) -> type:
+        return np.float64
+
+    def description(self) -> str:
+        """Such as '68 tabulated measures'."""
+        return f"{len(self.labels):,} {self.noun}"
 
     def coordinates(self) -> dict[str, Array]:
         """All that describes each feature beside its label."""
@@ -45,12 +60,33 @@ class FeatureSpace:
         """The blocks, each of which gets a kernel of its own, by name. Their features lie end to end."""
         return {"features": self}
 
+    def placed_parts(self) -> Iterator[tuple[str, "FeatureSpace", slice]]:
+        """Each block's name, its space, and where its features lie."""
+        start = 0
+        for name, part in self.parts().items():
+            yield name, part, slice(start, start + len(part.labels))
+            start += len(part.labels)
+
+    def take(self, columns: Array) -> Self:
+        """The space of some of the features, given by their positions in rising order."""
+        return replace(
+            self,
+            labels=self.labels[columns],
+            arrays={
+                name: values[columns] if name == "mean" else values for name, values in self.arrays.items()
+            },
+            own_coordinates={name: values[columns] for name, values in self.own_coordinates.items()},
+        )
+
     def map_table(self, values: Array) -> pd.DataFrame | None:
-        """One value for each feature as a table, where the features have names."""
-        return pd.DataFrame({"name": self.names, "value": values}) if len(self.names) else None
+        return self.map_tables(values).get(".tsv")
+
+    def map_tables(self, values: Array) -> dict[str, pd.DataFrame]:
+        """One value for each feature as tables, by the ending of their files' names."""
+        return {".tsv": pd.DataFrame({"name": self.names, "value": values})} if len(self.names) else {}
 
     def map_images(self, values: Array) -> dict[tuple[str, str], Any]:
-        """The same as nibabel images, by hemisphere (if any) and file extension."""
+        """The same as nibabel images, by hemisphere (if any) and ending."""
         return {}
 
     def mask_images(self) -> dict[tuple[str, str], Any]:

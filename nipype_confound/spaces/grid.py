@@ -54,7 +54,7 @@ class Grid:
     def difference(self, other: Any) -> str | None:
         """How another image's grid differs from this one, whatever the order of its axes."""
         if not isinstance(other, Grid):
-            return "a surface map among volumes"
+            return "a surface map or a CIFTI file among volumes"
         if other.shape == self.shape and np.array_equal(other.affine, self.affine):
             return None
         turn = self._turn(other)
@@ -104,6 +104,9 @@ class Grid:
         image.set_sform(self.affine, self.code)
         image.header.set_xyzt_units("mm")
         return image
+
+    def images(self, values: Array, labels: Array) -> dict[tuple[str, str], Any]:
+        return {("", ".nii.gz"): self.image(values, labels)}
 
     def __str__(self) -> str:
         size = " x ".join(f"{mm:.4g}" for mm in self.voxel_size)

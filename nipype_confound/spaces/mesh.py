@@ -41,15 +41,21 @@ class Mesh:
 
     def difference(self, other: Any) -> str | None:
         if not isinstance(other, Mesh):
-            return "a volume among surface maps"
+            return "a volume or a CIFTI file among surface maps"
         return None if (other.sides, other.sizes) == (self.sides, self.sizes) else f"has {other}, not {self}"
 
-    def images(self, values: Array, labels: Array) -> dict[str, Any]:
+    def images(self, values: Array, labels: Array) -> dict[tuple[str, str], Any]:
         """A map for each side, with `values` at the vertices `labels` and zero elsewhere."""
         vertices = np.zeros(self.size, np.float32)
         vertices[labels] = values
         parts = np.split(vertices, np.cumsum(self.sizes)[:-1])
-        return {side: self._image(part, side) for side, part in zip(self.sides, parts, strict=True)}
+        sides = zip(self.sides, parts, strict=True)
+        return {(side, self.extension): self._image(part, side) for side, part in sides}
+
+    def structures(self) -> list[tuple[str, int]]:
+        """The name and size of each hemisphere, as CIFTI would call it."""
+        names = {"L": "CORTEX_LEFT", "R": "CORTEX_RIGHT", "": "CORTEX"}
+        return [(names[side], size) for side, size in zip(self.sides, self.sizes, strict=True)]
 
     def _image(self, values: Array, side: str) -> Any:
         if not self.extension.endswith(".gii"):

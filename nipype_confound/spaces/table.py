@@ -6,4 +6,4 @@ from nipype_confound.spaces.base import FeatureSpace
 class TableSpace(FeatureSpace):
     """The labels are the columns' names."""
 
-    kind, noun, views = "table", "tabulated measures", ("regions",)
+    kind, noun = "table", "tabulated measures"

@@ -112,18 +112,18 @@ class FeatureFile:
         values = self._read(slice(None), columns)
         return values if self._in_order else values[self.positions]
 
-    def rows(self) -> Iterator[Array]:
+    def rows(self, columns: slice = slice(None)) -> Iterator[Array]:
         """Yield each subject's features."""
         batch = max(1, _SLAB_BYTES // (8 * self.shape[1])) if self._in_order else 1
         for first in self.positions[::batch]:
-            yield from self._read(slice(first, first + batch), slice(None))
+            yield from self._read(slice(first, first + batch), columns)
 
-    def blocks(self, width: int) -> Iterator[Array]:
-        """Yield subject x `width` arrays from the first feature to the last."""
-        n_subjects, n_features = self.shape
+    def blocks(self, width: int, columns: slice = slice(None)) -> Iterator[Array]:
+        """Yield subject x `width` arrays from the first of the `columns` to the last."""
+        n_subjects, (first, stop, _) = self.shape[0], columns.indices(self.shape[1])
         slab_width = width * max(1, _SLAB_BYTES // (4 * n_subjects * width))
-        for start in range(0, n_features, slab_width):
-            slab = self.read(slice(start, start + slab_width))
+        for start in range(first, stop, slab_width):
+            slab = self.read(slice(start, min(start + slab_width, stop)))
             if self._own:
                 self._refuse_gaps(slab, start)
             for offset in range(0, slab.shape[1], width):

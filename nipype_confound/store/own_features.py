@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,9 @@ import xarray as xr
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.spaces import SPACES, FeatureSpace, TableSpace
+from nipype_confound.spaces import SPACES, BlockSpace, FeatureSpace, MatrixSpace, TableSpace
 from nipype_confound.store import netcdf
+from nipype_confound.store.space import labels_within
 from nipype_confound.store.views import storable
 
 _SUBJECT_DIMENSIONS = ("subject", "subjects", "subject_id", "participant", "participant_id")
@@ -30,22 +32,30 @@ class OwnFeatures:
                 )
             self.subjects = self._distinct(array, by_subject)
             self.subject_coordinates = _further_labels(array, by_subject)
-            self.space = self._space(array, _further_labels(array, by_feature), meta.get("space", {}))
+            self._distinct(array, by_feature)
+            self.space = self._space(array, meta.get("space", {}))
 
     def read(self, rows: slice, columns: slice) -> Array:
         with self._opening() as (array, _):
             return np.ascontiguousarray(array[rows, columns].values, self.space.dtype)
 
-    def _space(self, array: xr.DataArray, coordinates: dict[str, Array], ours: dict) -> FeatureSpace:
-        """Voxels and vertices that we labelled are still that, whichever of them the user has kept."""
-        labels = array[array.dims[1]].values
-        if not ours.get("geometry") or labels.dtype.kind not in "iu":
-            return TableSpace(self._distinct(array, array.dims[1]), own_coordinates=coordinates)
-        self._distinct(array, array.dims[1])
-        mean = sum(row.values / len(array) for row in array)
-        space = SPACES[ours["kind"]](labels, ours["geometry"], {"mean": np.asarray(mean, np.float32)})
-        own = {name: values for name, values in coordinates.items() if name not in space.coordinates()}
-        return SPACES[space.kind](labels, space.geometry, space.arrays, own)
+    def _space(self, array: xr.DataArray, ours: dict) -> FeatureSpace:
+        """Blocks that we labelled are still that, whichever of their features the user has kept."""
+        dim = array.dims[1]
+        if "blocks" not in ours or "block" not in array.coords:
+            return _part(array, ours)
+        names, blocks = array["block"].values.astype(str), {}
+        described = {block["name"]: block for block in ours["blocks"]}
+        for name in map(str, dict.fromkeys(names)):
+            columns = np.flatnonzero(names == name)
+            if np.ptp(columns) >= len(columns):
+                raise InputError(
+                    f"{self._path}: the block '{name}' is in pieces. Sort the features by block."
+                )
+            block = described.get(name, {"name": name, "numbered": False})
+            own = array[:, columns[0] : columns[-1] + 1].drop_vars("block")
+            blocks[name] = _part(own.assign_coords({dim: labels_within(block, own[dim].values)}), block)
+        return BlockSpace.of(blocks)
 
     def _distinct(self, array: xr.DataArray, dim: object) -> Array:
         labels = pd.Index(array[dim].values.astype(str), dtype=object)
@@ -72,6 +82,23 @@ class OwnFeatures:
                 raise InputError(f"{path} has the dimensions {sizes}. It needs 'subject' and the features.")
             is_ours = dataset.attrs.get("kind") == "features" and "meta" in dataset.attrs
             yield array.transpose(subject[0], ...), json.loads(dataset.attrs["meta"]) if is_ours else {}
+
+
+def _part(array: xr.DataArray, ours: dict) -> FeatureSpace:
+    """Voxels, vertices and edges keep their kind, as long as they keep our labels."""
+    labels, coordinates = array[array.dims[1]].values, _further_labels(array, array.dims[1])
+    names, geometry = labels.astype(str).astype(object), ours.get("geometry")
+    space: FeatureSpace = TableSpace(names)
+    if geometry and labels.dtype.kind in "iu":
+        mean = sum(row.values / len(array) for row in array)
+        space = SPACES[ours["kind"]](labels, geometry, {"mean": np.asarray(mean, np.float32)})
+    elif geometry and ours["kind"] == MatrixSpace.kind:
+        is_ours = set(names) <= set(MatrixSpace.of_all_edges(geometry).labels)
+        space = MatrixSpace(names, geometry) if is_ours else space
+    derived = space.coordinates()
+    return replace(
+        space, own_coordinates={k: values for k, values in coordinates.items() if k not in derived}
+    )
 
 
 def _further_labels(array: xr.DataArray, dim: object) -> dict[str, Array]:
