@@ -11,7 +11,7 @@ from nipype_confound.report.figures.power import (
     plot_cost_sweep,
     plot_power_by_distance,
 )
-from nipype_confound.report.figures.predictions import plot_predictions, plot_roc
+from nipype_confound.report.figures.predictions import plot_confusion, plot_predictions, plot_roc
 from nipype_confound.report.figures.sample import plot_balance, plot_target_by_confound, plot_weights
 from nipype_confound.report.figures.scores import (
     plot_confounding_penalty,
@@ -29,6 +29,7 @@ __all__ = [
     "plot_balance",
     "plot_confounding_penalty",
     "plot_confounding_power",
+    "plot_confusion",
     "plot_cost_sweep",
     "plot_differences",
     "plot_nulls",

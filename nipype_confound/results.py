@@ -27,6 +27,8 @@ COLUMNS = {
     "splits": "participant_id condition split role",
     "balance": "condition split confound level measure before after n effective_sample_size",
     "reliance": "condition strategy confound partial_r2 p_value",
+    "confusion": "condition strategy observed predicted n share",
+    "blocks": "condition split strategy block n_features share",
     "audit": "variable target_r target_p_value features_r2 features_p_value overlap is_confound verdict",
     "confounding_power": "confound cp cp_low cp_high auc_unbiased auc_same_bias auc_reversed_bias",
     "excluded": "participant_id reason",
@@ -65,6 +67,8 @@ class ResultData:
     splits = _table("splits", "Who trained and who was tested.")
     balance = _table("balance", "The target-confound association before and after weighting.")
     reliance = _table("reliance", "Whether predictions depend on a confound once the target is known.")
+    confusion = _table("confusion", "The test subjects of each class, by the class that they were called.")
+    blocks = _table("blocks", "Each block of features' share of the kernel, where there are several.")
     audit = _table("audit", "Whether each variable is a confound.")
     confounding_power = _table("confounding_power", "Ferrari's confounding power, ranked.")
     excluded = _table("excluded", "Everyone who was left out, with the reason.")

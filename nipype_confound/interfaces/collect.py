@@ -129,6 +129,6 @@ def _maps(fits: list[netcdf.Stored], plan: Plan) -> xr.Dataset:
         return xr.Dataset()
     strategies = np.array([fit.meta["strategy"] for fit in mapped], dtype=object)
     maps = xr.concat([fit.dataset for fit in mapped], "strategy").transpose(
-        "condition", "strategy", "feature"
+        "condition", ..., "strategy", "feature"
     )
     return maps.assign_coords(strategy=strategies, condition=np.array(list(plan.conditions), dtype=object))

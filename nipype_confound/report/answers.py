@@ -22,6 +22,7 @@ Sentences = Iterator[str]
 _OBSTACLES = {
     "determined": "the confounds determine the target in these test subjects",
     "one value": "the test subjects all have the same target",
+    "missing class": "one of the classes has no test subject",
     "poor overlap": "too much of the population is unlike any test subject",
     "too few": f"fewer than {FEWEST_UNITS} independent test subjects can be compared, overall or in a class",
     "no permutations": "no permutations were run",

@@ -13,7 +13,7 @@ from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.options.analysis import EvaluationOptions
 from nipype_confound.options.strategies import STRATEGIES
-from nipype_confound.report.wording import counted
+from nipype_confound.report.wording import counted, series
 
 Sentences = Iterator[str]
 
@@ -43,6 +43,14 @@ def outlying_values(notes: Sequence[str]) -> Sentences:
         yield (
             "Some test values lie far outside the training range and may distort the errors: "
             f"{listing(sorted(set(notes)))}."
+        )
+
+
+def cheaper_nulls(strategies: Sequence[str]) -> Sentences:
+    if strategies:
+        yield (
+            f"For {series(strategies)}, the permutation test compared a cheaper fit of the true labelling "
+            "and of each shuffle, whose hyperparameters came from the unweighted likelihood."
         )
 
 
@@ -95,7 +103,7 @@ def _troubled_weights(balance: pd.DataFrame, fits: pd.DataFrame) -> Sentences:
 def _lone_levels(cohort: Cohort) -> Sentences:
     lone = [f"{c.name} {level}" for c in cohort.confounds for level in kind_of(cohort).lone_levels(c)]
     if lone and cohort.population is None:
-        yield f"The population metrics leave out the levels that have only one class: {listing(lone)}."
+        yield f"The population metrics leave out the levels that lack a class: {listing(lone)}."
 
 
 def _uncompared(scorer: Scorer) -> Sentences:
@@ -111,13 +119,13 @@ def _uncompared(scorer: Scorer) -> Sentences:
 
 def _threshold(cohort: Cohort, options: EvaluationOptions) -> Sentences:
     target, is_default = kind_of(cohort), options.threshold == EvaluationOptions().threshold
-    if not is_default and not target.gives_probabilities:
-        yield f"--threshold has no effect, because {target.name} is {target.noun}."
-    if is_default and (rare := target.rare_level()):
+    if not is_default and not target.has_two_classes:
+        yield f"--threshold has no effect: it is for two classes, and {target.name} is {target.noun}."
+    if (rare := target.rare_level()) and (is_default or not target.has_two_classes):
+        advice = "Pass --threshold prevalence for a fair one. " * target.has_two_classes
         yield (
             f"Only {rare[1]:.0%} of the subjects have {target.name} {rare[0]}, so even a good model may "
-            "seldom call that class at the threshold of 0.5. For a fair sensitivity, specificity and "
-            "balanced accuracy, pass --threshold prevalence. The AUC does not depend on it."
+            f"seldom call that class, which lowers its balanced accuracy. {advice}The AUC is not affected."
         )
 
 

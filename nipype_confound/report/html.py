@@ -113,7 +113,7 @@ def _sections(results: ResultData) -> list[_Section]:
         ("The sample", tables.audit(results), gallery.about_the_sample, ""),
         ("Predictions and errors", [], gallery.about_the_predictions, ""),
         ("Chance, and reliance on the confounds", tables.reliance(results), gallery.about_chance, ""),
-        ("What the models use", [], gallery.about_the_maps, _ABOUT_MAPS),
+        ("What the models use", tables.blocks(results), gallery.about_the_maps, _ABOUT_MAPS),
         ("Confounding power", tables.power(results), gallery.about_the_power, ""),
     )
     return [

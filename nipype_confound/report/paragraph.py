@@ -8,6 +8,7 @@ from nipype_confound.methods.evidence.evaluation import N_DRAWS
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, Strategy
 from nipype_confound.report import reading
+from nipype_confound.report.cautions import cheaper_nulls
 from nipype_confound.report.wording import counted, series
 from nipype_confound.results import ResultData
 
@@ -122,6 +123,12 @@ def _model(results: ResultData, options: Options) -> Sentences:
             f"{model} was Gaussian process regression with a linear kernel on standardised features, with "
             "hyperparameters that maximised the marginal likelihood of each training set (Rao et al., 2017)."
         )
+        if len(results.blocks):
+            yield (
+                f"Each block of features ({series(results.blocks['block'].unique())}) had its own kernel. "
+                "Their shares were chosen from a grid by the marginal likelihood, in each training set and "
+                "for each permutation."
+            )
         if kind_of(results.cohort).gives_probabilities:
             yield "Its scores became probabilities by a logistic fit to held-out scores of the training set."
     if options.get("round_scores"):
@@ -164,7 +171,12 @@ def _scores(results: ResultData, options: Options) -> Sentences:
         )
     for overlap in (each for each in reading.found(results, "overlap") if each.reason == "left out"):
         yield f"It describes the {overlap.estimate:.0%} of that population in which the classes overlapped."
-    if target.gives_probabilities:
+    if len(target.levels) > 2:
+        yield (
+            "The AUC was the mean of each class's against the rest, and subjects were called their "
+            "likeliest class."
+        )
+    if target.has_two_classes:
         cut = options.get("threshold", 0.5)
         yield f"Subjects were called positive from a probability of {_CUTS.get(cut, cut)}."
     yield (
@@ -189,6 +201,7 @@ def _permutations(results: ResultData, options: Options) -> Sentences:
         "target's association with the confounds (Rao et al., 2017). Each permutation served all splits, and "
         "the models were refitted to it."
     )
+    yield from cheaper_nulls(results.provenance.get("cheaper_nulls", ()))
     if len(reading.found(results, "signal")) > 1:
         yield "They were corrected for the strategies by the maximum statistic (Westfall and Young, 1993)."
     if not all(confound.is_categorical for confound in results.cohort.confounds):

@@ -10,7 +10,7 @@ from nipype_confound.errors import listing
 from nipype_confound.methods.evidence.metrics import METRICS
 from nipype_confound.options.strategies import BASELINE
 from nipype_confound.report import reading
-from nipype_confound.report.wording import estimate, p_text
+from nipype_confound.report.wording import counted, estimate, p_text
 from nipype_confound.results import ResultData
 
 _MOST_REASONS = 20
@@ -68,6 +68,19 @@ def reliance(results: ResultData) -> Iterator[TextTable]:
         caption = (
             "Reliance: a confound's share of the predictions' variance, given the target (uncorrected p)"
         )
+        yield TextTable.of(_under(condition, caption), columns)
+
+
+def blocks(results: ResultData) -> Iterator[TextTable]:
+    for condition in reading.conditions(results) if len(results.blocks) else ():
+        table = reading.rows_of(results, "blocks", condition)
+        columns = {"strategy": list(table["strategy"].unique())}
+        for name, rows in table.groupby("block", sort=False):
+            shares = rows.groupby("strategy", sort=False)["share"].agg(["mean", "min", "max"])
+            columns[f"{name} ({counted(rows['n_features'].max(), 'feature')})"] = [
+                "{:.0%} [{:.0%}, {:.0%}]".format(*shares.loc[strategy]) for strategy in columns["strategy"]
+            ]
+        caption = "Each block's share of the kernel: mean [least, most] over the splits"
         yield TextTable.of(_under(condition, caption), columns)
 
 

@@ -24,7 +24,7 @@ def by_site():
     "words",
     [
         "rests on 240 of 320 test subjects: y has only one value at C",
-        "pass --threshold prevalence",
+        "Pass --threshold prevalence",
         "the plain AUC of adjusted-train can beat chance on pure noise",
     ],
 )

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from sklearn.metrics import confusion_matrix
 from support.report_cohorts import SCRIPT, SITE, with_map
 
 from nipype_confound import InputError, plotting
@@ -175,3 +176,12 @@ def test_one_vertex_among_thousands_stays_visible_in_its_hemisphere(validated):
 def test_asking_for_what_is_not_there_says_what_is(validated, plot, options, message):
     with pytest.raises(InputError, match=message):
         drawn(plot, validated, **options)
+
+
+def test_the_confusion_matrix_has_the_observed_classes_in_its_rows(experiment):
+    ax = drawn(plotting.plot_confusion, experiment, "weighted", condition="unbiased")
+    rows = experiment.predictions.query("strategy == 'weighted' and condition == 'unbiased'")
+    expected = confusion_matrix(rows["observed"], rows["predicted"] >= 0.5)
+    shown = {text.get_position()[::-1]: int(text.get_text()) for text in ax.texts}
+    assert shown == dict(np.ndenumerate(expected))
+    assert row_names(ax) == ["no", "yes"]

@@ -2,14 +2,17 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from support.report_cohorts import SITE
 
 from nipype_confound import load_results
 from nipype_confound.report.answers import answers
 from nipype_confound.report.paragraph import methods_paragraph
+from nipype_confound.report.tables import blocks
 from nipype_confound.report.wording import number
 
 
@@ -140,3 +143,13 @@ def test_the_methods_name_only_the_options_that_had_an_effect(validated, altered
     text = methods_paragraph(altered(validated, options=options))
     assert all(words in text for words in ("0.9 quantile", "3 spline terms", "range 0 to 30"))
     assert "age > 40" not in text
+
+
+def test_blocks_get_a_table_and_a_sentence(validated):
+    shares = {(0, "edges"): 0.2, (0, "thickness"): 0.8, (1, "edges"): 0.4, (1, "thickness"): 0.6}
+    rows = [("observed", split, "images-only", block, 6, share) for (split, block), share in shares.items()]
+    table = pd.DataFrame(rows, columns=validated.blocks.columns)
+    results = replace(validated, tables={**validated.tables, "blocks": table})
+    assert next(blocks(results)).rows == [["images-only", "30% [20%, 40%]", "70% [60%, 80%]"]]
+    assert "(edges and thickness) had its own kernel" in methods_paragraph(results)
+    assert "own kernel" not in methods_paragraph(validated)

@@ -101,7 +101,8 @@ def reliance(
 ) -> dict[str, Association]:
     """Each confound's association with the predictions, given the target and the confounds `besides`."""
     tested = subjects.with_confounds([i for i, c in enumerate(subjects.confounds) if c not in besides])
-    return {c.name: given_the_target(predicted[:, None], c, tested, seed, besides) for c in tested.confounds}
+    outcomes = predicted.reshape(len(subjects), -1)
+    return {c.name: given_the_target(outcomes, c, tested, seed, besides) for c in tested.confounds}
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,8 @@ from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.remedies.balance import effective_sample_size
 from nipype_confound.methods.remedies.weighting import density_weights
 from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable
-from nipype_confound.methods.sample.encoding import binned, design_of
+from nipype_confound.methods.sample.encoding import binned
+from nipype_confound.methods.targets import kind_of
 from nipype_confound.options.analysis import WeightOptions
 
 MOST_FEATURES, MOST_UNITS = 2000, 3000
@@ -92,7 +93,9 @@ def _row(cohort: Cohort, index: int, effect: Association, own: Association, seed
     variable, alone = cohort.confounds[index], cohort.with_confounds([index])
     partners = [other for other in cohort.confounds if other is not variable]
     forms = forms_of(variable, partners, np.empty((len(cohort), 0)))
-    related = association(design_of([cohort.target]), forms, cohort.units, seed, len(cohort.confounds))
+    related = association(
+        kind_of(cohort).columns(cohort.target.values), forms, cohort.units, seed, len(cohort.confounds)
+    )
     bias = related if cohort.population is None else _difference_from(cohort.population, cohort, index, seed)
     weights = density_weights(alone, cohort.target.values[None].astype(float), WeightOptions())[0]
     return AuditRow(
@@ -119,7 +122,8 @@ def _difference_from(population: Population, cohort: Cohort, index: int, seed: i
         Variable(ours.name, np.r_[ours.values, theirs.values], ours.levels)
         for ours, theirs in zip(cohort.confounds, population.confounds, strict=True)
     ]
-    target = np.r_[standardised(cohort.target.values), standardised(population.target.values)]
+    columns = kind_of(cohort).columns
+    target = np.vstack([standardised(columns(part.target.values).T).T for part in (cohort, population)])
     in_sample = (np.arange(len(target)) < len(cohort))[:, None]
     forms = [
         Form(
@@ -128,7 +132,7 @@ def _difference_from(population: Population, cohort: Cohort, index: int, seed: i
         for form in forms_of(both[index], both[:index] + both[index + 1 :], np.ones((len(target), 1)))
     ]
     units = np.r_[cohort.units, cohort.units.max() + 1 + np.arange(len(population.target.values))]
-    found = association(target[:, None], forms, units, seed, len(both))
+    found = association(target, forms, units, seed, len(both))
     # The share is of both tables' variance. As a difference in correlation it does not depend on their sizes.
     dilution = in_sample.mean() * (1 - in_sample.mean())
     value, low, high = (min(share / dilution, 1.0) for share in (found.partial_r2, found.low, found.high))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from nipype_confound.methods.evidence.scoring import mean
+from nipype_confound.methods.evidence.averages import mean
 from nipype_confound.methods.numerics.regression import standardised
 from nipype_confound.methods.sample.cohort import Array
 

@@ -20,6 +20,7 @@ from nipype_confound.methods.evidence.evaluation import Scorer
 from nipype_confound.methods.evidence.findings import Finding, Verdict
 from nipype_confound.methods.evidence.intervals import LEVEL, Estimate, Uncertain
 from nipype_confound.methods.evidence.metrics import Key
+from nipype_confound.methods.evidence.reliability import RELIABILITY
 from nipype_confound.methods.targets import kind_of
 
 Tables = Mapping[str, pd.DataFrame]
@@ -55,7 +56,7 @@ def conclude(tables: Tables, scorers: Mapping[str, Scorer], seed: int) -> dict[s
         reliance = added["reliance"] = tables["reliance"].copy()
         # The formula needs predictions that never saw the confound's measurement, and so not its error.
         saw_them = ~np.array(list(map(ignores_confounds, reliance["strategy"])), bool)
-        reliance.loc[saw_them, ["reliability", "reliability_low", "reliability_high"]] = np.nan
+        reliance.loc[saw_them, RELIABILITY] = np.nan
         reliance = reliance[reliance["condition"] == condition]
         reliance = reliance[np.array(list(map(uses_features, reliance["strategy"])), bool)]
         found += [*findings.about_reliance(reliance), *findings.about_mismeasurement(reliance)]
@@ -83,7 +84,8 @@ class _Judge:
 
     def _none(self, name: str) -> Iterator[Finding]:
         tested = self.scorer.cohort.target.values[self.scorer.rows]
-        reason = "determined" if np.ptp(tested) else "one value"
+        lacks_a_class = len(np.unique(tested)) < len(self.scorer.cohort.target.levels)
+        reason = "one value" if not np.ptp(tested) else "missing class" if lacks_a_class else "determined"
         asked = [("penalty", name)] * (len(self.by_condition) > 1) + [("population_score", name)]
         asked += [("remedy", other) for other in filter(uses_features, self.strategies) if other != name]
         asked += [("recommendation", name), *(("signal", s) for s in filter(uses_features, self.strategies))]

@@ -12,9 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.spatial import KDTree
 
+from nipype_confound.methods.evidence.averages import mean, ratio
 from nipype_confound.methods.evidence.columns import Columns
-from nipype_confound.methods.evidence.ranking import ratio
-from nipype_confound.methods.evidence.scoring import mean
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.encoding import Coding

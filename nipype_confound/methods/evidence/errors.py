@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from nipype_confound.methods.evidence import metrics
+from nipype_confound.methods.evidence.averages import mean, mean_of_defined, ratio, sums_by
 from nipype_confound.methods.evidence.error_model import ErrorModel
 from nipype_confound.methods.evidence.metrics import Key, Scores
-from nipype_confound.methods.evidence.ranking import ratio, sums_by
-from nipype_confound.methods.evidence.scoring import Support, TestSet, mean, mean_of_defined
+from nipype_confound.methods.evidence.scoring import Support, TestSet
 from nipype_confound.methods.sample.cohort import Array
 
 _OVERALL = (metrics.MSE, metrics.MAE, metrics.R, metrics.RMSE, metrics.R2)
@@ -112,6 +112,9 @@ class ErrorScoring:
             each = [scores[Key(metric.name, confound.name)] for confound in self._test.strata]
             scores[Key(metric.name)] = mean_of_defined(np.array(each))
         return scores
+
+    def confusion(self, predicted: Array) -> Array:
+        return np.empty((0, 0), int)
 
     def support(self) -> Support:
         return Support(self._model.supported_share() if self._model else 0.0, leaves_out_the_rest=False)

@@ -13,12 +13,13 @@ import pandas as pd
 
 from nipype_confound.methods.evidence import intervals
 from nipype_confound.methods.evidence.association import reliance
+from nipype_confound.methods.evidence.averages import mean_of_defined, ratio, sums_by
 from nipype_confound.methods.evidence.intervals import Estimate, Sampling
 from nipype_confound.methods.evidence.metrics import COUNT, METRICS, Key, Scores
 from nipype_confound.methods.evidence.multiplicity import holm, permutation_p
 from nipype_confound.methods.evidence.ranking import Folds
-from nipype_confound.methods.evidence.reliability import explaining_reliability
-from nipype_confound.methods.evidence.scoring import Scoring, Support, TestSet, mean_of_defined
+from nipype_confound.methods.evidence.reliability import RELIABILITY, explaining_reliability
+from nipype_confound.methods.evidence.scoring import Scoring, Support, TestSet
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.sample.cohort import Array, Cohort, by_appearance
@@ -42,6 +43,7 @@ class Evaluation:
     nulls: pd.DataFrame
     draws: pd.DataFrame
     reliance: pd.DataFrame
+    confusion: pd.DataFrame
 
 
 class Scorer:
@@ -96,6 +98,17 @@ class Scorer:
         width = 12 + sum(len(confound.levels) for confound in self._strata)
         return self._in_batches(
             len(sources), width, lambda batch: self._averaged(sources[batch], predicted[batch], ones, strata)
+        )
+
+    def confusion(self, predicted: Array) -> pd.DataFrame:
+        """Counts over all the splits, and each one's share of its observed class."""
+        counts = np.sum([scoring.confusion(predicted[part]) for part, scoring in self._scorings], axis=0)
+        observed, called = np.array(self.cohort.target.levels, object)[
+            np.indices(counts.shape).reshape(2, -1)
+        ]
+        shares = ratio(counts, counts.sum(axis=1, keepdims=True))
+        return pd.DataFrame(
+            {"observed": observed, "predicted": called, "n": counts.ravel(), "share": shares.ravel()}
         )
 
     def draws(self, predicted: Array, seed: int, *, strata: bool = True) -> Scores:
@@ -187,13 +200,18 @@ class Scorer:
         }
 
 
-def evaluate(scorer: Scorer, predicted: Array, seed: int, null: Null | None = None) -> Evaluation:
-    estimates, nulls = scorer.resampled(predicted, seed), scorer.nulls(*null) if null else {}
-    scores = []
+def evaluate(
+    scorer: Scorer, predicted: Array, seed: int, null: Null | None = None, reference: Array | None = None
+) -> Evaluation:
+    """`reference` holds the true labelling's predictions by the shuffles' own fit, where that is another."""
+    estimates, scores = scorer.resampled(predicted, seed), []
+    values = {key: estimate.value for key, estimate in estimates.items()}
+    p_values, nulls = _tested(scorer, values, null, reference) if null else ({}, {})
     for key, estimate in estimates.items():
-        in_cell = round(estimates[key._replace(metric=COUNT.name)].value) if key.target_range else None
-        p = p_value(key.metric, estimate.value, nulls.get(key))
-        scores.append((*key, estimate.value, p, *scorer.interval(key, estimate, in_cell)))
+        in_cell = round(values[key._replace(metric=COUNT.name)]) if key.target_range else None
+        scores.append(
+            (*key, estimate.value, p_values.get(key, np.nan), *scorer.interval(key, estimate, in_cell))
+        )
     split_scores = [
         (split.number, *key, value)
         for split, part in zip(scorer.splits, scorer.by_split(predicted), strict=True)
@@ -209,6 +227,7 @@ def evaluate(scorer: Scorer, predicted: Array, seed: int, null: Null | None = No
         _overall(nulls, "permutation"),
         _overall({key: estimate.draws for key, estimate in estimates.items()}, "draw"),
         reliance_table(scorer, predicted, seed),
+        scorer.confusion(predicted),
     )
 
 
@@ -219,14 +238,14 @@ def reliance_table(scorer: Scorer, predicted: Array, seed: int) -> pd.DataFrame:
     site is allowed for and not tested. A subject's repeated predictions are averaged.
     """
     tested, position = np.unique(scorer.rows, return_inverse=True)
-    means, subjects = np.bincount(position, predicted) / np.bincount(position), scorer.cohort.take(tested)
+    means = (sums_by(position, predicted.reshape(len(position), -1).T) / np.bincount(position)).T
+    subjects = scorer.cohort.take(tested)
     sites = [subjects.site] if scorer.folds_are_sites and subjects.site else []
     tests = reliance(subjects, means, seed, sites)
     adjusted = holm(np.array([test.p_value for test in tests.values()]))
     factor = intervals.SHARED_TRAINING if scorer.sampling.shares_training else 1.0
     rows = [
         (
-            name,
             test.partial_r2,
             test.p_value,
             p,
@@ -236,28 +255,37 @@ def reliance_table(scorer: Scorer, predicted: Array, seed: int) -> pd.DataFrame:
         )
         for (name, test), p in zip(tests.items(), adjusted, strict=True)
     ]
-    numbers = [
-        "partial_r2",
-        "p_value",
-        "p_adjusted",
-        "low",
-        "high",
-        "reliability",
-        "reliability_low",
-        "reliability_high",
-    ]
-    return pd.DataFrame(rows, columns=["confound", *numbers]).astype(dict.fromkeys(numbers, float))
+    table = pd.DataFrame(
+        rows, columns=["partial_r2", "p_value", "p_adjusted", "low", "high", *RELIABILITY], dtype=float
+    )
+    table.insert(0, "confound", np.array(list(tests), object))
+    return table
 
 
-def p_value_table(scorer: Scorer, predicted: Array, null: Null) -> pd.DataFrame:
+def p_value_table(
+    scorer: Scorer, predicted: Array, null: Null, reference: Array | None = None
+) -> pd.DataFrame:
     """Each overall metric's ``value`` and ``p_value``, without the work of intervals."""
-    nulls = scorer.nulls(*null)
-    rows = [
-        (key.metric, value, p_value(key.metric, value, nulls.get(key)))
-        for key, (value,) in scorer.estimates(predicted).items()
-        if not key.confound and not np.isnan(value)
-    ]
+    estimates = scorer.estimates(predicted).items()
+    values = {key: value for key, (value,) in estimates if not key.confound and not np.isnan(value)}
+    p_values = _tested(scorer, values, null, reference)[0]
+    rows = [(key.metric, value, p_values[key]) for key, value in values.items()]
     return pd.DataFrame(rows, columns=["metric", "value", "p_value"])
+
+
+def _tested(
+    scorer: Scorer, values: Mapping[Key, float], null: Null, reference: Array | None
+) -> tuple[dict[Key, float], Scores]:
+    """The p-values and the null scores.
+
+    Only like fits can be ranked, so a `reference` stands in for the true labelling. The nulls are then moved
+    by as much as its score falls short, so that they lie about the true score as they do about its own.
+    """
+    nulls, ranked = scorer.nulls(*null), values
+    if reference is not None:
+        ranked = {key: value for key, (value,) in scorer.estimates(reference).items()}
+    p_values = {key: p_value(key.metric, ranked[key], nulls[key]) for key in values}
+    return p_values, {key: nulls[key] + (value - ranked[key]) for key, value in values.items()}
 
 
 def p_value(metric: str, value: float, null: Array | None) -> float:

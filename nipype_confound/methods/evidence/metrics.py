@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nipype_confound.methods.evidence import intervals
-from nipype_confound.methods.evidence.ranking import auc, correlation, ratio
+from nipype_confound.methods.evidence.averages import mean_of_defined, ratio
+from nipype_confound.methods.evidence.ranking import auc, correlation
 from nipype_confound.methods.sample.cohort import Array
 
 HIGHER, LOWER, NEITHER = 1, -1, 0
@@ -73,6 +74,12 @@ def _of_decisions(name: str, label: str, formula: Callable[[Any], Array], direct
     return Metric(name, label, direction, formula, intervals.share, has_population_form=True)
 
 
+def _macro_auc(decisions: Any) -> Array:
+    """The mean over the classes that these subjects allow, each against the rest."""
+    areas = [auc(each.is_member, each.ranked, decisions.weights, each.blocks) for each in decisions.contests]
+    return mean_of_defined(np.array(areas))
+
+
 MSE = _of_errors("mse", "MSE", lambda errors: errors.mean_square, "{}²")
 MAE = _of_errors("mae", "MAE", lambda errors: errors.mean_size, "{}")
 RMSE = _of_errors("rmse", "RMSE", lambda errors: np.sqrt(errors.mean_square), "{}")
@@ -96,22 +103,25 @@ SIGNED_DIFFERENCE_MSE = Metric(
 )
 COUNT = Metric("n", "n", NEITHER, lambda cells: cells.counts, None)
 
-AUC = replace(
-    _of_decisions("auc", "AUC", lambda d: auc(d.observed, d.ranked, d.weights, d.blocks)), is_of_pairs=True
-)
+AUC = replace(_of_decisions("auc", "AUC", _macro_auc), is_of_pairs=True)
 BALANCED_ACCURACY = _of_decisions("balanced_accuracy", "balanced accuracy", lambda d: d.recalls.mean(axis=0))
 SENSITIVITY = _of_decisions("sensitivity", "sensitivity", lambda decisions: decisions.recalls[1])
 SPECIFICITY = _of_decisions("specificity", "specificity", lambda decisions: decisions.recalls[0])
-BRIER = _of_decisions("brier", "Brier score", lambda d: d.mean((d.predicted - d.observed) ** 2), LOWER)
+BRIER = _of_decisions("brier", "Brier score", lambda decisions: decisions.brier, LOWER)
 SHARE_OF_ERRORS = Metric("share_of_errors", "share of errors", NEITHER, lambda d: d.blame, intervals.share)
 CALIBRATION_SLOPE = Metric(
-    "calibration_slope", "calibration slope", NEITHER, lambda d: d.slope, intervals.plain, ideal=1
+    "calibration_slope",
+    "calibration slope",
+    NEITHER,
+    lambda d: np.mean([each.slope for each in d.calibrations], axis=0),
+    intervals.plain,
+    ideal=1,
 )
 CALIBRATION_INTERCEPT = Metric(
     "calibration_intercept",
     "calibration intercept",
     NEITHER,
-    lambda d: d.intercept,
+    lambda d: d.calibrations[0].intercept,
     intervals.plain,
     "log odds",
     ideal=0,

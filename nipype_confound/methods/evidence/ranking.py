@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
+from nipype_confound.methods.evidence.averages import ratio, sums_by
 from nipype_confound.methods.sample.cohort import Array
 
 _FEWEST_IN_FOLD = 5
@@ -53,16 +53,6 @@ class Folds:
         if self.stay_apart and (stratum is None or self.are_sites):
             return predicted, codes
         return without_lean(observed, predicted, codes), np.zeros_like(codes)
-
-
-def ratio(top: Array, bottom: Array) -> Array:
-    return top / np.where(bottom > 0, bottom, np.nan)
-
-
-def sums_by(codes: Array, values: Array, n_codes: int | None = None) -> Array:
-    """(rows, codes): the sum of each row's values over the subjects with each code."""
-    shape = len(codes), n_codes or codes.max() + 1
-    return values @ csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), shape)
 
 
 def without_lean(observed: Array, predicted: Array, folds: Array) -> Array:

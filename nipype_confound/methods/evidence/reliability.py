@@ -7,6 +7,9 @@ from nipype_confound.methods.evidence.intervals import Uncertain
 from nipype_confound.methods.numerics.regression import standardised
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.encoding import design_of
+from nipype_confound.methods.targets import kind_of
+
+RELIABILITY = ["reliability", "reliability_low", "reliability_high"]
 
 
 def explaining_reliability(
@@ -16,15 +19,16 @@ def explaining_reliability(
 
     If the target y and the prediction p share only a true confound, and c measures it with reliability R,
     then r(y, c) r(p, c) = R r(y, p). That is the share of their covariance that c explains, which is how it
-    is computed, with the other confounds held fixed.
+    is computed, with the other confounds held fixed. The covariances of several classes are summed.
     """
-    both, units = standardised(np.array([subjects.target.values, predicted], float)).T, subjects.units
+    target, units = kind_of(subjects).columns(subjects.target.values), subjects.units
+    both = standardised(np.column_stack([target, predicted]).T).T
     ones, others = np.ones((len(both), 1)), [c for c in subjects.confounds if c.name != name]
     products = []
     for confounds in (others, subjects.confounds):
         known = orth(np.hstack([ones, design_of(confounds)]) if confounds else ones, rcond=1e-9)
-        residuals = both - known @ (known.T @ both)
-        products.append(np.bincount(units, residuals.prod(axis=1)) / max(len(both) - known.shape[1], 1))
+        first, second = np.split(both - known @ (known.T @ both), 2, axis=1)
+        products.append(np.bincount(units, (first * second).sum(axis=1)) / max(len(both) - known.shape[1], 1))
     before, after = products
     freedom, stretch = len(before) - 1, np.sqrt(len(before) * variance_factor)
     if freedom < 2 or before.sum() <= Uncertain(0, before.std(ddof=1) * stretch, freedom).margin + 1e-9:

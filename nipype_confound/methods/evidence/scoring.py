@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-import numpy as np
-
 from nipype_confound.methods.evidence.metrics import Scores
-from nipype_confound.methods.evidence.ranking import Folds, ratio
+from nipype_confound.methods.evidence.ranking import Folds
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 
 
@@ -25,7 +23,7 @@ class TestSet:
     median: float
     """Where a score is cut into a low and a high range (Rao Eq. 36, 41)."""
     cuts: Array
-    """The probability from which each subject is called positive."""
+    """For two classes, the probability from which each subject is called positive."""
 
     @cached_property
     def subjects(self) -> Cohort:
@@ -42,7 +40,8 @@ class Support:
 
 
 class Scoring(Protocol):
-    """`sources` holds the cohort's row of each subject's target. All are (rows or 1, subjects)."""
+    """`sources` holds the cohort's row of each subject's target. All are (rows or 1, subjects), and
+    the predictions of several classes have a last axis of probabilities."""
 
     def overall(self, sources: Array, predicted: Array, weights: Array) -> Scores:
         """The scores of all subjects together, as sampled and in the population."""
@@ -50,15 +49,7 @@ class Scoring(Protocol):
     def by_stratum(self, sources: Array, predicted: Array, weights: Array) -> Scores:
         """The scores within the confounds' levels, and those that sum them up."""
 
+    def confusion(self, predicted: Array) -> Array:
+        """(observed, called): counts of the subjects; empty for a score."""
+
     def support(self) -> Support: ...
-
-
-def mean(values: Array, weights: Array) -> Array:
-    """Each row's weighted mean."""
-    return ratio(np.einsum("bn,bn->b", *np.broadcast_arrays(values, weights)), weights.sum(axis=1))
-
-
-def mean_of_defined(values: Array, weights: Array | float = 1.0, axis: int = 0) -> Array:
-    """A weighted mean that skips NaN, and is NaN only if nothing is left."""
-    weights = weights * ~np.isnan(values)
-    return ratio((np.nan_to_num(values) * weights).sum(axis=axis), weights.sum(axis=axis))

@@ -27,8 +27,12 @@ class ScoredTarget(Target):
         """New subjects' predictions from a plain regression on some columns; with none, the mean."""
         raise NotImplementedError
 
+    def columns(self, values: Array) -> Array:
+        """(subjects, k): values of this target in the form of a perfect prediction."""
+        return values[:, None].astype(float)
+
     def rare_level(self) -> tuple[str, float] | None:
-        """A class so rare that the usual threshold will seldom call it, with its share."""
+        """A class so rare that a model will seldom call it, with its share."""
         return None
 
     def lone_levels(self, confound: Variable) -> list[str]:
@@ -37,5 +41,5 @@ class ScoredTarget(Target):
 
     @property
     def contrast(self) -> tuple[str, ...]:
-        """The positive class and the other, where the predictions are of one against another."""
+        """The classes that are told apart, from the positive one where there is one."""
         return ()

@@ -17,7 +17,7 @@ from nipype_confound.methods.sample.encoding import binned
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.report import reading
 from nipype_confound.report.figures import maps, power, sample, scores
-from nipype_confound.report.figures.predictions import plot_predictions, plot_roc
+from nipype_confound.report.figures.predictions import plot_confusion, plot_predictions, plot_roc
 from nipype_confound.report.figures.style import MOST_POINTS, MOST_ROWS, height_of
 from nipype_confound.results import ResultData
 
@@ -126,8 +126,14 @@ def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
             [plot_roc],
             4.2,
         )
+    columns = 4 if len(names) in (4, 7, 8) else min(len(names), 3)
+    if "confusion" in results.table_names:
+        caption = (
+            f"The test subjects of each class by what they were called{after}, shaded by their share of it."
+        )
+        panels = [partial(plot_confusion, strategy=name) for name in names]
+        yield Exhibit("confusion", caption, panels, 2.7, columns, shared="y")
     if not kind_of(results.cohort).gives_probabilities:
-        columns = 4 if len(names) in (4, 7, 8) else min(len(names), 3)
         plots = [
             partial(_predictions, strategy=name, with_legend=index == columns - 1)
             for index, name in enumerate(names)

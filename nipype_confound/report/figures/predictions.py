@@ -8,9 +8,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from nipype_confound.errors import InputError
+from nipype_confound.methods.evidence.averages import mean_of_defined
 from nipype_confound.methods.evidence.metrics import AUC
 from nipype_confound.methods.evidence.ranking import Folds, auc, roc
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.methods.targets import kind_of
 from nipype_confound.report import reading
 from nipype_confound.report.figures import style
 from nipype_confound.report.figures.style import COLOURS
@@ -35,6 +37,8 @@ def plot_predictions(
         reading.rows_of(results, "predictions", condition, strategy=strategy),
         results.cohort.target,
     )
+    if len(target.levels) > 2:
+        raise InputError(f"{target.name} is {target.noun}, which have no order. Use plot_confusion.")
     means = table["predicted"].groupby(reading.positions(results, table)).mean()
     ax, rows, variable = style.axes(ax), means.index.to_numpy(), reading.confound_named(results, confound)
     handles = style.dots_by_level(
@@ -45,10 +49,36 @@ def plot_predictions(
     return style.legend(ax, handles) if handles else ax
 
 
+def plot_confusion(
+    results: ResultData, strategy: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The test subjects of each class, as sampled, by the class that they were called."""
+    strategy = reading.one_of(
+        "strategy", strategy or reading.leading_strategy(results), reading.strategies(results)
+    )
+    table, levels = (
+        reading.rows_of(results, "confusion", condition, strategy=strategy),
+        results.cohort.target.levels,
+    )
+    shares, counts = (table[column].to_numpy().reshape(len(levels), -1) for column in ("share", "n"))
+    ax, labels = style.axes(ax), [style.literal(level, 12) for level in levels]
+    ax.pcolormesh(*[np.arange(len(levels))] * 2, shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if shares[row, column] > 0.55 else "black"
+        ax.text(column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize="small")
+    style.label_rows(ax, labels)
+    ax.set_xticks(range(len(levels)), labels, rotation=30 * (len(levels) > 3))
+    ax.set(xlabel="Called", ylabel="Observed", title=strategy)
+    return ax
+
+
 def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each strategy's ROC curve on the test subjects as sampled, over the pairs that its AUC compares."""
+    """Each strategy's ROC curve on the test subjects as sampled, over the pairs that its AUC compares.
+
+    For several classes it is the mean of each one's curve against the rest.
+    """
     if AUC.name not in set(results.metrics["metric"]):
-        raise InputError("ROC curves need predictions for test subjects of two classes.")
+        raise InputError("ROC curves need predictions for test subjects of at least two classes.")
     table, ax = reading.rows_of(results, "predictions", condition), style.axes(ax, 4.5)
     handles: list[Artist] = []
     for name, rows in table.groupby("strategy", sort=False):
@@ -75,7 +105,12 @@ def _roc(results: ResultData, table: pd.DataFrame) -> tuple[Array, float]:
     """The sensitivity at each false positive rate, and the AUC."""
     folds = np.unique(table["split"], return_inverse=True)[1]
     by_site = results.provenance["design"] == "leave-one-site-out"
-    classes, predicted = (table[column].to_numpy(float)[None] for column in ("observed", "predicted"))
-    scores, blocks = Folds(folds, classes[0], by_site).comparable(classes, predicted)
-    area = auc(classes, scores, np.ones_like(classes), blocks)[0]
-    return roc(classes[0], scores[0], blocks, _FALSE_POSITIVE_RATES), area
+    target, curves, areas = kind_of(results.cohort), [], []
+    predicted = table["predicted"].to_numpy().reshape(len(table), -1)
+    observed = table["observed"].to_numpy()
+    models = Folds(folds, observed, by_site)
+    for classes, probability in zip(target.columns(observed).T[:, None], predicted.T[:, None], strict=True):
+        scores, blocks = models.comparable(classes, probability)
+        curves.append(roc(classes[0], scores[0], blocks, _FALSE_POSITIVE_RATES))
+        areas.append(auc(classes, scores, np.ones_like(classes), blocks))
+    return mean_of_defined(np.array(curves)), mean_of_defined(np.array(areas))[0]

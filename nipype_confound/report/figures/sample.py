@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Pairing:
 def pairing_of(confound: Variable, target: Variable) -> Pairing:
     boxes = "Marks show the median, the quartiles and the central 90%."
     return {
-        (True, True): Pairing(_shares, "The line is the share over all levels."),
+        (True, True): Pairing(_shares, "A line marks the share over all levels."),
         (True, False): Pairing(_boxes, boxes),
         (False, True): Pairing(lambda ax, c, y, _: _boxes(ax, y, c, np.arange(len(y.levels))), boxes),
         (False, False): Pairing(_scatter),
@@ -115,11 +116,23 @@ def _boxes(ax: Axes, groups: Variable, numbers: Variable, codes: Array) -> None:
 
 
 def _shares(ax: Axes, groups: Variable, classes: Variable, codes: Array) -> None:
-    shares = pd.Series(classes.values, dtype=float).groupby(groups.codes).mean().reindex(codes)
-    ax.hlines(np.arange(len(codes)), 0, shares, color=LEVEL_COLOURS[0], linewidth=8)
-    ax.axvline(classes.values.mean(), color="0.2", linewidth=0.8)
+    """Bars from the last class to the second, end to end. The first class is the rest."""
+    start, overall, handles = np.zeros(len(codes)), 0.0, []
+    for code, colour in zip(range(len(classes.levels) - 1, 0, -1), cycle(LEVEL_COLOURS)):
+        is_member = pd.Series(classes.codes == code, dtype=float)
+        end = start + is_member.groupby(groups.codes).mean().reindex(codes).to_numpy()
+        label = literal(classes.levels[code])
+        handles.append(ax.hlines(np.arange(len(codes)), start, end, color=colour, linewidth=8, label=label))
+        start, overall = end, overall + is_member.mean()
+        ax.axvline(overall, color="0.2", linewidth=0.8)
     _label_levels(ax, groups, codes)
-    ax.set(xlabel=f"Share with {style.axis_name(f'{classes.name} {classes.levels[1]}')}", xlim=(0, 1))
+    if len(handles) > 1:
+        style.legend(ax, handles, above=True).set_xlabel(
+            f"Share; the rest are {style.axis_name(classes.levels[0])}"
+        )
+    else:
+        ax.set_xlabel(f"Share with {style.axis_name(f'{classes.name} {classes.levels[1]}')}")
+    ax.set_xlim(0, 1)
 
 
 def _label_levels(ax: Axes, groups: Variable, codes: Array) -> None:

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 from support.toy import cohort_of, first_rows_train, fitter_of, levels, simulate
 
-from nipype_confound.methods.evidence.evaluation import Scorer, evaluate, p_value
-from nipype_confound.methods.evidence.metrics import Key, auc
+from nipype_confound.methods.evidence.evaluation import Scorer, evaluate, p_value, p_value_table
+from nipype_confound.methods.evidence.metrics import Key
+from nipype_confound.methods.evidence.ranking import auc
 from nipype_confound.methods.sample.cohort import Population, Variable
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.shuffles import draw_shuffles
@@ -216,3 +217,22 @@ def test_scores_are_averaged_over_splits_unless_the_design_pools_them():
     for pooled, expected in ((False, (9 + 1) / 2), (True, 12 / 4)):
         scorer = Scorer(cohort, Plan("any", splits, pooled, False), "observed")
         assert scorer.estimates(predicted)[Key("mse")][0] == pytest.approx(expected)
+
+
+def test_a_cheaper_fit_of_the_shuffles_is_ranked_against_its_own_true_labelling():
+    cohort, _ = simulate()
+    scorer, target, rng = scorer_of(cohort), cohort.target.values, np.random.default_rng(0)
+    sources = np.array([rng.permutation(80) for _ in range(19)])
+    cheaper = target[np.vstack([np.arange(80), sources])] + 2 * rng.normal(size=(20, 80))
+    exact, null = target + rng.normal(size=80), (sources, cheaper[1:])
+    errors = np.mean((cheaper - target[np.vstack([np.arange(80), sources])]) ** 2, axis=1)
+    expected = np.mean(errors <= errors[0])
+    assert expected > 0.05
+
+    found = evaluate(scorer, exact, 0, null, cheaper[0])
+    row, nulls = found.metrics.set_index("metric").loc["mse"], found.nulls.query("metric == 'mse'")["value"]
+    assert row["value"] == pytest.approx(np.mean((exact - target) ** 2))
+    assert row["p_value"] == expected == p_value("mse", row["value"], nulls.to_numpy())
+    assert list(p_value_table(scorer, exact, null, cheaper[0])["p_value"].dropna()) == list(
+        found.metrics["p_value"].dropna()
+    )
