@@ -116,12 +116,21 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Once(argparse.Action):
-    """An option of one value. Given twice, argparse would keep the last without a word."""
+    """An option of one value. Given twice, argparse would keep the last without a word.
+
+    A script may well override a number or a choice. Whoever names two columns or files expects both.
+    """
 
     def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
         earlier = getattr(namespace, self.dest, value)
         if earlier != value:
-            parser.error(f"{flag(self.dest)} takes one value, and is given both '{earlier}' and '{value}'")
+            twice = f"{flag(self.dest)} takes one value, and is given both '{earlier}' and '{value}'"
+            if (
+                self.metavar in ("COL", "EXPR", "FILE", "DIR", "LABEL", "LEVEL", "NAME")
+                and self.dest != "work_dir"
+            ):
+                parser.error(twice)
+            print(f"{twice}. The last is used.", file=sys.stderr)
         setattr(namespace, self.dest, value)
 
 

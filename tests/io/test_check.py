@@ -69,3 +69,5 @@ def test_an_option_of_one_value_cannot_be_given_two(study, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["run", "out", *study, "--target", "sex"])
     assert "--target takes one value, and is given both 'age' and 'sex'" in capsys.readouterr().err
+    assert main(["check", *study, "--features", "regions.tsv", "--folds", "4"]) == 0
+    assert "both '3' and '4'. The last is used." in capsys.readouterr().err
