@@ -145,7 +145,12 @@ def _checked_needs(settings: Settings, inputs: Inputs, estimator: Any) -> Needs 
     for name in settings.comparison.strategies:
         check_strategy(cohort, plan, STRATEGIES[name], settings.model, estimator)
     return needs_of(
-        settings.comparison, plan, inputs.n_features, inputs.images is None, estimator is not None
+        settings.comparison,
+        plan,
+        inputs.n_features,
+        inputs.images is None,
+        estimator is not None,
+        settings.model.kernel,
     )
 
 

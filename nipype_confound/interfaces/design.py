@@ -11,7 +11,7 @@ from nipype_confound.methods.sample.cohort import Cohort
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.shuffles import draw_shuffles
 from nipype_confound.methods.sample.splits import Plan
-from nipype_confound.options.analysis import AdjustmentOptions, DesignOptions, SeedOptions
+from nipype_confound.options.analysis import AdjustmentOptions, DesignOptions, KernelOptions, SeedOptions
 from nipype_confound.options.strategies import STRATEGIES, transforms_of
 from nipype_confound.report.cautions import frozen_shuffles
 from nipype_confound.store.cohort import read_cohort
@@ -94,7 +94,9 @@ def shuffles_into(folder: Path, cohort: Cohort, plan: Plan, n_shuffles: int, see
     return write_shuffles(folder / "shuffles.nc", shuffles, cohort, notes)
 
 
-class _BuildKernelsInputSpec(FeaturesInputSpec, PartInputSpec, option_traits(AdjustmentOptions)):  # type: ignore[misc]
+class _BuildKernelsInputSpec(
+    FeaturesInputSpec, PartInputSpec, option_traits(AdjustmentOptions, KernelOptions)
+):  # type: ignore[misc]
     strategies = InputMultiObject(traits.Enum(*STRATEGIES), mandatory=True, desc="what the kernels are for")
     with_final = traits.Bool(True, usedefault=True, desc="include the fit that a saved model needs")
     memory_gb = traits.Range(
@@ -131,4 +133,6 @@ class BuildKernels(Step):
         splits = study.plan.fitted(inputs.with_final)
         work = [(transform, split) for split in splits for transform in transforms_of(inputs.strategies)]
         ours = share(work, inputs.part, inputs.n_parts)
-        return {"kernel_file": study.build_kernels(folder / "kernels.nc", ours, inputs.memory_gb)}
+        return {
+            "kernel_file": study.build_kernels(folder / "kernels.nc", ours, inputs.kernel, inputs.memory_gb)
+        }

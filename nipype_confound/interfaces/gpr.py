@@ -1,6 +1,7 @@
 """The interface that fits a strategy to the true targets."""
 
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +10,18 @@ import pandas as pd
 import xarray as xr
 from nipype.interfaces.base import File, TraitedSpec, traits
 
+from nipype_confound.interfaces.base import option_traits
+from nipype_confound.interfaces.mapping import MAP_KINDS, SplitFit, kept_fit, mapped_back
 from nipype_confound.interfaces.modelling import ModelInputSpec, ModelStep, StrategyFitter
 from nipype_confound.io.images.maps import write_map
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.fitting import Fitted
-from nipype_confound.methods.model import Model, kept_loadings
-from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.methods.sample.splits import Split
-from nipype_confound.methods.streaming import map_duals, project, voxel_bound
+from nipype_confound.methods.models.candidates import LINEAR
+from nipype_confound.options.analysis import EvaluationOptions
 from nipype_confound.store.fit import write_fit
 from nipype_confound.store.model import write_model
 
-MAP_KINDS = ("weight_map", "pattern_map")
 
-
-class _WeightedGPRInputSpec(ModelInputSpec):
+class _WeightedGPRInputSpec(ModelInputSpec, option_traits(EvaluationOptions, only=["threshold"])):  # type: ignore[misc]
     save_model = traits.Bool(True, usedefault=True, desc="also fit and save a model for new subjects")
 
 
@@ -34,19 +32,10 @@ class _WeightedGPROutputSpec(TraitedSpec):
     map_files = traits.List(File(exists=True), desc="mean weight maps and activation patterns")
 
 
-@dataclass(frozen=True, eq=False)
-class _SplitFit:
-    """What is kept of a fit once its kernel is out of memory."""
-
-    split: Split
-    fitted: Fitted
-    duals: Array | None
-
-
 class WeightedGPR(ModelStep):
     """Fit Gaussian process regression to each split, by marginal likelihood (Rao Eq. 20-27, 33-34, B.2).
 
-    `strategy` says how the confounds enter. Two classes get calibrated probabilities. The saved model uses
+    `strategy` says how the confounds enter. Classes get calibrated probabilities. The saved model uses
     the `weights_file`, and repeats what `AdjustConfounds` did, so it takes new subjects' raw features.
 
     Examples
@@ -65,95 +54,61 @@ class WeightedGPR(ModelStep):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         fitter = self._fitter()
-        plan, name = fitter.study.plan, fitter.strategy.name
+        study, name = fitter.study, fitter.strategy.name
         saves = self.inputs.save_model and fitter.estimator is None
-        splits = plan.fitted(saves)
+        splits = study.plan.fitted(saves)
         fitter = fitter.with_kernels(splits, folder)
-        fits = [_fit(fitter, split, saves and split is plan.final) for split in splits]
-        maps, model = _map_back(fitter, fits, saves)
-        tables = _tables(fitter, fits[: len(plan.splits)])
+        fits = [kept_fit(fitter, split, saves and split is study.plan.final) for split in splits]
+        prevalence = study.cohort.target.values[study.plan.final.train].mean()
+        threshold = EvaluationOptions(threshold=self.inputs.threshold).cut(prevalence)
+        maps, model = mapped_back(fitter, fits, threshold if saves else None)
+        tables, space = _tables(fitter, fits[: len(study.plan.splits)]), study.features.space
         write_tsv(tables["predictions"], folder / "predictions.tsv")
-        space = fitter.study.features.space
         return {
-            "fit_file": write_fit(folder / "fit.nc", name, tables, maps, fitter.study.cohort, space),
+            "fit_file": write_fit(folder / "fit.nc", name, tables, maps, study.cohort, space),
             "predictions_table": str(folder / "predictions.tsv"),
             "model_files": [write_model(folder / f"{name}.nc", model, space)] if model else [],
             "map_files": [
                 str(path)
-                for kind, values in maps.items()
-                for condition, row in zip(plan.conditions, values.values, strict=True)
-                for path in write_map(
-                    row, space, folder / f"{name}_{condition}_{str(kind).removesuffix('_map')}"
-                )
+                for label, values in _each_map(maps, list(study.plan.conditions))
+                for path in write_map(values, space, folder / f"{name}_{label}")
             ],
         }
 
 
-def _fit(fitter: StrategyFitter, split: Split, is_saved: bool) -> _SplitFit:
-    on_split = fitter.on(split)
-    fitted = fitter.fit(split, on_split)
-    duals = None
-    if fitter.uses_kernels:
-        duals = map_duals(on_split.features, fitted.learnt)
-        if is_saved:
-            loadings = kept_loadings(fitted.learnt, fitter.study.features.shape[1])
-            duals = np.hstack([duals, on_split.features.duals(loadings)])
-        fitted = replace(fitted, learnt=replace(fitted.learnt, loadings=None))
-    return _SplitFit(split, fitted, duals)
+def _each_map(maps: xr.Dataset, conditions: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+    """With the end of its file's name, which for several classes has the class's number and name."""
+    levels = maps["level"].values if "level" in maps.dims else ()
+    labels = [
+        f"class-{code}-{re.sub(r'[^A-Za-z0-9]', '', level)[:30]}_" for code, level in enumerate(levels)
+    ] or [""]
+    for kind in (kind for kind in MAP_KINDS if kind in maps):
+        for condition, rows in zip(conditions, maps[kind].values, strict=True):
+            for label, values in zip(labels, np.atleast_2d(rows), strict=True):
+                if not np.isnan(values).all():  # a curved kernel has no weights
+                    yield f"{condition}_{label}{kind.removesuffix('_map')}", values
 
 
-def _map_back(fitter: StrategyFitter, fits: list[_SplitFit], saves: bool) -> tuple[xr.Dataset, Model | None]:
-    """Each condition's mean maps, and the last fit as a model."""
-    study, last = fitter.study, fits[-1].fitted
-    maps, regressors, feature_map, earlier = xr.Dataset(), None, None, None
-    loadings = np.empty((0 if last.learnt.loadings is None else last.learnt.loadings.shape[1], 0))
-    if fitter.uses_kernels and fitter.strategy.transform:
-        transforms = [study.transform(fitter.strategy.transform, fit.split) for fit in fits]
-        duals = [fit.duals for fit in fits if fit.duals is not None]
-        projected, feature_map = project(transforms, duals, study.blocks, study.features.shape[1])
-        by_split = {fit.split: rows[: len(MAP_KINDS)] for fit, rows in zip(fits, projected, strict=True)}
-        means = [
-            sum(by_split[split] for split in splits) / len(splits)
-            for splits in study.plan.conditions.values()
-        ]
-        maps = xr.Dataset(
-            {kind: (("condition", "feature"), np.array(means)[:, i]) for i, kind in enumerate(MAP_KINDS)}
-        )
-        regressors, loadings = transforms[-1].regressors, projected[-1][len(MAP_KINDS) :]
-        if earlier := study.earlier:
-            feature_map = earlier.before(feature_map)
-    if not saves or last.predictor is None:
-        return maps, None
-    nobody = study.cohort.take(np.empty(0, int))
-    statistics = {**last.learnt.statistics, "n_train": len(fits[-1].split.train)}
-    return maps, Model(
-        fitter.strategy.name,
-        nobody.target,
-        nobody.confounds,
-        regressors,
-        feature_map,
-        loadings,
-        last.predictor,
-        statistics,
-        voxel_bound(len(fits[-1].split.train)) if study.is_bounded else None,
-        earlier.confounds if earlier else (),
-        earlier.encoding if earlier else None,
-    )
-
-
-def _tables(fitter: StrategyFitter, fits: list[_SplitFit]) -> dict[str, pd.DataFrame]:
-    cohort, strategy = fitter.study.cohort, fitter.strategy.name
-    predictions, statistics = [], []
+def _tables(fitter: StrategyFitter, fits: list[SplitFit]) -> dict[str, pd.DataFrame]:
+    cohort, parts = fitter.study.cohort, fitter.study.features.space.parts()
+    predictions, statistics, blocks = [], [], []
     for fit in fits:
         split, fitted = fit.split, fit.fitted
-        labels = {**split.labels, "strategy": strategy}
+        labels = {**split.labels, "strategy": fitter.strategy.name}
         values = {
             "observed": cohort.target.values[split.test],
-            "predicted": fitted.predicted,
-            "predicted_sd": fitted.predicted_sd,
+            **cohort.target.columns(fitted.predicted, fitted.predicted_sd),
         }
         predictions.append(pd.DataFrame({"participant_id": cohort.subjects[split.test], **labels, **values}))
         n_train = len(split.train) if fitted.weights is None else np.count_nonzero(fitted.weights)
         unknown = {"log_marginal_likelihood": np.nan, "noise_sd": np.nan}
-        statistics.append({**labels, **unknown, **fitted.learnt.statistics, "n_train": n_train})
-    return {"predictions": pd.concat(predictions), "fits": pd.DataFrame(statistics)}
+        statistics.append({**labels, **unknown, **fitted.statistics, "n_train": n_train})
+        if fitter.kernel != "linear":
+            statistics[-1]["kernel_width"] = np.nan if fitted.width == LINEAR else fitted.width
+        if len(fitted.block_shares) > 1:
+            blocks += [
+                {**labels, "block": name, "n_features": len(part.labels), "share": share}
+                for (name, part), share in zip(parts.items(), fitted.block_shares, strict=True)
+            ]
+    tables = {"predictions": pd.concat(predictions), "fits": pd.DataFrame(statistics)}
+    return tables | ({"blocks": pd.DataFrame(blocks)} if blocks else {})

@@ -15,13 +15,15 @@ from nipype_confound.interfaces.hashing import estimator_digest
 from nipype_confound.interfaces.study import FeaturesInputSpec, Study
 from nipype_confound.methods.checks import check_strategy
 from nipype_confound.methods.fitting import Fitted, SplitFitter
+from nipype_confound.methods.models.candidates import most_rank
 from nipype_confound.methods.models.components import Components, FeatureStack
+from nipype_confound.methods.models.reweighted import FROM_RANK
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import accumulate
 from nipype_confound.options.analysis import ModelOptions, SeedOptions, WeightOptions
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, STRATEGY_OPTIONS, Strategy, unheeded
 from nipype_confound.store.digest import digest
-from nipype_confound.store.kernels import read_components
+from nipype_confound.store.kernels import read_kernel
 from nipype_confound.store.lineage import Lineage, options_mark, spline_mark
 from nipype_confound.store.weights import WeightsFile, read_weights
 
@@ -55,12 +57,27 @@ class StrategyFitter:
     def uses_kernels(self) -> bool:
         return self.estimator is None and self.strategy.uses_features
 
+    @property
+    def kernel(self) -> str:
+        return self.options.kernel if self.strategy.heeds("kernel") else "linear"
+
+    @property
+    def permutes_quickly(self) -> bool:
+        """Whether a cheaper fit stands in for the weighted GP in the permutation test."""
+        strategy, study = self.strategy, self.study
+        rank = most_rank(
+            max(len(split.train) for split in study.plan.splits), study.features.shape[1], self.kernel
+        )
+        return self.uses_kernels and strategy.can_be_reweighted and rank > FROM_RANK
+
     def with_kernels(self, splits: Sequence[Split], folder: Path) -> "StrategyFitter":
         """Build the splits' kernels in `folder`, unless they were given."""
         if self.kernel_files or not (self.uses_kernels and self.strategy.transform):
             return self
         work = [(self.strategy.transform, split) for split in splits]
-        return replace(self, kernel_files=[self.study.build_kernels(folder / "kernels.nc", work)])
+        return replace(
+            self, kernel_files=[self.study.build_kernels(folder / "kernels.nc", work, self.kernel)]
+        )
 
     def on(self, split: Split) -> SplitFitter:
         """One split, with only its own features in memory."""
@@ -89,11 +106,10 @@ class StrategyFitter:
             empty = Components.empty(len(split.train), len(split.test))
             return empty if self.estimator is None else (empty.basis, empty.test_scores)
         if self.estimator is None:
-            return read_components(self.kernel_files, transform, split)
+            return read_kernel(self.kernel_files, transform, split, self.kernel)
         stack = FeatureStack(len(split.train))
-        accumulate(
-            [self.study.transform(transform, split)], self.study.blocks, [stack], self.study.is_bounded
-        )
+        for part in self.study.parts:
+            accumulate([self.study.transform(transform, split, part)], part.blocks, [stack], part.is_bounded)
         return stack.features()
 
 

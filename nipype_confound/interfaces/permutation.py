@@ -9,16 +9,17 @@ import pandas as pd
 from nipype.interfaces.base import File, TraitedSpec
 
 from nipype_confound.errors import InputError
+from nipype_confound.interfaces.base import labelled
 from nipype_confound.interfaces.design import ShufflesInputSpec, shuffles_into, shuffles_mark
 from nipype_confound.interfaces.modelling import ModelInputSpec, ModelStep, StrategyFitter
 from nipype_confound.interfaces.study import PartInputSpec, share
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.evidence.evaluation import Scorer, p_value
+from nipype_confound.methods.evidence.evaluation import Scorer, p_value_table
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.options.analysis import ComparisonOptions
 from nipype_confound.store.lineage import Lineage
-from nipype_confound.store.null import NullPiece, read_null, write_null
+from nipype_confound.store.null import NullPiece, read_null, read_reference, write_null
 from nipype_confound.store.plan import read_shuffles
 
 _SLOW_BATCH = 125
@@ -76,37 +77,38 @@ class RestrictedPermutation(ModelStep):
         ours = share(work, inputs.part, inputs.n_parts, in_turn=is_slow)
         fitter = fitter.with_kernels(list(dict.fromkeys(split for split, _ in ours)), folder)
         pieces = _pieces(fitter, ours, shuffles_file)
-        write_null(
-            folder / "null.nc", pieces, inputs.strategy, n_shuffles, study.plan.splits, study.cohort.subjects
-        )
+        write_null(folder / "null.nc", pieces, inputs.strategy, n_shuffles, study.plan.splits, study.cohort)
         if given or inputs.n_parts > 1:
             return {"null_file": str(folder / "null.nc")}
-        write_tsv(_p_values(fitter, folder), folder / "p_values.tsv")
+        write_tsv(_p_values(fitter, [folder / "null.nc"]), folder / "p_values.tsv")
         return {"null_file": str(folder / "null.nc"), "p_values_table": str(folder / "p_values.tsv")}
 
 
 def _pieces(
     fitter: StrategyFitter, work: Sequence[tuple[Split, slice]], shuffles_file: str
 ) -> Iterator[NullPiece]:
-    target = fitter.study.cohort.target.values
+    target, quickly = fitter.study.cohort.target.values, fitter.permutes_quickly
     for split in dict.fromkeys(split for split, _ in work):
         on_split = fitter.on(split)
         for batch in (batch for owner, batch in work if owner is split):
             shuffles = read_shuffles(shuffles_file, split.condition, batch)
             if shuffles.shape != (batch.stop - batch.start, len(target)):
                 raise InputError(f"{shuffles_file} was drawn for other subjects or fewer permutations.")
-            yield NullPiece(
-                split.key, batch.start, shuffles[:, split.test], on_split.predict(target[shuffles])
+            predicted = on_split.predict(target[shuffles], quickly=quickly)
+            reference = (
+                on_split.predict(target[None], quickly=True)[0] if quickly and not batch.start else None
             )
+            yield NullPiece(split.key, batch.start, shuffles[:, split.test], predicted, reference)
 
 
-def _p_values(fitter: StrategyFitter, folder: Path) -> pd.DataFrame:
-    study, rows = fitter.study, []
-    predicted = {split: fitter.fit(split, fitter.on(split)).predicted for split in study.plan.splits}
+def _p_values(fitter: StrategyFitter, null_files: Sequence[Path]) -> pd.DataFrame:
+    study, tables = fitter.study, []
     for condition, splits in study.plan.conditions.items():
-        scorer = Scorer(study.cohort, study.plan, condition)
-        nulls = scorer.nulls(*read_null([folder / "null.nc"], fitter.strategy.name, splits))
-        for key, (value,) in scorer.estimates(np.concatenate([predicted[split] for split in splits])).items():
-            if not key.confound:
-                rows.append((condition, key.metric, value, p_value(key.metric, value, nulls.get(key))))
-    return pd.DataFrame(rows, columns=["condition", "metric", "value", "p_value"])
+        predicted = np.concatenate([fitter.fit(split, fitter.on(split)).predicted for split in splits])
+        null, reference = (
+            read_null(null_files, fitter.strategy.name, splits),
+            read_reference(null_files, splits),
+        )
+        table = p_value_table(Scorer(study.cohort, study.plan, condition), predicted, null, reference)
+        tables.append(labelled(table, condition=condition))
+    return pd.concat(tables)

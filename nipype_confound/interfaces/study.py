@@ -6,16 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from nipype.interfaces.base import File, traits
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.interfaces.base import InputSpec
+from nipype_confound.methods.models.candidates import decompose, most_rank
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.remedies.adjustment import TRANSFORMS, Transform
 from nipype_confound.methods.remedies.earlier import EarlierAdjustment
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.splits import Plan, Split
-from nipype_confound.methods.streaming import Outlier, accumulate, block_width, empty_sum, passes
+from nipype_confound.methods.streaming import accumulate, block_width, empty_sum, passes
 from nipype_confound.store.adjustment import read_adjustment
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.features import FeatureFile
@@ -61,6 +63,22 @@ def features_of(cohort: Cohort, path: str) -> FeatureFile:
 
 
 @dataclass(frozen=True, eq=False)
+class Part:
+    """The features that share a kernel: one block of a file, or all of it."""
+
+    features: FeatureFile
+    columns: slice
+    is_bounded: bool
+
+    @property
+    def n_features(self) -> int:
+        return self.columns.stop - self.columns.start
+
+    def blocks(self) -> Iterator[Array]:
+        return self.features.blocks(block_width(self.features.shape[0]), self.columns)
+
+
+@dataclass(frozen=True, eq=False)
 class Study:
     cohort: Cohort
     plan: Plan
@@ -77,46 +95,59 @@ class Study:
             spline_df,
         )
 
-    @property
-    def is_bounded(self) -> bool:
-        return self.features.space.bounds_test_values
+    @cached_property
+    def parts(self) -> list[Part]:
+        spaces = list(self.features.space.parts().values())
+        ends = np.cumsum([len(space.labels) for space in spaces]).tolist()
+        return [
+            Part(self.features, slice(end - len(space.labels), end), space.bounds_test_values)
+            for space, end in zip(spaces, ends, strict=True)
+        ]
+
+    def for_each_feature(self, by_part: Sequence[float] | Array) -> Array:
+        return np.repeat(by_part, [part.n_features for part in self.parts])
 
     @cached_property
     def earlier(self) -> EarlierAdjustment | None:
         """What `AdjustConfounds` has done to the features."""
         return read_adjustment(self.features)
 
-    def blocks(self) -> Iterator[Array]:
-        return self.features.blocks(block_width(len(self.cohort)))
-
-    def transform(self, name: str, split: Split) -> Transform:
-        transform = TRANSFORMS[name](self.cohort, split, self.spline_df, self.blocks)
+    def transform(self, name: str, split: Split, part: Part) -> Transform:
+        transform = TRANSFORMS[name](self.cohort, split, self.spline_df, part.blocks)
         if self.earlier:
             transform.after(self.earlier.design)
         return transform
 
-    def build_kernels(self, path: Path, work: Sequence[tuple[str, Split]], memory_gb: float = 1) -> str:
+    def build_kernels(
+        self, path: Path, work: Sequence[tuple[str, Split]], kernel: str, memory_gb: float = 1
+    ) -> str:
         """Decompose each transform and split, in as few passes over the features as memory allows."""
         notes: list[str] = []
-        kernels = self._kernels(work, memory_gb, notes)
-        write_kernels(path, work, kernels, self.cohort.subjects, self.features.shape[1], notes)
+        kernels = self._kernels(work, kernel, memory_gb, notes)
+        most = max([1, *(most_rank(len(split.train), self.features.shape[1], kernel) for _, split in work)])
+        write_kernels(
+            path, work, kernels, self.cohort.subjects, made_for(len(self.parts), kernel), most, notes
+        )
         return str(path)
 
     def _kernels(
-        self, work: Sequence[tuple[str, Split]], memory_gb: float, notes: list[str]
-    ) -> Iterator[Components]:
-        n_features = self.features.shape[1]
-        for batch in passes([split for _, split in work], n_features, memory_gb):
-            sums = [empty_sum(len(split.train), len(split.test), n_features) for _, split in work[batch]]
-            outliers = accumulate(
-                [self.transform(*item) for item in work[batch]], self.blocks, sums, self.is_bounded
-            )
-            notes += map(self._describe, outliers)
-            while sums:
-                yield sums.pop(0).components()
-
-    def _describe(self, outlier: Outlier) -> str:
-        return f"{self.features.space.labels[outlier.feature]} in {self.cohort.subjects[outlier.subject]}"
+        self, work: Sequence[tuple[str, Split]], kernel: str, memory_gb: float, notes: list[str]
+    ) -> Iterator[tuple[Array, Components]]:
+        """Each candidate kernel, for one transform and split after another."""
+        n_features, labels = self.features.shape[1], self.features.space.labels
+        for batch in passes([split for _, split in work], n_features, memory_gb / len(self.parts)):
+            by_part = []
+            for part in self.parts:
+                by_part.append(
+                    [empty_sum(len(split.train), len(split.test), n_features) for _, split in work[batch]]
+                )
+                transforms = [self.transform(name, split, part) for name, split in work[batch]]
+                for far in accumulate(transforms, part.blocks, by_part[-1], part.is_bounded):
+                    notes.append(
+                        f"{labels[part.columns][far.feature]} in {self.cohort.subjects[far.subject]}"
+                    )
+            while by_part[0]:
+                yield from decompose([sums.pop(0) for sums in by_part], kernel)  # type: ignore[arg-type]
 
 
 def outlier_warning(notes: Sequence[str]) -> list[str]:

@@ -83,6 +83,10 @@ def not_an_estimator(name: str) -> InputError:
     return InputError(f"estimator must be a scikit-learn regressor or classifier, not {name}.")
 
 
+def kernel_of_an_estimator(name: str) -> InputError:
+    return InputError(f"--kernel is for our Gaussian process, which {name} replaces. Leave one of them out.")
+
+
 def classifier_for_a_score(name: str) -> InputError:
     return InputError(f"{name} is a classifier, but the target is a score.")
 

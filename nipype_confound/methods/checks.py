@@ -31,6 +31,8 @@ def check_strategy(
     ):
         raise refusals.outside_score_range(target.name, target.values.min(), target.values.max())
     if estimator is not None:
+        if options.kernel != "linear":
+            raise refusals.kernel_of_an_estimator(type(estimator).__name__)
         _check_estimator(estimator, strategy, target.is_categorical)
     for split in plan.splits:
         if strategy.transform == "training":

@@ -1,79 +1,24 @@
 """One strategy on one split: weigh, learn, correct. True and shuffled targets take the same path."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from nipype_confound.methods.models.gp import GPReadout
-from nipype_confound.methods.models.learners import LEARNERS, Learner, LearntModel, SplitData
-from nipype_confound.methods.models.network import Network
+from nipype_confound.methods.models.candidates import LINEAR, Candidates, share_grid
+from nipype_confound.methods.models.learners import LEARNERS, Learner, LearntModel, Reweighted, SplitData
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.numerics.seeds import stream
+from nipype_confound.methods.predictor import Covariates, Predictor
 from nipype_confound.methods.remedies.adjustment import Removal
-from nipype_confound.methods.remedies.output import (
-    ScoreCorrection,
-    offset_correction,
-    to_score_range,
-)
+from nipype_confound.methods.remedies.output import ScoreCorrection, offset_correction, to_score_range
 from nipype_confound.methods.remedies.weighting import WEIGHTS
-from nipype_confound.methods.sample.cohort import Array, Cohort, Target, Variable
-from nipype_confound.methods.sample.encoding import Encoding, Terms
+from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.options.analysis import ModelOptions
 from nipype_confound.options.strategies import Strategy
-
-
-@dataclass(frozen=True, eq=False)
-class Covariates:
-    """How a strategy uses the confounds beside the transformed features; None where it does not."""
-
-    predictors: Encoding | None
-    offsets: Encoding | None
-    population_mean: Array
-    """Of the offsets' columns."""
-
-    @classmethod
-    def fit(cls, sample: Cohort, strategy: Strategy, spline_df: int) -> "Covariates":
-        predictors = Encoding.fit(sample.confounds) if strategy.confounds_as_predictors else None
-        if not strategy.corrects_offset:
-            return cls(predictors, None, np.empty(0))
-        offsets = Encoding.fit(sample.confounds, spline_df)
-        return cls(predictors, offsets, offsets.design((sample.population or sample).confounds).mean(axis=0))
-
-    def terms(self, confounds: Sequence[Variable], n_subjects: int) -> Terms:
-        return self.predictors.terms(confounds) if self.predictors else Terms.bias_only(n_subjects)
-
-    def design(self, confounds: Sequence[Variable], n_subjects: int) -> Array:
-        return (
-            self.offsets.design(confounds) - self.population_mean
-            if self.offsets
-            else np.empty((n_subjects, 0))
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Predictor:
-    """A fitted model, from a subject's projections and confounds to the prediction and its spread."""
-
-    covariates: Covariates
-    readout: GPReadout | Network
-    output: ScoreCorrection
-    target: Target
-    score_range: tuple[float, ...]
-    round_scores: bool
-
-    def predict(self, projections: Array, norms: Array, confounds: Sequence[Variable]) -> tuple[Array, Array]:
-        if isinstance(self.readout, Network):
-            scores, spread = self.readout.from_projections(projections), np.full(len(norms), np.nan)
-        else:
-            terms = self.covariates.terms(confounds, len(norms))
-            scores, spread = self.readout.predict(projections, norms, terms.columns)
-        predicted = self.output.apply(scores[None], self.covariates.design(confounds, len(norms)))[0]
-        predicted = to_score_range(predicted, self.score_range, self.round_scores)
-        return predicted, self.target.spread(predicted, spread)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +28,28 @@ class Fitted:
     predicted: Array
     predicted_sd: Array
     weights: Array | None
-    learnt: LearntModel
+    learnt: tuple[LearntModel, ...]
+    """One for each of the target's outputs."""
     predictor: Predictor | None
     """None for the user's own estimator."""
+    data: SplitData | None
+    """What it was fitted to, with the chosen kernel. A caller drops this to free the memory."""
+    width: int
+    """Of the squared-exponential kernel, or `LINEAR`."""
+    block_factors: Array
+    """On each block's kernel."""
+    block_shares: Array
+
+    @property
+    def statistics(self) -> dict[str, float]:
+        """Over several outputs, the likelihoods add up and the rest are averaged."""
+        each = [learnt.statistics for learnt in self.learnt]
+        return {
+            name: float(
+                (np.sum if name == "log_marginal_likelihood" else np.mean)([one[name] for one in each])
+            )
+            for name in each[0]
+        }
 
 
 class SplitFitter:
@@ -104,58 +68,86 @@ class SplitFitter:
         earlier: Removal | None = None,
         weighting: ModelOptions | None = None,
     ) -> None:
-        """`earlier` is what the features had lost before the strategy's transform. `weighting` holds the
-        options of the weights, where those are not the model's."""
+        """`features` are as `SplitData` takes them, or `Candidates`.
+
+        `earlier` is what they had lost before the strategy's transform. `weighting` holds the options of the
+        weights, where those are not the model's.
+        """
         self._split, self._strategy, self._weighting = split, strategy, weighting or options
         sample, self._tested = cohort.take(split.train), cohort.take(split.test)
-        self._covariates = covariates = Covariates.fit(sample, strategy, options.spline_df)
-        terms, test_terms = (covariates.terms(part.confounds, len(part)) for part in (sample, self._tested))
+        self._target, self._covariates = sample.target, Covariates.fit(sample, strategy, options.spline_df)
+        both = (sample, self._tested)
+        terms, test_terms = (self._covariates.terms(part.confounds, len(part)) for part in both)
         self._design, self._test_design = (
-            covariates.design(p.confounds, len(p)) for p in (sample, self._tested)
+            self._covariates.design(part.confounds, len(part)) for part in both
         )
         removal = Removal.by(strategy.transform, sample, options.spline_df)
         removal = earlier.then(removal) if earlier else removal
         self._data = SplitData(sample, features, terms, test_terms, removal, options, seed, estimator)
         self._learner = LEARNERS[strategy.learner if estimator is None else "user"]
 
-    @property
-    def features(self) -> Any:
-        return self._data.features
+    def predict(self, labellings: Array, *, quickly: bool = False) -> Array:
+        """Refit everything for each row of `labellings` (rows, cohort), and predict the test subjects.
 
-    def predict(self, labellings: Array) -> Array:
-        """Refit everything for each row of `labellings` (rows, cohort), and predict the test subjects."""
-        data, train = self._data, self._split.train
+        `quickly` puts `Reweighted` in the place of a weighted GP.
+        """
+        data, train, n_outputs = self._data, self._split.train, len(self._target.output_levels) or 1
         width = 4 + data.terms.columns.shape[1] + data.removal.design.shape[1] + self._design.shape[1]
-        if self._strategy.weights:
-            width += len(getattr(data.features, "eigenvalues", ()))
-        parts = []
-        for batch in batches(len(labellings), len(train) * width, 2**23):
-            targets = labellings[batch][:, train]
-            parts.append(self._test_predictions(*self._learn(targets, self._weights(targets))))
-        return np.vstack(parts)
+        learner, parts = Reweighted if quickly else self._learner, []
+        for own_data, _, chosen in self._by_kernel(labellings[:, train]):
+            rank = len(getattr(own_data.features, "eigenvalues", ()))
+            decomposed = rank if self._strategy.weights and not quickly else 0
+            for batch in batches(len(chosen), n_outputs * len(train) * (width + decomposed), 2**23):
+                targets = labellings[chosen[batch]][:, train]
+                learnt = self._learn(learner, own_data, targets, self._weights(targets))
+                parts.append((chosen[batch], self._test_predictions(*learnt)))
+        order, predicted = (np.concatenate(each) for each in zip(*parts, strict=True))
+        return predicted[np.argsort(order)]
 
     def fit(self, weights: Array | None = None) -> Fitted:
         """Fit the true targets, with the strategy's own weights unless others are given."""
-        sample, options = self._data.sample, self._data.options
-        targets = sample.target.values[None].astype(float)
+        targets, options = self._target.values[None].astype(float), self._data.options
         stacked = self._weights(targets) if weights is None else weights[None]
-        learner, output = self._learn(targets, stacked)
-        learnt, weights = learner.describe(), None if stacked is None else stacked[0]
-        if learnt.readout is None:
+        ((data, mixture, _),) = self._by_kernel(targets)
+        learner, output = self._learn(self._learner, data, targets, stacked)
+        outputs = self._target.coded(targets)[0]
+        if len(outputs) == 1:
+            learnt: tuple[LearntModel, ...] = (learner.describe(),)
+        else:
+            learnt = tuple(
+                self._learner(data, row[None], stacked).describe().without_variance() for row in outputs
+            )
+        readouts, predictor = tuple(each.readout for each in learnt if each.readout is not None), None
+        if readouts:
+            nobody = self._target.take(np.empty(0, int))
+            predictor = Predictor(
+                self._covariates, readouts, output, nobody, options.score_range, options.round_scores
+            )
+            projections = np.hstack([data.features.test_scores @ each.loadings for each in learnt])
+            predicted, spread = predictor.predict(
+                projections, data.features.test_norms, self._tested.confounds
+            )
+        else:
             predicted = self._test_predictions(learner, output)[0]
-            return Fitted(predicted, np.full_like(predicted, np.nan), weights, learnt, None)
-        predictor = Predictor(
-            self._covariates,
-            learnt.readout,
-            output,
-            sample.target.take(np.empty(0, int)),
-            options.score_range,
-            options.round_scores,
+            spread = np.full(len(predicted), np.nan)
+        factors = np.ones((1, 1)) if data is self._data else self._data.features.factors
+        shares = share_grid(factors.shape[1])[mixture]
+        weights = None if stacked is None else stacked[0]
+        return Fitted(
+            predicted, spread, weights, learnt, predictor, data, data.width, factors[mixture], shares
         )
-        components = self._data.features
-        projections = components.test_scores @ learnt.loadings
-        predicted, spread = predictor.predict(projections, components.test_norms, self._tested.confounds)
-        return Fitted(predicted, spread, weights, learnt, predictor)
+
+    def _by_kernel(self, targets: Array) -> Iterator[tuple[SplitData, int, Array]]:
+        """Each kernel that some labellings choose, the row of its blocks' shares, and those labellings."""
+        features = self._data.features
+        if not isinstance(features, Candidates):
+            yield self._data, 0, np.arange(len(targets))
+            return
+        kernel = self._data.options.kernel if self._strategy.heeds("kernel") else "linear"
+        for (mixture, width), chosen in features.choose(self._target.coded(targets), kernel):
+            linear = None if width == LINEAR else partial(features.components, (mixture, LINEAR))
+            own = features.components((mixture, width))
+            yield replace(self._data, features=own, linear=linear, width=width), mixture, chosen
 
     def _weights(self, targets: Array) -> Array | None:
         if self._strategy.weights is None:
@@ -164,34 +156,37 @@ class SplitFitter:
         rng = stream(data.seed, "weights", self._split.key)
         return WEIGHTS[self._strategy.weights](data.sample, targets, self._weighting, rng)
 
-    def _learn(self, targets: Array, weights: Array | None) -> tuple[Learner, ScoreCorrection]:
-        learner = self._learner(self._data, targets, weights)
-        output = ScoreCorrection.identity(len(targets), self._design.shape[1])
-        held_out = cache(lambda: self._held_out_scores(learner, targets, weights))
+    def _learn(
+        self, kind: type[Learner], data: SplitData, targets: Array, weights: Array | None
+    ) -> tuple[Learner, ScoreCorrection]:
+        """The learner and the correction have a row for each output of each labelling."""
+        coded = self._target.coded(targets)
+        rows = coded.reshape(-1, targets.shape[1])
+        row_weights = None if weights is None else np.repeat(weights, coded.shape[1], axis=0)
+        learner = kind(data, rows, row_weights)
+        output = ScoreCorrection.identity(len(rows), self._design.shape[1])
+        held_out = cache(lambda: _held_out_scores(learner, data, rows, row_weights))
         corrects = self._strategy.corrects_offset
         if corrects:
-            output = offset_correction(held_out(), targets, self._design)
+            # One class's score depends on every class, and any of them may be tied to the confounds.
+            every = np.repeat(coded, coded.shape[1], axis=0).mT if coded.shape[1] > 1 else None
+            output = offset_correction(held_out(), rows, self._design, besides=every)
         if corrects or not learner.gives_probabilities:
             offsets = output.offsets @ self._design.T
-            output = self._data.sample.target.calibrated(
-                output, lambda: held_out() - offsets, targets, weights
-            )
+            output = self._target.calibrated(output, lambda: held_out() - offsets, targets, weights)
         return learner, output
 
-    def _held_out_scores(self, learner: Learner, targets: Array, weights: Array | None) -> Array:
-        """An adjustment on controls draws them together, which would pass for signal unless refitted."""
-        if self._data.removal.controls is None:
-            return learner.held_out_scores()
-        scores = np.empty(targets.shape)
-        for among, data in self._inner_folds:
-            inner = self._learner(data, targets[:, among], None if weights is None else weights[:, among])
-            scores[:, ~among] = inner.test_scores()
-        return scores
-
-    @cached_property
-    def _inner_folds(self) -> list[tuple[Array, SplitData]]:
-        return list(self._data.inner_folds())
-
     def _test_predictions(self, learner: Learner, output: ScoreCorrection) -> Array:
-        predicted, options = output.apply(learner.test_scores(), self._test_design), self._data.options
-        return to_score_range(predicted, options.score_range, options.round_scores)
+        predicted = self._target.decoded(output.apply(learner.test_scores(), self._test_design))
+        return to_score_range(predicted, self._data.options.score_range, self._data.options.round_scores)
+
+
+def _held_out_scores(learner: Learner, data: SplitData, rows: Array, weights: Array | None) -> Array:
+    """An adjustment on controls draws them together, which would pass for signal unless refitted."""
+    if data.removal.controls is None:
+        return learner.held_out_scores()
+    scores = np.empty(rows.shape)
+    for among, inner in data.inner_folds:
+        refitted = type(learner)(inner, rows[:, among], None if weights is None else weights[:, among])
+        scores[:, ~among] = refitted.test_scores()
+    return scores

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nipype_confound.messages import refusals
-from nipype_confound.methods.fitting import Predictor
-from nipype_confound.methods.models.gp import GPReadout
 from nipype_confound.methods.models.learners import LearntModel
+from nipype_confound.methods.models.rbf import Expansion
+from nipype_confound.methods.predictor import Predictor
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
 from nipype_confound.methods.sample.cohort import Array, Target, Variable
 from nipype_confound.methods.sample.encoding import Coding, Encoding
@@ -30,11 +30,17 @@ class Model:
     """(k, features): what the transformed features are projected on."""
     predictor: Predictor
     statistics: dict[str, float]
-    bound: float | None
-    """The limit on a transformed value, for images."""
+    bound: float | Array | None
+    """The limit on a transformed value, for images; of mixed blocks, each feature's."""
     earlier_confounds: tuple[Variable, ...] = ()
     """Those that the training features were already adjusted for. The feature map has their effects last."""
     earlier_encoding: Encoding | None = None
+    scale: Array | None = None
+    """For several blocks, what each transformed feature is multiplied by."""
+    threshold: float = 0.5
+    """The probability from which a subject is called positive."""
+    expansion: Expansion | None = None
+    """For a squared-exponential kernel. The loadings are then its landmarks' own transformed features."""
 
     @property
     def needed_confounds(self) -> tuple[Variable, ...]:
@@ -45,8 +51,13 @@ class Model:
         transformed = self.standardised(features, confounds)
         if self.bound is not None:
             transformed = np.clip(transformed, -self.bound, self.bound)
+        if self.scale is not None:
+            transformed *= self.scale
         own = confounds[: len(confounds) - len(self.earlier_confounds)]
-        return self.predictor.predict(transformed @ self.loadings.T, (transformed**2).sum(axis=1), own)
+        projections, norms = transformed @ self.loadings.T, (transformed**2).sum(axis=1)
+        if self.expansion:
+            projections, norms = self.expansion.projections(projections, norms), np.ones(len(norms))
+        return self.predictor.predict(projections, norms, own)
 
     def standardised(self, features: Array, confounds: Sequence[Variable]) -> Array:
         """The features after any adjustment, in the training sample's standard deviations."""
@@ -63,6 +74,11 @@ class Model:
     def codings(self) -> list[Coding]:
         """How each of the `recoded` confounds was distributed in training."""
         return [coding for _, coding in self._uses]
+
+    def columns(self, features: Array, confounds: Sequence[Variable]) -> dict[str, Array]:
+        """What `predict` gives, and any class that follows from it, as the columns of a table."""
+        predicted, spread = self.predict(features, confounds)
+        return self.target.columns(predicted, spread) | self.target.decisions(predicted, self.threshold)
 
     def recoded(self, given: Sequence[Variable]) -> list[Variable]:
         """New subjects' confounds in this model's codes, refusing a level that it has not learnt."""
@@ -102,8 +118,6 @@ def _key(confound: Variable) -> str:
 
 def kept_loadings(learnt: LearntModel, n_features: int) -> Array:
     """All the columns that the mean needs, and as many of the variance's as `MOST_LOADINGS` allows."""
-    assert learnt.loadings is not None
-    if not isinstance(learnt.readout, GPReadout):
-        return learnt.loadings
-    essential = 1 + len(learnt.readout.term_coefficients)
-    return learnt.loadings[:, : essential + MOST_LOADINGS // max(n_features, 1)]
+    loadings = learnt.without_variance(MOST_LOADINGS // max(n_features, 1)).loadings
+    assert loadings is not None
+    return loadings

@@ -98,6 +98,7 @@ def map_duals(components: Components, learnt: LearntModel) -> Array:
     """
     assert learnt.direction is not None
     scores = components.basis @ (np.sqrt(components.eigenvalues) * learnt.direction)
+    scores -= scores.mean()
     spread = np.sqrt(len(scores) * (scores @ scores))
     return np.column_stack([components.duals(learnt.direction[:, None]), scores / (spread or np.inf)])
 
@@ -115,8 +116,6 @@ def project(
         for transform, rows, result in zip(transforms, duals, projected, strict=True):
             train, feature_map = transform.apply(block, with_test=False)
             result[:, start : start + block.shape[1]] = rows @ train
-        maps.append(vars(feature_map))
+        maps.append(feature_map)
         start += block.shape[1]
-    return projected, FeatureMap(
-        **{name: np.concatenate([m[name] for m in maps], axis=-1) for name in maps[0]}
-    )
+    return projected, FeatureMap.joined(maps)

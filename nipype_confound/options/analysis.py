@@ -102,7 +102,18 @@ class WeightOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(AdjustmentOptions, WeightOptions):
+class KernelOptions(Options):
+    """kernel"""
+
+    kernel: str = option(
+        "linear",
+        "the GP's kernel; auto chooses between linear and rbf within each training set",
+        choices=("linear", "rbf", "auto"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(AdjustmentOptions, WeightOptions, KernelOptions):
     """models"""
 
     score_range: tuple[float, ...] = option(

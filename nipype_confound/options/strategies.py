@@ -14,6 +14,7 @@ _OPTIONS_OF_PARTS = {
     "offset": ("spline_df",),
     "density": ("spline_df", "density", "truncate_weights"),
     "matching": ("caliper",),
+    "gp": ("kernel",),
     "network": ("cost_factor", "choose_cost_factor", "cost_form"),
 }
 """The options that only some strategies heed, by the part that does."""
@@ -60,6 +61,11 @@ class Strategy:
         """Whether each shuffle needs its own decomposition or optimisation, which makes it slow."""
         return self.weights is not None or self.learner != "gp"
 
+    @property
+    def can_be_reweighted(self) -> bool:
+        """Whether it is a weighted GP of the features alone, whose shuffles can be fitted cheaply."""
+        return self.weights is not None and self.learner == "gp" and not self.confounds_as_predictors
+
     def with_density_weights(self) -> "Strategy":
         """The same model, with given weights in place of any of its own."""
         if self.learner != "gp":
@@ -81,7 +87,8 @@ class Strategy:
 
     def heeds(self, option: str) -> bool:
         """Whether one of the `STRATEGY_OPTIONS` changes this strategy."""
-        parts = (self.transform, self.weights, self.learner, "offset" if self.corrects_offset else None)
+        learner = self.learner if self.uses_features else None
+        parts = (self.transform, self.weights, learner, "offset" if self.corrects_offset else None)
         return any(option in _OPTIONS_OF_PARTS.get(part or "", ()) for part in parts)
 
     def refuse_unsuited(self, target: Any, has_site: bool) -> None:

@@ -6,12 +6,14 @@ their score on it.
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import h5py
 import numpy as np
 import xarray as xr
 
 from nipype_confound.errors import InputError
+from nipype_confound.methods.models.candidates import KERNELS, LINEAR, Candidates, Choice
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.sample.cohort import Array
@@ -23,60 +25,89 @@ from nipype_confound.store.arrays import create_variable
 def write_kernels(
     path: netcdf.StrPath,
     work: Sequence[tuple[str, Split]],
-    kernels: Iterable[Components],
+    kernels: Iterable[tuple[Array, Components]],
     subjects: Array,
-    n_features: int,
+    choices: Sequence[Choice],
+    most: int,
     notes: list[str],
 ) -> None:
-    """Store the kernel of each transform and split as it is made. The making may add to `notes`.
+    """Store each of the `choices` for each transform and split as it is made.
 
-    Components past a kernel's rank, and subjects outside its split, are zero.
+    The making may add to `notes`. Components past a kernel's rank, up to `most`, are zero, and so are the
+    subjects outside its split.
     """
-    most = max([1, *(min(len(split.train), n_features) for _, split in work)])
+    every = [(*item, choice) for item in work for choice in choices]
     labels = {
-        "kernel": np.array([_name(*item) for item in work], dtype=object),
-        "transform": ("kernel", np.array([transform for transform, _ in work], dtype=object)),
-        "condition": ("kernel", np.array([split.condition for _, split in work], dtype=object)),
-        "split": ("kernel", np.array([split.number for _, split in work], dtype=int)),
+        "kernel": np.array([_name(*item) for item in every], dtype=object),
+        "transform": ("kernel", np.array([transform for transform, _, _ in every], dtype=object)),
+        "condition": ("kernel", np.array([split.condition for _, split, _ in every], dtype=object)),
+        "split": ("kernel", np.array([split.number for _, split, _ in every], dtype=int)),
         "subject": subjects,
         "component": np.arange(most),
     }
     ranks, kernels = {}, iter(kernels)
+    factors: dict[str, list[Array]] = {_name(*item): [] for item in work}
     with netcdf.creating(path, "kernels", netcdf.Stored(view=xr.Dataset(coords=labels))) as file:
         scores = create_variable(file, "coordinate", ("kernel", "subject", "component"), float)
         eigenvalues = create_variable(file, "eigenvalue", ("kernel", "component"), float)
         norms = create_variable(file, "test_norm", ("kernel", "subject"), float)
-        for index, (transform, split) in enumerate(work):
-            components = next(kernels)
-            ranks[_name(transform, split)] = rank = len(components.eigenvalues)
+        for index, (transform, split, choice) in enumerate(every):
+            own_factors, components = next(kernels)
+            if choice[1] == LINEAR:
+                factors[_name(transform, split)].append(own_factors)
+            ranks[_name(transform, split, choice)] = rank = len(components.eigenvalues)
             for rows in batches(len(subjects), most):
                 scores[index, rows] = _padded_scores(components, split, rows, most)
             eigenvalues[index] = np.pad(components.eigenvalues, (0, most - rank))
             norms[index] = np.bincount(split.test, components.test_norms, len(subjects))
             del components  # or it would be held while the next one is made
-        netcdf.set_meta(file, {"notes": notes, "ranks": ranks})
+        netcdf.set_meta(file, {"notes": notes, "ranks": ranks, "factors": factors})
 
 
-def read_components(paths: Sequence[netcdf.StrPath], transform: str, split: Split) -> Components:
+def read_kernel(
+    paths: Sequence[netcdf.StrPath], transform: str, split: Split, kernel: str
+) -> Components | Candidates:
+    """The one kernel where there is no choice, or else the means to read each candidate."""
     name = _name(transform, split)
     for path in paths:
-        with netcdf.opening(path, "kernels") as file:
-            meta = netcdf.read_meta(file)
-            if name in meta.get("shapes", ()):
+        meta = netcdf.meta_of(path, "kernels")
+        if name in meta.get("shapes", ()) and kernel == "linear":
+            with netcdf.opening(path, "kernels") as file:
                 return _of_version_1(file[name], meta["shapes"][name])
-            if name in meta.get("ranks", ()):
-                index, rank = list(meta["ranks"]).index(name), meta["ranks"][name]
-                scores, eigenvalues = file["coordinate"][index][:, :rank], file["eigenvalue"][index][:rank]
-                norms = file["test_norm"][index][split.test]
-                return Components(scores[split.train], eigenvalues, scores[split.test], norms)
+        if _name(transform, split, (0, KERNELS[kernel][-1])) in meta.get("ranks", ()):
+            read = partial(_read_candidate, path, meta["ranks"], transform, split)
+            factors = np.array(meta["factors"][name])
+            return (
+                read((0, LINEAR)) if len(factors) == 1 and kernel == "linear" else Candidates(factors, read)
+            )
     raise InputError(
-        f"The kernel files hold no '{transform}' features for the split {split.key}. Give BuildKernels this "
-        "strategy among its strategies, and connect all of its parts."
+        f"The kernel files hold no {kernel} kernel of '{transform}' features for the split {split.key}. "
+        "Give BuildKernels this strategy and this kernel, and connect all of its parts."
     )
 
 
-def _name(transform: str, split: Split) -> str:
-    return f"{transform}_{split.key}"
+def _read_candidate(
+    path: netcdf.StrPath, ranks: dict[str, int], transform: str, split: Split, choice: Choice
+) -> Components:
+    name = _name(transform, split, choice)
+    index, rank = list(ranks).index(name), ranks[name]
+    with netcdf.opening(path, "kernels") as file:
+        coordinates, eigenvalues = file["coordinate"][index][:, :rank], file["eigenvalue"][index][:rank]
+        return Components(
+            coordinates[split.train],
+            eigenvalues,
+            coordinates[split.test],
+            file["test_norm"][index][split.test],
+        )
+
+
+def _name(transform: str, split: Split, choice: Choice = (0, LINEAR)) -> str:
+    mixture, width = choice
+    return (
+        f"{transform}_{split.key}"
+        + f"_mixture-{mixture}" * bool(mixture)
+        + f"_rbf-{width}" * (width != LINEAR)
+    )
 
 
 def _padded_scores(components: Components, split: Split, rows: slice, width: int) -> Array:

@@ -5,10 +5,11 @@ The names here are the stored format, so they are spelt out and do not follow th
 
 import numpy as np
 
-from nipype_confound.methods.fitting import Covariates, Predictor
 from nipype_confound.methods.model import Model
 from nipype_confound.methods.models.gp import GPReadout
 from nipype_confound.methods.models.network import Network
+from nipype_confound.methods.models.rbf import Expansion
+from nipype_confound.methods.predictor import Covariates, Predictor
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
 from nipype_confound.methods.remedies.output import ScoreCorrection
 from nipype_confound.methods.targets import as_target
@@ -40,7 +41,7 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
     packed, predictor = pack_space(space), model.predictor
     covariates, output = predictor.covariates, predictor.output
     kind, names = next(
-        (k, names) for k, (cls, names) in _READOUTS.items() if isinstance(predictor.readout, cls)
+        (k, names) for k, (cls, names) in _READOUTS.items() if isinstance(predictor.readouts[0], cls)
     )
     meta = {
         **packed.meta,
@@ -49,19 +50,21 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
         "earlier_variables": pack_variables(model.earlier_confounds),
         "earlier_codings": pack_encoding(model.earlier_encoding),
         "statistics": model.statistics,
-        "bound": model.bound,
+        "bound": None if isinstance(model.bound, np.ndarray) else model.bound,
+        "threshold": model.threshold,
         "adjustment": model.regressors
         and {"codings": pack_encoding(model.regressors.encoding), "site": model.regressors.site},
         "predictor_codings": pack_encoding(covariates.predictors),
         "offset_codings": pack_encoding(covariates.offsets),
         "population_mean": covariates.population_mean,
         "learner": kind,
-        "readout": {name: getattr(predictor.readout, name) for name in names},
+        "readouts": [{name: getattr(readout, name) for name in names} for readout in predictor.readouts],
         "output": {
             "offsets": output.offsets,
             "slope": output.slope,
             "intercept": output.intercept,
             "logistic": output.logistic,
+            "n_classes": output.n_classes,
         },
         "score_range": predictor.score_range,
         "round_scores": predictor.round_scores,
@@ -71,6 +74,15 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
     if model.feature_map is not None:
         arrays = {name: (dims, getattr(model.feature_map, name)) for name, dims in _FEATURE_MAP.items()}
         dataset = dataset.assign({**arrays, "loadings": (("projection", "feature"), model.loadings)})
+    for name, values in (("bound", model.bound), ("scale", model.scale)):
+        if isinstance(values, np.ndarray):
+            dataset = dataset.assign({f"feature_{name}": ("feature", values)})
+    if expansion := model.expansion:
+        meta["squared_length"] = expansion.squared_length
+        dataset = dataset.assign(
+            landmark_norms=("projection", expansion.landmark_norms),
+            landmark_loadings=(("projection", "readout"), expansion.loadings),
+        )
     return netcdf.write(path, "model", netcdf.Stored(dataset, meta=meta))
 
 
@@ -83,9 +95,10 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
         unpack_encoding(meta["offset_codings"]),
         np.array(meta["population_mean"]),
     )
+    readouts = meta["readouts"] if "readouts" in meta else [meta["readout"]]  # version 1 has one
     predictor = Predictor(
         covariates,
-        _READOUTS[meta["learner"]][0](**with_arrays(meta["readout"])),
+        tuple(_READOUTS[meta["learner"]][0](**with_arrays(readout)) for readout in readouts),
         ScoreCorrection(**with_arrays(meta["output"])),
         as_target(target),
         tuple(meta["score_range"]),
@@ -97,6 +110,11 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
     if "loadings" in dataset:
         feature_map = FeatureMap(**{name: dataset[name].values for name in _FEATURE_MAP})
         loadings = dataset["loadings"].values
+    expansion = None
+    if "squared_length" in meta:
+        expansion = Expansion(
+            meta["squared_length"], dataset["landmark_norms"].values, dataset["landmark_loadings"].values
+        )
     model = Model(
         meta["strategy"],
         predictor.target,
@@ -106,8 +124,11 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
         loadings,
         predictor,
         meta["statistics"],
-        meta["bound"],
+        dataset["feature_bound"].values if "feature_bound" in dataset else meta["bound"],
         unpack_variables(meta.get("earlier_variables", ())),
         unpack_encoding(meta.get("earlier_codings")),
+        dataset["feature_scale"].values if "feature_scale" in dataset else None,
+        meta.get("threshold", 0.5),
+        expansion,
     )
     return model, unpack_space(stored)

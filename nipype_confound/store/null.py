@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from nipype_confound.errors import InputError
-from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.store import netcdf
 from nipype_confound.store.arrays import create_variable
@@ -24,6 +24,9 @@ class NullPiece:
     sources: Array
     """The cohort's row whose target each test subject received."""
     predicted: Array
+    """For several classes, this has a last axis of their probabilities."""
+    reference: Array | None = None
+    """The true labelling's predictions, where a cheaper fit than the strategy's own made these."""
 
 
 def write_null(
@@ -32,34 +35,56 @@ def write_null(
     strategy: str,
     n_shuffles: int,
     splits: Sequence[Split],
-    subjects: Array,
+    cohort: Cohort,
 ) -> None:
     """The splits' test subjects lie end to end along ``subject``. What other jobs make takes no room."""
     sizes, starts = [len(split.test) for split in splits], _starts(splits)
     labels = {
         "permutation": 1 + np.arange(n_shuffles),
-        "subject": subjects[np.concatenate([split.test for split in splits])],
+        "subject": cohort.subjects[np.concatenate([split.test for split in splits])],
         "condition": ("subject", np.repeat([split.condition for split in splits], sizes)),
         "split": ("subject", np.repeat([split.number for split in splits], sizes)),
     }
-    dims, chunks, held = ("permutation", "subject"), tuple(np.minimum(_CHUNK, (n_shuffles, sum(sizes)))), []
-    with netcdf.creating(path, "null", netcdf.Stored(view=xr.Dataset(coords=labels))) as file:
+    by_level = {"level": np.array(levels, dtype=object)} if (levels := cohort.target.output_levels) else {}
+    dims, chunks = ("permutation", "subject"), tuple(np.minimum(_CHUNK, (n_shuffles, sum(sizes))))
+    held, references = [], list[str]()
+    with netcdf.creating(path, "null", netcdf.Stored(view=xr.Dataset(coords=labels | by_level))) as file:
         sources = create_variable(file, "sources", dims, np.int32, fillvalue=-1, chunks=chunks)
-        predicted = create_variable(file, "predicted", dims, float, fillvalue=np.nan, chunks=chunks)
+        chunks += (len(levels),) * len(by_level)
+        predicted = create_variable(
+            file, "predicted", (*dims, *by_level), float, fillvalue=np.nan, chunks=chunks
+        )
         for piece in pieces:
             held.append((piece.split_key, piece.first_shuffle, *piece.sources.shape))
             place = _place(held[-1], starts)
             sources[place], predicted[place] = piece.sources, piece.predicted
-        netcdf.set_meta(
-            file, {"strategy": strategy, "n_shuffles": n_shuffles, "pieces": held, "starts": starts}
-        )
+            if piece.reference is not None:
+                if not references:
+                    create_variable(file, "reference", ("subject", *by_level), float, fillvalue=np.nan)
+                file["reference"][place[1]] = piece.reference
+                references.append(piece.split_key)
+        meta = {"strategy": strategy, "n_shuffles": n_shuffles, "pieces": held, "starts": starts}
+        netcdf.set_meta(file, meta | {"references": references})
+
+
+def read_reference(paths: Sequence[netcdf.StrPath], splits: Sequence[Split]) -> Array | None:
+    """The true labelling's predictions by the fit that the shuffles had, where that is a cheaper one."""
+    found = {}
+    for path in paths:
+        with netcdf.opening(path, "null") as file:
+            meta = netcdf.read_meta(file)
+            for split in (split for split in splits if split.key in meta.get("references", ())):
+                found[split] = file["reference"][meta["starts"][split.key] :][: len(split.test)]
+    return np.concatenate([found[split] for split in splits]) if len(found) == len(splits) else None
 
 
 def read_null(paths: Sequence[netcdf.StrPath], strategy: str, splits: Sequence[Split]) -> tuple[Array, Array]:
     """The sources and predictions, as (shuffles, test subjects of all `splits` end to end)."""
     starts = _starts(splits)
-    shape = netcdf.meta_of(paths[0], "null")["n_shuffles"], sum(len(split.test) for split in splits)
-    sources, predicted = np.full(shape, -1, np.int32), np.empty(shape)
+    with netcdf.opening(paths[0], "null") as file:
+        shape = netcdf.read_meta(file)["n_shuffles"], sum(len(split.test) for split in splits)
+        by_level = file["predicted"].shape[2:]
+    sources, predicted = np.full(shape, -1, np.int32), np.empty((*shape, *by_level))
     for path in paths:
         with netcdf.opening(path, "null") as file:
             meta, end = netcdf.read_meta(file), 0
@@ -73,7 +98,7 @@ def read_null(paths: Sequence[netcdf.StrPath], strategy: str, splits: Sequence[S
                     stored = flat if is_flat else _place(piece, meta["starts"])
                     place = _place(piece, starts)
                     sources[place] = file["sources"][stored].reshape(n_rows, n_columns)
-                    predicted[place] = file["predicted"][stored].reshape(n_rows, n_columns)
+                    predicted[place] = file["predicted"][stored].reshape(n_rows, n_columns, *by_level)
     if (sources < 0).any():
         raise InputError(f"Some parts of the permutations of {strategy} are missing from null_files.")
     return sources, predicted

@@ -21,6 +21,13 @@ def labelled(tables: Tables, cohort: Cohort, space: FeatureSpace | None, maps: x
     features = feature_labels(space) if space else xr.Dataset()
     dataset = subject_labels(cohort, _names_in(features)).assign(observed=("subject", cohort.target.values))
     dataset = with_views(dataset, tables).assign_coords(features.coords)
+    if (levels := cohort.target.output_levels) and "predicted" in dataset:
+        rows = tables["predictions"]
+        each = [
+            {"predictions": rows.assign(predicted=column)} for column in cohort.target.predictions_in(rows).T
+        ]
+        probabilities = [with_views(dataset, one)["predicted"] for one in each]
+        dataset["probability"] = xr.concat(probabilities, pd.Index(levels, dtype=object, name="level"))
     return xr.merge([dataset, maps], join="left", compat="no_conflicts")
 
 
@@ -42,7 +49,7 @@ def write_results(
 def read_results(
     path: netcdf.StrPath,
 ) -> tuple[Tables, Cohort, FeatureSpace | None, xr.Dataset, dict[str, Any]]:
-    stored = netcdf.read(path, "results", skip=tuple(VIEWED))
+    stored = netcdf.read(path, "results", skip=(*VIEWED, "probability"))
     dataset = stored.dataset
     return (
         stored.tables,

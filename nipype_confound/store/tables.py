@@ -15,13 +15,20 @@ def add_table(group: h5py.Group, table: pd.DataFrame) -> None:
     group.attrs["columns"] = json.dumps(list(table.columns))
     for name, column in table.items():
         if pd.api.types.is_numeric_dtype(column):
-            add_array(group, str(name), ("row",), column.to_numpy(), is_read=False)
+            add_array(group, _stored_name(name), ("row",), column.to_numpy(), is_read=False)
         else:
-            _add_text(group, str(name), column)
+            _add_text(group, _stored_name(name), column)
 
 
 def read_table(group: h5py.Group) -> pd.DataFrame:
-    return pd.DataFrame({name: _column(group, name) for name in json.loads(text_of(group.attrs["columns"]))})
+    return pd.DataFrame(
+        {name: _column(group, _stored_name(name)) for name in json.loads(text_of(group.attrs["columns"]))}
+    )
+
+
+def _stored_name(column: object) -> str:
+    """A column may be named after a user's class, and HDF5 takes a slash for a path."""
+    return str(column).replace("/", "%2F")
 
 
 def _add_text(group: h5py.Group, name: str, column: pd.Series) -> None:

@@ -15,6 +15,7 @@ _VIEWS: tuple[tuple[str, tuple[str, ...], str], ...] = (
     ("predictions", (*_FIT, "subject"), "predicted predicted_sd"),
     ("predictions", ("condition", "split", "method", "cost_factor", "subject"), "predicted"),
     ("weights", ("condition", "split", "subject"), "weight"),
+    ("blocks", (*_FIT, "block"), "share"),
     ("fits", _FIT, "log_marginal_likelihood noise_sd"),
     ("metrics", _SCORE, "value p_value low high"),
     ("nulls", (*_SCORE, "permutation"), "value:null_value"),
@@ -28,7 +29,7 @@ _DIMENSION_OF = {"participant_id": "subject", "variable": "confound"}
 VIEWED = frozenset(entry.split(":")[-1] for _, _, entries in _VIEWS for entry in entries.split())
 _OURS = VIEWED | {dim for _, dims, _ in _VIEWS for dim in dims} | {
     *("feature", "features", "member", "observed", "scan", "groups", "in_training", "controls"),
-    *("weight_map", "pattern_map", "as_written", "train", "test", "mean"),
+    *("weight_map", "pattern_map", "as_written", "train", "test", "mean", "level", "probability"),
 }  # fmt: skip
 
 

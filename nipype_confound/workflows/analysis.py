@@ -154,6 +154,7 @@ def init_comparison_wf(
         interface = BuildKernels(
             strategies=list(names),
             spline_df=settings.model.spline_df,
+            kernel=settings.model.kernel,
             memory_gb=budget.kernel_pass_gb,
             part=part,
             n_parts=budget.n_jobs,

@@ -35,7 +35,12 @@ def init_strategy_wf(
     values = settings.model.values()
     model = {name: values[name] for name in values if name not in STRATEGY_OPTIONS or strategy.heeds(name)}
     model |= {"strategy": strategy.name, "seed": settings.seed}
-    fit = Job(WeightedGPR(**model), "fit", threads=budget.threads, mem_gb=budget.fit_gb)
+    fit = Job(
+        WeightedGPR(**model, threshold=settings.evaluation.threshold),
+        "fit",
+        threads=budget.threads,
+        mem_gb=budget.fit_gb,
+    )
     scoring = StratifiedEvaluation(**settings.evaluation.values(), seed=settings.seed)
     evaluate = Job(scoring, "evaluate", threads=budget.threads, mem_gb=budget.table_gb)
 

@@ -1,5 +1,6 @@
 """A split's features as principal components of its training rows: all that a linear GP needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,6 +71,20 @@ class KernelSum:
         self._norms += np.vecdot(test, test)
         self._precision = block.dtype
 
+    @property
+    def trace(self) -> float:
+        return float(np.trace(self._train))
+
+    @classmethod
+    def mixed(cls, sums: Sequence["KernelSum"], factors: Array) -> "KernelSum":
+        total = cls(*sums[0]._test.shape[::-1])
+        for part, factor in zip(sums, factors, strict=True):
+            total._train += factor * part._train
+            total._test += factor * part._test
+            total._norms += factor * part._norms
+        total._precision = sums[0]._precision
+        return total
+
     def components(self) -> Components:
         return Components.from_kernel(self._train, self._test, self._norms, self._precision)
 
@@ -87,6 +102,17 @@ class FeatureStack:
     def features(self) -> tuple[Array, Array]:
         stacked = self._blocks[0] if len(self._blocks) == 1 else np.hstack(self._blocks)
         return stacked[: self._n_train], stacked[self._n_train :]
+
+    @property
+    def trace(self) -> float:
+        return float(sum(np.square(block[: self._n_train], dtype=float).sum() for block in self._blocks))
+
+    @classmethod
+    def mixed(cls, stacks: Sequence["FeatureStack"], factors: Array) -> "FeatureStack":
+        total = cls(stacks[0]._n_train)
+        for part, factor in zip(stacks, factors, strict=True):
+            total._blocks += [np.sqrt(factor) * block for block in part._blocks]
+        return total
 
     def components(self) -> Components:
         return Components.from_features(*self.features())

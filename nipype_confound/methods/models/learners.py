@@ -1,7 +1,8 @@
 """The models that a strategy can fit. Each takes many labellings of one training set at once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +12,8 @@ from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.models.gp import GPReadout, fit_gp
 from nipype_confound.methods.models.held_out import held_out_predictions
 from nipype_confound.methods.models.network import DEFAULT_COST_FACTOR, Network, fit_network
+from nipype_confound.methods.models.rbf import Rbf
+from nipype_confound.methods.models.reweighted import reweighted_predictions
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.remedies.adjustment import Removal
 from nipype_confound.methods.sample.cohort import Array, Cohort
@@ -33,11 +36,18 @@ class SplitData:
     options: ModelOptions
     seed: int
     estimator: Any = None
+    linear: Callable[[], Components] | None = None
+    """Where `features` are of a curved kernel, the linear one that they were made from."""
+    width: int = 0
 
-    def inner_folds(self) -> Iterator[tuple[Array, "SplitData"]]:
+    @cached_property
+    def inner_folds(self) -> list[tuple[Array, "SplitData"]]:
         """Five splits of the training set, each with its own adjustment, and the mask of who trains in it."""
+        return list(self._inner_folds())
+
+    def _inner_folds(self) -> Iterator[tuple[Array, "SplitData"]]:
         is_raw = self.estimator is not None
-        train = self.features[0] if is_raw else self.features.train_scores
+        train = self.features[0] if is_raw else (self.linear() if self.linear else self.features).train_scores
         folds = assign_folds(self.sample, 5, stream(self.seed, "inner"), by_target=False)
         for among in (folds != fold for fold in np.unique(folds)):
             features = self.removal.refitted(train, among)
@@ -50,11 +60,14 @@ class SplitData:
                 replace(
                     self,
                     sample=self.sample.take(np.flatnonzero(among)),
-                    features=parts if is_raw else Components.from_features(*parts),
+                    features=parts if is_raw else self._curved(Components.from_features(*parts)),
                     terms=terms,
                     test_terms=test_terms,
                 ),
             )
+
+    def _curved(self, linear: Components) -> Components:
+        return Rbf(linear, self.width).components() if self.linear else linear
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +80,12 @@ class LearntModel:
     direction: Array | None = None
     """The score's slope along each component."""
     statistics: dict[str, float] = field(default_factory=dict)
+
+    def without_variance(self, n_axes: int = 0) -> "LearntModel":
+        """With the loadings that the mean needs, and only `n_axes` of those that a GP's variance does."""
+        if self.loadings is None or not isinstance(self.readout, GPReadout):
+            return self
+        return replace(self, loadings=self.loadings[:, : 1 + len(self.readout.term_coefficients) + n_axes])
 
 
 class Learner(Protocol):
@@ -110,6 +129,20 @@ class GaussianProcess:
             "degrees_of_freedom": float(fit.shrinkage[0].sum()),
         }
         return LearntModel(readout, fit.loadings(), fit.coefficients[0], statistics)
+
+
+class Reweighted(GaussianProcess):
+    """A cheaper stand-in for the weighted GP, for permutation tests in large cohorts.
+
+    Its hyperparameters and its held-out scores are those of the unweighted fit.
+    """
+
+    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+        super().__init__(data, targets, None)
+        self._weights = np.ones(targets.shape) if weights is None else weights
+
+    def test_scores(self) -> Array:
+        return reweighted_predictions(self._data.features, self._targets, self._weights, self._fit.signal)
 
 
 class BiasAware:

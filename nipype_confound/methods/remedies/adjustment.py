@@ -55,6 +55,16 @@ class FeatureMap:
     inverse_sd: Array
     """0 for a feature that was dropped."""
 
+    @classmethod
+    def joined(cls, parts: Sequence["FeatureMap"]) -> "FeatureMap":
+        """Of features that lie end to end."""
+        return cls(
+            **{
+                name: np.concatenate([getattr(part, name) for part in parts], axis=-1)
+                for name in vars(parts[0])
+            }
+        )
+
     def apply(self, features: Array, design: Array, sites: Array | None) -> Array:
         adjusted = (features - self.mean - design @ self.effects) / self.site_scales[
             -1 if sites is None else sites

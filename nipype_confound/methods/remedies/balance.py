@@ -32,8 +32,11 @@ def correlation(first: Array, second: Array, weights: Array | None = None) -> fl
 
 
 def balance_table(sample: Cohort, weights: Array) -> pd.DataFrame:
-    """A row for each level against the rest (the first of two), and for each continuous confound."""
-    target, ones = sample.target.values, np.ones(len(sample))
+    """A row for each level against the rest (the first of two), and for each continuous confound.
+
+    Of several classes, a row is about the one that is most out of balance before weighting.
+    """
+    outputs, ones = sample.target.coded(sample.target.values[None])[0], np.ones(len(sample))
     rows = [
         {
             "confound": confound.name,
@@ -49,6 +52,7 @@ def balance_table(sample: Cohort, weights: Array) -> pd.DataFrame:
         }
         for confound in sample.confounds
         for level, column in _contrasts(confound)
+        for target in [max(outputs, key=lambda output: abs(correlation(output, column.astype(float))))]
     ]
     return pd.DataFrame(rows)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 from nipype_confound.methods.numerics.regression import (
     least_squares,
@@ -22,9 +22,13 @@ class ScoreCorrection:
     slope: Array
     intercept: Array
     logistic: bool
+    n_classes: int = 1
+    """With several, each labelling has a row for each class, and a softmax joins them."""
 
     def apply(self, scores: Array, design: Array) -> Array:
         values = self.intercept[:, None] + self.slope[:, None] * (scores - self.offsets @ design.T)
+        if self.n_classes > 1:
+            return softmax(values.reshape(-1, self.n_classes, values.shape[1]), axis=1).reshape(values.shape)
         return expit(values) if self.logistic else values
 
     @classmethod
@@ -33,19 +37,27 @@ class ScoreCorrection:
 
 
 def offset_correction(
-    held_out: Array, targets: Array, design: Array, offset_share: float = 0.7, slope_share: float = 0.5
+    held_out: Array,
+    targets: Array,
+    design: Array,
+    offset_share: float = 0.7,
+    slope_share: float = 0.5,
+    besides: Array | None = None,
 ) -> ScoreCorrection:
     """Take off the confounds' effect on the score, and rescale what is left to suit the population.
 
     Held-out scores are regressed on the target and the confounds together. By Rao Eq. 13 that
     relation is the same in the sample as in the population, so a biased sample can tell it. Both
     corrections are estimates from few subjects, and going only part of the way gives smaller errors.
+    `besides` (labellings, subjects, k) are further columns that describe the target.
     """
     regressors = stacked_design(standardised(targets), design)
+    if besides is not None:
+        regressors = np.concatenate([regressors, besides], axis=2)
     coefficients = least_squares(regressors, held_out)
     residuals = held_out - (regressors @ coefficients[:, :, None])[:, :, 0]
     noise = (residuals**2).sum(axis=1) / max(len(design) - regressors.shape[2], 1)
-    by_target, offsets = coefficients[:, 1], coefficients[:, 2:]
+    by_target, offsets = coefficients[:, 1], coefficients[:, 2 : 2 + design.shape[1]]
     remaining = ((1 - offset_share) * offsets @ design.T).var(axis=1)
     # The slope of the target on the corrected score, were target and confounds unrelated.
     best_slope = by_target * targets.std(axis=1) / np.maximum(by_target**2 + remaining + noise, 1e-300)
@@ -66,6 +78,41 @@ def calibrate(held_out: Array, classes: Array, weights: Array | None) -> tuple[A
     base_rate = logit(np.average(softened, axis=1, weights=weights))
     intercept, slope = np.where(slope > 0.1, intercept, base_rate), np.maximum(slope, 0.1)
     return slope, intercept - slope * centre
+
+
+def calibrate_together(held_out: Array, classes: Array, weights: Array | None) -> tuple[Array, Array]:
+    """Each class's slope and intercept, under which a softmax of the scores is most likely.
+
+    The arrays are (labellings, classes, subjects). As in `calibrate`, the classes are softened a little, and
+    the slopes stay positive. They must be free to differ: a class between two others, as MCI lies between
+    controls and dementia, has a score that is mostly noise.
+    """
+    n_labellings, n_classes, n_subjects = classes.shape
+    weights = np.ones((n_labellings, 1, n_subjects)) if weights is None else weights[:, None]
+    doubt = (classes / ((weights * classes).sum(axis=2, keepdims=True) + n_classes)).sum(
+        axis=1, keepdims=True
+    )
+    softened = classes * (1 - n_classes * doubt) + doubt
+    centre = (weights * held_out).sum(axis=2, keepdims=True) / weights.sum(axis=2, keepdims=True)
+    scores = held_out - centre
+    # The parameters are the slopes and then the intercepts. Each has a column, which acts on one class.
+    columns, owner = np.concatenate([scores, np.ones_like(scores)], axis=1), np.tile(np.arange(n_classes), 2)
+    ridge, point = np.repeat([0.02, 1e-6], n_classes), np.zeros((n_labellings, 2 * n_classes))
+    for _ in range(50):
+        probability = softmax(point[:, :n_classes, None] * scores + point[:, n_classes:, None], axis=1)
+        gradient = (weights * columns * (softened - probability)[:, owner]).sum(axis=2) - ridge * point
+        shares = columns * probability[:, owner]
+        hessian = (weights * shares) @ columns.mT * (owner[:, None] == owner) - (weights * shares) @ shares.mT
+        step = np.linalg.solve(hessian + np.diag(ridge), gradient[:, :, None])[:, :, 0]
+        size = np.abs(step).max(axis=1, keepdims=True)
+        point += step / np.maximum(size / 2, 1)
+        if size.max() < 1e-7:
+            break
+    slope, intercept = np.maximum(point[:, :n_classes], 0.1), point[:, n_classes:]
+    for _ in range(20):  # where a slope was raised, bring each class's mean probability back to its share
+        expected = weights * softmax(slope[:, :, None] * scores + intercept[:, :, None], axis=1)
+        intercept = intercept + np.log((weights * softened).sum(axis=2) / expected.sum(axis=2))
+    return slope, intercept - slope * centre[:, :, 0]
 
 
 def to_score_range(predicted: Array, score_range: tuple[float, ...], round_scores: bool) -> Array:

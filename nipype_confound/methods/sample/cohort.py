@@ -40,6 +40,19 @@ class Target(Variable):
     has_two_classes: ClassVar[bool] = False
     """Whether the methods that exist only for two classes apply."""
 
+    @property
+    def output_levels(self) -> tuple[str, ...]:
+        """The names of a model's outputs, where it has several."""
+        return ()
+
+    def coded(self, targets: Array) -> Array:
+        """(labellings, outputs, subjects): the numbers that a model learns."""
+        return targets[:, None]
+
+    def decoded(self, outputs: Array) -> Array:
+        """Predictions (labellings, subjects, ...) from a row for each output of each labelling."""
+        return outputs
+
     def for_density(self, targets: Array, reference: Array, shape: str) -> tuple[Array, Array]:
         """The sample's and the population's targets, on the scale where `log_density` suits that shape."""
         return targets, reference
@@ -57,6 +70,14 @@ class Target(Variable):
     def spread(self, predicted: Array, model_spread: Array) -> Array:
         """Each prediction's standard deviation."""
         raise NotImplementedError
+
+    def columns(self, predicted: Array, spread: Array) -> dict[str, Any]:
+        """Predictions as the columns of a table."""
+        return {"predicted": predicted, "predicted_sd": spread}
+
+    def predictions_in(self, rows: Any) -> Array:
+        """The reverse, from a DataFrame."""
+        return rows["predicted"].to_numpy()
 
     def decisions(self, predicted: Array, threshold: float) -> dict[str, Array]:
         """Further columns for a table of new subjects' predictions."""

@@ -87,6 +87,11 @@ def _target_model(cohort: Cohort, shares: Sequence[Array]) -> tuple[Array, Array
             columns.append(design_of([first]) * design_of([second]))
     columns += [standardised(share)[:, None] * linear for share in shares if np.ptp(share) > 1e-9]
     for_mean, target = np.hstack(columns), standardised(cohort.target.values)
+    if cohort.target.output_levels:  # each class but the first has coefficients of its own
+        classes = standardised(cohort.target.coded(cohort.target.values[None])[0, 1:])
+        return classes.T, np.einsum("sk,ab->sabk", for_mean, np.eye(len(classes))).reshape(
+            len(target), len(classes), -1
+        )
     for_spread = linear * (not cohort.target.is_categorical)
     designs = [np.hstack([for_mean, 0 * linear]), np.hstack([0 * for_mean, for_spread])]
     return np.column_stack([target, standardised(target**2)]), np.stack(designs, axis=1)

@@ -1,0 +1,135 @@
+"""From fits in the subjects' space back to the features: maps, and a model that stands alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from nipype_confound.interfaces.modelling import StrategyFitter
+from nipype_confound.interfaces.study import Study
+from nipype_confound.methods.fitting import Fitted
+from nipype_confound.methods.model import Model, kept_loadings
+from nipype_confound.methods.models.candidates import LINEAR
+from nipype_confound.methods.models.rbf import Expansion, Rbf
+from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.methods.sample.splits import Split
+from nipype_confound.methods.streaming import map_duals, project, voxel_bound
+
+MAP_KINDS = ("weight_map", "pattern_map")
+
+
+@dataclass(frozen=True, eq=False)
+class SplitFit:
+    """What is kept of a fit once its kernel is out of memory."""
+
+    split: Split
+    fitted: Fitted
+    duals: Array | None
+    """(training subjects, columns): each output's two maps, then a saved model's loadings."""
+    expansion: Expansion | None = None
+
+
+def kept_fit(fitter: StrategyFitter, split: Split, is_saved: bool) -> SplitFit:
+    fitted = fitter.fit(split, fitter.on(split))
+    data, expansion = fitted.data, None
+    if not fitter.uses_kernels or data is None:
+        return SplitFit(split, replace(fitted, data=None), None)
+    columns = [map_duals(data.features, learnt) for learnt in fitted.learnt]
+    if is_saved and data.linear:
+        kernel = Rbf(data.linear(), data.width)
+        loadings = np.hstack([kept_loadings(learnt, len(kernel.landmarks)) for learnt in fitted.learnt])
+        expansion = kernel.expansion(data.features, loadings)
+        columns.append(np.arange(len(split.train))[:, None] == kernel.landmarks)
+    elif is_saved:
+        n_features = fitter.study.features.shape[1]
+        columns += [data.features.duals(kept_loadings(learnt, n_features)) for learnt in fitted.learnt]
+    light = tuple(replace(learnt, loadings=None) for learnt in fitted.learnt)
+    return SplitFit(split, replace(fitted, learnt=light, data=None), np.hstack(columns), expansion)
+
+
+def mapped_back(
+    fitter: StrategyFitter, fits: list[SplitFit], threshold: float | None
+) -> tuple[xr.Dataset, Model | None]:
+    """Each condition's mean maps and, given its `threshold`, the last fit as a model."""
+    study, last = fitter.study, fits[-1].fitted
+    maps, regressors, feature_map, earlier = xr.Dataset(), None, None, None
+    if fitter.uses_kernels and fitter.strategy.transform:
+        projected, regressors, feature_map = _projected(study, fitter.strategy.transform, fits)
+        n_maps = len(MAP_KINDS) * len(last.learnt)
+        maps, loadings = (
+            _mean_maps(study, fits, [rows[:n_maps] for rows in projected]),
+            projected[-1][n_maps:],
+        )
+        if earlier := study.earlier:
+            feature_map = earlier.before(feature_map)
+    else:
+        loadings = np.empty(
+            (sum(each.loadings.shape[1] for each in last.learnt if each.loadings is not None), 0)
+        )
+    if threshold is None or last.predictor is None:
+        return maps, None
+
+    nobody, n_train, scale = study.cohort.take(np.empty(0, int)), len(fits[-1].split.train), None
+    bounds = [voxel_bound(n_train) if part.is_bounded else np.inf for part in study.parts]
+    bound = (
+        study.for_each_feature(bounds)
+        if len(set(bounds)) > 1
+        else bounds[0]
+        if np.isfinite(bounds[0])
+        else None
+    )
+    if len(last.block_factors) > 1:
+        scale = study.for_each_feature(np.sqrt(last.block_factors))
+        loadings *= scale
+    return maps, Model(
+        fitter.strategy.name,
+        nobody.target,
+        nobody.confounds,
+        regressors,
+        feature_map,
+        loadings,
+        last.predictor,
+        {**last.statistics, "n_train": n_train},
+        bound if feature_map else None,
+        earlier.confounds if earlier else (),
+        earlier.encoding if earlier else None,
+        scale,
+        threshold,
+        fits[-1].expansion,
+    )
+
+
+def _projected(
+    study: Study, transform: str, fits: list[SplitFit]
+) -> tuple[list[Array], Regressors | None, FeatureMap]:
+    """Each fit's duals on the features, and how the last fit transformed them."""
+    duals, by_part = [fit.duals for fit in fits if fit.duals is not None], []
+    for part in study.parts:
+        transforms = [study.transform(transform, fit.split, part) for fit in fits]
+        by_part.append(project(transforms, duals, part.blocks, part.n_features))
+    projected, feature_maps = zip(*by_part, strict=True)
+    joined = [rows[0] if len(rows) == 1 else np.hstack(rows) for rows in zip(*projected, strict=True)]
+    return joined, transforms[-1].regressors, FeatureMap.joined(feature_maps)
+
+
+def _mean_maps(study: Study, fits: list[SplitFit], projected: list[Array]) -> xr.Dataset:
+    """A weight is on a standardised feature, so it includes the factor on its block's kernel.
+
+    A curved kernel has no weights.
+    """
+    by_split = {}
+    for fit, rows in zip(fits, projected, strict=True):
+        by_split[fit.split] = rows.reshape(-1, len(MAP_KINDS), rows.shape[1])
+        if len(fit.fitted.block_factors) > 1:
+            by_split[fit.split][:, 0] *= study.for_each_feature(fit.fitted.block_factors)
+        if fit.fitted.width != LINEAR:
+            by_split[fit.split][:, 0] = np.nan
+    means = np.array(
+        [sum(by_split[split] for split in splits) / len(splits) for splits in study.plan.conditions.values()]
+    )
+    maps = xr.Dataset(
+        {kind: (("condition", "level", "feature"), means[:, :, i]) for i, kind in enumerate(MAP_KINDS)}
+    )
+    levels = study.cohort.target.output_levels
+    return maps.assign_coords(level=np.array(levels, dtype=object)) if levels else maps.squeeze("level")

@@ -1,0 +1,69 @@
+"""A fitted model, from a subject's projections and confounds to the prediction and its spread."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nipype_confound.methods.models.gp import GPReadout
+from nipype_confound.methods.models.network import Network
+from nipype_confound.methods.remedies.output import ScoreCorrection, to_score_range
+from nipype_confound.methods.sample.cohort import Array, Cohort, Target, Variable
+from nipype_confound.methods.sample.encoding import Encoding, Terms
+from nipype_confound.options.strategies import Strategy
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """How a strategy uses the confounds beside the transformed features; None where it does not."""
+
+    predictors: Encoding | None
+    offsets: Encoding | None
+    population_mean: Array
+    """Of the offsets' columns."""
+
+    @classmethod
+    def fit(cls, sample: Cohort, strategy: Strategy, spline_df: int) -> "Covariates":
+        predictors = Encoding.fit(sample.confounds) if strategy.confounds_as_predictors else None
+        if not strategy.corrects_offset:
+            return cls(predictors, None, np.empty(0))
+        offsets = Encoding.fit(sample.confounds, spline_df)
+        return cls(predictors, offsets, offsets.design((sample.population or sample).confounds).mean(axis=0))
+
+    def terms(self, confounds: Sequence[Variable], n_subjects: int) -> Terms:
+        return self.predictors.terms(confounds) if self.predictors else Terms.bias_only(n_subjects)
+
+    def design(self, confounds: Sequence[Variable], n_subjects: int) -> Array:
+        return (
+            self.offsets.design(confounds) - self.population_mean
+            if self.offsets
+            else np.empty((n_subjects, 0))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    covariates: Covariates
+    readouts: tuple[GPReadout | Network, ...]
+    """One for each of the target's outputs. They share the projections equally, in order."""
+    output: ScoreCorrection
+    target: Target
+    score_range: tuple[float, ...]
+    round_scores: bool
+
+    def predict(self, projections: Array, norms: Array, confounds: Sequence[Variable]) -> tuple[Array, Array]:
+        terms = self.covariates.terms(confounds, len(norms))
+        design = self.covariates.design(confounds, len(norms))
+        parts = zip(self.readouts, np.hsplit(projections, len(self.readouts)), strict=True)
+        scores, spreads = zip(*(_read(readout, own, norms, terms) for readout, own in parts), strict=True)
+        predicted = self.target.decoded(self.output.apply(np.array(scores), design))[0]
+        predicted = to_score_range(predicted, self.score_range, self.round_scores)
+        return predicted, self.target.spread(predicted, spreads[0])
+
+
+def _read(
+    readout: GPReadout | Network, projections: Array, norms: Array, terms: Terms
+) -> tuple[Array, Array]:
+    if isinstance(readout, Network):
+        return readout.from_projections(projections), np.full(len(norms), np.nan)
+    return readout.predict(projections, norms, terms.columns)
