@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-system lint
+.PHONY: demo test test-system lint keywords
 
 # Analyse a simulated cohort; open demo-output/report.html afterwards.
 demo: $(VENV)/.installed
@@ -22,6 +22,11 @@ lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy nipype_confound
+
+# After adding an option: spell out each function's keywords, for editors.
+keywords: $(VENV)/.installed
+	$(BIN)/python -c 'from nipype_confound.options.signatures import keywords_source as s; print(s(), end="")' > keywords.tmp
+	mv keywords.tmp nipype_confound/options/keywords.py
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

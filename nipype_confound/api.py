@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 
@@ -22,6 +22,7 @@ from nipype_confound.messages import refusals
 from nipype_confound.methods.checks import check_strategy
 from nipype_confound.methods.power.measure import check_power
 from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.options.keywords import AuditKeywords, PowerKeywords, PredictKeywords, RunKeywords
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.signatures import with_options_of
 from nipype_confound.options.strategies import STRATEGIES
@@ -36,7 +37,9 @@ StrPath = str | os.PathLike[str]
 
 
 @with_options_of("run")
-def run_analysis(*, out_dir: StrPath | None = None, estimator: Any = None, **options: Any) -> Results:
+def run_analysis(
+    *, out_dir: StrPath | None = None, estimator: Any = None, **options: Unpack[RunKeywords]
+) -> Results:
     """Compare strategies for predicting a target from confounded features.
 
     The `options` are those of ``nipype-confound run``, with underscores: ``participants``, ``target``,
@@ -50,19 +53,21 @@ def run_analysis(*, out_dir: StrPath | None = None, estimator: Any = None, **opt
 
 
 @with_options_of("audit")
-def run_audit(*, out_dir: StrPath | None = None, **options: Any) -> Results:
+def run_audit(*, out_dir: StrPath | None = None, **options: Unpack[AuditKeywords]) -> Results:
     """Find which of the ``confounds`` really are confounds, with no model. See `Results.audit`."""
     return _run(Settings.of("audit", options), out_dir)
 
 
 @with_options_of("power")
-def run_power(*, out_dir: StrPath | None = None, **options: Any) -> Results:
+def run_power(*, out_dir: StrPath | None = None, **options: Unpack[PowerKeywords]) -> Results:
     """Rank the ``confounds`` of a two-class target by Ferrari's confounding power."""
     return _run(Settings.of("power", options), out_dir)
 
 
 @with_options_of("predict")
-def predict(model: StrPath, *, out_dir: StrPath | None = None, **options: Any) -> pd.DataFrame:
+def predict(
+    model: StrPath, *, out_dir: StrPath | None = None, **options: Unpack[PredictKeywords]
+) -> pd.DataFrame:
     """Apply a saved model to new subjects' ``features`` or ``images``; some need ``participants`` too."""
     settings = Settings.of("predict", options)
     if out_dir is not None:

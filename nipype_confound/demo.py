@@ -97,7 +97,11 @@ def run_demo(out_dir: str | os.PathLike[str], **options: Any) -> Results:
     """Simulate a biased cohort into the derivative's ``sourcedata`` folder, and analyse it."""
     check_folder(out_dir, "run")
     cohort = simulate_cohort(Path(out_dir) / "sourcedata" / "simulated", seed=options.get("seed", 0))
-    inputs = {"participants": cohort.participants, "images": cohort.images, "mask_threshold": 0.1}
+    inputs: dict[str, Any] = {
+        "participants": cohort.participants,
+        "images": cohort.images,
+        "mask_threshold": 0.1,
+    }
     title = "Simulated cohort: memory score from grey matter"
     return run_analysis(out_dir=out_dir, target="score", confounds=["site"], title=title, **inputs, **options)
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from nipype_confound.methods.model import MOST_LOADINGS
+from nipype_confound.methods.models.mixtures import share_grid
+from nipype_confound.methods.models.reweighted import FROM_RANK
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.streaming import block_width, sum_bytes
 from nipype_confound.options.analysis import ComparisonOptions
@@ -36,12 +38,22 @@ class Needs:
 
 
 def needs_of(
-    comparison: ComparisonOptions, plan: Plan, n_features: int, is_table: bool, has_estimator: bool
+    comparison: ComparisonOptions,
+    plan: Plan,
+    n_features: int,
+    is_table: bool,
+    has_estimator: bool,
+    n_blocks: int = 1,
 ) -> Needs:
     names, splits = comparison.strategies, plan.fitted(with_final=True)
     n_subjects, n_train = len(plan.final.roles), max(len(split.train) for split in splits)
     transforms, rank = transforms_of(names), min(n_train, n_features)
     n_weighted = sum(STRATEGIES[name].weights is not None for name in names)
+    is_quick = rank > FROM_RANK and not has_estimator
+    n_decomposed = sum(
+        STRATEGIES[name].weights is not None and not (is_quick and STRATEGIES[name].can_be_reweighted)
+        for name in names
+    )
     n_sums, value = len(splits) * len(transforms), (8 if is_table else 4) / GIB
 
     one_sum = sum_bytes(n_subjects, n_train, n_features) / GIB if transforms else 0
@@ -55,17 +67,20 @@ def needs_of(
         if has_estimator
         else max(true_fit, one_sum + _WORKING_GB + nulls)
     )
+    mixing = n_blocks + 1 if n_blocks > 1 else 0
     decomposition = 4 * n_train * rank**2 + 5 * rank**3
     return Needs(
         n_subjects=n_subjects,
         n_features=n_features,
         n_sums=n_sums,
-        sum_gb=one_sum,
-        kernel_gb=PROCESS_GB + blocks + one_sum * (5 if n_features >= n_train else 1),
+        sum_gb=one_sum * n_blocks,
+        kernel_gb=PROCESS_GB + blocks + one_sum * ((5 if n_features >= n_train else 1) + mixing),
         fit_gb=PROCESS_GB + fit,
         table_gb=PROCESS_GB + _WORKING_GB + nulls + 16 * n_subjects * len(splits) * len(names) / GIB,
-        disk_gb=2 * value * n_subjects * n_features + one_sum * n_sums + (nulls + 2 * model) * len(names),
-        weighted_core_hours=n_weighted
+        disk_gb=2 * value * n_subjects * n_features
+        + one_sum * n_sums * len(share_grid(n_blocks))
+        + (nulls + 2 * model) * len(names),
+        weighted_core_hours=n_decomposed
         * len(plan.splits)
         * comparison.n_shuffles
         * decomposition

@@ -1,13 +1,27 @@
-"""Showing a function's ``**options`` one by one to ``help()`` and to a notebook's completion."""
+"""Showing a function's ``**options`` one by one to ``help()``, to a notebook's completion and to editors."""
 
 import inspect
+import os
 import textwrap
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, TypeVar
 
+from nipype_confound.options.base import Declaration
 from nipype_confound.options.settings import groups_of
 
+_HEADER = '''"""Each command's keywords, for editors. ``make keywords`` writes this file."""
+
+from collections.abc import Iterable
+from typing import Any, TypedDict
+'''
+_KEYWORD_CLASSES = {
+    "predict": "PredictKeywords",
+    "audit": "AuditKeywords",
+    "power": "PowerKeywords",
+    "run": "RunKeywords",
+}
+"""Each has the keywords of the one before, and more."""
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -31,3 +45,23 @@ def with_options_of(command: str) -> Callable[[Function], Function]:
         return function
 
     return described
+
+
+def keywords_source() -> str:
+    """The text of ``keywords.py``. Editors read source and run nothing, so they need the names spelt out."""
+    lines, base, known = [_HEADER], "TypedDict", set[str]()
+    for command, name in _KEYWORD_CLASSES.items():
+        declared = {key: each for group in groups_of(command) for key, each in group.declarations().items()}
+        lines.append(f"\nclass {name}({base}, total=False):")
+        lines += [f"    {key}: {_annotation(each)}" for key, each in declared.items() if key not in known] + [
+            ""
+        ]
+        base, known = name, set(declared)
+    return "\n".join(lines)
+
+
+def _annotation(declared: Declaration) -> str:
+    if declared.kind is os.PathLike:
+        return "Any"  # a path, or data in memory
+    kind = declared.kind.__name__ if declared.kind is not str or declared.choices else "str | float"
+    return f"{kind} | Iterable[{kind}] | None" if declared.many else f"{kind} | None"

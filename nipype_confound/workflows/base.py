@@ -1,7 +1,7 @@
 """The whole analysis as one workflow: to embed after preprocessing, or to run on checked inputs."""
 
 import os
-from typing import Any
+from typing import Any, Unpack
 
 from nipype import Workflow
 
@@ -9,6 +9,7 @@ from nipype_confound.execution.budget import Budget, embedded_budget
 from nipype_confound.execution.nodes import boundary, same
 from nipype_confound.interfaces.modelling import changed_options
 from nipype_confound.io.bids.derivative import check_folder
+from nipype_confound.options.keywords import PowerKeywords, RunKeywords
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.signatures import with_options_of
 from nipype_confound.options.strategies import unheeded
@@ -22,7 +23,7 @@ def init_confound_wf(
     out_dir: str | os.PathLike[str] | None = None,
     estimator: Any = None,
     name: str = "confound_wf",
-    **options: Any,
+    **options: Unpack[RunKeywords],
 ) -> Workflow:
     """The analysis of `run_analysis`, with the same `options`, as a part of your own workflow.
 
@@ -45,7 +46,10 @@ def init_confound_wf(
 
 @with_options_of("power")
 def init_confounding_power_wf(
-    *, out_dir: str | os.PathLike[str] | None = None, name: str = "confounding_power_wf", **options: Any
+    *,
+    out_dir: str | os.PathLike[str] | None = None,
+    name: str = "confounding_power_wf",
+    **options: Unpack[PowerKeywords],
 ) -> Workflow:
     """The analysis of `run_power`, with the inputs and outputs of `init_confound_wf`."""
     return _init_embedded_wf(Settings.of("power", options), out_dir, name)

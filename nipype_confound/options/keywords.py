@@ -1,0 +1,87 @@
+"""Each command's keywords, for editors. ``make keywords`` writes this file."""
+
+from collections.abc import Iterable
+from typing import Any, TypedDict
+
+
+class PredictKeywords(TypedDict, total=False):
+    participants: Any
+    target: str | float | None
+    confounds: str | float | Iterable[str | float] | None
+    id_column: str | float | None
+    session_column: str | float | None
+    sheet: str | float | None
+    query: str | float | None
+    categorical: str | float | Iterable[str | float] | None
+    continuous: str | float | Iterable[str | float] | None
+    na_values: str | float | Iterable[str | float] | None
+    outliers: str | None
+    positive_class: str | float | None
+    groups: str | float | None
+    repeated_scans: bool | None
+    split_column: str | float | None
+    site_column: str | float | None
+    adjust_on: str | float | None
+    population: Any
+    features: Any
+    images: Any
+    freesurfer: Any
+    columns: str | float | Iterable[str | float] | None
+    exclude_columns: str | float | Iterable[str | float] | None
+    regions_only: bool | None
+    feature_id_column: str | float | None
+    feature_sheets: str | float | Iterable[str | float] | None
+    label_by_file: bool | None
+    measures: str | Iterable[str] | None
+    parcellation: str | float | None
+    tissue: int | None
+    subject_ids: str | float | Iterable[str | float] | None
+
+
+class AuditKeywords(PredictKeywords, total=False):
+    mask: Any
+    mask_threshold: float | None
+    fwhm: float | None
+    atlas: Any
+    atlas_labels: Any
+    extracted: Any
+    seed: int | None
+    title: str | float | None
+    nprocs: int | None
+    memory_gb: float | None
+    plugin: str | float | None
+    sbatch_args: str | float | None
+    work_dir: Any
+    quiet: bool | None
+
+
+class PowerKeywords(AuditKeywords, total=False):
+    compare: str | float | Iterable[str | float] | None
+    intervals: str | float | Iterable[str | float] | None
+    balance_on: str | float | Iterable[str | float] | None
+    min_cell_size: int | None
+    max_cell_size: int | None
+    max_levels: int | None
+    draws: int | None
+
+
+class RunKeywords(PowerKeywords, total=False):
+    design: str | None
+    folds: int | None
+    train_size: int | None
+    samples: int | None
+    bias: float | None
+    decorrelate_test: bool | None
+    strategies: str | Iterable[str] | None
+    permutations: int | None
+    density: str | None
+    truncate_weights: float | None
+    spline_df: int | None
+    score_range: float | Iterable[float] | None
+    round_scores: bool | None
+    caliper: float | None
+    cost_factor: float | None
+    choose_cost_factor: bool | None
+    cost_form: str | None
+    bins: int | None
+    threshold: str | float | None
