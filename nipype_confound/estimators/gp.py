@@ -111,7 +111,7 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
         )
         self.length_scale_ = float(np.sqrt(self._expansion.squared_length / 2))
         for name in ("coef_", "intercept_"):  # those of an earlier fit
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         return self
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nipype_confound.methods.model import MOST_LOADINGS
-from nipype_confound.methods.models.mixtures import share_grid
+from nipype_confound.methods.models.candidates import made_for, most_rank
 from nipype_confound.methods.models.reweighted import FROM_RANK
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.streaming import block_width, sum_bytes
@@ -43,11 +43,12 @@ def needs_of(
     n_features: int,
     is_table: bool,
     has_estimator: bool,
+    kernel: str = "linear",
     n_blocks: int = 1,
 ) -> Needs:
     names, splits = comparison.strategies, plan.fitted(with_final=True)
     n_subjects, n_train = len(plan.final.roles), max(len(split.train) for split in splits)
-    transforms, rank = transforms_of(names), min(n_train, n_features)
+    transforms, rank = transforms_of(names), most_rank(n_train, n_features, kernel)
     n_weighted = sum(STRATEGIES[name].weights is not None for name in names)
     is_quick = rank > FROM_RANK and not has_estimator
     n_decomposed = sum(
@@ -56,18 +57,19 @@ def needs_of(
     )
     n_sums, value = len(splits) * len(transforms), (8 if is_table else 4) / GIB
 
-    one_sum = sum_bytes(n_subjects, n_train, n_features) / GIB if transforms else 0
+    one_sum = sum_bytes(n_subjects, n_train, rank) / GIB if transforms else 0
     block = value * n_subjects * min(n_features, block_width(n_subjects))
     blocks = block * (6 if "combat" in transforms else 3 if len(transforms) > 1 else 2)
     nulls = 12 * sum(len(split.test) for split in splits) * comparison.n_shuffles / GIB
-    model = value * (min(MOST_LOADINGS, n_features * rank) + 2 * len(splits) * n_features)
+    loadings = min(MOST_LOADINGS, n_features * rank) if kernel == "linear" else n_features * rank
+    model = value * (loadings + 2 * len(splits) * n_features)
     true_fit = one_sum * (7 if n_weighted else 3) + 2 * model + blocks
     fit = (
         4 * 8 * n_subjects * n_features / GIB
         if has_estimator
         else max(true_fit, one_sum + _WORKING_GB + nulls)
     )
-    mixing = n_blocks + 1 if n_blocks > 1 else 0
+    mixing = (n_blocks + 1 if n_blocks > 1 else 0) + (0 if kernel == "linear" else 3)
     decomposition = 4 * n_train * rank**2 + 5 * rank**3
     return Needs(
         n_subjects=n_subjects,
@@ -78,7 +80,7 @@ def needs_of(
         fit_gb=PROCESS_GB + fit,
         table_gb=PROCESS_GB + _WORKING_GB + nulls + 16 * n_subjects * len(splits) * len(names) / GIB,
         disk_gb=2 * value * n_subjects * n_features
-        + one_sum * n_sums * len(share_grid(n_blocks))
+        + one_sum * n_sums * len(made_for(n_blocks, kernel))
         + (nulls + 2 * model) * len(names),
         weighted_core_hours=n_decomposed
         * len(plan.splits)

@@ -94,9 +94,10 @@ def shuffles_into(folder: Path, cohort: Cohort, plan: Plan, n_shuffles: int, see
     return write_shuffles(folder / "shuffles.nc", shuffles, cohort, notes)
 
 
-class _BuildKernelsInputSpec(
-    FeaturesInputSpec, PartInputSpec, option_traits(AdjustmentOptions, KernelOptions)
-):  # type: ignore[misc]
+_KernelSpec: Any = option_traits(AdjustmentOptions, KernelOptions)
+
+
+class _BuildKernelsInputSpec(FeaturesInputSpec, PartInputSpec, _KernelSpec):
     strategies = InputMultiObject(traits.Enum(*STRATEGIES), mandatory=True, desc="what the kernels are for")
     with_final = traits.Bool(True, usedefault=True, desc="include the fit that a saved model needs")
     memory_gb = traits.Range(

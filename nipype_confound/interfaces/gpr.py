@@ -97,7 +97,7 @@ def _tables(fitter: StrategyFitter, fits: list[SplitFit]) -> dict[str, pd.DataFr
         labels = {**split.labels, "strategy": fitter.strategy.name}
         values = {
             "observed": cohort.target.values[split.test],
-            **cohort.target.columns(fitted.predicted, fitted.predicted_sd),
+            **cohort.target.table_columns(fitted.predicted, fitted.predicted_sd),
         }
         predictions.append(pd.DataFrame({"participant_id": cohort.subjects[split.test], **labels, **values}))
         n_train = len(split.train) if fitted.weights is None else np.count_nonzero(fitted.weights)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from nipype.interfaces.base import File, traits
 
-from nipype_confound.errors import InputError, listing
+from nipype_confound.errors import InputError
 from nipype_confound.interfaces.base import InputSpec
-from nipype_confound.methods.models.candidates import decompose, most_rank
+from nipype_confound.methods.models.candidates import decompose, made_for, most_rank
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.remedies.adjustment import TRANSFORMS, Transform
 from nipype_confound.methods.remedies.earlier import EarlierAdjustment
@@ -148,12 +148,3 @@ class Study:
                     )
             while by_part[0]:
                 yield from decompose([sums.pop(0) for sums in by_part], kernel)  # type: ignore[arg-type]
-
-
-def outlier_warning(notes: Sequence[str]) -> list[str]:
-    """One warning from the notes of all the kernel files."""
-    text = (
-        "Some test values lie far outside the training range and may distort the errors: "
-        f"{listing(sorted(set(notes)))}."
-    )
-    return [text] if notes else []

@@ -75,10 +75,10 @@ class Model:
         """How each of the `recoded` confounds was distributed in training."""
         return [coding for _, coding in self._uses]
 
-    def columns(self, features: Array, confounds: Sequence[Variable]) -> dict[str, Array]:
+    def table_columns(self, features: Array, confounds: Sequence[Variable]) -> dict[str, Array]:
         """What `predict` gives, and any class that follows from it, as the columns of a table."""
         predicted, spread = self.predict(features, confounds)
-        return self.target.columns(predicted, spread) | self.target.decisions(predicted, self.threshold)
+        return self.target.table_columns(predicted, spread) | self.target.decisions(predicted, self.threshold)
 
     def recoded(self, given: Sequence[Variable]) -> list[Variable]:
         """New subjects' confounds in this model's codes, refusing a level that it has not learnt."""

@@ -74,6 +74,7 @@ class RunKeywords(PowerKeywords, total=False):
     decorrelate_test: bool | None
     strategies: str | Iterable[str] | None
     permutations: int | None
+    kernel: str | None
     density: str | None
     truncate_weights: float | None
     spline_df: int | None

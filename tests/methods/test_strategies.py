@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.toy import EVERY_CASE, FOR_SCORES, cohort_of, first_rows_train, fitter_of, levels, simulate
 
-from nipype_confound.methods.evidence.metrics import auc
+from nipype_confound.methods.evidence.ranking import auc
 from nipype_confound.methods.remedies.adjustment import Removal
 from nipype_confound.methods.remedies.output import offset_correction
 from nipype_confound.methods.sample.cohort import Variable

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from nipype_confound.methods.evidence.metrics import auc
+from nipype_confound.methods.evidence.ranking import auc
 from nipype_confound.methods.models.bias_cost import Form, confound_levels, representation
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.models.network import fit_network

@@ -71,7 +71,7 @@ class Target(Variable):
         """Each prediction's standard deviation."""
         raise NotImplementedError
 
-    def columns(self, predicted: Array, spread: Array) -> dict[str, Any]:
+    def table_columns(self, predicted: Array, spread: Array) -> dict[str, Any]:
         """Predictions as the columns of a table."""
         return {"predicted": predicted, "predicted_sd": spread}
 

@@ -12,18 +12,16 @@ from nipype_confound.methods.numerics.regression import logistic_regression
 from nipype_confound.methods.remedies.output import ScoreCorrection, calibrate_together
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.encoding import Terms
-from nipype_confound.methods.targets.base import ScoredTarget
+from nipype_confound.methods.targets.categories import Classes
 
 
-class SeveralClasses(ScoredTarget):
+class SeveralClasses(Classes):
     """The values are positions in `levels`. A prediction is a probability for each class, along a last axis.
 
     A model learns each class against the rest, and a softmax of those scores gives the probabilities.
     """
 
     noun = "several classes"
-    population_method = "weighting"
-    gives_probabilities = True
 
     @property
     def output_levels(self) -> tuple[str, ...]:
@@ -59,7 +57,7 @@ class SeveralClasses(ScoredTarget):
     def spread(self, predicted: Array, model_spread: Array) -> Array:
         return np.full(len(predicted), np.nan)
 
-    def columns(self, predicted: Array, spread: Array) -> dict[str, Any]:
+    def table_columns(self, predicted: Array, spread: Array) -> dict[str, Any]:
         """``predicted`` is the position of the likeliest class."""
         likeliest = predicted.argmax(axis=1)
         return {

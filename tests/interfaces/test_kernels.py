@@ -1,0 +1,107 @@
+"""Blocks, the curved kernel and the cheap weighted test, through the nodes and into saved models."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from support.nodes import Nodes, run_in
+
+from nipype_confound import InputError, interfaces
+from nipype_confound.interfaces import modelling
+from nipype_confound.methods.models import rbf
+from nipype_confound.spaces import BlockSpace, TableSpace, VolumeSpace
+from nipype_confound.spaces.grid import Grid
+from nipype_confound.store.cohort import read_cohort
+from nipype_confound.store.features import FeatureFile, write_features
+from nipype_confound.store.model import read_model
+from nipype_confound.store.null import read_reference
+from nipype_confound.store.plan import read_plan
+
+SPLITS = ("cohort_file", "splits_file")
+
+
+def with_noise_block(nodes, n_voxels):
+    """The study's regions, beside voxels of noise of which one is far out in a test subject."""
+    regions, noise = FeatureFile(nodes.features_file), np.random.default_rng(0).normal(size=(48, n_voxels))
+    noise[read_plan(nodes.splits_file).splits[0].test[0], 0] = 100
+    geometry, labels = Grid((n_voxels, 1, 1), np.eye(4)).geometry(), np.arange(n_voxels)
+    voxels = VolumeSpace(labels, geometry, {"mean": noise.mean(axis=0)})
+    space = BlockSpace.of({"regions": TableSpace(regions.space.labels), "noise": voxels})
+    return write_features(
+        nodes.folder / "blocks.nc", list(regions.subjects), space, np.hstack([regions.read(), noise])
+    )
+
+
+@pytest.mark.parametrize(
+    ("strategy", "kernel", "n_voxels", "classes"),
+    [
+        ("images-only", "linear", 300, False),
+        ("combat", "linear", 6, False),
+        ("adjusted-weighted", "rbf", 300, False),
+        ("images-confounds", "rbf", 0, True),
+        ("offset-corrected", "auto", 6, True),
+        ("adjusted-train", "rbf", 0, True),
+    ],
+)
+def test_a_saved_model_repeats_its_holdout_predictions(
+    tmp_path, monkeypatch, strategy, kernel, n_voxels, classes
+):
+    monkeypatch.setattr(rbf, "FEWEST_LANDMARKS", 14)  # so that the narrow tables take the low-rank form
+    nodes = Nodes(tmp_path, classes=classes, split={"design": "holdout"}, cohort={"adjust_on": "other > -1"})
+    path = with_noise_block(nodes, n_voxels) if n_voxels else nodes.features_file
+    fit = interfaces.WeightedGPR(**nodes.files(*SPLITS), features_file=path, strategy=strategy, kernel=kernel)
+    outputs = run_in(tmp_path, fit)
+    cohort, (model, _) = read_cohort(nodes.cohort_file), read_model(outputs.model_files[0])
+    found = model.predict(FeatureFile(path).read(), model.recoded(cohort.confounds))
+    expected, tested = (
+        pd.read_csv(outputs.predictions_table, sep="\t"),
+        read_plan(nodes.splits_file).splits[0].test,
+    )
+    np.testing.assert_allclose(np.array(found).T[tested], expected[["predicted", "predicted_sd"]], rtol=1e-5)
+    if kernel == "rbf":
+        assert not any("_weight." in path for path in outputs.map_files)
+        maps = xr.load_dataset(outputs.fit_file)
+        assert maps.weight_map.isnull().all() and 0.3 < abs(maps.pattern_map).max() <= 1
+
+
+def test_weights_on_mixed_blocks_give_the_predictions_and_noise_gets_the_smaller_share(tmp_path):
+    nodes = Nodes(tmp_path, split={"design": "holdout"})
+    path, (split,) = with_noise_block(nodes, 300), read_plan(nodes.splits_file).splits
+    fit = xr.load_dataset(
+        run_in(tmp_path, interfaces.WeightedGPR(**nodes.files(*SPLITS), features_file=path)).fit_file
+    ).squeeze()
+    values = FeatureFile(path).read()
+    scores = (
+        (values - values[split.train].mean(axis=0)) / values[split.train].std(axis=0) @ fit.weight_map.values
+    )
+    assert np.ptp((fit.predicted.values - scores)[split.test[1:]]) < 1e-8
+    assert fit.share.sel(block="regions") > 0.5 and fit.share.sum() == pytest.approx(1)
+
+
+def test_linear_kernels_do_not_serve_a_curved_model(tmp_path):
+    nodes = Nodes(tmp_path)
+    with pytest.raises(InputError, match="Give BuildKernels this strategy and this kernel"):
+        run_in(
+            tmp_path,
+            interfaces.WeightedGPR(**nodes.files(*SPLITS, "features_file", "kernel_files"), kernel="auto"),
+        )
+
+
+def test_the_true_labelling_takes_the_cheap_fit_that_its_shuffles_take(tmp_path, monkeypatch):
+    nodes = Nodes(tmp_path)
+    splits = read_plan(nodes.splits_file).splits
+    assert read_reference([nodes.null_files], splits) is None
+    monkeypatch.setattr(modelling, "FROM_RANK", 5)
+    unmoved = xr.load_dataset(nodes.shuffles_file)["source"].values[0]
+    monkeypatch.setattr(
+        "nipype_confound.interfaces.permutation.read_shuffles", lambda *_: np.sort(unmoved, axis=1)
+    )
+    inputs = nodes.files(*SPLITS, "features_file", "weights_file")
+    parts = [
+        run_in(
+            tmp_path, interfaces.RestrictedPermutation(**inputs, permutations=5, part=part, n_parts=2)
+        ).null_file
+        for part in (0, 1)
+    ]
+    shuffled = xr.concat([xr.load_dataset(part).predicted for part in parts], "part").max("part")
+    np.testing.assert_allclose(shuffled.sel(permutation=1), read_reference(parts, splits), rtol=1e-7)
