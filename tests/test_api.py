@@ -147,7 +147,9 @@ def test_warnings_name_an_unseen_level_a_far_value_an_empty_cell_and_inert_weigh
     participants.loc["sub-079", "site"], features.loc["sub-070", "region_5"] = "Lone", 500
     strategies = ["images-only", "adjusted-train", "weighted"]
     warnings = "\n".join(
-        run(with_split(participants), features, split_column="split", strategies=strategies).warnings
+        run(
+            with_split(participants), features, split_column="split", strategies=strategies, outliers="keep"
+        ).warnings
     )
     assert (
         "adjusted-train cannot learn the effect of a level that is tested but absent from training: site Lone"

@@ -30,19 +30,18 @@ def predict_subjects(
     cohort = inputs.cohort
     confounds = model.recoded(cohort.confounds)
     stream = rows_like(space, inputs, threads) if uses_features else enumerate(np.empty((len(cohort), 0)))
-    predicted = np.empty((2, len(cohort)))
+    parts = []
     suspects: list[Suspect] = []
     while batch := list(islice(stream, max(1, _VALUES_AT_ONCE // len(space.labels)))):
         rows, values = (np.array(part) for part in zip(*batch, strict=True))
         own = [confound.take(rows) for confound in confounds]
         suspects += in_new_subjects(model, space.names, values, own, cohort.subjects[rows])
-        predicted[:, rows] = model.predict(values, own)
+        parts.append(
+            pd.DataFrame({"participant_id": cohort.subjects[rows], **model.columns(values, own)}, rows)
+        )
     inputs = inputs.screened(suspects, participants.outliers)
-    predicted = predicted[:, np.isin(cohort.subjects, inputs.cohort.subjects)]
-    table = pd.DataFrame(
-        {"participant_id": inputs.cohort.subjects, "predicted": predicted[0], "predicted_sd": predicted[1]}
-    )
-    return table.assign(**model.target.decisions(predicted[0], 0.5)), inputs
+    table = pd.concat(parts).sort_index()
+    return table[table["participant_id"].isin(inputs.cohort.subjects)].reset_index(drop=True), inputs
 
 
 def _asking_for_confounds(model: Model, options: ParticipantOptions, has_table: bool) -> ParticipantOptions:

@@ -127,4 +127,4 @@ def test_two_runs_with_their_own_work_folders_leave_the_results_of_one(job, out,
     manifest = Manifest.read(out)
     assert {name for name in contents(out) if not name.startswith(".nipype")} == set(manifest.files)
     assert not manifest.foreign(out, [])
-    assert ("adjusted" in numbers(out)["metrics.tsv"]) == (out / "models" / "adjusted.nc").exists()
+    assert ("\tadjusted\t" in numbers(out)["metrics.tsv"]) == (out / "models" / "adjusted.nc").exists()
