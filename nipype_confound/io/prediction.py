@@ -37,7 +37,7 @@ def predict_subjects(
         own = [confound.take(rows) for confound in confounds]
         suspects += in_new_subjects(model, space.names, values, own, cohort.subjects[rows])
         parts.append(
-            pd.DataFrame({"participant_id": cohort.subjects[rows], **model.columns(values, own)}, rows)
+            pd.DataFrame({"participant_id": cohort.subjects[rows], **model.table_columns(values, own)}, rows)
         )
     inputs = inputs.screened(suspects, participants.outliers)
     table = pd.concat(parts).sort_index()
