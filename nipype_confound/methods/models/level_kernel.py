@@ -7,7 +7,13 @@ offsets, and fits the low-rank scheme of `likelihood`. It has no closed form, so
 
 import numpy as np
 
-from nipype_confound.methods.models.likelihood import LOG_RATIO_GRID, Rotated, fit_linear_terms, posterior
+from nipype_confound.methods.models.likelihood import (
+    LOG_RATIO_GRID,
+    Rotated,
+    SharedTerms,
+    fit_linear_terms,
+    posterior,
+)
 from nipype_confound.methods.numerics.optimise import maximise_smooth
 from nipype_confound.methods.sample.cohort import Array
 
@@ -26,6 +32,8 @@ def fit_hyperparameters(rotated: Rotated, block_sizes: tuple[int, ...]) -> tuple
     if not block_sizes:
         return signal, prior
 
+    if n_targets > len(rotated.eigenvalues) and rotated.eigenvalues.size:
+        rotated = SharedTerms.of(rotated)
     search = _Search(rotated, n_linear, block_sizes)
     new_signal, new_prior = search.decode(maximise_smooth(search.evaluate, search.start(signal, variances)))
     old, new = (
@@ -76,7 +84,7 @@ class _Search:
         by_prior = (pull[:, :, None] * pull[:, None] - squares + squares @ fit.covariance @ squares) / 2
 
         passed = 1 / (1 + signal[:, None] * rotated.eigenvalues)
-        fall = (rotated.inside * (passed * (1 - passed))[:, None]) @ rotated.inside.mT
+        fall = rotated.products(passed * (1 - passed))
         by_signal = (
             np.einsum("bi,bij,bj->b", contrast, fall, contrast)
             + np.einsum("bij,bij->b", fit.covariance, fall[:, :-1, :-1])

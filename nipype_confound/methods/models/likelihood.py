@@ -9,7 +9,7 @@ parts are diagonal and the third has low rank, so one evaluation is O(n). The no
 each linear term's prior given the others, have closed forms; only `signal` needs a search.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -42,12 +42,52 @@ class Rotated:
     def moments(self, signal: Array) -> tuple[Array, Array]:
         """[Z y]' D^-1 [Z y] and log |D|, for D = I + signal * K."""
         diagonal = 1 + signal[:, None] * self.eigenvalues
-        moments = self.outside + (self.inside / diagonal[:, None]) @ self.inside.mT
-        return moments, np.log(diagonal).sum(axis=1)
+        return self.outside + self._products_over(diagonal), np.log(diagonal).sum(axis=1)
+
+    def products(self, factors: Array) -> Array:
+        """[Z y]' diag(factors) [Z y] within the kernel's range, for `factors` (targets, components)."""
+        return (self.inside * factors[:, None]) @ self.inside.mT
+
+    def _products_over(self, divisors: Array) -> Array:
+        return (self.inside / divisors[:, None]) @ self.inside.mT
 
     def take(self, rows: Array) -> "Rotated":
         parts = (self.eigenvalues, self.inside, self.outside, self.n_subjects)
         return Rotated(*(part if len(part) == 1 else part[rows] for part in parts))
+
+
+@dataclass(frozen=True, eq=False)
+class SharedTerms(Rotated):
+    """The same where all targets share the eigenbasis, so that the terms' products are one matrix product.
+
+    `inside` holds the targets alone.
+    """
+
+    terms: Array
+    """(terms, components)"""
+    pairs: Array
+    """(components, pairs of terms), for the upper triangle."""
+
+    @classmethod
+    def of(cls, rotated: Rotated) -> "SharedTerms":
+        terms = rotated.inside[0, :-1]
+        first, second = np.triu_indices(len(terms))
+        parts = (rotated.eigenvalues, rotated.inside[:, -1:], rotated.outside, rotated.n_subjects)
+        return cls(*parts, terms, (terms[first] * terms[second]).T)
+
+    def products(self, factors: Array) -> Array:
+        targets, (first, second) = self.inside[:, 0], np.triu_indices(len(self.terms))
+        products, scaled = np.empty(self.outside.shape), factors * targets
+        products[:, first, second] = products[:, second, first] = factors @ self.pairs
+        products[:, -1, :-1] = products[:, :-1, -1] = scaled @ self.terms.T
+        products[:, -1, -1] = np.vecdot(scaled, targets)
+        return products
+
+    def take(self, rows: Array) -> "SharedTerms":
+        return replace(self, inside=self.inside[rows], outside=self.outside[rows])
+
+    def _products_over(self, divisors: Array) -> Array:
+        return self.products(1 / divisors)
 
 
 @dataclass(frozen=True, eq=False)
