@@ -75,7 +75,10 @@ class ErrorScoring:
     def overall(self, sources: Array, predicted: Array, weights: Array) -> Scores:
         observed = self._target[sources]
         sampled = Errors(
-            observed, predicted - observed, weights, *self._test.folds.comparable(observed, predicted)
+            observed,
+            predicted - observed,
+            weights,
+            *self._test.folds.comparable(observed, predicted, for_ranks=False),
         )
         population = self._model and self._model.fit(sources, sampled.errors, weights)
         scores = {}

@@ -13,9 +13,11 @@ from functools import cached_property
 import numpy as np
 
 from nipype_confound.methods.evidence.averages import ratio, sums_by
+from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.sample.cohort import Array
 
 _FEWEST_IN_FOLD = 5
+_MOST_PAIRS = 2000
 _MOST_LEAN = 2.0
 """A model that predicts the training mean has a lean of 1. A weighted or a calibrated one can have more."""
 
@@ -43,7 +45,7 @@ class Folds:
         return bool(self.varied.all() and np.bincount(self.codes).min() >= _FEWEST_IN_FOLD)
 
     def comparable(
-        self, observed: Array, predicted: Array, stratum: Array | None = None
+        self, observed: Array, predicted: Array, stratum: Array | None = None, *, for_ranks: bool = True
     ) -> tuple[Array, Array]:
         """Scores that can be ranked, and the blocks within which they can.
 
@@ -52,14 +54,15 @@ class Folds:
         codes = self.codes if stratum is None else self.codes[stratum]
         if self.stay_apart and (stratum is None or self.are_sites):
             return predicted, codes
-        return without_lean(observed, predicted, codes), np.zeros_like(codes)
+        return without_lean(observed, predicted, codes, for_ranks), np.zeros_like(codes)
 
 
-def without_lean(observed: Array, predicted: Array, folds: Array) -> Array:
+def without_lean(observed: Array, predicted: Array, folds: Array, for_ranks: bool) -> Array:
     """The predictions, less the part that follows the mean of the other folds' targets.
 
     That part is fitted, because a model need not lean at all, and taking off a lean that is not there would
-    hand it the test subjects' targets. So this can lift a score to chance, and never beyond.
+    hand it the test subjects' targets. So this can lift a score to chance, and never beyond, provided that
+    it is fitted in the score's own terms: by ranks for the AUC, and by least squares for r.
     """
     folds = np.unique(folds, return_inverse=True)[1]
     if not folds.any():
@@ -70,9 +73,28 @@ def without_lean(observed: Array, predicted: Array, folds: Array) -> Array:
     lean = others[:, folds]
     lean -= lean.mean(axis=1, keepdims=True)
     scale = np.abs(observed).max() or 1.0
-    size = (lean**2).sum(axis=1) + 1e-20 * scale**2
-    share = np.clip((lean * predicted).sum(axis=1) / size, 0, _MOST_LEAN)
-    return np.round((predicted - share[:, None] * lean) / scale, 10) * scale  # rounding must not break ties
+    least = 1e-10 * scale
+    if for_ranks:
+        share = _median_slope(lean, predicted, least)
+    else:
+        share = (lean * predicted).sum(axis=1) / ((lean**2).sum(axis=1) + least**2)
+    level = predicted - np.clip(share, 0, _MOST_LEAN)[:, None] * lean
+    return np.round(level / least) * least  # rounding errors must not break ties
+
+
+def _median_slope(x: Array, y: Array, least: float) -> Array:
+    """The slope that leaves as many pairs rising as falling, each weighted by its distance in x."""
+    n_subjects = x.shape[1]
+    if n_subjects**2 <= 2 * _MOST_PAIRS:
+        first, second = np.triu_indices(n_subjects, 1)
+    else:
+        first, second = stream(0, "pairs").integers(n_subjects, size=(2, _MOST_PAIRS))
+    run, rise = np.broadcast_arrays(x[:, first] - x[:, second], y[:, first] - y[:, second])
+    slopes = rise / np.where(np.abs(run) > least, run, np.inf)
+    order = np.argsort(slopes, axis=1)
+    passed = np.take_along_axis(np.abs(run) * (np.abs(run) > least), order, axis=1).cumsum(axis=1)
+    middle = np.take_along_axis(order, (passed >= passed[:, -1:] / 2).argmax(axis=1)[:, None], axis=1)
+    return np.take_along_axis(slopes, middle, axis=1)[:, 0] * (passed[:, -1] > 0)
 
 
 def auc(classes: Array, scores: Array, weights: Array, blocks: Array | None = None) -> Array:

@@ -68,3 +68,11 @@ def test_the_area_under_the_curve_of_blocks_is_their_auc(seed):
     scores = rng.integers(8, size=40) + 2.0 * classes - 4 * blocks
     expected = auc(classes[None], scores[None], np.ones((1, 40)), blocks)[0]
     assert np.trapezoid(roc(classes, scores, blocks, rates), rates) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_few_wild_predictions_do_not_turn_the_lean_into_a_signal():
+    scorer, classes = scorer_of(24, 24, classes=True)
+    predicted = baseline_predictions(scorer, None) + 1e-4 * np.random.default_rng(1).normal(size=24)
+    predicted[np.flatnonzero(classes == 0)[:2]] = 0.9
+    assert roc_auc_score(classes, predicted) == 0
+    assert scorer.estimates(predicted)[Key("auc")] == pytest.approx(0.5, abs=0.01)
