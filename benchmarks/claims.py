@@ -70,7 +70,7 @@ def fitted_study(scenario: Scenario, seed: int) -> Study:
                 predicted[condition, name].append(own)
                 guesses[name] = theirs[0]
             for name, guess in guesses.items():
-                pairs = zip(target[fresh], guess.reshape(2, -1), strict=True)
+                pairs = zip(target[fresh], np.split(guess, 2), strict=True)
                 truths[condition, name].append([true_score(scenario, *pair) for pair in pairs])
         sources = shuffles[:, np.concatenate([split.test for split in splits])]
         for name in scenario.strategies if len(shuffles) else ():
@@ -105,10 +105,17 @@ def fitters(everyone: Cohort, features: Array, split: Split, names: Sequence[str
 
 def true_score(scenario: Scenario, target: Array, predicted: Array) -> float:
     """The MSE or the AUC, written out here so that it does not depend on the code under test."""
-    if scenario.target != "classes":
-        return np.mean((predicted - target) ** 2)
-    n_positive = target.sum()
-    return (rankdata(predicted)[target == 1].mean() - (n_positive + 1) / 2) / (len(target) - n_positive)
+    if scenario.target == "three classes":
+        each = np.broadcast_to(predicted.T, (3, len(target)))
+        return np.mean([_auc(target == code, probability) for code, probability in enumerate(each)])
+    return (
+        _auc(target == 1, predicted) if scenario.target == "classes" else np.mean((predicted - target) ** 2)
+    )
+
+
+def _auc(is_positive: Array, scores: Array) -> float:
+    n_positive = is_positive.sum()
+    return (rankdata(scores)[is_positive].mean() - (n_positive + 1) / 2) / (len(scores) - n_positive)
 
 
 def analysed(study: Study, seed: int) -> dict[str, pd.DataFrame]:

@@ -22,7 +22,7 @@ class Scenario:
     n: int = 160
     n_features: int = 30
     target: str = "gaussian"
-    """Or ceiling, skewed or classes."""
+    """Or ceiling, skewed, classes or three classes."""
     prevalence: float = 0.5
     cause: str = "site"
     """What the target is tied to and the features carry: site, sites, age, curved age or sex x site."""
@@ -116,6 +116,9 @@ class Scenario:
         if self.target == "classes":
             classes = 1.0 * (latent > ndtri(1 - self.prevalence))
             return Variable("y", classes, ("control", "patient")), 2 * (classes - self.prevalence)
+        if self.target == "three classes":
+            classes = 1.0 * np.searchsorted(ndtri([0.4, 0.75]), latent)
+            return Variable("y", classes, ("control", "mild", "severe")), 1.25 * (classes - 0.85)
         if self.target == "ceiling":  # 30% of the scores are at the top, and the brain saturates with them
             score = np.minimum(np.round(28.45 + 2 * latent), 30)
             return Variable("y", score), np.where(score == 30, 1.16, (score - 28.45) / 2)
@@ -168,4 +171,7 @@ SCENARIOS = [
         adjust_on_controls=True,
         strategies=("images-only", "adjusted-train"),
     ),
+    Scenario("three classes, site only", target="three classes", tie=0.5, signal=0),
+    Scenario("three classes, signal and site", target="three classes", tie=0.5, signal=0.15),
+    Scenario("three classes, age only", target="three classes", cause="age", signal=0),
 ]

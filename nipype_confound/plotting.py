@@ -4,7 +4,13 @@ Where a function takes a `condition`, the default is the first one: ``biased``, 
 Where it takes a `confound`, the default is the one most associated with the target.
 """
 
-from nipype_confound.report.figures.maps import plot_regions, plot_slices, plot_vertices
+from nipype_confound.report.figures.maps import (
+    plot_connectome,
+    plot_matrix,
+    plot_regions,
+    plot_slices,
+    plot_vertices,
+)
 from nipype_confound.report.figures.power import (
     plot_auc_by_bias,
     plot_confounding_power,
@@ -30,8 +36,10 @@ __all__ = [
     "plot_confounding_penalty",
     "plot_confounding_power",
     "plot_confusion",
+    "plot_connectome",
     "plot_cost_sweep",
     "plot_differences",
+    "plot_matrix",
     "plot_nulls",
     "plot_power_by_distance",
     "plot_predictions",

@@ -49,7 +49,8 @@ class ResultData:
     space: FeatureSpace | None
     maps: xr.Dataset
     provenance: Mapping[str, Any]
-    """``command``, ``design``, ``options``, ``sources``, ``versions``, ``notes`` and ``warnings``."""
+    """``command``, ``design``, ``options``, ``sources``, ``versions``, ``notes`` and ``warnings``; and
+    ``cheaper_nulls``, the strategies whose permutation test used a cheaper fit."""
 
     metrics = _table(
         "metrics", "Each metric over all splits, with its p-value, interval and paired difference."

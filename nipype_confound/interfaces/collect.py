@@ -62,6 +62,8 @@ class CollectResults(Step):
             list(cohort.excluded), columns=COLUMNS["excluded"].split(), dtype=object
         )
         notes = [*cohort.notes, *(features.notes if features else ()), *self._notes("power")]
+        cheaper_nulls = [each.meta["strategy"] for each in evaluations if each.meta["has_reference"]]
+        notes += cautions.cheaper_nulls(cheaper_nulls)
         warnings = [
             *cohort.warnings,
             *self._notes("shuffles"),
@@ -87,6 +89,7 @@ class CollectResults(Step):
             "sources": [],
             **json.loads(self.inputs.provenance),
             "design": plan and plan.design,
+            "cheaper_nulls": cheaper_nulls,
             "versions": software_versions(),
             "notes": list(dict.fromkeys(notes)),
             "warnings": warnings,

@@ -20,7 +20,7 @@ from nipype_confound.report.candidates import worded_audit
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.features import FeatureFile
-from nipype_confound.store.null import read_null
+from nipype_confound.store.null import read_null, read_reference
 from nipype_confound.store.plan import read_plan
 
 
@@ -59,7 +59,7 @@ class StratifiedEvaluation(Step):
         plan = read_plan(self.inputs.splits_file, cohort)
         fit = netcdf.read(self.inputs.fit_file, "fit", skip=("weight_map", "pattern_map", "fits"))
         strategy, null_files = fit.meta["strategy"], self._given("null_files")
-        options, parts = self._options(EvaluationOptions), defaultdict(list)
+        options, parts, has_reference = self._options(EvaluationOptions), defaultdict(list), False
         for condition, splits in plan.conditions.items():
             scorer = Scorer(cohort, plan, condition, options)
             rows = fit.tables["predictions"].query("condition == @condition")
@@ -68,10 +68,19 @@ class StratifiedEvaluation(Step):
                     f"{self.inputs.fit_file} was fitted to other splits than {self.inputs.splits_file}."
                 )
             null = read_null(null_files, strategy, splits) if null_files else None
-            for name, table in vars(evaluate(scorer, rows["predicted"].to_numpy(), seed, null)).items():
+            reference = read_reference(null_files, splits) if null_files else None
+            has_reference |= reference is not None
+            evaluation = evaluate(scorer, cohort.target.predictions_in(rows), seed, null, reference)
+            for name, table in vars(evaluation).items():
                 parts[name].append(labelled(table, condition=condition, strategy=strategy))
         tables = {name: pd.concat(pieces) for name, pieces in parts.items()}
-        stored = netcdf.Stored(tables=tables, meta={"seed": seed, "options": options.values()})
+        meta = {
+            "strategy": strategy,
+            "seed": seed,
+            "options": options.values(),
+            "has_reference": has_reference,
+        }
+        stored = netcdf.Stored(tables=tables, meta=meta)
         outputs = {"evaluation_file": netcdf.write(folder / "evaluation.nc", "evaluation", stored)}
         for name in ("metrics", "strata"):
             outputs[f"{name}_table"] = str(folder / f"{name}.tsv")

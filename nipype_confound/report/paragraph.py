@@ -4,6 +4,9 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import pandas as pd
+
+from nipype_confound.methods.evidence.comparison import uses_features
 from nipype_confound.methods.evidence.evaluation import N_DRAWS
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, Strategy
@@ -25,6 +28,7 @@ _FURTHER_VARIATION = {
     "leave-one-site-out": " or of the sites, whichever gave the wider t interval",
     "bias-experiment": ", with the variance between the training samples added",
 }
+_KERNELS = {"linear": "a linear", "rbf": "a squared-exponential", "auto": "a linear or squared-exponential"}
 _CUTS = {"prevalence": "the training set's prevalence"}
 
 
@@ -56,17 +60,17 @@ def _features(results: ResultData, options: Options) -> Sentences:
     space = results.space
     if space is None:
         return
-    noun = space.noun
-    if options.get("freesurfer"):
-        noun = "regional measures from FreeSurfer"
-    if options.get("atlas"):
-        noun = f"region means of the atlas {os.path.basename(options['atlas'])}"
+    features, is_alone = space.description(), len(space.parts()) == 1
+    if is_alone and options.get("freesurfer"):
+        features = f"{len(space.labels):,} regional measures from FreeSurfer"
+    if is_alone and options.get("atlas"):
+        features = f"{len(space.labels):,} region means of the atlas {os.path.basename(options['atlas'])}"
     details = [
         options.get("mask") and f"within the mask {os.path.basename(options['mask'])}",
         f"where the mean image exceeded {options['mask_threshold']:g}" if "mask_threshold" in options else "",
         options.get("fwhm") and f"after smoothing by {options['fwhm']:g} mm FWHM",
     ]
-    yield ", ".join([f"The features were {len(space.labels):,} {noun}", *filter(None, details)]) + "."
+    yield ", ".join([f"The features were {features}", *filter(None, details)]) + "."
 
 
 def _audit(results: ResultData, options: Options) -> Sentences:
@@ -120,9 +124,11 @@ def _model(results: ResultData, options: Options) -> Sentences:
         yield f"{model} was {options.get('estimator', 'a scikit-learn estimator')}."
     else:
         yield (
-            f"{model} was Gaussian process regression with a linear kernel on standardised features, with "
-            "hyperparameters that maximised the marginal likelihood of each training set (Rao et al., 2017)."
+            f"{model} was Gaussian process regression with {_KERNELS[options.get('kernel', 'linear')]} "
+            "kernel on standardised features, with hyperparameters that maximised the marginal likelihood "
+            "of each training set (Rao et al., 2017)."
         )
+        yield from _kernel_choice(fits, options)
         if len(results.blocks):
             yield (
                 f"Each block of features ({series(results.blocks['block'].unique())}) had its own kernel. "
@@ -135,6 +141,19 @@ def _model(results: ResultData, options: Options) -> Sentences:
         yield "Predictions were rounded to whole numbers."
     if options.get("score_range"):
         yield "Predictions were clipped to the range {:g} to {:g}.".format(*options["score_range"])
+
+
+def _kernel_choice(fits: pd.DataFrame, options: Options) -> Sentences:
+    kernel, fits = options.get("kernel", "linear"), fits[fits["strategy"].map(uses_features)]
+    if kernel == "linear" or "kernel_width" not in fits:
+        return
+    chosen = "The kernel and its width were" if kernel == "auto" else "Its width, one of four, was"
+    yield f"{chosen} chosen in the same way, in each training set and for each permutation."
+    if kernel == "auto":
+        yield (
+            f"The squared-exponential kernel won in {fits['kernel_width'].count()} of "
+            f"{counted(len(fits), 'fit')}."
+        )
 
 
 def _strategies(results: ResultData, options: Options) -> Sentences:
@@ -171,7 +190,7 @@ def _scores(results: ResultData, options: Options) -> Sentences:
         )
     for overlap in (each for each in reading.found(results, "overlap") if each.reason == "left out"):
         yield f"It describes the {overlap.estimate:.0%} of that population in which the classes overlapped."
-    if len(target.levels) > 2:
+    if target.output_levels:
         yield (
             "The AUC was the mean of each class's against the rest, and subjects were called their "
             "likeliest class."

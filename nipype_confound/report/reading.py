@@ -133,8 +133,9 @@ def positions(results: ResultData, table: pd.DataFrame) -> Array:
     return pd.Index(results.cohort.subjects).get_indexer(pd.Index(table["participant_id"]))
 
 
-def mapped_strategies(results: ResultData) -> list[str]:
-    if "pattern_map" not in results.maps:
+def mapped_strategies(results: ResultData, kind: str = "pattern") -> list[str]:
+    if f"{kind}_map" not in results.maps:
         return []
-    has_map = results.maps["pattern_map"].notnull().any(["condition", "feature"])
+    maps = results.maps[f"{kind}_map"]
+    has_map = maps.notnull().any([dim for dim in maps.dims if dim != "strategy"])
     return [str(name) for name in has_map["strategy"].values[has_map.values]]

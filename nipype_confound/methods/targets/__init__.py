@@ -4,13 +4,14 @@ from nipype_confound.methods.sample.cohort import Cohort, Variable
 from nipype_confound.methods.targets.base import ScoredTarget
 from nipype_confound.methods.targets.classes import TwoClasses
 from nipype_confound.methods.targets.score import Score
+from nipype_confound.methods.targets.several import SeveralClasses
 
-__all__ = ["Score", "ScoredTarget", "TwoClasses", "as_target", "kind_of"]
+__all__ = ["Score", "ScoredTarget", "SeveralClasses", "TwoClasses", "as_target", "kind_of"]
 
 
 def as_target(variable: Variable) -> ScoredTarget:
     """The one place that asks which kind a variable is."""
-    kind = TwoClasses if variable.levels else Score
+    kind = SeveralClasses if len(variable.levels) > 2 else TwoClasses if variable.levels else Score
     return kind(variable.name, variable.values, variable.levels)
 
 

@@ -29,7 +29,7 @@ class ScoredTarget(Target):
 
     def columns(self, values: Array) -> Array:
         """(subjects, k): values of this target in the form of a perfect prediction."""
-        return values[:, None].astype(float)
+        return self.coded(values[None])[0].T.astype(float)
 
     def rare_level(self) -> tuple[str, float] | None:
         """A class so rare that a model will seldom call it, with its share."""

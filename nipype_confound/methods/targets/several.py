@@ -8,11 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_expit, log_softmax
 
+from nipype_confound.methods.evidence import metrics
+from nipype_confound.methods.evidence.decisions import ClassScoring
+from nipype_confound.methods.evidence.scoring import Scoring, TestSet
 from nipype_confound.methods.numerics.regression import logistic_regression
 from nipype_confound.methods.remedies.output import ScoreCorrection, calibrate_together
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.encoding import Terms
 from nipype_confound.methods.targets.categories import Classes
+
+_SCORED = (metrics.AUC, metrics.BALANCED_ACCURACY, metrics.BRIER, metrics.CALIBRATION_SLOPE)
 
 
 class SeveralClasses(Classes):
@@ -69,6 +74,17 @@ class SeveralClasses(Classes):
 
     def predictions_in(self, rows: pd.DataFrame) -> Array:
         return rows[self._probability_columns].to_numpy()
+
+    def scoring(self, test: TestSet) -> Scoring:
+        return ClassScoring(test, _SCORED, lambda predicted: predicted.argmax(axis=-1))
+
+    def regressed(self, design: Array, new_design: Array) -> Array:
+        each = self._against_the_rest(design, new_design)
+        return each / each.sum(axis=1, keepdims=True)
+
+    @property
+    def contrast(self) -> tuple[str, ...]:
+        return self.levels
 
     @property
     def _probability_columns(self) -> list[str]:

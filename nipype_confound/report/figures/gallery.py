@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import matplotlib.style
 import pandas as pd
@@ -154,18 +155,28 @@ def about_chance(results: ResultData) -> Iterator[Exhibit]:
 
 
 def about_the_maps(results: ResultData) -> Iterator[Exhibit]:
-    n_maps, space = len(reading.mapped_strategies(results)), results.space
-    if not n_maps or space is None:
+    """File names number the blocks and the classes, where there are several, since users name those."""
+    mapped = {kind: reading.mapped_strategies(results, kind) for kind in maps.KINDS}
+    if not mapped["pattern"] or results.space is None:
         return
-    for condition in reading.conditions(results):
+    parts, levels = results.space.parts(), results.cohort.target.output_levels
+    shown = "Patterns (left) and weights (right)" if mapped["weight"] else "Patterns"
+    curved = " A squared-exponential kernel has no weight map; the patterns still hold."
+    for condition, (place, block), (code, level) in product(
+        reading.conditions(results), enumerate(parts, 1), enumerate(levels or [None])
+    ):
+        suffix = f"_block_{place}" * (len(parts) > 1) + f"_class_{code}" * bool(levels)
+        which = f"Block '{block}'. " * (len(parts) > 1) + f"{level} against the rest. " * bool(levels)
         after = f", after {condition} training" * (condition != "observed")
-        for name in space.views:
-            view = maps.VIEWS[name]
-            plots = [partial(view.plot, kind=kind, condition=condition) for kind in maps.KINDS]
-            caption = f"Patterns (left) and weights (right), averaged over the splits{after}. {view.note}"
-            yield Exhibit(
-                f"{name}_{condition}", caption, plots, view.height(n_maps, len(space.labels)), shared=""
-            )
+        for name in parts[block].views:
+            view, chosen = maps.VIEWS[name], {"condition": condition, "block": block, "level": level}
+            plots = [
+                partial(view.plot, kind=k, strategies=names, **chosen) for k, names in mapped.items() if names
+            ]
+            caption = f"{which}{shown}, averaged over the splits{after}. {view.note}"
+            caption += curved * (mapped["weight"] != mapped["pattern"])
+            height = view.height(len(mapped["pattern"]), len(parts[block].labels))
+            yield Exhibit(f"{name}_{condition}{suffix}", caption, plots, height, shared="")
 
 
 def about_the_power(results: ResultData) -> Iterator[Exhibit]:

@@ -37,7 +37,7 @@ def plot_predictions(
         reading.rows_of(results, "predictions", condition, strategy=strategy),
         results.cohort.target,
     )
-    if len(target.levels) > 2:
+    if target.output_levels:
         raise InputError(f"{target.name} is {target.noun}, which have no order. Use plot_confusion.")
     means = table["predicted"].groupby(reading.positions(results, table)).mean()
     ax, rows, variable = style.axes(ax), means.index.to_numpy(), reading.confound_named(results, confound)
@@ -106,7 +106,7 @@ def _roc(results: ResultData, table: pd.DataFrame) -> tuple[Array, float]:
     folds = np.unique(table["split"], return_inverse=True)[1]
     by_site = results.provenance["design"] == "leave-one-site-out"
     target, curves, areas = kind_of(results.cohort), [], []
-    predicted = table["predicted"].to_numpy().reshape(len(table), -1)
+    predicted = target.predictions_in(table).reshape(len(table), -1)
     observed = table["observed"].to_numpy()
     models = Folds(folds, observed, by_site)
     for classes, probability in zip(target.columns(observed).T[:, None], predicted.T[:, None], strict=True):
