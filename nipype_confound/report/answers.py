@@ -148,8 +148,8 @@ def _population(results: ResultData) -> Answer:
 def _rest_of_the_population(overlap: Finding) -> str:
     if overlap.reason == "left out":
         return (
-            f"That describes the {overlap.estimate:.0%} of the population whose confounds occur in every "
-            "class. The sample cannot speak for the rest."
+            f"That describes the {overlap.estimate:.0%} of the population in which the classes overlap. "
+            "The sample cannot speak for the rest."
         )
     return (
         f"For the {1 - overlap.estimate:.0%} of the population unlike any test subject, that is an "
@@ -201,7 +201,7 @@ def _recommendation(results: ResultData) -> Answer:
         "none compared": f"since no remedy was compared with {'it' if name == BASELINE else BASELINE}",
     }[str(finding.reason)]
     own = number(reading.scores(results, metric).loc[name, "value"])
-    allowance = f" That is its own {own}, with an allowance for having been chosen." * (
+    allowance = f" That is its own {own}, with an allowance for the choice of strategy." * (
         own != number(finding.estimate)
     )
     answer = [f"Use {name}, {why}. Report a {metric.label} of {_sized(finding)}.{allowance}"]

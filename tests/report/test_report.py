@@ -2,16 +2,20 @@
 
 import re
 from base64 import b64decode
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import matplotlib
+import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 from support.report_cohorts import SCRIPT, SITE, tables
 
 from nipype_confound import run_analysis, run_audit, run_power
+from nipype_confound.report.figures import gallery
 from nipype_confound.report.html import write_report
 from nipype_confound.report.notebook import confound_report
+from nipype_confound.report.paragraph import methods_paragraph
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning:nipype_confound.report")
 SAMPLE = {"target_by_confound_1", "target_by_confound_2"}
@@ -125,3 +129,15 @@ def test_in_a_browser(folder, program):
         page.goto("about:blank")
         page.set_content(confound_report(str(folder)).data)
         assert page.frame_locator("iframe").locator("h1").inner_text() == "Simulated <b>cohort</b>"
+
+
+def test_a_curved_kernel_is_named_and_has_no_weight_panel(validated, altered):
+    curved = altered(validated, "fits", "strategy == 'adjusted'", {"kernel": "auto"}, kernel_width=2.0)
+    assert "squared-exponential kernel won in 3 of 9 fits" in methods_paragraph(curved)
+    maps = validated.maps.assign(weight_map=validated.maps["weight_map"] * np.nan)
+    (with_weights,), (without,) = (
+        gallery.about_the_maps(each) for each in (validated, replace(curved, maps=maps))
+    )
+    assert (len(with_weights.plots), len(without.plots)) == (2, 1)
+    assert "no weight map" in without.caption
+    assert "no weight map" not in with_weights.caption

@@ -36,7 +36,8 @@ class SeveralClasses(Classes):
         return (targets[:, None] == np.arange(len(self.levels))[:, None]).astype(float)
 
     def decoded(self, outputs: Array) -> Array:
-        probabilities = np.maximum(outputs.reshape(-1, len(self.levels), outputs.shape[1]).mT, 1e-300)
+        shape = len(outputs) // len(self.levels), len(self.levels), outputs.shape[1]
+        probabilities = np.maximum(outputs.reshape(shape).mT, 1e-300)
         return probabilities / probabilities.sum(axis=2, keepdims=True)
 
     def log_density(self, terms: Terms, targets: Array, new_terms: Terms, new_targets: Array) -> Array:
