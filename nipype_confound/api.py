@@ -153,9 +153,10 @@ def _checked_needs(settings: Settings, inputs: Inputs, estimator: Any) -> Needs 
         settings.comparison,
         plan,
         inputs.n_features,
-        inputs.images is None,
+        inputs.images is None and inputs.table is not None and inputs.table[1].itemsize == 8,
         estimator is not None,
         settings.model.kernel,
+        inputs.n_blocks,
     )
 
 

@@ -26,6 +26,10 @@ _FOR_TRAINING = (
     "columns",
     "exclude_columns",
     "regions_only",
+    "blocks",
+    "connectivity",
+    "no_fisher_z",
+    "missing_edges",
     "positive_class",
     "split_column",
     "site_column",
@@ -89,6 +93,9 @@ def _bids(values: Values) -> None:
 
     derivative.check_folder(out_dir, "run")
     if level == "participant":
+        if n_checked := app.check_connectivity(derivatives, selection, values):
+            print(f"Checked the connectivity of {n_checked} scans. The group level reads it where it is.")
+            return
         kept = app.extract_participants(derivatives, out_dir, selection, masking)
         derivative.claim_folder(out_dir)
         print(f"Checked and extracted {len(kept)} scans into {out_dir}.")
@@ -159,7 +166,7 @@ def _parser() -> argparse.ArgumentParser:
 
     derivatives = (
         "derivatives",
-        {"metavar": "DERIVATIVES", "help": "a BIDS derivative that holds the images"},
+        {"metavar": "DERIVATIVES", "help": "a BIDS derivative of images, or XCP-D's"},
     )
     level = (
         "level",

@@ -10,6 +10,7 @@ from nipype_confound.interfaces.inputs import LoadCohort, LoadTables
 from nipype_confound.interfaces.permutation import RestrictedPermutation
 from nipype_confound.interfaces.power import ConfoundingPower
 from nipype_confound.interfaces.predict import ApplyModel
+from nipype_confound.interfaces.sources import JoinFeatures, LoadMatrices
 from nipype_confound.interfaces.weights import DensityWeights
 
 __all__ = [
@@ -21,7 +22,9 @@ __all__ = [
     "ConfoundingPower",
     "DensityWeights",
     "DrawShuffles",
+    "JoinFeatures",
     "LoadCohort",
+    "LoadMatrices",
     "LoadTables",
     "MakeSplits",
     "MaskImages",

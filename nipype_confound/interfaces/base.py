@@ -31,7 +31,7 @@ Group = TypeVar("Group", bound=Options)
 NODE_FILES = {
     **{f"{kind}_file": kind for kind in ("cohort", "features", "splits", "weights", "shuffles", "fit")},
     **{"audit_file": "audit", "power_file": "power", "kernel_files": "kernels", "null_files": "null"},
-    **{"fit_files": "fit", "evaluation_files": "evaluation"},
+    **{"features_files": "features", "fit_files": "fit", "evaluation_files": "evaluation"},
 }
 """The inputs that take another node's file, and the kind of file that each takes."""
 

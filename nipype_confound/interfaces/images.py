@@ -16,6 +16,8 @@ from nipype_confound.io.images.masking import Sampler
 from nipype_confound.io.images.reader import common_layout
 from nipype_confound.io.images.scans import find_scans, image_files, scan_names
 from nipype_confound.io.images.stacks import open_stack
+from nipype_confound.io.images.surface_atlas import atlas_files
+from nipype_confound.io.joined_files import join_files
 from nipype_confound.options.inputs import MaskOptions
 from nipype_confound.store.features import FeatureFile
 
@@ -23,14 +25,17 @@ _MaskSpec: Any = option_traits(MaskOptions)
 
 
 class _MaskImagesInputSpec(_MaskSpec):
-    images = NestedFiles(mandatory=True, desc="volumes, surface maps or a stack, in a list of any nesting")
+    images = NestedFiles(
+        mandatory=True, desc="volumes, surface maps, CIFTI or a stack, in a list of any nesting"
+    )
     subject_ids = InputMultiObject(traits.CStr(), hash_files=False, desc="in order (default: from the paths)")
     tissue = traits.Range(
         low=1, desc="the class to use where a segmentation gave several (default: grey matter)"
     )
 
     def users_files(self) -> Iterable[str]:
-        return [*super().users_files(), *(image_files(self.images) if isdefined(self.images) else ())]
+        images = image_files(self.images) if isdefined(self.images) else ()
+        return [*super().users_files(), *images, *atlas_files(self.atlas)]
 
 
 class _MaskImagesOutputSpec(TraitedSpec):
@@ -87,7 +92,7 @@ class _ScansSpec(_MaskSpec):
     images = traits.List(traits.List(File()), mandatory=True, desc="each subject's checked file or files")
 
     def users_files(self) -> Iterable[str]:
-        return [*super().users_files(), *(flatten(self.images) if isdefined(self.images) else ())]
+        return [*super().users_files(), *flatten(self.images or ()), *atlas_files(self.atlas)]
 
 
 class _SampleImagesInputSpec(_ScansSpec):
@@ -120,11 +125,14 @@ class SampleImages(Step):
 class _AssembleFeaturesInputSpec(_ScansSpec):
     subject_ids = traits.List(traits.CStr(), mandatory=True, hash_files=False, desc="in the images' order")
     shares = traits.List(traits.Any(), mandatory=True, desc="from SampleImages, in order")
-    ready_file = File(exists=True, desc="features that need no extraction, to pass on if there are no images")
+    ready_file = File(exists=True, desc="features that need no extraction, to go before the images' own")
+    ready_name = traits.Str("features", usedefault=True, hash_files=False, desc="the name of their block")
+    blocks = traits.List(traits.Str(), usedefault=True, hash_files=False, desc="NAME=PATTERN, to regroup by")
 
 
 class _FeaturesOutputSpec(TraitedSpec):
     features_file = File(exists=True, desc="subject x feature array")
+    extracted_file = File(exists=True, desc="the same of the images alone, if there are any")
 
 
 class AssembleFeatures(Step):
@@ -135,16 +143,18 @@ class AssembleFeatures(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         if not self.inputs.images:
-            return {"features_file": self.inputs.ready_file}
+            return dict.fromkeys(("features_file", "extracted_file"), self.inputs.ready_file)
         masking, shares = self._options(MaskOptions), self.inputs.shares
         refuse_files({path: reason for _, problems in shares for path, reason in problems.items()})
         sampler = Sampler.from_options(common_layout(self.inputs.images[:1]), masking)
         paths, subjects = [shard for shard, _ in shares], self.inputs.subject_ids
-        return {
-            "features_file": shards.assemble(
-                folder / "features.nc", paths, subjects, sampler, masking.mask_threshold
-            )
-        }
+        path = joined = shards.assemble(
+            folder / "features.nc", paths, subjects, sampler, masking.mask_threshold
+        )
+        ready = [(self.inputs.ready_name, self.inputs.ready_file)] if self._given("ready_file") else []
+        if ready or self.inputs.blocks:
+            joined = join_files(folder / "joined.nc", [*ready, ("images", path)], self.inputs.blocks)
+        return {"features_file": joined, "extracted_file": path}
 
 
 class _UnmaskFeaturesInputSpec(InputSpec):

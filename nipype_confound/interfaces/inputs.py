@@ -13,11 +13,14 @@ from nipype_confound.interfaces.base import Step, option_traits
 from nipype_confound.interfaces.traits import NestedFiles
 from nipype_confound.io.files import flatten
 from nipype_confound.io.images.scans import image_files
+from nipype_confound.io.images.surface_atlas import atlas_files
 from nipype_confound.io.inputs import Inputs, cohort_for, gather, gather_tables
+from nipype_confound.io.matrices.motion import motion_files
+from nipype_confound.io.matrices.sources import matrix_files
 from nipype_confound.io.screening import screen_extracted
 from nipype_confound.io.tables.measures import table_sources
 from nipype_confound.methods.checks import without_repeats
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.inputs import LISTED_AS_SOURCES, FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.store.cohort import read_cohort, write_cohort
 from nipype_confound.store.features import FeatureFile, write_features
 from nipype_confound.store.lineage import COHORT_SOURCE, Lineage
@@ -31,7 +34,9 @@ class _SourcesSpec(_FeatureSpec):
     """Takes whatever shape an upstream node emits."""
 
     images = NestedFiles(desc="volumes, surface maps or stacks, in a list of any nesting")
-    features = NestedFiles(desc="tables of region measures")
+    features = NestedFiles(desc="tables of region measures, or CAT12's files of them")
+    matrices = NestedFiles(desc="region x region matrices")
+    timeseries = NestedFiles(desc="time x region tables")
     freesurfer = NestedFiles(desc="a SUBJECTS_DIR, or the same one for each subject")
     aseg_stats = NestedFiles(desc="aseg.stats files, as ReconAll gives them")
     aparc_stats = NestedFiles(desc="cortical stats files, as ReconAll gives them")
@@ -48,8 +53,16 @@ class _SourcesSpec(_FeatureSpec):
 
     def users_files(self) -> Iterable[str]:
         options = self.feature_options()
-        found = image_files(options.images) if options.images else flatten(table_sources(options))
-        return [*super().users_files(), *found]
+        images = image_files(options.images) if options.images else []
+        matrices = matrix_files([options.matrices, options.timeseries])
+        found = [
+            images,
+            table_sources(options),
+            matrices,
+            motion_files(matrices),
+            atlas_files(getattr(self, "atlas", None)),
+        ]
+        return [*super().users_files(), *flatten(found)]
 
 
 class _LoadInputsInputSpec(_SourcesSpec, _ParticipantSpec, _MaskSpec):
@@ -58,14 +71,16 @@ class _LoadInputsInputSpec(_SourcesSpec, _ParticipantSpec, _MaskSpec):
 
 class _LoadInputsOutputSpec(TraitedSpec):
     cohort_file = File(exists=True, desc="the subjects, their target and their confounds")
-    features_file = File(exists=True, desc="for tables and stacks: the subject x feature array")
+    features_file = File(exists=True, desc="for tables, matrices and stacks: the subject x feature array")
     images = traits.List(traits.List(File()), desc="for images: each subject's file or files")
     subject_ids = traits.List(traits.Str(), desc="the cohort's IDs, in the order of the images")
+    ready_name = traits.Str(desc="what to call the features file's block, beside the images")
+    blocks = traits.List(traits.Str(), desc="patterns that wait for the images' features")
     record = traits.Str(desc="JSON of the sources, and of the options that name them")
 
 
 class LoadInputs(Step):
-    """Match the participants to their tables or images, and check all that can be checked quickly."""
+    """Match the participants to their features, and check all that can be checked quickly."""
 
     input_spec = _LoadInputsInputSpec
     output_spec = _LoadInputsOutputSpec
@@ -74,7 +89,9 @@ class LoadInputs(Step):
         people, features = self._options(ParticipantOptions), self.inputs.feature_options()
         inputs = checked_inputs(people, features, self._options(MaskOptions), self.inputs.warnings)
         named = {
-            name: value for name, value in (people.values() | features.values()).items() if name != "images"
+            name: value
+            for name, value in (people.values() | features.values()).items()
+            if name not in LISTED_AS_SOURCES
         }
         return loaded(inputs, lambda name, write: write(folder / name), named)
 
@@ -101,6 +118,8 @@ def loaded(
         "cohort_file": save("cohort.nc", lambda path: write_cohort(path, inputs.cohort)),
         "subject_ids": scans,
         "images": inputs.images or [],
+        "ready_name": inputs.table_name,
+        "blocks": list(inputs.blocks),
         "record": json.dumps({"options": named, "sources": inputs.sources}),
     }
     if (table := inputs.table) is not None:
@@ -110,7 +129,7 @@ def loaded(
 
 class _ScreenScansInputSpec(option_traits(ParticipantOptions, only=["outliers"])):  # type: ignore[misc]
     cohort_file = File(exists=True, mandatory=True, desc="from LoadInputs")
-    features_file = File(exists=True, mandatory=True, desc="the features")
+    features_file = File(exists=True, mandatory=True, desc="the images' features")
     images = traits.List(
         mandatory=True, hash_files=False, desc="none for tables, which were screened as they were read"
     )
@@ -143,6 +162,8 @@ _ReadingSpec: Any = option_traits(
 
 class _LoadTablesInputSpec(_SourcesSpec, _ReadingSpec):
     images = NestedFiles(desc="refused: images are for MaskImages")
+    matrices = NestedFiles(desc="refused: matrices are for LoadMatrices")
+    timeseries = NestedFiles(desc="refused: time series are for LoadMatrices")
 
 
 class _LoadTablesOutputSpec(TraitedSpec):
@@ -170,6 +191,8 @@ class LoadTables(Step):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         if self._given("images"):
             raise InputError("LoadTables reads tables and FreeSurfer's stats. Give images to MaskImages.")
+        if self._given("matrices") or self._given("timeseries"):
+            raise InputError("LoadTables reads tables and FreeSurfer's stats. Give matrices to LoadMatrices.")
         reading = ParticipantOptions.pick(self.inputs.get_traitsfree())
         subjects, space, values, notes = gather_tables(reading, self.inputs.feature_options())
         return {"features_file": write_features(folder / "features.nc", subjects, space, values, notes)}
@@ -177,7 +200,7 @@ class LoadTables(Step):
 
 class _LoadCohortInputSpec(_ParticipantSpec):
     features_file = File(
-        exists=True, mandatory=True, desc="from MaskImages or LoadTables, or your own netCDF file"
+        exists=True, mandatory=True, desc="from a node that makes features, or your own netCDF file"
     )
 
 

@@ -20,7 +20,7 @@ class _ApplyModelOutputSpec(TraitedSpec):
 
 
 class ApplyModel(Step):
-    """Predict new subjects, who need no target, from their `images` or `features`.
+    """Predict new subjects, who need no target, from the kinds of features that the model had.
 
     Examples
     --------

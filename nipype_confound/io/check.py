@@ -64,7 +64,8 @@ def _with_images_read(inputs: Inputs, settings: Settings, outliers: str | None) 
         regions = np.unique(sampler.atlas[selection.columns])
         suspects = suspects_in_table(space.names, np.array([*region_means.values()])[:, regions], subjects)
     cohort = replace(inputs.cohort, notes=inputs.cohort.notes + selection.notes)
-    return replace(inputs, cohort=cohort, n_features=len(space.labels)).screened(suspects, outliers)
+    n_features = len(space.labels) + (len(inputs.table[0].labels) if inputs.table else 0)
+    return replace(inputs, cohort=cohort, n_features=n_features).screened(suspects, outliers)
 
 
 def _region_means(values: Array, atlas: Array) -> Array:

@@ -16,6 +16,17 @@ from nipype_confound.io.tables.cells import count, natural
 _MOST_LISTED = 50
 
 
+class BadFile(InputError):
+    """One file cannot be used. Callers collect these, to name all such files at once."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}."
+
+
 def flatten(nested: Any) -> Iterator[Any]:
     """The leaves of the nested lists that Nipype's interfaces emit."""
     if isinstance(nested, list | tuple):

@@ -1,6 +1,7 @@
 """New subjects' features, read exactly as those of a saved model were."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,19 +9,30 @@ import pandas as pd
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import refuse_files
 from nipype_confound.io.images.masking import Sampler
-from nipype_confound.io.images.reader import Layout, common_layout
+from nipype_confound.io.images.reader import common_layout
 from nipype_confound.io.images.shards import sample_scans
 from nipype_confound.io.inputs import Inputs
+from nipype_confound.io.matrices.features import edges_like
 from nipype_confound.io.tables.cells import count, fold, quoted
 from nipype_confound.io.tables.freesurfer import current_name
 from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.spaces import FeatureSpace, ImageSpace
+from nipype_confound.options.inputs import FeatureOptions
+from nipype_confound.spaces import FeatureSpace, ImageSpace, MatrixSpace, TableSpace
+from nipype_confound.spaces.images import Layout
+
+
+def options_like(space: FeatureSpace, options: FeatureOptions) -> FeatureOptions:
+    """The options with which new matrices or time series are read as a model's own were."""
+    trained = [part.geometry for part in space.parts().values() if isinstance(part, MatrixSpace)]
+    measure = next(filter(None, (geometry["connectivity"] for geometry in trained)), None)
+    if measure and options.timeseries:
+        options = replace(options, connectivity=measure)
+    is_untransformed = trained and not any(geometry["fisher_z"] for geometry in trained)
+    return replace(options, no_fisher_z=True) if is_untransformed and options.matrices else options
 
 
 def read_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Array:
     """The subject x feature values, in a model's space, of subjects gathered without a target."""
-    if inputs.table is not None:
-        return _columns_like(space, inputs.table, inputs.cohort.subjects)
     values: Array = np.empty((len(inputs.cohort), len(space.labels)), space.dtype)
     for row, features in rows_like(space, inputs, threads):
         values[row] = features
@@ -29,11 +41,54 @@ def read_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Array:
 
 def rows_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Iterator[tuple[int, Array]]:
     """As `read_like`, but one subject at a time, each with its row in the cohort."""
-    if inputs.table is not None:
-        yield from enumerate(read_like(space, inputs))
-        return
+    parts = space.parts()
+    given = {name: _given_for(name, part, inputs) for name, part in parts.items()}
+    held = {name: _like(parts[name], *own, inputs.cohort.subjects) for name, own in given.items() if own}
+    streams = {name: _image_rows(part, inputs, threads) for name, part in parts.items() if name not in held}
+    nothing = (((row, np.empty(0)),) for row in range(len(inputs.cohort)))
+    for sampled in zip(*streams.values(), strict=True) if streams else nothing:
+        row, own = sampled[0][0], dict(zip(streams, (values for _, values in sampled), strict=False))
+        features = [held[name][row] if name in held else own[name] for name in parts]
+        yield row, np.concatenate(features, dtype=space.dtype)
+
+
+def _given_for(name: str, part: FeatureSpace, inputs: Inputs) -> tuple[FeatureSpace, Array] | None:
+    """The likeliest of the blocks in memory to hold a model's block; None if the images are."""
+    if inputs.table is None:
+        return None
+    space, values = inputs.table
+
+    def likeness(own_name: str, own: FeatureSpace) -> tuple[bool, ...]:
+        has_all = bool(pd.Index(part.labels).isin(own.labels).all())
+        is_table = isinstance(own, TableSpace)
+        measure = own.geometry.get("connectivity") == part.geometry.get("connectivity")
+        return (
+            own.kind == part.kind,
+            is_table,
+            own_name == name,
+            measure,
+            has_all,
+            own.geometry == part.geometry,
+        )
+
+    _, best, columns = max(space.placed_parts(), key=lambda placed: likeness(*placed[:2]))
+    if isinstance(part, ImageSpace) and (inputs.images or inputs.stack) and best.geometry != part.geometry:
+        return None
+    return best, values[:, columns]
+
+
+def _like(space: FeatureSpace, given: FeatureSpace, values: Array, subjects: Array) -> Array:
+    if isinstance(space, MatrixSpace):
+        return edges_like(space, given, values, subjects)
+    return _columns_like(space, (given, values), subjects)
+
+
+def _image_rows(space: FeatureSpace, inputs: Inputs, threads: int) -> Iterator[tuple[int, Array]]:
     if not isinstance(space, ImageSpace):
-        raise InputError("The model was trained on a table. Give the same columns with --features.")
+        option = (
+            "--matrices or --timeseries" if isinstance(space, MatrixSpace) else "--features or --freesurfer"
+        )
+        raise InputError(f"The model was trained on {space.description()}. Give the same with {option}.")
     sampler = Sampler(space.layout, space.geometry.get("fwhm"), space.layout.positions(space.points))
     incomplete = []
     for row, values in _samples(inputs, sampler, threads):
@@ -73,8 +128,10 @@ def _columns_like(space: FeatureSpace, table: tuple[FeatureSpace, Array], subjec
             return table[1][:, pd.Index(table[0].labels).get_indexer(pd.Index(space.labels))]
         raise InputError(f"The model was trained on {space.kind} images. Give the new ones with --images.")
     given, values = table
-    if not len(given.names):
-        raise InputError(f"The model was trained on named features, and these are {given.noun}.")
+    if given.bounds_test_values:
+        raise InputError(
+            f"The model needs {space.description()}, and these are {given.noun}. Give them with --features."
+        )
     exact = {name: i for i, name in enumerate(given.labels)}
     folded = {fold(current_name(name)): i for name, i in exact.items()}
     columns = pd.Series(

@@ -1,7 +1,8 @@
 """What becomes of subjects with suspect values: they are refused, dropped or kept, and always named."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -64,17 +65,31 @@ def screened(cohort: Cohort, suspects: Sequence[Suspect], outliers: str | None) 
 def screen_extracted(cohort: Cohort, features: FeatureFile, options: ParticipantOptions) -> Cohort:
     """Screen features that are on disk. The file may hold other subjects, and in any order."""
     own = FeatureFile(features.path, cohort.scans)
-    rows = own.read() if len(own.space.names) else own.rows()
-    return screened(cohort, suspects_among(own.space, rows, cohort.subjects), options.outliers)
-
-
-def suspects_among(space: FeatureSpace, rows: Iterable[Array], subjects: Array) -> list[Suspect]:
-    """Voxels and vertices are judged a scan at a time, and named features one by one as well."""
-    if not len(space.names):
-        return scans.Sketches(rows).suspects(subjects)
-    return suspects_in_table(
-        space.names, rows if isinstance(rows, np.ndarray) else np.array([*rows]), subjects
+    suspects = _by_block(
+        own.space,
+        lambda part, columns: own.rows(columns) if part.bounds_test_values else own.read(columns),
+        cohort.subjects,
     )
+    return screened(cohort, suspects, options.outliers)
+
+
+def suspects_among(space: FeatureSpace, table: Array, subjects: Array) -> list[Suspect]:
+    return _by_block(space, lambda _, columns: table[:, columns], subjects)
+
+
+def _by_block(
+    space: FeatureSpace, read: Callable[[FeatureSpace, slice], Any], subjects: Array
+) -> list[Suspect]:
+    """Voxels, vertices and edges are judged a scan at a time, and other features one by one as well."""
+    return [
+        suspect
+        for _, part, columns in space.placed_parts()
+        for suspect in (
+            scans.Sketches(read(part, columns)).suspects(subjects, part.row_noun)
+            if part.bounds_test_values
+            else suspects_in_table(part.names, read(part, columns), subjects)
+        )
+    ]
 
 
 def suspects_in_table(names: Array, table: Array, subjects: Array) -> list[Suspect]:

@@ -59,10 +59,18 @@ def _described(variable: Variable) -> str:
 
 
 def _features(inputs: Inputs) -> Iterator[str]:
-    if inputs.images is not None:
-        kind = f"region means ({listing(inputs.regions, 6)})" if inputs.regions else "values"
-        yield f"Features: about {inputs.n_features:,} {kind} from each of {count(len(inputs.images), 'scan')}"
-    elif inputs.table is not None and not np.isnan(inputs.cohort.target.values).all():
+    lines = {}
+    if inputs.table is not None and not np.isnan(inputs.cohort.target.values).all():
         space, values = inputs.table
-        names = f": {listing(space.names, 6)}" if len(space.names) else ""
-        yield f"Features: {len(space.labels):,} {space.noun}, from {span(values)}{names}"
+        for name, part, columns in space.placed_parts():
+            names = f": {listing(part.names, 2 if part.bounds_test_values else 6)}" if len(part.names) else ""
+            line = f"{part.description()}, from {span(values[:, columns])}{names}"
+            lines[inputs.table_name if part is space else name] = line
+    if inputs.images is not None:
+        n_features = inputs.n_features - (len(inputs.table[0].labels) if inputs.table else 0)
+        kind = f"region means ({listing(inputs.regions, 6)})" if inputs.regions else "values"
+        lines["images"] = f"about {n_features:,} {kind} from each of {count(len(inputs.images), 'scan')}"
+    for name, line in lines.items():
+        yield f"Features: {line}" if len(lines) == 1 else f"Block '{name}': {line}"
+    if inputs.blocks:
+        yield f"Once the images are read, named features are regrouped: {listing(inputs.blocks)}"

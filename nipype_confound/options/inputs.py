@@ -57,10 +57,24 @@ class FeatureOptions(Options):
     """features"""
 
     features: tuple[Any, ...] = option(
-        (), "tables of region measures, or netCDF files", kind=PathLike, metavar="TABLE"
+        (), "tables of region measures, CAT12's XML files, or netCDF files", kind=PathLike, metavar="TABLE"
     )
-    images: tuple[str, ...] = option((), "volumes or surface maps", kind=PathLike, metavar="FILE_OR_GLOB")
+    images: tuple[str, ...] = option(
+        (), "volumes, surface maps or CIFTI maps", kind=PathLike, metavar="FILE_OR_GLOB"
+    )
     freesurfer: str | None = option(None, "a FreeSurfer SUBJECTS_DIR", kind=PathLike, metavar="DIR")
+    matrices: tuple[Any, ...] = option(
+        (),
+        "each subject's connectivity matrix: text, .npy or .pconn.nii",
+        kind=PathLike,
+        metavar="FILE_OR_GLOB",
+    )
+    timeseries: tuple[Any, ...] = option(
+        (), "each subject's time series, with a column for each region", kind=PathLike, metavar="FILE_OR_GLOB"
+    )
+    blocks: tuple[str, ...] = option(
+        (), "give the features that match a kernel of their own, as 'area=*_area'", metavar="NAME=PATTERN"
+    )
     columns: tuple[str, ...] = option((), "use only these columns, such as '*_thickness'", metavar="PATTERN")
     exclude_columns: tuple[str, ...] = option((), "leave these columns out", metavar="PATTERN")
     regions_only: bool = option(False, "leave out FreeSurfer's whole-brain measures, such as eTIV", kind=bool)
@@ -81,8 +95,28 @@ class FeatureOptions(Options):
         None, "the class to use where a segmentation gave several", kind=int, low=1, metavar="N"
     )
     subject_ids: tuple[str, ...] = option(
-        (), "the subjects of the images, or of a stack's frames, in order", metavar="ID"
+        (), "the subjects of the images or matrices, or of a stack's frames, in order", metavar="ID"
     )
+    regions: tuple[Any, ...] = option(
+        (),
+        "for matrices: a table of the regions' name, network, x, y and z; an atlas volume; or both",
+        kind=PathLike,
+        metavar="FILE",
+    )
+    connectivity: str = option(
+        "correlation", "what to compute from --timeseries", choices=("correlation", "partial-correlation")
+    )
+    no_fisher_z: bool = option(False, "leave the matrices' correlations as they are", kind=bool)
+    missing_edges: str | None = option(
+        None,
+        "where some subjects lack some edges (default: whichever loses the smaller share)",
+        choices=("drop-subjects", "drop-edges"),
+    )
+
+
+LISTED_AS_SOURCES = ("images", "matrices", "timeseries")
+"""Their many files are recorded among a run's sources, and not again as options."""
+MATRIX_OPTIONS = ("matrices", "timeseries", "regions", "connectivity", "no_fisher_z", "missing_edges")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +130,9 @@ class MaskOptions(Options):
         None, "use the voxels where the mean image exceeds this", kind=float, metavar="P"
     )
     fwhm: float | None = option(None, "smooth volumes by this width", kind=float, low=0, metavar="MM")
-    atlas: str | None = option(None, "label image; features are region means", kind=PathLike, metavar="FILE")
+    atlas: str | None = option(
+        None, "label volume, .annot or .dlabel.nii; features are region means", kind=PathLike, metavar="FILE"
+    )
     atlas_labels: str | None = option(
         None, "table of the atlas's indices and names", kind=PathLike, metavar="FILE"
     )
@@ -116,6 +152,10 @@ class BidsOptions(Options):
     desc: str | None = option(None, "the desc entity; 'none' for files without one", metavar="LABEL")
     label: str | None = option(None, "tissue (default: GM, where files have a label)", metavar="LABEL")
     suffix: str | None = option(None, "last part of the name, such as probseg", metavar="SUFFIX")
+    task: str | None = option(None, "the task entity, such as rest", metavar="LABEL")
+    seg: str | None = option(
+        None, "the matrices' atlas: the seg or atlas entity, such as 4S156Parcels", metavar="LABEL"
+    )
     datatype: str = option("anat", "the folder that holds the images", metavar="NAME")
     entities: tuple[str, ...] = option(
         (), "further entities to select by, such as run-1", metavar="KEY-VALUE"

@@ -26,6 +26,9 @@ class PredictKeywords(TypedDict, total=False):
     features: Any
     images: Any
     freesurfer: Any
+    matrices: Any
+    timeseries: Any
+    blocks: str | float | Iterable[str | float] | None
     columns: str | float | Iterable[str | float] | None
     exclude_columns: str | float | Iterable[str | float] | None
     regions_only: bool | None
@@ -36,6 +39,10 @@ class PredictKeywords(TypedDict, total=False):
     parcellation: str | float | None
     tissue: int | None
     subject_ids: str | float | Iterable[str | float] | None
+    regions: Any
+    connectivity: str | None
+    no_fisher_z: bool | None
+    missing_edges: str | None
 
 
 class AuditKeywords(PredictKeywords, total=False):

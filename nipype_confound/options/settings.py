@@ -15,7 +15,7 @@ from nipype_confound.options.analysis import (
     SeedOptions,
 )
 from nipype_confound.options.base import Options, flag, refuse_unknown
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.inputs import LISTED_AS_SOURCES, FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.options.power import PowerOptions
 
 
@@ -51,10 +51,10 @@ class Settings:
         return self.randomness.seed
 
     def record(self) -> dict[str, Any]:
-        """The options that decide the results, as plain values. Images are listed among the sources."""
+        """The options that decide the results, as plain values."""
         names = [name for name in _TAKEN[self.command] if name != "resources"]
         values = {key: value for name in names for key, value in getattr(self, name).values().items()}
-        return {key: _plain(value) for key, value in values.items() if key != "images"}
+        return {key: _plain(value) for key, value in values.items() if key not in LISTED_AS_SOURCES}
 
 
 _GROUPS: dict[str, type[Options]] = {

@@ -78,9 +78,6 @@ class FeatureSpace:
             own_coordinates={name: values[columns] for name, values in self.own_coordinates.items()},
         )
 
-    def map_table(self, values: Array) -> pd.DataFrame | None:
-        return self.map_tables(values).get(".tsv")
-
     def map_tables(self, values: Array) -> dict[str, pd.DataFrame]:
         """One value for each feature as tables, by the ending of their files' names."""
         return {".tsv": pd.DataFrame({"name": self.names, "value": values})} if len(self.names) else {}

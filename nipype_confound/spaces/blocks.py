@@ -13,6 +13,7 @@ from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.spaces.base import FeatureSpace
 
 MOST_BLOCKS = 8
+COORDINATE = "feature_block"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +55,12 @@ class BlockSpace(FeatureSpace):
         return f"{', '.join(others)} and {last}"
 
     def coordinates(self) -> dict[str, Array]:
-        """Each feature's ``block``, and the blocks' coordinates, which are NaN or empty in the others."""
+        """Each feature's ``feature_block``, and the blocks' own, which are NaN or empty in the others."""
         sizes = [len(part.labels) for part in self.blocks.values()]
         own = [part.coordinates() for part in self.blocks.values()]
         names = dict.fromkeys(name for coordinates in own for name in coordinates)
         joined = {name: end_to_end([each.get(name) for each in own], sizes) for name in names}
-        return joined | {"block": np.repeat(np.array(list(self.blocks), object), sizes)}
+        return joined | {COORDINATE: np.repeat(np.array(list(self.blocks), object), sizes)}
 
     def map_tables(self, values: Array) -> dict[str, pd.DataFrame]:
         return {

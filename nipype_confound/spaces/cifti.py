@@ -9,7 +9,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
-from nibabel.cifti2 import BrainModelAxis, Cifti2Extension, ParcelsAxis, ScalarAxis
+from nibabel.cifti2 import Cifti2Extension, ParcelsAxis, ScalarAxis
 
 from nipype_confound.methods.sample.cohort import Array
 
@@ -43,6 +43,13 @@ class Brainordinates:
 
     def positions(self, labels: Array) -> Array:
         return labels
+
+    @property
+    def unit(self) -> str:
+        return "parcels" if self.parcels else "grayordinates"
+
+    def may_be_wall(self, positions: Array | None) -> Any:
+        return not self.parcels and self.axis.surface_mask[slice(None) if positions is None else positions]
 
     def difference(self, other: Any) -> str | None:
         """Parcels are known by their names, in any order, since each subject may have its own borders."""
@@ -79,7 +86,7 @@ class Brainordinates:
         return _image(matrix.astype(np.float32), (self.axis, self.axis), ".pconn.nii")
 
     def __str__(self) -> str:
-        return f"{self.size:,} {'grayordinates' if isinstance(self.axis, BrainModelAxis) else 'parcels'}"
+        return f"{self.size:,} {self.unit}"
 
     @cached_property
     def _packed(self) -> str:

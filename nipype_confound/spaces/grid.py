@@ -19,6 +19,8 @@ _TOLERANCE_MM = 0.01
 class Grid:
     """A volume's shape and affine. Its voxels are numbered in Fortran order, as files store them."""
 
+    unit = "voxels"
+
     shape: tuple[int, ...]
     affine: Array
     code: int = 2
@@ -50,6 +52,9 @@ class Grid:
 
     def positions(self, labels: Array) -> Array:
         return np.ravel_multi_index(np.unravel_index(labels, self.shape), self.shape, order="F")
+
+    def may_be_wall(self, positions: Array | None) -> bool:
+        return False
 
     def difference(self, other: Any) -> str | None:
         """How another image's grid differs from this one, whatever the order of its axes."""

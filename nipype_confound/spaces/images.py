@@ -26,7 +26,7 @@ class ImageSpace(FeatureSpace):
         return np.float32
 
     @property
-    def layout(self) -> Any:
+    def layout(self) -> Layout:
         raise NotImplementedError
 
     @property

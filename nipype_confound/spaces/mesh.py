@@ -17,6 +17,8 @@ _STRUCTURES = {"L": "CortexLeft", "R": "CortexRight"}
 class Mesh:
     """The vertices of one or both hemispheres, numbered from the left one."""
 
+    unit = "vertices"
+
     sides: tuple[str, ...]
     """'L' or 'R' for each file, or nothing where its name does not say."""
     sizes: tuple[int, ...]
@@ -38,6 +40,10 @@ class Mesh:
 
     def positions(self, labels: Array) -> Array:
         return labels
+
+    def may_be_wall(self, positions: Array | None) -> bool:
+        """Whether a place that is mostly zero belongs to the medial wall."""
+        return True
 
     def difference(self, other: Any) -> str | None:
         if not isinstance(other, Mesh):

@@ -12,6 +12,7 @@ import xarray as xr
 from nipype_confound.errors import InputError, listing
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.spaces import SPACES, BlockSpace, FeatureSpace, MatrixSpace, TableSpace
+from nipype_confound.spaces.blocks import COORDINATE
 from nipype_confound.store import netcdf
 from nipype_confound.store.space import labels_within
 from nipype_confound.store.views import storable
@@ -42,9 +43,9 @@ class OwnFeatures:
     def _space(self, array: xr.DataArray, ours: dict) -> FeatureSpace:
         """Blocks that we labelled are still that, whichever of their features the user has kept."""
         dim = array.dims[1]
-        if "blocks" not in ours or "block" not in array.coords:
+        if "blocks" not in ours or COORDINATE not in array.coords:
             return _part(array, ours)
-        names, blocks = array["block"].values.astype(str), {}
+        names, blocks = array[COORDINATE].values.astype(str), {}
         described = {block["name"]: block for block in ours["blocks"]}
         for name in map(str, dict.fromkeys(names)):
             columns = np.flatnonzero(names == name)
@@ -53,7 +54,7 @@ class OwnFeatures:
                     f"{self._path}: the block '{name}' is in pieces. Sort the features by block."
                 )
             block = described.get(name, {"name": name, "numbered": False})
-            own = array[:, columns[0] : columns[-1] + 1].drop_vars("block")
+            own = array[:, columns[0] : columns[-1] + 1].drop_vars(COORDINATE)
             blocks[name] = _part(own.assign_coords({dim: labels_within(block, own[dim].values)}), block)
         return BlockSpace.of(blocks)
 

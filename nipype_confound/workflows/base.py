@@ -29,7 +29,7 @@ def init_confound_wf(
 
     Inputs
     ------
-    participants, images, features, subject_ids, freesurfer, aseg_stats, aparc_stats
+    participants, images, features, subject_ids, freesurfer, aseg_stats, aparc_stats, matrices, timeseries
         Connect these or give them as options. The outputs of SPM, CAT12, FreeSurfer and ANTs
         interfaces connect as they are.
 

@@ -19,9 +19,11 @@ INPUT_FIELDS = (
     "freesurfer",
     "aseg_stats",
     "aparc_stats",
+    "matrices",
+    "timeseries",
 )
 OUTPUT_FIELDS = ("cohort_file", "features_file", "record")
-_LOADED = ("images", "subject_ids", "features_file")
+_LOADED = ("images", "subject_ids", "features_file", "ready_name", "blocks")
 
 
 def init_images_wf(
@@ -35,16 +37,20 @@ def init_images_wf(
         A list of files for each subject: one volume, or surface maps with the left one first.
     subject_ids
         The subjects' labels, in the same order.
-    features_file
-        Optional: features that need no extraction, which are passed on when `images` is empty.
+    features_file, ready_name
+        Optional: features that need no extraction, and the name of their block beside the images.
+    blocks
+        Optional: ``NAME=PATTERN`` for each block to make of named features.
 
     Outputs
     -------
     features_file
         The subject x feature array.
+    extracted_file
+        The same of the images alone.
     """
     inputnode = boundary("inputnode", *_LOADED)
-    outputnode = boundary("outputnode", "features_file")
+    outputnode = boundary("outputnode", "features_file", "extracted_file")
     # The threshold is applied when the shares are joined, so changing it reads no image again.
     sampling = {key: value for key, value in masking.values().items() if key != "mask_threshold"}
 
@@ -60,9 +66,9 @@ def init_images_wf(
         *[(inputnode, sampler, [("images", "images")]) for sampler in samplers],
         *connections,
         (inputnode, assemble, [("images", "images"), ("subject_ids", "subject_ids")]),
-        (inputnode, assemble, [("features_file", "ready_file")]),
+        (inputnode, assemble, [("features_file", "ready_file"), *same("ready_name", "blocks")]),
         (shares, assemble, [("out", "shares")]),
-        (assemble, outputnode, [("features_file", "features_file")]),
+        (assemble, outputnode, same("features_file", "extracted_file")),
     ])  # fmt: skip
     return workflow
 
@@ -79,7 +85,7 @@ def init_features_wf(
 ) -> Workflow:
     """Match participants to the outputs of preprocessing, and extract their features.
 
-    Each input may be connected, or given in the options.
+    Each input may be connected, or given in the options. Each kind of source becomes a block.
 
     Inputs
     ------
@@ -95,6 +101,8 @@ def init_features_wf(
         Tables of region measures.
     freesurfer, aseg_stats, aparc_stats
         ReconAll's ``subjects_dir``, or its stats files.
+    matrices, timeseries
+        Each subject's connectivity matrix, or the time series of its regions.
 
     Outputs
     -------
@@ -151,7 +159,7 @@ def _extracting(
     workflow.connect([
         (load, images_wf, same(*_LOADED, into="inputnode")),
         (load, screen, same("cohort_file", "images")),
-        (images_wf, screen, same("features_file", out_of="outputnode")),
+        (images_wf, screen, [("outputnode.extracted_file", "features_file")]),
         (load, outputnode, same("record")),
         (screen, outputnode, same("cohort_file")),
         (images_wf, outputnode, same("features_file", out_of="outputnode")),
@@ -164,7 +172,14 @@ def _is_empty(value: Any) -> bool:
 
 
 def _refuse_data_in_memory(participants: ParticipantOptions, features: FeatureOptions) -> None:
-    tables = (participants.participants, participants.population, *features.features)
+    tables = (
+        participants.participants,
+        participants.population,
+        *features.features,
+        *features.matrices,
+        *features.timeseries,
+        *features.regions,
+    )
     if not all(table is None or isinstance(table, str) for table in tables):
         raise InputError(
             "A workflow's nodes exchange files. Save the table and give its path, or use run_analysis."

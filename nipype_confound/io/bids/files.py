@@ -1,4 +1,4 @@
-"""Choosing each subject's image in a BIDS derivative by its entities."""
+"""Choosing each subject's files in a BIDS derivative by its entities."""
 
 import os
 import re
@@ -11,10 +11,11 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.options.base import flag
 from nipype_confound.options.inputs import BidsOptions
 
-_NAME = re.compile(
-    r"sub-((?:[^\W_]|\+)+)(?:_ses-((?:[^\W_]|\+)+))?_([^.]+)\.(?:nii|nii\.gz|mg[hz]|shape\.gii|func\.gii)"
-)
-_SELECTORS = ("space", "res", "desc", "label", "suffix")
+_NAME = r"sub-((?:[^\W_]|\+)+)(?:_ses-((?:[^\W_]|\+)+))?_([^.]+)\."
+_IMAGES = r"nii|nii\.gz|mg[hz]|shape\.gii|func\.gii|[dp]scalar\.nii"
+_PRODUCT = ("space", "res", "desc", "label", "suffix")
+"""The entities in which all subjects' files must agree."""
+_SELECTORS = (*_PRODUCT, "task", "seg")
 _NOT_MEASURES = ("mask", "dseg", "xfm")
 
 Kind = frozenset[tuple[str, str]]
@@ -31,14 +32,46 @@ class BidsFile(NamedTuple):
 
 def find_images(derivatives: str, selection: BidsOptions) -> list[BidsFile]:
     """The files of the one kind of image that the selection leaves, or an error that lists the choices."""
-    folders = _subject_folders(derivatives, selection.participant_label)
-    files = [file for folder in folders for file in _files_in(folder, selection.datatype)]
-    if not files:
+    if not (files := find_files(derivatives, selection, _IMAGES)):
         raise InputError(f"{derivatives} has no images in sub-*/ or sub-*/{selection.datatype}/.")
+    return one_kind(files, selection, derivatives)
+
+
+def find_files(derivatives: str, selection: BidsOptions, extensions: str) -> list[BidsFile]:
+    """The selected subjects' files whose extension matches a regular expression."""
+    name, folders = (
+        re.compile(f"{_NAME}(?:{extensions})"),
+        _subject_folders(derivatives, selection.participant_label),
+    )
+    return [file for folder in folders for file in _files_in(folder, selection.datatype, name)]
+
+
+def one_kind(
+    files: list[BidsFile],
+    selection: BidsOptions,
+    derivatives: str,
+    *,
+    noun: str = "image",
+    of_runs: Sequence[str] = ("run",),
+    alike: Sequence[str] = (),
+) -> list[BidsFile]:
+    """Subjects may differ in an entity such as acq, unless it must be `alike`, but nobody may have two kinds.
+
+    The entities `of_runs` make no kind.
+    """
     files = _in_sessions(files, [session.removeprefix("ses-") for session in selection.session])
-    kinds = _selected_kinds({file.kind for file in files}, selection, derivatives)
-    files = [file for file in files if file.kind in kinds]
-    _refuse_several_kinds(files, derivatives)
+    chosen = _selected_kinds({file.kind for file in files}, selection, f"{derivatives} has no {noun}")
+    files = [file for file in files if file.kind in chosen]
+    files = [file for file in files if not file.path.endswith("scalar.nii")] or files  # CIFTI is on request
+    kinds = {file.kind: frozenset(pair for pair in file.kind if pair[0] not in of_runs) for file in files}
+    held = defaultdict(set)
+    for file in files:
+        held[file.subject].add(kinds[file.kind])
+    products = {frozenset(pair for pair in kind if pair[0] in (*_PRODUCT, *alike)) for kind in kinds}
+    if len(products) > 1 or any(len(own) > 1 for own in held.values()):
+        raise InputError(
+            f"{derivatives} has several kinds of {noun}. Choose one:{_choices(set(kinds.values()))}"
+        )
     return sorted(files)
 
 
@@ -60,18 +93,23 @@ def _is_folder(entry: os.DirEntry[str], prefix: str) -> bool:
     return entry.name.startswith(prefix) and entry.is_dir()
 
 
-def _files_in(folder: str, datatype: str) -> Iterator[BidsFile]:
+def _files_in(folder: str, datatype: str, name: re.Pattern[str]) -> Iterator[BidsFile]:
     for entry in os.scandir(folder):
-        if named := _NAME.fullmatch(entry.name):
+        if named := name.fullmatch(entry.name):
             yield BidsFile(entry.path, named[1], named[2] or "", _kind(named[3]))
         elif entry.name == datatype or _is_folder(entry, "ses-"):
-            yield from _files_in(entry.path, datatype)
+            yield from _files_in(entry.path, datatype, name)
 
 
 @cache
 def _kind(name: str) -> Kind:
     pairs = (part.rpartition("-")[::2] for part in name.split("_"))
-    return frozenset((key or "suffix", value) for key, value in pairs if key != "hemi")
+    return frozenset((_key(key), value) for key, value in pairs if key != "hemi")
+
+
+def _key(entity: str) -> str:
+    """XCP-D has called its parcellation both ``atlas`` and ``seg``."""
+    return {"": "suffix", "atlas": "seg"}.get(entity, entity)
 
 
 def _in_sessions(files: list[BidsFile], sessions: Sequence[str]) -> list[BidsFile]:
@@ -84,31 +122,18 @@ def _in_sessions(files: list[BidsFile], sessions: Sequence[str]) -> list[BidsFil
     return [file for file in files if file.session in ("", *sessions)] if sessions else files
 
 
-def _selected_kinds(kinds: set[Kind], selection: BidsOptions, derivatives: str) -> set[Kind]:
+def _selected_kinds(kinds: set[Kind], selection: BidsOptions, lack: str) -> set[Kind]:
     wanted = {key: value for key in _SELECTORS if (value := getattr(selection, key))}
-    wanted |= dict(entity.partition("-")[::2] for entity in selection.entities)
+    wanted |= {_key(key): value for key, _, value in (entity.partition("-") for entity in selection.entities)}
     chosen = {
         kind
         for kind in kinds
         if all(dict(kind).get(k, "none").casefold() == v.casefold() for k, v in wanted.items())
     }
     if not chosen:
-        raise InputError(f"{derivatives} has no image with {_spelled(wanted)}. It has:{_choices(kinds)}")
+        raise InputError(f"{lack} with {_spelled(wanted)}. It has:{_choices(kinds)}")
     measures = {kind for kind in chosen if dict(kind).get("suffix") not in _NOT_MEASURES}
     return {kind for kind in chosen if ("label", "GM") in kind} or measures or chosen
-
-
-def _refuse_several_kinds(files: Sequence[BidsFile], derivatives: str) -> None:
-    """Subjects may differ in an entity such as acq, but nobody may have two kinds, and runs are not kinds."""
-    kinds = {file.kind: frozenset(pair for pair in file.kind if pair[0] != "run") for file in files}
-    held = defaultdict(set)
-    for file in files:
-        held[file.subject].add(kinds[file.kind])
-    products = {frozenset(pair for pair in kind if pair[0] in _SELECTORS) for kind in kinds}
-    if len(products) > 1 or any(len(own) > 1 for own in held.values()):
-        raise InputError(
-            f"{derivatives} has several kinds of image. Choose one:{_choices(set(kinds.values()))}"
-        )
 
 
 def _choices(kinds: set[Kind]) -> str:

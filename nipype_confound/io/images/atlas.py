@@ -10,6 +10,8 @@ from nipype_confound.io.files import refuse_unreadable, text_of
 from nipype_confound.io.tables.sources import read_table
 from nipype_confound.methods.sample.cohort import Array
 
+NO_REGION = re.compile(r"(?i)([lr]h?_?|left_|right_)?(\?+|unknown|background.*|corpuscallosum|medial.?wall)")
+"""What atlases of the cortex call the places that are not cortex."""
 _INDEX_COLUMNS = ("index", "id", "roiid", "roi label", "value", "number", "label")
 _NAME_COLUMNS = ("name", "roiname", "roi name", "region", "label_name", "structure", "label")
 _LOOKUP_LINE = re.compile(r"^[ \t]*(\d+)[ \t,;]+([^#\r\n]*[^#\s])", re.MULTILINE)
@@ -19,7 +21,7 @@ def region_names(indices: Array, labels: str | None) -> dict[int, str]:
     """Name each of an atlas's indices from its label table, or else by its number."""
     if labels is None:
         return {index: f"region-{index}" for index in indices}
-    known = _read_labels(labels)
+    known = read_labels(labels)
     if unnamed := [index for index in indices if not known.get(index)]:
         raise InputError(f"{labels} has no name for the atlas's values {listing(unnamed)}.")
     names = [known[index] for index in indices]
@@ -50,7 +52,7 @@ def _n_last_numbers(words: list[str]) -> int:
     )
 
 
-def _read_labels(path: str) -> dict[int, str]:
+def read_labels(path: str) -> dict[int, str]:
     """Read a table with a header, or a lookup table in FreeSurfer's form."""
     if path.lower().endswith((".txt", ".lut", ".ctab")):
         refuse_unreadable([path])

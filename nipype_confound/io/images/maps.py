@@ -1,4 +1,4 @@
-"""The way back from features to volumes, surface maps and tables of regions."""
+"""The way back from features to volumes, surface maps, matrices and tables of regions."""
 
 import re
 from collections.abc import Mapping
@@ -20,9 +20,9 @@ def write_map(values: Array, space: FeatureSpace, stem: Path) -> list[Path]:
     `stem` is a path with no extension. Regions of an atlas give both a table and a volume.
     """
     written = []
-    if (table := space.map_table(values)) is not None:
-        written.append(Path(f"{stem}.tsv"))
-        write_tsv(table, written[0])
+    for ending, table in space.map_tables(values).items():
+        written.append(Path(f"{stem}{ending}"))
+        write_tsv(table, written[-1])
     return written + write_images(space.map_images(values), stem)
 
 

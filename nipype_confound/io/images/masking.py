@@ -11,14 +11,17 @@ import numpy as np
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.images.atlas import region_names
-from nipype_confound.io.images.reader import ImageFile, Layout, ScanFiles
+from nipype_confound.io.images.reader import ImageFile, ScanFiles
+from nipype_confound.io.images.surface_atlas import SURFACE_ATLASES, read_surface_atlas
 from nipype_confound.io.suspects.base import Gravity
 from nipype_confound.io.suspects.scans import Sketches
 from nipype_confound.io.tables.cells import count
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import MaskOptions
-from nipype_confound.spaces import AtlasSpace, ImageSpace, SurfaceSpace, VolumeSpace
+from nipype_confound.spaces import ImageSpace
+from nipype_confound.spaces.cifti import Brainordinates
 from nipype_confound.spaces.grid import Grid
+from nipype_confound.spaces.images import ON_LAYOUT, Layout
 from nipype_confound.spaces.mesh import Mesh
 
 _FAINT = 0.01
@@ -43,12 +46,8 @@ class Sampler:
             raise InputError("Give --mask or --mask-threshold, not both.")
         if options.atlas_labels and not options.atlas:
             raise InputError("--atlas-labels names the regions of an --atlas, and none is given.")
-        if isinstance(layout, Mesh):
-            if options.mask or options.atlas or options.fwhm:
-                raise InputError(
-                    "--mask, --atlas and --fwhm apply to volumes, and these images are surface maps."
-                )
-            return cls(layout)
+        if not isinstance(layout, Grid):
+            return cls._on_surface(layout, options)
         notes: list[str] = []
         inside = _read_mask(options.mask, layout, notes) if options.mask else None
         if not options.atlas:
@@ -61,6 +60,25 @@ class Sampler:
             raise InputError(f"{options.atlas} has no region inside {options.mask or 'the images'}.")
         names = region_names(indices, options.atlas_labels)
         return cls(layout, options.fwhm, positions, atlas[positions], names, tuple(notes))
+
+    @classmethod
+    def _on_surface(cls, layout: Mesh | Brainordinates, options: MaskOptions) -> "Sampler":
+        if options.mask or options.fwhm or options.atlas_labels:
+            raise InputError(
+                "--mask, --fwhm and --atlas-labels apply to volumes, and these are surface maps or CIFTI."
+            )
+        if isinstance(layout, Brainordinates) and layout.parcels:
+            if options.atlas:
+                raise InputError("--atlas applies to dense maps, and these images are parcellated already.")
+            places = np.arange(layout.size)
+            return cls(layout, None, places, places + 1, dict(enumerate(layout.parcels, start=1)))
+        if not options.atlas:
+            return cls(layout)
+        notes: list[str] = []
+        atlas, names = read_surface_atlas(options.atlas, layout, notes)
+        if not names:
+            raise InputError(f"{options.atlas} has no region inside the images.")
+        return cls(layout, None, np.flatnonzero(atlas), atlas[atlas > 0], names, tuple(notes))
 
     @property
     def size(self) -> int:
@@ -110,13 +128,11 @@ def select_features(
     """Choose the features from a pass over the cohort in order, so that no sum depends on batching."""
     sketches = Sketches()
     mean, share_nonzero = _summarise(samples, sampler, sketches)
-    is_surface, notes = isinstance(sampler.layout, Mesh), list(sampler.notes)
-    unit = "vertices" if is_surface else "voxels"
+    unit, notes = sampler.layout.unit, list(sampler.notes)
     keep = np.isfinite(mean)
     if not keep.all():
         notes.append(f"Left out {(~keep).sum():,} {unit} that are NaN or infinite in at least one image.")
-    if is_surface:
-        wall = keep & (share_nonzero <= 0.5)
+    if (wall := keep & sampler.layout.may_be_wall(sampler.positions) & (share_nonzero <= 0.5)).any():
         notes.append(f"Left out {wall.sum():,} vertices of the medial wall, which are zero in most maps.")
         keep &= ~wall
     if threshold is not None:
@@ -175,21 +191,23 @@ def _selection(
     order = np.argsort(labels)
     labels, columns = labels[order], columns[order]
     geometry = {**sampler.layout.geometry(), "fwhm": sampler.fwhm}
+    of_points, of_regions = ON_LAYOUT[type(sampler.layout)]
     if sampler.atlas is None:
-        kind = SurfaceSpace if isinstance(sampler.layout, Mesh) else VolumeSpace
-        space = kind(labels, geometry, {"mean": mean[columns].astype(np.float32)})
+        space = of_points(labels, geometry, {"mean": mean[columns].astype(np.float32)})
         return Selection(space, columns, sketches, tuple(notes))
     indices, members = np.unique(sampler.atlas[columns], return_inverse=True)
     if lost := [name for index, name in sampler.names.items() if index not in indices]:
-        notes.append(f"Left out {count(len(lost), 'region')} with no usable voxel: {listing(lost)}.")
+        notes.append(f"Left out {count(len(lost), 'region')} with no usable value: {listing(lost)}.")
     names = np.array([sampler.names[index] for index in indices], dtype=object)
-    atlas = AtlasSpace(names, geometry, {"voxels": labels, "regions": members})
+    atlas = of_regions(names, geometry, {"voxels": labels, "regions": members})
     atlas = replace(atlas, arrays={**atlas.arrays, "mean": atlas.features_of(mean[columns])})
     return Selection(atlas, columns, sketches, tuple(notes))
 
 
 def _read_volume(path: str, grid: Grid, notes: list[str]) -> tuple[Array, Array]:
     """A mask or an atlas as stored, and flat on the images' grid."""
+    if path.endswith(SURFACE_ATLASES):
+        raise InputError(f"{path} labels a surface, and these images are volumes.")
     file = ImageFile(path)
     if not isinstance(file.layout, Grid) or file.n_frames != 1:
         raise InputError(f"{path}: a mask or an atlas must be a single volume.")

@@ -1,8 +1,8 @@
-"""Opening volumes and surface maps, and refusing those that do not belong with the others."""
+"""Opening volumes, surface maps and CIFTI maps, and refusing those that do not belong with the others."""
 
 import os
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -10,50 +10,53 @@ from typing import Any, cast
 import nibabel as nib
 import numpy as np
 from isal import igzip
+from nibabel.cifti2 import LabelAxis, ParcelsAxis, ScalarAxis, SeriesAxis
 
-from nipype_confound.errors import InputError
-from nipype_confound.io.files import refuse_files, why_unreadable
+from nipype_confound.errors import listing
+from nipype_confound.io.files import BadFile, refuse_files, why_unreadable
 from nipype_confound.io.images.scans import hemisphere
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.spaces.cifti import Brainordinates
 from nipype_confound.spaces.grid import Grid
+from nipype_confound.spaces.images import Layout
 from nipype_confound.spaces.mesh import Mesh, measurements
 
-Layout = Grid | Mesh
+_RECENT_LAYOUTS: deque[Brainordinates] = deque(maxlen=2)
 _REGISTER = "; all images must be registered to one template"
-
-
-class BadImage(InputError):
-    """One file cannot be used. Callers collect these, to name all such files at once."""
-
-    def __init__(self, path: str, reason: str) -> None:
-        super().__init__(path, reason)
-        self.path, self.reason = path, reason
-
-    def __str__(self) -> str:
-        return f"{self.path}: {self.reason}."
 
 
 @contextmanager
 def _reading(path: str) -> Iterator[None]:
     try:
         yield
-    except (BadImage, MemoryError):
+    except (BadFile, MemoryError):
         raise
     except Exception as error:  # each format and each kind of damage raises its own type
-        reason = why_unreadable(path) or "truncated, damaged, or not a NIfTI, Analyze, MGH or GIFTI image"
-        raise BadImage(path, reason) from error
+        reason = (
+            why_unreadable(path) or "truncated, damaged, or not a NIfTI, Analyze, MGH, GIFTI or CIFTI image"
+        )
+        raise BadFile(path, reason) from error
 
 
-def _instead_of_cifti(image: nib.Cifti2Image) -> str:
-    kinds = [type(image.header.get_axis(i)).__name__ for i in range(image.ndim)]
-    row = "as a table with --features, one row for each subject"
-    if kinds.count("ParcelsAxis") > 1:
-        return f"this is a parcel-by-parcel matrix, so give its edges {row}"
-    if "SeriesAxis" in kinds or kinds.count("BrainModelAxis") > 1:
-        return f"this is a time series or a dense matrix, so give measures drawn from it {row}"
-    if "ParcelsAxis" in kinds:
-        return f"give its parcels' values {row}"
-    return "separate it into one GIFTI file for each hemisphere"
+def _cifti_layout(path: str, image: nib.Cifti2Image) -> tuple[Brainordinates, list[str]]:
+    """The places of a file of maps, and the maps' names."""
+    maps, places = (image.header.get_axis(axis) for axis in (0, image.ndim - 1))
+    is_parcellated = isinstance(places, ParcelsAxis)
+    if isinstance(maps, ParcelsAxis) and is_parcellated:
+        raise BadFile(path, "is a parcel-by-parcel matrix. Give it with --matrices")
+    if isinstance(maps, SeriesAxis) and len(maps) > 1:
+        first = "Give it" if is_parcellated else "Parcellate it, and give that"
+        raise BadFile(path, f"is a time series. {first} with --timeseries")
+    if isinstance(maps, LabelAxis):
+        raise BadFile(path, "holds labels, not measures. Give it with --atlas")
+    if image.ndim != 2 or not isinstance(maps, ScalarAxis | SeriesAxis):
+        raise BadFile(path, "is a dense matrix. Parcellate it, and give that with --matrices")
+    if is_parcellated and len(set(places.name)) < len(places):
+        raise BadFile(path, "gives two parcels the same name")
+    # One object stands for a cohort's many equal axes, each of which lists every vertex.
+    if (layout := next((known for known in _RECENT_LAYOUTS.copy() if known.axis == places), None)) is None:
+        _RECENT_LAYOUTS.appendleft(layout := Brainordinates(places))
+    return layout, list(map(str, getattr(maps, "name", [""])))
 
 
 class ImageFile:
@@ -62,13 +65,17 @@ class ImageFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self._image: Any
+        self.layout: Layout
+        self.map_names: list[str] = []
         with _reading(path):
             self._image = cast(Any, nib.load(path))
             if isinstance(self._image, nib.Cifti2Image):
-                raise BadImage(path, f"CIFTI is not read; {_instead_of_cifti(self._image)}")
+                self.layout, self.map_names = _cifti_layout(path, self._image)
+                self._maps, self.n_frames = None, len(self.map_names)
+                return
             self._maps = measurements(self._image) if isinstance(self._image, nib.GiftiImage) else None
             if self._maps == []:
-                raise BadImage(path, "holds a surface's shape, not values on it")
+                raise BadFile(path, "holds a surface's shape, not values on it")
             shape = self._image.shape if self._maps is None else (len(self._maps[0]), 1, 1, len(self._maps))
             self.n_frames = int(np.prod(shape[3:]))
             self.layout = self._layout(shape)
@@ -80,7 +87,7 @@ class ImageFile:
                 (hemisphere(self.path),), (int(shape[0]),), extension[0].replace(".gii", ".shape.gii")
             )
         if not abs(np.linalg.det(self._image.affine)) > 0:
-            raise BadImage(self.path, "its affine is singular")
+            raise BadFile(self.path, "its affine is singular")
         return Grid.of(self._image)
 
     def check_length(self) -> None:
@@ -90,7 +97,7 @@ class ImageFile:
             with _reading(self.path):
                 size = os.path.getsize(self._image.file_map["image"].filename)
             if size < proxy.offset + int(np.prod(proxy.shape, dtype=np.int64)) * proxy.dtype.itemsize:
-                raise BadImage(self.path, "truncated")
+                raise BadFile(self.path, "truncated")
 
     def frames(self, dtype: type = np.float32) -> Iterator[Array]:
         """Each frame, scaled as its header says: a 3-D volume, or one value for each vertex."""
@@ -100,7 +107,9 @@ class ImageFile:
                 yield np.asarray(frame, dtype).reshape(shape, order="F")
 
     def _stored_frames(self) -> Iterator[Array]:
-        if self.n_frames > 1:
+        if self.map_names:
+            yield from np.asanyarray(self._image.dataobj)
+        elif self.n_frames > 1:
             proxy = nib.load(self.path, keep_file_open=True).dataobj  # type: ignore[attr-defined]
             yield from (proxy[:, :, :, i] for i in range(self.n_frames))
         elif self.path.endswith((".nii.gz", ".mgz")):
@@ -122,17 +131,21 @@ class ScanFiles:
         for file in self.files[1:]:
             left, right = self.layout, file.layout
             if not (isinstance(left, Mesh) and isinstance(right, Mesh) and file.n_frames == self.n_frames):
-                raise BadImage(file.path, f"is not the other hemisphere of {self.path}")
+                raise BadFile(file.path, f"is not the other hemisphere of {self.path}")
             self.layout = Mesh(left.sides + right.sides, left.sizes + right.sizes, left.extension)
 
     def check(self, layout: Layout, n_frames: int = 1) -> None:
         if difference := layout.difference(self.layout):
-            raise BadImage(self.path, difference + _REGISTER)
+            raise BadFile(self.path, difference + _REGISTER)
         if self.n_frames != n_frames:
             reason = (
                 f"holds {self.n_frames} images; give a stack on its own, with --subject-ids for its frames"
             )
-            raise BadImage(self.path, reason)
+            if names := list(filter(None, self.files[0].map_names)):
+                reason += (
+                    f". If they are measures ({listing(names, 3)}), keep one with wb_command -cifti-merge"
+                )
+            raise BadFile(self.path, reason)
         for file in self.files:
             file.check_length()
 
@@ -142,11 +155,11 @@ class ScanFiles:
             for file, part in zip(self.files, parts, strict=True):
                 if not _has_signal(part):
                     which = f"frame {number} is" if self.n_frames > 1 else "is"
-                    raise BadImage(file.path, f"{which} zero or NaN everywhere")
-            if isinstance(layout, Grid) and isinstance(self.layout, Grid):
-                yield layout.arranged(parts[0], self.layout)
-            else:
+                    raise BadFile(file.path, f"{which} zero or NaN everywhere")
+            if isinstance(layout, Mesh):
                 yield np.concatenate(parts)
+            else:
+                yield layout.arranged(parts[0], cast(Any, self.layout))
 
 
 def _has_signal(values: Array) -> bool:
@@ -160,9 +173,9 @@ def common_layout(scans: Sequence[Sequence[str]]) -> Layout:
     for paths in scans:
         try:
             opened.append(_Header(paths))
-        except BadImage as error:
+        except BadFile as error:
             problems[error.path] = error.reason
-    kinds = [str(header.layout.geometry()) for header in opened]
+    kinds = [header.kind for header in opened]
     for kind, _ in Counter(kinds).most_common(1):
         usual = opened[kinds.index(kind)].layout
         problems |= {
@@ -179,3 +192,4 @@ class _Header:
         scan = ScanFiles(paths)
         scan.check(scan.layout)
         self.path, self.layout = scan.path, scan.layout
+        self.kind = hash(str(self.layout.geometry()))

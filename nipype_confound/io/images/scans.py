@@ -14,7 +14,10 @@ from nipype_confound.io.longitudinal import one_stream_of_files
 from nipype_confound.io.subjects import match_subjects
 from nipype_confound.io.tables.cells import count
 
-_EXTENSION = re.compile(r"(\.(shape|func))?\.(nii|img|hdr|mgh|mgz|gii)(\.gz)?$", re.IGNORECASE)
+_EXTENSION = re.compile(
+    r"(\.(shape|func|[dp]scalar|pconn|ptseries))?\.(nii|img|hdr|mgh|mgz|gii|[ct]sv|txt|1D|npy|xml)(\.gz)?$",
+    re.IGNORECASE,
+)
 _HEMISPHERE = re.compile(r"(?<![^._-])(?:([lr])h|hemi-([LR]))(?![^._-])|(?<=\.)([LR])(?=\.)")
 _SPM_TISSUE = re.compile(r"(?:s\d*)?(?:mw)?(?:m0?)?w?r?[cp]([1-6])")
 _ATROPOS_TISSUE = re.compile(r"posteriors?_?(\d+)", re.IGNORECASE)
@@ -44,6 +47,13 @@ def hemisphere(path: str) -> str:
     """'L', 'R', or nothing if the name does not say."""
     mark = _HEMISPHERE.search(os.path.basename(path))
     return "".join(filter(None, mark.groups())).upper() if mark else ""
+
+
+def other_hemisphere(path: str) -> str:
+    """The same file's name for the other side."""
+    folder, name = os.path.split(path)
+    swap = str.maketrans("lrLR", "rlRL")
+    return os.path.join(folder, _HEMISPHERE.sub(lambda mark: mark[0].translate(swap), name, count=1))
 
 
 def image_files(images: Any, tissue: int | None = None) -> list[str]:
@@ -86,11 +96,12 @@ def _of_class(files: list[str], classes: list[int], tissue: int | None, grey: in
     return chosen
 
 
-def find_scans(files: Sequence[str], subject_ids: Sequence[str] = ()) -> list[Scan]:
+def find_scans(files: Sequence[str], subject_ids: Sequence[str] = (), *, may_pair: bool = True) -> list[Scan]:
     """Pair the hemispheres and label the scans, by `subject_ids` in order or else by their paths."""
+    files = files if subject_ids else list(dict.fromkeys(files))
+    sides = by_hemisphere(files) if may_pair else [list(files)]
     if not subject_ids:
-        return _labelled_by_path(files)
-    sides = by_hemisphere(files)
+        return _labelled_by_path(sides)
     if any(len(side) != len(subject_ids) for side in sides):
         raise InputError(
             f"There are {count(len(subject_ids), 'subject ID')} for {count(max(map(len, sides)), 'image')}. "
@@ -124,9 +135,9 @@ def _refuse_other_order(files: Sequence[str], subject_ids: Sequence[str]) -> Non
                 )
 
 
-def _labelled_by_path(files: Sequence[str]) -> list[Scan]:
+def _labelled_by_path(sides: Sequence[Sequence[str]]) -> list[Scan]:
     paired = defaultdict(list)
-    for side in (sides := by_hemisphere(list(dict.fromkeys(files)))):
+    for side in sides:
         for path in side:
             name = (
                 _HEMISPHERE.sub("", os.path.basename(path), count=1)
@@ -160,10 +171,10 @@ def scan_names(scans: Sequence[Scan]) -> list[str]:
     """The scans' IDs, where there is no table of participants."""
     files = defaultdict(list)
     for scan in scans:
-        files[scan.name].append(scan.files[0])
+        files[scan.name].append(scan.files[0] if scan.files else scan.label)
     for name, paths in files.items():
         if len(paths) > 1:
             raise InputError(
-                f"'{name}' has {len(paths)} images. Select one kind:\n  " + "\n  ".join(paths[:8])
+                f"'{name}' has {len(paths)} images or matrices. Select one kind:\n  " + "\n  ".join(paths[:8])
             )
     return list(files)

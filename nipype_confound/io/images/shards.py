@@ -17,9 +17,9 @@ from typing import BinaryIO, TypeVar
 
 import numpy as np
 
-from nipype_confound.io.files import refuse_files
+from nipype_confound.io.files import BadFile, refuse_files
 from nipype_confound.io.images.masking import Sampler, select_features
-from nipype_confound.io.images.reader import BadImage, ScanFiles
+from nipype_confound.io.images.reader import ScanFiles
 from nipype_confound.io.images.scans import stem
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.store import netcdf
@@ -55,15 +55,15 @@ def sample_scans(
     """Read each scan once. A bad one is skipped and entered in `problems`."""
     recipe = sampler.digest() if extracted else ""
 
-    def read(paths: Paths) -> Array | BadImage:
+    def read(paths: Paths) -> Array | BadFile:
         try:
             kept = _reused(extracted, paths, recipe, sampler.size) if extracted else None
             return next(sampler.sample(ScanFiles(paths))) if kept is None else kept
-        except BadImage as error:
+        except BadFile as error:
             return error
 
     for result in in_threads(read, scans, threads):
-        if isinstance(result, BadImage):
+        if isinstance(result, BadFile):
             problems[result.path] = result.reason
         else:
             yield result

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nipype_confound.errors import InputError
+from nipype_confound.io.files import BadFile
 from nipype_confound.io.images.masking import Sampler
-from nipype_confound.io.images.reader import BadImage, ScanFiles
+from nipype_confound.io.images.reader import ScanFiles
 from nipype_confound.io.images.scans import by_hemisphere
 from nipype_confound.methods.sample.cohort import Array
 
@@ -32,7 +33,7 @@ def open_stack(files: Sequence[str], subject_ids: Sequence[str]) -> ScanFiles | 
         return None
     try:
         stack = ScanFiles([side[0] for side in sides])
-    except BadImage as error:
+    except BadFile as error:
         raise InputError(str(error)) from None
     if stack.n_frames > 1 and stack.n_frames != len(subject_ids):
         raise InputError(

@@ -16,6 +16,7 @@ from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.people.visits import (
     NO_SESSIONS,
     find_session,
+    session_key,
     sessions_in,
     shared_session,
     with_events_merged,
@@ -39,13 +40,23 @@ class Linked:
 
 
 @dataclass(frozen=True, eq=False)
+class Labelled:
+    """A source's scans, and how they are found in the roster."""
+
+    source: str
+    link: int
+    labels: Sequence[str]
+    """What it calls each of them."""
+
+
+@dataclass(frozen=True, eq=False)
 class Joined:
     roster: Roster
     tables: list[Linked] = field(default_factory=list)
-    link: int = -1
-    """For scans that are not a table's rows."""
-    labels: Sequence[str] = ()
-    """What the first source calls each of its scans."""
+    first_rows: Labelled | None = None
+    """Those of the first table that is not the participants' own."""
+    scans: list[Labelled] = field(default_factory=list)
+    """The sources whose scans are not a table's rows."""
 
     def account(self) -> list[str]:
         """A line on each table, and one with a few of the matched pairs."""
@@ -54,12 +65,12 @@ class Joined:
         others = [source for source in self.tables if source.table is not roster.table]
         lines += [_described(source.table, source.id_column, source.session_column) for source in others[:8]]
         lines += [f"and {count(len(others) - 8, 'more table')}."] if len(others) > 8 else []
-        if len(self.labels):
-            positions = roster.positions(others[0].link if others else self.link)
+        for own in (shown := [*filter(None, [self.first_rows]), *self.scans]):
+            positions, where = roster.positions(own.link), f" in {own.source}" * (len(shown) > 1)
             found = np.flatnonzero(positions >= 0)
             rows = found[np.unique(np.linspace(0, len(found) - 1, 3).astype(int))] if len(found) else []
-            pairs = (f"{roster.ids[row]} = {self.labels[positions[row]]}" for row in rows)
-            lines.append(f"Matched, for example: {'; '.join(pairs)}")
+            pairs = (f"{roster.ids[row]} = {own.labels[positions[row]]}" for row in rows)
+            lines.append(f"Matched{where}, for example: {'; '.join(pairs)}")
         return lines
 
 
@@ -86,7 +97,47 @@ def join_scans(
     roster = _roster(table, options, needed, reading.people, sessions_in(labels))
     link = roster.link(match_scans(reading, _sessions(table, roster.session_column), None, names, paths))
     roster.drop_absent([link], source)
-    return Joined(roster, link=link, labels=_shortened(paths) or names or labels)
+    return Joined(roster, scans=[Labelled(source, link, _shortened(paths) or names or labels)])
+
+
+def join_further(
+    joined: Joined,
+    options: ParticipantOptions,
+    source: str,
+    labels: Sequence[str],
+    names: Sequence[str],
+    paths: Sequence[str],
+) -> Joined:
+    """Join one more source of scans, and leave out those who are not in it."""
+    roster, table = joined.roster, joined.roster.table
+    asked = options.id_column if options.id_column and table.find(options.id_column) else None
+    scans = Side(source, None, np.array(labels, dtype=object), Claim.PERSON)
+    reading = _reading(table, candidates(table, asked, roster.session_column), [scans])
+    link = roster.link(match_scans(reading, _sessions(table, roster.session_column), None, names, paths))
+    roster.drop_absent([link], source)
+    if fold(options.session_column or "") != NO_SESSIONS:
+        _keep_to_one_session(joined, Labelled(source, link, names))
+    return replace(joined, scans=[*joined.scans, Labelled(source, link, _shortened(paths) or names)])
+
+
+def _keep_to_one_session(joined: Joined, later: Labelled) -> None:
+    """Where the participants have no sessions, those of two sources may still tell that they differ."""
+    roster, first = joined.roster, joined.first_rows or next(iter(joined.scans), None)
+    if first is None:
+        return
+    ours, theirs = (
+        np.array([*map(session_key, sessions_in(own.labels)), ""])[roster.positions(own.link)]
+        for own in (first, later)
+    )
+    differs = (ours != "") & (theirs != "") & (ours != theirs)
+    if differs.any() and roster.repeats:
+        roster.drop(differs, f"in {later.source} only at other sessions")
+    elif differs.any():
+        roster.warnings.append(
+            f"For {count(int(differs.sum()), 'subject')}, such as '{roster.ids[differs][0]}', "
+            f"{first.source} and {later.source} are of different sessions. "
+            "If that is meant, pass --session-column none."
+        )
 
 
 def join_tables(
@@ -141,12 +192,12 @@ def join_tables(
         roster.warnings += contradictions(roster, each, linked[-1].link)
         if options.session_column is None:
             roster.warnings += other_occasions(roster, each, session)
-        labels.append(matches.names)
+        labels.append(Labelled(each.name, linked[-1].link, matches.names))
     names = [each.name for each in tables]
     sources = " or ".join(names) if len(names) <= 2 else "the feature tables"
     roster.drop_absent([source.link for source in linked], sources)
     roster.drop_missing(needed)
-    return Joined(roster, linked, labels=labels[0] if labels else ())
+    return Joined(roster, linked, labels[0] if labels else None)
 
 
 def _with_events_merged(table: Table, options: ParticipantOptions, needed: Sequence[str]) -> Table:
@@ -219,10 +270,10 @@ def _refuse_other_shapes(people: Sequence[Side], features: Table | None) -> None
         return
     is_matrix = list(features.frame.iloc[:, 0]) == columns[1:]
     if owner and (len(features) == 1 or is_matrix or is_spelled(owner, features.name)):
-        what = "each matrix's edges" if is_matrix else "each file's values"
+        advice = "Put each file's values in one row of such a table, after the subject's ID."
         raise InputError(
             f"{features.name} is one subject's file ('{owner}'), and --features needs a table with one row "
-            f"for each subject. Put {what} in one row of such a table, after the subject's ID."
+            f"for each subject. {'Give matrices with --matrices.' if is_matrix else advice}"
         )
     named_across = {who for who, name in across if who and (who == name or is_spelled(who, name))}
     if len(named_across) > max(2, len(columns) / 2):

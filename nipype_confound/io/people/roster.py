@@ -10,7 +10,7 @@ import pandas as pd
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people.matches import Matches
 from nipype_confound.io.people.narrowing import LARGE_SHARE
-from nipype_confound.io.people.visits import telling_apart, with_sessions
+from nipype_confound.io.people.visits import session_key, sessions_in, telling_apart, with_sessions
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.expressions import classes_of, columns_of, select
 from nipype_confound.io.tables.table import Table, unknown_column
@@ -38,6 +38,7 @@ class Roster:
         self._row_names = np.where(pd.Index(people).duplicated(keep=False), visits, names)
         self._lenders: list[tuple[Table, int]] = []
         self._n_links = 0
+        self._first_sessions: Array = np.full(len(table), "")  # of each scan of the first link
         self._entries = pd.DataFrame({"row": range(len(table)), "id": names, "person": people})
         self._sort()
         self._losses: dict[str, str] = {}
@@ -133,16 +134,24 @@ class Roster:
         """Give each entry its scan in a source, and return the link's number for `positions`."""
         labels, names = matches.labels, matches.names
         taken = {position for found in matches.by_row.values() for position in found}
-        strangers, choices = [i for i in range(len(labels)) if i not in taken], []
-        may_repeat = self.repeats and not self._n_links
-        for name, row in zip(self.ids, self._entries["row"], strict=True):
+        choices, sessions = [], np.array([*map(session_key, sessions_in(names)), ""])
+        may_repeat, passed_over = self.repeats and not self._n_links, set()
+        earlier = (
+            self._first_sessions[self.positions(0)] if self.repeats and self._n_links else [""] * len(self)
+        )
+        for name, row, session in zip(self.ids, self._entries["row"], earlier, strict=True):
             found = matches.by_row.get(row, [-1])
-            if len(found) > 1 and not (matches.paths or may_repeat) and name in (names[i] for i in found):
-                strangers += [i for i in found if names[i] != name]
-                found = [i for i in found if names[i] == name]
+            own = [i for i in found if session and sessions[i] == session]
+            own = own or [i for i in found if not (matches.paths or may_repeat) and names[i] == name]
+            if len(found) > 1 and own:
+                passed_over.update(found)
+                found = own
             if len(found) > 1 and not (may_repeat and len({names[i] for i in found}) == len(found)):
                 raise self._too_many(name, matches, found)
             choices.append(found)
+        taken -= passed_over.difference(*choices)
+        strangers = [i for i in range(len(labels)) if i not in taken]
+        self._first_sessions = self._first_sessions if self._n_links else sessions
         people = self.table.column(self.id_column).text
         self._scanned = (self._scanned or set()) | set(people[list(matches.rows_of_people)])
         self._strangers |= {labels[i] for i in matches.unowned if labels[i]}
@@ -227,8 +236,9 @@ class Roster:
     def _too_many(self, name: str, matches: Matches, found: Sequence[int]) -> InputError:
         repeats = "" if self.repeats else ", or pass --repeated-scans if they are different sessions"
         if matches.paths:
+            noun = "image" if matches.source == "the images" else "file"
             lines = "".join(f"\n  {matches.paths[i]}" for i in found[:8])
-            return InputError(f"'{name}' has {count(len(found), 'image')}. Select one kind{repeats}:{lines}")
+            return InputError(f"'{name}' has {count(len(found), noun)}. Select one kind{repeats}:{lines}")
         names = [matches.names[i] for i in found]
         if len(set(names)) < len(names):
             repeats = ", or name the --session-column if they are different sessions"

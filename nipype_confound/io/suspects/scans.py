@@ -36,20 +36,20 @@ class Sketches:
         self._peaks.append(max(np.fmax.reduce(values), -np.fmin.reduce(values)))
         return values
 
-    def suspects(self, subjects: Array) -> list[Suspect]:
+    def suspects(self, subjects: Array, noun: str = "the image") -> list[Suspect]:
         if len(subjects) <= FEWEST_VALUES:
             return []
         samples = np.array(self._samples)
         samples = samples[:, np.isfinite(samples).all(axis=0)]
         levels = np.median(np.abs(samples), axis=0)
-        found = in_rows(samples[:, levels > 0.1 * levels.max(initial=0)], subjects, "the image")
+        found = in_rows(samples[:, levels > 0.1 * levels.max(initial=0)], subjects, noun)
         named = {suspect.subjects for suspect in found}
         peaks = np.array(self._peaks, float)
         usual = np.median(peaks)
         return found + [
             Suspect(
                 (subjects[row],),
-                f"the image reaches {spelled(peaks[row])}",
+                f"{noun} reaches {spelled(peaks[row])}",
                 f"the others peak near {spelled(usual)}",
                 Gravity.UNUSUAL,
             )

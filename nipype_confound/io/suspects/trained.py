@@ -9,17 +9,18 @@ from nipype_confound.io.suspects.base import Gravity, Suspect, spelled
 from nipype_confound.io.suspects.values import ALWAYS_DECISIVE, CODES, DECISIVE, is_thickness
 from nipype_confound.methods.model import Model
 from nipype_confound.methods.sample.cohort import Array, Variable
+from nipype_confound.spaces import FeatureSpace
 
 _REMOTE_IN_LOGS = 7
 _FAR_FOR_A_CODE = 4
 
 
 def in_new_subjects(
-    model: Model, names: Array, values: Array, confounds: Sequence[Variable], subjects: Array
+    model: Model, space: FeatureSpace, values: Array, confounds: Sequence[Variable], subjects: Array
 ) -> Iterator[Suspect]:
     """`confounds` are coded as `Model.recoded` gives them.
 
-    `names` is empty for voxels and vertices, whose single values the model bounds.
+    Each block is judged apart. Single voxels, vertices and edges are not judged, as the model bounds them.
     """
     found = [
         suspect
@@ -40,18 +41,19 @@ def in_new_subjects(
         return
     # A wrong confound makes every adjusted feature look wrong too.
     named = {suspect.subjects[0] for suspect in found if suspect.gravity is Gravity.DECISIVE}
-    used = model.feature_map.inverse_sd > 0
-    mean, spread = model.feature_map.mean[used], 1 / model.feature_map.inverse_sd[used]
     standardised = model.standardised(values, confounds)
-    for subject, row, scores in zip(subjects, values[:, used], standardised[:, used], strict=True):
-        if subject not in named:
-            yield from _in_row(subject, names[used] if len(names) else names, row, scores, mean, spread)
+    for _, part, columns in space.placed_parts():
+        used = columns.start + np.flatnonzero(model.feature_map.inverse_sd[columns] > 0)
+        mean, spread = model.feature_map.mean[used], 1 / model.feature_map.inverse_sd[used]
+        names = part.names[:0] if part.bounds_test_values else part.names[used - columns.start]
+        for subject, row, scores in zip(subjects, values[:, used], standardised[:, used], strict=True):
+            if subject not in named:
+                yield from _in_row(subject, part.row_noun, names, row, scores, mean, spread)
 
 
 def _in_row(
-    subject: str, names: Array, row: Array, scores: Array, mean: Array, spread: Array
+    subject: str, noun: str, names: Array, row: Array, scores: Array, mean: Array, spread: Array
 ) -> Iterator[Suspect]:
-    noun = "the row of features" if len(names) else "the image"
     distance = np.median(np.abs(scores)) if len(row) >= scans.FEWEST_FEATURES else 0
     has_level = np.abs(mean) > 2 * spread
     ratio = (

@@ -13,10 +13,7 @@ Reader = Callable[[Path, Request], Cells]
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SAVE = "Save the table as CSV."
 _NOT_TABLES = {
-    ".xml": (
-        "is XML, as CAT12 writes one file for each subject, and a table needs one row for each subject. "
-        "Export the regions to CSV with CAT12's ROI tool, and give that."
-    ),
+    ".xml": "is XML. CAT12's files of regions are read by --features; save any other table as CSV.",
     **dict.fromkeys((".rds", ".rda", ".rdata"), f"is in R's own format. {_SAVE}"),
     **dict.fromkeys((".npy", ".npz", ".pkl", ".pickle"), f"is in a format of Python's. {_SAVE}"),
     **dict.fromkeys((".parquet", ".feather", ".h5", ".hdf5", ".nc"), f"is a binary store. {_SAVE}"),

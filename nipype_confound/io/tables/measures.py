@@ -4,13 +4,14 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, groupby
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
+from nipype_confound.io.blocks import NamedValues
 from nipype_confound.io.files import expand, flatten
 from nipype_confound.io.people.joining import Linked
 from nipype_confound.io.people.roster import Roster
@@ -29,7 +30,7 @@ from nipype_confound.io.tables.names import is_unnamed
 from nipype_confound.io.tables.table import Table
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import FeatureOptions
-from nipype_confound.spaces import FeatureSpace, TableSpace
+from nipype_confound.spaces import BlockSpace, FeatureSpace, TableSpace
 
 _ROUNDING = 1e-4
 _MEASURE = re.compile(
@@ -77,9 +78,10 @@ def read_features(
     options: FeatureOptions,
     reserved: Sequence[str],
     target: str | None,
-) -> tuple[FeatureSpace, Array]:
+) -> NamedValues:
     """The features of the subjects who have them all. The `reserved` columns are never features."""
-    features = _parts(roster, linked, options)
+    blocks = list(dict.fromkeys(source.table.block for source in linked))
+    features = _parts(roster, sorted(linked, key=lambda source: blocks.index(source.table.block)), options)
     choice = Choice(roster, linked, options, reserved, target)
     wanted = choice.wanted({key: (parts[0].name, parts[0].source.table) for key, parts in features.items()})
     values = np.empty((len(roster), len(wanted)), order="F")
@@ -89,20 +91,20 @@ def read_features(
         if choice.admits(parts[0].label, column, parts[0].source.table):
             values[:, len(used)] = column
             used.append(parts)
-    space = _space(used)
-    choice.explain(list(space.names))
-    return space, keep_complete(roster, linked, space.names, values[:, : len(used)])
+    choice.explain([parts[0].label for parts in used])
+    by_block = groupby(used, lambda parts: parts[0].source.table.block)
+    space = BlockSpace.of({block: _space(list(own)) for block, own in by_block})
+    values = keep_complete(roster, linked, space.names, values[:, : len(used)])
+    return used[0][0].source.table.block, space, values
 
 
-def read_all_columns(
-    roster: Roster, linked: Sequence[Linked], options: FeatureOptions
-) -> tuple[FeatureSpace, Array]:
+def read_all_columns(roster: Roster, linked: Sequence[Linked], options: FeatureOptions) -> NamedValues:
     """Every column, with NaN for what is no measurement. A saved model will choose among them."""
     features = _parts(roster, linked, options)
     values = np.empty((len(roster), len(features)), order="F")
     for i, parts in enumerate(features.values()):
         values[:, i] = _joined(roster, parts, strict=False)
-    return _space(list(features.values())), values
+    return Table.block, _space(list(features.values())), values
 
 
 def subject_coordinates(roster: Roster, linked: Sequence[Linked]) -> dict[str, Array]:

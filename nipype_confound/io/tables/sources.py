@@ -19,6 +19,7 @@ from nipype_confound.io.tables.delimited import Request
 from nipype_confound.io.tables.names import CUSTOMARY_IDS, is_unnamed, named
 from nipype_confound.io.tables.rows import subjects_only, without_padding
 from nipype_confound.io.tables.table import ROW_NUMBER, Table
+from nipype_confound.io.tables.variables import BLOCK
 from nipype_confound.spaces import TableSpace
 from nipype_confound.store.features import FeatureFile
 
@@ -66,14 +67,15 @@ def from_features_file(features: FeatureFile, name: str, request: Request) -> Ta
 
 
 def with_named_features(table: Table) -> Table:
-    """The table with its stored features as columns, which can be chosen among and joined to others."""
+    """The table with its stored features as columns, which can be chosen among and joined to others.
+
+    Voxels, vertices, edges and blocks stay as they are.
+    """
     if table.stored is None:
         return table
     space = table.stored.space
-    if not len(space.names):
-        raise InputError(
-            f"{table.name} holds {space.noun}, which cannot be joined to other tables or chosen by --columns."
-        )
+    if space.bounds_test_values or len(space.parts()) > 1:
+        return table
     names = [tidy(name) for name in space.names]
     frame = pd.concat([table.frame, pd.DataFrame(table.stored.read(), columns=names)], axis=1)
     own = {name: dict(zip(names, values, strict=True)) for name, values in space.own_coordinates.items()}
@@ -107,7 +109,7 @@ def _holds_text(cells: pd.Series) -> bool:
 
 
 def _from_memory(source: Any, role: str, notation: Notation) -> Table:
-    form = f"a {type(source).__name__}"
+    form, block = f"a {type(source).__name__}", getattr(source, "attrs", {}).get(BLOCK)
     by_subject: tuple[str, ...] = ()
     by_feature: dict[str, dict[str, Any]] = {}
     if isinstance(source, xr.DataArray | xr.Dataset):
@@ -135,7 +137,7 @@ def _from_memory(source: Any, role: str, notation: Notation) -> Table:
         id_columns = [names[0] if leads else index.columns[0]]
     added = index.drop(columns=names, errors="ignore")
     return Table(
-        f"the {role}",
+        f"the variable '{block}'" if block else f"the {role}",
         pd.concat([added, frame], axis=1),
         tuple(dict.fromkeys(id_columns)),
         notation,
@@ -144,6 +146,7 @@ def _from_memory(source: Any, role: str, notation: Notation) -> Table:
         with_levels=frozenset(source.attrs.get("with_levels", ())),
         subject_coordinates=by_subject,
         feature_coordinates=by_feature,
+        block=block or Table.block,
     )
 
 

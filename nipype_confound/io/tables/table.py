@@ -40,7 +40,9 @@ class Table:
     feature_coordinates: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """The user's own coordinates along the features: for each, its value by column."""
     stored: FeatureFile | None = None
-    """Voxels, vertices or atlas regions, which keep their own space and so are not among the columns."""
+    """Voxels, vertices, edges or atlas regions, which keep their own space and are not among the columns."""
+    block: str = "features"
+    """The tables of one block share a kernel."""
     _read: dict[str, Column] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:

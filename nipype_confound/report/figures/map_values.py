@@ -58,6 +58,9 @@ class Maps:
         if levels or level is not None:
             own = own.sel(level=reading.one_of("map for the class", level, levels))
         maps = own[f"{reading.one_of('kind of map', kind, list(KINDS))}_map"]
+        is_mapped = maps.sel(condition=condition).notnull().any("feature")
+        if kind == "weight" and not (names := [name for name in names if is_mapped.sel(strategy=name)]):
+            raise InputError("A squared-exponential kernel has no weight map. Plot the patterns.")
         values = np.nan_to_num(maps.sel(condition=condition, strategy=names).to_numpy())
         patterns = np.abs(np.nan_to_num(own["pattern_map"].sel(strategy=names).to_numpy()))
         limit = float(patterns.max()) or 1.0

@@ -221,5 +221,5 @@ def test_a_connectivity_matrix_gets_advice_that_fits_it(tmp_path):
     vertices = nib.cifti2.BrainModelAxis.from_mask(np.ones(4), name="cortex_left")
     parcels = nib.cifti2.ParcelsAxis.from_brain_models([("a", vertices[:2]), ("b", vertices[2:])])
     nib.Cifti2Image(np.eye(2), (parcels, parcels)).to_filename(tmp_path / "sub-1.pconn.nii")
-    with pytest.raises(InputError, match="give its edges as a table with --features"):
+    with pytest.raises(InputError, match="Give it with --matrices"):
         load(participants=people(), images=tmp_path / "*.nii", target="age")

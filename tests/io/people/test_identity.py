@@ -130,7 +130,7 @@ def test_tables_of_another_shape_are_refused_for_what_they_are(tmp_path):
     regions = [f"LH_Vis_{n}" for n in range(1, 5)]
     options = {"participants": scores(participant_id=IDS), "target": "score"}
     matrix = pd.DataFrame(np.eye(4) + 0.25, pd.Index(regions, name="Node"), regions)
-    with pytest.raises(InputError, match=r"one subject's file \('sub-002'\).*edges"):
+    with pytest.raises(InputError, match=r"one subject's file \('sub-002'\).*--matrices"):
         load(features=save(matrix, tmp_path / "sub-002_relmat.csv"), **options)
     with pytest.raises(InputError, match="one subject's file"):
         load(features=save(matrix[:1], tmp_path / "sub-002_reho.csv", index=False), **options)

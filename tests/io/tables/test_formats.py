@@ -61,7 +61,7 @@ def test_labelled_numbers_are_a_quantity_on_request(tmp_path):
         ("p.sav", b"text", "not a readable SPSS file"),
         ("p.xlsx", b"text", "not a readable workbook"),
         ("p.csv.gz", gzip.compress(b"a,b\n" * 99)[:-9], "truncated"),
-        ("catROI_sub-1.xml", b"<S/>", "XML, as CAT12 writes one file for each subject"),
+        ("catROI_sub-1.xml", b"<S/>", "holds no regions"),
         ("p.rds", b"X\n", "R's own format"),
         ("p.nii.gz", b"n+1", "--images"),
     ],
@@ -164,5 +164,11 @@ def test_a_features_file_of_images_keeps_its_space(tmp_path):
     inputs = load(participants=people()[1:], features=features.path, **MODEL)
     assert inputs.table[0].geometry == features.space.geometry and inputs.table[0].kind == "volume"
     np.testing.assert_array_equal(inputs.table[1], features.read()[1:])
-    with pytest.raises(InputError, match="cannot be joined"):
-        load(participants=people(), features=[features.path, regions()], **MODEL)
+    space, values = load(participants=people(), features=[features.path, regions()[1:]], **MODEL).table
+    assert {name: part.kind for name, part in space.parts().items()} == {
+        "features": "table",
+        "volume": "volume",
+    }
+    np.testing.assert_array_equal(values, np.c_[regions()[1:6].astype("float32"), features.read()[1:]])
+    with pytest.raises(InputError, match="--columns cannot choose"):
+        load(participants=people(), features=features.path, columns="*", **MODEL)

@@ -1,0 +1,204 @@
+"""A cohort's matrices, read once into one array of edges and checked against one another."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import psutil
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.files import BadFile, refuse_files
+from nipype_confound.io.matrices.files import Matrix
+from nipype_confound.io.matrices.sources import MatrixSource
+from nipype_confound.io.tables.cells import count, quoted
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.spaces.cifti import Brainordinates
+
+LARGEST_R = 0.9999
+"""Fisher's z of 1 is infinite."""
+Regions = frozenset[str] | int
+"""Their names, or their number if they have none."""
+
+
+def fisher_z(values: Array, out: Array | None = None) -> Array:
+    return np.arctanh(np.clip(values, -LARGEST_R, LARGEST_R, out=out), out=out)
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """What is remembered of a file, to judge it once the others are known."""
+
+    where: str
+    regions: Regions
+    peak: float
+    asymmetry: float
+    is_surely_correlation: bool
+    may_be_correlation: bool
+    is_bounded: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    values: Array
+    """Subject x edge in the order of `all_pairs`, as the files have them. An empty matrix is all NaN."""
+    geometry: dict
+    notes: list[str] = field(default_factory=list)
+
+
+def read_edges(source: MatrixSource, positions: Sequence[int], is_scale_checked: bool = True) -> Edges:
+    """Read the scans at `positions`, and name at once all the files that do not belong with the others."""
+    problems: dict[str, str] = {}
+    seen: list[_Seen] = []
+    known: dict[Regions, Regions] = {}
+    lengths, filling = [], None
+    for row, position in enumerate(positions):
+        try:
+            runs = source.read(position)
+        except BadFile as error:
+            problems[error.path] = error.reason
+            continue
+        for where, run in runs:
+            regions = known.setdefault(_regions_of(run), _regions_of(run))
+            verdicts = (run.is_surely_correlation, run.may_be_correlation, run.is_bounded)
+            seen.append(_Seen(where, regions, run.peak, run.asymmetry, *verdicts))
+            lengths.append(run.n_time_points)
+        filling = filling or _Filling(runs[0][1], len(positions))
+        if len(known) == 1:
+            filling.add(row, [run for _, run in runs])
+    filled = [each for each in seen if each.peak]
+    is_directed = 2 * sum(each.asymmetry > 0 for each in filled) > len(filled)
+    scales = _other_scales(filled) if is_scale_checked else {}
+    refuse_files(problems | scales | _asymmetric(filled, is_directed) | _other_regions(seen, source))
+    assert filling is not None
+    first = filling.first
+    are_correlations = all(each.is_bounded for each in filled) and any(
+        each.may_be_correlation for each in filled
+    )
+    geometry = {
+        "regions": list(first.regions or (f"region-{i + 1}" for i in range(len(first.values)))),
+        "named": first.regions is not None,
+        "directed": is_directed,
+        "correlations": are_correlations and not is_directed,
+        "surely_correlations": any(each.is_surely_correlation for each in filled),
+        "fisher_z": False,
+        "connectivity": source.measure,
+        **(Brainordinates(first.parcels).geometry() if first.parcels is not None else {}),
+    }
+    notes = _on_runs(source, positions) + _on_lengths(lengths, first)
+    return Edges(filling.edges(is_directed), geometry, notes)
+
+
+class _Filling:
+    """The lower triangles are kept only of matrices that are not symmetric."""
+
+    def __init__(self, first: Matrix, n_scans: int) -> None:
+        self.first, self._pairs = first, np.triu_indices(len(first.values), 1)
+        shape = (n_scans, len(self._pairs[0]))
+        if (needed := 4 * shape[0] * shape[1]) > (free := psutil.virtual_memory().available) / 2:
+            raise InputError(
+                f"{n_scans:,} matrices of {len(first.values):,} regions take {needed / 2**30:.1f} "
+                f"GiB, more than half of the {free / 2**30:.1f} GiB that are free. Use a coarser atlas."
+            )
+        self._upper = np.empty(shape, np.float32)
+        self._lower: dict[int, Array] = {}
+
+    def add(self, row: int, runs: Sequence[Matrix]) -> None:
+        values = _combined([run for run in runs if run.peak], self.first)
+        self._upper[row] = values[self._pairs]
+        if any(run.asymmetry for run in runs):
+            self._lower[row] = values.T[self._pairs].astype(np.float32)
+
+    def edges(self, is_directed: bool) -> Array:
+        if not is_directed:
+            return self._upper
+        both = np.tile(self._upper, 2)
+        for row, lower in self._lower.items():
+            both[row, len(lower) :] = lower
+        return both
+
+
+def _combined(runs: Sequence[Matrix], first: Matrix) -> Array:
+    """Each edge's mean over the runs that have it; for correlations, that of their Fisher's z."""
+    if len(runs) < 2:
+        return runs[0].in_order(first.regions) if runs else np.full(first.values.shape, np.nan)
+    are_correlations = all(run.may_be_correlation for run in runs)
+    values = np.array([run.in_order(first.regions) for run in runs])
+    values = fisher_z(values) if are_correlations else values
+    with np.errstate(invalid="ignore"):
+        mean = np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0)
+    return np.tanh(mean) if are_correlations else mean
+
+
+def _regions_of(matrix: Matrix) -> Regions:
+    return frozenset(matrix.regions) if matrix.regions else len(matrix.values)
+
+
+def _other_regions(seen: Sequence[_Seen], source: MatrixSource) -> dict[str, str]:
+    usual = Counter(each.regions for each in seen).most_common(1)[0][0] if seen else 0
+    hint = ". Its columns must be the regions, and its rows the time points" if source.measure else ""
+
+    def difference(own: Regions) -> str:
+        n_own, n_usual = (each if isinstance(each, int) else len(each) for each in (own, usual))
+        if isinstance(own, int) or isinstance(usual, int):
+            if n_own != n_usual:
+                return f"has {n_own:,} regions, and the others have {n_usual:,}{hint}"
+            if isinstance(own, int):
+                return "does not name its regions as the others do, so their order is unknown"
+            return "names its regions and the others do not, so their order is unknown"
+        differences = [
+            f"{verb} {listing(quoted(sorted(names)), 3)}"
+            for verb, names in (("lacks", usual - own), ("has", own - usual))
+            if names
+        ]
+        return (
+            f"has other regions than the rest ({n_own:,} against {n_usual:,}): it {' and '.join(differences)}"
+        )
+
+    return {each.where: difference(each.regions) for each in seen if each.regions != usual}
+
+
+def _asymmetric(seen: Sequence[_Seen], is_directed: bool) -> dict[str, str]:
+    return {
+        each.where: "is not symmetric, as "
+        f"{'correlations' if each.is_surely_correlation else 'the others'} are: "
+        f"its triangles differ by up to {each.asymmetry:.3g}"
+        for each in seen
+        if each.asymmetry and (each.is_surely_correlation or not is_directed)
+    }
+
+
+def _other_scales(seen: Sequence[_Seen]) -> dict[str, str]:
+    """Correlations among Fisher's z, or the reverse: sites that differ so would be told apart by it."""
+    sure, beyond = (
+        [each for each in seen if each.is_surely_correlation],
+        [e for e in seen if not e.is_bounded],
+    )
+    advice = "If all are on one scale, pass --no-fisher-z"
+    if not (sure and beyond):
+        return {}
+    if len(sure) < len(beyond):
+        return {each.where: f"holds correlations, and most others reach beyond 1. {advice}" for each in sure}
+    return {
+        each.where: f"reaches {each.peak:.3g}, and the others hold correlations. {advice}" for each in beyond
+    }
+
+
+def _on_runs(source: MatrixSource, positions: Sequence[int]) -> list[str]:
+    n_several = sum(len(source.scans[position].files) > 1 for position in positions)
+    rule = "each edge is their unweighted mean, which for correlations is taken of Fisher's z"
+    notes = [f"Runs are combined for {count(n_several, 'scan')}: {rule}."] if n_several else []
+    if 0 < (n_used := sum(len(scan.files) for scan in source.scans)) < len(source.files):
+        notes.append(
+            f"Not read, as a file without a run holds them: {count(len(source.files) - n_used, 'run')}."
+        )
+    return notes
+
+
+def _on_lengths(lengths: Sequence[int], first: Matrix) -> list[str]:
+    if not first.n_time_points:
+        return []
+    span = " to ".join(f"{n:,}" for n in sorted({min(lengths), max(lengths)}))
+    note = f"The time series were read as {span} time points of {len(first.values):,} regions."
+    is_doubtful = first.regions is None and max(lengths) < len(first.values)
+    return [note + " If it is the other way round, transpose them." * is_doubtful]

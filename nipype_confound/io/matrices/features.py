@@ -1,0 +1,186 @@
+"""From the edges as they were read to features: Fisher's z, and what becomes of missing ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.matrices.cohort import LARGEST_R, fisher_z, read_edges
+from nipype_confound.io.matrices.regions import described, known_columns, read_regions
+from nipype_confound.io.matrices.sources import MatrixSource
+from nipype_confound.io.tables.cells import count, quoted
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.options.inputs import FeatureOptions
+from nipype_confound.spaces import FeatureSpace, MatrixSpace
+
+_EMPTY = "the matrix is zero or NaN everywhere"
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeFeatures:
+    space: MatrixSpace
+    values: Array
+    """Of the scans that are left."""
+    losses: dict[int, str]
+    """Why each of the others is left out, by its row."""
+    notes: list[str]
+
+
+def edge_features(
+    source: MatrixSource, positions: Sequence[int], options: FeatureOptions, for_training: bool = True
+) -> EdgeFeatures:
+    """The scans at `positions`. Unless they are `for_training`, the rest is left to `edges_like`."""
+    regions = read_regions(options.regions)
+    if regions is None and source.regions is not None:
+        regions = known_columns(source.regions)
+    edges = read_edges(source, positions, is_scale_checked=not options.no_fisher_z)
+    geometry, values = described(edges.geometry, regions), edges.values
+    if not for_training:
+        return EdgeFeatures(MatrixSpace.of_all_edges(geometry), values, {}, edges.notes)
+    geometry["fisher_z"] = geometry["correlations"] and not options.no_fisher_z
+    space = MatrixSpace.of_all_edges(geometry)
+    losses, columns, on_gaps = _without_gaps(space, values, options.missing_edges)
+    values = _compacted(values, np.setdiff1d(np.arange(len(values)), list(losses)), columns)
+    notes = [*edges.notes, *_on_values(space, values, source), *on_gaps]
+    if geometry["fisher_z"]:
+        fisher_z(values, out=values)
+    return EdgeFeatures(space.take(columns), values, losses, notes)
+
+
+def _without_gaps(
+    space: MatrixSpace, values: Array, choice: str | None
+) -> tuple[dict[int, str], Array, list[str]]:
+    """The subjects to leave out, the edges to keep, and notes. By default the smaller share goes."""
+    is_empty = np.array([np.isnan(row).all() for row in values])
+    losses, n_used = dict.fromkeys(np.flatnonzero(is_empty).tolist(), _EMPTY), int((~is_empty).sum())
+    n_lacking = sum(
+        (np.isnan(row) for row, empty in zip(values, is_empty, strict=True) if not empty),
+        np.zeros(values.shape[1], int),
+    )
+    nobodys, patchy = n_lacking == n_used, (n_lacking > 0) & (n_lacking < n_used)
+    notes = [f"Left out {_edges(space, nobodys)} that no subject has."] if nobodys.any() and n_used else []
+    if not patchy.any():
+        return losses, np.flatnonzero(~nobodys), notes
+    rows = [row for row in np.flatnonzero(~is_empty).tolist() if np.isnan(values[row, patchy]).any()]
+    edge_share, subject_share = patchy.sum() / (~nobodys).sum(), len(rows) / n_used
+    edges, subjects = (
+        f"{count(int(patchy.sum()), 'edge')} ({edge_share:.0%})",
+        f"{count(len(rows), 'subject')} ({subject_share:.0%})",
+    )
+    drops_edges = choice == "drop-edges" if choice else edge_share < subject_share
+    if (edge_share if drops_edges else subject_share) == 1:
+        raise InputError(
+            f"{subjects} lack some edges, and {edges} are missing for somebody, so nothing would be left. "
+            "Leave out the subjects with the worst coverage, or change --missing-edges."
+        )
+    if drops_edges:
+        return (
+            losses,
+            np.flatnonzero(n_lacking == 0),
+            [
+                *notes,
+                f"Left out {_edges(space, patchy)}, {edge_share:.0%} of all, that some subjects lack. "
+                f"--missing-edges drop-subjects leaves out {subjects} instead.",
+            ],
+        )
+    losses |= {row: f"lacks {_edges(space, np.isnan(values[row]) & patchy)}" for row in rows}
+    note = f"Left out {subjects} with missing edges. --missing-edges drop-edges leaves out {edges} instead."
+    return losses, np.flatnonzero(~nobodys), [*notes, note]
+
+
+def _edges(space: MatrixSpace, chosen: Array) -> str:
+    """Some edges, told by the regions that they mostly belong to."""
+    n_chosen, n_all = (
+        np.bincount(np.concatenate([end[which] for end in space.ends]), minlength=len(space.regions))
+        for which in (chosen, slice(None))
+    )
+    regions = space.regions[2 * n_chosen > n_all]
+    named = f"of {listing(quoted(regions), 3)}" if len(regions) else f"such as '{space.labels[chosen][0]}'"
+    return f"{count(int(chosen.sum()), 'edge')} ({named})"
+
+
+def _compacted(values: Array, rows: Array, columns: Array) -> Array:
+    """``values[rows][:, columns]`` in the same memory, since a row only ever moves towards the start."""
+    if (len(rows), len(columns)) == values.shape:
+        return values
+    kept = values.reshape(-1)[: len(rows) * len(columns)].reshape(len(rows), len(columns))
+    for new, old in enumerate(rows):
+        kept[new] = values[old, columns]
+    return kept
+
+
+def _on_values(space: MatrixSpace, values: Array, source: MatrixSource) -> list[str]:
+    geometry, opening = space.geometry, f"{source}"[:1].upper() + f"{source}"[1:]
+    if geometry["directed"]:
+        return [
+            f"{opening} are not symmetric, so both triangles are features: 'A -> B' is row A and column B."
+        ]
+    if not geometry["correlations"]:
+        return [f"{opening} do not hold correlations, so their values are used as they are."]
+    if not geometry["fisher_z"]:
+        return []
+    notes = []
+    if not geometry["surely_correlations"]:
+        notes.append(
+            f"{opening} have a blank diagonal and stay within -1 to 1, so they are taken for correlations "
+            "and get Fisher's z. If they have had it already, pass --no-fisher-z."
+        )
+    if n_perfect := sum(int((np.abs(row) > LARGEST_R).sum()) for row in values):
+        notes.append(
+            f"Fisher's z of 1 is infinite, so {count(n_perfect, 'such correlation')} became {LARGEST_R}."
+        )
+    return notes
+
+
+def edges_like(trained: MatrixSpace, given: FeatureSpace, values: Array, subjects: Array) -> Array:
+    """New subjects' edges in a model's order and on its scale."""
+    if not isinstance(given, MatrixSpace):
+        raise InputError("The model was trained on edges. Give the new ones with --matrices or --timeseries.")
+    ours, theirs = trained.geometry, given.geometry
+    if theirs["directed"] and not ours["directed"]:
+        raise InputError("The model was trained on symmetric matrices, and these are not symmetric.")
+    needs_z = ours["fisher_z"] and not theirs["fisher_z"]
+    is_beyond = np.fmax.reduce(values, axis=None) > 1 + 1e-5 and (
+        needs_z or ours["correlations"] > ours["fisher_z"]
+    )
+    if (
+        is_beyond
+        or theirs["fisher_z"] > ours["fisher_z"]
+        or theirs["surely_correlations"] > ours["correlations"]
+    ):
+        kinds = ("correlations", "other values") if ours["correlations"] else ("other values", "correlations")
+        raise InputError(
+            f"The model was trained on matrices of {kinds[0]}, and these hold {kinds[1]}. "
+            "Make them as those were made."
+        )
+    places = _places(trained, given)
+    columns = given.to_matrix(np.arange(len(given.labels)), -1)[tuple(places[end] for end in trained.ends)]
+    chosen = np.where(columns < 0, np.float32(np.nan), values[:, columns])
+    if len(rows := np.flatnonzero(np.isnan(chosen).any(axis=1))):
+        gaps = (f"'{subjects[row]}' lacks {_edges(trained, np.isnan(chosen[row]))}" for row in rows)
+        raise InputError(
+            f"The model needs edges that are missing: {listing(gaps, 4)}. Leave those subjects out."
+        )
+    return fisher_z(chosen, out=chosen) if needs_z else chosen
+
+
+def _places(trained: MatrixSpace, given: MatrixSpace) -> Array:
+    """Where each of a model's regions is among the new ones: by its name, or as the files had it."""
+    ours, theirs, needed = trained.geometry, given.geometry, np.unique(trained.ends)
+    if not theirs["named"] and not ours["named"] and len(given.regions) != len(trained.regions):
+        raise InputError(
+            f"The model's matrices had {len(trained.regions):,} regions, "
+            f"and these have {len(given.regions):,}."
+        )
+    for key in ("regions", "in_files"):
+        places = pd.Index(theirs[key]).get_indexer(pd.Index(ours[key]))
+        if (places[needed] >= 0).all():
+            return places
+    lacking = trained.regions[needed[places[needed] < 0]]
+    advice = "" if theirs["named"] else " Name their regions in order with --regions."
+    raise InputError(
+        f"The matrices lack {count(len(lacking), 'region')} of the model: "
+        f"{listing(quoted(lacking), 4)}.{advice}"
+    )
