@@ -14,8 +14,9 @@ import pandas as pd
 from cohorts import cohort_of, problems
 
 from nipype_confound.methods.evidence.association import given_the_target
-from nipype_confound.methods.evidence.evaluation import Scorer, p_value, reliance_table
+from nipype_confound.methods.evidence.evaluation import p_value, reliance_table
 from nipype_confound.methods.evidence.metrics import Key
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.numerics.regression import standardised
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.methods.sample.designs import make_plan

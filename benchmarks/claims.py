@@ -20,8 +20,9 @@ from scipy.stats import rankdata
 
 from nipype_confound.methods.evidence.audit import audit
 from nipype_confound.methods.evidence.conclusions import conclude
-from nipype_confound.methods.evidence.evaluation import Null, Scorer, evaluate
+from nipype_confound.methods.evidence.evaluation import Null, evaluate
 from nipype_confound.methods.evidence.findings import Finding, findings_in
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.remedies.adjustment import TRANSFORMS

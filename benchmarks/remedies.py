@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from cohorts import Setting, problems, settings
 
-from nipype_confound.methods.evidence.evaluation import Scorer
 from nipype_confound.methods.evidence.metrics import Key
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.remedies.output import offset_correction
 from nipype_confound.methods.sample.cohort import Array, Cohort

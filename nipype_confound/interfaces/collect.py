@@ -12,7 +12,7 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 from nipype_confound.interfaces.base import InputSpec, Step
 from nipype_confound.io.bids.derivative import software_versions
 from nipype_confound.methods.evidence.conclusions import conclude
-from nipype_confound.methods.evidence.evaluation import Scorer
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Cohort
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.options.analysis import EvaluationOptions

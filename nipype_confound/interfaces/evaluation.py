@@ -13,7 +13,8 @@ from nipype_confound.interfaces.base import Step, labelled, option_traits
 from nipype_confound.interfaces.study import SplitsInputSpec, features_of
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.evidence.audit import MOST_FEATURES, audit
-from nipype_confound.methods.evidence.evaluation import Scorer, evaluate
+from nipype_confound.methods.evidence.evaluation import evaluate
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.analysis import EvaluationOptions, SeedOptions
 from nipype_confound.report.candidates import worded_audit

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from nipype_confound.methods.evidence.evaluation import Scorer
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.remedies.adjustment import adjustment_rows
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.splits import Plan

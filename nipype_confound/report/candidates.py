@@ -28,10 +28,8 @@ def worded_audit(audit: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
 
 def sentence(finding: Finding, cohort: Cohort) -> str:
     name, target = finding.about, cohort.target.name
-    tie, proviso = (
-        f"it is associated with {target}",
-        f" If it is just as associated with {target} in your population, it is no confound.",
-    )
+    tie = f"it is associated with {target}"
+    proviso = f" If it is just as associated with {target} in your population, it is no confound."
     unfound = (
         f"no association with {target} was found, though a correlation of up to {finding.high:.2f} is "
         "compatible with the data. It would also be one if your population had an association."
@@ -50,7 +48,8 @@ def sentence(finding: Finding, cohort: Cohort) -> str:
         "no bias": f"{name} shows no sign of being a confound: {unfound}",
         "no features": f"{name} is a confound if it affects the features, since {tie}.{proviso}",
         "several tested": f"{name} is not shown to be a confound: with this many candidates, chance could "
-        f"give evidence as strong (corrected p = {p_text(finding.p_value)}).",
+        f"give evidence as strong (corrected p = {p_text(finding.p_value)}). The bias could be a "
+        f"correlation of up to {finding.high:.2f}.",
         "shared": f"{name} may be a confound: {tie}, but its association with the features cannot be told "
         f"apart from that of the other variables.{proviso}",
         "poor overlap": f"{name} may be a confound: {tie} so closely that their associations with the "

@@ -7,7 +7,7 @@ import pandas as pd
 from nipype_confound.errors import listing
 from nipype_confound.methods import diagnostics
 from nipype_confound.methods.evidence.audit import POOR_OVERLAP
-from nipype_confound.methods.evidence.evaluation import Scorer
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.targets import kind_of

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from nipype_confound.methods.evidence.comparison import uses_features
-from nipype_confound.methods.evidence.evaluation import N_DRAWS
+from nipype_confound.methods.evidence.scorer import N_DRAWS
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, Strategy
 from nipype_confound.report import reading

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from nipype_confound.methods.evidence.evaluation import Scorer
 from nipype_confound.methods.evidence.intervals import Estimate
 from nipype_confound.methods.evidence.metrics import Key
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.methods.sample.encoding import Coding
 from nipype_confound.methods.targets import kind_of

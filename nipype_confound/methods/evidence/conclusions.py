@@ -16,11 +16,11 @@ from nipype_confound.methods.evidence.comparison import (
     leading,
     uses_features,
 )
-from nipype_confound.methods.evidence.evaluation import Scorer
 from nipype_confound.methods.evidence.findings import Finding, Verdict
 from nipype_confound.methods.evidence.intervals import LEVEL, Estimate, Uncertain
 from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.evidence.reliability import RELIABILITY
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.targets import kind_of
 
 Tables = Mapping[str, pd.DataFrame]
@@ -37,32 +37,44 @@ def conclude(tables: Tables, scorers: Mapping[str, Scorer], seed: int) -> dict[s
     The findings about strategies are of the first condition: biased training, in a bias experiment.
     """
     found = [findings.about_a_candidate(row) for row in tables.get("audit", pd.DataFrame()).itertuples()]
-    added = {}
+    added: dict[str, pd.DataFrame] = {}
     if scorers:
-        compared = {name: comparisons_of(tables, name, scorer.sampling) for name, scorer in scorers.items()}
-        baselines = {name: score_baselines(scorer, seed) for name, scorer in scorers.items()}
-        metrics = tables["metrics"].reset_index(drop=True)
-        columns = [compared[row.condition][row.metric].columns(row.strategy) for row in metrics.itertuples()]
-        added["metrics"] = metrics.join(pd.DataFrame(columns))
-        parts = {name: baseline_table(scorers[name], scores) for name, scores in baselines.items()}
-        added["baselines"] = pd.concat(parts, names=["condition"]).reset_index(0).reset_index(drop=True)
-
-        condition, scorer = next(iter(scorers.items()))
-        strategies, metric = list(metrics["strategy"].unique()), kind_of(scorer.cohort).headline.in_population
-        headlines = [each.get(metric.name) for each in compared.values()]
-        found += _Judge(
-            scorer, strategies, headlines, baselines[condition][None].get(Key(metric.name))
-        ).findings()
-        reliance = added["reliance"] = tables["reliance"].copy()
-        # The formula needs predictions that never saw the confound's measurement, and so not its error.
-        saw_them = ~np.array(list(map(ignores_confounds, reliance["strategy"])), bool)
-        reliance.loc[saw_them, RELIABILITY] = np.nan
-        reliance = reliance[reliance["condition"] == condition]
-        reliance = reliance[np.array(list(map(uses_features, reliance["strategy"])), bool)]
-        found += [*findings.about_reliance(reliance), *findings.about_mismeasurement(reliance)]
+        added, about_strategies = _compared(tables, scorers, seed)
+        added["reliance"], about_reliance = _relied(tables["reliance"], next(iter(scorers)))
+        found += about_strategies + about_reliance
     if len(tables.get("confounding_power", ())):
         found += findings.about_power(tables["confounding_power"])
     return {**added, "findings": findings.findings_table(found)}
+
+
+def _compared(
+    tables: Tables, scorers: Mapping[str, Scorer], seed: int
+) -> tuple[dict[str, pd.DataFrame], list[Finding]]:
+    compared = {name: comparisons_of(tables, name, scorer.sampling) for name, scorer in scorers.items()}
+    metrics = tables["metrics"].reset_index(drop=True)
+    columns = [compared[row.condition][row.metric].columns(row.strategy) for row in metrics.itertuples()]
+    baselines = {name: score_baselines(scorer, seed) for name, scorer in scorers.items()}
+    parts = {name: baseline_table(scorers[name], scores) for name, scores in baselines.items()}
+    added = {
+        "metrics": metrics.join(pd.DataFrame(columns)),
+        "baselines": pd.concat(parts, names=["condition"]).reset_index(0).reset_index(drop=True),
+    }
+    condition, scorer = next(iter(scorers.items()))
+    headline, strategies = (
+        kind_of(scorer.cohort).headline.in_population.name,
+        list(metrics["strategy"].unique()),
+    )
+    by_condition = [each.get(headline) for each in compared.values()]
+    judge = _Judge(scorer, strategies, by_condition, baselines[condition][None].get(Key(headline)))
+    return added, list(judge.findings())
+
+
+def _relied(reliance: pd.DataFrame, condition: str) -> tuple[pd.DataFrame, list[Finding]]:
+    """The reliability is dropped where a strategy saw the confound's measurement, and so shares its error."""
+    reliance, strategies = reliance.copy(), reliance["strategy"]
+    reliance.loc[~strategies.map(ignores_confounds).astype(bool), RELIABILITY] = np.nan
+    rows = reliance[(reliance["condition"] == condition) & strategies.map(uses_features).astype(bool)]
+    return reliance, [*findings.about_reliance(rows), *findings.about_mismeasurement(rows)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,20 +191,15 @@ class _Judge:
         In the population, the confounds alone may well do worse than a constant, and then so may noise.
         """
         compared, signal = self._compared, self._signal(name)
-        rivals = [("beats_mean", self.mean)]
-        rivals += [
-            ("beats_confounds", e) for other, e in compared.estimates.items() if not uses_features(other)
-        ]
-        doubt = (
-            None if signal.verdict == "yes" else "no signal" if signal.verdict == "unclear" else "untested"
-        )
+        rivals = [("beats_mean", self.mean)] if self.mean else []
+        for other in (other for other in compared.estimates if not uses_features(other)):
+            rivals.append(("beats_confounds", compared.estimates[other]))
+        doubt = {"unclear": "no signal", "not estimable": "untested"}.get(signal.verdict)
         for question, rival in rivals:
-            if rival is not None:
-                difference = compared.sampling.uncertain(compared.estimates[name] - rival)
-                finding = self._by_interval(question, name, difference, compared.metric.direction)
-                yield (
-                    replace(finding, verdict="unclear", reason=doubt)
-                    if finding.verdict == "yes" and doubt
-                    else finding
-                )
-                doubt = doubt or (None if finding.verdict == "yes" else "not above the mean")
+            difference = compared.sampling.uncertain(compared.estimates[name] - rival)
+            finding = self._by_interval(question, name, difference, compared.metric.direction)
+            if finding.verdict != "yes":
+                doubt = doubt or "not above the mean"
+            elif doubt:
+                finding = replace(finding, verdict="unclear", reason=doubt)
+            yield finding

@@ -11,9 +11,10 @@ from support.toy import cohort_of, levels, simulate
 from nipype_confound.methods.evidence.baselines import baseline_predictions
 from nipype_confound.methods.evidence.comparison import Comparison
 from nipype_confound.methods.evidence.conclusions import conclude
-from nipype_confound.methods.evidence.evaluation import Scorer, evaluate
+from nipype_confound.methods.evidence.evaluation import evaluate
 from nipype_confound.methods.evidence.intervals import Estimate, Sampling
 from nipype_confound.methods.evidence.metrics import AUC, MSE
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.shuffles import draw_shuffles

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 from support.toy import cohort_of, first_rows_train, fitter_of, levels, simulate
 
-from nipype_confound.methods.evidence.evaluation import Scorer, evaluate, p_value, p_value_table
+from nipype_confound.methods.evidence.evaluation import evaluate, p_value, p_value_table
 from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.evidence.ranking import auc
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Population, Variable
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.shuffles import draw_shuffles

@@ -8,10 +8,10 @@ from scipy import stats
 from support.toy import cohort_of, levels, simulate
 
 from nipype_confound.methods.evidence import intervals
-from nipype_confound.methods.evidence.evaluation import Scorer
 from nipype_confound.methods.evidence.intervals import Estimate, Sampling
 from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.evidence.multiplicity import by_maximum, holm, permutation_p
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.options.analysis import DesignOptions

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from support.toy import cohort_of, levels, simulate
 
 from nipype_confound import InputError
-from nipype_confound.methods.evidence.evaluation import Scorer
 from nipype_confound.methods.evidence.metrics import METRICS, Key
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Population, Variable
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.splits import Plan, Split

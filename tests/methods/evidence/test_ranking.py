@@ -8,9 +8,9 @@ from sklearn.metrics import roc_auc_score
 from support.toy import simulate
 
 from nipype_confound.methods.evidence.baselines import baseline_predictions
-from nipype_confound.methods.evidence.evaluation import Scorer
 from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.evidence.ranking import auc, correlation, roc
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.options.analysis import DesignOptions
 

@@ -8,8 +8,9 @@ from support.toy import cohort_of, levels
 
 from nipype_confound.methods.evidence.audit import audit
 from nipype_confound.methods.evidence.baselines import baseline_predictions
-from nipype_confound.methods.evidence.evaluation import Scorer, evaluate
+from nipype_confound.methods.evidence.evaluation import evaluate
 from nipype_confound.methods.evidence.metrics import Key
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.splits import TEST, Plan, Split
 

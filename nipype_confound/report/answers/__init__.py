@@ -1,0 +1,56 @@
+"""The answers to a reader's questions: the ``findings`` table in plain sentences.
+
+No verdict is reached here. Other tables lend only the numbers that are quoted beside a finding.
+"""
+
+from collections.abc import Callable
+
+from nipype_confound.report import reading
+from nipype_confound.report.answers import chance, confounds, strategies
+from nipype_confound.report.answers.phrases import Answer
+from nipype_confound.report.wording import counted, series
+from nipype_confound.results import ResultData
+
+
+def overview(results: ResultData) -> str:
+    """One line on who and what was analysed."""
+    cohort, design = results.cohort, results.provenance["design"]
+    names = [confound.name for confound in cohort.confounds]
+    parts = [
+        counted(len(cohort), "subject")
+        + (f" ({len(cohort.excluded):,} left out)" if cohort.excluded else ""),
+        counted(len(results.space.labels), "feature") if results.space else "",
+        f"target {reading.target_text(results)}",
+        ("confound" if design else "candidate") + "s" * (len(names) > 1) + f" {series(names)}",
+        design,
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def answers(results: ResultData) -> list[Answer]:
+    """An answer to each question that has findings."""
+    if "findings" not in results.tables:
+        return _before_findings(results)
+    questions: dict[str, Callable[[ResultData], Answer]] = {
+        "penalty": strategies.penalty,
+        "confound": confounds.confounded,
+        "population_score": strategies.population,
+        "remedy": strategies.remedies,
+        "recommendation": strategies.recommendation,
+        "signal": chance.chance,
+        "reliance": confounds.reliance,
+        "confounding_power": confounds.power,
+    }
+    asked = set(results.findings["question"])
+    asked |= {"remedy"} if "population_score" in asked else set()
+    return [answer(results) for question, answer in questions.items() if question in asked]
+
+
+def _before_findings(results: ResultData) -> list[Answer]:
+    """Format version 1 holds the audit's sentences and no others."""
+    caveat = (
+        "These results were stored before findings were, and are shown as they were computed. Their "
+        "intervals omit the training sets, and nothing is corrected for multiplicity. Run again for the "
+        "other findings."
+    )
+    return [Answer("Is the sample confounded?", list(results.audit["verdict"]), caveat)]
