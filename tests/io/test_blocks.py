@@ -36,7 +36,12 @@ def test_each_source_is_a_block_of_the_subjects_who_are_in_all(tmp_path):
     )
     (space, values), kept = inputs.table, [3, 4, 6, 7, 8, 9, 10, 11]
     assert sizes(space) == {"features": 2, "freesurfer": 4, "matrices": 10} and inputs.n_blocks == 4
-    assert [subject for subject, _ in sorted(inputs.cohort.excluded)] == ["sub-1", "sub-12", "sub-2", "sub-5"]
+    assert dict(inputs.cohort.excluded) == {
+        "sub-1": "not in the images",
+        "sub-2": "not in the features",
+        "sub-5": "the matrix is zero or NaN everywhere",
+        "sub-12": "not in the FreeSurfer stats",
+    }
     np.testing.assert_allclose(values[:, :2], table.loc[inputs.cohort.subjects, ["insula", "cuneus"]], 1e-6)
     np.testing.assert_allclose(values[:, 2] - 7000, kept)
     np.testing.assert_allclose(values[:, 6:], edges(kept), atol=1e-6)

@@ -47,6 +47,7 @@ class Roster:
             self.drop(~self.satisfying(options.query, "--query"), "not selected by --query")
         self._selected = set(self.people)
         self._scanned: set[str] | None = None
+        self._scanned_in: dict[int, set[str]] = {}
         self._strangers: set[str] = set()
         self._namesakes: set[str] = set()
 
@@ -115,7 +116,7 @@ class Roster:
     def drop_absent(self, links: Sequence[int], source: str) -> None:
         """Leave out those who are in none of the linked sources."""
         absent = np.all([self.positions(link) < 0 for link in links], axis=0)
-        scanned = self._scanned or ()
+        scanned = set().union(*(self._scanned_in.get(link, ()) for link in links))
         reasons = [
             f"in {source} only at other sessions" if person in scanned else f"not in {source}"
             for person in self.people[absent]
@@ -153,7 +154,8 @@ class Roster:
         strangers = [i for i in range(len(labels)) if i not in taken]
         self._first_sessions = self._first_sessions if self._n_links else sessions
         people = self.table.column(self.id_column).text
-        self._scanned = (self._scanned or set()) | set(people[list(matches.rows_of_people)])
+        self._scanned_in[self._n_links] = set(people[list(matches.rows_of_people)])
+        self._scanned = (self._scanned or set()) | self._scanned_in[self._n_links]
         self._strangers |= {labels[i] for i in matches.unowned if labels[i]}
         listed = {name for name, _ in self.excluded}
         unlisted = (names[i] or f"row {i + 1} of {matches.source}" for i in strangers)

@@ -1,0 +1,97 @@
+"""Derivatives with XCP-D's names and simulated content."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.connectomes import REGIONS, edges, matrix, relmat, series
+from support.files import load, people, save, save_image
+
+from nipype_confound import InputError, load_results, predict
+from nipype_confound.cli import main
+from nipype_confound.io.bids.app import bids_options
+from nipype_confound.io.bids.xcpd import find_connectivity
+from nipype_confound.options.inputs import BidsOptions
+
+
+def derivative(root, n=12, entity="seg"):
+    """Two runs of rest, whose matrices are those numbered i and 100 + i, and a task."""
+    for number in range(1, n + 1):
+        folder = root / f"sub-{number}" / "func"
+        for source, seed, displacements in (
+            ("task-rest_run-1", number, [np.nan, 0.1, number / 10]),
+            ("task-rest_run-2", 100 + number, [np.nan, 0.2, 0.3, 0.4]),
+            ("task-nback", 200 + number, [9.0, 9.0]),
+        ):
+            stem = f"sub-{number}_{source}_space-MNI_{entity}-Tiny_stat-"
+            relmat(matrix(seed), folder / f"{stem}pearsoncorrelation_relmat.tsv")
+            save(series(seed), folder / f"{stem}mean_timeseries.tsv", sep="\t")
+            motion = pd.DataFrame({"trans_x": 0.0, "framewise_displacement": displacements})
+            save(motion, folder / f"sub-{number}_{source}_motion.tsv", sep="\t", na_rep="n/a")
+    save(people(n), root / "participants.tsv", sep="\t")
+    save_image(
+        root / "atlases" / "atlas-Tiny" / "atlas-Tiny_space-MNI_dseg.nii.gz",
+        np.arange(6, dtype=np.int16).reshape(3, 2, 1),
+    )
+    labels = pd.DataFrame({"index": range(1, 6), "label": REGIONS, "network_label": [*"abab", None]})
+    save(labels, root / "atlases" / "atlas-Tiny" / "atlas-Tiny_dseg.tsv", sep="\t", na_rep="n/a")
+    return root
+
+
+def group_level(root, selection, **given):
+    return load(**bids_options(root, None, BidsOptions(**selection), {"target": "age", **given}))
+
+
+@pytest.mark.parametrize(("entity", "suffix"), [("seg", None), ("atlas", "timeseries")])
+def test_runs_are_averaged_as_fishers_z_and_motion_is_a_confound(tmp_path, entity, suffix):
+    selection = {"task": "rest", "seg": "Tiny", "suffix": suffix}
+    inputs = group_level(derivative(tmp_path, entity=entity), selection, confounds=["mean_fd"])
+    space, values = inputs.table
+    np.testing.assert_allclose(values, (edges(range(1, 13)) + edges(range(101, 113))) / 2, atol=1e-6)
+    np.testing.assert_allclose(inputs.cohort.confounds[0].values, (1 + np.arange(1, 13) / 10) / 5)
+    assert list(space.networks) == [*"abab", ""] and "connectome" in space.views
+    assert "Runs are combined for 12 scans" in " ".join(inputs.cohort.notes)
+
+
+def test_a_concatenated_file_stands_for_its_runs_and_motion_may_select(tmp_path):
+    derivative(tmp_path)
+    relmat(
+        matrix(50),
+        tmp_path / "sub-1/func/sub-1_task-rest_space-MNI_seg-Tiny_stat-pearsoncorrelation_relmat.tsv",
+    )
+    offered = group_level(tmp_path, {"task": "rest"}, atlas="Tiny")
+    np.testing.assert_allclose(offered.table[1][:1], edges([50]), atol=1e-6)
+    assert "add mean_fd to --confounds" in " ".join(offered.cohort.notes)
+    still = group_level(tmp_path, {"task": "rest"}, query="mean_fd < 0.31")
+    assert list(still.cohort.subjects) == [f"sub-{number}" for number in range(1, 6)]
+
+
+def test_the_choices_in_xcpds_own_listing(shared, tmp_path):
+    for name in (shared / "data" / "listings" / "xcpd_cifti.txt").read_text().split():
+        if "." in name:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).touch()
+    with pytest.raises(InputError, match=r"several kinds of matrix(.|\n)*--seg 4S256Parcels"):
+        find_connectivity(tmp_path, BidsOptions(), {})
+    option, files = find_connectivity(tmp_path, BidsOptions(seg="4S156Parcels", task="imagery"), {})
+    name = "sub-01_task-imagery_space-fsLR_atlas-4S156Parcels_stat-pearsoncorrelation_relmat.tsv"
+    assert (option, [Path(file.path).name for file in files]) == ("matrices", [name])
+    assert find_connectivity(tmp_path, BidsOptions(suffix="thickness"), {})[1] == []
+
+
+def test_the_command_and_its_model(tmp_path, capsys):
+    root, out = derivative(tmp_path / "xcp_d", 24), tmp_path / "out"
+    command = ["bids", str(root), str(out)]
+    assert main([*command, "participant"]) == 2 and "--task nback" in capsys.readouterr().err
+    assert main([*command, "participant", "--task", "rest"]) == 0 and "24 scans" in capsys.readouterr().out
+    options = (
+        "--target age --confounds mean_fd --strategies adjusted-train --folds 2 --permutations 0 --nprocs 1"
+    )
+    partial = ["--task", "rest", "--connectivity", "partial-correlation"]
+    assert main([*command, "group", *partial, *options.split()]) == 0
+    assert "partial correlation" in load_results(out).space.description()
+    new = predict(
+        out / "models" / "adjusted-train.nc", timeseries=root / "sub-2" / "func" / "*rest*timeseries.tsv"
+    )
+    assert list(new["participant_id"]) == ["sub-2"] and np.isfinite(new["predicted"]).all()
