@@ -15,6 +15,7 @@ from nipype_confound.interfaces.mapping import MAP_KINDS, SplitFit, kept_fit, ma
 from nipype_confound.interfaces.modelling import ModelInputSpec, ModelStep, StrategyFitter
 from nipype_confound.io.images.maps import write_map
 from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.methods.conformal import interval_columns
 from nipype_confound.methods.models.candidates import LINEAR
 from nipype_confound.options.analysis import EvaluationOptions
 from nipype_confound.store.fit import write_fit
@@ -98,6 +99,7 @@ def _tables(fitter: StrategyFitter, fits: list[SplitFit]) -> dict[str, pd.DataFr
         values = {
             "observed": cohort.target.values[split.test],
             **cohort.target.table_columns(fitted.predicted, fitted.predicted_sd),
+            **interval_columns(fitted.predicted, fitted.margin, fitter.options.score_range),
         }
         predictions.append(pd.DataFrame({"participant_id": cohort.subjects[split.test], **labels, **values}))
         n_train = len(split.train) if fitted.weights is None else np.count_nonzero(fitted.weights)

@@ -1,23 +1,30 @@
 """One strategy on one split: weigh, learn, correct. True and shuffled targets take the same path."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nipype_confound.methods.conformal import conformal_margin
 from nipype_confound.methods.models.candidates import LINEAR, Candidates, share_grid
 from nipype_confound.methods.models.learners import LEARNERS, Learner, LearntModel, Reweighted, SplitData
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.predictor import Covariates, Predictor
 from nipype_confound.methods.remedies.adjustment import Removal
-from nipype_confound.methods.remedies.output import ScoreCorrection, offset_correction, to_score_range
-from nipype_confound.methods.remedies.weighting import WEIGHTS
+from nipype_confound.methods.remedies.output import (
+    ScoreCorrection,
+    offset_correction,
+    other_classes,
+    to_score_range,
+)
+from nipype_confound.methods.remedies.prior import prior_of
+from nipype_confound.methods.remedies.weighting import WEIGHTS, density_weights
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.splits import Split
-from nipype_confound.options.analysis import ModelOptions
+from nipype_confound.options.analysis import ModelOptions, WeightOptions
 from nipype_confound.options.strategies import Strategy
 
 
@@ -27,6 +34,8 @@ class Fitted:
 
     predicted: Array
     predicted_sd: Array
+    margin: float | None
+    """Half the width of a person's interval; None for classes."""
     weights: Array | None
     learnt: tuple[LearntModel, ...]
     """One for each of the target's outputs."""
@@ -50,6 +59,16 @@ class Fitted:
             )
             for name in each[0]
         }
+
+
+class _Trained(NamedTuple):
+    """A learner and its correction, with a row for each output of each labelling."""
+
+    learner: Learner
+    held_out: Callable[[], Array]
+    output: ScoreCorrection
+    error_variance: Array | None = None
+    """Where the correction knows it, and the learner does not."""
 
 
 class SplitFitter:
@@ -81,10 +100,15 @@ class SplitFitter:
         self._design, self._test_design = (
             self._covariates.design(part.confounds, len(part)) for part in both
         )
-        removal = Removal.by(strategy.transform, sample, options.spline_df)
+        removal = Removal.by(strategy.transform, sample, options.spline_df, len(split.test))
         removal = earlier.then(removal) if earlier else removal
         self._data = SplitData(sample, features, terms, test_terms, removal, options, seed, estimator)
         self._learner = LEARNERS[strategy.learner if estimator is None else "user"]
+        self._prior = (
+            prior_of(self._target, self._design, self._covariates.population(sample))
+            if strategy.swaps_prior
+            else None
+        )
 
     def predict(self, labellings: Array, *, quickly: bool = False) -> Array:
         """Refit everything for each row of `labellings` (rows, cohort), and predict the test subjects.
@@ -99,8 +123,8 @@ class SplitFitter:
             decomposed = rank if self._strategy.weights and not quickly else 0
             for batch in batches(len(chosen), n_outputs * len(train) * (width + decomposed), 2**23):
                 targets = labellings[chosen[batch]][:, train]
-                learnt = self._learn(learner, own_data, targets, self._weights(targets))
-                parts.append((chosen[batch], self._test_predictions(*learnt)))
+                trained = self._learn(learner, own_data, targets, self._weights(targets))
+                parts.append((chosen[batch], self._test_predictions(trained)))
         order, predicted = (np.concatenate(each) for each in zip(*parts, strict=True))
         return predicted[np.argsort(order)]
 
@@ -109,33 +133,47 @@ class SplitFitter:
         targets, options = self._target.values[None].astype(float), self._data.options
         stacked = self._weights(targets) if weights is None else weights[None]
         ((data, mixture, _),) = self._by_kernel(targets)
-        learner, output = self._learn(self._learner, data, targets, stacked)
-        outputs = self._target.coded(targets)[0]
-        if len(outputs) == 1:
-            learnt: tuple[LearntModel, ...] = (learner.describe(),)
-        else:
-            learnt = tuple(
-                self._learner(data, row[None], stacked).describe().without_variance() for row in outputs
-            )
+        trained = self._learn(self._learner, data, targets, stacked)
+        learnt, margin = (
+            self._described(trained, data, targets, stacked),
+            self._margin(trained, data, targets, stacked),
+        )
         readouts, predictor = tuple(each.readout for each in learnt if each.readout is not None), None
         if readouts:
             nobody = self._target.take(np.empty(0, int))
             predictor = Predictor(
-                self._covariates, readouts, output, nobody, options.score_range, options.round_scores
+                self._covariates,
+                readouts,
+                trained.output,
+                nobody,
+                options.score_range,
+                options.round_scores,
+                margin,
             )
             projections = np.hstack([data.features.test_scores @ each.loadings for each in learnt])
             predicted, spread = predictor.predict(
                 projections, data.features.test_norms, self._tested.confounds
             )
         else:
-            predicted = self._test_predictions(learner, output)[0]
+            predicted = self._test_predictions(trained)[0]
             spread = np.full(len(predicted), np.nan)
         factors = np.ones((1, 1)) if data is self._data else self._data.features.factors
         shares = share_grid(factors.shape[1])[mixture]
         weights = None if stacked is None else stacked[0]
         return Fitted(
-            predicted, spread, weights, learnt, predictor, data, data.width, factors[mixture], shares
+            predicted, spread, margin, weights, learnt, predictor, data, data.width, factors[mixture], shares
         )
+
+    def _described(
+        self, trained: _Trained, data: SplitData, targets: Array, weights: Array | None
+    ) -> tuple[LearntModel, ...]:
+        outputs = self._target.coded(targets)[0]
+        if len(outputs) > 1:
+            return tuple(
+                self._learner(data, row[None], weights).describe().without_variance() for row in outputs
+            )
+        learnt, variance = trained.learner.describe(), trained.error_variance
+        return (learnt if variance is None else learnt.with_noise(float(variance[0])),)
 
     def _by_kernel(self, targets: Array) -> Iterator[tuple[SplitData, int, Array]]:
         """Each kernel that some labellings choose, the row of its blocks' shares, and those labellings."""
@@ -156,28 +194,44 @@ class SplitFitter:
         rng = stream(data.seed, "weights", self._split.key)
         return WEIGHTS[self._strategy.weights](data.sample, targets, self._weighting, rng)
 
-    def _learn(
-        self, kind: type[Learner], data: SplitData, targets: Array, weights: Array | None
-    ) -> tuple[Learner, ScoreCorrection]:
-        """The learner and the correction have a row for each output of each labelling."""
+    def _learn(self, kind: type[Learner], data: SplitData, targets: Array, weights: Array | None) -> _Trained:
         coded = self._target.coded(targets)
         rows = coded.reshape(-1, targets.shape[1])
         row_weights = None if weights is None else np.repeat(weights, coded.shape[1], axis=0)
         learner = kind(data, rows, row_weights)
-        output = ScoreCorrection.identity(len(rows), self._design.shape[1])
         held_out = cache(lambda: _held_out_scores(learner, data, rows, row_weights))
+        if self._prior:
+            return _Trained(learner, held_out, *self._prior.swapped(held_out(), targets))
+        output = ScoreCorrection.identity(len(rows), self._design.shape[1])
         corrects = self._strategy.corrects_offset
         if corrects:
-            # One class's score depends on every class, and any of them may be tied to the confounds.
-            every = np.repeat(coded, coded.shape[1], axis=0).mT if coded.shape[1] > 1 else None
-            output = offset_correction(held_out(), rows, self._design, besides=every)
+            output = offset_correction(held_out(), rows, self._design, besides=other_classes(coded))
         if corrects or not learner.gives_probabilities:
             offsets = output.offsets @ self._design.T
             output = self._target.calibrated(output, lambda: held_out() - offsets, targets, weights)
-        return learner, output
+        return _Trained(learner, held_out, output)
 
-    def _test_predictions(self, learner: Learner, output: ScoreCorrection) -> Array:
-        predicted = self._target.decoded(output.apply(learner.test_scores(), self._test_design))
+    def _margin(
+        self, trained: _Trained, data: SplitData, targets: Array, weights: Array | None
+    ) -> float | None:
+        """Of a person's interval. A strategy's own weights aim at the population; others get the usual."""
+        if self._target.is_categorical:
+            return None
+        if data.removal.is_pooled:  # a test subject stays in that adjustment, so a held-out one must too
+            as_adjusted = replace(data, removal=Removal(data.removal.design[:, :0]))
+            held_out = self._learner(as_adjusted, targets, weights).held_out_scores()
+        else:
+            held_out = trained.held_out()
+        if weights is None:
+            weights = density_weights(data.sample, targets, WeightOptions())
+        errors = targets - self._predictions(trained.output, held_out, self._design)
+        return conformal_margin(errors[0], weights[0])
+
+    def _test_predictions(self, trained: _Trained) -> Array:
+        return self._predictions(trained.output, trained.learner.test_scores(), self._test_design)
+
+    def _predictions(self, output: ScoreCorrection, scores: Array, design: Array) -> Array:
+        predicted = self._target.decoded(output.apply(scores, design))
         return to_score_range(predicted, self._data.options.score_range, self._data.options.round_scores)
 
 

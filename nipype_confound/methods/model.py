@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nipype_confound.messages import refusals
+from nipype_confound.methods.conformal import interval_columns
 from nipype_confound.methods.models.learners import LearntModel
 from nipype_confound.methods.models.rbf import Expansion
 from nipype_confound.methods.predictor import Predictor
@@ -76,9 +77,13 @@ class Model:
         return [coding for _, coding in self._uses]
 
     def table_columns(self, features: Array, confounds: Sequence[Variable]) -> dict[str, Array]:
-        """What `predict` gives, and any class that follows from it, as the columns of a table."""
+        """What `predict` gives, and the interval or class that follows from it, as the columns of a table."""
         predicted, spread = self.predict(features, confounds)
-        return self.target.table_columns(predicted, spread) | self.target.decisions(predicted, self.threshold)
+        return {
+            **self.target.table_columns(predicted, spread),
+            **interval_columns(predicted, self.predictor.margin, self.predictor.score_range),
+            **self.target.decisions(predicted, self.threshold),
+        }
 
     def recoded(self, given: Sequence[Variable]) -> list[Variable]:
         """New subjects' confounds in this model's codes, refusing a level that it has not learnt."""

@@ -40,6 +40,12 @@ class Covariates:
             else np.empty((n_subjects, 0))
         )
 
+    def population(self, sample: Cohort) -> tuple[Array, Array] | None:
+        """The targets and the design of the population's table, if there is one."""
+        if (table := sample.population) is None:
+            return None
+        return table.target.values, self.design(table.confounds, len(table.target.values))
+
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
@@ -50,6 +56,8 @@ class Predictor:
     target: Target
     score_range: tuple[float, ...]
     round_scores: bool
+    margin: float | None
+    """Half the width of a person's interval: None for classes, and NaN in a model saved without one."""
 
     def predict(self, projections: Array, norms: Array, confounds: Sequence[Variable]) -> tuple[Array, Array]:
         terms = self.covariates.terms(confounds, len(norms))

@@ -15,6 +15,7 @@ _OPTIONS_OF_PARTS = {
     "density": ("spline_df", "density", "truncate_weights"),
     "matching": ("caliper",),
     "gp": ("kernel",),
+    "ridges": ("kernel", "spline_df"),
     "network": ("cost_factor", "choose_cost_factor", "cost_form"),
 }
 """The options that only some strategies heed, by the part that does."""
@@ -33,6 +34,8 @@ class Strategy:
     """A key of `methods.models.learners.LEARNERS`."""
     confounds_as_predictors: bool = False
     corrects_offset: bool = False
+    swaps_prior: bool = False
+    """Whether the offset correction goes on to put the population's prior in the place of the sample's."""
     two_classes_only: bool = False
     needs_site: bool = False
     source: str = ""
@@ -59,7 +62,7 @@ class Strategy:
     @property
     def refits_features(self) -> bool:
         """Whether each shuffle needs its own decomposition or optimisation, which makes it slow."""
-        return self.weights is not None or self.learner != "gp"
+        return self.weights is not None or self.learner == "network"
 
     @property
     def can_be_reweighted(self) -> bool:
@@ -69,7 +72,7 @@ class Strategy:
     def with_density_weights(self) -> "Strategy":
         """The same model, with given weights in place of any of its own."""
         if self.learner != "gp":
-            raise InputError(f"{self.name} cannot use weights_file: its cost takes the place of weights.")
+            raise InputError(f"{self.name} cannot use weights_file: its own model takes no weights.")
         return replace(self, weights="density")
 
     def likeness(self) -> str:
@@ -83,7 +86,8 @@ class Strategy:
 
     @property
     def _parts(self) -> tuple[object, ...]:
-        return self.transform, self.weights, self.learner, self.confounds_as_predictors, self.corrects_offset
+        uses_of_confounds = self.confounds_as_predictors, self.corrects_offset, self.swaps_prior
+        return self.transform, self.weights, self.learner, *uses_of_confounds
 
     def heeds(self, option: str) -> bool:
         """Whether one of the `STRATEGY_OPTIONS` changes this strategy."""
@@ -192,6 +196,13 @@ STRATEGIES = {
             "the adjusted features, with subjects weighted to resemble the population",
             transform="pooled",
             weights="density",
+        ),
+        Strategy(
+            "prior-corrected",
+            "averaged kernel ridge regressions, with the population's prior in place of the sample's",
+            learner="ridges",
+            corrects_offset=True,
+            swaps_prior=True,
         ),
     )
 }

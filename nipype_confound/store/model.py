@@ -68,6 +68,7 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
         },
         "score_range": predictor.score_range,
         "round_scores": predictor.round_scores,
+        "margin": predictor.margin,
         "n_projections": len(model.loadings),
     }
     dataset = packed.dataset
@@ -103,6 +104,7 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
         as_target(target),
         tuple(meta["score_range"]),
         meta["round_scores"],
+        meta.get("margin", None if target.is_categorical else np.nan),
     )
     regressors, feature_map, loadings = None, None, np.empty((meta["n_projections"], 0))
     if meta["adjustment"] and (encoding := unpack_encoding(meta["adjustment"]["codings"])):

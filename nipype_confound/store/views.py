@@ -12,7 +12,7 @@ from nipype_confound.methods.sample.cohort import Array
 _FIT = ("condition", "split", "strategy")
 _SCORE = ("condition", "strategy", "metric")
 _VIEWS: tuple[tuple[str, tuple[str, ...], str], ...] = (
-    ("predictions", (*_FIT, "subject"), "predicted predicted_sd"),
+    ("predictions", (*_FIT, "subject"), "predicted predicted_sd predicted_low predicted_high"),
     ("predictions", ("condition", "split", "method", "cost_factor", "subject"), "predicted"),
     ("weights", ("condition", "split", "subject"), "weight"),
     ("blocks", (*_FIT, "block"), "share"),
@@ -36,7 +36,7 @@ _OURS = VIEWED | {dim for _, dims, _ in _VIEWS for dim in dims} | {
 def with_views(dataset: xr.Dataset, tables: Mapping[str, pd.DataFrame]) -> xr.Dataset:
     """Add the tables' main columns as dense arrays. New labels come in their order of appearance."""
     shown = [
-        (table, dims, entries.split())
+        (table, dims, [entry for entry in entries.split() if entry.split(":")[0] in table])
         for name, dims, entries in _VIEWS
         if name in tables
         and len(table := tables[name].rename(columns=_DIMENSION_OF))

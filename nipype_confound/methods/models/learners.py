@@ -14,10 +14,11 @@ from nipype_confound.methods.models.held_out import held_out_predictions
 from nipype_confound.methods.models.network import DEFAULT_COST_FACTOR, Network, fit_network
 from nipype_confound.methods.models.rbf import Rbf
 from nipype_confound.methods.models.reweighted import reweighted_predictions
+from nipype_confound.methods.models.ridges import average_ridges
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.remedies.adjustment import Removal
 from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.encoding import Terms
+from nipype_confound.methods.sample.encoding import Terms, design_of
 from nipype_confound.methods.sample.sampling import assign_folds
 from nipype_confound.options.analysis import ModelOptions
 
@@ -87,6 +88,11 @@ class LearntModel:
             return self
         return replace(self, loadings=self.loadings[:, : 1 + len(self.readout.term_coefficients) + n_axes])
 
+    def with_noise(self, variance: float) -> "LearntModel":
+        assert isinstance(self.readout, GPReadout)
+        statistics = {**self.statistics, "noise_sd": variance**0.5}
+        return replace(self, readout=replace(self.readout, noise_variance=variance), statistics=statistics)
+
 
 class Learner(Protocol):
     gives_probabilities: bool
@@ -143,6 +149,31 @@ class Reweighted(GaussianProcess):
 
     def test_scores(self) -> Array:
         return reweighted_predictions(self._data.features, self._targets, self._weights, self._fit.signal)
+
+
+class AveragedRidges:
+    """The score of `prior-corrected`. Only the correction that follows knows the size of its errors."""
+
+    gives_probabilities = False
+
+    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+        self._components: Components = data.features
+        design = design_of(data.sample.confounds, data.options.spline_df)
+        self._fit = average_ridges(data.features, targets, design, data.sample.units, data.removal.design)
+
+    def test_scores(self) -> Array:
+        return self._fit.intercept[:, None] + self._fit.coefficients @ self._components.test_scores.T
+
+    def held_out_scores(self) -> Array:
+        return self._fit.held_out
+
+    def describe(self) -> LearntModel:
+        """As a GP that is sure of its coefficients, and has no noise yet."""
+        coefficients = self._fit.coefficients[0]
+        readout = GPReadout(self._fit.intercept[:1], np.zeros((1, 1)), signal=0.0, noise_variance=0.0)
+        return LearntModel(
+            readout, np.column_stack([coefficients, np.zeros_like(coefficients)]), coefficients
+        )
 
 
 class BiasAware:
@@ -225,6 +256,7 @@ class UserEstimator:
 
 LEARNERS: dict[str, type[Learner]] = {
     "gp": GaussianProcess,
+    "ridges": AveragedRidges,
     "network": BiasAware,
     "user": UserEstimator,
 }

@@ -192,19 +192,20 @@ class Removal:
     """(training subjects, k)"""
     controls: Array | None = None
     """The subjects who fitted the regression, where not all did."""
+    is_pooled: bool = False
+    """Whether the regression saw other subjects too, and treated them as it did these."""
 
     @classmethod
-    def by(cls, transform: str | None, sample: Cohort, spline_df: int) -> "Removal":
+    def by(cls, transform: str | None, sample: Cohort, spline_df: int, n_tested: int = 0) -> "Removal":
         if transform in (None, "standardised"):
             return cls(np.empty((len(sample), 0)))
-        return cls(
-            design_of(sample.confounds, spline_df), sample.controls if transform == "training" else None
-        )
+        controls = sample.controls if transform == "training" else None
+        return cls(design_of(sample.confounds, spline_df), controls, transform == "pooled" and n_tested > 0)
 
     def then(self, later: "Removal") -> "Removal":
         """A later regression on the same columns undoes the earlier one's choice of subjects."""
-        controls = later.controls if later.design.size else self.controls
-        return Removal(np.hstack([self.design, later.design]), controls)
+        last = later if later.design.size else self
+        return Removal(np.hstack([self.design, later.design]), last.controls, last.is_pooled)
 
     def refitted(self, features: Array, among: Array) -> Array:
         """The features as they would be, had the regression seen only the controls in the mask `among`.

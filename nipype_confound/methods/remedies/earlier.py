@@ -66,7 +66,9 @@ class EarlierAdjustment:
         )
 
     def removal(self, train: Array) -> Removal:
-        return Removal(self.design[train], self.fitted[train] if self.on_controls else None)
+        if self.on_controls:
+            return Removal(self.design[train], self.fitted[train])
+        return Removal(self.design[train], is_pooled=self.fitted.sum() > self.fitted[train].sum())
 
     def before(self, later: FeatureMap) -> FeatureMap:
         """A map of the adjusted features, as one of the raw features. Its regressors come after `later`'s."""

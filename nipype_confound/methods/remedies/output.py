@@ -65,6 +65,11 @@ def offset_correction(
     return ScoreCorrection(offset_share * offsets, slope, (1 - slope) * targets.mean(axis=1), logistic=False)
 
 
+def other_classes(coded: Array) -> Array | None:
+    """`besides`, for several classes: one class's score depends on all, and any may be tied to a confound."""
+    return np.repeat(coded, coded.shape[1], axis=0).mT if coded.shape[1] > 1 else None
+
+
 def calibrate(held_out: Array, classes: Array, weights: Array | None) -> tuple[Array, Array]:
     """Platt's slope and intercept. The slope stays positive, so that the subjects' order is kept."""
     weights = np.ones(classes.shape) if weights is None else weights

@@ -1,0 +1,87 @@
+"""From a score to a prediction under the population's prior P(target | confounds), not the sample's."""
+
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from nipype_confound.methods.models.components import Components
+from nipype_confound.methods.models.gp import fit_gp
+from nipype_confound.methods.models.ridges import ScoreLikelihood
+from nipype_confound.methods.remedies.output import ScoreCorrection, offset_correction, other_classes
+from nipype_confound.methods.sample.cohort import Array, Target
+from nipype_confound.methods.sample.encoding import Terms
+
+OFFSET_SHARE = 0.75
+"""Offsets are estimates from few subjects, and going only part of the way gives smaller errors. With a
+population's table they go whole, since what was left would count its own association twice."""
+
+
+class Prior(Protocol):
+    def __init__(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> None:
+        """`population` has its table's targets and design. Both designs are centred on the population."""
+
+    def swapped(self, held_out: Array, targets: Array) -> tuple[ScoreCorrection, Array | None]:
+        """The correction for each labelling, and for a score the variance of its errors."""
+
+
+def prior_of(target: Target, design: Array, population: tuple[Array, Array] | None) -> Prior:
+    return (ClassPrior if target.is_categorical else NormalPrior)(target, design, population)
+
+
+class NormalPrior:
+    """The target is normal about a linear function of the confounds; without a table, about its own mean."""
+
+    def __init__(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> None:
+        self._design = design
+        self._table: tuple[Array, Array, Array] | None = None
+        if population is not None:
+            values, columns = population
+            terms = Terms(np.column_stack([np.ones(len(values)), columns]))
+            fit = fit_gp(Components.empty(len(values), 0), terms, (values - values.mean())[None]).terms
+            self._table = values.mean(), fit.coefficients[:, 1:], fit.noise_variance
+
+    def swapped(self, held_out: Array, targets: Array) -> tuple[ScoreCorrection, Array]:
+        design, level = self._design, targets.mean(axis=1)
+        likelihood = ScoreLikelihood.of(held_out, targets, design)
+        mean, effects, variance = self._table or (level, np.zeros(1), targets.var(axis=1))
+        offsets = likelihood.offsets * (1 if self._table else OFFSET_SHARE)
+        gain = np.maximum(likelihood.gain(variance), 1e-6)
+        on_prior = np.maximum(1 - gain * likelihood.by_target, 0)
+        # The average training subject has the score `level`, the target `level`, and the sample's confounds.
+        at_zero = level * (1 - likelihood.by_target) - offsets @ design.mean(axis=0)
+        correction = ScoreCorrection(
+            offsets - (on_prior / gain)[:, None] * effects, gain, on_prior * mean - gain * at_zero, False
+        )
+        return correction, on_prior * variance * (1 + (design.shape[1] + 2) / len(design))
+
+
+class ClassPrior:
+    """The log odds are linear in the confounds; without a table, they are the sample's overall odds."""
+
+    def __init__(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> None:
+        self._target, self._design = target, design
+        self._table: tuple[Array, Array] | None = None
+        if population is not None:
+            from sklearn.linear_model import LogisticRegression
+
+            # One more average subject in each class keeps the odds of an absent class finite.
+            (values, columns), codes = population, np.arange(len(target.levels))
+            columns = np.vstack([columns, np.zeros((len(codes), columns.shape[1]))])
+            fit = LogisticRegression(tol=1e-8, max_iter=1000).fit(columns, np.r_[values.astype(int), codes])
+            self._table = fit.intercept_, fit.coef_
+
+    def swapped(self, held_out: Array, targets: Array) -> tuple[ScoreCorrection, None]:
+        coded, design = self._target.coded(targets), self._design
+        share = 1 if self._table else OFFSET_SHARE
+        rows = coded.reshape(held_out.shape)
+        output = offset_correction(held_out, rows, design, share, besides=other_classes(coded))
+        corrected = held_out - output.offsets @ design.T
+        output = self._target.calibrated(output, lambda: corrected, targets, None)
+        if self._table is None:
+            return output, None
+        counts, (intercepts, effects) = coded.sum(axis=2), self._table
+        against = 1 if coded.shape[1] > 1 else len(design) - counts + 1  # a softmax needs no reference class
+        shift = (intercepts - np.log((counts + 1) / against)).ravel()
+        offsets = output.offsets - np.tile(effects, (len(targets), 1)) / output.slope[:, None]
+        return replace(output, offsets=offsets, intercept=output.intercept + shift), None
