@@ -41,6 +41,8 @@ def with_noise_block(nodes, n_voxels):
         ("images-confounds", "rbf", 0, True),
         ("offset-corrected", "auto", 6, True),
         ("adjusted-train", "rbf", 0, True),
+        ("prior-corrected", "rbf", 300, False),
+        ("prior-corrected", "rbf", 0, True),
     ],
 )
 def test_a_saved_model_repeats_its_holdout_predictions(

@@ -167,7 +167,8 @@ def test_stored_node_files_still_feed_every_node(folder, tmp_path):
         "strategy": "weighted",
     }
     fit = run_in(tmp_path, interfaces.WeightedGPR(**model, weights_file=old["weights_file"]))
-    pd.testing.assert_frame_equal(table(fit.predictions_table), table(folder / "predictions.tsv"))
+    released = table(folder / "predictions.tsv")
+    pd.testing.assert_frame_equal(table(fit.predictions_table)[released.columns], released)
     permute = interfaces.RestrictedPermutation(**model, shuffles_file=old["shuffles_file"], permutations=6)
     null_file, expected = (
         run_in(tmp_path, permute).null_file,

@@ -16,10 +16,12 @@ from nipype_confound import InputError, load_results, predict, run_analysis
 from nipype_confound.interfaces import ApplyModel
 from nipype_confound.methods import model
 from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.store import netcdf
 from nipype_confound.store.netcdf import FORMAT_VERSION
 
 FORMATS = Path(__file__).parents[1] / "formats"
 COLUMNS = ["participant_id", "predicted", "predicted_sd"]
+INTERVAL = ["predicted_low", "predicted_high"]
 EACH_MODEL = """
 import sys
 from nipype_confound.cli import main
@@ -64,6 +66,11 @@ def test_every_model_repeats_its_holdout_predictions_in_a_new_process(tmp_path, 
     for name in names:
         found = pd.read_csv(tmp_path / f"new-{name}" / "group" / "predictions.tsv", sep="\t")
         assert_repeats(found, predictions, name, rtol=1e-6)
+        if classes:
+            assert not set(INTERVAL) & {*found, *predictions}
+        else:
+            expected = predictions.loc[predictions["strategy"] == name, INTERVAL]
+            np.testing.assert_allclose(found[INTERVAL], expected, rtol=1e-6, equal_nan=False)
 
 
 def test_one_subject_is_predicted_alone_through_the_interface(trained, tmp_path, monkeypatch):
@@ -134,6 +141,22 @@ def test_files_of_every_format_version_open_whole(version):
         assert_repeats(
             predict(folder / f"{name}.nc", features=folder / "simulated_subjects.tsv"), expected, name
         )
+
+
+def test_a_model_saved_without_an_interval_leaves_its_ends_empty(trained, tmp_path):
+    models, predictions, _, features = trained
+    stored = netcdf.read(models / "images-only.nc", "model")
+    meta = {name: value for name, value in stored.meta.items() if name != "margin"}
+    path = netcdf.write(tmp_path / "old.nc", "model", netcdf.Stored(stored.dataset, meta=meta))
+    found = predict(path, features=features)
+    assert_repeats(found, predictions, "images-only")
+    assert found[INTERVAL].isna().all(axis=None)
+
+
+def test_the_dataset_has_each_persons_interval(trained):
+    results = load_results(trained[0].parent)
+    ends = results.dataset[INTERVAL].sel(strategy="combat").to_dataframe().dropna(subset=INTERVAL)
+    np.testing.assert_array_equal(ends[INTERVAL], results.predictions.query("strategy == 'combat'")[INTERVAL])
 
 
 def test_a_later_format_is_refused(tmp_path):
