@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from neuroCombat import neuroCombat
 from recovery import FIRST_SEED, fits
-from recovery_settings import halves
+from recovery_settings import setting_groups
 from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import StandardScaler
@@ -103,7 +103,7 @@ METHODS: dict[str, Method] = {
 
 def measure(data: Path, n_seeds: int, bias: float) -> pd.DataFrame:
     """On the real cohorts whose target is age and whose one confound is a pair of sites."""
-    every = [setting for half in halves(data).values() for setting in half]
+    every = [setting for group in setting_groups(data).values() for setting in group]
     rows = []
     for setting in (each for each in every if each.name.endswith(("age | site", "age | site, over 47"))):
         options = DesignOptions(design="bias-experiment", train_size=setting.train_size, bias=bias, samples=2)

@@ -1,6 +1,6 @@
 """How much of the confounding penalty `prior-corrected` recovers, and how often a person's interval holds.
 
-    python benchmarks/recovery.py DATA_FOLDER [--seeds 8] [--half held-out] [--kernel auto] [--population 0.4]
+    python benchmarks/recovery.py DATA_FOLDER [--seeds 8] [--group held-out] [--population 0.4]
 
 The folder holds ixi/ (CC BY-SA 3.0) and abide/ (CC BY-NC-SA). Each seed gives 8 splits of the bias
 experiment for each strength of bias. The error is the MSE for a score, and 1 - AUC for classes.
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from cohorts import Setting, components_of
-from recovery_settings import halves
+from recovery_settings import setting_groups
 
 from nipype_confound.methods.evidence.ranking import auc
 from nipype_confound.methods.fitting import Fitted, SplitFitter
@@ -134,16 +134,16 @@ def with_errors(rows: pd.DataFrame) -> pd.DataFrame:
     return shares(rows).combine(errors, "{:.1f} ± {:.1f}".format).unstack().drop(columns=BASELINE)
 
 
-def report(half: str, rows: pd.DataFrame, has_penalty: bool) -> None:
+def report(group: str, rows: pd.DataFrame, has_penalty: bool) -> None:
     for kind, own in rows.groupby("kind"):
-        print(f"\n{half}, {kind}: error in percent of the unbiased {BASELINE}")
+        print(f"\n{group}, {kind}: error in percent of the unbiased {BASELINE}")
         print(relative_errors(own).sort_index(axis=1).round(1).to_string())
         if has_penalty:
             print(with_errors(own).to_string())
     for column in ("brier", "interval covers", "1.96 sd covers", "margin over needed"):
         if column in rows:
             table = rows.pivot_table(column, "setting", ["bias", "strategy"], sort=False).sort_index(axis=1)
-            print(f"\n{half}: {column}", table.round(3).to_string(), sep="\n")
+            print(f"\n{group}: {column}", table.round(3).to_string(), sep="\n")
 
 
 if __name__ == "__main__":
@@ -152,17 +152,17 @@ if __name__ == "__main__":
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=8)
-    parser.add_argument("--half", choices=["tuning", "held-out", "limits"], help="all, unless you name one")
+    parser.add_argument("--group", choices=["tuning", "held-out", "limits"], help="all, unless you name one")
     parser.add_argument("--only", default="", help="the settings whose names contain this")
     parser.add_argument("--strategies", nargs="+", default=NAMES)
     parser.add_argument("--kernel", default="linear")
     parser.add_argument("--population", type=float, help="the target-confound correlation in the population")
-    parser.add_argument("--save", type=Path, help="a folder for each half's rows, as TSV")
+    parser.add_argument("--save", type=Path, help="a folder for each group's rows, as TSV")
     arguments = parser.parse_args()
-    for half, chosen in halves(arguments.data).items():
+    for group, chosen in setting_groups(arguments.data).items():
         chosen = [setting for setting in chosen if arguments.only in setting.name]
-        if chosen and arguments.half in (None, half):
+        if chosen and arguments.group in (None, group):
             rows = measure(chosen, arguments)
             if arguments.save:
-                rows.to_csv(arguments.save / f"{half}.tsv", sep="\t", index=False)
-            report(half, rows, has_penalty=not arguments.population)
+                rows.to_csv(arguments.save / f"{group}.tsv", sep="\t", index=False)
+            report(group, rows, has_penalty=not arguments.population)

@@ -1,4 +1,4 @@
-"""The settings in which `prior-corrected` is measured, in two halves that share no table of features."""
+"""The settings in which `prior-corrected` is measured. The held-out ones share no features with the rest."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,10 +16,12 @@ from nipype_confound.options.inputs import FeatureOptions, MaskOptions, Particip
 Load = Callable[[int], tuple[Cohort, Array]]
 OLDER, TWO_SITES = "age > 47 and site != 'IOP'", "site != 'IOP'"
 NYU_UM, UNDER_40 = "SITE_ID in ['NYU', 'UM_1']", "AGE_AT_SCAN < 40"
+_ANATOMY = ("aseg_table.tsv", "lh.aparc_table_thickness.tsv", "rh.aparc_table_thickness.tsv")
+_SIZES = tuple(f"{side}.aparc_table_{measure}.tsv" for side in ("lh", "rh") for measure in ("area", "volume"))
 
 
-def halves(data: Path) -> dict[str, list[Setting]]:
-    """The strategy's form and constants were chosen without the held-out half.
+def setting_groups(data: Path) -> dict[str, list[Setting]]:
+    """The strategy's form and constants were chosen without the held-out settings.
 
     The limits are unlike the rest, in their size or in a signal that is spread evenly over the features.
     They ruled out forms that suit only small samples of brains.
@@ -29,7 +31,7 @@ def halves(data: Path) -> dict[str, list[Setting]]:
         ixi(data, "antsThickness.csv", "scan_id"),
         ixi(data, "IXI_aparc_thickness.csv", "participant_id"),
     )
-    anatomy, edges = abide(data), connectivity(data)
+    anatomy, sizes, edges, young = abide(data), abide(data, _SIZES), connectivity(data), aomic(data)
     return {
         "tuning": [
             Setting("IXI ANTs: age | site, over 47", ants("age", "site", OLDER), 60),
@@ -48,8 +50,6 @@ def halves(data: Path) -> dict[str, list[Setting]]:
                 "ABIDE anatomy: older half | site", halved(anatomy("AGE_AT_SCAN", "SITE_ID", NYU_UM)), 40
             ),
             Setting("simulated, 5,000 voxels: class | site", halved(lambda seed: simulated(seed, 5000)), 80),
-        ],
-        "held-out": [
             Setting("IXI FreeSurfer: age | site, over 47", freesurfer("age", "site", OLDER), 60),
             Setting("IXI FreeSurfer: age | site", freesurfer("age", "site"), 80),
             Setting("IXI FreeSurfer: age | sex", freesurfer("age", "sex"), 80),
@@ -64,6 +64,26 @@ def halves(data: Path) -> dict[str, list[Setting]]:
             Setting("ABIDE connectivity: autism | site", edges("DX_GROUP", "SITE_ID", NYU_UM), 50),
             Setting("ABIDE connectivity: autism | age", edges("DX_GROUP", "AGE_AT_SCAN"), 100),
             Setting("simulated, 100 regions: class | site", halved(lambda seed: simulated(seed, 100)), 80),
+        ],
+        "held-out": [
+            Setting("ABIDE areas and volumes: age | site", sizes("AGE_AT_SCAN", "SITE_ID", NYU_UM), 40),
+            Setting("ABIDE areas and volumes: age | motion", sizes("AGE_AT_SCAN", "func_mean_fd"), 120),
+            Setting("ABIDE areas and volumes: age | IQ", sizes("AGE_AT_SCAN", "FIQ"), 120),
+            Setting("ABIDE areas and volumes: IQ | age", sizes("FIQ", "AGE_AT_SCAN"), 120),
+            Setting("AOMIC: Raven's score | sex", young("raven_score", "sex"), 40),
+            Setting("AOMIC: BMI | sex", young("BMI", "sex"), 40),
+            Setting("simulated, curved: score | 4 sites", lambda seed: curved(seed, n_sites=4), 100),
+            Setting("simulated, curved: score | age", curved, 100),
+            Setting(
+                "ABIDE areas and volumes: older half | site",
+                halved(sizes("AGE_AT_SCAN", "SITE_ID", NYU_UM)),
+                40,
+            ),
+            Setting("ABIDE areas and volumes: older half | IQ", halved(sizes("AGE_AT_SCAN", "FIQ")), 120),
+            Setting("ABIDE areas and volumes: higher IQ | age", halved(sizes("FIQ", "AGE_AT_SCAN")), 120),
+            Setting("AOMIC: sex | BMI", young("sex", "BMI"), 40),
+            Setting("simulated, curved: class | 4 sites", halved(lambda seed: curved(seed, n_sites=4)), 100),
+            Setting("simulated, curved: class | age", halved(curved), 100),
         ],
         "limits": [
             Setting(
@@ -102,9 +122,13 @@ def ixi(data: Path, table: str, key: str) -> Callable[..., Load]:
     return choose
 
 
-def abide(data: Path) -> Callable[..., Load]:
-    names = ["aseg_table.tsv", "lh.aparc_table_thickness.tsv", "rh.aparc_table_thickness.tsv"]
+def aomic(data: Path) -> Callable[..., Load]:
+    paths = sorted((data / "aomic/derivatives/fs_stats").glob("*measure-volume*.tsv"))
+    participants = data / "aomic/participants.tsv"
+    return lambda target, confound: tables(paths, participants, target=target, confounds=confound)
 
+
+def abide(data: Path, names: tuple[str, ...] = _ANATOMY) -> Callable[..., Load]:
     def choose(target: str, confounds: str, query: str = UNDER_40) -> Load:
         return tables(
             [data / "abide" / name for name in names],
@@ -147,6 +171,25 @@ def spread_out(seed: int, n_features: int, noise: float, nuisance: float = 0) ->
     factors = np.column_stack([0.4 * site, nuisance * rng.normal(size=(500, 3))])
     features += factors @ rng.normal(size=(4, n_features))
     return cohort_of(Variable("score", score), Variable("site", site, ("A", "B"))), features
+
+
+def curved(seed: int, n_sites: int = 0) -> tuple[Cohort, Array]:
+    """600 simulated subjects with 300 correlated features, in which a skewed score levels off.
+
+    Sites shift and scale each feature. Without them age is the confound, and acts partly as the score does.
+    """
+    rng = np.random.default_rng([seed, n_sites, 1])
+    score, patterns = rng.gamma(6, size=600), rng.normal(size=(300, 300)) / np.arange(1, 301)[:, None] ** 0.6
+    effect, other = rng.normal(size=(2, 300)) @ patterns
+    features = 0.5 * np.outer(np.tanh((score - 6) / 4), effect) + rng.normal(size=(600, 300)) @ patterns
+    if n_sites:
+        site = rng.permutation(600) % n_sites
+        shifts = 0.3 * rng.normal(size=(n_sites, 300)) @ patterns
+        features = features * rng.uniform(0.8, 1.25, (n_sites, 300))[site] + shifts[site]
+        return cohort_of(Variable("score", score), Variable("site", site, tuple("ABCD"[:n_sites]))), features
+    age = rng.uniform(-1, 1, 600)
+    features += np.outer(age, 0.15 * effect + 0.4 * other)
+    return cohort_of(Variable("score", score), Variable("age", 60 + 20 * age)), features
 
 
 def halved(load: Load) -> Load:

@@ -29,6 +29,11 @@ class Components:
     def train_scores(self) -> Array:
         return self.basis * np.sqrt(self.eigenvalues)
 
+    @property
+    def mean_scores(self) -> Array:
+        """The training subjects' mean, which is 0 unless the kernel is curved."""
+        return self.basis.mean(axis=0) * np.sqrt(self.eigenvalues)
+
     def duals(self, loadings: Array) -> Array:
         """Weights on training subjects, such that ``train.T @ duals`` acts as `loadings` do on scores."""
         return self.basis @ (loadings / np.sqrt(self.eigenvalues)[:, None])

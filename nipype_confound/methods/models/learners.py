@@ -160,17 +160,19 @@ class AveragedRidges:
         self._components: Components = data.features
         design = design_of(data.sample.confounds, data.options.spline_df)
         self._fit = average_ridges(data.features, targets, design, data.sample.units, data.removal.design)
+        self._level = targets.mean(axis=1)
+        self._intercept = self._level - self._fit.coefficients @ self._components.mean_scores
 
     def test_scores(self) -> Array:
-        return self._fit.intercept[:, None] + self._fit.coefficients @ self._components.test_scores.T
+        return self._intercept[:, None] + self._fit.coefficients @ self._components.test_scores.T
 
     def held_out_scores(self) -> Array:
-        return self._fit.held_out
+        return self._level[:, None] + self._fit.held_out
 
     def describe(self) -> LearntModel:
         """As a GP that is sure of its coefficients, and has no noise yet."""
         coefficients = self._fit.coefficients[0]
-        readout = GPReadout(self._fit.intercept[:1], np.zeros((1, 1)), signal=0.0, noise_variance=0.0)
+        readout = GPReadout(self._intercept[:1], np.zeros((1, 1)), signal=0.0, noise_variance=0.0)
         return LearntModel(
             readout, np.column_stack([coefficients, np.zeros_like(coefficients)]), coefficients
         )

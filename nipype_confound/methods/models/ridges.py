@@ -1,24 +1,30 @@
 """An average of kernel ridge regressions, with and without the confounds as fixed effects.
 
 The fit without them learns from the differences between sites too, and so reads the site. The fit with them
-does not, and has less to learn from. Their mean does better than either. Its penalty is averaged over a grid,
-by how much each one's held-out scores say about the target beyond the confounds.
+does not, and has less to learn from. Each is a GP, averaged over a grid of penalties by its marginal
+likelihood. That suits a signal spread over all the components, and shrinks too little where a few large ones
+carry it. So a third part is the mean of the two fits, averaged by how much its held-out scores say about the
+target beyond the confounds, and rescaled.
 
 The grid does not depend on the targets, so all that a shuffle costs is matrix products.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy.linalg import orth
+from scipy.special import expit
 
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.units import members_by_size
 
-USUAL_SIGNAL, LOG_SIGNAL_SD = 0.5, 1.2
-"""A log-normal prior on the ratio of signal to noise, for a centred kernel with a mean diagonal of 1."""
-SIGNALS = USUAL_SIGNAL * 3.0 ** np.arange(-2, 7)
+SIGNALS = 0.5 * 3.0 ** np.arange(-2, 7)
+"""Ratios of signal to noise, for a centred kernel with a mean diagonal of 1."""
+PARTS = ((0.4, 1.0, 2.0), (0.25, 1.0, 2.0), (0.35, 0.5, 1.2))
+"""Each part's share, and the median and log standard deviation of its log-normal prior on the signal."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +35,7 @@ class ScoreLikelihood:
     """
 
     by_target: Array
-    """Shrunk where it is not well above its standard error, and kept positive."""
+    """Shrunk where it is not well above its standard error, and never negative."""
     offsets: Array
     noise_variance: Array
     log_evidence: Array
@@ -52,49 +58,64 @@ class ScoreLikelihood:
         error = np.sqrt(noise_variance / information)
         z = np.maximum(slope, 0) / error
         return cls(
-            error * np.maximum(z**3 / (z**2 + 2), 0.02),
+            error * z**3 / (z**2 + 2),
             score_effects - slope[:, None] * target_effects,
             noise_variance,
             n_subjects / 2 * np.log1p(z**2 * noise_variance / squares),
         )
 
-    def gain(self, prior_variance: Array | float) -> Array:
+    def gain(self, prior_variance: Array) -> Array:
         """The slope of the target's posterior mean on the score, under a normal prior."""
         return self.by_target * prior_variance / (self.by_target**2 * prior_variance + self.noise_variance)
 
 
 @dataclass(frozen=True, eq=False)
-class RidgeAverage:
+class RidgeFit:
     """One for each row of the targets."""
 
     coefficients: Array
-    """(targets, components), acting on scores"""
-    intercept: Array
+    """(targets, components), acting on centred scores"""
     held_out: Array
-    """(targets, subjects), each from fits without that subject's unit"""
+    """(targets, subjects), about 0, each from a fit without that subject's unit"""
+    log_weight: Array
+
+    def towards(self, other: "RidgeFit", share: Array | float) -> "RidgeFit":
+        """A weighted mean, which has the weight of both."""
+        share = np.reshape(share, (-1, 1))
+        return RidgeFit(
+            self.coefficients + share * (other.coefficients - self.coefficients),
+            self.held_out + share * (other.held_out - self.held_out),
+            np.logaddexp(self.log_weight, other.log_weight),
+        )
+
+    def averaged_with(self, other: "RidgeFit") -> "RidgeFit":
+        return self.towards(other, expit(other.log_weight - self.log_weight))
 
 
 def average_ridges(
     components: Components, targets: Array, design: Array, units: Array, removed: Array
-) -> RidgeAverage:
+) -> RidgeFit:
     """`design` has the confounds, and `removed` any columns that were regressed out of the features."""
     ridges = Ridges(components, targets, design, units, removed)
-    mean_scores = components.basis.mean(axis=0) * np.sqrt(components.eigenvalues)
-    mean_diagonal = components.eigenvalues.sum() / len(units) - mean_scores @ mean_scores
-    mean_diagonal = max(mean_diagonal, 1e-12 * components.eigenvalues.sum()) or 1.0
-    level, variance = targets.mean(axis=1), targets.var(axis=1)
+    total, mean_scores = components.eigenvalues.sum(), components.mean_scores
+    mean_diagonal = max(total / len(units) - mean_scores @ mean_scores, 1e-12 * total) or 1.0
 
-    coefficients, held_out = np.zeros((len(targets), len(mean_scores))), np.zeros(targets.shape)
-    log_total = np.full(len(targets), -np.inf)
-    for signal in SIGNALS:
-        own_coefficients, own_held_out = ridges.mean_of_both(signal / mean_diagonal)
-        likelihood = ScoreLikelihood.of(own_held_out, targets, design)
-        log_weight = likelihood.log_evidence - 0.5 * (np.log(signal / USUAL_SIGNAL) / LOG_SIGNAL_SD) ** 2
-        log_total = np.logaddexp(log_total, log_weight)
-        share, gain = np.exp(log_weight - log_total)[:, None], likelihood.gain(variance)[:, None]
-        coefficients += share * (gain * own_coefficients - coefficients)
-        held_out += share * (gain * own_held_out - held_out)
-    return RidgeAverage(coefficients, level - coefficients @ mean_scores, level[:, None] + held_out)
+    def parts_at(signal: float) -> Iterator[RidgeFit]:
+        plain, within = ridges.both(signal / mean_diagonal)
+        mean = plain.towards(within, 0.5)
+        likelihood = ScoreLikelihood.of(mean.held_out, targets, design)
+        gain = likelihood.gain(targets.var(axis=1))[:, None]
+        rescaled = RidgeFit(gain * mean.coefficients, gain * mean.held_out, likelihood.log_evidence)
+        for fit, (_, median, log_sd) in zip((plain, within, rescaled), PARTS, strict=True):
+            yield replace(fit, log_weight=fit.log_weight - 0.5 * (np.log(signal / median) / log_sd) ** 2)
+
+    parts = list(parts_at(SIGNALS[0]))
+    for signal in SIGNALS[1:]:
+        parts = [part.averaged_with(fit) for part, fit in zip(parts, parts_at(signal), strict=True)]
+    shared = (
+        replace(part, log_weight=np.log([share])) for part, (share, *_) in zip(parts, PARTS, strict=True)
+    )
+    return reduce(RidgeFit.averaged_with, shared)
 
 
 class Ridges:
@@ -112,32 +133,38 @@ class Ridges:
         axes, lengths, _ = np.linalg.svd(design - free @ (free.T @ design), full_matrices=False)
         self._confounds = axes[:, lengths > 1e-7 * np.sqrt(len(units))]
         self._targets = targets - targets @ free @ free.T
+        self._rounding = 1e-12 * np.vecdot(self._targets, self._targets) + 1e-100
         self._inside = self._targets @ components.basis
         self._refit_free = self._left_out(self._blocks(free, free))
 
-    def mean_of_both(self, signal: float) -> tuple[Array, Array]:
-        """Coefficients and held-out scores: the mean of the fits with and without the confounds."""
+    def both(self, signal: float) -> Iterator[RidgeFit]:
+        """The fits without and with the confounds, each weighted by its restricted likelihood."""
         basis, eigenvalues = self._components.basis, self._components.eigenvalues
         shrinkage = signal * eigenvalues / (1 + signal * eigenvalues)
         # With D = I + signal * K, `solved` is D^-1 y, and `followed` has the blocks of I - D^-1.
         solved = self._targets - (self._inside * shrinkage) @ basis.T
-        followed = self._blocks(basis * shrinkage, basis)
-        n_free, inside, held_out = self._free.shape[1], 2 * self._inside, np.zeros(solved.shape)
+        followed, n_free = self._blocks(basis * shrinkage, basis), self._free.shape[1]
         for fixed in (self._free, np.hstack([self._free, self._confounds])):
             fixed_inside = basis.T @ fixed
             solved_fixed = fixed - basis @ (shrinkage[:, None] * fixed_inside)
-            estimator = np.linalg.solve(fixed.T @ solved_fixed, solved_fixed.T).T
+            information = fixed.T @ solved_fixed
+            estimator = np.linalg.solve(information, solved_fixed.T).T
             effects = self._targets @ estimator
-            inside = inside - effects @ fixed_inside.T
+            duals = solved - effects @ solved_fixed.T
 
             leverages = [a + b for a, b in zip(followed, self._blocks(estimator, solved_fixed), strict=True)]
-            errors = self._applied(self._left_out(leverages), solved - effects @ solved_fixed.T)
-            rest = self._targets
+            errors, rest = self._applied(self._left_out(leverages), duals), self._targets
             if (confounds := fixed[:, n_free:]).size:  # take off their part, as fitted without the unit
                 own_pull = self._applied(self._blocks(confounds, estimator[:, n_free:]), errors)
                 rest = rest - effects[:, n_free:] @ confounds.T + own_pull
-            held_out += self._applied(self._refit_free, rest) - errors
-        return inside * shrinkage / np.sqrt(eigenvalues) / 2, held_out / 2
+
+            squares = np.maximum(np.vecdot(duals, self._targets), self._rounding)
+            log_determinant = np.log1p(signal * eigenvalues).sum() + np.linalg.slogdet(information)[1]
+            yield RidgeFit(
+                (self._inside - effects @ fixed_inside.T) * (shrinkage / np.sqrt(eigenvalues)),
+                self._applied(self._refit_free, rest) - errors,
+                -0.5 * ((len(fixed) - fixed.shape[1]) * np.log(squares) + log_determinant),
+            )
 
     def _blocks(self, left: Array, right: Array) -> list[Array]:
         """Each unit's block of ``left @ right.T``, stacked by the unit's size."""

@@ -12,9 +12,18 @@ from nipype_confound.methods.remedies.output import ScoreCorrection, offset_corr
 from nipype_confound.methods.sample.cohort import Array, Target
 from nipype_confound.methods.sample.encoding import Terms
 
-OFFSET_SHARE = 0.75
-"""Offsets are estimates from few subjects, and going only part of the way gives smaller errors. With a
-population's table they go whole, since what was left would count its own association twice."""
+_HALF_TRUSTED = 250
+"""Slopes and offsets are estimates, and with few subjects going part of the way gives smaller errors. With
+this many, a slope goes half way, and the offsets half way from 0.7 to 1."""
+
+
+def _trust(design: Array) -> float:
+    return len(design) / (len(design) + _HALF_TRUSTED)
+
+
+def _offset_share(design: Array, has_table: bool) -> float:
+    """With a population's table they go whole, since what was left would count its association twice."""
+    return 1 if has_table else 0.7 + 0.3 * _trust(design)
 
 
 class Prior(Protocol):
@@ -42,17 +51,20 @@ class NormalPrior:
             self._table = values.mean(), fit.coefficients[:, 1:], fit.noise_variance
 
     def swapped(self, held_out: Array, targets: Array) -> tuple[ScoreCorrection, Array]:
-        design, level = self._design, targets.mean(axis=1)
+        design, level, spread = self._design, targets.mean(axis=1), targets.var(axis=1) + 1e-100
         likelihood = ScoreLikelihood.of(held_out, targets, design)
-        mean, effects, variance = self._table or (level, np.zeros(1), targets.var(axis=1))
-        offsets = likelihood.offsets * (1 if self._table else OFFSET_SHARE)
-        gain = np.maximum(likelihood.gain(variance), 1e-6)
-        on_prior = np.maximum(1 - gain * likelihood.by_target, 0)
-        # The average training subject has the score `level`, the target `level`, and the sample's confounds.
-        at_zero = level * (1 - likelihood.by_target) - offsets @ design.mean(axis=0)
-        correction = ScoreCorrection(
-            offsets - (on_prior / gain)[:, None] * effects, gain, on_prior * mean - gain * at_zero, False
-        )
+        offsets = likelihood.offsets * _offset_share(design, self._table is not None)
+        best_slope = likelihood.gain(spread)
+        # Less its offsets and at this slope, a score is the posterior mean under N(level, spread).
+        slope = 1 + _trust(design) * (np.clip(best_slope, 0.5, 2) - 1)
+        reliability = best_slope * likelihood.by_target
+
+        # Divide that prior out, and multiply by N(mean + effects . confounds, variance).
+        mean, effects, variance = self._table or (level, np.zeros(1), spread)
+        total = reliability * variance + (1 - reliability) * spread
+        slope, on_prior = np.maximum(slope * variance / total, 1e-6), (1 - reliability) * spread / total
+        intercept = level + on_prior * (mean - level) - slope * (level - offsets @ design.mean(axis=0))
+        correction = ScoreCorrection(offsets - (on_prior / slope)[:, None] * effects, slope, intercept, False)
         return correction, on_prior * variance * (1 + (design.shape[1] + 2) / len(design))
 
 
@@ -73,13 +85,13 @@ class ClassPrior:
 
     def swapped(self, held_out: Array, targets: Array) -> tuple[ScoreCorrection, None]:
         coded, design = self._target.coded(targets), self._design
-        share = 1 if self._table else OFFSET_SHARE
         rows = coded.reshape(held_out.shape)
-        output = offset_correction(held_out, rows, design, share, besides=other_classes(coded))
+        output = offset_correction(held_out, rows, design, offset_share=1, besides=other_classes(coded))
+        # Calibrated without any offset, or its remainder would pass for signal in a biased sample.
         corrected = held_out - output.offsets @ design.T
         output = self._target.calibrated(output, lambda: corrected, targets, None)
         if self._table is None:
-            return output, None
+            return replace(output, offsets=output.offsets * _offset_share(design, has_table=False)), None
         counts, (intercepts, effects) = coded.sum(axis=2), self._table
         against = 1 if coded.shape[1] > 1 else len(design) - counts + 1  # a softmax needs no reference class
         shift = (intercepts - np.log((counts + 1) / against)).ravel()

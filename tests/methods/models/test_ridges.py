@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from scipy.linalg import null_space
 from sklearn.kernel_ridge import KernelRidge
+from support.toy import dense_log_likelihood
 
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.models.ridges import Ridges, ScoreLikelihood, average_ridges
@@ -32,33 +34,41 @@ def test_held_out_scores_are_those_of_refitting_without_each_unit(p, families, n
     features, targets, design, units = problem(p, families)
     free = np.column_stack([np.ones(N), design[:, :n_removed]])
 
-    def weights(rows):
-        both = (free, np.column_stack([free, design]))
-        return np.mean(
-            [ridge_weights(features[rows], targets[1, rows], fixed[rows], 0.3) for fixed in both], 0
+    components = Components.from_features(features, features)
+    fits = Ridges(components, targets, design, units, design[:, :n_removed]).both(0.3)
+    for fit, fixed in zip(fits, (free, np.column_stack([free, design])), strict=True):
+        expected = np.empty(N)
+        for out in (units == unit for unit in np.unique(units)):
+            adjusted = features - free @ np.linalg.lstsq(free[~out], features[~out])[0]
+            expected[out] = adjusted[out] @ ridge_weights(features[~out], targets[1, ~out], fixed[~out], 0.3)
+        np.testing.assert_allclose(fit.held_out[1], expected, atol=1e-7)
+        weights = ridge_weights(features, targets[1], fixed, 0.3)
+        np.testing.assert_allclose(
+            components.test_scores @ fit.coefficients[1], features @ weights, atol=1e-7
         )
 
-    expected = np.empty(N)
-    for out in (units == unit for unit in np.unique(units)):
-        adjusted = features - free @ np.linalg.lstsq(free[~out], features[~out])[0]
-        expected[out] = adjusted[out] @ weights(~out)
-    components = Components.from_features(features, features)
-    coefficients, held_out = Ridges(components, targets, design, units, design[:, :n_removed]).mean_of_both(
-        0.3
-    )
-    np.testing.assert_allclose(held_out[1], expected, atol=1e-7)
-    np.testing.assert_allclose(
-        components.test_scores @ coefficients[1], features @ weights(units >= 0), atol=1e-7
-    )
+
+@pytest.mark.parametrize("p", [4, 80])
+def test_the_weights_follow_the_likelihood_of_what_the_confounds_leave(p):
+    features, targets, design, units = problem(p, False)
+    ridges = Ridges(Components.from_features(features, features), targets, design, units, design[:, :0])
+    contrasts = null_space(np.column_stack([np.ones(N), design]).T).T
+    rest, kernel = contrasts @ targets[0], contrasts @ features @ features.T @ contrasts.T
+    found, expected = [], []
+    for signal in (0.01, 0.3, 20):
+        covariance = np.eye(len(rest)) + signal * kernel
+        noise = rest @ np.linalg.solve(covariance, rest) / len(rest)
+        expected.append(dense_log_likelihood(noise * covariance, rest))
+        found.append(list(ridges.both(signal))[1].log_weight[0])
+    np.testing.assert_allclose(np.diff(found), np.diff(expected), atol=1e-7)
 
 
 def test_without_confounds_it_is_scikit_learns_kernel_ridge():
     features, targets, _, units = problem(80, False)
     features, nothing = features - features.mean(axis=0), np.empty((N, 0))
     components = Components.from_features(features, features[:5] + 1)
-    found = (
-        Ridges(components, targets, nothing, units, nothing).mean_of_both(0.1)[0] @ components.test_scores.T
-    )
+    plain, _ = Ridges(components, targets, nothing, units, nothing).both(0.1)
+    found = plain.coefficients @ components.test_scores.T
     expected = KernelRidge(alpha=10).fit(features, targets.T - targets.mean(axis=1)).predict(features[:5] + 1)
     np.testing.assert_allclose(found, expected.T, atol=1e-8)
 
@@ -69,7 +79,9 @@ def test_the_features_origin_and_common_scale_change_nothing():
     def scores(values):
         components = Components.from_features(values, values)
         fit = average_ridges(components, targets, design, units, np.empty((N, 0)))
-        return np.hstack([fit.intercept[:, None] + fit.coefficients @ components.test_scores.T, fit.held_out])
+        return np.hstack(
+            [fit.coefficients @ (components.test_scores - components.mean_scores).T, fit.held_out]
+        )
 
     np.testing.assert_allclose(scores(300 * features + 1000), scores(features), atol=1e-6)
 
