@@ -8,6 +8,7 @@ from nipype_confound.methods.evidence.ranking import auc
 from nipype_confound.methods.remedies.adjustment import Removal
 from nipype_confound.methods.remedies.output import offset_correction
 from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.methods.targets.several import SeveralClasses
 from nipype_confound.options.strategies import STRATEGIES
 
 SPLIT = first_rows_train(80, 60)
@@ -178,3 +179,12 @@ def test_inner_folds_hold_the_features_that_refitting_the_raw_ones_would_give():
     expected = residuals(controls & among)
     found = Removal(design, controls).refitted(residuals(controls), among)
     np.testing.assert_allclose(found, expected - expected[among].mean(axis=0), atol=1e-12)
+
+
+@pytest.mark.parametrize("name", FOR_SCORES)
+def test_several_classes_are_fitted_with_nobody_to_test(name):
+    """As they are for a saved model."""
+    cohort, features = simulate()
+    thirds = np.argsort(np.argsort(cohort.target.values)) // 27
+    cohort = replace(cohort, target=SeveralClasses("y", 1.0 * thirds, ("a", "b", "c")))
+    assert predictions(cohort, features, name, first_rows_train(80, 80)).shape == (0, 3)

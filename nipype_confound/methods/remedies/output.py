@@ -28,7 +28,8 @@ class ScoreCorrection:
     def apply(self, scores: Array, design: Array) -> Array:
         values = self.intercept[:, None] + self.slope[:, None] * (scores - self.offsets @ design.T)
         if self.n_classes > 1:
-            return softmax(values.reshape(-1, self.n_classes, values.shape[1]), axis=1).reshape(values.shape)
+            by_class = values.reshape(len(values) // self.n_classes, self.n_classes, values.shape[1])
+            return softmax(by_class, axis=1).reshape(values.shape)
         return expit(values) if self.logistic else values
 
     @classmethod
