@@ -51,7 +51,9 @@ def inert_weights(fits: pd.DataFrame) -> Array:
 def adjusted_on_some(cohort: Cohort, strategies: list[str]) -> list[str]:
     """The strategies whose adjustment saw only a chosen part of each training set."""
     return [
-        name for name in strategies if cohort.controls is not None and STRATEGIES[name].heeds("adjust_on")
+        name
+        for name in strategies
+        if cohort.controls is not None and name in STRATEGIES and STRATEGIES[name].heeds("adjust_on")
     ]
 
 

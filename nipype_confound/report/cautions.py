@@ -82,7 +82,8 @@ def _adjusted_on_some(cohort: Cohort, strategies: list[str]) -> Sentences:
         yield (
             f"With --adjust-on, the plain {headline.label} of {listing(names)} can beat chance on pure "
             "noise: the adjustment's own error marks each level of a confound, and the model can learn "
-            f"those marks. Judge it by the {headline.in_population.label} and the permutation test."
+            "those marks. Its permutation p-values can be too small as well, since the controls stay the "
+            f"true ones. Judge it by the interval of its {headline.in_population.label}."
         )
 
 

@@ -17,7 +17,7 @@ def by_site():
     people = data["participants"]
     people.loc[(people["site"] == "C") | (np.arange(320) % 2 == 0), "y"] = "no"
     options = {"strategies": ["images-only", "adjusted-train"], "adjust_on": "y == 'no'"}
-    return run_analysis(**data, **_QUICK, **options, design="leave-one-site-out")
+    return run_analysis(**data, **_QUICK | {"permutations": 20}, **options, design="leave-one-site-out")
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,12 @@ def by_site():
 )
 def test_the_warnings_say_what_a_score_rests_on(by_site, words):
     assert words in " ".join(by_site.warnings)
+
+
+def test_an_adjustment_on_controls_gets_no_permutation_verdict(by_site):
+    verdicts = by_site.findings.query("question == 'signal'").set_index("about")["verdict"]
+    assert verdicts.to_dict() == {"images-only": "yes", "adjusted-train": "not estimable"}
+    assert "Not tested for adjusted-train" in repr(by_site)
 
 
 def test_the_thinned_population_is_named(by_site):

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from nipype_confound.methods.diagnostics import adjusted_on_some
 from nipype_confound.methods.evidence import findings
 from nipype_confound.methods.evidence.baselines import baseline_table, score_baselines
 from nipype_confound.methods.evidence.comparison import (
@@ -175,12 +176,17 @@ class _Judge:
         return Finding("recommendation", name, "yes", sober.value, low, high, reason=reason)
 
     def _signal(self, name: str) -> Finding:
-        """The permutation test needs no interval and no extrapolation, so nothing else withholds it."""
+        """The permutation test needs no interval and no extrapolation, but every step must see the shuffle.
+
+        An adjustment on controls keeps the true ones, and on noise the test then rejects far too often.
+        """
         finding, nulls = self._score("signal", name), self._compared.nulls.get(name, ())
         p_value = self._compared.adjusted_p_values.get(name, np.nan)
         if 1 / (len(nulls) + 1) > LEVEL:
             reason = "few permutations" if len(nulls) else "no permutations"
             return replace(finding, verdict="not estimable", p_value=p_value, reason=reason)
+        if adjusted_on_some(self.scorer.cohort, [name]):
+            return replace(finding, verdict="not estimable", reason="adjusted on some")
         return replace(
             finding, verdict="yes" if p_value <= LEVEL else "unclear", p_value=p_value, reason=None
         )

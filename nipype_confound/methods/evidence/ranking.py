@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nipype_confound.methods.evidence.averages import ratio, sums_by
+from nipype_confound.methods.evidence.averages import mean, ratio, sums_by
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.sample.cohort import Array
 
@@ -120,17 +120,21 @@ def roc(classes: Array, scores: Array, blocks: Array, false_positive_rates: Arra
 
 
 def correlation(observed: Array, predicted: Array, weights: Array, blocks: Array) -> Array:
-    """Pearson's r about each block's own means. Constant predictions have an r of 0."""
+    """Pearson's r, averaged by size over the blocks whose targets vary. Constant predictions have an r of 0.
+
+    One r of all the deviations would be biased: a block's targets shape the other blocks' spread.
+    """
     totals = sums_by(blocks, weights)
     first, second = (
         values - (sums_by(blocks, values * weights) / totals)[:, blocks] for values in (observed, predicted)
     )
     shared, spread, own = (
-        np.einsum("bn,bn,bn->b", *np.broadcast_arrays(left, right, weights))
+        sums_by(blocks, left * right * weights)
         for left, right in ((first, second), (first, first), (second, second))
     )
-    varies = (spread > 1e-20 * totals.sum(axis=1) * np.abs(observed).max() ** 2) & (own > 1e-20 * spread)
-    return shared / np.where(varies, np.sqrt(spread * own), np.inf)
+    varies = spread > 1e-20 * totals * np.abs(observed).max() ** 2
+    each = shared / np.where(varies & (own > 1e-20 * spread), np.sqrt(spread * own), np.inf)
+    return np.nan_to_num(mean(each, totals * varies))
 
 
 def _members(blocks: Array | None) -> list[Array] | list[slice]:

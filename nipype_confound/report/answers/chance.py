@@ -12,13 +12,12 @@ from nipype_confound.results import ResultData
 
 def chance(results: ResultData) -> Answer:
     question, findings = "Is it better than chance?", found(results, "signal")
-    if findings[0].verdict == "not estimable":
+    untested = [each for each in findings if each.verdict == "not estimable"]
+    if len(untested) == len(findings):
         return Answer(
             question, [f"Not tested: {OBSTACLES[str(findings[0].reason)]}.", *_against_baselines(results)]
         )
-    shown, others = (
-        [each for each in findings if (each.verdict == "yes") == wanted] for wanted in (True, False)
-    )
+    shown, others = ([each for each in findings if each.verdict == word] for word in ("yes", "unclear"))
     target, answer = results.cohort.target.name, []
     if shown:
         answer.append(
@@ -29,6 +28,7 @@ def chance(results: ResultData) -> Answer:
             "Prediction beyond the confounds was not shown for "
             f"{_which(others, findings)}.{_best_score(others)}"
         )
+    answer += [f"Not tested for {each.about}: {OBSTACLES[str(each.reason)]}." for each in untested]
     labellings = reading.n_labellings(results)
     return Answer(
         question,

@@ -16,6 +16,7 @@ OBSTACLES = {
     "missing class": "one of the classes has no test subject",
     "poor overlap": "too much of the population is unlike any test subject",
     "too few": f"fewer than {FEWEST_UNITS} independent test subjects can be compared, overall or in a class",
+    "adjusted on some": "the shuffles cannot undo an adjustment on the true controls",
     "no permutations": "no permutations were run",
     "few permutations": f"with so few permutations, p cannot reach {LEVEL}",
 }

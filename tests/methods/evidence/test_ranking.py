@@ -24,12 +24,12 @@ def scorer_of(n, folds, **options):
 
 
 @given(seeds)
-def test_r_is_pearsons_about_each_blocks_means(seed):
-    rng, blocks = np.random.default_rng(seed), np.repeat([0, 1, 2], [2, 5, 13])
+def test_r_is_pearsons_averaged_over_the_blocks_that_have_one(seed):
+    rng, blocks = np.random.default_rng(seed), np.repeat([0, 1, 2, 3], [1, 2, 5, 12])
     values = rng.normal(size=(2, 20)) + 3 * blocks
-    centred = values - np.array([[row[blocks == block].mean() for block in blocks] for row in values])
+    each = [np.corrcoef(values[:, blocks == block])[0, 1] for block in (1, 2, 3)]
     found = correlation(values[:1], values[1:], np.ones((1, 20)), blocks)
-    assert found == pytest.approx(np.corrcoef(centred)[0, 1])
+    assert found == pytest.approx(np.average(each, weights=[2, 5, 12]))
 
 
 @pytest.mark.parametrize("classes", [False, True])
