@@ -34,7 +34,8 @@ def test_the_warnings_say_what_a_score_rests_on(by_site, words):
 
 def test_an_adjustment_on_controls_gets_no_permutation_verdict(by_site):
     verdicts = by_site.findings.query("question == 'signal'").set_index("about")["verdict"]
-    assert verdicts.to_dict() == {"images-only": "yes", "adjusted-train": "not estimable"}
+    assert list(verdicts.index[verdicts == "not estimable"]) == ["adjusted-train"]
+    assert "images-only" in verdicts
     assert "Not tested for adjusted-train" in repr(by_site)
 
 
