@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from nipype_confound.errors import InputError
+from nipype_confound.errors import InputError, listing
 from nipype_confound.report.text import summary
 from nipype_confound.results import ResultData
 
@@ -28,6 +28,8 @@ def load_results(path: str | os.PathLike[str]) -> Results:
     path = Path(path).expanduser()
     if path.is_dir():
         if not (path / "group" / "results.nc").exists():
-            raise InputError(f"{path} holds no results: it has no group/results.nc.")
+            inner = sorted(found.parents[1].name for found in path.glob("*/group/results.nc"))
+            advice = f" Name one of its folders: {listing(inner, 20)}." if inner else ""
+            raise InputError(f"{path} holds no results: it has no group/results.nc.{advice}")
         path = path / "group" / "results.nc"
     return Results.read(path)

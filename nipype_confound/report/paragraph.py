@@ -36,7 +36,7 @@ def methods_paragraph(results: ResultData) -> str:
     options = results.provenance["options"]
     steps = [_subjects, _audit, _features]
     if len(results.metrics):
-        steps += [_design, _model, _strategies, _scores, _permutations, _maps]
+        steps += [_design, _model, _averaged_model, _strategies, _scores, _permutations, _maps]
     if len(results.confounding_power):
         steps.append(_power)
     return " ".join(sentence for step in (*steps, _software) for sentence in step(results, options))
@@ -141,6 +141,18 @@ def _model(results: ResultData, options: Options) -> Sentences:
         yield "Predictions were rounded to whole numbers."
     if options.get("score_range"):
         yield "Predictions were clipped to the range {:g} to {:g}.".format(*options["score_range"])
+
+
+def _averaged_model(results: ResultData, options: Options) -> Sentences:
+    if names := [name for name in reading.strategies(results) if STRATEGIES[name].learner == "ridges"]:
+        calibrated = (
+            " Its scores were calibrated by a logistic fit." * kind_of(results.cohort).gives_probabilities
+        )
+        yield (
+            f"{series(names)} averaged Gaussian process fits with and without the confounds as fixed "
+            f"effects, on {_KERNELS[options.get('kernel', 'linear')]} kernel, over a grid of "
+            f"penalties.{calibrated}"
+        )
 
 
 def _kernel_choice(fits: pd.DataFrame, options: Options) -> Sentences:

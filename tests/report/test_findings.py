@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from support.report_cohorts import SITE
 
-from nipype_confound import load_results
+from nipype_confound import InputError, load_results
 from nipype_confound.report.answers import answers
 from nipype_confound.report.paragraph import methods_paragraph
 from nipype_confound.report.tables import blocks
@@ -109,6 +109,14 @@ def test_results_without_findings_still_show_their_tables_and_audit():
     for text in (" ".join(repr(results).split()), results._repr_html_()):
         assert results.audit["verdict"][0] in text
         assert "stored before findings were" in text
+
+
+def test_a_folder_of_several_results_names_them(tmp_path):
+    for name in ("fwhm_4", "fwhm_8"):
+        (tmp_path / name / "group").mkdir(parents=True)
+        (tmp_path / name / "group" / "results.nc").touch()
+    with pytest.raises(InputError, match="Name one of its folders: fwhm_4, fwhm_8"):
+        load_results(tmp_path)
 
 
 def test_the_summary_is_aligned_and_cannot_steer_a_terminal(validated, altered):
