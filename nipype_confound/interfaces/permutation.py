@@ -14,7 +14,8 @@ from nipype_confound.interfaces.design import ShufflesInputSpec, shuffles_into, 
 from nipype_confound.interfaces.modelling import ModelInputSpec, ModelStep, StrategyFitter
 from nipype_confound.interfaces.study import PartInputSpec, share
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.evidence.evaluation import Scorer, p_value_table
+from nipype_confound.methods.evidence.evaluation import p_value_table
+from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.options.analysis import ComparisonOptions

@@ -107,3 +107,6 @@ def test_the_true_labelling_takes_the_cheap_fit_that_its_shuffles_take(tmp_path,
     ]
     shuffled = xr.concat([xr.load_dataset(part).predicted for part in parts], "part").max("part")
     np.testing.assert_allclose(shuffled.sel(permutation=1), read_reference(parts, splits), rtol=1e-7)
+    evaluate = interfaces.StratifiedEvaluation(**nodes.files(*SPLITS, "fit_file"), null_files=parts)
+    metrics = pd.read_csv(run_in(tmp_path, evaluate).metrics_table, sep="\t").set_index("metric")
+    assert list(metrics.loc[["mse", "population_mse", "r"], "p_value"]) == [1, 1, 1]

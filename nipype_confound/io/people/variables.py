@@ -29,10 +29,11 @@ _NEGATIVE_CLASS = re.compile(
     re.VERBOSE,
 )
 _FEW_LEVELS = 10
+_MOST_CLASSES, _FEWEST_IN_A_CLASS = 20, 5
 
 
 def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
-    """A score, or two classes in the order (negative, positive)."""
+    """A score, two classes in the order (negative, positive), or several classes."""
     target = _as_levels(column)
     if len(target.levels) == 1:
         raise InputError(
@@ -41,14 +42,19 @@ def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -
     if len(target.levels) == 2 and not _is_among(column, options.continuous):
         return _two_classes(column, target, options.positive_class, notes)
     if _is_declared(column, options) or not (column.is_numeric or _is_spoiled_number(column, target)):
-        raise InputError(
-            f"{column} has {len(target.levels)} classes ({listing(target.levels)}), "
-            "and a target can have two. Choose them with --query, "
-            f"or pass --continuous '{column.name}' if they are labels for numbers."
-        )
+        return _several_classes(column, target, options.positive_class, notes)
     if options.positive_class is not None:
         raise InputError(
             f"{column} is a score with {len(target.levels)} values, so it has no --positive-class."
+        )
+    if (
+        len(target.levels) <= 5
+        and (column.numbers % 1 == 0).all()
+        and not _is_among(column, options.continuous)
+    ):
+        notes.append(
+            f"'{column.name}' has {len(target.levels)} whole values and is read as a score. "
+            f"If they are classes, pass --categorical '{column.name}'."
         )
     return _quantity(column)
 
@@ -167,6 +173,32 @@ def _is_spoiled_number(column: Column, coded: Variable) -> bool:
     with_digit = sum(bool(re.match(r"\W*\d", level)) for level in coded.levels)
     is_near = any(map(_ALMOST_A_NUMBER.fullmatch, coded.levels))
     return is_near or bool(np.isfinite(column.numbers).any()) or with_digit > _FEW_LEVELS
+
+
+def _several_classes(column: Column, target: Variable, positive: str | None, notes: list[str]) -> Variable:
+    levels, counts = np.array(target.levels), np.bincount(target.codes)
+    as_score = f" If they are labels for numbers, pass --continuous '{column.name}'."
+    as_score *= column.is_coded or column.is_numeric
+    sizes = np.array([f"'{level}' ({count})" for level, count in zip(levels, counts, strict=True)])
+    if len(levels) > _MOST_CLASSES:
+        raise InputError(
+            f"{column} has {len(levels)} classes ({listing(levels)}), and a target can have {_MOST_CLASSES}. "
+            f"Choose some with --query.{as_score}"
+        )
+    if (is_small := counts < _FEWEST_IN_A_CLASS).any():
+        raise InputError(
+            f"{column} has {len(levels)} classes, and fewer than {_FEWEST_IN_A_CLASS} subjects in "
+            f"{listing(sizes[is_small])}. Correct their spelling, or leave them out with --query or "
+            f"--na-values.{as_score}"
+        )
+    if positive is not None:
+        raise InputError(
+            f"{column} has {len(levels)} classes, so it has no --positive-class. For one against the rest, "
+            f"pass --target \"{column.name} == '{positive}'\"."
+        )
+    notes.append(f"'{target.name}' is read as {len(levels)} classes: {listing(sizes, 20)}.{as_score}")
+    notes += _likely_respellings(target) + _likely_unknowns(target)
+    return target
 
 
 def _two_classes(column: Column, target: Variable, positive: str | None, notes: list[str]) -> Variable:

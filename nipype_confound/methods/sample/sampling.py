@@ -34,13 +34,14 @@ def unrelated_subset(cohort: Cohort, rng: np.random.Generator) -> Array:
     kept = np.ones(len(cohort), bool)
     while (n_kept := kept.sum()) > 4:
         basis = orth(design[kept] - design[kept].mean(axis=0), rcond=1e-9)
-        target = standardised(cohort.target.coded(cohort.target.values[None, kept])[0]).T
+        outputs = cohort.target.coded(cohort.target.values[None, kept])[0]
+        target, variances = standardised(outputs).T, outputs.var(axis=1)
         fitted = basis @ (basis.T @ target)
         explained = np.vecdot(fitted.T, fitted.T).max() / n_kept
         # r of 0.02 at most, plus a tenth of what further columns would explain by chance.
         if explained <= 0.02**2 + 0.1 * max(basis.shape[1] - 1, 0) / n_kept:
             break
-        blame = np.maximum((fitted * target).sum(axis=1), 0)
+        blame = np.maximum((fitted * target) @ (variances / variances.max()), 0)  # which spares a rare class
         n_dropped = max(1, int(0.05 * n_kept * np.sqrt(explained)))
         n_dropped = min(n_dropped, int(np.count_nonzero(blame)))
         kept[rng.choice(np.flatnonzero(kept), n_dropped, replace=False, p=blame / blame.sum())] = False

@@ -78,7 +78,7 @@ def test_two_classes(values, positive, levels):
         ({}, {"target": None}, "--target"),
         ({"age": [40]}, {}, "is '40' for every subject"),
         ({"age": [np.nan]}, {}, "No subject is left: no value for 'age'"),
-        ({}, {"target": "site"}, r"3 classes \(Guys, HH, IOP\)"),
+        ({}, {"target": "site"}, r"3 classes, and fewer than 5 subjects in .Guys. \(4\)"),
         ({"dx": [1, 2, 3]}, {"target": "dx", "categorical": "dx"}, "3 classes"),
         ({"dx": [1, -9999]}, {"target": "dx"}, "--na-values -9999"),
         ({}, {"target": "sex", "positive_class": "X"}, "no 'X', only F, M"),
