@@ -22,7 +22,7 @@ def tables(n=120):
 
 
 def test_every_strategy_saves_a_model_that_repeats_its_probabilities(tmp_path, monkeypatch):
-    monkeypatch.setattr(html, "write_report", lambda results, folder: None)
+    monkeypatch.setattr(html, "write_report", lambda results, folder: (folder / "report.html").touch())
     data = tables()
     results = run_analysis(
         **data, **QUICK, design="holdout", strategies=FOR_SCORES, permutations=0, out_dir=tmp_path
@@ -69,7 +69,7 @@ def test_every_design_finds_the_signal(options):
         ({"strategies": ["matched"]}, "matched needs a target of two classes, and 'y' is several classes"),
         ({"positive_class": "MCI"}, "pass --target \"y == 'MCI'\""),
         ({"score_range": [0, 2]}, "are for a score"),
-        ({"query": "y != 'MCI' or age > 70"}, r"fewer than 5 subjects in 'MCI' \(\d\)"),
+        ({"query": "y != 'MCI' or participant_id < 'sub-008'"}, r"fewer than 5 subjects in 'MCI' \(\d\)"),
     ],
 )
 def test_what_is_not_for_several_classes_says_so(options, message):
