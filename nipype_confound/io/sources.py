@@ -61,7 +61,7 @@ class Sources:
 
     def join(self, people: ParticipantOptions, needed: list[str]) -> tuple[Joined, list[str]]:
         """The participants who are in every source, and the files of the tables."""
-        moving = next((own for own in self.matrices if motion_files(own.scans[0].files)), None)
+        moving = next((own for own in self.matrices if motion_files(own.files)), None)
         late_query = people.query if moving and _names_motion(people.query) else None
         first = replace(people, query=None) if late_query else people
         at_hand = [name for name in needed if not (moving and _names_motion(name))]

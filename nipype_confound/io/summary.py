@@ -19,7 +19,7 @@ def summary_lines(inputs: Inputs) -> list[str]:
     return [
         *(f"Warning: {warning}" for warning in cohort.warnings),
         *inputs.account,
-        f"{len(cohort):,} subjects; {len(cohort.excluded):,} left out.",
+        f"{count(len(cohort), 'subject')}; {len(cohort.excluded):,} left out.",
         *_left_out(cohort),
         *_variables(cohort),
         *_features(inputs),

@@ -33,7 +33,7 @@ class Brainordinates:
     def size(self) -> int:
         return len(self.axis)
 
-    @property
+    @cached_property
     def parcels(self) -> list[str]:
         """Their names; none for a dense file."""
         return list(map(str, self.axis.name)) if isinstance(self.axis, ParcelsAxis) else []

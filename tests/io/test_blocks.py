@@ -8,9 +8,8 @@ from nipype import Node, Workflow
 from support.connectomes import REGIONS, edges, matrix, relmat, relmats
 from support.files import SHAPE, inside, load, people, regions, run, save, save_image, save_stats, volumes
 
-from nipype_confound import InputError, interfaces, load_results, predict, run_analysis
+from nipype_confound import InputError, interfaces, load_results, plotting, predict, run_analysis
 from nipype_confound.io.check import check
-from nipype_confound.report.figures import maps
 from nipype_confound.store.features import FeatureFile, write_features
 from nipype_confound.workflows import init_confound_wf
 
@@ -140,12 +139,12 @@ def test_a_run_gives_each_blocks_maps_and_figures(mixed):
     edge = weights.sel(feature="matrices:LH_Vis_1 -- Thalamus")
     assert written.loc["Thalamus", "LH_Vis_1"] == pytest.approx(edge.item()) and edge.network_1 == "Vis"
     patterns = results.dataset.pattern_map.squeeze()
-    drawn = maps.plot_matrix(results).images[0].get_array()
+    drawn = plotting.plot_matrix(results).images[0].get_array()
     assert drawn[0, 1] == pytest.approx(patterns.sel(feature="matrices:LH_Vis_1 -- RH_Vis_1").item())
-    assert len(maps.plot_connectome(results).collections[0].get_segments()) == 10
-    assert len(maps.plot_regions(results, block="matrices").get_yticks()) == 10
+    assert len(plotting.plot_connectome(results).collections[0].get_segments()) == 10
+    assert len(plotting.plot_regions(results, block="matrices").get_yticks()) == 10
     with pytest.raises(InputError, match="did not come from matrices"):
-        maps.plot_matrix(results, block="images")
+        plotting.plot_matrix(results, block="images")
 
 
 def test_a_saved_model_needs_and_finds_each_block(mixed):

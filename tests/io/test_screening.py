@@ -143,3 +143,11 @@ def test_new_subjects_are_screened_against_the_training_sample(tmp_path):
         assert list(predict(model, outliers="drop", **options)["participant_id"]) == ["sub-6", "sub-8"]
     dropped = predict(model, **usual | {"features": scaled(255)}, outliers="drop")
     np.testing.assert_allclose(dropped["predicted"], clean["predicted"][[0, 2]])
+
+
+def test_the_population_is_screened_too():
+    members = people(60).assign(age=lambda table: table["age"].mask(table.index == 4, 1965))
+    options = {"participants": people(), "target": "age", "confounds": ["site"], "population": members}
+    with pytest.raises(InputError, match="'age' is 1965 for 'row 5 of --population'"):
+        load(**options)
+    assert len(load(**options, outliers="drop").cohort.population.target.values) == 59

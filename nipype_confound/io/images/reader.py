@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -13,15 +13,14 @@ from isal import igzip
 from nibabel.cifti2 import LabelAxis, ParcelsAxis, ScalarAxis, SeriesAxis
 
 from nipype_confound.errors import listing
+from nipype_confound.io.cifti import CiftiFile, open_cifti
 from nipype_confound.io.files import BadFile, refuse_files, why_unreadable
 from nipype_confound.io.images.scans import hemisphere
 from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.spaces.cifti import Brainordinates
 from nipype_confound.spaces.grid import Grid
 from nipype_confound.spaces.images import Layout
 from nipype_confound.spaces.mesh import Mesh, measurements
 
-_RECENT_LAYOUTS: deque[Brainordinates] = deque(maxlen=2)
 _REGISTER = "; all images must be registered to one template"
 
 
@@ -38,9 +37,9 @@ def _reading(path: str) -> Iterator[None]:
         raise BadFile(path, reason) from error
 
 
-def _cifti_layout(path: str, image: nib.Cifti2Image) -> tuple[Brainordinates, list[str]]:
-    """The places of a file of maps, and the maps' names."""
-    maps, places = (image.header.get_axis(axis) for axis in (0, image.ndim - 1))
+def _map_names(path: str, cifti: CiftiFile) -> list[str]:
+    """Of a CIFTI file of maps. Any other kind is refused, with the option that takes it."""
+    maps, places = cifti.axes[0], cifti.axes[-1]
     is_parcellated = isinstance(places, ParcelsAxis)
     if isinstance(maps, ParcelsAxis) and is_parcellated:
         raise BadFile(path, "is a parcel-by-parcel matrix. Give it with --matrices")
@@ -49,14 +48,11 @@ def _cifti_layout(path: str, image: nib.Cifti2Image) -> tuple[Brainordinates, li
         raise BadFile(path, f"is a time series. {first} with --timeseries")
     if isinstance(maps, LabelAxis):
         raise BadFile(path, "holds labels, not measures. Give it with --atlas")
-    if image.ndim != 2 or not isinstance(maps, ScalarAxis | SeriesAxis):
+    if len(cifti.axes) != 2 or not isinstance(maps, ScalarAxis | SeriesAxis):
         raise BadFile(path, "is a dense matrix. Parcellate it, and give that with --matrices")
     if is_parcellated and len(set(places.name)) < len(places):
         raise BadFile(path, "gives two parcels the same name")
-    # One object stands for a cohort's many equal axes, each of which lists every vertex.
-    if (layout := next((known for known in _RECENT_LAYOUTS.copy() if known.axis == places), None)) is None:
-        _RECENT_LAYOUTS.appendleft(layout := Brainordinates(places))
-    return layout, list(map(str, getattr(maps, "name", [""])))
+    return list(map(str, getattr(maps, "name", [""])))
 
 
 class ImageFile:
@@ -68,11 +64,11 @@ class ImageFile:
         self.layout: Layout
         self.map_names: list[str] = []
         with _reading(path):
-            self._image = cast(Any, nib.load(path))
-            if isinstance(self._image, nib.Cifti2Image):
-                self.layout, self.map_names = _cifti_layout(path, self._image)
+            if cifti := open_cifti(path):
+                self._image, self.layout, self.map_names = cifti.image, cifti.layout, _map_names(path, cifti)
                 self._maps, self.n_frames = None, len(self.map_names)
                 return
+            self._image = cast(Any, nib.load(path))
             self._maps = measurements(self._image) if isinstance(self._image, nib.GiftiImage) else None
             if self._maps == []:
                 raise BadFile(path, "holds a surface's shape, not values on it")
@@ -108,7 +104,7 @@ class ImageFile:
 
     def _stored_frames(self) -> Iterator[Array]:
         if self.map_names:
-            yield from np.asanyarray(self._image.dataobj)
+            yield from np.asanyarray(self._image.dataobj).reshape(self.n_frames, -1)
         elif self.n_frames > 1:
             proxy = nib.load(self.path, keep_file_open=True).dataobj  # type: ignore[attr-defined]
             yield from (proxy[:, :, :, i] for i in range(self.n_frames))

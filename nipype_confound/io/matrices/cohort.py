@@ -13,7 +13,6 @@ from nipype_confound.io.matrices.files import Matrix
 from nipype_confound.io.matrices.sources import MatrixSource
 from nipype_confound.io.tables.cells import count, quoted
 from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.spaces.cifti import Brainordinates
 
 LARGEST_R = 0.9999
 """Fisher's z of 1 is infinite."""
@@ -83,7 +82,7 @@ def read_edges(source: MatrixSource, positions: Sequence[int], is_scale_checked:
         "surely_correlations": any(each.is_surely_correlation for each in filled),
         "fisher_z": False,
         "connectivity": source.measure,
-        **(Brainordinates(first.parcels).geometry() if first.parcels is not None else {}),
+        **(first.parcels.geometry() if first.parcels else {}),
     }
     notes = _on_runs(source, positions) + _on_lengths(lengths, first)
     return Edges(filling.edges(is_directed), geometry, notes)

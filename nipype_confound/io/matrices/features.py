@@ -55,19 +55,21 @@ def _without_gaps(
     """The subjects to leave out, the edges to keep, and notes. By default the smaller share goes."""
     is_empty = np.array([np.isnan(row).all() for row in values])
     losses, n_used = dict.fromkeys(np.flatnonzero(is_empty).tolist(), _EMPTY), int((~is_empty).sum())
+    if not n_used:
+        raise InputError("Every matrix is zero or NaN everywhere off its diagonal.")
     n_lacking = sum(
         (np.isnan(row) for row, empty in zip(values, is_empty, strict=True) if not empty),
         np.zeros(values.shape[1], int),
     )
     nobodys, patchy = n_lacking == n_used, (n_lacking > 0) & (n_lacking < n_used)
-    notes = [f"Left out {_edges(space, nobodys)} that no subject has."] if nobodys.any() and n_used else []
+    notes = [f"Left out {_edges(space, nobodys)} that no subject has."] if nobodys.any() else []
     if not patchy.any():
         return losses, np.flatnonzero(~nobodys), notes
     rows = [row for row in np.flatnonzero(~is_empty).tolist() if np.isnan(values[row, patchy]).any()]
     edge_share, subject_share = patchy.sum() / (~nobodys).sum(), len(rows) / n_used
     edges, subjects = (
-        f"{count(int(patchy.sum()), 'edge')} ({edge_share:.0%})",
-        f"{count(len(rows), 'subject')} ({subject_share:.0%})",
+        f"{count(int(patchy.sum()), 'edge')} ({_percent(edge_share)})",
+        f"{count(len(rows), 'subject')} ({_percent(subject_share)})",
     )
     drops_edges = choice == "drop-edges" if choice else edge_share < subject_share
     if (edge_share if drops_edges else subject_share) == 1:
@@ -81,13 +83,17 @@ def _without_gaps(
             np.flatnonzero(n_lacking == 0),
             [
                 *notes,
-                f"Left out {_edges(space, patchy)}, {edge_share:.0%} of all, that some subjects lack. "
+                f"Left out {_edges(space, patchy)}, {_percent(edge_share)} of all, that some subjects lack. "
                 f"--missing-edges drop-subjects leaves out {subjects} instead.",
             ],
         )
     losses |= {row: f"lacks {_edges(space, np.isnan(values[row]) & patchy)}" for row in rows}
     note = f"Left out {subjects} with missing edges. --missing-edges drop-edges leaves out {edges} instead."
     return losses, np.flatnonzero(~nobodys), [*notes, note]
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"
 
 
 def _edges(space: MatrixSpace, chosen: Array) -> str:
@@ -148,7 +154,7 @@ def edges_like(trained: MatrixSpace, given: FeatureSpace, values: Array, subject
     if (
         is_beyond
         or theirs["fisher_z"] > ours["fisher_z"]
-        or theirs["surely_correlations"] > ours["correlations"]
+        or theirs["surely_correlations"] > (ours["correlations"] or ours["surely_correlations"])
     ):
         kinds = ("correlations", "other values") if ours["correlations"] else ("other values", "correlations")
         raise InputError(

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
-import nibabel as nib
 import numpy as np
 from nibabel.cifti2 import ParcelsAxis, SeriesAxis
 
+from nipype_confound.io.cifti import open_cifti
 from nipype_confound.io.files import BadFile, why_unreadable
 from nipype_confound.io.matrices.text import Block, read_block
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.spaces.cifti import Brainordinates
 
 FEWEST_TIME_POINTS = 10
 ROUNDING = 1.1e-3
@@ -26,12 +26,12 @@ class Matrix:
 
     values: Array
     regions: tuple[str, ...] | None = None
-    parcels: Any = None
-    """The axis of a CIFTI file."""
+    parcels: Brainordinates | None = None
+    """Those of a CIFTI file."""
     n_time_points: int = 0
 
     @classmethod
-    def checked(cls, where: str, block: Block, parcels: Any = None) -> "Matrix":
+    def checked(cls, where: str, block: Block, parcels: Brainordinates | None = None) -> "Matrix":
         """A square block, with its rows in the order of its columns and both of its triangles filled."""
         values, (n_rows, n_columns) = np.array(block.values, float), block.values.shape
         if n_rows != n_columns or n_rows < 2:
@@ -140,7 +140,7 @@ def correlated(where: str, block: Block, measure: str) -> Matrix:
     return Matrix(values, regions, n_time_points=len(series))
 
 
-def _read(path: str, first_axis: type, extension: str) -> tuple[Block, Any]:
+def _read(path: str, first_axis: type, extension: str) -> tuple[Block, Brainordinates | None]:
     if reason := why_unreadable(path):
         raise BadFile(path, reason)
     if path.endswith((".mat", ".xlsx", ".xls", ".npz", ".pkl", ".rds")):
@@ -153,18 +153,17 @@ def _read(path: str, first_axis: type, extension: str) -> tuple[Block, Any]:
     if not path.endswith((".nii", ".nii.gz")):
         return read_block(path), None
     try:
-        image: Any = nib.load(path)
-        axes = [image.header.get_axis(i) for i in (0, 1)] if isinstance(image, nib.Cifti2Image) else []
-        is_right = axes and isinstance(axes[0], first_axis) and isinstance(axes[1], ParcelsAxis)
-        values = image.get_fdata() if is_right else np.empty(0)
+        cifti = open_cifti(path)
+        kinds = [type(axis) for axis in cifti.axes] if cifti else []
+        held = np.asarray(cifti.values) if cifti and kinds == [first_axis, ParcelsAxis] else None
     except Exception as error:  # each kind of damage raises its own type
         raise BadFile(path, "truncated or damaged") from error
-    if not is_right:
+    if cifti is None or held is None:
         raise BadFile(
             path, f"is not a {extension} file. Parcellate it first, as wb_command -cifti-parcellate does"
         )
-    names = [tuple(map(str, axis.name)) if isinstance(axis, ParcelsAxis) else None for axis in axes]
-    return Block(values, names[1], names[0]), axes[1]
+    names = [tuple(map(str, axis.name)) if isinstance(axis, ParcelsAxis) else None for axis in cifti.axes]
+    return Block(held, names[1], names[0]), cifti.layout
 
 
 def load_array(path: str) -> Array:

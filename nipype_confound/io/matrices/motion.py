@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from functools import cache
 
 import numpy as np
 
@@ -13,21 +13,24 @@ from nipype_confound.io.tables.sources import read_table
 
 MEAN_FD = "mean_fd"
 _SOURCE_ENTITIES = re.compile(r"sub-[^_]+(_(ses|task|acq|ce|rec|dir|run|echo|part)-[^_]+)*")
-_ENDINGS = ("_motion.tsv", "_desc-filtered_motion.tsv")
+_MOTION = re.compile(r"(.+?)(_desc-filtered)?_motion\.tsv")
 
 
 def motion_files(paths: Iterable[str]) -> list[str]:
     """Each matrix's own file of motion, or else those of the runs that it was concatenated from."""
-    found: list[str] = []
+
+    @cache
+    def recorded_in(folder: str) -> dict[str, str]:
+        names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+        return {found[1]: os.path.join(folder, name) for name in names if (found := _MOTION.fullmatch(name))}
+
+    files: list[str] = []
     for folder, name in map(os.path.split, paths):
-        if (entities := _SOURCE_ENTITIES.match(name)) and os.path.isdir(folder):
-            for ending in _ENDINGS:
-                own = Path(folder, entities[0] + ending)
-                runs = Path(folder).glob(f"{entities[0].partition('_')[0]}_*{ending}")
-                if files := [own] if own.exists() else [p for p in runs if RUN.sub("", p.name) == own.name]:
-                    found += sorted(map(str, files))
-                    break
-    return found
+        if entities := _SOURCE_ENTITIES.match(name):
+            recorded, source = recorded_in(folder), entities[0]
+            runs = (path for own, path in recorded.items() if RUN.sub("", own) == source)
+            files += [recorded[source]] if source in recorded else runs
+    return files
 
 
 def mean_displacements(scans: Sequence[Scan]) -> list[float]:

@@ -13,7 +13,7 @@ from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.screening import rule_on
 from nipype_confound.io.suspects.base import Suspect
 from nipype_confound.io.suspects.values import in_variable
-from nipype_confound.io.tables.cells import count, fold, quoted, refuse_missing_codes
+from nipype_confound.io.tables.cells import Column, count, fold, quoted, refuse_missing_codes
 from nipype_confound.io.tables.delimited import Request
 from nipype_confound.io.tables.expressions import classes_of, columns_of
 from nipype_confound.io.tables.sources import read_table
@@ -187,6 +187,17 @@ def _population(
         notes.append(
             f"{table.name}: left out {count(len(table) - len(complete), 'row')} with missing values."
         )
-    pairs = zip(columns, (target, *confounds), strict=True)
+    pairs = list(zip(columns, (target, *confounds), strict=True))
+    quantities = [column.take(complete) for column, variable in pairs if not variable.is_categorical]
+    complete = complete[_unsuspected(quantities, complete, options.outliers, notes)]
     first, *rest = (variables.coded_like(column.take(complete), variable) for column, variable in pairs)
     return Population(first, tuple(rest))
+
+
+def _unsuspected(columns: list[Column], rows: Array, outliers: str | None, notes: list[str]) -> Array:
+    """Which of the population's rows ``--outliers`` leaves. One age of 1965 would shift every estimate."""
+    names = np.array([f"row {row + 1} of --population" for row in rows], object)
+    suspects = [suspect for column in columns for suspect in in_variable(column.name, column.numbers, names)]
+    ruling = rule_on(suspects, outliers)
+    notes += [*ruling.warnings, *ruling.notes]
+    return ~np.isin(names, list(ruling.dropped))

@@ -189,7 +189,8 @@ VIEWS = {
     "matrix": View(
         plot_matrix,
         lambda n_maps, _: 1 + 2.7 * n_maps,
-        "The columns follow the rows, which are ordered by network where that is known. Grey was left out.",
+        "The columns follow the rows, which are ordered by network where that is known. Grey was left out. "
+        "Beyond 128 regions, neighbouring cells are averaged.",
     ),
     "edges": View(
         plot_regions,

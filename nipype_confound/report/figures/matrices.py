@@ -17,7 +17,7 @@ from nipype_confound.spaces import MatrixSpace
 
 MOST_LINES = 40
 _MOST_NAMED = 16
-_MOST_CELLS = 200
+_MOST_CELLS = 128
 _PROJECTIONS = ((1, 2, "P", "A"), (0, 2, "L", "R"), (0, 1, "L", "R"))
 """From the side, from behind and from above: the axes that run across and up, and the ends of the first."""
 
@@ -34,7 +34,7 @@ def plot_matrix(
 ) -> Axes:
     """Each strategy's ``"pattern"`` or ``"weight"`` map as a matrix, with its regions ordered by network.
 
-    Edges that were left out are grey. Beyond 200 regions, a cell shows the mean of a few neighbours.
+    Edges that were left out are grey. Beyond 128 regions, a cell shows the mean of a few neighbours.
     """
     maps = Maps.of(results, "matrix", kind, strategies, condition, block, level)
     space = _matrix_space(maps)
@@ -121,7 +121,7 @@ def _coarser(matrix: Array) -> Array:
     """A page cannot show more cells, and would only grow heavy with them."""
     if len(matrix) <= _MOST_CELLS:
         return matrix
-    starts = np.arange(_MOST_CELLS) * len(matrix) // _MOST_CELLS
+    starts = np.arange(0, len(matrix), -(-len(matrix) // _MOST_CELLS))
     total, count = (
         np.add.reduceat(np.add.reduceat(values, starts, axis=0), starts, axis=1)
         for values in (np.nan_to_num(matrix), np.isfinite(matrix).astype(float))

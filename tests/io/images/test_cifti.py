@@ -181,3 +181,22 @@ def test_public_atlases(shared, tmp_path):
     }.items():
         atlas = shared / "data" / "atlases" / "fsaverage5" / f"?h.{name}.annot"
         assert masked(tmp_path, maps, atlas=atlas).shape == (2, n_regions)
+
+
+def test_gifti_labels_are_an_atlas_too(tmp_path):
+    table = nib.gifti.GiftiLabelTable()
+    for key, name in enumerate(["???", "insula", "cuneus"]):
+        table.labels.append(nib.gifti.GiftiLabel(key))
+        table.labels[-1].label = name
+    keys = nib.gifti.GiftiDataArray(np.repeat(np.int32([0, 1, 2]), [5, 5, 10]), "NIFTI_INTENT_LABEL")
+    for side in "LR":
+        nib.GiftiImage(darrays=[keys], labeltable=table).to_filename(tmp_path / f"aparc.{side}.label.gii")
+    features = masked(tmp_path, dscalars(tmp_path), atlas=tmp_path / "aparc.R.label.gii")
+    np.testing.assert_allclose(features.read()[1], region_means(2), 1e-6)
+
+
+def test_a_truncated_file_is_named_before_any_is_read(tmp_path):
+    files = dscalars(tmp_path)
+    (path := tmp_path / "sub-3_thickness.dscalar.nii").write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(InputError, match=r"sub-3_thickness\.dscalar\.nii: truncated"):
+        load(False, images=files)
