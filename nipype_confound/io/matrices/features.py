@@ -1,5 +1,6 @@
 """From the edges as they were read to features: Fisher's z, and what becomes of missing ones."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -87,8 +88,13 @@ def _without_gaps(
                 f"--missing-edges drop-subjects leaves out {subjects} instead.",
             ],
         )
-    losses |= {row: f"lacks {_edges(space, np.isnan(values[row]) & patchy)}" for row in rows}
-    note = f"Left out {subjects} with missing edges. --missing-edges drop-edges leaves out {edges} instead."
+    n_empty = Counter(name for row in rows for name in _emptied(space, np.isnan(values[row]) & patchy))
+    emptiest = listing((f"'{name}' ({n:,})" for name, n in n_empty.most_common()), 5)
+    note = (
+        f"Left out {subjects} with missing edges{f'; their empty regions are {emptiest}' * bool(n_empty)}. "
+        f"--missing-edges drop-edges leaves out {edges} instead."
+    )
+    losses |= dict.fromkeys(rows, "has missing edges")
     return losses, np.flatnonzero(~nobodys), [*notes, note]
 
 
@@ -96,15 +102,20 @@ def _percent(share: float) -> str:
     return f"{100 * share:.1f}".removesuffix(".0") + "%"
 
 
-def _edges(space: MatrixSpace, chosen: Array) -> str:
-    """Some edges, told by the regions that they mostly belong to."""
-    n_chosen, n_all = (
+def _emptied(space: MatrixSpace, missing: Array) -> Array:
+    """The regions that lack most of their edges."""
+    n_missing, n_all = (
         np.bincount(np.concatenate([end[which] for end in space.ends]), minlength=len(space.regions))
-        for which in (chosen, slice(None))
+        for which in (missing, slice(None))
     )
-    regions = space.regions[2 * n_chosen > n_all]
-    named = f"of {listing(quoted(regions), 3)}" if len(regions) else f"such as '{space.labels[chosen][0]}'"
-    return f"{count(int(chosen.sum()), 'edge')} ({named})"
+    return space.regions[2 * n_missing > n_all]
+
+
+def _edges(space: MatrixSpace, missing: Array) -> str:
+    """Some edges, told by the regions that they mostly belong to."""
+    regions = _emptied(space, missing)
+    named = f"of {listing(quoted(regions), 3)}" if len(regions) else f"such as '{space.labels[missing][0]}'"
+    return f"{count(int(missing.sum()), 'edge')} ({named})"
 
 
 def _compacted(values: Array, rows: Array, columns: Array) -> Array:

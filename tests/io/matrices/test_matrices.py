@@ -167,8 +167,10 @@ def test_correlations_that_are_all_lopsided_are_not_taken_for_directed_edges():
 def test_the_user_chooses_between_subjects_and_edges(tmp_path, empty):
     files = relmats(tmp_path, changed={3: without_region(3, "Thalamus").fillna(empty)})
     by_default = cohort(matrices=files)
-    assert by_default.cohort.excluded == (("sub-3", "lacks 4 edges (of 'Thalamus')"),)
-    assert "drop-edges leaves out 4 edges (40%)" in " ".join(by_default.cohort.notes)
+    assert by_default.cohort.excluded == (("sub-3", "has missing edges"),)
+    assert "'Thalamus' (1). --missing-edges drop-edges leaves out 4 edges (40%)" in " ".join(
+        by_default.cohort.notes
+    )
     assert_close(by_default.table[1], edges(n for n in EVERYONE if n != 3))
     space, values = cohort(matrices=files, missing_edges="drop-edges").table
     assert not any("Thalamus" in label for label in space.labels)
