@@ -1,6 +1,6 @@
 """How often each verdict is false, how often a true one is reached, and how often intervals cover.
 
-    python benchmarks/claims.py [--cohorts 200] [--only TEXT ...] [--tuning] [--records FILE]
+    python benchmarks/claims.py [--cohorts 120] [--only TEXT ...] [--tuning] [--records FILE]
 
 Every cohort is simulated, and is analysed by the functions that the workflow's nodes call. The truth is the
 score of the same fitted models on fresh subjects from the population. Rates are in percent, with their Monte
@@ -22,6 +22,7 @@ from nipype_confound.methods.evidence.audit import audit
 from nipype_confound.methods.evidence.conclusions import conclude
 from nipype_confound.methods.evidence.evaluation import Null, evaluate
 from nipype_confound.methods.evidence.findings import Finding, findings_in
+from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.models.components import Components
@@ -31,7 +32,7 @@ from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.shuffles import draw_shuffles
 from nipype_confound.methods.sample.splits import TEST, UNUSED, Plan, Split
 from nipype_confound.methods.targets import kind_of
-from nipype_confound.options.analysis import DesignOptions, ModelOptions
+from nipype_confound.options.analysis import DesignOptions, EvaluationOptions, ModelOptions
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, transforms_of
 
 N_FRESH, N_SHUFFLES = 3000, 39
@@ -202,6 +203,11 @@ def about_the_scores(scenario: Scenario, study: Study, metrics: pd.DataFrame) ->
             yield "covers: score as sampled", row.low <= study.truths_as_sampled[key] <= row.high
         if row.metric == target.ranking.name and not (scenario.signal or scenario.effect):
             yield f"noise scores: {row.strategy}", row.value
+    for threshold in ("0.5", "prevalence") if scenario.prevalence != 0.5 else ():
+        scorer = Scorer(study.cohort, study.plan, condition, EvaluationOptions(threshold=threshold))
+        scores = scorer.estimates(study.predicted[condition, BASELINE], strata=False)
+        for name in ("sensitivity", "balanced_accuracy"):
+            yield f"thresholds: {name} at {threshold}", scores[Key(name)][0]
 
 
 def records_of(scenario: Scenario, seeds: range) -> pd.DataFrame:
@@ -223,7 +229,7 @@ def summary(records: pd.DataFrame) -> pd.Series:
             cells[f"estimate over truth: {name}"] = (
                 f"{ratio:.2f} ±{(values - ratio * truths).sem() / truths.mean():.2f}"
             )
-        elif kind == "noise scores":
+        elif kind in ("noise scores", "thresholds"):
             cells[measure] = f"{values.mean():.2f} ±{values.sem():.2f}"
         elif kind != "truth":
             cells[measure] = f"{100 * values.mean():.1f} ±{100 * values.sem():.1f}"
@@ -240,16 +246,17 @@ def show(records: pd.DataFrame) -> None:
         .to_frame()
         .join(table["withheld"])
     )
-    for kind in ("false", "power", "covers", "estimate over truth", "noise scores"):
+    for kind in ("false", "power", "covers", "estimate over truth", "noise scores", "thresholds"):
         part = table.filter(like=f"{kind}: ").rename(columns=lambda name: name.partition(": ")[2])
-        print(f"\n{kind.capitalize()}", part[(part != "").any(axis=1)].to_string(), sep="\n")
+        if not part.empty:
+            print(f"\n{kind.capitalize()}", part[(part != "").any(axis=1)].to_string(), sep="\n")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--cohorts", type=int, default=200, help="for each scenario")
+    parser.add_argument("--cohorts", type=int, default=120, help="for each scenario")
     parser.add_argument(
         "--only", nargs="+", default=[""], help="run the scenarios whose name has such a text"
     )
