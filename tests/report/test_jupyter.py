@@ -101,7 +101,7 @@ def test_a_notebook_runs_and_leaves_no_file(path, tmp_path, program):
 def test_the_progress_bar_shows_in_a_kernel_but_not_in_a_script_that_imports_one(program):
     program("jupyter")
     source = (
-        "import ipykernel, nipype_confound; from report.cohorts import tables\n"
+        "import ipykernel, nipype_confound; from support.report_cohorts import tables\n"
         "nipype_confound.run_audit(**{name: tables()[name] for name in ('participants', 'features')},"
         " target='y', confounds=['age'], nprocs=1)"
     )
