@@ -96,7 +96,7 @@ def test_all_of_abide_runs_with_twenty_sites_and_sex(shared):
     assert len(results.predictions) == 8 * 1035
     assert np.isfinite(results.predictions[["predicted", "predicted_sd"]]).all(axis=None)
     assert np.isfinite(results.metrics[["value", "low", "high"]]).all(axis=None)
-    assert any("extrapolation" in warning for warning in results.warnings)
+    assert any("overlaps poorly across SITE_ID" in warning for warning in results.warnings)
 
 
 def test_appendix_a_gives_the_papers_correlations_and_errors():
