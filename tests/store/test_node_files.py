@@ -184,6 +184,7 @@ def test_stored_node_files_still_feed_every_node(folder, tmp_path):
         pd.testing.assert_frame_equal(
             *(each.loc[["mse", "mae"], ["value", "p_value"]] for each in (found, expected))
         )
-    for kind in ("evaluation", "audit"):
-        assert all(len(rows) for rows in netcdf.read(folder / f"{kind}.nc", kind).tables.values())
+    evaluation, audit = (netcdf.read(folder / f"{kind}.nc", kind).tables for kind in ("evaluation", "audit"))
+    np.testing.assert_allclose(evaluation["metrics"]["value"], expected["value"])
+    assert list(audit["audit"]["variable"]) == ["site"]
     assert FeatureFile(old["features_file"]).space.coordinates()["x"].max() == 2

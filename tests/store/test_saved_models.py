@@ -127,20 +127,22 @@ def test_an_image_model_keeps_its_mean_when_its_variance_is_cut_and_refuses_anot
         predict(tmp_path / "out" / "models" / "images-only.nc", images=images[0])
 
 
-@pytest.mark.parametrize("version", [1])
-def test_files_of_every_format_version_open_whole(version):
-    folder = FORMATS / str(version)
+def test_every_format_version_has_samples():
+    assert all((FORMATS / str(version)).is_dir() for version in range(1, FORMAT_VERSION + 1))
+
+
+@pytest.mark.parametrize("folder", sorted(FORMATS.glob("[0-9]*")), ids=lambda folder: folder.name)
+def test_files_of_every_format_version_open_whole(folder):
     results = load_results(folder / "results.nc")
     expected = pd.read_csv(folder / "predictions.tsv", sep="\t")
     pd.testing.assert_frame_equal(results.predictions, expected, check_dtype=False)
     assert results.dataset["weight_map"].sizes["feature"] == 4
     assert "images-only" in results._repr_html_()
-    names = [name for name in STRATEGIES if (folder / f"{name}.nc").exists()]
-    assert len(names) >= 4
-    for name in names:
-        assert_repeats(
-            predict(folder / f"{name}.nc", features=folder / "simulated_subjects.tsv"), expected, name
-        )
+    for name in expected["strategy"].unique():
+        found = predict(folder / f"{name}.nc", features=folder / "simulated_subjects.tsv")
+        assert_repeats(found, expected, name)
+        for column in expected.filter(like="probability_"):
+            np.testing.assert_allclose(found[column], expected.query("strategy == @name")[column], rtol=1e-6)
 
 
 def test_a_model_saved_without_an_interval_leaves_its_ends_empty(trained, tmp_path):

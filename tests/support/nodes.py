@@ -80,6 +80,7 @@ class Nodes:
         return self.fit.fit_file
 
     fit_files = fit_file
+    features_files = property(lambda self: self.features_file)
 
     @cached_property
     def null_files(self):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nipype_confound.errors import InputError
-from nipype_confound.io.bids.files import BidsFile, find_files, one_kind
+from nipype_confound.io.bids.files import BidsFile, find_files, find_images, one_kind
 from nipype_confound.io.matrices.files import read_matrix, read_time_series
 from nipype_confound.io.matrices.regions import described, read_regions
 from nipype_confound.options.inputs import BidsOptions
@@ -29,7 +29,11 @@ def find_connectivity(
     files = [
         file for file in files if (kind := dict(file.kind))["suffix"] in _SUFFIXES[option] and "seg" in kind
     ]
-    if not files:
+    is_asked = is_partial or selection.suffix or selection.task or selection.seg or atlas_label(given)
+    hints = selection.datatype != "anat" or any(
+        given.get(name) for name in ("mask", "mask_threshold", "fwhm")
+    )
+    if not files or (hints and not is_asked and _selects_images(root, selection)):
         return option, []
     if label := atlas_label(given):
         selection = replace(selection, seg=label)
@@ -38,6 +42,13 @@ def find_connectivity(
     return option, one_kind(
         files, selection, str(root), noun="matrix", of_runs=("run", "dir"), alike=("task", "seg")
     )
+
+
+def _selects_images(root: Path, selection: BidsOptions) -> bool:
+    try:
+        return bool(find_images(str(root), selection))
+    except InputError:
+        return False
 
 
 def atlas_label(given: Mapping[str, Any]) -> str | None:

@@ -95,3 +95,11 @@ def test_the_command_and_its_model(tmp_path, capsys):
         out / "models" / "adjusted-train.nc", timeseries=root / "sub-2" / "func" / "*rest*timeseries.tsv"
     )
     assert list(new["participant_id"]) == ["sub-2"] and np.isfinite(new["predicted"]).all()
+
+
+def test_a_selection_that_leaves_one_kind_of_image_still_means_the_images(tmp_path):
+    derivative(tmp_path, n=2)
+    for number in (1, 2):
+        save_image(tmp_path / f"sub-{number}/func/sub-{number}_stat-reho_boldmap.nii.gz", np.ones((2, 2, 2)))
+    assert find_connectivity(tmp_path, BidsOptions(datatype="func"), {})[1] == []
+    assert len(find_connectivity(tmp_path, BidsOptions(datatype="func", task="nback"), {})[1]) == 2
