@@ -117,6 +117,7 @@ class SplitFitter:
         """
         data, train, n_outputs = self._data, self._split.train, len(self._target.output_levels) or 1
         width = 4 + data.terms.columns.shape[1] + data.removal.design.shape[1] + self._design.shape[1]
+        width += 8 if self._prior else 0  # its running averages
         learner, parts = Reweighted if quickly else self._learner, []
         for own_data, _, chosen in self._by_kernel(labellings[:, train]):
             rank = len(getattr(own_data.features, "eigenvalues", ()))

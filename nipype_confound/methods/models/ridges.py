@@ -135,6 +135,7 @@ class Ridges:
         self._targets = targets - targets @ free @ free.T
         self._rounding = 1e-12 * np.vecdot(self._targets, self._targets) + 1e-100
         self._inside = self._targets @ components.basis
+        self._unit_bases = [components.basis[members] for members in self._members]
         self._refit_free = self._left_out(self._blocks(free, free))
 
     def both(self, signal: float) -> Iterator[RidgeFit]:
@@ -143,7 +144,8 @@ class Ridges:
         shrinkage = signal * eigenvalues / (1 + signal * eigenvalues)
         # With D = I + signal * K, `solved` is D^-1 y, and `followed` has the blocks of I - D^-1.
         solved = self._targets - (self._inside * shrinkage) @ basis.T
-        followed, n_free = self._blocks(basis * shrinkage, basis), self._free.shape[1]
+        followed = [np.einsum("uik,k,ujk->uij", rows, shrinkage, rows) for rows in self._unit_bases]
+        n_free = self._free.shape[1]
         for fixed in (self._free, np.hstack([self._free, self._confounds])):
             fixed_inside = basis.T @ fixed
             solved_fixed = fixed - basis @ (shrinkage[:, None] * fixed_inside)
