@@ -57,7 +57,8 @@ def harmonised(cohort: Cohort, features: Array, train: Array, keeps_target: bool
 
 
 def ridge(n_features: int) -> RidgeCV:
-    return RidgeCV(alphas=n_features * np.logspace(-3, 2, 21))
+    """Smaller penalties only hurt: after residualising, leave-one-out errors favour them by a leak."""
+    return RidgeCV(alphas=n_features * np.logspace(-2, 2, 17))
 
 
 def svr(n_features: int) -> GridSearchCV:
