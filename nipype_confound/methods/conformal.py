@@ -1,4 +1,4 @@
-"""Intervals for one person, from held-out errors weighted to the population (Tibshirani et al. 2019)."""
+"""Intervals for one person, by conformal prediction with held-out errors weighted to the population."""
 
 import numpy as np
 from scipy.special import stdtrit
