@@ -4,6 +4,8 @@
 
 The folder holds ixi/ (CC BY-SA 3.0) and abide/ (CC BY-NC-SA). Each seed gives 8 biased and 8
 unbiased splits of the bias experiment. Takes about ten minutes on one core.
+
+recovery.py measures `prior-corrected`, two classes and a stronger bias.
 """
 
 import argparse
