@@ -76,7 +76,7 @@ def gather(
     """Read the tables, match subjects to their features, and check the images' headers.
 
     Without `need_target` the subjects are to be predicted: the participants table is optional, the
-    target is NaN, and `read_like` gives their features. Without `need_features` there may be none.
+    target is NaN, and `rows_like` gives their features. Without `need_features` there may be none.
     Images are screened later, once they are extracted.
     """
     needed = needed_columns(participants, need_target)

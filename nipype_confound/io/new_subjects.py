@@ -31,16 +31,8 @@ def options_like(space: FeatureSpace, options: FeatureOptions) -> FeatureOptions
     return replace(options, no_fisher_z=True) if is_untransformed and options.matrices else options
 
 
-def read_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Array:
-    """The subject x feature values, in a model's space, of subjects gathered without a target."""
-    values: Array = np.empty((len(inputs.cohort), len(space.labels)), space.dtype)
-    for row, features in rows_like(space, inputs, threads):
-        values[row] = features
-    return values
-
-
 def rows_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Iterator[tuple[int, Array]]:
-    """As `read_like`, but one subject at a time, each with its row in the cohort."""
+    """Each subject's row in the cohort and their values in a model's space, if gathered without a target."""
     parts = space.parts()
     given = {name: _given_for(name, part, inputs) for name, part in parts.items()}
     held = {name: _like(parts[name], *own, inputs.cohort.subjects) for name, own in given.items() if own}

@@ -13,7 +13,7 @@ class ParticipantOptions(Options):
 
     participants: Any = option(None, "table with one row for each subject", kind=PathLike, metavar="FILE")
     target: str | None = option(
-        None, "column to predict: a score, two classes, or a condition such as 'CDR > 0'", metavar="COL"
+        None, "column to predict: a score, classes, or a condition such as 'CDR > 0'", metavar="COL"
     )
     confounds: tuple[str, ...] = option((), "columns that may confound the target", metavar="COL")
     id_column: str | None = option(None, "column whose IDs match the features", metavar="COL")

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from support.files import AFFINE, load, masked, people, regions, save_image, volume, volumes
+from support.files import AFFINE, load, masked, people, read_like, regions, save_image, volume, volumes
 
 from nipype_confound import InputError
-from nipype_confound.io.new_subjects import read_like
 
 
 def test_columns_are_matched_by_name_and_extra_ones_ignored():

@@ -6,6 +6,7 @@ import pandas as pd
 
 from nipype_confound.interfaces.images import MaskImages
 from nipype_confound.io.inputs import gather
+from nipype_confound.io.new_subjects import rows_like
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.store.features import FeatureFile
 
@@ -112,3 +113,9 @@ def run(workflow, folder, plugin="Linear"):
         crashdump_dir=str(folder), poll_sleep_duration=0.05, create_report=False
     )
     return {node.name: node.result.outputs for node in workflow.run(plugin)}
+
+
+def read_like(space, inputs):
+    """New subjects' features in a model's space, in the cohort's order."""
+    rows = dict(rows_like(space, inputs))
+    return np.array([rows[row] for row in range(len(inputs.cohort))], space.dtype)

@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 from nibabel.cifti2 import BrainModelAxis, LabelAxis, ScalarAxis
 from support.connectomes import PARCELS, REGIONS, save_cifti
-from support.files import AFFINE, load, masked, people, save_surface, thickness, volumes
+from support.files import AFFINE, load, masked, people, read_like, save_surface, thickness, volumes
 
 from nipype_confound import InputError, run_analysis
 from nipype_confound.interfaces import MaskImages
 from nipype_confound.io.images.maps import write_map
-from nipype_confound.io.new_subjects import read_like
 from nipype_confound.plotting import plot_vertices
 
 ONE = ScalarAxis(["thickness"])

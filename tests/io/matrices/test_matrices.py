@@ -20,11 +20,10 @@ from support.connectomes import (
     series,
     without_region,
 )
-from support.files import load, people, save, save_image
+from support.files import load, people, read_like, save, save_image
 
 from nipype_confound import InputError
 from nipype_confound.io.images.maps import write_map
-from nipype_confound.io.new_subjects import read_like
 
 EVERYONE = range(1, 13)
 

@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support.files import groups, load, people, regions, save
+from support.files import groups, load, people, read_like, regions, save
 
 from nipype_confound import InputError
 from nipype_confound.io.inputs import cohort_for, gather_tables
-from nipype_confound.io.new_subjects import read_like
 from nipype_confound.store.features import FeatureFile, write_features
 
 N = 40
