@@ -64,9 +64,14 @@ class StratifiedEvaluation(Step):
         for condition, splits in plan.conditions.items():
             scorer = Scorer(cohort, plan, condition, options)
             rows = fit.tables["predictions"].query("condition == @condition")
+            # A fit of format version 1 has no lineage to vouch for it.
             if not np.array_equal(rows["participant_id"], cohort.subjects[scorer.rows]):
                 raise InputError(
                     f"{self.inputs.fit_file} was fitted to other splits than {self.inputs.splits_file}."
+                )
+            if not np.array_equal(rows["observed"], cohort.target.values[scorer.rows]):
+                raise InputError(
+                    f"{self.inputs.fit_file} was fitted to another target than that of {self.inputs.cohort_file}."
                 )
             null = read_null(null_files, strategy, splits) if null_files else None
             reference = read_reference(null_files, splits) if null_files else None

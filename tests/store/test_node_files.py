@@ -1,5 +1,6 @@
 """Node files as plain xarray sees them, a user's own in their place, and those of earlier releases."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel as nib
@@ -15,6 +16,7 @@ from support.toy import frames, simulate
 from nipype_confound import InputError, interfaces, load_results, run_analysis
 from nipype_confound.interfaces.base import NODE_FILES
 from nipype_confound.store import netcdf
+from nipype_confound.store.cohort import read_cohort, write_cohort
 from nipype_confound.store.features import FeatureFile, features_digest
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -188,3 +190,12 @@ def test_stored_node_files_still_feed_every_node(folder, tmp_path):
     np.testing.assert_allclose(evaluation["metrics"]["value"], expected["value"])
     assert list(audit["audit"]["variable"]) == ["site"]
     assert FeatureFile(old["features_file"]).space.coordinates()["x"].max() == 2
+
+
+def test_a_fit_without_lineage_is_still_refused_for_another_target(tmp_path):
+    old = {f"{kind}_file": FORMATS / "nodes-1" / f"{kind}.nc" for kind in ("cohort", "splits", "fit")}
+    cohort = read_cohort(old["cohort_file"])
+    other = replace(cohort, target=replace(cohort.target, values=cohort.target.values[::-1]))
+    old["cohort_file"] = write_cohort(tmp_path / "other.nc", other)
+    with pytest.raises(InputError, match="fitted to another target"):
+        run_in(tmp_path, interfaces.StratifiedEvaluation(**old))
