@@ -71,7 +71,8 @@ class StratifiedEvaluation(Step):
                 )
             if not np.array_equal(rows["observed"], cohort.target.values[scorer.rows]):
                 raise InputError(
-                    f"{self.inputs.fit_file} was fitted to another target than that of {self.inputs.cohort_file}."
+                    f"{self.inputs.fit_file} was fitted to another target than "
+                    f"that of {self.inputs.cohort_file}."
                 )
             null = read_null(null_files, strategy, splits) if null_files else None
             reference = read_reference(null_files, splits) if null_files else None
