@@ -27,8 +27,9 @@ class ApplyModel(Step):
     >>> from nipype_confound.interfaces.example import ExampleStudy
     >>> study = ExampleStudy()
     >>> apply = ApplyModel(model_file=study.fit.model_files[0], images=study.images[:2])
-    >>> print(Path(apply.run(cwd=study.folder).outputs.predictions_table).read_text().split()[:4])
-    ['participant_id', 'predicted', 'predicted_sd', 'sub-000']
+    >>> table = apply.run(cwd=study.folder).outputs.predictions_table
+    >>> [line.split()[0] for line in Path(table).read_text().splitlines()]
+    ['participant_id', 'sub-000', 'sub-001']
     """
 
     input_spec = _ApplyModelInputSpec

@@ -43,6 +43,9 @@ def test_a_full_disk_is_named_and_the_command_resumes(
     )
     errors = (tmp_path / "errors").read_text()
     assert done.returncode == 0, errors + done.stderr
-    assert f"The disk that holds {tmp_path}/small/" in errors and len(errors.splitlines()) == 2, errors
+    *_, end_of_summary, message = errors.splitlines()
+    assert end_of_summary.startswith("Features: ") and f"The disk that holds {tmp_path}/small/" in message, (
+        errors
+    )
     assert contents(tmp_path / "after_fault") == contents(clean_out)
     assert numbers(tmp_path / "resumed") == numbers(clean_out)

@@ -1,5 +1,7 @@
 """The interfaces in a workflow wired by hand, and alone."""
 
+import doctest
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -162,3 +164,9 @@ def test_a_whole_number_is_taken_in_any_spelling():
 def test_load_tables_points_images_to_mask_images(study):
     with pytest.raises(InputError, match="Give images to MaskImages"):
         interfaces.LoadTables(images=study[0]).run()
+
+
+@pytest.mark.parametrize("name", interfaces.__all__)
+def test_every_interface_has_an_example_of_itself_for_the_doctests_to_run(name):
+    examples = doctest.DocTestParser().get_examples(getattr(interfaces, name).__doc__)
+    assert any(f"{name}(" in example.source for example in examples)
