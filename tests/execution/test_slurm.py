@@ -124,12 +124,12 @@ def test_a_killed_runs_jobs_are_cancelled_by_the_next_and_ctrl_c_cancels_its_own
     job = ["audit", tmp_path / "out", *inputs(data), "--plugin", "SLURMGraph", HOLD]
     stranger = int(cluster.ask("sbatch", "--parsable", "--hold", "--wrap=true"))
     killed = submit(*job)
-    wait_for(lambda: len(cluster.queued()) == 4)
+    wait_for(lambda: len(cluster.queued()) == 5)  # the stranger, describe, audit, collect and write
     orphans = set(cluster.queued()) - {stranger}
     killed.kill()
 
     command = submit(*job)
-    wait_for(lambda: len(set(cluster.queued()) - orphans) == 4)
+    wait_for(lambda: len(set(cluster.queued()) - orphans) == 5)
     assert not orphans & set(cluster.queued())
     command.send_signal(signal.SIGTERM)
     ends(command, 130, "interrupted")
