@@ -19,13 +19,11 @@ from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.messages import refusals
-from nipype_confound.methods.checks import check_strategy
+from nipype_confound.methods.checks import checked_plan
 from nipype_confound.methods.power.measure import check_power
-from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.options.keywords import AuditKeywords, PowerKeywords, PredictKeywords, RunKeywords
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.signatures import with_options_of
-from nipype_confound.options.strategies import STRATEGIES
 from nipype_confound.report.display import Results, load_results
 from nipype_confound.report.wording import printable
 from nipype_confound.results import COLUMNS
@@ -146,9 +144,7 @@ def _checked_needs(settings: Settings, inputs: Inputs, estimator: Any) -> Needs 
         check_power(cohort, settings.power)
     if settings.command != "run":
         return None
-    plan = make_plan(cohort, settings.design, settings.seed)
-    for name in settings.comparison.strategies:
-        check_strategy(cohort, plan, STRATEGIES[name], settings.model, estimator)
+    plan = checked_plan(cohort, settings, estimator)
     return needs_of(
         settings.comparison,
         plan,

@@ -59,7 +59,7 @@ class StrategyFitter:
 
     @property
     def kernel(self) -> str:
-        return self.options.kernel if self.strategy.heeds("kernel") else "linear"
+        return self.strategy.kernel(self.options.kernel)
 
     @property
     def permutes_quickly(self) -> bool:
@@ -143,7 +143,7 @@ class ModelStep(Step):
             **spline_mark([strategy], options.spline_df),
         }
         if not self._given("weights_file"):
-            marks["weights"] = options_mark(recipe_of(options) if strategy.weights == "density" else {})
+            marks["weights"] = options_mark(options.weights_recipe() if strategy.weights == "density" else {})
         return marks
 
     def _fitter(self) -> StrategyFitter:
@@ -152,7 +152,7 @@ class ModelStep(Step):
         weights = read_weights(path) if (path := self._given("weights_file")) else None
         study = Study.load(self.inputs, options.spline_df)
         check_strategy(study.cohort, study.plan, strategy, options, estimator)
-        changed = changed_options(options)
+        changed = options.changed()
         for name in changed.keys() & WeightOptions.declarations():
             if weights and weights.recipe and weights.recipe.get(name) != changed[name]:
                 raise InputError(
@@ -165,17 +165,6 @@ class ModelStep(Step):
         return StrategyFitter(
             study, strategy, options, self._seed, estimator, self._given("kernel_files", []), weights
         )
-
-
-def recipe_of(options: ModelOptions) -> dict[str, Any]:
-    """The options that decide density weights."""
-    return {name: getattr(options, name) for name in (*WeightOptions.declarations(), "spline_df")}
-
-
-def changed_options(options: ModelOptions) -> dict[str, Any]:
-    """Those that are not at their defaults."""
-    defaults = ModelOptions().values()
-    return {name: value for name, value in options.values().items() if value != defaults.get(name)}
 
 
 def _unpickled(path: str) -> Any:

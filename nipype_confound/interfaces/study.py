@@ -97,12 +97,8 @@ class Study:
 
     @cached_property
     def parts(self) -> list[Part]:
-        spaces = list(self.features.space.parts().values())
-        ends = np.cumsum([len(space.labels) for space in spaces]).tolist()
-        return [
-            Part(self.features, slice(end - len(space.labels), end), space.bounds_test_values)
-            for space, end in zip(spaces, ends, strict=True)
-        ]
+        placed = self.features.space.placed_parts()
+        return [Part(self.features, columns, space.bounds_test_values) for _, space, columns in placed]
 
     def for_each_feature(self, by_part: Sequence[float] | Array) -> Array:
         return np.repeat(by_part, [part.n_features for part in self.parts])

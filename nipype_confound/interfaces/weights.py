@@ -7,7 +7,6 @@ import pandas as pd
 from nipype.interfaces.base import File, TraitedSpec
 
 from nipype_confound.interfaces.base import Step, labelled, option_traits
-from nipype_confound.interfaces.modelling import recipe_of
 from nipype_confound.interfaces.study import SplitsInputSpec
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.remedies.balance import balance_table
@@ -56,7 +55,7 @@ class DensityWeights(Step):
             )
             balance.append(labelled(balance_table(sample, values), **split.labels))
         tables = {"weights": pd.concat(weights), "balance": pd.concat(balance)}
-        recipe = recipe_of(ModelOptions(**options.values(), spline_df=spline_df))
+        recipe = ModelOptions(**options.values(), spline_df=spline_df).weights_recipe()
         outputs = {"weights_file": write_weights(folder / "weights.nc", tables, cohort, recipe)}
         for name, table in tables.items():
             outputs[f"{name}_table"] = str(folder / f"{name}.tsv")

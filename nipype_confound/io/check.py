@@ -14,11 +14,10 @@ from nipype_confound.io.images.shards import sample_scans
 from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.screening import KEPT, rule_on, suspects_in_table
 from nipype_confound.io.summary import summary_lines
-from nipype_confound.methods.checks import check_strategy, without_repeats
+from nipype_confound.methods.checks import checked_plan, without_repeats
 from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.options.settings import Settings
-from nipype_confound.options.strategies import STRATEGIES, unheeded
+from nipype_confound.options.strategies import unheeded
 
 
 def check(options: Mapping[str, Any]) -> Iterator[str]:
@@ -34,10 +33,7 @@ def check(options: Mapping[str, Any]) -> Iterator[str]:
     yield from summary_lines(replace(inputs, cohort=replace(cohort, warnings=warnings)))
     yield from unheeded([name for name, value in options.items() if value], settings.comparison.strategies)
     rule_on(inputs.suspects, outliers)
-    plan = make_plan(cohort, settings.design, settings.seed)
-    for name in settings.comparison.strategies:
-        check_strategy(cohort, plan, STRATEGIES[name], settings.model)
-    yield from plan.notes
+    yield from checked_plan(cohort, settings).notes
     yield "The inputs can be analysed. Nothing was fitted or written."
 
 

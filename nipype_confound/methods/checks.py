@@ -11,10 +11,20 @@ from nipype_confound.methods.remedies.adjustment import adjustment_rows
 from nipype_confound.methods.remedies.matching import FEWEST_PAIRS, match
 from nipype_confound.methods.remedies.output import to_score_range
 from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.encoding import design_of
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.options.analysis import ModelOptions
-from nipype_confound.options.strategies import Strategy
+from nipype_confound.options.settings import Settings
+from nipype_confound.options.strategies import STRATEGIES, Strategy
+
+
+def checked_plan(cohort: Cohort, settings: Settings, estimator: Any = None) -> Plan:
+    """The splits of a run, having refused a design or any strategy that these subjects cannot support."""
+    plan = make_plan(cohort, settings.design, settings.seed)
+    for name in settings.comparison.strategies:
+        check_strategy(cohort, plan, STRATEGIES[name], settings.model, estimator)
+    return plan
 
 
 def check_strategy(

@@ -182,7 +182,7 @@ class SplitFitter:
         if not isinstance(features, Candidates):
             yield self._data, 0, np.arange(len(targets))
             return
-        kernel = self._data.options.kernel if self._strategy.heeds("kernel") else "linear"
+        kernel = self._strategy.kernel(self._data.options.kernel)
         for (mixture, width), chosen in features.choose(self._target.coded(targets), kernel):
             linear = None if width == LINEAR else partial(features.components, (mixture, LINEAR))
             own = features.components((mixture, width))

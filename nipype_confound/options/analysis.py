@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from os import PathLike
+from typing import Any
 
 from nipype_confound.errors import InputError
 from nipype_confound.options.base import Options, option
@@ -143,6 +144,15 @@ class ModelOptions(AdjustmentOptions, WeightOptions, KernelOptions):
             raise InputError("--score-range takes the lowest and then the highest score, such as 0 30.")
         if self.choose_cost_factor and self.cost_factor is not None:
             raise InputError("Pass --cost-factor or --choose-cost-factor, not both.")
+
+    def weights_recipe(self) -> dict[str, Any]:
+        """The options that decide density weights."""
+        return {name: getattr(self, name) for name in (*WeightOptions.declarations(), "spline_df")}
+
+    def changed(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        defaults = ModelOptions().values()
+        return {name: value for name, value in self.values().items() if value != defaults.get(name)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -95,6 +95,10 @@ class Strategy:
         parts = (self.transform, self.weights, learner, "offset" if self.corrects_offset else None)
         return any(option in _OPTIONS_OF_PARTS.get(part or "", ()) for part in parts)
 
+    def kernel(self, asked: str) -> str:
+        """The kernel that it is fitted with, when this one is asked for."""
+        return asked if self.heeds("kernel") else "linear"
+
     def refuse_unsuited(self, target: Any, has_site: bool) -> None:
         """Refuse a cohort that it cannot serve, whatever the splits. `target` is a `Target`."""
         if self.two_classes_only and not target.has_two_classes:

@@ -7,7 +7,6 @@ from nipype import Workflow
 
 from nipype_confound.execution.budget import Budget, embedded_budget
 from nipype_confound.execution.nodes import boundary, same
-from nipype_confound.interfaces.modelling import changed_options
 from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.options.keywords import PowerKeywords, RunKeywords
 from nipype_confound.options.settings import Settings
@@ -80,7 +79,7 @@ def init_whole_wf(
 
 def idle_options(settings: Settings) -> list[str]:
     """A warning for each given option that a strategy ignores."""
-    given = [*changed_options(settings.model), *settings.participants.values()]
+    given = [*settings.model.changed(), *settings.participants.values()]
     return list(unheeded(given, settings.comparison.strategies)) if settings.command == "run" else []
 
 
