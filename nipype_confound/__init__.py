@@ -11,7 +11,8 @@ from nipype_confound.errors import InputError, RunError
 os.environ.setdefault("NIPYPE_NO_ET", "1")
 
 if TYPE_CHECKING:
-    from nipype_confound.api import predict, run_analysis, run_audit, run_power
+    from nipype_confound.api.analysis import run_analysis, run_audit, run_power
+    from nipype_confound.api.saved import predict
     from nipype_confound.demo import simulate_cohort
     from nipype_confound.report.display import Results, load_results
 
@@ -28,7 +29,8 @@ __all__ = [
     "simulate_cohort",
 ]
 _HOMES = {
-    "api": ("predict", "run_analysis", "run_audit", "run_power"),
+    "api.analysis": ("run_analysis", "run_audit", "run_power"),
+    "api.saved": ("predict",),
     "demo": ("simulate_cohort",),
     "report.display": ("Results", "load_results"),
     "report.notebook": ("load_ipython_extension",),

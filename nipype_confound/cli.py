@@ -59,9 +59,9 @@ def _analyse(function: str, command: str) -> Callable[[Values], None]:
     def handler(values: Values) -> None:
         out_dir = values.pop("out_dir")
         Settings.of(command, values)
-        from nipype_confound import api
+        from nipype_confound.api import analysis
 
-        _show(getattr(api, function)(out_dir=out_dir, **values), out_dir)
+        _show(getattr(analysis, function)(out_dir=out_dir, **values), out_dir)
 
     return handler
 
@@ -106,7 +106,7 @@ def _bids(values: Values) -> None:
 
 
 def _predict(values: Values) -> None:
-    from nipype_confound.api import predict
+    from nipype_confound.api.saved import predict
 
     table = predict(values.pop("model"), **values)
     print(table.to_string(index=False, max_rows=20, float_format="{:.3f}".format, na_rep="n/a"))

@@ -12,7 +12,7 @@ from filelock import FileLock
 from scipy.ndimage import gaussian_filter
 
 from nipype_confound._version import __version__
-from nipype_confound.api import run_analysis
+from nipype_confound.api.analysis import run_analysis
 from nipype_confound.errors import InputError
 from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.io.tables.table import write_tsv

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from nipype_confound import api, cli, load_results  # noqa: F401  (imported once, before the forks)
+from nipype_confound import cli, load_results, predict, run_analysis  # noqa: F401  (before the forks)
 from nipype_confound.interfaces.base import Step
 from nipype_confound.report import html
 

@@ -1,13 +1,10 @@
-"""The functions behind the commands: check the inputs, build the workflow, run it, return the results."""
+"""The functions that analyse a cohort: check the inputs, build the workflow, run it, return the results."""
 
 import os
-import sys
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Unpack
 
-import pandas as pd
-
+from nipype_confound.api.speaking import say
 from nipype_confound.execution.budget import check_disk, sized_budget, unsized_budget
 from nipype_confound.execution.failures import explained
 from nipype_confound.execution.needs import Needs, needs_of
@@ -15,18 +12,14 @@ from nipype_confound.execution.runner import WORKFLOW_NAME, execute, work_folder
 from nipype_confound.interfaces.inputs import checked_inputs
 from nipype_confound.io.bids import derivative
 from nipype_confound.io.inputs import Inputs
-from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.summary import summary_lines
-from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.messages import refusals
 from nipype_confound.methods.checks import checked_plan
 from nipype_confound.methods.power.measure import check_power
-from nipype_confound.options.keywords import AuditKeywords, PowerKeywords, PredictKeywords, RunKeywords
+from nipype_confound.options.keywords import AuditKeywords, PowerKeywords, RunKeywords
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.signatures import with_options_of
 from nipype_confound.report.display import Results, load_results
-from nipype_confound.report.wording import printable
-from nipype_confound.results import COLUMNS
 from nipype_confound.workflows.base import idle_options, init_whole_wf
 from nipype_confound.workflows.features import init_loaded_wf
 from nipype_confound.workflows.staging import stage_inputs
@@ -62,28 +55,6 @@ def run_power(*, out_dir: StrPath | None = None, **options: Unpack[PowerKeywords
     return _run(Settings.of("power", options), out_dir)
 
 
-@with_options_of("predict")
-def predict(
-    model: StrPath, *, out_dir: StrPath | None = None, **options: Unpack[PredictKeywords]
-) -> pd.DataFrame:
-    """Apply a saved model to new subjects' ``features`` or ``images``; some need ``participants`` too."""
-    settings = Settings.of("predict", options)
-    if out_dir is not None:
-        derivative.check_folder(out_dir, "predict")
-    table, inputs = predict_subjects(model, settings.participants, settings.features)
-    _say(summary_lines(inputs), settings)
-    if out_dir is not None:
-        excluded = pd.DataFrame(list(inputs.cohort.excluded), columns=COLUMNS["excluded"].split())
-        sources = [os.path.abspath(model), *inputs.sources]
-        with derivative.publishing(out_dir, "predict") as staging:
-            derivative.describe(
-                staging, {"command": "predict", "options": settings.record(), "sources": sources}
-            )
-            write_tsv(table, staging / "group" / "predictions.tsv")
-            write_tsv(excluded, staging / "group" / "excluded.tsv")
-    return table
-
-
 def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> Results:
     if out_dir is not None:
         out_dir = os.path.abspath(os.path.expanduser(out_dir))
@@ -101,7 +72,7 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
     with work_folder(settings.resources, out_dir) as work_dir:
         if needs:
             check_disk(needs, work_dir)
-        _say([*summary_lines(inputs), *_cost_lines(needs)], settings)
+        say([*summary_lines(inputs), *_cost_lines(needs)], settings)
         try:
             loaded = stage_inputs(inputs, work_dir)
         except OSError as error:
@@ -128,7 +99,7 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
         execute(workflow, settings.resources, work_dir, last=folder / ("write" if out_dir else "collect"))
         results = load_results(folder / "collect" / "results.nc")
     said = {*inputs.cohort.warnings, *inputs.cohort.notes}
-    _say(
+    say(
         (line for line in (*results.cohort.warnings, *results.provenance["notes"]) if line not in said),
         settings,
     )
@@ -170,8 +141,3 @@ def _cost_lines(needs: Needs | None) -> list[str]:
             "will shorten it."
         )
     return lines
-
-
-def _say(lines: Iterable[str], settings: Settings) -> None:
-    for line in () if settings.resources.quiet else lines:
-        print(printable(line), file=sys.stderr)
