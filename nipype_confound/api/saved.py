@@ -13,7 +13,6 @@ from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.options.keywords import PredictKeywords
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.signatures import with_options_of
-from nipype_confound.results import COLUMNS
 
 StrPath = str | os.PathLike[str]
 
@@ -29,7 +28,7 @@ def predict(
     table, inputs = predict_subjects(model, settings.participants, settings.features)
     say(summary_lines(inputs), settings)
     if out_dir is not None:
-        excluded = pd.DataFrame(list(inputs.cohort.excluded), columns=COLUMNS["excluded"].split())
+        excluded = pd.DataFrame(inputs.cohort.excluded_columns())
         sources = [os.path.abspath(model), *inputs.sources]
         with derivative.publishing(out_dir, "predict") as staging:
             derivative.describe(

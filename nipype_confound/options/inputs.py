@@ -44,12 +44,22 @@ class ParticipantOptions(Options):
     adjust_on: str | None = option(
         None, "pandas expression for the rows, such as controls, that fit adjusted-train", metavar="EXPR"
     )
+    train_on: str | None = option(
+        None,
+        "pandas expression for the rows, such as controls, that models are trained on; everyone is predicted",
+        metavar="EXPR",
+    )
     population: Any = option(
         None,
         "table of the target and confounds in the population of interest (default: they are unrelated there)",
         kind=PathLike,
         metavar="FILE",
     )
+
+    @property
+    def selections(self) -> str:
+        """The expressions that select rows, in one text, for finding the columns that they name."""
+        return " ".join(filter(None, (self.query, self.adjust_on, self.train_on)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from nipype_confound.methods.targets import as_target
 from nipype_confound.store import netcdf
 from nipype_confound.store.views import free_name, storable
 
-_OPTIONAL = ("groups", "in_training", "controls")
+_OPTIONAL = ("groups", "in_training", "controls", "trainable")
 
 
 def write_cohort(path: netcdf.StrPath, cohort: Cohort) -> str:
@@ -38,7 +38,7 @@ def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
     }
     stored_as: dict[str, str] = {}
     for name in columns:
-        stored_as[name] = free_name(name, [*taken, *stored_as.values()])
+        stored_as[name] = free_name(name, [*taken, *_OPTIONAL, *stored_as.values()])
     arrays: dict[str, Any] = {"scan": ("subject", cohort.scans)}
     for name in _OPTIONAL:
         if getattr(cohort, name) is not None:
@@ -55,6 +55,7 @@ def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
         "stored_as": stored_as,
         "site_name": cohort.site_name,
         "excluded": cohort.excluded,
+        "excluded_levels": cohort.excluded_levels,
         "notes": cohort.notes,
         "warnings": cohort.warnings,
     }
@@ -75,6 +76,7 @@ def unpack_cohort(stored: netcdf.Stored) -> Cohort:
         site_name=meta["site_name"],
         population=Population(members[0], tuple(members[1:])) if members else None,
         excluded=tuple((subject, reason) for subject, reason in meta["excluded"]),
+        excluded_levels=meta.get("excluded_levels", {}),
         notes=tuple(meta["notes"]),
         warnings=tuple(meta.get("warnings", ())),
         coordinates={

@@ -201,7 +201,7 @@ def join_tables(
 
 
 def _with_events_merged(table: Table, options: ParticipantOptions, needed: Sequence[str]) -> Table:
-    asked = names_in(f"{options.query or ''} {options.adjust_on or ''}")
+    asked = names_in(options.selections)
     needed = [own for name in needed for own in (columns_of(name) or [name])]
     return with_events_merged(table, candidates(table, options.id_column)[0].column or "", needed, asked)
 

@@ -25,6 +25,7 @@ def without(cohort: Cohort, reasons: Mapping[str, str]) -> Cohort:
         _without_unused_levels(left),
         groups=None if left.groups is None else by_appearance(left.groups),
         excluded=(*left.excluded, *sorted(reasons.items())),
+        excluded_levels=_with_levels_of(cohort, reasons),
         warnings=(*left.warnings, warning) if is_large else left.warnings,
     )
     return left if np.isnan(left.target.values).all() else varying_only(left)
@@ -41,6 +42,17 @@ def varying_only(cohort: Cohort) -> Cohort:
     return cohort.with_confounds([i for i, constant in enumerate(is_constant) if not constant], notes)
 
 
+def _with_levels_of(cohort: Cohort, lost: Mapping[str, str]) -> dict[str, Mapping[str, str]]:
+    """The cohort's `excluded_levels`, and those of the subjects who are about to be left out."""
+    known = dict(cohort.excluded_levels)
+    for variable in (cohort.target, *cohort.confounds):
+        if variable.is_categorical:
+            pairs = zip(cohort.subjects, variable.codes, strict=True)
+            added = {subject: variable.levels[code] for subject, code in pairs if subject in lost}
+            known[variable.name] = {**known.get(variable.name, {}), **added}
+    return known
+
+
 def _refuse_unfit(left: Cohort, opening: str) -> None:
     if not len(left):
         raise InputError(f"{opening}, no subject is left.")
@@ -50,6 +62,8 @@ def _refuse_unfit(left: Cohort, opening: str) -> None:
         raise InputError(f"{opening}, --split-column leaves nobody to train on or nobody to test.")
     if left.controls is not None and not left.controls.any():
         raise InputError(f"{opening}, --adjust-on selects nobody.")
+    if left.trainable is not None and not left.trainable.any():
+        raise InputError(f"{opening}, --train-on selects nobody.")
 
 
 def _without_unused_levels(cohort: Cohort) -> Cohort:

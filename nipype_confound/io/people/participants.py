@@ -92,6 +92,7 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
         target = Variable(options.target or "target", np.full(len(roster), np.nan))
         confounds = tuple(variables.read_plainly(column, options) for column in columns)
     controls = roster.satisfying(options.adjust_on, "--adjust-on") if options.adjust_on else None
+    trainable = roster.satisfying(options.train_on, "--train-on") if options.train_on else None
     groups = _groups(roster, options.groups, notes)
     cohort = Cohort(
         subjects=roster.ids,
@@ -101,8 +102,14 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
         groups=groups,
         in_training=_in_training(roster, options.split_column, groups) if options.split_column else None,
         controls=controls,
+        trainable=trainable,
         site_name="",
         excluded=tuple(roster.excluded),
+        excluded_levels={
+            variable.name: _levels_of_excluded(roster, variable)
+            for variable in (target, *confounds)
+            if variable.is_categorical
+        },
         notes=(*roster.notes, *notes),
         warnings=(*roster.large_losses(), *roster.warnings),
     )
@@ -112,6 +119,13 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
     population = None if options.population is None else _population(options, target, cohort.confounds, notes)
     site_name = _site_name(roster, options, cohort.confounds, notes)
     return replace(cohort, population=population, site_name=site_name, notes=(*cohort.notes, *notes))
+
+
+def _levels_of_excluded(roster: Roster, variable: Variable) -> dict[str, str]:
+    """Spelt as the cohort's own levels, although the whole table may prefer another spelling."""
+    spelt = {fold(level): level for level in variable.levels}
+    levels = roster.levels_of_excluded(variable.name)
+    return {subject: spelt.get(fold(level), level) for subject, level in levels.items()}
 
 
 def _site_name(

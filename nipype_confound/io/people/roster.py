@@ -28,6 +28,7 @@ class Roster:
     ) -> None:
         self.table, self.id_column, self.session_column = table, id_column, session_column
         self.excluded: list[tuple[str, str]] = []
+        self._excluded_rows: dict[str, int] = {}
         self.notes: list[str] = list(table.notes)
         self.warnings: list[str] = []
         self.repeats = options.repeated_scans or fold(options.groups) == fold(id_column)
@@ -102,10 +103,20 @@ class Roster:
             for name, row in zip(lost["id"], lost["row"], strict=True)
         ]
         self.excluded += zip(names, reasons, strict=True)
+        self._excluded_rows |= zip(names, lost["row"], strict=True)
         self._losses |= zip(lost["person"], reasons, strict=True)
         self._entries = self._entries[~unwanted]
         if not len(self):
             raise InputError(f"No subject is left: {tally([why for _, why in self.excluded])}.")
+
+    def levels_of_excluded(self, name: str) -> dict[str, str]:
+        """What a column of the participants table, or a condition on some, says of those left out."""
+        if not self._excluded_rows or not all(map(self.table.find, self.columns_behind(name))):
+            return {}
+        table = self.table
+        column = table.column(name) if table.find(name) else classes_of(name, table.column)[0]
+        levels = column.levels()
+        return {subject: levels[row] for subject, row in self._excluded_rows.items() if levels[row]}
 
     def drop_missing(self, names: Sequence[str]) -> None:
         """Leave out those who lack a value, in the columns that are at hand."""

@@ -108,11 +108,15 @@ class Cohort:
     """The user's own holdout split."""
     controls: Array | None = None
     """The rows on which a training-only adjustment may be fitted."""
+    trainable: Array | None = None
+    """The rows that a model may be trained on, such as controls. The others are only predicted."""
     site_name: str | None = None
     """The confound that is the site: empty if none is, and None if that was never decided."""
     population: Population | None = None
     excluded: tuple[tuple[str, str], ...] = ()
     """ID and reason, for everyone who was left out."""
+    excluded_levels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For the classes and each categorical confound, by its name: the excluded IDs' levels, where known."""
     notes: tuple[str, ...] = ()
     """What the user should know about how the inputs were read."""
     warnings: tuple[str, ...] = ()
@@ -133,6 +137,17 @@ class Cohort:
         """The confound named as the site. If that was never decided, the one with most levels."""
         candidates = [c for c in self.confounds if c.is_categorical and self.site_name in (None, c.name)]
         return max(candidates, key=lambda confound: len(confound.levels), default=None)
+
+    def excluded_columns(self) -> dict[str, list[str | None]]:
+        """A table of those left out: ID, reason, then each of `excluded_levels`, with None for unknown."""
+        subjects = [subject for subject, _ in self.excluded]
+        columns: dict[str, list[str | None]] = {
+            "participant_id": [*subjects],
+            "reason": [reason for _, reason in self.excluded],
+        }
+        for name, levels in self.excluded_levels.items():
+            columns[f"{name}_" if name in columns else name] = [levels.get(subject) for subject in subjects]
+        return columns
 
     def with_confounds(self, kept: Sequence[int], notes: Sequence[str] = ()) -> "Cohort":
         """The same cohort with only some of its confounds, given by position."""
@@ -164,6 +179,7 @@ class Cohort:
             groups=cut(self.groups),
             in_training=cut(self.in_training),
             controls=cut(self.controls),
+            trainable=cut(self.trainable),
             coordinates={name: values[rows] for name, values in self.coordinates.items()},
         )
 

@@ -5,6 +5,8 @@ from support.files import groups, load, masked, people, regions, volumes
 
 from nipype_confound import InputError
 from nipype_confound.io.inputs import cohort_for
+from nipype_confound.io.people.narrowing import without
+from nipype_confound.store.cohort import read_cohort, write_cohort
 
 
 def cohort(columns=None, **options):
@@ -187,3 +189,24 @@ def test_a_condition_makes_two_classes(tmp_path):
         load(participants=table, target="CRD > 0")
     with pytest.raises(InputError, match="made from 'age', so that cannot also be a confound"):
         load(participants=table, target="age > 30", confounds="age")
+
+
+def test_train_on_marks_rows_and_survives_storing(tmp_path):
+    found = cohort(confounds="site", train_on="sex == 'F'")
+    stored = read_cohort(write_cohort(tmp_path / "cohort.nc", found))
+    assert list(stored.trainable) == list(people()["sex"] == "F")
+    assert list(stored.take(np.array([1, 0])).trainable) == [False, True]
+    with pytest.raises(InputError, match=r"--train-on .* selects nobody"):
+        cohort(confounds="site", train_on="age > 200")
+
+
+def test_the_excluded_keep_their_site_and_class(tmp_path):
+    table = people().assign(reason=["a", "b"] * 6, score=[0.0, 1.5, 2.5] * 4)
+    table.loc[0, "site"], table.loc[1, "score"] = None, None
+    found = load(participants=table, target="score > 0", confounds=["site", "reason", "age"]).cohort
+    found = without(found, {found.subjects[0]: "suspect"})
+    columns = read_cohort(write_cohort(tmp_path / "cohort.nc", found)).excluded_columns()
+    assert list(columns) == ["participant_id", "reason", "score > 0", "site", "reason_"]
+    assert columns["score > 0"] == [None, "False", "True"]
+    assert columns["site"] == [table["site"][1], None, table["site"][2]]
+    assert columns["reason_"] == ["b", "a", "a"]
