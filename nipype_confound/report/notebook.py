@@ -11,7 +11,7 @@ from nipype.interfaces.base import InterfaceResult, isdefined
 from nipype_confound.errors import listing
 from nipype_confound.report.figures.graph import workflow_svg
 from nipype_confound.report.html import render, svg_uri
-from nipype_confound.report.tables import TextTable
+from nipype_confound.report.parts import TextTable
 from nipype_confound.report.wording import number
 
 _PREVIEW_ROWS, _LONGEST_CELL = 8, 32

@@ -1,7 +1,6 @@
 """The tables that people read, as text in cells. The terminal and the HTML lay out the same ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import product
 
 import pandas as pd
@@ -10,25 +9,11 @@ from nipype_confound.errors import listing
 from nipype_confound.methods.evidence.metrics import METRICS
 from nipype_confound.options.strategies import BASELINE
 from nipype_confound.report import reading
+from nipype_confound.report.parts import TextTable
 from nipype_confound.report.wording import counted, estimate, p_text
 from nipype_confound.results import ResultData
 
 _MOST_REASONS = 20
-
-
-@dataclass(frozen=True)
-class TextTable:
-    caption: str
-    header: list[str]
-    rows: list[list[str]]
-    stacked: bool = False
-    """Whether a page puts the parts of a cell below one another."""
-
-    @classmethod
-    def of(cls, caption: str, columns: dict[str, list[str]], stacked: bool = False) -> "TextTable":
-        return cls(
-            caption, list(columns), [list(row) for row in zip(*columns.values(), strict=True)], stacked
-        )
 
 
 def main_tables(results: ResultData) -> list[TextTable]:

@@ -3,8 +3,9 @@
 import textwrap
 
 from nipype_confound.report.answers import Answer, answers, overview
+from nipype_confound.report.parts import TextTable
 from nipype_confound.report.reading import title
-from nipype_confound.report.tables import TextTable, main_tables
+from nipype_confound.report.tables import main_tables
 from nipype_confound.report.wording import printable
 from nipype_confound.results import ResultData
 

@@ -1,79 +1,23 @@
-"""Which figures a report has, and how each becomes an SVG file."""
+"""Which figures a report has."""
 
-import io
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 
-import matplotlib.style
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
-from matplotlib.figure import Figure
 
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.encoding import binned
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.report import reading
 from nipype_confound.report.figures import maps, power, sample, scores
+from nipype_confound.report.figures.exhibit import Exhibit, Plot
 from nipype_confound.report.figures.predictions import plot_confusion, plot_predictions, plot_roc
 from nipype_confound.report.figures.style import MOST_POINTS, MOST_ROWS, height_of
 from nipype_confound.results import ResultData
 
 _MOST_CONFOUNDS = 5
-_WIDE, _NARROW = 9.6, 6.8
-_LOOK = {
-    "font.size": 9,
-    "axes.titlesize": "medium",
-    "axes.titleweight": "bold",
-    "svg.fonttype": "none",  # text stays text: quick to write, editable, and in any script
-    "svg.hashsalt": "nipype_confound",
-}
-
-Plot = Callable[..., Axes]
-
-
-@dataclass(frozen=True)
-class Exhibit:
-    """A figure of one or more panels, each drawn by ``plot(results, ax=ax)``."""
-
-    name: str
-    caption: str
-    plots: Sequence[Plot]
-    row_height: float
-    columns: int = 2
-    shared: str = "y"
-    """The axes that the panels have in common."""
-
-    def figure(self, results: ResultData) -> Figure:
-        columns = min(self.columns, len(self.plots))
-        rows = -(-len(self.plots) // columns)
-        figure = Figure((_WIDE if columns > 1 else _NARROW, rows * self.row_height), dpi=72)
-        FigureCanvasSVG(figure)
-        grid = figure.subplots(
-            rows, columns, sharex="x" in self.shared, sharey="y" in self.shared, squeeze=False
-        )
-        for index, ax in enumerate(grid.flat):
-            if index >= len(self.plots):
-                ax.remove()
-                continue
-            self.plots[index](results, ax=ax)
-            if "x" in self.shared:
-                ax.tick_params(labelbottom=True)
-            if index % columns:
-                ax.set_ylabel("")
-                ax.tick_params(labelleft=False)
-        figure.tight_layout()
-        return figure
-
-    def svg(self, results: ResultData) -> bytes:
-        """Drawn alike whatever the user's matplotlib settings."""
-        with matplotlib.style.context(["default", _LOOK]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
-            FigureCanvasSVG(self.figure(results)).print_svg(file := io.BytesIO(), metadata={"Date": None})
-        return file.getvalue()
 
 
 def about_the_comparison(results: ResultData) -> Iterator[Exhibit]:

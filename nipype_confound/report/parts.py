@@ -1,0 +1,43 @@
+"""The parts of a page that are text. Figures are in `figures.exhibit`. Nothing here imports matplotlib."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TextTable:
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+    stacked: bool = False
+    """Whether a page puts the parts of a cell below one another."""
+    note: str = ""
+    """How to read the columns. A page prints it under the table."""
+
+    @classmethod
+    def of(
+        cls, caption: str, columns: dict[str, list[str]], stacked: bool = False, note: str = ""
+    ) -> "TextTable":
+        rows = [list(row) for row in zip(*columns.values(), strict=True)]
+        return cls(caption, list(columns), rows, stacked, note)
+
+
+@dataclass(frozen=True)
+class Prose:
+    """A paragraph of plain text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Parts that stay folded away under a summary until the reader opens them. They print open."""
+
+    summary: str
+    parts: Sequence[Any]
