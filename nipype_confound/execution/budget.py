@@ -10,10 +10,12 @@ import psutil
 
 from nipype_confound.errors import InputError
 from nipype_confound.execution.needs import GIB, PROCESS_GB, Needs
-from nipype_confound.options.analysis import ResourceOptions
+from nipype_confound.options.analysis import ComparisonOptions, ResourceOptions
 
 _MOST_EXTRA_GB = 0.5  # beyond this, a saved pass over the features gains little
 _LOCAL_PLUGINS = ("Linear", "MultiProc")
+_WORTH_WORKERS = 1.5 if psutil.LINUX else 8
+"""Seconds of work below which starting workers costs more than it saves. Unforked, they import everything."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,16 @@ def plugin_of(resources: ResourceOptions) -> str:
     """Where processes cannot be forked, they would import the user's script again, so threads are used."""
     can_fork = psutil.LINUX and not multiprocessing.current_process().daemon
     return resources.plugin or ("MultiProc" if can_fork and cores_of(resources) > 1 else "Linear")
+
+
+def right_sized(resources: ResourceOptions, needs: Needs, comparison: ComparisonOptions) -> ResourceOptions:
+    """Keep a small analysis of a table in this process, unless the user has said how to run it."""
+    steps = len(comparison.strategies) * (0.4 + 0.004 * comparison.n_shuffles)
+    products = needs.n_subjects * needs.n_features * min(needs.n_subjects, needs.n_features)
+    seconds = steps + 1e-9 * products * max(needs.n_sums, 1) * (1 + comparison.n_shuffles / 10)
+    if resources.plugin or resources.nprocs or seconds > _WORTH_WORKERS:
+        return resources
+    return replace(resources, plugin="Linear", nprocs=1)
 
 
 def cores_of(resources: ResourceOptions) -> int:
