@@ -1,0 +1,16 @@
+"""Options for subjects from a site that a saved model was not trained on."""
+
+from dataclasses import dataclass
+
+from nipype_confound.options.base import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewSiteOptions(Options):
+    """a new site"""
+
+    unseen_level: str = option(
+        "refuse",
+        "for a site, or another level, that training lacked: 'average' predicts it, with wider intervals",
+        choices=("refuse", "average"),
+    )
