@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from nipype_confound.methods.sample.cohort import Cohort
+from nipype_confound.options.strategies import BASELINE
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import results as results_file
 from nipype_confound.store.netcdf import StrPath
@@ -50,7 +51,8 @@ class ResultData:
     maps: xr.Dataset
     provenance: Mapping[str, Any]
     """``command``, ``design``, ``options``, ``sources``, ``versions``, ``notes`` and ``warnings``; and
-    ``cheaper_nulls``, the strategies whose permutation test used a cheaper fit."""
+    ``cheaper_nulls``, the strategies whose permutation test used a cheaper fit. Predictions made elsewhere
+    add their ``baseline``."""
 
     metrics = _table(
         "metrics", "Each metric over all splits, with its p-value, interval and paired difference."
@@ -88,6 +90,16 @@ class ResultData:
     @property
     def warnings(self) -> list[str]:
         return list(self.provenance["warnings"])
+
+    @property
+    def baseline(self) -> str:
+        """The strategy that the others are compared with."""
+        return self.provenance.get("baseline", BASELINE)
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether the predictions were made elsewhere, so that there are no features, fits or maps."""
+        return "baseline" in self.provenance
 
     @cached_property
     def dataset(self) -> xr.Dataset:

@@ -12,6 +12,7 @@ from nipype_confound.methods.evidence.intervals import LEVEL, Estimate, Sampling
 from nipype_confound.methods.evidence.metrics import METRICS, Metric
 from nipype_confound.methods.evidence.multiplicity import by_maximum, holm
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.options.outside import CORRECTED
 from nipype_confound.options.strategies import BASELINE, STRATEGIES
 
 ROUNDING = 1e-5
@@ -32,12 +33,14 @@ def uses_features(strategy: str) -> bool:
 
 def ignores_confounds(strategy: str) -> bool:
     """Whether a subject's prediction comes from their features alone."""
-    return strategy not in STRATEGIES or not STRATEGIES[strategy].needs_confounds
+    if strategy in STRATEGIES:
+        return not STRATEGIES[strategy].needs_confounds
+    return not strategy.endswith(CORRECTED)
 
 
-def leading(strategies: list[str]) -> str:
-    """Images-only if it was run. Never the best one, whose score is flattered by being chosen."""
-    return min(strategies, key=lambda name: (name != BASELINE, not uses_features(name)))
+def leading(strategies: list[str], baseline: str = BASELINE) -> str:
+    """The baseline if it was run. Never the best one, whose score is flattered by being chosen."""
+    return min(strategies, key=lambda name: (name != baseline, not uses_features(name)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,21 +51,22 @@ class Comparison:
     estimates: Mapping[str, Estimate]
     nulls: Mapping[str, Array]
     sampling: Sampling
+    baseline: str = BASELINE
 
     @cached_property
     def differences(self) -> dict[str, Uncertain]:
-        """Each other strategy less images-only.
+        """Each other strategy less the baseline.
 
         Two like rankings differ mostly by the noise of single pairs, which a bootstrap counts three times
         over. That already exceeds the allowance for shared training sets, so it is not added again.
         """
-        if BASELINE not in self.estimates:
+        if self.baseline not in self.estimates:
             return {}
         differences = {}
-        for name in (name for name in self.estimates if name != BASELINE):
+        for name in (name for name in self.estimates if name != self.baseline):
             is_allowed_for = self.metric.is_of_pairs and uses_features(name)
             sampling = replace(self.sampling, shares_training=False) if is_allowed_for else self.sampling
-            differences[name] = sampling.uncertain(self.estimates[name] - self.estimates[BASELINE])
+            differences[name] = sampling.uncertain(self.estimates[name] - self.estimates[self.baseline])
         return differences
 
     @property
@@ -74,7 +78,7 @@ class Comparison:
         return abs(difference.value) + difference.margin <= ROUNDING * abs(self.estimates[name].value)
 
     def rivals(self, side: float) -> list[str]:
-        """The remedies that chance could put on this side of images-only: all but those clearly not there.
+        """The remedies that chance could put on this side of the baseline: all but those clearly not there.
 
         Leaving those out of a correction adds few false claims, and spares much power.
         """
@@ -94,7 +98,7 @@ class Comparison:
         return p_values[rivals.index(name)], holm(p_values)[rivals.index(name)]
 
     def shown_side(self, name: str) -> int:
-        """1 if the remedy is shown to be better than images-only, -1 if worse, and otherwise 0."""
+        """1 if the remedy is shown to be better than the baseline, -1 if worse, and otherwise 0."""
         difference = self.differences[name]
         if abs(difference.value) > difference.margin and self.difference_p_values(name)[1] <= LEVEL:
             return int(np.sign(difference.value)) * self.metric.direction
@@ -115,7 +119,7 @@ class Comparison:
         """The best remedy that is shown to help, or else the leading strategy."""
         shown = [name for name in self.remedies if self.shown_side(name) > 0]
         merits = {name: self.metric.direction * self.estimates[name].value for name in shown}
-        return max(merits, key=merits.__getitem__, default=leading(list(self.estimates)))
+        return max(merits, key=merits.__getitem__, default=leading(list(self.estimates), self.baseline))
 
     def flattery(self) -> float:
         """How much too good the score of the `choice` is on average: Efron's optimism.
@@ -127,8 +131,8 @@ class Comparison:
         direction = self.metric.direction
         if not (rivals := self.rivals(direction)):
             return 0.0
-        baseline, level = self.estimates[BASELINE], LEVEL / max(len(rivals), 2)
-        lucks, gains = np.zeros((2, 1 + len(rivals), len(baseline.draws)))  # the first row is images-only
+        baseline, level = self.estimates[self.baseline], LEVEL / max(len(rivals), 2)
+        lucks, gains = np.zeros((2, 1 + len(rivals), len(baseline.draws)))  # the first row is the baseline
         for row, name in enumerate(rivals, 1):
             difference, drawn = self.differences[name], (self.estimates[name] - baseline).draws
             standard = np.nan_to_num((drawn - np.nanmean(drawn)) / np.nanstd(drawn))
@@ -151,7 +155,7 @@ class Comparison:
 
 
 def comparisons_of(
-    tables: Mapping[str, pd.DataFrame], condition: str, sampling: Sampling
+    tables: Mapping[str, pd.DataFrame], condition: str, sampling: Sampling, baseline: str = BASELINE
 ) -> dict[str, Comparison]:
     """A condition's comparison for each metric, from the strategies' joined `Evaluation` tables."""
 
@@ -172,7 +176,11 @@ def comparisons_of(
         estimates.setdefault(row.metric, {})[row.strategy] = Estimate(row.value, draws[key], each)
     return {
         metric: Comparison(
-            METRICS[metric], ours, {n: nulls[metric, n] for n in ours if (metric, n) in nulls}, sampling
+            METRICS[metric],
+            ours,
+            {n: nulls[metric, n] for n in ours if (metric, n) in nulls},
+            sampling,
+            baseline,
         )
         for metric, ours in estimates.items()
     }

@@ -23,6 +23,7 @@ from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.evidence.reliability import RELIABILITY
 from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.targets import kind_of
+from nipype_confound.options.strategies import BASELINE
 
 Tables = Mapping[str, pd.DataFrame]
 FEWEST_UNITS = 10
@@ -32,7 +33,9 @@ WHOLE_SUPPORT, LEAST_SUPPORT = 0.9, 0.7
 rests on an extrapolation."""
 
 
-def conclude(tables: Tables, scorers: Mapping[str, Scorer], seed: int) -> dict[str, pd.DataFrame]:
+def conclude(
+    tables: Tables, scorers: Mapping[str, Scorer], seed: int, baseline: str = BASELINE
+) -> dict[str, pd.DataFrame]:
     """The tables that a run adds or extends once its parts are joined. Without fits, `scorers` is empty.
 
     The findings about strategies are of the first condition: biased training, in a bias experiment.
@@ -40,7 +43,7 @@ def conclude(tables: Tables, scorers: Mapping[str, Scorer], seed: int) -> dict[s
     found = [findings.about_a_candidate(row) for row in tables.get("audit", pd.DataFrame()).itertuples()]
     added: dict[str, pd.DataFrame] = {}
     if scorers:
-        added, about_strategies = _compared(tables, scorers, seed)
+        added, about_strategies = _compared(tables, scorers, seed, baseline)
         added["reliance"], about_reliance = _relied(tables["reliance"], next(iter(scorers)))
         found += about_strategies + about_reliance
     if len(tables.get("confounding_power", ())):
@@ -49,9 +52,11 @@ def conclude(tables: Tables, scorers: Mapping[str, Scorer], seed: int) -> dict[s
 
 
 def _compared(
-    tables: Tables, scorers: Mapping[str, Scorer], seed: int
+    tables: Tables, scorers: Mapping[str, Scorer], seed: int, baseline: str
 ) -> tuple[dict[str, pd.DataFrame], list[Finding]]:
-    compared = {name: comparisons_of(tables, name, scorer.sampling) for name, scorer in scorers.items()}
+    compared = {
+        name: comparisons_of(tables, name, scorer.sampling, baseline) for name, scorer in scorers.items()
+    }
     metrics = tables["metrics"].reset_index(drop=True)
     columns = [compared[row.condition][row.metric].columns(row.strategy) for row in metrics.itertuples()]
     baselines = {name: score_baselines(scorer, seed) for name, scorer in scorers.items()}
@@ -66,7 +71,7 @@ def _compared(
         list(metrics["strategy"].unique()),
     )
     by_condition = [each.get(headline) for each in compared.values()]
-    judge = _Judge(scorer, strategies, by_condition, baselines[condition][None].get(Key(headline)))
+    judge = _Judge(scorer, strategies, baseline, by_condition, baselines[condition][None].get(Key(headline)))
     return added, list(judge.findings())
 
 
@@ -84,12 +89,16 @@ class _Judge:
 
     scorer: Scorer
     strategies: list[str]
+    baseline: str
     by_condition: list[Comparison | None]
     mean: Estimate | None
     """The score of predicting the training mean."""
 
     def findings(self) -> Iterator[Finding]:
-        name, metric = leading(self.strategies), kind_of(self.scorer.cohort).headline.in_population.name
+        name, metric = (
+            leading(self.strategies, self.baseline),
+            kind_of(self.scorer.cohort).headline.in_population.name,
+        )
         for finding in self._all(name) if self.by_condition[0] else self._none(name):
             yield replace(
                 finding, metric=finding.metric or metric, strategy=finding.strategy or finding.about
