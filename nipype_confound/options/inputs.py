@@ -49,6 +49,11 @@ class ParticipantOptions(Options):
         "pandas expression for the rows, such as controls, that models are trained on; everyone is predicted",
         metavar="EXPR",
     )
+    gap_by: str | None = option(
+        None,
+        "with --gap: column of the groups to compare (default: those of --train-on and the rest)",
+        metavar="COL",
+    )
     population: Any = option(
         None,
         "table of the target and confounds in the population of interest (default: they are unrelated there)",
@@ -58,8 +63,9 @@ class ParticipantOptions(Options):
 
     @property
     def selections(self) -> str:
-        """The expressions that select rows, in one text, for finding the columns that they name."""
-        return " ".join(filter(None, (self.query, self.adjust_on, self.train_on)))
+        """The options that select or label rows, as one text, for finding the columns that they name."""
+        gap_by = self.gap_by and f"`{self.gap_by}` {self.gap_by}"  # a column's name, or a condition
+        return " ".join(filter(None, (self.query, self.adjust_on, self.train_on, gap_by)))
 
 
 @dataclass(frozen=True, kw_only=True)

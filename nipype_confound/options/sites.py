@@ -1,4 +1,4 @@
-"""Options for subjects from a site that a saved model was not trained on."""
+"""Options for a saved model, and for subjects from a site that it was not trained on."""
 
 from dataclasses import dataclass
 
@@ -13,4 +13,13 @@ class NewSiteOptions(Options):
         "refuse",
         "for a site, or another level, that training lacked: 'average' predicts it, with wider intervals",
         choices=("refuse", "average"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedModelOptions(Options):
+    """the saved model"""
+
+    trust: tuple[str, ...] = option(
+        (), "types in a saved estimator of your own that may be loaded, which runs their code", metavar="TYPE"
     )

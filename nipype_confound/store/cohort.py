@@ -38,11 +38,13 @@ def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
     }
     stored_as: dict[str, str] = {}
     for name in columns:
-        stored_as[name] = free_name(name, [*taken, *_OPTIONAL, *stored_as.values()])
+        stored_as[name] = free_name(name, [*taken, *_OPTIONAL, "gap_group", *stored_as.values()])
     arrays: dict[str, Any] = {"scan": ("subject", cohort.scans)}
     for name in _OPTIONAL:
         if getattr(cohort, name) is not None:
             arrays[name] = ("subject", getattr(cohort, name))
+    if cohort.gap_groups:
+        arrays["gap_group"] = ("subject", cohort.gap_groups.codes)
     if cohort.population is not None:
         for variable, member in zip(
             variables, (cohort.population.target, *cohort.population.confounds), strict=True
@@ -53,6 +55,7 @@ def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
         "variables": [variable.name for variable in variables],
         "levels": [variable.levels for variable in variables],
         "stored_as": stored_as,
+        "gap_groups": cohort.gap_groups and (cohort.gap_groups.name, cohort.gap_groups.levels),
         "site_name": cohort.site_name,
         "excluded": cohort.excluded,
         "excluded_levels": cohort.excluded_levels,
@@ -67,6 +70,9 @@ def unpack_cohort(stored: netcdf.Stored) -> Cohort:
     stored_as = meta.get("stored_as", {})
     (target, *confounds), members = _variables(stored) if stored_as else _variables_of_version_1(stored)
     optional: dict[str, Any] = {name: dataset[name].values for name in _OPTIONAL if name in dataset}
+    if meta.get("gap_groups"):
+        name, levels = meta["gap_groups"]
+        optional["gap_groups"] = Variable(name, dataset["gap_group"].values.astype(float), tuple(levels))
     return Cohort(
         dataset["subject"].values,
         dataset["scan"].values,

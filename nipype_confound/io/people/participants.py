@@ -93,6 +93,7 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
         confounds = tuple(variables.read_plainly(column, options) for column in columns)
     controls = roster.satisfying(options.adjust_on, "--adjust-on") if options.adjust_on else None
     trainable = roster.satisfying(options.train_on, "--train-on") if options.train_on else None
+    gap_groups = variables.read_groups(roster.column(options.gap_by), "--gap-by") if options.gap_by else None
     groups = _groups(roster, options.groups, notes)
     cohort = Cohort(
         subjects=roster.ids,
@@ -103,6 +104,7 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
         in_training=_in_training(roster, options.split_column, groups) if options.split_column else None,
         controls=controls,
         trainable=trainable,
+        gap_groups=gap_groups,
         site_name="",
         excluded=tuple(roster.excluded),
         excluded_levels={

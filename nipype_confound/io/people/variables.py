@@ -102,6 +102,19 @@ def read_plainly(column: Column, options: ParticipantOptions) -> Variable:
     return Variable(column.name, column.checked_numbers())
 
 
+def read_groups(column: Column, option: str) -> Variable:
+    """Groups to compare. A subject without a value has the code -1."""
+    known = _as_levels(column.take(np.flatnonzero(~column.missing)))
+    if not 2 <= len(known.levels) <= _MOST_CLASSES:
+        raise InputError(
+            f"{option} compares from 2 to {_MOST_CLASSES} groups, and {column} has {len(known.levels)}. "
+            f"Name a column of groups, or a condition such as '{column.name} > 0'."
+        )
+    codes = np.full(len(column.missing), -1.0)
+    codes[~column.missing] = known.values
+    return Variable(column.name, codes, known.levels)
+
+
 def coded_like(column: Column, variable: Variable) -> Variable:
     """Another table's column, in the terms of one of the cohort's variables."""
     if not variable.is_categorical:

@@ -110,6 +110,8 @@ class Cohort:
     """The rows on which a training-only adjustment may be fitted."""
     trainable: Array | None = None
     """The rows that a model may be trained on, such as controls. The others are only predicted."""
+    gap_groups: Variable | None = None
+    """The groups whose gaps are compared, with the code -1 for a subject who is in none."""
     site_name: str | None = None
     """The confound that is the site: empty if none is, and None if that was never decided."""
     population: Population | None = None
@@ -180,6 +182,7 @@ class Cohort:
             in_training=cut(self.in_training),
             controls=cut(self.controls),
             trainable=cut(self.trainable),
+            gap_groups=self.gap_groups and self.gap_groups.take(rows),
             coordinates={name: values[rows] for name, values in self.coordinates.items()},
         )
 

@@ -210,3 +210,11 @@ def test_the_excluded_keep_their_site_and_class(tmp_path):
     assert columns["score > 0"] == [None, "False", "True"]
     assert columns["site"] == [table["site"][1], None, table["site"][2]]
     assert columns["reason_"] == ["b", "a", "a"]
+
+
+def test_groups_for_the_gap_may_be_codes_and_may_be_missing(tmp_path):
+    found = cohort({"stage": [10, None, 2]}, confounds="site", gap_by="stage")
+    stored = read_cohort(write_cohort(tmp_path / "cohort.nc", found)).take(np.arange(3)).gap_groups
+    assert (len(found), stored.levels, list(stored.codes)) == (12, ("2", "10"), [1, -1, 0])
+    with pytest.raises(InputError, match="--gap-by compares from 2 to 20 groups"):
+        cohort({"stage": [1, None]}, confounds="site", gap_by="stage")
