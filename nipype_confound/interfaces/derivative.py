@@ -9,7 +9,7 @@ from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpe
 
 from nipype_confound.interfaces.base import InputSpec, Step
 from nipype_confound.io.bids.derivative import describe, publishing
-from nipype_confound.io.images.maps import write_images
+from nipype_confound.io.images.maps import write_images, write_inference
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.results import ResultData
 
@@ -76,6 +76,7 @@ class WriteDerivative(Step):
                 write_tsv(results.table(name), staging / "group" / f"{name}.tsv")
             if results.space is not None:
                 write_images(results.space.mask_images(), staging / "group" / "mask")
+                write_inference(results.maps, results.space, staging / "group")
             describe(staging, results.provenance)
             write_report(results, staging)
         return {"out_dir": str(out_dir), "report": str(out_dir / "report.html")}

@@ -78,12 +78,16 @@ class FeatureSpace:
             own_coordinates={name: values[columns] for name, values in self.own_coordinates.items()},
         )
 
-    def map_tables(self, values: Array) -> dict[str, pd.DataFrame]:
-        """One value for each feature as tables, by the ending of their files' names."""
-        return {".tsv": pd.DataFrame({"name": self.names, "value": values})} if len(self.names) else {}
+    def map_tables(self, columns: Mapping[str, Array]) -> dict[str, pd.DataFrame]:
+        """Maps as the columns of tables with a row for each feature, by the ending of each file's name."""
+        return {".tsv": pd.DataFrame({"name": self.names, **columns})} if len(self.names) else {}
 
-    def map_images(self, values: Array) -> dict[tuple[str, str], Any]:
-        """The same as nibabel images, by hemisphere (if any) and ending."""
+    def map_matrices(self, values: Array) -> dict[str, pd.DataFrame]:
+        """One map as region x region tables, likewise."""
+        return {}
+
+    def map_images(self, values: Array, elsewhere: float = 0) -> dict[tuple[str, str], Any]:
+        """One map as nibabel images, by hemisphere (if any) and ending."""
         return {}
 
     def mask_images(self) -> dict[tuple[str, str], Any]:

@@ -62,16 +62,23 @@ class BlockSpace(FeatureSpace):
         joined = {name: end_to_end([each.get(name) for each in own], sizes) for name in names}
         return joined | {COORDINATE: np.repeat(np.array(list(self.blocks), object), sizes)}
 
-    def map_tables(self, values: Array) -> dict[str, pd.DataFrame]:
+    def map_tables(self, columns: Mapping[str, Array]) -> dict[str, pd.DataFrame]:
+        return {
+            _in_file_name(name) + ending: table
+            for name, part, own in self.placed_parts()
+            for ending, table in part.map_tables({key: each[own] for key, each in columns.items()}).items()
+        }
+
+    def map_matrices(self, values: Array) -> dict[str, pd.DataFrame]:
         return {
             _in_file_name(name) + ending: table
             for name, part, columns in self.placed_parts()
-            for ending, table in part.map_tables(values[columns]).items()
+            for ending, table in part.map_matrices(values[columns]).items()
         }
 
-    def map_images(self, values: Array) -> dict[tuple[str, str], Any]:
+    def map_images(self, values: Array, elsewhere: float = 0) -> dict[tuple[str, str], Any]:
         return _by_block(
-            {name: part.map_images(values[columns]) for name, part, columns in self.placed_parts()}
+            {name: part.map_images(values[columns], elsewhere) for name, part, columns in self.placed_parts()}
         )
 
     def mask_images(self) -> dict[tuple[str, str], Any]:

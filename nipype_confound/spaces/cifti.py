@@ -74,9 +74,9 @@ class Brainordinates:
         runs = self.axis.iter_structures()
         return [(str(name).removeprefix("CIFTI_STRUCTURE_"), len(part)) for name, _, part in runs]
 
-    def images(self, values: Array, labels: Array) -> dict[tuple[str, str], Any]:
-        """A map with `values` at the places `labels`, and zero elsewhere."""
-        row = np.zeros((1, self.size), np.float32)
+    def images(self, values: Array, labels: Array, elsewhere: float = 0) -> dict[tuple[str, str], Any]:
+        """A map with `values` at the places `labels`."""
+        row = np.full((1, self.size), elsewhere, np.float32)
         row[0, labels] = values
         return _image(
             row, (ScalarAxis(["map"]), self.axis), ".pscalar.nii" if self.parcels else ".dscalar.nii"

@@ -101,17 +101,17 @@ class Grid:
         weight = ndimage.gaussian_filter(finite.astype(volume.dtype), sigma)
         return np.divide(total, weight, out=np.full_like(total, np.nan), where=finite)
 
-    def image(self, values: Array, labels: Array, dtype: type = np.float32) -> nib.Nifti1Image:
-        """A volume with `values` at the C-order indices `labels`, and zero elsewhere."""
-        volume: Array = np.zeros(self.size, dtype)
+    def image(self, values: Array, labels: Array, elsewhere: float = 0) -> nib.Nifti1Image:
+        """A volume with `values` at the C-order indices `labels`."""
+        volume: Array = np.full(self.size, elsewhere, np.float32)
         volume[labels] = values
         image = nib.Nifti1Image(volume.reshape(self.shape), self.affine)
         image.set_sform(self.affine, self.code)
         image.header.set_xyzt_units("mm")
         return image
 
-    def images(self, values: Array, labels: Array) -> dict[tuple[str, str], Any]:
-        return {("", ".nii.gz"): self.image(values, labels)}
+    def images(self, values: Array, labels: Array, elsewhere: float = 0) -> dict[tuple[str, str], Any]:
+        return {("", ".nii.gz"): self.image(values, labels, elsewhere)}
 
     def __str__(self) -> str:
         size = " x ".join(f"{mm:.4g}" for mm in self.voxel_size)

@@ -45,8 +45,8 @@ class ImageSpace(FeatureSpace):
         """The way back: from one value for each feature to one for each point."""
         return values
 
-    def map_images(self, values: Array) -> dict[tuple[str, str], Any]:
-        return self.layout.images(self.at_points(values), self.points)
+    def map_images(self, values: Array, elsewhere: float = 0) -> dict[tuple[str, str], Any]:
+        return self.layout.images(self.at_points(values), self.points, elsewhere)
 
 
 class _RegionMeans(ImageSpace):

@@ -103,12 +103,15 @@ class MatrixSpace(FeatureSpace):
             matrix[self.ends[::-1]] = values
         return matrix
 
-    def map_tables(self, values: Array) -> dict[str, pd.DataFrame]:
+    def map_tables(self, columns: Mapping[str, Array]) -> dict[str, pd.DataFrame]:
+        return {}
+
+    def map_matrices(self, values: Array) -> dict[str, pd.DataFrame]:
         table = pd.DataFrame(self.to_matrix(values), columns=self.regions)
         table.insert(0, "Node", self.regions, allow_duplicates=True)
         return {".tsv": table}
 
-    def map_images(self, values: Array) -> dict[tuple[str, str], Any]:
+    def map_images(self, values: Array, elsewhere: float = 0) -> dict[tuple[str, str], Any]:
         if "cifti" not in self.geometry:
             return {}
-        return Brainordinates.restored(self.geometry).matrix_images(self.to_matrix(values, 0))
+        return Brainordinates.restored(self.geometry).matrix_images(self.to_matrix(values, elsewhere))

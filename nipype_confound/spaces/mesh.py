@@ -50,9 +50,9 @@ class Mesh:
             return "a volume or a CIFTI file among surface maps"
         return None if (other.sides, other.sizes) == (self.sides, self.sizes) else f"has {other}, not {self}"
 
-    def images(self, values: Array, labels: Array) -> dict[tuple[str, str], Any]:
-        """A map for each side, with `values` at the vertices `labels` and zero elsewhere."""
-        vertices = np.zeros(self.size, np.float32)
+    def images(self, values: Array, labels: Array, elsewhere: float = 0) -> dict[tuple[str, str], Any]:
+        """A map for each side, with `values` at the vertices `labels`."""
+        vertices = np.full(self.size, elsewhere, np.float32)
         vertices[labels] = values
         parts = np.split(vertices, np.cumsum(self.sizes)[:-1])
         sides = zip(self.sides, parts, strict=True)

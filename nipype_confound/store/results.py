@@ -14,7 +14,15 @@ from nipype_confound.store.space import feature_labels, pack_space, unpack_space
 from nipype_confound.store.views import VIEWED, with_views
 
 Tables = Mapping[str, pd.DataFrame]
-MAPS = ("weight_map", "pattern_map")
+PATTERN_COLUMNS = {
+    "value": "pattern_map",
+    "low": "pattern_low",
+    "high": "pattern_high",
+    "partial": "partial_map",
+    "p_fwe": "p_fwe_map",
+}
+"""The columns of a pattern's table, and the arrays that they come from."""
+MAPS = ("weight_map", *PATTERN_COLUMNS.values())
 
 
 def labelled(tables: Tables, cohort: Cohort, space: FeatureSpace | None, maps: xr.Dataset) -> xr.Dataset:

@@ -1,17 +1,22 @@
 """The way back from features to volumes, surface maps, matrices and tables of regions."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import xarray as xr
+from isal import igzip
 
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
 from nipype_confound.store.features import FeatureFile
+from nipype_confound.store.results import PATTERN_COLUMNS
 
 
 def write_map(values: Array, space: FeatureSpace, stem: Path) -> list[Path]:
@@ -19,11 +24,54 @@ def write_map(values: Array, space: FeatureSpace, stem: Path) -> list[Path]:
 
     `stem` is a path with no extension. Regions of an atlas give both a table and a volume.
     """
+    return _write_tables(space.map_tables({"value": values}), stem) + _write_alone(values, space, stem)
+
+
+def write_inference(maps: xr.Dataset, space: FeatureSpace, folder: Path) -> None:
+    """Write what is known about each pattern: as columns of its table, or as maps beside its image or matrix.
+
+    ``partial`` and ``p_fwe`` are the same for every strategy, so their maps are written once.
+    """
+    write_partials(maps, space, folder)
+    if "pattern_map" not in maps:
+        return
+    for condition, strategy in product(maps["condition"].values, maps["strategy"].values):
+        for label, own in each_class(maps.sel(condition=condition, strategy=strategy)):
+            columns = {column: own[name].values for column, name in PATTERN_COLUMNS.items() if name in own}
+            if np.isnan(columns["value"]).all():
+                continue
+            stem = f"{strategy}_{condition}_{label}pattern"
+            _write_tables(space.map_tables(columns), folder / stem)
+            for end in ("low", "high"):
+                if end in columns:
+                    _write_alone(columns[end], space, folder / f"{stem}_{end}")
+
+
+def write_partials(
+    maps: xr.Dataset, space: FeatureSpace, folder: Path, with_tables: bool = False
+) -> list[Path]:
+    """Outside the mask a p-value is 1, since a threshold would take a 0 for a finding."""
+    if "partial_map" not in maps:
+        return []
     written = []
-    for ending, table in space.map_tables(values).items():
-        written.append(Path(f"{stem}{ending}"))
-        write_tsv(table, written[-1])
-    return written + write_images(space.map_images(values), stem)
+    for label, own in each_class(maps):
+        partial, p_fwe = own["partial_map"].values, own["p_fwe_map"].values
+        if with_tables:
+            tables = space.map_tables({"partial": partial, "p_fwe": p_fwe})
+            written += _write_tables(tables, folder / f"{label}partial")
+        written += _write_alone(partial, space, folder / f"{label}partial")
+        if not np.isnan(p_fwe).all():
+            written += _write_alone(p_fwe, space, folder / f"{label}p_fwe", elsewhere=1)
+    return written
+
+
+def each_class(maps: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
+    """Each class's maps, with its number and name for their files; or else the only maps."""
+    if "level" not in maps.dims:
+        yield "", maps
+        return
+    for code, level in enumerate(maps["level"].values):
+        yield f"class-{code}-{re.sub(r'[^A-Za-z0-9]', '', level)[:30]}_", maps.isel(level=code)
 
 
 def write_images(images: Mapping[tuple[str, str], Any], stem: Path) -> list[Path]:
@@ -52,6 +100,19 @@ def write_subject_maps(features: FeatureFile, folder: Path) -> list[Path]:
     ]
 
 
+def _write_tables(tables: Mapping[str, pd.DataFrame], stem: Path) -> list[Path]:
+    for ending, table in tables.items():
+        write_tsv(table, f"{stem}{ending}")
+    return [Path(f"{stem}{ending}") for ending in tables]
+
+
+def _write_alone(values: Array, space: FeatureSpace, stem: Path, elsewhere: float = 0) -> list[Path]:
+    """The files that have room for only one map."""
+    return _write_tables(space.map_matrices(values), stem) + write_images(
+        space.map_images(values, elsewhere), stem
+    )
+
+
 def _with_hemisphere(name: str, side: str) -> str:
     """Put the hemisphere before a BIDS name's desc entity or its suffix."""
     if not side:
@@ -65,5 +126,8 @@ def _with_hemisphere(name: str, side: str) -> str:
 
 def _save(image: Any, path: Path) -> Path:
     with netcdf.replacing(path) as partial:
-        image.to_filename(partial)
+        if path.name.endswith(".nii.gz"):  # five times as fast as nibabel's own compression
+            partial.write_bytes(igzip.compress(image.to_bytes(), 1, mtime=0))
+        else:
+            image.to_filename(partial)
     return path

@@ -1,0 +1,95 @@
+"""Each feature's correlation with the target given the confounds, tested by the maximum statistic.
+
+No model takes part, so one pass over the features serves every strategy. The null distribution is that of the
+largest absolute correlation, over all features and classes, under each restricted shuffle (Westfall and Young
+1993). The shuffles keep the target's tie to the confounds, so the test holds even where the regression on the
+confounds has the wrong shape.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import orth
+
+from nipype_confound.methods.numerics.regression import batches
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.encoding import design_of
+
+_FEWEST_SPLINE_TERMS = 3
+_MOST_LABELS = 2**25
+"""Shuffled targets held at once, in float32. More than that take further passes over the features."""
+_MOST_VALUES = 2**21
+_ROUNDING = 1e-5
+"""A shuffle that changes nothing must tie with the truth, whatever float32 makes of it."""
+
+Blocks = Callable[[int], Iterable[Array]]
+"""Starts a pass over the features, in blocks of (subjects, at most so many features)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Partials:
+    """Both maps are (outputs, features): one output, or one for each of several classes against the rest."""
+
+    partial: Array
+    p_fwe: Array
+    """NaN without shuffles."""
+    maxima: Array
+    """The largest absolute partial correlation under each shuffle."""
+
+
+def partial_correlations(
+    cohort: Cohort, blocks: Blocks, shuffles: Callable[[slice], Array], n_shuffles: int, spline_df: int = 1
+) -> Partials:
+    """`shuffles` gives some of the rows of `draw_shuffles`.
+
+    A feature that is constant, or nothing but the confounds, has a correlation of 0.
+    """
+    target, basis = cohort.target, _confounds_basis(cohort, spline_df)
+    truth = _unit_residuals(target.coded(target.values[None])[0].T, basis)
+    width = int(np.clip(_MOST_VALUES // len(cohort), 100, 2000))
+    observed, maxima = [], np.zeros(n_shuffles)
+    for batch in batches(n_shuffles, truth.size, _MOST_LABELS) or [slice(0, 0)]:
+        shuffled = _shuffled_targets(cohort, basis, shuffles, batch, truth.shape[1])
+        largest = np.zeros(len(shuffled), np.float32)
+        for block in blocks(width):
+            features = _unit_residuals(block, basis)
+            if batch.start == 0:
+                observed.append(truth.T.astype(features.dtype) @ features)
+            features = features.astype(np.float32, copy=False)
+            for rows in batches(len(shuffled), features.shape[1]):
+                products = shuffled[rows] @ features
+                largest[rows] = np.maximum(largest[rows], np.abs(products, out=products).max(axis=1))
+        maxima[batch] = largest.reshape(-1, truth.shape[1]).max(axis=1)
+    partial = np.clip(np.hstack(observed), -1, 1)
+    n_reached = n_shuffles - np.searchsorted(np.sort(maxima), np.abs(partial) - _ROUNDING)
+    p_fwe = (1 + n_reached) / (1 + n_shuffles) if n_shuffles else np.full(partial.shape, np.nan)
+    return Partials(partial, p_fwe, maxima)
+
+
+def _confounds_basis(cohort: Cohort, spline_df: int) -> Array:
+    """Orthonormal columns for a constant, each level, and a spline of each continuous confound."""
+    design = design_of(cohort.confounds, max(spline_df, _FEWEST_SPLINE_TERMS))
+    return orth(np.column_stack([np.ones(len(cohort)), design]), rcond=1e-9)
+
+
+def _shuffled_targets(
+    cohort: Cohort, basis: Array, shuffles: Callable[[slice], Array], batch: slice, n_outputs: int
+) -> Array:
+    """(shuffles x outputs, subjects), made a few at a time so that only the float32 result is ever whole."""
+    result = np.empty((batch.stop - batch.start, n_outputs, len(cohort)), np.float32)
+    for rows in batches(len(result), n_outputs * len(cohort)):
+        sources = shuffles(slice(batch.start + rows.start, batch.start + rows.stop))
+        coded = cohort.target.coded(cohort.target.values[sources]).reshape(-1, len(cohort))
+        result[rows] = _unit_residuals(coded.T, basis).T.reshape(-1, n_outputs, len(cohort))
+    return result.reshape(-1, len(cohort))
+
+
+def _unit_residuals(columns: Array, basis: Array) -> Array:
+    """What the `basis` leaves of each column, scaled to length 1, so that a product is a correlation."""
+    columns = np.subtract(columns, columns[0], dtype=np.result_type(columns, np.float32))  # a constant is 0
+    basis, before = basis.astype(columns.dtype), np.einsum("ij,ij->j", columns, columns)
+    columns -= basis @ (basis.T @ columns)
+    squares = np.einsum("ij,ij->j", columns, columns)
+    columns /= np.sqrt(np.where(squares > 1e-9 * before, squares, np.inf))
+    return columns
