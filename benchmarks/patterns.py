@@ -13,7 +13,7 @@ import numpy as np
 
 from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.models.components import Components
-from nipype_confound.methods.patterns.interval import pattern_interval
+from nipype_confound.methods.patterns.interval import pattern_interval, redrawn_duals
 from nipype_confound.methods.patterns.partial import partial_correlations
 from nipype_confound.methods.remedies.adjustment import TRANSFORMS
 from nipype_confound.methods.sample.cohort import Cohort, Variable
@@ -103,6 +103,7 @@ COVERAGE = {
     "six sites, each left out": (Scenario(n_sites=6), {"design": "leave-one-site-out"}, "images-only"),
     "bias experiment": (Scenario(n=300, n_sites=2), EXPERIMENT, "images-only"),
     "holdout": (Scenario(), HOLDOUT, "images-only"),
+    "holdout, adjusted": (Scenario(age="linear"), HOLDOUT, "adjusted"),
     "holdout, 1,000 features": (Scenario(n=100, p=1000), HOLDOUT, "images-only"),
     "holdout, adjusted, no signal": (Scenario(signal=0, p=20), HOLDOUT, "adjusted"),
 }
@@ -124,13 +125,14 @@ def errors(n_cohorts):
         print(f"{name:36} any false finding {false:6.1%}   true features found {true:4.0%}", flush=True)
 
 
-def pattern_of(cohort, features, split, name):
+def pattern_of(cohort, features, split, name, is_alone):
     strategy = STRATEGIES[name]
     transform = TRANSFORMS[strategy.transform](cohort, split, 1, lambda: [features])
     train, test = np.split(transform.apply(features)[0], [len(split.train)])
     components = Components.from_features(train, test)
     fitted = SplitFitter(cohort, split, strategy, components, ModelOptions(), 0).fit()
-    return map_duals(components, fitted.learnt[0])[:, 1] @ train
+    redrawn = redrawn_duals(components, cohort.take(split.train), 0).T @ train if is_alone else None
+    return map_duals(components, fitted.learnt[0])[:, 1] @ train, redrawn
 
 
 def coverage(n_cohorts):
@@ -139,8 +141,11 @@ def coverage(n_cohorts):
         for seed in range(n_cohorts):
             cohort, features = scenario.draw(rng)
             splits = next(iter(make_plan(cohort, DesignOptions(**design), seed).conditions.values()))
-            patterns = [pattern_of(cohort, features, split, strategy) for split in splits]
-            rows.append([np.mean(patterns, axis=0), *pattern_interval(patterns, splits, cohort.units)])
+            fits = [pattern_of(cohort, features, split, strategy, len(splits) == 1) for split in splits]
+            patterns, redrawn = zip(*fits, strict=True)
+            rows.append(
+                [np.mean(patterns, axis=0), *pattern_interval(patterns, splits, cohort.units, redrawn[0])]
+            )
         value, low, high = np.swapaxes(rows, 0, 1)
         truth = (value.sum(axis=0) - value) / (n_cohorts - 1)  # from the other cohorts
         held = (low <= truth) & (truth <= high)
