@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-system lint keywords
+.PHONY: demo test test-system lint docs keywords
 
 # Analyse a simulated cohort; open demo-output/report.html afterwards.
 demo: $(VENV)/.installed
@@ -15,13 +15,20 @@ test: $(VENV)/.installed-test
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto -m "not system" --doctest-modules tests nipype_confound
 
 # The tests that need ANTs, Slurm, Chromium, Jupyter or a fresh install. .ci/run lists the programs.
-test-system: $(VENV)/.installed-test
+test-system: $(VENV)/.installed-test $(VENV)/.installed-docs
 	$(BIN)/pytest -m system
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy nipype_confound
+
+# The manual as a site; open build/docs/index.html afterwards. A warning or a broken link fails it.
+# NOTEBOOKS=off shows the notebooks without running them.
+NOTEBOOKS ?= cache
+docs: $(VENV)/.installed-docs
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site -D nb_execution_mode=$(NOTEBOOKS) . build/docs
 
 # After adding an option: spell out each function's keywords, for editors.
 keywords: $(VENV)/.installed
@@ -35,6 +42,6 @@ $(VENV)/.installed: setup.cfg | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
-$(VENV)/.installed-test: setup.cfg | $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[test]"
+$(VENV)/.installed-%: setup.cfg | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	touch $@ $(VENV)/.installed
