@@ -30,6 +30,7 @@ COLUMNS = {
     "reliance": "condition strategy confound partial_r2 p_value",
     "confusion": "condition strategy observed predicted n share",
     "blocks": "condition split strategy block n_features share",
+    "peaks": "condition strategy name value low high partial p_fwe",
     "audit": "variable target_r target_p_value features_r2 features_p_value overlap is_confound verdict",
     "confounding_power": "confound cp cp_low cp_high auc_unbiased auc_same_bias auc_reversed_bias",
     "excluded": "participant_id reason",
@@ -72,6 +73,9 @@ class ResultData:
     reliance = _table("reliance", "Whether predictions depend on a confound once the target is known.")
     confusion = _table("confusion", "The test subjects of each class, by the class that they were called.")
     blocks = _table("blocks", "Each block of features' share of the kernel, where there are several.")
+    peaks = _table(
+        "peaks", "The regions, edges or places where each pattern is strongest, with their inference."
+    )
     audit = _table("audit", "Whether each variable is a confound.")
     confounding_power = _table("confounding_power", "Ferrari's confounding power, ranked.")
     excluded = _table("excluded", "Everyone who was left out, with the reason.")

@@ -37,6 +37,7 @@ class _CollectResultsInputSpec(InputSpec):
     weights_file = File(exists=True)
     audit_file = File(exists=True)
     power_file = File(exists=True)
+    partial_file = File(exists=True)
     kernel_files = InputMultiObject(File(exists=True))
     fit_files = InputMultiObject(File(exists=True))
     evaluation_files = InputMultiObject(File(exists=True))
@@ -58,15 +59,14 @@ class CollectResults(Step):
         fits, evaluations = self._read("fit"), self._read("evaluation")
         others = [stored for kind in ("weights", "audit", "power") for stored in self._read(kind)]
         tables = _joined([*fits, *evaluations, *others])
-        tables["excluded"] = pd.DataFrame(
-            list(cohort.excluded), columns=COLUMNS["excluded"].split(), dtype=object
-        )
+        tables["excluded"] = pd.DataFrame(cohort.excluded_columns(), dtype=object)
         notes = [*cohort.notes, *(features.notes if features else ()), *self._notes("power")]
         cheaper_nulls = [each.meta["strategy"] for each in evaluations if each.meta["has_reference"]]
         notes += cautions.cheaper_nulls(cheaper_nulls)
         warnings = [
             *cohort.warnings,
             *self._notes("shuffles"),
+            *(warning for each in evaluations for warning in each.meta.get("warnings", ())),
             *cautions.outlying_values(self._notes("kernel", "kernels")),
         ]
         if "audit" in tables:
@@ -79,15 +79,19 @@ class CollectResults(Step):
             seed, options = evaluations[0].meta["seed"], EvaluationOptions(**evaluations[0].meta["options"])
             scorers = {name: Scorer(cohort, plan, name, options) for name in plan.conditions}
             notes += plan.notes
-            warnings += cautions.about_the_fits(next(iter(scorers.values())), plan, tables)
+            unfitted = {"fits": pd.DataFrame(columns=COLUMNS["fits"].split())}
+            warnings += cautions.about_the_fits(next(iter(scorers.values())), plan, unfitted | tables)
             maps = _maps(fits, plan)
-        tables |= conclude(tables, scorers, seed)
+            for partials in self._read("partial") if len(maps) else ():
+                maps = maps.assign(partials.dataset.variables)
+        described = json.loads(self.inputs.provenance)
+        tables |= conclude(tables, scorers, seed, described.get("baseline"))
         tables.pop("draws", None)
         provenance = {
             "command": "run",
             "options": {},
             "sources": [],
-            **json.loads(self.inputs.provenance),
+            **described,
             "design": plan and plan.design,
             "cheaper_nulls": cheaper_nulls,
             "versions": software_versions(),

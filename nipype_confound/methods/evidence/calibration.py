@@ -1,4 +1,4 @@
-"""Logistic regressions of the class on the predicted log odds, which ideally give a slope of 1 through 0."""
+"""Regressions of the target on its predictions, which ideally give a slope of 1 through 0."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,10 @@ _TOLERANCE = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """All are (rows or 1, subjects). Each fit is unweighted, and a draw takes one weighted step from it."""
+    """Logistic, on the predicted log odds. All are (rows or 1, subjects).
+
+    Each fit is unweighted, and a draw takes one weighted step from it.
+    """
 
     classes: Array
     log_odds: Array
@@ -55,3 +58,28 @@ class Calibration:
                 break
             shift += np.clip(step, -1, 1)
         return np.where(has_both, shift + mean(residuals, self.weights) / information, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearCalibration:
+    """Of a score. All are (rows or 1, subjects)."""
+
+    observed: Array
+    predicted: Array
+    weights: Array
+
+    @property
+    def calibrations(self) -> list["LinearCalibration"]:
+        """Classes have one for each probability."""
+        return [self]
+
+    @property
+    def slope(self) -> Array:
+        """NaN for constant predictions."""
+        centred = self.predicted - mean(self.predicted, self.weights)[:, None]
+        spread = np.where(np.ptp(self.predicted, axis=1) > 0, mean(centred**2, self.weights), np.nan)
+        return mean(centred * self.observed, self.weights) / spread
+
+    @property
+    def mean_error(self) -> Array:
+        return mean(self.predicted - self.observed, self.weights)

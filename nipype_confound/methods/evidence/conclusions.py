@@ -19,7 +19,8 @@ from nipype_confound.methods.evidence.comparison import (
 )
 from nipype_confound.methods.evidence.findings import Finding, Verdict
 from nipype_confound.methods.evidence.intervals import LEVEL, Estimate, Uncertain
-from nipype_confound.methods.evidence.metrics import Key
+from nipype_confound.methods.evidence.metrics import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, MEAN_ERROR, Key
+from nipype_confound.methods.evidence.multiplicity import holm
 from nipype_confound.methods.evidence.reliability import RELIABILITY
 from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.targets import kind_of
@@ -34,11 +35,12 @@ rests on an extrapolation."""
 
 
 def conclude(
-    tables: Tables, scorers: Mapping[str, Scorer], seed: int, baseline: str = BASELINE
+    tables: Tables, scorers: Mapping[str, Scorer], seed: int, baseline: str | None = None
 ) -> dict[str, pd.DataFrame]:
     """The tables that a run adds or extends once its parts are joined. Without fits, `scorers` is empty.
 
     The findings about strategies are of the first condition: biased training, in a bias experiment.
+    Models from elsewhere come with their `baseline`, and their calibration is judged too.
     """
     found = [findings.about_a_candidate(row) for row in tables.get("audit", pd.DataFrame()).itertuples()]
     added: dict[str, pd.DataFrame] = {}
@@ -52,10 +54,11 @@ def conclude(
 
 
 def _compared(
-    tables: Tables, scorers: Mapping[str, Scorer], seed: int, baseline: str
+    tables: Tables, scorers: Mapping[str, Scorer], seed: int, baseline: str | None
 ) -> tuple[dict[str, pd.DataFrame], list[Finding]]:
     compared = {
-        name: comparisons_of(tables, name, scorer.sampling, baseline) for name, scorer in scorers.items()
+        name: comparisons_of(tables, name, scorer.sampling, baseline or BASELINE)
+        for name, scorer in scorers.items()
     }
     metrics = tables["metrics"].reset_index(drop=True)
     columns = [compared[row.condition][row.metric].columns(row.strategy) for row in metrics.itertuples()]
@@ -71,8 +74,31 @@ def _compared(
         list(metrics["strategy"].unique()),
     )
     by_condition = [each.get(headline) for each in compared.values()]
-    judge = _Judge(scorer, strategies, baseline, by_condition, baselines[condition][None].get(Key(headline)))
-    return added, list(judge.findings())
+    judge = _Judge(
+        scorer, strategies, baseline or BASELINE, by_condition, baselines[condition][None].get(Key(headline))
+    )
+    calibrated = (_calibration(compared[condition], name) for name in strategies if baseline)
+    return added, [*judge.findings(), *(finding for each in calibrated for finding in each)]
+
+
+def _calibration(compared: Mapping[str, Comparison], name: str) -> Iterator[Finding]:
+    """Whether a model's slope or level is off, corrected for asking about both. The data never say no."""
+    measured = {
+        each.metric: each.sampling.uncertain(each.estimates[name])
+        for metric in (CALIBRATION_SLOPE, CALIBRATION_INTERCEPT, MEAN_ERROR)
+        if (each := compared.get(metric.name)) and name in each.estimates
+    }
+    gaps = [
+        replace(value, value=abs(value.value - (metric.ideal or 0))) for metric, value in measured.items()
+    ]
+    p_values = holm(np.array([2 * gap.p_value(1) for gap in gaps]))
+    for (metric, value), p_value in zip(measured.items(), p_values, strict=True):
+        verdict: Verdict = "yes" if p_value <= LEVEL else "unclear"
+        if value.freedom + 1 < FEWEST_UNITS and not compared[metric.name].sampling.n_sites:
+            verdict = "not estimable"
+        yield Finding(
+            "miscalibration", name, verdict, value.value, *value.interval(), p_value, metric.name, name
+        )
 
 
 def _relied(reliance: pd.DataFrame, condition: str) -> tuple[pd.DataFrame, list[Finding]]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nipype_confound.methods.evidence import intervals
 from nipype_confound.methods.evidence.association import reliance
-from nipype_confound.methods.evidence.averages import sums_by
+from nipype_confound.methods.evidence.averages import mean_of_defined, sums_by
 from nipype_confound.methods.evidence.metrics import COUNT, METRICS, Key, Scores
 from nipype_confound.methods.evidence.multiplicity import holm, permutation_p
 from nipype_confound.methods.evidence.reliability import RELIABILITY, explaining_reliability
@@ -33,12 +33,20 @@ class Evaluation:
 
 
 def evaluate(
-    scorer: Scorer, predicted: Array, seed: int, null: Null | None = None, reference: Array | None = None
+    scorer: Scorer,
+    predicted: Array,
+    seed: int,
+    null: Null | None = None,
+    reference: Array | None = None,
+    null_spread: float = 1.0,
 ) -> Evaluation:
-    """`reference` holds the true labelling's predictions by the shuffles' own fit, where that is another."""
+    """`reference` holds the true labelling's predictions by the shuffles' own fit, where that is another.
+
+    The null scores are spread about their mean by the factor `null_spread`.
+    """
     estimates, scores = scorer.resampled(predicted, seed), []
     values = {key: estimate.value for key, estimate in estimates.items()}
-    p_values, nulls = _tested(scorer, values, null, reference) if null else ({}, {})
+    p_values, nulls = _tested(scorer, values, null, reference, null_spread) if null else ({}, {})
     for key, estimate in estimates.items():
         in_cell = round(values[key._replace(metric=COUNT.name)]) if key.target_range else None
         scores.append(
@@ -99,7 +107,7 @@ def p_value_table(
 
 
 def _tested(
-    scorer: Scorer, values: Mapping[Key, float], null: Null, reference: Array | None
+    scorer: Scorer, values: Mapping[Key, float], null: Null, reference: Array | None, spread: float = 1.0
 ) -> tuple[dict[Key, float], Scores]:
     """The p-values and the null scores.
 
@@ -107,6 +115,8 @@ def _tested(
     by as much as its score falls short, so that they lie about the true score as they do about its own.
     """
     nulls, ranked = scorer.nulls(*null), values
+    if spread != 1:
+        nulls = {key: each + (spread - 1) * (each - mean_of_defined(each)) for key, each in nulls.items()}
     if reference is not None:
         ranked = {key: value for key, (value,) in scorer.estimates(reference).items()}
     p_values = {key: p_value(key.metric, ranked[key], nulls[key]) for key in values}

@@ -126,6 +126,7 @@ CALIBRATION_INTERCEPT = Metric(
     "log odds",
     ideal=0,
 )
+MEAN_ERROR = Metric("mean_error", "mean error", NEITHER, lambda line: line.mean_error, intervals.plain, "{}")
 
 _DECLARED = [value for value in list(globals().values()) if isinstance(value, Metric)]
 METRICS = {
