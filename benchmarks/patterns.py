@@ -125,13 +125,13 @@ def errors(n_cohorts):
         print(f"{name:36} any false finding {false:6.1%}   true features found {true:4.0%}", flush=True)
 
 
-def pattern_of(cohort, features, split, name, is_alone):
+def pattern_of(cohort, features, split, name, is_first):
     strategy = STRATEGIES[name]
     transform = TRANSFORMS[strategy.transform](cohort, split, 1, lambda: [features])
     train, test = np.split(transform.apply(features)[0], [len(split.train)])
     components = Components.from_features(train, test)
     fitted = SplitFitter(cohort, split, strategy, components, ModelOptions(), 0).fit()
-    redrawn = redrawn_duals(components, cohort.take(split.train), 0).T @ train if is_alone else None
+    redrawn = redrawn_duals(components, cohort.take(split.train), 0).T @ train if is_first else None
     return map_duals(components, fitted.learnt[0])[:, 1] @ train, redrawn
 
 
@@ -141,7 +141,7 @@ def coverage(n_cohorts):
         for seed in range(n_cohorts):
             cohort, features = scenario.draw(rng)
             splits = next(iter(make_plan(cohort, DesignOptions(**design), seed).conditions.values()))
-            fits = [pattern_of(cohort, features, split, strategy, len(splits) == 1) for split in splits]
+            fits = [pattern_of(cohort, features, split, strategy, split is splits[0]) for split in splits]
             patterns, redrawn = zip(*fits, strict=True)
             rows.append(
                 [np.mean(patterns, axis=0), *pattern_interval(patterns, splits, cohort.units, redrawn[0])]

@@ -36,19 +36,21 @@ def pattern_interval(
     mean = np.asarray(sum(patterns)) / len(patterns)
     centre, fixed = _fisher_z(mean), float(ndtri(0.975) / np.sqrt(max(n_units - 3, 1)))
 
+    refitting = np.full_like(mean, np.nan)
+    if redrawn is not None:
+        spread = _fisher_z(redrawn).reshape(N_REDRAWS, *mean.shape).std(axis=0, ddof=1)
+        refitting = float(stdtrit(N_REDRAWS - 1, 0.975) / np.sqrt(n_units * shares[0] @ shares[0])) * spread
+
     # If each unit adds its own independent part to a pattern, in proportion to its share of the training set,
     # the mean's variance is to the splits' sum of squares as 1 / n_units is to the trace of `overlaps`.
     overlaps = (shares - mean_shares) @ (shares - mean_shares).T
     if (trace := np.trace(overlaps)) > 1e-9 / n_units:
         squares = sum((_fisher_z(pattern) - centre) ** 2 for pattern in patterns)
         degrees_of_freedom = trace**2 / (overlaps**2).sum()  # Satterthwaite; K - 1 for K equal folds
-        factor = float(stdtrit(degrees_of_freedom, 0.975) / np.sqrt(n_units * trace))
-        margin = np.maximum(fixed, factor * np.sqrt(squares))
-    elif redrawn is not None:  # the redraws keep the features as they are, so the two parts add
-        spread = _fisher_z(redrawn).reshape(N_REDRAWS, *mean.shape).std(axis=0, ddof=1)
-        margin = np.hypot(fixed, float(stdtrit(N_REDRAWS - 1, 0.975)) * spread)
-    else:
-        margin = np.full_like(mean, np.nan)
+        jackknife = float(stdtrit(degrees_of_freedom, 0.975) / np.sqrt(n_units * trace)) * np.sqrt(squares)
+        margin = np.maximum(fixed, np.fmax(jackknife, refitting))
+    else:  # the redraws keep the features as they are, so the two parts add
+        margin = np.hypot(fixed, refitting)
     return np.minimum(np.tanh(centre - margin), mean), np.maximum(np.tanh(centre + margin), mean)
 
 

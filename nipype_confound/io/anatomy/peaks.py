@@ -1,0 +1,107 @@
+"""The table of the regions, edges or places where each pattern is strongest."""
+
+from collections.abc import Callable
+from functools import singledispatch
+from itertools import product
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from nipype_confound.io.anatomy import fsaverage, subcortex
+from nipype_confound.io.anatomy.parcellations import desikan_killiany
+from nipype_confound.io.anatomy.placing import on_fsaverage
+from nipype_confound.methods.patterns.peaks import local_peaks, strongest
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.spaces import FeatureSpace, SurfaceSpace, VolumeSpace
+from nipype_confound.store.results import PATTERN_COLUMNS
+
+MOST_PEAKS = 20
+_MNI = 4
+
+Finder = Callable[[Array], tuple[Array, dict[str, Any]]]
+"""From a map to the positions of its peaks, strongest first, and the columns that say where they are."""
+
+
+def peaks_table(maps: xr.Dataset, space: FeatureSpace | None) -> pd.DataFrame:
+    """Up to twenty rows for each condition, strategy, class and block."""
+    if "pattern_map" not in maps or space is None:
+        return pd.DataFrame()
+    dims, tables = [str(dim) for dim in maps["pattern_map"].dims[:-1]], []
+    arrays = {
+        column: maps[name].variable.set_dims(maps["pattern_map"].sizes).values
+        for column, name in PATTERN_COLUMNS.items()
+        if name in maps
+    }
+    for block, part, columns in space.placed_parts():
+        find = _finder(part)
+        for index in np.ndindex(arrays["value"].shape[:-1]):
+            peaks, places = find(arrays["value"][index][columns])
+            labels = {dim: maps[dim].values[at] for dim, at in zip(dims, index, strict=True)}
+            labels = {"condition": labels["condition"], "strategy": labels["strategy"], **labels}
+            labels |= {"block": block} if len(space.parts()) > 1 else {}
+            values = {column: array[index][columns][peaks].astype(float) for column, array in arrays.items()}
+            tables.append(pd.DataFrame({**labels, "name": "", **values, **places}))
+    return pd.concat(tables, ignore_index=True)
+
+
+@singledispatch
+def _finder(space: FeatureSpace) -> Finder:
+    """Without neighbours, the strongest features. Those that have no names are known by their coordinates."""
+    places = {"name": space.names} if len(space.names) else space.coordinates()
+
+    def find(values: Array) -> tuple[Array, dict[str, Any]]:
+        peaks = strongest(values, MOST_PEAKS)
+        return peaks, {column: every[peaks] for column, every in places.items()}
+
+    return find
+
+
+@_finder.register
+def _among_voxels(space: VolumeSpace) -> Finder:
+    if len(space.names):
+        return _finder.dispatch(FeatureSpace)(space)
+    grid = space.layout
+    voxels = np.column_stack(np.unravel_index(space.labels, grid.shape))
+    padded = np.array(grid.shape) + 2
+    flat, features = np.ravel_multi_index((voxels + 1).T, padded), np.full(padded.prod(), -1, np.int32)
+    features[flat] = np.arange(len(flat))
+    steps = np.array(list(product((-1, 0, 1), repeat=3))) @ [padded[1] * padded[2], padded[2], 1]
+
+    def places(some: Array) -> Array:
+        return nib.affines.apply_affine(grid.affine, voxels[some])
+
+    def find(values: Array) -> tuple[Array, dict[str, Any]]:
+        peaks = local_peaks(values, lambda some: features[flat[some, None] + steps], places, MOST_PEAKS)
+        names = {"name": subcortex.region_names(places(peaks))} if grid.code == _MNI else {}
+        return peaks, names | dict(zip("xyz", places(peaks).T, strict=True))
+
+    return find
+
+
+@_finder.register
+def _among_vertices(space: SurfaceSpace) -> Finder:
+    """On a finer fsaverage, among the vertices that fsaverage5 has too."""
+    if not (by_side := on_fsaverage(space)):
+        return _finder.dispatch(FeatureSpace)(space)
+    features, size, atlas = np.concatenate(list(by_side.values())), fsaverage.N_VERTICES, desikan_killiany()
+    points = np.vstack([fsaverage.surface("white", side)[0] for side in by_side]).astype(float)
+    tables = [fsaverage.neighbours(side) for side in by_side]
+    neighbours = np.vstack([np.where(table < 0, -1, table + n * size) for n, table in enumerate(tables)])
+    regions = {(side, label): key for (side, key), label in atlas.regions.items()} if atlas else {}
+
+    def name(side: str, vertex: int) -> str:
+        key = atlas and regions.get((side, atlas.labels[side][vertex]))
+        return f"{side.lower()}h_{key}" if key else ""
+
+    def find(values: Array) -> tuple[Array, dict[str, Any]]:
+        peaks = local_peaks(
+            np.append(values, 0)[features], neighbours.__getitem__, points.__getitem__, MOST_PEAKS
+        )
+        sides, vertices = np.array(list(by_side), object)[peaks // size], peaks % size
+        places = {"name": list(map(name, sides, vertices)), "hemisphere": sides, "vertex": vertices}
+        return features[peaks], places | dict(zip("xyz", points[peaks].round(1).T, strict=True))
+
+    return find
