@@ -119,7 +119,7 @@ def tested(cohort, features, n_shuffles, seed):
 
 def errors(n_cohorts):
     for number, (name, scenario) in enumerate(ERRORS.items()):
-        rng = np.random.default_rng([1, number])
+        rng = np.random.default_rng([3, number])
         found = [tested(*scenario.draw(rng), 39, seed).p_fwe.min(axis=0) <= 0.05 for seed in range(n_cohorts)]
         false, true = np.array(found)[:, N_TRUE:].any(axis=1).mean(), np.array(found)[:, :N_TRUE].mean()
         print(f"{name:36} any false finding {false:6.1%}   true features found {true:4.0%}", flush=True)
@@ -137,7 +137,7 @@ def pattern_of(cohort, features, split, name, is_first):
 
 def coverage(n_cohorts):
     for number, (name, (scenario, design, strategy)) in enumerate(COVERAGE.items()):
-        rng, rows = np.random.default_rng([2, number]), []
+        rng, rows = np.random.default_rng([4, number]), []
         for seed in range(n_cohorts):
             cohort, features = scenario.draw(rng)
             splits = next(iter(make_plan(cohort, DesignOptions(**design), seed).conditions.values()))

@@ -2,8 +2,9 @@
 
 A pattern is a feature's correlation with the score of a model that was fitted to the same subjects, so the
 usual interval of a correlation leaves out most of its uncertainty: that another cohort would give another
-model. Each split refits the model without some of the subjects, which makes the splits a jackknife. Where
-there is only one split, a wild bootstrap of a ridge regression stands in for them.
+model. Each split refits the model without some of the subjects, which makes the splits a jackknife. A wild
+bootstrap of a ridge regression stands in where there is one split, and where it shows more spread: a weak
+model's whole pattern can change sign between cohorts, while all the splits of one cohort agree.
 """
 
 from collections.abc import Sequence
@@ -27,8 +28,8 @@ def pattern_interval(
 ) -> tuple[Array, Array]:
     """The low and high ends around the mean of the splits' `patterns`, each of which is (outputs, features).
 
-    A single split needs its features' products with `redrawn_duals`, and has NaN without them. No interval is
-    narrower than Fisher's for a fixed model.
+    `redrawn` is the product of `redrawn_duals` with the first split's features. Without it, a single split
+    gets NaN. No interval is narrower than Fisher's for a fixed model.
     """
     shares = np.array([np.bincount(units, split.roles == TRAIN) / len(split.train) for split in splits])
     mean_shares = shares.mean(axis=0)

@@ -2,8 +2,8 @@
 
 No model takes part, so one pass over the features serves every strategy. The null distribution is that of the
 largest absolute correlation, over all features and classes, under each restricted shuffle (Westfall and Young
-1993). The shuffles keep the target's tie to the confounds, so the test holds even where the regression on the
-confounds has the wrong shape.
+1993). The shuffles keep the target's tie to the confounds, so the test does not rest on the regression on the
+confounds alone.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.encoding import design_of
 
-_FEWEST_SPLINE_TERMS = 3
+_SPLINE_TERMS, _SUBJECTS_PER_TERM = (3, 10), 15
 _MOST_LABELS = 2**25
 """Shuffled targets held at once, in float32. More than that take further passes over the features."""
 _MOST_VALUES = 2**21
@@ -68,8 +68,13 @@ def partial_correlations(
 
 
 def _confounds_basis(cohort: Cohort, spline_df: int) -> Array:
-    """Orthonormal columns for a constant, each level, and a spline of each continuous confound."""
-    design = design_of(cohort.confounds, max(spline_df, _FEWEST_SPLINE_TERMS))
+    """Orthonormal columns for a constant, each level, and a spline of each continuous confound.
+
+    The splines are as supple as the cohort can afford, since the shuffles follow a sharp bend only roughly.
+    """
+    n_numbers = max(sum(not confound.is_categorical for confound in cohort.confounds), 1)
+    affordable = int(np.clip(len(cohort) // (_SUBJECTS_PER_TERM * n_numbers), *_SPLINE_TERMS))
+    design = design_of(cohort.confounds, max(spline_df, affordable))
     return orth(np.column_stack([np.ones(len(cohort)), design]), rcond=1e-9)
 
 

@@ -21,7 +21,7 @@ def found_in(cohort, features, n_shuffles=39, width=5):
 
 
 def slowly(cohort, features, target):
-    design = np.column_stack([np.ones(len(cohort)), design_of(cohort.confounds, 3)])
+    design = np.column_stack([np.ones(len(cohort)), design_of(cohort.confounds, len(cohort) // 15)])
     outputs = cohort.target.coded(target[None])[0].T
     x, y = (each - design @ np.linalg.lstsq(design, each)[0] for each in (features, outputs))
     return np.array([[np.corrcoef(feature, output)[0, 1] for feature in x.T] for output in y.T])
