@@ -4,6 +4,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from nipype.interfaces import spm
 from support.files import people, save, save_image, save_stats, volume, volumes
@@ -56,3 +57,23 @@ def test_bids(predicted_by, tmp_path):
     volumes(tmp_path / "derivatives" / "smriprep", N, name)
     assert len(predicted_by("bids_derivative.py", "derivatives/smriprep", "out")) == N
     assert len(list(tmp_path.glob("out/sub-*/*.shard"))) == N
+
+
+@pytest.mark.system
+def test_a_mediator_hides_signal_and_a_collider_invents_it():
+    """What docs/choosing.md says of them."""
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "wrong_confounds.py"))
+
+    def analysed(name):
+        results = example["analysed"](*example[name](np.random.default_rng(0)))
+        verdicts = results.findings.groupby("question").verdict.agg(set)
+        assert verdicts["confound"] == {"yes"}
+        mean = results.baselines.query("baseline == 'mean' and metric == 'mse'").value.item()
+        return results.metrics.set_index(["strategy", "metric"]).value / mean, verdicts["signal"]
+
+    errors, signal = analysed("with_a_mediator")
+    assert errors["images-only", "mse"] < 0.7 and errors["adjusted-train", "mse"] > 0.95
+    assert errors["images-only", "population_mse"] > 1.2 and signal == {"unclear"}
+    errors, signal = analysed("with_a_collider")
+    assert errors["images-only", "mse"] > 0.99 and errors["adjusted-train", "mse"] < 0.95
+    assert signal == {"yes"}
