@@ -5,7 +5,7 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import fields
 from typing import Any, NoReturn
 
@@ -18,24 +18,17 @@ from nipype_confound.options.settings import Settings, groups_of
 
 Values = dict[str, Any]
 _ALIASES = {"participant_label": ["--participant_label"], "nprocs": ["--n_cpus"], "work_dir": ["-w"]}
-_FOR_TRAINING = (
-    "target",
-    "confounds",
-    "categorical",
-    "continuous",
-    "columns",
-    "exclude_columns",
-    "regions_only",
-    "blocks",
-    "connectivity",
-    "no_fisher_z",
-    "missing_edges",
-    "positive_class",
-    "split_column",
-    "site_column",
-    "adjust_on",
-    "population",
-)
+_FOR_TRAINING = {
+    *("target", "confounds", "categorical", "continuous", "positive_class", "population"),
+    *("columns", "exclude_columns", "regions_only", "blocks", "connectivity", "no_fisher_z", "missing_edges"),
+    *("split_column", "site_column", "adjust_on", "train_on", "preserve", "gap_by"),
+}
+_HIDDEN = {
+    "predict": _FOR_TRAINING - {"target"},
+    "adapt": _FOR_TRAINING - {"target", "site_column", "adjust_on"},
+    "evaluate": {"split_column", "adjust_on", "train_on", "preserve", "gap_by"},
+}
+"""The options of its groups that a command has no use for."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -162,7 +155,7 @@ def _parser() -> argparse.ArgumentParser:
         for positional, details in positionals:
             command.add_argument(positional, **details)
         for group in groups:
-            _add_options(command, group, _FOR_TRAINING if name == "predict" else ())
+            _add_options(command, group, _HIDDEN.get(name, ()))
 
     derivatives = (
         "derivatives",
@@ -192,18 +185,32 @@ def _parser() -> argparse.ArgumentParser:
         out,
     )
     ignored = ("out_dir", {"metavar": "[OUT]", "nargs": "?", "help": "ignored; nothing is written"})
-    add("check", "show how the inputs of run are read; no fitting", _check, groups_of("run"), ignored)
-    add("bids", "the BIDS-App form of run", _bids, [BidsOptions, *groups_of("run")], derivatives, out, level)
+    add(
+        "check",
+        "show how the inputs of run would be read, without fitting anything",
+        _check,
+        groups_of("run"),
+        ignored,
+    )
+    add(
+        "bids",
+        "run on a BIDS derivative, as a BIDS App",
+        _bids,
+        [BidsOptions, *groups_of("run")],
+        derivatives,
+        out,
+        level,
+    )
     add(
         "audit",
-        "find which variables are confounds; no model",
+        "test which variables are confounds, without fitting a model",
         _analyse("run_audit", "audit"),
         groups_of("audit"),
         out,
     )
     add(
         "power",
-        "rank confounds by Ferrari's confounding power",
+        "rank variables by how far they could mislead a classifier",
         _analyse("run_power", "power"),
         groups_of("power"),
         out,
@@ -212,7 +219,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_options(command: argparse.ArgumentParser, group: type[Options], leaving_out: Sequence[str]) -> None:
+def _add_options(
+    command: argparse.ArgumentParser, group: type[Options], leaving_out: Collection[str]
+) -> None:
     section = command.add_argument_group(group.__doc__)
     defaults: Values = {item.name: item.default for item in fields(group)}
     for name, declared in group.declarations().items():

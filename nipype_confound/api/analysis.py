@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from nipype_confound.api.speaking import say
-from nipype_confound.execution.budget import check_disk, sized_budget, unsized_budget
+from nipype_confound.execution.budget import check_disk, right_sized, sized_budget, unsized_budget
 from nipype_confound.execution.failures import explained
 from nipype_confound.execution.needs import Needs, needs_of
 from nipype_confound.execution.runner import WORKFLOW_NAME, execute, work_folder
 from nipype_confound.interfaces.inputs import checked_inputs
+from nipype_confound.io.anatomy.parcellations import check_annot
 from nipype_confound.io.bids import derivative
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.summary import summary_lines
@@ -59,6 +60,7 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
     if out_dir is not None:
         out_dir = os.path.abspath(os.path.expanduser(out_dir))
         derivative.check_folder(out_dir, settings.command)
+    check_annot(settings.anatomy.annot)
     inputs = checked_inputs(
         settings.participants,
         settings.features,
@@ -67,6 +69,8 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
         settings.command != "audit",
     )
     needs = _checked_needs(settings, inputs, estimator)
+    if needs and inputs.images is None and estimator is None:
+        settings = replace(settings, resources=right_sized(settings.resources, needs, settings.comparison))
     budget = sized_budget(settings.resources, needs) if needs else unsized_budget(settings.resources)
 
     with work_folder(settings.resources, out_dir) as work_dir:

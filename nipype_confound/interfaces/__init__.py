@@ -7,6 +7,7 @@ from nipype_confound.interfaces.evaluation import AuditConfounds, StratifiedEval
 from nipype_confound.interfaces.gpr import WeightedGPR
 from nipype_confound.interfaces.images import MaskImages, UnmaskFeatures
 from nipype_confound.interfaces.inputs import LoadCohort, LoadTables
+from nipype_confound.interfaces.partial import PartialCorrelations
 from nipype_confound.interfaces.permutation import RestrictedPermutation
 from nipype_confound.interfaces.power import ConfoundingPower
 from nipype_confound.interfaces.predict import ApplyModel
@@ -28,6 +29,7 @@ __all__ = [
     "LoadTables",
     "MakeSplits",
     "MaskImages",
+    "PartialCorrelations",
     "RestrictedPermutation",
     "StratifiedEvaluation",
     "UnmaskFeatures",

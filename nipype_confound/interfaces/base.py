@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import pandas as pd
 from nipype.interfaces.base import BaseInterfaceInputSpec, SimpleInterface, isdefined, traits
-from threadpoolctl import threadpool_limits
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
+from nipype_confound.execution.threads import limited_threads
 from nipype_confound.interfaces.hashing import file_states
 from nipype_confound.interfaces.traits import traits_of
 from nipype_confound.io.files import flatten
@@ -30,7 +30,8 @@ from nipype_confound.store.lineage import (
 Group = TypeVar("Group", bound=Options)
 NODE_FILES = {
     **{f"{kind}_file": kind for kind in ("cohort", "features", "splits", "weights", "shuffles", "fit")},
-    **{"audit_file": "audit", "power_file": "power", "kernel_files": "kernels", "null_files": "null"},
+    **{f"{kind}_file": kind for kind in ("audit", "power", "partial")},
+    **{"kernel_files": "kernels", "null_files": "null"},
     **{"features_files": "features", "fit_files": "fit", "evaluation_files": "evaluation"},
 }
 """The inputs that take another node's file, and the kind of file that each takes."""
@@ -94,7 +95,7 @@ class Step(SimpleInterface):
     """
 
     def _run_interface(self, runtime: Any) -> Any:
-        with threadpool_limits(self.inputs.num_threads), netcdf.stamping(self._handed_on(self._lineage())):
+        with limited_threads(self.inputs.num_threads), netcdf.stamping(self._handed_on(self._lineage())):
             self._results.update(self._outputs_in(Path(runtime.cwd)))
         return runtime
 

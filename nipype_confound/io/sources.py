@@ -78,7 +78,7 @@ class Sources:
             joined = join_further(joined, people, str(source), *_labels(source.scans, people))
         joined.roster.notes += self.images.notes if self.images else []
         if moving and not joined.roster.has(MEAN_FD):
-            is_wanted = any(map(_names_motion, (*needed, people.query, people.adjust_on)))
+            is_wanted = any(map(_names_motion, (*needed, people.selections)))
             paths += self._offer_motion(joined, moving, is_wanted, is_training=people.target is not None)
         if late_query:
             joined.roster.drop(~joined.roster.satisfying(late_query, "--query"), "not selected by --query")

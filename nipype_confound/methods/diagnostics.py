@@ -16,7 +16,7 @@ def unseen_levels(cohort: Cohort, plan: Plan, strategy: Strategy) -> list[tuple[
         return []
     unseen = set()
     for split in plan.splits:
-        fitted = adjustment_rows(cohort, split.train) if strategy.transform == "training" else split.train
+        fitted = adjustment_rows(cohort, split.train) if strategy.heeds("adjust_on") else split.train
         for confound in (confound for confound in cohort.confounds if confound.is_categorical):
             codes = np.setdiff1d(confound.codes[split.test], confound.codes[fitted])
             unseen |= {(confound.name, confound.levels[code]) for code in codes}

@@ -21,12 +21,18 @@ class PowerOptions(Options):
         metavar="COL=START,WIDTH,DISTANCE",
     )
     balance_on: tuple[str, ...] = option(
-        (), "confounds to hold equal across the cells while the others are measured", metavar="COL"
+        (), "confounds to match the compared subjects on, so that age is not mistaken for site", metavar="COL"
     )
     min_cell_size: int = option(
-        10, "refuse a comparison with fewer subjects in a class x level cell", kind=int, low=6, metavar="N"
+        10,
+        "refuse a comparison if one class has fewer subjects than this at one level",
+        kind=int,
+        low=6,
+        metavar="N",
     )
-    max_cell_size: int = option(50, "subjects drawn from each cell, at most", kind=int, low=6, metavar="N")
+    max_cell_size: int = option(
+        50, "the most subjects to draw for one class at one level", kind=int, low=6, metavar="N"
+    )
     max_levels: int = option(
         5, "compare every pair among this many of the largest levels", kind=int, low=2, metavar="N"
     )

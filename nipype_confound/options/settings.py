@@ -14,9 +14,12 @@ from nipype_confound.options.analysis import (
     ResourceOptions,
     SeedOptions,
 )
+from nipype_confound.options.anatomy import AnatomyOptions
 from nipype_confound.options.base import Options, flag, refuse_unknown
 from nipype_confound.options.inputs import LISTED_AS_SOURCES, FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.outside import OutsideOptions
 from nipype_confound.options.power import PowerOptions
+from nipype_confound.options.sites import NewSiteOptions, SavedModelOptions
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,18 @@ class Settings:
     power: PowerOptions
     randomness: SeedOptions
     report: ReportOptions
+    anatomy: AnatomyOptions
     resources: ResourceOptions
+    outside: OutsideOptions
+    saved_model: SavedModelOptions
+    new_site: NewSiteOptions
     command: str = "run"
 
     @classmethod
     def of(cls, command: str, values: Mapping[str, Any]) -> Self:
         """Check keyword options, before anything is read."""
         refuse_unknown(values, groups_of(command))
-        for name in ("target", "confounds") if command != "predict" else ():
+        for name in ("target", "confounds") if "saved_model" not in _TAKEN[command] else ():
             if values.get(name) is None or len(values[name]) == 0:
                 raise InputError(f"{flag(name)} is required.")
         groups: dict[str, Any] = {name: group.pick(values) for name, group in _GROUPS.items()}
@@ -62,11 +69,20 @@ _GROUPS: dict[str, type[Options]] = {
 }
 _INPUTS = ("participants", "features", "masking")
 _TAKEN = {
-    "run": tuple(_GROUPS),
+    "run": (
+        *_INPUTS,
+        *("design", "comparison", "model", "evaluation", "power"),
+        *("randomness", "report", "anatomy", "resources"),
+    ),
     "audit": (*_INPUTS, "randomness", "report", "resources"),
     "power": (*_INPUTS, "power", "randomness", "report", "resources"),
-    "predict": ("participants", "features"),
+    "evaluate": ("outside", "participants", "evaluation", "randomness", "report", "resources"),
+    "predict": ("participants", "features", "saved_model", "new_site"),
+    "adapt": ("participants", "features", "saved_model"),
 }
+
+
+COMMANDS = tuple(_TAKEN)
 
 
 def groups_of(command: str) -> list[type[Options]]:

@@ -8,20 +8,13 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from nipype_confound.options.base import Declaration
-from nipype_confound.options.settings import groups_of
+from nipype_confound.options.settings import COMMANDS, groups_of
 
 _HEADER = '''"""Each command's keywords, for editors. ``make keywords`` writes this file."""
 
 from collections.abc import Iterable
 from typing import Any, TypedDict
 '''
-_KEYWORD_CLASSES = {
-    "predict": "PredictKeywords",
-    "audit": "AuditKeywords",
-    "power": "PowerKeywords",
-    "run": "RunKeywords",
-}
-"""Each has the keywords of the one before, and more."""
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -49,14 +42,13 @@ def with_options_of(command: str) -> Callable[[Function], Function]:
 
 def keywords_source() -> str:
     """The text of ``keywords.py``. Editors read source and run nothing, so they need the names spelt out."""
-    lines, base, known = [_HEADER], "TypedDict", set[str]()
-    for command, name in _KEYWORD_CLASSES.items():
-        declared = {key: each for group in groups_of(command) for key, each in group.declarations().items()}
-        lines.append(f"\nclass {name}({base}, total=False):")
-        lines += [f"    {key}: {_annotation(each)}" for key, each in declared.items() if key not in known] + [
-            ""
-        ]
-        base, known = name, set(declared)
+    lines = [_HEADER]
+    for group in dict.fromkeys(group for command in COMMANDS for group in groups_of(command)):
+        lines.append(f"\nclass _{group.__name__}(TypedDict, total=False):")
+        lines += [*(f"    {key}: {_annotation(each)}" for key, each in group.declarations().items()), ""]
+    for command in COMMANDS:
+        bases = [f"    _{group.__name__}," for group in groups_of(command)]
+        lines += [f"\nclass {command.title()}Keywords(", *bases, "):", "    pass", ""]
     return "\n".join(lines)
 
 

@@ -94,6 +94,8 @@ def _of_cohort(path: netcdf.StrPath) -> Lineage:
         "groups": f"#{digest(cohort.groups)}",
         "split_column": f"#{digest(cohort.in_training)}",
         "adjust_on": f"#{digest(cohort.controls)}",
+        "train_on": f"#{digest(cohort.trainable)}",
+        "gap_by": _variables_mark([cohort.gap_groups] if cohort.gap_groups else []),
         "site_column": f"{cohort.site.name if cohort.site else 'none'}#",
         "population": f"#{digest(*(member.values for member in members))}",
     }

@@ -12,6 +12,7 @@ from nipype_confound.interfaces.derivative import DescribeRun, WriteDerivative
 from nipype_confound.interfaces.design import BuildKernels, DrawShuffles, MakeSplits
 from nipype_confound.interfaces.estimator import SaveEstimator
 from nipype_confound.interfaces.evaluation import AuditConfounds
+from nipype_confound.interfaces.partial import PartialCorrelations
 from nipype_confound.interfaces.weights import DensityWeights
 from nipype_confound.options.analysis import WeightOptions
 from nipype_confound.options.settings import Settings
@@ -20,7 +21,15 @@ from nipype_confound.workflows.power import init_power_wf
 from nipype_confound.workflows.strategy import init_strategy_wf
 
 DATA = ("cohort_file", "features_file")
-_COMPARED = ("splits_file", "shuffles_file", "weights_file", "kernel_files", "fit_files", "evaluation_files")
+_COMPARED = (
+    "splits_file",
+    "shuffles_file",
+    "weights_file",
+    "kernel_files",
+    "fit_files",
+    "evaluation_files",
+    "partial_file",
+)
 _SHARED = (*DATA, *_COMPARED[:4], "estimator_file")
 _FILES = ("model_files", "map_files")
 
@@ -149,6 +158,18 @@ def init_comparison_wf(
         shuffles = DrawShuffles(permutations=settings.comparison.permutations, seed=seed)
         users.append(Job(shuffles, "shuffle", mem_gb=budget.table_gb))
         workflow.connect([(users[-1], shared, same("shuffles_file"))])
+    if transforms_of(names):
+        test = PartialCorrelations(
+            permutations=settings.comparison.permutations,
+            spline_df=settings.model.spline_df,
+            seed=seed,
+            write_maps=False,
+        )
+        partial = Job(test, "partial", threads=budget.threads, mem_gb=budget.table_gb)
+        workflow.connect([
+            (shared, partial, same(*DATA, "splits_file", "shuffles_file")),
+            (partial, outputnode, same("partial_file")),
+        ])  # fmt: skip
 
     def make_builder(part: int) -> Job:
         interface = BuildKernels(

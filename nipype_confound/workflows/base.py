@@ -7,6 +7,7 @@ from nipype import Workflow
 
 from nipype_confound.execution.budget import Budget, embedded_budget
 from nipype_confound.execution.nodes import boundary, same
+from nipype_confound.io.anatomy.parcellations import check_annot
 from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.options.keywords import PowerKeywords, RunKeywords
 from nipype_confound.options.settings import Settings
@@ -86,6 +87,7 @@ def idle_options(settings: Settings) -> list[str]:
 def _init_embedded_wf(
     settings: Settings, out_dir: str | os.PathLike[str] | None, name: str, estimator: Any = None
 ) -> Workflow:
+    check_annot(settings.anatomy.annot)
     budget = embedded_budget(settings.resources)
     if out_dir is not None:
         out_dir = os.path.abspath(os.path.expanduser(out_dir))

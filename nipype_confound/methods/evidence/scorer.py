@@ -44,7 +44,7 @@ class Scorer:
         self._strata = [binned(confound, options.bins) for confound in cohort.confounds]
         self._median = float(np.median(target[np.unique(self.rows)]))
         self._cuts = np.array(
-            [options.cut(target[s.train].sum() / max(len(s.train), 1)) for s in self.splits]
+            [options.cut(target[s.train if len(s.train) else s.test].mean()) for s in self.splits]
         )
 
     @cached_property
@@ -60,7 +60,8 @@ class Scorer:
         n_units = kind_of(self.cohort.take(tested)).limiting_units(self.cohort.units[tested])
         if not self._plan.pooled:
             return Sampling(n_units, test_sets=by_appearance(np.array([s.test[:1] for s in self.splits])))
-        return Sampling(n_units, len(self.splits) > 1, len(self.splits) * self.folds_are_sites)
+        shares_training = len(self.splits) > 1 or self._plan.design == "cross-validation"
+        return Sampling(n_units, shares_training, len(self.splits) * self.folds_are_sites)
 
     @cached_property
     def support(self) -> Support:

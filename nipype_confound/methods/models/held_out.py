@@ -61,6 +61,13 @@ def _block_solve(basis: Array, shrinkage: Array, low_rank: Array, duals: Array, 
             continue
         for row in range(len(duals)):
             factor = np.hstack([basis[row % len(basis)] * np.sqrt(shrinkage[row]), low_rank[row].T])[members]
+            if members.shape[1] > factor.shape[2]:  # Woodbury's identity, for a unit as large as a site
+                small, own = (
+                    (1 + tiny) * np.eye(factor.shape[2]) - factor.mT @ factor,
+                    duals[row, members, None],
+                )
+                residuals[row, members] = (own + factor @ np.linalg.solve(small, factor.mT @ own))[:, :, 0]
+                continue
             blocks = (1 + tiny) * np.eye(members.shape[1]) - factor @ factor.mT
             residuals[row, members] = np.linalg.solve(blocks, duals[row, members, None])[:, :, 0]
     return residuals
