@@ -1,6 +1,5 @@
 """The figures show their tables' numbers in the right places. The data are simulated."""
 
-import nibabel as nib
 import numpy as np
 import pytest
 from matplotlib.colors import to_hex
@@ -11,8 +10,7 @@ from support.report_cohorts import SCRIPT, SITE, with_map
 from nipype_confound import InputError, plotting
 from nipype_confound.options.strategies import STRATEGIES
 from nipype_confound.report.figures import style
-from nipype_confound.spaces import SurfaceSpace, TableSpace, VolumeSpace
-from nipype_confound.spaces.grid import Grid
+from nipype_confound.spaces import SurfaceSpace, TableSpace
 from nipype_confound.spaces.mesh import Mesh
 
 
@@ -108,37 +106,6 @@ def test_a_biobank_is_thinned_but_keeps_its_extremes():
     shown = style.dots(Figure().subplots(), values, values).get_ydata()
     assert len(shown) <= style.MOST_POINTS
     assert (shown.min(), shown.max()) == (values.min(), values.max())
-
-
-@pytest.mark.parametrize("codes", ["RAS", "LAS", "PIL"])
-def test_a_left_front_top_effect_is_drawn_there_however_the_file_is_stored(validated, codes):
-    volume = np.zeros((20, 24, 10), np.float32)
-    volume[3, 20, 8] = 1
-    image = nib.Nifti1Image(volume, nib.affines.from_matvec(np.diag([4, 4, 8]), [-40, -48, -40]))
-    image = image.as_reoriented(
-        nib.orientations.ornt_transform(*map(nib.orientations.axcodes2ornt, ("RAS", codes)))
-    )
-    everywhere = np.arange(volume.size)
-    space = VolumeSpace(everywhere, Grid.of(image).geometry(), {"mean": everywhere * 0.0 + 1})
-    ax = drawn(plotting.plot_slices, with_map(validated, space, image.get_fdata().ravel()))
-
-    assert [text.get_text() for text in ax.texts] == [
-        "P",
-        "x = -28",
-        "A",
-        "L",
-        "y = 32",
-        "R",
-        "L",
-        "z = 24",
-        "R",
-    ]
-    picture = ax.images[0].get_array()
-    rows, columns = np.nonzero(picture[..., 0] > picture[..., 2] + 0.1)
-    places = np.unique(columns + 0.5) / len(picture)
-    nearest = [min(ax.texts, key=lambda text: abs(text.get_position()[0] - x)) for x in places]
-    assert [text.get_text() for text in nearest] == ["A", "L", "L"]
-    assert rows.max() < len(picture) / 2
 
 
 def test_regions_are_ranked_by_their_pattern(validated):

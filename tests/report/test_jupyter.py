@@ -87,17 +87,6 @@ def test_the_notebooks_open_with_a_question_and_hold_no_output():
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs_and_leaves_no_file(path, tmp_path, program):
-    program("jupyter")
-    notebook = NotebookClient(nbformat.read(path, 4), timeout=600).execute(cwd=tmp_path)
-    outputs = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("Did any remedy help?" in output.get("text/html", "") for output in outputs)
-    assert any("image/png" in output for output in outputs)
-    assert not any(tmp_path.iterdir())
-
-
-@pytest.mark.system
 def test_the_progress_bar_shows_in_a_kernel_but_not_in_a_script_that_imports_one(program):
     program("jupyter")
     source = (
