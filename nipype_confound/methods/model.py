@@ -13,6 +13,7 @@ from nipype_confound.methods.predictor import Predictor
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
 from nipype_confound.methods.sample.cohort import Array, Target, Variable
 from nipype_confound.methods.sample.encoding import Coding, Encoding
+from nipype_confound.methods.sites.record import SiteRecord
 
 MOST_LOADINGS = 2**23
 """Values in a model's loadings. Past this, the weakest axes of the predictive variance are left out."""
@@ -42,6 +43,8 @@ class Model:
     """The probability from which a subject is called positive."""
     expansion: Expansion | None = None
     """For a squared-exponential kernel. The loadings are then its landmarks' own transformed features."""
+    sites: SiteRecord | None = None
+    """None in the first release's files, and for a model that has no held-out predictions."""
 
     @property
     def needed_confounds(self) -> tuple[Variable, ...]:

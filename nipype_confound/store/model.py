@@ -22,6 +22,7 @@ from nipype_confound.store.adjustment import (
     unpack_variables,
     with_arrays,
 )
+from nipype_confound.store.sites import pack_record, unpack_record
 from nipype_confound.store.space import pack_space, unpack_space
 
 _FEATURE_MAP = {
@@ -70,6 +71,7 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
         "round_scores": predictor.round_scores,
         "margin": predictor.margin,
         "n_projections": len(model.loadings),
+        "sites": pack_record(model.sites),
     }
     dataset = packed.dataset
     if model.feature_map is not None:
@@ -132,5 +134,6 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
         dataset["feature_scale"].values if "feature_scale" in dataset else None,
         meta.get("threshold", 0.5),
         expansion,
+        sites=unpack_record(meta.get("sites")),
     )
     return model, unpack_space(stored)

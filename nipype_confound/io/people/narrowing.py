@@ -1,6 +1,6 @@
 """A cohort that loses subjects after it was made, and must still be fit to analyse."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +25,7 @@ def without(cohort: Cohort, reasons: Mapping[str, str]) -> Cohort:
         _without_unused_levels(left),
         groups=None if left.groups is None else by_appearance(left.groups),
         excluded=(*left.excluded, *sorted(reasons.items())),
-        excluded_levels=_with_levels_of(cohort, reasons),
+        excluded_levels=_with_levels_of(cohort, sorted(reasons)),
         warnings=(*left.warnings, warning) if is_large else left.warnings,
     )
     return left if np.isnan(left.target.values).all() else varying_only(left)
@@ -42,15 +42,15 @@ def varying_only(cohort: Cohort) -> Cohort:
     return cohort.with_confounds([i for i, constant in enumerate(is_constant) if not constant], notes)
 
 
-def _with_levels_of(cohort: Cohort, lost: Mapping[str, str]) -> dict[str, Mapping[str, str]]:
+def _with_levels_of(cohort: Cohort, lost: Sequence[str]) -> dict[str, Sequence[str]]:
     """The cohort's `excluded_levels`, and those of the subjects who are about to be left out."""
-    known = dict(cohort.excluded_levels)
+    levels: dict[str, Sequence[str]] = {}
     for variable in (cohort.target, *cohort.confounds):
         if variable.is_categorical:
-            pairs = zip(cohort.subjects, variable.codes, strict=True)
-            added = {subject: variable.levels[code] for subject, code in pairs if subject in lost}
-            known[variable.name] = {**known.get(variable.name, {}), **added}
-    return known
+            own = dict(zip(cohort.subjects, np.array(variable.levels, object)[variable.codes], strict=True))
+            earlier = cohort.excluded_levels.get(variable.name, [""] * len(cohort.excluded))
+            levels[variable.name] = [*earlier, *(own.get(subject, "") for subject in lost)]
+    return levels
 
 
 def _refuse_unfit(left: Cohort, opening: str) -> None:

@@ -123,11 +123,10 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
     return replace(cohort, population=population, site_name=site_name, notes=(*cohort.notes, *notes))
 
 
-def _levels_of_excluded(roster: Roster, variable: Variable) -> dict[str, str]:
+def _levels_of_excluded(roster: Roster, variable: Variable) -> list[str]:
     """Spelt as the cohort's own levels, although the whole table may prefer another spelling."""
     spelt = {fold(level): level for level in variable.levels}
-    levels = roster.levels_of_excluded(variable.name)
-    return {subject: spelt.get(fold(level), level) for subject, level in levels.items()}
+    return [spelt.get(fold(level), level) for level in roster.levels_of_excluded(variable.name)]
 
 
 def _site_name(

@@ -28,7 +28,7 @@ class Roster:
     ) -> None:
         self.table, self.id_column, self.session_column = table, id_column, session_column
         self.excluded: list[tuple[str, str]] = []
-        self._excluded_rows: dict[str, int] = {}
+        self._excluded_rows: dict[int, int] = {}  # by place in `excluded`, since IDs there may repeat
         self.notes: list[str] = list(table.notes)
         self.warnings: list[str] = []
         self.repeats = options.repeated_scans or fold(options.groups) == fold(id_column)
@@ -102,21 +102,21 @@ class Roster:
             (name if self.repeats else self._row_names[row]) or f"row {row + 1} of {self.table.name}"
             for name, row in zip(lost["id"], lost["row"], strict=True)
         ]
+        self._excluded_rows |= enumerate(lost["row"], len(self.excluded))
         self.excluded += zip(names, reasons, strict=True)
-        self._excluded_rows |= zip(names, lost["row"], strict=True)
         self._losses |= zip(lost["person"], reasons, strict=True)
         self._entries = self._entries[~unwanted]
         if not len(self):
             raise InputError(f"No subject is left: {tally([why for _, why in self.excluded])}.")
 
-    def levels_of_excluded(self, name: str) -> dict[str, str]:
+    def levels_of_excluded(self, name: str) -> list[str]:
         """What a column of the participants table, or a condition on some, says of those left out."""
         if not self._excluded_rows or not all(map(self.table.find, self.columns_behind(name))):
-            return {}
+            return [""] * len(self.excluded)
         table = self.table
         column = table.column(name) if table.find(name) else classes_of(name, table.column)[0]
-        levels = column.levels()
-        return {subject: levels[row] for subject, row in self._excluded_rows.items() if levels[row]}
+        levels, rows = column.levels(), self._excluded_rows
+        return [levels[rows[place]] if place in rows else "" for place in range(len(self.excluded))]
 
     def drop_missing(self, names: Sequence[str]) -> None:
         """Leave out those who lack a value, in the columns that are at hand."""

@@ -29,6 +29,10 @@ class Variable:
     def take(self, rows: Array) -> Self:
         return replace(self, values=self.values[rows])
 
+    def unknown(self, n_subjects: int) -> Self:
+        """Subjects of a level that is not among `levels`. Its code is -1."""
+        return replace(self, values=np.full(n_subjects, -1.0))
+
 
 class Target(Variable):
     """What is predicted. The kinds are in `methods.targets`, whose types the `Any` below stand for.
@@ -117,8 +121,8 @@ class Cohort:
     population: Population | None = None
     excluded: tuple[tuple[str, str], ...] = ()
     """ID and reason, for everyone who was left out."""
-    excluded_levels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """For the classes and each categorical confound, by its name: the excluded IDs' levels, where known."""
+    excluded_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For the classes and each categorical confound, by its name: the level of each of `excluded`, or ''."""
     notes: tuple[str, ...] = ()
     """What the user should know about how the inputs were read."""
     warnings: tuple[str, ...] = ()
@@ -140,15 +144,21 @@ class Cohort:
         candidates = [c for c in self.confounds if c.is_categorical and self.site_name in (None, c.name)]
         return max(candidates, key=lambda confound: len(confound.levels), default=None)
 
+    def with_unknown_site(self) -> "Cohort":
+        """The same subjects, as if all came from a site that no model has seen."""
+        site = self.site
+        return replace(
+            self, confounds=tuple(c.unknown(len(self)) if c is site else c for c in self.confounds)
+        )
+
     def excluded_columns(self) -> dict[str, list[str | None]]:
         """A table of those left out: ID, reason, then each of `excluded_levels`, with None for unknown."""
-        subjects = [subject for subject, _ in self.excluded]
         columns: dict[str, list[str | None]] = {
-            "participant_id": [*subjects],
+            "participant_id": [subject for subject, _ in self.excluded],
             "reason": [reason for _, reason in self.excluded],
         }
         for name, levels in self.excluded_levels.items():
-            columns[f"{name}_" if name in columns else name] = [levels.get(subject) for subject in subjects]
+            columns[f"{name}_" if name in columns else name] = [level or None for level in levels]
         return columns
 
     def with_confounds(self, kept: Sequence[int], notes: Sequence[str] = ()) -> "Cohort":

@@ -218,3 +218,9 @@ def test_groups_for_the_gap_may_be_codes_and_may_be_missing(tmp_path):
     assert (len(found), stored.levels, list(stored.codes)) == (12, ("2", "10"), [1, -1, 0])
     with pytest.raises(InputError, match="--gap-by compares from 2 to 20 groups"):
         cohort({"stage": [1, None]}, confounds="site", gap_by="stage")
+
+
+def test_excluded_rows_with_one_id_keep_their_own_sites():
+    lost = pd.DataFrame({"participant_id": "no_filename", "age": np.nan, "site": ["HH", "IOP", "Guys"]})
+    found = load(participants=pd.concat([people(), lost]), target="age", confounds="site").cohort
+    assert found.excluded_columns()["site"] == ["HH", "IOP", "Guys"]

@@ -1,0 +1,1 @@
+"""A saved model at a site that it was not trained on."""
