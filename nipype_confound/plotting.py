@@ -4,6 +4,7 @@ Where a function takes a `condition`, the default is the first one: ``biased``, 
 Where it takes a `confound`, the default is the one most associated with the target.
 """
 
+from nipype_confound.report.figures.brains import plot_brain
 from nipype_confound.report.figures.maps import (
     plot_connectome,
     plot_matrix,
@@ -11,6 +12,7 @@ from nipype_confound.report.figures.maps import (
     plot_slices,
     plot_vertices,
 )
+from nipype_confound.report.figures.patterns import plot_pattern
 from nipype_confound.report.figures.power import (
     plot_auc_by_bias,
     plot_confounding_power,
@@ -33,6 +35,7 @@ __all__ = [
     "COLOURS",
     "plot_auc_by_bias",
     "plot_balance",
+    "plot_brain",
     "plot_confounding_penalty",
     "plot_confounding_power",
     "plot_confusion",
@@ -41,6 +44,7 @@ __all__ = [
     "plot_differences",
     "plot_matrix",
     "plot_nulls",
+    "plot_pattern",
     "plot_power_by_distance",
     "plot_predictions",
     "plot_regions",

@@ -58,7 +58,7 @@ class InVolume:
     measure: str
     description: str
     images: Callable[[], tuple[Any, Any]]
-    """Reads an image of each voxel's feature, counted from 1, and one of the anatomy."""
+    """Reads an image of each voxel's feature, counted from 1, and one of the anatomy, 0 outside it."""
     shown: Array
     cuts: tuple[int, ...] = ()
     """Coronal slices, where the anatomy and not the map decides them."""
@@ -118,7 +118,9 @@ def _of_edges(space: MatrixSpace, sources: Sources) -> Anatomy:
 @anatomy_of.register
 def _of_voxels(space: VolumeSpace, sources: Sources) -> Anatomy:
     def images() -> tuple[Any, Any]:
-        return space.to_volume(1 + np.arange(len(space.labels))), space.to_volume(space.arrays["mean"])
+        mean = space.arrays["mean"]
+        above_zero = 1 + (mean - mean.min()) / (np.ptp(mean) or 1)
+        return space.to_volume(1 + np.arange(len(mean))), space.to_volume(above_zero)
 
     return Anatomy([InVolume("", "slices of the cohort's mean image", images, np.arange(len(space.labels)))])
 
@@ -126,9 +128,7 @@ def _of_voxels(space: VolumeSpace, sources: Sources) -> Anatomy:
 @anatomy_of.register
 def _of_vertices(space: SurfaceSpace, sources: Sources) -> Anatomy:
     if features := on_fsaverage(space):
-        return Anatomy(
-            [OnCortex("", "the vertices, taken from their number to be fsaverage's", features, None)]
-        )
+        return Anatomy([OnCortex("", "fsaverage, which has as many vertices as the files", features, None)])
     note = (
         "The maps are not drawn on the cortex: that needs a file for each hemisphere on fsaverage, "
         f"fsaverage6 or fsaverage5. These have {space.layout}, on another mesh or of no known side."
@@ -139,7 +139,7 @@ def _of_vertices(space: SurfaceSpace, sources: Sources) -> Anatomy:
 @anatomy_of.register
 def _of_surface_regions(space: SurfaceAtlasSpace, sources: Sources) -> Anatomy:
     if features := on_fsaverage(space):
-        return Anatomy([OnCortex("", "the regions of --atlas, on fsaverage", features, features)])
+        return Anatomy([OnCortex("", "the regions of --atlas on fsaverage", features, features)])
     return anatomy_of.dispatch(FeatureSpace)(space, sources)
 
 
@@ -233,7 +233,7 @@ def _in_subcortex(matches: Matches, atlas: subcortex.Segmentation, names: Sequen
             image = nib.Nifti1Image(lookup[np.asarray(labels.dataobj, np.uint16)], labels.affine)
             return image, nib.load(atlas.anatomy_file)
 
-        description = f"{len(features)} structures, on coronal slices of {atlas.title}"
+        description = f"{len(features)} structures in coronal slices of {atlas.title}"
         if absent := [names[feature] for region, feature in own.items() if region not in atlas.regions]:
             description += f" (an installed FreeSurfer would add {listing(absent, 2)})"
         shown = np.array(list(features.values()), int)

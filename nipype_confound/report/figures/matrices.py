@@ -94,7 +94,7 @@ def plot_connectome(
         left += width
     ax.set(xlim=(0, left), xticks=[], aspect="equal")
     ax.spines[:].set_visible(False)
-    style.label_rows(ax, maps.strategies)
+    style.label_rows(ax, maps.stacked_labels)
     return with_colour_bar(ax, ScalarMappable(maps.norm, DIVERGING), maps.label)
 
 

@@ -1,0 +1,240 @@
+"""The report's section on what the models use, and its sentences for the methods paragraph."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.io.anatomy.placing import Anatomy, OnCortex
+from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.report import reading
+from nipype_confound.report.figures.brains import anatomy_in, brain_height, plot_brain
+from nipype_confound.report.figures.exhibit import Exhibit
+from nipype_confound.report.figures.map_values import ALPHA, KINDS, Maps, distinct_maps
+from nipype_confound.report.figures.maps import MOST_REGIONS, VIEWS
+from nipype_confound.report.figures.patterns import plot_pattern
+from nipype_confound.report.parts import Bullets, Fold, Prose, TextTable
+from nipype_confound.report.wording import counted, number, series
+from nipype_confound.results import ResultData
+from nipype_confound.spaces import FeatureSpace
+
+_MOST_BRAINS, _MOST_PEAKS, _WIDTH = 4, 10, 4.3
+_PATTERNS = (
+    "A model's pattern shows where its signal lies: it is each feature's correlation with the model's score. "
+    "A feature that only reflects a confound can have a strong pattern too."
+)
+_WEIGHTS = "A weight may be large merely to cancel noise, so read the patterns and not the weights."
+
+
+@dataclass(frozen=True, eq=False)
+class _Subset:
+    """One condition, block and class of the maps."""
+
+    condition: str
+    block: str
+    level: str | None
+    space: FeatureSpace
+    anatomy: Anatomy
+    suffix: str
+    """For file names. It numbers the blocks and the classes, since users name those."""
+    which: str
+    """For the end of a caption's first sentence."""
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        return {"condition": self.condition, "block": self.block, "level": self.level}
+
+
+def about_the_maps(results: ResultData) -> Iterator[Prose | Bullets | TextTable | Exhibit | Fold]:
+    """The leading and the recommended model in the first condition, then every strategy folded away."""
+    if not reading.mapped_strategies(results) or results.space is None:
+        return
+    alike, subsets = distinct_maps(results), list(_subsets(results, results.space))
+    recommended = [finding.about for finding in reading.found(results, "recommendation")]
+    shown = [name for place, name in enumerate(alike) if not place or set(recommended) & set(alike[name])]
+    yield Prose(" ".join([_PATTERNS, *_about_partials(results), *_about_chance(results, shown)]))
+    first = [subset for subset in subsets if subset.condition == subsets[0].condition]
+    if notes := [*_why_identical(alike), *dict.fromkeys(n for each in first for n in each.anatomy.notes)]:
+        yield Bullets(notes)
+    for subset in first:
+        yield from _brains(results, subset, shown)
+        yield from _strongest(results, subset, shown)
+    compared = [exhibit for subset in subsets for exhibit in _comparisons(results, subset, list(alike))]
+    yield Fold("Every strategy's patterns and weights", [Prose(_WEIGHTS), *compared])
+
+
+def methods_sentences(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
+    if "partial_map" not in results.maps:
+        return
+    has_numbers = any(not confound.is_categorical for confound in results.cohort.confounds)
+    yield (
+        "Each feature's partial correlation with the target was computed in the whole cohort, given the "
+        f"confounds{' (continuous ones as natural cubic splines)' * has_numbers}."
+    )
+    if _is_tested(results):
+        yield (
+            "Its two-sided p-value was corrected for all features by the maximum statistic over "
+            f"{options['permutations']:,} restricted permutations, counting the true labelling."
+        )
+
+
+def _subsets(results: ResultData, space: FeatureSpace) -> Iterator[_Subset]:
+    parts, levels = space.parts(), results.cohort.target.output_levels
+    anatomies = {block: anatomy_in(results, part) for block, part in parts.items()}
+    for condition, (place, block), (code, level) in product(
+        reading.conditions(results), enumerate(parts, 1), enumerate(levels or [None])
+    ):
+        suffix = condition + f"_block_{place}" * (len(parts) > 1) + f"_class_{code}" * bool(levels)
+        which = f", in the block '{block}'" * (len(parts) > 1) + f", for {level} against the rest" * bool(
+            levels
+        )
+        which += f", after {condition} training" * (condition != "observed")
+        yield _Subset(condition, block, level, parts[block], anatomies[block], suffix, which)
+
+
+def _is_tested(results: ResultData) -> bool:
+    return "p_fwe_map" in results.maps and bool(results.maps["p_fwe_map"].notnull().any())
+
+
+def _about_partials(results: ResultData) -> Iterator[str]:
+    if "partial_map" not in results.maps:
+        return
+    target, confounds = results.cohort.target.name, series(each.name for each in results.cohort.confounds)
+    yield (
+        f"The partial correlation tells the two apart: it is the feature's correlation with {target} given "
+        f"{confounds}, as measured. It involves no model, so it is the same for every strategy."
+    )
+    if not _is_tested(results):
+        yield "There were no permutations, so it has no p-values."
+        return
+    if 1 / results.provenance["options"]["permutations"] > ALPHA:
+        yield f"There were too few permutations for any p-value to reach {ALPHA}."
+        return
+    p_fwe = np.atleast_2d(results.maps["p_fwe_map"].values).min(axis=0)
+    yield (
+        f"It has p ≤ {ALPHA} in {f'{(p_fwe <= ALPHA).sum():,}' if p_fwe.min() <= ALPHA else 'none'} of the "
+        f"{counted(len(p_fwe), 'feature')}, after correcting for all of them (the family-wise p, p_fwe)."
+    )
+
+
+def _about_chance(results: ResultData, shown: Sequence[str]) -> Iterator[str]:
+    signals = reading.found(results, "signal")
+    if doubtful := [each.about for each in signals if each.about in shown and each.verdict != "yes"]:
+        yield (
+            f"No signal beyond the confounds was shown for {series(doubtful)}, and a model of noise or of "
+            "the confounds has a pattern all the same."
+        )
+
+
+def _why_identical(alike: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    for first, (_, *others) in alike.items():
+        for name in others:
+            pair = [STRATEGIES[each] for each in (first, name)]
+            reason = "their fits came out the same"
+            if pair[0].transform == pair[1].transform and pair[0].learner == pair[1].learner:
+                if pair[0].weights != pair[1].weights:
+                    reason = "weighting the subjects made no difference to the fit"
+                elif pair[0].confounds_as_predictors != pair[1].confounds_as_predictors:
+                    reason = "adding the confounds made no difference to how the features are used"
+                elif pair[0].corrects_offset != pair[1].corrects_offset:
+                    reason = "both fit the same model, and the correction changes only its predictions"
+            yield f"The maps of {name} are identical to those of {first}, so they are drawn once: {reason}."
+
+
+def _brains(results: ResultData, subset: _Subset, shown: list[str]) -> Iterator[Exhibit]:
+    """The measures with the strongest patterns come first."""
+    salience = Maps.of(results, "", "pattern", shown, **subset.chosen).salience
+    by_measure = {each.measure: each for each in subset.anatomy.placements[::-1]}
+    placements = sorted(by_measure.values(), key=lambda each: -salience[each.shown].max())
+    on_cortex = [each for each in placements if isinstance(each, OnCortex)]
+    drawn = on_cortex[:_MOST_BRAINS] + [each for each in placements if each not in on_cortex][:1]
+    has_partial, names = "partial_map" in results.maps, set()
+    for place, placement in enumerate(drawn):
+        word = "_".join(re.findall("[a-z0-9]+", placement.measure))[:30]
+        name = "_".join(filter(None, ["brain", subset.suffix, word]))
+        names.add(name := f"{name}_{place}" if name in names else name)
+        caption = (
+            f"The pattern on the brain{f' ({placement.measure})' * bool(placement.measure)}{subset.which}. "
+        )
+        caption += (
+            f"It is averaged over the splits, and drawn on {placement.description}. L is left, R right."
+        )
+        if _is_tested(results):
+            caption += f" The partial correlation is coloured only where its corrected p is at most {ALPHA}."
+        if placement is drawn[-1] and (spare := [each.measure for each in placements if each not in drawn]):
+            caption += f" plot_brain draws the other measures: {series(spare)}."
+        plot = partial(plot_brain, strategies=shown, measure=placement.measure, **subset.chosen)
+        yield Exhibit(name, caption, [plot], brain_height(placement, len(shown) + has_partial, _WIDTH))
+
+
+def _strongest(
+    results: ResultData, subset: _Subset, shown: list[str]
+) -> Iterator[Exhibit | TextTable | Fold]:
+    n_named = min(len(subset.space.names), MOST_REGIONS)
+    for place, name in enumerate(shown):
+        peaks = _peaks(results, subset, name, n_named or _MOST_PEAKS)
+        if not n_named:
+            yield from peaks
+            continue
+        caption = f"The {counted(n_named, 'feature')} with the strongest pattern in {name}{subset.which}."
+        if "pattern_low" in results.maps:
+            caption += " Lines are 95% intervals, which allow for refitting the model."
+        if "partial_map" in results.maps:
+            caption += " Diamonds are the partial correlations with the target, given the confounds."
+        caption += " Their p-values are corrected for all the features." * _is_tested(results)
+        plot = partial(plot_pattern, strategy=name, **subset.chosen)
+        file_name = f"pattern_{subset.suffix}" + f"_{name}" * bool(place)
+        yield Exhibit(file_name, caption, [plot], 0.7 + 0.17 * max(n_named, 4))
+        if peaks:
+            yield Fold("The same as a table", peaks)
+
+
+def _peaks(results: ResultData, subset: _Subset, strategy: str, most: int) -> list[TextTable]:
+    rows = results.table("peaks")
+    for column, value in {"strategy": strategy, **subset.chosen}.items():
+        rows = rows[rows[column] == value] if column in rows else rows
+    if (rows := rows.head(most).replace("", np.nan).dropna(axis=1, how="all")).empty:
+        return []
+
+    def cells(column: str, spelt: Any) -> list[str]:
+        return ["" if pd.isna(value) else spelt(value) for value in rows[column]]
+
+    is_named, columns = bool(len(subset.space.names)), {}
+    for column in ("name", "structure", "hemisphere", "vertex"):
+        if column in rows:
+            label = ("feature" if is_named else "region") if column == "name" else column
+            columns[label] = cells(column, (lambda value: f"{value:.0f}") if column == "vertex" else str)
+    if "x" in rows:
+        columns["x, y, z (mm)"] = [", ".join(str(round(mm)) for mm in row) for row in rows[[*"xyz"]].values]
+    columns["pattern"] = cells("value", "{:.2f}".format)
+    if "low" in rows:
+        columns["95% interval"] = [f"[{row.low:.2f}, {row.high:.2f}]" for row in rows.itertuples()]
+    if "partial" in rows:
+        columns["partial"] = cells("partial", "{:.2f}".format)
+    if "p_fwe" in rows:
+        columns["corrected p"] = cells("p_fwe", lambda value: number(value, 2))
+    note = "The strongest of many values tend to be overestimates, and the intervals do not allow for that."
+    note += " Peaks of one sign are at least 8 mm apart." * ("x" in rows)
+    note += " Regions are Desikan-Killiany's, in the template." * ("region" in columns)
+    caption = (
+        f"The {'strongest features' if is_named else 'peaks'} of the pattern of {strategy}{subset.which}"
+    )
+    return [TextTable.of(caption, columns, note=f"{note} group/peaks.tsv has every strategy's.")]
+
+
+def _comparisons(results: ResultData, subset: _Subset, distinct: list[str]) -> Iterator[Exhibit]:
+    mapped = {kind: set(reading.mapped_strategies(results, kind)) for kind in KINDS}
+    caption = "Patterns (left) and weights (right)" if mapped["weight"] else "Patterns"
+    caption += f", averaged over the splits{subset.which}."
+    unweighted = " A squared-exponential kernel or your own estimator has no weight map."
+    for name in subset.space.views:
+        view = VIEWS[name]
+        plots = [partial(view.plot, kind=kind, **subset.chosen) for kind in KINDS if mapped[kind]]
+        note = view.note + unweighted * (mapped["weight"] != mapped["pattern"])
+        height = view.height(len(distinct), len(subset.space.labels))
+        yield Exhibit(f"{name}_{subset.suffix}", f"{caption} {note}", plots, height, shared="")

@@ -1,0 +1,62 @@
+"""Peaks are where the hills were put, one for each."""
+
+import nibabel as nib
+import numpy as np
+import xarray as xr
+from scipy import ndimage
+
+from nipype_confound.io.anatomy import fsaverage
+from nipype_confound.io.anatomy.peaks import peaks_table
+from nipype_confound.spaces import SurfaceSpace, VolumeSpace
+from nipype_confound.spaces.grid import Grid
+from nipype_confound.spaces.mesh import Mesh
+
+
+def peaks_of(space, values):
+    arrays = {"pattern_map": (("condition", "strategy", "feature"), values[None, None])}
+    maps = xr.Dataset(
+        arrays | {"partial_map": ("feature", values / 2)}, {"condition": ["c"], "strategy": ["s"]}
+    )
+    return peaks_table(maps, space)
+
+
+def voxels(code=2):
+    grid = Grid((40, 40, 30), nib.affines.from_matvec(np.diag([-4, 4, 4]), [78, -92, -46]), code)
+    return VolumeSpace(np.arange(grid.size), grid.geometry(), {"mean": np.ones(grid.size)})
+
+
+def hill(places, centre):
+    return np.exp(-((places - centre) ** 2).sum(axis=1) / 200)
+
+
+def test_hills_in_mni_space_are_found_and_named():
+    places = np.column_stack([voxels().coordinates()[axis] for axis in "xyz"])
+    values = 0.5 * hill(places, [-26, -20, -18]) - 0.7 * hill(places, [26, 4, 2])
+    table = peaks_of(voxels(code=4), values * (np.abs(values) > 0.01))
+    assert table[["x", "y", "z"]].values.tolist() == [[26, 4, 2], [-26, -20, -18]]
+    assert list(table["name"]) == ["rh_putamen", "lh_hippocampus"]
+    np.testing.assert_allclose(table[["value", "partial"]], [[-0.7, -0.35], [0.5, 0.25]], atol=1e-4)
+    assert set(peaks_of(voxels(), values)["name"]) == {""}
+
+
+def test_the_peaks_of_noise_are_its_strongest_local_extremes():
+    volume = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(40, 40, 30)), 1.5)
+    is_extreme = (volume == ndimage.maximum_filter(volume, 3)) | (volume == ndimage.minimum_filter(volume, 3))
+    expected = sorted(volume[is_extreme], key=abs, reverse=True)[:20]
+    np.testing.assert_array_equal(peaks_of(voxels(), volume.ravel())["value"], expected)
+
+
+def test_a_hill_on_the_right_cortex_is_named():
+    points = fsaverage.surface("white", "R")[0]
+    top = np.linalg.norm(points - [8, -58, 40], axis=1).argmin()
+    kept = np.arange(100, 2 * 10_242)
+    space = SurfaceSpace(
+        kept, Mesh(("L", "R"), (10_242,) * 2, ".mgh").geometry(), {"mean": np.ones(len(kept))}
+    )
+    first = peaks_of(space, np.r_[np.zeros(10_242), hill(points, points[top])][kept]).iloc[0]
+    assert (first["name"], first["hemisphere"], first["vertex"], first["value"]) == (
+        "rh_precuneus",
+        "R",
+        top,
+        1,
+    )
