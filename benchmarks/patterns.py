@@ -89,6 +89,9 @@ ERRORS = {
     "families, age, two classes": Scenario(families=True, age="linear", n_classes=2),
     "families not declared": Scenario(families=True, tells_families=False),
     "age measured with reliability 0.8": Scenario(age="linear", reliability=0.8),
+    "no true feature, sites": Scenario(signal=0),
+    "no true feature, age": Scenario(signal=0, age="linear"),
+    "no true feature, families, classes": Scenario(signal=0, families=True, n_classes=3),
 }
 HOLDOUT, EXPERIMENT = {"design": "holdout"}, {"design": "bias-experiment", "train_size": 60}
 COVERAGE = {
@@ -117,12 +120,15 @@ def tested(cohort, features, n_shuffles, seed):
     return partial_correlations(cohort, blocks, shuffles.__getitem__, n_shuffles)
 
 
-def errors(n_cohorts):
+def errors(n_cohorts, only=""):
     for number, (name, scenario) in enumerate(ERRORS.items()):
+        if only not in name:
+            continue
         rng = np.random.default_rng([3, number])
         found = [tested(*scenario.draw(rng), 39, seed).p_fwe.min(axis=0) <= 0.05 for seed in range(n_cohorts)]
-        false, true = np.array(found)[:, N_TRUE:].any(axis=1).mean(), np.array(found)[:, :N_TRUE].mean()
-        print(f"{name:36} any false finding {false:6.1%}   true features found {true:4.0%}", flush=True)
+        true, false = np.hsplit(np.array(found), [N_TRUE if scenario.signal else 0])
+        power = f"   true features found {true.mean():4.0%}" if true.size else ""
+        print(f"{name:36} any false finding {false.any(axis=1).mean():6.1%}{power}", flush=True)
 
 
 def pattern_of(cohort, features, split, name, is_first):
@@ -135,8 +141,10 @@ def pattern_of(cohort, features, split, name, is_first):
     return map_duals(components, fitted.learnt[0])[:, 1] @ train, redrawn
 
 
-def coverage(n_cohorts):
+def coverage(n_cohorts, only=""):
     for number, (name, (scenario, design, strategy)) in enumerate(COVERAGE.items()):
+        if only not in name:
+            continue
         rng, rows = np.random.default_rng([4, number]), []
         for seed in range(n_cohorts):
             cohort, features = scenario.draw(rng)
@@ -156,7 +164,7 @@ def coverage(n_cohorts):
         )
 
 
-def speed(_):
+def speed(*_):
     for n, p in ((400, 157_026), (50_000, 500)):
         rng = np.random.default_rng(0)
         cohort, features = Scenario(n=n, p=N_TRUE).draw(rng)[0], rng.random((n, p), np.float32)
@@ -172,8 +180,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["errors", "coverage", "speed"])
     parser.add_argument("--cohorts", type=int)
+    parser.add_argument("--only", default="", help="the scenarios whose names hold this text")
     arguments = parser.parse_args()
     measure, default = {"errors": (errors, 1000), "coverage": (coverage, 100), "speed": (speed, 0)}[
         arguments.what
     ]
-    measure(arguments.cohorts or default)
+    measure(arguments.cohorts or default, arguments.only)

@@ -72,6 +72,6 @@ def is_another_mesh(values: Array, side: str) -> bool:
 
     def roughness(others: Array) -> float:
         steps = np.abs(values - others)
-        return float(np.nanmean(steps)) if np.isfinite(steps).sum() > 100 else np.nan
+        return float(np.nanmedian(steps)) if np.isfinite(steps).sum() > 100 else np.nan
 
-    return roughness(np.roll(values, 1)) < 0.9 * roughness(values[neighbours(side)[:, 0]])
+    return roughness(np.roll(values, 1)) < 0.6 * roughness(values[neighbours(side)[:, 0]])

@@ -35,7 +35,7 @@ class Parcellation:
     @classmethod
     def of(cls, title: str, sides: Mapping[str, tuple[Array, Mapping[int, str]]]) -> "Parcellation":
         """From each side's labels and their names. A name that no vertex has is no region."""
-        labels, regions = {}, {}
+        labels, regions = {}, dict[tuple[str, str], int]()
         for side, (every, names) in sides.items():
             keys = {label: region_key(names.get(label, "")) for label in np.unique(every).tolist()}
             own = {(side, key): n for n, key in keys.items() if key and not any(map(key.count, _NOT_CORTEX))}

@@ -66,9 +66,10 @@ def _among_voxels(space: VolumeSpace) -> Finder:
     grid = space.layout
     voxels = np.column_stack(np.unravel_index(space.labels, grid.shape))
     padded = np.array(grid.shape) + 2
-    flat, features = np.ravel_multi_index((voxels + 1).T, padded), np.full(padded.prod(), -1, np.int32)
+    strides = np.array([padded[1] * padded[2], padded[2], 1])
+    flat, features = (voxels + 1) @ strides, np.full(padded.prod(), -1, np.int32)
     features[flat] = np.arange(len(flat))
-    steps = np.array(list(product((-1, 0, 1), repeat=3))) @ [padded[1] * padded[2], padded[2], 1]
+    steps = np.array(list(product((-1, 0, 1), repeat=3))) @ strides
 
     def places(some: Array) -> Array:
         return nib.affines.apply_affine(grid.affine, voxels[some])

@@ -153,7 +153,7 @@ def test_bad_labels_are_refused_with_the_cause(labels, tmp_path):
     refused("lh.absent.annot", "lh.absent.annot")
     shutil.copyfile(labels / "lh.aparc.annot", tmp_path / "lh.own.annot")
     refused("lh.own.annot", "rh.own.annot, beside it")
-    (tmp_path / "rh.own.annot").write_bytes(b"cut short")
+    (tmp_path / "rh.own.annot").write_bytes((labels / "rh.aparc.annot").read_bytes()[:999])
     refused("lh.own.annot", "rh.own.annot: truncated")
     _, colours, names = nib.freesurfer.read_annot(labels / "rh.aparc.annot")
     nib.freesurfer.write_annot(tmp_path / "rh.own.annot", np.ones(500, int), colours, names)
@@ -181,6 +181,7 @@ def test_real_fsaverage_is_drawn_and_fs_lr_of_the_same_size_is_not(shared):
 
 def test_vertices_need_a_known_side_and_size():
     noise = np.random.default_rng(0).normal(size=10_242)
+    assert vertices_with(noise + 50 * (np.arange(10_242) < 500), ("L",)).placements
     assert list(vertices_with(noise, ("R",)).placements[0].features) == ["R"]
     assert not vertices_with(noise, ("",)).placements and not vertices_with(noise[:5000]).placements
 
