@@ -26,7 +26,7 @@ def test_equal_folds_give_the_grouped_jackknife():
 def test_splits_that_agree_give_fishers_interval_for_the_number_of_families():
     x, y = np.random.default_rng(1).normal(size=(2, 50))
     expected = stats.pearsonr(x, x + y)
-    ends = pattern_interval([np.array([[expected.statistic]])] * 2, folds(100, 2), np.arange(100) // 2)
+    ends = pattern_interval([np.array([[expected.statistic]])] * 2, folds(100, 2), np.arange(100) % 50)
     np.testing.assert_allclose(np.ravel(ends), expected.confidence_interval())
 
 
