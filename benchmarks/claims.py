@@ -1,6 +1,6 @@
 """How often each verdict is false, how often a true one is reached, and how often intervals cover.
 
-    python benchmarks/claims.py [--cohorts 120] [--only TEXT ...] [--tuning] [--records FILE]
+    python benchmarks/claims.py [--cohorts 120] [--only TEXT ...] [--tuning] [--records FILE] [--outside]
 
 Every cohort is simulated, and is analysed by the functions that the workflow's nodes call. The truth is the
 score of the same fitted models on fresh subjects from the population. Rates are in percent, with their Monte
@@ -12,8 +12,10 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+import outside
 import pandas as pd
 from scenarios import SCENARIOS, Scenario
 from scipy.stats import rankdata
@@ -264,12 +266,21 @@ if __name__ == "__main__":
         "--tuning", action="store_true", help="use the seeds that are kept for choosing constants"
     )
     parser.add_argument("--records", help="also write every cohort's outcomes to this TSV file")
+    parser.add_argument(
+        "--outside",
+        action="store_true",
+        help="measure the tests of `evaluate` instead, on four times the cohorts; this needs mlconfound",
+    )
     arguments = parser.parse_args()
     first = 1_000_000 if arguments.tuning else 0
-    chosen = [scenario for scenario in SCENARIOS if any(text in scenario.name for text in arguments.only)]
+    seeds, measured, display = range(first, first + arguments.cohorts), records_of, show
+    if arguments.outside:
+        seeds, display = range(first, first + 4 * arguments.cohorts), outside.show
+        measured = partial(outside.records_of, n_rival=arguments.cohorts)
+    cases = outside.CASES if arguments.outside else SCENARIOS
     records = pd.concat(
-        [records_of(scenario, range(first, first + arguments.cohorts)) for scenario in chosen]
+        [measured(case, seeds) for case in cases if any(t in case.name for t in arguments.only)]
     )
     if arguments.records:
         records.to_csv(arguments.records, sep="\t", index=False)
-    show(records)
+    display(records)

@@ -10,6 +10,7 @@ import xarray as xr
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
 from nipype_confound.interfaces.base import InputSpec, Step
+from nipype_confound.io.anatomy.peaks import peaks_table
 from nipype_confound.io.bids.derivative import software_versions
 from nipype_confound.methods.evidence.conclusions import conclude
 from nipype_confound.methods.evidence.scorer import Scorer
@@ -84,6 +85,8 @@ class CollectResults(Step):
             maps = _maps(fits, plan)
             for partials in self._read("partial") if len(maps) else ():
                 maps = maps.assign(partials.dataset.variables)
+            if features and len(maps):
+                tables["peaks"] = peaks_table(maps, features.space)
         described = json.loads(self.inputs.provenance)
         tables |= conclude(tables, scorers, seed, described.get("baseline"))
         tables.pop("draws", None)

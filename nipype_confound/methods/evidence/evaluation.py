@@ -116,11 +116,16 @@ def _tested(
     """
     nulls, ranked = scorer.nulls(*null), values
     if spread != 1:
-        nulls = {key: each + (spread - 1) * (each - mean_of_defined(each)) for key, each in nulls.items()}
+        nulls = {key: spread_out(each, spread) for key, each in nulls.items()}
     if reference is not None:
         ranked = {key: value for key, (value,) in scorer.estimates(reference).items()}
     p_values = {key: p_value(key.metric, ranked[key], nulls[key]) for key in values}
     return p_values, {key: nulls[key] + (value - ranked[key]) for key, value in values.items()}
+
+
+def spread_out(null: Array, factor: float) -> Array:
+    """Null scores, each further from their mean by the factor."""
+    return null + (factor - 1) * (null - mean_of_defined(null))
 
 
 def p_value(metric: str, value: float, null: Array | None) -> float:

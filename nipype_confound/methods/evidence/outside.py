@@ -15,7 +15,7 @@ import numpy as np
 from nipype_confound.methods.evidence import metrics
 from nipype_confound.methods.evidence.calibration import LinearCalibration
 from nipype_confound.methods.evidence.errors import ErrorScoring
-from nipype_confound.methods.evidence.evaluation import Evaluation, evaluate
+from nipype_confound.methods.evidence.evaluation import Evaluation, Null, evaluate
 from nipype_confound.methods.evidence.metrics import Key, Scores
 from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.evidence.scoring import Scoring, TestSet
@@ -51,9 +51,13 @@ def evaluate_outside(
     scorer: Scorer, predicted: Array, seed: int, shuffles: Array, is_external: bool
 ) -> Evaluation:
     """`shuffles` are those of `draw_shuffles`; with none, nothing is tested."""
-    fixed = np.broadcast_to(predicted, (len(shuffles), *predicted.shape))
-    null = (shuffles[:, scorer.rows], fixed) if len(shuffles) else None
+    null = held_fixed(scorer, predicted, shuffles) if len(shuffles) else None
     return evaluate(scorer, predicted, seed, null, null_spread=1.0 if is_external else SHARED_TARGETS)
+
+
+def held_fixed(scorer: Scorer, predicted: Array, shuffles: Array) -> Null:
+    """The same predictions under every shuffle."""
+    return shuffles[:, scorer.rows], np.broadcast_to(predicted, (len(shuffles), *predicted.shape))
 
 
 def with_calibration(cohort: Cohort) -> Cohort:
