@@ -21,9 +21,15 @@ def write_plan(path: netcdf.StrPath, plan: Plan, cohort: Cohort) -> str:
         {"train": (dims, roles == TRAIN), "test": (dims, roles == TEST)},
         {"condition": conditions, "split": numbers, "subject": cohort.subjects},
     )
-    meta = {**vars(plan), "splits": [(split.condition, split.number) for split in plan.splits]}
-    meta.pop("final", None)
-    meta["notes"] = list(map(str, plan.notes))
+    if plan.trainable is not None:
+        dataset["trainable"] = ("subject", plan.trainable)
+    meta = {
+        "design": plan.design,
+        "splits": [(split.condition, split.number) for split in plan.splits],
+        "pooled": plan.pooled,
+        "drawn_by_target": plan.drawn_by_target,
+        "notes": list(map(str, plan.notes)),
+    }
     return netcdf.write(path, "splits", netcdf.Stored(dataset, meta=meta, view=subject_labels(cohort)))
 
 
@@ -41,7 +47,10 @@ def read_plan(path: netcdf.StrPath, cohort: Cohort | None = None) -> Plan:
     splits = tuple(
         Split(name, number, each) for (name, number), each in zip(meta["splits"], roles, strict=True)
     )
-    return Plan(meta["design"], splits, meta["pooled"], meta["drawn_by_target"], tuple(meta["notes"]))
+    trainable = dataset["trainable"].values if "trainable" in dataset else None
+    return Plan(
+        meta["design"], splits, meta["pooled"], meta["drawn_by_target"], tuple(meta["notes"]), trainable
+    )
 
 
 def write_shuffles(path: netcdf.StrPath, shuffles: dict[str, Array], cohort: Cohort, notes: list[str]) -> str:

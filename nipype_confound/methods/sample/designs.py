@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from nipype_confound.messages import notes, refusals
+from nipype_confound.messages import gap, notes, refusals
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.remedies.balance import correlation
-from nipype_confound.methods.sample.cohort import Cohort, by_appearance
+from nipype_confound.methods.sample.cohort import Array, Cohort, by_appearance
 from nipype_confound.methods.sample.sampling import (
     BiasedSampler,
     assign_folds,
@@ -34,7 +34,11 @@ def make_plan(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
         cohort.in_training is not None or design not in ("holdout", "bias-experiment")
     ):
         raise refusals.idle_train_size()
+    if cohort.trainable is not None and design == "bias-experiment":
+        raise gap.in_a_bias_experiment("--train-on")
     plan = DESIGNS[design](cohort, options, seed)
+    if cohort.trainable is not None:
+        plan = _trained_on(plan, cohort.trainable, cohort.units)
     if options.decorrelate_test:
         plan = _decorrelated(plan, cohort, seed)
     for split in plan.splits:
@@ -70,9 +74,10 @@ def holdout(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     """The user's own split, which may have been drawn by the target, or a random one."""
     train, units = cohort.in_training, cohort.units
     if train is None:
-        size = options.train_size or round(0.75 * len(cohort))
+        sizes = np.bincount(units, cohort.trainable)
+        size = options.train_size or round(0.75 * sizes.sum())
         order = stream(seed, "holdout").permutation(units.max() + 1)
-        train = np.isin(units, order[np.cumsum(np.bincount(units)[order]) <= size])
+        train = np.isin(units, order[np.cumsum(sizes[order]) <= size])
     divided = np.isin(units, units[train]) & np.isin(units, units[~train])
     if divided.any():
         raise refusals.divided_groups(cohort.subjects[divided])
@@ -120,6 +125,22 @@ DESIGNS: dict[str, Callable[[Cohort, DesignOptions, int], Plan]] = {
     "bias-experiment": bias_experiment,
     "leave-one-site-out": leave_one_site_out,
 }
+
+
+def _trained_on(plan: Plan, trainable: Array, units: Array) -> Plan:
+    """The others leave the training sets. A single split tests them instead, unless a relative trains."""
+    if (n_units := len(np.unique(units[trainable]))) <= _FEWEST_TRAINING:
+        raise gap.too_few_trainable(n_units, _FEWEST_TRAINING + 1)
+    splits = []
+    for split in plan.splits:
+        train = (split.roles == TRAIN) & trainable
+        test = ~np.isin(units, units[train]) if len(plan.splits) == 1 else split.roles == TEST
+        splits.append(Split.of(train, test, split.number, split.condition))
+    is_predicted = np.any([split.roles == TEST for split in splits], axis=0)
+    note = gap.TrainedOnSome(
+        *(int(rows.sum()) for rows in (trainable, ~trainable, ~trainable & ~is_predicted))
+    )
+    return replace(plan, splits=tuple(splits), notes=(*plan.notes, note), trainable=trainable)
 
 
 def _decorrelated(plan: Plan, cohort: Cohort, seed: int) -> Plan:

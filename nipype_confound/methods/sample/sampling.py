@@ -18,7 +18,10 @@ def assign_folds(cohort: Cohort, n_folds: int, rng: np.random.Generator, *, by_t
     keys = [level_cells(cohort.confounds, len(cohort))[first], target]
     if cohort.target.is_categorical:
         keys.reverse()
-    order = np.lexsort((rng.random(len(first)), *keys[::-1], -np.bincount(units)))
+    keys.insert(0, -np.bincount(units))
+    if cohort.trainable is not None:  # so that the training sets are of one size
+        keys.insert(0, -np.bincount(units, cohort.trainable))
+    order = np.lexsort((rng.random(len(first)), *keys[::-1]))
     # Deal the sorted units out in rounds, one to each fold.
     rounds = np.tile(rng.permutation(n_folds), (-(-len(order) // n_folds), 1))
     if by_target and not cohort.target.is_categorical:

@@ -57,6 +57,8 @@ class Plan:
     """The targets decided who went where, so a shuffle must keep subjects within their sets."""
     notes: tuple[Any, ...] = ()
     """Facts from `messages.notes`; once stored, their sentences."""
+    trainable: Array | None = None
+    """The only subjects who may train, where not all may."""
 
     @property
     def conditions(self) -> dict[str, list[Split]]:
@@ -65,8 +67,10 @@ class Plan:
 
     @cached_property
     def final(self) -> Split:
-        """What a saved model is fitted on: a single split's training set, or else the whole cohort."""
+        """What a saved model is fitted on: a single split's training set, or else all who may train."""
         everyone = np.full_like(self.splits[0].roles, TRAIN)
+        if self.trainable is not None:
+            everyone[~self.trainable] = UNUSED
         return self.splits[0] if len(self.splits) == 1 else Split("final", 0, everyone)
 
     def fitted(self, with_final: bool) -> list[Split]:
