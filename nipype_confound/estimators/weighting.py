@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MetaEstimatorMixin, clone, is_classifier
+from sklearn import config_context
+from sklearn.base import MetaEstimatorMixin, is_classifier
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import has_fit_parameter
 
 from nipype_confound.errors import InputError
 from nipype_confound.estimators.base import ConfoundEstimator, read_classes, read_scores
 from nipype_confound.estimators.confounds import Columns, Schema, as_table
+from nipype_confound.methods.models.routing import fitted_copy, part_without_weights
 from nipype_confound.methods.remedies.weighting import density_weights
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.methods.targets import as_target
@@ -60,7 +61,7 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
     Parameters
     ----------
     estimator
-        Its ``fit`` must take ``sample_weight``.
+        It must take ``sample_weight``. In a pipeline, a search, a vote or a stack, each model must.
     density
         Of a continuous target: ``"gaussian"``, or ``"flexible"`` for skewed or bounded scores.
     truncate_weights
@@ -90,17 +91,12 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
         self.categorical = categorical
 
     def fit(self, X: Any, y: Any, confounds: Any = None) -> Self:
-        if not has_fit_parameter(self.estimator, "sample_weight"):
-            raise InputError(
-                f"{type(self.estimator).__name__}.fit takes no sample_weight, so it cannot be weighted. "
-                "In a Pipeline, wrap the last step."
-            )
+        if part := part_without_weights(self.estimator):
+            raise InputError(f"{part}.fit takes no sample_weight, so it cannot be weighted.")
         features, variables = self._fit_inputs(X, confounds)
         target = _target(y, features, two_classes=is_classifier(self.estimator))
         self.weights_ = weights_of(target, variables, WeightOptions.pick(vars(self)))
-        self.estimator_ = clone(self.estimator).fit(
-            features, np.asarray(y).ravel(), sample_weight=self.weights_
-        )
+        self.estimator_ = fitted_copy(self.estimator, features, np.asarray(y).ravel(), self.weights_)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -115,15 +111,19 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
         return self._ask("decision_function", X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        return self._ask("score", X, y, sample_weight)
+        features = self._features(X)
+        with config_context(enable_metadata_routing=False):  # or a Pipeline would want a request for them
+            return self.estimator_.score(
+                features, y, **({} if sample_weight is None else {"sample_weight": sample_weight})
+            )
 
     @property
     def classes_(self) -> Array:
         return self.estimator_.classes_
 
-    def _ask(self, method: str, X: Any, *arguments: Any) -> Any:
+    def _ask(self, method: str, X: Any) -> Any:
         features = self._features(X)
-        return getattr(self.estimator_, method)(features, *arguments)
+        return getattr(self.estimator_, method)(features)
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)

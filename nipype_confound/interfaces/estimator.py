@@ -9,7 +9,7 @@ from nipype.interfaces.base import File, TraitedSpec, traits
 
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces.base import InputSpec, Step
-from nipype_confound.interfaces.hashing import estimator_digest
+from nipype_confound.interfaces.hashing import estimator_digest, with_its_code
 
 
 class _SaveEstimatorInputSpec(InputSpec):
@@ -30,7 +30,7 @@ class SaveEstimator(Step):
     @classmethod
     def of(cls, estimator: Any) -> Self:
         try:
-            pickled = cloudpickle.dumps(estimator)
+            pickled = with_its_code(estimator) or cloudpickle.dumps(estimator)
         except Exception as error:  # each object that refuses does so in its own way
             raise InputError(f"The estimator cannot be sent to the workflow's nodes: {error}") from None
         return cls(pickled=b64encode(pickled).decode(), digest=estimator_digest(estimator))

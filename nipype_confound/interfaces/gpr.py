@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +11,32 @@ import pandas as pd
 import xarray as xr
 from nipype.interfaces.base import File, TraitedSpec, traits
 
-from nipype_confound.interfaces.base import option_traits
+from nipype_confound.interfaces.base import labelled, option_traits
 from nipype_confound.interfaces.mapping import MAP_KINDS, SplitFit, kept_fit, mapped_back
 from nipype_confound.interfaces.modelling import ModelInputSpec, ModelStep, StrategyFitter
 from nipype_confound.io.images.maps import write_map
 from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.messages import estimators
+from nipype_confound.methods.checks import check_gap
 from nipype_confound.methods.conformal import interval_columns
+from nipype_confound.methods.gap_comparison import compare_gaps, groups_of
 from nipype_confound.methods.models.candidates import LINEAR
-from nipype_confound.options.analysis import EvaluationOptions
+from nipype_confound.options.analysis import EvaluationOptions, GapOptions
+from nipype_confound.store.estimator import UnsavableError, types_to_trust
 from nipype_confound.store.fit import write_fit
 from nipype_confound.store.model import write_model
 
 
-class _WeightedGPRInputSpec(ModelInputSpec, option_traits(EvaluationOptions, only=["threshold"])):  # type: ignore[misc]
+class _WeightedGPRInputSpec(
+    ModelInputSpec, option_traits(EvaluationOptions, GapOptions, only=["threshold", "gap"])
+):  # type: ignore[misc]
     save_model = traits.Bool(True, usedefault=True, desc="also fit and save a model for new subjects")
 
 
 class _WeightedGPROutputSpec(TraitedSpec):
     fit_file = File(exists=True, desc="predictions, fits and maps, for StratifiedEvaluation")
     predictions_table = File(exists=True, desc="TSV of each test subject's prediction")
+    gap_table = File(desc="TSV of the gap in each group, where there are groups to compare")
     model_files = traits.List(File(exists=True), desc="the saved model, if there is one")
     map_files = traits.List(File(exists=True), desc="mean weight maps and activation patterns")
 
@@ -38,6 +46,8 @@ class WeightedGPR(ModelStep):
 
     `strategy` says how the confounds enter. Classes get calibrated probabilities. The saved model uses
     the `weights_file`, and repeats what `AdjustConfounds` did, so it takes new subjects' raw features.
+    An `estimator` stands in for the Gaussian process. `gap` adds the brain-age gap to the predictions, and
+    compares it between the cohort's groups.
 
     Examples
     --------
@@ -54,9 +64,11 @@ class WeightedGPR(ModelStep):
     output_spec = _WeightedGPROutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        fitter = self._fitter()
+        fitter = replace(self._fitter(), gap=self.inputs.gap)
         study, name = fitter.study, fitter.strategy.name
         saves = self.inputs.save_model and fitter.estimator is None
+        if fitter.gap:
+            check_gap(study.cohort, study.plan)
         splits = study.plan.fitted(saves)
         fitter = fitter.with_kernels(splits, folder)
         fits = [kept_fit(fitter, split, saves and split is study.plan.final) for split in splits]
@@ -64,10 +76,22 @@ class WeightedGPR(ModelStep):
         threshold = EvaluationOptions(threshold=self.inputs.threshold).cut(prevalence)
         maps, model = mapped_back(fitter, fits, threshold if saves else None)
         tables, space = _tables(fitter, fits[: len(study.plan.splits)]), study.features.space
-        write_tsv(tables["predictions"], folder / "predictions.tsv")
+        notes, warnings = [], [estimators.NOT_LINEAR] * _may_undo_adjustment(fitter, fits)
+        if model and model.predictor.takes_features:
+            try:
+                if types := types_to_trust(model.predictor.readouts):
+                    notes.append(estimators.needs_trust(types))
+            except UnsavableError as error:
+                model = None
+                warnings.append(estimators.not_saved(type(fitter.estimator).__name__, str(error)))
+        written = {kind: folder / f"{kind}.tsv" for kind in ("predictions", "gap") if kind in tables}
+        for kind, path in written.items():
+            write_tsv(tables[kind], path)
         return {
-            "fit_file": write_fit(folder / "fit.nc", name, tables, maps, study.cohort, space),
-            "predictions_table": str(folder / "predictions.tsv"),
+            "fit_file": write_fit(
+                folder / "fit.nc", name, tables, maps, study.cohort, space, notes, warnings
+            ),
+            **{f"{kind}_table": str(path) for kind, path in written.items()},
             "model_files": [write_model(folder / f"{name}.nc", model, space)] if model else [],
             "map_files": [
                 str(path)
@@ -75,6 +99,12 @@ class WeightedGPR(ModelStep):
                 for path in write_map(values, space, folder / f"{name}_{label}")
             ],
         }
+
+
+def _may_undo_adjustment(fitter: StrategyFitter, fits: list[SplitFit]) -> bool:
+    strategy = fitter.strategy
+    is_adjusted = strategy.adjusts_features or (strategy.uses_features and fitter.study.earlier is not None)
+    return is_adjusted and not all(fit.fitted.is_linear for fit in fits)
 
 
 def _each_map(maps: xr.Dataset, conditions: list[str]) -> Iterator[tuple[str, np.ndarray]]:
@@ -86,7 +116,7 @@ def _each_map(maps: xr.Dataset, conditions: list[str]) -> Iterator[tuple[str, np
     for kind in (kind for kind in MAP_KINDS if kind in maps):
         for condition, rows in zip(conditions, maps[kind].values, strict=True):
             for label, values in zip(labels, np.atleast_2d(rows), strict=True):
-                if not np.isnan(values).all():  # a curved kernel has no weights
+                if not np.isnan(values).all():  # a curved kernel or a user's estimator has no weights
                     yield f"{condition}_{label}{kind.removesuffix('_map')}", values
 
 
@@ -101,10 +131,14 @@ def _tables(fitter: StrategyFitter, fits: list[SplitFit]) -> dict[str, pd.DataFr
             **cohort.target.table_columns(fitted.predicted, fitted.predicted_sd),
             **interval_columns(fitted.predicted, fitted.margin, fitter.options.score_range),
         }
+        if line := fitted.predictor.gap_line:
+            values |= line.columns(fitted.predicted, values["observed"])
         predictions.append(pd.DataFrame({"participant_id": cohort.subjects[split.test], **labels, **values}))
         n_train = len(split.train) if fitted.weights is None else np.count_nonzero(fitted.weights)
         unknown = {"log_marginal_likelihood": np.nan, "noise_sd": np.nan}
         statistics.append({**labels, **unknown, **fitted.statistics, "n_train": n_train})
+        if line:
+            statistics[-1] |= {"gap_intercept": line.intercept, "gap_slope": line.slope}
         if fitter.kernel != "linear":
             statistics[-1]["kernel_width"] = np.nan if fitted.width == LINEAR else fitted.width
         if len(fitted.block_shares) > 1:
@@ -113,4 +147,9 @@ def _tables(fitter: StrategyFitter, fits: list[SplitFit]) -> dict[str, pd.DataFr
                 for (name, part), share in zip(parts.items(), fitted.block_shares, strict=True)
             ]
     tables = {"predictions": pd.concat(predictions), "fits": pd.DataFrame(statistics)}
+    if fitter.gap and fitter.strategy.uses_features and (groups := groups_of(cohort)):
+        rows = np.concatenate([fit.split.test for fit in fits])
+        gaps = (tables["predictions"][name].to_numpy() for name in ("gap", "corrected_gap"))
+        compared = compare_gaps(cohort.take(rows), groups.take(rows), *gaps)
+        tables["gap"] = labelled(compared, condition=fits[0].split.condition, strategy=fitter.strategy.name)
     return tables | ({"blocks": pd.DataFrame(blocks)} if blocks else {})

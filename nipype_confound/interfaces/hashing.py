@@ -38,15 +38,8 @@ def estimator_digest(estimator: Any) -> str:
     The user's own modules count by the code that is loaded, and installed packages by their versions. An
     estimator whose code cannot be captured gets a new digest each time, so that it is never taken for known.
     """
-    with ExitStack() as registered:
-        for module in filter(_is_users, list(sys.modules.values())):
-            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(module)
-                registered.callback(cloudpickle.unregister_pickle_by_value, module)
-        try:
-            pickled = cloudpickle.dumps(estimator)
-        except Exception:  # any object among a module's globals may refuse in a way of its own
-            return uuid.uuid4().hex
+    if (pickled := with_its_code(estimator)) is None:
+        return uuid.uuid4().hex
     total = hashlib.sha256()
     for opcode, argument, _ in pickletools.genops(io.BytesIO(pickled)):
         if isinstance(argument, str):
@@ -55,6 +48,19 @@ def estimator_digest(estimator: Any) -> str:
             argument = _CLASS_TAG.sub("", argument) + str(getattr(package, "__version__", ""))
         total.update(repr((opcode.name, argument)).encode())
     return digest(total.hexdigest())
+
+
+def with_its_code(estimator: Any) -> bytes | None:
+    """A pickle that holds what it needs of the user's own modules, so that any process can load it."""
+    with ExitStack() as registered:
+        for module in filter(_is_users, list(sys.modules.values())):
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        try:
+            return cloudpickle.dumps(estimator)
+        except Exception:  # any object among a module's globals may refuse in a way of its own
+            return None
 
 
 def _with_companions(path: str) -> Iterator[str]:

@@ -11,6 +11,9 @@ from nipype_confound.methods.fitting import Fitted
 from nipype_confound.methods.model import Model, kept_loadings
 from nipype_confound.methods.models.candidates import LINEAR
 from nipype_confound.methods.models.rbf import Expansion, Rbf
+from nipype_confound.methods.models.users import EstimatorReadout
+from nipype_confound.methods.numerics.regression import standardised
+from nipype_confound.methods.patterns.interval import pattern_interval, redrawn_duals
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.splits import Split
@@ -26,16 +29,23 @@ class SplitFit:
     split: Split
     fitted: Fitted
     duals: Array | None
-    """(training subjects, columns): each output's two maps, then a saved model's loadings."""
+    """(training subjects, columns): each output's two maps, redrawn patterns, a saved model's loadings."""
     expansion: Expansion | None = None
+    n_redrawn: int = 0
 
 
 def kept_fit(fitter: StrategyFitter, split: Split, is_saved: bool) -> SplitFit:
-    fitted = fitter.fit(split, fitter.on(split))
+    fitted = fitter.fit(split, fitter.on(split), for_saving=is_saved)
     data, expansion = fitted.data, None
+    if fitted.predictor.takes_features:
+        return _kept_estimator(split, fitted, is_saved)
     if not fitter.uses_kernels or data is None:
         return SplitFit(split, replace(fitted, data=None), None)
     columns = [map_duals(data.features, learnt) for learnt in fitted.learnt]
+    n_redrawn = 0
+    if split in [own[0] for own in fitter.study.plan.conditions.values()]:
+        columns.append(redrawn_duals(data.features, fitter.study.cohort.take(split.train), seed=0))
+        n_redrawn = columns[-1].shape[1]
     if is_saved and data.linear:
         kernel = Rbf(data.linear(), data.width)
         loadings = np.hstack([kept_loadings(learnt, len(kernel.landmarks)) for learnt in fitted.learnt])
@@ -45,7 +55,18 @@ def kept_fit(fitter: StrategyFitter, split: Split, is_saved: bool) -> SplitFit:
         n_features = fitter.study.features.shape[1]
         columns += [data.features.duals(kept_loadings(learnt, n_features)) for learnt in fitted.learnt]
     light = tuple(replace(learnt, loadings=None) for learnt in fitted.learnt)
-    return SplitFit(split, replace(fitted, learnt=light, data=None), np.hstack(columns), expansion)
+    return SplitFit(split, replace(fitted, learnt=light, data=None), np.hstack(columns), expansion, n_redrawn)
+
+
+def _kept_estimator(split: Split, fitted: Fitted, is_saved: bool) -> SplitFit:
+    """A user's estimator has patterns and no weights. It may be large, so only the saved one is kept."""
+    scores = standardised(np.array([learnt.train_scores for learnt in fitted.learnt])) / len(split.train)
+    duals = np.column_stack([column for row in scores for column in (np.full(len(row), np.nan), row)])
+    if not is_saved:
+        emptied = EstimatorReadout(None, 0)
+        light = tuple(replace(learnt, readout=emptied) for learnt in fitted.learnt)
+        fitted = replace(fitted, learnt=light, predictor=replace(fitted.predictor, readouts=(emptied,)))
+    return SplitFit(split, replace(fitted, data=None), duals)
 
 
 def mapped_back(
@@ -54,20 +75,17 @@ def mapped_back(
     """Each condition's mean maps and, given its `threshold`, the last fit as a model."""
     study, last = fitter.study, fits[-1].fitted
     maps, regressors, feature_map, earlier = xr.Dataset(), None, None, None
-    if fitter.uses_kernels and fitter.strategy.transform:
+    if fitter.strategy.transform:
         projected, regressors, feature_map = _projected(study, fitter.strategy.transform, fits)
         n_maps = len(MAP_KINDS) * len(last.learnt)
-        maps, loadings = (
-            _mean_maps(study, fits, [rows[:n_maps] for rows in projected]),
-            projected[-1][n_maps:],
-        )
+        maps, loadings = _mean_maps(study, fits, projected), projected[-1][n_maps + fits[-1].n_redrawn :]
         if earlier := study.earlier:
             feature_map = earlier.before(feature_map)
     else:
         loadings = np.empty(
             (sum(each.loadings.shape[1] for each in last.learnt if each.loadings is not None), 0)
         )
-    if threshold is None or last.predictor is None:
+    if threshold is None:
         return maps, None
 
     nobody, n_train, scale = study.cohort.take(np.empty(0, int)), len(fits[-1].split.train), None
@@ -97,6 +115,7 @@ def mapped_back(
         scale,
         threshold,
         fits[-1].expansion,
+        sites=last.sites,
     )
 
 
@@ -118,9 +137,11 @@ def _mean_maps(study: Study, fits: list[SplitFit], projected: list[Array]) -> xr
 
     A curved kernel has no weights.
     """
-    by_split = {}
+    by_split, redrawn = {}, {}
     for fit, rows in zip(fits, projected, strict=True):
-        by_split[fit.split] = rows.reshape(-1, len(MAP_KINDS), rows.shape[1])
+        n_maps = len(MAP_KINDS) * len(fit.fitted.learnt)
+        by_split[fit.split] = rows[:n_maps].reshape(-1, len(MAP_KINDS), rows.shape[1])
+        redrawn[fit.split] = rows[n_maps : n_maps + fit.n_redrawn] if fit.n_redrawn else None
         if len(fit.fitted.block_factors) > 1:
             by_split[fit.split][:, 0] *= study.for_each_feature(fit.fitted.block_factors)
         if fit.fitted.width != LINEAR:
@@ -131,5 +152,15 @@ def _mean_maps(study: Study, fits: list[SplitFit], projected: list[Array]) -> xr
     maps = xr.Dataset(
         {kind: (("condition", "level", "feature"), means[:, :, i]) for i, kind in enumerate(MAP_KINDS)}
     )
+    ends = np.array(
+        [
+            pattern_interval(
+                [by_split[each][:, 1] for each in splits], splits, study.cohort.units, redrawn[splits[0]]
+            )
+            for splits in study.plan.conditions.values()
+        ]
+    )
+    dims = maps["pattern_map"].dims
+    maps = maps.assign(pattern_low=(dims, ends[:, 0]), pattern_high=(dims, ends[:, 1]))
     levels = study.cohort.target.output_levels
     return maps.assign_coords(level=np.array(levels, dtype=object)) if levels else maps.squeeze("level")

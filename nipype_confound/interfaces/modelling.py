@@ -17,10 +17,12 @@ from nipype_confound.methods.checks import check_strategy
 from nipype_confound.methods.fitting import Fitted, SplitFitter
 from nipype_confound.methods.models.candidates import most_rank
 from nipype_confound.methods.models.components import Components, FeatureStack
+from nipype_confound.methods.models.ready_made import as_estimator
 from nipype_confound.methods.models.reweighted import FROM_RANK
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import accumulate
 from nipype_confound.options.analysis import ModelOptions, SeedOptions, WeightOptions
+from nipype_confound.options.estimator import SHORT_NAMES, imported
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, STRATEGY_OPTIONS, Strategy, unheeded
 from nipype_confound.store.digest import digest
 from nipype_confound.store.kernels import read_kernel
@@ -34,11 +36,22 @@ class ModelInputSpec(FeaturesInputSpec, option_traits(ModelOptions, SeedOptions)
     strategy = traits.Enum(BASELINE, list(STRATEGIES), usedefault=True, desc="what to fit")
     weights_file = File(exists=True, desc="from DensityWeights; weighs the subjects under any strategy")
     kernel_files = InputMultiObject(File(exists=True), desc="from BuildKernels; built here if not given")
-    estimator_file = File(exists=True, desc="a pickled scikit-learn estimator of your own, to replace the GP")
+    estimator = traits.Str(
+        xor=["estimator_file"],
+        hash_files=False,
+        desc=f"a scikit-learn estimator to replace the GP: {', '.join(SHORT_NAMES)}, or module:object",
+    )
+    estimator_file = File(exists=True, xor=["estimator"], desc="the same, as a pickle of your own")
+
+    def own_estimator(self) -> Any:
+        """None, an estimator, or a short name."""
+        if isdefined(self.estimator_file):
+            return _unpickled(self.estimator_file)
+        return imported(self.estimator) if isdefined(self.estimator) else None
 
     def unseen(self) -> list[Any]:
-        code = isdefined(self.estimator_file) and estimator_digest(_unpickled(self.estimator_file))
-        return [*super().unseen(), code]
+        estimator = self.own_estimator()
+        return [*super().unseen(), estimator is not None and estimator_digest(estimator)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +65,7 @@ class StrategyFitter:
     estimator: Any
     kernel_files: Sequence[str]
     weights: WeightsFile | None
+    gap: bool = False
 
     @property
     def uses_kernels(self) -> bool:
@@ -94,11 +108,12 @@ class StrategyFitter:
             weighting=replace(self.options, **((self.weights and self.weights.recipe) or {})),
         )
 
-    def fit(self, split: Split, fitter: SplitFitter) -> Fitted:
+    def fit(self, split: Split, fitter: SplitFitter, *, for_saving: bool = False) -> Fitted:
         """Fit the true targets. The whole cohort is not in a weights file, and is weighed by its recipe."""
         given = self.weights
         is_in_file = given is not None and (given.is_changed or split in self.study.plan.splits)
-        return fitter.fit(given.of_split(split, self.study.cohort.subjects) if given and is_in_file else None)
+        weights = given.of_split(split, self.study.cohort.subjects) if given and is_in_file else None
+        return fitter.fit(weights, gap=self.gap, for_saving=for_saving)
 
     def _features(self, split: Split) -> Any:
         transform = self.strategy.transform
@@ -127,7 +142,8 @@ class ModelStep(Step):
 
     def _own_marks(self) -> Lineage:
         strategy, options = self._strategy, self._options(ModelOptions)
-        values, estimator = options.values(), self._given("estimator_file")
+        values, path = options.values(), self._given("estimator_file")
+        estimator = digest(Path(path).read_bytes()) if path else self._given("estimator")
         unweighted = replace(strategy, weights=None) if strategy.weights == "density" else strategy
         used = {
             name: value
@@ -139,7 +155,7 @@ class ModelStep(Step):
         marks = {
             "strategy": strategy.likeness(),
             "model options": options_mark(used),
-            "estimator": f"yours#{digest(Path(estimator).read_bytes())}" if estimator else "built in",
+            "estimator": f"yours#{estimator}" if estimator else "built in",
             **spline_mark([strategy], options.spline_df),
         }
         if not self._given("weights_file"):
@@ -148,9 +164,9 @@ class ModelStep(Step):
 
     def _fitter(self) -> StrategyFitter:
         options, strategy = self._options(ModelOptions), self._strategy
-        estimator = _unpickled(path) if (path := self._given("estimator_file")) else None
         weights = read_weights(path) if (path := self._given("weights_file")) else None
         study = Study.load(self.inputs, options.spline_df)
+        estimator = as_estimator(self.inputs.own_estimator(), study.cohort.target.is_categorical)
         check_strategy(study.cohort, study.plan, strategy, options, estimator)
         changed = options.changed()
         for name in changed.keys() & WeightOptions.declarations():

@@ -1,11 +1,13 @@
 """What is refused or dropped before anything is fitted."""
 
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from nipype_confound.messages import refusals
+from nipype_confound.messages import estimators, gap, refusals
 from nipype_confound.messages.notes import RepeatedConfound
+from nipype_confound.methods.models.ready_made import as_estimator
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.remedies.adjustment import adjustment_rows
 from nipype_confound.methods.remedies.matching import FEWEST_PAIRS, match
@@ -41,17 +43,25 @@ def check_strategy(
     ):
         raise refusals.outside_score_range(target.name, target.values.min(), target.values.max())
     if estimator is not None:
+        estimator = as_estimator(estimator, target.is_categorical)
         if options.kernel != "linear":
             raise refusals.kernel_of_an_estimator(type(estimator).__name__)
         _check_estimator(estimator, strategy, target.is_categorical)
     for split in plan.splits:
-        if strategy.transform == "training":
+        if strategy.heeds("adjust_on"):
             adjustment_rows(cohort, split.train)
         if strategy.weights == "matching":
             sample = cohort.take(split.train)
             n_pairs = match(sample, sample.target.values[None], options.caliper, stream(0)).sum() // 2
             if n_pairs < FEWEST_PAIRS:
                 raise refusals.too_few_pairs(strategy.name, n_pairs, split.number)
+
+
+def check_gap(cohort: Cohort, plan: Plan) -> None:
+    if cohort.target.is_categorical:
+        raise gap.gap_of_classes(cohort.target.name, cohort.target.noun)
+    if not plan.pooled:
+        raise gap.in_a_bias_experiment("--gap")
 
 
 def repeated_confounds(cohort: Cohort) -> dict[int, RepeatedConfound]:
@@ -85,11 +95,38 @@ def _spans(first: Array, second: Array) -> bool:
 
 def _check_estimator(estimator: Any, strategy: Strategy, two_classes: bool) -> None:
     from sklearn.base import BaseEstimator, is_classifier, is_regressor
-    from sklearn.utils.validation import has_fit_parameter
+
+    from nipype_confound.methods.models.routing import part_without_weights
+    from nipype_confound.methods.models.trial import fault_with_weights
 
     name = type(estimator).__name__
     if not isinstance(estimator, BaseEstimator) or not (is_regressor(estimator) or is_classifier(estimator)):
         raise refusals.not_an_estimator(name)
     if is_classifier(estimator) and not two_classes:
         raise refusals.classifier_for_a_score(name)
-    strategy.refuse_estimator(name, has_fit_parameter(estimator, "sample_weight"))
+    strategy.refuse_estimator(name, takes_weights=True)
+    if strategy.weights == "density":
+        if part := part_without_weights(estimator):
+            raise estimators.part_takes_no_weights(name, part, strategy.name)
+        if fault := fault_with_weights(estimator):
+            raise estimators.fails_with_weights(name, fault, strategy.name)
+
+
+def estimator_seconds(
+    cohort: Cohort, plan: Plan, settings: Settings, estimator: Any, n_features: int
+) -> float:
+    """Roughly, on one core: the time that a user's estimator needs for each labelling of a run."""
+    from nipype_confound.methods.models.trial import seconds_for_a_fit
+
+    target, total = cohort.target, 0.0
+    estimator = as_estimator(estimator, target.is_categorical)
+    n_train = max(len(split.train) for split in plan.splits)
+    on_features, on_confounds = (
+        cache(partial(seconds_for_a_fit, estimator, n_train, width))
+        for width in (n_features, len(cohort.confounds))
+    )
+    is_calibrated = target.is_categorical and not hasattr(estimator, "predict_proba")
+    for strategy in map(STRATEGIES.__getitem__, settings.comparison.strategies):
+        n_fits = 5.5 if strategy.corrects_offset or is_calibrated else 1  # five smaller ones besides
+        total += n_fits * ((on_features if strategy.uses_features else on_confounds)() or 0)
+    return total * len(plan.splits) * (len(target.output_levels) or 1)

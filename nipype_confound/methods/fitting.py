@@ -8,8 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nipype_confound.methods.conformal import conformal_margin
+from nipype_confound.methods.gap import GapLine
 from nipype_confound.methods.models.candidates import LINEAR, Candidates, share_grid
-from nipype_confound.methods.models.learners import LEARNERS, Learner, LearntModel, Reweighted, SplitData
+from nipype_confound.methods.models.learners import (
+    LEARNERS,
+    BiasAware,
+    Learner,
+    LearntModel,
+    Reweighted,
+    SplitData,
+)
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.predictor import Covariates, Predictor
@@ -22,8 +30,9 @@ from nipype_confound.methods.remedies.output import (
 )
 from nipype_confound.methods.remedies.prior import prior_of
 from nipype_confound.methods.remedies.weighting import WEIGHTS, density_weights
-from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.cohort import Array, Cohort, by_appearance
 from nipype_confound.methods.sample.splits import Split
+from nipype_confound.methods.sites.record import SiteRecord, record_sites
 from nipype_confound.options.analysis import ModelOptions, WeightOptions
 from nipype_confound.options.strategies import Strategy
 
@@ -39,8 +48,7 @@ class Fitted:
     weights: Array | None
     learnt: tuple[LearntModel, ...]
     """One for each of the target's outputs."""
-    predictor: Predictor | None
-    """None for the user's own estimator."""
+    predictor: Predictor
     data: SplitData | None
     """What it was fitted to, with the chosen kernel. A caller drops this to free the memory."""
     width: int
@@ -48,6 +56,12 @@ class Fitted:
     block_factors: Array
     """On each block's kernel."""
     block_shares: Array
+    sites: SiteRecord | None
+    """Only in a fit that is to be saved."""
+
+    @property
+    def is_linear(self) -> bool:
+        return self.width == LINEAR and all(learnt.is_linear for learnt in self.learnt)
 
     @property
     def statistics(self) -> dict[str, float]:
@@ -129,40 +143,50 @@ class SplitFitter:
         order, predicted = (np.concatenate(each) for each in zip(*parts, strict=True))
         return predicted[np.argsort(order)]
 
-    def fit(self, weights: Array | None = None) -> Fitted:
+    def fit(self, weights: Array | None = None, *, gap: bool = False, for_saving: bool = False) -> Fitted:
         """Fit the true targets, with the strategy's own weights unless others are given."""
         targets, options = self._target.values[None].astype(float), self._data.options
         stacked = self._weights(targets) if weights is None else weights[None]
         ((data, mixture, _),) = self._by_kernel(targets)
         trained = self._learn(self._learner, data, targets, stacked)
-        learnt, margin = (
-            self._described(trained, data, targets, stacked),
-            self._margin(trained, data, targets, stacked),
+        learnt = self._described(trained, data, targets, stacked)
+        is_score, held_out = not self._target.is_categorical, None
+        if is_score or (for_saving and self._learner is not BiasAware):
+            held_out = self._held_out_predictions(trained, data, targets, stacked)
+        margin = self._margin(held_out, data, targets, stacked) if is_score and held_out is not None else None
+        predictor = Predictor(
+            self._covariates,
+            tuple(each.readout for each in learnt),
+            trained.output,
+            self._target.take(np.empty(0, int)),
+            options.score_range,
+            options.round_scores,
+            margin,
+            GapLine.fit(targets[0], held_out) if gap and held_out is not None else None,
         )
-        readouts, predictor = tuple(each.readout for each in learnt if each.readout is not None), None
-        if readouts:
-            nobody = self._target.take(np.empty(0, int))
-            predictor = Predictor(
-                self._covariates,
-                readouts,
-                trained.output,
-                nobody,
-                options.score_range,
-                options.round_scores,
-                margin,
-            )
-            projections = np.hstack([data.features.test_scores @ each.loadings for each in learnt])
-            predicted, spread = predictor.predict(
-                projections, data.features.test_norms, self._tested.confounds
-            )
+        if predictor.takes_features:
+            projections, norms = data.features[1], np.zeros(len(self._tested))
         else:
-            predicted = self._test_predictions(trained)[0]
-            spread = np.full(len(predicted), np.nan)
+            projections = np.hstack([data.features.test_scores @ each.loadings for each in learnt])
+            norms = data.features.test_norms
+        predicted, spread = predictor.predict(projections, norms, self._tested.confounds)
         factors = np.ones((1, 1)) if data is self._data else self._data.features.factors
         shares = share_grid(factors.shape[1])[mixture]
-        weights = None if stacked is None else stacked[0]
+        weights, sites = None if stacked is None else stacked[0], None
+        if for_saving and held_out is not None:
+            sites = record_sites(data.sample, held_out, self._with_sites_left_out(trained, data), weights)
         return Fitted(
-            predicted, spread, margin, weights, learnt, predictor, data, data.width, factors[mixture], shares
+            predicted,
+            spread,
+            margin,
+            weights,
+            learnt,
+            predictor,
+            data,
+            data.width,
+            factors[mixture],
+            shares,
+            sites,
         )
 
     def _described(
@@ -212,21 +236,33 @@ class SplitFitter:
             output = self._target.calibrated(output, lambda: held_out() - offsets, targets, weights)
         return _Trained(learner, held_out, output)
 
-    def _margin(
+    def _held_out_predictions(
         self, trained: _Trained, data: SplitData, targets: Array, weights: Array | None
-    ) -> float | None:
-        """Of a person's interval. A strategy's own weights aim at the population; others get the usual."""
-        if self._target.is_categorical:
-            return None
+    ) -> Array:
+        """Each training subject's, from a fit without their unit."""
         if data.removal.is_pooled:  # a test subject stays in that adjustment, so a held-out one must too
             as_adjusted = replace(data, removal=Removal(data.removal.design[:, :0]))
-            held_out = self._learner(as_adjusted, targets, weights).held_out_scores()
+            rows = self._target.coded(targets)[0]
+            row_weights = None if weights is None else np.repeat(weights, len(rows), axis=0)
+            held_out = self._learner(as_adjusted, rows, row_weights).held_out_scores()
         else:
             held_out = trained.held_out()
+        return self._predictions(trained.output, held_out, self._design)[0]
+
+    def _with_sites_left_out(self, trained: _Trained, data: SplitData) -> Array | None:
+        """The same from fits without their whole site, unless an adjustment needs that site's own terms."""
+        sample = data.sample
+        if sample.site is None or np.ptp(sample.site.codes) == 0 or data.removal.design.size:
+            return None
+        scores = trained.learner.held_out_scores(by_appearance(sample.site.codes))
+        design = self._covariates.design(sample.with_unknown_site().confounds, len(sample))
+        return self._predictions(trained.output, scores, design)[0]
+
+    def _margin(self, held_out: Array, data: SplitData, targets: Array, weights: Array | None) -> float:
+        """Of a person's interval. A strategy's own weights aim at the population; others get the usual."""
         if weights is None:
             weights = density_weights(data.sample, targets, WeightOptions())
-        errors = targets - self._predictions(trained.output, held_out, self._design)
-        return conformal_margin(errors[0], weights[0])
+        return conformal_margin(targets[0] - held_out, weights[0])
 
     def _test_predictions(self, trained: _Trained) -> Array:
         return self._predictions(trained.output, trained.learner.test_scores(), self._test_design)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nipype_confound.methods.models.gp import GPReadout
+from nipype_confound.methods.gap import GapLine
+from nipype_confound.methods.models.learners import Readout
 from nipype_confound.methods.models.network import Network
+from nipype_confound.methods.models.users import EstimatorReadout
 from nipype_confound.methods.remedies.output import ScoreCorrection, to_score_range
 from nipype_confound.methods.sample.cohort import Array, Cohort, Target, Variable
 from nipype_confound.methods.sample.encoding import Encoding, Terms
@@ -50,28 +52,36 @@ class Covariates:
 @dataclass(frozen=True, eq=False)
 class Predictor:
     covariates: Covariates
-    readouts: tuple[GPReadout | Network, ...]
-    """One for each of the target's outputs. They share the projections equally, in order."""
+    readouts: tuple[Readout, ...]
+    """One for each of the target's outputs. Ours share the projections equally, in order."""
     output: ScoreCorrection
     target: Target
     score_range: tuple[float, ...]
     round_scores: bool
     margin: float | None
     """Half the width of a person's interval: None for classes, and NaN in a model saved without one."""
+    gap_line: GapLine | None = None
+
+    @property
+    def takes_features(self) -> bool:
+        """Whether it is a user's estimator, whose projections are the transformed features themselves."""
+        return isinstance(self.readouts[0], EstimatorReadout)
 
     def predict(self, projections: Array, norms: Array, confounds: Sequence[Variable]) -> tuple[Array, Array]:
         terms = self.covariates.terms(confounds, len(norms))
         design = self.covariates.design(confounds, len(norms))
-        parts = zip(self.readouts, np.hsplit(projections, len(self.readouts)), strict=True)
+        n_outputs = len(self.readouts)
+        shares = [projections] * n_outputs if self.takes_features else np.hsplit(projections, n_outputs)
+        parts = zip(self.readouts, shares, strict=True)
         scores, spreads = zip(*(_read(readout, own, norms, terms) for readout, own in parts), strict=True)
         predicted = self.target.decoded(self.output.apply(np.array(scores), design))[0]
         predicted = to_score_range(predicted, self.score_range, self.round_scores)
         return predicted, self.target.spread(predicted, spreads[0])
 
 
-def _read(
-    readout: GPReadout | Network, projections: Array, norms: Array, terms: Terms
-) -> tuple[Array, Array]:
+def _read(readout: Readout, projections: Array, norms: Array, terms: Terms) -> tuple[Array, Array]:
+    if isinstance(readout, EstimatorReadout):
+        return readout.scores(np.hstack([projections, terms.columns[:, 1:]])), np.full(len(norms), np.nan)
     if isinstance(readout, Network):
         return readout.from_projections(projections), np.full(len(norms), np.nan)
     return readout.predict(projections, norms, terms.columns)

@@ -29,11 +29,11 @@ class DesignOptions(Options):
     )
     folds: int = option(10, "folds of cross-validation", kind=int, low=2, metavar="N")
     train_size: int | None = option(
-        None, "training subjects in holdout and bias-experiment", kind=int, low=4, metavar="N"
+        None, "number of training subjects, in holdout and bias-experiment", kind=int, low=4, metavar="N"
     )
     samples: int = option(
         4,
-        "biased, and unbiased, samples from each fold of bias-experiment",
+        "for bias-experiment: how many biased training samples, and as many unbiased, to draw from each half",
         kind=int,
         low=1,
         high=500,
@@ -41,14 +41,14 @@ class DesignOptions(Options):
     )
     bias: float = option(
         0.5,
-        "target-confound correlation to aim for in biased samples",
+        "for bias-experiment: the correlation of target and confounds to aim for in the biased samples",
         kind=float,
         low=-1,
         high=1,
         metavar="R",
     )
     decorrelate_test: bool = option(
-        False, "subsample the test subjects until target and confounds are unrelated", kind=bool
+        False, "leave out test subjects until target and confounds are unrelated among the rest", kind=bool
     )
 
 
@@ -61,7 +61,7 @@ class ComparisonOptions(Options):
     )
     permutations: int = option(
         500,
-        "labellings in the test, counting the true one; 0 skips it",
+        "size of the permutation test, counting the true targets as one; the smallest p is 1/N; 0 skips it",
         kind=int,
         low=0,
         high=100_000,
@@ -84,7 +84,12 @@ class AdjustmentOptions(Options):
     """adjustment"""
 
     spline_df: int = option(
-        1, "spline terms for each continuous confound; 1 is linear", kind=int, low=1, high=10, metavar="N"
+        1,
+        "how much a continuous confound's effect may curve: 1 is a straight line, and 3 suits age",
+        kind=int,
+        low=1,
+        high=10,
+        metavar="N",
     )
 
 
@@ -94,7 +99,7 @@ class WeightOptions(Options):
 
     density: str = option(
         "gaussian",
-        "density of the target; flexible suits skewed or bounded scores",
+        "the target's shape, for the weights: gaussian is a bell; flexible suits skewed or bounded scores",
         choices=("gaussian", "flexible"),
     )
     truncate_weights: float | None = option(
@@ -108,7 +113,7 @@ class KernelOptions(Options):
 
     kernel: str = option(
         "linear",
-        "the GP's kernel; auto chooses between linear and rbf within each training set",
+        "the model's shape: linear, rbf (curved), or auto to choose within each training set",
         choices=("linear", "rbf", "auto"),
     )
 
@@ -129,11 +134,19 @@ class ModelOptions(AdjustmentOptions, WeightOptions, KernelOptions):
         metavar="SD",
     )
     cost_factor: float | None = option(
-        None, "for bias-aware: the factor k on stressed errors", kind=float, low=1, metavar="K"
+        None,
+        "for bias-aware: how many times more an error counts in an under-represented group (default: 10)",
+        kind=float,
+        low=1,
+        metavar="K",
     )
-    choose_cost_factor: bool = option(False, "for bias-aware: choose k inside each training set", kind=bool)
+    choose_cost_factor: bool = option(
+        False, "for bias-aware: choose that factor within each training set", kind=bool
+    )
     cost_form: str = option(
-        "symmetric", "for bias-aware: which errors are stressed", choices=("symmetric", "printed")
+        "symmetric",
+        "for bias-aware: stress every under-represented group (symmetric), or only Ferrari's one (printed)",
+        choices=("symmetric", "printed"),
     )
 
     def __post_init__(self) -> None:
@@ -160,7 +173,12 @@ class EvaluationOptions(Options):
     """evaluation"""
 
     bins: int = option(
-        2, "bins of equal size for a continuous confound's errors", kind=int, low=2, high=20, metavar="N"
+        2,
+        "into how many equal groups to cut a continuous confound, for the scores by level",
+        kind=int,
+        low=2,
+        high=20,
+        metavar="N",
     )
     threshold: str | float = option(
         "0.5",
@@ -182,6 +200,17 @@ class EvaluationOptions(Options):
     def cut(self, prevalence: float) -> float:
         """The threshold for a model whose training set had this share of positives."""
         return prevalence if self.threshold == "prevalence" else float(self.threshold)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GapOptions(Options):
+    """brain-age gap"""
+
+    gap: bool = option(
+        False,
+        "add gap (predicted less true) and corrected_gap (without the age bias) to predictions",
+        kind=bool,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,8 +246,9 @@ class ResourceOptions(Options):
     )
     work_dir: str | None = option(
         None,
-        "folder for the cache that lets a run resume (default: see the manual)",
+        "folder for the cache that lets a run resume (default: OUT.nipype-work, removed after success)",
         kind=PathLike,
         metavar="DIR",
     )
     quiet: bool = option(False, "show no progress", kind=bool)
+    max_jobs: int = option(200, "the most jobs in a cluster's queue at once", kind=int, low=1, metavar="N")

@@ -1,6 +1,6 @@
 """One strategy's predictions, hyperparameters and maps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 import xarray as xr
@@ -18,7 +18,10 @@ def write_fit(
     maps: xr.Dataset,
     cohort: Cohort,
     space: FeatureSpace,
+    notes: Sequence[str] = (),
+    warnings: Sequence[str] = (),
 ) -> str:
     """It is labelled as the results are, for this strategy alone. `maps` are by condition and feature."""
     view = labelled(tables, cohort, space, maps).squeeze("strategy")
-    return netcdf.write(path, "fit", netcdf.Stored(maps, tables, {"strategy": strategy}, view))
+    meta = {"strategy": strategy, "notes": notes, "warnings": warnings}
+    return netcdf.write(path, "fit", netcdf.Stored(maps, tables, meta, view))

@@ -13,6 +13,7 @@ _FIT = ("condition", "split", "strategy")
 _SCORE = ("condition", "strategy", "metric")
 _VIEWS: tuple[tuple[str, tuple[str, ...], str], ...] = (
     ("predictions", (*_FIT, "subject"), "predicted predicted_sd predicted_low predicted_high"),
+    ("predictions", (*_FIT, "subject"), "gap corrected_gap"),
     ("predictions", ("condition", "split", "method", "cost_factor", "subject"), "predicted"),
     ("weights", ("condition", "split", "subject"), "weight"),
     ("blocks", (*_FIT, "block"), "share"),
@@ -30,6 +31,7 @@ VIEWED = frozenset(entry.split(":")[-1] for _, _, entries in _VIEWS for entry in
 _OURS = VIEWED | {dim for _, dims, _ in _VIEWS for dim in dims} | {
     *("feature", "features", "member", "observed", "scan", "groups", "in_training", "controls"),
     *("weight_map", "pattern_map", "as_written", "train", "test", "mean", "level", "probability"),
+    *("pattern_low", "pattern_high", "partial_map", "p_fwe_map"),
 }  # fmt: skip
 
 

@@ -15,12 +15,15 @@ from nipype_confound.methods.models.network import DEFAULT_COST_FACTOR, Network,
 from nipype_confound.methods.models.rbf import Rbf
 from nipype_confound.methods.models.reweighted import reweighted_predictions
 from nipype_confound.methods.models.ridges import average_ridges
+from nipype_confound.methods.models.users import Constant, EstimatorReadout
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.remedies.adjustment import Removal
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.encoding import Terms, design_of
 from nipype_confound.methods.sample.sampling import assign_folds
 from nipype_confound.options.analysis import ModelOptions
+
+Readout = GPReadout | Network | EstimatorReadout
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,12 +78,16 @@ class SplitData:
 class LearntModel:
     """The model for one labelling, in a form that can be mapped and saved."""
 
-    readout: GPReadout | Network | None = None
+    readout: Readout
     loadings: Array | None = None
     """(components, k): the readout takes ``scores @ loadings``."""
     direction: Array | None = None
     """The score's slope along each component."""
     statistics: dict[str, float] = field(default_factory=dict)
+    train_scores: Array | None = None
+    """Each training subject's score, from a model that has no `direction`."""
+    is_linear: bool = True
+    """Whether the score is linear in what the learner was given."""
 
     def without_variance(self, n_axes: int = 0) -> "LearntModel":
         """With the loadings that the mean needs, and only `n_axes` of those that a GP's variance does."""
@@ -102,8 +109,8 @@ class Learner(Protocol):
     def test_scores(self) -> Array:
         """(labellings, test subjects)"""
 
-    def held_out_scores(self) -> Array:
-        """(labellings, training subjects), each from a fit without that subject's unit."""
+    def held_out_scores(self, units: Array | None = None) -> Array:
+        """(labellings, training subjects), each from a fit without their unit: the sample's, or of `units`."""
 
     def describe(self) -> LearntModel:
         """The first labelling's model."""
@@ -119,11 +126,10 @@ class GaussianProcess:
     def test_scores(self) -> Array:
         return self._fit.predict(self._data.features.test_scores, self._data.test_terms)
 
-    def held_out_scores(self) -> Array:
+    def held_out_scores(self, units: Array | None = None) -> Array:
         data = self._data
-        return held_out_predictions(
-            self._fit, data.terms, self._targets, data.sample.units, data.removal.design
-        )
+        units = data.sample.units if units is None else units
+        return held_out_predictions(self._fit, data.terms, self._targets, units, data.removal.design)
 
     def describe(self) -> LearntModel:
         fit, readout = self._fit, self._fit.readout()
@@ -159,15 +165,18 @@ class AveragedRidges:
     def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None:
         self._components: Components = data.features
         design = design_of(data.sample.confounds, data.options.spline_df)
-        self._fit = average_ridges(data.features, targets, design, data.sample.units, data.removal.design)
+        self._fit_by = lambda units: average_ridges(
+            data.features, targets, design, units, data.removal.design
+        )
+        self._fit = self._fit_by(data.sample.units)
         self._level = targets.mean(axis=1)
         self._intercept = self._level - self._fit.coefficients @ self._components.mean_scores
 
     def test_scores(self) -> Array:
         return self._intercept[:, None] + self._fit.coefficients @ self._components.test_scores.T
 
-    def held_out_scores(self) -> Array:
-        return self._level[:, None] + self._fit.held_out
+    def held_out_scores(self, units: Array | None = None) -> Array:
+        return self._level[:, None] + (self._fit if units is None else self._fit_by(units)).held_out
 
     def describe(self) -> LearntModel:
         """As a GP that is sure of its coefficients, and has no noise yet."""
@@ -197,14 +206,16 @@ class BiasAware:
     def test_scores(self) -> Array:
         return np.array([network.probability(self._components.test_scores) for network in self._networks])
 
-    def held_out_scores(self) -> Array:
+    def held_out_scores(self, units: Array | None = None) -> Array:
         raise NotImplementedError("no strategy corrects the network's output")
 
     def describe(self) -> LearntModel:
         network = self._networks[0]
         hidden = np.tanh(self._components.train_scores @ network.first_layer + network.hidden_bias)
         direction = network.first_layer @ (network.second_layer * (1 - hidden**2).mean(axis=0))
-        return LearntModel(network, network.first_layer, direction, {"cost_factor": network.cost_factor})
+        return LearntModel(
+            network, network.first_layer, direction, {"cost_factor": network.cost_factor}, is_linear=False
+        )
 
 
 class UserEstimator:
@@ -220,40 +231,51 @@ class UserEstimator:
 
     def test_scores(self) -> Array:
         everyone = np.ones(len(self._train), bool)
-        return np.array([self._scores(row, everyone, self._test) for row in range(len(self._targets))])
+        return np.array([self._fitted(row, everyone).scores(self._test) for row in range(len(self._targets))])
 
-    def held_out_scores(self) -> Array:
-        sample = self._data.sample
+    def held_out_scores(self, units: Array | None = None) -> Array:
+        sample = self._data.sample if units is None else replace(self._data.sample, groups=units)
         folds = assign_folds(
             sample, 5, stream(self._data.seed, "inner"), by_target=sample.target.is_categorical
         )
         scores = np.empty(self._targets.shape)
         for row in range(len(scores)):
             for fold in np.unique(folds):
-                scores[row, folds == fold] = self._scores(row, folds != fold, self._train[folds == fold])
+                scores[row, folds == fold] = self._fitted(row, folds != fold).scores(
+                    self._train[folds == fold]
+                )
         return scores
 
     def describe(self) -> LearntModel:
-        return LearntModel()
+        """Its pattern is of the score that the features give, with any confounds held at their means."""
+        readout, n_features = (
+            self._fitted(0, np.ones(len(self._train), bool)),
+            self._data.features[0].shape[1],
+        )
+        inputs = self._train
+        if inputs.shape[1] > n_features:
+            inputs = inputs.copy()
+            inputs[:, n_features:] = inputs[:, n_features:].mean(axis=0)
+        return LearntModel(
+            readout, train_scores=readout.unsquashed(inputs), is_linear=readout.is_linear(inputs)
+        )
 
-    def _scores(self, row: int, among: Array, new: Array) -> Array:
-        from sklearn.base import clone
+    def _fitted(self, row: int, among: Array) -> EstimatorReadout:
+        from nipype_confound.methods.models.routing import fitted_copy
 
-        among = among & (self._weights[row] > 0)
+        data, among = self._data, among & (self._weights[row] > 0)
         targets, weights = self._targets[row, among], self._weights[row, among]
         if np.ptp(targets) == 0:
-            return np.full(len(new), targets[0])
-        model = clone(self._data.estimator)
-        unseeded = [
-            name
-            for name, value in model.get_params().items()
-            if name.endswith("random_state") and value is None
-        ]
-        model.set_params(**dict.fromkeys(unseeded, self._data.seed))
-        model.fit(self._train[among], targets, **({"sample_weight": weights} if np.ptp(weights) else {}))
-        if self.gives_probabilities:
-            return model.predict_proba(new)[:, 1]
-        return np.ravel(getattr(model, "decision_function", model.predict)(new))
+            return EstimatorReadout(Constant(float(targets[0])), self._train.shape[1])
+        model = fitted_copy(
+            data.estimator,
+            self._train[among],
+            targets,
+            weights if np.ptp(weights) else None,
+            seed=data.seed,
+            units=data.sample.units[among],
+        )
+        return EstimatorReadout(model, self._train.shape[1])
 
 
 LEARNERS: dict[str, type[Learner]] = {

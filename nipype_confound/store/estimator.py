@@ -1,0 +1,134 @@
+"""A user's fitted estimator in skops' format, whose loading builds only the types that are trusted."""
+
+import os
+import warnings
+import zipfile
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from nipype_confound.errors import InputError
+from nipype_confound.methods.models.users import Constant, EstimatorReadout, PlainForest
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.options.estimator import look_for_modules_in
+from nipype_confound.store import netcdf
+
+_OURS: dict[str, type] = {"forest": PlainForest, "constant": Constant}
+"""Stored as their plain fields, under these names."""
+_INERT = (
+    "sklearn.utils._bunch.Bunch",
+    "sklearn.metrics._scorer._Scorer",
+    "sklearn.metrics._scorer._PassthroughScorer",
+    "sklearn.metrics._scorer._MultimetricScorer",
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.feature_selection._univariate_selection.f_classif",
+    "sklearn.feature_selection._univariate_selection.f_regression",
+)
+"""Parts of scikit-learn's searches, ensembles and selectors, which skops does not list."""
+
+
+class UnsavableError(Exception):
+    """The message says why."""
+
+
+def pack_estimators(readouts: Sequence[Any]) -> netcdf.Stored:
+    """With each one's scores for a few made-up subjects, by which loading tells that it is the same model."""
+    from skops.io import dumps
+
+    data = dumps([_plain(readout.estimator) for readout in readouts], compression=zipfile.ZIP_DEFLATED)
+    n_inputs = readouts[0].n_inputs
+    meta = {"n_inputs": n_inputs, "probe_scores": [each.scores(_probes(n_inputs)) for each in readouts]}
+    stored = netcdf.Stored(meta={"estimator": meta})
+    stored.dataset["estimator"] = ("estimator_byte", np.frombuffer(data, np.uint8))
+    return stored
+
+
+def unpack_estimators(
+    stored: netcdf.Stored, path: netcdf.StrPath, trust: Collection[str] = ()
+) -> tuple[EstimatorReadout, ...]:
+    """`trust` names the types that the user allows, beyond those that skops and we know to be harmless."""
+    try:
+        if unknown := [name for name in _types_to_trust(stored) if name not in trust]:
+            raise InputError(
+                f"{path} holds an estimator with types that are not known to be safe, and loading it would "
+                f"run their code. If you trust where the file came from, pass --trust {' '.join(unknown)}"
+            )
+        if trust:
+            look_for_modules_in(os.getcwd())
+        return _loaded(stored, trust)
+    except InputError:
+        raise
+    except Exception as error:  # the estimator's own code may fail in any way
+        raise InputError(
+            f"{path}: its estimator cannot be used here. {type(error).__name__}: {error}. It needs the "
+            "modules, and perhaps the versions, with which it was trained."
+        ) from None
+
+
+def types_to_trust(readouts: Sequence[Any]) -> list[str]:
+    """Try saving and loading estimators that were fitted here, and say what a later loading must trust."""
+    try:
+        stored = pack_estimators(readouts)
+        names = _types_to_trust(stored)
+        if any("<" in name for name in names):
+            raise UnsavableError("it holds a lambda, or something else that is defined inside a function")
+        _loaded(stored, names)
+    except UnsavableError:
+        raise
+    except Exception as error:  # each object that refuses does so in its own way
+        raise UnsavableError(f"{type(error).__name__}: {error}".rstrip(".")) from None
+    return names
+
+
+def _types_to_trust(stored: netcdf.Stored) -> list[str]:
+    """This reads only the archive's list of contents."""
+    from skops.io import get_untrusted_types
+
+    found = get_untrusted_types(data=stored.dataset["estimator"].values.tobytes())
+    return sorted(set(found) - _harmless())
+
+
+def _loaded(stored: netcdf.Stored, trust: Collection[str]) -> tuple[EstimatorReadout, ...]:
+    from sklearn.exceptions import InconsistentVersionWarning
+    from skops.io import loads
+
+    meta = stored.meta["estimator"]
+    with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):  # the probes decide
+        plain = loads(stored.dataset["estimator"].values.tobytes(), trusted=[*_harmless(), *trust])
+    readouts = tuple(
+        EstimatorReadout(_OURS[kind](**content) if kind in _OURS else content, meta["n_inputs"])
+        for kind, content in plain
+    )
+    scores, expected = [each.scores(_probes(each.n_inputs)) for each in readouts], meta["probe_scores"]
+    if not np.allclose(scores, expected, rtol=1e-5, atol=1e-4 * np.ptp(expected), equal_nan=True):
+        raise ValueError("once loaded, it does not repeat the predictions that it made when it was saved")
+    return readouts
+
+
+def _plain(estimator: Any) -> tuple[str, Any]:
+    from sklearn import ensemble
+
+    forests = (
+        *(ensemble.RandomForestRegressor, ensemble.RandomForestClassifier),
+        *(ensemble.ExtraTreesRegressor, ensemble.ExtraTreesClassifier),
+    )
+    if type(estimator) in forests:
+        estimator = PlainForest.of(estimator)
+    ours = ((kind, vars(estimator)) for kind, cls in _OURS.items() if isinstance(estimator, cls))
+    return next(ours, ("scikit-learn", estimator))
+
+
+def _harmless() -> set[str]:
+    """Also scikit-learn's own splitters and metrics, which a fitted search keeps."""
+    from sklearn import metrics, model_selection
+
+    splitters = [each for each in vars(model_selection).values() if hasattr(each, "get_n_splits")]
+    scores = [each for name, each in vars(metrics).items() if name.endswith(("_score", "_error", "_loss"))]
+    return {*_INERT, *(f"{each.__module__}.{each.__name__}" for each in (*splitters, *scores))}
+
+
+def _probes(n_inputs: int) -> Array:
+    """Part of the stored format. They are spread as standardised features are."""
+    return np.sin(np.outer(np.arange(1, 6), np.arange(1, n_inputs + 1)))
