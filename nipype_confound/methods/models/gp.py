@@ -11,6 +11,7 @@ import numpy as np
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.models.level_kernel import fit_hyperparameters
 from nipype_confound.methods.models.likelihood import Posterior, Rotated, posterior
+from nipype_confound.methods.numerics.products import Products, times
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.encoding import Terms
 
@@ -38,8 +39,7 @@ class Spectrum:
         eigenvalues, rotation = np.linalg.eigh(scores.mT @ scores)
         eigenvalues, rotation = eigenvalues[:, ::-1], np.ascontiguousarray(rotation[:, :, ::-1])
         real = eigenvalues > 1e-13 * eigenvalues[:, :1]
-        basis = scores @ rotation
-        basis /= np.sqrt(np.where(real, eigenvalues, np.inf))[:, None]
+        basis = scores @ (rotation / np.sqrt(np.where(real, eigenvalues, np.inf))[:, None])
         return cls(root_weights, basis, eigenvalues * real, rotation)
 
     def split(self, vectors: Array) -> tuple[Array, Array]:
@@ -91,8 +91,8 @@ class GPFit:
     @property
     def coefficients(self) -> Array:
         """(targets, components): the posterior mean, acting on scores."""
-        inside = self.rotated.inside
-        rest = inside[:, -1:] - self.terms.coefficients[:, None] @ inside[:, :-1]
+        rotated = self.rotated
+        rest = rotated.targets[:, None] - times(self.terms.coefficients[:, None], rotated.terms.columns)
         return self._unrotated(rest * self._gain[:, None])[:, 0]
 
     def predict(self, scores: Array, terms: Terms) -> Array:
@@ -104,7 +104,7 @@ class GPFit:
 
         Dropping trailing columns leaves the mean exact and can only widen the standard deviation.
         """
-        explained_terms = self.rotated.inside[:1, :-1] * self._gain[:1, None]
+        explained_terms = self.rotated.terms.columns[:1] * self._gain[:1, None]
         rotation = self.spectrum.rotation
         axes = (np.eye(len(self._gain[0])) if rotation is None else rotation[0]) * np.sqrt(self.shrinkage[0])
         return np.column_stack([self.coefficients[0], self._unrotated(explained_terms)[0].T, axes])
@@ -132,23 +132,14 @@ def fit_gp(components: Components, terms: Terms, targets: Array, weights: Array 
     target_inside, target_outside = spectrum.split(targets[:, None])
 
     n_targets, n_terms = len(targets), terms.columns.shape[1]
-    inside = np.empty((n_targets, n_terms + 1, len(components.eigenvalues)))
-    inside[:, :-1], inside[:, -1:] = terms_inside, target_inside
     outside = np.empty((n_targets, n_terms + 1, n_terms + 1))
     outside[:, :-1, :-1] = terms_outside @ terms_outside.mT
     outside[:, -1, :-1] = outside[:, :-1, -1] = times(target_outside, terms_outside.mT)[:, 0]
     outside[:, -1, -1] = np.einsum("bki,bki->b", target_outside, target_outside)
-    rotated = Rotated(spectrum.eigenvalues, inside, outside, (spectrum.root_weights > 0).sum(axis=1))
+    n_subjects = (spectrum.root_weights > 0).sum(axis=1)
+    rotated = Rotated(spectrum.eigenvalues, Products(terms_inside), target_inside[:, 0], outside, n_subjects)
 
     signal, prior = fit_hyperparameters(rotated, terms.block_sizes)
     return GPFit(
         spectrum, rotated, signal, prior, posterior(*rotated.moments(signal), prior, rotated.n_subjects)
     )
-
-
-def times(left: Array, right: Array) -> Array:
-    """``left @ right`` for stacks, as one large product where `right` is shared."""
-    if len(right) > 1:
-        return left @ right
-    n_stacked, n_rows, n_inner = left.shape
-    return (left.reshape(n_stacked * n_rows, n_inner) @ right[0]).reshape(n_stacked, n_rows, right.shape[2])

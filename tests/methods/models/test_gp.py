@@ -12,6 +12,7 @@ from nipype_confound.methods.models.components import _LARGEST_EVD, Components, 
 from nipype_confound.methods.models.gp import fit_gp
 from nipype_confound.methods.models.held_out import held_out_predictions
 from nipype_confound.methods.models.level_kernel import _Search, _similarity
+from nipype_confound.methods.numerics import optimise
 from nipype_confound.methods.numerics.optimise import maximise_on_grid, maximise_smooth
 from nipype_confound.methods.sample.encoding import Encoding, Terms, design_of
 
@@ -101,15 +102,41 @@ def test_many_levels_reach_the_optimum_of_a_dense_squared_exponential(seed):
 def test_the_level_prior_is_the_ard_squared_exponential_of_one_hot_rows():
     scales = np.array([0.4, 1.0, 3.0])
     angles = np.arccos(np.exp(-1 / (4 * scales**2)))
-    np.testing.assert_allclose(_similarity(angles[None])[0], RBF(scales)(np.eye(3)))
+    np.testing.assert_allclose(_similarity(angles[None], np.ones(1))[0], RBF(scales)(np.eye(3)))
 
 
-def test_the_level_search_has_the_right_gradient():
-    cohort, features, terms, weights = case(0, 12, n_sites=4)
-    search = _Search(fit(cohort, features, terms, weights)[2].rotated, 2, (4,))
-    point, rows = np.random.default_rng(0).uniform(0.2, 1.2, 8), np.array([0])
-    numeric = approx_fprime(point, lambda x: search.evaluate(x[None], rows)[0][0], 1e-6)
-    np.testing.assert_allclose(search.evaluate(point[None], rows)[1][0], numeric, atol=1e-3)
+@pytest.mark.parametrize("p", [0, 3, 12])
+def test_both_sides_of_the_level_search_give_one_likelihood_and_its_gradient(p):
+    rng = np.random.default_rng(p)
+    sites, scanners = np.eye(6)[np.arange(N) % 6], np.eye(3)[rng.integers(3, size=N)]
+    terms = Terms(np.column_stack([np.ones(N), rng.normal(size=N), sites, scanners]), (6, 3))
+    features = rng.normal(size=(N + 1, p))
+    components = Components.from_features(features[:N], features[N:]) if p else Components.empty(N, 1)
+    fitted = fit_gp(
+        components, terms, 3 + rng.normal(size=(1, N)), rng.uniform(0.5, 2, (1, N)) if p else None
+    )
+    search = _Search(fitted.rotated, 2, (6, 3))
+    assert (search.means is None) == (p == 12)
+    point, rows = rng.uniform(0.2, 1.2, (1, 14)), np.array([0])
+    value, gradient = search.evaluate(point, rows)
+    numeric = approx_fprime(point[0], lambda x: search.evaluate(x[None], rows)[0][0], 1e-6)
+    np.testing.assert_allclose(gradient[0], numeric, atol=1e-3)
+    search.means = None
+    np.testing.assert_allclose(search.evaluate(point, rows)[0], value, rtol=1e-10)
+
+
+def test_a_hundred_levels_are_fitted_as_well_as_with_the_whole_curvature(monkeypatch):
+    rng = np.random.default_rng(0)
+    sites = np.arange(500) % 100
+    terms = Terms(np.column_stack([np.ones(500), np.eye(100)[sites]]), (100,))
+    target = (sites / 50 + rng.normal(size=500))[None]
+    recent = fit_gp(Components.empty(500, 0), terms, target)
+    monkeypatch.setattr(optimise, "MOST_FOR_BFGS", 1000)
+    whole = fit_gp(Components.empty(500, 0), terms, target)
+    assert recent.log_marginal_likelihood == pytest.approx(whole.log_marginal_likelihood, abs=0.01)
+    np.testing.assert_allclose(
+        *(fit.predict(np.empty((500, 0)), terms) for fit in (recent, whole)), atol=0.02
+    )
 
 
 def test_agrees_with_scikit_learn():
