@@ -12,6 +12,7 @@ os.environ.setdefault("NIPYPE_NO_ET", "1")
 
 if TYPE_CHECKING:
     from nipype_confound.api.analysis import run_analysis, run_audit, run_power
+    from nipype_confound.api.outside import run_evaluation
     from nipype_confound.api.saved import predict
     from nipype_confound.demo import simulate_cohort
     from nipype_confound.report.display import Results, load_results
@@ -25,11 +26,13 @@ __all__ = [
     "predict",
     "run_analysis",
     "run_audit",
+    "run_evaluation",
     "run_power",
     "simulate_cohort",
 ]
 _HOMES = {
     "api.analysis": ("run_analysis", "run_audit", "run_power"),
+    "api.outside": ("run_evaluation",),
     "api.saved": ("predict",),
     "demo": ("simulate_cohort",),
     "report.display": ("Results", "load_results"),

@@ -1,6 +1,7 @@
 """The ``nipype-confound`` command. Nothing heavy is imported until the options have been accepted."""
 
 import argparse
+import importlib
 import io
 import os
 import signal
@@ -18,14 +19,14 @@ from nipype_confound.options.settings import Settings, groups_of
 
 Values = dict[str, Any]
 _ALIASES = {"participant_label": ["--participant_label"], "nprocs": ["--n_cpus"], "work_dir": ["-w"]}
+_FOR_SCORING = {"confounds", "categorical", "continuous", "positive_class", "population"}
 _FOR_TRAINING = {
-    *("target", "confounds", "categorical", "continuous", "positive_class", "population"),
     *("columns", "exclude_columns", "regions_only", "blocks", "connectivity", "no_fisher_z", "missing_edges"),
     *("split_column", "site_column", "adjust_on", "train_on", "preserve", "gap_by"),
 }
 _HIDDEN = {
-    "predict": _FOR_TRAINING - {"target"},
-    "adapt": _FOR_TRAINING - {"target", "site_column", "adjust_on"},
+    "predict": _FOR_TRAINING,
+    "adapt": _FOR_SCORING | _FOR_TRAINING - {"site_column", "adjust_on"},
     "evaluate": {"split_column", "adjust_on", "train_on", "preserve", "gap_by"},
 }
 """The options of its groups that a command has no use for."""
@@ -52,9 +53,9 @@ def _analyse(function: str, command: str) -> Callable[[Values], None]:
     def handler(values: Values) -> None:
         out_dir = values.pop("out_dir")
         Settings.of(command, values)
-        from nipype_confound.api import analysis
-
-        _show(getattr(analysis, function)(out_dir=out_dir, **values), out_dir)
+        _show(
+            getattr(importlib.import_module("nipype_confound"), function)(out_dir=out_dir, **values), out_dir
+        )
 
     return handler
 
@@ -213,6 +214,13 @@ def _parser() -> argparse.ArgumentParser:
         "rank variables by how far they could mislead a classifier",
         _analyse("run_power", "power"),
         groups_of("power"),
+        out,
+    )
+    add(
+        "evaluate",
+        "score predictions made by any model; needs no images",
+        _analyse("run_evaluation", "evaluate"),
+        groups_of("evaluate"),
         out,
     )
     add("predict", "apply a saved model to new subjects", _predict, groups_of("predict"), model, out)

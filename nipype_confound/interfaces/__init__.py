@@ -7,6 +7,7 @@ from nipype_confound.interfaces.evaluation import AuditConfounds, StratifiedEval
 from nipype_confound.interfaces.gpr import WeightedGPR
 from nipype_confound.interfaces.images import MaskImages, UnmaskFeatures
 from nipype_confound.interfaces.inputs import LoadCohort, LoadTables
+from nipype_confound.interfaces.outside import EvaluatePredictions
 from nipype_confound.interfaces.partial import PartialCorrelations
 from nipype_confound.interfaces.permutation import RestrictedPermutation
 from nipype_confound.interfaces.power import ConfoundingPower
@@ -23,6 +24,7 @@ __all__ = [
     "ConfoundingPower",
     "DensityWeights",
     "DrawShuffles",
+    "EvaluatePredictions",
     "JoinFeatures",
     "LoadCohort",
     "LoadMatrices",
