@@ -29,10 +29,10 @@ def worded_audit(audit: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
 def sentence(finding: Finding, cohort: Cohort) -> str:
     name, target = finding.about, cohort.target.name
     tie = f"it is associated with {target}"
-    proviso = f" If it is just as associated with {target} in your population, it is no confound."
+    proviso = f" The population is taken to be one in which {name} and {target} are unrelated."
     unfound = (
         f"no association with {target} was found, though a correlation of up to {finding.high:.2f} is "
-        "compatible with the data. It would also be one if your population had an association."
+        "compatible with the data."
     )
     if cohort.population is not None:
         tie, proviso = f"its association with {target} differs from your population's", ""
@@ -42,10 +42,10 @@ def sentence(finding: Finding, cohort: Cohort) -> str:
         )
     if finding.verdict == "yes":
         return (
-            f"{name} is a confound: {tie}, and it is associated with the features, given {target}.{proviso}"
+            f"{name} is a confound: {tie}, and it shows in the features among subjects with the same {target}.{proviso}"
         )
     return {
-        "no bias": f"{name} shows no sign of being a confound: {unfound}",
+        "no bias": f"{name} shows no sign of being a confound in this sample: {unfound}",
         "no features": f"{name} is a confound if it affects the features, since {tie}.{proviso}",
         "several tested": f"{name} is not shown to be a confound: with this many candidates, chance could "
         f"give evidence as strong (corrected p = {p_text(finding.p_value)}). The bias could be a "

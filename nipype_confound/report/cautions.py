@@ -88,7 +88,8 @@ def _adjusted_on_some(cohort: Cohort, strategies: list[str]) -> Sentences:
 
 
 def _troubled_weights(balance: pd.DataFrame, fits: pd.DataFrame) -> Sentences:
-    if (worst := diagnostics.extreme_weights(balance)) is not None:
+    is_used = any(STRATEGIES[name].weights == "density" for name in fits["strategy"].unique())
+    if is_used and (worst := diagnostics.extreme_weights(balance)) is not None:
         yield (
             f"The weights are extreme: up to {balance['largest_weight'].max():.0f} times the mean, with an "
             f"effective sample size as low as {worst['effective_sample_size']:.0f} of {worst['n']}. "

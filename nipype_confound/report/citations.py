@@ -4,8 +4,9 @@ REFERENCES = {
     "Berrett et al., 2020": "Berrett TB, Wang Y, Barber RF, Samworth RJ (2020). The conditional permutation "
     "test for independence while controlling for confounders. Journal of the Royal Statistical Society, "
     "Series B 82, 175-197.",
-    "Ferrari et al., 2019": "Ferrari E, Spera G, Palumbo L, Retico A (2019). Conference abstract on "
-    "confounding power and a cost function for biased data.",
+    "Ferrari et al., 2019": "Ferrari E, Spera G, Palumbo L, Retico A (2019). Tools for assessing and "
+    "mitigating confounding effects in Machine-Learning based studies of MRI data. Proceedings of the "
+    "International Society for Magnetic Resonance in Medicine, abstract 4893.",
     "Gorgolewski et al., 2011": "Gorgolewski K, Burns CD, Madison C, Clark D, Halchenko YO, Waskom ML, "
     "Ghosh SS (2011). Nipype: a flexible, lightweight and extensible neuroimaging data processing framework "
     "in Python. Frontiers in Neuroinformatics 5, 13.",

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nipype_confound.report import tables
-from nipype_confound.report.answers import answers
+from nipype_confound.report import cohort, tables
+from nipype_confound.report.answers import answers, recommendation
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.citations import cited_in
 from nipype_confound.report.figures import gallery
 from nipype_confound.report.figures.exhibit import Drawing, Exhibit
-from nipype_confound.report.paragraph import methods_paragraph
-from nipype_confound.report.parts import Bullets, Fold, Prose, TextTable
+from nipype_confound.report.paragraph import methods_paragraphs
+from nipype_confound.report.parts import Bullets, Fold, Lead, Prose, Quotable, TextTable, Warnings
 from nipype_confound.results import ResultData
 
-Part = Prose | Bullets | Answer | TextTable | Exhibit | Drawing | Fold
+Part = Lead | Prose | Bullets | Quotable | Answer | TextTable | Exhibit | Drawing | Fold
 Source = Callable[[Any], Iterable[Part]]
 """From the results to some parts of a section, or to none where it has nothing to show."""
 
@@ -28,41 +28,78 @@ class Section:
     introduction: str = ""
 
     def parts(self, subject: Any) -> list[Part]:
-        return [part for source in self.sources for part in source(subject)]
+        parts = [part for source in self.sources for part in source(subject)]
+        return [Prose(self.introduction), *parts] if parts and self.introduction else parts
+
+
+def folded(summary: str, *sources: Source) -> Source:
+    """The sources' parts, folded away under a summary."""
+
+    def source(subject: Any) -> Iterator[Part]:
+        if parts := Section(summary, sources).parts(subject):
+            yield Fold(summary, parts)
+
+    return source
+
+
+def figures(results: ResultData) -> dict[str, Exhibit | Drawing]:
+    """The report's figures by name, not yet drawn. ``figure.svg(results)`` draws one, in any process."""
+
+    def within(parts: Iterable[Part]) -> Iterator[Exhibit | Drawing]:
+        for part in parts:
+            if isinstance(part, Fold):
+                yield from within(part.parts)
+            elif isinstance(part, Exhibit | Drawing):
+                yield part
+
+    return {figure.name: figure for section in SECTIONS for figure in within(section.parts(results))}
 
 
 def _warnings(results: ResultData) -> Iterator[Part]:
     if results.warnings:
-        yield Bullets(results.warnings)
+        yield Warnings(results.warnings)
 
 
-def _left_out(results: ResultData) -> Iterator[Part]:
-    yield from tables.left_out(results) or [Prose("Nobody was left out.")]
-    if notes := results.provenance["notes"]:
-        yield Bullets(notes)
+def _findings(results: ResultData) -> Iterator[Part]:
+    return (answer for answer in answers(results) if answer.question != recommendation.QUESTION)
 
 
 def _methods(results: ResultData) -> Iterator[Part]:
-    yield Prose(paragraph := methods_paragraph(results))
-    yield Bullets(cited_in(paragraph))
+    paragraphs = methods_paragraphs(results)
+    yield Quotable(paragraphs, cited_in(" ".join(paragraphs)))
 
 
 SECTIONS = (
-    Section("Findings", [answers]),
+    Section("In short", [recommendation.lead, gallery.about_the_comparison]),
     Section("Warnings", [_warnings]),
-    Section("Who was analysed", [_left_out]),
-    Section("The strategies compared", [tables.comparisons, gallery.about_the_comparison]),
-    Section("The sample", [tables.audit, gallery.about_the_sample]),
-    Section("Predictions and errors", [gallery.about_the_predictions]),
-    Section("Chance, and reliance on the confounds", [tables.reliance, gallery.about_chance]),
+    Section("Findings", [_findings]),
+    Section("Who was analysed", [cohort.table_one, cohort.left_out, cohort.notes]),
     Section(
-        "What the models use",
-        [tables.blocks, gallery.about_the_maps],
-        "Read the patterns to see where the model's signal lies: each is a feature's correlation with the "
-        "model's score. A weight may be large merely to cancel noise. Neither is a test, and both may show a "
-        "confound's effect.",
+        "Scores",
+        [
+            tables.comparisons,
+            folded("Every metric", tables.every_metric),
+            folded("The permutation test", gallery.about_chance),
+        ],
     ),
-    Section("Confounding power", [tables.power, gallery.about_the_power]),
-    Section("Every metric", [tables.every_metric]),
-    Section("Methods", [_methods]),
+    Section(
+        "The confounds",
+        [
+            tables.audit,
+            tables.reliance,
+            folded("The target against each confound", gallery.about_the_sample),
+            folded("What weighting does to the sample", gallery.about_the_weights),
+        ],
+    ),
+    Section(
+        "Predictions and errors",
+        [gallery.about_the_predictions, folded("Scores by level of each confound", gallery.about_the_levels)],
+    ),
+    Section("What the models use", [tables.blocks, gallery.about_the_maps]),
+    Section("Confounding power", [tables.power, folded("Confounding power in figures", gallery.about_the_power)]),
+    Section(
+        "Methods",
+        [_methods],
+        "This text follows the options that were used. Add how your data were acquired and preprocessed.",
+    ),
 )

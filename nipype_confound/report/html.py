@@ -1,68 +1,82 @@
-"""Results as HTML: the report of an output folder, and the short form for a notebook's cell."""
+"""Results as HTML: the report of an output folder, and the same parts in a notebook's cell."""
 
-import re
 from base64 import b64encode
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from hashlib import sha256
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from nipype_confound.report import contents, reading, tables
-from nipype_confound.report.answers import answers, overview
+from nipype_confound.report import contents, glossary, page, palette, reading
+from nipype_confound.report.answers import overview
 from nipype_confound.report.contents import Section
-from nipype_confound.report.figures import gallery
 from nipype_confound.report.figures.exhibit import Drawing, Exhibit
-from nipype_confound.report.figures.style import COLOURS
-from nipype_confound.report.parts import Fold
 from nipype_confound.report.wording import printable
 from nipype_confound.results import ResultData
 
-_PARTS = re.compile(r"\[.*?\]|\(?p = \S+|\S+")
-"""The parts of a cell that a line break would make hard to read."""
+_OPEN_IN_A_CELL = ("In short", "Warnings", "Findings")
 
 
-@dataclass(frozen=True)
-class _Picture:
-    file_name: str
-    caption: str
-    svg: bytes
+def write_report(results: ResultData, folder: Path, drawn: Mapping[str, bytes] | None = None) -> None:
+    """Write ``report.html``, which needs no other file, and each of its figures into ``figures/``.
 
-    @property
-    def uri(self) -> str:
-        return svg_uri(self.svg)
+    `drawn` holds any of `contents.figures` that were drawn beforehand, by name.
+    """
+    heading, terms = (reading.title(results), overview(results)), glossary.terms_of(results)
+    write_page(folder, *heading, contents.SECTIONS, results, terms, drawn, **_marks(results))
 
 
-def write_report(results: ResultData, folder: Path) -> None:
-    """Write ``report.html``, which needs no other file, and each of its figures into ``figures/``."""
-    write_page(folder, reading.title(results), overview(results), contents.SECTIONS, results)
-
-
-def write_page(folder: Path, title: str, subtitle: str, sections: Sequence[Section], subject: Any) -> None:
+def write_page(
+    folder: Path,
+    title: str,
+    subtitle: str,
+    sections: Sequence[Section],
+    subject: Any,
+    terms: Iterable[glossary.Term] = glossary.TERMS,
+    drawn: Mapping[str, bytes] | None = None,
+    **marks: Any,
+) -> None:
     """Write any page in the report's form. The sections' sources and figures are called with `subject`."""
     (folder / "figures").mkdir(parents=True, exist_ok=True)
 
-    def shown(part: Any) -> Any:
-        if isinstance(part, Fold):
-            return Fold(part.summary, [shown(each) for each in part.parts])
-        if isinstance(part, Exhibit | Drawing):
-            picture = _drawn(subject, part)
-            (folder / "figures" / picture.file_name).write_bytes(picture.svg)
-            return picture
-        return part
+    def draw(figure: Exhibit | Drawing) -> bytes:
+        svg = (drawn or {}).get(figure.name) or figure.svg(subject)
+        (folder / "figures" / f"{figure.name}.svg").write_bytes(svg)
+        return svg
 
-    filled = [(section, [shown(part) for part in section.parts(subject)]) for section in sections]
-    page = render("report.html", title=title, overview=subtitle, sections=filled)
-    (folder / "report.html").write_text(page, encoding="utf-8")
+    script = _asset("report.js")
+    text = render(
+        "report.html",
+        title=title,
+        overview=subtitle,
+        sections=page.assembled(sections, subject, terms, draw),
+        script=script,
+        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+        dark=palette.IN_THE_DARK,
+        **marks,
+    )
+    (folder / "report.html").write_text(text, encoding="utf-8")
 
 
 def notebook_html(results: ResultData) -> str:
-    """The main table and figure, the findings and the warnings, styled without touching the page."""
-    pictures = [_drawn(results, exhibit) for exhibit in gallery.about_the_comparison(results)]
-    return render("cell.html", **_opening(results), tables=tables.main_tables(results), pictures=pictures)
+    """The report's text, tables and first figure, styled without touching the notebook's own page."""
+    sections = page.assembled(
+        contents.SECTIONS,
+        results,
+        glossary.terms_of(results),
+        lambda figure: figure.svg(results) if figure.name == "scores" else None,
+    )
+    shown = {
+        heading: blocks
+        for heading, blocks in sections.items()
+        if any(block.kind != "Prose" for block in blocks)  # what is left of a section of figures
+    }
+    heading = {"title": reading.title(results), "overview": overview(results)}
+    return render("cell.html", **heading, sections=shown, opened=_OPEN_IN_A_CELL, **_marks(results))
 
 
 def render(template: str, **values: Any) -> str:
@@ -70,9 +84,14 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(**values).strip()
 
 
-def svg_uri(svg: bytes) -> str:
-    """As the source of an image, an SVG runs no script and shares no IDs or styles with the page."""
-    return f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
+def _marks(results: ResultData) -> dict[str, Any]:
+    """What sets a strategy's row in a table apart."""
+    colours = {name: colour for name, (colour, _) in palette.looks(reading.strategies(results)).items()}
+    return {"colours": colours, "recommended": reading.recommended_strategy(results)}
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files(__package__) / "templates" / name).read_text(encoding="utf-8"))
 
 
 @cache
@@ -85,20 +104,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["colours"] = COLOURS
-    environment.filters["unbroken"] = _PARTS.findall
-    environment.filters["kind"] = lambda part: type(part).__name__
+    environment.globals |= {"asset": _asset, "colours": {}, "recommended": None}
+    for function in (page.pieces, page.column_runs, page.title_and_rest, page.anchor):
+        environment.filters[function.__name__] = function
     return environment
-
-
-def _opening(results: ResultData) -> dict[str, Any]:
-    return {
-        "title": reading.title(results),
-        "overview": overview(results),
-        "findings": answers(results),
-        "warnings": results.warnings,
-    }
-
-
-def _drawn(subject: Any, exhibit: Exhibit | Drawing) -> _Picture:
-    return _Picture(f"{exhibit.name}.svg", exhibit.caption, exhibit.svg(subject))

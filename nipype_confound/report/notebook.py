@@ -10,7 +10,8 @@ from nipype.interfaces.base import InterfaceResult, isdefined
 
 from nipype_confound.errors import listing
 from nipype_confound.report.figures.graph import workflow_svg
-from nipype_confound.report.html import render, svg_uri
+from nipype_confound.report.html import render
+from nipype_confound.report.page import Block, svg_uri
 from nipype_confound.report.parts import TextTable
 from nipype_confound.report.wording import number
 
@@ -35,7 +36,8 @@ def confound_report(line: str) -> Any:
         raise UsageError(f"There is no {path}. Name the output folder of a run: %confound_report OUT")
     page = escape(path.read_text(encoding="utf-8"))
     size = "width: 100%; height: 700px; border: 1px solid #8886"
-    return HTML(f'<div><iframe sandbox title="Report" style="{size}" srcdoc="{page}"></iframe></div>')
+    allowed = 'sandbox="allow-scripts allow-downloads"'
+    return HTML(f'<div><iframe {allowed} title="Report" style="{size}" srcdoc="{page}"></iframe></div>')
 
 
 def workflow_html(workflow: Workflow) -> str:
@@ -63,14 +65,13 @@ def interface_html(result: InterfaceResult) -> str | None:
         for name, value in outputs.items()
         if isinstance(value, str) and value.endswith(".tsv") and Path(value).is_file()
     ]
+    outputs_table = TextTable("Outputs", ["output", "value", "description"], rows)
     return render(
         "cell.html",
         title=interface.__name__,
         overview=" ".join((interface.__doc__ or "").split("\n\n")[0].split()),
-        tables=[TextTable("Outputs", ["output", "value", "description"], rows), *previews],
-        pictures=[],
-        findings=[],
-        warnings=[],
+        sections={"Outputs": [Block(table) for table in (outputs_table, *previews)]},
+        opened=["Outputs"],
     )
 
 

@@ -1,5 +1,9 @@
 """A methods paragraph for a paper, built from the options that a run really used."""
 
+from collections.abc import Callable
+from nipype_confound.methods.evidence.association import N_FLIPS
+from nipype_confound.methods.evidence.audit import MOST_FEATURES, MOST_UNITS
+from nipype_confound.report.spelling import condition_in_words, estimator_in_words, name_in_words, reasons_in_words
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,6 +21,7 @@ from nipype_confound.results import ResultData
 
 Sentences = Iterator[str]
 Options = Mapping[str, Any]
+Step = Callable[[ResultData, Options], Sentences]
 _POPULATION_METHODS = {
     "weighting": "weighting the test subjects to resemble it",
     "regression": "regressing the test errors on the target and the confounds, with splines and interactions "
@@ -33,27 +38,48 @@ _CUTS = {"prevalence": "the training set's prevalence"}
 
 
 def methods_paragraph(results: ResultData) -> str:
-    options = results.provenance["options"]
-    steps = [_subjects, _audit, _features]
-    if len(results.metrics):
-        steps += [_design, _model, _averaged_model, _strategies, _scores, _permutations, _maps]
-    if len(results.confounding_power):
-        steps.append(_power)
-    return " ".join(sentence for step in (*steps, _software) for sentence in step(results, options))
+    return " ".join(methods_paragraphs(results))
+
+
+def methods_paragraphs(results: ResultData) -> list[str]:
+    """The data, the models, the tests, and the rest."""
+    options, has_scores = results.provenance["options"], bool(len(results.metrics))
+    paragraphs: list[list[Step]] = [
+        [_subjects, _features, _audit],
+        [_design, _model, _averaged_model, _strategies] if has_scores else [],
+        [_scores, _permutations, _reliance] if has_scores else [],
+        [_maps, _power, _software],
+    ]
+    texts = (" ".join(sentence for step in steps for sentence in step(results, options)) for steps in paragraphs)
+    return list(filter(None, texts))
 
 
 def _subjects(results: ResultData, options: Options) -> Sentences:
-    cohort = results.cohort
-
+    cohort, target = results.cohort, kind_of(results.cohort)
     confounds = series(
-        f"{c.name} ({f'{len(c.levels)} levels' if c.levels else 'continuous'})" for c in cohort.confounds
+        f"{name_in_words(c.name)} ({counted(len(c.levels), 'level') if c.levels else 'continuous'})"
+        for c in cohort.confounds
     )
     rows = counted(len(cohort), "scan" if options.get("repeated_scans") else "subject")
-    selected = f", selected by {options['query']}" if options.get("query") else ""
-    yield f"We analysed {rows}{selected}. The target was {reading.target_text(results)}."
+    yield f"We analysed {rows}{_selection(options.get('query'))}."
+    if cohort.excluded:
+        reasons = reasons_in_words(reason for _, reason in cohort.excluded)
+        listed = len(cohort) + len(cohort.excluded)
+        yield f"Of the {listed:,} listed, we excluded {len(cohort.excluded):,}: {reasons}."
+    else:
+        yield "Nobody who was listed was excluded."
+    name = name_in_words(target.name)
+    yield f"The target was {reading.target_text(results) if name == target.name else name}."
     yield f"As potential confounds we considered {confounds}."
     if cohort.groups is not None:
         yield f"Each of {counted(cohort.units.max() + 1, 'group')} of related rows was kept whole."
+
+
+def _selection(query: str | None) -> str:
+    if not query:
+        return ""
+    words = condition_in_words(query)
+    return f", selected as those for whom {words}" if words else ", who met our selection criteria"
 
 
 def _features(results: ResultData, options: Options) -> Sentences:
@@ -74,13 +100,25 @@ def _features(results: ResultData, options: Options) -> Sentences:
 
 
 def _audit(results: ResultData, options: Options) -> Sentences:
-    if len(results.audit):
-        features = " and with the features given the target" if results.space else ""
-        corrected = ", corrected for their number (Holm, 1979)" * (len(results.audit) > 1)
-        yield (
-            f"Each was tested for an association with the target{features} (Rao et al., 2017), straight, "
-            f"curved or in interaction, by sign flipping{corrected}."
-        )
+    if not (n_tests := len(results.audit)):
+        return
+    has_features = results.audit["features_p_value"].notna().any()
+    features = " and with the features given the target" * has_features
+    yield (
+        f"Each potential confound was tested for an association with the target{features} (Rao et al., "
+        f"2017), whether linear, curved or in interaction. {_flips(n_tests)}"
+    )
+    if results.cohort.population:
+        yield "Its association with the target was compared with the population's in the same way."
+    if results.cohort.units.max() >= MOST_UNITS and has_features:
+        yield f"The test of the features used a random {MOST_UNITS:,} independent subjects or groups."
+    if has_features and results.space and len(results.space.labels) > MOST_FEATURES:
+        yield f"A sample of {MOST_FEATURES:,} features stood for them all in that test."
+
+
+def _flips(n_tests: int) -> str:
+    corrected = ", corrected for the number of variables (Holm, 1979)" * (n_tests > 1)
+    return f"These p-values came from {max(N_FLIPS, 50 * n_tests - 1):,} random sign flips of residuals{corrected}."
 
 
 def _design(results: ResultData, options: Options) -> Sentences:
@@ -95,7 +133,7 @@ def _design(results: ResultData, options: Options) -> Sentences:
     if design == "cross-validation":
         yield f"We used {options.get('folds', n_splits)}-fold cross-validation. {pooling}"
     elif design == "leave-one-site-out" and cohort.site:
-        yield f"Each level of {cohort.site.name} was left out in turn. {pooling}"
+        yield f"Each level of {name_in_words(cohort.site.name)} was left out in turn. {pooling}"
     elif design == "holdout":
         chosen = "a random" if cohort.in_training is None else "a predefined"
         yield f"Models were trained on {n_train:,} subjects and tested on {n_test:,}, in {chosen} split."
@@ -121,7 +159,7 @@ def _model(results: ResultData, options: Options) -> Sentences:
     others = [name for name in reading.strategies(results) if STRATEGIES[name].learner != "gp"]
     model = f"Except in {series(others)}, the model" if others else "The model"
     if fits["log_marginal_likelihood"].isna().all():
-        yield f"{model} was {options.get('estimator', 'a scikit-learn estimator')}."
+        yield f"{model} was {estimator_in_words(options.get('estimator', ''))}."
     else:
         yield (
             f"{model} was Gaussian process regression with {_KERNELS[options.get('kernel', 'linear')]} "
@@ -180,6 +218,9 @@ def _in_effect(strategy: Strategy, results: ResultData, options: Options) -> Opt
     if all(confound.is_categorical for confound in results.cohort.confounds):
         idle += ["spline_df", "caliper"]
     options = {name: value for name, value in options.items() if name not in idle}
+    if options.get("adjust_on"):
+        words = condition_in_words(options["adjust_on"])
+        options["adjust_on"] = f"values such that {words}" if words else "control status"
     if strategy.heeds("cost_factor"):
         options["cost_factor"] = reading.rows_of(results, "fits", strategy=strategy.name)["cost_factor"].iloc[
             0
@@ -214,27 +255,39 @@ def _scores(results: ResultData, options: Options) -> Sentences:
         f"The 95% intervals used standard errors from {N_DRAWS} draws of a Bayesian bootstrap (Rubin, 1981) "
         f"of the test subjects{_FURTHER_VARIATION.get(results.provenance['design'], '')}."
     )
-    if any(finding.verdict != "not estimable" for finding in reading.found(results, "remedy")):
+    if any(each.verdict != "not estimable" for each in reading.found(results, "remedy")):
         yield (
-            f"We kept {BASELINE} unless a remedy's paired interval excluded 0 and its one-sided p-value, "
-            "corrected (Holm, 1979) for the remedies that were not clearly worse, was at most 0.05. The "
-            "reported score allows for that choice by a bootstrap estimate of its optimism."
+            f"Each remedy's difference from {results.baseline} on the same subjects was tested by a t test "
+            f"with such a standard error. We kept {results.baseline} unless a difference's interval excluded "
+            "0 and its one-sided p-value, corrected (Holm, 1979) for the remedies that were not clearly "
+            "worse, was at most 0.05. The reported score allows for that choice by a bootstrap estimate of "
+            "its optimism."
         )
+
+
+def _reliance(results: ResultData, options: Options) -> Sentences:
     if len(results.reliance):
-        yield "We also tested whether the predictions were associated with the confounds, given the target."
+        yield (
+            "We also tested whether each model's predictions were associated with each confound, given the "
+            f"target. {_flips(results.reliance['confound'].nunique())}"
+        )
 
 
 def _permutations(results: ResultData, options: Options) -> Sentences:
-    if not (labellings := reading.n_labellings(results)):
+    if not reading.n_labellings(results):
         return
+    counts = sorted(set(results.nulls.groupby("strategy")["permutation"].max() + 1))
     yield (
-        f"P-values came from {labellings:,} permutations, counting the true labelling, that kept the "
-        "target's association with the confounds (Rao et al., 2017). Each permutation served all splits, and "
-        "the models were refitted to it."
+        f"Each score was tested against chance by {series((f'{n:,}' for n in counts), 'or')} permutations, "
+        "counting the true labelling, that kept the target's association with the confounds (Rao et al., "
+        "2017). Each permutation served all splits, and the models were refitted to it."
     )
     yield from cheaper_nulls(results.provenance.get("cheaper_nulls", ()))
     if len(reading.found(results, "signal")) > 1:
-        yield "They were corrected for the strategies by the maximum statistic (Westfall and Young, 1993)."
+        yield (
+            "The permutation p-values were corrected for the number of strategies by the maximum statistic "
+            "(Westfall and Young, 1993)."
+        )
     if not all(confound.is_categorical for confound in results.cohort.confounds):
         yield (
             "For continuous confounds, permutation was conditional (Berrett et al., 2020) and among "
@@ -251,12 +304,17 @@ def _maps(results: ResultData, options: Options) -> Sentences:
 
 
 def _power(results: ResultData, options: Options) -> Sentences:
+    if results.confounding_power.empty:
+        return
     draws = f" over {options['draws']} draws" if "draws" in options else " over repeated draws"
     balanced = f", holding {series(options['balance_on'])} equal" if options.get("balance_on") else ""
     yield (
         "Confounding power (a reconstruction of Ferrari et al., 2019) was the fall in a linear "
         "classifier's AUC when the bias of its training set was reversed, divided by its AUC without bias, "
-        f"averaged{draws} of equal class-by-level cells{balanced}."
+        f"averaged{draws} of equal class-by-level cells{balanced}. Its 95% interval and one-sided p-value came "
+        "from the variance between disjoint halves of the cohort"
+        + ", and the p-values were corrected for the number of variables (Holm, 1979)" * (len(results.confounding_power) > 1)
+        + "."
     )
 
 

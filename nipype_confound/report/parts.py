@@ -41,3 +41,37 @@ class Fold:
 
     summary: str
     parts: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A number that stands out at the top of a page."""
+
+    label: str
+    value: str
+    aside: str
+    units: str = ""
+
+
+@dataclass(frozen=True)
+class Lead:
+    """What a page opens with."""
+
+    headline: str
+    sentences: Sequence[str] = ()
+    facts: Sequence[Fact] = ()
+    is_cautious: bool = False
+    """Whether it withholds or limits advice, which the page marks."""
+
+
+@dataclass(frozen=True)
+class Warnings(Bullets):
+    pass
+
+
+@dataclass(frozen=True)
+class Quotable:
+    """Paragraphs that are meant to be copied into a paper, with the works that they cite."""
+
+    paragraphs: Sequence[str]
+    references: Sequence[str]

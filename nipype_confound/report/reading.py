@@ -1,5 +1,7 @@
 """What the text, the tables and the figures all need to know about a `ResultData`."""
 
+from weakref import WeakKeyDictionary
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,13 @@ from nipype_confound.methods.targets import kind_of
 from nipype_confound.report.wording import estimate
 from nipype_confound.results import ResultData
 
+_FINDINGS: WeakKeyDictionary[ResultData, list[Finding]] = WeakKeyDictionary()
+
 
 def title(results: ResultData) -> str:
     headings = {"run": "Predicting {}", "audit": "Confounds of {}", "power": "Confounding power for {}"}
-    default = headings[results.provenance["command"]].format(results.cohort.target.name)
+    heading = headings.get(results.provenance["command"], "Scoring predictions of {}")
+    default = heading.format(results.cohort.target.name)
     return results.provenance["options"].get("title") or default
 
 
@@ -41,7 +46,19 @@ def strategies(results: ResultData) -> list[str]:
 
 
 def leading_strategy(results: ResultData) -> str:
-    return leading(list(filled_table(results, "metrics")["strategy"].unique()))
+    return leading(list(filled_table(results, "metrics")["strategy"].unique()), results.baseline)
+
+
+def recommended_strategy(results: ResultData) -> str | None:
+    """None where the findings recommend none."""
+    return next((each.about for each in found(results, "recommendation") if each.verdict == "yes"), None)
+
+
+def chosen_strategies(results: ResultData, names: Sequence[str] | None = None) -> list[str]:
+    """A user's choice of strategies. None stands for the leading one and then the recommended one."""
+    if names:
+        return [one_of("strategy", name, strategies(results)) for name in names]
+    return list(dict.fromkeys(filter(None, [leading_strategy(results), recommended_strategy(results)])))
 
 
 def headline(results: ResultData) -> Metric:
@@ -59,8 +76,14 @@ def metric_named(results: ResultData, name: str | None) -> Metric:
 
 
 def found(results: ResultData, question: str) -> list[Finding]:
-    table = results.findings
-    return findings_in(table[table["question"] == question])
+    return [finding for finding in _findings(results) if finding.question == question]
+
+
+def _findings(results: ResultData) -> list[Finding]:
+    """Kept for as long as the results are, since a page asks for them hundreds of times."""
+    if results not in _FINDINGS:
+        _FINDINGS[results] = findings_in(results.findings)
+    return _FINDINGS[results]
 
 
 def remedy_word(finding: Finding) -> str:

@@ -13,7 +13,6 @@ from nipype_confound.report.parts import TextTable
 from nipype_confound.report.wording import counted, estimate, p_text
 from nipype_confound.results import ResultData
 
-_MOST_REASONS = 20
 
 
 def main_tables(results: ResultData) -> list[TextTable]:
@@ -38,8 +37,10 @@ def every_metric(results: ResultData) -> Iterator[TextTable]:
                 reading.score_text(row) + ("" if pd.isna(row.p_value) else f" p = {p_text(row.p_value)}")
                 for row in reading.scores(results, metric, condition).itertuples()
             ]
+        caption = f"Scores {'in the population' if group[0].as_sampled else 'as sampled'} [95% interval]"
+        caption += ", with uncorrected p-values" * bool(len(results.nulls))
         yield TextTable.of(
-            _under(condition, "Scores [95% interval], with uncorrected p-values"), columns, stacked=True
+            _under(condition, caption), columns, stacked=True
         )
 
 
@@ -50,10 +51,9 @@ def reliance(results: ResultData) -> Iterator[TextTable]:
             columns[f"on {name}"] = [
                 f"{row.partial_r2:.1%} (p = {p_text(row.p_value)})" for row in rows.itertuples()
             ]
-        caption = (
-            "Reliance: a confound's share of the predictions' variance, given the target (uncorrected p)"
-        )
-        yield TextTable.of(_under(condition, caption), columns)
+        caption = "Reliance: a confound's share of the predictions' variance, given the target"
+        note = "These p-values are from sign flips and are uncorrected; the findings use corrected ones."
+        yield TextTable.of(_under(condition, caption), columns, note=note)
 
 
 def blocks(results: ResultData) -> Iterator[TextTable]:
@@ -83,7 +83,16 @@ def audit(results: ResultData) -> list[TextTable]:
         "overlap": [f"{row.overlap:.0%}" for row in rows],
         "effective n": [f"{row.effective_sample_size:,.0f}" for row in rows],
     }
-    return [TextTable.of("Audit of the whole cohort", columns)] if rows else []
+    if results.audit["features_r2"].isna().all():
+        del columns["features' variance"]
+    notes = {
+        "r with target": "r is the size of the correlation, less what chance would give.",
+        "features' variance": "The features' variance is the share that the variable explains, given the target.",
+        "overlap": "Overlap is the share of the population whose mix of target and variable occurs in the "
+        "sample. These p-values are from sign flips and are uncorrected; the findings use corrected ones.",
+    }
+    note = " ".join(text for column, text in notes.items() if column in columns)
+    return [TextTable.of("Audit of the whole cohort", columns, note=note)] if rows else []
 
 
 def power(results: ResultData) -> list[TextTable]:
@@ -96,20 +105,11 @@ def power(results: ResultData) -> list[TextTable]:
         "same bias": [f"{row.auc_same_bias:.2f}" for row in rows],
         "reversed bias": [f"{row.auc_reversed_bias:.2f}" for row in rows],
     }
-    return [TextTable.of("Confounding power [95% interval]", columns)] if rows else []
-
-
-def left_out(results: ResultData) -> list[TextTable]:
-    groups = results.excluded.groupby("reason", sort=False)["participant_id"]
-    counts = groups.size().sort_values(ascending=False, kind="stable")
-    rows = [
-        [str(reason), f"{count:,}", listing(groups.get_group(reason), 4)]
-        for reason, count in counts.head(_MOST_REASONS).items()
-    ]
-    if len(counts) > _MOST_REASONS:
-        rows.append(["other reasons", f"{counts.iloc[_MOST_REASONS:].sum():,}", ""])
-    caption = "Left out; group/excluded.tsv lists everyone"
-    return [TextTable(caption, ["reason", "number", "who"], rows)] if rows else []
+    note = (
+        "A classifier is trained where the two compared groups give the class away, and tested with the same "
+        "bias and with it reversed. The power is the gap between those AUCs, divided by the unbiased one."
+    )
+    return [TextTable.of("Confounding power [95% interval]", columns, note=note)] if rows else []
 
 
 def _comparison(results: ResultData, condition: str) -> TextTable:
@@ -125,17 +125,22 @@ def _comparison(results: ResultData, condition: str) -> TextTable:
     if (p_values := rows.get("p_adjusted", rows["p_value"])).notna().any():
         columns["p"] = ["" if pd.isna(p) else p_text(p) for p in p_values]
     if rows["difference"].notna().any():
-        columns[f"minus {BASELINE}"] = [
+        columns["difference"] = [
             "" if pd.isna(row.difference) else reading.difference_text(row) for row in rows.itertuples()
         ]
     words = {finding.about: reading.remedy_word(finding) for finding in reading.found(results, "remedy")}
     if words and condition == reading.conditions(results)[0]:
         columns["verdict"] = [words.get(name, "") for name in names]
-    if len(columns) > 3:
-        caption += f"; comparisons use the {metric.label}"
-    if "p" in columns and "p_adjusted" in rows:
-        caption += ", and p is corrected"
-    return TextTable.of(_under(condition, caption), columns)
+    if "difference" in columns:
+        caption += f"; the difference is in {metric.label}, from {results.baseline}"
+    notes = {
+        "p": f"p is the permutation test's, for the {metric.label}"
+        + (", corrected for the number of rows." if "p_adjusted" in rows else ", uncorrected."),
+        "verdict": "The verdict is on the difference, after a correction for their number.",
+    }
+    note = " ".join(text for column, text in notes.items() if column in columns)
+    caption += "; p is corrected" * ("p" in columns and "p_adjusted" in rows)
+    return TextTable.of(_under(condition, caption), columns, note=note)
 
 
 def _baselines(results: ResultData) -> TextTable:
@@ -145,7 +150,8 @@ def _baselines(results: ResultData) -> TextTable:
     for each in (metric.plain, metric):
         rows = table[table["metric"] == each.name].reindex(columns["baseline"])
         columns[each.label] = list(map(reading.score_text, rows.itertuples()))
-    return TextTable.of(_under(reading.conditions(results)[0], "Without the features"), columns)
+    caption = "Without a model" if results.is_outside else "Without the features"
+    return TextTable.of(_under(reading.conditions(results)[0], caption), columns)
 
 
 def _under(condition: str, caption: str) -> str:

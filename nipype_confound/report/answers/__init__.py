@@ -6,7 +6,8 @@ No verdict is reached here. Other tables lend only the numbers that are quoted b
 from collections.abc import Callable
 
 from nipype_confound.report import reading
-from nipype_confound.report.answers import chance, confounds, strategies
+from nipype_confound.report.answers import chance, confounds, recommendation, strategies
+from nipype_confound.report.answers.reconciling import reconciled
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.wording import counted, series
 from nipype_confound.results import ResultData
@@ -36,14 +37,14 @@ def answers(results: ResultData) -> list[Answer]:
         "confound": confounds.confounded,
         "population_score": strategies.population,
         "remedy": strategies.remedies,
-        "recommendation": strategies.recommendation,
+        "recommendation": recommendation.recommendation,
         "signal": chance.chance,
         "reliance": confounds.reliance,
         "confounding_power": confounds.power,
     }
     asked = set(results.findings["question"])
     asked |= {"remedy"} if "population_score" in asked else set()
-    return [answer(results) for question, answer in questions.items() if question in asked]
+    return [answer(results) for question, answer in questions.items() if question in asked] + reconciled(results)
 
 
 def _before_findings(results: ResultData) -> list[Answer]:

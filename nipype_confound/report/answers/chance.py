@@ -75,7 +75,8 @@ def _against_baselines(results: ResultData) -> Sentences:
                 yield f"{each.about} was not shown to do better than {rival}: {why}."
             else:
                 how = "better" if each.verdict == "yes" else "worse"
-                yield f"{each.about} does {how} than {rival}: {metric_of(each).label} {sized(each, 2, '+')}."
+                difference = f"the difference in {metric_of(each).label} is {sized(each, 2, '+')}"
+                yield f"{each.about} does {how} than {rival}: {difference}."
 
 
 def _mismeasurement(results: ResultData) -> Sentences:

@@ -43,7 +43,7 @@ def penalty(results: ResultData) -> Answer:
             f"The {metric.label} of {name} is {number(biased)} after biased training and "
             f"{number(unbiased)} after unbiased training: {outcome}."
         ],
-        f"Each score is a mean over {counted(results.fits['split'].nunique(), 'training sample')}. The "
+        f"Each score is a mean over {counted(results.predictions['split'].nunique(), 'training sample')}. The "
         "findings below are about biased training.",
     )
 
@@ -88,22 +88,22 @@ def _rest_of_the_population(overlap: Finding) -> str:
 
 
 def remedies(results: ResultData) -> Answer:
-    question, findings = "Did any remedy help?", found(results, "remedy")
-    if BASELINE not in reading.strategies(results):
-        return Answer(question, [f"Not tested: remedies are compared with {BASELINE}, which was not run."])
+    question, findings, baseline = "Did any remedy help?", found(results, "remedy"), results.baseline
+    if baseline not in reading.strategies(results):
+        return Answer(question, [f"Not tested: remedies are compared with {baseline}, which was not run."])
     if not findings:
         return Answer(question, ["No remedy was run."])
     if findings[0].verdict == "not estimable":
         return Answer(question, [no_verdict(findings[0])])
     return Answer(
         question,
-        list(_each_remedy(findings)),
-        f"Each is compared with {BASELINE} on the same subjects. A difference counts if its 95% interval "
+        list(_each_remedy(findings, baseline)),
+        f"Each difference is from {baseline}, on the same subjects. It counts if its 95% interval "
         "excludes 0 and it survives a correction for the number of remedies.",
     )
 
 
-def _each_remedy(findings: list[Finding]) -> Sentences:
+def _each_remedy(findings: list[Finding], baseline: str) -> Sentences:
     label = metric_of(findings[0]).label
     by_word: dict[str, list[Finding]] = {}
     for finding in findings:
@@ -112,30 +112,11 @@ def _each_remedy(findings: list[Finding]) -> Sentences:
         yield "None was shown to help."
     for word, verb in (("better", "helps"), ("worse", "hurts")):
         for finding in by_word.get(word, ()):
-            yield f"{finding.about} {verb}: {label} {sized(finding, 2, '+')}."
+            yield f"{finding.about} {verb}: the difference in {label} is {sized(finding, 2, '+')}."
     if "same" in by_word:
-        yield f"{series(finding.about for finding in by_word['same'])} scored the same as {BASELINE}."
+        yield f"{series(finding.about for finding in by_word['same'])} scored the same as {baseline}."
     for finding in by_word.get("unclear", ()):
         corrected = " once the other remedies are allowed for" * (finding.reason == "several tested")
-        yield f"{finding.about} cannot be told apart from {BASELINE}{corrected}: {best_case(finding)}."
+        yield f"{finding.about} cannot be told apart from {baseline}{corrected}: {best_case(finding)}."
 
 
-def recommendation(results: ResultData) -> Answer:
-    (finding,), question = found(results, "recommendation"), "What should I use, and report?"
-    if finding.verdict == "not estimable":
-        return Answer(question, [f"No strategy can be recommended: {OBSTACLES[str(finding.reason)]}."])
-    name, metric = finding.about, metric_of(finding)
-    why = {
-        "helps": f"the best of the remedies that were shown to beat {BASELINE}",
-        "none helps": "since no remedy was shown to beat it",
-        "none compared": f"since no remedy was compared with {'it' if name == BASELINE else BASELINE}",
-    }[str(finding.reason)]
-    own = number(reading.scores(results, metric).loc[name, "value"])
-    allowance = f" That is its own {own}, with an allowance for the choice of strategy." * (
-        own != number(finding.estimate)
-    )
-    answer = [f"Use {name}, {why}. Report a {metric.label} of {sized(finding)}.{allowance}"]
-    against_mean = (each for each in found(results, "beats_mean") if each.about == name)
-    if any(each.verdict != "yes" and each.reason != "untested" for each in against_mean):
-        answer.append("It was not shown to be of more use than predicting the mean.")
-    return Answer(question, answer)

@@ -1,5 +1,7 @@
 """Which figures a report has."""
 
+from nipype_confound.report.figures import levels
+from nipype_confound.report.figures.calibration import plot_calibration
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
@@ -18,25 +20,29 @@ from nipype_confound.report.figures.style import MOST_POINTS, MOST_ROWS, height_
 from nipype_confound.results import ResultData
 
 _MOST_CONFOUNDS = 5
+_ARROWS = "An arrow stands for a value off the axis."
 
 
 def about_the_comparison(results: ResultData) -> Iterator[Exhibit]:
     if results.metrics.empty:
         return
-    is_experiment = reading.is_bias_experiment(results)
+    metric, is_experiment = reading.headline(results), reading.is_bias_experiment(results)
     plots: list[Plot] = [scores.plot_confounding_penalty if is_experiment else scores.plot_scores]
-    caption = "Each strategy's score, with its 95% interval."
-    if results.metrics["difference"].notna().any() and reading.headline(results).as_sampled:
-        plots.append(scores.plot_differences)
+    noun = "model" if results.is_outside else "strategy"
+    caption = f"Each {noun}'s {(metric if is_experiment else metric.plain).label}, with 95% intervals."
+    if results.metrics["difference"].notna().any() and metric.as_sampled:
+        plots = [_titled(plots[0], "(a) Score"), _titled(scores.plot_differences, "(b) Paired difference")]
         caption += (
-            f" Right: its paired difference from images-only{_after(results)}. Judge by these intervals, and "
-            "not by whether those on the left overlap."
+            f" Judge by (b), the difference from {results.baseline} on the same subjects{_after(results)}, "
+            "and not by whether the intervals in (a) overlap."
         )
-    yield Exhibit("scores", caption, plots, _strategies_height(results))
+    if name := reading.recommended_strategy(results):
+        caption += f" The shaded row is {name}."
+    yield Exhibit("scores", f"{caption} {_ARROWS}", plots, _strategies_height(results))
 
 
 def about_the_sample(results: ResultData) -> Iterator[Exhibit]:
-    tables, target = results.table_names, results.cohort.target
+    target = results.cohort.target
     for number, confound, which in _shown_confounds(results):
         plots: list[Plot] = [partial(sample.plot_target_by_confound, confound=confound.name)]
         if reading.is_bias_experiment(results):
@@ -45,19 +51,25 @@ def about_the_sample(results: ResultData) -> Iterator[Exhibit]:
         caption = f"How {target.name} varies with {which}. {note}"
         height = height_of(sample.n_rows_for(confound, target))
         yield Exhibit(f"target_by_confound_{number}", caption, plots, height, columns=3, shared="xy")
+
+
+def about_the_weights(results: ResultData) -> Iterator[Exhibit]:
+    tables = results.table_names
     if "balance" in tables:
         n_rows = len(results.balance.drop_duplicates(["confound", "level"]))
         caption = (
-            f"Balance of the {_first_condition(results)}training sets: each tick is one of them, and the "
-            "marker is their mean. A level is compared with the rest, and the solid line is at 0.1."
+            f"How far the target goes with each confound in the {_first_condition(results)}training sets, "
+            "before and after weighting. Each tick is one training set, and the marker is their mean. A "
+            "level is compared with all other levels, and (r) marks a correlation. Values below the solid "
+            "line, at 0.1, are usually called balanced."
         ) + f" The {MOST_ROWS} least balanced are shown." * (n_rows > MOST_ROWS)
         yield Exhibit("balance", caption, [sample.plot_balance], height_of(min(n_rows, MOST_ROWS)))
     if "weights" in tables:
         caption = (
             f"The weights that make the first {_first_condition(results)}training set resemble the "
-            f"population. Only the weighted strategy trains with them. {_dots(results)}"
+            f"population. Only strategies that weight their subjects train with them. {_dots(results)}"
         )
-        yield Exhibit("weights", caption, [sample.plot_weights], 2.8)
+        yield Exhibit("weights", caption, [sample.plot_weights], 2.6)
 
 
 def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
@@ -65,34 +77,36 @@ def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
         return
     names, after = reading.strategies(results), _after(results)
     if "auc" in set(results.metrics["metric"]):
-        yield Exhibit(
-            "roc",
-            f"ROC curves on the test subjects as sampled{after}, over the pairs that the AUC compares.",
-            [plot_roc],
-            4.2,
+        caption = (
+            f"ROC curves on the test subjects as sampled{after}. They use the pairs of subjects that the AUC "
+            "compares. The dashed line is chance."
         )
-    columns = 4 if len(names) in (4, 7, 8) else min(len(names), 3)
+        yield Exhibit("roc", caption, [plot_roc], 4)
+    if not kind_of(results.cohort).gives_probabilities:
+        plots = [partial(_predictions, strategy=name, with_legend=name == names[0]) for name in names]
+        caption = f"Predicted against observed{after}. On the line, the two are equal. {_dots(results)}"
+        yield Exhibit("predictions", caption, plots, 2.3, 2 if len(names) == 4 else 3, shared="xy")
+    caption = (
+        f"Calibration on the test subjects as sampled{after}. Subjects with like predictions are grouped, and "
+        "each group's mean outcome is drawn with its 95% interval. On the dashed line, a prediction can be "
+        "taken at face value. A model that is corrected for the population may be off it in a biased sample."
+    )
+    yield Exhibit("calibration", caption, [plot_calibration], 3.6)
     if "confusion" in results.table_names:
         caption = (
-            f"The test subjects of each class by what they were called{after}, shaded by their share of it."
+            f"The test subjects of each class, by their predicted class{after}. Darker cells hold more of "
+            "their row."
         )
-        panels = [partial(plot_confusion, strategy=name) for name in names]
-        yield Exhibit("confusion", caption, panels, 2.7, columns, shared="y")
-    if not kind_of(results.cohort).gives_probabilities:
-        plots = [
-            partial(_predictions, strategy=name, with_legend=index == columns - 1)
-            for index, name in enumerate(names)
-        ]
-        caption = f"Predicted against observed{after}. On the line, the two are equal. {_dots(results)}"
-        yield Exhibit("predictions", caption, plots, 2.7, columns, shared="xy")
-    yield from _by_stratum(results)
+        panels = [partial(plot_confusion, strategy=name) for name in reading.chosen_strategies(results)]
+        yield Exhibit("confusion", caption, panels, max(1.9, height_of(1.5 * len(results.cohort.target.levels))))
 
 
 def about_chance(results: ResultData) -> Iterator[Exhibit]:
     if "nulls" in results.table_names:
         caption = (
-            "Scores after shuffling the targets in a way that keeps their association with the confounds "
-            "(histograms), and with the true targets (diamonds). These p-values are uncorrected."
+            "The permutation test. Histograms show the scores after shuffling the targets in a way that keeps "
+            "their association with the confounds, and diamonds the scores with the true targets. These "
+            f"p-values are uncorrected. {_ARROWS}"
         )
         plots = _by_condition(results, scores.plot_nulls)
         yield Exhibit("nulls", caption, plots, _strategies_height(results), shared="xy")
@@ -103,14 +117,14 @@ def about_the_maps(results: ResultData) -> Iterator[Exhibit]:
     mapped = {kind: reading.mapped_strategies(results, kind) for kind in maps.KINDS}
     if not mapped["pattern"] or results.space is None:
         return
-    parts, levels = results.space.parts(), results.cohort.target.output_levels
+    parts, classes = results.space.parts(), results.cohort.target.output_levels
     shown = "Patterns (left) and weights (right)" if mapped["weight"] else "Patterns"
     curved = " A squared-exponential kernel has no weight map; the patterns still hold."
     for condition, (place, block), (code, level) in product(
-        reading.conditions(results), enumerate(parts, 1), enumerate(levels or [None])
+        reading.conditions(results), enumerate(parts, 1), enumerate(classes or [None])
     ):
-        suffix = f"_block_{place}" * (len(parts) > 1) + f"_class_{code}" * bool(levels)
-        which = f"Block '{block}'. " * (len(parts) > 1) + f"{level} against the rest. " * bool(levels)
+        suffix = f"_block_{place}" * (len(parts) > 1) + f"_class_{code}" * bool(classes)
+        which = f"Block '{block}'. " * (len(parts) > 1) + f"{level} against the rest. " * bool(classes)
         after = f", after {condition} training" * (condition != "observed")
         for name in parts[block].views:
             view, chosen = maps.VIEWS[name], {"condition": condition, "block": block, "level": level}
@@ -128,40 +142,48 @@ def about_the_power(results: ResultData) -> Iterator[Exhibit]:
     for name, caption in (
         (
             "confounding_power",
-            "Confounding power: 0 for a variable that a classifier cannot use, and up to about 2.",
+            "Confounding power, with 95% intervals. It is 0 for a variable that a classifier cannot use, and "
+            "at most about 2.",
         ),
-        ("power_by_pair", "The same for each pair of the largest levels."),
+        ("power_by_pair", "Confounding power for each pair of the largest levels, with 95% intervals."),
     ):
         if name in tables:
             table = results.table(name).head(MOST_ROWS)
             plot = partial(_of_table, power.plot_confounding_power, table)
-            yield Exhibit(name, caption, [plot], height_of(1.5 * len(table)))
+            yield Exhibit(name, caption, [plot], height_of(2 * len(table)))
     if "power_by_distance" in tables:
         caption = "Confounding power of a continuous variable, as the two compared intervals move apart."
         yield Exhibit("power_by_distance", caption, [power.plot_power_by_distance], 3)
     if "auc_by_bias" in tables:
         caption = "The AUC as the training set grows more biased. The gap between the curves is the harm."
-        height = max(3, height_of(len(results.confounding_power)))
-        yield Exhibit("auc_by_bias", caption, [power.plot_auc_by_bias], height)
+        yield Exhibit("auc_by_bias", caption, [power.plot_auc_by_bias], 3)
 
 
-def _by_stratum(results: ResultData) -> Iterator[Exhibit]:
+def about_the_levels(results: ResultData) -> Iterator[Exhibit]:
+    if results.metrics.empty:
+        return
     strata, metric = results.strata, reading.headline(results).plain.name
     for number, confound, which in _shown_confounds(results):
         defined = set(strata["metric"][strata["confound"] == confound.name])
         n_levels = len(binned(confound, results.provenance["options"].get("bins", 2)).levels)
         if n_levels == 2 and "signed_difference_mse" in defined:
             caption = (
-                f"Who is predicted worse, by {which}: the difference in MSE on either side of the target's "
-                "median, with its 95% interval. Leaning on the confound pushes the two apart."
+                f"Who is predicted worse, by {which}. Each mark is one level's MSE less the other's, with its "
+                "95% interval, among subjects below or above the target's median. A model that leans on the "
+                "confound pushes the two marks apart."
             )
             plots = _by_condition(results, partial(scores.plot_signed_differences, confound=confound.name))
-            height = _strategies_height(results) + 0.2 * (len(plots) - 1)
+            height = _strategies_height(results)
             yield Exhibit(f"signed_differences_{number}", caption, plots, height, shared="xy")
         elif metric in defined:
-            caption = f"Scores by {which}{_after(results)}. Small levels are noisy: see group/strata.tsv."
-            height = height_of(max(min(n_levels, MOST_ROWS), 0.7 * len(reading.strategies(results))))
-            plot = partial(scores.plot_scores_by_level, confound=confound.name)
+            names = reading.chosen_strategies(results)
+            caption = (
+                f"Scores within each level of {which}{_after(results)}, with 95% intervals. Levels run from "
+                f"the best to the worst for {names[-1]}, and n counts their test subjects. Some levels will "
+                "look good or bad by chance. The table group/strata.tsv has every strategy."
+            )
+            height = levels.height(n_levels, len(names))
+            plot = partial(levels.plot_scores_by_level, confound=confound.name)
             yield Exhibit(f"scores_by_level_{number}", caption, [plot], height)
 
 
@@ -188,7 +210,7 @@ def _by_condition(results: ResultData, plot: Plot) -> list[Plot]:
 def _titled(plot: Plot, title: str) -> Plot:
     def titled(results: ResultData, ax: Axes) -> Axes:
         plot(results, ax=ax)
-        ax.set_title(title, pad=20 if ax.get_legend() else 6)
+        ax.set_title(title)
         return ax
 
     return titled
@@ -214,4 +236,4 @@ def _first_condition(results: ResultData) -> str:
 
 
 def _strategies_height(results: ResultData) -> float:
-    return height_of(1.3 * len(reading.strategies(results)))
+    return height_of(1.45 * len(reading.strategies(results)))

@@ -14,7 +14,7 @@ from nipype_confound.report.figures.style import (
     label_rows,
     legend,
     level_styles,
-    literal,
+    row_name,
 )
 from nipype_confound.results import ResultData
 
@@ -24,13 +24,13 @@ _POWER_LABEL = "Confounding power (95% interval)"
 def plot_confounding_power(results: ResultData | pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Each candidate's power with its interval. Pass the table ``power_by_pair`` for pairs of levels."""
     table = _table(results, "confounding_power")
-    ax = axes(ax, height_of(1.5 * len(table)))
+    ax = axes(ax, height_of(2 * len(table)))
     positions = np.arange(len(table))
     ax.hlines(positions, table["cp_low"], table["cp_high"], color=LEVEL_COLOURS[0])
     ax.plot(table["cp"], positions, "o", color=LEVEL_COLOURS[0])
     ax.axvline(0, **GUIDE)
     label_rows(
-        ax, [f"{literal(r.confound)}\n{literal(f'{r.first} vs {r.second}')}" for r in table.itertuples()]
+        ax, [f"{row_name(r.confound)}\n{row_name(f'{r.first} vs {r.second}')}" for r in table.itertuples()]
     )
     ax.set_xlabel(_POWER_LABEL)
     return ax
@@ -46,7 +46,7 @@ def plot_power_by_distance(results: ResultData | pd.DataFrame, ax: Axes | None =
         width = rows["width"].iloc[0]
         distance = rows["distance"] / (1 if len(names) == 1 else width)
         ax.fill_between(distance, rows["cp_low"], rows["cp_high"], color=style["color"], alpha=0.15, lw=0)
-        handles += ax.plot(distance, rows["cp"], label=f"{literal(name)} (width {width:g})", **style)
+        handles += ax.plot(distance, rows["cp"], label=f"{row_name(name)} (width {width:g})", **style)
     ax.axhline(0, **GUIDE)
     unit = "" if len(names) == 1 else ", in widths"
     ax.set(xlabel=f"Distance between the two intervals{unit}", ylabel=_POWER_LABEL)
@@ -59,9 +59,9 @@ def plot_auc_by_bias(results: ResultData | pd.DataFrame, ax: Axes | None = None)
     ax, handles = axes(ax), []
     for name, style in zip(table["confound"].unique(), level_styles(), strict=False):
         rows = table[table["confound"] == name]
-        handles += ax.plot(rows["bias"], rows["auc_same_bias"], label=literal(name), **style)
+        handles += ax.plot(rows["bias"], rows["auc_same_bias"], label=row_name(name), **style)
         ax.plot(rows["bias"], rows["auc_reversed_bias"], "--", markerfacecolor="white", **style)
-    handles.append(Line2D([], [], color="0.3", label="validated with the same bias"))
+    handles.append(Line2D([], [], color="0.3", label="tested with the same bias"))
     handles.append(Line2D([], [], color="0.3", linestyle="--", label="with the bias reversed"))
     ax.axhline(0.5, **GUIDE)
     ax.set(xlabel="Correlation of class and confound in training", ylabel="AUC", ylim=(-0.03, 1.03))

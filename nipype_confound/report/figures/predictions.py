@@ -15,7 +15,7 @@ from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.report import reading
 from nipype_confound.report.figures import style
-from nipype_confound.report.figures.style import COLOURS
+from nipype_confound.report.palette import looks
 from nipype_confound.results import ResultData
 
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 401)
@@ -41,11 +41,10 @@ def plot_predictions(
         raise InputError(f"{target.name} is {target.noun}, which have no order. Use plot_confusion.")
     means = table["predicted"].groupby(reading.positions(results, table)).mean()
     ax, rows, variable = style.axes(ax), means.index.to_numpy(), reading.confound_named(results, confound)
-    handles = style.dots_by_level(
-        ax, target.values[rows], means.to_numpy(), variable, rows, COLOURS[strategy]
-    )
+    colour = looks(reading.strategies(results))[strategy][0]
+    handles = style.dots_by_level(ax, target.values[rows], means.to_numpy(), variable, rows, colour)
     ax.plot(*[[target.values[rows].min(), target.values[rows].max()]] * 2, **style.GUIDE)
-    ax.set(xlabel=f"Observed {style.axis_name(target.name)}", ylabel="Predicted", title=strategy)
+    ax.set(xlabel=f"Observed {style.axis_name(target.name)}", ylabel="Predicted", title=style.row_name(strategy))
     return style.legend(ax, handles) if handles else ax
 
 
@@ -64,11 +63,12 @@ def plot_confusion(
     ax, labels = style.axes(ax), [style.literal(level, 12) for level in levels]
     ax.pcolormesh(*[np.arange(len(levels))] * 2, shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts):
-        colour = "white" if shares[row, column] > 0.55 else "black"
-        ax.text(column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize="small")
+        colour = "#fefefe" if shares[row, column] > 0.6 else "#010101"  # a dark page swaps white and black
+        ax.text(column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize=style.SMALL)
     style.label_rows(ax, labels)
-    ax.set_xticks(range(len(levels)), labels, rotation=30 * (len(levels) > 3))
-    ax.set(xlabel="Called", ylabel="Observed", title=strategy)
+    style.label_columns(ax, labels)
+    ax.set(xlabel="Predicted", ylabel=f"Observed {style.axis_name(results.cohort.target.name)}")
+    ax.set_title(style.row_name(strategy))
     return ax
 
 
@@ -81,23 +81,22 @@ def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | No
         raise InputError("ROC curves need predictions for test subjects of at least two classes.")
     table, ax = reading.rows_of(results, "predictions", condition), style.axes(ax, 4.5)
     handles: list[Artist] = []
+    styles = looks(reading.strategies(results))
     for name, rows in table.groupby("strategy", sort=False):
         test_sets = (
             [part for _, part in rows.groupby("split")] if reading.is_bias_experiment(results) else [rows]
         )
         curves, areas = zip(*(_roc(results, part) for part in test_sets), strict=True)
         curve = np.nanmean(curves, axis=0)
-        look: dict[str, Any] = {
-            "color": COLOURS[str(name)],
-            "marker": style.MARKERS[str(name)],
-            "markersize": 4,
-        }
-        label, marks = f"{name} (AUC {np.nanmean(areas):.2f})", (40 + 8 * len(handles), 100)
+        colour, marker = styles[str(name)]
+        look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.1}
+        label = f"{style.literal(name, 22)} (AUC {np.nanmean(areas):.2f})"
+        marks = (40 + 8 * len(handles), 100)
         handles += ax.plot(
             np.r_[0, _FALSE_POSITIVE_RATES], np.r_[0, curve], label=label, markevery=marks, **look
         )
-    ax.plot([0, 1], [0, 1], **style.GUIDE)
-    ax.set(xlabel="1 - specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
+    ax.plot([0, 1], [0, 1], **style.CHANCE)
+    ax.set(xlabel="1 \N{MINUS SIGN} specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01))
     return style.legend(ax, handles)
 
 

@@ -61,7 +61,7 @@ def plot_balance(results: ResultData, *, condition: str | None = None, ax: Axes 
     """The target-confound association in each training set, before and after weighting (Rao Figs. 6, 9)."""
     table = reading.rows_of(results, "balance", condition)
     sizes = table[["before", "after"]].abs()
-    contrasts = sizes.groupby([table["confound"], table["level"].fillna("(correlation)")], sort=False)
+    contrasts = sizes.groupby([table["confound"], table["level"].fillna("(r)")], sort=False)
     means, numbers = contrasts.mean(), contrasts.ngroup().to_numpy()
     kept = np.sort(np.argsort(-means["before"].to_numpy(), kind="stable")[: style.MOST_ROWS])
     ax, shown, handles = style.axes(ax, style.height_of(len(kept))), np.isin(numbers, kept), []
@@ -73,10 +73,10 @@ def plot_balance(results: ResultData, *, condition: str | None = None, ax: Axes 
         look |= {"markersize": 6, "linestyle": "none", "label": f"{column} weighting"}
         handles += ax.plot(means[column].iloc[kept], np.arange(len(kept)) + shift, **look)
     ax.axvline(_BALANCED, **style.GUIDE)
-    style.label_rows(ax, [literal(" ".join(names)) for names in means.index[kept]])
+    style.label_rows(ax, [style.row_name(" ".join(names)) for names in means.index[kept]])
     ax.axvline(0, **style.GUIDE, linestyle=":")
     ax.set_xlabel("Absolute standardised difference of the target")
-    return style.legend(ax, handles, above=True)
+    return style.legend(ax, handles)
 
 
 def plot_weights(
@@ -89,7 +89,7 @@ def plot_weights(
     values, variable = target.values[rows].astype(float), reading.confound_named(results, confound)
     if target.levels:
         values += np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
-        ax.set_xticks(range(len(target.levels)), [literal(level) for level in target.levels])
+        style.label_columns(ax, [literal(level, 14) for level in target.levels])
     weights = table["weight"].to_numpy()
     handles = style.dots_by_level(ax, values, weights, variable, rows, style.COLOURS["weighted"])
     ax.axhline(1, **style.GUIDE)
@@ -121,13 +121,13 @@ def _shares(ax: Axes, groups: Variable, classes: Variable, codes: Array) -> None
     for code, colour in zip(range(len(classes.levels) - 1, 0, -1), cycle(LEVEL_COLOURS)):
         is_member = pd.Series(classes.codes == code, dtype=float)
         end = start + is_member.groupby(groups.codes).mean().reindex(codes).to_numpy()
-        label = literal(classes.levels[code])
-        handles.append(ax.hlines(np.arange(len(codes)), start, end, color=colour, linewidth=8, label=label))
+        label = style.axis_name(classes.levels[code])
+        handles.append(ax.hlines(np.arange(len(codes)), start, end, color=colour, linewidth=7, label=label))
         start, overall = end, overall + is_member.mean()
         ax.axvline(overall, color="0.2", linewidth=0.8)
     _label_levels(ax, groups, codes)
     if len(handles) > 1:
-        style.legend(ax, handles, above=True).set_xlabel(
+        style.legend(ax, handles).set_xlabel(
             f"Share; the rest are {style.axis_name(classes.levels[0])}"
         )
     else:
@@ -136,5 +136,5 @@ def _shares(ax: Axes, groups: Variable, classes: Variable, codes: Array) -> None
 
 
 def _label_levels(ax: Axes, groups: Variable, codes: Array) -> None:
-    style.label_rows(ax, [literal(groups.levels[code]) for code in codes])
+    style.label_rows(ax, [style.row_name(groups.levels[code]) for code in codes])
     ax.set_ylabel(style.axis_name(groups.name))

@@ -1,31 +1,28 @@
 """What the figures share: colours, axes, and text that stays text."""
 
 from collections.abc import Iterator, Sequence
-from itertools import cycle
+from functools import cache
+from itertools import cycle, pairwise
 from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import Formatter, MaxNLocator
 
 from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.methods.sample.encoding import binned
-from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.report.palette import COLOURS as COLOURS
+from nipype_confound.report.palette import LEVEL_COLOURS as LEVEL_COLOURS
 from nipype_confound.report.wording import printable
 
-_PALETTE = (
-    *("#222222", "#CC6677", "#882255", "#44AA99", "#AA4499", "#DDCC77", "#88CCEE", "#117733", "#999933"),
-    *("#332288", "#EE7733", "#0077BB", "#CC3311", "#777777"),
-)
-"""Black, then Paul Tol's muted and vibrant schemes, which are made for colour-blind readers."""
-COLOURS, MARKERS = (
-    {name: styles[strategy.place % len(styles)] for name, strategy in STRATEGIES.items()}
-    for styles in (_PALETTE, "os^DvX<P>h*pd")
-)
-LEVEL_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-"""Okabe and Ito's colours, for whatever is not a strategy."""
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
+CHANCE: dict[str, Any] = {**GUIDE, "linestyle": (0, (4, 2)), "linewidth": 1}
 MOST_ROWS = 30
+SMALL = 8
+"""Points, for legends and notes. Nothing is smaller."""
 MOST_POINTS, _EXTREMES = 1500, 5
 
 
@@ -36,12 +33,68 @@ def axes(ax: Axes | None, height: float = 3.6) -> Axes:
 
         ax = pyplot.subplots(figsize=(7.5, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
+    for axis in (ax.xaxis, ax.yaxis):
+        if axis.isDefault_majloc:
+            axis.set(major_locator=_Uncrowded(), major_formatter=_Numbers())
     return ax
+
+
+def text_width(text: str, font: FontProperties) -> float:
+    """In points, with no renderer at hand."""
+    return sum(map(_letter_width, text)) * font.get_size_in_points() * (1.13 if font.get_weight() == "bold" else 1)
+
+
+@cache
+def _letter_width(letter: str) -> float:
+    """As a share of the font's size. Scripts that the font lacks are square."""
+    if ord(letter) >= 0x2E80:
+        return 1.0
+    font = FontProperties("DejaVu Sans", size=1)
+    between, ends = (text_to_path.get_text_width_height_descent(t, font, False)[0] for t in (f"|{letter}|", "||"))
+    return between - ends
+
+
+class _Numbers(Formatter):
+    """Each label is the whole number, with no offset or factor to be found in a corner."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return self.fix_minus(f"{x:g}")
+
+    def format_ticks(self, values: Any) -> list[str]:
+        step = abs(values[1] - values[0]) if len(values) > 1 else 0
+        if not 1e-5 < step < 1e6:
+            return [self(value) for value in values]
+        decimals = len(f"{step:.8f}".rstrip("0").partition(".")[2])
+        return [self.fix_minus(f"{round(value, decimals) + 0:,.{decimals}f}") for value in values]
+
+
+class _Uncrowded(MaxNLocator):
+    """As many round ticks as leave a gap between their labels, however long those are."""
+
+    def __init__(self) -> None:
+        super().__init__(steps=[1, 2, 2.5, 5, 10])
+
+    def __call__(self) -> Any:
+        axis: Any = self.axis
+        (low, high), is_x = axis.get_view_interval(), axis.axis_name == "x"
+        length = axis.axes.bbox.size[0 if is_x else 1] * 72 / axis.axes.figure.dpi
+        font = axis.majorTicks[0].label1.get_fontproperties()
+        size = font.get_size_in_points()
+        for n_bins in range(int(np.clip(length / (3 * size), 2, 6)), 0, -1):
+            self.set_params(nbins=n_bins)
+            ticks = self.tick_values(low, high)
+            labels = axis.get_major_formatter().format_ticks(ticks)
+            needed = max(text_width(label, font) for label in labels) if is_x else size
+            if all(abs((b - a) / (high - low)) * length > needed + size for a, b in pairwise(ticks)):
+                break
+        else:
+            ticks = ticks[np.abs(ticks - (low + high) / 2).argmin()][None]
+        return ticks[(min(low, high) - 1e-9 * abs(high - low) <= ticks) & (ticks <= max(low, high) + 1e-9 * abs(high - low))]
 
 
 def height_of(n_rows: float) -> float:
     """Inches for a figure of labelled rows."""
-    return 1.1 + 0.26 * max(n_rows, 3)
+    return 0.7 + 0.2 * max(n_rows, 3)
 
 
 def literal(text: object, longest: int = 40) -> str:
@@ -50,6 +103,11 @@ def literal(text: object, longest: int = 40) -> str:
     if len(text) > longest:
         text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
     return text.replace("$", r"\$")
+
+
+def row_name(text: object) -> str:
+    """A user's text, short enough to stand beside a row."""
+    return literal(text, 26)
 
 
 def axis_name(text: object) -> str:
@@ -64,16 +122,30 @@ def label_rows(ax: Axes, labels: Sequence[str]) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def legend(ax: Axes, handles: Sequence[Artist], *, above: bool = False) -> Axes:
-    """A legend outside the axes, where it hides nothing. Two or three short entries fit `above`."""
-    place: dict[str, Any] = (
-        {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": len(handles), "borderaxespad": 0}
-        if above
-        else {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-    )
-    labels = [str(handle.get_label()) for handle in handles]
-    ax.legend(handles, labels, frameon=False, fontsize="small", handletextpad=0.4, columnspacing=1, **place)
+def legend(ax: Axes, handles: Sequence[Artist], *, above: bool = True) -> Axes:
+    """A legend `above` the axes, where it hides nothing, in as many columns as fit; or else at top left."""
+    labels, font = [str(handle.get_label()) for handle in handles], FontProperties(size=SMALL)
+    widths = np.array([text_width(label, font) + 3 * SMALL for label in labels])
+    room = ax.bbox.width * 72 / ax.figure.dpi
+    fitting = (n for n in range(len(labels), 1, -1) if sum(map(max, np.array_split(widths, n))) <= room)
+    place: dict[str, Any] = {"loc": "upper left"}
+    if above:
+        place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": next(fitting, 1), "borderaxespad": 0}
+    spacing = {"handlelength": 1.6, "handletextpad": 0.4, "columnspacing": 1, "labelspacing": 0.3}
+    ax.legend(handles, labels, frameon=False, fontsize=SMALL, **spacing, **place)
+    if above and ax.get_title():
+        rows = -(-len(labels) // place["ncols"])
+        ax.set_title(ax.get_title(), pad=8 + 1.4 * SMALL * rows)
     return ax
+
+
+def label_columns(ax: Axes, labels: Sequence[str]) -> None:
+    """Name the columns 0, 1, 2 and so on, at a slant if they would touch."""
+    font = ax.xaxis.majorTicks[0].label1.get_fontproperties()
+    room = 0.8 * ax.bbox.width * 72 / ax.figure.dpi / len(labels)
+    is_crowded = max(text_width(label, font) for label in labels) > room
+    slant = {"rotation": 45 if room > 16 else 90, "ha": "right", "va": "center", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(labels)), labels, **slant if is_crowded else {})
 
 
 def level_styles() -> Iterator[dict[str, Any]]:
@@ -97,7 +169,7 @@ def dots_by_level(ax: Axes, x: Array, y: Array, confound: Variable, rows: Array,
         dots(ax, x, y, color=colour, marker="o")
         return []
     return [
-        dots(ax, x[codes == code], y[codes == code], label=literal(f"{confound.name} {level}"), **style)
+        dots(ax, x[codes == code], y[codes == code], label=literal(f"{confound.name} {level}", 24), **style)
         for (code, level), style in zip(enumerate(levels.levels), level_styles(), strict=False)
     ]
 

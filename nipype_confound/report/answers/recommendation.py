@@ -1,0 +1,154 @@
+"""What a report opens with: the strategy to use and the numbers to report, or why there are none."""
+
+from collections.abc import Iterator
+
+from nipype_confound.methods.evidence.findings import Finding, may_be_confound
+from nipype_confound.report import reading
+from nipype_confound.report.answers.phrases import OBSTACLES, Answer, Sentences, metric_of, sized
+from nipype_confound.report.parts import Fact, Lead
+from nipype_confound.report.reading import found
+from nipype_confound.report.wording import number, p_text, series
+from nipype_confound.results import ResultData
+
+QUESTION = "What should I use, and report?"
+_RIVALS = {"beats_mean": "predicting the mean", "beats_confounds": "the confounds alone"}
+
+
+def lead(results: ResultData) -> Iterator[Lead]:
+    """Nothing for results without findings."""
+    if found(results, "recommendation"):
+        yield _about_the_strategies(results)
+    elif powers := found(results, "confounding_power"):
+        names = [each.about for each in powers if each.verdict == "yes"]
+        yield Lead(
+            f"{series(names)} could mislead a classifier"
+            if names
+            else "No variable was shown to be able to mislead a classifier"
+        )
+    elif candidates := found(results, "confound"):
+        yield _about_the_candidates(candidates)
+
+
+def recommendation(results: ResultData) -> Answer:
+    """The same as `lead`, with its numbers in a sentence."""
+    opening, (finding,) = _about_the_strategies(results), found(results, "recommendation")
+    sentences = [f"{opening.headline}."]
+    if finding.verdict == "yes":
+        verb = "If you report a score, report" if _shortfall(results, finding.about) else "Report"
+        sentences[0] += f" {verb} a {metric_of(finding).label} of {sized(finding)}."
+    return Answer(QUESTION, [*sentences, *opening.sentences])
+
+
+def _about_the_strategies(results: ResultData) -> Lead:
+    (finding,), noun = found(results, "recommendation"), "model" if results.is_outside else "strategy"
+    if finding.verdict != "yes":
+        why = f"No score for the population can be trusted, because {OBSTACLES[str(finding.reason)]}."
+        return Lead(f"No {noun} can be recommended", [why], is_cautious=True)
+    name, shortfall = finding.about, _shortfall(results, finding.about)
+    signal = _about(results, "signal", name)
+    is_tested = signal is not None and signal.verdict != "not estimable"
+    rival = "other model" if results.is_outside else "remedy"
+    headline = f"Keep {name}: no {rival} was shown to help" if finding.reason == "none helps" else f"Use {name}"
+    if not is_tested:
+        headline += "; it has yet to be tested against chance"
+    if finding.reason == "none compared" and not is_tested:
+        headline = f"{name} has yet to be tested against chance"
+    elif finding.reason == "none compared":
+        headline = f"{name} predicts {results.cohort.target.name} beyond the confounds"
+    sentences = [*_choice(results, finding, rival), *_worth(results, name), *_provisos(results, finding)]
+    facts = list(_facts(results, finding, signal))
+    return Lead(shortfall or headline, sentences, facts, is_cautious=bool(shortfall) or not is_tested)
+
+
+def _shortfall(results: ResultData, name: str) -> str | None:
+    """A headline for a choice that is of no proven use. It takes the place of any advice."""
+    signal, target = _about(results, "signal", name), results.cohort.target.name
+    if signal and signal.verdict == "unclear":
+        if any(each.verdict == "yes" for each in found(results, "signal")):
+            return f"{name} was not shown to predict {target} beyond the confounds"
+        return f"No model was shown to predict {target} beyond the confounds"
+    for question, rival in _RIVALS.items():
+        each = _about(results, question, name)
+        if each and each.verdict == "no":
+            return f"{name} does worse than {rival}"
+        if each and each.verdict == "unclear" and each.reason != "untested":
+            return f"{name} was not shown to beat {rival}"
+    return None
+
+
+def _choice(results: ResultData, finding: Finding, rival: str) -> Sentences:
+    name, baseline = finding.about, results.baseline
+    if finding.reason == "none compared":
+        yield f"No {rival} was compared with {'it' if name == baseline else baseline}."
+    elif finding.reason == "none helps":
+        yield f"No {rival} was shown to beat {baseline}, which does not prove that none could."
+    elif others := [f.about for f in found(results, "remedy") if f.verdict == "yes" and f.about != name]:
+        yield (
+            f"{name} beat {baseline}, and so did {series(others)}. Of these {name} scored best, but they "
+            "were not tested against one another."
+        )
+    else:
+        yield f"{name} is the only {rival.removeprefix('other ')} that was shown to beat {baseline}."
+
+
+def _worth(results: ResultData, name: str) -> Sentences:
+    signal = _about(results, "signal", name)
+    beaten = [
+        rival for question, rival in _RIVALS.items() if (f := _about(results, question, name)) and f.verdict == "yes"
+    ]
+    if signal is None:
+        return
+    if signal.verdict == "not estimable":
+        yield f"It was not tested against chance: {OBSTACLES[str(signal.reason)]}."
+    elif signal.verdict == "unclear":
+        yield "Its score could be owed to chance and the confounds."
+        if others := [each.about for each in found(results, "signal") if each.verdict == "yes"]:
+            yield f"The permutation test did find more than that for {series(others)}."
+    elif _shortfall(results, name):
+        yield "It predicts more than the confounds would give, but that does not make it a useful model."
+    elif beaten:
+        yield f"It does better than {' and than '.join(beaten)}."
+
+
+def _provisos(results: ResultData, finding: Finding) -> Sentences:
+    name = finding.about
+    own = number(reading.scores(results, metric_of(finding)).loc[name, "value"])
+    if own != number(finding.estimate):
+        yield f"Its own score is {own}; the one to report allows for the luck of being chosen."
+    if relied := [f.about for f in found(results, "reliance") if f.strategy == name and f.verdict == "yes"]:
+        yield f"Its predictions are still associated with {series(relied)}."
+    for overlap in (each for each in found(results, "overlap") if each.verdict == "no"):
+        yield f"The test subjects speak for only {overlap.estimate:.0%} of the population."
+    if reading.is_bias_experiment(results):
+        yield "All this is after biased training."
+
+
+def _facts(results: ResultData, finding: Finding, signal: Finding | None) -> Iterator[Fact]:
+    metric = metric_of(finding)
+    label = metric.label[0].upper() + metric.label[1:]
+    units = metric.units.format(results.cohort.target.name)
+    direction = f"{'higher' if metric.direction > 0 else 'lower'} is better"
+    yield Fact(f"{label} of {finding.about}", number(finding.estimate), f"{_interval(finding)}; {direction}", units)
+    if finding.reason == "helps" and (gain := _about(results, "remedy", finding.about)):
+        aside = f"{_interval(gain, 2, '+')}; corrected p = {p_text(gain.p_value)}"
+        yield Fact(f"Difference from {results.baseline}", number(gain.estimate, 2, "+"), aside, units)
+    if signal and signal.verdict != "not estimable":
+        labellings = reading.n_labellings(results)
+        floor = f", the least that {labellings:,} permutations allow" * (signal.p_value * labellings < 1.001)
+        yield Fact("Permutation test against chance", f"p = {p_text(signal.p_value)}", f"corrected{floor}")
+
+
+def _about_the_candidates(candidates: list[Finding]) -> Lead:
+    if names := [each.about for each in candidates if each.verdict == "yes"]:
+        return Lead(f"{series(names)} {'are confounds' if names[1:] else 'is a confound'} in this sample")
+    if names := [each.about for each in candidates if may_be_confound(each)]:
+        return Lead(f"{series(names)} may be {'confounds' if names[1:] else 'a confound'} in this sample")
+    return Lead("No variable was shown to be a confound in this sample")
+
+
+def _about(results: ResultData, question: str, name: str) -> Finding | None:
+    return next((each for each in found(results, question) if each.about == name), None)
+
+
+def _interval(finding: Finding, digits: int = 3, sign: str = "") -> str:
+    return f"95% interval {number(finding.low, digits, sign)} to {number(finding.high, digits, sign)}"

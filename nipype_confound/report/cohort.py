@@ -1,0 +1,135 @@
+"""Who was analysed and who was left out: a paper's Table 1, and the losses by reason, site and class."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
+from nipype_confound.report.parts import Bullets, Fold, Prose, TextTable
+from nipype_confound.report.wording import counted, number, series
+from nipype_confound.results import ResultData
+
+_MOST_REASONS, _MOST_LEVELS, _MOST_SITES = 12, 4, 60
+_UNKNOWN = "unknown"
+
+
+def table_one(results: ResultData) -> Iterator[TextTable]:
+    """A row for everyone, for each class and for each site; a column for the target and each other confound."""
+    cohort, groups = results.cohort, {"All": np.ones(len(results.cohort), bool)}
+    by = [variable for variable in (cohort.site, cohort.target) if variable and variable.levels]
+    for variable in by[::-1]:
+        groups |= _members(variable)
+    columns = {"group": list(groups), "n": [f"{rows.sum():,}" for rows in groups.values()]}
+    described = [cohort.target, *(each for each in cohort.confounds if each is not cohort.site)]
+    for variable in described:
+        for heading, cells in _described(variable, list(groups.values()), variable is cohort.target):
+            columns[heading] = cells
+    caption = f"The cohort, by {series(variable.name for variable in by)}" if by else "The cohort"
+    kinds = {"n (% of the row)" if each.levels else "mean (SD)" for each in described}
+    note = f"Cells give {series(sorted(kinds), 'or')}."
+    if cohort.groups is not None:
+        note += f" The rows that n counts form {counted(cohort.units.max() + 1, 'independent group')}."
+    yield TextTable.of(caption, columns, note=note)
+
+
+def left_out(results: ResultData) -> Iterator[Prose | TextTable | Fold]:
+    cohort = results.cohort
+    if not cohort.excluded:
+        yield Prose("Nobody was left out.")
+        return
+    lost = _losses(cohort)
+    by = [column for column in ("site", "class") if column in lost]
+    yield Prose(" ".join(_summary(cohort, lost)))
+    counts = lost["reason"].value_counts()
+    rows = [[str(reason), f"{count:,}"] for reason, count in counts.head(_MOST_REASONS).items()]
+    if len(counts) > _MOST_REASONS:
+        rows.append(["other reasons", f"{counts.iloc[_MOST_REASONS:].sum():,}"])
+    yield TextTable("Left out, by reason", ["reason", "n"], rows)
+    if by:
+        yield _by_site_and_class(cohort, lost)
+    names = {"site": cohort.site.name if cohort.site else "", "class": cohort.target.name}
+    everyone = [
+        [*map(str, labels), ", ".join(who + f" ({n} rows)" * (n > 1) for who, n in Counter(ids).items())]
+        for labels, ids in lost.groupby(["reason", *by])["id"]
+    ]
+    table = TextTable("Everyone who was left out", ["reason", *map(names.__getitem__, by), "who"], everyone)
+    yield Fold(f"The {len(lost):,} who were left out, by name" if len(lost) > 1 else "Who was left out", [table])
+
+
+def notes(results: ResultData) -> Iterator[Fold]:
+    if items := results.provenance["notes"]:
+        yield Fold("How the inputs were read", [Bullets(items)])
+
+
+def _members(variable: Variable) -> dict[str, Array]:
+    """Each level's subjects. Beyond sixty, the smallest levels share a row."""
+    sizes = np.bincount(variable.codes, minlength=len(variable.levels))
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_SITES])
+    groups = {f"{variable.name} {variable.levels[code]}": variable.codes == code for code in shown}
+    if others := len(sizes) - len(shown):
+        groups[counted(others, "smaller level")] = ~np.isin(variable.codes, shown)
+    return groups
+
+
+def _described(variable: Variable, groups: list[Array], is_target: bool) -> Iterator[tuple[str, list[str]]]:
+    if not variable.levels:
+        yield f"{variable.name}, mean (SD)", [_mean_and_sd(variable.values[rows]) for rows in groups]
+        return
+    sizes = np.bincount(variable.codes, minlength=len(variable.levels))
+    codes = np.arange(len(sizes)) if is_target else np.sort(np.argsort(-sizes, kind="stable")[:_MOST_LEVELS])
+    for code in codes[1:] if len(sizes) == 2 and not is_target else codes:
+        shares = [variable.codes[rows] == code for rows in groups]
+        cells = [f"{share.sum():,} ({share.mean():.0%})" if share.size else "0" for share in shares]
+        yield f"{variable.name} {variable.levels[code]}", cells
+
+
+def _mean_and_sd(values: Array) -> str:
+    if len(values) < 2:
+        return number(values[0]) if len(values) else "n/a"
+    return f"{number(values.mean())} ({number(values.std(ddof=1), 2)})"
+
+
+def _losses(cohort: Cohort) -> pd.DataFrame:
+    """``id`` and ``reason``, with ``site`` and ``class`` where the cohort knows anyone's."""
+    ids, reasons, *levels = cohort.excluded_columns().values()
+    known, lost = dict(zip(cohort.excluded_levels, levels, strict=True)), {"id": ids, "reason": reasons}
+    for column, variable in (("site", cohort.site), ("class", cohort.target)):
+        if variable and any(known.get(variable.name, ())):
+            lost[column] = [level or _UNKNOWN for level in known[variable.name]]
+    return pd.DataFrame(lost)
+
+
+def _summary(cohort: Cohort, lost: pd.DataFrame) -> Iterator[str]:
+    listed = len(cohort) + len(lost)
+    yield f"Of {listed:,} listed, {len(lost):,} ({len(lost) / listed:.1%}) {'were' if len(lost) > 1 else 'was'} left out."
+    if cohort.site and "site" in lost and len(lost) > 1:
+        counts = lost["site"][lost["site"] != _UNKNOWN].value_counts()
+        if counts.iloc[0] > 1 and (len(counts) == 1 or counts.iloc[0] > counts.iloc[1]):
+            site, count = str(counts.index[0]), counts.iloc[0]
+            yield (
+                f"The largest number, {count:,}, come from {cohort.site.name} {site}, which is "
+                f"{count / (count + _size(cohort.site, site)):.0%} of those listed there."
+            )
+
+
+def _by_site_and_class(cohort: Cohort, lost: pd.DataFrame) -> TextTable:
+    groups, kept = {"All": lost}, [len(cohort)]
+    by = [variable for column, variable in (("site", cohort.site), ("class", cohort.target)) if variable and column in lost]
+    if cohort.site and "site" in lost:
+        for site in map(str, lost["site"].value_counts().index[:_MOST_SITES]):
+            groups[f"{cohort.site.name} {site}"] = lost[lost["site"] == site]
+            kept.append(_size(cohort.site, site))
+    columns = {"group": list(groups), "left out": []}
+    for (name, rows), n_kept in zip(groups.items(), kept, strict=True):
+        share = f" ({len(rows) / (len(rows) + n_kept):.0%})" * (not name.endswith(f" {_UNKNOWN}"))
+        columns["left out"].append(f"{len(rows):,}{share}")
+    for level in dict.fromkeys([*cohort.target.levels, *lost["class"]]) if "class" in lost else ():
+        columns[f"{cohort.target.name} {level}"] = [f"{(rows['class'] == level).sum():,}" for rows in groups.values()]
+    note = "Percentages are of everyone listed in the group."
+    return TextTable.of(f"Left out, by {series(variable.name for variable in by)}", columns, note=note)
+
+
+def _size(variable: Variable, level: str) -> int:
+    return int((variable.codes == variable.levels.index(level)).sum()) if level in variable.levels else 0

@@ -1,0 +1,167 @@
+"""From the parts of a report to what its templates lay out: numbered, drawn, and with their terms."""
+
+import html
+import json
+import re
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from typing import Any
+
+from markupsafe import Markup
+
+from nipype_confound.report.contents import Part, Section
+from nipype_confound.report.figures.exhibit import Drawing, Exhibit
+from nipype_confound.report.figures.layout import Panel
+from nipype_confound.report.glossary import Term, Unexplained
+from nipype_confound.report.parts import Fold, TextTable
+
+_PIECES = re.compile(r"\[[^\]]{,30}\]|\(?p [=<] \S+|\S+")
+_LONGEST_PIECE, _LINE, _BETWEEN_COLUMNS = 26, 92, 2
+"""In characters. A line is what an A4 page holds."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    svg: bytes
+
+    @cached_property
+    def markup(self) -> Markup:
+        """Matplotlib has escaped the text in it."""
+        return Markup(self.svg.decode())
+
+    @property
+    def uri(self) -> str:
+        return svg_uri(self.svg)
+
+    @property
+    def width(self) -> float:
+        """In points."""
+        return float(self._attribute("width").removesuffix("pt"))
+
+    @property
+    def panels(self) -> list[Panel]:
+        """None, for a figure that cannot be taken apart."""
+        return [Panel(*numbers) for numbers in json.loads(self._attribute("data-panels"))]
+
+    @property
+    def has_images(self) -> bool:
+        """Then its colours carry values, and a dark page must leave them as they are."""
+        return b"<image" in self.svg
+
+    def _attribute(self, name: str) -> str:
+        return self.svg.partition(f' {name}="'.encode())[2].partition(b'"')[0].decode()
+
+
+@dataclass(frozen=True)
+class Block:
+    """A part as it is shown."""
+
+    part: Any
+    terms: Sequence[Term] = ()
+    """Those that first appear in it."""
+    number: int = 0
+    inner: Sequence["Block"] = ()
+
+    @property
+    def kind(self) -> str:
+        return type(self.part).__name__
+
+    @property
+    def label(self) -> str:
+        """As the text cites it, or empty."""
+        return {"Picture": f"Figure {self.number}", "TextTable": f"Table {self.number}"}.get(self.kind, "")
+
+    @property
+    def anchor(self) -> str:
+        return anchor(self.label)
+
+    @property
+    def numbered(self) -> list["Block"]:
+        """The figures and tables that it is or holds."""
+        return [self] if self.label else [each for block in self.inner for each in block.numbered]
+
+
+def assembled(
+    sections: Sequence[Section],
+    subject: Any,
+    terms: Iterable[Term],
+    draw: Callable[[Exhibit | Drawing], bytes | None],
+) -> dict[str, list[Block]]:
+    """Each section's blocks, by its heading. A figure that `draw` declines keeps its number and is left out."""
+    numbers: Counter[str] = Counter()
+
+    def blocks(parts: Iterable[Part], unexplained: Unexplained) -> Iterator[Block]:
+        for part in parts:
+            if isinstance(part, Fold):  # a reader may never open it, so what it explains stays unexplained
+                met = unexplained.met_in(part.summary)
+                if inner := list(blocks(part.parts, Unexplained(unexplained.terms))):
+                    yield Block(part, met, inner=inner)
+            elif isinstance(part, Exhibit | Drawing):
+                numbers["figures"] += 1
+                if svg := draw(part):
+                    labels = html.unescape(" ".join(re.findall(r">([^<>]*)</text>", svg.decode())))
+                    met = unexplained.met_in(f"{labels} {part.caption}")
+                    yield Block(Picture(part.name, part.caption, svg), met, numbers["figures"])
+            elif isinstance(part, TextTable):
+                numbers["tables"] += 1
+                text = " ".join([part.caption, *part.header, *(row[0] for row in part.rows[:100]), part.note])
+                yield Block(part, unexplained.met_in(text), numbers["tables"])
+            else:
+                yield Block(part, unexplained.met_in(" ".join(_strings(astuple(part)))))
+
+    unexplained = Unexplained.of(terms)
+    filled = {section.heading: list(blocks(section.parts(subject), unexplained)) for section in sections}
+    return {heading: shown for heading, shown in filled.items() if shown}
+
+
+def pieces(cell: str) -> list[tuple[str, bool]]:
+    """A cell's words, each with whether a line must not break in it. An interval or a p-value is one word."""
+    if len(cell) > 4 * _LONGEST_PIECE:
+        return [(cell, False)]
+    return [(piece, len(piece) <= _LONGEST_PIECE) for piece in _PIECES.findall(cell)]
+
+
+def column_runs(table: TextTable) -> list[list[int]]:
+    """The columns in runs of about equal length that fit on paper. Each starts with the first column."""
+    widths = [
+        _BETWEEN_COLUMNS
+        + max((min(len(p), _LONGEST_PIECE) for cell in set(column) for p, _ in pieces(cell)), default=0)
+        for column in zip(table.header, *table.rows[:200], strict=True)
+    ]
+    others = list(range(1, len(widths)))
+    for size in dict.fromkeys(-(-len(others) // n_runs) for n_runs in range(1, len(others) + 1)):
+        runs = [[0, *others[start : start + size]] for start in range(0, len(others), size)]
+        if all(sum(widths[column] for column in run) <= _LINE for run in runs):
+            return runs
+    return [[0]]
+
+
+def title_and_rest(caption: str) -> tuple[str, str]:
+    """
+    >>> title_and_rest("ROC curves. The line is at 0.5. It is chance.")
+    ('ROC curves.', 'The line is at 0.5. It is chance.')
+    """
+    title, stop, rest = caption.partition(". ")
+    return title + stop.strip(), rest
+
+
+def anchor(text: str) -> str:
+    return re.sub(r"\W+", "-", text.lower())
+
+
+def svg_uri(svg: bytes) -> str:
+    """As the source of an image, an SVG shares no IDs or styles with the notebook that shows it."""
+    return f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _strings(item)
