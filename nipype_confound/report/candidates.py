@@ -42,7 +42,8 @@ def sentence(finding: Finding, cohort: Cohort) -> str:
         )
     if finding.verdict == "yes":
         return (
-            f"{name} is a confound: {tie}, and it shows in the features among subjects with the same {target}.{proviso}"
+            f"{name} is a confound: {tie}, and it shows in the features among subjects with the same "
+            f"{target}.{proviso}"
         )
     return {
         "no bias": f"{name} shows no sign of being a confound in this sample: {unfound}",

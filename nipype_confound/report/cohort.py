@@ -16,7 +16,7 @@ _UNKNOWN = "unknown"
 
 
 def table_one(results: ResultData) -> Iterator[TextTable]:
-    """A row for everyone, for each class and for each site; a column for the target and each other confound."""
+    """A row for everyone, for each class and for each site; a column for each other variable."""
     cohort, groups = results.cohort, {"All": np.ones(len(results.cohort), bool)}
     by = [variable for variable in (cohort.site, cohort.target) if variable and variable.levels]
     for variable in by[::-1]:
@@ -55,7 +55,9 @@ def left_out(results: ResultData) -> Iterator[Prose | TextTable | Fold]:
         for labels, ids in lost.groupby(["reason", *by])["id"]
     ]
     table = TextTable("Everyone who was left out", ["reason", *map(names.__getitem__, by), "who"], everyone)
-    yield Fold(f"The {len(lost):,} who were left out, by name" if len(lost) > 1 else "Who was left out", [table])
+    yield Fold(
+        f"The {len(lost):,} who were left out, by name" if len(lost) > 1 else "Who was left out", [table]
+    )
 
 
 def notes(results: ResultData) -> Iterator[Fold]:
@@ -103,7 +105,8 @@ def _losses(cohort: Cohort) -> pd.DataFrame:
 
 def _summary(cohort: Cohort, lost: pd.DataFrame) -> Iterator[str]:
     listed = len(cohort) + len(lost)
-    yield f"Of {listed:,} listed, {len(lost):,} ({len(lost) / listed:.1%}) {'were' if len(lost) > 1 else 'was'} left out."
+    verb = "were" if len(lost) > 1 else "was"
+    yield f"Of {listed:,} listed, {len(lost):,} ({len(lost) / listed:.1%}) {verb} left out."
     if cohort.site and "site" in lost and len(lost) > 1:
         counts = lost["site"][lost["site"] != _UNKNOWN].value_counts()
         if counts.iloc[0] > 1 and (len(counts) == 1 or counts.iloc[0] > counts.iloc[1]):
@@ -116,7 +119,11 @@ def _summary(cohort: Cohort, lost: pd.DataFrame) -> Iterator[str]:
 
 def _by_site_and_class(cohort: Cohort, lost: pd.DataFrame) -> TextTable:
     groups, kept = {"All": lost}, [len(cohort)]
-    by = [variable for column, variable in (("site", cohort.site), ("class", cohort.target)) if variable and column in lost]
+    by = [
+        variable
+        for column, variable in (("site", cohort.site), ("class", cohort.target))
+        if variable and column in lost
+    ]
     if cohort.site and "site" in lost:
         for site in map(str, lost["site"].value_counts().index[:_MOST_SITES]):
             groups[f"{cohort.site.name} {site}"] = lost[lost["site"] == site]
@@ -126,7 +133,9 @@ def _by_site_and_class(cohort: Cohort, lost: pd.DataFrame) -> TextTable:
         share = f" ({len(rows) / (len(rows) + n_kept):.0%})" * (not name.endswith(f" {_UNKNOWN}"))
         columns["left out"].append(f"{len(rows):,}{share}")
     for level in dict.fromkeys([*cohort.target.levels, *lost["class"]]) if "class" in lost else ():
-        columns[f"{cohort.target.name} {level}"] = [f"{(rows['class'] == level).sum():,}" for rows in groups.values()]
+        columns[f"{cohort.target.name} {level}"] = [
+            f"{(rows['class'] == level).sum():,}" for rows in groups.values()
+        ]
     note = "Percentages are of everyone listed in the group."
     return TextTable.of(f"Left out, by {series(variable.name for variable in by)}", columns, note=note)
 

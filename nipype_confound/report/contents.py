@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nipype_confound.report import cohort, tables
+from nipype_confound.report import cohort, maps, tables
 from nipype_confound.report.answers import answers, recommendation
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.citations import cited_in
@@ -95,8 +95,10 @@ SECTIONS = (
         "Predictions and errors",
         [gallery.about_the_predictions, folded("Scores by level of each confound", gallery.about_the_levels)],
     ),
-    Section("What the models use", [tables.blocks, gallery.about_the_maps]),
-    Section("Confounding power", [tables.power, folded("Confounding power in figures", gallery.about_the_power)]),
+    Section("What the models use", [tables.blocks, maps.about_the_maps]),
+    Section(
+        "Confounding power", [tables.power, folded("Confounding power in figures", gallery.about_the_power)]
+    ),
     Section(
         "Methods",
         [_methods],

@@ -27,10 +27,14 @@ TERMS = (
     Term("RMSE", "The square root of the MSE, in the target's units."),
     Term("R²", "The share of the target's variance that is predicted. Below 0, the mean does better."),
     Term("Remedy", "A strategy that tries to undo the confounds' effect.", "remedy|remedies"),
-    Term("Corrected p", "It allows for the number of like tests.", r"corrected p|p is corrected|p-values are corrected"),
+    Term(
+        "Corrected p",
+        "It allows for the number of like tests.",
+        r"corrected p|p is corrected|p-values are corrected",
+    ),
     Term(
         "Permutation test",
-        "It shuffles the target among subjects with like confounds, to see what the confounds alone would score.",
+        "It shuffles the target among subjects with like confounds, to see what those alone would score.",
         "permutation test|permutations",
     ),
     Term("As sampled", "On the test subjects as they are, where a model gains by reading the confounds."),
@@ -49,10 +53,16 @@ TERMS = (
     ),
     Term("Confounding penalty", "How much worse a model scores for being trained on a biased sample."),
     Term("Cross-validation", "Each part of the sample is predicted by a model trained on the other parts."),
-    Term("Effective n", "The number of unweighted subjects who would be as informative.", "effective (n|sample size)"),
+    Term(
+        "Effective n",
+        "The number of unweighted subjects who would be as informative.",
+        "effective (n|sample size)",
+    ),
     Term("Sensitivity", "The share of the positive class that is predicted to be positive."),
     Term("Specificity", "The share of the other class that is predicted to be negative."),
-    Term("Balanced accuracy", "The share of each class that is predicted rightly, averaged over the classes."),
+    Term(
+        "Balanced accuracy", "The share of each class that is predicted rightly, averaged over the classes."
+    ),
     Term("Brier score", "The mean squared error of the probabilities; lower is better."),
     Term("Calibration slope", "Ideally 1. Below 1 the predictions are too extreme, and above 1 too timid."),
     Term("Calibration intercept", "Ideally 0. Above 0, the probabilities are too low on the whole."),
@@ -62,7 +72,11 @@ TERMS = (
 
 def terms_of(results: ResultData) -> list[Term]:
     """The common terms, and those whose meaning depends on the results."""
-    where = "that you described" if results.cohort.population else "where the target and the confounds are unrelated"
+    where = (
+        "that you described"
+        if results.cohort.population
+        else "where the target and the confounds are unrelated"
+    )
     population = Term(
         "Population score",
         f"The score to expect in a population {where}. It is estimated from the test subjects.",

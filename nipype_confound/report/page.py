@@ -92,7 +92,7 @@ def assembled(
     terms: Iterable[Term],
     draw: Callable[[Exhibit | Drawing], bytes | None],
 ) -> dict[str, list[Block]]:
-    """Each section's blocks, by its heading. A figure that `draw` declines keeps its number and is left out."""
+    """Each section's blocks, by heading. A figure that `draw` declines is left out, but keeps its number."""
     numbers: Counter[str] = Counter()
 
     def blocks(parts: Iterable[Part], unexplained: Unexplained) -> Iterator[Block]:

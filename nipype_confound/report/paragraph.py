@@ -1,21 +1,25 @@
 """A methods paragraph for a paper, built from the options that a run really used."""
 
-from collections.abc import Callable
-from nipype_confound.methods.evidence.association import N_FLIPS
-from nipype_confound.methods.evidence.audit import MOST_FEATURES, MOST_UNITS
-from nipype_confound.report.spelling import condition_in_words, estimator_in_words, name_in_words, reasons_in_words
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
+from nipype_confound.methods.evidence.association import N_FLIPS
+from nipype_confound.methods.evidence.audit import MOST_FEATURES, MOST_UNITS
 from nipype_confound.methods.evidence.comparison import uses_features
 from nipype_confound.methods.evidence.scorer import N_DRAWS
 from nipype_confound.methods.targets import kind_of
-from nipype_confound.options.strategies import BASELINE, STRATEGIES, Strategy
-from nipype_confound.report import reading
+from nipype_confound.options.strategies import STRATEGIES, Strategy
+from nipype_confound.report import maps, reading
 from nipype_confound.report.cautions import cheaper_nulls
+from nipype_confound.report.spelling import (
+    condition_in_words,
+    estimator_in_words,
+    name_in_words,
+    reasons_in_words,
+)
 from nipype_confound.report.wording import counted, series
 from nipype_confound.results import ResultData
 
@@ -48,9 +52,11 @@ def methods_paragraphs(results: ResultData) -> list[str]:
         [_subjects, _features, _audit],
         [_design, _model, _averaged_model, _strategies] if has_scores else [],
         [_scores, _permutations, _reliance] if has_scores else [],
-        [_maps, _power, _software],
+        [_maps, maps.methods_sentences, _power, _software],
     ]
-    texts = (" ".join(sentence for step in steps for sentence in step(results, options)) for steps in paragraphs)
+    texts = (
+        " ".join(sentence for step in steps for sentence in step(results, options)) for steps in paragraphs
+    )
     return list(filter(None, texts))
 
 
@@ -102,7 +108,7 @@ def _features(results: ResultData, options: Options) -> Sentences:
 def _audit(results: ResultData, options: Options) -> Sentences:
     if not (n_tests := len(results.audit)):
         return
-    has_features = results.audit["features_p_value"].notna().any()
+    has_features = bool(results.audit["features_p_value"].count())
     features = " and with the features given the target" * has_features
     yield (
         f"Each potential confound was tested for an association with the target{features} (Rao et al., "
@@ -118,7 +124,8 @@ def _audit(results: ResultData, options: Options) -> Sentences:
 
 def _flips(n_tests: int) -> str:
     corrected = ", corrected for the number of variables (Holm, 1979)" * (n_tests > 1)
-    return f"These p-values came from {max(N_FLIPS, 50 * n_tests - 1):,} random sign flips of residuals{corrected}."
+    n_flips = max(N_FLIPS, 50 * n_tests - 1)
+    return f"These p-values came from {n_flips:,} random sign flips of residuals{corrected}."
 
 
 def _design(results: ResultData, options: Options) -> Sentences:
@@ -311,9 +318,10 @@ def _power(results: ResultData, options: Options) -> Sentences:
     yield (
         "Confounding power (a reconstruction of Ferrari et al., 2019) was the fall in a linear "
         "classifier's AUC when the bias of its training set was reversed, divided by its AUC without bias, "
-        f"averaged{draws} of equal class-by-level cells{balanced}. Its 95% interval and one-sided p-value came "
-        "from the variance between disjoint halves of the cohort"
-        + ", and the p-values were corrected for the number of variables (Holm, 1979)" * (len(results.confounding_power) > 1)
+        f"averaged{draws} of equal class-by-level cells{balanced}. Its 95% interval and one-sided "
+        "p-value came from the variance between disjoint halves of the cohort"
+        + ", and the p-values were corrected for the number of variables (Holm, 1979)"
+        * (len(results.confounding_power) > 1)
         + "."
     )
 

@@ -1,8 +1,8 @@
 """What the text, the tables and the figures all need to know about a `ResultData`."""
 
-from weakref import WeakKeyDictionary
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd

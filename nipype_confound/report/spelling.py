@@ -109,7 +109,9 @@ def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> str:
     if isinstance(left, ast.Constant) and not isinstance(left.value, str):
         left, right, kind = right, left, _MIRRORED.get(kind, kind)
     is_list = isinstance(right, ast.List | ast.Tuple)
-    return f"{_value(left)} {_COMPARISONS[ast.NotIn if is_list and kind is ast.NotEq else kind]} {_value(right)}"
+    return (
+        f"{_value(left)} {_COMPARISONS[ast.NotIn if is_list and kind is ast.NotEq else kind]} {_value(right)}"
+    )
 
 
 def _value(node: ast.expr) -> str:

@@ -5,14 +5,11 @@ from itertools import product
 
 import pandas as pd
 
-from nipype_confound.errors import listing
 from nipype_confound.methods.evidence.metrics import METRICS
-from nipype_confound.options.strategies import BASELINE
 from nipype_confound.report import reading
 from nipype_confound.report.parts import TextTable
 from nipype_confound.report.wording import counted, estimate, p_text
 from nipype_confound.results import ResultData
-
 
 
 def main_tables(results: ResultData) -> list[TextTable]:
@@ -39,9 +36,7 @@ def every_metric(results: ResultData) -> Iterator[TextTable]:
             ]
         caption = f"Scores {'in the population' if group[0].as_sampled else 'as sampled'} [95% interval]"
         caption += ", with uncorrected p-values" * bool(len(results.nulls))
-        yield TextTable.of(
-            _under(condition, caption), columns, stacked=True
-        )
+        yield TextTable.of(_under(condition, caption), columns, stacked=True)
 
 
 def reliance(results: ResultData) -> Iterator[TextTable]:
@@ -87,7 +82,7 @@ def audit(results: ResultData) -> list[TextTable]:
         del columns["features' variance"]
     notes = {
         "r with target": "r is the size of the correlation, less what chance would give.",
-        "features' variance": "The features' variance is the share that the variable explains, given the target.",
+        "features' variance": "Its share of the features' variance is given the target.",
         "overlap": "Overlap is the share of the population whose mix of target and variable occurs in the "
         "sample. These p-values are from sign flips and are uncorrected; the findings use corrected ones.",
     }

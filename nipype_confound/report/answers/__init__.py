@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from nipype_confound.report import reading
 from nipype_confound.report.answers import chance, confounds, recommendation, strategies
-from nipype_confound.report.answers.reconciling import reconciled
 from nipype_confound.report.answers.phrases import Answer
+from nipype_confound.report.answers.reconciling import reconciled
 from nipype_confound.report.wording import counted, series
 from nipype_confound.results import ResultData
 
@@ -44,7 +44,9 @@ def answers(results: ResultData) -> list[Answer]:
     }
     asked = set(results.findings["question"])
     asked |= {"remedy"} if "population_score" in asked else set()
-    return [answer(results) for question, answer in questions.items() if question in asked] + reconciled(results)
+    return [answer(results) for question, answer in questions.items() if question in asked] + reconciled(
+        results
+    )
 
 
 def _before_findings(results: ResultData) -> list[Answer]:

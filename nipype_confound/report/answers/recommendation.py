@@ -48,7 +48,9 @@ def _about_the_strategies(results: ResultData) -> Lead:
     signal = _about(results, "signal", name)
     is_tested = signal is not None and signal.verdict != "not estimable"
     rival = "other model" if results.is_outside else "remedy"
-    headline = f"Keep {name}: no {rival} was shown to help" if finding.reason == "none helps" else f"Use {name}"
+    headline = (
+        f"Keep {name}: no {rival} was shown to help" if finding.reason == "none helps" else f"Use {name}"
+    )
     if not is_tested:
         headline += "; it has yet to be tested against chance"
     if finding.reason == "none compared" and not is_tested:
@@ -94,7 +96,9 @@ def _choice(results: ResultData, finding: Finding, rival: str) -> Sentences:
 def _worth(results: ResultData, name: str) -> Sentences:
     signal = _about(results, "signal", name)
     beaten = [
-        rival for question, rival in _RIVALS.items() if (f := _about(results, question, name)) and f.verdict == "yes"
+        rival
+        for question, rival in _RIVALS.items()
+        if (f := _about(results, question, name)) and f.verdict == "yes"
     ]
     if signal is None:
         return
@@ -128,13 +132,15 @@ def _facts(results: ResultData, finding: Finding, signal: Finding | None) -> Ite
     label = metric.label[0].upper() + metric.label[1:]
     units = metric.units.format(results.cohort.target.name)
     direction = f"{'higher' if metric.direction > 0 else 'lower'} is better"
-    yield Fact(f"{label} of {finding.about}", number(finding.estimate), f"{_interval(finding)}; {direction}", units)
+    yield Fact(
+        f"{label} of {finding.about}", number(finding.estimate), f"{_interval(finding)}; {direction}", units
+    )
     if finding.reason == "helps" and (gain := _about(results, "remedy", finding.about)):
         aside = f"{_interval(gain, 2, '+')}; corrected p = {p_text(gain.p_value)}"
         yield Fact(f"Difference from {results.baseline}", number(gain.estimate, 2, "+"), aside, units)
     if signal and signal.verdict != "not estimable":
         labellings = reading.n_labellings(results)
-        floor = f", the least that {labellings:,} permutations allow" * (signal.p_value * labellings < 1.001)
+        floor = f", the least that {labellings:,} permutations allow" * bool(signal.p_value * labellings < 1.001)
         yield Fact("Permutation test against chance", f"p = {p_text(signal.p_value)}", f"corrected{floor}")
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from nipype_confound.methods.evidence.findings import Finding
-from nipype_confound.options.strategies import BASELINE
 from nipype_confound.report import reading
 from nipype_confound.report.answers.phrases import (
     OBSTACLES,
@@ -43,8 +42,8 @@ def penalty(results: ResultData) -> Answer:
             f"The {metric.label} of {name} is {number(biased)} after biased training and "
             f"{number(unbiased)} after unbiased training: {outcome}."
         ],
-        f"Each score is a mean over {counted(results.predictions['split'].nunique(), 'training sample')}. The "
-        "findings below are about biased training.",
+        f"Each score is a mean over {counted(results.predictions['split'].nunique(), 'training sample')}. "
+        "The findings below are about biased training.",
     )
 
 
@@ -118,5 +117,3 @@ def _each_remedy(findings: list[Finding], baseline: str) -> Sentences:
     for finding in by_word.get("unclear", ()):
         corrected = " once the other remedies are allowed for" * (finding.reason == "several tested")
         yield f"{finding.about} cannot be told apart from {baseline}{corrected}: {best_case(finding)}."
-
-

@@ -61,7 +61,7 @@ def plot_calibration(
 
 
 def binned_outcomes(predicted: Array, observed: Array, units: Array, is_share: bool) -> pd.DataFrame:
-    """Each group's mean ``predicted`` and ``observed``, and Wilson's or Student's 95% interval for the latter.
+    """Each group's mean ``predicted`` and ``observed``, with the latter's Wilson or t interval.
 
     The intervals count a family, or a subject who was tested several times, once. Ties stay in one group.
     """

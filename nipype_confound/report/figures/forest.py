@@ -1,7 +1,5 @@
 """Rows of estimates with their intervals, on an axis that one far row cannot stretch."""
 
-from nipype_confound.methods.evidence.metrics import HIGHER, LOWER, Metric
-from nipype_confound.results import ResultData
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,10 +9,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from nipype_confound.methods.evidence.metrics import HIGHER, LOWER, Metric
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.report.figures import style
 from nipype_confound.report.palette import HIGHLIGHT, looks
 from nipype_confound.report.wording import number
+from nipype_confound.results import ResultData
 
 _MOST_STRETCH = 2.5
 ENDS = ["value", "low", "high"]
@@ -79,7 +79,10 @@ def strategy_rows(
     near enough, and always if it has no name.
     """
     names = list(next(iter(series.values())).index)
-    ax, colours = style.axes(ax, style.height_of(1.5 * len(names)) + 0.6), [c for c, _ in looks(names).values()]
+    ax, colours = (
+        style.axes(ax, style.height_of(1.5 * len(names)) + 0.6),
+        [c for c, _ in looks(names).values()],
+    )
     tables = [table.reindex(names)[ENDS].astype(float) for table in series.values()]
     # A strategy is near or far as a whole.
     wholes = np.c_[tables[0]["value"], pd.concat(tables, axis=1).agg(["min", "max"], axis=1)]

@@ -1,10 +1,7 @@
 """Which figures a report has."""
 
-from nipype_confound.report.figures import levels
-from nipype_confound.report.figures.calibration import plot_calibration
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,7 +10,8 @@ from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.encoding import binned
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.report import reading
-from nipype_confound.report.figures import maps, power, sample, scores
+from nipype_confound.report.figures import levels, power, sample, scores
+from nipype_confound.report.figures.calibration import plot_calibration
 from nipype_confound.report.figures.exhibit import Exhibit, Plot
 from nipype_confound.report.figures.predictions import plot_confusion, plot_predictions, plot_roc
 from nipype_confound.report.figures.style import MOST_POINTS, MOST_ROWS, height_of
@@ -87,9 +85,9 @@ def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
         caption = f"Predicted against observed{after}. On the line, the two are equal. {_dots(results)}"
         yield Exhibit("predictions", caption, plots, 2.3, 2 if len(names) == 4 else 3, shared="xy")
     caption = (
-        f"Calibration on the test subjects as sampled{after}. Subjects with like predictions are grouped, and "
-        "each group's mean outcome is drawn with its 95% interval. On the dashed line, a prediction can be "
-        "taken at face value. A model that is corrected for the population may be off it in a biased sample."
+        f"Calibration on the test subjects as sampled{after}. Subjects with like predictions are grouped, "
+        "and each group's mean outcome is drawn with its 95% interval. On the dashed line, a prediction can "
+        "be taken at face value. A model corrected for the population may be off it in a biased sample."
     )
     yield Exhibit("calibration", caption, [plot_calibration], 3.6)
     if "confusion" in results.table_names:
@@ -98,43 +96,20 @@ def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
             "their row."
         )
         panels = [partial(plot_confusion, strategy=name) for name in reading.chosen_strategies(results)]
-        yield Exhibit("confusion", caption, panels, max(1.9, height_of(1.5 * len(results.cohort.target.levels))))
+        yield Exhibit(
+            "confusion", caption, panels, max(1.9, height_of(1.5 * len(results.cohort.target.levels)))
+        )
 
 
 def about_chance(results: ResultData) -> Iterator[Exhibit]:
     if "nulls" in results.table_names:
         caption = (
-            "The permutation test. Histograms show the scores after shuffling the targets in a way that keeps "
-            "their association with the confounds, and diamonds the scores with the true targets. These "
-            f"p-values are uncorrected. {_ARROWS}"
+            "The permutation test. Histograms show the scores after shuffling the targets in a way that "
+            "keeps their association with the confounds, and diamonds the scores with the true targets. "
+            f"These p-values are uncorrected. {_ARROWS}"
         )
         plots = _by_condition(results, scores.plot_nulls)
         yield Exhibit("nulls", caption, plots, _strategies_height(results), shared="xy")
-
-
-def about_the_maps(results: ResultData) -> Iterator[Exhibit]:
-    """File names number the blocks and the classes, where there are several, since users name those."""
-    mapped = {kind: reading.mapped_strategies(results, kind) for kind in maps.KINDS}
-    if not mapped["pattern"] or results.space is None:
-        return
-    parts, classes = results.space.parts(), results.cohort.target.output_levels
-    shown = "Patterns (left) and weights (right)" if mapped["weight"] else "Patterns"
-    curved = " A squared-exponential kernel has no weight map; the patterns still hold."
-    for condition, (place, block), (code, level) in product(
-        reading.conditions(results), enumerate(parts, 1), enumerate(classes or [None])
-    ):
-        suffix = f"_block_{place}" * (len(parts) > 1) + f"_class_{code}" * bool(classes)
-        which = f"Block '{block}'. " * (len(parts) > 1) + f"{level} against the rest. " * bool(classes)
-        after = f", after {condition} training" * (condition != "observed")
-        for name in parts[block].views:
-            view, chosen = maps.VIEWS[name], {"condition": condition, "block": block, "level": level}
-            plots = [
-                partial(view.plot, kind=k, strategies=names, **chosen) for k, names in mapped.items() if names
-            ]
-            caption = f"{which}{shown}, averaged over the splits{after}. {view.note}"
-            caption += curved * (mapped["weight"] != mapped["pattern"])
-            height = view.height(len(mapped["pattern"]), len(parts[block].labels))
-            yield Exhibit(f"{name}_{condition}{suffix}", caption, plots, height, shared="")
 
 
 def about_the_power(results: ResultData) -> Iterator[Exhibit]:
@@ -168,9 +143,9 @@ def about_the_levels(results: ResultData) -> Iterator[Exhibit]:
         n_levels = len(binned(confound, results.provenance["options"].get("bins", 2)).levels)
         if n_levels == 2 and "signed_difference_mse" in defined:
             caption = (
-                f"Who is predicted worse, by {which}. Each mark is one level's MSE less the other's, with its "
-                "95% interval, among subjects below or above the target's median. A model that leans on the "
-                "confound pushes the two marks apart."
+                f"Who is predicted worse, by {which}. Each mark is one level's MSE less the other's, with "
+                "its 95% interval, among subjects below or above the target's median. A model that leans "
+                "on the confound pushes the two marks apart."
             )
             plots = _by_condition(results, partial(scores.plot_signed_differences, confound=confound.name))
             height = _strategies_height(results)

@@ -44,7 +44,9 @@ def plot_predictions(
     colour = looks(reading.strategies(results))[strategy][0]
     handles = style.dots_by_level(ax, target.values[rows], means.to_numpy(), variable, rows, colour)
     ax.plot(*[[target.values[rows].min(), target.values[rows].max()]] * 2, **style.GUIDE)
-    ax.set(xlabel=f"Observed {style.axis_name(target.name)}", ylabel="Predicted", title=style.row_name(strategy))
+    ax.set(
+        xlabel=f"Observed {style.axis_name(target.name)}", ylabel="Predicted", title=style.row_name(strategy)
+    )
     return style.legend(ax, handles) if handles else ax
 
 

@@ -127,9 +127,7 @@ def _shares(ax: Axes, groups: Variable, classes: Variable, codes: Array) -> None
         ax.axvline(overall, color="0.2", linewidth=0.8)
     _label_levels(ax, groups, codes)
     if len(handles) > 1:
-        style.legend(ax, handles).set_xlabel(
-            f"Share; the rest are {style.axis_name(classes.levels[0])}"
-        )
+        style.legend(ax, handles).set_xlabel(f"Share; the rest are {style.axis_name(classes.levels[0])}")
     else:
         ax.set_xlabel(f"Share with {style.axis_name(f'{classes.name} {classes.levels[1]}')}")
     ax.set_xlim(0, 1)

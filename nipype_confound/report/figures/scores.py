@@ -1,23 +1,17 @@
 """Figures that compare the strategies' scores. A strategy has one row, or one colour and marker."""
 
-from nipype_confound.report.figures.forest import axis_label
-from nipype_confound.report.figures.levels import plot_scores_by_level as plot_scores_by_level
-from nipype_confound.report.figures import forest
-from nipype_confound.report.palette import looks
-from nipype_confound.methods.evidence.metrics import AUC
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
-from nipype_confound.methods.evidence.metrics import HIGHER, LOWER, Metric
-from nipype_confound.methods.sample.encoding import binned
-from nipype_confound.options.strategies import BASELINE
+from nipype_confound.methods.evidence.metrics import AUC, Metric
 from nipype_confound.report import reading
-from nipype_confound.report.figures import style
-from nipype_confound.report.figures.style import COLOURS, literal
+from nipype_confound.report.figures import forest, style
+from nipype_confound.report.figures.forest import axis_label
+from nipype_confound.report.figures.levels import plot_scores_by_level as plot_scores_by_level
+from nipype_confound.report.palette import looks
 from nipype_confound.report.wording import p_text
 from nipype_confound.results import ResultData
 
@@ -121,5 +115,3 @@ def _rows(
 ) -> Axes:
     essential, highlight = reading.chosen_strategies(results), reading.recommended_strategy(results)
     return forest.strategy_rows(ax, series, label, essential, guide, highlight)
-
-

@@ -41,7 +41,11 @@ def axes(ax: Axes | None, height: float = 3.6) -> Axes:
 
 def text_width(text: str, font: FontProperties) -> float:
     """In points, with no renderer at hand."""
-    return sum(map(_letter_width, text)) * font.get_size_in_points() * (1.13 if font.get_weight() == "bold" else 1)
+    return (
+        sum(map(_letter_width, text))
+        * font.get_size_in_points()
+        * (1.13 if font.get_weight() == "bold" else 1)
+    )
 
 
 @cache
@@ -50,7 +54,9 @@ def _letter_width(letter: str) -> float:
     if ord(letter) >= 0x2E80:
         return 1.0
     font = FontProperties("DejaVu Sans", size=1)
-    between, ends = (text_to_path.get_text_width_height_descent(t, font, False)[0] for t in (f"|{letter}|", "||"))
+    between, ends = (
+        text_to_path.get_text_width_height_descent(t, font, False)[0] for t in (f"|{letter}|", "||")
+    )
     return between - ends
 
 
@@ -89,7 +95,10 @@ class _Uncrowded(MaxNLocator):
                 break
         else:
             ticks = ticks[np.abs(ticks - (low + high) / 2).argmin()][None]
-        return ticks[(min(low, high) - 1e-9 * abs(high - low) <= ticks) & (ticks <= max(low, high) + 1e-9 * abs(high - low))]
+        return ticks[
+            (min(low, high) - 1e-9 * abs(high - low) <= ticks)
+            & (ticks <= max(low, high) + 1e-9 * abs(high - low))
+        ]
 
 
 def height_of(n_rows: float) -> float:
