@@ -8,7 +8,7 @@ import pandas as pd
 
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.report.parts import Bullets, Fold, Prose, TextTable
-from nipype_confound.report.wording import counted, number, series
+from nipype_confound.report.wording import counted, series
 from nipype_confound.results import ResultData
 
 _MOST_REASONS, _MOST_LEVELS, _MOST_SITES = 12, 4, 60
@@ -17,21 +17,26 @@ _UNKNOWN = "unknown"
 
 def table_one(results: ResultData) -> Iterator[TextTable]:
     """A row for everyone, for each class and for each site; a column for each other variable."""
-    cohort, groups = results.cohort, {"All": np.ones(len(results.cohort), bool)}
-    by = [variable for variable in (cohort.site, cohort.target) if variable and variable.levels]
-    for variable in by[::-1]:
-        groups |= _members(variable)
-    columns = {"group": list(groups), "n": [f"{rows.sum():,}" for rows in groups.values()]}
+    cohort = results.cohort
+    by = [variable for variable in (cohort.site, cohort.target) if variable and len(variable.levels) > 1]
     described = [cohort.target, *(each for each in cohort.confounds if each is not cohort.site)]
-    for variable in described:
-        for heading, cells in _described(variable, list(groups.values()), variable is cohort.target):
-            columns[heading] = cells
+    columns = [(variable, code) for variable in described for code in _shown_levels(variable, cohort)]
+    header = ["group", "n", *(f"{v.name} {v.levels[code]}" if v.levels else v.name for v, code in columns)]
+
+    def row(name: str, members: Array, divider: Variable | None = None) -> list[str]:
+        cells = ("" if variable is divider else _cell(variable, code, members) for variable, code in columns)
+        return [name, f"{members.sum():,}", *cells]
+
+    rows = [row("All", np.ones(len(cohort), bool))]
+    for variable in by[::-1]:
+        rows.append([variable.name, *[""] * (len(header) - 1)])
+        rows += [row(level, members, variable) for level, members in _members(variable).items()]
     caption = f"The cohort, by {series(variable.name for variable in by)}" if by else "The cohort"
     kinds = {"n (% of the row)" if each.levels else "mean (SD)" for each in described}
     note = f"Cells give {series(sorted(kinds), 'or')}."
     if cohort.groups is not None:
         note += f" The rows that n counts form {counted(cohort.units.max() + 1, 'independent group')}."
-    yield TextTable.of(caption, columns, note=note)
+    yield TextTable(caption, header, rows, note=note)
 
 
 def left_out(results: ResultData) -> Iterator[Prose | TextTable | Fold]:
@@ -69,28 +74,30 @@ def _members(variable: Variable) -> dict[str, Array]:
     """Each level's subjects. Beyond sixty, the smallest levels share a row."""
     sizes = np.bincount(variable.codes, minlength=len(variable.levels))
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_SITES])
-    groups = {f"{variable.name} {variable.levels[code]}": variable.codes == code for code in shown}
+    groups = {variable.levels[code]: variable.codes == code for code in shown}
     if others := len(sizes) - len(shown):
         groups[counted(others, "smaller level")] = ~np.isin(variable.codes, shown)
     return groups
 
 
-def _described(variable: Variable, groups: list[Array], is_target: bool) -> Iterator[tuple[str, list[str]]]:
-    if not variable.levels:
-        yield f"{variable.name}, mean (SD)", [_mean_and_sd(variable.values[rows]) for rows in groups]
-        return
-    sizes = np.bincount(variable.codes, minlength=len(variable.levels))
-    codes = np.arange(len(sizes)) if is_target else np.sort(np.argsort(-sizes, kind="stable")[:_MOST_LEVELS])
-    for code in codes[1:] if len(sizes) == 2 and not is_target else codes:
-        shares = [variable.codes[rows] == code for rows in groups]
-        cells = [f"{share.sum():,} ({share.mean():.0%})" if share.size else "0" for share in shares]
-        yield f"{variable.name} {variable.levels[code]}", cells
+def _shown_levels(variable: Variable, cohort: Cohort) -> list[int]:
+    """A column for every class, the second of a confound's two levels, or its largest; one for a number."""
+    if variable is cohort.target or len(variable.levels) < 2:
+        return list(range(len(variable.levels) or 1))
+    largest = np.argsort(-np.bincount(variable.codes), kind="stable")[:_MOST_LEVELS]
+    return [1] if len(variable.levels) == 2 else sorted(largest.tolist())
 
 
-def _mean_and_sd(values: Array) -> str:
-    if len(values) < 2:
-        return number(values[0]) if len(values) else "n/a"
-    return f"{number(values.mean())} ({number(values.std(ddof=1), 2)})"
+def _cell(variable: Variable, code: int, members: Array) -> str:
+    """A column's numbers have the same decimals: those that give the cohort's SD two or three digits."""
+    values = variable.values[members]
+    if not len(values):
+        return ""
+    if variable.levels:
+        return f"{(values == code).sum():,} ({(values == code).mean():.0%})"
+    decimals = max(1 - int(np.floor(np.log10(variable.values.std() / 3 or 1))), 0)
+    spread = f" ({values.std(ddof=1):,.{decimals}f})" if len(values) > 1 else ""
+    return f"{values.mean():,.{decimals}f}{spread}"
 
 
 def _losses(cohort: Cohort) -> pd.DataFrame:
@@ -118,7 +125,7 @@ def _summary(cohort: Cohort, lost: pd.DataFrame) -> Iterator[str]:
 
 
 def _by_site_and_class(cohort: Cohort, lost: pd.DataFrame) -> TextTable:
-    groups, kept = {"All": lost}, [len(cohort)]
+    groups, kept = {"All together": lost}, [len(cohort)]
     by = [
         variable
         for column, variable in (("site", cohort.site), ("class", cohort.target))
@@ -126,11 +133,11 @@ def _by_site_and_class(cohort: Cohort, lost: pd.DataFrame) -> TextTable:
     ]
     if cohort.site and "site" in lost:
         for site in map(str, lost["site"].value_counts().index[:_MOST_SITES]):
-            groups[f"{cohort.site.name} {site}"] = lost[lost["site"] == site]
+            groups[site] = lost[lost["site"] == site]
             kept.append(_size(cohort.site, site))
-    columns = {"group": list(groups), "left out": []}
+    columns = {by[0].name if "site" in lost else "group": list(groups), "left out": []}
     for (name, rows), n_kept in zip(groups.items(), kept, strict=True):
-        share = f" ({len(rows) / (len(rows) + n_kept):.0%})" * (not name.endswith(f" {_UNKNOWN}"))
+        share = f" ({len(rows) / (len(rows) + n_kept):.0%})" * (name != _UNKNOWN)
         columns["left out"].append(f"{len(rows):,}{share}")
     for level in dict.fromkeys([*cohort.target.levels, *lost["class"]]) if "class" in lost else ():
         columns[f"{cohort.target.name} {level}"] = [

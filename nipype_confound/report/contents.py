@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from nipype_confound.report import cohort, maps, tables
@@ -93,7 +94,11 @@ SECTIONS = (
     ),
     Section(
         "Predictions and errors",
-        [gallery.about_the_predictions, folded("Scores by level of each confound", gallery.about_the_levels)],
+        [
+            gallery.about_the_predictions,
+            partial(gallery.about_the_levels, of_the_site=True),
+            folded("Scores by level of the confounds", partial(gallery.about_the_levels, of_the_site=False)),
+        ],
     ),
     Section("What the models use", [tables.blocks, maps.about_the_maps]),
     Section(

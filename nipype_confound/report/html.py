@@ -105,6 +105,6 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"asset": _asset, "colours": {}, "recommended": None}
-    for function in (page.pieces, page.column_runs, page.title_and_rest, page.anchor):
+    for function in (page.pieces, page.column_runs, page.title_and_rest, page.with_names, page.anchor):
         environment.filters[function.__name__] = function
     return environment

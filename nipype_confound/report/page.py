@@ -17,7 +17,9 @@ from nipype_confound.report.figures.exhibit import Drawing, Exhibit
 from nipype_confound.report.figures.layout import Panel
 from nipype_confound.report.glossary import Term, Unexplained
 from nipype_confound.report.parts import Fold, TextTable
+from nipype_confound.report.wording import printable
 
+_NOUNS = {"Picture": "Figure", "TextTable": "Table"}
 _PIECES = re.compile(r"\[[^\]]{,30}\]|\(?p [=<] \S+|\S+")
 _LONGEST_PIECE, _LINE, _BETWEEN_COLUMNS = 26, 92, 2
 """In characters. A line is what an A4 page holds."""
@@ -74,16 +76,21 @@ class Block:
     @property
     def label(self) -> str:
         """As the text cites it, or empty."""
-        return {"Picture": f"Figure {self.number}", "TextTable": f"Table {self.number}"}.get(self.kind, "")
+        return f"{_NOUNS[self.kind]} {self.number}" if self.kind in _NOUNS else ""
 
     @property
     def anchor(self) -> str:
         return anchor(self.label)
 
     @property
-    def numbered(self) -> list["Block"]:
-        """The figures and tables that it is or holds."""
-        return [self] if self.label else [each for block in self.inner for each in block.numbered]
+    def holdings(self) -> str:
+        """The figures and tables inside a fold, such as "Figures 3-5"."""
+        spans = []
+        for kind, noun in _NOUNS.items():
+            if numbers := [block.number for block in self.inner if block.kind == kind]:
+                several = f"{noun}s {numbers[0]}\N{EN DASH}{numbers[-1]}"
+                spans.append(several if numbers[1:] else f"{noun} {numbers[0]}")
+        return ", ".join(spans)
 
 
 def assembled(
@@ -148,6 +155,17 @@ def title_and_rest(caption: str) -> tuple[str, str]:
     """
     title, stop, rest = caption.partition(". ")
     return title + stop.strip(), rest
+
+
+def with_names(text: str, names: Iterable[str]) -> Markup:
+    """A text with the strategies' names in italics, since several of them are plain words.
+
+    >>> print(with_names("Use adjusted, <not> adjusted-train", ["adjusted"]))
+    Use <i>adjusted</i>, &lt;not&gt; adjusted-train
+    """
+    either = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+    parts = map(printable, re.split(rf"(?<![\w-])({either})(?![\w-])", text))
+    return Markup().join(Markup("<i>{}</i>").format(p) if i % 2 else p for i, p in enumerate(parts))
 
 
 def anchor(text: str) -> str:

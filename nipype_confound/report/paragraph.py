@@ -14,6 +14,7 @@ from nipype_confound.methods.targets import kind_of
 from nipype_confound.options.strategies import STRATEGIES, Strategy
 from nipype_confound.report import maps, reading
 from nipype_confound.report.cautions import cheaper_nulls
+from nipype_confound.report.outside import paragraph as outside
 from nipype_confound.report.spelling import (
     condition_in_words,
     estimator_in_words,
@@ -33,6 +34,7 @@ _POPULATION_METHODS = {
 }
 _FURTHER_VARIATION = {
     "holdout": ", and describe the one trained model",
+    "external": ", and describe the models as they were trained",
     "cross-validation": ", with the variance multiplied by √2 because the folds share training subjects",
     "leave-one-site-out": " or of the sites, whichever gave the wider t interval",
     "bias-experiment": ", with the variance between the training samples added",
@@ -51,9 +53,11 @@ def methods_paragraphs(results: ResultData) -> list[str]:
     paragraphs: list[list[Step]] = [
         [_subjects, _features, _audit],
         [_design, _model, _averaged_model, _strategies] if has_scores else [],
-        [_scores, _permutations, _reliance] if has_scores else [],
+        [_scores, _choice, _permutations, _reliance] if has_scores else [],
         [_maps, maps.methods_sentences, _power, _software],
     ]
+    if results.is_outside:
+        paragraphs[1:3] = [[outside.models], [_scores, outside.tests, _reliance]]
     texts = (
         " ".join(sentence for step in steps for sentence in step(results, options)) for steps in paragraphs
     )
@@ -262,6 +266,9 @@ def _scores(results: ResultData, options: Options) -> Sentences:
         f"The 95% intervals used standard errors from {N_DRAWS} draws of a Bayesian bootstrap (Rubin, 1981) "
         f"of the test subjects{_FURTHER_VARIATION.get(results.provenance['design'], '')}."
     )
+
+
+def _choice(results: ResultData, options: Options) -> Sentences:
     if any(each.verdict != "not estimable" for each in reading.found(results, "remedy")):
         yield (
             f"Each remedy's difference from {results.baseline} on the same subjects was tested by a t test "

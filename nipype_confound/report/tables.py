@@ -130,12 +130,12 @@ def _comparison(results: ResultData, condition: str) -> TextTable:
         caption += f"; the difference is in {metric.label}, from {results.baseline}"
     notes = {
         "p": f"p is the permutation test's, for the {metric.label}"
-        + (", corrected for the number of rows." if "p_adjusted" in rows else ", uncorrected."),
+        + (", corrected for the number tested." if "p_adjusted" in rows else ", uncorrected."),
         "verdict": "The verdict is on the difference, after a correction for their number.",
     }
     note = " ".join(text for column, text in notes.items() if column in columns)
     caption += "; p is corrected" * ("p" in columns and "p_adjusted" in rows)
-    return TextTable.of(_under(condition, caption), columns, note=note)
+    return TextTable.of(_under(condition, caption), columns, stacked=True, note=note)
 
 
 def _baselines(results: ResultData) -> TextTable:

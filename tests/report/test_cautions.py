@@ -59,6 +59,7 @@ def test_the_model_that_reads_a_site_equal_to_the_diagnosis_gets_no_verdict():
     results = run_analysis(**data, **_QUICK, strategies=strategies, folds=3, threshold="prevalence")
     assert set(results.findings.query("question != 'confound'")["verdict"]) == {"not estimable"}
     text = " ".join(repr(results).split())
-    assert "No strategy can be recommended: the confounds determine the target" in text
+    assert "No strategy can be recommended. No score for the population can be trusted" in text
+    assert "because the confounds determine the target" in text
     assert not {"better", "helps:"} & set(text.replace("Is it better", "").split())
     assert "<table" in results._repr_html_()

@@ -61,13 +61,20 @@ def test_signed_differences(validated):
     np.testing.assert_allclose(intervals(ax, 1)[:, 0], rows.query("target_range == 'high'")["value"])
 
 
-def test_scores_by_level(validated):
-    ax = drawn(plotting.plot_scores_by_level, validated, SITE)
-    rows = validated.predictions.query("strategy == 'images-only'")
-    errors = (rows["predicted"] - rows["observed"]) ** 2
-    at_site = validated.cohort.subjects[validated.cohort.site.codes == row_names(ax).index(SCRIPT)]
-    shown = ax.lines[0].get_xdata()[row_names(ax).index(SCRIPT)]
-    assert shown == pytest.approx(errors[rows["participant_id"].isin(at_site)].mean())
+def test_scores_by_level_are_sorted_with_their_size_interval_and_chance(validated):
+    ax = drawn(plotting.plot_scores_by_level, validated, SITE, strategies=["adjusted"])
+    rows, site = validated.predictions.query("strategy == 'adjusted'"), validated.cohort.site
+    levels = rows["participant_id"].map(dict(zip(validated.cohort.subjects, site.codes, strict=True)))
+    errors = ((rows["predicted"] - rows["observed"]) ** 2).groupby(levels).mean().sort_values()
+    guesses = ((rows["observed"].mean() - rows["observed"]) ** 2).groupby(levels).mean()
+    np.testing.assert_allclose(ax.lines[0].get_xdata(), errors)
+    np.testing.assert_allclose(ax.lines[1].get_xdata(), guesses[errors.index])
+    for name, code, line in zip(row_names(ax), errors.index, ax.collections[0].get_segments(), strict=True):
+        assert name.endswith(f"{site.levels[code][-5:]} (n = {(site.codes == code).sum()})")
+        ends = validated.strata.query("strategy == 'adjusted' and metric == 'mse' and target_range.isna()")
+        np.testing.assert_allclose(
+            line[:, 0], ends.set_index("level").loc[site.levels[code], ["low", "high"]].astype(float)
+        )
 
 
 def test_the_area_under_each_roc_curve_is_its_auc(experiment):
@@ -88,7 +95,7 @@ def test_only_the_biased_samples_differ_by_site(experiment):
 def test_balance_and_weights(validated):
     ax = drawn(plotting.plot_balance, validated)
     expected = validated.balance.query("confound == 'age'")["after"].abs().mean()
-    assert ax.lines[3].get_xdata()[row_names(ax).index("age (correlation)")] == pytest.approx(expected)
+    assert ax.lines[3].get_xdata()[row_names(ax).index("age (r)")] == pytest.approx(expected)
 
     shown = np.concatenate([line.get_ydata() for line in drawn(plotting.plot_weights, validated).lines[:-1]])
     np.testing.assert_allclose(np.sort(shown), np.sort(validated.weights.query("split == 0")["weight"]))

@@ -29,7 +29,7 @@ def score(results, metric, condition="observed"):
 @pytest.mark.parametrize(
     ("verdict", "reason", "sentence", "word"),
     [
-        ("yes", None, "weighted helps: population MSE +1.0 [-2.0, +4.0]", "better"),
+        ("yes", None, "weighted helps: the difference in population MSE is +1.0 [-2.0, +4.0]", "better"),
         ("no", None, "weighted hurts", "worse"),
         ("no", "same", "weighted scored the same", "same"),
         (

@@ -4,6 +4,7 @@ No verdict is reached here. Other tables lend only the numbers that are quoted b
 """
 
 from collections.abc import Callable
+from types import ModuleType
 
 from nipype_confound.report import reading
 from nipype_confound.report.answers import chance, confounds, recommendation, strategies
@@ -15,6 +16,8 @@ from nipype_confound.results import ResultData
 
 def overview(results: ResultData) -> str:
     """One line on who and what was analysed."""
+    if results.is_outside:
+        return _outside().overview(results)
     cohort, design = results.cohort, results.provenance["design"]
     names = [confound.name for confound in cohort.confounds]
     parts = [
@@ -32,6 +35,8 @@ def answers(results: ResultData) -> list[Answer]:
     """An answer to each question that has findings."""
     if "findings" not in results.tables:
         return _before_findings(results)
+    if results.is_outside:
+        return _outside().answers(results) + reconciled(results)
     questions: dict[str, Callable[[ResultData], Answer]] = {
         "penalty": strategies.penalty,
         "confound": confounds.confounded,
@@ -47,6 +52,12 @@ def answers(results: ResultData) -> list[Answer]:
     return [answer(results) for question, answer in questions.items() if question in asked] + reconciled(
         results
     )
+
+
+def _outside() -> ModuleType:
+    from nipype_confound.report.outside import answers  # only here, because it builds on this package
+
+    return answers
 
 
 def _before_findings(results: ResultData) -> list[Answer]:

@@ -140,7 +140,9 @@ def _facts(results: ResultData, finding: Finding, signal: Finding | None) -> Ite
         yield Fact(f"Difference from {results.baseline}", number(gain.estimate, 2, "+"), aside, units)
     if signal and signal.verdict != "not estimable":
         labellings = reading.n_labellings(results)
-        floor = f", the least that {labellings:,} permutations allow" * bool(signal.p_value * labellings < 1.001)
+        floor = f", the least that {labellings:,} permutations allow" * bool(
+            signal.p_value * labellings < 1.001
+        )
         yield Fact("Permutation test against chance", f"p = {p_text(signal.p_value)}", f"corrected{floor}")
 
 

@@ -16,7 +16,7 @@ from nipype_confound.report.figures import style
 from nipype_confound.report.palette import looks
 from nipype_confound.results import ResultData
 
-_MOST_BINS, _SUBJECTS_IN_A_BIN = 10, 30
+_MOST_BINS = 10
 
 
 def plot_calibration(
@@ -65,7 +65,7 @@ def binned_outcomes(predicted: Array, observed: Array, units: Array, is_share: b
 
     The intervals count a family, or a subject who was tested several times, once. Ties stay in one group.
     """
-    n_bins = int(np.clip(len(np.unique(units)) // _SUBJECTS_IN_A_BIN, 2, _MOST_BINS))
+    n_bins = int(np.clip(round(len(np.unique(units)) ** 0.5 / 4), 2, _MOST_BINS))
     codes = np.searchsorted(np.quantile(predicted, np.arange(1, n_bins) / n_bins), predicted)
     groups = pd.DataFrame({"predicted": predicted, "observed": observed, "unit": units}).groupby(codes)
     bins, n = groups[["predicted", "observed"]].mean(), groups["unit"].nunique()

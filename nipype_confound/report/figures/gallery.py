@@ -14,10 +14,10 @@ from nipype_confound.report.figures import levels, power, sample, scores
 from nipype_confound.report.figures.calibration import plot_calibration
 from nipype_confound.report.figures.exhibit import Exhibit, Plot
 from nipype_confound.report.figures.predictions import plot_confusion, plot_predictions, plot_roc
-from nipype_confound.report.figures.style import MOST_POINTS, MOST_ROWS, height_of
+from nipype_confound.report.figures.style import MOST_POINTS, MOST_ROWS, height_of, row_name
 from nipype_confound.results import ResultData
 
-_MOST_CONFOUNDS = 5
+_MOST_CONFOUNDS, _MOST_PANELS = 5, 12
 _ARROWS = "An arrow stands for a value off the axis."
 
 
@@ -34,8 +34,8 @@ def about_the_comparison(results: ResultData) -> Iterator[Exhibit]:
             f" Judge by (b), the difference from {results.baseline} on the same subjects{_after(results)}, "
             "and not by whether the intervals in (a) overlap."
         )
-    if name := reading.recommended_strategy(results):
-        caption += f" The shaded row is {name}."
+    if reading.recommended_strategy(results):
+        caption += f" Shading marks the {noun} to report."
     yield Exhibit("scores", f"{caption} {_ARROWS}", plots, _strategies_height(results))
 
 
@@ -73,7 +73,9 @@ def about_the_weights(results: ResultData) -> Iterator[Exhibit]:
 def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
     if results.metrics.empty:
         return
-    names, after = reading.strategies(results), _after(results)
+    names, after = reading.strategies(results)[:_MOST_PANELS], _after(results)
+    first = f" The first {_MOST_PANELS} are shown." * (names != reading.strategies(results))
+    columns = 2 if len(names) == 4 else 3
     if "auc" in set(results.metrics["metric"]):
         caption = (
             f"ROC curves on the test subjects as sampled{after}. They use the pairs of subjects that the AUC "
@@ -83,13 +85,17 @@ def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
     if not kind_of(results.cohort).gives_probabilities:
         plots = [partial(_predictions, strategy=name, with_legend=name == names[0]) for name in names]
         caption = f"Predicted against observed{after}. On the line, the two are equal. {_dots(results)}"
-        yield Exhibit("predictions", caption, plots, 2.3, 2 if len(names) == 4 else 3, shared="xy")
+        yield Exhibit("predictions", caption + first, plots, 2.3, columns, shared="xy")
     caption = (
         f"Calibration on the test subjects as sampled{after}. Subjects with like predictions are grouped, "
         "and each group's mean outcome is drawn with its 95% interval. On the dashed line, a prediction can "
         "be taken at face value. A model corrected for the population may be off it in a biased sample."
     )
-    yield Exhibit("calibration", caption, [plot_calibration], 3.6)
+    if results.is_outside and len(names) > 1:
+        plots = [partial(_calibration, strategy=name, with_legend=name == names[0]) for name in names]
+        yield Exhibit("calibration", caption + first, plots, 2.3, columns, shared="xy")
+    else:
+        yield Exhibit("calibration", caption, [plot_calibration], 3.6)
     if "confusion" in results.table_names:
         caption = (
             f"The test subjects of each class, by their predicted class{after}. Darker cells hold more of "
@@ -134,11 +140,14 @@ def about_the_power(results: ResultData) -> Iterator[Exhibit]:
         yield Exhibit("auc_by_bias", caption, [power.plot_auc_by_bias], 3)
 
 
-def about_the_levels(results: ResultData) -> Iterator[Exhibit]:
+def about_the_levels(results: ResultData, of_the_site: bool) -> Iterator[Exhibit]:
+    """The site's figure, or the other confounds'."""
     if results.metrics.empty:
         return
     strata, metric = results.strata, reading.headline(results).plain.name
     for number, confound, which in _shown_confounds(results):
+        if (confound is results.cohort.site) != of_the_site:
+            continue
         defined = set(strata["metric"][strata["confound"] == confound.name])
         n_levels = len(binned(confound, results.provenance["options"].get("bins", 2)).levels)
         if n_levels == 2 and "signed_difference_mse" in defined:
@@ -195,6 +204,14 @@ def _predictions(results: ResultData, strategy: str, with_legend: bool, ax: Axes
     legend = plot_predictions(results, strategy, ax=ax).get_legend()
     if legend and not with_legend:
         legend.remove()
+    return ax
+
+
+def _calibration(results: ResultData, strategy: str, with_legend: bool, ax: Axes) -> Axes:
+    legend = plot_calibration(results, strategies=[strategy], ax=ax).get_legend()
+    if legend and not (with_legend and results.cohort.target.output_levels):
+        legend.remove()
+    ax.set_title(row_name(strategy))
     return ax
 
 

@@ -18,9 +18,11 @@ from nipype_confound.report.figures.style import text_width
 ONE_PANEL, FULL_WIDTH = 326, 510
 """115 mm and 180 mm."""
 _PAD, _LINE = 4, 13
+_AROUND = 3 * _LINE + 2 * _PAD
+"""What a row's stated height allows above and below its panels."""
 _LAST_TICK = 13
 """Room for the half of a tick label that hangs over the end of its axis."""
-_LEAST_SIDE = 40
+_LEAST_SIDE, _NARROWEST = 40, 100
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,17 @@ class _Margins:
 def empty_panels(figure: Figure, n_panels: int, columns: int, row_height: float, shared: str) -> list[Axes]:
     """Axes of about their final size, so that a legend can tell how much room it has."""
     figure.set_size_inches((FULL_WIDTH if columns > 1 else ONE_PANEL) / 72, row_height)
-    width = 0.68 / columns if columns > 1 else 0.9
+    width = 0.76 / columns if columns > 1 else 0.9
     panels: list[Axes] = []
     for _ in range(n_panels):
         sharing = {f"share{axis}": panels[0] for axis in shared if panels}
-        panels.append(Axes(figure, (0, 0, width, 0.8), **sharing))  # type: ignore[arg-type]
+        panels.append(
+            Axes(
+                figure,
+                (0, 0, width, max(row_height * 72 - _AROUND, _LEAST_SIDE) / (row_height * 72)),
+                **sharing,
+            )
+        )  # type: ignore[arg-type]
         figure.add_axes(panels[-1])
     return panels
 
@@ -64,16 +72,21 @@ def arrange(
 
     The figure's height so far is a row's, with one line of labels under the axis. It grows to hold the rest.
     """
-    width, row_height = figure.get_size_inches() * 72
-    height = max(row_height - 3 * _LINE - 2 * _PAD, _LEAST_SIDE)
+    row_height = figure.get_figheight() * 72
+    height = max(row_height - _AROUND, _LEAST_SIDE)
     for index, ax in enumerate(panels):
         if shares_y and index % columns:
             ax.set_ylabel("")
             ax.tick_params(labelleft=False)
     margins = [_margins(ax, height, renderer) for ax in panels]
-    lefts = [max(each.left for each in margins[column::columns]) for column in range(columns)]
-    right = max(each.right for each in margins)
-    side = max((width - sum(lefts)) / columns - right, _LEAST_SIDE)
+    lefts, side, right = _across(margins, columns)
+    if side < _NARROWEST and not shares_y:  # long row labels leave no room side by side
+        lefts, side, right = _across(margins, columns := 1)
+    if any(ax.child_axes for ax in panels):  # how far a colour bar juts out depends on the panel's width
+        for ax in panels:
+            ax.set_position((0, 0, side / figure.bbox.width, height / row_height))
+        margins = [_margins(ax, height, renderer) for ax in panels]
+        lefts, side, right = _across(margins, columns)
     width = sum(lefts) + columns * (side + right)
     places, boxes, top = [], [], 0.0
     for first in range(0, len(panels), columns):
@@ -95,6 +108,13 @@ def arrange(
         ax.set_position((x / width, 1 - (y + height) / top, side / width, height / top))
         ax.set_anchor("NW")
     return places
+
+
+def _across(margins: Sequence[_Margins], columns: int) -> tuple[list[float], float, float]:
+    """Each column's left margin, the width of the panels, and their right margin."""
+    lefts = [max(each.left for each in margins[column::columns]) for column in range(columns)]
+    right, width = max(each.right for each in margins), FULL_WIDTH if columns > 1 else ONE_PANEL
+    return lefts, max((width - sum(lefts)) / columns - right, _LEAST_SIDE), right
 
 
 def _margins(ax: Axes, height: float, renderer: RendererBase) -> _Margins:

@@ -53,7 +53,7 @@ def _letter_width(letter: str) -> float:
     """As a share of the font's size. Scripts that the font lacks are square."""
     if ord(letter) >= 0x2E80:
         return 1.0
-    font = FontProperties("DejaVu Sans", size=1)
+    font = FontProperties(family="DejaVu Sans", size=1)
     between, ends = (
         text_to_path.get_text_width_height_descent(t, font, False)[0] for t in (f"|{letter}|", "||")
     )
