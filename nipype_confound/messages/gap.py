@@ -9,10 +9,6 @@ def gap_of_classes(target: str, noun: str) -> InputError:
     return InputError(f"--gap is for a score such as age, and '{target}' has {noun}.")
 
 
-def groups_without_gap() -> InputError:
-    return InputError("--gap-by names the groups whose gaps are compared, so it needs --gap.")
-
-
 def in_a_bias_experiment(option: str) -> InputError:
     return InputError(
         f"{option} cannot be used with --design bias-experiment, which draws training samples of its own "

@@ -110,7 +110,7 @@ class Learner(Protocol):
         """(labellings, test subjects)"""
 
     def held_out_scores(self, units: Array | None = None) -> Array:
-        """(labellings, training subjects), each from a fit without their unit: the sample's, or of `units`."""
+        """(labellings, training subjects), each from a fit without their unit, or their one of `units`."""
 
     def describe(self) -> LearntModel:
         """The first labelling's model."""
