@@ -1,7 +1,6 @@
 """How the cores and the memory are shared out into jobs, and the refusal of a run that would not fit."""
 
 import multiprocessing
-import os
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +8,12 @@ from pathlib import Path
 import psutil
 
 from nipype_confound.errors import InputError
+from nipype_confound.execution.machine import cores_here, memory_here
 from nipype_confound.execution.needs import GIB, PROCESS_GB, Needs
 from nipype_confound.options.analysis import ComparisonOptions, ResourceOptions
 
 _MOST_EXTRA_GB = 0.5  # beyond this, a saved pass over the features gains little
 _LOCAL_PLUGINS = ("Linear", "MultiProc")
-_WORTH_WORKERS = 1.5 if psutil.LINUX else 8
-"""Seconds of work below which starting workers costs more than it saves. Unforked, they import everything."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +32,15 @@ class Budget:
 
 
 def plugin_of(resources: ResourceOptions) -> str:
-    """Where processes cannot be forked, they would import the user's script again, so threads are used."""
-    can_fork = psutil.LINUX and not multiprocessing.current_process().daemon
-    return resources.plugin or ("MultiProc" if can_fork and cores_of(resources) > 1 else "Linear")
+    """A worker in somebody's pool of processes starts none of its own unasked."""
+    is_parallel = cores_of(resources) > 1 and not multiprocessing.current_process().daemon
+    return resources.plugin or ("MultiProc" if is_parallel else "Linear")
+
+
+def can_fork() -> bool:
+    """Forking is unsafe on macOS, and a program that has chosen ``spawn`` may have its own reasons."""
+    is_ruled_out = multiprocessing.get_start_method(allow_none=True) == "spawn"
+    return psutil.LINUX and not is_ruled_out and not multiprocessing.current_process().daemon
 
 
 def right_sized(resources: ResourceOptions, needs: Needs, comparison: ComparisonOptions) -> ResourceOptions:
@@ -44,31 +48,20 @@ def right_sized(resources: ResourceOptions, needs: Needs, comparison: Comparison
     steps = len(comparison.strategies) * (0.4 + 0.004 * comparison.n_shuffles)
     products = needs.n_subjects * needs.n_features * min(needs.n_subjects, needs.n_features)
     seconds = steps + 1e-9 * products * max(needs.n_sums, 1) * (1 + comparison.n_shuffles / 10)
-    if resources.plugin or resources.nprocs or seconds > _WORTH_WORKERS:
+    worth_workers = 1.5 if can_fork() else 8  # spawned workers import everything again
+    if resources.plugin or resources.nprocs or seconds > worth_workers:
         return resources
     return replace(resources, plugin="Linear", nprocs=1)
 
 
 def cores_of(resources: ResourceOptions) -> int:
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return resources.nprocs or min(available, 16)
+    return resources.nprocs or min(cores_here(), 16)
 
 
 def memory_of(resources: ResourceOptions) -> float:
     """The budget for all local processes together, or for one job on a cluster."""
     is_local = plugin_of(resources) in _LOCAL_PLUGINS
-    return resources.memory_gb or (0.8 * _memory_here() / GIB if is_local else 256)
-
-
-def _memory_here() -> int:
-    """The machine's, unless a container or a Slurm allocation grants less."""
-    container = Path("/sys/fs/cgroup/memory.max")
-    granted = [
-        (container.read_text().strip() if container.exists() else "", 1),
-        (os.environ.get("SLURM_MEM_PER_NODE", ""), 2**20),
-    ]
-    limits = [int(text) * unit for text, unit in granted if text.isdigit() and int(text) > 0]
-    return min([psutil.virtual_memory().total, *limits])
+    return resources.memory_gb or (0.8 * memory_here() / GIB if is_local else 256)
 
 
 def unsized_budget(resources: ResourceOptions) -> Budget:
@@ -78,8 +71,17 @@ def unsized_budget(resources: ResourceOptions) -> Budget:
 
 
 def embedded_budget(resources: ResourceOptions) -> Budget:
-    """For a workflow that another's plugin will run, which may grant a node no more than one core."""
-    return unsized_budget(resources) if resources.plugin else Budget(n_jobs=cores_of(resources))
+    """For a workflow that another's plugin will run, which may grant a node no more than one core.
+
+    Its inputs' sizes are unknown, so the steps that grow with them claim all of any ``memory_gb``.
+    """
+    budget = unsized_budget(resources) if resources.plugin else Budget(n_jobs=cores_of(resources))
+    if not resources.memory_gb:
+        return budget
+    each = resources.memory_gb / (budget.n_jobs if resources.plugin == "MultiProc" else 1)
+    return replace(
+        budget, kernel_gb=each, kernel_pass_gb=min(each / 4, _MOST_EXTRA_GB), fit_gb=each, table_gb=each
+    )
 
 
 def sized_budget(resources: ResourceOptions, needs: Needs) -> Budget:

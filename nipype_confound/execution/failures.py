@@ -11,9 +11,6 @@ _CAUSES = {
     r"No space left|quota exceeded|File too large": (
         "The disk that holds {work_dir} is full. Make room, or pass another --work-dir."
     ),
-    r"BrokenProcessPool": (
-        "A worker process was killed, perhaps for lack of memory. If so, lower --nprocs or --memory-gb."
-    ),
     r"MemoryError": "A step ran out of memory. Lower --nprocs or --memory-gb.",
 }
 

@@ -1,73 +1,122 @@
-"""Nipype's MultiProc, such that a dead worker is an error and no worker outlives the run."""
+"""Running nodes in worker processes, such that a dead worker is an error and none outlives the run."""
 
 import multiprocessing
 import os
 import signal
-import threading
-import time
-import traceback
-from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+import subprocess
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
 import psutil
-from nipype import Node
-from nipype.pipeline.plugins import MultiProcPlugin
+
+from nipype_confound.errors import RunError
+from nipype_confound.execution import worker
+from nipype_confound.execution.budget import can_fork
+from nipype_confound.execution.nodes import Job
+from nipype_confound.execution.scheduler import NodeFailed, Scheduler
+
+_KILLED = "A worker process was killed, perhaps for lack of memory. If so, lower --nprocs or --memory-gb."
 
 
-class MultiProc(MultiProcPlugin):
+class MultiProc(Scheduler):
+    """Starts a node when its threads and memory are free. Workers start when a node first needs one."""
+
     def __init__(self, plugin_args: dict[str, Any]) -> None:
         super().__init__(plugin_args)
-        context = multiprocessing.get_context("fork" if psutil.LINUX else "spawn")
-        self.pool.shutdown()  # type: ignore[has-type]
-        self.pool = ProcessPoolExecutor(self.processors, context, _start_worker, (os.getpid(),))
+        self._workers: dict[Connection, int] = {}
+        self._running: dict[Connection, Job] = {}
 
-    def run(self, *args: Any, **kwargs: Any) -> None:
-        try:
-            super().run(*args, **kwargs)
-        finally:
-            for process in list((self.pool._processes or {}).values()):
-                process.terminate()
-            self.pool.shutdown(cancel_futures=True)
+    @contextmanager
+    def session(self, nodes: list[Job]) -> Iterator[None]:
+        self._nodes = nodes
+        with ExitStack() as self._cleanup:
+            yield
 
-    def _submit_job(self, node: Node, updatehash: bool = False) -> int:
-        self._taskid += 1
-        self._task_obj[self._taskid] = self.pool.submit(_run_node, node, updatehash)
-        return self._taskid
+    def start(self, node: Job, after: Collection[Job]) -> bool:
+        together = [node, *self._running.values()]
+        is_room = (
+            sum(each.n_procs for each in together) <= self.plugin_args["n_procs"]
+            and sum(each.mem_gb for each in together) <= self.plugin_args["memory_gb"]
+        )
+        if after or (self._running and not is_room):
+            return False
+        while len(self._workers) < min(self.plugin_args["n_procs"], len(self._nodes)):
+            self._add_worker()
+        idle = next(connection for connection in self._workers if connection not in self._running)
+        with _noticing_death():
+            idle.send(node)
+        self._running[idle] = node
+        return True
 
-    def _get_result(self, taskid: int) -> dict[str, Any] | None:
-        """Ask the future itself, which raises if its worker died. Nipype's callback would lose that."""
-        future = self._task_obj[taskid]
-        return {"result": None, "traceback": future.result()} if future.done() else None
+    def finished(self) -> list[Job]:
+        answered = wait(list(self._running), timeout=1)
+        # The children of a dead worker can hold its connection open.
+        if not answered and not all(_is_alive(self._workers[busy]) for busy in self._running):
+            raise RunError(_KILLED)
+        ended = []
+        for connection in [busy for busy in self._running if busy in answered]:
+            ended.append(self._running.pop(connection))
+            with _noticing_death():
+                traceback = connection.recv()
+            if traceback:
+                raise NodeFailed(ended[-1], traceback)
+        return ended
 
-    def _send_procs_to_workers(self, *args: Any, **kwargs: Any) -> None:
-        """With nothing new to start, sleep until a worker is done: polling would take a core's time."""
-        before = self.proc_done.sum()
-        super()._send_procs_to_workers(*args, **kwargs)
-        if self.proc_done.sum() == before:
-            wait(self._task_obj.values(), timeout=1, return_when=FIRST_COMPLETED)
+    def _add_worker(self) -> None:
+        ours, theirs = Pipe()
+        self._cleanup.callback(ours.close)
+        with theirs, _deaf_to_ctrl_c():
+            self._workers[ours] = self._fork(theirs) if can_fork() else self._spawn(ours, theirs)
 
-    def _sort_jobs(self, jobids: Any, scheduler: str | None = None) -> list[int]:
-        """Start the parts of a fanned-out step first, since they are the longest."""
-        return sorted(jobids, key=lambda job: not self.procs[job].name[-1].isdigit())
+    def _fork(self, theirs: Connection) -> int:
+        process = multiprocessing.get_context("fork").Process(target=worker.serve, args=(theirs, os.getpid()))
+        process.start()
+        self._cleanup.callback(process.join)
+        self._cleanup.callback(process.kill)
+        return process.pid or 0
+
+    def _spawn(self, ours: Connection, theirs: Connection) -> int:
+        """Not by `multiprocessing`, whose spawned processes run the user's script again."""
+        modules = sorted({type(node.interface).__module__ for node in self._nodes})
+        threads = max(node.n_procs for node in self._nodes)
+        process = subprocess.Popen(
+            worker.python_calling("serve_spawned", theirs.fileno(), os.getpid(), modules),
+            stdin=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            env={"VECLIB_MAXIMUM_THREADS": str(threads), **os.environ},  # Apple's BLAS heeds nothing else
+        )
+        self._cleanup.callback(process.wait)
+        self._cleanup.callback(process.kill)
+        # The worker might be unable to import other kinds of warning.
+        ours.send(
+            [rule for rule in warnings.filters if rule[2].__module__.startswith(("builtins", "sklearn."))]
+        )
+        return process.pid
 
 
-def _run_node(node: Node, updatehash: bool) -> list[str] | None:
-    """Results are on disk. Sending one back would hang the pool if the worker died halfway through it."""
+def _is_alive(pid: int) -> bool:
     try:
-        node.run(updatehash=updatehash)
-    except Exception as error:
-        return traceback.format_exception(error)
-    return None
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
-def _start_worker(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and stop when it does."""
+@contextmanager
+def _noticing_death() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError):
+        raise RunError(_KILLED) from None
 
-    def follow_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os.kill(os.getpid(), signal.SIGTERM)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=follow_parent, daemon=True).start()
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A process that starts now inherits this, and so cannot be interrupted before it is ready."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,33 +1,40 @@
 """Nodes that notice a damaged cache and tell a scheduler what they need."""
 
 import hashlib
-import json
 import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from nipype import Node
+from nipype import Node, Workflow
 from nipype.interfaces.utility import IdentityInterface, Merge
 
 from nipype_confound.errors import RunError
+from nipype_confound.execution.checksums import is_complete, is_intact, record_files
+from nipype_confound.execution.nipype_private import HookedNode, YieldingArguments, all_nodes
+from nipype_confound.execution.sbatch import Request, parsed
+from nipype_confound.options.analysis import ResourceOptions
 
 DISK_LAG = 60
 """Seconds that a shared disk may take to show what another host wrote."""
-_MANIFEST = "_sizes.json"
 _HEADROOM_GB = 0.5  # a scheduler kills a job that exceeds its request, and the sizes are estimates
 Connection = tuple[Any, Any, list[tuple[Any, str]]]
 
 
-class Job(Node):
-    """A node that runs again if one of its cached files is missing or cut short."""
+class Job(HookedNode):
+    """A node that runs again if one of its cached files is missing or damaged."""
 
     def __init__(self, interface: Any, name: str, *, threads: int = 1, mem_gb: float = 0.5) -> None:
         super().__init__(interface, name=name, n_procs=threads, mem_gb=mem_gb)  # n_procs sets num_threads
-        # Slurm's plugins ignore n_procs and mem_gb, and SLURMGraph joins this on with no space.
-        megabytes = math.ceil((mem_gb + _HEADROOM_GB) * 1024)
-        self.plugin_args = {"sbatch_args": f" --cpus-per-task={threads} --mem={megabytes}M"}
+        self.ask_for()
+
+    def ask_for(self, most_gb: float = math.inf, sbatch_args: Sequence[str] = ()) -> None:
+        """Set the `request` to Slurm. Nipype's own plugins send neither ``n_procs`` nor ``mem_gb``."""
+        self.set_memory(min(self.mem_gb, most_gb))
+        megabytes = math.ceil(min(self.mem_gb + _HEADROOM_GB, most_gb) * 1024)
+        self.request = Request(self.n_procs, megabytes, tuple(sbatch_args))
+        self.plugin_args = {"sbatch_args": YieldingArguments.of(self.request.text)}
 
     @property
     def label(self) -> str:
@@ -36,42 +43,27 @@ class Job(Node):
 
     def is_cached(self, rm_outdated: bool = False) -> tuple[bool, bool]:
         """Also drop an outdated result, which a cluster plugin would take for that of a job that it lost."""
-        folder = Path(self.output_dir())
-        if super().is_cached(rm_outdated=rm_outdated) == (True, True) and is_whole(folder):
+        if super().is_cached(rm_outdated=rm_outdated) == (True, True) and is_intact(Path(self.output_dir())):
             return True, True
-        (folder / f"result_{self.name}.pklz").unlink(missing_ok=True)
+        self.result_file.unlink(missing_ok=True)
         return False, False
 
-    def _get_hashval(self) -> tuple[Any, str]:
+    def digest(self, nipypes_digest: str, inputs: Any) -> str:
         """Nipype knows a file only by its size and time, which all the images in an archive can share.
 
         Add the files' paths, and the node's own, since its cached outputs are absolute paths.
         """
-        is_new = self._hashvalue is None  # type: ignore[has-type]
-        inputs, digest = super()._get_hashval()
-        if is_new:
-            text = repr((digest, inputs, self.output_dir()))
-            self._hashvalue = hashlib.sha256(text.encode()).hexdigest()[:32]
-        return inputs, self._hashvalue
+        return hashlib.sha256(repr((nipypes_digest, inputs, self.output_dir())).encode()).hexdigest()[:32]
 
-    def _run_interface(self, execute: bool = True, updatehash: bool = False) -> Any:
-        result = super()._run_interface(execute=execute, updatehash=updatehash)
-        if execute:
-            folder = Path(self.output_dir())
-            files = [path for path in folder.rglob("*") if path.is_file()]
-            names = {str(path.relative_to(folder)): path.stat().st_size for path in files}
-            # Nipype's own records start with an underscore, and their content is never read back.
-            sizes = {name: size for name, size in names.items() if not name.startswith("_")}
-            (folder / _MANIFEST).write_text(json.dumps(sizes))
-        return result
+    def after_work(self) -> None:
+        record_files(Path(self.output_dir()))
 
 
 class Writer(Job):
     """A node that writes to a ``subfolder`` of its own for each value of any upstream ``iterables``."""
 
-    def _get_inputs(self) -> None:
+    def before_inputs(self) -> None:
         self.inputs.subfolder = "/".join(map(_folder_name, self.parameterization or ()))
-        super()._get_inputs()
 
 
 def _folder_name(parameter: str) -> str:
@@ -82,19 +74,17 @@ def _folder_name(parameter: str) -> str:
     return f"{name[:24]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}_{name[-40:]}"
 
 
-def is_whole(folder: Path) -> bool:
-    """Whether a `Job` finished in this folder, and its files still have the sizes that they had then."""
-    try:
-        sizes = json.loads((folder / _MANIFEST).read_text())
-        return all((folder / name).stat().st_size == size for name, size in sizes.items())
-    except (OSError, ValueError):
-        return False
+def hold_to(workflow: Workflow, resources: ResourceOptions) -> None:
+    """Give the user's ``memory_gb`` and ``sbatch_args`` to our nodes, for another's plugin to read there."""
+    for node in all_nodes(workflow):
+        if isinstance(node, Job):
+            node.ask_for(resources.memory_gb or math.inf, parsed(resources.sbatch_args))
 
 
 def expect_whole(folder: Path) -> None:
     """A scheduler's word is not enough: a job that has ended must have left its files."""
     deadline = time.monotonic() + DISK_LAG
-    while not is_whole(folder):
+    while not is_complete(folder):
         if time.monotonic() > deadline:
             raise RunError(
                 f"A job ended without leaving its files in {folder}. Do all hosts share that disk?"

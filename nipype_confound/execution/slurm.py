@@ -1,18 +1,15 @@
-"""One run's jobs in Slurm's queue: submitting, watching and cancelling them."""
+"""Slurm's commands, and what their answers mean."""
 
-import hashlib
 import os
-import shlex
+import re
 import subprocess
-import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from nipype_confound.errors import InputError, RunError
-from nipype_confound.execution.nodes import Job
+from nipype_confound.errors import RunError
 
-POLL_SECONDS = 2
-_ENDINGS = {
+FAULTS = {
     "FAILED": "failed.",
     "CANCELLED": "was cancelled.",
     "OUT_OF_MEMORY": "ran out of memory. Ask for more, as in --sbatch-args='--mem=16G'.",
@@ -22,79 +19,110 @@ _ENDINGS = {
     "NODE_FAIL": "lost its host.",
     "BOOT_FAIL": "lost its host.",
 }
+_NEVER_STARTS = {
+    "PartitionTimeLimit|.*MaxWallDurationPerJob.*": "Ask for less time, as in --sbatch-args='--time=60'.",
+    "(QOS|Assoc)(Max.*Per(Job|Node)(Limit)?|Min.*)": "Ask for what your limits allow, with --sbatch-args.",
+    "BadConstraints|(Account|QOS)NotAllowed|DependencyNeverSatisfied": "Correct --sbatch-args.",
+}
+_UNREACHABLE = re.compile(
+    "timed out|unable to contact|connection (failure|refused|reset)|zero bytes|standby|try again"
+    "|temporarily|not available at the moment",
+    re.IGNORECASE,
+)
+_FULL = re.compile(r"(Max|Grp)Submit|queue full")
+# These would hide jobs from squeue and scancel, or make sbatch do other than queue one job.
+_UNWANTED = ("SQUEUE_", "SCANCEL_", "SACCT_", "SBATCH_ARRAY_INX=", "SBATCH_WAIT=")
+_ANSWER_SECONDS = 300
 
 
-class JobFailed(Exception):
-    """A job's program raised an error. The message is the job's log."""
+class Unreachable(RunError):
+    """Slurm did not answer. It may have done what was asked all the same."""
 
 
-class Queue:
-    """The jobs that work in `folder`. They carry a mark made from its path, so a later run can find them."""
+class QueueFull(RunError):
+    """Slurm takes no more of this user's jobs for now."""
 
-    def __init__(self, folder: Path, sbatch_args: str) -> None:
-        self._logs = folder / "batch"
-        self._mark = f"nipype_confound-{hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]}"
-        try:
-            self._arguments = shlex.split(sbatch_args)
-        except ValueError as error:
-            raise InputError(f"--sbatch-args: {error}.") from None
-        self._labels: dict[int, str] = {}
-        self.unfinished: set[int] = set()
 
-    def submit(self, node: Job, command: Sequence[str], after: Sequence[int] = ()) -> int:
-        """Queue a node's command with its needs, which the user's own arguments override."""
-        options = [f"--job-name={node.label}", *node.plugin_args["sbatch_args"].split(), *self._arguments]
-        options += [f"--comment={self._mark}", f"--output={self._logs}/%j.log"]
-        if after:
-            options += [f"--dependency=afterok:{':'.join(map(str, after))}", "--kill-on-invalid-dep=yes"]
-        answer = _call("sbatch", "--parsable", *options, f"--wrap=exec {shlex.join(command)}")
-        job = int(answer.split()[-1].split(";")[0])
-        self._labels[job] = node.label
-        self.unfinished.add(job)
-        return job
+@dataclass(frozen=True)
+class Listed:
+    """A job, as ``squeue`` shows it."""
 
-    def refresh(self) -> None:
-        """Update `unfinished` with one question to Slurm, and raise if a job has ended badly."""
-        states = {job: state for job, state in self._states().items() if job in self.unfinished}
-        self.unfinished = {job for job, state in states.items() if state != "COMPLETED"}
-        if failed := [job for job, state in states.items() if state in _ENDINGS]:
-            # Slurm cancels the jobs that waited for the one at fault, and those were submitted after it.
-            first = min(failed)
-            raise self._failure(first, states[first])
+    number: int
+    cluster: str | None
+    state: str
+    partitions: str
+    reason: str
+    script: Path
 
-    def empty(self) -> None:
-        """Cancel the folder's jobs, also any that a killed run left, and wait until they have stopped."""
-        while live := [job for job, state in self._states().items() if state not in ("COMPLETED", *_ENDINGS)]:
-            _call("scancel", "--quiet", *map(str, live), tries=3)
-            time.sleep(POLL_SECONDS)
+    @property
+    def is_over(self) -> bool:
+        return self.state == "COMPLETED" or self.state in FAULTS
 
-    def _states(self) -> dict[int, str]:
-        listed = _call(
-            "squeue",
-            "--all",
-            "--noheader",
-            "--states=all",
-            f"--user={os.getuid()}",
-            "--format=%i %T %k",
-            tries=5,
+    @property
+    def cure(self) -> str | None:
+        """What to do if the job can never start. Of several partitions, the reason may concern only one."""
+        if self.state != "PENDING" or "," in self.partitions:
+            return None
+        return next((cure for name, cure in _NEVER_STARTS.items() if re.fullmatch(name, self.reason)), None)
+
+
+def submit(script: Path, arguments: Sequence[str]) -> tuple[int, str | None]:
+    """Return the job's number, and its cluster if that was chosen. A site's wrapper may print more."""
+    answer = _call("sbatch", "--parsable", *arguments, str(script))
+    found = re.findall(r"^(\d+)(?:;(\S+))?\s*$", answer, re.MULTILINE)
+    if not found:
+        raise RunError(f"sbatch gave no job number, but said: {' '.join(answer.split()) or 'nothing'}.")
+    return int(found[-1][0]), found[-1][1] or None
+
+
+def jobs_in(folder: Path, clusters: str | None) -> list[Listed]:
+    """The user's jobs whose scripts are in `folder`. Slurm forgets a job some minutes after its end."""
+    options = ["--all", "--states=all", f"--user={os.getuid()}", "--format=%i|%T|%P|%r|%o"]
+    jobs, cluster = [], None
+    for line in _call("squeue", *_on(clusters), *options).splitlines():
+        if line.startswith("CLUSTER: "):
+            cluster = line.split()[1]
+        elif row := re.fullmatch(rf"(\d+)\|(\w+)\|(.*?)\|(.*)\|({re.escape(str(folder))}/[^/]+?)\s*", line):
+            jobs.append(Listed(int(row[1]), cluster, row[2], row[3], row[4], Path(row[5])))
+    return jobs
+
+
+def recorded_state(number: int, cluster: str | None) -> str | None:
+    """The state of a job that ``squeue`` has forgotten, where the site keeps accounts."""
+    options = ["--allocations", "--noheader", "--parsable2", "--format=State", f"--jobs={number}"]
+    try:
+        return next(iter(_call("sacct", *_on(cluster), *options).split()), None)
+    except RunError:
+        return None
+
+
+def cancel(numbers: Iterable[int], cluster: str | None) -> None:
+    _call("scancel", *_on(cluster), "--quiet", *map(str, numbers))
+
+
+def _on(clusters: str | None) -> list[str]:
+    return [f"--clusters={clusters}"] if clusters else []
+
+
+def _call(*command: str) -> str:
+    environment = {name: value for name, value in os.environ.items() if not f"{name}=".startswith(_UNWANTED)}
+    try:
+        done = subprocess.run(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="surrogateescape",
+            timeout=_ANSWER_SECONDS,
+            check=False,
         )
-        rows = [line.split() for line in listed.splitlines() if line.endswith(self._mark)]
-        return {int(job): state for job, state, _ in rows}
-
-    def _failure(self, job: int, state: str) -> Exception:
-        log = self._logs / f"{job}.log"
-        text = log.read_text(errors="replace") if log.exists() else ""
-        if state == "FAILED" and "Traceback" in text:
-            return JobFailed(f"job {job}\n{text}")
-        where = f" Its log is {log}." if text else ""
-        return RunError(f"Slurm job {job} ({self._labels[job]}) {_ENDINGS[state]}{where}")
-
-
-def _call(*command: str, tries: int = 1) -> str:
-    """Run one of Slurm's commands. A busy controller times out now and then, so questions are repeated."""
-    for attempt in range(tries):
-        time.sleep(attempt * POLL_SECONDS)
-        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False)
-        if done.returncode == 0:
-            return done.stdout
-    raise RunError(f"{command[0]} failed: {' '.join(done.stderr.split()).rstrip('.')}.")
+    except subprocess.TimeoutExpired:
+        raise Unreachable(f"{command[0]} gave no answer in {_ANSWER_SECONDS} s.") from None
+    except OSError as error:
+        raise RunError(f"{command[0]} could not be started: {error.strerror}.") from None
+    if done.returncode == 0:
+        return done.stdout
+    said = " ".join(done.stderr.split()).rstrip(".")
+    kind = QueueFull if _FULL.search(said) else Unreachable if _UNREACHABLE.search(said) else RunError
+    raise kind(f"{command[0]} failed: {said}.")

@@ -10,6 +10,7 @@ import pytest
 from support.harness import QUICK, change_a_score, contents, cut_short, image_of, inputs, numbers, run
 
 from nipype_confound import InputError, run_analysis
+from nipype_confound.execution import checksums
 from nipype_confound.execution.nodes import Job
 from nipype_confound.interfaces import base
 from nipype_confound.interfaces.design import MakeSplits
@@ -50,7 +51,9 @@ def test_only_what_depends_on_a_change_runs_again(again, data, tmp_path):
     assert ran >= READING | FITTING and "split" not in ran
     seen.append(numbers(tmp_path / "out"))
     assert len({tables["metrics.tsv"] for tables in seen}) == 3
-    assert again("--permutations", 6) == {"describe", "shuffle", "permute_0", "evaluate", "collect", "write"}
+    ran = again("--permutations", 6)
+    assert ran >= {"describe", "shuffle", "permute_0", "evaluate", "collect", "write"}
+    assert not ran & {*READING, "split", "audit", "kernels_0", "fit"}
 
 
 def test_other_images_of_the_same_size_and_time_are_not_mistaken_for_the_first(data, tmp_path):
@@ -90,15 +93,42 @@ def test_nodes_carry_a_version_that_follows_the_release_and_the_source(monkeypat
     assert len(versions) == 3
 
 
+def flip_a_bit(path):
+    """As a failing disk would, which changes neither the size nor the date."""
+    before, content = path.stat(), bytearray(path.read_bytes())
+    if content:
+        content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("nprocs", [1, 2])
+def test_a_file_is_checksummed_once_when_it_is_made_and_once_when_it_is_reused(
+    data, tmp_path, monkeypatch, nprocs
+):
+    def counted(path):
+        with (tmp_path / "read").open("a") as log:
+            print(path, file=log)
+        return checksum(path)
+
+    checksum = checksums._checksum
+    monkeypatch.setattr(checksums, "_checksum", counted)
+    for times in (1, 2):
+        run("audit", tmp_path / "out", *inputs(data), "--nprocs", nprocs, "-w", tmp_path / "work").says(0)
+        assert (tmp_path / "read").read_text().count("/audit/audit.nc") == times
+
+
 @pytest.mark.parametrize(
-    ("damage", "nprocs"), [(Path.unlink, 1), (cut_short, 2)], ids=["deleted", "truncated"]
+    ("damage", "nprocs"),
+    [(Path.unlink, 1), (cut_short, 2), (flip_a_bit, 2)],
+    ids=["deleted", "truncated", "changed"],
 )
 def test_damaged_cache_files_are_made_again(data, out, clean_out, tmp_path, damage, nprocs):
     """Each kind of file is damaged in a node of its own, none of which feeds another."""
     work = tmp_path / "work"
     job = ["run", out, *inputs(data), *QUICK, "--nprocs", nprocs, "-w", work]
     run(*job).says(0)
-    victims = {"kernels_0": "*.nc", "shuffle": "result_*.pklz", "audit": "_sizes.json", "weigh": "_0x*.json"}
+    victims = {"kernels_0": "*.nc", "shuffle": "result_*.pklz", "audit": "_files.json", "weigh": "_0x*.json"}
     for node, pattern in [*victims.items(), ("split", "_node.pklz"), ("split", "_inputs.pklz")]:
         (path,) = work.rglob(f"{node}/{pattern}")
         damage(path)

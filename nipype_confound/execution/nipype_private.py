@@ -1,0 +1,91 @@
+"""Every use of Nipype's private parts. tests/execution/test_nipype_private.py checks what each relies on.
+
+Our plugins need none: they implement `PluginBase.run`. Nor do interfaces, whose ``_run_interface`` and
+``_results`` are the documented way to write one.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import networkx as nx
+from nipype import Node, Workflow
+from nipype.pipeline.plugins.tools import report_crash
+
+
+class HookedNode(Node):
+    """A node with hooks at three points of its run."""
+
+    def before_inputs(self) -> None:
+        """Called before the connected inputs are fetched, and so before they are hashed."""
+
+    def digest(self, nipypes_digest: str, inputs: Any) -> str:
+        """The 32 hexadecimal digits under which the node's result is cached."""
+        return nipypes_digest
+
+    def after_work(self) -> None:
+        """Called once the interface has succeeded and its result is saved; not when the cache serves it."""
+
+    @property
+    def result_file(self) -> Path:
+        return Path(self.output_dir(), f"result_{self.name}.pklz")
+
+    def set_memory(self, mem_gb: float) -> None:
+        self._mem_gb = mem_gb
+
+    def _get_inputs(self) -> None:
+        self.before_inputs()
+        super()._get_inputs()
+
+    def _get_hashval(self) -> tuple[Any, str]:
+        is_new = self._hashvalue is None  # type: ignore[has-type]
+        inputs, digest = super()._get_hashval()
+        if is_new:
+            self._hashvalue = self.digest(digest, inputs)
+        return inputs, self._hashvalue
+
+    def _run_interface(self, execute: bool = True, updatehash: bool = False) -> Any:
+        result = super()._run_interface(execute=execute, updatehash=updatehash)
+        if execute:
+            self.after_work()
+        return result
+
+
+class YieldingArguments(str):
+    """A node's ``sbatch_args`` that give way to the user's under Nipype's own Slurm plugins.
+
+    Those add a node's arguments after the user's, where they would win, and tell the node nothing. So the
+    addition itself asks `beside` for the arguments that suit the plugin's ``sbatch_args`` and template.
+    """
+
+    beside: Callable[[str, str], str]
+
+    @classmethod
+    def of(cls, beside: Callable[[str, str], str]) -> Self:
+        arguments = cls(beside("", ""))
+        arguments.beside = beside
+        return arguments
+
+    def __radd__(self, earlier: str) -> str:
+        plugin = sys._getframe(1).f_locals.get("self")
+        template = getattr(plugin, "_template", "")
+        if os.path.isfile(template):
+            template = Path(template).read_text()
+        return earlier + self.beside(getattr(plugin, "_sbatch_args", None) or "", template)
+
+
+def flat_graph(workflow: Workflow) -> nx.DiGraph:
+    """A copy of the graph, with the nodes of nested workflows in their places."""
+    return workflow._create_flat_graph()
+
+
+def all_nodes(workflow: Workflow) -> set[Node]:
+    """The nodes themselves, those of nested workflows too."""
+    return workflow._get_all_nodes()
+
+
+def write_crash_file(node: Node, traceback: str) -> None:
+    """Keep a failed node's inputs and traceback in the workflow's ``crashdump_dir``."""
+    report_crash(node, traceback=[traceback])

@@ -1,0 +1,98 @@
+"""What runs in a worker process or a cluster's job. Neither imports the user's script."""
+
+import importlib
+import logging
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+
+def python_calling(function: str, *arguments: object) -> list[str]:
+    """The command for a new Python that finds the modules that this one does, and calls a function here."""
+    path = [os.path.abspath(folder) for folder in sys.path]
+    code = (
+        f"import sys; sys.path[:] = {path!a}; from {__name__} import {function}; {function}(*{arguments!a})"
+    )
+    return [sys.executable, "-c", code]
+
+
+def run_node(node: Any) -> str | None:
+    """Return the traceback of a failure. Results stay on disk."""
+    try:
+        node.run()
+    except Exception:
+        return traceback.format_exc()
+    return None
+
+
+def serve(connection: Connection, parent: int) -> None:
+    """Run each node that arrives, and answer with its traceback or None."""
+    _follow(parent)
+    _answer(connection)
+
+
+def serve_spawned(descriptor: int, parent: int, modules: list[str]) -> None:
+    """`serve` in a new Python, which first catches up with what a forked one inherits."""
+    _follow(parent)
+    with warnings.catch_warnings(action="ignore"):  # the parent has shown these
+        for name in modules:
+            importlib.import_module(name)
+    connection = Connection(descriptor)
+    with suppress(EOFError), quiet_nipype():
+        filters = connection.recv()
+        warnings.resetwarnings()
+        warnings.filters.extend(filters)  # type: ignore[attr-defined]
+        _answer(connection)
+
+
+def run_job(node_file: str) -> None:
+    """Run a pickled node, and leave word of the outcome beside it, which outlasts the scheduler's."""
+    path = Path(node_file)
+    node = pickle.loads(path.read_bytes())
+    failure = run_node(node)
+    print(failure or "", end="", file=sys.stderr)
+    path.with_suffix(".partial").write_text(failure or "", errors="backslashreplace")
+    path.with_suffix(".partial").replace(path.with_suffix(".ended"))
+    sys.exit(1 if failure else 0)
+
+
+@contextmanager
+def quiet_nipype() -> Iterator[None]:
+    with ExitStack() as restore:
+        for name in ("workflow", "interface", "utils"):
+            logger = logging.getLogger(f"nipype.{name}")
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
+
+
+def _answer(connection: Connection) -> None:
+    with suppress(EOFError, ConnectionError):
+        while True:
+            failure = run_node(connection.recv())
+            with suppress(OSError, AttributeError):  # what a user's estimator printed
+                sys.stdout.flush()
+            connection.send(failure)
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and stop when it does."""
+
+    def follow() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=follow, daemon=True).start()
