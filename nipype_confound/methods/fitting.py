@@ -9,6 +9,7 @@ import numpy as np
 
 from nipype_confound.methods.conformal import conformal_margin
 from nipype_confound.methods.gap import GapLine
+from nipype_confound.methods.models.batching import labelling_batches
 from nipype_confound.methods.models.candidates import LINEAR, Candidates, share_grid
 from nipype_confound.methods.models.learners import (
     LEARNERS,
@@ -18,7 +19,6 @@ from nipype_confound.methods.models.learners import (
     Reweighted,
     SplitData,
 )
-from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.predictor import Covariates, Predictor
 from nipype_confound.methods.remedies.adjustment import Removal
@@ -130,13 +130,12 @@ class SplitFitter:
         `quickly` puts `Reweighted` in the place of a weighted GP.
         """
         data, train, n_outputs = self._data, self._split.train, len(self._target.output_levels) or 1
-        width = 4 + data.terms.columns.shape[1] + data.removal.design.shape[1] + self._design.shape[1]
-        width += 8 if self._prior else 0  # its running averages
+        n_columns = data.terms.columns.shape[1] + data.removal.design.shape[1]
         learner, parts = Reweighted if quickly else self._learner, []
         for own_data, _, chosen in self._by_kernel(labellings[:, train]):
             rank = len(getattr(own_data.features, "eigenvalues", ()))
             decomposed = rank if self._strategy.weights and not quickly else 0
-            for batch in batches(len(chosen), n_outputs * len(train) * (width + decomposed), 2**23):
+            for batch in labelling_batches(len(chosen), n_outputs, len(train), n_columns, decomposed):
                 targets = labellings[chosen[batch]][:, train]
                 trained = self._learn(learner, own_data, targets, self._weights(targets))
                 parts.append((chosen[batch], self._test_predictions(trained)))

@@ -10,6 +10,7 @@ from nipype_confound.methods.evidence.errors import ErrorScoring
 from nipype_confound.methods.evidence.scoring import Scoring, TestSet
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.models.gp import fit_gp
+from nipype_confound.methods.numerics.products import quadratic_forms
 from nipype_confound.methods.remedies.output import ScoreCorrection
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.encoding import Terms
@@ -37,7 +38,7 @@ class Score(ScoredTarget):
         """The predictive density (Rao Eq. 22) of a GP on the terms alone, up to a constant."""
         fit = fit_gp(Components.empty(targets.shape[1], 0), terms, targets).terms
         columns = new_terms.columns
-        variance = fit.noise_variance[:, None] * (1 + ((columns @ fit.covariance) * columns).sum(axis=2))
+        variance = fit.noise_variance[:, None] * (1 + quadratic_forms(columns, fit.covariance))
         return -0.5 * (np.log(variance) + (new_targets - fit.coefficients @ columns.T) ** 2 / variance)
 
     def calibrated(
