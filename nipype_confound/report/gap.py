@@ -1,0 +1,148 @@
+"""The brain-age gap in a report: the groups compared, the age bias, and how both were found."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.methods.gap_comparison import FEWEST_UNITS, LEAST_OVERLAP, groups_of
+from nipype_confound.options.strategies import BASELINE
+from nipype_confound.report.answers.phrases import Answer
+from nipype_confound.report.parts import Prose, TextTable
+from nipype_confound.report.wording import estimate, number, p_text, series
+from nipype_confound.results import ResultData
+
+
+def about_the_gap(results: ResultData) -> Iterator[Any]:
+    if (strategy := gap_strategy(results)) is None:
+        return
+    from nipype_confound.report.figures.exhibit import Exhibit
+    from nipype_confound.report.figures.gap import plot_gap
+
+    yield from gap_answers(results)
+    if "gap" in results.tables:
+        yield _table(results)
+    yield Prose(_bias(results, strategy))
+    yield Exhibit(
+        "gap",
+        f"The gap of {strategy} against the true {results.cohort.target.name}, before and after correction. "
+        "Each line is a straight fit to one group.",
+        [partial(plot_gap, strategy=strategy, corrected=corrected) for corrected in (False, True)],
+        3.2,
+    )
+
+
+def gap_strategy(results: ResultData) -> str | None:
+    """The one that the words are about. It is fixed beforehand, so that no result can choose it."""
+    predictions = results.tables.get("predictions", ())
+    if "corrected_gap" not in predictions:
+        return None
+    names = list(results.tables.get("gap", predictions)["strategy"].unique())
+    return BASELINE if BASELINE in names or not names else names[0]
+
+
+def gap_answers(results: ResultData) -> Iterator[Answer]:
+    strategy, table = gap_strategy(results), results.tables.get("gap", pd.DataFrame())
+    if len(table) == 0 or len(rows := table[table["strategy"] == strategy]) < 2:
+        return
+    first, *others = rows.itertuples()
+    given = _given(results)
+    yield Answer(
+        "Does the brain-age gap differ between the groups?",
+        [_verdict(row, _named(results, row.group), _named(results, first.group), given) for row in others],
+        f"This is for {strategy}, given {series(given)} as measured. Anything else that differs between the "
+        "groups and shows in the features, such as head motion, counts as a gap too.",
+    )
+
+
+def gap_methods(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
+    if options.get("train_on"):
+        yield f"Only subjects with {options['train_on']} were trained on; the scores include the others."
+    if gap_strategy(results) is None:
+        return
+    target = results.cohort.target.name
+    yield (
+        f"The gap was the predicted less the true {target}. It was corrected by a line on {target}, fitted "
+        "to held-out predictions within each training set, and entered no accuracy score."
+    )
+    if "gap" in results.tables:
+        yield (
+            f"To compare groups, the corrected gap was regressed on group, {series(_given(results))}, "
+            "with natural splines for numbers, jackknife standard errors over independent subjects or "
+            "families, and Holm's correction over the groups."
+        )
+
+
+def _given(results: ResultData) -> list[str]:
+    cohort, groups = results.cohort, groups_of(results.cohort)
+    return [
+        each.name for each in (cohort.target, *cohort.confounds) if not groups or each.name != groups.name
+    ]
+
+
+def _named(results: ResultData, group: object) -> str:
+    if named := results.cohort.gap_groups:
+        return f"{named.name} {group}"
+    chosen = results.provenance["options"].get("train_on")
+    is_trained_on = group == results.tables["gap"]["group"].iloc[0]
+    return (f"those with {chosen}" if chosen else "those trained on") if is_trained_on else "the others"
+
+
+def _verdict(row: Any, group: str, reference: str, given: list[str]) -> str:
+    if np.isnan(row.p_value):
+        reason = (
+            f"{series(given)} all but tell the groups apart"
+            if row.overlap < LEAST_OVERLAP
+            else f"a group has fewer than {FEWEST_UNITS} independent subjects, or too few are left to compare"
+        )
+        return f"No verdict for {group}: {reason}."
+    size = f"{estimate(row.difference, row.low, row.high, 2, '+')}, p = {p_text(row.p_value)}"
+    if row.p_value < 0.05:
+        direction = "higher" if row.difference > 0 else "lower"
+        return f"The gap is {direction} in {group} than in {reference}: {size}."
+    return f"No clear difference of {group} from {reference}: {size}."
+
+
+def _table(results: ResultData) -> TextTable:
+    table, target = results.tables["gap"], results.cohort.target.name
+    is_first = ~table["strategy"].duplicated()
+    differences = [estimate(row.difference, row.low, row.high, 2, "+") for row in table.itertuples()]
+    return TextTable.of(
+        "The gap in each group",
+        {
+            "Strategy": list(table["strategy"].where(is_first, "")),
+            "Group": list(table["group"]),
+            "n": [f"{n:,}" for n in table["n"]],
+            f"Mean {target}": list(map(number, table["observed"])),
+            "MAE": list(map(number, table["mae"])),
+            "Gap": [f"{value:+z.2f}" for value in table["gap"]],
+            "Corrected gap": [f"{value:+z.2f}" for value in table["corrected_gap"]],
+            "Difference": list(np.where(is_first, "reference", differences)),
+            "p": list(np.where(is_first, "", list(map(p_text, table["p_value"])))),
+        },
+        note=f"The difference is from the first group, given {series(_given(results))}, with a 95% interval. "
+        "It is the column to read: the two plain means also follow whatever else differs between the groups. "
+        "The p-values allow for several groups, but not for looking at several strategies. The MAE is of the "
+        "uncorrected predictions.",
+    )
+
+
+def _bias(results: ResultData, strategy: str) -> str:
+    cohort, rows = results.cohort, results.predictions.query("strategy == @strategy")
+    who = "test subjects"
+    if cohort.trainable is not None:
+        trainable = rows[rows["participant_id"].isin(cohort.subjects[cohort.trainable])]
+        rows, who = (trainable, f"{who} of the kind trained on") if len(trainable) > 2 else (rows, who)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        before, after = (
+            rows[name].corr(rows["observed"], min_periods=3) for name in ("gap", "corrected_gap")
+        )
+    slope = 1 + results.fits.query("strategy == @strategy")["gap_slope"].mean()
+    return (
+        f"Among the {who}, the gap of {strategy} correlates {before:z.2f} with {cohort.target.name}, and the "
+        f"corrected gap {after:z.2f}. Its predictions rise by {slope:z.2f} for each unit of "
+        f"{cohort.target.name}, so a brain that has aged by one unit more shows about that much gap. The "
+        f"corrected gap uses the true {cohort.target.name}, and enters no score in this report."
+    )
