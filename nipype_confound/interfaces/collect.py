@@ -62,12 +62,13 @@ class CollectResults(Step):
         tables = _joined([*fits, *evaluations, *others])
         tables["excluded"] = pd.DataFrame(cohort.excluded_columns(), dtype=object)
         notes = [*cohort.notes, *(features.notes if features else ()), *self._notes("power")]
+        notes += [note for fit in fits for note in fit.meta.get("notes", ())]
         cheaper_nulls = [each.meta["strategy"] for each in evaluations if each.meta["has_reference"]]
         notes += cautions.cheaper_nulls(cheaper_nulls)
         warnings = [
             *cohort.warnings,
             *self._notes("shuffles"),
-            *(warning for each in evaluations for warning in each.meta.get("warnings", ())),
+            *dict.fromkeys(text for each in (*fits, *evaluations) for text in each.meta.get("warnings", ())),
             *cautions.outlying_values(self._notes("kernel", "kernels")),
         ]
         if "audit" in tables:

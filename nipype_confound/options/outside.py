@@ -33,7 +33,7 @@ class OutsideOptions(Options):
     )
     external: bool = option(
         False,
-        "the models never saw any of these subjects, which allows an exact test (default: they may have "
+        "the models never saw any of these subjects, which allows a sharper test (default: they may have "
         "been cross-validated on them)",
         kind=bool,
     )

@@ -77,11 +77,11 @@ def _compared(
     judge = _Judge(
         scorer, strategies, baseline or BASELINE, by_condition, baselines[condition][None].get(Key(headline))
     )
-    calibrated = (_calibration(compared[condition], name) for name in strategies if baseline)
+    calibrated = (about_calibration(compared[condition], name) for name in strategies if baseline)
     return added, [*judge.findings(), *(finding for each in calibrated for finding in each)]
 
 
-def _calibration(compared: Mapping[str, Comparison], name: str) -> Iterator[Finding]:
+def about_calibration(compared: Mapping[str, Comparison], name: str) -> Iterator[Finding]:
     """Whether a model's slope or level is off, corrected for asking about both. The data never say no."""
     measured = {
         each.metric: each.sampling.uncertain(each.estimates[name])

@@ -103,7 +103,7 @@ def _which(findings: list[Finding]) -> str:
 
 
 def _difference(finding: Finding) -> str:
-    return f"{metric_of(finding).label} {sized(finding, 2, '+')}"
+    return f"the difference in {metric_of(finding).label} is {sized(finding, 2, '+')}"
 
 
 def _against_the_mean(results: ResultData) -> Sentences:

@@ -45,8 +45,9 @@ def tests(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
     if not (labellings := reading.n_labellings(results)):
         return
     yield (
-        f"P-values came from {labellings:,} permutations, counting the true labelling, that kept the "
-        "target's association with the confounds (Rao et al., 2017). The predictions were held fixed."
+        f"Each score was tested against chance by {labellings:,} permutations, counting the true labelling, "
+        "that kept the target's association with the confounds (Rao et al., 2017). The predictions were held "
+        "fixed."
     )
     if results.provenance["design"] != EXTERNAL:
         yield (
@@ -54,6 +55,9 @@ def tests(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
             "spread about their mean by a factor of √2."
         )
     if len(reading.found(results, "signal")) > 1:
-        yield "P-values were corrected for the models by the maximum statistic (Westfall and Young, 1993)."
+        yield (
+            "The permutation p-values were corrected for the models by the maximum statistic (Westfall and "
+            "Young, 1993)."
+        )
     if not all(confound.is_categorical for confound in results.cohort.confounds):
         yield "Continuous confounds were kept by conditional permutation (Berrett et al., 2020)."

@@ -11,6 +11,7 @@ from support.toy import cohort_of, levels, simulate
 
 from nipype_confound import InputError
 from nipype_confound.methods.evidence.metrics import METRICS, Key
+from nipype_confound.methods.evidence.outside import with_calibration
 from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Population, Variable
 from nipype_confound.methods.sample.designs import make_plan
@@ -140,5 +141,6 @@ def test_every_declared_metric_is_computed_for_some_target():
     computed = set()
     for classes in (False, True):
         cohort, features = simulate(classes=classes)
-        computed |= {key.metric for key in scorer_of(cohort).estimates(expit(features[:, 0] - 5))}
+        scores = scorer_of(with_calibration(cohort)).estimates(expit(features[:, 0] - 5))
+        computed |= {key.metric for key in scores}
     assert computed == set(METRICS)

@@ -1,0 +1,98 @@
+"""`evaluate`, from its function, its command and its interface."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.toy import frames, simulate
+
+from nipype_confound import InputError, load_results, run_analysis, run_evaluation
+from nipype_confound.interfaces import EvaluatePredictions
+from nipype_confound.io.tables.table import write_tsv
+
+PEOPLE, FEATURES = frames(*simulate(n=90, p=6, n_sites=3))
+PEOPLE["dx"] = np.where(PEOPLE["y"] > PEOPLE["y"].median(), "patient", "control")
+PEOPLE["stage"] = np.array(["low", "mid", "top"])[pd.qcut(PEOPLE["y"], 3, labels=False)]
+QUICK = {"participants": PEOPLE, "confounds": ["site", "age"], "permutations": 0, "quiet": True, "nprocs": 1}
+NOISE = np.random.default_rng(0).normal(size=(2, 90))
+GUESSES = pd.DataFrame(
+    {"<b>cnn": PEOPLE["y"] + 4 * (PEOPLE["site"] == "B") + 5 + NOISE[0], "noise": 22 + NOISE[1]}
+)
+KEYS = ["condition", "strategy", "metric"]
+
+
+@pytest.mark.parametrize(
+    ("target", "design"),
+    [
+        ("y", {"folds": 3}),
+        ("y", {"design": "holdout"}),
+        ("y", {"design": "bias-experiment", "samples": 1}),
+        ("dx", {"design": "leave-one-site-out"}),
+        ("stage", {"folds": 2}),
+    ],
+)
+def test_our_own_predictions_file_gives_our_own_scores_exactly(tmp_path, target, design):
+    strategies = ["images-only", "adjusted"] if design == {"folds": 3} else ["images-only"]
+    ours = run_analysis(features=FEATURES, target=target, strategies=strategies, **design, **QUICK)
+    write_tsv(ours.predictions, tmp_path / "predictions.tsv")
+    again = run_evaluation(predictions=tmp_path / "predictions.tsv", target=target, **QUICK)
+    expected = ours.metrics.set_index(KEYS)[["value", "low", "high", "difference"]]
+    if design == {"design": "holdout"}:  # the run cut age into bins with the training subjects too
+        expected = expected.drop(["balanced_mse", "difference_mse"], level="metric")
+    found = again.metrics.set_index(KEYS).loc[expected.index, expected.columns]
+    pd.testing.assert_series_equal(found["value"], expected["value"], check_exact=True)
+    if "folds" in design:  # the same subjects get the same draws
+        pd.testing.assert_frame_equal(found, expected, check_exact=True)
+    if target == "dx":
+        with pytest.raises(InputError, match="Pass --positive-class 'patient'"):
+            run_evaluation(predictions=ours.predictions, target="dx", positive_class="control", **QUICK)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("outside")
+    PEOPLE.to_csv(folder / "people.csv")
+    GUESSES.to_csv(folder / "guesses.csv")
+    return folder
+
+
+def options_in(folder):
+    files = {"predictions": folder / "guesses.csv", "participants": folder / "people.csv"}
+    choices = {"external": True, "correct_offset": True, "baseline": "<b>cnn", "permutations": 40}
+    return {**files, "target": "y", "confounds": ["site"], **choices}
+
+
+@pytest.fixture(scope="module")
+def results(folder):
+    return run_evaluation(out_dir=folder / "out", quiet=True, **options_in(folder))
+
+
+def test_the_findings_are_those_that_were_built_in(results):
+    verdicts = results.findings.groupby(["question", "strategy"])["verdict"].agg(set)
+    assert verdicts["signal", "<b>cnn"] == verdicts["reliance", "<b>cnn"] == {"yes"}
+    assert verdicts["signal", "noise"] == {"unclear"}
+    assert verdicts["remedy", "<b>cnn-offset-corrected"] == verdicts["miscalibration", "<b>cnn"] == {"yes"}
+    errors = results.metrics.query("metric == 'mse'").set_index("strategy")
+    plain = GUESSES.sub(PEOPLE["y"], axis=0).pow(2).mean()
+    assert errors["difference"]["noise"] == pytest.approx(plain["noise"] - plain["<b>cnn"])
+
+
+def test_the_report_speaks_of_models_and_of_no_refitting(results, folder):
+    page = (folder / "out" / "report.html").read_text()
+    assert "no model was refitted" in page and "cross-fitted" in page and "&lt;b&gt;cnn" in page
+    assert not [word for word in ("<b>cnn", "images-only", "Gaussian process") if word in page]
+    assert (folder / "out" / "figures" / "calibration.svg").exists()
+    assert "too high on average" in " ".join(repr(load_results(folder / "out")).split())
+
+
+def test_the_interface_gives_the_same_tables(results, folder, tmp_path):
+    alone = load_results(EvaluatePredictions(**options_in(folder)).run(cwd=tmp_path).outputs.results_file)
+    for name in results.table_names:
+        pd.testing.assert_frame_equal(alone.table(name), results.table(name))
+
+
+def test_a_cohort_from_one_site_is_scored_as_sampled():
+    options = QUICK | {"confounds": ["site"], "query": "site == 'A'", "permutations": 20}
+    results = run_evaluation(predictions=GUESSES[["<b>cnn"]], target="y", **options)
+    values = results.metrics.set_index("metric")["value"]
+    assert values["population_mse"] == pytest.approx(values["mse"], rel=0.02)
+    assert "spread by √2" in " ".join(repr(results).split())
