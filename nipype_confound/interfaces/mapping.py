@@ -10,6 +10,8 @@ from nipype_confound.interfaces.study import Study
 from nipype_confound.methods.fitting import Fitted
 from nipype_confound.methods.model import Model, kept_loadings
 from nipype_confound.methods.models.candidates import LINEAR
+from nipype_confound.methods.models.components import Components
+from nipype_confound.methods.models.learners import LearntModel
 from nipype_confound.methods.models.rbf import Expansion, Rbf
 from nipype_confound.methods.models.users import EstimatorReadout
 from nipype_confound.methods.numerics.regression import standardised
@@ -36,17 +38,18 @@ class SplitFit:
 
 def kept_fit(fitter: StrategyFitter, split: Split, is_saved: bool) -> SplitFit:
     fitted = fitter.fit(split, fitter.on(split), for_saving=is_saved)
-    data, expansion = fitted.data, None
-    if fitted.predictor.takes_features:
-        return _kept_estimator(split, fitted, is_saved)
-    if not fitter.uses_kernels or data is None:
+    data, expansion, n_redrawn = fitted.data, None, 0
+    if not fitter.strategy.uses_features or data is None:
         return SplitFit(split, replace(fitted, data=None), None)
-    columns = [map_duals(data.features, learnt) for learnt in fitted.learnt]
-    n_redrawn = 0
+    is_users = fitted.predictor.takes_features
+    columns = [_pattern_duals(each) if is_users else map_duals(data.features, each) for each in fitted.learnt]
     if split in [own[0] for own in fitter.study.plan.conditions.values()]:
-        columns.append(redrawn_duals(data.features, fitter.study.cohort.take(split.train), seed=0))
+        components = Components.from_features(*data.features) if is_users else data.features
+        columns.append(redrawn_duals(components, data.sample, seed=0))
         n_redrawn = columns[-1].shape[1]
-    if is_saved and data.linear:
+    if is_users:
+        fitted = fitted if is_saved else _without_estimators(fitted)
+    elif is_saved and data.linear:
         kernel = Rbf(data.linear(), data.width)
         loadings = np.hstack([kept_loadings(learnt, len(kernel.landmarks)) for learnt in fitted.learnt])
         expansion = kernel.expansion(data.features, loadings)
@@ -58,15 +61,18 @@ def kept_fit(fitter: StrategyFitter, split: Split, is_saved: bool) -> SplitFit:
     return SplitFit(split, replace(fitted, learnt=light, data=None), np.hstack(columns), expansion, n_redrawn)
 
 
-def _kept_estimator(split: Split, fitted: Fitted, is_saved: bool) -> SplitFit:
-    """A user's estimator has patterns and no weights. It may be large, so only the saved one is kept."""
-    scores = standardised(np.array([learnt.train_scores for learnt in fitted.learnt])) / len(split.train)
-    duals = np.column_stack([column for row in scores for column in (np.full(len(row), np.nan), row)])
-    if not is_saved:
-        emptied = EstimatorReadout(None, 0)
-        light = tuple(replace(learnt, readout=emptied) for learnt in fitted.learnt)
-        fitted = replace(fitted, learnt=light, predictor=replace(fitted.predictor, readouts=(emptied,)))
-    return SplitFit(split, replace(fitted, data=None), duals)
+def _pattern_duals(learnt: LearntModel) -> Array:
+    """As `map_duals`, for a user's estimator, which has no weight map."""
+    assert learnt.train_scores is not None
+    scores = standardised(learnt.train_scores)
+    return np.column_stack([np.full(len(scores), np.nan), scores / len(scores)])
+
+
+def _without_estimators(fitted: Fitted) -> Fitted:
+    """Each may be as large as its training features."""
+    emptied = EstimatorReadout(None, 0)
+    light = tuple(replace(learnt, readout=emptied) for learnt in fitted.learnt)
+    return replace(fitted, learnt=light, predictor=replace(fitted.predictor, readouts=(emptied,)))
 
 
 def mapped_back(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.toy import FOR_SCORES, cohort_of, first_rows_train, fitter_of, levels, simulate
 
 from nipype_confound.errors import InputError
 from nipype_confound.methods.fitting import SplitFitter
@@ -14,7 +15,6 @@ from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.encoding import design_of
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
 from nipype_confound.options.strategies import STRATEGIES
-from tests.support.toy import FOR_SCORES, cohort_of, first_rows_train, fitter_of, levels, simulate
 
 
 @pytest.mark.parametrize("name", FOR_SCORES)

@@ -13,6 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVR
+from support.toy import first_rows_train, simulate
 
 from nipype_confound.errors import InputError
 from nipype_confound.estimators import DensityWeighted
@@ -22,7 +23,6 @@ from nipype_confound.methods.models.routing import fitted_copy, part_without_wei
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.options.analysis import ModelOptions
 from nipype_confound.options.strategies import STRATEGIES
-from tests.support.toy import first_rows_train, simulate
 
 COHORT, FEATURES = simulate(n=80, p=6)
 X, NEW, Y = FEATURES[:60], FEATURES[60:], COHORT.target.values[:60]

@@ -1,0 +1,109 @@
+"""A user's estimator comes back as it was saved, and nothing in the file is loaded without trust."""
+
+import sys
+
+import numpy as np
+import pytest
+from sklearn import ensemble
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import SVR
+
+from nipype_confound.errors import InputError
+from nipype_confound.methods.models.ready_made import as_estimator
+from nipype_confound.methods.models.routing import fitted_copy
+from nipype_confound.methods.models.users import EstimatorReadout, PlainForest
+from nipype_confound.options.estimator import imported
+from nipype_confound.store import netcdf
+from nipype_confound.store.estimator import UnsavableError, pack_estimators, types_to_trust, unpack_estimators
+
+X, NEW = np.random.default_rng(0).normal(size=(2, 40, 4)).round(1)  # so that values meet thresholds
+Y, WEIGHTS = 1.0 * (X[:, 0] + X[:, 1] ** 2 > 0.7), np.linspace(0.5, 2, 40)
+PIPELINE = make_pipeline(SelectKBest(f_regression, k=2), Ridge())
+MODULE = """
+from pathlib import Path
+from sklearn.linear_model import Ridge
+
+Path("was_imported").touch()
+
+class Mine(Ridge):
+    def predict(self, X):
+        return super().predict(X) + {}
+"""
+
+
+def readout(estimator):
+    return EstimatorReadout(fitted_copy(estimator, X, Y, WEIGHTS, seed=0), 4)
+
+
+def saved(folder, fitted):
+    return netcdf.read(netcdf.write(folder / "model.nc", "model", pack_estimators([fitted])), "model")
+
+
+@pytest.mark.parametrize(
+    ("estimator", "is_linear"),
+    [
+        (as_estimator("ridge", False), True),
+        (as_estimator("logistic", True), True),
+        (as_estimator("svr", False), False),
+        (as_estimator("svr", True), False),
+        (as_estimator("forest", False).set_params(n_estimators=5), False),
+        (as_estimator("forest", True).set_params(n_estimators=5), False),
+        (GridSearchCV(PIPELINE, {"ridge__alpha": [1, 9]}, cv=KFold(2), scoring="r2"), True),
+        (ensemble.VotingRegressor([("a", PIPELINE), ("b", SVR(kernel="linear"))]), True),
+        (ensemble.StackingRegressor([("a", PIPELINE), ("b", SVR())], cv=2), False),
+    ],
+)
+def test_usual_estimators_load_without_trust_and_know_their_shape(tmp_path, estimator, is_linear):
+    fitted = readout(estimator)
+    (loaded,) = unpack_estimators(saved(tmp_path, fitted), "model.nc")
+    np.testing.assert_allclose(loaded.scores(NEW), fitted.scores(NEW))
+    assert fitted.is_linear(X) == is_linear
+
+
+def test_other_trees_need_trust(tmp_path):
+    fitted = readout(ensemble.GradientBoostingRegressor(n_estimators=2))
+    stored, types = saved(tmp_path, fitted), types_to_trust([fitted])
+    with pytest.raises(InputError, match=r"--trust sklearn\.tree\._tree\.Tree$"):
+        unpack_estimators(stored, "model.nc")
+    np.testing.assert_array_equal(unpack_estimators(stored, "", types)[0].scores(NEW), fitted.scores(NEW))
+
+
+def test_a_users_module_runs_only_when_trusted_and_must_not_have_changed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    module, mark = tmp_path / "saved_by_a_user.py", tmp_path / "was_imported"
+    module.write_text(MODULE.format(1))
+    fitted = readout(imported("saved_by_a_user.py:Mine"))
+    stored = saved(tmp_path, fitted)
+    del sys.modules[module.stem]
+    mark.unlink()
+    with pytest.raises(InputError, match=r"--trust saved_by_a_user\.Mine"):
+        unpack_estimators(stored, "model.nc", ["saved_by_a_user.Other"])
+    assert not mark.exists()
+    (loaded,) = unpack_estimators(stored, "model.nc", ["saved_by_a_user.Mine"])
+    np.testing.assert_array_equal(loaded.scores(NEW), fitted.scores(NEW))
+    assert mark.exists()
+
+    del sys.modules[module.stem]
+    module.write_text(MODULE.format(2))
+    with pytest.raises(InputError, match="does not repeat the predictions"):
+        unpack_estimators(stored, "model.nc", ["saved_by_a_user.Mine"])
+    del sys.modules[module.stem]
+
+
+def test_a_lambda_cannot_be_saved():
+    with pytest.raises(UnsavableError, match="lambda"):
+        types_to_trust([readout(make_pipeline(FunctionTransformer(lambda x: x), Ridge()))])
+
+
+def test_a_damaged_forest_stops():
+    looping = PlainForest(
+        np.array([0]), np.array([[1, 1], [0, 0]]), np.zeros(2, int), np.zeros(2), np.zeros(2)
+    )
+    with pytest.raises(ValueError, match="leads back"):
+        looping.predict(NEW)
