@@ -24,6 +24,8 @@ from nipype_confound.spaces import (
 )
 
 _FEWEST_REGIONS = 3
+_MOST_NAMES = 20_000
+"""More columns than this are edges or vertices, and reading their names would take seconds."""
 _NOT_IN_DKT = {"bankssts", "frontalpole", "temporalpole"}
 _FAMILIES = {
     "Destrieux": (r"(?i)(^|[\W_])[GS][\W_]+(front|temp|oc|cingul|pariet)", "lh.aparc.a2009s.annot"),
@@ -85,7 +87,7 @@ class Anatomy:
 def anatomy_of(space: FeatureSpace, sources: Sources) -> Anatomy:
     """For one block of features. Those with names are placed by their names."""
     names = [str(name) for name in space.names]
-    if not names:
+    if not 0 < len(names) <= _MOST_NAMES:
         return Anatomy()
     given, notes = [], []
     for path in sources.annot:
@@ -237,6 +239,7 @@ def _in_subcortex(matches: Matches, atlas: subcortex.Segmentation, names: Sequen
         if absent := [names[feature] for region, feature in own.items() if region not in atlas.regions]:
             description += f" (an installed FreeSurfer would add {listing(absent, 2)})"
         shown = np.array(list(features.values()), int)
-        return InVolume(f"subcortex {measure}".strip(), description, images, shown, atlas.cuts)
+        name = f"subcortex {measure}".strip() if len(matches) > 1 else "subcortex"
+        return InVolume(name, description, images, shown, atlas.cuts)
 
     return [each for measure, own in matches.items() if len((each := placed(measure, own)).shown)]

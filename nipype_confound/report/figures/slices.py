@@ -83,8 +83,9 @@ class Slices:
             first, last = "PA" if direction == "x" else "LR"
             places = (frame.x0 + frame.width * np.array([0.1, 0.5, 0.9])) / _SIZE[0]
             self.marks.update(zip(places, (first, f"{direction} = {round(place)}", last), strict=True))
-        top, bottom = max(frame.y1 for frame in frames), min(frame.y0 for frame in frames)
-        return np.array(self._canvas.buffer_rgba())[max(_SIZE[1] - int(top), 0) : _SIZE[1] - int(bottom)]
+        picture = np.array(self._canvas.buffer_rgba())
+        filled = np.flatnonzero(picture[..., 3].any(axis=1))
+        return picture[filled[0] : filled[-1] + 1]
 
     def _centre_of(self, feature: int) -> list[float]:
         """In mm: the feature's voxel, or the one nearest to the middle of its region."""
