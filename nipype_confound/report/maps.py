@@ -97,8 +97,12 @@ def _subsets(results: ResultData, space: FeatureSpace) -> Iterator[_Subset]:
         yield _Subset(condition, block, level, parts[block], anatomies[block], suffix, which)
 
 
+def _has(results: ResultData, name: str) -> bool:
+    return name in results.maps and bool(results.maps[name].notnull().any())
+
+
 def _is_tested(results: ResultData) -> bool:
-    return "p_fwe_map" in results.maps and bool(results.maps["p_fwe_map"].notnull().any())
+    return _has(results, "p_fwe_map")
 
 
 def _about_partials(results: ResultData) -> Iterator[str]:
@@ -106,8 +110,8 @@ def _about_partials(results: ResultData) -> Iterator[str]:
         return
     target, confounds = results.cohort.target.name, series(each.name for each in results.cohort.confounds)
     yield (
-        f"The partial correlation tells the two apart: it is the feature's correlation with {target} given "
-        f"{confounds}, as measured. It involves no model, so it is the same for every strategy."
+        f"The partial correlation helps to tell the two apart: it is the feature's correlation with "
+        f"{target} given {confounds}, as measured. It involves no model, so it is the same for every strategy."
     )
     if not _is_tested(results):
         yield "There were no permutations, so it has no p-values."
@@ -123,7 +127,7 @@ def _about_partials(results: ResultData) -> Iterator[str]:
 
 
 def _about_chance(results: ResultData, shown: Sequence[str]) -> Iterator[str]:
-    signals = reading.found(results, "signal")
+    signals = reading.found(results, "signal") if _is_tested(results) else []
     if doubtful := [each.about for each in signals if each.about in shown and each.verdict != "yes"]:
         yield (
             f"No signal beyond the confounds was shown for {series(doubtful)}, and a model of noise or of "
@@ -182,7 +186,7 @@ def _strongest(
             yield from peaks
             continue
         caption = f"The {counted(n_named, 'feature')} with the strongest pattern in {name}{subset.which}."
-        if "pattern_low" in results.maps:
+        if _has(results, "pattern_low"):
             caption += " Lines are 95% intervals, which allow for refitting the model."
         if "partial_map" in results.maps:
             caption += " Diamonds are the partial correlations with the target, given the confounds."
@@ -198,7 +202,7 @@ def _peaks(results: ResultData, subset: _Subset, strategy: str, most: int) -> li
     rows = results.table("peaks")
     for column, value in {"strategy": strategy, **subset.chosen}.items():
         rows = rows[rows[column] == value] if column in rows else rows
-    if (rows := rows.head(most).replace("", np.nan).dropna(axis=1, how="all")).empty:
+    if (rows := rows.head(most).dropna(axis=1, how="all")).empty:
         return []
 
     def cells(column: str, spelt: Any) -> list[str]:

@@ -22,12 +22,13 @@ def _without_figures(monkeypatch):
 
 @pytest.fixture
 def cohort():
-    """Feature 0 carries the target, and features 1 to 3 only the site."""
+    """Feature 0 carries the target, and features 1 to 3 only the site, which is closely tied to it."""
     cohort, _ = simulate(n=120, age=False)
     features = 10 + np.random.default_rng(1).normal(size=(120, 8))
     features[:, 0] += 0.3 * cohort.target.values
     features[:, 1:4] += 4 * cohort.confounds[0].values[:, None]
-    return frames(cohort, features)
+    people, table = frames(cohort, features)
+    return people.assign(y=people["y"] + 5 * (people["site"] == "B")), table
 
 
 def by_pandas(people, features):
@@ -72,6 +73,7 @@ def test_images_get_maps_whose_p_is_one_outside_the_mask(cohort, tmp_path):
         )
     options = {"images": str(tmp_path / "*.nii"), "strategies": ["adjusted"], "folds": 3}
     run_analysis(participants=people, out_dir=tmp_path / "out", **options, **QUICK)
+    assert load_results(tmp_path / "out").peaks["name"].isna().all()
     names = ["partial", "p_fwe", *(f"adjusted_observed_pattern{end}" for end in ("_low", "", "_high"))]
     partial, p_fwe, low, value, high = (
         nib.load(tmp_path / f"out/group/{name}.nii.gz").get_fdata().ravel() for name in names

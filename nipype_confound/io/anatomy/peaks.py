@@ -44,7 +44,8 @@ def peaks_table(maps: xr.Dataset, space: FeatureSpace | None) -> pd.DataFrame:
             labels |= {"block": block} if len(space.parts()) > 1 else {}
             values = {column: array[index][columns][peaks].astype(float) for column, array in arrays.items()}
             tables.append(pd.DataFrame({**labels, "name": "", **values, **places}))
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    return table.assign(name=np.array([name or None for name in table["name"]], object))
 
 
 @singledispatch

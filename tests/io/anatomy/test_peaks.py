@@ -36,7 +36,7 @@ def test_hills_in_mni_space_are_found_and_named():
     assert table[["x", "y", "z"]].values.tolist() == [[26, 4, 2], [-26, -20, -18]]
     assert list(table["name"]) == ["rh_putamen", "lh_hippocampus"]
     np.testing.assert_allclose(table[["value", "partial"]], [[-0.7, -0.35], [0.5, 0.25]], atol=1e-4)
-    assert set(peaks_of(voxels(), values)["name"]) == {""}
+    assert peaks_of(voxels(), values)["name"].isna().all()
 
 
 def test_the_peaks_of_noise_are_its_strongest_local_extremes():
