@@ -5,6 +5,8 @@ Where it takes a `confound`, the default is the one most associated with the tar
 """
 
 from nipype_confound.report.figures.brains import plot_brain
+from nipype_confound.report.figures.calibration import plot_calibration
+from nipype_confound.report.figures.levels import plot_scores_by_level
 from nipype_confound.report.figures.maps import (
     plot_connectome,
     plot_matrix,
@@ -26,7 +28,6 @@ from nipype_confound.report.figures.scores import (
     plot_differences,
     plot_nulls,
     plot_scores,
-    plot_scores_by_level,
     plot_signed_differences,
 )
 from nipype_confound.report.figures.style import COLOURS
@@ -36,6 +37,7 @@ __all__ = [
     "plot_auc_by_bias",
     "plot_balance",
     "plot_brain",
+    "plot_calibration",
     "plot_confounding_penalty",
     "plot_confounding_power",
     "plot_confusion",

@@ -110,8 +110,8 @@ def _about_partials(results: ResultData) -> Iterator[str]:
         return
     target, confounds = results.cohort.target.name, series(each.name for each in results.cohort.confounds)
     yield (
-        f"The partial correlation helps to tell the two apart: it is the feature's correlation with "
-        f"{target} given {confounds}, as measured. It involves no model, so it is the same for every strategy."
+        "The partial correlation helps to tell the two apart: it is the feature's correlation with "
+        f"{target} given {confounds}, as measured. It involves no model, so all strategies share it."
     )
     if not _is_tested(results):
         yield "There were no permutations, so it has no p-values."
@@ -233,7 +233,7 @@ def _peaks(results: ResultData, subset: _Subset, strategy: str, most: int) -> li
 
 def _comparisons(results: ResultData, subset: _Subset, distinct: list[str]) -> Iterator[Exhibit]:
     mapped = {kind: set(reading.mapped_strategies(results, kind)) for kind in KINDS}
-    caption = "Patterns (left) and weights (right)" if mapped["weight"] else "Patterns"
+    caption = "Patterns and weights" if mapped["weight"] else "Patterns"
     caption += f", averaged over the splits{subset.which}."
     unweighted = " A squared-exponential kernel or your own estimator has no weight map."
     for name in subset.space.views:
@@ -241,4 +241,4 @@ def _comparisons(results: ResultData, subset: _Subset, distinct: list[str]) -> I
         plots = [partial(view.plot, kind=kind, **subset.chosen) for kind in KINDS if mapped[kind]]
         note = view.note + unweighted * (mapped["weight"] != mapped["pattern"])
         height = view.height(len(distinct), len(subset.space.labels))
-        yield Exhibit(f"{name}_{subset.suffix}", f"{caption} {note}", plots, height, shared="")
+        yield Exhibit(f"{name}_{subset.suffix}", f"{caption} {note}", plots, height, shared=view.shared)

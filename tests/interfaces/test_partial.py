@@ -38,7 +38,7 @@ def by_pandas(people, features):
 
 @pytest.mark.parametrize(
     "design",
-    [{"folds": 5}, {"design": "holdout"}, {"design": "bias-experiment", "samples": 2, "train_size": 30}],
+    [{"folds": 5}, {"design": "holdout"}, {"design": "bias-experiment", "samples": 2, "train_size": 16}],
 )
 def test_a_table_tells_the_target_from_the_site(cohort, tmp_path, design):
     people, features = cohort

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
@@ -163,6 +164,16 @@ def test_the_report_has_a_brain_for_each_measure_and_a_table(three_models):
     table = next(part for part in folded if isinstance(part, TextTable))
     pattern = three_models.maps["pattern_map"].sel(strategy="images-only").values[0]
     assert table.rows[0][:2] == [NAMES[abs(pattern).argmax()], f"{max(pattern, key=abs):.2f}"]
+
+
+def test_a_model_without_weights_keeps_its_patterns(three_models):
+    weights = three_models.maps["weight_map"]
+    curved = replace(
+        three_models, maps=three_models.maps.assign(weight_map=weights.where(weights.strategy == "adjusted"))
+    )
+    exhibit = list(about_the_maps(curved))[-1].parts[-1]
+    assert "no weight map" in exhibit.caption
+    assert [drawn(plot, curved).images[0].get_array().shape[1] for plot in exhibit.plots] == [2, 1]
 
 
 def test_labels_that_have_gone_leave_a_note(validated, tmp_path):

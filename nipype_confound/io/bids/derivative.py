@@ -11,13 +11,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError, RunError, listing
 from nipype_confound.io.bids.manifest import MANIFEST, Manifest
 from nipype_confound.store import netcdf
 from nipype_confound.store.interrupts import uninterrupted
+from nipype_confound.store.locks import locked
 
 _LOCK = ".nipype_confound.lock"
 _RESULTS = "group/results.nc"
@@ -40,7 +39,7 @@ def check_folder(out_dir: netcdf.StrPath, command: str) -> None:
     existing = next(folder for folder in (out_dir, *out_dir.parents) if os.path.lexists(folder))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"Cannot write to {out_dir}: {existing} is not a folder that you may write in.")
-    with FileLock(out_dir / _LOCK) if (out_dir / _LOCK).exists() else nullcontext():
+    with locked(out_dir / _LOCK) if (out_dir / _LOCK).exists() else nullcontext():
         if obstacle := _obstacle(out_dir, Manifest.read(out_dir), command, _USUAL):
             raise InputError(obstacle)
 
@@ -56,7 +55,7 @@ def publishing(out_dir: netcdf.StrPath, command: str | None) -> Iterator[Path]:
     staging = out_dir / ".staging.nipype_confound"
     with _naming_full_disk(out_dir):
         out_dir.mkdir(parents=True, exist_ok=True)
-        with FileLock(out_dir / _LOCK):
+        with locked(out_dir / _LOCK):
             shutil.rmtree(staging, ignore_errors=True)
             staging.mkdir()
             try:

@@ -140,13 +140,15 @@ def _draw(ax: Axes, rows: Sequence[_Row], norm: Normalize, label: str) -> Axes:
     top = 0.0
     for number, row in enumerate(rows):
         picture, top = row.painter.picture(row.values, norm), top + _TITLE
-        ax.text(0, top - 0.008, style.literal(row.title, 60), va="bottom", fontweight="bold", fontsize=8)
+        ax.text(
+            0, top - 0.008, style.literal(row.title, 60), va="bottom", fontweight="bold", fontsize=style.SMALL
+        )
         extent = (0, 1, top + len(picture) / picture.shape[1], top)
         ax.imshow(picture, extent=extent, interpolation="none", gid=f"smooth-{number}")
         top = extent[2]
         if row is rows[-1] or rows[number + 1].painter is not row.painter:
             for place, mark in row.painter.marks.items():
-                ax.text(place, top + 0.008, mark, ha="center", va="top", fontsize=8)
+                ax.text(place, top + 0.008, mark, ha="center", va="top", fontsize=style.SMALL)
             top += _MARKS
     ax.set(xlim=(0, 1), ylim=(top, 0))
     ax.set_axis_off()

@@ -107,6 +107,8 @@ class View:
     height: Callable[[int, int], float]
     """Inches, from the numbers of maps and of features."""
     note: str
+    shared: str = ""
+    """The axes that its panels of patterns and of weights have in common."""
 
 
 VIEWS = {
@@ -119,6 +121,7 @@ VIEWS = {
         plot_regions,
         lambda _, n_features: 2 + 0.2 * min(n_features, MOST_REGIONS),
         "The features with the strongest patterns in the first column's model.",
+        shared="y",
     ),
     "vertices": View(
         plot_vertices,
@@ -135,6 +138,7 @@ VIEWS = {
         plot_regions,
         lambda _, n_features: 2 + 0.2 * min(n_features, MOST_REGIONS),
         "The edges with the strongest patterns in the first column's model.",
+        shared="y",
     ),
     "connectome": View(
         plot_connectome,

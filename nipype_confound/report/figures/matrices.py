@@ -50,7 +50,7 @@ def plot_matrix(
         ax.hlines(top + np.r_[0, ends], 0, size, color="0.25", linewidth=0.4, clip_on=False)
         ax.vlines(np.r_[0, ends], top, top + size, color="0.25", linewidth=0.4, clip_on=False)
         ax.text(size / 2, top - 0.015 * size, strategy, ha="center", va="bottom")
-    ax.set_yticks((tops[:, None] + places).ravel(), names * len(tops), fontsize="x-small")
+    ax.set_yticks((tops[:, None] + places).ravel(), names * len(tops), fontsize=style.SMALL)
     ax.set(xlim=(0, size), ylim=(tops[-1] + size, size - step), xticks=[])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
@@ -90,7 +90,7 @@ def plot_connectome(
                 LineCollection(list(segments), colors=DIVERGING(maps.norm(values[shown])), linewidths=0.9)
             )
         for place, label in ((left + 0.15, first), (left + width - 0.15, last)):
-            ax.text(place, -0.5, label, ha="center", va="bottom", fontsize="small")
+            ax.text(place, -0.5, label, ha="center", va="bottom", fontsize=style.SMALL)
         left += width
     ax.set(xlim=(0, left), xticks=[], aspect="equal")
     ax.spines[:].set_visible(False)
