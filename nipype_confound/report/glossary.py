@@ -29,7 +29,7 @@ TERMS = (
     Term("Remedy", "A strategy that tries to undo the confounds' effect.", "remedy|remedies"),
     Term(
         "Corrected p",
-        "It allows for the number of like tests.",
+        "A p-value that allows for how many tests of its kind were made.",
         r"corrected p|p is corrected|p-values are corrected",
     ),
     Term(
@@ -42,7 +42,7 @@ TERMS = (
         "Confound",
         "A variable that shows in the features, and that goes with the target differently in the sample than "
         "in the population.",
-        "a confound|confounded",
+        "confounds?|confounded",
     ),
     Term("Given the target", "Among subjects who have the same target."),
     Term("Reliability", "The share of a measurement's variance that is real and not error; 1 is exact."),

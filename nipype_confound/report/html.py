@@ -53,7 +53,7 @@ def write_page(
         "report.html",
         title=title,
         overview=subtitle,
-        sections=page.assembled(sections, subject, terms, draw),
+        sections=page.assembled(sections, subject, terms, draw, subtitle),
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         dark=palette.IN_THE_DARK,
@@ -69,6 +69,7 @@ def notebook_html(results: ResultData) -> str:
         results,
         glossary.terms_of(results),
         lambda figure: figure.svg(results) if figure.name == "scores" else None,
+        overview(results),
     )
     shown = {
         heading: blocks

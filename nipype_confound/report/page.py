@@ -6,7 +6,7 @@ import re
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -98,6 +98,7 @@ def assembled(
     subject: Any,
     terms: Iterable[Term],
     draw: Callable[[Exhibit | Drawing], bytes | None],
+    subtitle: str,
 ) -> dict[str, list[Block]]:
     """Each section's blocks, by heading. A figure that `draw` declines is left out, but keeps its number."""
     numbers: Counter[str] = Counter()
@@ -122,8 +123,12 @@ def assembled(
                 yield Block(part, unexplained.met_in(" ".join(_strings(astuple(part)))))
 
     unexplained = Unexplained.of(terms)
+    in_the_subtitle = unexplained.met_in(subtitle)
     filled = {section.heading: list(blocks(section.parts(subject), unexplained)) for section in sections}
-    return {heading: shown for heading, shown in filled.items() if shown}
+    filled = {heading: shown for heading, shown in filled.items() if shown}
+    for first in list(filled.values())[:1]:
+        first[0] = replace(first[0], terms=[*first[0].terms, *in_the_subtitle])
+    return filled
 
 
 def pieces(cell: str) -> list[tuple[str, bool]]:

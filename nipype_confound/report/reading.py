@@ -1,7 +1,9 @@
 """What the text, the tables and the figures all need to know about a `ResultData`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import wraps
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,7 +18,20 @@ from nipype_confound.methods.targets import kind_of
 from nipype_confound.report.wording import estimate
 from nipype_confound.results import ResultData
 
-_FINDINGS: WeakKeyDictionary[ResultData, list[Finding]] = WeakKeyDictionary()
+_Value = TypeVar("_Value")
+
+
+def _remembered(read: Callable[[ResultData], _Value]) -> Callable[[ResultData], _Value]:
+    """Keep an answer for as long as its results live, since a page asks for it hundreds of times."""
+    known: WeakKeyDictionary[ResultData, _Value] = WeakKeyDictionary()
+
+    @wraps(read)
+    def remembering(results: ResultData) -> _Value:
+        if results not in known:
+            known[results] = read(results)
+        return copy(known[results]) if isinstance(known[results], list) else known[results]
+
+    return remembering
 
 
 def title(results: ResultData) -> str:
@@ -36,15 +51,18 @@ def is_bias_experiment(results: ResultData) -> bool:
     return results.provenance["design"] == "bias-experiment"
 
 
+@_remembered
 def conditions(results: ResultData) -> list[str]:
     """In a bias experiment, ``biased`` comes first."""
     return list(results.metrics["condition"].unique())
 
 
+@_remembered
 def strategies(results: ResultData) -> list[str]:
     return list(results.metrics["strategy"].unique())
 
 
+@_remembered
 def leading_strategy(results: ResultData) -> str:
     return leading(list(filled_table(results, "metrics")["strategy"].unique()), results.baseline)
 
@@ -61,6 +79,7 @@ def chosen_strategies(results: ResultData, names: Sequence[str] | None = None) -
     return list(dict.fromkeys(filter(None, [leading_strategy(results), recommended_strategy(results)])))
 
 
+@_remembered
 def headline(results: ResultData) -> Metric:
     """The population's metric, or the nearest to it that is defined for these test subjects."""
     defined, metric = list(filled_table(results, "metrics")["metric"]), kind_of(results.cohort).headline
@@ -79,11 +98,9 @@ def found(results: ResultData, question: str) -> list[Finding]:
     return [finding for finding in _findings(results) if finding.question == question]
 
 
+@_remembered
 def _findings(results: ResultData) -> list[Finding]:
-    """Kept for as long as the results are, since a page asks for them hundreds of times."""
-    if results not in _FINDINGS:
-        _FINDINGS[results] = findings_in(results.findings)
-    return _FINDINGS[results]
+    return findings_in(results.findings)
 
 
 def remedy_word(finding: Finding) -> str:
@@ -95,6 +112,7 @@ def remedy_word(finding: Finding) -> str:
     )
 
 
+@_remembered
 def n_labellings(results: ResultData) -> int:
     """The permutations, counting the true labelling; 0 without a test."""
     nulls = results.nulls
@@ -107,7 +125,7 @@ def filled_table(results: ResultData, name: str) -> pd.DataFrame:
 
 def rows_of(results: ResultData, name: str, condition: str | None = None, **labels: object) -> pd.DataFrame:
     """A table's rows for one condition, by default the first, and for the given values of other columns."""
-    table = filled_table(results, name)
+    table = results.tables[one_of("table", name, results.table_names)]
     condition = one_of("condition", condition, conditions(results))
     wanted = np.ones(len(table), bool)
     for column, value in {"condition": condition, **labels}.items():
@@ -130,6 +148,7 @@ def one_of(kind: str, choice: Any, known: list[Any]) -> Any:
     return choice
 
 
+@_remembered
 def ranked_confounds(results: ResultData) -> list[Variable]:
     """From the most to the least associated with the target."""
     strength = dict(zip(results.audit["variable"], results.audit["target_r"], strict=True))

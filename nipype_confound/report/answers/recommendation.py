@@ -1,6 +1,7 @@
 """What a report opens with: the strategy to use and the numbers to report, or why there are none."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nipype_confound.methods.evidence.findings import Finding, may_be_confound
 from nipype_confound.report import reading
@@ -17,7 +18,9 @@ _RIVALS = {"beats_mean": "predicting the mean", "beats_confounds": "the confound
 def lead(results: ResultData) -> Iterator[Lead]:
     """Nothing for results without findings."""
     if found(results, "recommendation"):
-        yield _about_the_strategies(results)
+        opening, n_warnings = _about_the_strategies(results), len(results.warnings)
+        pointer = f"Read the {f'{n_warnings} warnings' if n_warnings > 1 else 'warning'} below."
+        yield replace(opening, sentences=[*opening.sentences, *[pointer] * bool(n_warnings)])
     elif powers := found(results, "confounding_power"):
         names = [each.about for each in powers if each.verdict == "yes"]
         yield Lead(
@@ -120,7 +123,7 @@ def _provisos(results: ResultData, finding: Finding) -> Sentences:
     if own != number(finding.estimate):
         yield f"Its own score is {own}; the one to report allows for the luck of being chosen."
     if relied := [f.about for f in found(results, "reliance") if f.strategy == name and f.verdict == "yes"]:
-        yield f"Its predictions are still associated with {series(relied)}."
+        yield f"Its predictions are {'still ' * (name != results.baseline)}associated with {series(relied)}."
     for overlap in (each for each in found(results, "overlap") if each.verdict == "no"):
         yield f"The test subjects speak for only {overlap.estimate:.0%} of the population."
     if reading.is_bias_experiment(results):
@@ -136,14 +139,14 @@ def _facts(results: ResultData, finding: Finding, signal: Finding | None) -> Ite
         f"{label} of {finding.about}", number(finding.estimate), f"{_interval(finding)}; {direction}", units
     )
     if finding.reason == "helps" and (gain := _about(results, "remedy", finding.about)):
-        aside = f"{_interval(gain, 2, '+')}; corrected p = {p_text(gain.p_value)}"
-        yield Fact(f"Difference from {results.baseline}", number(gain.estimate, 2, "+"), aside, units)
+        aside = f"{_interval(gain, 2, '+')}; corrected {_p(gain.p_value)}"
+        yield Fact(f"Difference from {results.baseline}", _signed(gain.estimate, 2, "+"), aside, units)
     if signal and signal.verdict != "not estimable":
         labellings = reading.n_labellings(results)
         floor = f", the least that {labellings:,} permutations allow" * bool(
             signal.p_value * labellings < 1.001
         )
-        yield Fact("Permutation test against chance", f"p = {p_text(signal.p_value)}", f"corrected{floor}")
+        yield Fact("Permutation test against chance", _p(signal.p_value), f"corrected{floor}")
 
 
 def _about_the_candidates(candidates: list[Finding]) -> Lead:
@@ -159,4 +162,12 @@ def _about(results: ResultData, question: str, name: str) -> Finding | None:
 
 
 def _interval(finding: Finding, digits: int = 3, sign: str = "") -> str:
-    return f"95% interval {number(finding.low, digits, sign)} to {number(finding.high, digits, sign)}"
+    return f"95% interval {_signed(finding.low, digits, sign)} to {_signed(finding.high, digits, sign)}"
+
+
+def _signed(value: float, digits: int, sign: str) -> str:
+    return number(value, digits, sign).replace("-", "\N{MINUS SIGN}")
+
+
+def _p(p_value: float) -> str:
+    return "p < 0.0001" if p_value < 1e-4 else f"p = {p_text(p_value)}"

@@ -16,7 +16,7 @@ from nipype_confound.report.palette import HIGHLIGHT, looks
 from nipype_confound.report.wording import number
 from nipype_confound.results import ResultData
 
-_MOST_STRETCH = 2.5
+_MOST_STRETCH = 3
 ENDS = ["value", "low", "high"]
 
 
@@ -24,7 +24,7 @@ def limits(rows: Array, essential: Array) -> tuple[float, float] | None:
     """The range for some (value, low, high) `rows`, or None if there is nothing to show.
 
     It holds the `essential` numbers and the half of the rows that lie nearest to them. Each other row joins
-    unless it would make the range more than 2.5 times as long.
+    unless it would make the range more than three times as long.
 
     >>> rows = np.array([[1, 0, 2], [2, 1, 3], [4, 3, 5], [90, 80, 100]])
     >>> limits(rows, rows[0])

@@ -6,6 +6,7 @@ Matplotlib's layout engines measure every artist several times, which takes as l
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
@@ -50,18 +51,12 @@ class _Margins:
 def empty_panels(figure: Figure, n_panels: int, columns: int, row_height: float, shared: str) -> list[Axes]:
     """Axes of about their final size, so that a legend can tell how much room it has."""
     figure.set_size_inches((FULL_WIDTH if columns > 1 else ONE_PANEL) / 72, row_height)
-    width = 0.76 / columns if columns > 1 else 0.9
+    height = max(row_height * 72 - _AROUND, _LEAST_SIDE) / (row_height * 72)
     panels: list[Axes] = []
-    for _ in range(n_panels):
-        sharing = {f"share{axis}": panels[0] for axis in shared if panels}
-        panels.append(
-            Axes(
-                figure,
-                (0, 0, width, max(row_height * 72 - _AROUND, _LEAST_SIDE) / (row_height * 72)),
-                **sharing,
-            )
-        )  # type: ignore[arg-type]
-        figure.add_axes(panels[-1])
+    for index in range(n_panels):
+        sharing: dict[str, Any] = {f"share{axis}": panels[0] for axis in shared if panels}
+        width = (0.72 if index % columns else 0.94) / columns  # the first may use its row labels' room too
+        panels.append(figure.add_axes((0, 0, width, height), **sharing))
     return panels
 
 

@@ -136,7 +136,9 @@ def legend(ax: Axes, handles: Sequence[Artist], *, above: bool = True) -> Axes:
     labels, font = [str(handle.get_label()) for handle in handles], FontProperties(size=SMALL)
     widths = np.array([text_width(label, font) + 3 * SMALL for label in labels])
     room = ax.bbox.width * 72 / ax.figure.dpi
-    fitting = (n for n in range(len(labels), 1, -1) if sum(map(max, np.array_split(widths, n))) <= room)
+    fitting = (
+        n for n in range(len(labels), 1, -1) if sum(map(max, np.array_split(widths, n))) <= room + SMALL
+    )
     place: dict[str, Any] = {"loc": "upper left"}
     if above:
         place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": next(fitting, 1), "borderaxespad": 0}
