@@ -57,9 +57,9 @@ def left_out(results: ResultData) -> Iterator[Prose | TextTable | Fold]:
     names = {"site": cohort.site.name if cohort.site else "", "class": cohort.target.name}
     everyone = [
         [*map(str, labels), ", ".join(who + f" ({n} rows)" * (n > 1) for who, n in Counter(ids).items())]
-        for labels, ids in lost.groupby(["reason", *by])["id"]
+        for labels, ids in lost.groupby([*by, "reason"])["id"]
     ]
-    table = TextTable("Everyone who was left out", ["reason", *map(names.__getitem__, by), "who"], everyone)
+    table = TextTable("Everyone who was left out", [*map(names.__getitem__, by), "reason", "who"], everyone)
     yield Fold(
         f"The {len(lost):,} who were left out, by name" if len(lost) > 1 else "Who was left out", [table]
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import networkx as nx
 from nipype import Workflow
 
+from nipype_confound.execution.nipype_private import flat_graph
 from nipype_confound.report.html import render
 
 _CHARACTER, _PADDING, _GAP, _LAYER = 6.8, 16, 14, 76  # pixels
@@ -43,7 +44,7 @@ def workflow_svg(workflow: Workflow) -> str:
 
 def _steps(workflow: Workflow) -> nx.DiGraph:
     """Numbered nodes with their labels. The pass-through boundaries of nested workflows are bridged."""
-    graph = workflow._create_flat_graph()
+    graph = flat_graph(workflow)
     for node in list(graph):
         *parents, name = node.fullname.split(".")[1:]
         graph.nodes[node]["lines"] = (".".join([*parents[-1:], name]), type(node.interface).__name__)
