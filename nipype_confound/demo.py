@@ -8,7 +8,6 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 from scipy.ndimage import gaussian_filter
 
 from nipype_confound._version import __version__
@@ -19,6 +18,7 @@ from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.report.display import Results
+from nipype_confound.store.locks import locked
 
 _HIPPOCAMPI = ((-27, -20, -16), (27, -20, -16))
 _MARKER = "SIMULATED.txt"
@@ -53,7 +53,7 @@ def simulate_cohort(
     recipe = f"Simulated by nipype_confound {__version__}: {n_subjects} subjects, bias {bias}, seed {seed}.\n"
     folder.mkdir(parents=True, exist_ok=True)
     marker.touch()
-    with FileLock(folder / ".lock"):
+    with locked(folder / ".lock"):
         # Files that are already there keep their dates, so that an analysis of them can resume.
         if marker.read_text() != recipe or not all(
             map(Path.exists, [cohort.participants, cohort.effect, *images])
