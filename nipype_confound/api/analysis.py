@@ -2,10 +2,11 @@
 
 import os
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
 from nipype_confound.api.speaking import say
-from nipype_confound.execution.budget import check_disk, right_sized, sized_budget, unsized_budget
+from nipype_confound.execution.budget import check_disk, cores_of, right_sized, sized_budget, unsized_budget
+from nipype_confound.execution.duration import Work
 from nipype_confound.execution.failures import explained
 from nipype_confound.execution.needs import Needs, needs_of
 from nipype_confound.execution.runner import WORKFLOW_NAME, execute, work_folder
@@ -15,7 +16,7 @@ from nipype_confound.io.bids import derivative
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.messages import refusals
-from nipype_confound.methods.checks import checked_plan
+from nipype_confound.methods.checks import checked_plan, estimator_seconds
 from nipype_confound.methods.power.measure import check_power
 from nipype_confound.options.keywords import AuditKeywords, PowerKeywords, RunKeywords
 from nipype_confound.options.settings import Settings
@@ -29,9 +30,7 @@ StrPath = str | os.PathLike[str]
 
 
 @with_options_of("run")
-def run_analysis(
-    *, out_dir: StrPath | None = None, estimator: Any = None, **options: Unpack[RunKeywords]
-) -> Results:
+def run_analysis(*, out_dir: StrPath | None = None, **options: Unpack[RunKeywords]) -> Results:
     """Compare strategies for predicting a target from confounded features.
 
     The `options` are those of ``nipype-confound run``, with underscores: ``participants``, ``target``,
@@ -41,7 +40,7 @@ def run_analysis(
     A scikit-learn `estimator` stands in for the Gaussian process. Without `out_dir`, no report is
     written and no file is left.
     """
-    return _run(Settings.of("run", options), out_dir, estimator)
+    return _run(Settings.of("run", options), out_dir)
 
 
 @with_options_of("audit")
@@ -56,7 +55,7 @@ def run_power(*, out_dir: StrPath | None = None, **options: Unpack[PowerKeywords
     return _run(Settings.of("power", options), out_dir)
 
 
-def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> Results:
+def _run(settings: Settings, out_dir: StrPath | None) -> Results:
     if out_dir is not None:
         out_dir = os.path.abspath(os.path.expanduser(out_dir))
         derivative.check_folder(out_dir, settings.command)
@@ -68,15 +67,17 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
         idle_options(settings),
         settings.command != "audit",
     )
-    needs = _checked_needs(settings, inputs, estimator)
-    if needs and inputs.images is None and estimator is None:
+    work = _checked_work(settings, inputs)
+    needs = needs_of(work) if work else None
+    if needs and inputs.images is None and settings.own_model.loaded is None:
         settings = replace(settings, resources=right_sized(settings.resources, needs, settings.comparison))
     budget = sized_budget(settings.resources, needs) if needs else unsized_budget(settings.resources)
 
     with work_folder(settings.resources, out_dir) as work_dir:
         if needs:
             check_disk(needs, work_dir)
-        say([*summary_lines(inputs), *_cost_lines(needs)], settings)
+        notice = work.notice(cores_of(settings.resources)) if work else []
+        say([*summary_lines(inputs), *_space_lines(needs), *notice], settings)
         try:
             loaded = stage_inputs(inputs, work_dir)
         except OSError as error:
@@ -95,7 +96,6 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
             settings=settings,
             budget=budget,
             out_dir=out_dir,
-            estimator=estimator,
             with_power=inputs.cohort.target.has_two_classes,
             name=WORKFLOW_NAME,
         )
@@ -110,7 +110,7 @@ def _run(settings: Settings, out_dir: StrPath | None, estimator: Any = None) -> 
     return results
 
 
-def _checked_needs(settings: Settings, inputs: Inputs, estimator: Any) -> Needs | None:
+def _checked_work(settings: Settings, inputs: Inputs) -> Work | None:
     """Make every refusal that the nodes would make, before any of them runs."""
     cohort = inputs.cohort
     if not cohort.confounds:
@@ -119,29 +119,19 @@ def _checked_needs(settings: Settings, inputs: Inputs, estimator: Any) -> Needs 
         check_power(cohort, settings.power)
     if settings.command != "run":
         return None
+    estimator, timed = settings.own_model.loaded, None
     plan = checked_plan(cohort, settings, estimator)
-    return needs_of(
-        settings.comparison,
-        plan,
-        inputs.n_features,
-        inputs.images is None and inputs.table is not None and inputs.table[1].itemsize == 8,
-        estimator is not None,
-        settings.model.kernel,
-        inputs.n_blocks,
-    )
+    if estimator is not None:
+        is_told = settings.comparison.n_shuffles and not settings.resources.quiet
+        timed = estimator_seconds(cohort, plan, settings, estimator, inputs.n_features) if is_told else 0.0
+    is_double = inputs.images is None and inputs.table is not None and inputs.table[1].itemsize == 8
+    sizes = inputs.n_features, inputs.n_blocks, 8 if is_double else 4
+    return Work(settings, cohort, plan, *sizes, inputs.images is not None, timed)
 
 
-def _cost_lines(needs: Needs | None) -> list[str]:
-    lines = []
-    if needs and needs.disk_gb > 1:
-        lines.append(
-            f"This needs about {needs.peak_gb:.1f} GiB of memory a process and {needs.disk_gb:.1f} "
-            "GiB of disk."
-        )
-    if needs and needs.weighted_core_hours > 0.25:
-        lines.append(
-            f"Each permutation of a weighted or matched model is a fresh fit: very roughly "
-            f"{needs.weighted_core_hours:.1f} core-hours here. Fewer --permutations or --strategies "
-            "will shorten it."
-        )
-    return lines
+def _space_lines(needs: Needs | None) -> list[str]:
+    if not needs or needs.disk_gb <= 1:
+        return []
+    return [
+        f"This needs about {needs.peak_gb:.1f} GiB of memory a process and {needs.disk_gb:.1f} GiB of disk."
+    ]

@@ -2,19 +2,16 @@
 
 from dataclasses import dataclass
 
+from nipype_confound.execution.duration import Work
 from nipype_confound.methods.model import MOST_LOADINGS
 from nipype_confound.methods.models.candidates import made_for, most_rank
-from nipype_confound.methods.models.reweighted import FROM_RANK
-from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.streaming import block_width, sum_bytes
-from nipype_confound.options.analysis import ComparisonOptions
 from nipype_confound.options.strategies import STRATEGIES, transforms_of
 
 GIB = 2**30
 PROCESS_GB = 0.25
 """Python with our libraries loaded."""
 _WORKING_GB = 0.25
-_FLOPS_A_CORE = 2e10
 
 
 @dataclass(frozen=True)
@@ -29,33 +26,20 @@ class Needs:
     fit_gb: float
     table_gb: float
     disk_gb: float
-    weighted_core_hours: float
-    """A rough figure for the permutations that each need a decomposition."""
 
     @property
     def peak_gb(self) -> float:
         return max(self.kernel_gb, self.fit_gb, self.table_gb)
 
 
-def needs_of(
-    comparison: ComparisonOptions,
-    plan: Plan,
-    n_features: int,
-    is_table: bool,
-    has_estimator: bool,
-    kernel: str = "linear",
-    n_blocks: int = 1,
-) -> Needs:
+def needs_of(work: Work) -> Needs:
+    comparison, kernel, plan = work.settings.comparison, work.settings.model.kernel, work.plan
+    n_features, n_blocks, has_estimator = work.n_features, work.n_blocks, work.estimator_seconds is not None
     names, splits = comparison.strategies, plan.fitted(with_final=True)
     n_subjects, n_train = len(plan.final.roles), max(len(split.train) for split in splits)
     transforms, rank = transforms_of(names), most_rank(n_train, n_features, kernel)
     n_weighted = sum(STRATEGIES[name].weights is not None for name in names)
-    is_quick = rank > FROM_RANK and not has_estimator
-    n_decomposed = sum(
-        STRATEGIES[name].weights is not None and not (is_quick and STRATEGIES[name].can_be_reweighted)
-        for name in names
-    )
-    n_sums, value = len(splits) * len(transforms), (8 if is_table else 4) / GIB
+    n_sums, value = len(splits) * len(transforms), work.value_bytes / GIB
 
     one_sum = sum_bytes(n_subjects, n_train, rank) / GIB if transforms else 0
     block = value * n_subjects * min(n_features, block_width(n_subjects))
@@ -70,7 +54,6 @@ def needs_of(
         else max(true_fit, one_sum + _WORKING_GB + nulls)
     )
     mixing = (n_blocks + 1 if n_blocks > 1 else 0) + (0 if kernel == "linear" else 3)
-    decomposition = 4 * n_train * rank**2 + 5 * rank**3
     return Needs(
         n_subjects=n_subjects,
         n_features=n_features,
@@ -82,10 +65,4 @@ def needs_of(
         disk_gb=2 * value * n_subjects * n_features
         + one_sum * n_sums * len(made_for(n_blocks, kernel))
         + (nulls + 2 * model) * len(names),
-        weighted_core_hours=n_decomposed
-        * len(plan.splits)
-        * comparison.n_shuffles
-        * decomposition
-        / _FLOPS_A_CORE
-        / 3600,
     )

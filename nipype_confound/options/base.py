@@ -17,7 +17,7 @@ class Declaration:
 
     help: str
     kind: type = str
-    """``str``, ``int``, ``float``, ``bool``, or ``os.PathLike`` for a path or data held in memory."""
+    """``str``, ``int``, ``float``, ``bool``, ``os.PathLike`` for a path or data in memory, or ``object``."""
     many: bool = False
     choices: tuple[str, ...] = ()
     low: float = -math.inf
@@ -91,6 +91,8 @@ def _items(value: Any) -> Iterable[Any]:
 
 
 def _checked(name: str, value: Any, declared: Declaration) -> Any:
+    if declared.kind is object:
+        return value
     if declared.kind is os.PathLike:
         is_path = isinstance(value, str | os.PathLike)
         # abspath, not resolve: a DataLad link keeps the name that holds the subject's ID.

@@ -86,6 +86,14 @@ class _ModelOptions(TypedDict, total=False):
     cost_form: str | None
 
 
+class _EstimatorOptions(TypedDict, total=False):
+    estimator: Any
+
+
+class _GapOptions(TypedDict, total=False):
+    gap: bool | None
+
+
 class _EvaluationOptions(TypedDict, total=False):
     bins: int | None
     threshold: str | float | None
@@ -120,6 +128,7 @@ class _ResourceOptions(TypedDict, total=False):
     sbatch_args: str | float | None
     work_dir: Any
     quiet: bool | None
+    max_jobs: int | None
 
 
 class _OutsideOptions(TypedDict, total=False):
@@ -149,6 +158,8 @@ class RunKeywords(
     _DesignOptions,
     _ComparisonOptions,
     _ModelOptions,
+    _EstimatorOptions,
+    _GapOptions,
     _EvaluationOptions,
     _PowerOptions,
     _SeedOptions,
@@ -198,6 +209,7 @@ class PredictKeywords(
     _FeatureOptions,
     _SavedModelOptions,
     _NewSiteOptions,
+    _GapOptions,
 ):
     pass
 

@@ -9,6 +9,7 @@ from nipype_confound.options.analysis import (
     ComparisonOptions,
     DesignOptions,
     EvaluationOptions,
+    GapOptions,
     ModelOptions,
     ReportOptions,
     ResourceOptions,
@@ -16,6 +17,7 @@ from nipype_confound.options.analysis import (
 )
 from nipype_confound.options.anatomy import AnatomyOptions
 from nipype_confound.options.base import Options, flag, refuse_unknown
+from nipype_confound.options.estimator import EstimatorOptions
 from nipype_confound.options.inputs import LISTED_AS_SOURCES, FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.options.outside import OutsideOptions
 from nipype_confound.options.power import PowerOptions
@@ -32,6 +34,8 @@ class Settings:
     design: DesignOptions
     comparison: ComparisonOptions
     model: ModelOptions
+    own_model: EstimatorOptions
+    gap: GapOptions
     evaluation: EvaluationOptions
     power: PowerOptions
     randomness: SeedOptions
@@ -50,6 +54,8 @@ class Settings:
         for name in ("target", "confounds") if "saved_model" not in _TAKEN[command] else ():
             if values.get(name) is None or len(values[name]) == 0:
                 raise InputError(f"{flag(name)} is required.")
+        if values.get("gap_by") and not values.get("gap"):
+            raise InputError("--gap-by names the groups whose gaps are compared, so it needs --gap.")
         groups: dict[str, Any] = {name: group.pick(values) for name, group in _GROUPS.items()}
         return cls(**groups, command=command)
 
@@ -61,6 +67,7 @@ class Settings:
         """The options that decide the results, as plain values."""
         names = [name for name in _TAKEN[self.command] if name != "resources"]
         values = {key: value for name in names for key, value in getattr(self, name).values().items()}
+        values |= self.own_model.record()
         return {key: _plain(value) for key, value in values.items() if key not in LISTED_AS_SOURCES}
 
 
@@ -71,13 +78,13 @@ _INPUTS = ("participants", "features", "masking")
 _TAKEN = {
     "run": (
         *_INPUTS,
-        *("design", "comparison", "model", "evaluation", "power"),
+        *("design", "comparison", "model", "own_model", "gap", "evaluation", "power"),
         *("randomness", "report", "anatomy", "resources"),
     ),
     "audit": (*_INPUTS, "randomness", "report", "resources"),
     "power": (*_INPUTS, "power", "randomness", "report", "resources"),
     "evaluate": ("outside", "participants", "evaluation", "randomness", "report", "resources"),
-    "predict": ("participants", "features", "saved_model", "new_site"),
+    "predict": ("participants", "features", "saved_model", "new_site", "gap"),
     "adapt": ("participants", "features", "saved_model"),
 }
 

@@ -53,7 +53,7 @@ def keywords_source() -> str:
 
 
 def _annotation(declared: Declaration) -> str:
-    if declared.kind is os.PathLike:
+    if declared.kind in (os.PathLike, object):
         return "Any"  # a path, or data in memory
     kind = declared.kind.__name__ if declared.kind is not str or declared.choices else "str | float"
     return f"{kind} | Iterable[{kind}] | None" if declared.many else f"{kind} | None"

@@ -1,7 +1,6 @@
 """The workflows from a cohort and its features to results."""
 
 import json
-from typing import Any
 
 from nipype import Workflow
 
@@ -40,7 +39,6 @@ def init_analysis_wf(
     budget: Budget,
     out_dir: str | None,
     with_power: bool = True,
-    estimator: Any = None,
     name: str = "analysis_wf",
 ) -> Workflow:
     """Audit the confounds, do what the command asks besides, and write the results.
@@ -62,10 +60,9 @@ def init_analysis_wf(
     inputnode = boundary("inputnode", *DATA, "record")
     outputnode = boundary("outputnode", "results_file", "report")
     audit = Job(AuditConfounds(seed=settings.seed), "audit", threads=budget.threads, mem_gb=budget.table_gb)
-    options = settings.record() | (
-        {} if estimator is None else {"estimator": " ".join(repr(estimator).split())}
+    describe = Job(
+        DescribeRun(command=settings.command, options=json.dumps(settings.record())), "describe", mem_gb=0.3
     )
-    describe = Job(DescribeRun(command=settings.command, options=json.dumps(options)), "describe", mem_gb=0.3)
     describe.run_without_submitting = True
     collect = Job(CollectResults(), "collect", mem_gb=budget.table_gb)
 
@@ -93,7 +90,7 @@ def init_analysis_wf(
         write = Writer(WriteDerivative(out_dir=out_dir), "write", mem_gb=budget.table_gb)
         workflow.connect([(collect, write, same("results_file")), (write, outputnode, same("report"))])
     if settings.command == "run":
-        comparison_wf = init_comparison_wf(settings=settings, budget=budget, estimator=estimator)
+        comparison_wf = init_comparison_wf(settings=settings, budget=budget)
         workflow.connect([
             (inputnode, comparison_wf, same(*DATA, into="inputnode")),
             (comparison_wf, collect, same(*_COMPARED, out_of="outputnode")),
@@ -102,9 +99,7 @@ def init_analysis_wf(
     return workflow
 
 
-def init_comparison_wf(
-    *, settings: Settings, budget: Budget, estimator: Any = None, name: str = "comparison_wf"
-) -> Workflow:
+def init_comparison_wf(*, settings: Settings, budget: Budget, name: str = "comparison_wf") -> Workflow:
     """Make the splits, weights, shuffles and kernels once, and run every strategy on them.
 
     Inputs
@@ -119,7 +114,7 @@ def init_comparison_wf(
     fit_files, evaluation_files, model_files, map_files
         From each strategy in turn.
     """
-    names, seed = settings.comparison.strategies, settings.seed
+    names, seed, estimator = settings.comparison.strategies, settings.seed, settings.own_model.loaded
     inputnode = boundary("inputnode", *DATA)
     shared = boundary("shared", *_SHARED)
     outputnode = boundary("outputnode", *_COMPARED, *_FILES)
@@ -129,10 +124,7 @@ def init_comparison_wf(
         DensityWeights(**weighting, spline_df=settings.model.spline_df), "weigh", mem_gb=budget.table_gb
     )
     strategy_wfs = [
-        init_strategy_wf(
-            strategy=STRATEGIES[name], settings=settings, budget=budget, has_estimator=estimator is not None
-        )
-        for name in names
+        init_strategy_wf(strategy=STRATEGIES[name], settings=settings, budget=budget) for name in names
     ]
     users = [weigh]
 

@@ -1,7 +1,7 @@
 """The whole analysis as one workflow: to embed after preprocessing, or to run on checked inputs."""
 
 import os
-from typing import Any, Unpack
+from typing import Unpack
 
 from nipype import Workflow
 
@@ -21,7 +21,6 @@ from nipype_confound.workflows.features import INPUT_FIELDS, OUTPUT_FIELDS, init
 def init_confound_wf(
     *,
     out_dir: str | os.PathLike[str] | None = None,
-    estimator: Any = None,
     name: str = "confound_wf",
     **options: Unpack[RunKeywords],
 ) -> Workflow:
@@ -41,7 +40,7 @@ def init_confound_wf(
         The HTML report, where there is an `out_dir`. Under upstream ``iterables``, each iteration writes a
         folder of its own there, such as ``fwhm_4``.
     """
-    return _init_embedded_wf(Settings.of("run", options), out_dir, name, estimator)
+    return _init_embedded_wf(Settings.of("run", options), out_dir, name)
 
 
 @with_options_of("power")
@@ -61,14 +60,11 @@ def init_whole_wf(
     settings: Settings,
     budget: Budget,
     out_dir: str | None,
-    estimator: Any = None,
     with_power: bool = True,
     name: str,
 ) -> Workflow:
     """The one graph of every command, standalone or embedded. Only the loading of the inputs differs."""
-    analysis_wf = init_analysis_wf(
-        settings=settings, budget=budget, out_dir=out_dir, with_power=with_power, estimator=estimator
-    )
+    analysis_wf = init_analysis_wf(settings=settings, budget=budget, out_dir=out_dir, with_power=with_power)
     outputnode = boundary("outputnode", "results_file", "report")
     workflow = Workflow(name)
     workflow.connect([
@@ -84,9 +80,7 @@ def idle_options(settings: Settings) -> list[str]:
     return list(unheeded(given, settings.comparison.strategies)) if settings.command == "run" else []
 
 
-def _init_embedded_wf(
-    settings: Settings, out_dir: str | os.PathLike[str] | None, name: str, estimator: Any = None
-) -> Workflow:
+def _init_embedded_wf(settings: Settings, out_dir: str | os.PathLike[str] | None, name: str) -> Workflow:
     check_annot(settings.anatomy.annot)
     budget = embedded_budget(settings.resources)
     if out_dir is not None:
@@ -107,7 +101,6 @@ def _init_embedded_wf(
         settings=settings,
         budget=budget,
         out_dir=out_dir,
-        estimator=estimator,
         name=name,
     )
     workflow.connect([(inputnode, features_wf, same(*INPUT_FIELDS, into="inputnode"))])

@@ -13,9 +13,7 @@ from nipype_confound.options.strategies import STRATEGY_OPTIONS, Strategy
 _STUDY = ("features_file", "cohort_file", "splits_file", "kernel_files", "estimator_file")
 
 
-def init_strategy_wf(
-    *, strategy: Strategy, settings: Settings, budget: Budget, has_estimator: bool = False
-) -> Workflow:
+def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) -> Workflow:
     """Fit one strategy to every split and shuffle, and score it.
 
     Inputs
@@ -36,7 +34,7 @@ def init_strategy_wf(
     model = {name: values[name] for name in values if name not in STRATEGY_OPTIONS or strategy.heeds(name)}
     model |= {"strategy": strategy.name, "seed": settings.seed}
     fit = Job(
-        WeightedGPR(**model, threshold=settings.evaluation.threshold),
+        WeightedGPR(**model, threshold=settings.evaluation.threshold, gap=settings.gap.gap),
         "fit",
         threads=budget.threads,
         mem_gb=budget.fit_gb,
@@ -55,7 +53,7 @@ def init_strategy_wf(
     if not settings.comparison.n_shuffles:
         return workflow
 
-    is_slow = strategy.refits_features or budget.is_large or has_estimator
+    is_slow = strategy.refits_features or budget.is_large or settings.own_model.loaded is not None
     n_parts = budget.n_jobs if is_slow else 1
 
     def make_permuter(part: int) -> Job:

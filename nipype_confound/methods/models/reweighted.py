@@ -12,10 +12,16 @@ import numpy as np
 
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.options.strategies import Strategy
 
 FROM_RANK = 250
 """Beyond this rank of the kernel, a decomposition for each shuffle takes minutes, and soon hours."""
 _TOLERANCE, _MOST_STEPS = 1e-6, 300
+
+
+def is_stand_in(strategy: Strategy, rank: int) -> bool:
+    """Whether a strategy's permutation test uses this fit."""
+    return strategy.can_be_reweighted and rank > FROM_RANK
 
 
 def reweighted_predictions(components: Components, targets: Array, weights: Array, signal: Array) -> Array:

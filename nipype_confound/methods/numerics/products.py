@@ -52,7 +52,7 @@ class Products:
 
 
 def quadratic_forms(rows: Array, matrices: Array) -> Array:
-    """(problems, n): ``row @ matrix @ row`` for each of the shared `rows` (n, k) and each problem's matrix."""
+    """(problems, n): ``row @ matrix @ row`` for each of the `rows` (n, k) and each problem's matrix."""
     if rows.shape[1] == 1:
         return matrices[:, 0] * rows.T**2
     return np.array([np.vecdot(rows @ matrix, rows) for matrix in matrices])

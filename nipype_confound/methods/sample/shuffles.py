@@ -27,10 +27,12 @@ _MOST_PAIRS = 100_000
 def draw_shuffles(cohort: Cohort, plan: Plan, condition: str, n_shuffles: int, seed: int) -> Array:
     """(shuffles, subjects): the row whose target each subject receives."""
     blocks, shares = level_cells(cohort.confounds, len(cohort)), []
+    if cohort.trainable is not None:  # or those who train would receive the others' targets
+        blocks, shares = by_appearance(np.column_stack([blocks, cohort.trainable])), [1.0 * cohort.trainable]
     if plan.drawn_by_target:
         roles = np.array([split.roles for split in plan.conditions[condition]])
         blocks = by_appearance(np.column_stack([blocks, roles.T]))
-        shares = [(roles == role).mean(axis=0) for role in (TRAIN, TEST)]
+        shares += [(roles == role).mean(axis=0) for role in (TRAIN, TEST)]
     numbers = [confound for confound in cohort.confounds if not confound.is_categorical]
     positions = design_of(numbers) if numbers else np.empty((len(cohort), 0))
 
