@@ -28,9 +28,7 @@ def test_a_function_shows_exactly_the_options_that_it_takes(function):
     declared = {
         name: each for group in groups_of(COMMANDS[function]) for name, each in group.declarations().items()
     }
-    assert set(inspect.signature(function).parameters) - {"model", "out_dir", "estimator", "name"} == set(
-        declared
-    )
+    assert set(inspect.signature(function).parameters) - {"model", "out_dir", "name"} == set(declared)
     assert declared["participants"].help in pydoc.render_doc(function)
     (typed,) = get_args(get_type_hints(function)["options"])
     assert set(typed.__annotations__) == set(declared), "run `make keywords`"

@@ -1,7 +1,6 @@
 """Running a workflow for a person: one work folder, a progress bar, and errors in plain words."""
 
 import gc
-import logging
 import shutil
 import sys
 import tempfile
@@ -12,15 +11,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from nipype import Workflow
 from tqdm import TqdmWarning
 
 from nipype_confound.errors import InputError
 from nipype_confound.execution.failures import explained
+from nipype_confound.execution.nipype_private import all_nodes
 from nipype_confound.execution.nodes import DISK_LAG, Job, expect_whole
-from nipype_confound.execution.plugins import check_plugin, is_local, make_plugin
+from nipype_confound.execution.plugins import check_plugin, make_plugin
+from nipype_confound.execution.worker import quiet_nipype
 from nipype_confound.options.analysis import ResourceOptions
+from nipype_confound.store.locks import Busy, locked
 
 WORKFLOW_NAME, INPUTS_FOLDER = "nipype_confound_wf", "nipype_confound_inputs"
 _LOCK = "nipype_confound.lock"
@@ -31,6 +32,7 @@ _EXECUTION = {
     "create_report": False,
     "job_finished_timeout": DISK_LAG,
     "local_hash_check": True,
+    "poll_sleep_duration": 2,
     "remove_node_directories": False,
     "remove_unnecessary_outputs": False,
     "stop_on_first_crash": True,
@@ -72,11 +74,10 @@ def execute(workflow: Workflow, resources: ResourceOptions, work_dir: Path, last
     workflow.config["execution"] = {
         **_EXECUTION,
         "crashdump_dir": str(folder / "crashes"),
-        "poll_sleep_duration": 0.002 if is_local(resources) else 2,
     }
     for stale in (last, folder / "crashes", folder / "batch"):
         shutil.rmtree(stale, ignore_errors=True)
-    with _quiet_nipype(), _frozen_heap(), _progress(workflow, resources.quiet) as show:
+    with quiet_nipype(), _frozen_heap(), _progress(workflow, resources.quiet) as show:
         try:
             folder.mkdir(mode=0o700, exist_ok=True)  # private, because Nipype stores the environment in it
             workflow.run(plugin=make_plugin(resources, folder, show))
@@ -85,14 +86,17 @@ def execute(workflow: Workflow, resources: ResourceOptions, work_dir: Path, last
             raise explained("".join(traceback.format_exception(error)), work_dir) from error
 
 
-def _locked(folder: Path) -> Any:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / _LOCK).acquire(timeout=1)  # time for a killed run's workers to follow it
-    except Timeout:
-        raise InputError(f"Another run is using {folder}. Wait for it, or choose other folders.") from None
-    except OSError as error:
-        raise InputError(f"Cannot work in {folder}: {error.strerror}. Pass another --work-dir.") from None
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(folder / _LOCK, seconds=1))  # for a killed run's workers to follow it
+        except Busy as error:
+            raise InputError(str(error)) from None
+        except OSError as error:
+            raise InputError(f"Cannot work in {folder}: {error.strerror}. Pass another --work-dir.") from None
+        yield
 
 
 def _clear(folder: Path) -> None:
@@ -101,6 +105,7 @@ def _clear(folder: Path) -> None:
         shutil.rmtree(folder / name, ignore_errors=True)
     with suppress(OSError):
         (folder / _LOCK).unlink()
+        (folder / f"{_LOCK}.held").unlink(missing_ok=True)  # the lock where there is no flock
         folder.rmdir()
 
 
@@ -111,9 +116,7 @@ def _progress(workflow: Workflow, quiet: bool) -> Iterator[Callable[[Any, str], 
         from tqdm.auto import tqdm
 
     is_seen = _in_notebook() or sys.stderr.isatty()
-    steps = sum(
-        isinstance(node, Job) and not node.run_without_submitting for node in workflow._get_all_nodes()
-    )
+    steps = sum(isinstance(node, Job) and not node.run_without_submitting for node in all_nodes(workflow))
     layout = "{bar} {n_fmt}/{total_fmt} steps, {elapsed} {desc}"
 
     def show(node: Job, status: str) -> None:
@@ -134,19 +137,9 @@ def _in_notebook() -> bool:
 
 @contextmanager
 def _frozen_heap() -> Iterator[None]:
-    """Nipype collects garbage at every poll, which would walk all the imported modules."""
+    """Collecting garbage would walk all the imported modules, and make each forked worker copy them."""
     gc.freeze()
     try:
         yield
     finally:
         gc.unfreeze()
-
-
-@contextmanager
-def _quiet_nipype() -> Iterator[None]:
-    with ExitStack() as restore:
-        for name in ("workflow", "interface", "utils"):
-            logger = logging.getLogger(f"nipype.{name}")
-            restore.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL)
-        yield

@@ -1,5 +1,6 @@
 """Nipype interfaces, one for each step. Each can be used alone in a workflow of your own."""
 
+from nipype_confound import execution  # noqa: F401  (refuses Windows before Nipype fails there)
 from nipype_confound.interfaces.adjustment import AdjustConfounds
 from nipype_confound.interfaces.bias_aware import BiasAwareNetwork
 from nipype_confound.interfaces.design import BuildKernels, DrawShuffles, MakeSplits

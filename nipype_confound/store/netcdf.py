@@ -111,9 +111,10 @@ def opening(path: StrPath, kind: str) -> Iterator[h5py.File]:
 
 
 def open_with_xarray(path: StrPath) -> xr.Dataset:
-    """Open a file that a user may have written."""
+    """Open a file that a user may have written. It is not locked, since not every file system can."""
+    unlocked: dict[str, Any] = {"engine": "h5netcdf", "driver": "stdio", "driver_kwds": {"locking": False}}
     try:
-        return xr.open_dataset(path, cache=False)
+        return xr.open_dataset(path, cache=False, **unlocked if h5py.is_hdf5(path) else {})
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: not a whole netCDF file. It may be truncated.") from error
 
