@@ -1,18 +1,30 @@
-"""The interface that applies a saved model to new subjects."""
+"""The interfaces that take a saved model: to new subjects, and to a new site."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from nipype.interfaces.base import File, TraitedSpec
 
 from nipype_confound.interfaces.base import Step, option_traits
+from nipype_confound.io.adaptation import adapt_model
 from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.options.analysis import GapOptions
 from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
+from nipype_confound.options.sites import NewSiteOptions, SavedModelOptions
+from nipype_confound.report.adaptation import Adaptation
+from nipype_confound.store.model import read_model
+
+_LOG = logging.getLogger("nipype.interface")
 
 
-class _ApplyModelInputSpec(option_traits(ParticipantOptions, FeatureOptions)):  # type: ignore[misc]
-    model_file = File(exists=True, mandatory=True, desc="a file from the models folder")
+class _ModelInputSpec(option_traits(ParticipantOptions, FeatureOptions, SavedModelOptions)):  # type: ignore[misc]
+    model_file = File(exists=True, mandatory=True, desc="a file from the models folder, or from AdaptModel")
+
+
+class _ApplyModelInputSpec(_ModelInputSpec, option_traits(NewSiteOptions, GapOptions)):  # type: ignore[misc]
+    pass
 
 
 class _ApplyModelOutputSpec(TraitedSpec):
@@ -38,6 +50,44 @@ class ApplyModel(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         participants, features = self._options(ParticipantOptions), self._options(FeatureOptions)
-        table, _ = predict_subjects(self.inputs.model_file, participants, features, self.inputs.num_threads)
+        model, space = read_model(self.inputs.model_file, self._options(SavedModelOptions).trust)
+        new_site, gap = self._options(NewSiteOptions), self._options(GapOptions).gap
+        table, inputs = predict_subjects(
+            model, space, participants, features, new_site, gap, self.inputs.num_threads
+        )
+        for warning in inputs.cohort.warnings:
+            _LOG.warning(warning)
         write_tsv(table, folder / "predictions.tsv")
         return {"predictions_table": str(folder / "predictions.tsv")}
+
+
+class _AdaptModelOutputSpec(TraitedSpec):
+    model_file = File(exists=True, desc="the adapted model, for ApplyModel")
+    report_file = File(exists=True, desc="what was learnt, and what that gained on the local subjects")
+
+
+class AdaptModel(Step):
+    """Calibrate a saved model to a new site, from a few local subjects and without the training data.
+
+    Examples
+    --------
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> local = {"participants": study.participants, "query": "site == 'North'", "target": "score"}
+    >>> adapt = AdaptModel(model_file=study.fit.model_files[0], images=study.images, **local)
+    >>> Path(adapt.run(cwd=study.folder).outputs.model_file).name
+    'adapted.nc'
+    """
+
+    input_spec = _ModelInputSpec
+    output_spec = _AdaptModelOutputSpec
+    _always_run = True
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        participants, features = self._options(ParticipantOptions), self._options(FeatureOptions)
+        model, space = read_model(self.inputs.model_file, self._options(SavedModelOptions).trust)
+        adapted = adapt_model(model, space, participants, features, self.inputs.num_threads)
+        for warning in adapted.inputs.cohort.warnings:
+            _LOG.warning(warning)
+        saved = Adaptation.saved(adapted, space, folder / "adapted.nc")
+        return {"model_file": saved.model_file, "report_file": saved.report_file}

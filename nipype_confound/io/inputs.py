@@ -72,12 +72,15 @@ def gather(
     *,
     need_target: bool = True,
     need_features: bool = True,
+    labels: Sequence[str] = (),
+    quantities: Sequence[str] = (),
 ) -> Inputs:
     """Read the tables, match subjects to their features, and check the images' headers.
 
     Without `need_target` the subjects are to be predicted: the participants table is optional, the
     target is NaN, and `rows_like` gives their features. Without `need_features` there may be none.
-    Images are screened later, once they are extracted.
+    Images are screened later, once they are extracted. `labels` and `quantities` are columns that become
+    coordinates of the cohort, if there are such columns.
     """
     needed = needed_columns(participants, need_target)
     patterns_of(features.blocks)
@@ -94,6 +97,8 @@ def gather(
         for path in source.scans[position].files or source.files
     ]
     coordinates = measures.subject_coordinates(roster, joined.tables)
+    coordinates |= {name: roster.column(name).levels() for name in filter(roster.has, labels)}
+    coordinates |= {name: roster.column(name).checked_numbers() for name in filter(roster.has, quantities)}
     cohort = replace(make_cohort(roster, participants, need_target), coordinates=coordinates)
     inputs = Inputs(cohort, sources=paths, account=joined.account(), suspects=suspects)
     if given.images:

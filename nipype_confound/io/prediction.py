@@ -1,59 +1,95 @@
-"""New subjects, read as a saved model needs them and predicted a few at a time."""
+"""New subjects, predicted by a saved model a few at a time."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import pandas as pd
 
-from nipype_confound.errors import InputError, listing
-from nipype_confound.io.inputs import Inputs, gather
-from nipype_confound.io.new_subjects import options_like, rows_like
+from nipype_confound.errors import InputError
+from nipype_confound.io.inputs import Inputs
+from nipype_confound.io.placement import TRAINED, placed
 from nipype_confound.io.suspects.base import Suspect
 from nipype_confound.io.suspects.trained import in_new_subjects
-from nipype_confound.methods.model import Model
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.store import netcdf
-from nipype_confound.store.model import read_model
-
-_VALUES_AT_ONCE = 2**23
+from nipype_confound.io.trained import NewSubjects, site_column
+from nipype_confound.messages import sites
+from nipype_confound.messages.gap import no_gap_line
+from nipype_confound.methods.model import Model, same_name
+from nipype_confound.methods.sample.cohort import Array, Variable
+from nipype_confound.methods.sites.adaptation import are_unlike
+from nipype_confound.methods.sites.new_site import NewSite
+from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
+from nipype_confound.options.sites import NewSiteOptions
+from nipype_confound.spaces import FeatureSpace
 
 
 def predict_subjects(
-    model_file: netcdf.StrPath, participants: ParticipantOptions, features: FeatureOptions, threads: int = 1
+    model: Model,
+    space: FeatureSpace,
+    participants: ParticipantOptions,
+    features: FeatureOptions,
+    new_site: NewSiteOptions,
+    gap: bool = False,
+    threads: int = 1,
 ) -> tuple[pd.DataFrame, Inputs]:
     """A table of predictions, and the inputs with their notes and exclusions."""
-    model, space = read_model(model_file)
-    uses_features = model.feature_map is not None
-    asked = _asking_for_confounds(
-        model, participants, may_be_lent=bool(features.features or features.matrices or features.timeseries)
+    average, site = new_site.unseen_level == "average", NewSite(model, site_column(model))
+    needs_site = not (average or model.local_sites)
+    if gap and model.predictor.gap_line is None:
+        raise no_gap_line(f"This {model.strategy} model")
+    has_gap = model.predictor.gap_line is not None and (gap or participants.target)
+    ages = [participants.target or model.target.name] if has_gap else []
+    subjects = NewSubjects.read(
+        model, space, participants, features, site_column=site.column, needs_site=needs_site, quantities=ages
     )
-    inputs = gather(
-        asked, options_like(space, features), MaskOptions(), need_target=False, need_features=uses_features
-    )
-    cohort = inputs.cohort
-    confounds = model.recoded(cohort.confounds)
-    stream = rows_like(space, inputs, threads) if uses_features else enumerate(np.empty((len(cohort), 0)))
-    parts = []
-    suspects: list[Suspect] = []
-    while batch := list(islice(stream, max(1, _VALUES_AT_ONCE // len(space.labels)))):
-        rows, values = (np.array(part) for part in zip(*batch, strict=True))
-        own = [confound.take(rows) for confound in confounds]
-        suspects += in_new_subjects(model, space, values, own, cohort.subjects[rows])
-        parts.append(
-            pd.DataFrame({"participant_id": cohort.subjects[rows], **model.table_columns(values, own)}, rows)
-        )
-    inputs = inputs.screened(suspects, participants.outliers)
-    table = pd.concat(parts).sort_index()
-    return table[table["participant_id"].isin(inputs.cohort.subjects)].reset_index(drop=True), inputs
-
-
-def _asking_for_confounds(model: Model, options: ParticipantOptions, may_be_lent: bool) -> ParticipantOptions:
-    names = tuple(confound.name for confound in model.needed_confounds)
-    if names and options.participants is None and not may_be_lent:
+    if gap and ages[0] not in subjects.inputs.cohort.coordinates:
         raise InputError(
-            f"{model.strategy} needs each subject's {listing(names)}. Give them with --participants."
+            f"--gap needs each subject's '{ages[0]}'. Give it in --participants, "
+            "or name its column with --target."
         )
-    categorical = tuple(confound.name for confound in model.needed_confounds if confound.is_categorical)
-    continuous = tuple(name for name in names if name not in categorical)
-    return replace(options, target=None, confounds=names, categorical=categorical, continuous=continuous)
+    cohort, placement = subjects.inputs.cohort, placed(subjects, average)
+    confounds = subjects.confounds(placement.places != TRAINED, average)
+    parts, positions = [], np.zeros(len(cohort))
+    suspects: list[Suspect] = []
+    for batch, batch_values in subjects.batches(threads):
+        for place in np.unique(placement.places[batch]):
+            is_here = placement.places[batch] == place
+            rows, values = batch[is_here], batch_values if is_here.all() else batch_values[is_here]
+            own, local = (
+                [confound.take(rows) for confound in confounds],
+                model.local_sites[place] if place >= 0 else None,
+            )
+            harmonised = site.harmonised(values, own, local.terms if local else None)
+            suspects += in_new_subjects(model, space, values, own, cohort.subjects[rows], harmonised)
+            forecast = (
+                site.at_training_site(values, own) if place == TRAINED else site.forecast(values, own, local)
+            )
+            columns = model.columns_of(forecast.predicted, forecast.spread, forecast.margins)
+            if ages and ages[0] in cohort.coordinates:
+                columns |= site.gap_columns(forecast, cohort.coordinates[ages[0]][rows], local)
+            parts.append(pd.DataFrame({"participant_id": cohort.subjects[rows], **columns}, rows))
+            positions[rows] = forecast.positions[:, 0]
+    inputs = subjects.inputs.screened(suspects, participants.outliers)
+    is_kept = np.isin(cohort.subjects, inputs.cohort.subjects)
+    warnings = (
+        *inputs.cohort.warnings,
+        *placement.warnings,
+        *_other_unseen_levels(subjects, confounds),
+        *_unlike_the_local_subjects(model, placement.places[is_kept], positions[is_kept]),
+    )
+    noted = replace(inputs.cohort, warnings=warnings, notes=inputs.cohort.notes + placement.notes)
+    return pd.concat(parts).sort_index()[is_kept].reset_index(drop=True), replace(inputs, cohort=noted)
+
+
+def _other_unseen_levels(subjects: NewSubjects, recoded: list[Variable]) -> Iterator[str]:
+    for given in subjects.inputs.cohort.confounds:
+        own = next(confound for confound in recoded if same_name(confound.name, given.name))
+        if given.is_categorical and not same_name(given.name, subjects.site_column) and (own.codes < 0).any():
+            levels = [given.levels[code] for code in np.unique(given.codes[own.codes < 0])]
+            yield sites.taken_as_average(given.name, levels, subjects.model.target.is_categorical)
+
+
+def _unlike_the_local_subjects(model: Model, places: Array, positions: Array) -> Iterator[str]:
+    for place, local in enumerate(() if model.target.is_categorical else model.local_sites):
+        if local.calibration and are_unlike(local, own := positions[places == place]):
+            yield sites.unlike_the_local_subjects(local.level, own.mean(), local.calibration.centre)

@@ -43,6 +43,8 @@ def _variables(cohort: Cohort) -> Iterator[str]:
         yield f"Target {_described(cohort.target)}"
     for confound in cohort.confounds:
         yield f"Confound {_described(confound)}{'; the site' if confound is cohort.site else ''}"
+    for covariate in cohort.preserved:
+        yield f"Preserved {_described(covariate)}"
     if cohort.groups is not None:
         yield f"{count(len(np.unique(cohort.groups)), 'group')}, each kept on one side of every split"
     if cohort.in_training is not None:

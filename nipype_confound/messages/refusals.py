@@ -98,6 +98,6 @@ def levels_for_a_number(confound: str, levels: Iterable[str]) -> InputError:
 def unlearnt_levels(strategy: str, confound: str, unseen: Iterable[str], seen: Iterable[str]) -> InputError:
     return InputError(
         f"{strategy} has not learnt the effect of {confound} {listing(unseen)}: it was trained on "
-        f"{listing(seen, 20)}. Use a model that needs no confounds, such as images-only or weighted, or "
-        "train again with some of these subjects."
+        f"{listing(seen, 20)}. Pass --unseen-level average to predict with wider intervals, or train again "
+        "with some of these subjects. For a new site, `adapt` calibrates the model from a few of them."
     )

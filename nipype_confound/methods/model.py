@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from nipype_confound.methods.conformal import interval_columns
 from nipype_confound.methods.models.learners import LearntModel
 from nipype_confound.methods.models.rbf import Expansion
 from nipype_confound.methods.predictor import Predictor
-from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
+from nipype_confound.methods.remedies.adjustment import NO_COLUMNS, FeatureMap, Regressors
 from nipype_confound.methods.sample.cohort import Array, Target, Variable
 from nipype_confound.methods.sample.encoding import Coding, Encoding
+from nipype_confound.methods.sites.local import LocalSite
 from nipype_confound.methods.sites.record import SiteRecord
 
 MOST_LOADINGS = 2**23
@@ -45,10 +47,17 @@ class Model:
     """For a squared-exponential kernel. The loadings are then its landmarks' own transformed features."""
     sites: SiteRecord | None = None
     """None in the first release's files, and for a model that has no held-out predictions."""
+    local_sites: tuple[LocalSite, ...] = ()
+    """The sites that it has been adapted to. `methods.sites.new_site` applies them."""
 
     @property
     def needed_confounds(self) -> tuple[Variable, ...]:
-        return tuple({_key(confound): confound for confound, _ in self._uses}.values())
+        return tuple({_key(confound.name): confound for confound, _ in self.uses}.values())
+
+    @property
+    def removed_variables(self) -> tuple[Variable, ...]:
+        """The confounds of any adjustment of the features."""
+        return (*(self.confounds if self.regressors else ()), *self.earlier_confounds)
 
     def predict(self, features: Array, confounds: Sequence[Variable]) -> tuple[Array, Array]:
         """Predictions and their standard deviations. `confounds` are coded as `recoded` gives them."""
@@ -57,8 +66,9 @@ class Model:
             transformed = np.clip(transformed, -self.bound, self.bound)
         if self.scale is not None:
             transformed *= self.scale
-        own = confounds[: len(confounds) - len(self.earlier_confounds)]
-        projections, norms = transformed @ self.loadings.T, (transformed**2).sum(axis=1)
+        own = confounds[: min(len(self.confounds), len(confounds) - len(self.earlier_confounds))]
+        projections = transformed if self.predictor.takes_features else transformed @ self.loadings.T
+        norms = (transformed**2).sum(axis=1)
         if self.expansion:
             projections, norms = self.expansion.projections(projections, norms), np.ones(len(norms))
         return self.predictor.predict(projections, norms, own)
@@ -68,37 +78,74 @@ class Model:
         nothing = np.empty((len(features), 0))
         if self.feature_map is None:
             return nothing
+        design, sites = self.design(confounds) if self.removed_variables else (nothing, None)
+        kept = self.regressors.kept_columns if self.regressors else NO_COLUMNS
+        return self.feature_map.apply(features.astype(float), design, sites, kept)
+
+    def design(self, confounds: Sequence[Variable]) -> tuple[Array, Array | None]:
+        """The columns whose effects the feature map takes off, and ComBat's sites."""
         n_own = len(confounds) - len(self.earlier_confounds)
+        nothing = np.empty((len(confounds[0].values), 0))
         design, sites = self.regressors.of(confounds[:n_own]) if self.regressors else (nothing, None)
         if self.earlier_encoding:
             design = np.hstack([design, self.earlier_encoding.design(confounds[n_own:])])
-        return self.feature_map.apply(features.astype(float), design, sites)
+        return design, sites
 
     @property
     def codings(self) -> list[Coding]:
         """How each of the `recoded` confounds was distributed in training."""
-        return [coding for _, coding in self._uses]
+        return [coding for _, coding in self.uses]
 
-    def table_columns(self, features: Array, confounds: Sequence[Variable]) -> dict[str, Array]:
-        """What `predict` gives, and the interval or class that follows from it, as the columns of a table."""
-        predicted, spread = self.predict(features, confounds)
+    def columns_of(self, predicted: Array, spread: Array, margins: Any) -> dict[str, Array]:
+        """Predictions, and the interval or class that follows from them, as the columns of a table."""
         return {
             **self.target.table_columns(predicted, spread),
-            **interval_columns(predicted, self.predictor.margin, self.predictor.score_range),
+            **interval_columns(predicted, margins, self.predictor.score_range),
             **self.target.decisions(predicted, self.threshold),
         }
 
-    def recoded(self, given: Sequence[Variable]) -> list[Variable]:
-        """New subjects' confounds in this model's codes, refusing a level that it has not learnt."""
-        by_name = {_key(confound): confound for confound in given}
-        return [self._recoded(known, coding, by_name[_key(known)]) for known, coding in self._uses]
+    def recoded(self, given: Sequence[Variable], may_be_unseen: Sequence[str] = ()) -> list[Variable]:
+        """New subjects' confounds in this model's codes.
+
+        A level that it has not learnt is refused, except in the confounds named, where its code is -1.
+        """
+        by_name, lenient = (
+            {_key(confound.name): confound for confound in given},
+            set(map(_key, may_be_unseen)),
+        )
+        return [
+            self._recoded(known, coding, by_name[_key(known.name)], _key(known.name) in lenient)
+            for known, coding in self.uses
+        ]
+
+    def seen_codes(self, name: str) -> Array:
+        """Those of a confound's levels whose effects it has learnt; none if it does not use the confound."""
+        return next(
+            (coding.seen for known, coding in self.uses if same_name(known.name, name)), np.empty(0, int)
+        )
+
+    def trained_levels(self, name: str) -> list[str]:
+        """The levels of a confound that it was trained on, whether or not it uses them."""
+        variables = (*(known for known, _ in self.uses), *self.confounds)
+        levels = next((known.levels for known in variables if same_name(known.name, name)), ())
+        seen = self.seen_codes(name)
+        if not len(seen) and self.sites and same_name(self.sites.site_name, name):
+            seen = self.sites.seen
+        return [level for code, level in enumerate(levels) if code in seen or not len(seen)]
 
     @property
-    def _uses(self) -> list[tuple[Variable, Coding]]:
-        """Each confound that enters a prediction, with its coding: the strategy's, then the earlier ones."""
-        covariates = self.predictor.covariates
+    def uses(self) -> list[tuple[Variable, Coding]]:
+        """Each variable that enters a prediction, with its coding, in the order of `recoded`."""
+        covariates, preserved = (
+            self.predictor.covariates,
+            self.regressors.preserved if self.regressors else None,
+        )
         own = self.regressors.encoding if self.regressors else covariates.predictors or covariates.offsets
-        stages = ((self.confounds, own), (self.earlier_confounds, self.earlier_encoding))
+        stages = (
+            (self.confounds, own),
+            (preserved.variables, preserved.encoding) if preserved else ((), None),
+            (self.earlier_confounds, self.earlier_encoding),
+        )
         return [
             pair
             for confounds, encoding in stages
@@ -106,22 +153,28 @@ class Model:
             for pair in zip(confounds, encoding.codings, strict=True)
         ]
 
-    def _recoded(self, known: Variable, coding: Coding, new: Variable) -> Variable:
+    def _recoded(self, known: Variable, coding: Coding, new: Variable, may_be_unseen: bool) -> Variable:
         if not known.is_categorical:
             if new.is_categorical:
                 raise refusals.levels_for_a_number(known.name, new.levels)
             return new
         seen = sorted(coding.seen)
         codes = {known.levels[code].casefold(): code for code in seen}
-        if unseen := [level for level in new.levels if level.casefold() not in codes]:
+        unseen = [level for level in new.levels if level.casefold() not in codes]
+        if unseen and not may_be_unseen:
             raise refusals.unlearnt_levels(
                 self.strategy, known.name, unseen, [known.levels[code] for code in seen]
             )
-        return replace(known, values=np.array([codes[level.casefold()] for level in new.levels])[new.codes])
+        recoded = np.array([codes.get(level.casefold(), -1) for level in new.levels])
+        return replace(known, values=recoded[new.codes])
 
 
-def _key(confound: Variable) -> str:
-    return confound.name.strip().casefold()
+def same_name(first: str, second: str) -> bool:
+    return _key(first) == _key(second)
+
+
+def _key(name: str) -> str:
+    return name.strip().casefold()
 
 
 def kept_loadings(learnt: LearntModel, n_features: int) -> Array:

@@ -15,7 +15,9 @@ class ParticipantOptions(Options):
     target: str | None = option(
         None, "column to predict: a score, classes, or a condition such as 'CDR > 0'", metavar="COL"
     )
-    confounds: tuple[str, ...] = option((), "columns that may confound the target", metavar="COL")
+    confounds: tuple[str, ...] = option(
+        (), "columns, such as site, whose tie to the target the model should get no credit for", metavar="COL"
+    )
     id_column: str | None = option(None, "column whose IDs match the features", metavar="COL")
     session_column: str | None = option(
         None, "column of visits or sessions, in any of the tables; 'none' to match by ID alone", metavar="COL"
@@ -23,18 +25,30 @@ class ParticipantOptions(Options):
     sheet: str | None = option(
         None, "the sheet to read, if the participants are in a workbook", metavar="NAME"
     )
-    query: str | None = option(None, "pandas expression that selects the rows to use", metavar="EXPR")
-    categorical: tuple[str, ...] = option((), "numeric columns that are codes for levels", metavar="COL")
-    continuous: tuple[str, ...] = option((), "numeric columns that only look like codes", metavar="COL")
-    na_values: tuple[str, ...] = option((), "further spellings of a missing value", metavar="V")
+    query: str | None = option(
+        None, "use only the rows that meet this pandas expression, such as 'age > 47'", metavar="EXPR"
+    )
+    categorical: tuple[str, ...] = option(
+        (), "numeric columns that are codes for categories, such as sites numbered 1 to 5", metavar="COL"
+    )
+    continuous: tuple[str, ...] = option(
+        (), "numeric columns that are quantities, though they look like codes", metavar="COL"
+    )
+    na_values: tuple[str, ...] = option((), "further spellings of a missing value, such as -999", metavar="V")
     outliers: str | None = option(
         None,
-        "for subjects whose values look like mistakes (default: refuse if those decide the result)",
+        "drop or keep subjects whose values look like mistakes (default: refuse if they decide the result)",
         choices=("drop", "keep"),
     )
     positive_class: str | None = option(None, "the class that counts as positive", metavar="LEVEL")
-    groups: str | None = option(None, "column of families or repeated scans, never split", metavar="COL")
-    repeated_scans: bool = option(False, "use every scan of a subject, and never split them", kind=bool)
+    groups: str | None = option(
+        None,
+        "column of families, or other groups that must stay together in training or in test",
+        metavar="COL",
+    )
+    repeated_scans: bool = option(
+        False, "use every scan of a subject, and keep them together in training or in test", kind=bool
+    )
     split_column: str | None = option(None, "column of 'train' and 'test', for holdout", metavar="COL")
     site_column: str | None = option(
         None,
@@ -42,7 +56,12 @@ class ParticipantOptions(Options):
         metavar="COL",
     )
     adjust_on: str | None = option(
-        None, "pandas expression for the rows, such as controls, that fit adjusted-train", metavar="EXPR"
+        None,
+        "the subjects from whom adjusted-train, combat and adapt learn what to remove, such as 'dx == 0'",
+        metavar="EXPR",
+    )
+    preserve: tuple[str, ...] = option(
+        (), "columns whose effects combat keeps in the features, such as age; never the target", metavar="COL"
     )
     train_on: str | None = option(
         None,
@@ -89,7 +108,9 @@ class FeatureOptions(Options):
         (), "each subject's time series, with a column for each region", kind=PathLike, metavar="FILE_OR_GLOB"
     )
     blocks: tuple[str, ...] = option(
-        (), "give the features that match a kernel of their own, as 'area=*_area'", metavar="NAME=PATTERN"
+        (),
+        "treat the features that match as a source with a weight of its own, as in 'area=*_area'",
+        metavar="NAME=PATTERN",
     )
     columns: tuple[str, ...] = option((), "use only these columns, such as '*_thickness'", metavar="PATTERN")
     exclude_columns: tuple[str, ...] = option((), "leave these columns out", metavar="PATTERN")
@@ -108,7 +129,11 @@ class FeatureOptions(Options):
     )
     parcellation: str = option("aparc", "FreeSurfer's cortical atlas, such as aparc.a2009s", metavar="NAME")
     tissue: int | None = option(
-        None, "the class to use where a segmentation gave several", kind=int, low=1, metavar="N"
+        None,
+        "which tissue map to use, counting from 1, where a segmentation gave several",
+        kind=int,
+        low=1,
+        metavar="N",
     )
     subject_ids: tuple[str, ...] = option(
         (), "the subjects of the images or matrices, or of a stack's frames, in order", metavar="ID"
@@ -122,10 +147,12 @@ class FeatureOptions(Options):
     connectivity: str = option(
         "correlation", "what to compute from --timeseries", choices=("correlation", "partial-correlation")
     )
-    no_fisher_z: bool = option(False, "leave the matrices' correlations as they are", kind=bool)
+    no_fisher_z: bool = option(
+        False, "leave the matrices' correlations as they are, without Fisher's z", kind=bool
+    )
     missing_edges: str | None = option(
         None,
-        "where some subjects lack some edges (default: whichever loses the smaller share)",
+        "what to leave out where some subjects lack some edges (default: whichever loses less)",
         choices=("drop-subjects", "drop-edges"),
     )
 
@@ -145,7 +172,13 @@ class MaskOptions(Options):
     mask_threshold: float | None = option(
         None, "use the voxels where the mean image exceeds this", kind=float, metavar="P"
     )
-    fwhm: float | None = option(None, "smooth volumes by this width", kind=float, low=0, metavar="MM")
+    fwhm: float | None = option(
+        None,
+        "smooth volumes with a Gaussian of this full width at half maximum",
+        kind=float,
+        low=0,
+        metavar="MM",
+    )
     atlas: str | None = option(
         None, "label volume, .annot or .dlabel.nii; features are region means", kind=PathLike, metavar="FILE"
     )

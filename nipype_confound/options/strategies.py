@@ -10,7 +10,7 @@ from nipype_confound.options.base import flag
 _OPTIONS_OF_PARTS = {
     "pooled": ("spline_df",),
     "training": ("spline_df", "adjust_on"),
-    "combat": ("spline_df",),
+    "combat": ("spline_df", "adjust_on", "preserve"),
     "offset": ("spline_df",),
     "density": ("spline_df", "density", "truncate_weights"),
     "matching": ("caliper",),
@@ -111,15 +111,11 @@ class Strategy:
                 "--site-column; it must be among the --confounds."
             )
 
-    def refuse_estimator(self, name: str, takes_weights: bool) -> None:
+    def refuse_estimator(self, name: str, takes_weights: bool = True) -> None:
         """Refuse a user's estimator that cannot stand in for its model."""
         if self.learner != "gp":
             raise InputError(
                 f"{self.name} has its own model and cannot use {name}. Leave it out of strategies."
-            )
-        if self.weights == "density" and not takes_weights:
-            raise InputError(
-                f"{name} takes no sample_weight, which {self.name} needs. Leave it out of strategies."
             )
 
     def phrase(self, options: Mapping[str, Any]) -> str:
@@ -137,6 +133,8 @@ def _details(options: Mapping[str, Any]) -> Iterator[str]:
         yield f"{options['spline_df']} spline terms for each continuous confound"
     if options.get("adjust_on"):
         yield f"only those with {options['adjust_on']}"
+    if options.get("preserve"):
+        yield f"keeping the effects of {listing(options['preserve'], 20)}"
     if options.get("density") == "flexible":
         yield "densities fitted to the target's normal scores"
     if options.get("truncate_weights"):

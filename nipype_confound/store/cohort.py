@@ -13,6 +13,7 @@ from nipype_confound.store import netcdf
 from nipype_confound.store.views import free_name, storable
 
 _OPTIONAL = ("groups", "in_training", "controls", "trainable")
+_FURTHER = ("gap_group", "preserved", "covariate")
 
 
 def write_cohort(path: netcdf.StrPath, cohort: Cohort) -> str:
@@ -38,11 +39,16 @@ def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
     }
     stored_as: dict[str, str] = {}
     for name in columns:
-        stored_as[name] = free_name(name, [*taken, *_OPTIONAL, "gap_group", *stored_as.values()])
+        stored_as[name] = free_name(name, [*taken, *_OPTIONAL, *_FURTHER, *stored_as.values()])
     arrays: dict[str, Any] = {"scan": ("subject", cohort.scans)}
     for name in _OPTIONAL:
         if getattr(cohort, name) is not None:
             arrays[name] = ("subject", getattr(cohort, name))
+    if cohort.preserved:
+        arrays["preserved"] = (
+            ("covariate", "subject"),
+            np.array([c.values for c in cohort.preserved], float),
+        )
     if cohort.gap_groups:
         arrays["gap_group"] = ("subject", cohort.gap_groups.codes)
     if cohort.population is not None:
@@ -56,6 +62,7 @@ def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
         "levels": [variable.levels for variable in variables],
         "stored_as": stored_as,
         "gap_groups": cohort.gap_groups and (cohort.gap_groups.name, cohort.gap_groups.levels),
+        "preserved": [(covariate.name, covariate.levels) for covariate in cohort.preserved],
         "site_name": cohort.site_name,
         "excluded": cohort.excluded,
         "excluded_levels": cohort.excluded_levels,
@@ -73,6 +80,10 @@ def unpack_cohort(stored: netcdf.Stored) -> Cohort:
     if meta.get("gap_groups"):
         name, levels = meta["gap_groups"]
         optional["gap_groups"] = Variable(name, dataset["gap_group"].values.astype(float), tuple(levels))
+    optional["preserved"] = tuple(
+        Variable(name, dataset["preserved"].values[row], tuple(levels))
+        for row, (name, levels) in enumerate(meta.get("preserved", ()))
+    )
     return Cohort(
         dataset["subject"].values,
         dataset["scan"].values,

@@ -3,14 +3,19 @@
 The names here are the stored format, so they are spelt out and do not follow the classes' fields.
 """
 
+from collections.abc import Collection
+from typing import Any
+
 import numpy as np
 
+from nipype_confound.errors import InputError
+from nipype_confound.methods.gap import GapLine
 from nipype_confound.methods.model import Model
 from nipype_confound.methods.models.gp import GPReadout
 from nipype_confound.methods.models.network import Network
 from nipype_confound.methods.models.rbf import Expansion
 from nipype_confound.methods.predictor import Covariates, Predictor
-from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
+from nipype_confound.methods.remedies.adjustment import FeatureMap, Preserved, Regressors
 from nipype_confound.methods.remedies.output import ScoreCorrection
 from nipype_confound.methods.targets import as_target
 from nipype_confound.spaces import FeatureSpace
@@ -22,7 +27,8 @@ from nipype_confound.store.adjustment import (
     unpack_variables,
     with_arrays,
 )
-from nipype_confound.store.sites import pack_record, unpack_record
+from nipype_confound.store.estimator import pack_estimators, unpack_estimators
+from nipype_confound.store.sites import pack_local_sites, pack_record, unpack_local_sites, unpack_record
 from nipype_confound.store.space import pack_space, unpack_space
 
 _FEATURE_MAP = {
@@ -42,7 +48,8 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
     packed, predictor = pack_space(space), model.predictor
     covariates, output = predictor.covariates, predictor.output
     kind, names = next(
-        (k, names) for k, (cls, names) in _READOUTS.items() if isinstance(predictor.readouts[0], cls)
+        ((k, names) for k, (cls, names) in _READOUTS.items() if isinstance(predictor.readouts[0], cls)),
+        ("estimator", ()),
     )
     meta = {
         **packed.meta,
@@ -53,8 +60,7 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
         "statistics": model.statistics,
         "bound": None if isinstance(model.bound, np.ndarray) else model.bound,
         "threshold": model.threshold,
-        "adjustment": model.regressors
-        and {"codings": pack_encoding(model.regressors.encoding), "site": model.regressors.site},
+        "adjustment": model.regressors and _pack_regressors(model.regressors),
         "predictor_codings": pack_encoding(covariates.predictors),
         "offset_codings": pack_encoding(covariates.offsets),
         "population_mean": covariates.population_mean,
@@ -70,13 +76,17 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
         "score_range": predictor.score_range,
         "round_scores": predictor.round_scores,
         "margin": predictor.margin,
+        "gap_line": predictor.gap_line and [predictor.gap_line.intercept, predictor.gap_line.slope],
         "n_projections": len(model.loadings),
         "sites": pack_record(model.sites),
     }
-    dataset = packed.dataset
+    meta["local_sites"], local_terms = pack_local_sites(model.local_sites)
+    dataset = packed.dataset.assign(local_terms)
     if model.feature_map is not None:
         arrays = {name: (dims, getattr(model.feature_map, name)) for name, dims in _FEATURE_MAP.items()}
         dataset = dataset.assign({**arrays, "loadings": (("projection", "feature"), model.loadings)})
+        if model.feature_map.pooled_sd is not None:
+            dataset = dataset.assign(pooled_sd=("feature", model.feature_map.pooled_sd))
     for name, values in (("bound", model.bound), ("scale", model.scale)):
         if isinstance(values, np.ndarray):
             dataset = dataset.assign({f"feature_{name}": ("feature", values)})
@@ -86,10 +96,14 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
             landmark_norms=("projection", expansion.landmark_norms),
             landmark_loadings=(("projection", "readout"), expansion.loadings),
         )
+    if predictor.takes_features:
+        own = pack_estimators(predictor.readouts)
+        dataset, meta = dataset.assign(own.dataset.variables), {**meta, **own.meta}
     return netcdf.write(path, "model", netcdf.Stored(dataset, meta=meta))
 
 
-def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
+def read_model(path: netcdf.StrPath, trust: Collection[str] = ()) -> tuple[Model, FeatureSpace]:
+    """`trust` names the further types that a user's estimator may hold."""
     stored = netcdf.read(path, "model")
     meta, dataset = stored.meta, stored.dataset
     target, *confounds = unpack_variables(meta["variables"])
@@ -101,18 +115,22 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
     readouts = meta["readouts"] if "readouts" in meta else [meta["readout"]]  # version 1 has one
     predictor = Predictor(
         covariates,
-        tuple(_READOUTS[meta["learner"]][0](**with_arrays(readout)) for readout in readouts),
+        unpack_estimators(stored, path, trust)
+        if meta["learner"] == "estimator"
+        else tuple(_READOUTS[meta["learner"]][0](**with_arrays(readout)) for readout in readouts),
         ScoreCorrection(**with_arrays(meta["output"])),
         as_target(target),
         tuple(meta["score_range"]),
         meta["round_scores"],
         meta.get("margin", None if target.is_categorical else np.nan),
+        GapLine(*meta["gap_line"]) if meta.get("gap_line") else None,
     )
-    regressors, feature_map, loadings = None, None, np.empty((meta["n_projections"], 0))
-    if meta["adjustment"] and (encoding := unpack_encoding(meta["adjustment"]["codings"])):
-        regressors = Regressors(encoding, meta["adjustment"]["site"])
+    regressors = _unpack_regressors(meta["adjustment"]) if meta["adjustment"] else None
+    feature_map, loadings = None, np.empty((meta["n_projections"], 0))
     if "loadings" in dataset:
-        feature_map = FeatureMap(**{name: dataset[name].values for name in _FEATURE_MAP})
+        feature_map = FeatureMap(
+            **{name: dataset[name].values for name in (*_FEATURE_MAP, "pooled_sd") if name in dataset}
+        )
         loadings = dataset["loadings"].values
     expansion = None
     if "squared_length" in meta:
@@ -135,5 +153,36 @@ def read_model(path: netcdf.StrPath) -> tuple[Model, FeatureSpace]:
         meta.get("threshold", 0.5),
         expansion,
         sites=unpack_record(meta.get("sites")),
+        local_sites=unpack_local_sites(meta.get("local_sites", ()), dataset),
     )
     return model, unpack_space(stored)
+
+
+def is_adapted_model(path: netcdf.StrPath) -> bool:
+    try:
+        return bool(netcdf.meta_of(path, "model").get("local_sites"))
+    except InputError:
+        return False
+
+
+def _pack_regressors(regressors: Regressors) -> dict[str, Any]:
+    preserved = regressors.preserved
+    return {
+        "codings": pack_encoding(regressors.encoding),
+        "site": regressors.site,
+        "on_controls": regressors.on_controls,
+        "preserved": preserved
+        and {
+            "variables": pack_variables(preserved.variables),
+            "codings": pack_encoding(preserved.encoding),
+            "confounds": preserved.confounds,
+        },
+    }
+
+
+def _unpack_regressors(stored: dict[str, Any]) -> Regressors:
+    encoding, preserved = unpack_encoding(stored["codings"]), None
+    assert encoding is not None
+    if (kept := stored.get("preserved")) and (own := unpack_encoding(kept["codings"])):
+        preserved = Preserved(unpack_variables(kept["variables"]), own, tuple(kept["confounds"]))
+    return Regressors(encoding, stored["site"], stored.get("on_controls", False), preserved)

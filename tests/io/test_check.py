@@ -27,7 +27,7 @@ def test_it_shows_how_each_file_was_read_without_nipype_and_writes_nothing(study
         "--features",
         "regions.tsv",
         "--strategies",
-        "combat",
+        "adjusted",
         "adjusted-train",
         "--adjust-on",
         "age > 0",
@@ -44,7 +44,7 @@ def test_it_shows_how_each_file_was_read_without_nipype_and_writes_nothing(study
         "Confound 'site': 3 levels, Guys (8), HH (8), IOP (7); the site",
         "insula, cuneus, fusiform",
         "describe the subjects: IMAGEUID",
-        "--adjust-on has no effect on combat",
+        "--adjust-on has no effect on adjusted.",
     ):
         assert phrase in done.stdout
     assert sorted(path.name for path in tmp_path.iterdir()) == ["people.csv", "regions.tsv"]

@@ -9,6 +9,7 @@ import pandas as pd
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people import variables
 from nipype_confound.io.people.narrowing import varying_only
+from nipype_confound.io.people.preserved import preserved_covariates
 from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.screening import rule_on
 from nipype_confound.io.suspects.base import Suspect
@@ -43,12 +44,14 @@ def needed_columns(options: ParticipantOptions, need_target: bool) -> list[str]:
     target = options.target if need_target else None
     if target and fold(target) in map(fold, options.confounds):
         raise InputError(f"'{target}' is the target, so it cannot also be a confound.")
-    return [name for name in (target, *options.confounds, options.groups, options.split_column) if name]
+    named = (target, *options.confounds, *options.preserve, options.groups, options.split_column)
+    return [name for name in named if name]
 
 
 def request_of(options: ParticipantOptions, sheet: str | None, option: str = "--sheet") -> Request:
     """What a reader needs to know of the options."""
-    wanted = tuple(filter(None, (options.target, *columns_of(options.target or ""), *options.confounds)))
+    covariates = (*options.confounds, *options.preserve)
+    wanted = tuple(filter(None, (options.target, *columns_of(options.target or ""), *covariates)))
     labels = (options.id_column, options.session_column, options.groups, options.split_column)
     return Request(
         options.na_values, (*filter(None, labels), *wanted), wanted, options.continuous, sheet, option
@@ -58,7 +61,8 @@ def request_of(options: ParticipantOptions, sheet: str | None, option: str = "--
 def screen_variables(roster: Roster, options: ParticipantOptions) -> list[Suspect]:
     """Deal with suspect values before a column's kind is decided: 0, 1 and -3 may be two classes."""
     roster.refuse_duplicates()
-    behind = [roster.columns_behind(name) for name in (options.target or "", *options.confounds)]
+    named = (options.target or "", *options.confounds, *options.preserve)
+    behind = [roster.columns_behind(name) for name in named]
     if shared := set(map(fold, behind[0])) & set(map(fold, options.confounds)):
         raise InputError(f"The target is made from '{min(shared)}', so that cannot also be a confound.")
     names = dict.fromkeys(roster.column(name).name for own in behind for name in own)
@@ -120,7 +124,9 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
     cohort, notes = varying_only(cohort), []
     population = None if options.population is None else _population(options, target, cohort.confounds, notes)
     site_name = _site_name(roster, options, cohort.confounds, notes)
-    return replace(cohort, population=population, site_name=site_name, notes=(*cohort.notes, *notes))
+    cohort = replace(cohort, population=population, site_name=site_name)
+    preserved = preserved_covariates(roster, options, cohort, notes)
+    return replace(cohort, preserved=preserved, notes=(*cohort.notes, *notes))
 
 
 def _levels_of_excluded(roster: Roster, variable: Variable) -> list[str]:
@@ -138,20 +144,24 @@ def _site_name(
         if fold(name) not in map(fold, options.confounds):
             raise InputError(f"--site-column '{name}' must also be among the --confounds.")
         return name
-    categorical = [confound for confound in confounds if confound.is_categorical]
+    name = likeliest_site(confounds)
+    if name and sum(confound.is_categorical for confound in confounds) > 1:
+        notes.append(f"'{name}' is taken to be the site. Change that with --site-column.")
+    return name
+
+
+def likeliest_site(confounds: tuple[Variable, ...]) -> str:
+    """The name of the one confound that looks like a site, by its name and levels; empty if none does."""
     possible = [
         confound
-        for confound in categorical
-        if not _NAMES_A_TRAIT.search(fold(confound.name))
+        for confound in confounds
+        if confound.is_categorical
+        and not _NAMES_A_TRAIT.search(fold(confound.name))
         and not _SEXES.issuperset(map(fold, confound.levels))
     ]
     named = [[c for c in possible if re.search(pattern, fold(c.name))] for pattern in _SITE_NAMES]
     likeliest = next(filter(None, [*named, [c for c in possible if len(c.levels) > 2], possible]), [])
-    if len(likeliest) != 1:
-        return ""
-    if len(categorical) > 1:
-        notes.append(f"'{likeliest[0].name}' is taken to be the site. Change that with --site-column.")
-    return likeliest[0].name
+    return likeliest[0].name if len(likeliest) == 1 else ""
 
 
 def _groups(roster: Roster, name: str | None, notes: list[str]) -> Array | None:

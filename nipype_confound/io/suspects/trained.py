@@ -16,9 +16,14 @@ _FAR_FOR_A_CODE = 4
 
 
 def in_new_subjects(
-    model: Model, space: FeatureSpace, values: Array, confounds: Sequence[Variable], subjects: Array
+    model: Model,
+    space: FeatureSpace,
+    values: Array,
+    confounds: Sequence[Variable],
+    subjects: Array,
+    harmonised: Array | None = None,
 ) -> Iterator[Suspect]:
-    """`confounds` are coded as `Model.recoded` gives them.
+    """`confounds` are coded as `Model.recoded` gives them. `harmonised` are the values at an adapted site.
 
     Each block is judged apart. Single voxels, vertices and edges are not judged, as the model bounds them.
     """
@@ -41,7 +46,7 @@ def in_new_subjects(
         return
     # A wrong confound makes every adjusted feature look wrong too.
     named = {suspect.subjects[0] for suspect in found if suspect.gravity is Gravity.DECISIVE}
-    standardised = model.standardised(values, confounds)
+    standardised = model.standardised(values if harmonised is None else harmonised, confounds)
     for _, part, columns in space.placed_parts():
         used = columns.start + np.flatnonzero(model.feature_map.inverse_sd[columns] > 0)
         mean, spread = model.feature_map.mean[used], 1 / model.feature_map.inverse_sd[used]

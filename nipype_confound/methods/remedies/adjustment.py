@@ -4,7 +4,7 @@ A transform is prepared once from the subjects, and then applied to one block of
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import orth
@@ -16,8 +16,31 @@ from nipype_confound.methods.sample.encoding import Encoding, design_of
 from nipype_confound.methods.sample.splits import Split
 
 _FEWEST_CONTROLS = 3
+NO_COLUMNS = slice(0)
 Blocks = Callable[[], Iterable[Array]]
 """Starts a pass over the cohort's features, in (subjects, some features) blocks."""
+
+
+@dataclass(frozen=True, eq=False)
+class Preserved:
+    """ComBat's covariates whose effects stay in the features."""
+
+    variables: tuple[Variable, ...]
+    """Only their names and levels are kept."""
+    encoding: Encoding
+    confounds: tuple[int, ...]
+    """The positions of the confounds that are among them."""
+
+    @classmethod
+    def of(cls, sample: Cohort, spline_df: int) -> "Preserved | None":
+        if not sample.preserved:
+            return None
+        names = [covariate.name for covariate in sample.preserved]
+        return cls(
+            sample.take(np.empty(0, int)).preserved,
+            Encoding.fit(sample.preserved, spline_df),
+            tuple(index for index, confound in enumerate(sample.confounds) if confound.name in names),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,20 +50,38 @@ class Regressors:
     encoding: Encoding
     site: int | None = None
     """Position of the confound that ComBat treats as the site."""
+    on_controls: bool = False
+    """Whether the effects were learnt from some of the training subjects, whom the user chose."""
+    preserved: Preserved | None = None
 
-    def of(self, confounds: Sequence[Variable]) -> tuple[Array, Array | None]:
-        """The design and, for ComBat, each subject's site, with -1 for one that was not seen."""
+    def of(self, variables: Sequence[Variable]) -> tuple[Array, Array | None]:
+        """The design and, for ComBat, each subject's site, with -1 for one that was not seen.
+
+        `variables` are the confounds, and then the preserved covariates.
+        """
         if self.site is None:
-            return self.encoding.design(confounds), None
-        sites = confounds[self.site].codes[:, None] == self.encoding.codings[self.site].seen
-        others = [
-            coding.standardised(confound)
-            for index, (coding, confound) in enumerate(zip(self.encoding.codings, confounds, strict=True))
-            if index != self.site
-        ]
+            return self.encoding.design(variables), None
+        codings = self.encoding.codings
+        sites = variables[self.site].codes[:, None] == codings[self.site].seen
+        others = [codings[index].standardised(variables[index]) for index in self._removed]
+        others += [self.preserved.encoding.design(variables[len(codings) :])] if self.preserved else []
         return np.hstack([sites, *others]).astype(float), np.where(
             sites.any(axis=1), sites.argmax(axis=1), -1
         )
+
+    @property
+    def kept_columns(self) -> slice:
+        """Those of the design whose effects are put back."""
+        if self.site is None or self.preserved is None:
+            return NO_COLUMNS
+        codings = self.encoding.codings
+        start = len(codings[self.site].seen) + sum(codings[index].width for index in self._removed)
+        return slice(start, start + sum(coding.width for coding in self.preserved.encoding.codings))
+
+    @property
+    def _removed(self) -> list[int]:
+        apart = (self.site, *(self.preserved.confounds if self.preserved else ()))
+        return [index for index in range(len(self.encoding.codings)) if index not in apart]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +95,8 @@ class FeatureMap:
     adjusted_mean: Array
     inverse_sd: Array
     """0 for a feature that was dropped."""
+    pooled_sd: Array | None = None
+    """ComBat's standard deviation within sites, given the covariates."""
 
     @classmethod
     def joined(cls, parts: Sequence["FeatureMap"]) -> "FeatureMap":
@@ -61,14 +104,18 @@ class FeatureMap:
         return cls(
             **{
                 name: np.concatenate([getattr(part, name) for part in parts], axis=-1)
-                for name in vars(parts[0])
+                for name, values in vars(parts[0]).items()
+                if values is not None
             }
         )
 
-    def apply(self, features: Array, design: Array, sites: Array | None) -> Array:
-        adjusted = (features - self.mean - design @ self.effects) / self.site_scales[
-            -1 if sites is None else sites
-        ]
+    def residuals(self, features: Array, design: Array) -> Array:
+        return features - self.mean - design @ self.effects
+
+    def apply(self, features: Array, design: Array, sites: Array | None, kept: slice = NO_COLUMNS) -> Array:
+        adjusted = self.residuals(features, design) / self.site_scales[-1 if sites is None else sites]
+        if kept != NO_COLUMNS:
+            adjusted += design[:, kept] @ self.effects[kept]
         return (adjusted - self.adjusted_mean) * self.inverse_sd
 
 
@@ -105,26 +152,27 @@ class Transform:
                 constant, np.flatnonzero(np.einsum("ij,ij->j", rest, rest) <= 1e-9 * squares)
             )
 
-        effects, site_scales, adjusted_mean = self._adjust(rows, block)
+        adjustment = self._adjust(rows, block, mean)
         if self.regressors is not None:
             squares = np.einsum("ij,ij->j", train, train)
         kept = squares > 1e-9 * raw_squares  # drops a feature that is nothing but a confound
         kept[constant] = False
         inverse_sd = np.sqrt(n_train / np.where(kept, squares, np.inf)).astype(rows.dtype)
         rows *= inverse_sd
-        return rows, FeatureMap(mean, effects, site_scales, adjusted_mean, inverse_sd)
+        return rows, replace(adjustment, inverse_sd=inverse_sd)
 
-    def _adjust(self, rows: Array, block: Array) -> tuple[Array, Array, Array]:
-        """Adjust `rows` in place, keeping the training rows centred; return the `FeatureMap`'s parts."""
-        width = rows.shape[1]
-        return np.empty((0, width)), np.ones((1, width)), np.zeros(width)
+    def _adjust(self, rows: Array, block: Array, mean: Array) -> FeatureMap:
+        """Adjust `rows`, which have lost `mean`, in place; the training rows stay centred, but unscaled."""
+        ones = np.ones((1, len(mean)))
+        return FeatureMap(mean, ones[:0], ones, np.zeros(len(mean)), ones[0])
 
 
 class _Residuals(Transform):
     def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
         super().__init__(cohort, split, spline_df, blocks)
         fitted = self._fitted_rows(cohort)
-        self.regressors = Regressors(Encoding.fit(cohort.take(fitted).confounds, spline_df))
+        encoding = Encoding.fit(cohort.take(fitted).confounds, spline_df)
+        self.regressors = Regressors(encoding, on_controls=len(fitted) < len(split.train))
         design = self.regressors.of(cohort.confounds)[0]
         self._centre = design[split.train].mean(axis=0)
         self._design = design[split.rows] - self._centre
@@ -134,10 +182,11 @@ class _Residuals(Transform):
     def _fitted_rows(self, cohort: Cohort) -> Array:
         raise NotImplementedError
 
-    def _adjust(self, rows: Array, block: Array) -> tuple[Array, Array, Array]:
+    def _adjust(self, rows: Array, block: Array, mean: Array) -> FeatureMap:
         effects = self._solver.astype(rows.dtype) @ block
         rows -= np.dot(self._design[: len(rows)].astype(rows.dtype), effects)
-        return effects, np.ones((1, rows.shape[1])), -self._centre @ effects
+        ones = np.ones((1, len(mean)))
+        return FeatureMap(mean, effects, ones, -self._centre @ effects, ones[0])
 
 
 class _Pooled(_Residuals):
@@ -151,29 +200,44 @@ class _Training(_Residuals):
 
 
 class _Harmonised(Transform):
-    """ComBat for the site. The other confounds are its covariates, and their effects are removed too."""
+    """ComBat for the site. Its covariates are the other confounds, which are removed, and the preserved."""
 
     def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
         super().__init__(cohort, split, spline_df, blocks)
         if cohort.site is None:
             raise refusals.no_site("combat")
+        self._fitted = adjustment_rows(cohort, split.train)
+        fitted, everyone = cohort.take(self._fitted), cohort.take(split.rows)
         site = cohort.confounds.index(cohort.site)
-        self.regressors = Regressors(Encoding.fit(cohort.take(split.train).confounds, spline_df), site)
-        self._design, self._sites = self.regressors.of(cohort.take(split.rows).confounds)
-        sites, covariates = np.hsplit(
-            self._design[: len(split.train)], [len(self.regressors.encoding.codings[site].seen)]
+        self.regressors = Regressors(
+            Encoding.fit(fitted.confounds, spline_df),
+            site,
+            len(self._fitted) < len(split.train),
+            Preserved.of(fitted, spline_df),
         )
-        self._combat = ComBat(sites, covariates, (block[split.train] for block in blocks()))
+        self._design, self._sites = self.regressors.of((*everyone.confounds, *everyone.preserved))
+        sites, covariates = np.hsplit(
+            self.regressors.of((*fitted.confounds, *fitted.preserved))[0],
+            [len(self.regressors.encoding.codings[site].seen)],
+        )
+        self._combat = ComBat(sites, covariates, (block[self._fitted] for block in blocks()))
 
-    def _adjust(self, rows: Array, block: Array) -> tuple[Array, Array, Array]:
-        assert self._sites is not None
-        effects, scales = self._combat.fit(block[self.split.train])
+    def _adjust(self, rows: Array, block: Array, mean: Array) -> FeatureMap:
+        assert self._sites is not None and self.regressors is not None
+        fitted, design, kept = block[self._fitted], self._design[: len(rows)], self.regressors.kept_columns
+        effects, scales, pooled_sd = self._combat.fit(fitted)
+        if self.regressors.on_controls:  # the sites' shifts are from the controls' mean
+            offset = fitted.mean(axis=0, dtype=float) - mean
+            rows -= offset
+            mean = mean + offset
         scales = np.vstack([scales, np.ones(rows.shape[1])])
-        rows -= self._design[: len(rows)] @ effects
+        rows -= design @ effects
         rows /= scales[self._sites[: len(rows)]]
+        if self.regressors.preserved:
+            rows += design[:, kept] @ effects[kept]
         adjusted_mean = rows[: len(self.split.train)].mean(axis=0)
         rows -= adjusted_mean
-        return effects, scales, adjusted_mean
+        return FeatureMap(mean, effects, scales, adjusted_mean, np.ones(len(mean)), pooled_sd)
 
 
 TRANSFORMS: dict[str, type[Transform]] = {
@@ -199,8 +263,10 @@ class Removal:
     def by(cls, transform: str | None, sample: Cohort, spline_df: int, n_tested: int = 0) -> "Removal":
         if transform in (None, "standardised"):
             return cls(np.empty((len(sample), 0)))
-        controls = sample.controls if transform == "training" else None
-        return cls(design_of(sample.confounds, spline_df), controls, transform == "pooled" and n_tested > 0)
+        controls = sample.controls if transform in ("training", "combat") else None
+        kept = [covariate.name for covariate in sample.preserved if transform == "combat"]
+        removed = [confound for confound in sample.confounds if confound.name not in kept]
+        return cls(design_of(removed, spline_df), controls, transform == "pooled" and n_tested > 0)
 
     def then(self, later: "Removal") -> "Removal":
         """A later regression on the same columns undoes the earlier one's choice of subjects."""

@@ -17,6 +17,37 @@ class _Estimates:
     shifts: Array
     variances: Array
 
+    def sums(self) -> Array:
+        """Over the features that vary: (powers 1 and 2, shifts and variances, sites, 1)."""
+        varying = np.stack([self.shifts, self.variances])[:, :, self.pooled_sd > 0]
+        return np.stack([varying, varying**2]).sum(axis=3, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class _Priors:
+    """The moments, across features, of each site's shifts and then of its variances."""
+
+    means: Array
+    variances: Array
+
+    @classmethod
+    def of_sums(cls, sums: Array, n_features: int) -> "_Priors":
+        means = sums[0] / max(n_features, 1)
+        return cls(means, np.maximum((sums[1] - n_features * means**2) / max(n_features - 1, 1), 1e-12))
+
+    def shrunk(self, estimates: _Estimates, counts: Array) -> tuple[Array, Array]:
+        """Each site's shifts, in the features' own units, and its scales."""
+        (mean_shift, mean_variance), (shift_spread, variance_spread) = self.means, self.variances
+        shape = 2 + mean_variance**2 / variance_spread  # an inverse gamma with those two moments
+        rate = mean_variance * (shape - 1)
+        variances = estimates.variances
+        for _ in range(30):
+            trust = shift_spread * counts / (shift_spread * counts + variances)
+            shifts = mean_shift + trust * (estimates.shifts - mean_shift)
+            squares = (counts - 1) * estimates.variances + counts * (estimates.shifts - shifts) ** 2
+            variances = np.maximum((squares / 2 + rate) / (counts / 2 + shape - 1), 1e-12)
+        return shifts * estimates.pooled_sd, np.sqrt(variances)
+
 
 class ComBat:
     """The priors are learnt from all features, in one pass over blocks of the training rows.
@@ -31,29 +62,15 @@ class ComBat:
         sums, n_features = np.zeros((2, 2, sites.shape[1], 1)), 0
         for block in blocks:
             estimates = self._estimate(block)
-            varying = np.stack([estimates.shifts, estimates.variances])[:, :, estimates.pooled_sd > 0]
-            sums += np.stack([varying, varying**2]).sum(axis=3, keepdims=True)
-            n_features += varying.shape[2]
-        self._prior_means = sums[0] / max(n_features, 1)
-        spreads = (sums[1] - n_features * self._prior_means**2) / max(n_features - 1, 1)
-        self._prior_variances = np.maximum(spreads, 1e-12)
+            sums += estimates.sums()
+            n_features += int(np.count_nonzero(estimates.pooled_sd))
+        self._priors = _Priors.of_sums(sums, n_features)
 
-    def fit(self, block: Array) -> tuple[Array, Array]:
-        """The effects to subtract (sites + k, features), then the scale to divide by (sites, features)."""
-        estimates, counts = self._estimate(block), self._counts
-        (mean_shift, mean_variance), (shift_spread, variance_spread) = (
-            self._prior_means,
-            self._prior_variances,
-        )
-        shape = 2 + mean_variance**2 / variance_spread  # an inverse gamma with those two moments
-        rate = mean_variance * (shape - 1)
-        variances = estimates.variances
-        for _ in range(30):
-            trust = shift_spread * counts / (shift_spread * counts + variances)
-            shifts = mean_shift + trust * (estimates.shifts - mean_shift)
-            squares = (counts - 1) * estimates.variances + counts * (estimates.shifts - shifts) ** 2
-            variances = np.maximum((squares / 2 + rate) / (counts / 2 + shape - 1), 1e-12)
-        return np.vstack([shifts * estimates.pooled_sd, estimates.covariate_effects]), np.sqrt(variances)
+    def fit(self, block: Array) -> tuple[Array, Array, Array]:
+        """The effects to subtract (sites + k, features), the scales to divide by, and the pooled SD."""
+        estimates = self._estimate(block)
+        shifts, scales = self._priors.shrunk(estimates, self._counts)
+        return np.vstack([shifts, estimates.covariate_effects]), scales, estimates.pooled_sd
 
     def _estimate(self, block: Array) -> _Estimates:
         centred = block - block.mean(axis=0, dtype=float)
@@ -64,3 +81,13 @@ class ComBat:
         unit, n_sites = np.where(pooled_sd > 0, pooled_sd, np.inf), len(self._counts)
         variances = np.where(self._counts > 1, squares / unit**2 / np.maximum(self._counts - 1, 1), 1)
         return _Estimates(effects[n_sites:], pooled_sd, effects[:n_sites] / unit, variances)
+
+
+def terms_of_a_further_site(residuals: Array, pooled_sd: Array) -> tuple[Array, Array]:
+    """Its shift and scale, from its subjects' features less the training mean and the covariates' effects."""
+    standard, count = residuals / np.where(pooled_sd > 0, pooled_sd, np.inf), np.array([[len(residuals)]])
+    estimates = _Estimates(
+        residuals[:0], pooled_sd, standard.mean(axis=0)[None], standard.var(axis=0, ddof=1)[None]
+    )
+    shifts, scales = _Priors.of_sums(estimates.sums(), int((pooled_sd > 0).sum())).shrunk(estimates, count)
+    return shifts[0], scales[0]

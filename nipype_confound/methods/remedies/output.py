@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from nipype_confound.methods.numerics.regression import (
-    least_squares,
+    least_squares_beside,
     logistic_regression,
     stacked_design,
     standardised,
@@ -52,13 +52,12 @@ def offset_correction(
     corrections are estimates from few subjects, and going only part of the way gives smaller errors.
     `besides` (labellings, subjects, k) are further columns that describe the target.
     """
-    regressors = stacked_design(standardised(targets), design)
-    if besides is not None:
-        regressors = np.concatenate([regressors, besides], axis=2)
-    coefficients = least_squares(regressors, held_out)
-    residuals = held_out - (regressors @ coefficients[:, :, None])[:, :, 0]
-    noise = (residuals**2).sum(axis=1) / max(len(design) - regressors.shape[2], 1)
-    by_target, offsets = coefficients[:, 1], coefficients[:, 2 : 2 + design.shape[1]]
+    own = standardised(targets)[:, None]
+    own = own if besides is None else np.concatenate([own, besides.mT], axis=1)
+    shared = np.column_stack([np.ones(len(design)), design])
+    of_shared, of_own, residuals = least_squares_beside(shared, own, held_out)
+    noise = (residuals**2).sum(axis=1) / max(len(design) - shared.shape[1] - own.shape[1], 1)
+    by_target, offsets = of_own[:, 0], of_shared[:, 1:]
     remaining = ((1 - offset_share) * offsets @ design.T).var(axis=1)
     # The slope of the target on the corrected score, were target and confounds unrelated.
     best_slope = by_target * targets.std(axis=1) / np.maximum(by_target**2 + remaining + noise, 1e-300)

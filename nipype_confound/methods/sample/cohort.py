@@ -112,6 +112,8 @@ class Cohort:
     """The user's own holdout split."""
     controls: Array | None = None
     """The rows on which a training-only adjustment may be fitted."""
+    preserved: tuple[Variable, ...] = ()
+    """The covariates whose effects ComBat keeps. Some may be confounds as well."""
     trainable: Array | None = None
     """The rows that a model may be trained on, such as controls. The others are only predicted."""
     gap_groups: Variable | None = None
@@ -191,6 +193,7 @@ class Cohort:
             groups=cut(self.groups),
             in_training=cut(self.in_training),
             controls=cut(self.controls),
+            preserved=tuple(covariate.take(rows) for covariate in self.preserved),
             trainable=cut(self.trainable),
             gap_groups=self.gap_groups and self.gap_groups.take(rows),
             coordinates={name: values[rows] for name, values in self.coordinates.items()},

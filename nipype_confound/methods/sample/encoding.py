@@ -46,6 +46,11 @@ class Coding:
         spread = np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), np.inf)
         return cls(seen, knots, columns.mean(axis=0), spread)
 
+    @property
+    def width(self) -> int:
+        """The number of `standardised` columns."""
+        return len(self.mean) - bool(self.seen.size)
+
     def raw(self, variable: Variable) -> Array:
         columns = _expand(variable, self.seen, self.knots)
         if self.seen.size:

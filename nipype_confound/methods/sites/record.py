@@ -19,8 +19,8 @@ class SiteRecord:
     """Empty if no confound was the site."""
     were_left_out: bool
     """Whether each site was predicted by a fit to the other sites, and not only to the other subjects."""
-    target_mean: float
-    target_sd: float
+    seen: Array
+    """The codes of the sites in training."""
     anchors: Array
     noise: float
     """The variance of an error within a site, over all sites."""
@@ -62,8 +62,7 @@ def record_sites(
     return SiteRecord(
         site_name="" if sample.site is None else sample.site.name,
         were_left_out=site_held_out is not None,
-        target_mean=float(sample.target.values.mean()),
-        target_sd=float(sample.target.values.std()),
+        seen=np.unique(codes),
         anchors=anchors,
         noise=noise,
         counts=np.array([rows.sum() for rows in large], int),

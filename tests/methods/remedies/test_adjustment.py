@@ -74,7 +74,7 @@ def test_combat_equals_neurocombat():
     expected = neuroCombat(features.T, covariates, "site", continuous_cols=["age"])["data"].T
 
     sites, centred_age = np.eye(3)[site], (age - age.mean())[:, None]
-    effects, scales = ComBat(sites, centred_age, np.array_split(features, 3, axis=1)).fit(features)
+    effects, scales, _ = ComBat(sites, centred_age, np.array_split(features, 3, axis=1)).fit(features)
     kept = features.mean(axis=0) + centred_age @ effects[3:]
     np.testing.assert_allclose(
         (features - kept - sites @ effects[:3]) / scales[site] + kept, expected, atol=1e-3

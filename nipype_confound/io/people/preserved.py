@@ -1,0 +1,53 @@
+"""The covariates whose effects ComBat keeps. None of them may carry the target into the features."""
+
+import numpy as np
+
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.people import variables
+from nipype_confound.io.people.roster import Roster
+from nipype_confound.io.tables.cells import fold
+from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
+from nipype_confound.methods.sample.encoding import design_of
+from nipype_confound.options.inputs import ParticipantOptions
+
+_RESTATES = 0.9
+"""The share of the target's variance from which covariates count as a copy of it."""
+_WHY = (
+    "ComBat needs each subject's value of what it keeps, so a test subject's target would enter their own "
+    "features. To keep the target's signal, learn the sites from controls with --adjust-on, or use "
+    "offset-corrected."
+)
+
+
+def preserved_covariates(
+    roster: Roster, options: ParticipantOptions, cohort: Cohort, notes: list[str]
+) -> tuple[Variable, ...]:
+    """Those of ``--preserve`` that vary, each read as a confound is."""
+    behind_target = set(map(fold, roster.columns_behind(options.target or "")))
+    confounds, found = {confound.name: confound for confound in cohort.confounds}, {}
+    for name in options.preserve:
+        column = roster.column(name)
+        if behind_target.intersection(map(fold, roster.columns_behind(name))):
+            raise InputError(f"--preserve cannot keep '{column.name}', which gives the target. {_WHY}")
+        covariate = confounds.get(column.name) or variables.read_confound(column, options, notes)
+        if np.ptp(covariate.values) == 0:
+            notes.append(f"'{column.name}' is the same for every subject, so there is nothing to preserve.")
+        elif cohort.site and _explained(covariate, [cohort.site]).min() > 1 - 1e-9:
+            raise InputError(
+                f"--preserve cannot keep '{column.name}': it is the same within each '{cohort.site.name}', "
+                "so its effect cannot be told from the site's."
+            )
+        else:
+            found[column.name] = covariate
+    if found and _explained(cohort.target, list(found.values())).max() > _RESTATES:
+        raise InputError(f"--preserve cannot keep {listing(found)}: that all but gives the target. {_WHY}")
+    return tuple(found.values())
+
+
+def _explained(variable: Variable, others: list[Variable]) -> Array:
+    """The share of a variable's variance that others explain; of levels, each one's."""
+    is_level = variable.codes == np.unique(variable.codes)[:, None] if variable.is_categorical else None
+    rows = variable.values[None] if is_level is None else is_level.astype(float)
+    design = np.column_stack([np.ones(rows.shape[1]), design_of(others)])
+    residuals = rows.T - design @ np.linalg.lstsq(design, rows.T)[0]
+    return 1 - residuals.var(axis=0) / rows.var(axis=1)

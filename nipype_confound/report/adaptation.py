@@ -1,0 +1,240 @@
+"""What `adapt` returns and reports: what was learnt of a site, and what that gained on its own subjects."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.io.adaptation import Adapted
+from nipype_confound.messages import sites
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.methods.sites.new_site import Forecast
+from nipype_confound.report.parts import Bullets, Prose, TextTable
+from nipype_confound.report.wording import counted, number, printable
+from nipype_confound.spaces import FeatureSpace
+from nipype_confound.store.model import write_model
+
+_TITLE = "A model adapted to a new site"
+_HEADINGS = {"mae": "MAE", "mean_error": "Mean error", "width": "Interval's width", "brier": "Brier score"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Adaptation:
+    """The files that `adapt` wrote, and its check on the local subjects.
+
+    The tables are empty where no target was given.
+    """
+
+    model_file: str
+    report_file: str
+    _adapted: Adapted
+
+    @classmethod
+    def saved(cls, adapted: Adapted, space: FeatureSpace, path: Path) -> "Adaptation":
+        """The page is made first, so that a failure leaves no model without its report."""
+        from nipype_confound.report.contents import Section
+        from nipype_confound.report.figures.adaptation import about_the_local_subjects
+        from nipype_confound.report.html import write_page
+
+        done = cls(str(path), str(cls.report_beside(path)), adapted)
+        sections = [
+            Section("Warnings", [_warnings]),
+            Section("What was learnt", [_learnt]),
+            Section("On the local subjects", [_checked, about_the_local_subjects]),
+            Section("Inputs", [_inputs]),
+        ]
+        with TemporaryDirectory() as folder:
+            write_page(Path(folder), _TITLE, done._overview(), sections, done)
+            page = Path(folder, "report.html").read_bytes()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_model(path, adapted.model, space)
+        Path(done.report_file).write_bytes(page)
+        return done
+
+    @staticmethod
+    def report_beside(model_file: Path) -> Path:
+        return model_file.with_name(f"{model_file.stem}_report.html")
+
+    @staticmethod
+    def is_report(path: Path) -> bool:
+        return path.is_file() and _TITLE.encode() in path.read_bytes()
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """Each local subject, as predicted `unadapted`, and `adapted` to the other local subjects."""
+        model, subjects = self._adapted.model, self._adapted.inputs.cohort.subjects
+        parts = [
+            pd.DataFrame(
+                {"participant_id": subjects, "model": name, "observed": self._targets}
+                | model.columns_of(forecast.predicted, forecast.spread, forecast.margins)
+            )
+            for name, forecast in self._forecasts.items()
+        ]
+        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """Of those predictions and, for a score, of guessing the other local subjects' mean."""
+        rows = [{"model": name, **self._scored(forecast)} for name, forecast in self._forecasts.items()]
+        if rows and not self._adapted.model.target.is_categorical:
+            errors = self._targets - self._held_out[1]
+            rows.append({"model": "local mean", "mae": np.abs(errors).mean()})
+        return pd.DataFrame(rows)
+
+    @cached_property
+    def curve(self) -> pd.DataFrame:
+        """For a score: the MAE by the number of local subjects, as far as these subjects show it."""
+        has_curve = self._forecasts and not self._adapted.model.target.is_categorical
+        return self._adapted.adapter.curve() if has_curve else pd.DataFrame()
+
+    def __repr__(self) -> str:
+        lines = [self._overview(), *(f"Warning: {text}" for text in self._cautions()), *self._findings()]
+        text = "\n".join(fill(printable(line), 100) for line in lines)
+        if table := self._table():
+            frame = pd.DataFrame(table.rows, columns=table.header)
+            text += f"\n\n{table.caption}\n{frame.to_string(index=False)}"
+        return text
+
+    @property
+    def _targets(self) -> Array:
+        targets = self._adapted.adapter.subjects.targets
+        return np.empty(0) if targets is None else targets
+
+    @cached_property
+    def _held_out(self) -> tuple[Forecast, Array]:
+        return self._adapted.adapter.held_out()
+
+    @property
+    def _forecasts(self) -> dict[str, Forecast]:
+        if not len(self._targets):
+            return {}
+        return {"unadapted": self._adapted.adapter.unadapted, "adapted": self._held_out[0]}
+
+    def _scored(self, forecast: Forecast) -> dict[str, float]:
+        target = self._adapted.model.target
+        if target.is_categorical:
+            errors = target.coded(self._targets[None])[0].T - forecast.predicted.reshape(
+                len(self._targets), -1
+            )
+            return {"brier": (errors**2).sum(axis=1).mean()}
+        errors, margins = self._targets - forecast.predicted, forecast.margins
+        assert margins is not None
+        covered = np.nan if np.isnan(margins).any() else (np.abs(errors) <= margins).mean()
+        return {
+            "mae": np.abs(errors).mean(),
+            "mean_error": errors.mean(),
+            "width": 2 * margins.mean(),
+            "coverage": covered,
+        }
+
+    def _table(self) -> TextTable | None:
+        scores, n_scans = self.scores, len(self._targets)
+        if scores.empty:
+            return None
+        columns = {"Model": list(scores["model"])} | {
+            heading: ["" if np.isnan(value) else number(value) for value in scores[name]]
+            for name, heading in _HEADINGS.items()
+            if name in scores
+        }
+        note = (
+            "Unadapted is the model with this site taken as average. So few subjects give rough scores, and "
+            "either row may be the better by chance."
+        )
+        if "coverage" in scores:
+            columns["In the interval"] = [
+                "" if np.isnan(share) else f"{round(share * n_scans)} of {n_scans}"
+                for share in scores["coverage"]
+            ]
+            note += " Local mean guesses the other local subjects' mean, and uses no scan."
+        return TextTable.of("Each local subject, predicted after adapting to the others", columns, note=note)
+
+    def _overview(self) -> str:
+        model, local = self._adapted.model, self._adapted.local
+        where = f"{local.column} {local.level}" if local.level else "one unnamed site"
+        people = counted(
+            local.n_people, "local subject" if self._adapted.inputs.cohort.groups is None else "local group"
+        )
+        return f"The {model.strategy} model of '{model.target.name}', adapted to {where} with {people}."
+
+    def _cautions(self) -> list[str]:
+        return [*self._adapted.inputs.cohort.warnings, *([] if len(self._targets) else [sites.NO_TARGET])]
+
+    def _findings(self) -> Iterator[str]:
+        model, local = self._adapted.model, self._adapted.local
+        if local.terms and model.feature_map:
+            is_used = model.feature_map.inverse_sd > 0
+            shifts, scales = (
+                (local.terms.shift * model.feature_map.inverse_sd)[is_used],
+                local.terms.scale[is_used],
+            )
+            scaled = f", and is divided by {number(np.median(scales))}" if (scales != 1).any() else ""
+            yield (
+                f"The site's effect on the features is learnt from {local.terms.n_people:,} of them. The "
+                f"median feature moves by {number(np.median(np.abs(shifts)), 2)} standard deviations{scaled}."
+            )
+        if (calibration := local.calibration) is None:
+            return
+        shift, seen = (
+            ", ".join(number(each, sign="+") for each in values)
+            for values in (calibration.shift, calibration.seen_shift)
+        )
+        if model.target.is_categorical:
+            yield (
+                f"The log odds move by {shift}: the local subjects lie {seen} short of training subjects "
+                "of the same class, and that is shrunk towards no shift. Their mix of classes plays no part, "
+                "so the probabilities still assume the training's."
+            )
+            return
+        yield (
+            f"A prediction of {number(calibration.centre)}, the local mean, moves by {shift}. The local "
+            f"subjects' mean error is {seen}, which is shrunk towards no shift. Distances from that "
+            f"prediction are multiplied by {number(1 + calibration.slope)}."
+        )
+        yield (
+            f"A person's 95% interval reaches {number(calibration.margin)} to each side there, and further "
+            "away from it. It holds for people like the local subjects."
+        )
+        if model.predictor.gap_line:
+            yield f"Corrected gaps at this site move by {number(-local.gap_shift, sign='+')}."
+
+
+def _warnings(done: Adaptation) -> Iterator[Any]:
+    if cautions := done._cautions():
+        yield Bullets(cautions)
+
+
+def _learnt(done: Adaptation) -> Iterator[Any]:
+    yield from map(Prose, done._findings())
+    adapted = done._adapted
+    site, record = adapted.adapter.site, adapted.model.sites
+    if record and len(record.counts) and site.scale.has_slope:
+        how = "each predicted from the other sites" if record.were_left_out else "each subject held out"
+        yield Prose(
+            f"At {counted(len(record.counts), 'training site')}, {how}, the mean error ran from "
+            f"{number(record.shifts.min(), sign='+')} to {number(record.shifts.max(), sign='+')}. Before any "
+            f"local subject, this site's was expected within {number(site.prior(adapted.local.terms).reach)}."
+        )
+
+
+def _checked(done: Adaptation) -> Iterator[Any]:
+    if table := done._table():
+        yield table
+
+
+def _inputs(done: Adaptation) -> Iterator[Any]:
+    inputs = done._adapted.inputs
+    left_out = f"{counted(len(inputs.cohort), 'scan')} used; {len(inputs.cohort.excluded):,} left out."
+    yield Bullets(
+        [
+            f"The adapted model is {Path(done.model_file).name}.",
+            *inputs.account,
+            left_out,
+            *inputs.cohort.notes,
+        ]
+    )
