@@ -15,6 +15,8 @@ from nipype_confound.methods.sample.cohort import Array, Variable
 
 _COPY, _NEAR_COPY = 0.9999, 0.995
 """Correlations with the target. The best brain-age models reach about 0.98, over the whole lifespan."""
+_BEYOND_CHANCE = 2.5
+"""Standard errors."""
 _FEWEST_TO_TELL = 8
 _ROUNDED_SUM = 0.02
 _PROBABILITY = re.compile(
@@ -51,7 +53,7 @@ def probabilities(columns: Sequence[Column], target: Variable, notes: list[str])
 
 
 def doubts(models: Models, target: Variable) -> Iterator[str]:
-    """Warnings about predictions that are too good, or are not on the target's scale."""
+    """Warnings about predictions that are too good, reversed, or are not on the target's scale."""
     truth = target.values
     for name, predicted in models.items() if len(truth) >= 20 else ():
         if target.is_categorical:
@@ -60,6 +62,11 @@ def doubts(models: Models, target: Variable) -> Iterator[str]:
                 own[truth == code].min(initial=1) > own[truth != code].max(initial=0)
                 for code, own in enumerate(each.T)
             )
+            if predicted.ndim == 1 and _correlation(predicted, truth) * len(truth) ** 0.5 < -_BEYOND_CHANCE:
+                yield (
+                    f"'{name}' is lower for '{target.levels[1]}' than for '{target.levels[0]}'. If it is the "
+                    f"probability of '{target.levels[0]}', pass that as --positive-class."
+                )
         else:
             is_perfect = _correlation(predicted, truth) > _NEAR_COPY
             if predicted.max() < truth.min() or predicted.min() > truth.max():
@@ -92,11 +99,11 @@ def _is_copy(values: Array, target: Variable) -> bool:
     if len(values) < _FEWEST_TO_TELL:
         return False
     known = Known(Column("", target.name, truth.astype(str).astype(object), truth))
-    return _correlation(values, truth) > _COPY or known.is_recoded_by(values, is_target=False)
+    return abs(_correlation(values, truth)) > _COPY or known.is_recoded_by(values, is_target=False)
 
 
 def _correlation(first: Array, second: Array) -> float:
-    return abs(float(np.mean(standardised(first) * standardised(second))))
+    return float(np.mean(standardised(first) * standardised(second)))
 
 
 def _probabilities(column: Column, target: Variable) -> Array:

@@ -1,6 +1,9 @@
 """The findings about models from elsewhere, in plain sentences. No verdict is reached here."""
 
+import math
+
 from nipype_confound.methods.evidence.findings import Finding
+from nipype_confound.methods.evidence.metrics import CALIBRATION_SLOPE
 from nipype_confound.methods.evidence.outside import EXTERNAL
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.options.outside import CORRECTED
@@ -126,7 +129,9 @@ def _reliance(results: ResultData) -> Answer:
     told = {results.baseline, found(results, "recommendation")[0].about}
     sentences = list(answer.answer)
     if untold := [name for name in relying if name not in told]:
-        sentences.append(f"An association was found for {series(untold)}.")
+        sentences.append(
+            f"Given the target, the predictions of {series(untold)} are associated with a confound."
+        )
     if relying and results.provenance["command"] == "evaluate" and not any(CORRECTED in n for n in names):
         sentences.append("--correct-offset takes most of a confound's effect off, with no retraining.")
     return Answer(answer.question, sentences, answer.caveat)
@@ -139,7 +144,7 @@ def _calibration(results: ResultData) -> Answer:
         if faults := [_fault(each) for each in own if each.verdict == "yes"]:
             answer.append(f"The predictions of {name} are {series(faults)}.")
         elif own[0].verdict == "unclear":
-            unshown.append(f"{name} ({', '.join(f'{metric_of(f).label} {sized(f, 2)}' for f in own)})")
+            unshown.append(f"{name} ({', '.join(map(_measured, own))})")
     if unshown:
         answer.append(f"No miscalibration was shown for {series(unshown)}.")
     return Answer(
@@ -153,7 +158,17 @@ def _calibration(results: ResultData) -> Answer:
 def _fault(finding: Finding) -> str:
     metric = metric_of(finding)
     fault = _MISCALIBRATED[metric.name, finding.estimate > (metric.ideal or 0)]
-    return f"{fault} ({metric.label} {sized(finding, 2)})"
+    if metric is CALIBRATION_SLOPE and finding.high < 0:
+        fault = "reversed"
+    return f"{fault} ({_measured(finding)})"
+
+
+def _measured(finding: Finding) -> str:
+    """To the decimal that the interval's width calls for, since these values lie near 0 or 1."""
+    width = finding.high - finding.low
+    decimals = max(1 - math.floor(math.log10(width / 2)), 0) if width > 1e-6 else 2
+    value, low, high = (f"{part:z.{decimals}f}" for part in (finding.estimate, finding.low, finding.high))
+    return f"{metric_of(finding).label} {value} [{low}, {high}]"
 
 
 def _coverage(results: ResultData) -> Sentences:

@@ -159,6 +159,7 @@ def test_what_is_no_prediction_is_refused(columns, target, options, message):
     [
         ({"cnn": AGE + (GUESS - AGE) / 10}, {}, "almost perfectly"),
         ({"cnn": (GUESS - 50) / 17}, {}, "same units"),
+        ({"cnn": 1 - CHANCE}, {"target": "dx"}, "pass that as --positive-class"),
         ({"cnn": GUESS, "true_age": AGE[::-1]}, {}, "IDs mean the same people"),
         ({"cnn": GUESS, "fold": FOLDS}, {"groups": "family"}, "from their own group"),
     ],
