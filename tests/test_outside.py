@@ -1,13 +1,21 @@
 """`evaluate`, from its function, its command and its interface."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 from support.toy import frames, simulate
 
 from nipype_confound import InputError, load_results, run_analysis, run_evaluation
+from nipype_confound.api.outside import score_model
 from nipype_confound.interfaces import EvaluatePredictions
 from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.methods.targets import as_target
+from nipype_confound.options.settings import Settings
 
 PEOPLE, FEATURES = frames(*simulate(n=90, p=6, n_sites=3))
 PEOPLE["dx"] = np.where(PEOPLE["y"] > PEOPLE["y"].median(), "patient", "control")
@@ -96,3 +104,18 @@ def test_a_cohort_from_one_site_is_scored_as_sampled():
     values = results.metrics.set_index("metric")["value"]
     assert values["population_mse"] == pytest.approx(values["mse"], rel=0.02)
     assert "spread by √2" in " ".join(repr(results).split())
+
+
+def test_a_saved_models_predictions_are_scored_in_its_own_terms():
+    """The model's positive class is not the one that would be guessed, and its threshold is not 0.5."""
+    target = as_target(Variable("dx", np.empty(0), ("patient", "control")))
+    confounds = (Variable("site", np.empty(0), ("A", "B", "C")), Variable("absent", np.empty(0)))
+    model = SimpleNamespace(strategy="weighted", target=target, confounds=confounds, threshold=0.3)
+    is_control = (PEOPLE["dx"] == "control").to_numpy()
+    table = pd.DataFrame({"participant_id": PEOPLE.index, "predicted": expit(is_control + NOISE[0] - 1)})
+    settings = Settings.of("predict", {"participants": PEOPLE, "target": "dx"})
+    results = score_model(table, model, settings, [])
+    values = results.metrics.set_index("metric")["value"]
+    assert values["auc"] == pytest.approx(roc_auc_score(is_control, table["predicted"]))
+    assert values["sensitivity"] == pytest.approx(np.mean(table["predicted"][is_control] >= 0.3))
+    assert (results.provenance["design"], list(results.reliance["confound"])) == ("external", ["site"])

@@ -59,7 +59,7 @@ def score_model(table: pd.DataFrame, model: Model, settings: Settings, sources: 
     people = people_like(model, settings.participants)
     outside = read_predicted(table, model, people)
     threshold = {"threshold": model.threshold} if model.target.has_two_classes else {}
-    settings = replace(settings, participants=people, evaluation=EvaluationOptions(**threshold))
+    settings = replace(settings, participants=people, evaluation=EvaluationOptions.pick(threshold))
     return _scored(
         replace(outside, sources=list(dict.fromkeys([*sources, *outside.sources]))), settings, None
     )
