@@ -5,6 +5,9 @@ from scipy.sparse import csr_array
 
 from nipype_confound.methods.sample.cohort import Array
 
+_MOST_DENSE = 32
+"""Codes. Up to this many, a plain product is quicker than a sparse one."""
+
 
 def ratio(top: Array, bottom: Array) -> Array:
     return top / np.where(bottom > 0, bottom, np.nan)
@@ -13,6 +16,11 @@ def ratio(top: Array, bottom: Array) -> Array:
 def sums_by(codes: Array, values: Array, n_codes: int | None = None) -> Array:
     """(rows, codes): the sum of each row's values over the subjects with each code."""
     shape = len(codes), n_codes or codes.max() + 1
+    if shape[1] <= _MOST_DENSE:
+        with np.errstate(invalid="ignore"):
+            sums = values @ (codes[:, None] == np.arange(shape[1])).astype(float)
+        if np.isfinite(sums).all():  # or one code's NaN has reached the others
+            return sums
     return values @ csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), shape)
 
 

@@ -14,6 +14,8 @@ from scipy.spatial import KDTree
 
 from nipype_confound.methods.evidence.averages import mean, ratio
 from nipype_confound.methods.evidence.columns import Columns
+from nipype_confound.methods.numerics.products import Products, times
+from nipype_confound.methods.numerics.regression import pseudo_inverse
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.encoding import Coding
@@ -52,6 +54,43 @@ class PopulationErrors:
     target_variance: Array
 
 
+@dataclass(frozen=True, eq=False)
+class _Design:
+    """The confounds' columns, which all rows share, and then those that hold each row's targets."""
+
+    shared: Products
+    own: Array
+    """(rows or 1, columns, subjects)"""
+
+    @cached_property
+    def whole(self) -> Array:
+        """(columns, subjects), of the first row."""
+        return np.vstack([self.shared.columns[0], self.own[0]])
+
+    def moments(self, weights: Array) -> Array:
+        if len(self.own) == 1:
+            return self._products.weighted(weights)
+        n_shared, weighted = self.shared.columns.shape[1], self.own * weights[:, None]
+        moments = np.empty((len(weighted), *[n_shared + weighted.shape[1]] * 2))
+        moments[:, :n_shared, :n_shared] = self.shared.weighted(weights)
+        moments[:, n_shared:, :n_shared] = times(weighted, self.shared.columns.mT)
+        moments[:, :n_shared, n_shared:] = moments[:, n_shared:, :n_shared].mT
+        moments[:, n_shared:, n_shared:] = weighted @ self.own.mT
+        return moments
+
+    def products_with(self, values: Array) -> Array:
+        """(rows, columns), from (rows, subjects)."""
+        return np.hstack([values @ self.shared.columns[0].T, _times(self.own, values)])
+
+    def fitted(self, coefficients: Array) -> Array:
+        of_shared, of_own = np.hsplit(coefficients, [self.shared.columns.shape[1]])
+        return of_shared @ self.shared.columns[0] + _times(self.own.mT, of_own)
+
+    @cached_property
+    def _products(self) -> Products:
+        return Products(self.whole[None])
+
+
 class ErrorModel:
     """Each column is a function of the target times one of the confounds, either of which may be 1."""
 
@@ -69,7 +108,7 @@ class ErrorModel:
         self._table = None
         if table is not None:
             theirs = columns.of(table.confounds).T
-            self._table = self._design(coding.standardised(table.target).T[None], theirs)[0]
+            self._table = self._design(coding.standardised(table.target).T[None], theirs).whole
 
     @classmethod
     def chosen_for(cls, cohort: Cohort, rows: Array) -> Self | None:
@@ -86,11 +125,11 @@ class ErrorModel:
 
     def fit(self, sources: Array, errors: Array, weights: Array) -> PopulationErrors:
         weights, n_subjects = weights / weights.sum(axis=1, keepdims=True), len(self._rows)
-        design = self._design(self._of_target[:, sources].transpose(1, 0, 2), self._shared)
-        moments = _moments(design, weights)
-        wanted, inverse = self._in_population(moments), np.linalg.pinv(moments, rcond=1e-10, hermitian=True)
-        coefficients = _times(inverse, _times(design, errors * weights))
-        residuals = errors - _times(design.mT, coefficients)
+        design = self._design(self._of_target.take(sources, axis=1).transpose(1, 0, 2), self._shared)
+        moments = design.moments(weights)
+        wanted, inverse = self._in_population(moments), pseudo_inverse(moments)
+        coefficients = _times(inverse, design.products_with(errors * weights))
+        residuals = errors - design.fitted(coefficients)
 
         freedom = np.maximum(n_subjects - (inverse * moments).sum(axis=(1, 2)), 1)
         squares = weights * residuals**2 * (n_subjects / freedom)[:, None]
@@ -107,15 +146,15 @@ class ErrorModel:
     def supported_share(self) -> float:
         """The share of the population whose target is like some test subject's, given the confounds."""
         design, linear = self._true_design, len(self._shared)
-        members = self._members(design)[0][0]
-        ours, theirs = (part[linear] - self._tie @ part[:linear] for part in (design[0], members))
+        members = self._members(design)[0].whole
+        ours, theirs = (part[linear] - self._tie @ part[:linear] for part in (design.whole, members))
         low, high = np.quantile(ours, [0.005, 0.995])
         within = (theirs >= low - 1e-9) & (theirs <= high + 1e-9)
         for column, known in zip(members[:linear], self._shared, strict=True):
             within &= np.abs(column - (known.max() + known.min()) / 2) <= 0.55 * np.ptp(known) + 1e-9
         return float(within.mean())
 
-    def _noise(self, design: Array, moments: Array, squares: Array) -> Array:
+    def _noise(self, design: _Design, moments: Array, squares: Array) -> Array:
         """The residual variance in the population, where it may differ, as by scanner.
 
         It is modelled as additive, and so needs no correction where the marginals stay as they are.
@@ -123,14 +162,13 @@ class ErrorModel:
         if self._table is None:
             return squares.sum(axis=1)
         main = slice(self._n_additive)
-        inverse = np.linalg.pinv(moments[:, main, main], rcond=1e-10, hermitian=True)
-        trend = _times(inverse, _times(design[:, main], squares))
+        trend = _times(pseudo_inverse(moments[:, main, main]), design.products_with(squares)[:, main])
         return np.maximum(trend @ self._table[main].mean(axis=1), 0.1 * squares.sum(axis=1))
 
-    def _size_ratio(self, design: Array, coefficients: Array, residuals: Array, weights: Array) -> Array:
+    def _size_ratio(self, design: _Design, coefficients: Array, residuals: Array, weights: Array) -> Array:
         """The mean size of the population's errors over their root mean square."""
         members, donors = self._members(design)
-        errors, weights = _times(members.mT, coefficients) + residuals[:, donors], weights[:, donors]
+        errors, weights = members.fitted(coefficients) + residuals[:, donors], weights[:, donors]
         return np.nan_to_num(ratio(mean(np.abs(errors), weights), np.sqrt(mean(errors**2, weights))))
 
     @cached_property
@@ -144,22 +182,20 @@ class ErrorModel:
         return bool(np.ptp(target) > 0 and (target - self._tie @ self._shared).std() < 1e-6)
 
     @cached_property
-    def _true_design(self) -> Array:
+    def _true_design(self) -> _Design:
         return self._design(self._of_target[None, :, self._rows], self._shared)
 
     @property
     def _leverage(self) -> float:
         """n times the variance of a fitted error in the population; huge for an unidentified column."""
-        moments = _moments(self._true_design, np.full((1, len(self._rows)), 1 / len(self._rows)))
+        moments = self._true_design.moments(np.full((1, len(self._rows)), 1 / len(self._rows)))
         ridged = moments[0] + 1e-9 * np.eye(moments.shape[1])
         return float(np.trace(np.linalg.solve(ridged, self._in_population(moments)[0])))
 
-    def _design(self, of_target: Array, shared: Array) -> Array:
-        """(rows, columns, subjects): 1 and the confounds' columns, the target's, then their products."""
+    def _design(self, of_target: Array, shared: Array) -> _Design:
+        """1 and the confounds' columns, the target's, then their products."""
         slopes = of_target[:, :1] * (self._along.T @ shared)
-        return np.concatenate(
-            [np.broadcast_to(shared, (len(slopes), *shared.shape)), of_target, slopes], axis=1
-        )
+        return _Design(Products(shared[None]), np.concatenate([of_target, slopes], axis=1))
 
     def _in_population(self, moments: Array) -> Array:
         """The columns' second moments there. Under independence, each is a product of two of the sample's."""
@@ -167,21 +203,27 @@ class ErrorModel:
             return self._table_moments
         n_shared, n_own, n_slopes = len(self._shared), len(self._of_target), self._along.shape[1]
         target_part = np.r_[np.zeros(n_shared, int), n_shared + np.arange(n_own), np.full(n_slopes, n_shared)]
-        confound_part = np.hstack([np.eye(n_shared), np.eye(n_shared)[:, [0] * n_own], self._along])
-        of_confounds = confound_part.T @ moments[:, :n_shared, :n_shared] @ confound_part
-        return moments[:, target_part[:, None], target_part] * of_confounds
+        confound_part = np.r_[:n_shared, np.zeros(n_own, int), n_shared : n_shared + n_slopes]
+        shared = moments[:, :n_shared, :n_shared]
+        along = shared @ self._along
+        of_confounds = np.block([[shared, along], [along.mT, self._along.T @ along]])
+        return (
+            moments[:, target_part[:, None], target_part]
+            * of_confounds[:, confound_part[:, None], confound_part]
+        )
 
     @cached_property
     def _table_moments(self) -> Array:
         assert self._table is not None
         return (self._table @ self._table.T / self._table.shape[1])[None]
 
-    def _members(self, design: Array) -> tuple[Array, Array]:
+    def _members(self, design: _Design) -> tuple[_Design, Array]:
         """Columns for some members of the population, and for each a test subject with like confounds."""
         others, donors = self._pairs
         if self._table is not None:
-            return self._table[None, :, others], donors
-        of_target = design[:, len(self._shared) : self._n_additive, others]
+            shared, own = np.split(self._table[None, :, others], [len(self._shared)], axis=1)
+            return _Design(Products(shared), own), donors
+        of_target = design.own[:, : len(self._of_target)].take(others, axis=2)
         return self._design(of_target, self._shared[:, donors]), donors
 
     @cached_property
@@ -197,15 +239,6 @@ class ErrorModel:
         for points in (ours, theirs):
             points[:, 0] = 1e-3 * rng.random(len(points))  # in place of the ones, to break ties
         return members, KDTree(ours).query(theirs)[1]
-
-
-def _moments(design: Array, weights: Array) -> Array:
-    if len(weights) == 1 and not np.ptp(weights):
-        return design @ design.mT * weights[0, 0]
-    if len(design) > 1 or len(weights) == 1:
-        return (design * weights[:, None]) @ design.mT
-    columns = design[0]  # shared by all the rows, so each column needs only one product of matrices
-    return np.stack([weights @ (columns * column).T for column in columns], axis=1)
 
 
 def _times(matrices: Array, vectors: Array) -> Array:

@@ -53,18 +53,22 @@ class Cells:
 
     @property
     def gap(self) -> Array:
-        sizes = np.abs(self._gaps).reshape(*self.mses.shape[:2], -1)
-        return mean_of_defined(mean_of_defined(sizes, axis=2), self.counts.sum(axis=2))
+        """The mean distance between two levels. A step between neighbours counts for each pair across it."""
+        steps, below = np.diff(np.sort(self.mses), axis=2), np.arange(1, self.mses.shape[2])
+        total = np.nansum(steps * below * (self._n_levels - below), axis=2, keepdims=True)
+        distance = ratio(total, self._n_levels * (self._n_levels - 1) / 2)[:, :, 0]
+        return mean_of_defined(distance, self.counts.sum(axis=2))
 
     @property
     def signed_gaps(self) -> Array:
         """A level against the mean of the others."""
-        return mean_of_defined(self._gaps, axis=3)
+        others = np.nansum(self.mses, axis=2, keepdims=True) - self.mses
+        return self.mses - ratio(others, self._n_levels - 1)
 
     @cached_property
-    def _gaps(self) -> Array:
-        itself = np.diag(np.full(self.mses.shape[2], np.nan))
-        return self.mses[..., :, None] - self.mses[..., None, :] + itself
+    def _n_levels(self) -> Array:
+        """Those that have subjects."""
+        return (~np.isnan(self.mses)).sum(axis=2, keepdims=True)
 
 
 class ErrorScoring:

@@ -77,9 +77,8 @@ class Scorer:
 
     def nulls(self, sources: Array, predicted: Array, *, strata: bool = True) -> Scores:
         ones = np.ones((1, len(self.rows)))
-        width = 12 + sum(len(confound.levels) for confound in self._strata)
         return self._in_batches(
-            len(sources), width, lambda batch: self._averaged(sources[batch], predicted[batch], ones, strata)
+            len(sources), 12, lambda batch: self._averaged(sources[batch], predicted[batch], ones, strata)
         )
 
     def confusion(self, predicted: Array) -> pd.DataFrame:
@@ -155,7 +154,9 @@ class Scorer:
         return TestSet(self.cohort, rows, models, strata, self._median, self._cuts[folds])
 
     def _in_batches(self, n_rows: int, width: int, score: Callable[[slice], Scores]) -> Scores:
-        parts = [score(batch) for batch in batches(n_rows, max(len(self.rows), 1000) * width, 2**23)]
+        largest = max(len(test.rows) for _, test in self.test_sets)
+        n_columns = sum(len(confound.levels) for confound in self._strata)
+        parts = [score(batch) for batch in batches(n_rows, largest * width + 4 * n_columns**2, 2**23)]
         return {key: np.concatenate(values) for key, values in _collect(parts).items()}
 
     def _averaged(self, sources: Array | None, predicted: Array, weights: Array, strata: bool) -> Scores:

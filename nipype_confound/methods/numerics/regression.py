@@ -14,6 +14,18 @@ def stacked_design(per_row: Array, shared: Array) -> Array:
     return columns.mT
 
 
+def pseudo_inverse(products: Array) -> Array:
+    """Of a stack of symmetric matrices. Most have a plain inverse, which is several times quicker."""
+    try:
+        inverse = np.linalg.inv(products)
+        doubtful = ~(np.linalg.matrix_norm(products) * np.linalg.matrix_norm(inverse) < 1e9)
+    except np.linalg.LinAlgError:
+        inverse, doubtful = np.empty_like(products), np.ones(len(products), bool)
+    if doubtful.any():
+        inverse[doubtful] = np.linalg.pinv(products[doubtful], rcond=1e-10, hermitian=True)
+    return inverse
+
+
 def least_squares(design: Array, response: Array, weights: Array | None = None) -> Array:
     """(problems, k), from a design (problems or 1, subjects, k) of similar scales. Any rank will do."""
     weighted = design if weights is None else design * weights[:, :, None]
