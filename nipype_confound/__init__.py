@@ -13,7 +13,7 @@ os.environ.setdefault("NIPYPE_NO_ET", "1")
 if TYPE_CHECKING:
     from nipype_confound.api.analysis import run_analysis, run_audit, run_power
     from nipype_confound.api.outside import run_evaluation
-    from nipype_confound.api.saved import predict
+    from nipype_confound.api.saved import adapt, predict
     from nipype_confound.demo import simulate_cohort
     from nipype_confound.report.display import Results, load_results
 
@@ -22,6 +22,7 @@ __all__ = [
     "Results",
     "RunError",
     "__version__",
+    "adapt",
     "load_results",
     "predict",
     "run_analysis",
@@ -33,7 +34,7 @@ __all__ = [
 _HOMES = {
     "api.analysis": ("run_analysis", "run_audit", "run_power"),
     "api.outside": ("run_evaluation",),
-    "api.saved": ("predict",),
+    "api.saved": ("adapt", "predict"),
     "demo": ("simulate_cohort",),
     "report.display": ("Results", "load_results"),
     "report.notebook": ("load_ipython_extension",),

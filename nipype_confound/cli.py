@@ -104,7 +104,18 @@ def _predict(values: Values) -> None:
 
     table = predict(values.pop("model"), **values)
     print(table.to_string(index=False, max_rows=20, float_format="{:.3f}".format, na_rep="n/a"))
+    if values.get("target"):
+        from nipype_confound.report.display import load_results
+
+        _show(load_results(values["out_dir"]), values["out_dir"])
     print(f"\nPredictions: {os.path.join(values['out_dir'], 'group', 'predictions.tsv')}")
+
+
+def _adapt(values: Values) -> None:
+    from nipype_confound.api.saved import adapt
+
+    done = adapt(values.pop("model"), values.pop("new_model"), **values)
+    print(f"\n{done!r}\n\nModel: {done.model_file}\nReport: {done.report_file}")
 
 
 def _show(results: object, out_dir: str) -> None:
@@ -224,6 +235,18 @@ def _parser() -> argparse.ArgumentParser:
         out,
     )
     add("predict", "apply a saved model to new subjects", _predict, groups_of("predict"), model, out)
+    new_model = (
+        "new_model",
+        {"metavar": "NEW_MODEL", "help": "the .nc file to write; its report goes beside it"},
+    )
+    add(
+        "adapt",
+        "calibrate a saved model to a new site, from a few local subjects",
+        _adapt,
+        groups_of("adapt"),
+        model,
+        new_model,
+    )
     return parser
 
 

@@ -282,7 +282,7 @@ def test_a_strategy_needs_only_the_declaration_that_the_manual_shows(tmp_path):
 @pytest.mark.parametrize(
     ("options", "strategies", "ignoring"),
     [
-        (["adjust_on"], ["images-only", "combat", "adjusted-train"], ["combat"]),
+        (["adjust_on"], ["images-only", "adjusted", "adjusted-train"], ["adjusted"]),
         (["adjust_on"], ["images-only", "adjusted-train"], []),
         (["adjust_on", "truncate_weights", "folds"], ["images-only"], ["images-only"] * 2),
         (["truncate_weights", "spline_df"], ["images-only", "weighted"], []),

@@ -7,7 +7,7 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from nipype_confound import predict, run_analysis, run_audit, run_power
+from nipype_confound import adapt, predict, run_analysis, run_audit, run_evaluation, run_power
 from nipype_confound.options import keywords
 from nipype_confound.options.settings import groups_of
 from nipype_confound.options.signatures import keywords_source
@@ -18,6 +18,8 @@ COMMANDS = {
     run_audit: "audit",
     run_power: "power",
     predict: "predict",
+    adapt: "adapt",
+    run_evaluation: "evaluate",
     init_confound_wf: "run",
     init_confounding_power_wf: "power",
 }
@@ -28,7 +30,9 @@ def test_a_function_shows_exactly_the_options_that_it_takes(function):
     declared = {
         name: each for group in groups_of(COMMANDS[function]) for name, each in group.declarations().items()
     }
-    assert set(inspect.signature(function).parameters) - {"model", "out_dir", "name"} == set(declared)
+    assert set(inspect.signature(function).parameters) - {"model", "new_model", "out_dir", "name"} == set(
+        declared
+    )
     assert declared["participants"].help in pydoc.render_doc(function)
     (typed,) = get_args(get_type_hints(function)["options"])
     assert set(typed.__annotations__) == set(declared), "run `make keywords`"

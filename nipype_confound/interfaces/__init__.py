@@ -12,11 +12,12 @@ from nipype_confound.interfaces.outside import EvaluatePredictions
 from nipype_confound.interfaces.partial import PartialCorrelations
 from nipype_confound.interfaces.permutation import RestrictedPermutation
 from nipype_confound.interfaces.power import ConfoundingPower
-from nipype_confound.interfaces.predict import ApplyModel
+from nipype_confound.interfaces.predict import AdaptModel, ApplyModel
 from nipype_confound.interfaces.sources import JoinFeatures, LoadMatrices
 from nipype_confound.interfaces.weights import DensityWeights
 
 __all__ = [
+    "AdaptModel",
     "AdjustConfounds",
     "ApplyModel",
     "AuditConfounds",

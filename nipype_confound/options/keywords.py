@@ -22,6 +22,7 @@ class _ParticipantOptions(TypedDict, total=False):
     split_column: str | float | None
     site_column: str | float | None
     adjust_on: str | float | None
+    preserve: str | float | Iterable[str | float] | None
     train_on: str | float | None
     gap_by: str | float | None
     population: Any

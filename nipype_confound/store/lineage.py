@@ -32,6 +32,11 @@ COHORT_SOURCE = "cohort's features"
 
 def lineage_of(path: netcdf.StrPath, kind: str) -> Lineage:
     """A file of version 1, or a user's own, has only the marks of its own content."""
+    return dict(_lineage_of(path, kind))
+
+
+@netcdf.until_changed
+def _lineage_of(path: netcdf.StrPath, kind: str) -> Lineage:
     inherited: Lineage = {}
     if netcdf.is_as_written(path) or kind not in ("features", "weights"):
         with netcdf.opening(path, kind) as file:
@@ -95,6 +100,7 @@ def _of_cohort(path: netcdf.StrPath) -> Lineage:
         "split_column": f"#{digest(cohort.in_training)}",
         "adjust_on": f"#{digest(cohort.controls)}",
         "train_on": f"#{digest(cohort.trainable)}",
+        "preserve": _variables_mark(cohort.preserved),
         "gap_by": _variables_mark([cohort.gap_groups] if cohort.gap_groups else []),
         "site_column": f"{cohort.site.name if cohort.site else 'none'}#",
         "population": f"#{digest(*(member.values for member in members))}",

@@ -2,12 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import h5py
 import numpy as np
@@ -26,6 +28,8 @@ FORMAT_VERSION = 2
 _SEAL = "as_written"
 """A dimension that nothing uses. xarray drops it, while it keeps the attributes of a file that it changes."""
 _LINEAGE: ContextVar[str] = ContextVar("lineage", default="{}")
+_READ_BY_EVERY_STEP = ("cohort", "splits")
+Result = TypeVar("Result")
 StrPath = str | os.PathLike[str]
 
 
@@ -146,6 +150,28 @@ def is_as_written(path: StrPath) -> bool:
 
 def read(path: StrPath, kind: str, *, skip: tuple[str, ...] = ()) -> Stored:
     """Read a file into memory, apart from the arrays and tables named in `skip`."""
+    if kind not in _READ_BY_EVERY_STEP:
+        return _read(path, kind, skip)
+    stored = _remembered(path, kind, skip)
+    tables = {name: table.copy() for name, table in stored.tables.items()}
+    return Stored(stored.dataset.copy(deep=True), tables, deepcopy(stored.meta))
+
+
+def until_changed(reader: Callable[..., Result]) -> Callable[..., Result]:
+    """Remember what a function made of the last few files, whose path is its first argument."""
+    remembered = lru_cache(16)(lambda state, *arguments: reader(*arguments))
+
+    @wraps(reader)
+    def read_once(path: StrPath, *arguments: Any) -> Result:
+        if not os.path.isfile(path):
+            return reader(path, *arguments)
+        now = os.stat(path)
+        return remembered((now.st_dev, now.st_ino, now.st_size, now.st_ctime_ns), path, *arguments)
+
+    return read_once
+
+
+def _read(path: StrPath, kind: str, skip: tuple[str, ...]) -> Stored:
     with opening(path, kind) as file:
         items = {name: item for name, item in file.items() if name not in skip}
         arrays = {
@@ -153,6 +179,9 @@ def read(path: StrPath, kind: str, *, skip: tuple[str, ...] = ()) -> Stored:
         }
         tables = {name: read_table(item) for name, item in items.items() if isinstance(item, h5py.Group)}
         return Stored(xr.Dataset(arrays), tables, read_meta(file))
+
+
+_remembered = until_changed(_read)
 
 
 def meta_of(path: StrPath, kind: str) -> dict[str, Any]:

@@ -53,8 +53,8 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
     if not settings.comparison.n_shuffles:
         return workflow
 
-    is_slow = strategy.refits_features or budget.is_large or settings.own_model.loaded is not None
-    n_parts = budget.n_jobs if is_slow else 1
+    is_slow = strategy.refits_features or strategy.confounds_as_predictors or budget.is_large
+    n_parts = budget.n_jobs if is_slow or settings.own_model.loaded is not None else 1
 
     def make_permuter(part: int) -> Job:
         interface = RestrictedPermutation(

@@ -78,7 +78,7 @@ def _first(roots: Sequence[Path], pattern: str) -> list[Path]:
 def _asked_for(options: ParticipantOptions) -> set[str]:
     """The folded names of the columns that the options may refer to."""
     words = names_in(options.selections)
-    named = [options.target, *options.confounds, *options.categorical, *options.continuous]
+    named = [options.target, *options.confounds, *options.categorical, *options.continuous, *options.preserve]
     named += [options.groups, options.split_column, options.id_column, options.session_column]
     words += [own for name in named for own in columns_of(name or "")]
     return {fold(name) for name in (*named, *words) if name} - {_SUBJECT}
