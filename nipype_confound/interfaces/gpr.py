@@ -66,7 +66,7 @@ class WeightedGPR(ModelStep):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         fitter = replace(self._fitter(), gap=self.inputs.gap)
         study, name = fitter.study, fitter.strategy.name
-        saves = self.inputs.save_model and fitter.estimator is None
+        saves = self.inputs.save_model
         if fitter.gap:
             check_gap(study.cohort, study.plan)
         splits = study.plan.fitted(saves)

@@ -18,7 +18,7 @@ from nipype_confound.methods.fitting import Fitted, SplitFitter
 from nipype_confound.methods.models.candidates import most_rank
 from nipype_confound.methods.models.components import Components, FeatureStack
 from nipype_confound.methods.models.ready_made import as_estimator
-from nipype_confound.methods.models.reweighted import FROM_RANK
+from nipype_confound.methods.models.reweighted import is_stand_in
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import accumulate
 from nipype_confound.options.analysis import ModelOptions, SeedOptions, WeightOptions
@@ -82,7 +82,7 @@ class StrategyFitter:
         rank = most_rank(
             max(len(split.train) for split in study.plan.splits), study.features.shape[1], self.kernel
         )
-        return self.uses_kernels and strategy.can_be_reweighted and rank > FROM_RANK
+        return self.uses_kernels and is_stand_in(strategy, rank)
 
     def with_kernels(self, splits: Sequence[Split], folder: Path) -> "StrategyFitter":
         """Build the splits' kernels in `folder`, unless they were given."""
@@ -176,6 +176,8 @@ class ModelStep(Step):
                 )
         if strategy.adjusts_features and study.cohort.controls is not None:
             changed["adjust_on"] = True
+        if strategy.adjusts_features and study.cohort.preserved:
+            changed["preserve"] = True
         for sentence in unheeded(changed, [strategy]):
             _LOG.warning(sentence)
         return StrategyFitter(

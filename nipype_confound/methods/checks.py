@@ -25,7 +25,9 @@ def checked_plan(cohort: Cohort, settings: Settings, estimator: Any = None) -> P
     """The splits of a run, having refused a design or any strategy that these subjects cannot support."""
     plan = make_plan(cohort, settings.design, settings.seed)
     for name in settings.comparison.strategies:
-        check_strategy(cohort, plan, STRATEGIES[name], settings.model, estimator)
+        check_strategy(cohort, plan, STRATEGIES[name], settings.model, settings.own_model.loaded)
+    if settings.gap.gap:
+        check_gap(cohort, plan)
     return plan
 
 
@@ -104,7 +106,7 @@ def _check_estimator(estimator: Any, strategy: Strategy, two_classes: bool) -> N
         raise refusals.not_an_estimator(name)
     if is_classifier(estimator) and not two_classes:
         raise refusals.classifier_for_a_score(name)
-    strategy.refuse_estimator(name, takes_weights=True)
+    strategy.refuse_estimator(name)
     if strategy.weights == "density":
         if part := part_without_weights(estimator):
             raise estimators.part_takes_no_weights(name, part, strategy.name)

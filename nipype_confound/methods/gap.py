@@ -26,11 +26,6 @@ class GapLine:
         slope = centred @ gaps / (centred @ centred)
         return cls(float(gaps.mean() - slope * observed.mean()), float(slope))
 
-    def recentred(self, predicted: Array, observed: Array) -> "GapLine":
-        """With the same slope, and these subjects' corrected gaps at 0 on average."""
-        offset = self.columns(predicted, observed)["corrected_gap"].mean()
-        return GapLine(self.intercept + float(offset), self.slope)
-
     def columns(self, predicted: Array, observed: Array) -> dict[str, Array]:
         gap = predicted - observed
         return {"gap": gap, "corrected_gap": gap - (self.intercept + self.slope * observed)}

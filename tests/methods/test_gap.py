@@ -41,12 +41,10 @@ def test_the_line_comes_from_held_out_predictions():
     assert fitted.predictor.gap_line.slope == pytest.approx(-1, abs=0.2)
 
 
-def test_the_line_is_least_squares_and_can_be_recentred():
+def test_the_line_is_least_squares():
     ages, predicted = np.random.default_rng(0).normal(50, 10, (2, 30))
     line = GapLine.fit(ages, predicted)
     np.testing.assert_allclose([line.slope, line.intercept], np.polyfit(ages, predicted - ages, 1))
-    moved = line.recentred(predicted + 7, ages)
-    assert (moved.slope, moved.intercept) == (line.slope, pytest.approx(line.intercept + 7))
 
 
 @pytest.mark.parametrize("seed", range(5))
