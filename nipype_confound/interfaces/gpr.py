@@ -36,7 +36,7 @@ class _WeightedGPRInputSpec(
 class _WeightedGPROutputSpec(TraitedSpec):
     fit_file = File(exists=True, desc="predictions, fits and maps, for StratifiedEvaluation")
     predictions_table = File(exists=True, desc="TSV of each test subject's prediction")
-    gap_table = File(desc="TSV of the gap in each group, where there are groups to compare")
+    group_gaps_table = File(desc="TSV of the gap in each group, where there are groups to compare")
     model_files = traits.List(File(exists=True), desc="the saved model, if there is one")
     map_files = traits.List(File(exists=True), desc="mean weight maps and activation patterns")
 
@@ -84,7 +84,7 @@ class WeightedGPR(ModelStep):
             except UnsavableError as error:
                 model = None
                 warnings.append(estimators.not_saved(type(fitter.estimator).__name__, str(error)))
-        written = {kind: folder / f"{kind}.tsv" for kind in ("predictions", "gap") if kind in tables}
+        written = {kind: folder / f"{kind}.tsv" for kind in ("predictions", "group_gaps") if kind in tables}
         for kind, path in written.items():
             write_tsv(tables[kind], path)
         return {
@@ -151,5 +151,7 @@ def _tables(fitter: StrategyFitter, fits: list[SplitFit]) -> dict[str, pd.DataFr
         rows = np.concatenate([fit.split.test for fit in fits])
         gaps = (tables["predictions"][name].to_numpy() for name in ("gap", "corrected_gap"))
         compared = compare_gaps(cohort.take(rows), groups.take(rows), *gaps)
-        tables["gap"] = labelled(compared, condition=fits[0].split.condition, strategy=fitter.strategy.name)
+        tables["group_gaps"] = labelled(
+            compared, condition=fits[0].split.condition, strategy=fitter.strategy.name
+        )
     return tables | ({"blocks": pd.DataFrame(blocks)} if blocks else {})

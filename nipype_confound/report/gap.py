@@ -22,7 +22,7 @@ def about_the_gap(results: ResultData) -> Iterator[Any]:
     from nipype_confound.report.figures.gap import plot_gap
 
     yield from gap_answers(results)
-    if "gap" in results.tables:
+    if "group_gaps" in results.tables:
         yield _table(results)
     yield Prose(_bias(results, strategy))
     yield Exhibit(
@@ -39,12 +39,12 @@ def gap_strategy(results: ResultData) -> str | None:
     predictions = results.tables.get("predictions", ())
     if "corrected_gap" not in predictions:
         return None
-    names = list(results.tables.get("gap", predictions)["strategy"].unique())
+    names = list(results.tables.get("group_gaps", predictions)["strategy"].unique())
     return BASELINE if BASELINE in names or not names else names[0]
 
 
 def gap_answers(results: ResultData) -> Iterator[Answer]:
-    strategy, table = gap_strategy(results), results.tables.get("gap", pd.DataFrame())
+    strategy, table = gap_strategy(results), results.tables.get("group_gaps", pd.DataFrame())
     if len(table) == 0 or len(rows := table[table["strategy"] == strategy]) < 2:
         return
     first, *others = rows.itertuples()
@@ -67,7 +67,7 @@ def gap_methods(results: ResultData, options: Mapping[str, Any]) -> Iterator[str
         f"The gap was the predicted less the true {target}. It was corrected by a line on {target}, fitted "
         "to held-out predictions within each training set, and entered no accuracy score."
     )
-    if "gap" in results.tables:
+    if "group_gaps" in results.tables:
         yield (
             f"To compare groups, the corrected gap was regressed on group, {series(_given(results))}, "
             "with natural splines for numbers, jackknife standard errors over independent subjects or "
@@ -86,7 +86,7 @@ def _named(results: ResultData, group: object) -> str:
     if named := results.cohort.gap_groups:
         return f"{named.name} {group}"
     chosen = results.provenance["options"].get("train_on")
-    is_trained_on = group == results.tables["gap"]["group"].iloc[0]
+    is_trained_on = group == results.tables["group_gaps"]["group"].iloc[0]
     return (f"those with {chosen}" if chosen else "those trained on") if is_trained_on else "the others"
 
 
@@ -106,7 +106,7 @@ def _verdict(row: Any, group: str, reference: str, given: list[str]) -> str:
 
 
 def _table(results: ResultData) -> TextTable:
-    table, target = results.tables["gap"], results.cohort.target.name
+    table, target = results.tables["group_gaps"], results.cohort.target.name
     is_first = ~table["strategy"].duplicated()
     differences = [estimate(row.difference, row.low, row.high, 2, "+") for row in table.itertuples()]
     return TextTable.of(

@@ -31,7 +31,11 @@ VIEWED = frozenset(entry.split(":")[-1] for _, _, entries in _VIEWS for entry in
 _OURS = VIEWED | {dim for _, dims, _ in _VIEWS for dim in dims} | {
     *("feature", "features", "member", "observed", "scan", "groups", "in_training", "controls"),
     *("weight_map", "pattern_map", "as_written", "train", "test", "mean", "level", "probability"),
-    *("pattern_low", "pattern_high", "partial_map", "p_fwe_map"),
+    *("pattern_low", "pattern_high", "partial_map", "p_fwe_map", "trainable", "gap_groups"),
+    # A table is a group beside the coordinates.
+    *(name for name, _, _ in _VIEWS),
+    *("baselines", "findings", "strata", "split_metrics", "splits", "balance", "confusion", "excluded"),
+    *("peaks", "group_gaps"),
 }  # fmt: skip
 
 
