@@ -6,6 +6,7 @@ Where it takes a `confound`, the default is the one most associated with the tar
 
 from nipype_confound.report.figures.brains import plot_brain
 from nipype_confound.report.figures.calibration import plot_calibration
+from nipype_confound.report.figures.gap import plot_gap
 from nipype_confound.report.figures.levels import plot_scores_by_level
 from nipype_confound.report.figures.maps import (
     plot_connectome,
@@ -44,6 +45,7 @@ __all__ = [
     "plot_connectome",
     "plot_cost_sweep",
     "plot_differences",
+    "plot_gap",
     "plot_matrix",
     "plot_nulls",
     "plot_pattern",

@@ -235,7 +235,7 @@ def _comparisons(results: ResultData, subset: _Subset, distinct: list[str]) -> I
     mapped = {kind: set(reading.mapped_strategies(results, kind)) for kind in KINDS}
     caption = "Patterns and weights" if mapped["weight"] else "Patterns"
     caption += f", averaged over the splits{subset.which}."
-    unweighted = " A squared-exponential kernel or your own estimator has no weight map."
+    unweighted = " A curved kernel, or an estimator of your own, has no weight map."
     for name in subset.space.views:
         view = VIEWS[name]
         plots = [partial(view.plot, kind=kind, **subset.chosen) for kind in KINDS if mapped[kind]]

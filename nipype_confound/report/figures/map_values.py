@@ -29,7 +29,7 @@ _SAME = 5e-4
 class Maps:
     space: FeatureSpace
     strategies: list[str]
-    """Each map's label, which names every strategy that has it."""
+    """Each map's label, which counts the other strategies that have it too."""
     values: Array
     """(strategies, features)"""
     first: xr.Dataset
@@ -67,17 +67,19 @@ class Maps:
         first = own.sel(condition=condition, strategy=names[0])
         maps = own[f"{reading.one_of('kind of map', kind, list(KINDS))}_map"].sel(condition=condition)
         if kind == "weight" and not (names := [n for n in names if maps.sel(strategy=n).notnull().any()]):
-            raise InputError("A squared-exponential kernel has no weight map. Plot the patterns.")
+            raise InputError(
+                "A curved kernel, or an estimator of your own, has no weight map. Plot the patterns."
+            )
         values = np.nan_to_num(maps.sel(strategy=names).to_numpy())
         limit = float(np.abs(np.nan_to_num(own["pattern_map"].sel(strategy=names).to_numpy())).max()) or 1.0
         if kind == "weight":
             limit, values = 1.0, _as_shares(values)
-        labels = [" = ".join(alike[name]) for name in names]
+        labels = [name + f" (+{len(alike[name]) - 1} identical)" * (len(alike[name]) > 1) for name in names]
         return cls(space, labels, values, first, Normalize(-limit, limit), KINDS[kind])
 
     @property
     def stacked_labels(self) -> list[str]:
-        return [label.replace(" = ", "\n= ") for label in self.strategies]
+        return [label.replace(" (", "\n(") for label in self.strategies]
 
     @property
     def salience(self) -> Array:

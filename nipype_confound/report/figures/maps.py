@@ -44,7 +44,7 @@ def plot_regions(
     ax = style.axes(ax, style.height_of(len(top)) + 1)
     image = ax.imshow(maps.values[:, top].T, DIVERGING, maps.norm, aspect="auto", interpolation="none")
     ax.set_xticks(
-        range(len(maps.strategies)), maps.stacked_labels, rotation=45, ha="left", rotation_mode="anchor"
+        range(len(maps.strategies)), maps.strategies, rotation=45, ha="left", rotation_mode="anchor"
     )
     ax.tick_params(axis="x", top=True, bottom=False, labeltop=True, labelbottom=False)
     ax.spines[:].set_visible(False)
@@ -119,7 +119,7 @@ VIEWS = {
     ),
     "regions": View(
         plot_regions,
-        lambda _, n_features: 2 + 0.2 * min(n_features, MOST_REGIONS),
+        lambda _, n_features: 1 + 0.17 * min(n_features, MOST_REGIONS),
         "The features with the strongest patterns in the first column's model.",
         shared="y",
     ),
@@ -136,7 +136,7 @@ VIEWS = {
     ),
     "edges": View(
         plot_regions,
-        lambda _, n_features: 2 + 0.2 * min(n_features, MOST_REGIONS),
+        lambda _, n_features: 1 + 0.17 * min(n_features, MOST_REGIONS),
         "The edges with the strongest patterns in the first column's model.",
         shared="y",
     ),
