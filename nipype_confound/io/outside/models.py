@@ -164,8 +164,15 @@ def _of_two(
     if negative in names and positive in names and _add_up(values[names[negative]], values[names[positive]]):
         yield _model_name(stem), values[names[positive]]
         return
+    names_a_class = not negative.isdigit() or bool(_PROBABILITY.search(stem))
+    if names_a_class and negative in names and positive in names:
+        raise InputError(
+            f"{source}: '{names[negative]}' and '{names[positive]}' do not add up to 1, and '{target.name}' "
+            f"has only those two classes here. If the model has more, divide '{names[positive]}' by the sum "
+            "of the two, and give that alone."
+        )
     for level, name in names.items():
-        is_of_negative = level == negative and (not negative.isdigit() or bool(_PROBABILITY.search(stem)))
+        is_of_negative = level == negative and names_a_class
         notes.append(f"'{name}' is read as the probability of '{negative if is_of_negative else positive}'.")
         yield name, 1 - values[name] if is_of_negative else values[name]
 

@@ -14,7 +14,7 @@ from nipype_confound.io.people.joining import join_tables
 from nipype_confound.io.people.participants import make_cohort, needed_columns, screen_variables
 from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.sources import participants_table
-from nipype_confound.io.tables.cells import Column, count, natural, quoted
+from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.table import Table
 from nipype_confound.methods.checks import without_repeats
 from nipype_confound.methods.evidence.outside import plan_of
@@ -43,7 +43,8 @@ class Outside:
     """How each file was read."""
 
 
-def read_outside(options: OutsideOptions, people: ParticipantOptions) -> Outside:
+def read_outside(options: OutsideOptions, people: ParticipantOptions, classes: Sequence[str] = ()) -> Outside:
+    """`classes` are those that the subjects must have, for a model that is known to tell several apart."""
     if idle := [name for name in FOR_TRAINING if people.values().get(name)]:
         raise InputError(f"{flag(idle[0])} is for training a model. Choose whom to score with --query.")
     if people.participants is options.predictions or _is_same_path(people.participants, options.predictions):
@@ -79,6 +80,11 @@ def read_outside(options: OutsideOptions, people: ParticipantOptions) -> Outside
     if folds:
         roster.drop(column(folds).missing, f"no value for '{folds}'")
     cohort = _cohort(roster, people, options)
+    if classes and set(map(fold, classes)) != set(map(fold, cohort.target.levels)):
+        raise InputError(
+            f"The model tells {listing(quoted(classes))} apart, and these subjects have "
+            f"{listing(quoted(cohort.target.levels))}. To be scored, they need the same classes."
+        )
     for name in choosing.truth_columns(table, cohort.target.name) if table is not own else ():
         if name not in names:
             cohort = _checked_against(column(name), cohort, layout.is_ours)

@@ -47,7 +47,9 @@ def read_predicted(table: pd.DataFrame, model: Model, people: ParticipantOptions
     """`table` is that of `predict`, and `people` are from `people_like`."""
     kept = [name for name in table if name.startswith(("participant_id", "predicted", "probability_"))]
     predictions = table[kept].assign(strategy=model.strategy)
-    outside = read_outside(OutsideOptions(predictions=predictions, external=True), people)
+    outside = read_outside(
+        OutsideOptions(predictions=predictions, external=True), people, model.target.output_levels
+    )
     theirs, ours = outside.cohort.target.levels, model.target.levels
     if model.target.has_two_classes and list(map(fold, theirs)) != list(map(fold, ours)):
         warning = (

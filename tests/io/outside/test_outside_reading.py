@@ -136,6 +136,12 @@ def test_several_classes_are_found_by_name_in_any_order():
         ({"cnn": 100 * CHANCE}, "dx", {}, "divide them by 100"),
         ({"cnn": 4 * CHANCE - 2}, "dx", {}, "log odds"),
         ({"prob_0": 1 - CHANCE, "prob_1": CHANCE}, "dx", {}, "which is the probability of 'patient'"),
+        (
+            {f"p_{c}": p for c, p in zip(["AD", "CN", "MCI"], THREE.T, strict=True)},
+            "stage",
+            {"query": "stage != 'MCI'"},
+            "only those two classes",
+        ),
         ({"p_AD": THREE[:, 0], "p_CN": THREE[:, 1]}, "stage", {}, "none for 'MCI'"),
         ({"p_AD": THREE[:, 0], "p_CN": THREE[:, 1], "p_MCI": CHANCE}, "stage", {}, "add up to 1"),
         ({"cnn": [f"{value:.1f} y" for value in GUESS]}, "age", {}, "not a number"),
