@@ -31,7 +31,8 @@ COLUMNS = {
     "confusion": "condition strategy observed predicted n share",
     "blocks": "condition split strategy block n_features share",
     "peaks": "condition strategy name value low high partial p_fwe",
-    "gap": "condition strategy group n observed mae gap corrected_gap difference low high p_value overlap",
+    "group_gaps": "condition strategy group n observed mae gap corrected_gap difference low high p_value "
+    "overlap",
     "audit": "variable target_r target_p_value features_r2 features_p_value overlap is_confound verdict",
     "confounding_power": "confound cp cp_low cp_high auc_unbiased auc_same_bias auc_reversed_bias",
     "excluded": "participant_id reason",
@@ -77,8 +78,8 @@ class ResultData:
     peaks = _table(
         "peaks", "The regions, edges or places where each pattern is strongest, with their inference."
     )
-    gap = _table(
-        "gap", "Each group's brain-age gap, and its difference from the first's given the confounds."
+    group_gaps = _table(
+        "group_gaps", "Each group's brain-age gap, and its difference from the first's given the confounds."
     )
     audit = _table("audit", "Whether each variable is a confound.")
     confounding_power = _table("confounding_power", "Ferrari's confounding power, ranked.")
