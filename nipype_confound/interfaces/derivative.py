@@ -42,6 +42,7 @@ class _WriteDerivativeInputSpec(InputSpec):
     results_file = File(exists=True, mandatory=True, desc="from CollectResults")
     model_files = InputMultiObject(File(exists=True))
     map_files = InputMultiObject(File(exists=True))
+    figure_files = InputMultiObject(File(exists=True), desc="any of the report's figures, from DrawFigures")
 
 
 class _WriteDerivativeOutputSpec(TraitedSpec):
@@ -78,5 +79,6 @@ class WriteDerivative(Step):
                 write_images(results.space.mask_images(), staging / "group" / "mask")
                 write_inference(results.maps, results.space, staging / "group")
             describe(staging, results.provenance)
-            write_report(results, staging)
+            drawn = {Path(path).stem: Path(path).read_bytes() for path in self._given("figure_files", [])}
+            write_report(results, staging, **({"drawn": drawn} if drawn else {}))
         return {"out_dir": str(out_dir), "report": str(out_dir / "report.html")}
