@@ -8,11 +8,13 @@ from pathlib import Path
 import psutil
 
 from nipype_confound.errors import InputError
+from nipype_confound.execution.duration import Work
 from nipype_confound.execution.machine import cores_here, memory_here
 from nipype_confound.execution.needs import GIB, PROCESS_GB, Needs
 from nipype_confound.options.analysis import ComparisonOptions, ResourceOptions
 
 _MOST_EXTRA_GB = 0.5  # beyond this, a saved pass over the features gains little
+_STRATEGY_SECONDS = 0.3  # for its files and tables, however small the cohort
 _LOCAL_PLUGINS = ("Linear", "MultiProc")
 
 
@@ -50,6 +52,16 @@ def right_sized(resources: ResourceOptions, needs: Needs, comparison: Comparison
     seconds = steps + 1e-9 * products * max(needs.n_sums, 1) * (1 + comparison.n_shuffles / 10)
     worth_workers = 1.5 if can_fork() else 8  # spawned workers import everything again
     if resources.plugin or resources.nprocs or seconds > worth_workers:
+        return resources
+    return replace(resources, plugin="Linear", nprocs=1)
+
+
+def suited_to(work: Work) -> ResourceOptions:
+    """Keep a small analysis in this process, unless the user has said how to run it."""
+    resources = work.settings.resources
+    seconds = sum(work.seconds.values()) + _STRATEGY_SECONDS * len(work.settings.comparison.strategies)
+    worth_workers = 1.5 if can_fork() else 8  # spawned workers import everything again
+    if resources.plugin or resources.nprocs or work.reads_images or seconds > worth_workers:
         return resources
     return replace(resources, plugin="Linear", nprocs=1)
 

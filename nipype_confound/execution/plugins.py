@@ -54,7 +54,7 @@ def make_plugin(resources: ResourceOptions, folder: Path, status_callback: Calla
     arguments = {
         "n_procs": cores_of(resources),
         "memory_gb": memory_of(resources),
-        "max_jobs": 200,
+        "max_jobs": resources.max_jobs,
         "sbatch_args": resources.sbatch_args or "",
         "status_callback": status_callback,
         "folder": folder,

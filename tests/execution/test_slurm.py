@@ -118,18 +118,39 @@ def test_a_refusal_by_sbatch_is_shown(submit, data, tmp_path, plugin):
     ends(command, 1, "invalid partition")
 
 
+def test_the_users_memory_comment_and_squeue_settings_do_no_harm(
+    cluster, submit, data, tmp_path, monkeypatch
+):
+    earlier, theirs = cluster.jobs(), "--sbatch-args=--mem-per-cpu=2G --comment=mine"
+    with monkeypatch.context() as patch:
+        patch.setenv("SQUEUE_PARTITION", "elsewhere")
+        patch.setenv("SCANCEL_PARTITION", "elsewhere")
+        command = submit("audit", tmp_path / "out", *inputs(data), "--plugin", "SLURM", f"{theirs} --time=61")
+    ends(command, 1, "can never start: PartitionTimeLimit", "--time")
+    (job,) = (job for number, job in cluster.jobs().items() if number not in earlier)
+    assert (job["MinMemoryCPU"], job["Comment"], job["JobState"]) == ("2G", "mine", "CANCELLED")
+
+
+def test_the_budget_within_a_job(cluster, tmp_path):
+    code = "from nipype_confound.execution.machine import *; print(memory_here() / 2**20, cores_here())"
+    asked = ["--mem-per-cpu=1000M", "--cpus-per-task=2", f"--output={tmp_path}/said"]
+    cluster.ask("sbatch", *asked, f"--wrap={sys.executable} -c '{code}'")
+    wait_for(lambda: not cluster.queued())
+    assert (tmp_path / "said").read_text() == "2000.0 2\n"
+
+
 def test_a_killed_runs_jobs_are_cancelled_by_the_next_and_ctrl_c_cancels_its_own(
     cluster, submit, data, tmp_path
 ):
     job = ["audit", tmp_path / "out", *inputs(data), "--plugin", "SLURMGraph", HOLD]
     stranger = int(cluster.ask("sbatch", "--parsable", "--hold", "--wrap=true"))
     killed = submit(*job)
-    wait_for(lambda: len(cluster.queued()) == 5)  # the stranger, describe, audit, collect and write
+    wait_for(lambda: len(cluster.queued()) == 4)  # the stranger, audit, collect and write
     orphans = set(cluster.queued()) - {stranger}
     killed.kill()
 
     command = submit(*job)
-    wait_for(lambda: len(set(cluster.queued()) - orphans) == 5)
+    wait_for(lambda: len(set(cluster.queued()) - orphans) == 4)
     assert not orphans & set(cluster.queued())
     command.send_signal(signal.SIGTERM)
     ends(command, 130, "interrupted")

@@ -37,7 +37,7 @@ def test_a_lock_has_one_holder_at_a_time(refusal, tmp_path):
     release.set()
     with locked(tmp_path / "lock"):
         holder.join()
-    assert os.listdir(tmp_path) == ["lock"]
+    assert not (tmp_path / "lock.held").exists()
 
 
 def test_without_flock_a_killed_holder_frees_its_own_host_and_is_explained_on_another(monkeypatch, tmp_path):

@@ -96,7 +96,7 @@ def _configure(folder):
         "SlurmdParameters": "config_overrides",
         "MinJobAge": 3600,
         "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000",
-        "PartitionName": "main Nodes=ALL Default=YES State=UP",
+        "PartitionName": "main Nodes=ALL Default=YES State=UP MaxTime=60",
     }
     (folder / "slurm.conf").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
     return folder / "slurm.conf"
