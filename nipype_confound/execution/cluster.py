@@ -127,6 +127,8 @@ class Slurm(Scheduler):
         if listed is not None:
             for node, job in self._jobs.items():
                 self._check(node, job, listed.get(job.number))
+                if job.gone_since:
+                    break
         return ended
 
     @property

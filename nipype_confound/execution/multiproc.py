@@ -32,6 +32,9 @@ class MultiProc(Scheduler):
     @contextmanager
     def session(self, nodes: list[Job]) -> Iterator[None]:
         self._nodes = nodes
+        # An interface names the slow modules that it imports as it runs, for workers to import while idle.
+        late = (name for node in nodes for name in getattr(node.interface, "late_imports", ()))
+        self._ahead = list(dict.fromkeys(late))
         with ExitStack() as self._cleanup:
             yield
 
@@ -72,7 +75,8 @@ class MultiProc(Scheduler):
             self._workers[ours] = self._fork(theirs) if can_fork() else self._spawn(ours, theirs)
 
     def _fork(self, theirs: Connection) -> int:
-        process = multiprocessing.get_context("fork").Process(target=worker.serve, args=(theirs, os.getpid()))
+        arguments = (theirs, os.getpid(), self._ahead)
+        process = multiprocessing.get_context("fork").Process(target=worker.serve, args=arguments)
         process.start()
         self._cleanup.callback(process.join)
         self._cleanup.callback(process.kill)
@@ -83,7 +87,7 @@ class MultiProc(Scheduler):
         modules = sorted({type(node.interface).__module__ for node in self._nodes})
         threads = max(node.n_procs for node in self._nodes)
         process = subprocess.Popen(
-            worker.python_calling("serve_spawned", theirs.fileno(), os.getpid(), modules),
+            worker.python_calling("serve_spawned", theirs.fileno(), os.getpid(), modules, self._ahead),
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             env={"VECLIB_MAXIMUM_THREADS": str(threads), **os.environ},  # Apple's BLAS heeds nothing else

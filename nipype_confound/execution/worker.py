@@ -35,13 +35,13 @@ def run_node(node: Any) -> str | None:
     return None
 
 
-def serve(connection: Connection, parent: int) -> None:
-    """Run each node that arrives, and answer with its traceback or None."""
+def serve(connection: Connection, parent: int, ahead: list[str]) -> None:
+    """Run each node that arrives, and answer with its traceback or None. When idle, import `ahead`."""
     _follow(parent)
-    _answer(connection)
+    _answer(connection, ahead)
 
 
-def serve_spawned(descriptor: int, parent: int, modules: list[str]) -> None:
+def serve_spawned(descriptor: int, parent: int, modules: list[str], ahead: list[str]) -> None:
     """`serve` in a new Python, which first catches up with what a forked one inherits."""
     _follow(parent)
     with warnings.catch_warnings(action="ignore"):  # the parent has shown these
@@ -52,7 +52,7 @@ def serve_spawned(descriptor: int, parent: int, modules: list[str]) -> None:
         filters = connection.recv()
         warnings.resetwarnings()
         warnings.filters.extend(filters)  # type: ignore[attr-defined]
-        _answer(connection)
+        _answer(connection, ahead)
 
 
 def run_job(node_file: str) -> None:
@@ -76,9 +76,12 @@ def quiet_nipype() -> Iterator[None]:
         yield
 
 
-def _answer(connection: Connection) -> None:
+def _answer(connection: Connection, ahead: list[str]) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
+            while ahead and not connection.poll(0.05):
+                with suppress(Exception), warnings.catch_warnings(action="ignore"):  # its node would say
+                    importlib.import_module(ahead.pop(0))
             failure = run_node(connection.recv())
             with suppress(OSError, AttributeError):  # what a user's estimator printed
                 sys.stdout.flush()

@@ -103,14 +103,15 @@ def test_a_job_that_completes_and_leaves_nothing_casts_doubt_on_the_disk(fake, r
         run()
 
 
-def test_a_job_that_fails_before_python_starts_shows_its_log(fake, run):
+@both_plugins
+def test_a_job_that_fails_before_python_starts_shows_its_log_and_takes_the_blame(fake, run, plugin):
     def fail(job):
-        job.state = "FAILED"
+        job.state = "CANCELLED" if "dependency" in job.options else "FAILED"
         job.script.with_suffix(".log").write_text("exec: /env/bin/python: not found\n")
 
     fake.on_submit = fail
     with pytest.raises(RunError, match=r"failed.*python: not found"):
-        run()
+        run(plugin)
 
 
 @both_plugins
