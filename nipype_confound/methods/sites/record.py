@@ -29,6 +29,7 @@ class SiteRecord:
     shifts: Array
     """(sites, dimensions): the mean error."""
     variances: Array
+    """What neither the shift nor the slope explains."""
     slopes: Array
     """Of the error on the prediction."""
     slope_precisions: Array
@@ -55,19 +56,22 @@ def record_sites(
     noise = squares / sum(rows.sum() - 1 for rows in large) if large else errors.var(axis=0).mean()
     noise = max(float(noise), 1e-12 * (1 + float(sample.target.values.var())))
     large = large if len(sites) > 1 else []  # one site shows nothing of how sites differ
-    variances = np.array([max(errors[rows].var(axis=0, ddof=1).mean(), 1e-3 * noise) for rows in large])
     deviations = [positions[rows, 0] - positions[rows, 0].mean() for rows in large]
     spreads = np.array([each @ each for each in deviations])
     products = np.array([each @ errors[rows, 0] for each, rows in zip(deviations, large, strict=True)])
+    counts = np.array([rows.sum() for rows in large], int)
+    slopes = products / np.maximum(spreads, 1e-9 * noise) * scale.has_slope
+    scatters = counts * np.array([errors[rows].var(axis=0).mean() for rows in large]) - slopes * products
+    variances = np.maximum(scatters / (counts - 1 - scale.has_slope), 1e-3 * noise)
     return SiteRecord(
         site_name="" if sample.site is None else sample.site.name,
         were_left_out=site_held_out is not None,
         seen=np.unique(codes),
         anchors=anchors,
         noise=noise,
-        counts=np.array([rows.sum() for rows in large], int),
+        counts=counts,
         shifts=np.array([errors[rows].mean(axis=0) for rows in large]).reshape(-1, errors.shape[1]),
         variances=variances,
-        slopes=products / np.maximum(spreads, 1e-9 * noise),
+        slopes=slopes,
         slope_precisions=spreads / variances,
     )
