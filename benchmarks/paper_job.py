@@ -2,8 +2,8 @@
 
     python benchmarks/paper_job.py SCRATCH_FOLDER [--no-peers]
 
-400 images, 157,026 voxels, 16 splits, 4 strategies and 500 permutations: 32,000 fits. The peers'
-times are extrapolated from a sample of fits. Needs Linux, and ``pip install ".[benchmark]"``.
+400 images, 157,026 voxels, 16 splits, 4 strategies and 500 permutations: 32,000 fits. himalaya does
+the whole job; scikit-learn's time is extrapolated from two fits. Needs Linux, and ``pip install ".[benchmark]"``.
 """
 
 import argparse
@@ -23,39 +23,59 @@ from nipype_confound.options.strategies import PAPER_STRATEGIES
 N_SPLITS, N_PERMUTATIONS = 16, 500
 
 
-def peers(folder: Path) -> dict[str, float]:
-    """Seconds for the fits alone, on one split of the same data; reading and kernels are not charged."""
+def read(folder: Path) -> tuple[pd.DataFrame, np.ndarray]:
+    table = pd.read_csv(folder / "participants.tsv", sep="\t", index_col="participant_id")
+    mask = nib.load(folder / "mask.nii.gz").get_fdata() > 0
+    images = (nib.load(folder / f"{name}.nii.gz") for name in table.index)
+    return table, np.array([np.asarray(image.dataobj)[mask] for image in images])
+
+
+def himalaya_job(folder: Path, splits: pd.DataFrame) -> None:
+    """Our splits and 32,000 fits, each with its own penalty. It writes no scores, maps or report."""
     from himalaya.kernel_ridge import KernelRidgeCV
+
+    (table, features), rng = read(folder), np.random.default_rng(0)
+    for _, split in splits.groupby(["condition", "split"]):
+        rows = table.index.get_indexer(split["participant_id"])  # the training subjects come first
+        n_train, is_male = (split["role"] == "train").sum(), (table["sex"] == "M").to_numpy()[rows]
+        sex, adjusted = is_male[:n_train], features[rows]
+        targets = np.tile(table["score"].to_numpy()[rows[:n_train], None], N_PERMUTATIONS)
+        for level in (False, True):
+            adjusted[is_male == level] -= adjusted[is_male == level].mean(axis=0)
+            targets[sex == level] = rng.permuted(targets[sex == level], axis=0)
+        targets -= targets.mean(axis=0)
+        plain, adjusted = (kernel_of(values, n_train) for values in (features[rows], adjusted))
+        fits = [(kernel, targets, None) for kernel in (plain, adjusted, plain + np.outer(is_male, sex))]
+        for target in targets.T:
+            rest = target - np.where(sex, target[sex].mean(), target[~sex].mean())
+            weights = np.exp(rest**2 / rest.var() / 2 - target**2 / target.var() / 2)
+            fits.append((plain, target, weights / weights.mean()))
+        for kernel, target, weights in fits:
+            model = KernelRidgeCV(np.logspace(-6, 7, 27), kernel="precomputed", warn=False)
+            model.fit(kernel[:n_train], target, sample_weight=weights).predict(kernel[n_train:])
+
+
+def kernel_of(features: np.ndarray, n_train: int) -> np.ndarray:
+    features = (features - features[:n_train].mean(axis=0)) / features[:n_train].std(axis=0)
+    return (features @ features[:n_train].T).astype(float) / features.shape[1]
+
+
+def scikit_learn_seconds(folder: Path) -> float:
+    """For the fits alone, extrapolated from two."""
     from sklearn.gaussian_process import GaussianProcessRegressor
     from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, WhiteKernel
 
-    table, rng = pd.read_csv(folder / "participants.tsv", sep="\t")[:300], np.random.default_rng(0)
-    mask = nib.load(folder / "mask.nii.gz").get_fdata() > 0
-    features = np.array(
-        [nib.load(folder / f"{name}.nii.gz").get_fdata()[mask] for name in table["participant_id"]]
-    )
-    features = (features - features[:100].mean(axis=0)) / features[:100].std(axis=0) / np.sqrt(mask.sum())
-    target, kernel = table["score"].to_numpy()[:100], features @ features[:100].T
-    shuffled = rng.permuted(np.tile(target - target.mean(), (N_PERMUTATIONS, 1)), axis=1).T
-
-    def ridge(targets: np.ndarray, weights: np.ndarray | None = None) -> None:
-        model = KernelRidgeCV(np.logspace(-6, 7, 27), kernel="precomputed", warn=False)
-        model.fit(kernel[:100], targets, sample_weight=weights).predict(kernel[100:])
+    table, features = read(folder)
+    train = features[:100].astype(float)
+    features = (features[:300] - train.mean(axis=0)) / train.std(axis=0) / np.sqrt(train.shape[1])
 
     def gp() -> None:
         model = GaussianProcessRegressor(
             ConstantKernel() * DotProduct(0, "fixed") + ConstantKernel() + WhiteKernel()
         )
-        model.fit(features[:100], target).predict(features[100:])
+        model.fit(features[:100], table["score"].to_numpy()[:100]).predict(features[100:])
 
-    ridge(shuffled[:, :2])
-    unweighted = seconds(lambda: ridge(shuffled))
-    weighted = seconds(lambda: [ridge(column, rng.uniform(0.5, 2, 100)) for column in shuffled.T[:50]]) / 50
-    return {
-        "himalaya (from 1 unweighted batch and 50 weighted fits)": N_SPLITS
-        * (3 * unweighted + N_PERMUTATIONS * weighted),
-        "scikit-learn's GP (from 2 fits)": 4 * N_SPLITS * N_PERMUTATIONS * seconds(lambda: (gp(), gp())) / 2,
-    }
+    return 4 * N_SPLITS * N_PERMUTATIONS * seconds(lambda: (gp(), gp())) / 2
 
 
 def start_up() -> str:
@@ -98,5 +118,10 @@ if __name__ == "__main__":
     print(start_up())
     if not arguments.no_peers:
         warnings.simplefilter("ignore")
-        for name, time in peers(images).items():
+        splits = pd.read_csv(out / "group" / "splits.tsv", sep="\t")
+        peers = {
+            "himalaya": seconds(lambda: himalaya_job(images, splits)),
+            "scikit-learn's GP (from 2 fits)": scikit_learn_seconds(images),
+        }
+        for name, time in peers.items():
             print(f"{name}: {time:,.0f} s, {time / ours.seconds:,.1f} times ours")

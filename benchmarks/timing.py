@@ -38,11 +38,20 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def measure(*arguments: object) -> Measured:
-    """Run ``nipype-confound`` as a user would, from start-up to the written report."""
+def checkout(commit: str, scratch: Path) -> Path:
+    """A folder that holds the package as it was at a commit of this repository."""
+    folder = scratch / commit
+    if not folder.exists():
+        subprocess.run(["git", "clone", "--quiet", Path(__file__).parents[1], folder], check=True)
+        subprocess.run(["git", "-C", folder, "checkout", "--quiet", commit], check=True)
+    return folder
+
+
+def measure(*arguments: object, tree: Path | None = None) -> Measured:
+    """Run ``nipype-confound`` as a user would, from start-up to the written report; from `tree`, if given."""
     start, largest, total = time.perf_counter(), 0, 0
     command = [sys.executable, "-m", "nipype_confound", *map(str, arguments)]
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, cwd=tree) as process:
         while True:
             with suppress(psutil.Error, OSError):
                 family = [process, *process.children(recursive=True)]
@@ -115,6 +124,23 @@ def simulate_table(folder: Path, n_subjects: int, n_regions: int) -> list[object
             folder / "regions.csv"
         )
     return ["--features", folder / "regions.csv", *_variables(folder)]
+
+
+def simulate_sites(folder: Path, n_subjects: int, n_regions: int, n_sites: int) -> list[object]:
+    """The same, with sites and ages that are tied to the score."""
+    if not (folder / "regions.csv").exists():
+        table, rng = participants(folder, n_subjects), np.random.default_rng(1)
+        sites, age = rng.integers(n_sites, size=n_subjects), rng.normal(60, 8, n_subjects)
+        table["score"] += 4 * sites / n_sites - (age - 60) / 8
+        table.assign(site=[f"S{site}" for site in sites], age=age.round(1)).to_csv(
+            folder / "participants.tsv", sep="\t", index=False
+        )
+        factors = np.column_stack([table["score"] / 3, age / 8, rng.normal(size=(n_sites, 10))[sites]])
+        values = 0.1 * factors @ rng.normal(size=(12, n_regions)) + rng.normal(size=(n_subjects, n_regions))
+        pd.DataFrame(values, table["participant_id"]).add_prefix("region_").round(5).to_csv(
+            folder / "regions.csv"
+        )
+    return ["--features", folder / "regions.csv", *_variables(folder)[:-1], "site"]
 
 
 def _variables(folder: Path) -> list[object]:

@@ -120,7 +120,7 @@ def _checked_work(settings: Settings, inputs: Inputs) -> Work | None:
     if settings.command != "run":
         return None
     estimator, timed = settings.own_model.loaded, None
-    plan = checked_plan(cohort, settings, estimator)
+    plan = checked_plan(cohort, settings)
     if estimator is not None:
         is_told = settings.comparison.n_shuffles and not settings.resources.quiet
         timed = estimator_seconds(cohort, plan, settings, estimator, inputs.n_features) if is_told else 0.0

@@ -76,7 +76,11 @@ def init_whole_wf(
 
 def idle_options(settings: Settings) -> list[str]:
     """A warning for each given option that a strategy ignores."""
-    given = [*settings.model.changed(), *settings.participants.values()]
+    people = settings.participants
+    given = [
+        *settings.model.changed(),
+        *(name for name in ("adjust_on", "preserve") if getattr(people, name)),
+    ]
     return list(unheeded(given, settings.comparison.strategies)) if settings.command == "run" else []
 
 

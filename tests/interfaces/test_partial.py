@@ -17,7 +17,9 @@ QUICK = {"target": "y", "confounds": ["site"], "permutations": 40, "nprocs": 1, 
 
 @pytest.fixture(autouse=True)
 def _without_figures(monkeypatch):
-    monkeypatch.setattr(html, "write_report", lambda results, folder, *_, **__: (folder / "report.html").touch())
+    monkeypatch.setattr(
+        html, "write_report", lambda results, folder, *_, **__: (folder / "report.html").touch()
+    )
 
 
 @pytest.fixture
