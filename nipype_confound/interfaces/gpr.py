@@ -26,10 +26,10 @@ from nipype_confound.store.estimator import UnsavableError, types_to_trust
 from nipype_confound.store.fit import write_fit
 from nipype_confound.store.model import write_model
 
+_Options = option_traits(EvaluationOptions, GapOptions, only=["threshold", "gap"])
 
-class _WeightedGPRInputSpec(
-    ModelInputSpec, option_traits(EvaluationOptions, GapOptions, only=["threshold", "gap"])
-):  # type: ignore[misc]
+
+class _WeightedGPRInputSpec(ModelInputSpec, _Options):  # type: ignore[misc, valid-type]
     save_model = traits.Bool(True, usedefault=True, desc="also fit and save a model for new subjects")
 
 

@@ -11,6 +11,7 @@ from nipype_confound.methods.gap_comparison import FEWEST_UNITS, LEAST_OVERLAP, 
 from nipype_confound.options.strategies import BASELINE
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.parts import Prose, TextTable
+from nipype_confound.report.spelling import condition_in_words
 from nipype_confound.report.wording import estimate, number, p_text, series
 from nipype_confound.results import ResultData
 
@@ -59,7 +60,8 @@ def gap_answers(results: ResultData) -> Iterator[Answer]:
 
 def gap_methods(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
     if options.get("train_on"):
-        yield f"Only subjects with {options['train_on']} were trained on; the scores include the others."
+        condition = condition_in_words(options["train_on"]) or "a stated condition held"
+        yield f"Only subjects for whom {condition} were trained on; the scores include the others."
     if gap_strategy(results) is None:
         return
     target = results.cohort.target.name
