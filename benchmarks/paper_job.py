@@ -3,7 +3,8 @@
     python benchmarks/paper_job.py SCRATCH_FOLDER [--no-peers]
 
 400 images, 157,026 voxels, 16 splits, 4 strategies and 500 permutations: 32,000 fits. himalaya does
-the whole job; scikit-learn's time is extrapolated from two fits. Needs Linux, and ``pip install ".[benchmark]"``.
+the whole job; scikit-learn's time is extrapolated from two fits.
+Needs Linux, and ``pip install ".[benchmark]"``.
 """
 
 import argparse

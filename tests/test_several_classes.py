@@ -22,7 +22,7 @@ def tables(n=120):
 
 
 def test_every_strategy_saves_a_model_that_repeats_its_probabilities(tmp_path, monkeypatch):
-    monkeypatch.setattr(html, "write_report", lambda results, folder: (folder / "report.html").touch())
+    monkeypatch.setattr(html, "write_report", lambda _, folder, drawn: (folder / "report.html").touch())
     data = tables()
     results = run_analysis(
         **data, **QUICK, design="holdout", strategies=FOR_SCORES, permutations=0, out_dir=tmp_path

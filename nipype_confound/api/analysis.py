@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Unpack
 
 from nipype_confound.api.speaking import say
-from nipype_confound.execution.budget import check_disk, cores_of, right_sized, sized_budget, unsized_budget
+from nipype_confound.execution.budget import check_disk, cores_of, sized_budget, suited_to, unsized_budget
 from nipype_confound.execution.duration import Work
 from nipype_confound.execution.failures import explained
 from nipype_confound.execution.needs import Needs, needs_of
@@ -69,8 +69,8 @@ def _run(settings: Settings, out_dir: StrPath | None) -> Results:
     )
     work = _checked_work(settings, inputs)
     needs = needs_of(work) if work else None
-    if needs and inputs.images is None and settings.own_model.loaded is None:
-        settings = replace(settings, resources=right_sized(settings.resources, needs, settings.comparison))
+    if work and settings.own_model.loaded is None:
+        settings = replace(settings, resources=suited_to(work))
     budget = sized_budget(settings.resources, needs) if needs else unsized_budget(settings.resources)
 
     with work_folder(settings.resources, out_dir) as work_dir:

@@ -80,5 +80,5 @@ class WriteDerivative(Step):
                 write_inference(results.maps, results.space, staging / "group")
             describe(staging, results.provenance)
             drawn = {Path(path).stem: Path(path).read_bytes() for path in self._given("figure_files", [])}
-            write_report(results, staging, **({"drawn": drawn} if drawn else {}))
+            write_report(results, staging, drawn)
         return {"out_dir": str(out_dir), "report": str(out_dir / "report.html")}

@@ -4,13 +4,14 @@ import json
 
 from nipype import Workflow
 
-from nipype_confound.execution.budget import Budget
+from nipype_confound.execution.budget import Budget, plugin_of
 from nipype_confound.execution.nodes import Job, Writer, boundary, fan_out, merged, same
 from nipype_confound.interfaces.collect import CollectResults
 from nipype_confound.interfaces.derivative import DescribeRun, WriteDerivative
 from nipype_confound.interfaces.design import BuildKernels, DrawShuffles, MakeSplits
 from nipype_confound.interfaces.estimator import SaveEstimator
 from nipype_confound.interfaces.evaluation import AuditConfounds
+from nipype_confound.interfaces.figures import DrawFigures
 from nipype_confound.interfaces.partial import PartialCorrelations
 from nipype_confound.interfaces.weights import DensityWeights
 from nipype_confound.options.analysis import WeightOptions
@@ -31,6 +32,8 @@ _COMPARED = (
 )
 _SHARED = (*DATA, *_COMPARED[:4], "estimator_file")
 _FILES = ("model_files", "map_files")
+_MOST_DRAWING = 4
+"""Processes that draw the report's figures. Each must first import matplotlib."""
 
 
 def init_analysis_wf(
@@ -89,6 +92,18 @@ def init_analysis_wf(
     if out_dir:
         write = Writer(WriteDerivative(out_dir=out_dir), "write", mem_gb=budget.table_gb)
         workflow.connect([(collect, write, same("results_file")), (write, outputnode, same("report"))])
+        if budget.n_jobs > 1 and settings.command == "run" and plugin_of(settings.resources) == "MultiProc":
+            n_parts = min(budget.n_jobs, _MOST_DRAWING)
+
+            def make_drawer(part: int) -> Job:
+                return Job(DrawFigures(part=part, n_parts=n_parts), f"draw_{part}", mem_gb=budget.table_gb)
+
+            drawers, figures, connections = fan_out(make_drawer, n_parts, "figure_files", "figures")
+            workflow.connect([
+                *[(collect, drawer, same("results_file")) for drawer in drawers],
+                *connections,
+                (figures, write, [("out", "figure_files")]),
+            ])  # fmt: skip
     if settings.command == "run":
         comparison_wf = init_comparison_wf(settings=settings, budget=budget)
         workflow.connect([

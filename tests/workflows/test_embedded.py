@@ -23,7 +23,7 @@ QUICK = {"target": "y", "strategies": ["images-only"], "folds": 2, "permutations
 
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
-    monkeypatch.setattr(html, "write_report", lambda results, folder: (folder / "report.html").touch())
+    monkeypatch.setattr(html, "write_report", lambda _, folder, drawn: (folder / "report.html").touch())
 
 
 def parent(folder):
