@@ -21,7 +21,7 @@ def table_one(results: ResultData) -> Iterator[TextTable]:
     by = [variable for variable in (cohort.site, cohort.target) if variable and len(variable.levels) > 1]
     described = [cohort.target, *(each for each in cohort.confounds if each is not cohort.site)]
     columns = [(variable, code) for variable in described for code in _shown_levels(variable, cohort)]
-    header = ["group", "n", *(f"{v.name} {v.levels[code]}" if v.levels else v.name for v, code in columns)]
+    header = ["group", "n", *(f"{v.name} = {v.levels[code]}" if v.levels else v.name for v, code in columns)]
 
     def row(name: str, members: Array, divider: Variable | None = None) -> list[str]:
         cells = ("" if variable is divider else _cell(variable, code, members) for variable, code in columns)
@@ -140,7 +140,7 @@ def _by_site_and_class(cohort: Cohort, lost: pd.DataFrame) -> TextTable:
         share = f" ({len(rows) / (len(rows) + n_kept):.0%})" * (name != _UNKNOWN)
         columns["left out"].append(f"{len(rows):,}{share}")
     for level in dict.fromkeys([*cohort.target.levels, *lost["class"]]) if "class" in lost else ():
-        columns[f"{cohort.target.name} {level}"] = [
+        columns[f"{cohort.target.name} = {level}"] = [
             f"{(rows['class'] == level).sum():,}" for rows in groups.values()
         ]
     note = "Percentages are of everyone listed in the group."

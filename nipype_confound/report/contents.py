@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nipype_confound.report import cohort, maps, tables
+from nipype_confound.report import cohort, gap, maps, tables
 from nipype_confound.report.answers import answers, recommendation
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.citations import cited_in
@@ -83,6 +83,7 @@ SECTIONS = (
             folded("The permutation test", gallery.about_chance),
         ],
     ),
+    Section("The brain-age gap", [gap.about_the_gap]),
     Section(
         "The confounds",
         [

@@ -18,7 +18,7 @@ from nipype_confound.report.figures.exhibit import Drawing, Exhibit
 from nipype_confound.report.wording import printable
 from nipype_confound.results import ResultData
 
-_OPEN_IN_A_CELL = ("In short", "Warnings", "Findings")
+_OPEN_IN_A_CELL = ("In short", "Warnings", "Findings", "The brain-age gap")
 
 
 def write_report(results: ResultData, folder: Path, drawn: Mapping[str, bytes] | None = None) -> None:

@@ -20,7 +20,7 @@ from nipype_confound.report.parts import Fold, TextTable
 from nipype_confound.report.wording import printable
 
 _NOUNS = {"Picture": "Figure", "TextTable": "Table"}
-_PIECES = re.compile(r"\[[^\]]{,30}\]|\(?p [=<] \S+|\S+")
+_PIECES = re.compile(r"\[[^\]]{,30}\]|\(?p [=<] \S+|[\d.,-]+ \([\d.,%]+\)|\S+")
 _LONGEST_PIECE, _LINE, _BETWEEN_COLUMNS = 26, 92, 2
 """In characters. A line is what an A4 page holds."""
 

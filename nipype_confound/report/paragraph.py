@@ -11,8 +11,9 @@ from nipype_confound.methods.evidence.audit import MOST_FEATURES, MOST_UNITS
 from nipype_confound.methods.evidence.comparison import uses_features
 from nipype_confound.methods.evidence.scorer import N_DRAWS
 from nipype_confound.methods.targets import kind_of
+from nipype_confound.options.estimator import SHORT_NAMES
 from nipype_confound.options.strategies import STRATEGIES, Strategy
-from nipype_confound.report import maps, reading
+from nipype_confound.report import gap, maps, reading
 from nipype_confound.report.cautions import cheaper_nulls
 from nipype_confound.report.outside import paragraph as outside
 from nipype_confound.report.spelling import (
@@ -39,8 +40,14 @@ _FURTHER_VARIATION = {
     "leave-one-site-out": " or of the sites, whichever gave the wider t interval",
     "bias-experiment": ", with the variance between the training samples added",
 }
+_SPELLINGS = {
+    "python": "Python",
+    "numpy": "NumPy",
+    "scipy": "SciPy",
+    "nibabel": "NiBabel",
+    "nilearn": "Nilearn",
+}
 _KERNELS = {"linear": "a linear", "rbf": "a squared-exponential", "auto": "a linear or squared-exponential"}
-_CUTS = {"prevalence": "the training set's prevalence"}
 
 
 def methods_paragraph(results: ResultData) -> str:
@@ -54,7 +61,7 @@ def methods_paragraphs(results: ResultData) -> list[str]:
         [_subjects, _features, _audit],
         [_design, _model, _averaged_model, _strategies] if has_scores else [],
         [_scores, _choice, _permutations, _reliance] if has_scores else [],
-        [_maps, maps.methods_sentences, _power, _software],
+        [gap.gap_methods, _maps, maps.methods_sentences, _power, _software],
     ]
     if results.is_outside:
         paragraphs[1:3] = [[outside.models], [_scores, outside.tests, _reliance]]
@@ -170,7 +177,8 @@ def _model(results: ResultData, options: Options) -> Sentences:
     others = [name for name in reading.strategies(results) if STRATEGIES[name].learner != "gp"]
     model = f"Except in {series(others)}, the model" if others else "The model"
     if fits["log_marginal_likelihood"].isna().all():
-        yield f"{model} was {estimator_in_words(options.get('estimator', ''))}."
+        given = options.get("estimator", "")
+        yield f"{model} was {SHORT_NAMES.get(given) or estimator_in_words(given)}."
     else:
         yield (
             f"{model} was Gaussian process regression with {_KERNELS[options.get('kernel', 'linear')]} "
@@ -261,7 +269,10 @@ def _scores(results: ResultData, options: Options) -> Sentences:
         )
     if target.has_two_classes:
         cut = options.get("threshold", 0.5)
-        yield f"Subjects were called positive from a probability of {_CUTS.get(cut, cut)}."
+        if cut == "prevalence":
+            is_unsplit = results.is_outside and results.predictions["split"].nunique() == 1
+            cut = "the prevalence among these subjects" if is_unsplit else "the training set's prevalence"
+        yield f"Subjects were called positive from a probability of {cut}."
     yield (
         f"The 95% intervals used standard errors from {N_DRAWS} draws of a Bayesian bootstrap (Rubin, 1981) "
         f"of the test subjects{_FURTHER_VARIATION.get(results.provenance['design'], '')}."
@@ -336,8 +347,9 @@ def _power(results: ResultData, options: Options) -> Sentences:
 def _software(results: ResultData, options: Options) -> Sentences:
     versions = dict(results.provenance["versions"])
     ours, nipype = versions.pop("nipype_confound"), versions.pop("nipype")
+    others = series(f"{_SPELLINGS.get(name, name)} {version}" for name, version in versions.items())
     seed = f" with the random seed {options['seed']}" if "seed" in options else ""
     yield (
         f"The analysis ran in nipype_confound {ours}{seed}, on Nipype {nipype} (Gorgolewski et al., 2011), "
-        f"{series(f'{name} {version}' for name, version in versions.items())}."
+        f"{others}."
     )

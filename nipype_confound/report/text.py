@@ -3,6 +3,7 @@
 import textwrap
 
 from nipype_confound.report.answers import Answer, answers, overview
+from nipype_confound.report.gap import gap_answers
 from nipype_confound.report.parts import TextTable
 from nipype_confound.report.reading import title
 from nipype_confound.report.tables import main_tables
@@ -17,7 +18,7 @@ def summary(results: ResultData) -> str:
     blocks = [
         f"{_wrapped(title(results))}\n{_wrapped(overview(results))}",
         *map(_aligned, main_tables(results)),
-        *map(_answered, answers(results)),
+        *map(_answered, [*answers(results), *gap_answers(results)]),
     ]
     if results.warnings:
         blocks.append("\n".join(["Warnings", *(_wrapped(text, "  - ") for text in results.warnings)]))

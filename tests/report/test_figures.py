@@ -1,15 +1,20 @@
 """The figures show their tables' numbers in the right places. The data are simulated."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from scipy.stats import binomtest, ttest_1samp
+from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix
 from support.report_cohorts import SCRIPT, SITE, with_map
 
 from nipype_confound import InputError, plotting
 from nipype_confound.options.strategies import STRATEGIES
-from nipype_confound.report.figures import style
+from nipype_confound.report.figures import forest, style
+from nipype_confound.report.figures.calibration import binned_outcomes
 from nipype_confound.spaces import SurfaceSpace, TableSpace
 from nipype_confound.spaces.mesh import Mesh
 
@@ -159,3 +164,54 @@ def test_the_confusion_matrix_has_the_observed_classes_in_its_rows(experiment):
     shown = {text.get_position()[::-1]: int(text.get_text()) for text in ax.texts}
     assert shown == dict(np.ndenumerate(expected))
     assert row_names(ax) == ["no", "yes"]
+
+
+def test_a_far_strategy_is_an_arrow_and_does_not_squash_the_rest(validated, altered):
+    where = "strategy == 'confounds-only' and metric == 'population_mse'"
+    ax = drawn(plotting.plot_scores, altered(validated, "metrics", where, value=5e3, low=4e3, high=6e3))
+    near = validated.metrics.query("metric == 'population_mse' and strategy != 'confounds-only'")
+    low, high = ax.get_xlim()
+    assert low < near["low"].min() < near["high"].max() < high < 20 * near["high"].max()
+    assert (ax.texts[0].get_text(), round(ax.texts[0].get_position()[1])) == ("5000", 3)
+
+
+def test_panels_that_share_an_axis_keep_each_others_range():
+    first, second = Figure().subplots(1, 2, sharex=True)
+    forest.fit_axis(first, (100, 110))
+    forest.fit_axis(second, (120, 130))
+    assert first.get_xlim() == pytest.approx((99.4, 130.6))
+
+
+def test_calibration_agrees_with_scikit_learn_and_scipy():
+    rng = np.random.default_rng(0)
+    predicted, units = rng.uniform(size=400), np.arange(400)
+    observed = 1.0 * (rng.uniform(size=400) < predicted**2)
+    bins = binned_outcomes(predicted, observed, units, True)
+    expected = calibration_curve(observed, predicted, n_bins=5, strategy="quantile")
+    np.testing.assert_allclose(bins[["observed", "predicted"]].T, expected)
+    wilson = binomtest(round(80 * expected[0][2]), 80).proportion_ci(method="wilson")
+    np.testing.assert_allclose(bins.loc[2, ["low", "high"]], wilson)
+    twice = binned_outcomes(*(np.tile(each, 2) for each in (predicted, observed, units)), True)
+    np.testing.assert_allclose(twice, bins)
+
+    scores = rng.normal(size=400)
+    student = ttest_1samp(scores[np.argsort(predicted)[:80]], 0).confidence_interval()
+    np.testing.assert_allclose(
+        binned_outcomes(predicted, scores, units, False).loc[0, ["low", "high"]], student
+    )
+
+
+def test_the_calibration_plot_has_predictions_across_and_outcomes_up(validated):
+    line = drawn(plotting.plot_calibration, validated, strategies=["adjusted"]).lines[0]
+    rows = validated.predictions.query("strategy == 'adjusted'").sort_values("predicted")
+    np.testing.assert_allclose(line.get_xydata()[0], rows[["predicted", "observed"]][:40].mean())
+
+
+@pytest.mark.parametrize("ends", [(0, 1), (1.50e6, 1.51e6), (-3e-7, 2e-7), (4e9, 9e10), (1e7, 1e7 + 1)])
+@pytest.mark.parametrize("inches", [1.2, 4])
+def test_tick_labels_differ_and_never_touch(ends, inches):
+    ax = style.axes(Figure((inches, 2)).subplots())
+    ax.set_xlim(ends)
+    labels = ax.get_xticklabels()
+    assert len({label.get_text() for label in labels}) == len(labels) > 0
+    assert all(a.x1 < b.x0 for a, b in pairwise(label.get_window_extent() for label in labels))

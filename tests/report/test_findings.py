@@ -143,7 +143,7 @@ def test_the_methods_follow_the_run(validated, experiment, altered):
     for words in ("2 biased and 2 unbiased training samples of 40", "yes against no", "Ferrari", "AUC"):
         assert words in second
         assert words not in first
-    assert f"numpy {validated.provenance['versions']['numpy']}" in first
+    assert f"NumPy {validated.provenance['versions']['numpy']}" in first
 
 
 def test_the_methods_name_only_the_options_that_had_an_effect(validated, altered):

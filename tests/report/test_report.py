@@ -110,11 +110,9 @@ def test_in_a_browser(folder, program):
         page.on("console", lambda message: complaints.append(message.text))  # such as a blocked request
         page.goto(address, wait_until="networkidle")
         assert page.title() == page.inner_text("h1") == "Simulated <b>cohort</b>"
-        assert page.locator("script, b").count() == 0
+        assert (page.locator("script").count(), page.locator("b").count()) == (1, 0)
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == len(figures_in(folder))
-        assert min(widths) > 500
+        assert page.locator(".entire svg").count() == len(figures_in(folder))
         assert [url for url in requests if not url.startswith("data:")] == [address]
         assert complaints == []
 

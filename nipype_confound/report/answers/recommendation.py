@@ -86,7 +86,10 @@ def _choice(results: ResultData, finding: Finding, rival: str) -> Sentences:
     if finding.reason == "none compared":
         yield f"No {rival} was compared with {'it' if name == baseline else baseline}."
     elif finding.reason == "none helps":
-        yield f"No {rival} was shown to beat {baseline}, which does not prove that none could."
+        if _shortfall(results, name):
+            yield f"No {rival} was shown to beat {baseline}."
+        elif unclear := [each.about for each in found(results, "remedy") if each.verdict == "unclear"]:
+            yield f"{series(unclear)} could not be told apart from {baseline}, and may yet differ from it."
     elif others := [f.about for f in found(results, "remedy") if f.verdict == "yes" and f.about != name]:
         yield (
             f"{name} beat {baseline}, and so did {series(others)}. Of these {name} scored best, but they "
@@ -106,15 +109,15 @@ def _worth(results: ResultData, name: str) -> Sentences:
     if signal is None:
         return
     if signal.verdict == "not estimable":
-        yield f"It was not tested against chance: {OBSTACLES[str(signal.reason)]}."
+        yield f"{name} was not tested against chance: {OBSTACLES[str(signal.reason)]}."
     elif signal.verdict == "unclear":
-        yield "Its score could be owed to chance and the confounds."
+        yield f"The score of {name} could be owed to chance and the confounds."
         if others := [each.about for each in found(results, "signal") if each.verdict == "yes"]:
             yield f"The permutation test did find more than that for {series(others)}."
     elif _shortfall(results, name):
-        yield "It predicts more than the confounds would give, but that does not make it a useful model."
+        yield f"{name} predicts more than the confounds would give, but that does not make it useful."
     elif beaten:
-        yield f"It does better than {' and than '.join(beaten)}."
+        yield f"{name} does better than {' and than '.join(beaten)}."
 
 
 def _provisos(results: ResultData, finding: Finding) -> Sentences:
@@ -127,7 +130,7 @@ def _provisos(results: ResultData, finding: Finding) -> Sentences:
     for overlap in (each for each in found(results, "overlap") if each.verdict == "no"):
         yield f"The test subjects speak for only {overlap.estimate:.0%} of the population."
     if reading.is_bias_experiment(results):
-        yield "All this is after biased training."
+        yield "These findings are about biased training."
 
 
 def _facts(results: ResultData, finding: Finding, signal: Finding | None) -> Iterator[Fact]:
@@ -136,11 +139,21 @@ def _facts(results: ResultData, finding: Finding, signal: Finding | None) -> Ite
     units = metric.units.format(results.cohort.target.name)
     direction = f"{'higher' if metric.direction > 0 else 'lower'} is better"
     yield Fact(
-        f"{label} of {finding.about}", number(finding.estimate), f"{_interval(finding)}; {direction}", units
+        label + f" of {finding.about}" * bool(_shortfall(results, finding.about)),
+        number(finding.estimate),
+        f"{_interval(finding)}; {direction}",
+        units,
     )
     if finding.reason == "helps" and (gain := _about(results, "remedy", finding.about)):
         aside = f"{_interval(gain, 2, '+')}; corrected {_p(gain.p_value)}"
         yield Fact(f"Difference from {results.baseline}", _signed(gain.estimate, 2, "+"), aside, units)
+    for penalty in (each for each in found(results, "penalty") if each.verdict != "not estimable"):
+        yield Fact(
+            f"Confounding penalty of {penalty.about}",
+            _signed(penalty.estimate, 2, ""),
+            _interval(penalty, 2),
+            units,
+        )
     if signal and signal.verdict != "not estimable":
         labellings = reading.n_labellings(results)
         floor = f", the least that {labellings:,} permutations allow" * bool(

@@ -12,7 +12,7 @@ from scipy.special import ndtri, stdtrit
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.report import reading
-from nipype_confound.report.figures import style
+from nipype_confound.report.figures import forest, style
 from nipype_confound.report.palette import looks
 from nipype_confound.results import ResultData
 
@@ -36,6 +36,7 @@ def plot_calibration(
         names = names[-1:]
     ax, styles, by_level = style.axes(ax, 4.5), looks(reading.strategies(results)), style.level_styles()
     handles: list[Artist] = []
+    reached: list[float] = []
     for name, (column, level) in product(names, enumerate(target.output_levels or [""])):
         table = reading.rows_of(results, "predictions", condition, strategy=name)
         predicted = target.predictions_in(table).reshape(len(table), -1)[:, column]
@@ -44,13 +45,15 @@ def plot_calibration(
         bins = binned_outcomes(
             predicted, (observed == column) * 1.0 if level else observed, units, target.gives_probabilities
         )
+        reached += bins.to_numpy().ravel().tolist()
         look = next(by_level) if level else dict(zip(("color", "marker"), styles[name], strict=True))
         label = ": ".join(filter(None, [name * (len(names) > 1 or not level), level]))
         ax.vlines(bins["predicted"], bins["low"], bins["high"], color=look["color"], linewidth=0.8)
         look |= {"markersize": 4, "linewidth": 1, "label": style.row_name(label)}
         handles += ax.plot(bins["predicted"], bins["observed"], **look)
-    ends = min(ax.get_xlim()[0], ax.get_ylim()[0]), max(ax.get_xlim()[1], ax.get_ylim()[1])
-    handles += ax.plot(ends, ends, label="ideal", **style.CHANCE)
+    forest.fit_axis(ax, (np.nanmin(reached), np.nanmax(reached)))
+    ends = ax.get_xlim()
+    handles.append(ax.axline((ends[0], ends[0]), slope=1, label="ideal", **style.CHANCE))
     what = style.axis_name(target.name)
     labels = f"Mean predicted {what}", f"Mean observed {what}"
     if target.gives_probabilities:

@@ -104,4 +104,4 @@ def _tidied(markup: str) -> str:
     """Without the indentation, IDs and digits that nothing needs, which are a third of the file."""
     markup = _LONG_DECIMALS.sub(r"\1", _NUMBERED_ID.sub("", markup))
     markup = _SMOOTH.sub(lambda found: re.sub(r' (id|style)="[^"]*"', "", found[0]), markup)
-    return re.sub(r"\n +", "\n", markup).replace("'DejaVu Sans'", _FONTS)
+    return re.sub(r" *\n *", " ", markup).replace("> <", ">\n<").replace("'DejaVu Sans'", _FONTS)

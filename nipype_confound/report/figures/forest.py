@@ -47,9 +47,11 @@ def limits(rows: Array, essential: Array) -> tuple[float, float] | None:
 
 
 def fit_axis(ax: Axes, span: tuple[float, float] | None) -> None:
+    """Limits that were set before, as by a panel that shares the axis, are only widened."""
     if span and span[1] > span[0]:
         margin = 0.06 * (span[1] - span[0])
-        ax.set_xlim(span[0] - margin, span[1] + margin)
+        ends = [span[0] - margin, span[1] + margin, *(() if ax.get_autoscalex_on() else ax.get_xlim())]
+        ax.set_xlim(min(ends), max(ends))
 
 
 def mark_the_far(ax: Axes, values: Array, places: Array, colours: Sequence[str]) -> None:

@@ -18,7 +18,7 @@ from nipype_confound.report.figures.style import MOST_POINTS, MOST_ROWS, height_
 from nipype_confound.results import ResultData
 
 _MOST_CONFOUNDS, _MOST_PANELS = 5, 12
-_ARROWS = "An arrow stands for a value off the axis."
+_ARROWS = "Any arrow marks a value off the axis."
 
 
 def about_the_comparison(results: ResultData) -> Iterator[Exhibit]:
@@ -43,7 +43,7 @@ def about_the_sample(results: ResultData) -> Iterator[Exhibit]:
     target = results.cohort.target
     for number, confound, which in _shown_confounds(results):
         plots: list[Plot] = [partial(sample.plot_target_by_confound, confound=confound.name)]
-        if reading.is_bias_experiment(results):
+        if reading.is_bias_experiment(results) and not results.is_outside:
             plots = [_titled(plots[0], "whole cohort"), *_by_condition(results, plots[0])]
         note = sample.pairing_of(confound, target).note or _dots(results)
         caption = f"How {target.name} varies with {which}. {note}"

@@ -14,15 +14,14 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox, ScaledTranslation
 
-from nipype_confound.report.figures.style import text_width
+from nipype_confound.report.figures.style import OVERHANG, text_width
 
 ONE_PANEL, FULL_WIDTH = 326, 510
 """115 mm and 180 mm."""
 _PAD, _LINE = 4, 13
 _AROUND = 3 * _LINE + 2 * _PAD
 """What a row's stated height allows above and below its panels."""
-_LAST_TICK = 13
-"""Room for the half of a tick label that hangs over the end of its axis."""
+_LAST_TICK = OVERHANG + 1
 _LEAST_SIDE, _NARROWEST = 40, 100
 
 
@@ -120,7 +119,7 @@ def _margins(ax: Axes, height: float, renderer: RendererBase) -> _Margins:
     marks = [text.get_window_extent(renderer) for text in (*labels, *ax.texts) if text.get_text()]
     marks += filter(None, (child.get_tightbbox(renderer) for child in ax.child_axes))
     reach = Bbox.union([frame, *marks])
-    left, above = frame.x0 - reach.x0 + _PAD, reach.y1 - frame.y1
+    left, above = max(frame.x0 - reach.x0 + _PAD, _LAST_TICK), reach.y1 - frame.y1
     if legend:
         above = max(above, legend.get_window_extent(renderer).y1 - frame.y1)
     if ax.get_ylabel():

@@ -62,7 +62,7 @@ def plot_confusion(
         results.cohort.target.levels,
     )
     shares, counts = (table[column].to_numpy().reshape(len(levels), -1) for column in ("share", "n"))
-    ax, labels = style.axes(ax), [style.literal(level, 12) for level in levels]
+    ax, labels = style.axes(ax), [style.literal(level, 18) for level in levels]
     ax.pcolormesh(*[np.arange(len(levels))] * 2, shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts):
         colour = "#fefefe" if shares[row, column] > 0.6 else "#010101"  # a dark page swaps white and black

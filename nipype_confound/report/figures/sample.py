@@ -89,7 +89,7 @@ def plot_weights(
     values, variable = target.values[rows].astype(float), reading.confound_named(results, confound)
     if target.levels:
         values += np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
-        style.label_columns(ax, [literal(level, 14) for level in target.levels])
+        style.label_columns(ax, [literal(level, 18) for level in target.levels])
     weights = table["weight"].to_numpy()
     handles = style.dots_by_level(ax, values, weights, variable, rows, style.COLOURS["weighted"])
     ax.axhline(1, **style.GUIDE)

@@ -10,7 +10,6 @@ from nipype_confound.methods.evidence.metrics import AUC, Metric
 from nipype_confound.report import reading
 from nipype_confound.report.figures import forest, style
 from nipype_confound.report.figures.forest import axis_label
-from nipype_confound.report.figures.levels import plot_scores_by_level as plot_scores_by_level
 from nipype_confound.report.palette import looks
 from nipype_confound.report.wording import p_text
 from nipype_confound.results import ResultData

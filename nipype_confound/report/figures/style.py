@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import cycle, pairwise
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from nipype_confound.report.wording import printable
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 CHANCE: dict[str, Any] = {**GUIDE, "linestyle": (0, (4, 2)), "linewidth": 1}
 MOST_ROWS = 30
+OVERHANG = 12
+"""Points by which a tick label may pass the end of its axis."""
 SMALL = 8
 """Points, for legends and notes. Nothing is smaller."""
 MOST_POINTS, _EXTREMES = 1500, 5
@@ -64,7 +66,8 @@ class _Numbers(Formatter):
     """Each label is the whole number, with no offset or factor to be found in a corner."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
-        return self.fix_minus(f"{x:g}")
+        spellings = f"{x:,.12g}", np.format_float_scientific(x, 11, trim="-", exp_digits=1).replace("+", "")
+        return self.fix_minus(spellings[1] if abs(x) >= 1e6 else spellings[0])
 
     def format_ticks(self, values: Any) -> list[str]:
         step = abs(values[1] - values[0]) if len(values) > 1 else 0
@@ -82,23 +85,22 @@ class _Uncrowded(MaxNLocator):
 
     def __call__(self) -> Any:
         axis: Any = self.axis
-        (low, high), is_x = axis.get_view_interval(), axis.axis_name == "x"
+        (start, end), is_x = axis.get_view_interval(), axis.axis_name == "x"
         length = axis.axes.bbox.size[0 if is_x else 1] * 72 / axis.axes.figure.dpi
         font = axis.majorTicks[0].label1.get_fontproperties()
         size = font.get_size_in_points()
         for n_bins in range(int(np.clip(length / (3 * size), 2, 6)), 0, -1):
             self.set_params(nbins=n_bins)
-            ticks = self.tick_values(low, high)
+            ticks = self.tick_values(start, end)
             labels = axis.get_major_formatter().format_ticks(ticks)
             needed = max(text_width(label, font) for label in labels) if is_x else size
-            if all(abs((b - a) / (high - low)) * length > needed + size for a, b in pairwise(ticks)):
+            places = (ticks - start) / (end - start) * length
+            if np.abs(np.diff(places)).min() > needed + size:
                 break
         else:
-            ticks = ticks[np.abs(ticks - (low + high) / 2).argmin()][None]
-        return ticks[
-            (min(low, high) - 1e-9 * abs(high - low) <= ticks)
-            & (ticks <= max(low, high) + 1e-9 * abs(high - low))
-        ]
+            return ticks[np.abs(places - length / 2).argmin(keepdims=True)]
+        inset = max(needed / 2 - OVERHANG, -1e-6)
+        return ticks[(inset <= places) & (places <= length - inset)]
 
 
 def height_of(n_rows: float) -> float:

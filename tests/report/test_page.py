@@ -1,0 +1,169 @@
+"""The page's numbering and terms, the cohort's tables and the methods' words. The data are simulated."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.report_cohorts import SCRIPT, SITE
+
+from nipype_confound import load_results
+from nipype_confound.methods.evidence import association
+from nipype_confound.report import cohort, contents, page
+from nipype_confound.report.contents import Section
+from nipype_confound.report.glossary import Term
+from nipype_confound.report.html import write_report
+from nipype_confound.report.paragraph import methods_paragraph
+from nipype_confound.report.parts import Fold, Prose, TextTable
+from nipype_confound.report.spelling import condition_in_words, estimator_in_words
+
+EMPTY = b'<svg data-panels="[]" width="9pt"></svg>'
+
+
+def with_losses(results, levels):
+    """Seven subjects left out, five of them at site A."""
+    lost = [(f"x{i}", "not selected by --query" if i else "no value for 'age'") for i in range(7)]
+    known = {name: [*values, *[None] * (7 - len(values))] for name, values in levels.items()}
+    return replace(results, cohort=replace(results.cohort, excluded=tuple(lost), excluded_levels=known))
+
+
+def test_a_term_is_explained_once_where_it_is_first_sure_to_be_seen():
+    parts = [
+        Prose("No AUCs."),
+        Fold("More", [Prose("the AUC"), Prose("AUC")]),
+        Prose("An AUC."),
+        Prose("AUC"),
+    ]
+    (blocks,) = page.assembled([Section("A", [lambda _: parts])], None, [Term("AUC", "")], None, "").values()
+    assert [len(block.terms) for block in blocks] == [0, 0, 1, 0]
+    assert [len(block.terms) for block in blocks[1].inner] == [1, 0]
+
+
+def test_figures_drawn_elsewhere_are_used_and_everything_is_numbered_in_order(validated, tmp_path):
+    names = list(contents.figures(validated))
+    write_report(validated, tmp_path, dict.fromkeys(names, EMPTY))
+    assert {path.read_bytes() for path in tmp_path.glob("figures/*")} == {EMPTY}
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert re.findall(r'<figure id="figure-(\d+)" data-name="(.*?)"', text) == [
+        (str(number), name) for number, name in enumerate(names, 1)
+    ]
+    tables = re.findall(r"<strong>Table (\d+)\. (.*?)<", text)
+    assert [int(number) for number, _ in tables] == list(range(1, len(tables) + 1))
+    assert tables[0][1].startswith("The cohort")
+    assert re.findall(r'<a href="#(.*?)"', text) == re.findall(r'<section id="(.*?)"', text)
+
+    cell = validated._repr_html_()
+    assert re.findall(r"<strong>Table (\d+)\. (.*?)<", cell) == tables
+    assert re.search('class="headline">.*', text)[0] in cell
+    assert "<button" not in cell
+    for name in validated.metrics["strategy"].unique():
+        assert cell.index(f"<dt>{name}</dt>") < cell.index("Table 1")
+
+
+def test_results_of_the_first_format_get_a_page_but_no_advice(tmp_path):
+    write_report(load_results(Path(__file__).parents[1] / "formats" / "1" / "results.nc"), tmp_path)
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert all(words in text for words in ("stored before findings were", "Figure 1.", "Table 1. The cohort"))
+    assert 'class="headline"' not in text
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=25))
+def test_a_wide_table_is_split_and_loses_no_column(widths):
+    runs = page.column_runs(TextTable("", ["h"] * len(widths), [["x" * width for width in widths]]))
+    assert [column for run in runs for column in run[1:]] == list(range(1, len(widths)))
+    assert all(run[0] == 0 and sum(min(widths[column], 26) + 2 for column in run) <= 92 for run in runs)
+
+
+def test_table_one_agrees_with_pandas(experiment):
+    subjects = experiment.cohort
+    frame = pd.DataFrame(
+        {
+            v.name: np.array(v.levels)[v.codes] if v.levels else v.values
+            for v in (subjects.target, *subjects.confounds)
+        }
+    )
+    (table,) = cohort.table_one(experiment)
+    assert table.header == ["group", "n", "y = no", "y = yes", "age"]
+    rows = {row[0]: row[1:] for row in table.rows}
+    assert list(rows) == ["All", "y", "no", "yes", "site", "A", "B"]
+    for level, group in (*frame.groupby("site"), *frame.groupby("y")):
+        assert rows[level][0] == str(len(group))
+        assert rows[level][3] == f"{group['age'].mean():.1f} ({group['age'].std():.1f})"
+    for site, counts in pd.crosstab(frame["site"], frame["y"]).iterrows():
+        assert rows[site][1:3] == [f"{count} ({count / counts.sum():.0%})" for count in counts]
+
+
+def test_those_left_out_are_counted_by_site_and_class_and_all_named(experiment):
+    results = with_losses(experiment, {"site": [*"AAAAA", "Gone"], "y": ["yes"] * 4 + ["no"] * 2})
+    prose, reasons, by_site, fold = cohort.left_out(results)
+    assert (
+        "Of 247 listed, 7 (2.8%) were left out. The largest number, 5, come from site A, which is 4%"
+        in prose.text
+    )
+    assert [row[1] for row in reasons.rows] == ["6", "1"]
+    assert by_site.header[1:] == ["left out", "y = no", "y = yes", "y = unknown"]
+    assert by_site.rows[1:] == [
+        ["A", "5 (4%)", "1", "4", "0"],
+        ["Gone", "1 (100%)", "1", "0", "0"],
+        ["unknown", "1", "0", "0", "1"],
+    ]
+    assert sorted(who for row in fold.parts[0].rows for who in row[-1].split(", ")) == [
+        f"x{i}" for i in range(7)
+    ]
+
+
+def test_losses_without_levels_are_still_listed(validated):
+    *_, fold = cohort.left_out(with_losses(validated, {}))
+    assert fold.parts[0].header == ["reason", "who"]
+    *_, fold = cohort.left_out(with_losses(validated, {SITE: [SCRIPT]}))
+    assert fold.parts[0].header == [SITE, "reason", "who"]
+
+
+def test_the_methods_give_each_test_its_own_count_and_the_exclusions_in_words(validated, altered):
+    text = methods_paragraph(altered(with_losses(validated, {}), options={"query": "age >= 18 & qc == 'ok'"}))
+    assert text.count(f"{association.N_FLIPS} random sign flips") == 2
+    assert "Each score was tested against chance by 20 permutations" in text
+    assert "for whom age was at least 18 and qc was ok" in text
+    assert "we excluded 7: 6 did not meet the selection criteria and 1 had missing values" in text
+    assert not re.search("--|[=>]=", text)
+
+
+def test_the_stated_flips_are_those_made_for_many_candidates(validated):
+    n_tests, subjects = 12, validated.cohort
+    values = np.random.default_rng(0).normal(size=(len(subjects), 1))
+    form = association.Form(values, np.empty((len(subjects), 0)))
+    smallest = association.association(
+        values + 0.1 * values[::-1], [form], subjects.units, 0, n_tests
+    ).p_value
+    many = replace(validated, tables={**validated.tables, "audit": pd.concat([validated.audit] * 6)})
+    assert f"{round(1 / smallest) - 1} random sign flips" in methods_paragraph(many)
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("site not in ['A', 'B']", "site was none of A or B"),
+        (
+            "~(age > 5) | fd.abs() < 0.2",
+            "it was not so that (age was above 5) or the absolute value of fd was below 0.2",
+        ),
+        ("`scan id`.str.startswith('a&b')", "scan id began with a&b"),
+        ("age.between(-1, 5) and passed", "age was from -1 to 5 and passed was true"),
+        ("age % 2 == 0", None),
+    ],
+)
+def test_a_condition_is_put_in_words_or_not_at_all(code, words):
+    assert condition_in_words(code) == words
+
+
+def test_an_estimator_is_named_without_its_code():
+    search = "GridSearchCV(cv=3, estimator=Ridge(), param_grid={'alpha': [1, 10]})"
+    assert estimator_in_words(search) == "GridSearchCV (with cv 3) around Ridge"
+    assert (
+        estimator_in_words("Pipeline(steps=[('a', Select(f=<function f at 0x1>))])") == "Pipeline and Select"
+    )
