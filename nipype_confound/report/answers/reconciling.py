@@ -15,43 +15,41 @@ def reconciled(results: ResultData) -> list[Answer]:
 
 
 def _used_but_no_confound(results: ResultData) -> Sentences:
-    target, unbiased = results.cohort.target.name, []
-    tie = f"go with {target}" + " differently than in your population" * bool(results.cohort.population)
-    for candidate in (each for each in found(results, "confound") if not may_be_confound(each)):
-        name, signs = candidate.about, _signs_of_use(results, candidate.about)
-        if not signs:
-            continue
-        if candidate.reason == "no bias":
-            unbiased.append(f"{name} ({series(signs)})")
-        elif candidate.reason == "not in features":
-            yield (
-                f"{name} was not found in the features as a whole, yet a model can pick it up "
-                f"({series(signs)}). A model can use a trace that is too faint for the audit, so it is safer "
-                f"to treat {name} as a confound."
-            )
-        else:
-            yield (
-                f"A model can pick up {name} ({series(signs)}), and the evidence that it is a confound here "
-                "falls short only after the correction for the number of variables. It is safer to treat it "
-                "as one."
-            )
-    if unbiased:
-        they, do = ("they", "were") if unbiased[1:] else ("it", "was")
+    candidates = [each for each in found(results, "confound") if not may_be_confound(each)]
+    used = {
+        each: f"{each.about} {signs}" for each in candidates if (signs := _signs_of_use(results, each.about))
+    }
+    if unbiased := [text for each, text in used.items() if each.reason == "no bias"]:
+        they, them, were = ("they", "them", "were") if unbiased[1:] else ("it", "it", "was")
+        confounds = "confounds" if unbiased[1:] else "a confound"
+        unlike = " unlike in your population" * bool(results.cohort.population)
         yield (
-            f"A model can pick up {series(unbiased)}. To be a confound, a variable must also {tie} in the "
-            f"sample, and {they} {do} not found to. So {they} can move a subject's prediction without "
-            f"flattering the score here, and could mislead a model trained on a less balanced sample."
+            f"{'. '.join(unbiased)}. So a model can read {them} from the features, which does not "
+            f"make {them} {confounds}: {they} must also go with {results.cohort.target.name} in the "
+            f"sample{unlike}, and {they} {were} not found to. Here {they} can shift a subject's prediction "
+            f"without flattering the score. In a less balanced sample {they} could mislead."
         )
+    for each, text in used.items():
+        if each.reason == "not in features":
+            yield (
+                f"{text}, although the audit did not find it in the features as a whole. A model can use a "
+                f"trace that is too faint for the audit, so it is safer to treat {each.about} as a confound."
+            )
+        elif each.reason != "no bias":
+            yield (
+                f"{text}. The evidence that it is a confound here falls short after the correction for the "
+                "number of variables, but it is safer to treat it as one."
+            )
 
 
-def _signs_of_use(results: ResultData, name: str) -> list[str]:
+def _signs_of_use(results: ResultData, name: str) -> str:
     signs = [
-        f"{each.estimate:.0%} of the variance in the predictions of {each.strategy}"
+        f"explains {each.estimate:.0%} of the remaining variance in the predictions of {each.strategy}"
         for each in _reliance(results, name)
         if each.verdict == "yes"
     ]
-    powers = (each for each in found(results, "confounding_power") if each.about == name)
-    return signs + [f"a confounding power of {number(f.estimate, 2)}" for f in powers if f.verdict == "yes"]
+    powers = (f for f in found(results, "confounding_power") if f.about == name and f.verdict == "yes")
+    return series([*signs, *(f"has a confounding power of {number(each.estimate, 2)}" for each in powers)])
 
 
 def _reliance(results: ResultData, name: str) -> list[Finding]:

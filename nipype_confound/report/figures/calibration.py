@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,7 +47,9 @@ def plot_calibration(
             predicted, (observed == column) * 1.0 if level else observed, units, target.gives_probabilities
         )
         reached += bins.to_numpy().ravel().tolist()
-        look = next(by_level) if level else dict(zip(("color", "marker"), styles[name], strict=True))
+        look: dict[str, Any] = (
+            next(by_level) if level else {"color": styles[name][0], "marker": styles[name][1]}
+        )
         label = ": ".join(filter(None, [name * (len(names) > 1 or not level), level]))
         ax.vlines(bins["predicted"], bins["low"], bins["high"], color=look["color"], linewidth=0.8)
         look |= {"markersize": 4, "linewidth": 1, "label": style.row_name(label)}

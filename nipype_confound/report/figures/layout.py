@@ -147,7 +147,7 @@ def _place_x_label(ax: Axes, clear: float, room: float) -> int:
 
 def _keep_legend_inside(ax: Axes, room: float, renderer: RendererBase) -> None:
     """A legend that is wider than its panel starts above the row labels."""
-    if (legend := ax.get_legend()) and legend.get_bbox_to_anchor().size.sum() == 0:
+    if (legend := ax.get_legend()) and legend.get_bbox_to_anchor().width == 0:
         excess = max(legend.get_window_extent(renderer).width + _PAD - room, 0)
         legend.set_bbox_to_anchor((0, 1), ax.transAxes + _moved(ax, -excess, 0))
 

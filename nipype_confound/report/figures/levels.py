@@ -1,6 +1,7 @@
 """The scores within each level of a confound, such as each site."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,7 +48,7 @@ def plot_scores_by_level(
         ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1)
         handles += ax.plot(rows["value"], places, marker, color=colour, ms=4, label=style.row_name(name))
     handles += _chance(ax, metric, tested, levels)
-    for place in np.flatnonzero(shown[names[-1]].loc[levels, "value"].isna()):
+    for place in np.flatnonzero(shown[names[-1]].loc[levels, "value"].isna()).tolist():
         ax.text(0.02, place, "not defined", transform=ax.get_yaxis_transform(), va="center", size=style.SMALL)
     between = np.arange(1, len(levels)) - 0.5
     ax.hlines(between, 0, 1, transform=ax.get_yaxis_transform(), color="0.9", linewidth=0.5, zorder=-1)
@@ -76,5 +77,5 @@ def _chance(ax: Axes, metric: Metric, tested: pd.DataFrame, levels: list[str]) -
         return []
     errors = ((tested["observed"] - tested["observed"].mean()) ** 2).groupby(tested["level"]).mean()[levels]
     ax.set_xlim(0, max(ax.get_xlim()[1], 1.05 * errors.max()))
-    look = {"color": "0.6", "markersize": 11, "markeredgewidth": 1.5, "zorder": 0}
+    look: dict[str, Any] = {"color": "0.6", "markersize": 11, "markeredgewidth": 1.5, "zorder": 0}
     return [*ax.plot(errors.to_numpy(), np.arange(len(levels)), "|", label="predicting the mean", **look)]

@@ -89,18 +89,16 @@ class _Uncrowded(MaxNLocator):
         length = axis.axes.bbox.size[0 if is_x else 1] * 72 / axis.axes.figure.dpi
         font = axis.majorTicks[0].label1.get_fontproperties()
         size = font.get_size_in_points()
-        for n_bins in range(int(np.clip(length / (3 * size), 2, 6)), 0, -1):
-            self.set_params(nbins=n_bins)
-            ticks = self.tick_values(start, end)
-            labels = axis.get_major_formatter().format_ticks(ticks)
-            needed = max(text_width(label, font) for label in labels) if is_x else size
-            places = (ticks - start) / (end - start) * length
-            if np.abs(np.diff(places)).min() > needed + size:
-                break
-        else:
+        self.set_params(nbins=int(np.clip(length / (3 * size), 2, 6)))
+        ticks = self.tick_values(start, end)
+        labels = axis.get_major_formatter().format_ticks(ticks)
+        needed = max(text_width(label, font) for label in labels) if is_x else size
+        places, inset = (ticks - start) / (end - start) * length, max(needed / 2 - OVERHANG, -1e-6)
+        inside = ticks[(inset <= places) & (places <= length - inset)]
+        if not len(inside):
             return ticks[np.abs(places - length / 2).argmin(keepdims=True)]
-        inset = max(needed / 2 - OVERHANG, -1e-6)
-        return ticks[(inset <= places) & (places <= length - inset)]
+        stride = int((needed + size) // abs(places[1] - places[0])) + 1
+        return inside[np.abs(inside).argmin() % stride :: stride]  # 0 stays, if it is there
 
 
 def height_of(n_rows: float) -> float:
@@ -144,8 +142,8 @@ def legend(ax: Axes, handles: Sequence[Artist], *, above: bool = True) -> Axes:
     place: dict[str, Any] = {"loc": "upper left"}
     if above:
         place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": next(fitting, 1), "borderaxespad": 0}
-    spacing = {"handlelength": 1.6, "handletextpad": 0.4, "columnspacing": 1, "labelspacing": 0.3}
-    ax.legend(handles, labels, frameon=False, fontsize=SMALL, **spacing, **place)
+    place |= {"handlelength": 1.6, "handletextpad": 0.4, "columnspacing": 1, "labelspacing": 0.3}
+    ax.legend(handles, labels, frameon=False, fontsize=SMALL, **place)
     if above and ax.get_title():
         rows = -(-len(labels) // place["ncols"])
         ax.set_title(ax.get_title(), pad=8 + 1.4 * SMALL * rows)
@@ -157,7 +155,12 @@ def label_columns(ax: Axes, labels: Sequence[str]) -> None:
     font = ax.xaxis.majorTicks[0].label1.get_fontproperties()
     room = 0.8 * ax.bbox.width * 72 / ax.figure.dpi / len(labels)
     is_crowded = max(text_width(label, font) for label in labels) > room
-    slant = {"rotation": 45 if room > 16 else 90, "ha": "right", "va": "center", "rotation_mode": "anchor"}
+    slant: dict[str, Any] = {
+        "rotation": 45 if room > 16 else 90,
+        "ha": "right",
+        "va": "center",
+        "rotation_mode": "anchor",
+    }
     ax.set_xticks(range(len(labels)), labels, **slant if is_crowded else {})
 
 
