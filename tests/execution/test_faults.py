@@ -1,5 +1,7 @@
 """After a fault: a clear message, no hang, earlier results whole, and the same numbers on resuming."""
 
+import errno
+import fcntl
 import os
 import signal
 from pathlib import Path
@@ -128,3 +130,18 @@ def test_two_runs_with_their_own_work_folders_leave_the_results_of_one(job, out,
     assert {name for name in contents(out) if not name.startswith(".nipype")} == set(manifest.files)
     assert not manifest.foreign(out, [])
     assert ("\tadjusted\t" in numbers(out)["metrics.tsv"]) == (out / "models" / "adjusted.nc").exists()
+
+
+def test_a_file_system_that_cannot_lock(job, out, clean_out, monkeypatch):
+    def flock(*arguments):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    (out / "group" / "metrics.tsv").unlink()
+    with Command(*job, *MULTIPROC, hold="evaluate") as first:
+        first.held()
+        run(*job).says(2, "Another run is using", "cannot lock files")
+        first.release()
+        first.finish().says(0)
+    assert numbers(out) == numbers(clean_out)
+    assert not Path(f"{out}.nipype-work").exists() and not list(out.glob("*.held"))
