@@ -11,7 +11,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.execution.duration import Work
 from nipype_confound.execution.machine import cores_here, memory_here
 from nipype_confound.execution.needs import GIB, PROCESS_GB, Needs
-from nipype_confound.options.analysis import ComparisonOptions, ResourceOptions
+from nipype_confound.options.analysis import ResourceOptions
 
 _MOST_EXTRA_GB = 0.5  # beyond this, a saved pass over the features gains little
 _STRATEGY_SECONDS = 0.3  # for its files and tables, however small the cohort
@@ -43,17 +43,6 @@ def can_fork() -> bool:
     """Forking is unsafe on macOS, and a program that has chosen ``spawn`` may have its own reasons."""
     is_ruled_out = multiprocessing.get_start_method(allow_none=True) == "spawn"
     return psutil.LINUX and not is_ruled_out and not multiprocessing.current_process().daemon
-
-
-def right_sized(resources: ResourceOptions, needs: Needs, comparison: ComparisonOptions) -> ResourceOptions:
-    """Keep a small analysis of a table in this process, unless the user has said how to run it."""
-    steps = len(comparison.strategies) * (0.4 + 0.004 * comparison.n_shuffles)
-    products = needs.n_subjects * needs.n_features * min(needs.n_subjects, needs.n_features)
-    seconds = steps + 1e-9 * products * max(needs.n_sums, 1) * (1 + comparison.n_shuffles / 10)
-    worth_workers = 1.5 if can_fork() else 8  # spawned workers import everything again
-    if resources.plugin or resources.nprocs or seconds > worth_workers:
-        return resources
-    return replace(resources, plugin="Linear", nprocs=1)
 
 
 def suited_to(work: Work) -> ResourceOptions:

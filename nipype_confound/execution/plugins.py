@@ -26,10 +26,6 @@ _PLUGINS: dict[str, Callable[..., Any]] = {
 }
 
 
-def is_local(resources: ResourceOptions) -> bool:
-    return plugin_of(resources) in _LOCAL
-
-
 def check_plugin(resources: ResourceOptions, work_dir: Path | None) -> None:
     """Refuse a plugin that cannot work here. `work_dir` is None where it would be a temporary folder."""
     name = plugin_of(resources)

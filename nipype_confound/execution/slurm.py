@@ -20,7 +20,7 @@ FAULTS = {
     "BOOT_FAIL": "lost its host.",
 }
 _NEVER_STARTS = {
-    "PartitionTimeLimit|.*MaxWallDurationPerJob.*": "Ask for less time, as in --sbatch-args='--time=60'.",
+    "PartitionTimeLimit|.*MaxWallDurationPerJob.*": "Give a shorter --time in --sbatch-args.",
     "(QOS|Assoc)(Max.*Per(Job|Node)(Limit)?|Min.*)": "Ask for what your limits allow, with --sbatch-args.",
     "BadConstraints|(Account|QOS)NotAllowed|DependencyNeverSatisfied": "Correct --sbatch-args.",
 }
