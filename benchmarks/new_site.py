@@ -109,7 +109,8 @@ def trials(cohort, features, name, sizes, n_draws, how="random") -> pd.DataFrame
     by_site = pd.DataFrame(rows).groupby(["n", "site"]).mean()
     table = by_site.groupby("n").mean().assign(sites=by_site.groupby("n").size())
     if "cover" in table:
-        table["worst cover"] = by_site["cover"].groupby("n").min()
+        worst = by_site[["plain cover", "average cover", "cover"]].groupby("n").min()
+        table = table.join(worst.add_prefix("worst "))
     return table.assign(ratio=table["adapted"] / table["unadapted"])
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 from support.toy import frames, simulate
 
 from nipype_confound import InputError, adapt, predict, run_analysis
@@ -21,11 +22,15 @@ LOCAL, LATER = AT_D[:12], AT_D[12:]
 FEATURES.loc[AT_D] += 0.4 * FEATURES.corrwith(PEOPLE["y"]) * FEATURES.std() * 2  # it looks like a higher y
 
 
+def no_report(results, folder, *_, **__):
+    (folder / "report.html").touch()
+
+
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("trained")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(html, "write_report", lambda _, folder, *__: (folder / "report.html").touch())
+        patch.setattr(html, "write_report", no_report)
         people = PEOPLE.query("site < 'D'").assign(split=np.resize(["train"] * 8 + ["test"], 180))
         options = {"target": "y", "confounds": ["site", "age"], "preserve": ["age", "iq"], "gap": True}
         results = run_analysis(
@@ -208,3 +213,34 @@ def test_a_model_with_no_record_of_its_sites_adapts_or_says_why_not(path, tmp_pa
             target="y",
         )
     assert np.isfinite(predict(tmp_path / "new.nc", features=subjects)["predicted"]).all()
+
+
+def test_classes_adapt_from_controls_and_another_unseen_level_is_averaged(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(html, "write_report", no_report)
+    people = PEOPLE.assign(
+        dx=np.where(PEOPLE["y"] > 21, "patient", "control"), hand=np.resize(["L", "R"], 300)
+    )
+    options = {"target": "dx", "confounds": ["site", "hand"], "strategies": ["images-confounds"], "folds": 2}
+    run_analysis(
+        **of(PEOPLE.index[PEOPLE["site"] < "D"], people),
+        **options,
+        out_dir=tmp_path / "out",
+        permutations=0,
+        nprocs=1,
+    )
+    model, new = tmp_path / "out" / "models" / "images-confounds.nc", tmp_path / "d.nc"
+    with pytest.raises(InputError, match="holds HC, and the model's classes are control, patient"):
+        adapt(model, new, target="dx", **of(LOCAL, people.assign(dx="HC")))
+    controls = people.loc[AT_D].query("dx == 'control'").index[:10]
+    assert list(adapt(model, new, target="dx", **of(controls, people)).scores) == ["model", "brier"]
+    later = people.loc[AT_D].query("dx == 'control'").index.difference(controls)
+    trained_controls = read_model(model)[0].sites.anchors[0, 0]
+    before, after = (
+        logit(predict(each, unseen_level="average", **of(later, people))["predicted"]).mean()
+        for each in (model, new)
+    )
+    assert abs(after - trained_controls) < abs(before - trained_controls) / 2
+    with pytest.raises(InputError, match="has not learnt the effect of hand both"):
+        predict(new, **of(later, people.assign(hand="both")))
+    predict(new, unseen_level="average", **of(later, people.assign(hand="both")))
+    assert "hand both, which is taken as average" in capsys.readouterr().err

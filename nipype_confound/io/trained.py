@@ -84,7 +84,8 @@ class NewSubjects:
     @property
     def sites(self) -> Array | None:
         """Each subject's site, with '' for an empty cell; None if there is no such column."""
-        return self.inputs.cohort.coordinates.get(self.site_column)
+        labels = self.inputs.cohort.coordinates.get(self.site_column)
+        return None if labels is None else labels.astype(str).astype(object)
 
     def confounds(self, is_at_new_site: Array, average: bool) -> list[Variable]:
         """In the model's codes. With `average`, another confound may have an unseen level too."""

@@ -133,7 +133,8 @@ def idle_controls(strategy: str) -> InputError:
 def far_shift(shift: float, reach: float) -> str:
     return (
         f"The local subjects' errors average {shift:+.3g}, and 95% of sites were expected within "
-        f"{reach:.3g}. Check the target's units, and that the features are made as the training ones were."
+        f"{reach:.3g}. A scanner can do that, but check the target's units, and that the features are made "
+        "as the training ones were."
     )
 
 

@@ -111,7 +111,7 @@ class Strategy:
                 "--site-column; it must be among the --confounds."
             )
 
-    def refuse_estimator(self, name: str, takes_weights: bool = True) -> None:
+    def refuse_estimator(self, name: str) -> None:
         """Refuse a user's estimator that cannot stand in for its model."""
         if self.learner != "gp":
             raise InputError(

@@ -151,7 +151,7 @@ class Adaptation:
                 "" if np.isnan(share) else f"{round(share * n_scans)} of {n_scans}"
                 for share in scores["coverage"]
             ]
-            note += " Local mean guesses the other local subjects' mean, and uses no scan."
+            note += " An error is observed less predicted. Local mean guesses the others' mean, with no scan."
         return TextTable.of("Each local subject, predicted after adapting to the others", columns, note=note)
 
     def _overview(self) -> str:

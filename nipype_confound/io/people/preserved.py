@@ -41,6 +41,12 @@ def preserved_covariates(
             found[column.name] = covariate
     if found and _explained(cohort.target, list(found.values())).max() > _RESTATES:
         raise InputError(f"--preserve cannot keep {listing(found)}: that all but gives the target. {_WHY}")
+    if others := [name for name in found if name not in confounds]:
+        notes.append(
+            f"The tests do not allow for {listing(others)}, which combat preserves. If that is tied to "
+            "both the target and the site, combat's plain scores can beat chance on noise. Add it to "
+            "--confounds, or judge by the population's scores."
+        )
     return tuple(found.values())
 
 

@@ -156,6 +156,7 @@ class Transform:
         if self.regressors is not None:
             squares = np.einsum("ij,ij->j", train, train)
         kept = squares > 1e-9 * raw_squares  # drops a feature that is nothing but a confound
+        kept &= squares > 1e3 * n_train * np.finfo(rows.dtype).tiny  # the fringe of a smoothed map underflows
         kept[constant] = False
         inverse_sd = np.sqrt(n_train / np.where(kept, squares, np.inf)).astype(rows.dtype)
         rows *= inverse_sd

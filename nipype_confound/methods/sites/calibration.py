@@ -21,7 +21,7 @@ NORMAL_REACH = float(ndtri((1 + LEVEL) / 2))
 
 # Two or three training sites say little of how sites vary, so they are joined by some imagined ones.
 _IMAGINED_SITES = 3
-_IMAGINED_SHIFT, _IMAGINED_SLOPE, _IMAGINED_LOG_VARIANCE = 0.7, 0.2, 0.6
+_IMAGINED_SHIFT, _IMAGINED_SLOPE, _IMAGINED_LOG_VARIANCE = 1.0, 0.2, 0.6
 """Standard deviations among those: the first in units of the noise."""
 _MOST_SHIFT_DF = 8
 """However many sites agreed, the next scanner may be unlike them all."""

@@ -79,3 +79,11 @@ def test_combat_equals_neurocombat():
     np.testing.assert_allclose(
         (features - kept - sites @ effects[:3]) / scales[site] + kept, expected, atol=1e-3
     )
+
+
+@pytest.mark.parametrize("kind", list(TRANSFORMS))
+def test_a_feature_too_small_to_square_is_dropped(kind):
+    cohort, features = simulate(n_sites=3)
+    features = np.float32(features * np.r_[1e-20, np.ones(11)])
+    rows = transformed(kind, cohort, features).apply(features)[0]
+    assert np.isfinite(rows).all() and not rows[:, 0].any() and rows[:, 1:].all()
