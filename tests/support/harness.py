@@ -17,7 +17,8 @@ import psutil
 
 from nipype_confound import cli, load_results, predict, run_analysis  # noqa: F401  (before the forks)
 from nipype_confound.interfaces.base import Step
-from nipype_confound.report import contents, html
+from nipype_confound.report import contents as report_contents
+from nipype_confound.report import html
 
 PATIENCE = 240
 """Seconds after which waiting counts as a hang."""
@@ -155,7 +156,7 @@ class Command:
         sys.stderr = (self._folder / "errors").open("a", buffering=1)
         os.dup2(sys.stderr.fileno(), 2)
         sys.unraisablehook = sys.__unraisablehook__
-        contents.figures = lambda results: {}
+        report_contents.figures = lambda results: {}
         html.write_report = lambda results, folder, drawn: (folder / "report.html").write_text(repr(results))
         run_step = Step._run_interface
 
