@@ -21,7 +21,7 @@ from nipype_confound.options.settings import Settings
 from nipype_confound.options.strategies import STRATEGIES, Strategy
 
 
-def checked_plan(cohort: Cohort, settings: Settings, estimator: Any = None) -> Plan:
+def checked_plan(cohort: Cohort, settings: Settings) -> Plan:
     """The splits of a run, having refused a design or any strategy that these subjects cannot support."""
     plan = make_plan(cohort, settings.design, settings.seed)
     for name in settings.comparison.strategies:

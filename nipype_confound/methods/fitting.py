@@ -253,7 +253,12 @@ class SplitFitter:
         sample = data.sample
         if sample.site is None or np.ptp(sample.site.codes) == 0 or data.removal.design.size:
             return None
-        scores = trained.learner.held_out_scores(by_appearance(sample.site.codes))
+        try:
+            scores = trained.learner.held_out_scores(by_appearance(sample.site.codes))
+        except ValueError:  # the other sites may be too few for a user's estimator
+            if data.estimator is None:
+                raise
+            return None
         design = self._covariates.design(sample.with_unknown_site().confounds, len(sample))
         return self._predictions(trained.output, scores, design)[0]
 

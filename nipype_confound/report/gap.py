@@ -25,6 +25,8 @@ def about_the_gap(results: ResultData) -> Iterator[Any]:
     yield from gap_answers(results)
     if "group_gaps" in results.tables:
         yield _table(results)
+    elif groups_of(results.cohort) is None:
+        yield Prose("No groups were compared. Name them with --gap-by, or train on one with --train-on.")
     yield Prose(_bias(results, strategy))
     yield Exhibit(
         "gap",

@@ -131,9 +131,12 @@ def _group_keywords(model: Any) -> list[str]:
 
 def _parts(value: Any) -> Iterator[Any]:
     """Every estimator and splitter within, among the parameters and among the fitted attributes."""
-    for part in _outermost(value):
-        yield part
-        yield from _parts(vars(part))
+    pending, seen = list(_outermost(value)), set()
+    while pending:
+        if id(part := pending.pop()) not in seen:
+            seen.add(id(part))
+            yield part
+            pending += _outermost(vars(part))
 
 
 def _outermost(value: Any) -> Iterator[Any]:

@@ -1,5 +1,8 @@
 """Weights reach every model inside an estimator. The expected fits are weighted by hand, part by part."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import sklearn
@@ -13,12 +16,13 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVR
-from support.toy import first_rows_train, simulate
+from support.toy import first_rows_train, levels, simulate
 
 from nipype_confound.errors import InputError
 from nipype_confound.estimators import DensityWeighted
 from nipype_confound.methods.checks import check_strategy
 from nipype_confound.methods.fitting import SplitFitter
+from nipype_confound.methods.models import trial
 from nipype_confound.methods.models.routing import fitted_copy, part_without_weights
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.options.analysis import ModelOptions
@@ -155,3 +159,23 @@ def test_wrappers_are_judged_by_what_they_do_with_the_weights():
     assert (
         part_without_weights(GridSearchCV(make_pipeline("passthrough"), {"passthrough": [Ridge()]})) is None
     )
+
+
+def test_a_site_too_small_to_train_on_does_not_cost_the_fit():
+    cohort = replace(COHORT, confounds=(levels("site", np.arange(80) < 2),))
+    fitter = SplitFitter(cohort, SPLIT, STRATEGIES["images-only"], (X, NEW), ModelOptions(), 0, SEARCH)
+    assert not fitter.fit(for_saving=True).sites.were_left_out
+
+
+def test_the_time_of_a_fit_is_scaled_up_from_a_smaller_trial(monkeypatch):
+    """The clock is simulated: a fit takes a millisecond for each hundred values."""
+    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
+
+    class Slow(Swallows):
+        def fit(self, X, y):
+            clock.now += X.size * 1e-5
+            return self
+
+    monkeypatch.setattr(trial, "time", clock)
+    assert trial.seconds_for_a_fit(Slow(), 1000, 100_000) == pytest.approx(1000)
+    assert clock.now < 3
