@@ -16,7 +16,7 @@ from nipype_confound.messages import sites
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sites.new_site import Forecast
 from nipype_confound.report.parts import Bullets, Prose, TextTable
-from nipype_confound.report.wording import counted, number, printable
+from nipype_confound.report.wording import counted, number, printable, series
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store.model import write_model
 
@@ -180,15 +180,14 @@ class Adaptation:
             )
         if (calibration := local.calibration) is None:
             return
-        shift, seen = (
-            ", ".join(number(each, sign="+") for each in values)
-            for values in (calibration.shift, calibration.seen_shift)
-        )
+        shift, seen = number(calibration.shift[0], sign="+"), number(calibration.seen_shift[0], sign="+")
         if model.target.is_categorical:
+            moves = zip(model.target.levels[-len(calibration.shift) :], calibration.shift, strict=True)
+            each = series(f"{number(move, 2, sign='+')} for {level}" for level, move in moves)
             yield (
-                f"The log odds move by {shift}: the local subjects lie {seen} short of training subjects "
-                "of the same class, and that is shrunk towards no shift. Their mix of classes plays no part, "
-                "so the probabilities still assume the training's."
+                f"The log odds move by {each}. "
+                "That brings the local subjects towards the training subjects of the same class. Their mix "
+                "of classes plays no part, so the probabilities still assume the training's."
             )
             return
         yield (

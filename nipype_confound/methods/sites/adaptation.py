@@ -17,6 +17,7 @@ FEWEST_PEOPLE = 5
 _MOST_FOLDS = 20
 _UNLIKE = 0.005
 _CURVE_SIZES, _CURVE_DRAWS = (2, 3, 5, 7, 10, 15, 20, 30, 50), 30
+_CURVE_VALUES = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,9 +99,11 @@ class Adapter:
         """For a score: the error of the other local subjects, after adapting to a random few."""
         targets, units, rng = self._targets, self.subjects.units, stream(0, "local subjects")
         people, rows = np.unique(units), [(0, np.abs(targets - self.unadapted.predicted).mean(), np.nan)]
+        work = self.subjects.features.size if self.site.takes_terms else 0  # each draw predicts them anew
+        n_draws = int(np.clip(_CURVE_VALUES // max(work, 1), 5, _CURVE_DRAWS))
         for size in (size for size in _CURVE_SIZES if size < len(people)):
             errors, times = np.zeros((2, len(targets))), np.zeros(len(targets))
-            for draw in range(_CURVE_DRAWS):
+            for draw in range(n_draws):
                 # Each person takes a turn at being tested, or the curve would follow who happened to be.
                 others = np.delete(people, draw % len(people))
                 tested = ~np.isin(units, rng.choice(others, size, replace=False))

@@ -107,9 +107,8 @@ class NewSite:
     def calibrated(self, positions: Array, calibration: Calibration, reaches: Array | float = 0) -> Forecast:
         margins = np.hypot(calibration.margins(positions), reaches)
         doubts = np.full(len(positions), calibration.shift_variance) + (reaches / NORMAL_REACH) ** 2
-        return self._forecast(
-            positions, calibration.applied(positions), doubts, margins / NORMAL_REACH, margins
-        )
+        spread, rounding = margins / NORMAL_REACH, 0.5 * self.model.predictor.round_scores
+        return self._forecast(positions, calibration.applied(positions), doubts, spread, margins + rounding)
 
     def gap_columns(self, forecast: Forecast, observed: Array, local: LocalSite | None) -> dict[str, Array]:
         """The training's line describes uncalibrated predictions, so the corrected gap is of those."""

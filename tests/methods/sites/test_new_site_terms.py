@@ -71,3 +71,14 @@ def test_a_held_out_subjects_own_target_does_not_move_their_forecast():
         for change in (0, 5)
     )
     assert first[3] == second[3] and first[4] != second[4]
+
+
+def test_a_rounded_predictions_interval_holds_the_unrounded_ones():
+    model, features, confounds = stored("2-curved-blocks/images-only")
+    rounding = replace(model, predictor=replace(model.predictor, round_scores=True))
+    targets, rows = np.arange(len(features)) % 3.0, np.arange(len(features))
+    plain, rounded = (
+        adapter_of(each, features, confounds, targets).tried(rows, rows) for each in (model, rounding)
+    )
+    assert (rounded.predicted == plain.predicted.round()).all()
+    assert (np.abs(rounded.predicted - plain.predicted) + plain.margins <= rounded.margins + 1e-9).all()
