@@ -154,7 +154,8 @@ def read(path: StrPath, kind: str, *, skip: tuple[str, ...] = ()) -> Stored:
         return _read(path, kind, skip)
     stored = _remembered(path, kind, skip)
     tables = {name: table.copy() for name, table in stored.tables.items()}
-    return Stored(stored.dataset.copy(deep=True), tables, deepcopy(stored.meta))
+    arrays = {name: array.values.copy() for name, array in stored.dataset.data_vars.items()}
+    return Stored(stored.dataset.copy(deep=False, data=arrays), tables, deepcopy(stored.meta))
 
 
 def until_changed(reader: Callable[..., Result]) -> Callable[..., Result]:
