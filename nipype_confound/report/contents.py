@@ -99,6 +99,7 @@ SECTIONS = (
             gallery.about_the_predictions,
             partial(gallery.about_the_levels, of_the_site=True),
             folded("Scores by level of the confounds", partial(gallery.about_the_levels, of_the_site=False)),
+            folded("Which class was predicted for whom", gallery.about_the_confusion),
         ],
     ),
     Section("What the models use", [tables.blocks, maps.about_the_maps]),

@@ -322,9 +322,10 @@ def _permutations(results: ResultData, options: Options) -> Sentences:
 
 def _maps(results: ResultData, options: Options) -> Sentences:
     if reading.mapped_strategies(results):
+        weights = ", as were the weight maps" * bool(reading.mapped_strategies(results, "weight"))
         yield (
-            "Weight maps and activation patterns (Haufe et al., 2014), the latter as each feature's "
-            "correlation with the model's score, were averaged over the splits."
+            "Activation patterns (Haufe et al., 2014), as each feature's correlation with the model's score, "
+            f"were averaged over the splits{weights}."
         )
 
 

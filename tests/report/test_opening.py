@@ -107,3 +107,14 @@ def test_a_variable_that_is_used_but_is_no_confound_is_explained(validated, verd
     )
     assert all(part in text for part in (words, "14%", "power of 1.6")) if words else not text
     assert not reconciled(having(validated, candidate, replace(relied, verdict="unclear")))
+
+
+@pytest.mark.parametrize(
+    ("signal", "reason", "words"),
+    [("yes", None, "without being shown to beat the mean"), ("unclear", "no signal", "The claim needs both")],
+)
+def test_a_test_and_an_interval_that_disagree_are_explained(validated, signal, reason, words):
+    chosen = about("recommendation", "images-only", reason="none helps")
+    findings = about("signal", "images-only", signal), about("beats_mean", "images-only", "unclear", reason)
+    ((text,),) = (each.answer for each in reconciled(having(validated, chosen, *findings)))
+    assert words in text

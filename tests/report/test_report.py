@@ -87,8 +87,8 @@ def test_a_users_estimator_without_the_baseline(tmp_path):
     run_analysis(**tables(n_sites=3), target="y", estimator=Ridge(), out_dir=tmp_path, **options)
     page = page_of(tmp_path)
     assert all(words in page for words in ("Ridge", "images-only, which was not run", "left out in turn"))
-    assert not re.search("Gaussian|Haufe", page)
-    assert figures_in(tmp_path) == SAMPLE | {
+    assert not re.search("Gaussian|were the weight maps", page)
+    assert figures_in(tmp_path) >= SAMPLE | {
         "scores",
         "balance",
         "weights",

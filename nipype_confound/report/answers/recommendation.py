@@ -89,10 +89,10 @@ def _choice(results: ResultData, finding: Finding, rival: str) -> Sentences:
         if _shortfall(results, name):
             yield f"No {rival} was shown to beat {baseline}."
         elif unclear := [each.about for each in found(results, "remedy") if each.verdict == "unclear"]:
-            yield f"{series(unclear)} could not be told apart from {baseline}, and may yet differ from it."
+            yield f"{_some(unclear)} could not be told apart from {baseline}, and may yet differ from it."
     elif others := [f.about for f in found(results, "remedy") if f.verdict == "yes" and f.about != name]:
         yield (
-            f"{name} beat {baseline}, and so did {series(others)}. Of these {name} scored best, but they "
+            f"{name} beat {baseline}, and so did {_some(others)}. Of these {name} scored best, but they "
             "were not tested against one another."
         )
     else:
@@ -111,13 +111,13 @@ def _worth(results: ResultData, name: str) -> Sentences:
     if signal.verdict == "not estimable":
         yield f"{name} was not tested against chance: {OBSTACLES[str(signal.reason)]}."
     elif signal.verdict == "unclear":
-        yield f"The score of {name} could be owed to chance and the confounds."
+        yield f"The permutation test could not tell {name} from what chance and the confounds would give."
         if others := [each.about for each in found(results, "signal") if each.verdict == "yes"]:
-            yield f"The permutation test did find more than that for {series(others)}."
+            yield f"It did find more than that for {_some(others)}."
     elif _shortfall(results, name):
         yield f"{name} predicts more than the confounds would give, but that does not make it useful."
     elif beaten:
-        yield f"{name} does better than {' and than '.join(beaten)}."
+        yield f"The model does better than {' and than '.join(beaten)}."
 
 
 def _provisos(results: ResultData, finding: Finding) -> Sentences:
@@ -168,6 +168,11 @@ def _about_the_candidates(candidates: list[Finding]) -> Lead:
     if names := [each.about for each in candidates if may_be_confound(each)]:
         return Lead(f"{series(names)} may be {'confounds' if names[1:] else 'a confound'} in this sample")
     return Lead("No variable was shown to be a confound in this sample")
+
+
+def _some(names: list[str]) -> str:
+    """The findings name them all; an opening has room for four."""
+    return series(names if len(names) <= 4 else [*names[:2], f"{len(names) - 2} others"])
 
 
 def _about(results: ResultData, question: str, name: str) -> Finding | None:

@@ -83,3 +83,9 @@ def _signal_without_use(results: ResultData) -> Sentences:
             f"{name} passes the permutation test without being shown to beat the mean. The test asks whether "
             "it has learnt anything beyond the confounds; errors from leaning on them can outweigh that."
         )
+    if any(each.about == name and each.reason == "no signal" for each in found(results, "beats_mean")):
+        yield (
+            f"By its interval {name} beats the mean, yet it does not pass the permutation test. The claim "
+            "needs both. The test has little power when few subjects have like confounds, since the shuffles "
+            "then change few targets."
+        )

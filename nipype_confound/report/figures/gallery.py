@@ -96,7 +96,11 @@ def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
         yield Exhibit("calibration", caption + first, plots, 2.3, columns, shared="xy")
     else:
         yield Exhibit("calibration", caption, [plot_calibration], 3.6)
+
+
+def about_the_confusion(results: ResultData) -> Iterator[Exhibit]:
     if "confusion" in results.table_names:
+        after = _after(results)
         caption = (
             f"The test subjects of each class, by their predicted class{after}. Darker cells hold more of "
             "their row."
