@@ -42,6 +42,7 @@ autodoc_member_order = "bysource"
 toc_object_entries = False
 napoleon_google_docstring = False
 napoleon_use_ivar = True
+strip_signature_backslash = True  # or coef_ would lose its underscore
 napoleon_custom_sections = [(name, "params_style") for name in ("Inputs", "Outputs", "Options")]
 
 html_theme = "furo"
