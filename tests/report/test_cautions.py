@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from support.report_cohorts import tables
 
 from nipype_confound import plotting, run_analysis
+from nipype_confound.report.cautions import _troubled_weights
 
 _QUICK = {"nprocs": 1, "quiet": True, "target": "y", "permutations": 0, "draws": 10}
 
@@ -63,3 +64,10 @@ def test_the_model_that_reads_a_site_equal_to_the_diagnosis_gets_no_verdict():
     assert "because the confounds determine the target" in text
     assert not {"better", "helps:"} & set(text.replace("Is it better", "").split())
     assert "<table" in results._repr_html_()
+
+
+def test_extreme_weights_are_a_warning_only_where_a_strategy_uses_them(validated):
+    balance = validated.balance.assign(effective_sample_size=3.0, largest_weight=50.0)
+    fits = validated.fits
+    assert "extreme" in " ".join(_troubled_weights(balance, fits))
+    assert not list(_troubled_weights(balance, fits[fits["strategy"] != "weighted"]))

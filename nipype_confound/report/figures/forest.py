@@ -9,6 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from nipype_confound.methods.evidence.comparison import uses_features
 from nipype_confound.methods.evidence.metrics import HIGHER, LOWER, Metric
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.report.figures import style
@@ -16,7 +17,7 @@ from nipype_confound.report.palette import HIGHLIGHT, looks
 from nipype_confound.report.wording import number
 from nipype_confound.results import ResultData
 
-_MOST_STRETCH = 3
+_MOST_STRETCH, _YARDSTICK_STRETCH = 3, 1.5
 ENDS = ["value", "low", "high"]
 
 
@@ -89,7 +90,11 @@ def strategy_rows(
     # A strategy is near or far as a whole.
     wholes = np.c_[tables[0]["value"], pd.concat(tables, axis=1).agg(["min", "max"], axis=1)]
     musts = wholes[np.isin(names, essential)].ravel()
-    span = limits(wholes, np.r_[musts, guide[0]] if guide and not guide[1] else musts)
+    is_rival = np.array([uses_features(name) or name in essential for name in names])
+    span = limits(wholes[is_rival], np.r_[musts, guide[0]] if guide and not guide[1] else musts)
+    for row in wholes[~is_rival]:  # the confounds alone are only a yardstick, and get less room
+        if span and np.ptp([*span, *row]) <= _YARDSTICK_STRETCH * np.ptp(span):
+            span = min(span[0], *row), max(span[1], *row)
     if span and guide and np.ptp([*span, guide[0]]) <= 2 * np.ptp(span):
         span = min(span[0], guide[0]), max(span[1], guide[0])
     handles: list[Artist] = []
