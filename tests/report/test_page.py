@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +16,7 @@ from nipype_confound import load_results
 from nipype_confound.methods.evidence import association
 from nipype_confound.report import cohort, contents, page
 from nipype_confound.report.contents import Section
+from nipype_confound.report.figures.exhibit import Drawing
 from nipype_confound.report.glossary import Term
 from nipype_confound.report.html import write_report
 from nipype_confound.report.paragraph import methods_paragraph
@@ -167,3 +169,9 @@ def test_an_estimator_is_named_without_its_code():
     assert (
         estimator_in_words("Pipeline(steps=[('a', Select(f=<function f at 0x1>))])") == "Pipeline and Select"
     )
+
+
+def test_a_backend_that_starts_while_a_figure_is_drawn_stays_interactive():
+    with matplotlib.rc_context({"interactive": False, "font.size": 20}):
+        Drawing("any", "", lambda *_: matplotlib.interactive(True), (1, 1)).svg(None)
+        assert (matplotlib.is_interactive(), matplotlib.rcParams["font.size"]) == (True, 20)

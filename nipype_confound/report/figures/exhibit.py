@@ -93,6 +93,9 @@ def _svg(name: str, draw: Callable[[Figure], list[layout.Panel]]) -> bytes:
         canvas = FigureCanvasSVG(Figure(dpi=72))
         panels = draw(canvas.figure)
         canvas.print_svg(file := io.StringIO(), metadata=_NO_METADATA)
+        is_interactive = matplotlib.is_interactive()
+    # nilearn may have started a notebook's backend in there. Undoing its setting would hide later figures.
+    matplotlib.interactive(is_interactive)
     text = file.getvalue()
     pieces = _TEXT.split(text[text.index("<svg") :])
     pieces[::2] = map(_tidied, pieces[::2])
