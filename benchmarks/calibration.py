@@ -41,6 +41,8 @@ class Null:
     decorrelate_test: bool = False
     design: str = "cross-validation"
     strategy: str = "images-only"
+    quickly: bool = False
+    """The cheaper fit that large cohorts get for a weighted model."""
 
     def cohort(self, rng: np.random.Generator) -> Cohort:
         """The target's correlation is about 0.6 with the site alone and 0.85 with age alone."""
@@ -68,6 +70,8 @@ NULLS = [
     Null("families", families=True),
     Null("families, both", age=True, families=True),
     Null("weighted", strategy="weighted"),
+    Null("weighted, cheaper fit", strategy="weighted", quickly=True),
+    Null("diagnosis, both, cheaper fit", age=True, classes=True, strategy="weighted", quickly=True),
     Null("offset-corrected, both", age=True, strategy="offset-corrected"),
     Null("diagnosis", classes=True),
     Null("diagnosis, both", age=True, classes=True),
@@ -106,15 +110,15 @@ def one_cohort(null: Null, seed: int) -> dict[str, float]:
         draw_shuffles(cohort, plan, condition, N_SHUFFLES, seed),
     )
 
-    def predict(features: Array, strategy: str, labellings: Array) -> Array:
+    def predict(features: Array, strategy: str, labellings: Array, quickly: bool = False) -> Array:
         fitted = (problems(cohort, features, split, [strategy])[strategy] for split in splits)
-        return np.hstack([problem.predict(labellings) for problem in fitted])
+        return np.hstack([problem.predict(labellings, quickly=quickly) for problem in fitted])
 
     causes = design_of(cohort.confounds)
     confounded = features_from(
         np.c_[causes, causes.prod(axis=1)] if null.interaction else causes, cohort, rng
     )
-    predicted = predict(confounded, null.strategy, np.vstack([target, target[shuffles]]))
+    predicted = predict(confounded, null.strategy, np.vstack([target, target[shuffles]]), null.quickly)
     scores, nulls = scorer.estimates(predicted[0]), scorer.nulls(shuffles[:, scorer.rows], predicted[1:])
     metrics = (
         ("auc", "balanced_accuracy", "population_auc")

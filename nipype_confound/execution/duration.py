@@ -105,7 +105,9 @@ class Work:
             seconds += 1e-2 + 1e4 * n_train * rank / _LARGE
         if strategy.weights:
             seconds += 8 * n_train * self._n_columns**2 / _LARGE
-            seconds += 40 * n_train * rank / _LARGE if is_stand_in(strategy, rank) else self._decomposition
+            seconds += (
+                40 * n_train * rank / _LARGE if is_stand_in(strategy, n_train, rank) else self._decomposition
+            )
         return seconds
 
     def _level_search(self, strategy: Strategy) -> float:

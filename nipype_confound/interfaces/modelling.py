@@ -78,11 +78,9 @@ class StrategyFitter:
     @property
     def permutes_quickly(self) -> bool:
         """Whether a cheaper fit stands in for the weighted GP in the permutation test."""
-        strategy, study = self.strategy, self.study
-        rank = most_rank(
-            max(len(split.train) for split in study.plan.splits), study.features.shape[1], self.kernel
-        )
-        return self.uses_kernels and is_stand_in(strategy, rank)
+        n_train = max(len(split.train) for split in self.study.plan.splits)
+        rank = most_rank(n_train, self.study.features.shape[1], self.kernel)
+        return self.uses_kernels and is_stand_in(self.strategy, n_train, rank)
 
     def with_kernels(self, splits: Sequence[Split], folder: Path) -> "StrategyFitter":
         """Build the splits' kernels in `folder`, unless they were given."""

@@ -7,8 +7,7 @@ import xarray as xr
 from support.nodes import Nodes, run_in
 
 from nipype_confound import InputError, interfaces
-from nipype_confound.interfaces import modelling
-from nipype_confound.methods.models import rbf
+from nipype_confound.methods.models import rbf, reweighted
 from nipype_confound.spaces import BlockSpace, TableSpace, VolumeSpace
 from nipype_confound.spaces.grid import Grid
 from nipype_confound.store.cohort import read_cohort
@@ -93,7 +92,7 @@ def test_the_true_labelling_takes_the_cheap_fit_that_its_shuffles_take(tmp_path,
     nodes = Nodes(tmp_path)
     splits = read_plan(nodes.splits_file).splits
     assert read_reference([nodes.null_files], splits) is None
-    monkeypatch.setattr(modelling, "FROM_RANK", 5)
+    monkeypatch.setattr(reweighted, "FROM_RANK", 5)
     unmoved = xr.load_dataset(nodes.shuffles_file)["source"].values[0]
     monkeypatch.setattr(
         "nipype_confound.interfaces.permutation.read_shuffles", lambda *_: np.sort(unmoved, axis=1)

@@ -12,7 +12,11 @@ from nipype_confound.interfaces.base import NODE_FILES
 from nipype_confound.interfaces.collect import CollectResults
 
 INTERFACES = {name: getattr(interfaces, name) for name in interfaces.__all__} | {"Collect": CollectResults}
-FURTHER = {"BuildKernels": {"strategies": ["weighted"]}, "RestrictedPermutation": {"permutations": 5}}
+FURTHER = {
+    "BuildKernels": {"strategies": ["weighted"]},
+    "RestrictedPermutation": {"permutations": 5},
+    "PartialCorrelations": {"permutations": 5},
+}
 
 
 def file_inputs(interface):

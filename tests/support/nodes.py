@@ -97,6 +97,12 @@ class Nodes:
         return self._run(ni.AuditConfounds, "audit", "cohort_file", "features_file").audit_file
 
     @cached_property
+    def partial_file(self):
+        return self._run(
+            ni.PartialCorrelations, "partial", *_STUDY, "shuffles_file", permutations=5
+        ).partial_file
+
+    @cached_property
     def power_file(self):
         small = {"skip_small": True, "min_cell_size": 6, "draws": 10}
         return self._run(ni.ConfoundingPower, "power", "cohort_file", "features_file", **small).power_file
