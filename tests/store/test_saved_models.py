@@ -145,6 +145,23 @@ def test_files_of_every_format_version_open_whole(folder):
             np.testing.assert_allclose(found[column], expected.query("strategy == @name")[column], rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["adapted", "estimator"])
+def test_a_stored_adaptation_and_a_stored_estimator_still_predict(name):
+    folder = FORMATS / "2-sites-and-gap"
+    found = predict(folder / f"{name}.nc", features=folder / "simulated_new_site.tsv", gap=name == "adapted")
+    expected = pd.read_csv(folder / "new_site_predictions.tsv", sep="\t", index_col="model").loc[name]
+    pd.testing.assert_frame_equal(found, expected[found.columns].reset_index(drop=True), check_dtype=False)
+    assert found[["predicted", *INTERVAL]].notna().all(axis=None)
+
+
+def test_stored_scores_of_outside_predictions_open_whole():
+    folder = FORMATS / "2-sites-and-gap"
+    results = load_results(folder / "outside.nc")
+    expected = pd.read_csv(folder / "outside_metrics.tsv", sep="\t")
+    pd.testing.assert_frame_equal(results.metrics, expected, check_dtype=False)
+    assert "cnn" in results._repr_html_()
+
+
 def test_a_model_saved_without_an_interval_leaves_its_ends_empty(trained, tmp_path):
     models, predictions, _, features = trained
     stored = netcdf.read(models / "images-only.nc", "model")
