@@ -100,15 +100,17 @@ def _bids(values: Values) -> None:
 
 
 def _predict(values: Values) -> None:
-    from nipype_confound.api.saved import predict
+    model, out_dir = values.pop("model"), values.pop("out_dir")
+    settings = Settings.of("predict", values)
+    from nipype_confound.api.saved import apply_model
 
-    table = predict(values.pop("model"), **values)
+    table = apply_model(model, out_dir, settings, must_score=True)
     print(table.to_string(index=False, max_rows=20, float_format="{:.3f}".format, na_rep="n/a"))
     if values.get("target"):
         from nipype_confound.report.display import load_results
 
-        _show(load_results(values["out_dir"]), values["out_dir"])
-    print(f"\nPredictions: {os.path.join(values['out_dir'], 'group', 'predictions.tsv')}")
+        _show(load_results(out_dir), out_dir)
+    print(f"\nPredictions: {os.path.join(out_dir, 'group', 'predictions.tsv')}")
 
 
 def _adapt(values: Values) -> None:

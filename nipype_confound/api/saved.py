@@ -1,6 +1,9 @@
 """The functions that take a saved model."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Unpack
 
@@ -13,11 +16,11 @@ from nipype_confound.io.bids import derivative
 from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.options.analysis import GapOptions
 from nipype_confound.options.keywords import AdaptKeywords, PredictKeywords
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.signatures import with_options_of
 from nipype_confound.report.adaptation import Adaptation
+from nipype_confound.report.wording import printable
 from nipype_confound.store.model import is_adapted_model, read_model
 
 StrPath = str | os.PathLike[str]
@@ -30,28 +33,40 @@ def predict(
     """Apply a saved model to new subjects' ``features`` or ``images``; some need ``participants`` too.
 
     With a ``target`` and an `out_dir`, the predictions are scored as well, for `load_results` to read there.
+    If they cannot be, a warning says why.
     """
-    settings = Settings.of("predict", options)
+    return apply_model(model, out_dir, Settings.of("predict", options), must_score=False)
+
+
+def apply_model(
+    model: StrPath, out_dir: StrPath | None, settings: Settings, must_score: bool
+) -> pd.DataFrame:
+    """The command refuses a target that it cannot score. A program may pass its training options along."""
     if out_dir is not None:
         derivative.check_folder(out_dir, "predict")
     saved, space = read_model(model, settings.saved_model.trust)
-    if is_scored := settings.participants.target is not None and out_dir is not None:
+    is_scored, results = False, None
+    if settings.participants.target is not None and out_dir is not None:
         from nipype_confound.api import outside  # it needs Nipype
 
-        outside.check_target(saved, settings)
+        with _unless_unscorable(must_score):
+            outside.check_target(saved, settings)
+            is_scored = True
     table, inputs = predict_subjects(
         saved,
         space,
         settings.participants,
         settings.features,
         settings.new_site,
-        GapOptions.pick(options).gap,
+        settings.gap.gap,
     )
     say(summary_lines(inputs), settings)
     if out_dir is None:
         return table
     sources = [os.path.abspath(model), *inputs.sources]
-    results = outside.score_model(table, saved, settings, sources) if is_scored else None
+    if is_scored:
+        with _unless_unscorable(must_score):
+            results = outside.score_model(table, saved, settings, sources)
     with derivative.publishing(out_dir, "predict") as staging:
         if results is None:
             derivative.describe(
@@ -62,6 +77,16 @@ def predict(
             outside.write_scores(results, staging)
         write_tsv(table, staging / "group" / "predictions.tsv")
     return table
+
+
+@contextmanager
+def _unless_unscorable(must_score: bool) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if must_score:
+            raise
+        print(printable(f"Warning: The predictions are not scored. {error}"), file=sys.stderr)
 
 
 @with_options_of("adapt")

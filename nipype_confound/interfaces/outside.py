@@ -70,7 +70,8 @@ class ScorePredictions(Step):
         cohort, seed = with_calibration(read_cohort(self.inputs.cohort_file)), self.inputs.seed
         plan, options = read_plan(self.inputs.splits_file, cohort), self._options(EvaluationOptions)
         given = netcdf.read(self.inputs.fit_file, "fit").tables["predictions"]
-        parts, warnings = defaultdict(list), []
+        parts = defaultdict(list)
+        warnings: list[str] = []
         for condition in plan.conditions:
             scorer = Scorer(cohort, plan, condition, options)
             shuffles = draw_shuffles(cohort, plan, condition, max(self.inputs.permutations - 1, 0), seed)

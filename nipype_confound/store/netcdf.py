@@ -167,7 +167,7 @@ def until_changed(reader: Callable[..., Result]) -> Callable[..., Result]:
         if not os.path.isfile(path):
             return reader(path, *arguments)
         now = os.stat(path)
-        return remembered((now.st_dev, now.st_ino, now.st_size, now.st_ctime_ns), path, *arguments)
+        return remembered((now.st_dev, now.st_ino, now.st_size, now.st_ctime_ns), os.fspath(path), *arguments)
 
     return read_once
 

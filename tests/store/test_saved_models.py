@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from support.toy import FOR_SCORES, frames, simulate
 
-from nipype_confound import InputError, load_results, predict, run_analysis
+from nipype_confound import InputError, cli, load_results, predict, run_analysis
 from nipype_confound.interfaces import ApplyModel
 from nipype_confound.methods import model
 from nipype_confound.options.strategies import STRATEGIES
@@ -160,6 +160,18 @@ def test_stored_scores_of_outside_predictions_open_whole():
     expected = pd.read_csv(folder / "outside_metrics.tsv", sep="\t")
     pd.testing.assert_frame_equal(results.metrics, expected, check_dtype=False)
     assert "cnn" in results._repr_html_()
+
+
+def test_a_target_that_cannot_be_scored_stops_the_command_but_not_a_program(tmp_path, capsys):
+    model, subjects = FORMATS / "1" / "images-only.nc", FORMATS / "1" / "simulated_subjects.tsv"
+    found = predict(model, features=subjects, target="y", confounds=["site"], out_dir=tmp_path / "program")
+    assert len(found) == 8 and (tmp_path / "program" / "group" / "predictions.tsv").exists()
+    assert "The predictions are not scored" in capsys.readouterr().err
+    assert (
+        cli.main(["predict", str(model), str(tmp_path / "command"), f"--features={subjects}", "--target=y"])
+        == 2
+    )
+    assert not (tmp_path / "command").exists()
 
 
 def test_a_model_saved_without_an_interval_leaves_its_ends_empty(trained, tmp_path):

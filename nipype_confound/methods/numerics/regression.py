@@ -16,9 +16,10 @@ def stacked_design(per_row: Array, shared: Array) -> Array:
 
 def pseudo_inverse(products: Array) -> Array:
     """Of a stack of symmetric matrices. Most have a plain inverse, which is several times quicker."""
+    doubtful: Array
     try:
         inverse = np.linalg.inv(products)
-        doubtful = ~(np.linalg.matrix_norm(products) * np.linalg.matrix_norm(inverse) < 1e9)
+        doubtful = np.logical_not(np.linalg.matrix_norm(products) * np.linalg.matrix_norm(inverse) < 1e9)
     except np.linalg.LinAlgError:
         inverse, doubtful = np.empty_like(products), np.ones(len(products), bool)
     if doubtful.any():

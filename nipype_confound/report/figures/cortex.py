@@ -6,6 +6,7 @@ as its colour, and any number of maps are then painted from that picture.
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -88,7 +89,7 @@ def _view(side: str, name: str) -> _View:
     triangles = triangles[facing[triangles].max(axis=1) > -0.05]  # the far side would double the time
 
     canvas = FigureCanvasAgg(Figure((1, 1), dpi=_PIXELS, facecolor="black"))
-    ax = canvas.figure.add_axes((0, 0, 1, 1), projection="3d", proj_type="ortho", facecolor="black")
+    ax: Any = canvas.figure.add_axes((0, 0, 1, 1), projection="3d", proj_type="ortho", facecolor="black")
     plot_surf((points.copy(), triangles), hemi=fsaverage.SIDES[side], view=name, axes=ax, colorbar=False)
     numbers = 1 + np.arange(len(triangles))
     ax.collections[0].set(facecolor=np.c_[numbers // 256, numbers % 256, 0 * numbers] / 255, linewidth=0)

@@ -43,7 +43,7 @@ class Slices:
         low, high = np.quantile(grey[grey != 0], [0, 0.98])
         grey = np.where(grey != 0, 1 + np.clip((grey - low) / (high - low or 1), 0, 1), 0).astype(np.float32)
 
-        self._canvas = FigureCanvasAgg(Figure(np.divide(_SIZE, 100), dpi=100, facecolor="none"))
+        self._canvas = FigureCanvasAgg(Figure((_SIZE[0] / 100, _SIZE[1] / 100), dpi=100, facecolor="none"))
         self._display = plot_img(
             nib.Nifti1Image(grey, anatomy.affine),
             cut_coords=cuts,
