@@ -28,6 +28,7 @@ class Budget:
     kernel_pass_gb: float = 0.5
     """The part of `kernel_gb` that holds the sums of one pass over the features."""
     fit_gb: float = 2.0
+    weighted_fit_gb: float = 2.0
     table_gb: float = 1.0
     is_large: bool = False
     """Whether even the unweighted permutations are worth several jobs."""
@@ -81,7 +82,12 @@ def embedded_budget(resources: ResourceOptions) -> Budget:
         return budget
     each = resources.memory_gb / (budget.n_jobs if resources.plugin == "MultiProc" else 1)
     return replace(
-        budget, kernel_gb=each, kernel_pass_gb=min(each / 4, _MOST_EXTRA_GB), fit_gb=each, table_gb=each
+        budget,
+        kernel_gb=each,
+        kernel_pass_gb=min(each / 4, _MOST_EXTRA_GB),
+        fit_gb=each,
+        weighted_fit_gb=each,
+        table_gb=each,
     )
 
 
@@ -96,7 +102,7 @@ def sized_budget(resources: ResourceOptions, needs: Needs) -> Budget:
             "(--query), fewer features (--atlas, --columns), fewer --permutations, or no weighted strategy."
         )
     if plugin_of(resources) == "MultiProc":
-        n_jobs = max(1, min(budget.n_jobs, int((memory - PROCESS_GB) // needs.peak_gb)))
+        n_jobs = max(1, min(budget.n_jobs, int((memory - PROCESS_GB) // needs.usual_gb)))
         budget, memory = Budget(n_jobs, budget.n_jobs // n_jobs), (memory - PROCESS_GB) / n_jobs
     further_sums = needs.sum_gb * (-(-needs.n_sums // budget.n_jobs) - 1)
     extra = max(0, min(memory - needs.kernel_gb, further_sums, _MOST_EXTRA_GB))
@@ -105,6 +111,7 @@ def sized_budget(resources: ResourceOptions, needs: Needs) -> Budget:
         kernel_gb=needs.kernel_gb + extra,
         kernel_pass_gb=1.001 * needs.sum_gb + extra,
         fit_gb=needs.fit_gb,
+        weighted_fit_gb=needs.weighted_fit_gb,
         table_gb=needs.table_gb,
         is_large=needs.sum_gb > 0.01,
     )

@@ -24,11 +24,18 @@ class Needs:
     kernel_gb: float
     """For a job that builds one kernel in each pass."""
     fit_gb: float
+    weighted_fit_gb: float
+    """For the true fit of a weighted model, which decomposes the kernel again."""
     table_gb: float
     disk_gb: float
 
     @property
     def peak_gb(self) -> float:
+        return max(self.usual_gb, self.weighted_fit_gb)
+
+    @property
+    def usual_gb(self) -> float:
+        """The most that any job but a weighted fit needs."""
         return max(self.kernel_gb, self.fit_gb, self.table_gb)
 
 
@@ -47,7 +54,7 @@ def needs_of(work: Work) -> Needs:
     nulls = 12 * sum(len(split.test) for split in splits) * comparison.n_shuffles / GIB
     loadings = min(MOST_LOADINGS, n_features * rank) if kernel == "linear" else n_features * rank
     model = value * (loadings + 2 * len(splits) * n_features)
-    true_fit = one_sum * (7 if n_weighted else 3) + 2 * model + blocks
+    true_fit = 3 * one_sum + 2 * model + blocks
     fit = (
         4 * 8 * n_subjects * n_features / GIB
         if has_estimator
@@ -61,6 +68,8 @@ def needs_of(work: Work) -> Needs:
         sum_gb=one_sum * n_blocks,
         kernel_gb=PROCESS_GB + blocks + one_sum * ((5 if n_features >= n_train else 1) + mixing),
         fit_gb=PROCESS_GB + fit,
+        weighted_fit_gb=PROCESS_GB
+        + max(fit, true_fit + 4 * one_sum * (n_weighted > 0 and not has_estimator)),
         table_gb=PROCESS_GB + _WORKING_GB + nulls + 16 * n_subjects * len(splits) * len(names) / GIB,
         disk_gb=2 * value * n_subjects * n_features
         + one_sum * n_sums * len(made_for(n_blocks, kernel))

@@ -37,7 +37,7 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
         WeightedGPR(**model, threshold=settings.evaluation.threshold, gap=settings.gap.gap),
         "fit",
         threads=budget.threads,
-        mem_gb=budget.fit_gb,
+        mem_gb=budget.weighted_fit_gb if strategy.weights else budget.fit_gb,
     )
     scoring = StratifiedEvaluation(**settings.evaluation.values(), seed=settings.seed)
     evaluate = Job(scoring, "evaluate", threads=budget.threads, mem_gb=budget.table_gb)
