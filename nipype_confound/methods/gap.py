@@ -19,6 +19,7 @@ class GapLine:
     def fit(cls, observed: Array, held_out: Array) -> "GapLine":
         """From a training set. A model's fit to its own subjects is too good, and would hide the bias.
 
+        >>> import numpy as np
         >>> GapLine.fit(np.array([20.0, 60.0]), held_out=np.array([30.0, 50.0]))
         GapLine(intercept=20.0, slope=-0.5)
         """

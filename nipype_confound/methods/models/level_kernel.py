@@ -14,6 +14,9 @@ from nipype_confound.methods.models.likelihood import LOG_RATIO_GRID, Rotated, f
 from nipype_confound.methods.numerics.optimise import maximise_smooth
 from nipype_confound.methods.sample.cohort import Array
 
+_MOST_SIZE = 11.0
+"""A block's variance stops at 1e9 times the noise. Where the levels determine the target it would not."""
+
 
 def fit_hyperparameters(rotated: Rotated, block_sizes: tuple[int, ...]) -> tuple[Array, Array]:
     """The best `signal` (targets,) and prior of the terms (targets, terms, terms)."""
@@ -73,7 +76,7 @@ class _Search:
         by_linear, by_blocks = self._chain(points, blocks, slopes.by_prior * (1 + ratio)[:, None, None])
         if self.means is not None:
             by_scale += by_amplitude * amplitude
-            by_size = by_amplitude * (1 + ratio) * np.sinh(2 * size)
+            by_size = by_amplitude * (1 + ratio) * _growth(size)
             by_blocks.insert(self.largest, np.column_stack([by_size, -by_r * np.sin(2 * angles)]))
         by_ratio = slopes.by_log_signal + ratio / (1 + ratio) * by_scale
         by_ratio *= (LOG_RATIO_GRID[0] < points[:, 0]) & (points[:, 0] < LOG_RATIO_GRID[-1])
@@ -96,7 +99,7 @@ class _Search:
         for place, (size, angles) in zip(self._places(blocks), blocks, strict=True):
             closeness, within = np.cos(angles) ** 2, by_variance[:, place]
             between = (by_prior[:, place, place] @ closeness[:, :, None])[:, :, 0] - within * closeness
-            by_size = (within + between * closeness).sum(axis=1) * np.sinh(2 * size)
+            by_size = (within + between * closeness).sum(axis=1) * _growth(size)
             by_angles = -2 * np.sinh(size)[:, None] ** 2 * between * np.sin(2 * angles)
             parts.append(np.column_stack([by_size, by_angles]))
         return by_variance[:, : self.n_linear] * np.sinh(2 * points[:, 1 : 1 + self.n_linear]), parts
@@ -107,11 +110,17 @@ class _Search:
     def _blocks(self, points: Array) -> list[tuple[Array, Array]]:
         """Each block's size and angles."""
         ends = accumulate((1 + n_levels for n_levels in self.block_sizes), initial=1 + self.n_linear)
-        return [(points[:, start], points[:, start + 1 : stop]) for start, stop in pairwise(ends)]
+        sizes = np.clip(points, -_MOST_SIZE, _MOST_SIZE)
+        return [(sizes[:, start], points[:, start + 1 : stop]) for start, stop in pairwise(ends)]
 
     def _places(self, blocks: list[tuple[Array, Array]]) -> list[slice]:
         ends = accumulate((angles.shape[1] for _, angles in blocks), initial=self.n_linear)
         return [slice(start, stop) for start, stop in pairwise(ends)]
+
+
+def _growth(size: Array) -> Array:
+    """Of a block's variance with its size."""
+    return np.sinh(2 * size) * (np.abs(size) < _MOST_SIZE)
 
 
 def _similarity(angles: Array, amplitude: Array) -> Array:

@@ -139,6 +139,17 @@ def test_a_hundred_levels_are_fitted_as_well_as_with_the_whole_curvature(monkeyp
     )
 
 
+@pytest.mark.parametrize("p", [0, 2, 40])
+@pytest.mark.parametrize("n_sites", [3, 4, 10])
+def test_levels_that_determine_the_target_are_fitted_exactly(n_sites, p):
+    rng, sites = np.random.default_rng(n_sites), np.eye(n_sites)[np.arange(N) % n_sites]
+    terms, features = Terms(np.column_stack([np.ones(N), sites]), (n_sites,)), rng.normal(size=(N, p))
+    components = Components.from_features(features, features) if p else Components.empty(N, N)
+    targets = (rng.choice([0, 30], (40, 1)) + rng.normal(size=(40, n_sites))) @ sites.T
+    predicted = fit_gp(components, terms, targets).predict(components.test_scores, terms)
+    np.testing.assert_allclose(predicted, targets, atol=1e-3)
+
+
 def test_agrees_with_scikit_learn():
     cohort, features, _, _ = case(1, 12)
     target, components = cohort.target.values[:N], Components.from_features(features[:N], features[N:])
