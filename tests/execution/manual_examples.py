@@ -13,7 +13,7 @@ import sklearn
 from nipype_confound import run_analysis
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("maps", "outputs", "report", "scikit-learn"))]
+PAGES = ["README.md", *(f"docs/{name}.md" for name in ("maps", "outputs", "own-model", "scikit-learn"))]
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def tables():
         },
         pd.Index([f"sub-{number}" for number in range(80)], name="participant_id"),
     )
-    regions = pd.DataFrame(rng.normal(people[["age"]] / 10, size=(80, 6)), people.index).add_prefix("region")
+    regions = pd.DataFrame(rng.normal(people[["age"]] / 10, size=(80, 12)), people.index).add_prefix("region")
     return {"people": people, "regions": regions}
 
 
@@ -46,7 +46,7 @@ def tables():
 def test_a_pages_examples_run_in_order(beside_the_demo, tables, monkeypatch, page):
     monkeypatch.chdir(beside_the_demo)
     blocks = re.findall(r"^```python\n(.*?)^```", (CHECKOUT / page).read_text(), re.MULTILINE | re.DOTALL)
-    blocks = [block for block in blocks if "abide" not in block]
+    blocks = [block.replace("permutations=100", "permutations=2") for block in blocks if "abide" not in block]
     assert blocks
     with sklearn.config_context():
         for block in blocks:

@@ -70,7 +70,11 @@ def test_a_script_without_a_guard_runs_once_and_in_silence(script):
 @pytest.mark.parametrize("fault", ["Ctrl-C", "worker killed", "parent killed"])
 def test_a_fault_while_the_workers_start(script, fault):
     def spawned():
-        workers = [child for child in psutil.Process(process.pid).children() if "-c" in child.cmdline()]
+        workers = [
+            child
+            for child in psutil.Process(process.pid).children()
+            if "serve_spawned" in str(child.cmdline())
+        ]
         return workers if len(workers) == 2 else None
 
     process = script()
