@@ -22,7 +22,10 @@ class _DrawFiguresOutputSpec(TraitedSpec):
 
 
 class DrawFigures(Step):
-    """The first part draws the brains, if there are any, and the others share the rest."""
+    """The last part draws any brains, and the others share the rest.
+
+    The last worker is the one that idles while a step runs alone, and so has had time to import nilearn.
+    """
 
     input_spec = _DrawFiguresInputSpec
     output_spec = _DrawFiguresOutputSpec
@@ -46,8 +49,8 @@ class DrawFigures(Step):
         brains = [name for name in every if name.startswith(_ON_A_BRAIN)]
         if not brains or n_parts == 1:
             ours = share(list(every), part, n_parts, in_turn=True)
-        elif part:
-            ours = share([name for name in every if name not in brains], part - 1, n_parts - 1, in_turn=True)
+        elif part < n_parts - 1:
+            ours = share([name for name in every if name not in brains], part, n_parts - 1, in_turn=True)
         else:
             ours = brains
         for name in ours:
