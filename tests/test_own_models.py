@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -130,3 +131,18 @@ def test_a_refusal_comes_before_any_work(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         run(out_dir=tmp_path / "out", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_estimator_that_needs_many_columns_leaves_the_confounds_to_the_built_in_model():
+    people, regions = frames(*simulate())
+    options = {"target": "y", "confounds": "site", "permutations": 3, "folds": 2, "quiet": True, "nprocs": 1}
+    options |= {"participants": people, "features": regions, "strategies": ["images-only", "confounds-only"]}
+    own, built_in = (
+        run_analysis(**options, estimator=make_pipeline(PCA(10), Ridge())),
+        run_analysis(**options),
+    )
+    same = (own.predictions["predicted"] == built_in.predictions["predicted"]).groupby(
+        own.predictions["strategy"]
+    )
+    assert same.all().to_dict() == {"images-only": False, "confounds-only": True}
+    assert any("confounds-only is the built-in" in warning for warning in own.warnings)

@@ -77,6 +77,8 @@ class WeightedGPR(ModelStep):
         maps, model = mapped_back(fitter, fits, threshold if saves else None)
         tables, space = _tables(fitter, fits[: len(study.plan.splits)]), study.features.space
         notes, warnings = [], [estimators.NOT_LINEAR] * _may_undo_adjustment(fitter, fits)
+        if fitter.estimator is None and self.inputs.own_estimator() is not None:
+            warnings.append(estimators.baseline_is_built_in(name))
         if model and model.predictor.takes_features:
             try:
                 if types := types_to_trust(model.predictor.readouts):

@@ -166,6 +166,11 @@ class ModelStep(Step):
         study = Study.load(self.inputs, options.spline_df)
         estimator = as_estimator(self.inputs.own_estimator(), study.cohort.target.is_categorical)
         check_strategy(study.cohort, study.plan, strategy, options, estimator)
+        if estimator is not None and not strategy.uses_features:
+            from nipype_confound.methods.models.trial import fits_the_confounds
+
+            if not fits_the_confounds(estimator, study.cohort.take(study.plan.splits[0].train)):
+                estimator = None
         changed = options.changed()
         for name in changed.keys() & WeightOptions.declarations():
             if weights and weights.recipe and weights.recipe.get(name) != changed[name]:

@@ -27,6 +27,13 @@ def not_saved(name: str, reason: str) -> str:
     )
 
 
+def baseline_is_built_in(strategy: str) -> str:
+    return (
+        f"Your estimator could not be fitted to the confounds alone, so {strategy} is the built-in Gaussian "
+        "process. The other strategies use your estimator."
+    )
+
+
 def needs_trust(types: Sequence[str]) -> str:
     return f"To use the saved models, predict will need --trust {' '.join(types)}"
 

@@ -10,6 +10,9 @@ from sklearn.base import is_classifier
 from nipype_confound.methods.models.routing import fitted_copy
 from nipype_confound.methods.models.users import EstimatorReadout
 from nipype_confound.methods.numerics.seeds import stream
+from nipype_confound.methods.sample.cohort import Cohort
+from nipype_confound.methods.sample.encoding import Encoding
+from nipype_confound.methods.targets import kind_of
 
 _SMALL = (100, 50)
 _LONGEST_TRIAL = 0.5
@@ -21,6 +24,18 @@ def fault_with_weights(estimator: Any) -> str | None:
     """The error that weights cause in a small fit which succeeds without them."""
     fault = _fault(estimator, weighted=True)
     return fault if fault and not _fault(estimator, weighted=False) else None
+
+
+def fits_the_confounds(estimator: Any, sample: Cohort) -> bool:
+    """One that was made for many features, as with ``PCA(10)``, may fail on a few confounds alone."""
+    columns = Encoding.fit(sample.confounds).terms(sample.confounds).columns[:, 1:]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            targets = kind_of(sample).coded(sample.target.values[None].astype(float))[0, 0]
+            fitted_copy(estimator, columns, targets, seed=0, units=sample.units)
+    except Exception:  # the estimator's own code may fail in any way
+        return False
+    return True
 
 
 def seconds_for_a_fit(estimator: Any, n_train: int, n_features: int) -> float | None:
