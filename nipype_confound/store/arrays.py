@@ -38,7 +38,7 @@ def create_variable(
     for axis, (dim, size) in enumerate(zip(dims, shape, strict=True)):
         if dim not in group:
             add_dimension(group, dim, size)
-        h5py.h5ds.attach_scale(variable.id, group[dim].id, axis)
+        h5py.h5ds.attach_scale(variable.id, h5py.h5d.open(group.id, dim.encode()), axis)
     return variable
 
 

@@ -27,13 +27,6 @@ def pseudo_inverse(products: Array) -> Array:
     return inverse
 
 
-def least_squares(design: Array, response: Array, weights: Array | None = None) -> Array:
-    """(problems, k), from a design (problems or 1, subjects, k) of similar scales. Any rank will do."""
-    weighted = design if weights is None else design * weights[:, :, None]
-    inverse = np.linalg.pinv(weighted.mT @ design, rcond=1e-10, hermitian=True)
-    return (inverse @ (weighted.mT @ response[:, :, None]))[:, :, 0]
-
-
 def least_squares_beside(shared: Array, own: Array, response: Array) -> tuple[Array, Array, Array]:
     """Regress each response on `shared` (subjects, k) and on its `own` columns (problems, j, subjects).
 
