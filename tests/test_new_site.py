@@ -14,7 +14,7 @@ from nipype_confound.report import html
 from nipype_confound.store.model import read_model
 
 FORMATS = Path(__file__).parent / "formats"
-STORED = [path for path in sorted(FORMATS.glob("[12]*/*.nc")) if path.stem != "results"]
+STORED = [path for path in sorted(FORMATS.glob("[12]*/*.nc")) if path.stem not in ("results", "outside")]
 PEOPLE, FEATURES = frames(*simulate(n=300, n_sites=5, signal=2))
 PEOPLE["iq"] = np.random.default_rng(0).normal(100 + 5 * FEATURES["region_0"], 10)
 AT_D, AT_E = (PEOPLE.index[PEOPLE["site"] == site] for site in "DE")
