@@ -70,6 +70,13 @@ def width(table):
     return (table["predicted_high"] - table["predicted_low"]).mean()
 
 
+def test_the_mean_error_has_the_sign_that_evaluate_gives_it(models, no_figures):
+    done = adapt(models / "images-only.nc", "local.nc", target="y", **of(LOCAL))
+    excess = -errors(predict(models / "images-only.nc", features=FEATURES.loc[LOCAL])).mean()
+    assert excess > 0 and done.scores["mean_error"][0] == pytest.approx(excess)
+    assert f"were predicted {excess:.3g} too high" in " ".join(repr(done).split())
+
+
 def test_adapting_removes_the_shift_and_reports_it(models):
     people = PEOPLE.assign(site=PEOPLE["site"].replace("D", "<b>D"))
     done = adapt(models / "images-only.nc", "new/local.nc", target="y", **of(LOCAL, people))

@@ -123,7 +123,7 @@ class Adaptation:
                 len(self._targets), -1
             )
             return {"brier": (errors**2).sum(axis=1).mean()}
-        errors, margins = self._targets - forecast.predicted, forecast.margins
+        errors, margins = forecast.predicted - self._targets, forecast.margins
         assert margins is not None
         covered = np.nan if np.isnan(margins).any() else (np.abs(errors) <= margins).mean()
         return {
@@ -151,7 +151,7 @@ class Adaptation:
                 "" if np.isnan(share) else f"{round(share * n_scans)} of {n_scans}"
                 for share in scores["coverage"]
             ]
-            note += " An error is observed less predicted. Local mean guesses the others' mean, with no scan."
+            note += " An error is predicted less observed. Local mean guesses the others' mean, with no scan."
         return TextTable.of("Each local subject, predicted after adapting to the others", columns, note=note)
 
     def _overview(self) -> str:
@@ -180,7 +180,6 @@ class Adaptation:
             )
         if (calibration := local.calibration) is None:
             return
-        shift, seen = number(calibration.shift[0], sign="+"), number(calibration.seen_shift[0], sign="+")
         if model.target.is_categorical:
             moves = zip(model.target.levels[-len(calibration.shift) :], calibration.shift, strict=True)
             each = series(f"{number(move, 2, sign='+')} for {level}" for level, move in moves)
@@ -190,14 +189,17 @@ class Adaptation:
                 "of classes plays no part, so the probabilities still assume the training's."
             )
             return
+        centre, seen = calibration.centre, calibration.seen_shift[0]
         yield (
-            f"A prediction of {number(calibration.centre)}, the local mean, moves by {shift}. The local "
-            f"subjects' mean error is {seen}, which is shrunk towards no shift. Distances from that "
-            f"prediction are multiplied by {number(1 + calibration.slope)}."
+            f"On average the local subjects were predicted {number(abs(seen))} too "
+            f"{'low' if seen > 0 else 'high'}. So few subjects could overstate that, so the correction is "
+            f"shrunk: their mean prediction of {number(centre)} becomes "
+            f"{number(centre + calibration.shift[0])}. Other predictions move with it, and their distance "
+            f"from it is multiplied by {number(1 + calibration.slope)}."
         )
         yield (
-            f"A person's 95% interval reaches {number(calibration.margin)} to each side there, and further "
-            "away from it. It holds for people like the local subjects."
+            f"A person's 95% interval is their prediction ± {number(calibration.margin)}, or wider for a "
+            "prediction far from that mean. It holds for people like the local subjects."
         )
         if model.predictor.gap_line:
             yield f"Corrected gaps at this site move by {number(-local.gap_shift, sign='+')}."
@@ -216,8 +218,9 @@ def _learnt(done: Adaptation) -> Iterator[Any]:
         how = "each predicted from the other sites" if record.were_left_out else "each subject held out"
         yield Prose(
             f"At {counted(len(record.counts), 'training site')}, {how}, the mean error ran from "
-            f"{number(record.shifts.min(), sign='+')} to {number(record.shifts.max(), sign='+')}. Before any "
-            f"local subject, this site's was expected within {number(site.prior(adapted.local.terms).reach)}."
+            f"{number(-record.shifts.max(), sign='+')} to {number(-record.shifts.min(), sign='+')}. Before "
+            "any local subject was seen, this site's was expected to lie within "
+            f"± {number(site.prior(adapted.local.terms).reach)}."
         )
 
 

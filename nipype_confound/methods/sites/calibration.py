@@ -91,7 +91,7 @@ class Calibration:
     """One for each dimension of the scale."""
     shift_variance: float
     seen_shift: Array
-    """The local subjects' mean error, before any shrinkage."""
+    """The local subjects' mean of observed less predicted, before any shrinkage."""
     centre: float
     slope: float
     slope_variance: float

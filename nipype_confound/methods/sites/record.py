@@ -27,7 +27,7 @@ class SiteRecord:
     counts: Array
     """This and the arrays below have a row for each site of some size."""
     shifts: Array
-    """(sites, dimensions): the mean error."""
+    """(sites, dimensions): the mean of observed less predicted."""
     variances: Array
     """What neither the shift nor the slope explains."""
     slopes: Array

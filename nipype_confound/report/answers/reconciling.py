@@ -81,7 +81,8 @@ def _signal_without_use(results: ResultData) -> Sentences:
     if has_signal and any(f.about == name and f.verdict != "yes" for f in found(results, "beats_mean")):
         yield (
             f"{name} passes the permutation test without being shown to beat the mean. The test asks whether "
-            "it has learnt anything beyond the confounds; errors from leaning on them can outweigh that."
+            "it has learnt anything beyond the confounds. Errors from leaning on them can outweigh that, as "
+            "can predictions that are all too high or too low."
         )
     if any(each.about == name and each.reason == "no signal" for each in found(results, "beats_mean")):
         yield (

@@ -22,6 +22,8 @@ from nipype_confound.report.reading import found
 from nipype_confound.report.wording import counted, p_text, series
 from nipype_confound.results import ResultData
 
+_MOST_WITH_FIGURES = 3
+"""Models in one sentence. The figures of more are left to the table."""
 _MISCALIBRATED = {
     ("calibration_slope", False): "too extreme",
     ("calibration_slope", True): "not spread widely enough",
@@ -102,6 +104,9 @@ def _beyond_the_confounds(results: ResultData) -> Answer:
 
 
 def _which(findings: list[Finding]) -> str:
+    p_values = {p_text(each.p_value) for each in findings}
+    if len(findings) > 1 and len(p_values) == 1:
+        return f"{series(each.about for each in findings)} (each p = {p_values.pop()})"
     return series(f"{each.about} (p = {p_text(each.p_value)})" for each in findings)
 
 
@@ -138,15 +143,16 @@ def _reliance(results: ResultData) -> Answer:
 
 
 def _calibration(results: ResultData) -> Answer:
-    findings, answer, unshown = found(results, "miscalibration"), [], []
+    findings, answer, unshown = found(results, "miscalibration"), [], {}
     for name in dict.fromkeys(each.about for each in findings):
         own = [each for each in findings if each.about == name]
         if faults := [_fault(each) for each in own if each.verdict == "yes"]:
             answer.append(f"The predictions of {name} are {series(faults)}.")
         elif own[0].verdict == "unclear":
-            unshown.append(f"{name} ({', '.join(map(_measured, own))})")
+            unshown[name] = f"{name} ({', '.join(map(_measured, own))})"
     if unshown:
-        answer.append(f"No miscalibration was shown for {series(unshown)}.")
+        told = unshown.values() if len(unshown) <= _MOST_WITH_FIGURES else unshown
+        answer.append(f"No miscalibration was shown for {series(told)}.")
     return Answer(
         "Are the predictions calibrated?",
         [*(answer or [f"No verdict: {OBSTACLES['too few']}."]), *_coverage(results)],
