@@ -13,7 +13,7 @@ from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.options.analysis import EvaluationOptions
 from nipype_confound.options.strategies import STRATEGIES
-from nipype_confound.report.wording import counted, series
+from nipype_confound.report.wording import counted, percent, series
 
 Sentences = Iterator[str]
 
@@ -32,7 +32,7 @@ def about_the_fits(scorer: Scorer, plan: Plan, tables: Mapping[str, pd.DataFrame
 def frozen_shuffles(condition: str, shuffles: Array, cohort: Cohort, plan: Plan) -> Sentences:
     if (moved := diagnostics.frozen_share(condition, shuffles, cohort, plan)) is not None:
         yield (
-            f"A shuffle changes only {moved:.0%} of the targets in the {condition} samples, because few "
+            f"A shuffle changes only {percent(moved)} of the targets in the {condition} samples, because few "
             "subjects share their confounds, group size and sets. The permutation test has little power."
         )
 
@@ -59,8 +59,9 @@ def poor_overlap(audit: pd.DataFrame, n_subjects: int) -> Sentences:
         if row.gaps or row.overlap < POOR_OVERLAP:
             yield (
                 f"The target overlaps poorly across {row.variable}{f' ({row.gaps})' if row.gaps else ''}. "
-                f"The sample covers {row.overlap:.0%} of the population, with an effective sample size of "
-                f"{row.effective_sample_size:.0f} of {n_subjects}, so it can say little about the rest."
+                f"The sample covers {percent(row.overlap)} of the population, with an effective sample "
+                f"size of {row.effective_sample_size:.0f} of {n_subjects}, so it can say little about the "
+                "rest."
             )
 
 
@@ -126,7 +127,7 @@ def _threshold(cohort: Cohort, options: EvaluationOptions) -> Sentences:
     if (rare := target.rare_level()) and (is_default or not target.has_two_classes):
         advice = "Pass --threshold prevalence for a fair one. " * target.has_two_classes
         yield (
-            f"Only {rare[1]:.0%} of the subjects have {target.name} {rare[0]}, so even a good model may "
+            f"Only {percent(rare[1])} of the subjects have {target.name} {rare[0]}, so even a good model may "
             f"seldom call that class, which lowers its balanced accuracy. {advice}The AUC is not affected."
         )
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.report.parts import Bullets, Fold, Prose, TextTable
-from nipype_confound.report.wording import counted, series
+from nipype_confound.report.wording import counted, percent, series
 from nipype_confound.results import ResultData
 
 _MOST_REASONS, _MOST_LEVELS, _MOST_SITES = 12, 4, 60
@@ -94,7 +94,7 @@ def _cell(variable: Variable, code: int, members: Array) -> str:
     if not len(values):
         return ""
     if variable.levels:
-        return f"{(values == code).sum():,} ({(values == code).mean():.0%})"
+        return f"{(values == code).sum():,} ({percent((values == code).mean())})"
     decimals = max(1 - int(np.floor(np.log10(variable.values.std() / 3 or 1))), 0)
     spread = f" ({values.std(ddof=1):,.{decimals}f})" if len(values) > 1 else ""
     return f"{values.mean():,.{decimals}f}{spread}"
@@ -120,7 +120,7 @@ def _summary(cohort: Cohort, lost: pd.DataFrame) -> Iterator[str]:
             site, count = str(counts.index[0]), counts.iloc[0]
             yield (
                 f"The largest number, {count:,}, come from {cohort.site.name} {site}, which is "
-                f"{count / (count + _size(cohort.site, site)):.0%} of those listed there."
+                f"{percent(count / (count + _size(cohort.site, site)))} of those listed there."
             )
 
 
@@ -137,7 +137,7 @@ def _by_site_and_class(cohort: Cohort, lost: pd.DataFrame) -> TextTable:
             kept.append(_size(cohort.site, site))
     columns = {by[0].name if "site" in lost else "group": list(groups), "left out": []}
     for (name, rows), n_kept in zip(groups.items(), kept, strict=True):
-        share = f" ({len(rows) / (len(rows) + n_kept):.0%})" * (name != _UNKNOWN)
+        share = f" ({percent(len(rows) / (len(rows) + n_kept))})" * (name != _UNKNOWN)
         columns["left out"].append(f"{len(rows):,}{share}")
     for level in dict.fromkeys([*cohort.target.levels, *lost["class"]]) if "class" in lost else ():
         columns[f"{cohort.target.name} = {level}"] = [

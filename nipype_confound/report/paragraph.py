@@ -22,7 +22,7 @@ from nipype_confound.report.spelling import (
     name_in_words,
     reasons_in_words,
 )
-from nipype_confound.report.wording import counted, series
+from nipype_confound.report.wording import counted, percent, series
 from nipype_confound.results import ResultData
 
 Sentences = Iterator[str]
@@ -261,7 +261,8 @@ def _scores(results: ResultData, options: Options) -> Sentences:
             f"The main outcome was the {metric.plain.label} in a population {population}, estimated by {how}."
         )
     for overlap in (each for each in reading.found(results, "overlap") if each.reason == "left out"):
-        yield f"It describes the {overlap.estimate:.0%} of that population in which the classes overlapped."
+        share = percent(overlap.estimate)
+        yield f"It describes the {share} of that population in which the classes overlapped."
     if target.output_levels:
         yield (
             "The AUC was the mean of each class's against the rest, and subjects were called their "

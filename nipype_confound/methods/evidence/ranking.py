@@ -83,18 +83,31 @@ def without_lean(observed: Array, predicted: Array, folds: Array, for_ranks: boo
 
 
 def _median_slope(x: Array, y: Array, least: float) -> Array:
-    """The slope that leaves as many pairs rising as falling, each weighted by its distance in x."""
+    """The slope that leaves as many pairs rising as falling, each weighted by its distance in x.
+
+    It is kept between 0 and `_MOST_LEAN`. Most rows end at one of those, which takes no sorting to find.
+    """
     n_subjects = x.shape[1]
     if n_subjects**2 <= 2 * _MOST_PAIRS:
         first, second = np.triu_indices(n_subjects, 1)
     else:
         first, second = stream(0, "pairs").integers(n_subjects, size=(2, _MOST_PAIRS))
-    run, rise = np.broadcast_arrays(x[:, first] - x[:, second], y[:, first] - y[:, second])
-    slopes = rise / np.where(np.abs(run) > least, run, np.inf)
-    order = np.argsort(slopes, axis=1)
-    passed = np.take_along_axis(np.abs(run) * (np.abs(run) > least), order, axis=1).cumsum(axis=1)
+    run, rise = (values.take(first, axis=1) - values.take(second, axis=1) for values in (x, y))
+    counts = np.abs(run) > least
+    slopes, weights = np.broadcast_arrays(rise / np.where(counts, run, np.inf), np.abs(run) * counts)
+    half = weights.sum(axis=1) / 2
+    is_positive = np.vecdot(weights, slopes <= 0) < half
+    medians = _MOST_LEAN * is_positive
+    within = is_positive & (np.vecdot(weights, slopes < _MOST_LEAN) >= half)
+    medians[within] = _weighted_median(slopes[within], weights[within])
+    return medians
+
+
+def _weighted_median(values: Array, weights: Array) -> Array:
+    order = np.argsort(values, axis=1)
+    passed = np.take_along_axis(weights, order, axis=1).cumsum(axis=1)
     middle = np.take_along_axis(order, (passed >= passed[:, -1:] / 2).argmax(axis=1)[:, None], axis=1)
-    return np.take_along_axis(slopes, middle, axis=1)[:, 0] * (passed[:, -1] > 0)
+    return np.take_along_axis(values, middle, axis=1)[:, 0]
 
 
 def auc(classes: Array, scores: Array, weights: Array, blocks: Array | None = None) -> Array:

@@ -8,7 +8,7 @@ from nipype_confound.report import reading
 from nipype_confound.report.answers.phrases import OBSTACLES, Answer, Sentences, metric_of, sized
 from nipype_confound.report.parts import Fact, Lead
 from nipype_confound.report.reading import found
-from nipype_confound.report.wording import number, p_text, series
+from nipype_confound.report.wording import number, p_text, percent, series
 from nipype_confound.results import ResultData
 
 QUESTION = "What should I use, and report?"
@@ -128,7 +128,7 @@ def _provisos(results: ResultData, finding: Finding) -> Sentences:
     if relied := [f.about for f in found(results, "reliance") if f.strategy == name and f.verdict == "yes"]:
         yield f"Its predictions are {'still ' * (name != results.baseline)}associated with {series(relied)}."
     for overlap in (each for each in found(results, "overlap") if each.verdict == "no"):
-        yield f"The test subjects speak for only {overlap.estimate:.0%} of the population."
+        yield f"The test subjects speak for only {percent(overlap.estimate)} of the population."
     if reading.is_bias_experiment(results):
         yield "These findings are about biased training."
 

@@ -4,7 +4,7 @@ from nipype_confound.methods.evidence.findings import Finding, may_be_confound
 from nipype_confound.report import reading
 from nipype_confound.report.answers.phrases import Answer, Sentences
 from nipype_confound.report.reading import found
-from nipype_confound.report.wording import number, series
+from nipype_confound.report.wording import number, percent, series
 from nipype_confound.results import ResultData
 
 
@@ -44,7 +44,7 @@ def _used_but_no_confound(results: ResultData) -> Sentences:
 
 def _signs_of_use(results: ResultData, name: str) -> str:
     signs = [
-        f"explains {each.estimate:.0%} of the remaining variance in the predictions of {each.strategy}"
+        f"explains {percent(each.estimate)} of the remaining variance in the predictions of {each.strategy}"
         for each in _reliance(results, name)
         if each.verdict == "yes"
     ]

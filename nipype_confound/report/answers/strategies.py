@@ -14,7 +14,7 @@ from nipype_confound.report.answers.phrases import (
     sized,
 )
 from nipype_confound.report.reading import found
-from nipype_confound.report.wording import counted, number, series
+from nipype_confound.report.wording import counted, number, percent, series
 from nipype_confound.results import ResultData
 
 _INTERVALS = {
@@ -77,11 +77,11 @@ def population(results: ResultData) -> Answer:
 def _rest_of_the_population(overlap: Finding) -> str:
     if overlap.reason == "left out":
         return (
-            f"That describes the {overlap.estimate:.0%} of the population in which the classes overlap. "
+            f"That describes the {percent(overlap.estimate)} of the population in which the classes overlap. "
             "The sample cannot speak for the rest."
         )
     return (
-        f"For the {1 - overlap.estimate:.0%} of the population unlike any test subject, that is an "
+        f"For the {percent(1 - overlap.estimate)} of the population unlike any test subject, that is an "
         "extrapolation."
     )
 

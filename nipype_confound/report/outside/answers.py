@@ -19,7 +19,7 @@ from nipype_confound.report.answers.phrases import (
     sized,
 )
 from nipype_confound.report.reading import found
-from nipype_confound.report.wording import counted, p_text, series
+from nipype_confound.report.wording import counted, p_text, percent, series
 from nipype_confound.results import ResultData
 
 _MOST_WITH_FIGURES = 3
@@ -184,7 +184,7 @@ def _coverage(results: ResultData) -> Sentences:
     rows = rows.dropna(subset=["predicted_low", "predicted_high"])
     is_within = rows["observed"].between(rows["predicted_low"], rows["predicted_high"])
     if shares := [
-        f"{share:.0%} for {name}"
+        f"{percent(share)} for {name}"
         for name, share in is_within.groupby(rows["strategy"], sort=False).mean().items()
     ]:
         yield f"The share of subjects within their own predicted interval is {series(shares)}."

@@ -9,7 +9,7 @@ from support.toy import simulate
 
 from nipype_confound.methods.evidence.baselines import baseline_predictions
 from nipype_confound.methods.evidence.metrics import Key
-from nipype_confound.methods.evidence.ranking import auc, correlation, roc
+from nipype_confound.methods.evidence.ranking import auc, correlation, roc, without_lean
 from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.options.analysis import DesignOptions
@@ -76,3 +76,18 @@ def test_a_few_wild_predictions_do_not_turn_the_lean_into_a_signal():
     predicted[np.flatnonzero(classes == 0)[:2]] = 0.9
     assert roc_auc_score(classes, predicted) == 0
     assert scorer.estimates(predicted)[Key("auc")] == pytest.approx(0.5, abs=0.01)
+
+
+@given(seeds, st.floats(-2, 4))
+def test_the_lean_taken_off_ranks_leaves_the_least_absolute_differences_between_pairs(seed, true_lean):
+    rng, folds = np.random.default_rng(seed), np.arange(20) % 7
+    observed = rng.normal(size=(3, 20))
+    lean = np.array([[row[folds != fold].mean() for fold in folds] for row in observed])
+    predicted = true_lean * lean + 0.1 * rng.normal(size=(3, 20))
+
+    def differences(values):
+        return np.abs(values[:, :, None] - values[:, None]).sum(axis=(1, 2))
+
+    best = np.min([differences(predicted - share * lean) for share in np.linspace(0, 2, 401)], axis=0)
+    left = without_lean(observed, predicted, folds, for_ranks=True)
+    assert differences(left) == pytest.approx(best, rel=2e-3)
