@@ -16,11 +16,12 @@ from nipype_confound.options.analysis import ResourceOptions
 
 # It has no guard against being imported, a class of its own, and a module beside it.
 SCRIPT = """
-import multiprocessing, os, warnings
+import multiprocessing, os, signal, warnings
 from sklearn.linear_model import Ridge
 from beside import note
 from nipype_confound import run_analysis
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
 multiprocessing.set_start_method("spawn")
 warnings.filterwarnings("ignore", "noisy")
 note("started")
