@@ -10,7 +10,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-from timing import checkout, measure, simulate_images, simulate_sites
+import numpy as np
+from timing import checkout, measure, seconds, simulate_images, simulate_sites
+
+from nipype_confound.methods.fitting import SplitFitter
+from nipype_confound.methods.models.components import Components
+from nipype_confound.methods.sample.cohort import Cohort, Variable
+from nipype_confound.methods.sample.splits import Split
+from nipype_confound.methods.targets import as_target
+from nipype_confound.options.analysis import ModelOptions
+from nipype_confound.options.strategies import STRATEGIES
 
 RELEASE = "e4a20cf"
 SMALL_JOB = """
@@ -54,6 +63,31 @@ def weighted(scratch: Path, data: Path) -> None:
         )
         ratio = ours.seconds / plain.seconds
         print(f"weighted, {n_subjects:,} subjects x 5,000 voxels: {ours}; {ratio:.1f} times images-only")
+        print(f"  One split's 500 refits alone: {refits_ratio(n_subjects):.1f} times")
+
+
+def refits_ratio(n_subjects: int) -> float:
+    """Of `weighted` to `images-only`, without the kernels and the scoring. Sex is tied to the score."""
+    rng, n_train = np.random.default_rng(0), n_subjects * 9 // 10
+    sex, names = rng.integers(2, size=n_subjects), np.arange(n_subjects).astype(str).astype(object)
+    score = sex + rng.normal(size=n_subjects)
+    cohort = Cohort(
+        names, names, as_target(Variable("score", score)), (Variable("sex", 1.0 * sex, ("F", "M")),)
+    )
+    features = np.column_stack([score, sex]) @ rng.normal(0, 0.1, (2, 5000))
+    features += rng.normal(size=features.shape)
+    features -= features[:n_train].mean(axis=0)
+    components = Components.from_features(features[:n_train], features[n_train:])
+    split = Split.of(np.arange(n_subjects) < n_train, np.arange(n_subjects) >= n_train)
+    shuffled = np.tile(score, (500, 1))
+    for level in (0, 1):
+        shuffled[:, sex == level] = rng.permuted(shuffled[:, sex == level], axis=1)
+
+    def refits(name: str) -> float:
+        fitter = SplitFitter(cohort, split, STRATEGIES[name], components, ModelOptions(), 0)
+        return min(seconds(lambda: fitter.predict(shuffled, quickly=name == "weighted")) for _ in range(3))
+
+    return refits("weighted") / refits("images-only")
 
 
 def levels(scratch: Path, data: Path) -> None:

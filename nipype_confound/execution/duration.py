@@ -1,4 +1,4 @@
-"""How long a run will take, from counts of its arithmetic. Good to a factor of about two on a recent core."""
+"""How long a run will take, from counts of its arithmetic. Good to a factor of two or three."""
 
 from dataclasses import dataclass
 from functools import cached_property
