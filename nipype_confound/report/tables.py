@@ -8,7 +8,7 @@ import pandas as pd
 from nipype_confound.methods.evidence.metrics import METRICS
 from nipype_confound.report import reading
 from nipype_confound.report.parts import TextTable
-from nipype_confound.report.wording import counted, estimate, p_text
+from nipype_confound.report.wording import counted, estimate, p_text, series
 from nipype_confound.results import ResultData
 
 
@@ -146,7 +146,21 @@ def _baselines(results: ResultData) -> TextTable:
         rows = table[table["metric"] == each.name].reindex(columns["baseline"])
         columns[each.label] = list(map(reading.score_text, rows.itertuples()))
     caption = "Without a model" if results.is_outside else "Without the features"
-    return TextTable.of(_under(reading.conditions(results)[0], caption), columns)
+    return TextTable.of(_under(reading.conditions(results)[0], caption), columns, note=_mirrored(results))
+
+
+def _mirrored(results: ResultData) -> str:
+    """Why a confound can seem to predict classes that it is unrelated to."""
+    cohort = results.cohort
+    names = [confound.name for confound in cohort.confounds if confound.is_categorical]
+    are_our_folds = results.provenance["design"] == "cross-validation" and not results.is_outside
+    if not (names and cohort.target.is_categorical and are_our_folds):
+        return ""
+    return (
+        f"Every fold repeats the sample's mix of classes within {series(names)}, chance differences "
+        "included. So a confound can get a plain AUC above 0.5 even where it is unrelated to the class, as "
+        "can a model that reads it. Judge by the population's score."
+    )
 
 
 def _under(condition: str, caption: str) -> str:

@@ -7,6 +7,7 @@ from support.report_cohorts import tables
 
 from nipype_confound import plotting, run_analysis
 from nipype_confound.report.cautions import _troubled_weights
+from nipype_confound.report.tables import comparisons
 
 _QUICK = {"nprocs": 1, "quiet": True, "target": "y", "permutations": 0, "draws": 10}
 
@@ -71,3 +72,9 @@ def test_extreme_weights_are_a_warning_only_where_a_strategy_uses_them(validated
     fits = validated.fits
     assert "extreme" in " ".join(_troubled_weights(balance, fits))
     assert not list(_troubled_weights(balance, fits[fits["strategy"] != "weighted"]))
+
+
+def test_only_folds_that_repeat_the_mix_of_classes_put_a_caution_on_the_plain_auc(by_site, validated):
+    crossed = run_analysis(**tables(classes=True), **_QUICK, strategies=["images-only"], folds=3)
+    assert "mix of classes within site, chance differences included" in comparisons(crossed)[-1].note
+    assert not comparisons(by_site)[-1].note and not comparisons(validated)[-1].note

@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
-from support.toy import simulate
+from support.toy import cohort_of, levels, simulate
 
 from nipype_confound.methods.evidence.baselines import baseline_predictions
 from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.evidence.ranking import auc, correlation, roc, without_lean
 from nipype_confound.methods.evidence.scorer import Scorer
+from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.options.analysis import DesignOptions
 
@@ -91,3 +92,14 @@ def test_the_lean_taken_off_ranks_leaves_the_least_absolute_differences_between_
     best = np.min([differences(predicted - share * lean) for share in np.linspace(0, 2, 401)], axis=0)
     left = without_lean(observed, predicted, folds, for_ranks=True)
     assert differences(left) == pytest.approx(best, rel=2e-3)
+
+
+def test_a_site_that_is_unrelated_to_the_class_scores_at_chance_in_the_population():
+    scores = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        site = levels("site", rng.integers(8, size=400))
+        cohort = cohort_of(Variable("y", 1.0 * rng.integers(2, size=400), ("no", "yes")), site)
+        scorer = Scorer(cohort, make_plan(cohort, DesignOptions(), seed), "observed")
+        scores.append(scorer.estimates(baseline_predictions(scorer, site))[Key("population_auc")])
+    assert np.mean(scores) == pytest.approx(0.5, abs=0.02)
