@@ -11,15 +11,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from cohorts import cohort_of, problems
 from timing import checkout, measure, seconds, simulate_images, simulate_sites
 
-from nipype_confound.methods.fitting import SplitFitter
-from nipype_confound.methods.models.components import Components
-from nipype_confound.methods.sample.cohort import Cohort, Variable
-from nipype_confound.methods.sample.splits import Split
-from nipype_confound.methods.targets import as_target
-from nipype_confound.options.analysis import ModelOptions
-from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.methods.sample.shuffles import draw_shuffles
+from nipype_confound.options.analysis import DesignOptions
 
 RELEASE = "e4a20cf"
 SMALL_JOB = """
@@ -68,23 +66,18 @@ def weighted(scratch: Path, data: Path) -> None:
 
 def refits_ratio(n_subjects: int) -> float:
     """Of `weighted` to `images-only`, without the kernels and the scoring. Sex is tied to the score."""
-    rng, n_train = np.random.default_rng(0), n_subjects * 9 // 10
-    sex, names = rng.integers(2, size=n_subjects), np.arange(n_subjects).astype(str).astype(object)
+    rng = np.random.default_rng(0)
+    sex = rng.integers(2, size=n_subjects)
     score = sex + rng.normal(size=n_subjects)
-    cohort = Cohort(
-        names, names, as_target(Variable("score", score)), (Variable("sex", 1.0 * sex, ("F", "M")),)
-    )
+    cohort = cohort_of(Variable("score", score), Variable("sex", 1.0 * sex, ("F", "M")))
     features = np.column_stack([score, sex]) @ rng.normal(0, 0.1, (2, 5000))
     features += rng.normal(size=features.shape)
-    features -= features[:n_train].mean(axis=0)
-    components = Components.from_features(features[:n_train], features[n_train:])
-    split = Split.of(np.arange(n_subjects) < n_train, np.arange(n_subjects) >= n_train)
-    shuffled = np.tile(score, (500, 1))
-    for level in (0, 1):
-        shuffled[:, sex == level] = rng.permuted(shuffled[:, sex == level], axis=1)
+    plan = make_plan(cohort, DesignOptions(design="holdout", train_size=n_subjects * 9 // 10), 0)
+    shuffled = score[draw_shuffles(cohort, plan, "observed", 500, 0)]
+    fitters = problems(cohort, features, plan.splits[0], ["weighted", "images-only"])
 
     def refits(name: str) -> float:
-        fitter = SplitFitter(cohort, split, STRATEGIES[name], components, ModelOptions(), 0)
+        fitter = fitters[name]
         return min(seconds(lambda: fitter.predict(shuffled, quickly=name == "weighted")) for _ in range(3))
 
     return refits("weighted") / refits("images-only")
