@@ -24,7 +24,7 @@ from nipype_confound.store.interrupts import uninterrupted
 from nipype_confound.store.tables import add_table, read_table
 from nipype_confound.store.views import with_views
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _SEAL = "as_written"
 """A dimension that nothing uses. xarray drops it, while it keeps the attributes of a file that it changes."""
 _LINEAGE: ContextVar[str] = ContextVar("lineage", default="{}")
