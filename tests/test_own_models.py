@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from support.toy import frames, simulate
 
-from nipype_confound import InputError, load_results, predict, run_analysis
+from nipype_confound import InputError, load_results, predict, run_analysis, run_evaluation
 from nipype_confound.cli import main
 from nipype_confound.interfaces import WeightedGPR
 from nipype_confound.interfaces.example import ExampleStudy
@@ -50,6 +50,31 @@ def out(tmp_path_factory):
     return folder / "out"
 
 
+@pytest.mark.parametrize("design", ["cross-validation", "holdout", "leave-one-site-out"])
+def test_the_others_targets_move_no_score_of_a_model_trained_on_controls(design):
+    options = {"train_on": "group == 'control'", "strategies": "images-only", "permutations": 5}
+    options |= {"design": design} | ({} if design == "cross-validation" else {"folds": None})
+    plain = run(**options)
+    shifted = run(PEOPLE.assign(y=PEOPLE["y"] + 2 * ~CONTROLS), **options)
+    columns = ["metric", "value", "low", "high"]
+    pd.testing.assert_frame_equal(plain.metrics[columns], shifted.metrics[columns])
+    pd.testing.assert_frame_equal(plain.baselines, shifted.baselines)
+    assert (~plain.predictions["scored"]).sum() == 30
+
+
+def test_a_test_set_of_patients_alone_is_refused():
+    people = PEOPLE.assign(part=np.where(CONTROLS, "train", "test"))
+    with pytest.raises(InputError, match="Put some of them in the test set"):
+        run(people, train_on="group == 'control'", split_column="part", folds=None)
+
+
+def test_evaluate_scores_the_same_subjects_as_the_run(out):
+    people = {"participants": PEOPLE, "target": "y", "confounds": ["site", "age"]}
+    again = run_evaluation(predictions=out / "group" / "predictions.tsv", **people, permutations=0)
+    ours, theirs = (each.metrics.query("metric == 'mse'")["value"] for each in (load_results(out), again))
+    np.testing.assert_allclose(ours, theirs)
+
+
 def ridge_on(rows):
     return make_pipeline(StandardScaler(), Ridge(5)).fit(FEATURES[rows], PEOPLE["y"][rows])
 
@@ -69,7 +94,8 @@ def test_everyone_is_predicted_from_the_controls_of_other_folds(out):
     found = results.maps["pattern_map"].sel(strategy="images-only").squeeze()
     np.testing.assert_allclose(found, np.mean(patterns, axis=0))
     mse = results.metrics.query("strategy == 'images-only' and metric == 'mse'")["value"].item()
-    assert mse == pytest.approx((table["gap"] ** 2).mean())
+    assert mse == pytest.approx((table["gap"][CONTROLS] ** 2).mean())
+    assert list(table["scored"]) == list(CONTROLS)
     assert list(results.group_gaps["n"]) == [60, 30] * 2 and NOT_LINEAR not in results.warnings
     assert "Does the brain-age gap differ" in (out / "report.html").read_text()
 

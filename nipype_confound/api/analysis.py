@@ -65,7 +65,7 @@ def _run(settings: Settings, out_dir: StrPath | None) -> Results:
         settings.features,
         settings.masking,
         idle_options(settings),
-        settings.command != "audit",
+        settings.command,
     )
     work = _checked_work(settings, inputs)
     needs = needs_of(work) if work else None

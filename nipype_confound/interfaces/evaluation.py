@@ -64,12 +64,13 @@ class StratifiedEvaluation(Step):
         for condition, splits in plan.conditions.items():
             scorer = Scorer(cohort, plan, condition, options)
             rows = fit.tables["predictions"].query("condition == @condition")
+            tested = np.concatenate([split.test for split in splits])
             # A fit of format version 1 has no lineage to vouch for it.
-            if not np.array_equal(rows["participant_id"], cohort.subjects[scorer.rows]):
+            if not np.array_equal(rows["participant_id"], cohort.subjects[tested]):
                 raise InputError(
                     f"{self.inputs.fit_file} was fitted to other splits than {self.inputs.splits_file}."
                 )
-            if not np.array_equal(rows["observed"], cohort.target.values[scorer.rows]):
+            if not np.array_equal(rows["observed"], cohort.target.values[tested]):
                 raise InputError(
                     f"{self.inputs.fit_file} was fitted to another target than "
                     f"that of {self.inputs.cohort_file}."

@@ -65,7 +65,7 @@ class WeightedGPR(ModelStep):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         fitter = replace(self._fitter(), gap=self.inputs.gap)
-        study, name = fitter.study, fitter.strategy.name
+        study, name = fitter.study, fitter.name
         saves = self.inputs.save_model
         if fitter.gap:
             check_gap(study.cohort, study.plan)
@@ -127,12 +127,14 @@ def _tables(fitter: StrategyFitter, fits: list[SplitFit]) -> dict[str, pd.DataFr
     predictions, statistics, blocks = [], [], []
     for fit in fits:
         split, fitted = fit.split, fit.fitted
-        labels = {**split.labels, "strategy": fitter.strategy.name}
+        labels = {**split.labels, "strategy": fitter.name}
         values = {
             "observed": cohort.target.values[split.test],
             **cohort.target.table_columns(fitted.predicted, fitted.predicted_sd),
             **interval_columns(fitted.predicted, fitted.margin, fitter.options.score_range),
         }
+        if cohort.trainable is not None:
+            values["scored"] = cohort.trainable[split.test]
         if line := fitted.predictor.gap_line:
             values |= line.columns(fitted.predicted, values["observed"])
         predictions.append(pd.DataFrame({"participant_id": cohort.subjects[split.test], **labels, **values}))
@@ -153,7 +155,5 @@ def _tables(fitter: StrategyFitter, fits: list[SplitFit]) -> dict[str, pd.DataFr
         rows = np.concatenate([fit.split.test for fit in fits])
         gaps = (tables["predictions"][name].to_numpy() for name in ("gap", "corrected_gap"))
         compared = compare_gaps(cohort.take(rows), groups.take(rows), *gaps)
-        tables["group_gaps"] = labelled(
-            compared, condition=fits[0].split.condition, strategy=fitter.strategy.name
-        )
+        tables["group_gaps"] = labelled(compared, condition=fits[0].split.condition, strategy=fitter.name)
     return tables | ({"blocks": pd.DataFrame(blocks)} if blocks else {})

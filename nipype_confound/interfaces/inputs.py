@@ -67,6 +67,7 @@ class _SourcesSpec(_FeatureSpec):
 
 class _LoadInputsInputSpec(_SourcesSpec, _ParticipantSpec, _MaskSpec):
     warnings = traits.List(traits.Str(), usedefault=True, hash_files=False, desc="about the other options")
+    command = traits.Enum("run", "power", usedefault=True, desc="what the inputs are for")
 
 
 class _LoadInputsOutputSpec(TraitedSpec):
@@ -87,7 +88,9 @@ class LoadInputs(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         people, features = self._options(ParticipantOptions), self.inputs.feature_options()
-        inputs = checked_inputs(people, features, self._options(MaskOptions), self.inputs.warnings)
+        inputs = checked_inputs(
+            people, features, self._options(MaskOptions), self.inputs.warnings, self.inputs.command
+        )
         named = {
             name: value
             for name, value in (people.values() | features.values()).items()
@@ -101,10 +104,12 @@ def checked_inputs(
     features: FeatureOptions,
     masking: MaskOptions,
     warnings: Sequence[str] = (),
-    need_features: bool = True,
+    command: str = "run",
 ) -> Inputs:
     """What `LoadInputs` reads. `run_analysis` calls this itself, since its tables may be in memory."""
-    inputs = gather(participants, features, masking, need_features=need_features)
+    inputs = gather(
+        participants, features, masking, need_features=command != "audit", may_be_adjusted=command != "run"
+    )
     cohort = without_repeats(inputs.cohort)
     return replace(inputs, cohort=replace(cohort, warnings=(*cohort.warnings, *warnings)))
 

@@ -107,7 +107,7 @@ def mapped_back(
         scale = study.for_each_feature(np.sqrt(last.block_factors))
         loadings *= scale
     return maps, Model(
-        fitter.strategy.name,
+        fitter.name,
         nobody.target,
         nobody.confounds,
         regressors,

@@ -72,6 +72,15 @@ class StrategyFitter:
         return self.estimator is None and self.strategy.uses_features
 
     @property
+    def name(self) -> str:
+        """The strategy's name, allowing for weights and an adjustment that were wired in by hand."""
+        earlier, splits = self.study.earlier, self.study.plan.splits
+        if earlier is None:
+            return self.strategy.as_wired()
+        saw_tests = any(earlier.fitted[split.test].any() for split in splits)
+        return self.strategy.as_wired("pooled" if saw_tests else "training")
+
+    @property
     def kernel(self) -> str:
         return self.strategy.kernel(self.options.kernel)
 
@@ -151,7 +160,7 @@ class ModelStep(Step):
         if unweighted.refits_features or estimator:  # nothing else is random
             used["seed"] = self._seed
         marks = {
-            "strategy": strategy.likeness(),
+            "strategy": strategy.as_wired(),
             "model options": options_mark(used),
             "estimator": f"yours#{estimator}" if estimator else "built in",
             **spline_mark([strategy], options.spline_df),

@@ -78,7 +78,7 @@ class RestrictedPermutation(ModelStep):
         ours = share(work, inputs.part, inputs.n_parts, in_turn=is_slow)
         fitter = fitter.with_kernels(list(dict.fromkeys(split for split, _ in ours)), folder)
         pieces = _pieces(fitter, ours, shuffles_file)
-        write_null(folder / "null.nc", pieces, inputs.strategy, n_shuffles, study.plan.splits, study.cohort)
+        write_null(folder / "null.nc", pieces, fitter.name, n_shuffles, study.plan.splits, study.cohort)
         if given or inputs.n_parts > 1:
             return {"null_file": str(folder / "null.nc")}
         write_tsv(_p_values(fitter, [folder / "null.nc"]), folder / "p_values.tsv")
@@ -107,7 +107,7 @@ def _p_values(fitter: StrategyFitter, null_files: Sequence[Path]) -> pd.DataFram
     for condition, splits in study.plan.conditions.items():
         predicted = np.concatenate([fitter.fit(split, fitter.on(split)).predicted for split in splits])
         null, reference = (
-            read_null(null_files, fitter.strategy.name, splits),
+            read_null(null_files, fitter.name, splits),
             read_reference(null_files, splits),
         )
         table = p_value_table(Scorer(study.cohort, study.plan, condition), predicted, null, reference)

@@ -20,6 +20,7 @@ from nipype_confound.io.tables.leaks import leak_warnings
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.spaces import AtlasSpace, FeatureSpace, VolumeSpace
+from nipype_confound.store.adjustment import records_adjustment
 from nipype_confound.store.features import FeatureFile
 
 
@@ -72,6 +73,7 @@ def gather(
     *,
     need_target: bool = True,
     need_features: bool = True,
+    may_be_adjusted: bool = False,
     labels: Sequence[str] = (),
     quantities: Sequence[str] = (),
 ) -> Inputs:
@@ -79,6 +81,7 @@ def gather(
 
     Without `need_target` the subjects are to be predicted: the participants table is optional, the
     target is NaN, and `rows_like` gives their features. Without `need_features` there may be none.
+    Features that record an adjustment are refused unless they `may_be_adjusted`, where no model is saved.
     Images are screened later, once they are extracted. `labels` and `quantities` are columns that become
     coordinates of the cohort, if there are such columns.
     """
@@ -86,6 +89,12 @@ def gather(
     patterns_of(features.blocks)
     given = Sources.of(features, masking, need_features)
     joined, paths = given.join(participants, needed)
+    if need_target and not may_be_adjusted and any(map(records_adjustment, [*features.features, *paths])):
+        raise InputError(
+            "These features are adjusted for confounds already, and a model saved from them would misread "
+            "new subjects' raw features. Give the raw features, with --strategies adjusted or "
+            "adjusted-train; or give the file to WeightedGPR, which saves the adjustment with the model."
+        )
     roster = joined.roster
     roster.refuse_duplicates()
     suspects = screen_variables(roster, participants) if need_target else []

@@ -108,11 +108,6 @@ class Sources:
         for source in stored:
             file = source.table.stored
             assert file is not None
-            if file.is_adjusted and reserved is not None:
-                roster.warnings.append(
-                    f"{source.table.name} is adjusted already, so the saved models will expect features "
-                    "that are adjusted alike. WeightedGPR, given that file, saves the adjustment too."
-                )
             values = measures.keep_complete(
                 roster, [source], file.space.labels, file.read()[roster.positions(source.link)]
             )

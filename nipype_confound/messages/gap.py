@@ -36,7 +36,7 @@ class TrainedOnSome:
     def __str__(self) -> str:
         text = (
             f"Models were trained only among the {self.n_trainable:,} subjects of --train-on, and never on "
-            f"the other {self.n_others:,}. The scores are over all who were predicted, of both kinds."
+            f"the other {self.n_others:,}. Those are predicted too, and enter no score."
         )
         if self.n_unpredicted:
             text += (

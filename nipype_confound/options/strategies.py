@@ -75,14 +75,27 @@ class Strategy:
             raise InputError(f"{self.name} cannot use weights_file: its own model takes no weights.")
         return replace(self, weights="density")
 
-    def likeness(self) -> str:
-        """The name of the first declared strategy that has the same parts.
+    def as_wired(self, earlier: str | None = None) -> str:
+        """Name it for what it is, given the transform that its features have had already.
 
-        >>> STRATEGIES["images-only"].with_density_weights().likeness()
-        'weighted'
+        That is the declared strategy with the same parts, if there is one.
+
+        >>> STRATEGIES["images-only"].with_density_weights().as_wired("pooled")
+        'adjusted-weighted'
+        >>> STRATEGIES["combat"].with_density_weights().as_wired()
+        'combat-weighted'
         """
-        alike = (other.name for other in STRATEGIES.values() if other._parts == self._parts)
-        return next(alike, f"{self.name} with weights")
+        earlier = earlier if self.uses_features else None
+        if not earlier and STRATEGIES.get(self.name, self) == self:
+            return self.name
+        if not (earlier and self.adjusts_features):
+            parts = replace(self, transform=earlier or self.transform)._parts
+            if alike := next((other for other in STRATEGIES.values() if other._parts == parts), None):
+                return alike.name
+        if earlier:
+            prefix = STRATEGIES[BASELINE].as_wired(earlier)
+            return f"{prefix}-{self.as_wired()}"
+        return f"{self.name}-weighted"
 
     @property
     def _parts(self) -> tuple[object, ...]:

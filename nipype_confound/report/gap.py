@@ -63,7 +63,7 @@ def gap_answers(results: ResultData) -> Iterator[Answer]:
 def gap_methods(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
     if options.get("train_on"):
         condition = condition_in_words(options["train_on"]) or "a stated condition held"
-        yield f"Only subjects for whom {condition} were trained on; the scores include the others."
+        yield f"Only subjects for whom {condition} were trained on and scored; the others were predicted."
     if gap_strategy(results) is None:
         return
     target = results.cohort.target.name

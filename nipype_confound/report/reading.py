@@ -133,6 +133,12 @@ def rows_of(results: ResultData, name: str, condition: str | None = None, **labe
     return table[wanted]
 
 
+def scored_predictions(results: ResultData, condition: str | None = None, **labels: object) -> pd.DataFrame:
+    """The rows of ``predictions`` that the scores rest on, chosen as by `rows_of`."""
+    rows = rows_of(results, "predictions", condition, **labels)
+    return rows[rows["scored"]] if "scored" in rows else rows
+
+
 def scores(results: ResultData, metric: Metric, condition: str | None = None) -> pd.DataFrame:
     """One metric's row for each strategy. An undefined score is NaN."""
     rows = rows_of(results, "metrics", condition, metric=metric.name)

@@ -1,17 +1,21 @@
 """The adjustments that a features file has had, which a model of those features must repeat."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from nipype_confound.errors import InputError
 from nipype_confound.methods.remedies.earlier import EarlierAdjustment
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.encoding import Coding, Encoding
 from nipype_confound.store import netcdf
 from nipype_confound.store.features import FeatureFile
 
+_MARK = "adjusted_for_confounds"
+"""A coordinate of the features, so that it survives whatever xarray does to them."""
 _ARRAYS = {
     "offset": ("feature",),
     "effects": ("regressor", "feature"),
@@ -27,12 +31,26 @@ def pack_adjustment(adjustment: EarlierAdjustment) -> netcdf.Stored:
         "codings": pack_encoding(adjustment.encoding),
         "on_controls": adjustment.on_controls,
     }
-    return netcdf.Stored(xr.Dataset(arrays), meta={"adjustment": meta})
+    mark = {_MARK: ("feature", np.ones(len(adjustment.offset), bool))}
+    return netcdf.Stored(xr.Dataset(arrays, mark), meta={"adjustment": meta})
+
+
+def records_adjustment(source: object) -> bool:
+    """Return whether a netCDF file, or an xarray object from one, holds what `AdjustConfounds` wrote."""
+    if isinstance(source, str) and source.lower().endswith((".nc", ".nc4")) and os.path.isfile(source):
+        with netcdf.open_with_xarray(source) as dataset:
+            return "adjustment_effects" in dataset or _MARK in dataset.coords
+    return isinstance(source, xr.Dataset | xr.DataArray) and _MARK in source.coords
 
 
 def read_adjustment(features: FeatureFile) -> EarlierAdjustment | None:
-    """For the file's chosen subjects. A file that a user has saved again is taken as raw features."""
+    """Return the adjustment of the file's chosen subjects, or None if its features are raw."""
     if not features.is_adjusted:
+        if not netcdf.is_as_written(features.path) and records_adjustment(features.path):
+            raise InputError(
+                f"{features.path} was changed after AdjustConfounds wrote it, so a model could not repeat "
+                "its adjustment. Change the raw features, and then adjust them."
+            )
         return None
     stored = netcdf.read(features.path, "features", skip=("features",))
     dataset, meta = stored.dataset.isel(subject=features.positions), stored.meta["adjustment"]

@@ -97,6 +97,7 @@ def _init_embedded_wf(settings: Settings, out_dir: str | os.PathLike[str] | None
         n_jobs=budget.n_jobs,
         threads=budget.threads,
         warnings=idle_options(settings),
+        command=settings.command,
     )
     inputnode = boundary("inputnode", *INPUT_FIELDS)
     inputnode.inputs.trait_set(**features_wf.get_node("inputnode").inputs.get())

@@ -81,6 +81,7 @@ def init_features_wf(
     n_jobs: int = 1,
     threads: int = 1,
     warnings: Sequence[str] = (),
+    command: str = "run",
     name: str = "features_wf",
 ) -> Workflow:
     """Match participants to the outputs of preprocessing, and extract their features.
@@ -118,7 +119,7 @@ def init_features_wf(
     _refuse_data_in_memory(participants, features)
     inputnode = boundary("inputnode", *INPUT_FIELDS)
     inputnode.inputs.trait_set(**{key: given.pop(key) for key in INPUT_FIELDS if key in given})
-    load = Job(LoadInputs(**given, warnings=list(warnings)), "load", mem_gb=1.5)
+    load = Job(LoadInputs(**given, warnings=list(warnings), command=command), "load", mem_gb=1.5)
     workflow = _extracting(Workflow(name), load, participants, masking, n_jobs, threads)
     workflow.connect([(inputnode, load, same(*INPUT_FIELDS))])
     return workflow

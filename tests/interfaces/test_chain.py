@@ -11,7 +11,7 @@ import xarray as xr
 from support.nodes import Nodes, run_in
 from support.toy import frames, simulate
 
-from nipype_confound import InputError, interfaces, predict, run_analysis
+from nipype_confound import InputError, interfaces, predict, run_analysis, run_audit
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "six_nodes.py"))
 STUDY = ("features_file", "cohort_file", "splits_file")
@@ -133,6 +133,26 @@ def test_adjusting_first_equals_the_strategy_that_adjusts(tmp_path, classes, fit
     first = run_in(tmp_path, interfaces.WeightedGPR(**study | {"features_file": adjusted}))
     within = run_in(tmp_path, interfaces.WeightedGPR(**study, strategy=strategy))
     np.testing.assert_allclose(predictions_of(nodes, first), predictions_of(nodes, within), rtol=1e-5)
+    assert set(table(first.predictions_table)["strategy"]) == {strategy}
+    assert Path(first.model_files[0]).stem == strategy
+
+
+def test_a_fit_with_no_declared_twin_is_named_by_its_parts(nodes, tmp_path):
+    study = nodes.files(*STUDY, "weights_file") | {"features_file": nodes.adjusted.features_file}
+    fit = run_in(tmp_path, interfaces.WeightedGPR(**study, strategy="offset-corrected"))
+    assert set(table(fit.predictions_table)["strategy"]) == {"adjusted-offset-corrected-weighted"}
+
+
+def test_adjusted_features_are_audited_but_give_no_model_that_forgets_the_adjustment(nodes, tmp_path):
+    options = {"participants": nodes.people, "target": "y", "confounds": ["site"], "nprocs": 1}
+    adjusted = xr.load_dataset(nodes.adjusted.features_file)
+    (some := adjusted.features[:, :5]).to_netcdf(changed := tmp_path / "changed.nc")
+    for features in (nodes.adjusted.features_file, adjusted, some, changed):
+        with pytest.raises(InputError, match="adjusted for confounds already"):
+            run_analysis(features=features, **options)
+    with pytest.raises(InputError, match="Change the raw features"):
+        run_in(tmp_path, interfaces.WeightedGPR(**nodes.files(*STUDY) | {"features_file": changed}))
+    assert len(run_audit(features=nodes.adjusted.features_file, **options).audit) == 1
 
 
 @pytest.mark.parametrize("strategy", ["images-only", "combat", "offset-corrected", "images-confounds"])

@@ -72,6 +72,8 @@ def _by_strategy(table: Table, patterns: Sequence[str]) -> Layout:
     known = list(filter(None, rows["strategy"].unique()))
     strategies = matching(patterns, known, table, "strategy") or known
     rows = rows[rows["strategy"].isin(strategies)]
+    if "scored" in rows:  # the run was trained on one kind of subject, and scored on that kind
+        rows = rows[rows["scored"].astype(str).str.casefold() != "false"]
     if len(twice := rows[rows.duplicated([*keys, "strategy"])]):
         who, strategy = twice.iloc[0][["participant_id", "strategy"]]
         raise InputError(f"{table.name} has more than one row for '{who}' under '{strategy}'. Keep one.")

@@ -44,6 +44,7 @@ def evaluate(
 
     The null scores are spread about their mean by the factor `null_spread`.
     """
+    predicted = predicted[scorer.is_scored]
     estimates, scores = scorer.resampled(predicted, seed), []
     values = {key: estimate.value for key, estimate in estimates.items()}
     p_values, nulls = _tested(scorer, values, null, reference, null_spread) if null else ({}, {})
@@ -99,7 +100,7 @@ def p_value_table(
     scorer: Scorer, predicted: Array, null: Null, reference: Array | None = None
 ) -> pd.DataFrame:
     """Each overall metric's ``value`` and ``p_value``, without the work of intervals."""
-    estimates = scorer.estimates(predicted).items()
+    estimates = scorer.estimates(predicted[scorer.is_scored]).items()
     values = {key: value for key, (value,) in estimates if not key.confound and not np.isnan(value)}
     p_values = _tested(scorer, values, null, reference)[0]
     rows = [(key.metric, value, p_values[key]) for key, value in values.items()]
@@ -114,11 +115,11 @@ def _tested(
     Only like fits can be ranked, so a `reference` stands in for the true labelling. The nulls are then moved
     by as much as its score falls short, so that they lie about the true score as they do about its own.
     """
-    nulls, ranked = scorer.nulls(*null), values
+    nulls, ranked = scorer.nulls(*(each[:, scorer.is_scored] for each in null)), values
     if spread != 1:
         nulls = {key: spread_out(each, spread) for key, each in nulls.items()}
     if reference is not None:
-        ranked = {key: value for key, (value,) in scorer.estimates(reference).items()}
+        ranked = {key: value for key, (value,) in scorer.estimates(reference[scorer.is_scored]).items()}
     p_values = {key: p_value(key.metric, ranked[key], nulls[key]) for key in values}
     return p_values, {key: nulls[key] + (value - ranked[key]) for key, value in values.items()}
 

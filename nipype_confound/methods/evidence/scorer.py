@@ -28,12 +28,16 @@ N_DRAWS = 400
 
 
 class Scorer:
-    """Scores predictions that are laid end to end in the order of a condition's splits."""
+    """Scores predictions that are laid end to end in the order of a condition's splits.
+
+    Where only some subjects may train, `rows` holds only them, and `is_scored` picks their predictions.
+    """
 
     def __init__(
         self, cohort: Cohort, plan: Plan, condition: str, options: EvaluationOptions | None = None
     ) -> None:
-        self.cohort, self.splits, self._plan = cohort, plan.conditions[condition], plan
+        self.cohort, self.splits, self._plan = cohort, plan.scored.conditions[condition], plan
+        self.is_scored = plan.is_scored(condition)
         self.folds_are_sites = plan.design == "leave-one-site-out"
         self.rows = np.concatenate([split.test for split in self.splits])
         ends = np.cumsum([len(split.test) for split in self.splits])
@@ -60,7 +64,7 @@ class Scorer:
         n_units = kind_of(self.cohort.take(tested)).limiting_units(self.cohort.units[tested])
         if not self._plan.pooled:
             return Sampling(n_units, test_sets=by_appearance(np.array([s.test[:1] for s in self.splits])))
-        shares_training = len(self.splits) > 1 or self._plan.design == "cross-validation"
+        shares_training = len(self._plan.splits) > 1 or self._plan.design == "cross-validation"
         return Sampling(n_units, shares_training, len(self.splits) * self.folds_are_sites)
 
     @cached_property

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nipype_confound.errors import InputError
 from nipype_confound.messages import gap, notes, refusals
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.remedies.balance import correlation
@@ -43,6 +44,11 @@ def make_plan(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
         plan = _decorrelated(plan, cohort, seed)
     for split in plan.splits:
         _check(split, cohort)
+    if plan.trainable is not None and sum(len(split.test) for split in plan.scored.splits) < 2:
+        raise InputError(
+            "The test set has fewer than two subjects of the kind that --train-on selects, so the model's "
+            "own error cannot be measured. Put some of them in the test set, or use cross-validation."
+        )
     return plan
 
 

@@ -1,6 +1,6 @@
 """Who trains and who is tested."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -72,6 +72,22 @@ class Plan:
         if self.trainable is not None:
             everyone[~self.trainable] = UNUSED
         return self.splits[0] if len(self.splits) == 1 else Split("final", 0, everyone)
+
+    @cached_property
+    def scored(self) -> "Plan":
+        """The same plan with only the test subjects who enter the scores: those of the kind trained on."""
+        if self.trainable is None:
+            return self
+        splits = [
+            replace(split, roles=np.where(self.trainable, split.roles, UNUSED)) for split in self.splits
+        ]
+        return replace(self, splits=tuple(split for split in splits if split.test.size))
+
+    def is_scored(self, condition: str) -> Array | slice:
+        """Index the scored among a condition's predictions, which lie end to end in the splits' order."""
+        if self.trainable is None:
+            return slice(None)
+        return np.concatenate([self.trainable[split.test] for split in self.conditions[condition]])
 
     def fitted(self, with_final: bool) -> list[Split]:
         """Every split that needs a fit."""

@@ -39,7 +39,7 @@ def plot_calibration(
     handles: list[Artist] = []
     reached: list[float] = []
     for name, (column, level) in product(names, enumerate(target.output_levels or [""])):
-        table = reading.rows_of(results, "predictions", condition, strategy=name)
+        table = reading.scored_predictions(results, condition, strategy=name)
         predicted = target.predictions_in(table).reshape(len(table), -1)[:, column]
         observed = table["observed"].to_numpy(float)
         units = results.cohort.units[reading.positions(results, table)]

@@ -63,7 +63,7 @@ def height(n_levels: int, n_strategies: int) -> float:
 
 
 def _tested(results: ResultData, variable: Variable, strategy: str, condition: str | None) -> pd.DataFrame:
-    table = reading.rows_of(results, "predictions", condition, strategy=strategy)
+    table = reading.scored_predictions(results, condition, strategy=strategy)
     rows = reading.positions(results, table)
     levels = np.array(variable.levels, object)[variable.codes[rows]]
     return pd.DataFrame({"row": rows, "level": levels, "observed": table["observed"].to_numpy()})

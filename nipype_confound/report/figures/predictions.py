@@ -34,7 +34,7 @@ def plot_predictions(
         "strategy", strategy or reading.leading_strategy(results), reading.strategies(results)
     )
     table, target = (
-        reading.rows_of(results, "predictions", condition, strategy=strategy),
+        reading.scored_predictions(results, condition, strategy=strategy),
         results.cohort.target,
     )
     if target.output_levels:
@@ -81,7 +81,7 @@ def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | No
     """
     if AUC.name not in set(results.metrics["metric"]):
         raise InputError("ROC curves need predictions for test subjects of at least two classes.")
-    table, ax = reading.rows_of(results, "predictions", condition), style.axes(ax, 4.5)
+    table, ax = reading.scored_predictions(results, condition), style.axes(ax, 4.5)
     handles: list[Artist] = []
     styles = looks(reading.strategies(results))
     for name, rows in table.groupby("strategy", sort=False):
