@@ -20,6 +20,7 @@ def write_cohort(path: netcdf.StrPath, cohort: Cohort) -> str:
     return netcdf.write(path, "cohort", pack_cohort(cohort))
 
 
+@netcdf.decoder
 def read_cohort(path: netcdf.StrPath) -> Cohort:
     return unpack_cohort(netcdf.read(path, "cohort"))
 
@@ -74,8 +75,8 @@ def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
 
 def unpack_cohort(stored: netcdf.Stored) -> Cohort:
     dataset, meta = stored.dataset, stored.meta
-    stored_as = meta.get("stored_as", {})
-    (target, *confounds), members = _variables(stored) if stored_as else _variables_of_version_1(stored)
+    stored_as = meta["stored_as"]
+    (target, *confounds), members = _variables(stored)
     optional: dict[str, Any] = {name: dataset[name].values for name in _OPTIONAL if name in dataset}
     if meta.get("gap_groups"):
         name, levels = meta["gap_groups"]
@@ -121,15 +122,3 @@ def _variables(stored: netcdf.Stored) -> tuple[list[Variable], list[Variable]]:
     described = list(zip(meta["variables"], meta["levels"], strict=True))
     members = [coded(*each, "_in_population") for each in described] if "member" in dataset.dims else []
     return [coded(*each) for each in described], members
-
-
-def _variables_of_version_1(stored: netcdf.Stored) -> tuple[list[Variable], list[Variable]]:
-    """It has codes, in one array over a ``variable`` dimension."""
-    dataset = stored.dataset
-
-    def coded(array: str) -> list[Variable]:
-        parts = zip(dataset["variable"].values, dataset[array].values, stored.meta["levels"], strict=True)
-        return [Variable(name, values, tuple(levels)) for name, values, levels in parts]
-
-    sample = coded("cohort_value" if "cohort_value" in dataset else "value")
-    return sample, coded("population") if "population" in dataset else []

@@ -16,6 +16,7 @@ from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
 from nipype_confound.store.arrays import create_variable
 from nipype_confound.store.digest import digest
+from nipype_confound.store.integrity import damaged, decoding
 from nipype_confound.store.own_features import OwnFeatures
 from nipype_confound.store.space import pack_space, unpack_space
 
@@ -91,8 +92,10 @@ class FeatureFile:
             meta: Mapping[str, Any] = {"notes": []}
         else:
             stored = netcdf.read(path, "features", skip=("features", "adjustment_effects"))
-            held, self.space, labels = stored.dataset["subject"].values, unpack_space(stored), {}
-            meta = stored.meta
+            with decoding(path):
+                held, self.space, labels = stored.dataset["subject"].values, unpack_space(stored), {}
+                meta = {"notes": stored.meta["notes"], **stored.meta}
+            _verify_content(path)
         self.notes: list[str] = meta["notes"]
         self.is_adjusted = "adjustment" in meta
         self.subjects = np.asarray(held, dtype=object) if subjects is None else subjects
@@ -144,6 +147,19 @@ class FeatureFile:
                 f"{self.path} has missing values: {cells}. "
                 "Drop those subjects or features, as xarray's dropna does."
             )
+
+
+@netcdf.until_changed
+def _verify_content(path: netcdf.StrPath) -> None:
+    """Format 2 has no checksum of the whole file, but its digest covers the labels and the values."""
+    if netcdf.version_of(path, "features") != 2:
+        return
+    stored = netcdf.read(path, "features", skip=("features", "adjustment_effects"))
+    with netcdf.opening(path, "features") as file:
+        checksums = np.array([crc32(row) for row in file["features"]], np.uint32)
+        content = _content(stored.dataset["subject"].values, unpack_space(stored), checksums)
+        if content != stored.meta["content"]:
+            raise damaged(path, "its features are not those that were written")
 
 
 def _add_checksums(checksums: Array, values: Array) -> None:

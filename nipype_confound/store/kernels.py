@@ -4,11 +4,9 @@ A training subject's ``coordinate`` is their entry in the component's unit vecto
 their score on it.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-import h5py
 import numpy as np
 import xarray as xr
 
@@ -18,7 +16,7 @@ from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.splits import TEST, TRAIN, Split
-from nipype_confound.store import netcdf
+from nipype_confound.store import legacy, netcdf
 from nipype_confound.store.arrays import create_variable
 
 
@@ -70,16 +68,15 @@ def read_kernel(
     """The one kernel where there is no choice, or else the means to read each candidate."""
     name = _name(transform, split)
     for path in paths:
-        meta = netcdf.meta_of(path, "kernels")
-        if name in meta.get("shapes", ()) and kernel == "linear":
-            with netcdf.opening(path, "kernels") as file:
-                return _of_version_1(file[name], meta["shapes"][name])
-        if _name(transform, split, (0, KERNELS[kernel][-1])) in meta.get("ranks", ()):
-            read = partial(_read_candidate, path, meta["ranks"], transform, split)
-            factors = np.array(meta["factors"][name])
-            return (
-                read((0, LINEAR)) if len(factors) == 1 and kernel == "linear" else Candidates(factors, read)
-            )
+        with netcdf.opening(path, "kernels") as file:
+            meta = netcdf.read_meta(file)
+            if name in meta.get("shapes", ()) and kernel == "linear":
+                return Components(**legacy.flat_kernel(file[name], meta["shapes"][name]))
+            if _name(transform, split, (0, KERNELS[kernel][-1])) in meta.get("ranks", ()):
+                read = partial(_read_candidate, path, meta["ranks"], transform, split)
+                factors = np.array(meta["factors"][name])
+                is_only_one = len(factors) == 1 and kernel == "linear"
+                return read((0, LINEAR)) if is_only_one else Candidates(factors, read)
     raise InputError(
         f"The kernel files hold no {kernel} kernel of '{transform}' features for the split {split.key}. "
         "Give BuildKernels this strategy and this kernel, and connect all of its parts."
@@ -119,11 +116,3 @@ def _padded_scores(components: Components, split: Split, rows: slice, width: int
     scores[roles == TRAIN, :rank] = components.basis[train]
     scores[roles == TEST, :rank] = components.test_scores[test]
     return scores
-
-
-def _of_version_1(flat: h5py.Dataset, shapes: dict[str, list[int]]) -> Components:
-    """It lays a kernel's parts end to end."""
-    parts, start = {}, 0
-    for part, shape in shapes.items():
-        parts[part] = flat[start : (start := start + math.prod(shape))].reshape(shape)
-    return Components(**parts)

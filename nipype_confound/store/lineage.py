@@ -38,7 +38,7 @@ def lineage_of(path: netcdf.StrPath, kind: str) -> Lineage:
 @netcdf.until_changed
 def _lineage_of(path: netcdf.StrPath, kind: str) -> Lineage:
     inherited: Lineage = {}
-    if netcdf.is_as_written(path) or kind not in ("features", "weights"):
+    if kind not in ("features", "weights") or netcdf.is_as_written(path):
         with netcdf.opening(path, kind) as file:
             inherited = netcdf.read_lineage(file)
     elif kind == "weights":

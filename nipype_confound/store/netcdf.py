@@ -1,4 +1,4 @@
-"""The one way in and out of netCDF: versioned, free of pickles, and never left half written."""
+"""The one way in and out of netCDF: versioned, checked, free of pickles, and never left half written."""
 
 import json
 import os
@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import h5py
 import numpy as np
@@ -20,15 +20,28 @@ from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
 from nipype_confound.store.arrays import add_array, add_dimension, dims_of, text_of, values_of
 from nipype_confound.store.hdf5 import new_file
+from nipype_confound.store.integrity import (
+    append_checksum,
+    check_self_contained,
+    check_text_heaps,
+    damaged,
+    decoding,
+    verify_checksum,
+)
 from nipype_confound.store.interrupts import uninterrupted
+from nipype_confound.store.legacy import upgrade
 from nipype_confound.store.tables import add_table, read_table
 from nipype_confound.store.views import with_views
 
 FORMAT_VERSION = 3
+_FIRST_WITH_CHECKSUM = 3
 _SEAL = "as_written"
 """A dimension that nothing uses. xarray drops it, while it keeps the attributes of a file that it changes."""
 _LINEAGE: ContextVar[str] = ContextVar("lineage", default="{}")
 _READ_BY_EVERY_STEP = ("cohort", "splits")
+_SPARSE = ("null",)
+"""Each job's file has the shape of the whole, and holds only that job's part."""
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 StrPath = str | os.PathLike[str]
 
@@ -48,18 +61,18 @@ class Stored:
 def replacing(path: StrPath) -> Iterator[Path]:
     """Give a temporary name that becomes `path` only if the block finishes."""
     path = Path(path)
-    partial = path.with_name(f".part-{os.getpid()}-{path.name}")
+    unfinished = path.with_name(f".part-{os.getpid()}-{path.name}")
     try:
-        yield partial
-        partial.replace(path)
+        yield unfinished
+        unfinished.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        unfinished.unlink(missing_ok=True)
 
 
 @contextmanager
 def creating(path: StrPath, kind: str, content: Stored) -> Iterator[h5py.File]:
     """Write `content`, and keep the file open for arrays that are too large to hold at once."""
-    with replacing(path) as partial, new_file(partial) as file:
+    with replacing(path) as unfinished, _checksummed(unfinished), new_file(unfinished) as file:
         file.attrs["kind"] = kind
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["generated_by"] = f"nipype_confound {__version__}"
@@ -91,36 +104,27 @@ def write(path: StrPath, kind: str, content: Stored) -> str:
 
 @contextmanager
 def opening(path: StrPath, kind: str) -> Iterator[h5py.File]:
-    """Open a file to read parts of it, having checked its kind and its format version."""
-    if not os.path.isfile(path):
-        raise InputError(f"{path}: no such file.")
-    try:
-        file = _opened(path)
-    except OSError as error:
-        raise InputError(f"{path}: not a whole netCDF file. It may be truncated.") from error
-    with file:
+    """Open a file of ours to read parts of it, having checked its integrity, kind and format version."""
+    is_ours = _inspected(path, kind in _SPARSE)
+    with decoding(path), _opened(path) as file:
         found = text_of(file.attrs.get("kind", "foreign"))
         if found != kind:
             raise InputError(f"{path}: expected a nipype_confound {kind} file, but this is a {found} file.")
-        if (version := _version(file)) > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade nipype_confound."
-            )
-        if not _is_as_written(file):
+        if not is_ours:
             raise InputError(
                 f"{path} was saved again by another program. Give the {kind} file as it was written."
             )
         yield file
 
 
-def open_with_xarray(path: StrPath) -> xr.Dataset:
+@contextmanager
+def open_with_xarray(path: StrPath) -> Iterator[xr.Dataset]:
     """Open a file that a user may have written. It is not locked, since not every file system can."""
+    _inspected(path, False)
     unlocked: dict[str, Any] = {"engine": "h5netcdf", "driver": "stdio", "driver_kwds": {"locking": False}}
-    try:
-        return xr.open_dataset(path, cache=False, **unlocked if h5py.is_hdf5(path) else {})
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: not a whole netCDF file. It may be truncated.") from error
+    engine = unlocked if h5py.is_hdf5(path) else {}
+    with decoding(path), xr.open_dataset(path, cache=False, **engine) as dataset:
+        yield dataset
 
 
 @contextmanager
@@ -138,14 +142,8 @@ def read_lineage(file: h5py.File) -> dict[str, str]:
 
 
 def is_as_written(path: StrPath) -> bool:
-    """Whether we wrote a file as it is now. Otherwise it is a user's own, or one that they have changed."""
-    if not os.path.isfile(path):
-        raise InputError(f"{path}: no such file.")
-    try:
-        with _opened(path) as file:
-            return _is_as_written(file)
-    except OSError:  # netCDF 3, or a damaged file, which its reader will refuse
-        return False
+    """Whether we wrote a file as it is now. Otherwise it is a user's own, or one that they saved again."""
+    return _inspected(path, False)
 
 
 def read(path: StrPath, kind: str, *, skip: tuple[str, ...] = ()) -> Stored:
@@ -158,9 +156,37 @@ def read(path: StrPath, kind: str, *, skip: tuple[str, ...] = ()) -> Stored:
     return Stored(stored.dataset.copy(deep=False, data=arrays), tables, deepcopy(stored.meta))
 
 
-def until_changed(reader: Callable[..., Result]) -> Callable[..., Result]:
+@contextmanager
+def streaming(path: StrPath, kind: str) -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
+    """Give a file's arrays, of which only the slices that are taken are read, and its JSON attribute."""
+    with opening(path, kind) as file:
+        if _version(file) > 1:
+            yield file, read_meta(file)
+        else:  # its layout has to be upgraded, in memory
+            stored = read(path, kind)
+            yield {str(name): array.values for name, array in stored.dataset.items()}, stored.meta
+
+
+def decoder(reader: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make a reader, whose first argument is a file's path, refuse content that makes no sense to it."""
+
+    @wraps(reader)
+    def read_or_refuse(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        with decoding(str(arguments[0])):
+            return reader(*arguments, **keywords)
+
+    return read_or_refuse
+
+
+def version_of(path: StrPath, kind: str) -> int:
+    """Return the format version of a file of ours."""
+    with opening(path, kind) as file:
+        return _version(file)
+
+
+def until_changed(reader: Callable[..., Result], most: int = 16) -> Callable[..., Result]:
     """Remember what a function made of the last few files, whose path is its first argument."""
-    remembered = lru_cache(16)(lambda state, *arguments: reader(*arguments))
+    remembered = lru_cache(most)(lambda state, *arguments: reader(*arguments))
 
     @wraps(reader)
     def read_once(path: StrPath, *arguments: Any) -> Result:
@@ -179,7 +205,7 @@ def _read(path: StrPath, kind: str, skip: tuple[str, ...]) -> Stored:
             name: (dims_of(item), values_of(item)) for name, item in items.items() if "dims" in item.attrs
         }
         tables = {name: read_table(item) for name, item in items.items() if isinstance(item, h5py.Group)}
-        return Stored(xr.Dataset(arrays), tables, read_meta(file))
+        return upgrade(Stored(xr.Dataset(arrays), tables, read_meta(file)), file, kind, _version(file))
 
 
 _remembered = until_changed(_read)
@@ -200,6 +226,12 @@ def read_meta(file: h5py.File) -> dict[str, Any]:
     return json.loads(text_of(file.attrs["meta"]))
 
 
+@contextmanager
+def _checksummed(path: Path) -> Iterator[None]:
+    yield
+    append_checksum(path)
+
+
 def _opened(path: StrPath) -> h5py.File:
     """HDF5 would share a file that xarray has open in this process, and then refuse our wish not to lock it.
 
@@ -212,5 +244,29 @@ def _version(file: h5py.File) -> int:
     return np.asarray(file.attrs["format_version"]).item()
 
 
-def _is_as_written(file: h5py.File) -> bool:
-    return "kind" in file.attrs and "format_version" in file.attrs and (_SEAL in file or _version(file) == 1)
+@partial(until_changed, most=4096)
+def _inspected(path: StrPath, may_be_sparse: bool) -> bool:
+    """Refuse a file that is damaged or not self-contained, and say whether it is ours as we wrote it.
+
+    Every route to a file's content passes here first, once in each process.
+    """
+    if not os.path.isfile(path):
+        raise InputError(f"{path}: no such file.")
+    has_checksum = verify_checksum(path)
+    if not h5py.is_hdf5(path):  # netCDF 3, which cannot refer to other files, or one that its reader refuses
+        return False
+    if not has_checksum:
+        check_text_heaps(path)
+    with decoding(path), _opened(path) as file:
+        check_self_contained(path, file, may_be_sparse)
+        if "kind" not in file.attrs or "format_version" not in file.attrs:
+            return False
+        if (version := _version(file)) > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade nipype_confound."
+            )
+        is_ours = _SEAL in file or version == 1
+    if is_ours and version >= _FIRST_WITH_CHECKSUM and not has_checksum:
+        raise damaged(path, "its checksum is gone, so it was cut short or changed in place")
+    return is_ours

@@ -81,24 +81,17 @@ def read_reference(paths: Sequence[netcdf.StrPath], splits: Sequence[Split]) -> 
 def read_null(paths: Sequence[netcdf.StrPath], strategy: str, splits: Sequence[Split]) -> tuple[Array, Array]:
     """The sources and predictions, as (shuffles, test subjects of all `splits` end to end)."""
     starts = _starts(splits)
-    with netcdf.opening(paths[0], "null") as file:
-        shape = netcdf.read_meta(file)["n_shuffles"], sum(len(split.test) for split in splits)
-        by_level = file["predicted"].shape[2:]
+    with netcdf.streaming(paths[0], "null") as (arrays, meta):
+        shape = meta["n_shuffles"], sum(len(split.test) for split in splits)
+        by_level = arrays["predicted"].shape[2:]
     sources, predicted = np.full(shape, -1, np.int32), np.empty((*shape, *by_level))
     for path in paths:
-        with netcdf.opening(path, "null") as file:
-            meta, end = netcdf.read_meta(file), 0
-            is_flat = "starts" not in meta  # version 1, which has no lineage to vouch for it either
-            if is_flat and meta["strategy"] != strategy:
+        with netcdf.streaming(path, "null") as (arrays, meta):
+            if meta.get("lacks_lineage") and meta["strategy"] != strategy:
                 raise InputError(f"{path} holds permutations of {meta['strategy']}, not of {strategy}.")
-            for piece in meta["pieces"]:
-                key, _, n_rows, n_columns = piece
-                flat = slice(end, end := end + n_rows * n_columns)
-                if key in starts:
-                    stored = flat if is_flat else _place(piece, meta["starts"])
-                    place = _place(piece, starts)
-                    sources[place] = file["sources"][stored].reshape(n_rows, n_columns)
-                    predicted[place] = file["predicted"][stored].reshape(n_rows, n_columns, *by_level)
+            for piece in (piece for piece in meta["pieces"] if piece[0] in starts):
+                place, stored = _place(piece, starts), _place(piece, meta["starts"])
+                sources[place], predicted[place] = arrays["sources"][stored], arrays["predicted"][stored]
     if (sources < 0).any():
         raise InputError(f"Some parts of the permutations of {strategy} are missing from null_files.")
     return sources, predicted

@@ -33,17 +33,15 @@ def write_plan(path: netcdf.StrPath, plan: Plan, cohort: Cohort) -> str:
     return netcdf.write(path, "splits", netcdf.Stored(dataset, meta=meta, view=subject_labels(cohort)))
 
 
+@netcdf.decoder
 def read_plan(path: netcdf.StrPath, cohort: Cohort | None = None) -> Plan:
     stored = netcdf.read(path, "splits")
     dataset, meta = stored.dataset, stored.meta
     if cohort is not None and not np.array_equal(dataset["subject"].values, cohort.subjects):
         raise InputError(f"{path} splits other subjects than the cohort's.")
-    if "role" in dataset:  # version 1
-        roles = list(dataset["role"].values)
-    else:
-        every = (TRAIN * dataset["train"].values + TEST * dataset["test"].values).astype(np.int8)
-        conditions, numbers = (dataset.indexes[dim] for dim in ("condition", "split"))
-        roles = [every[conditions.get_loc(name), numbers.get_loc(number)] for name, number in meta["splits"]]
+    every = (TRAIN * dataset["train"].values + TEST * dataset["test"].values).astype(np.int8)
+    conditions, numbers = (dataset.indexes[dim] for dim in ("condition", "split"))
+    roles = [every[conditions.get_loc(name), numbers.get_loc(number)] for name, number in meta["splits"]]
     splits = tuple(
         Split(name, number, each) for (name, number), each in zip(meta["splits"], roles, strict=True)
     )
@@ -65,7 +63,5 @@ def write_shuffles(path: netcdf.StrPath, shuffles: dict[str, Array], cohort: Coh
 
 
 def read_shuffles(path: netcdf.StrPath, condition: str, batch: slice) -> Array:
-    with netcdf.opening(path, "shuffles") as file:
-        if "source" not in file:  # version 1
-            return file[condition][batch]
-        return file["source"][netcdf.read_meta(file)["conditions"].index(condition), batch]
+    with netcdf.streaming(path, "shuffles") as (arrays, meta):
+        return arrays["source"][meta["conditions"].index(condition), batch]

@@ -54,6 +54,7 @@ def write_results(
     return netcdf.write(path, "results", netcdf.Stored(dataset, tables, meta))
 
 
+@netcdf.decoder
 def read_results(
     path: netcdf.StrPath,
 ) -> tuple[Tables, Cohort, FeatureSpace | None, xr.Dataset, dict[str, Any]]:

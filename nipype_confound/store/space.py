@@ -68,6 +68,5 @@ def _restored(
     dataset: xr.Dataset, meta: Mapping[str, Any], prefix: str, labels: Array, columns: slice
 ) -> FeatureSpace:
     arrays = {name: dataset[f"{prefix}_{name}"].values for name in meta["arrays"]}
-    own = {name: dataset[at].values[columns] for name, at in meta.get("own_coordinates", {}).items()}
-    kind = "atlas" if meta["kind"] == "table" and "regions" in arrays else meta["kind"]  # as in version 1
-    return SPACES[kind](labels, meta["geometry"], arrays, own)
+    own = {name: dataset[at].values[columns] for name, at in meta["own_coordinates"].items()}
+    return SPACES[meta["kind"]](labels, meta["geometry"], arrays, own)

@@ -44,8 +44,6 @@ def _add_text(group: h5py.Group, name: str, column: pd.Series) -> None:
 
 def _column(group: h5py.Group, name: str) -> np.ndarray:
     array = group[name]
-    if f"{name}_labels" in group:  # version 1 has codes beside the labels
-        return np.append(values_of(group[f"{name}_labels"]), np.array([None]))[array[...]]
     if "_Encoding" not in array.attrs:
         return values_of(array)
     codes, labels = pd.factorize(array[...].view(f"S{array.shape[1]}").ravel().astype(object))

@@ -15,6 +15,7 @@ from nipype_confound.methods.sample.splits import Split
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import subject_labels
 from nipype_confound.store.digest import digest
+from nipype_confound.store.integrity import damaged
 from nipype_confound.store.views import with_views
 
 
@@ -49,11 +50,12 @@ def write_weights(
     return netcdf.write(path, "weights", netcdf.Stored(tables=tables, meta=meta, view=view))
 
 
+@netcdf.decoder
 def read_weights(path: netcdf.StrPath) -> WeightsFile:
     """Ours, or ours with other values that a user has saved with xarray."""
-    if netcdf.is_as_written(path) and not netcdf.meta_of(path, "weights").get("recipe"):  # version 1
-        weights = with_views(xr.Dataset(), netcdf.read(path, "weights").tables)["weight"]
-        return WeightsFile(path, weights, None, is_changed=False)
+    is_ours = netcdf.is_as_written(path)
+    if is_ours and not netcdf.meta_of(path, "weights").get("recipe"):
+        return WeightsFile(path, netcdf.read(path, "weights").dataset["weight"], None, is_changed=False)
     with netcdf.open_with_xarray(path) as opened:
         dataset = opened.load()
     if "weight" not in dataset or set(dataset["weight"].dims) != {"condition", "split", "subject"}:
@@ -63,6 +65,8 @@ def read_weights(path: netcdf.StrPath) -> WeightsFile:
     weights = dataset["weight"].transpose("condition", "split", "subject").reset_coords(drop=True)
     meta = json.loads(dataset.attrs.get("meta", "{}"))
     is_changed = meta.get("content") != weights_digest(weights)
+    if is_ours and is_changed:
+        raise damaged(path, "its weights are not those that were written")
     return WeightsFile(path, weights, None if is_changed else meta["recipe"], is_changed)
 
 

@@ -45,7 +45,10 @@ def test_without_flock_a_killed_holder_frees_its_own_host_and_is_explained_on_an
         with locked(tmp_path / "lock"):
             os._exit(1)
 
-    monkeypatch.setattr(locks, "_has_flock", lambda path: False)
+    def flock(*arguments):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
     holder = multiprocessing.get_context("fork").Process(target=die)
     holder.start()
     holder.join()
