@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-import networkx as nx
 from nipype import Node, Workflow
 from nipype.pipeline.plugins.tools import report_crash
 
@@ -74,11 +73,6 @@ class YieldingArguments(str):
         if os.path.isfile(template):
             template = Path(template).read_text()
         return earlier + self.beside(getattr(plugin, "_sbatch_args", None) or "", template)
-
-
-def flat_graph(workflow: Workflow) -> nx.DiGraph:
-    """A copy of the graph, with the nodes of nested workflows in their places."""
-    return workflow._create_flat_graph()
 
 
 def all_nodes(workflow: Workflow) -> set[Node]:

@@ -10,12 +10,12 @@ from nipype_confound.report.answers import answers, recommendation
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.citations import cited_in
 from nipype_confound.report.figures import gallery
-from nipype_confound.report.figures.exhibit import Drawing, Exhibit
+from nipype_confound.report.figures.exhibit import Exhibit
 from nipype_confound.report.paragraph import methods_paragraphs
 from nipype_confound.report.parts import Bullets, Fold, Lead, Prose, Quotable, TextTable, Warnings
 from nipype_confound.results import ResultData
 
-Part = Lead | Prose | Bullets | Quotable | Answer | TextTable | Exhibit | Drawing | Fold
+Part = Lead | Prose | Bullets | Quotable | Answer | TextTable | Exhibit | Fold
 Source = Callable[[Any], Iterable[Part]]
 """From the results to some parts of a section, or to none where it has nothing to show."""
 
@@ -43,14 +43,14 @@ def folded(summary: str, *sources: Source) -> Source:
     return source
 
 
-def figures(results: ResultData) -> dict[str, Exhibit | Drawing]:
+def figures(results: ResultData) -> dict[str, Exhibit]:
     """The report's figures by name, not yet drawn. ``figure.svg(results)`` draws one, in any process."""
 
-    def within(parts: Iterable[Part]) -> Iterator[Exhibit | Drawing]:
+    def within(parts: Iterable[Part]) -> Iterator[Exhibit]:
         for part in parts:
             if isinstance(part, Fold):
                 yield from within(part.parts)
-            elif isinstance(part, Exhibit | Drawing):
+            elif isinstance(part, Exhibit):
                 yield part
 
     return {figure.name: figure for section in SECTIONS for figure in within(section.parts(results))}

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from nipype_confound.report import contents, glossary, page, palette, reading
 from nipype_confound.report.answers import overview
 from nipype_confound.report.contents import Section
-from nipype_confound.report.figures.exhibit import Drawing, Exhibit
+from nipype_confound.report.figures.exhibit import Exhibit
 from nipype_confound.report.wording import printable
 from nipype_confound.results import ResultData
 
@@ -43,7 +43,7 @@ def write_page(
     """Write any page in the report's form. The sections' sources and figures are called with `subject`."""
     (folder / "figures").mkdir(parents=True, exist_ok=True)
 
-    def draw(figure: Exhibit | Drawing) -> bytes:
+    def draw(figure: Exhibit) -> bytes:
         svg = (drawn or {}).get(figure.name) or figure.svg(subject)
         (folder / "figures" / f"{figure.name}.svg").write_bytes(svg)
         return svg
@@ -106,6 +106,6 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"asset": _asset, "colours": {}, "recommended": None}
-    for function in (page.pieces, page.column_runs, page.title_and_rest, page.with_names, page.anchor):
+    for function in (page.pieces, page.title_and_rest, page.with_names, page.anchor):
         environment.filters[function.__name__] = function
     return environment

@@ -2,6 +2,7 @@
 
 from html import escape
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,7 @@ from nipype import Workflow
 from nipype.interfaces.base import InterfaceResult, isdefined
 
 from nipype_confound.errors import listing
-from nipype_confound.report.figures.graph import workflow_svg
+from nipype_confound.execution.worker import quiet_nipype
 from nipype_confound.report.html import render
 from nipype_confound.report.page import Block, svg_uri
 from nipype_confound.report.parts import TextTable
@@ -41,7 +42,25 @@ def confound_report(line: str) -> Any:
 
 
 def workflow_html(workflow: Workflow) -> str:
-    source, name = svg_uri(workflow_svg(workflow).encode()), escape(workflow.name)
+    """Draw a workflow's graph, with each nested workflow in a box.
+
+    Parameters
+    ----------
+    workflow : nipype.Workflow
+        Any workflow.
+
+    Returns
+    -------
+    str
+        An HTML image or, where Graphviz cannot draw it, a paragraph that says why.
+    """
+    name = escape(workflow.name)
+    with TemporaryDirectory() as folder, quiet_nipype():
+        try:
+            drawn = workflow.write_graph(f"{folder}/graph.dot", "colored", "svg", simple_form=False)
+        except (OSError, ValueError) as error:
+            return f"<p>The workflow {name} is drawn by Graphviz, which failed: {escape(str(error))}</p>"
+        source = svg_uri(Path(drawn).read_bytes())
     return f'<img src="{source}" alt="The graph of {name}" style="max-width: 100%">'
 
 

@@ -1,6 +1,5 @@
 """From the parts of a report to what its templates lay out: numbered, drawn, and with their terms."""
 
-import html
 import json
 import re
 from base64 import b64encode
@@ -9,20 +8,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Any
+from xml.etree import ElementTree
 
 from markupsafe import Markup
 
 from nipype_confound.report.contents import Part, Section
-from nipype_confound.report.figures.exhibit import Drawing, Exhibit
-from nipype_confound.report.figures.layout import Panel
+from nipype_confound.report.figures.exhibit import Exhibit, Panel
 from nipype_confound.report.glossary import Term, Unexplained
 from nipype_confound.report.parts import Fold, TextTable
 from nipype_confound.report.wording import printable
 
 _NOUNS = {"Picture": "Figure", "TextTable": "Table"}
 _PIECES = re.compile(r"\[[^\]]{,30}\]|\(?p [=<] \S+|[\d.,-]+ \([\d.,%]+\)|\S+")
-_LONGEST_PIECE, _LINE, _BETWEEN_COLUMNS = 26, 92, 2
-"""In characters. A line is what an A4 page holds."""
+_LONGEST_PIECE = 26
+"""In characters."""
 
 
 @dataclass(frozen=True)
@@ -43,20 +42,26 @@ class Picture:
     @property
     def width(self) -> float:
         """In points."""
-        return float(self._attribute("width").removesuffix("pt"))
+        return float(self._root.attrib["width"].removesuffix("pt"))
 
     @property
     def panels(self) -> list[Panel]:
         """None, for a figure that cannot be taken apart."""
-        return [Panel(*numbers) for numbers in json.loads(self._attribute("data-panels"))]
+        return [Panel(**box) for box in json.loads(self._root.attrib["data-panels"])]
+
+    @property
+    def labels(self) -> str:
+        """All the text in the figure."""
+        return " ".join(text.text or "" for text in self._root.iterfind(".//{*}text"))
 
     @property
     def has_images(self) -> bool:
         """Then its colours carry values, and a dark page must leave them as they are."""
         return b"<image" in self.svg
 
-    def _attribute(self, name: str) -> str:
-        return self.svg.partition(f' {name}="'.encode())[2].partition(b'"')[0].decode()
+    @cached_property
+    def _root(self) -> ElementTree.Element:
+        return ElementTree.fromstring(self.svg)
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,7 @@ def assembled(
     sections: Sequence[Section],
     subject: Any,
     terms: Iterable[Term],
-    draw: Callable[[Exhibit | Drawing], bytes | None],
+    draw: Callable[[Exhibit], bytes | None],
     subtitle: str,
 ) -> dict[str, list[Block]]:
     """Each section's blocks, by heading. A figure that `draw` declines is left out, but keeps its number."""
@@ -109,12 +114,13 @@ def assembled(
                 met = unexplained.met_in(part.summary)
                 if inner := list(blocks(part.parts, Unexplained(unexplained.terms))):
                     yield Block(part, met, inner=inner)
-            elif isinstance(part, Exhibit | Drawing):
+            elif isinstance(part, Exhibit):
                 numbers["figures"] += 1
                 if svg := draw(part):
-                    labels = html.unescape(" ".join(re.findall(r">([^<>]*)</text>", svg.decode())))
-                    met = unexplained.met_in(f"{labels} {part.caption}")
-                    yield Block(Picture(part.name, part.caption, svg), met, numbers["figures"])
+                    picture = Picture(part.name, part.caption, svg)
+                    yield Block(
+                        picture, unexplained.met_in(f"{picture.labels} {part.caption}"), numbers["figures"]
+                    )
             elif isinstance(part, TextTable):
                 numbers["tables"] += 1
                 text = " ".join([part.caption, *part.header, *(row[0] for row in part.rows[:100]), part.note])
@@ -141,21 +147,6 @@ def pieces(cell: str) -> list[tuple[str, bool]]:
     if len(cell) > 4 * _LONGEST_PIECE:
         return [(cell, False)]
     return [(piece, len(piece) <= _LONGEST_PIECE) for piece in _PIECES.findall(cell)]
-
-
-def column_runs(table: TextTable) -> list[list[int]]:
-    """The columns in runs of about equal length that fit on paper. Each starts with the first column."""
-    widths = [
-        _BETWEEN_COLUMNS
-        + max((min(len(p), _LONGEST_PIECE) for cell in set(column) for p, _ in pieces(cell)), default=0)
-        for column in zip(table.header, *table.rows[:200], strict=True)
-    ]
-    others = list(range(1, len(widths)))
-    for size in dict.fromkeys(-(-len(others) // n_runs) for n_runs in range(1, len(others) + 1)):
-        runs = [[0, *others[start : start + size]] for start in range(0, len(others), size)]
-        if all(sum(widths[column] for column in run) <= _LINE for run in runs):
-            return runs
-    return [[0]]
 
 
 def title_and_rest(caption: str) -> tuple[str, str]:

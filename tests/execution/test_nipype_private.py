@@ -12,7 +12,7 @@ from nipype.pipeline import plugins
 
 import nipype_confound
 from nipype_confound.execution import nipype_private
-from nipype_confound.execution.nipype_private import HookedNode, all_nodes, flat_graph, write_crash_file
+from nipype_confound.execution.nipype_private import HookedNode, all_nodes, write_crash_file
 
 CHANGED = f"Nipype {nipype.__version__} has changed a private part: adapt execution/nipype_private.py."
 
@@ -23,7 +23,6 @@ CHANGED = f"Nipype {nipype.__version__} has changed a private part: adapt execut
         (Node, "_get_inputs", ["self"]),
         (Node, "_get_hashval", ["self"]),
         (Node, "_run_interface", ["self", "execute", "updatehash"]),
-        (Workflow, "_create_flat_graph", ["self"]),
         (Workflow, "_get_all_nodes", ["self"]),
     ],
 )
@@ -69,7 +68,6 @@ def test_memory_nested_workflows_and_crash_files(tmp_path):
     outer.add_nodes([inner])
     node.set_memory(3)
     assert node.mem_gb == 3 and all_nodes(outer) == {node}, CHANGED
-    assert [each.fullname for each in flat_graph(outer)] == ["outer.inner.merge"], CHANGED
 
     node.base_dir = str(tmp_path)
     node.config = {"execution": {"crashdump_dir": str(tmp_path), "crashfile_format": "txt"}}

@@ -147,7 +147,10 @@ def test_a_figure_downloads_as_its_svg_and_as_a_png_of_300_dpi(visit, folder):
     page = visit(folder)
     name, svg = downloaded(page, "#figure-1", "SVG")
     stored = (folder / "figures" / name).read_bytes()
-    assert ElementTree.canonicalize(svg.decode()) == ElementTree.canonicalize(stored.decode())
+    unfolded = (
+        svg.decode().replace("&#xA;", " ").replace("&#10;", " ")
+    )  # a path's line breaks are only spaces
+    assert ElementTree.canonicalize(unfolded) == ElementTree.canonicalize(stored.decode())
     name, png = downloaded(page, "#figure-1", "PNG")
     image, inches = Image.open(io.BytesIO(png)), float(ElementTree.fromstring(svg).get("width")[:-2]) / 72
     assert name == "scores.png"
@@ -158,12 +161,14 @@ def test_a_figure_downloads_as_its_svg_and_as_a_png_of_300_dpi(visit, folder):
     assert page.locator("figure, .table").count() == page.locator("[value=PNG], [value=CSV]").count()
 
 
-def test_a_split_table_downloads_whole_with_no_formula_even_from_a_notebook(visit, tmp_path):
+def test_a_wide_table_fits_on_a4_and_downloads_whole_with_no_formula_even_from_a_notebook(visit, tmp_path):
     header = ["name", *(f"a_long_heading_{number}" for number in range(12))]
     row = ['say "R²", twice', "=1+1", "-0.5", *["1.0 [0.5, 1.5]"] * 10]
     write_page(tmp_path, "Title", "", [Section("A", [lambda _: [TextTable("Wide", header, [row])]])], None)
-    page = visit(tmp_path)
-    assert page.locator("table").count() > 1
+    page = visit(tmp_path, A4_LESS_MARGINS)
+    page.emulate_media(media="print")
+    assert page.evaluate(OVERFLOWING, "html, .scrolls") == []
+    page.emulate_media(media="screen")
     name, content = downloaded(page, "#table-1", "CSV")
     assert name == "table_1.csv"
     assert list(csv.reader(io.StringIO(content.decode("utf-8-sig")))) == [header, [row[0], "'=1+1", *row[2:]]]

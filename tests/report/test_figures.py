@@ -207,11 +207,13 @@ def test_the_calibration_plot_has_predictions_across_and_outcomes_up(validated):
     np.testing.assert_allclose(line.get_xydata()[0], rows[["predicted", "observed"]][:40].mean())
 
 
-@pytest.mark.parametrize("ends", [(0, 1), (1.50e6, 1.51e6), (-3e-7, 2e-7), (4e9, 9e10), (1e7, 1e7 + 1)])
-@pytest.mark.parametrize("inches", [1.2, 4])
-def test_tick_labels_differ_and_never_touch(ends, inches):
+@pytest.mark.parametrize("ends", [(0, 1), (1.50e6, 1.51e6), (-3e-7, 2e-7), (4e9, 9e10)])
+@pytest.mark.parametrize("inches", [2.5, 4], ids=["a third of a page", "one column"])
+def test_tick_labels_are_whole_numbers_and_never_touch(ends, inches):
     ax = style.axes(Figure((inches, 2)).subplots())
     ax.set_xlim(ends)
     labels = ax.get_xticklabels()
+    values = [float(label.get_text().replace("\N{MINUS SIGN}", "-")) for label in labels]
+    np.testing.assert_allclose(values, ax.get_xticks(), atol=1e-12)
     assert len({label.get_text() for label in labels}) == len(labels) > 0
     assert all(a.x1 < b.x0 for a, b in pairwise(label.get_window_extent() for label in labels))

@@ -39,18 +39,27 @@ def shown(shell, value):
 
 def heights_of_labels(shell, workflow):
     svg = ElementTree.fromstring(b64decode(re.search('base64,([^"]*)', shown(shell, workflow))[1]))
-    return {text.text: float(text.get("y")) for text in svg.findall(".//{*}text")}
+    return {
+        word: float(text.get("y"))
+        for text in svg.findall(".//{*}text")
+        for word in re.findall(r"\w+", text.text or "")
+    }
 
 
-@pytest.mark.parametrize("graphviz", [False, pytest.param(True, marks=pytest.mark.system)])
-def test_a_workflow_is_drawn_in_the_order_of_its_steps(shell, monkeypatch, program, graphviz):
-    monkeypatch.setenv("PATH", str(Path(program("dot")).parent) if graphviz else "")
+@pytest.mark.system
+def test_a_workflow_is_drawn_in_the_order_of_its_steps(shell, program):
+    program("dot")
     workflow = init_confound_wf(target="y", confounds=["site"], strategies=["weighted"], nprocs=1)
     heights = heights_of_labels(shell, workflow)
     steps = ["MakeSplits", "DensityWeights", "WeightedGPR", "StratifiedEvaluation", "CollectResults"]
     assert sorted(steps, key=heights.get) == steps
     assert len({heights[step] for step in steps}) == len(steps)
-    assert heights_of_labels(shell, Workflow("empty")) == {}
+    assert list(heights_of_labels(shell, Workflow("empty"))) == ["empty"]
+
+
+def test_without_graphviz_a_workflow_says_what_it_needs(shell, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "Graphviz" in shown(shell, Workflow("mine"))
 
 
 def test_our_interfaces_show_their_tables_and_others_are_left_alone(shell, tmp_path, monkeypatch):

@@ -8,19 +8,17 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support.report_cohorts import SCRIPT, SITE
 
 from nipype_confound import load_results
 from nipype_confound.methods.evidence import association
 from nipype_confound.report import cohort, contents, page
 from nipype_confound.report.contents import Section
-from nipype_confound.report.figures.exhibit import Drawing
+from nipype_confound.report.figures.exhibit import Exhibit
 from nipype_confound.report.glossary import Term
 from nipype_confound.report.html import write_report
 from nipype_confound.report.paragraph import methods_paragraph
-from nipype_confound.report.parts import Fold, Prose, TextTable
+from nipype_confound.report.parts import Fold, Prose
 from nipype_confound.report.spelling import condition_in_words, estimator_in_words
 
 EMPTY = b'<svg data-panels="[]" width="9pt"></svg>'
@@ -71,14 +69,6 @@ def test_results_of_the_first_format_get_a_page_but_no_advice(tmp_path):
     text = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert all(words in text for words in ("stored before findings were", "Figure 1.", "Table 1. The cohort"))
     assert 'class="headline"' not in text
-
-
-@settings(max_examples=30, deadline=None, derandomize=True)
-@given(st.lists(st.integers(1, 60), min_size=1, max_size=25))
-def test_a_wide_table_is_split_and_loses_no_column(widths):
-    runs = page.column_runs(TextTable("", ["h"] * len(widths), [["x" * width for width in widths]]))
-    assert [column for run in runs for column in run[1:]] == list(range(1, len(widths)))
-    assert all(run[0] == 0 and sum(min(widths[column], 26) + 2 for column in run) <= 92 for run in runs)
 
 
 def test_table_one_agrees_with_pandas(experiment):
@@ -173,5 +163,5 @@ def test_an_estimator_is_named_without_its_code():
 
 def test_a_backend_that_starts_while_a_figure_is_drawn_stays_interactive():
     with matplotlib.rc_context({"interactive": False, "font.size": 20}):
-        Drawing("any", "", lambda *_: matplotlib.interactive(True), (1, 1)).svg(None)
+        Exhibit("any", "", [lambda _, ax: matplotlib.interactive(True)], 1).svg(None)
         assert (matplotlib.is_interactive(), matplotlib.rcParams["font.size"]) == (True, 20)

@@ -39,7 +39,7 @@ def plot_local_predictions(done: Any, ax: Axes | None = None) -> Axes:
     ]
     ax.axline((table["observed"].mean(),) * 2, slope=1, **style.GUIDE)
     ax.set(xlabel="Observed", ylabel="Predicted")
-    return style.legend(ax, handles, above=True)
+    return style.legend(ax, handles)
 
 
 def plot_local_curve(done: Any, ax: Axes | None = None) -> Axes:
@@ -54,4 +54,4 @@ def plot_local_curve(done: Any, ax: Axes | None = None) -> Axes:
     ]
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="Local subjects", ylabel="Mean absolute error", ylim=(0, 1.1 * ax.get_ylim()[1]))
-    return style.legend(ax, handles, above=True)
+    return style.legend(ax, handles)

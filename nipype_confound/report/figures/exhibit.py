@@ -2,21 +2,27 @@
 
 import io
 import json
-import re
+import textwrap
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
+from xml.sax.saxutils import quoteattr
 
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.transforms import Bbox
 
-from nipype_confound.report.figures import layout
+from nipype_confound.report.figures import style
 
-_LOOK = {
-    "font.family": "DejaVu Sans",
+_ONE_COLUMN, _FULL_WIDTH = 115 / 25.4, 180 / 25.4
+"""Inches. These are the widths that journals ask for."""
+_NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+_RC_PARAMS = {
+    "font.sans-serif": ["Arial", "Helvetica", "DejaVu Sans"],
     "font.size": 9,
     "axes.titlesize": "medium",
     "axes.titleweight": "bold",
@@ -29,82 +35,138 @@ _LOOK = {
     "lines.linewidth": 1.3,
     "svg.fonttype": "none",  # text stays text: quick to write, editable, and in any script
 }
-_FONTS = "Arial, Helvetica, sans-serif"
-"""What journals ask for. They are narrower than matplotlib's own font, by which the text was placed."""
-_NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-_TEXT = re.compile(r"(?<=>)([^<]*)(?=</text>)")
-_NUMBERED_ID = re.compile(r' id="[A-Za-z][\w.]*_\d+"')
-_SMOOTH = re.compile(r'<image [^>]*id="smooth-[^>]*>')
-"""A picture, unlike a heat map, must not be drawn as blocks."""
-_LONG_DECIMALS = re.compile(r"(\d\d\.\d\d)\d+")
 
 Plot = Callable[..., Axes]
 
 
 @dataclass(frozen=True)
+class Panel:
+    """The part of a figure that shows one panel by itself, as on a phone. Lengths are in points.
+
+    Attributes
+    ----------
+    left, top, width, height : float
+        The panel's box, from the figure's top left corner.
+    labels_from : int or None
+        The panel whose y axis this one needs, if it has no labels of its own.
+    shift : float
+        How far that axis must move to the right.
+    """
+
+    left: float
+    top: float
+    width: float
+    height: float
+    labels_from: int | None
+    shift: float
+
+
+@dataclass(frozen=True)
 class Exhibit:
-    """A figure of one or more panels, each drawn by ``plot(results, ax=ax)``."""
+    """A figure of one or more panels, described but not yet drawn.
+
+    Attributes
+    ----------
+    name : str
+        The stem of its file.
+    caption : str
+        Its first sentence serves as the title.
+    plots : sequence of callable
+        One for each panel, called as ``plot(results, ax=ax)``.
+    row_height : float
+        The height of a row of panels in inches, without titles and legends.
+    columns : int, default=2
+        The most panels in a row.
+    shared : {"y", "xy", ""}, default="y"
+        The axes that the panels have in common.
+    """
 
     name: str
     caption: str
-    """Its first sentence serves as the title."""
     plots: Sequence[Plot]
     row_height: float
-    """In inches."""
     columns: int = 2
     shared: str = "y"
-    """The axes that the panels have in common."""
 
-    def draw(self, results: Any, figure: Figure) -> list[layout.Panel]:
+    def svg(self, results: Any) -> bytes:
+        """Draw the figure, in the same style whatever the user's matplotlib settings.
+
+        Parameters
+        ----------
+        results : Results or Adaptation
+            What each of the `plots` is called with.
+
+        Returns
+        -------
+        bytes
+            An SVG file that can also stand in a page. Its ``data-panels`` lists each of several `Panel`.
+        """
+        settings: list[Any] = ["default", _RC_PARAMS, {"svg.hashsalt": self.name}]
+        with matplotlib.style.context(settings), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
+            figure = FigureCanvasSVG(Figure(dpi=72)).figure
+            panels = self._draw(results, figure)
+            # Once, here: a figure that has its own engine is drawn twice when it is saved.
+            ConstrainedLayoutEngine(w_pad=0.06, h_pad=0.06, wspace=0.04, compress=True).execute(figure)
+            boxes = [self._box(panels, index) for index in range(len(panels))] if len(panels) > 1 else []
+            figure.savefig(file := io.StringIO(), format="svg", metadata=_NO_METADATA)
+            is_interactive = matplotlib.is_interactive()
+        # nilearn may have started a notebook's backend in there. Undoing that would hide later figures.
+        matplotlib.interactive(is_interactive)
+        places = quoteattr(json.dumps([asdict(box) for box in boxes]))
+        return f"<svg data-panels={places}{file.getvalue().partition('<svg')[2]}".encode()
+
+    def _draw(self, results: Any, figure: Figure) -> list[Axes]:
+        """Draw the panels on a grid, and make the figure tall enough for their titles and legends."""
         columns = min(self.columns, len(self.plots))
-        panels = layout.empty_panels(figure, len(self.plots), columns, self.row_height, self.shared)
+        rows = -(-len(self.plots) // columns)
+        figure.set_size_inches(_FULL_WIDTH if columns > 1 else _ONE_COLUMN, rows * self.row_height)
+        grid = figure.add_gridspec(rows, columns, left=0.05, right=1, wspace=0.15)
+        panels: list[Axes] = []
+        for index in range(len(self.plots)):
+            sharing = {f"share{axis}": panels[0] for axis in self.shared if panels}
+            panels.append(figure.add_subplot(grid[index], **sharing))
         for index, (plot, ax) in enumerate(zip(self.plots, panels, strict=True)):
             plot(results, ax=ax)
             ax.set_gid(f"{self.name}-panel{index}")
             ax.yaxis.set_gid(f"{self.name}-rows{index}")
-        return layout.arrange(figure, panels, columns, "y" in self.shared, RendererSVG(1, 1, io.StringIO()))
+            if self._borrows_labels(index):
+                ax.set_ylabel("")
+                ax.tick_params(labelleft=False)
+        across = style.characters_across(panels[0])
+        for ax in panels:
+            ax.set_xlabel(_wrapped(ax.get_xlabel(), across))
+            ax.set_ylabel(_wrapped(ax.get_ylabel(), round(13 * self.row_height)))
+        for first in range(0, len(panels), columns):
+            row = panels[first : first + columns]
+            legend = max(map(style.legend_height, row))
+            for ax in row:
+                ax.set_title(ax.get_title(), pad=legend + 6)
+            lines = max(bool(ax.get_title()) + ax.get_xlabel().count("\n") for ax in row)
+            figure.set_figheight(figure.get_figheight() + (legend + 13 * lines) / 72)
+        return panels
 
-    def svg(self, results: Any) -> bytes:
-        return _svg(self.name, lambda figure: self.draw(results, figure))
+    def _borrows_labels(self, index: int) -> bool:
+        """Return whether a panel leaves the labels of its y axis to the first in its row."""
+        return "y" in self.shared and index % self.columns > 0
 
-
-@dataclass(frozen=True)
-class Drawing:
-    """A figure that lays itself out: ``draw(results, figure)`` fills an empty one of `size` inches."""
-
-    name: str
-    caption: str
-    draw: Callable[[Any, Figure], object]
-    size: tuple[float, float]
-
-    def svg(self, results: Any) -> bytes:
-        def whole(figure: Figure) -> list[layout.Panel]:
-            figure.set_size_inches(self.size)
-            self.draw(results, figure)
-            return []
-
-        return _svg(self.name, whole)
-
-
-def _svg(name: str, draw: Callable[[Figure], list[layout.Panel]]) -> bytes:
-    """Drawn alike whatever the user's matplotlib settings, and with IDs that no other figure has."""
-    with matplotlib.style.context(["default", _LOOK, {"svg.hashsalt": name}]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
-        canvas = FigureCanvasSVG(Figure(dpi=72))
-        panels = draw(canvas.figure)
-        canvas.print_svg(file := io.StringIO(), metadata=_NO_METADATA)
-        is_interactive = matplotlib.is_interactive()
-    # nilearn may have started a notebook's backend in there. Undoing its setting would hide later figures.
-    matplotlib.interactive(is_interactive)
-    text = file.getvalue()
-    pieces = _TEXT.split(text[text.index("<svg") :])
-    pieces[::2] = map(_tidied, pieces[::2])
-    places = json.dumps([astuple(panel) for panel in panels]) if len(panels) > 1 else "[]"
-    return "".join(pieces).replace("<svg", f'<svg data-panels="{_tidied(places)}"', 1).encode()
+    def _box(self, panels: Sequence[Axes], index: int) -> Panel:
+        """Measure a panel, with room on its left for any labels that it borrows."""
+        renderer, ax = RendererSVG(1, 1, io.StringIO()), panels[index]
+        box, lender, shift = ax.get_tightbbox(renderer), None, 0.0
+        assert box is not None
+        if self._borrows_labels(index):
+            lender = index - index % self.columns
+            shift = ax.bbox.x0 - panels[lender].bbox.x0
+            box = Bbox.union([box, Bbox.from_bounds(shift, box.y0, 0, 0)])
+        box = box.padded(3)
+        lengths = box.x0, ax.figure.bbox.height - box.y1, box.width, box.height
+        left, top, width, height = (round(length, 1) for length in lengths)
+        return Panel(left, top, width, height, lender, round(shift, 2))
 
 
-def _tidied(markup: str) -> str:
-    """Without the indentation, IDs and digits that nothing needs, which are a third of the file."""
-    markup = _LONG_DECIMALS.sub(r"\1", _NUMBERED_ID.sub("", markup))
-    markup = _SMOOTH.sub(lambda found: re.sub(r' (id|style)="[^"]*"', "", found[0]), markup)
-    return re.sub(r" *\n *", " ", markup).replace("> <", ">\n<").replace("'DejaVu Sans'", _FONTS)
+def _wrapped(label: str, width: int) -> str:
+    """Break a label that is longer than `width` characters, first before a bracket."""
+    if len(label) <= width:
+        return label
+    return "\n".join(textwrap.fill(part, width) for part in label.replace(" (", "\n(", 1).splitlines())

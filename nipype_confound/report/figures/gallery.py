@@ -106,9 +106,9 @@ def about_the_confusion(results: ResultData) -> Iterator[Exhibit]:
             "their row."
         )
         panels = [partial(plot_confusion, strategy=name) for name in reading.chosen_strategies(results)]
-        yield Exhibit(
-            "confusion", caption, panels, max(1.9, height_of(1.5 * len(results.cohort.target.levels)))
-        )
+        classes = results.cohort.target.levels
+        slanted_names = 0.05 * min(max(map(len, classes)), 18)
+        yield Exhibit("confusion", caption, panels, max(1.7, height_of(1.5 * len(classes))) + slanted_names)
 
 
 def about_chance(results: ResultData) -> Iterator[Exhibit]:

@@ -15,6 +15,7 @@ from matplotlib.transforms import ScaledTranslation
 from nipype_confound.errors import InputError
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.report import reading
+from nipype_confound.report.figures import style
 from nipype_confound.results import ResultData
 from nipype_confound.spaces import FeatureSpace
 
@@ -112,9 +113,10 @@ def with_colour_bar(ax: Axes, colours: ScalarMappable, label: str) -> Axes:
     figure = ax.get_figure()
     assert figure is not None
     in_inches = figure.dpi_scale_trans + ScaledTranslation(0.5, 0, ax.transAxes)  # type: ignore[arg-type]
-    bar = ax.inset_axes((-0.9, -0.2, 1.8, 0.1), transform=in_inches)
+    bar = ax.inset_axes((-0.8, -0.2, 1.6, 0.1), transform=in_inches)
     ticks = MaxNLocator(4, symmetric=True)
-    figure.colorbar(colours, cax=bar, orientation="horizontal", label=label, ticks=ticks)
+    figure.colorbar(colours, cax=bar, orientation="horizontal", ticks=ticks)
+    bar.set_xlabel(label, fontsize=style.SMALL)
     return ax
 
 

@@ -119,7 +119,7 @@ VIEWS = {
     ),
     "regions": View(
         plot_regions,
-        lambda _, n_features: 1 + 0.17 * min(n_features, MOST_REGIONS),
+        lambda _, n_features: 1.8 + 0.17 * min(n_features, MOST_REGIONS),
         "The features with the strongest patterns in the first column's model.",
         shared="y",
     ),
@@ -136,7 +136,7 @@ VIEWS = {
     ),
     "edges": View(
         plot_regions,
-        lambda _, n_features: 1 + 0.17 * min(n_features, MOST_REGIONS),
+        lambda _, n_features: 1.8 + 0.17 * min(n_features, MOST_REGIONS),
         "The edges with the strongest patterns in the first column's model.",
         shared="y",
     ),

@@ -50,4 +50,4 @@ def plot_pattern(
                 handles += ax.plot(partial[top][chosen], rows[chosen], "D", **look)  # type: ignore[arg-type]
     style.label_rows(ax, feature_names(maps.space, top))
     ax.set_xlabel("Correlation")
-    return style.legend(ax, handles, above=True)
+    return style.legend(ax, handles)

@@ -1,16 +1,13 @@
 """What the figures share: colours, axes, and text that stays text."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.font_manager import FontProperties
-from matplotlib.textpath import text_to_path
-from matplotlib.ticker import Formatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.methods.sample.encoding import binned
@@ -21,11 +18,11 @@ from nipype_confound.report.wording import printable
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 CHANCE: dict[str, Any] = {**GUIDE, "linestyle": (0, (4, 2)), "linewidth": 1}
 MOST_ROWS = 30
-OVERHANG = 12
-"""Points by which a tick label may pass the end of its axis."""
 SMALL = 8
 """Points, for legends and notes. Nothing is smaller."""
 MOST_POINTS, _EXTREMES = 1500, 5
+_CHARACTER = 5.0
+"""Points. The usual width of a character in a label."""
 
 
 def axes(ax: Axes | None, height: float = 3.6) -> Axes:
@@ -35,70 +32,61 @@ def axes(ax: Axes | None, height: float = 3.6) -> Axes:
 
         ax = pyplot.subplots(figsize=(7.5, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
-    for axis in (ax.xaxis, ax.yaxis):
+    for axis, most in ((ax.xaxis, min(1 + characters_across(ax) // 12, 4)), (ax.yaxis, 4)):
         if axis.isDefault_majloc:
-            axis.set(major_locator=_Uncrowded(), major_formatter=_Numbers())
+            axis.set(major_locator=MaxNLocator(most, steps=[1, 2, 5, 10]), major_formatter=_TickFormatter())
     return ax
 
 
-def text_width(text: str, font: FontProperties) -> float:
-    """In points, with no renderer at hand."""
-    return (
-        sum(map(_letter_width, text))
-        * font.get_size_in_points()
-        * (1.13 if font.get_weight() == "bold" else 1)
-    )
-
-
-@cache
-def _letter_width(letter: str) -> float:
-    """As a share of the font's size. Scripts that the font lacks are square."""
-    if ord(letter) >= 0x2E80:
-        return 1.0
-    font = FontProperties(family="DejaVu Sans", size=1)
-    between, ends = (
-        text_to_path.get_text_width_height_descent(t, font, False)[0] for t in (f"|{letter}|", "||")
-    )
-    return between - ends
-
-
-class _Numbers(Formatter):
-    """Each label is the whole number, with no offset or factor to be found in a corner."""
-
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        spellings = f"{x:,.12g}", np.format_float_scientific(x, 11, trim="-", exp_digits=1).replace("+", "")
-        return self.fix_minus(spellings[1] if abs(x) >= 1e6 else spellings[0])
-
-    def format_ticks(self, values: Any) -> list[str]:
-        step = abs(values[1] - values[0]) if len(values) > 1 else 0
-        if not 1e-5 < step < 1e6:
-            return [self(value) for value in values]
-        decimals = len(f"{step:.8f}".rstrip("0").partition(".")[2])
-        return [self.fix_minus(f"{round(value, decimals) + 0:,.{decimals}f}") for value in values]
-
-
-class _Uncrowded(MaxNLocator):
-    """As many round ticks as leave a gap between their labels, however long those are."""
+class _TickFormatter(ScalarFormatter):
+    """Write a power of ten in each tick's label, since in the corner it would run into the axis label."""
 
     def __init__(self) -> None:
-        super().__init__(steps=[1, 2, 2.5, 5, 10])
+        super().__init__(useOffset=False, useMathText=False)
+        self.set_powerlimits((-4, 5))
 
-    def __call__(self) -> Any:
-        axis: Any = self.axis
-        (start, end), is_x = axis.get_view_interval(), axis.axis_name == "x"
-        length = axis.axes.bbox.size[0 if is_x else 1] * 72 / axis.axes.figure.dpi
-        font = axis.majorTicks[0].label1.get_fontproperties()
-        size = font.get_size_in_points()
-        self.set_params(nbins=int(np.clip(length / (3 * size), 2, 6)))
-        ticks = self.tick_values(start, end)
-        labels = axis.get_major_formatter().format_ticks(ticks)
-        needed = max(text_width(label, font) for label in labels) if is_x else size
-        places, inset = (ticks - start) / (end - start) * length, max(needed / 2 - OVERHANG, -1e-6)
-        inside = ticks[(inset <= places) & (places <= length - inset)]
-        if not len(inside):
-            return ticks[np.abs(places - length / 2).argmin(keepdims=True)]
-        stride = int((needed + size) // abs(places[1] - places[0])) + 1
-        return inside[np.abs(inside).argmin() % stride :: stride]  # 0 stays, if it is there
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        power = super().get_offset().removeprefix("1")
+        return "0" if power and x == 0 else super().__call__(x, pos) + power
+
+    def get_offset(self) -> str:
+        return ""
+
+
+def characters_across(ax: Axes) -> int:
+    """Estimate, before the figure is laid out, how many characters will fit across a panel.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        The panel, whose row labels will take some of its width.
+
+    Returns
+    -------
+    int
+        At least 12.
+    """
+    labels = ax.yaxis.get_major_formatter().format_ticks(list(ax.get_yticks()))
+    longest = max((len(line) for label in labels for line in label.splitlines()), default=0)
+    n_sharing = len(ax.get_shared_y_axes().get_siblings(ax))
+    return max(int(ax.bbox.width * 72 / ax.figure.dpi / _CHARACTER - longest / n_sharing), 12)
+
+
+def legend_height(ax: Axes) -> float:
+    """Measure a panel's legend.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        The panel.
+
+    Returns
+    -------
+    float
+        The height in points, or 0 without a legend.
+    """
+    drawn = ax.get_legend()
+    return drawn.get_window_extent().height * 72 / ax.figure.dpi if drawn else 0.0
 
 
 def height_of(n_rows: float) -> float:
@@ -131,37 +119,26 @@ def label_rows(ax: Axes, labels: Sequence[str]) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def legend(ax: Axes, handles: Sequence[Artist], *, above: bool = True) -> Axes:
-    """A legend `above` the axes, where it hides nothing, in as many columns as fit; or else at top left."""
-    labels, font = [str(handle.get_label()) for handle in handles], FontProperties(size=SMALL)
-    widths = np.array([text_width(label, font) + 3 * SMALL for label in labels])
-    room = ax.bbox.width * 72 / ax.figure.dpi
-    fitting = (
-        n for n in range(len(labels), 1, -1) if sum(map(max, np.array_split(widths, n))) <= room + SMALL
-    )
-    place: dict[str, Any] = {"loc": "upper left"}
-    if above:
-        place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": next(fitting, 1), "borderaxespad": 0}
+def legend(ax: Axes, handles: Sequence[Artist]) -> Axes:
+    """A legend above the axes, where it hides nothing, in as many columns as fit."""
+    labels = [str(handle.get_label()) for handle in handles]
+    widths, room = np.array([0.85 * len(label) + 4.5 for label in labels]), characters_across(ax)
+    fitting = (n for n in range(len(labels), 1, -1) if sum(map(max, np.array_split(widths, n))) <= room)
+    place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
     place |= {"handlelength": 1.6, "handletextpad": 0.4, "columnspacing": 1, "labelspacing": 0.3}
-    ax.legend(handles, labels, frameon=False, fontsize=SMALL, **place)
-    if above and ax.get_title():
-        rows = -(-len(labels) // place["ncols"])
-        ax.set_title(ax.get_title(), pad=8 + 1.4 * SMALL * rows)
+    ax.legend(handles, labels, ncols=next(fitting, 1), frameon=False, fontsize=SMALL, **place)
+    if ax.get_title():
+        ax.set_title(ax.get_title(), pad=legend_height(ax) + 6)
     return ax
 
 
 def label_columns(ax: Axes, labels: Sequence[str]) -> None:
     """Name the columns 0, 1, 2 and so on, at a slant if they would touch."""
-    font = ax.xaxis.majorTicks[0].label1.get_fontproperties()
-    room = 0.8 * ax.bbox.width * 72 / ax.figure.dpi / len(labels)
-    is_crowded = max(text_width(label, font) for label in labels) > room
-    slant: dict[str, Any] = {
-        "rotation": 45 if room > 16 else 90,
-        "ha": "right",
-        "va": "center",
-        "rotation_mode": "anchor",
-    }
-    ax.set_xticks(range(len(labels)), labels, **slant if is_crowded else {})
+    room = characters_across(ax) / len(labels)
+    ax.set_xticks(range(len(labels)), labels)
+    if max(map(len, labels)) + 1 > room:
+        for label in ax.get_xticklabels():
+            label.set(rotation=45 if room > 3 else 90, ha="right", va="center", rotation_mode="anchor")
 
 
 def level_styles() -> Iterator[dict[str, Any]]:

@@ -36,12 +36,8 @@ function withResolution(png) {
   return new Blob(parts);
 }
 
-// A wide table is shown in runs of columns, each of which repeats the first.
 function csvOf(holder) {
-  const rows = [];
-  holder.querySelectorAll("table").forEach((table, run) => {
-    [...table.rows].forEach((row, i) => (rows[i] ??= []).push(...[...row.cells].slice(run ? 1 : 0)));
-  });
+  const rows = [...holder.querySelector("table").rows].map((row) => [...row.cells]);
   const field = ({ textContent: text }) => {
     const isFormula = /^\s*[=+\-@]/.test(text) && !/^[+-]\d*\.?\d+$/.test(text);
     return `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`;
