@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import Unpack
 
 from nipype_confound.api.speaking import say
-from nipype_confound.execution.budget import check_disk, cores_of, sized_budget, suited_to, unsized_budget
-from nipype_confound.execution.duration import Work
-from nipype_confound.execution.failures import explained
-from nipype_confound.execution.needs import Needs, needs_of
+from nipype_confound.execution.budget import check_disk, sized_budget, suited_to, unsized_budget
+from nipype_confound.execution.failures import Failure
+from nipype_confound.execution.needs import Needs, Work, needs_of
 from nipype_confound.execution.runner import WORKFLOW_NAME, execute, work_folder
 from nipype_confound.interfaces.inputs import checked_inputs
 from nipype_confound.io.anatomy.parcellations import check_annot
@@ -16,7 +15,7 @@ from nipype_confound.io.bids import derivative
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.messages import refusals
-from nipype_confound.methods.checks import checked_plan, estimator_seconds
+from nipype_confound.methods.checks import checked_plan
 from nipype_confound.methods.power.measure import check_power
 from nipype_confound.options.keywords import AuditKeywords, PowerKeywords, RunKeywords
 from nipype_confound.options.settings import Settings
@@ -76,12 +75,11 @@ def _run(settings: Settings, out_dir: StrPath | None) -> Results:
     with work_folder(settings.resources, out_dir) as work_dir:
         if needs:
             check_disk(needs, work_dir)
-        notice = work.notice(cores_of(settings.resources)) if work else []
-        say([*summary_lines(inputs), *_space_lines(needs), *notice], settings)
+        say([*summary_lines(inputs), *_space_lines(needs)], settings)
         try:
             loaded = stage_inputs(inputs, work_dir)
         except OSError as error:
-            raise explained(f"OSError: {error}", work_dir) from error
+            raise Failure.of(error).to_error(work_dir) from error
         inputs = replace(inputs, table=None)  # or every worker would carry a copy
         reading = unsized_budget(settings.resources)
         features_wf = init_loaded_wf(
@@ -119,14 +117,10 @@ def _checked_work(settings: Settings, inputs: Inputs) -> Work | None:
         check_power(cohort, settings.power)
     if settings.command != "run":
         return None
-    estimator, timed = settings.own_model.loaded, None
     plan = checked_plan(cohort, settings)
-    if estimator is not None:
-        is_told = settings.comparison.n_shuffles and not settings.resources.quiet
-        timed = estimator_seconds(cohort, plan, settings, estimator, inputs.n_features) if is_told else 0.0
     is_double = inputs.images is None and inputs.table is not None and inputs.table[1].itemsize == 8
     sizes = inputs.n_features, inputs.n_blocks, 8 if is_double else 4
-    return Work(settings, cohort, plan, *sizes, inputs.images is not None, timed)
+    return Work(settings, plan, *sizes, inputs.images is not None)
 
 
 def _space_lines(needs: Needs | None) -> list[str]:

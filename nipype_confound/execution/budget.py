@@ -8,13 +8,12 @@ from pathlib import Path
 import psutil
 
 from nipype_confound.errors import InputError
-from nipype_confound.execution.duration import Work
 from nipype_confound.execution.machine import cores_here, memory_here
-from nipype_confound.execution.needs import GIB, PROCESS_GB, Needs
+from nipype_confound.execution.needs import GIB, PROCESS_GB, Needs, Work
 from nipype_confound.options.analysis import ResourceOptions
 
 _MOST_EXTRA_GB = 0.5  # beyond this, a saved pass over the features gains little
-_STRATEGY_SECONDS = 0.3  # for its files and tables, however small the cohort
+_SMALL_TO_FORK, _SMALL_TO_SPAWN = 10**6, 10**7  # spawned workers import everything again
 _LOCAL_PLUGINS = ("Linear", "MultiProc")
 
 
@@ -48,10 +47,11 @@ def can_fork() -> bool:
 
 def suited_to(work: Work) -> ResourceOptions:
     """Keep a small analysis in this process, unless the user has said how to run it."""
-    resources = work.settings.resources
-    seconds = sum(work.seconds.values()) + _STRATEGY_SECONDS * len(work.settings.comparison.strategies)
-    worth_workers = 1.5 if can_fork() else 8  # spawned workers import everything again
-    if resources.plugin or resources.nprocs or work.reads_images or seconds > worth_workers:
+    resources, comparison = work.settings.resources, work.settings.comparison
+    n_rows = len(comparison.strategies) * sum(len(split.train) for split in work.plan.splits)
+    size = n_rows * (work.n_features + comparison.n_shuffles)
+    is_small = size < (_SMALL_TO_FORK if can_fork() else _SMALL_TO_SPAWN) and not work.reads_images
+    if resources.plugin or resources.nprocs or not is_small:
         return resources
     return replace(resources, plugin="Linear", nprocs=1)
 

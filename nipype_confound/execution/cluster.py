@@ -4,6 +4,7 @@ A job leaves a file when it ends. Slurm is asked only to learn of the jobs that 
 killed, or that cannot start.
 """
 
+import json
 import pickle
 import secrets
 import shlex
@@ -16,6 +17,7 @@ from typing import Any
 
 from nipype_confound.errors import RunError
 from nipype_confound.execution import sbatch, slurm
+from nipype_confound.execution.failures import Failure
 from nipype_confound.execution.nodes import DISK_LAG, Job, expect_whole
 from nipype_confound.execution.scheduler import NodeFailed, Scheduler
 from nipype_confound.execution.worker import python_calling
@@ -119,8 +121,8 @@ class Slurm(Scheduler):
         for node in ended:
             job = self._jobs.pop(node)
             self._ended.add(job.number)
-            if traceback := job.script.with_suffix(".ended").read_text(errors="replace"):
-                raise NodeFailed(node, traceback)
+            if failure := job.script.with_suffix(".ended").read_text():
+                raise NodeFailed(node, Failure(**json.loads(failure)))
             expect_whole(Path(node.output_dir()))
             self._refusals = None
         # In the order of submission, since Slurm cancels the jobs that waited for the one at fault.

@@ -1,47 +1,114 @@
-"""A node's failure reaches the runner as the text of a traceback. This turns it back into an error."""
+"""A node's failure as data, since Nipype keeps only the text of an exception."""
 
-import re
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from traceback import format_exception, format_exception_only
+from typing import Any, Literal
 
 from nipype_confound.errors import InputError, RunError
 
-RESUME = "Earlier results are untouched, and the same command resumes the work."
-_RAISED = re.compile(r"^\t*([\w.]*(?:Error|Exception|Exit)(?:: .*)?)$", re.MULTILINE)
-_CAUSES = {
-    r"No space left|quota exceeded|File too large": (
-        "The disk that holds {work_dir} is full. Make room, or pass another --work-dir."
-    ),
-    r"MemoryError": "A step ran out of memory. Lower --nprocs or --memory-gb.",
-}
+_RESUME = "Earlier results are untouched, and the same command resumes the work."
+_DISK_FULL = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 
 
-def explained(traceback: str, work_dir: Path) -> BaseException:
-    """Recover an interruption or one of our own errors, or else name the fault in a sentence."""
-    if re.search(r"^\t*KeyboardInterrupt$", traceback, re.MULTILINE):  # Nipype's interfaces catch even this
-        return KeyboardInterrupt()
-    if refusal := _message(traceback, InputError):
-        return InputError(refusal)
-    if fault := _message(traceback, RunError):
-        return RunError(f"{fault} {RESUME}")
-    for pattern, cause in _CAUSES.items():
-        if re.search(pattern, traceback):
-            return RunError(f"{cause.format(work_dir=work_dir)} {RESUME}")
-    raised = [line for line in _RAISED.findall(traceback) if not _is_wrapper(line)]
-    cause = raised[-1] if raised else "its job did not finish"
-    return RunError(f"A step failed: {cause}\nThe details are in {work_dir}. {RESUME}")
+@dataclass(frozen=True)
+class Failure:
+    """An exception as plain data, which can pass between processes and hosts.
+
+    Attributes
+    ----------
+    kind : {"interrupted", "input", "run", "disk", "memory", "unforeseen"}
+        What went wrong. ``"input"`` and ``"run"`` stand for `InputError` and `RunError`.
+    message : str
+        The exception's message. For an error that is not one of ours, it starts with the type.
+    traceback : str
+        The full traceback, for a crash file.
+    """
+
+    kind: Literal["interrupted", "input", "run", "disk", "memory", "unforeseen"]
+    message: str
+    traceback: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        """Classify an exception.
+
+        Parameters
+        ----------
+        error : BaseException
+            Any exception. One that has a ``failure`` attribute only passes on a node's.
+
+        Returns
+        -------
+        Failure
+            What went wrong in the first place.
+        """
+        if isinstance(carried := getattr(error, "failure", None), Failure):
+            return carried
+        traceback, chain = "".join(format_exception(error)), list(_chain(error))
+        if any(isinstance(each, KeyboardInterrupt) for each in chain):
+            return cls("interrupted", "", traceback)
+        if isinstance(error, InputError | RunError):
+            return cls("input" if isinstance(error, InputError) else "run", str(error), traceback)
+        message = "".join(format_exception_only(error)).strip()
+        if any(words in str(each) for each in chain for words in _DISK_FULL):  # HDF5 may set no errno
+            return cls("disk", message, traceback)
+        is_memory = any(isinstance(each, MemoryError) for each in chain)
+        return cls("memory" if is_memory else "unforeseen", message, traceback)
+
+    def to_error(self, work_dir: Path) -> BaseException:
+        """Make the exception that the user sees.
+
+        Parameters
+        ----------
+        work_dir : Path
+            The run's work folder, which some messages name.
+
+        Returns
+        -------
+        KeyboardInterrupt, InputError or RunError
+            A `RunError` says how to resume.
+        """
+        if self.kind == "interrupted":
+            return KeyboardInterrupt()
+        if self.kind == "input":
+            return InputError(self.message)
+        causes = {
+            "run": self.message,
+            "disk": f"The disk that holds {work_dir} is full. Make room, or pass another --work-dir.",
+            "memory": "A step ran out of memory. Lower --nprocs or --memory-gb.",
+            "unforeseen": f"A step failed: {self.message}\nThe details are in {work_dir}.",
+        }
+        return RunError(f"{causes[self.kind]} {_RESUME}")
 
 
-def _message(traceback: str, kind: type[Exception]) -> str | None:
-    """Nipype indents a node's traceback with a tab, which shows where a message of several lines ends."""
-    names = "|".join(
-        re.escape(f"{each.__module__}.{each.__name__}") for each in (kind, *kind.__subclasses__())
-    )
-    found = re.findall(rf"^(\t*)(?:{names}): (.*(?:\n\1.+)*)", traceback, re.MULTILINE)
-    if not found:
-        return None
-    indent, text = found[-1]
-    return text.replace(f"\n{indent}", "\n")
+@contextmanager
+def recording_failure(runtime: Any) -> Iterator[None]:
+    """Keep a block's exception as ``runtime.failure``, and let it go on.
+
+    Parameters
+    ----------
+    runtime : nipype.interfaces.base.Bunch
+        An interface's record of its run. Nipype saves it with the node's result, even after an error.
+    """
+    try:
+        yield
+    except BaseException as error:  # a node swallows even Ctrl-C
+        runtime.failure = Failure.of(error)
+        raise
 
 
-def _is_wrapper(line: str) -> bool:
-    return "while executing Node" in line or line.endswith("Traceback (most recent call last):")
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an exception, and each that was being handled when it was raised."""
+    while error is not None:
+        yield error
+        error = error.__context__
+
+
+def explained(message: str, work_dir: Path) -> BaseException:
+    """Make the error that the user sees for a file that could not be written."""
+    return Failure.of(OSError(message)).to_error(work_dir)

@@ -63,9 +63,9 @@ class MultiProc(Scheduler):
         for connection in [busy for busy in self._running if busy in answered]:
             ended.append(self._running.pop(connection))
             with _noticing_death():
-                traceback = connection.recv()
-            if traceback:
-                raise NodeFailed(ended[-1], traceback)
+                failure = connection.recv()
+            if failure:
+                raise NodeFailed(ended[-1], failure)
         return ended
 
     def _add_worker(self) -> None:

@@ -2,16 +2,29 @@
 
 from dataclasses import dataclass
 
-from nipype_confound.execution.duration import Work
 from nipype_confound.methods.model import MOST_LOADINGS
 from nipype_confound.methods.models.candidates import made_for, most_rank
+from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.streaming import block_width, sum_bytes
+from nipype_confound.options.settings import Settings
 from nipype_confound.options.strategies import STRATEGIES, transforms_of
 
 GIB = 2**30
 PROCESS_GB = 0.25
 """Python with our libraries loaded."""
 _WORKING_GB = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """The sizes of a run."""
+
+    settings: Settings
+    plan: Plan
+    n_features: int
+    n_blocks: int = 1
+    value_bytes: int = 8
+    reads_images: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,8 @@ class Needs:
 
 def needs_of(work: Work) -> Needs:
     comparison, kernel, plan = work.settings.comparison, work.settings.model.kernel, work.plan
-    n_features, n_blocks, has_estimator = work.n_features, work.n_blocks, work.estimator_seconds is not None
+    n_features, n_blocks = work.n_features, work.n_blocks
+    has_estimator = work.settings.own_model.loaded is not None
     names, splits = comparison.strategies, plan.fitted(with_final=True)
     n_subjects, n_train = len(plan.final.roles), max(len(split.train) for split in splits)
     transforms, rank = transforms_of(names), most_rank(n_train, n_features, kernel)

@@ -4,11 +4,8 @@ Our plugins need none: they implement `PluginBase.run`. Nor do interfaces, whose
 ``_results`` are the documented way to write one.
 """
 
-import os
-import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from nipype import Node, Workflow
 from nipype.pipeline.plugins.tools import report_crash
@@ -50,29 +47,6 @@ class HookedNode(Node):
         if execute:
             self.after_work()
         return result
-
-
-class YieldingArguments(str):
-    """A node's ``sbatch_args`` that give way to the user's under Nipype's own Slurm plugins.
-
-    Those add a node's arguments after the user's, where they would win, and tell the node nothing. So the
-    addition itself asks `beside` for the arguments that suit the plugin's ``sbatch_args`` and template.
-    """
-
-    beside: Callable[[str, str], str]
-
-    @classmethod
-    def of(cls, beside: Callable[[str, str], str]) -> Self:
-        arguments = cls(beside("", ""))
-        arguments.beside = beside
-        return arguments
-
-    def __radd__(self, earlier: str) -> str:
-        plugin = sys._getframe(1).f_locals.get("self")
-        template = getattr(plugin, "_template", "")
-        if os.path.isfile(template):
-            template = Path(template).read_text()
-        return earlier + self.beside(getattr(plugin, "_sbatch_args", None) or "", template)
 
 
 def all_nodes(workflow: Workflow) -> set[Node]:

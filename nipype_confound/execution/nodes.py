@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import shlex
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 
 from nipype import Node, Workflow
 from nipype.interfaces.utility import IdentityInterface, Merge
+from nipype.pipeline.engine.nodes import NodeExecutionError
 
 from nipype_confound.errors import RunError
 from nipype_confound.execution.checksums import is_complete, is_intact, record_files
-from nipype_confound.execution.nipype_private import HookedNode, YieldingArguments, all_nodes
+from nipype_confound.execution.nipype_private import HookedNode, all_nodes
 from nipype_confound.execution.sbatch import Request, parsed
 from nipype_confound.options.analysis import ResourceOptions
 
@@ -34,12 +36,21 @@ class Job(HookedNode):
         self.set_memory(min(self.mem_gb, most_gb))
         megabytes = math.ceil(min(self.mem_gb + _HEADROOM_GB, most_gb) * 1024)
         self.request = Request(self.n_procs, megabytes, tuple(sbatch_args))
-        self.plugin_args = {"sbatch_args": YieldingArguments.of(self.request.text)}
+        # Nipype's SLURMGraph joins this to the plugin's own arguments with no space.
+        self.plugin_args = {"sbatch_args": " " + shlex.join(self.request.arguments([]))}
 
     @property
     def label(self) -> str:
         """A short name for people, such as ``weighted.permute_0``."""
         return ".".join(self.fullname.replace("_wf", "").split(".")[-2:])
+
+    def run(self, updatehash: bool = False) -> Any:
+        """Run the node as Nipype does. If it fails, the error carries the step's own `Failure`."""
+        try:
+            return super().run(updatehash=updatehash)
+        except NodeExecutionError as error:
+            error.failure = getattr(self.result.runtime, "failure", None)
+            raise
 
     def is_cached(self, rm_outdated: bool = False) -> tuple[bool, bool]:
         """Also drop an outdated result, which a cluster plugin would take for that of a job that it lost."""

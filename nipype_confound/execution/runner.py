@@ -4,7 +4,6 @@ import gc
 import shutil
 import sys
 import tempfile
-import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,7 +14,7 @@ from nipype import Workflow
 from tqdm import TqdmWarning
 
 from nipype_confound.errors import InputError
-from nipype_confound.execution.failures import explained
+from nipype_confound.execution.failures import Failure
 from nipype_confound.execution.nipype_private import all_nodes
 from nipype_confound.execution.nodes import DISK_LAG, Job, expect_whole
 from nipype_confound.execution.plugins import check_plugin, make_plugin
@@ -83,7 +82,7 @@ def execute(workflow: Workflow, resources: ResourceOptions, work_dir: Path, last
             workflow.run(plugin=make_plugin(resources, folder, show))
             expect_whole(last)
         except Exception as error:
-            raise explained("".join(traceback.format_exception(error)), work_dir) from error
+            raise Failure.of(error).to_error(work_dir) from error
 
 
 @contextmanager
@@ -117,7 +116,7 @@ def _progress(workflow: Workflow, quiet: bool) -> Iterator[Callable[[Any, str], 
 
     is_seen = _in_notebook() or sys.stderr.isatty()
     steps = sum(isinstance(node, Job) and not node.run_without_submitting for node in all_nodes(workflow))
-    layout = "{bar} {n_fmt}/{total_fmt} steps, {elapsed} {desc}"
+    layout = "{bar} {n_fmt}/{total_fmt} steps, {elapsed} so far, about {remaining} left {desc}"
 
     def show(node: Job, status: str) -> None:
         if status == "start":
@@ -125,7 +124,7 @@ def _progress(workflow: Workflow, quiet: bool) -> Iterator[Callable[[Any, str], 
         elif not node.run_without_submitting:
             bar.update()
 
-    with tqdm(total=steps, disable=quiet or not is_seen, leave=False, bar_format=layout) as bar:
+    with tqdm(total=steps, disable=quiet or not is_seen, leave=False, smoothing=0, bar_format=layout) as bar:
         yield show
 
 

@@ -31,12 +31,6 @@ class Request:
             asked.append(f"--mem={self.megabytes}M")
         return [*asked, *self.further]
 
-    def text(self, sbatch_args: str, template: str) -> str:
-        """For Nipype's own plugins. SLURMGraph joins it on with no space."""
-        directives = re.findall(r"^#SBATCH(.*)", template, re.MULTILINE)
-        users = " ".join([sbatch_args, *(line.split(" #")[0] for line in directives)]).split()
-        return " " + shlex.join(self.arguments(users))
-
 
 def parsed(sbatch_args: str | None) -> list[str]:
     """Split ``--sbatch-args`` as a shell would, and refuse what would not queue one job and name it."""

@@ -7,18 +7,20 @@ from typing import Any
 import networkx as nx
 from nipype.pipeline.plugins.base import PluginBase
 
+from nipype_confound.execution.failures import Failure
 from nipype_confound.execution.nipype_private import write_crash_file
 from nipype_confound.execution.nodes import Job
 from nipype_confound.execution.worker import run_node
 
 
 class NodeFailed(Exception):
-    """A node raised an error. The message is its traceback."""
+    """A node raised an error. Making this writes its crash file."""
 
-    def __init__(self, node: Job, traceback: str) -> None:
-        super().__init__(f"{node.label}\n{traceback}")
+    def __init__(self, node: Job, failure: Failure) -> None:
+        super().__init__(f"{node.label}\n{failure.traceback}")
+        self.failure = failure
         with suppress(OSError):  # the fault may be a full disk
-            write_crash_file(node, traceback)
+            write_crash_file(node, failure.traceback)
 
 
 class Scheduler(PluginBase):
@@ -72,6 +74,6 @@ def _is_settled_here(node: Job) -> bool:
     """Run a node that is too small to send away, or find its result in the cache."""
     if not node.run_without_submitting:
         return not node.interface.always_run and all(node.is_cached())
-    if traceback := run_node(node):
-        raise NodeFailed(node, traceback)
+    if failure := run_node(node):
+        raise NodeFailed(node, failure)
     return True

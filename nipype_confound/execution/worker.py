@@ -1,6 +1,7 @@
 """What runs in a worker process or a cluster's job. Neither imports the user's script."""
 
 import importlib
+import json
 import logging
 import os
 import pickle
@@ -8,13 +9,15 @@ import signal
 import sys
 import threading
 import time
-import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+
+from nipype_confound.execution.failures import Failure
 
 
 def python_calling(function: str, *arguments: object) -> list[str]:
@@ -26,17 +29,17 @@ def python_calling(function: str, *arguments: object) -> list[str]:
     return [sys.executable, "-c", code]
 
 
-def run_node(node: Any) -> str | None:
+def run_node(node: Any) -> Failure | None:
     """Return the traceback of a failure. Results stay on disk."""
     try:
         node.run()
-    except Exception:
-        return traceback.format_exc()
+    except Exception as error:
+        return Failure.of(error)
     return None
 
 
 def serve(connection: Connection, parent: int, ahead: list[str]) -> None:
-    """Run each node that arrives, and answer with its traceback or None. When idle, import `ahead`."""
+    """Run each node that arrives, and answer with its `Failure` or None. When idle, import `ahead`."""
     _follow(parent)
     _answer(connection, ahead)
 
@@ -60,8 +63,8 @@ def run_job(node_file: str) -> None:
     path = Path(node_file)
     node = pickle.loads(path.read_bytes())
     failure = run_node(node)
-    print(failure or "", end="", file=sys.stderr)
-    path.with_suffix(".partial").write_text(failure or "", errors="backslashreplace")
+    print(failure.traceback if failure else "", end="", file=sys.stderr)
+    path.with_suffix(".partial").write_text(json.dumps(asdict(failure)) if failure else "")
     path.with_suffix(".partial").replace(path.with_suffix(".ended"))
     sys.exit(1 if failure else 0)
 

@@ -11,6 +11,7 @@ from nipype.interfaces.base import BaseInterfaceInputSpec, SimpleInterface, isde
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
+from nipype_confound.execution.failures import recording_failure
 from nipype_confound.execution.threads import limited_threads
 from nipype_confound.interfaces.hashing import file_states
 from nipype_confound.interfaces.traits import traits_of
@@ -95,7 +96,11 @@ class Step(SimpleInterface):
     """
 
     def _run_interface(self, runtime: Any) -> Any:
-        with limited_threads(self.inputs.num_threads), netcdf.stamping(self._handed_on(self._lineage())):
+        with (
+            recording_failure(runtime),
+            limited_threads(self.inputs.num_threads),
+            netcdf.stamping(self._handed_on(self._lineage())),
+        ):
             self._results.update(self._outputs_in(Path(runtime.cwd)))
         return runtime
 

@@ -1,6 +1,5 @@
 """What is refused or dropped before anything is fitted."""
 
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -112,23 +111,3 @@ def _check_estimator(estimator: Any, strategy: Strategy, two_classes: bool) -> N
             raise estimators.part_takes_no_weights(name, part, strategy.name)
         if fault := fault_with_weights(estimator):
             raise estimators.fails_with_weights(name, fault, strategy.name)
-
-
-def estimator_seconds(
-    cohort: Cohort, plan: Plan, settings: Settings, estimator: Any, n_features: int
-) -> float:
-    """Roughly, on one core: the time that a user's estimator needs for each labelling of a run."""
-    from nipype_confound.methods.models.trial import seconds_for_a_fit
-
-    target, total = cohort.target, 0.0
-    estimator = as_estimator(estimator, target.is_categorical)
-    n_train = max(len(split.train) for split in plan.splits)
-    on_features, on_confounds = (
-        cache(partial(seconds_for_a_fit, estimator, n_train, width))
-        for width in (n_features, len(cohort.confounds))
-    )
-    is_calibrated = target.is_categorical and not hasattr(estimator, "predict_proba")
-    for strategy in map(STRATEGIES.__getitem__, settings.comparison.strategies):
-        n_fits = 5.5 if strategy.corrects_offset or is_calibrated else 1  # five smaller ones besides
-        total += n_fits * ((on_features if strategy.uses_features else on_confounds)() or 0)
-    return total * len(plan.splits) * (len(target.output_levels) or 1)

@@ -16,7 +16,7 @@ GIB = 2**30
 def large_machine(monkeypatch, tmp_path):
     monkeypatch.setattr(machine, "_PROCESS", tmp_path)
     monkeypatch.setattr(machine.psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * GIB))
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(32), raising=False)
+    monkeypatch.setattr(machine.joblib, "cpu_count", lambda: 32)
     for name in [name for name in os.environ if name.startswith("SLURM_")]:
         monkeypatch.delenv(name)
 
@@ -49,12 +49,7 @@ def test_the_limit_of_an_enclosing_control_group(tmp_path, version, root):
     )
     job = tmp_path / "mount" / os.path.relpath("/slurm/job", root)
     (job / "step").mkdir(parents=True)
-    limits = {
-        1: {"memory.limit_in_bytes": (8 * GIB, 2**63 - 4096), "cpu.cfs_quota_us": (250, -1)},
-        2: {"memory.max": (8 * GIB, "max"), "cpu.max": ("250 100", "max 100")},
-    }
-    for name, (outer, inner) in {**limits[version], "cpu.cfs_period_us": (100, 100)}.items():
-        if version == 1 or "cfs" not in name:
-            (job / name).write_text(f"{outer}\n")
-            (job / "step" / name).write_text(f"{inner}\n")
-    assert (machine.memory_here(), machine.cores_here()) == (8 * GIB, 3)
+    name, unlimited = ("memory.limit_in_bytes", 2**63 - 4096) if version == 1 else ("memory.max", "max")
+    (job / name).write_text(f"{8 * GIB}\n")
+    (job / "step" / name).write_text(f"{unlimited}\n")
+    assert machine.memory_here() == 8 * GIB

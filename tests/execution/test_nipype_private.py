@@ -31,12 +31,6 @@ def test_the_methods_exist(owner, name, parameters):
     assert list(inspect.signature(getattr(owner, name)).parameters) == parameters, CHANGED
 
 
-@pytest.mark.parametrize("plugin", [plugins.SLURMPlugin, plugins.SLURMGraphPlugin])
-def test_slurms_plugins_keep_the_users_arguments(plugin):
-    made = vars(plugin(plugin_args={"sbatch_args": "a", "template": "b"}))
-    assert (made.get("_sbatch_args"), made.get("_template")) == ("a", "b"), CHANGED
-
-
 def test_the_hooks_are_called_in_order_and_decide_the_cache(tmp_path):
     calls = []
 

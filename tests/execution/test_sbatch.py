@@ -1,7 +1,6 @@
-"""Our requests to Slurm give way to the user's, under our plugins and under Nipype's."""
+"""Our requests to Slurm give way to the user's."""
 
 import os
-import pickle
 from contextlib import suppress
 
 import pytest
@@ -10,8 +9,9 @@ from nipype.interfaces.utility import Merge
 
 from nipype_confound import InputError
 from nipype_confound.execution.nipype_private import all_nodes
-from nipype_confound.execution.nodes import Job
+from nipype_confound.execution.nodes import Job, hold_to
 from nipype_confound.execution.sbatch import Request, clusters_in, parsed
+from nipype_confound.options.analysis import ResourceOptions
 from nipype_confound.workflows import init_confound_wf
 
 CPUS, MEMORY = "--cpus-per-task=2", "--mem=100M"
@@ -49,13 +49,7 @@ def test_clusters_are_found_in_each_spelling(text):
 
 @pytest.mark.parametrize("plugin", ["SLURM", "SLURMGraph"])
 @pytest.mark.parametrize(
-    ("given", "memory"),
-    [
-        ({"sbatch_args": "--time=5"}, ["--mem=2560M"]),
-        ({"sbatch_args": "--mem=7G"}, ["--mem=7G"]),
-        ({"sbatch_args": "--mem-per-cpu=4G"}, ["--mem-per-cpu=4G"]),
-        ({"template": "#!/bin/bash\n#SBATCH --mem=7G\n"}, []),
-    ],
+    ("given", "memory"), [("--time=5", ["--mem=2560M"]), ("--mem-per-cpu=4G", ["--mem-per-cpu=4G"])]
 )
 def test_under_nipypes_own_plugins(tmp_path, monkeypatch, plugin, given, memory):
     (tmp_path / "sbatch").write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/asked\nexit 1\n')
@@ -64,9 +58,10 @@ def test_under_nipypes_own_plugins(tmp_path, monkeypatch, plugin, given, memory)
     monkeypatch.setenv("LOGNAME", "someone")
     monkeypatch.chdir(tmp_path)
     workflow = Workflow("theirs", base_dir=str(tmp_path))
-    workflow.add_nodes([pickle.loads(pickle.dumps(Job(Merge(1), "ours", mem_gb=2)))])
+    workflow.add_nodes([Job(Merge(1), "ours", mem_gb=2)])
+    hold_to(workflow, ResourceOptions(sbatch_args=given))
     with suppress(IndexError, RuntimeError):  # this sbatch gives no job to wait for
-        workflow.run(plugin, {"max_tries": 0, **given})
+        workflow.run(plugin, {"max_tries": 0, "sbatch_args": "--partition=short"})
     assert [word for word in (tmp_path / "asked").read_text().split() if word.startswith("--mem")] == memory
 
 

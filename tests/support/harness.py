@@ -16,7 +16,7 @@ import pandas as pd
 import psutil
 
 from nipype_confound import cli, load_results, predict, run_analysis  # noqa: F401  (before the forks)
-from nipype_confound.interfaces.base import Step
+from nipype_confound.interfaces import base
 from nipype_confound.report import contents as report_contents
 from nipype_confound.report import html
 
@@ -158,15 +158,15 @@ class Command:
         sys.unraisablehook = sys.__unraisablehook__
         report_contents.figures = lambda results: {}
         html.write_report = lambda results, folder, drawn: (folder / "report.html").write_text(repr(results))
-        run_step = Step._run_interface
+        limited_threads = base.limited_threads  # the first thing that every step calls, in its own folder
 
-        def hooked(step, runtime):
-            name = Path(runtime.cwd).name
+        def hooked(n_threads):
+            name = Path.cwd().name
             (self._folder / "ran" / name).touch()
             self._hooks.get(name, lambda: None)()
-            return run_step(step, runtime)
+            return limited_threads(n_threads)
 
-        Step._run_interface = hooked
+        base.limited_threads = hooked
         sys.exit(cli.main([str(argument) for argument in arguments]))
 
 

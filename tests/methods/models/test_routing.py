@@ -1,7 +1,6 @@
 """Weights reach every model inside an estimator. The expected fits are weighted by hand, part by part."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,7 +21,6 @@ from nipype_confound.errors import InputError
 from nipype_confound.estimators import DensityWeighted
 from nipype_confound.methods.checks import check_strategy
 from nipype_confound.methods.fitting import SplitFitter
-from nipype_confound.methods.models import trial
 from nipype_confound.methods.models.routing import fitted_copy, part_without_weights
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.options.analysis import ModelOptions
@@ -165,17 +163,3 @@ def test_a_site_too_small_to_train_on_does_not_cost_the_fit():
     cohort = replace(COHORT, confounds=(levels("site", np.arange(80) < 2),))
     fitter = SplitFitter(cohort, SPLIT, STRATEGIES["images-only"], (X, NEW), ModelOptions(), 0, SEARCH)
     assert not fitter.fit(for_saving=True).sites.were_left_out
-
-
-def test_the_time_of_a_fit_is_scaled_up_from_a_smaller_trial(monkeypatch):
-    """The clock is simulated: a fit takes a millisecond for each hundred values."""
-    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
-
-    class Slow(Swallows):
-        def fit(self, X, y):
-            clock.now += X.size * 1e-5
-            return self
-
-    monkeypatch.setattr(trial, "time", clock)
-    assert trial.seconds_for_a_fit(Slow(), 1000, 100_000) == pytest.approx(1000)
-    assert clock.now < 3
