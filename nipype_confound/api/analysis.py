@@ -5,9 +5,16 @@ from dataclasses import replace
 from typing import Unpack
 
 from nipype_confound.api.speaking import say
-from nipype_confound.execution.budget import check_disk, sized_budget, suited_to, unsized_budget
-from nipype_confound.execution.failures import Failure
-from nipype_confound.execution.needs import Needs, Work, needs_of
+from nipype_confound.execution.nodes import Failure
+from nipype_confound.execution.resources import (
+    Needs,
+    Work,
+    check_disk,
+    needs_of,
+    sized_budget,
+    suited_to,
+    unsized_budget,
+)
 from nipype_confound.execution.runner import WORKFLOW_NAME, execute, work_folder
 from nipype_confound.interfaces.inputs import checked_inputs
 from nipype_confound.io.anatomy.parcellations import check_annot

@@ -10,8 +10,8 @@ from typing import Unpack
 import pandas as pd
 
 from nipype_confound.api.speaking import say
-from nipype_confound.execution.budget import unsized_budget
-from nipype_confound.execution.failures import explained
+from nipype_confound.execution.nodes import explained
+from nipype_confound.execution.resources import unsized_budget
 from nipype_confound.execution.runner import INPUTS_FOLDER, WORKFLOW_NAME, execute, work_folder
 from nipype_confound.interfaces.outside import record_of, staged
 from nipype_confound.io.bids import derivative

@@ -1,27 +1,41 @@
-"""Nodes that notice a damaged cache and tell a scheduler what they need."""
+"""Nodes that notice a damaged cache, ask for their resources and report their failures as data."""
 
+import errno
 import hashlib
+import json
 import math
+import os
 import shlex
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from traceback import format_exception, format_exception_only
+from typing import Any, Literal
 
+from isal.isal_zlib import crc32
 from nipype import Node, Workflow
 from nipype.interfaces.utility import IdentityInterface, Merge
 from nipype.pipeline.engine.nodes import NodeExecutionError
+from threadpoolctl import ThreadpoolController
 
-from nipype_confound.errors import RunError
-from nipype_confound.execution.checksums import is_complete, is_intact, record_files
+from nipype_confound.errors import InputError, RunError
 from nipype_confound.execution.nipype_private import HookedNode, all_nodes
-from nipype_confound.execution.sbatch import Request, parsed
+from nipype_confound.execution.resources import Request, parsed
 from nipype_confound.options.analysis import ResourceOptions
 
 DISK_LAG = 60
 """Seconds that a shared disk may take to show what another host wrote."""
 _HEADROOM_GB = 0.5  # a scheduler kills a job that exceeds its request, and the sizes are estimates
 Connection = tuple[Any, Any, list[tuple[Any, str]]]
+
+_RESUME = "Earlier results are untouched, and the same command resumes the work."
+_DISK_FULL = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
+
+_RECORD = "_files.json"
 
 
 class Job(HookedNode):
@@ -129,3 +143,145 @@ def merged(sources: Sequence[Any], output: str, name: str) -> tuple[Node, list[C
 def same(*fields: str, out_of: str = "", into: str = "") -> list[tuple[Any, str]]:
     """Connections between fields of the same name, on the given nodes of sub-workflows."""
     return [(f"{out_of}.{field}".lstrip("."), f"{into}.{field}".lstrip(".")) for field in fields]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An exception as plain data, which can pass between processes and hosts.
+
+    Attributes
+    ----------
+    kind : {"interrupted", "input", "run", "disk", "memory", "unforeseen"}
+        What went wrong. ``"input"`` and ``"run"`` stand for `InputError` and `RunError`.
+    message : str
+        The exception's message. For an error that is not one of ours, it starts with the type.
+    traceback : str
+        The full traceback, for a crash file.
+    """
+
+    kind: Literal["interrupted", "input", "run", "disk", "memory", "unforeseen"]
+    message: str
+    traceback: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        """Classify an exception.
+
+        Parameters
+        ----------
+        error : BaseException
+            Any exception. One that has a ``failure`` attribute only passes on a node's.
+
+        Returns
+        -------
+        Failure
+            What went wrong in the first place.
+        """
+        if isinstance(carried := getattr(error, "failure", None), Failure):
+            return carried
+        traceback, chain = "".join(format_exception(error)), list(_chain(error))
+        if any(isinstance(each, KeyboardInterrupt) for each in chain):
+            return cls("interrupted", "", traceback)
+        if isinstance(error, InputError | RunError):
+            return cls("input" if isinstance(error, InputError) else "run", str(error), traceback)
+        message = "".join(format_exception_only(error)).strip()
+        if any(words in str(each) for each in chain for words in _DISK_FULL):  # HDF5 may set no errno
+            return cls("disk", message, traceback)
+        is_memory = any(isinstance(each, MemoryError) for each in chain)
+        return cls("memory" if is_memory else "unforeseen", message, traceback)
+
+    def to_error(self, work_dir: Path) -> BaseException:
+        """Make the exception that the user sees.
+
+        Parameters
+        ----------
+        work_dir : Path
+            The run's work folder, which some messages name.
+
+        Returns
+        -------
+        KeyboardInterrupt, InputError or RunError
+            A `RunError` says how to resume.
+        """
+        if self.kind == "interrupted":
+            return KeyboardInterrupt()
+        if self.kind == "input":
+            return InputError(self.message)
+        causes = {
+            "run": self.message,
+            "disk": f"The disk that holds {work_dir} is full. Make room, or pass another --work-dir.",
+            "memory": "A step ran out of memory. Lower --nprocs or --memory-gb.",
+            "unforeseen": f"A step failed: {self.message}\nThe details are in {work_dir}.",
+        }
+        return RunError(f"{causes[self.kind]} {_RESUME}")
+
+
+@contextmanager
+def recording_failure(runtime: Any) -> Iterator[None]:
+    """Keep a block's exception as ``runtime.failure``, and let it go on.
+
+    Parameters
+    ----------
+    runtime : nipype.interfaces.base.Bunch
+        An interface's record of its run. Nipype saves it with the node's result, even after an error.
+    """
+    try:
+        yield
+    except BaseException as error:  # a node swallows even Ctrl-C
+        runtime.failure = Failure.of(error)
+        raise
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an exception, and each that was being handled when it was raised."""
+    while error is not None:
+        yield error
+        error = error.__context__
+
+
+def explained(message: str, work_dir: Path) -> BaseException:
+    """Make the error that the user sees for a file that could not be written."""
+    return Failure.of(OSError(message)).to_error(work_dir)
+
+
+def record_files(folder: Path) -> None:
+    """Nipype's own records start with an underscore, and their content is never read back."""
+    files = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
+    record = {name: [path.stat().st_size, _checksum(path)] for name, path in files.items() if name[0] != "_"}
+    (folder / _RECORD).write_text(json.dumps(record))
+
+
+def is_complete(folder: Path) -> bool:
+    """Whether a node finished here, and its files have their sizes. This reads none of them."""
+    return _all(folder, lambda path, size, checksum: path.stat().st_size == size)
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether the files also have their content. Damage on a disk changes no date, so each is read."""
+    return is_complete(folder) and _all(folder, lambda path, size, checksum: _checksum(path) == checksum)
+
+
+def _all(folder: Path, is_right: Callable[[Path, int, int], bool]) -> bool:
+    try:
+        record = json.loads((folder / _RECORD).read_text())
+        return all(is_right(folder / name, size, checksum) for name, (size, checksum) in record.items())
+    except (OSError, ValueError):
+        return False
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(2**18):  # small enough to stay in the processor's cache
+            checksum = crc32(block, checksum)
+    return checksum
+
+
+def limited_threads(n_threads: int) -> AbstractContextManager[object]:
+    """As `threadpool_limits`, but the search for libraries is repeated only after an import."""
+    return _controller(len(sys.modules)).limit(limits=n_threads)
+
+
+@lru_cache(maxsize=1)
+def _controller(n_modules: int) -> ThreadpoolController:
+    return ThreadpoolController()

@@ -1,6 +1,7 @@
-"""Running a workflow for a person: one work folder, a progress bar, and errors in plain words."""
+"""Running a workflow for a person: one work folder, a plugin, a progress bar, and errors in plain words."""
 
 import gc
+import re
 import shutil
 import sys
 import tempfile
@@ -8,17 +9,20 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from shutil import which
 from typing import Any
 
 from nipype import Workflow
-from tqdm import TqdmWarning
+from nipype.pipeline import plugins
+from tqdm import TqdmWarning, tqdm
 
 from nipype_confound.errors import InputError
-from nipype_confound.execution.failures import Failure
+from nipype_confound.execution.local import MultiProc
 from nipype_confound.execution.nipype_private import all_nodes
-from nipype_confound.execution.nodes import DISK_LAG, Job, expect_whole
-from nipype_confound.execution.plugins import check_plugin, make_plugin
-from nipype_confound.execution.worker import quiet_nipype
+from nipype_confound.execution.nodes import DISK_LAG, Failure, Job, expect_whole
+from nipype_confound.execution.resources import cores_of, memory_of, parsed, plugin_of
+from nipype_confound.execution.scheduler import quiet_nipype
+from nipype_confound.execution.slurm import Slurm, SlurmGraph
 from nipype_confound.options.analysis import ResourceOptions
 from nipype_confound.store.locks import Busy, locked
 
@@ -37,6 +41,14 @@ _EXECUTION = {
     "stop_on_first_crash": True,
     "stop_on_first_rerun": False,
     "write_provenance": False,
+}
+
+_LOCAL = {"Linear": plugins.LinearPlugin, "MultiProc": MultiProc}
+_PLUGINS: dict[str, Callable[..., Any]] = {
+    **_LOCAL,
+    "SLURM": Slurm,
+    "SLURMGraph": SlurmGraph,
+    **{name: getattr(plugins, f"{name}Plugin") for name in ("SGE", "PBS", "LSF", "OAR", "Condor")},
 }
 
 
@@ -112,7 +124,7 @@ def _clear(folder: Path) -> None:
 def _progress(workflow: Workflow, quiet: bool) -> Iterator[Callable[[Any, str], None]]:
     """A bar on a terminal or in a notebook, and the status callback that moves it."""
     with warnings.catch_warnings(action="ignore", category=TqdmWarning):  # no ipywidgets: the bar is text
-        from tqdm.auto import tqdm
+        from tqdm.auto import tqdm as progress_bar
 
     is_seen = _in_notebook() or sys.stderr.isatty()
     steps = sum(isinstance(node, Job) and not node.run_without_submitting for node in all_nodes(workflow))
@@ -124,7 +136,9 @@ def _progress(workflow: Workflow, quiet: bool) -> Iterator[Callable[[Any, str], 
         elif not node.run_without_submitting:
             bar.update()
 
-    with tqdm(total=steps, disable=quiet or not is_seen, leave=False, smoothing=0, bar_format=layout) as bar:
+    with progress_bar(
+        total=steps, disable=quiet or not is_seen, leave=False, smoothing=0, bar_format=layout
+    ) as bar:
         yield show
 
 
@@ -142,3 +156,36 @@ def _frozen_heap() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
+
+
+def check_plugin(resources: ResourceOptions, work_dir: Path | None) -> None:
+    """Refuse a plugin that cannot work here. `work_dir` is None where it would be a temporary folder."""
+    name = plugin_of(resources)
+    if name not in _PLUGINS:
+        raise InputError(f"--plugin: '{name}' is not one of {', '.join(_PLUGINS)}.")
+    if resources.sbatch_args and not name.startswith("SLURM"):
+        raise InputError("--sbatch-args needs --plugin SLURM or --plugin SLURMGraph.")
+    parsed(resources.sbatch_args)
+    if name in _LOCAL:
+        return
+    if work_dir is None:
+        raise InputError("A cluster needs out_dir or work_dir on a disk that its nodes share.")
+    if re.search(r"['%\\\n]", str(work_dir.resolve())):
+        raise InputError(f"Job scripts cannot quote {work_dir}. Pass a --work-dir with a plainer name.")
+    for program in ("sbatch", "squeue", "scancel") if name.startswith("SLURM") else ():
+        if not which(program):
+            raise InputError(f"--plugin {name} needs Slurm's {program}, which is not on the PATH.")
+
+
+def make_plugin(resources: ResourceOptions, folder: Path, status_callback: Callable[[Any, str], None]) -> Any:
+    """The plugin for a workflow whose nodes work in `folder`."""
+    arguments = {
+        "n_procs": cores_of(resources),
+        "memory_gb": memory_of(resources),
+        "max_jobs": resources.max_jobs,
+        "sbatch_args": resources.sbatch_args or "",
+        "status_callback": status_callback,
+        "folder": folder,
+        "say": lambda line: resources.quiet or tqdm.write(line, file=sys.stderr),
+    }
+    return _PLUGINS[plugin_of(resources)](plugin_args=arguments)

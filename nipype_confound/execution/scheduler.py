@@ -1,16 +1,17 @@
 """The part of a Nipype plugin that is the same for workers and for a cluster: what may start, and when."""
 
-from collections.abc import Collection
-from contextlib import AbstractContextManager, suppress
+import logging
+import os
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import networkx as nx
 from nipype.pipeline.plugins.base import PluginBase
 
-from nipype_confound.execution.failures import Failure
 from nipype_confound.execution.nipype_private import write_crash_file
-from nipype_confound.execution.nodes import Job
-from nipype_confound.execution.worker import run_node
+from nipype_confound.execution.nodes import Failure, Job
 
 
 class NodeFailed(Exception):
@@ -77,3 +78,30 @@ def _is_settled_here(node: Job) -> bool:
     if failure := run_node(node):
         raise NodeFailed(node, failure)
     return True
+
+
+def python_calling(function: Callable[..., None], *arguments: object) -> list[str]:
+    """The command for a new Python that finds the modules that this one does, and calls a function."""
+    name = function.__name__
+    path = [os.path.abspath(folder) for folder in sys.path]
+    code = f"import sys; sys.path[:] = {path!a}; from {function.__module__} import {name}; {name}(*{arguments!a})"
+    return [sys.executable, "-c", code]
+
+
+def run_node(node: Any) -> Failure | None:
+    """Return the traceback of a failure. Results stay on disk."""
+    try:
+        node.run()
+    except Exception as error:
+        return Failure.of(error)
+    return None
+
+
+@contextmanager
+def quiet_nipype() -> Iterator[None]:
+    with ExitStack() as restore:
+        for name in ("workflow", "interface", "utils"):
+            logger = logging.getLogger(f"nipype.{name}")
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield

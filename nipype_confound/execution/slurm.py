@@ -1,13 +1,28 @@
-"""Slurm's commands, and what their answers mean."""
+"""Running nodes as Slurm jobs, such that a lost job is an error and no job outlives the run.
 
+A job leaves a file when it ends. Slurm is asked only to learn of the jobs that could not: those that were
+killed, or that cannot start.
+"""
+
+import json
 import os
+import pickle
 import re
+import secrets
+import shlex
 import subprocess
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import sys
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from nipype_confound.errors import RunError
+from nipype_confound.execution.nodes import DISK_LAG, Failure, Job, expect_whole
+from nipype_confound.execution.resources import parsed
+from nipype_confound.execution.scheduler import NodeFailed, Scheduler, python_calling, run_node
 
 FAULTS = {
     "FAILED": "failed.",
@@ -33,6 +48,14 @@ _FULL = re.compile(r"(Max|Grp)Submit|queue full")
 # These would hide jobs from squeue and scancel, or make sbatch do other than queue one job.
 _UNWANTED = ("SQUEUE_", "SCANCEL_", "SACCT_", "SBATCH_ARRAY_INX=", "SBATCH_WAIT=")
 _ANSWER_SECONDS = 300
+
+_QUICKEST, _SLOWEST = 2, 60
+"""Seconds between questions to Slurm, which by default remembers an ended job for 300."""
+_PATIENCE = 1800
+"""Seconds for which Slurm may fail, or refuse jobs while it has none of ours."""
+_STOPPING = 120
+"""Seconds that cancelled jobs get to stop."""
+_USUAL_REASONS = ("Priority", "Resources", "Prolog", "WaitingForScheduling")
 
 
 class Unreachable(RunError):
@@ -126,3 +149,274 @@ def _call(*command: str) -> str:
     said = " ".join(done.stderr.split()).rstrip(".")
     kind = QueueFull if _FULL.search(said) else Unreachable if _UNREACHABLE.search(said) else RunError
     raise kind(f"{command[0]} failed: {said}.")
+
+
+class _BackOff:
+    """When to ask again: each wait is half as long again as the last."""
+
+    def __init__(self) -> None:
+        self.wait: float = _QUICKEST
+        self.due = self.began = time.monotonic()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self.due
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.began
+
+    def postpone(self) -> None:
+        self.due = time.monotonic() + self.wait
+        self.wait = min(1.5 * self.wait, _SLOWEST)
+
+
+@dataclass
+class _Queued:
+    number: int
+    script: Path
+    submitted: float
+    gone_since: float | None = None
+    """When Slurm first failed to list the job as waiting or running."""
+    was_hopeless: bool = False
+
+
+class Slurm(Scheduler):
+    """Submits each node when its inputs are ready."""
+
+    submits_ahead = False
+
+    def __init__(self, plugin_args: dict[str, Any]) -> None:
+        super().__init__(plugin_args)
+        self._batch: Path = plugin_args["folder"].resolve() / "batch"
+        self._arguments = parsed(plugin_args["sbatch_args"])
+        self._cluster: str | None = None
+        """Where the first job went, if there was a choice. Dependencies hold only within one cluster."""
+        self._jobs: dict[Job, _Queued] = {}
+        self._ended: set[int] = set()
+        self._said: set[str] = set()
+        self._polling = _BackOff()
+        self._outage: _BackOff | None = None
+        self._refusals: _BackOff | None = None
+
+    @contextmanager
+    def session(self, nodes: list[Job]) -> Iterator[None]:
+        self._batch.mkdir(parents=True, exist_ok=True)
+        self._cancel_those_left_behind()
+        self._polling.postpone()
+        try:
+            yield
+        finally:
+            self._cancel_ours()
+
+    def start(self, node: Job, after: Collection[Job]) -> bool:
+        is_full = len(self._jobs) >= self.plugin_args["max_jobs"]
+        if (after and not self.submits_ahead) or is_full or (self._refusals and not self._refusals.is_due):
+            return False
+        script = self._write_script(node)
+        try:
+            number, cluster = submit(script, self._options(node, script, after))
+        except (QueueFull, Unreachable) as error:
+            found = self._accepted_anyway(script) if isinstance(error, Unreachable) else None
+            if not found:
+                script.with_suffix(".pickle").unlink()  # should the job turn up later, it can do nothing
+                script.unlink()
+                self._refused(error)
+                return False
+            number, cluster = found.number, found.cluster
+        self._jobs[node], self._refusals = _Queued(number, script, time.monotonic()), None
+        if cluster and not self._cluster:
+            self._cluster = cluster
+            self._cluster_file.write_text(cluster)
+        self._polling.wait = _QUICKEST
+        self._polling.due = min(self._polling.due, time.monotonic() + _SLOWEST / 6)
+        return True
+
+    def finished(self) -> list[Job]:
+        time.sleep(_QUICKEST / 4)
+        # Slurm is asked first, so that a job which it calls ended has already left its word.
+        listed = self._poll() if self._jobs and self._polling.is_due else None
+        words = set(self._batch.glob("*.ended"))
+        ended = [node for node, job in self._jobs.items() if job.script.with_suffix(".ended") in words]
+        for node in ended:
+            job = self._jobs.pop(node)
+            self._ended.add(job.number)
+            if failure := job.script.with_suffix(".ended").read_text():
+                raise NodeFailed(node, Failure(**json.loads(failure)))
+            expect_whole(Path(node.output_dir()))
+            self._refusals = None
+        # In the order of submission, since Slurm cancels the jobs that waited for the one at fault.
+        if listed is not None:
+            for node, job in self._jobs.items():
+                self._check(node, job, listed.get(job.number))
+                if job.gone_since:
+                    break
+        return ended
+
+    @property
+    def _clusters(self) -> str | None:
+        return self._cluster or clusters_in(self._arguments)
+
+    @property
+    def _cluster_file(self) -> Path:
+        return self._batch.with_name("slurm_cluster")
+
+    def _write_script(self, node: Job) -> Path:
+        """By the script's path a job is known as ours, which leaves its name and comment to the user."""
+        script = self._batch / f"{node.label}-{secrets.token_hex(4)}.sh"
+        script.with_suffix(".pickle").write_bytes(pickle.dumps(node))
+        command = python_calling(run_job, str(script.with_suffix(".pickle")))
+        script.write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
+        return script
+
+    def _options(self, node: Job, script: Path, after: Collection[Job]) -> list[str]:
+        """Of two values for an option the later counts. Those `after` carry any dependency of the user's."""
+        options = [f"--job-name={node.label}", f"--output={script.with_suffix('.log')}"]
+        node.ask_for(self.plugin_args["memory_gb"])
+        options += [*node.request.arguments(self._arguments), *self._arguments]
+        if self._cluster:
+            options.append(f"--clusters={self._cluster}")
+        if after:
+            numbers = ":".join(str(self._jobs[earlier].number) for earlier in after)
+            options += [f"--dependency=afterok:{numbers}", "--kill-on-invalid-dep=yes"]
+        return options
+
+    def _accepted_anyway(self, script: Path) -> Listed | None:
+        """A busy controller can time out and still queue the job, which must not then run twice."""
+        time.sleep(_QUICKEST)
+        return next((job for job in self._listing(self._clusters) if job.script == script), None)
+
+    def _refused(self, error: RunError) -> None:
+        self._refusals = self._refusals or _BackOff()
+        if self._refusals.age > _PATIENCE and not self._jobs:
+            raise RunError(f"{error} It has done so for {_PATIENCE // 60} minutes.")
+        self._refusals.postpone()
+        self._say(f"{error} Waiting, to submit again.")
+
+    def _poll(self) -> dict[int, Listed] | None:
+        """Jobs go on while Slurm does not answer, and so does the run."""
+        try:
+            listed = jobs_in(self._batch, self._clusters)
+        except RunError as error:
+            self._outage = self._outage or _BackOff()
+            if self._outage.age > _PATIENCE:
+                raise
+            self._say(f"{error} Waiting, to ask again.")
+            return None
+        finally:
+            self._polling.postpone()
+        self._outage = None
+        return {job.number: job for job in listed}
+
+    def _listing(self, clusters: str | None) -> list[Listed]:
+        """Ask until Slurm answers."""
+        tries = _BackOff()
+        while True:
+            try:
+                return jobs_in(self._batch, clusters)
+            except Unreachable as error:
+                if tries.age > _PATIENCE:
+                    raise
+                self._say(f"{error} Waiting, to ask again.")
+            time.sleep(tries.wait)
+            tries.postpone()
+
+    def _check(self, node: Job, job: _Queued, listed: Listed | None) -> None:
+        """Raise if a job that has left no word never will."""
+        name, now = f"Slurm job {job.number} ({node.label})", time.monotonic()
+        state = listed.state if listed else recorded_state(job.number, self._cluster)
+        if listed and state == "PENDING":
+            if listed.cure and job.was_hopeless:
+                raise RunError(f"{name} can never start: {listed.reason}. {listed.cure}")
+            is_news = listed.reason not in _USUAL_REASONS or now - job.submitted > _SLOWEST
+            if is_news and not listed.cure and listed.reason not in ("None", "Dependency"):
+                self._say(f"Slurm keeps jobs waiting. Its reason: {listed.reason}.")
+        job.was_hopeless = bool(listed and listed.cure)
+        if state in FAULTS and state != "FAILED":
+            raise RunError(f"{name} {FAULTS[state]}{_log_of(job)}")
+        if state not in (None, "COMPLETED", "FAILED"):
+            job.gone_since = None
+            return
+        # Its word may be slow to show on a shared disk, and one reply without a job proves nothing.
+        job.gone_since = job.gone_since or now
+        if now - job.gone_since <= DISK_LAG:
+            self._polling.due = min(self._polling.due, now + DISK_LAG / 2)
+            return
+        if state is None:
+            raise RunError(f"{name} has left Slurm's queue without finishing.{_log_of(job)}")
+        if state == "FAILED" and _log_of(job):
+            raise RunError(f"{name} failed.{_log_of(job)}")
+        raise RunError(f"{name} ended, but left no files in {self._batch}. Do all hosts share that disk?")
+
+    def _cancel_those_left_behind(self) -> None:
+        """A killed run's jobs would write in the same folders as this run's."""
+        earlier = self._cluster_file.read_text() if self._cluster_file.exists() else self._clusters
+        for clusters in {earlier, self._clusters}:
+            if left := self._cancel_listed(self._listing(clusters), clusters):
+                raise RunError(f"Slurm job {left[0]} of an earlier run in this work folder has not stopped.")
+
+    def _cancel_ours(self) -> None:
+        """By number first, since a job that is not listed may be running all the same."""
+        numbers = [job.number for job in self._jobs.values()]
+        try:
+            if numbers:
+                cancel(reversed(numbers), self._cluster)
+            self._cancel_listed(jobs_in(self._batch, self._clusters), self._clusters)
+        except RunError as error:
+            if numbers:
+                self._say(f"{error} These jobs may still be queued: {' '.join(map(str, numbers))}.")
+
+    def _cancel_listed(self, listed: list[Listed], clusters: str | None) -> list[int]:
+        """Cancel and wait, and return the jobs that would not stop."""
+        tries = _BackOff()
+        while live := [job for job in listed if not job.is_over and job.number not in self._ended]:
+            if tries.age > _STOPPING:
+                break
+            with suppress(Unreachable):
+                for cluster in {job.cluster for job in live}:
+                    cancel([job.number for job in live if job.cluster == cluster], cluster)
+            time.sleep(tries.wait)
+            tries.postpone()
+            with suppress(Unreachable):
+                listed = jobs_in(self._batch, clusters)
+        return [job.number for job in live]
+
+    def _say(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            self.plugin_args["say"](line)
+
+
+class SlurmGraph(Slurm):
+    """Submits nodes ahead of their inputs, as jobs that depend on one another."""
+
+    submits_ahead = True
+
+
+def _log_of(job: _Queued) -> str:
+    """A sentence on the job's log, with its last line, where it has any."""
+    log = job.script.with_suffix(".log")
+    if not log.exists():
+        return ""
+    lines = log.read_text(errors="replace").strip().splitlines()
+    return f" Its log, {log}, ends: {lines[-1].rstrip('.')}." if lines else " Its log is empty."
+
+
+def run_job(node_file: str) -> None:
+    """Run a pickled node, and leave word of the outcome beside it, which outlasts the scheduler's."""
+    path = Path(node_file)
+    node = pickle.loads(path.read_bytes())
+    failure = run_node(node)
+    print(failure.traceback if failure else "", end="", file=sys.stderr)
+    path.with_suffix(".partial").write_text(json.dumps(asdict(failure)) if failure else "")
+    path.with_suffix(".partial").replace(path.with_suffix(".ended"))
+    sys.exit(1 if failure else 0)
+
+
+def clusters_in(arguments: Sequence[str]) -> str | None:
+    """The clusters that ``sbatch`` would choose among, where the user has named any."""
+    clusters = os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
+    for argument, following in zip(arguments, [*arguments[1:], None], strict=False):
+        if named := re.fullmatch(r"(?:-M|--clusters?(?:=|$))(.*)", argument):
+            clusters = named[1] or following
+    return clusters

@@ -11,8 +11,7 @@ from nipype.interfaces.base import BaseInterfaceInputSpec, SimpleInterface, isde
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
-from nipype_confound.execution.failures import recording_failure
-from nipype_confound.execution.threads import limited_threads
+from nipype_confound.execution.nodes import limited_threads, recording_failure
 from nipype_confound.interfaces.hashing import file_states
 from nipype_confound.interfaces.traits import traits_of
 from nipype_confound.io.files import flatten

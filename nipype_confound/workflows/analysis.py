@@ -4,8 +4,8 @@ import json
 
 from nipype import Workflow
 
-from nipype_confound.execution.budget import Budget, plugin_of
 from nipype_confound.execution.nodes import Job, Writer, boundary, fan_out, merged, same
+from nipype_confound.execution.resources import Budget, plugin_of
 from nipype_confound.interfaces.collect import CollectResults
 from nipype_confound.interfaces.derivative import DescribeRun, WriteDerivative
 from nipype_confound.interfaces.design import BuildKernels, DrawShuffles, MakeSplits

@@ -5,8 +5,8 @@ from typing import Unpack
 
 from nipype import Workflow
 
-from nipype_confound.execution.budget import Budget, embedded_budget
 from nipype_confound.execution.nodes import boundary, hold_to, same
+from nipype_confound.execution.resources import Budget, embedded_budget
 from nipype_confound.io.anatomy.parcellations import check_annot
 from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.options.keywords import PowerKeywords, RunKeywords

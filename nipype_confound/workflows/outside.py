@@ -2,8 +2,8 @@
 
 from nipype import Workflow
 
-from nipype_confound.execution.budget import Budget
 from nipype_confound.execution.nodes import Job, boundary, same
+from nipype_confound.execution.resources import Budget
 from nipype_confound.interfaces.outside import SCORING_OPTIONS, ScorePredictions
 from nipype_confound.options.settings import Settings
 from nipype_confound.workflows.analysis import init_analysis_wf

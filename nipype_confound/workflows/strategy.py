@@ -2,8 +2,8 @@
 
 from nipype import Workflow
 
-from nipype_confound.execution.budget import Budget
 from nipype_confound.execution.nodes import Job, boundary, fan_out, same
+from nipype_confound.execution.resources import Budget
 from nipype_confound.interfaces.evaluation import StratifiedEvaluation
 from nipype_confound.interfaces.gpr import WeightedGPR
 from nipype_confound.interfaces.permutation import RestrictedPermutation

@@ -10,7 +10,7 @@ import pytest
 from support.harness import QUICK, change_a_score, contents, cut_short, image_of, inputs, numbers, run
 
 from nipype_confound import InputError, run_analysis
-from nipype_confound.execution import checksums
+from nipype_confound.execution import nodes
 from nipype_confound.execution.nodes import Job
 from nipype_confound.interfaces import base
 from nipype_confound.interfaces.design import MakeSplits
@@ -111,8 +111,8 @@ def test_a_file_is_checksummed_once_when_it_is_made_and_once_when_it_is_reused(
             print(path, file=log)
         return checksum(path)
 
-    checksum = checksums._checksum
-    monkeypatch.setattr(checksums, "_checksum", counted)
+    checksum = nodes._checksum
+    monkeypatch.setattr(nodes, "_checksum", counted)
     for times in (1, 2):
         run("audit", tmp_path / "out", *inputs(data), "--nprocs", nprocs, "-w", tmp_path / "work").says(0)
         assert (tmp_path / "read").read_text().count("/audit/audit.nc") == times

@@ -9,7 +9,7 @@ from nipype.interfaces.utility import Function
 from support.fake_slurm import FakeJob, FakeSlurm
 
 from nipype_confound import RunError
-from nipype_confound.execution import cluster, slurm
+from nipype_confound.execution import slurm
 from nipype_confound.execution.nodes import Job, fan_out
 from nipype_confound.execution.runner import execute
 from nipype_confound.options.analysis import ResourceOptions
@@ -22,7 +22,7 @@ POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/
 @pytest.fixture
 def fake(monkeypatch):
     fake = FakeSlurm()
-    monkeypatch.setattr(cluster, "time", fake)
+    monkeypatch.setattr(slurm, "time", fake)
     monkeypatch.setattr(slurm, "subprocess", SimpleNamespace(**vars(slurm.subprocess) | {"run": fake.run}))
     yield fake
     assert not fake.live(), "a job has outlived the run"

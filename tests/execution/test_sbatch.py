@@ -10,7 +10,8 @@ from nipype.interfaces.utility import Merge
 from nipype_confound import InputError
 from nipype_confound.execution.nipype_private import all_nodes
 from nipype_confound.execution.nodes import Job, hold_to
-from nipype_confound.execution.sbatch import Request, clusters_in, parsed
+from nipype_confound.execution.resources import Request, parsed
+from nipype_confound.execution.slurm import clusters_in
 from nipype_confound.options.analysis import ResourceOptions
 from nipype_confound.workflows import init_confound_wf
 

@@ -11,7 +11,7 @@ import pytest
 from nbclient import NotebookClient
 from support.harness import PATIENCE, has_ended, wait_for
 
-from nipype_confound.execution.budget import can_fork, plugin_of
+from nipype_confound.execution.resources import can_fork, plugin_of
 from nipype_confound.options.analysis import ResourceOptions
 
 # It has no guard against being imported, a class of its own, and a module beside it.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nipype_confound.execution import worker
+from nipype_confound.execution import slurm
 
 
 @dataclass
@@ -52,7 +52,7 @@ class FakeSlurm:
                 job.state = "FAILED"
                 with suppress(FileNotFoundError):
                     try:
-                        worker.run_job(str(job.script.with_suffix(".pickle")))
+                        slurm.run_job(str(job.script.with_suffix(".pickle")))
                     except SystemExit as ending:
                         job.state = "FAILED" if ending.code else "COMPLETED"
 

@@ -1,22 +1,28 @@
-"""Running nodes in worker processes, such that a dead worker is an error and none outlives the run."""
+"""Running nodes in worker processes, such that a dead worker is an error and none outlives the run.
 
+Workers never import the user's script.
+"""
+
+import importlib
 import multiprocessing
 import os
 import signal
 import subprocess
+import sys
+import threading
+import time
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
 import psutil
 
 from nipype_confound.errors import RunError
-from nipype_confound.execution import worker
-from nipype_confound.execution.budget import can_fork
 from nipype_confound.execution.nodes import Job
-from nipype_confound.execution.scheduler import NodeFailed, Scheduler
+from nipype_confound.execution.resources import can_fork
+from nipype_confound.execution.scheduler import NodeFailed, Scheduler, python_calling, quiet_nipype, run_node
 
 _KILLED = "A worker process was killed, perhaps for lack of memory. If so, lower --nprocs or --memory-gb."
 
@@ -76,7 +82,7 @@ class MultiProc(Scheduler):
 
     def _fork(self, theirs: Connection) -> int:
         arguments = (theirs, os.getpid(), self._ahead)
-        process = multiprocessing.get_context("fork").Process(target=worker.serve, args=arguments)
+        process = multiprocessing.get_context("fork").Process(target=serve, args=arguments)
         process.start()
         self._cleanup.callback(process.join)
         self._cleanup.callback(process.kill)
@@ -87,7 +93,7 @@ class MultiProc(Scheduler):
         modules = sorted({type(node.interface).__module__ for node in self._nodes})
         threads = max(node.n_procs for node in self._nodes)
         process = subprocess.Popen(
-            worker.python_calling("serve_spawned", theirs.fileno(), os.getpid(), modules, self._ahead),
+            python_calling(serve_spawned, theirs.fileno(), os.getpid(), modules, self._ahead),
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             env={"VECLIB_MAXIMUM_THREADS": str(threads), **os.environ},  # Apple's BLAS heeds nothing else
@@ -124,3 +130,48 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def serve(connection: Connection, parent: int, ahead: list[str]) -> None:
+    """Run each node that arrives, and answer with its `Failure` or None. When idle, import `ahead`."""
+    _follow(parent)
+    _answer(connection, ahead)
+
+
+def serve_spawned(descriptor: int, parent: int, modules: list[str], ahead: list[str]) -> None:
+    """`serve` in a new Python, which first catches up with what a forked one inherits."""
+    _follow(parent)
+    with warnings.catch_warnings(action="ignore"):  # the parent has shown these
+        for name in modules:
+            importlib.import_module(name)
+    connection = Connection(descriptor)
+    with suppress(EOFError), quiet_nipype():
+        filters = connection.recv()
+        warnings.resetwarnings()
+        warnings.filters.extend(filters)  # type: ignore[attr-defined]
+        _answer(connection, ahead)
+
+
+def _answer(connection: Connection, ahead: list[str]) -> None:
+    with suppress(EOFError, ConnectionError):
+        while True:
+            while ahead and not connection.poll(0.05):
+                with suppress(Exception), warnings.catch_warnings(action="ignore"):  # its node would say
+                    importlib.import_module(ahead.pop(0))
+            failure = run_node(connection.recv())
+            with suppress(OSError, AttributeError):  # what a user's estimator printed
+                sys.stdout.flush()
+            connection.send(failure)
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and stop when it does."""
+
+    def follow() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=follow, daemon=True).start()

@@ -1,0 +1,305 @@
+"""The cores, memory and disk of a run: what is available, what each step needs, and how they are shared."""
+
+import multiprocessing
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import joblib
+import psutil
+
+from nipype_confound.errors import InputError
+from nipype_confound.methods.model import MOST_LOADINGS
+from nipype_confound.methods.models.candidates import made_for, most_rank
+from nipype_confound.methods.sample.splits import Plan
+from nipype_confound.methods.streaming import block_width, sum_bytes
+from nipype_confound.options.analysis import ResourceOptions
+from nipype_confound.options.settings import Settings
+from nipype_confound.options.strategies import STRATEGIES, transforms_of
+
+_PROCESS = Path("/proc/self")
+
+GIB = 2**30
+PROCESS_GB = 0.25
+"""Python with our libraries loaded."""
+_WORKING_GB = 0.25
+
+_MOST_EXTRA_GB = 0.5  # beyond this, a saved pass over the features gains little
+_SMALL_TO_FORK, _SMALL_TO_SPAWN = 10**6, 10**7  # spawned workers import everything again
+_LOCAL_PLUGINS = ("Linear", "MultiProc")
+
+# sbatch takes any unambiguous start of a long option, and refuses two forms of a request together.
+_MEMORY = re.compile(r"--mem($|=|-p)")
+_MEMORY_VARIABLES = ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU")
+_CPUS = re.compile(r"-c|--cpus-per-")
+_NOT_ONE_JOB = re.compile(r"(-a|--ar|-W$|--wait$|--wr|--tes|-Q$|--qu)")
+
+
+def cores_here() -> int:
+    cores = joblib.cpu_count()
+    return min(cores, _variable("SLURM_CPUS_ON_NODE") or cores)
+
+
+def memory_here() -> int:
+    """In bytes."""
+    megabytes = [
+        _variable("SLURM_MEM_PER_NODE"),
+        _variable("SLURM_MEM_PER_CPU") * (_variable("SLURM_CPUS_ON_NODE") or cores_here()),
+        _variable("SLURM_MEM_PER_GPU") * _variable("SLURM_GPUS_ON_NODE"),
+    ]
+    limits = [psutil.virtual_memory().total, *(2**20 * count for count in megabytes)]
+    for group in _control_groups():
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            limits += _limits(group / name)
+    return min(limit for limit in limits if limit > 0)
+
+
+def _control_groups() -> Iterator[Path]:
+    """The folders of this process's cgroups, of version 1 or 2, and of those that enclose and limit them."""
+    groups = [line.split(":", 2) for line in _lines(_PROCESS / "cgroup")]
+    paths = {name: Path(path) for _, names, path in groups for name in names.split(",")}
+    for line in _lines(_PROCESS / "mountinfo"):
+        _, _, _, root, mount, *_, kind, _, options = line.split(" ")
+        is_first_version = kind == "cgroup" and "memory" in options.split(",")
+        if (kind == "cgroup2" or is_first_version) and (
+            path := paths.get("memory" if is_first_version else "")
+        ):
+            # A container may see only a branch of the hierarchy.
+            below = path.relative_to(root) if path.is_relative_to(root) else Path()
+            yield from (mount / level for level in (below, *below.parents))
+
+
+def _lines(path: Path) -> list[str]:
+    with suppress(OSError):
+        return path.read_text(errors="surrogateescape").splitlines()
+    return []
+
+
+def _limits(path: Path) -> list[int]:
+    """Read a cgroup's limit. None is written as ``max``, and gives an empty list."""
+    return [int(line) for line in _lines(path) if line.isdigit()]
+
+
+def _variable(name: str) -> int:
+    text = os.environ.get(name, "")
+    return int(text) if text.isdigit() else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """The sizes of a run."""
+
+    settings: Settings
+    plan: Plan
+    n_features: int
+    n_blocks: int = 1
+    value_bytes: int = 8
+    reads_images: bool = False
+
+
+@dataclass(frozen=True)
+class Needs:
+    n_subjects: int
+    n_features: int
+    n_sums: int
+    """Kernels to build: one for each split and feature transform."""
+    sum_gb: float
+    kernel_gb: float
+    """For a job that builds one kernel in each pass."""
+    fit_gb: float
+    weighted_fit_gb: float
+    """For the true fit of a weighted model, which decomposes the kernel again."""
+    table_gb: float
+    disk_gb: float
+
+    @property
+    def peak_gb(self) -> float:
+        return max(self.usual_gb, self.weighted_fit_gb)
+
+    @property
+    def usual_gb(self) -> float:
+        """The most that any job but a weighted fit needs."""
+        return max(self.kernel_gb, self.fit_gb, self.table_gb)
+
+
+def needs_of(work: Work) -> Needs:
+    comparison, kernel, plan = work.settings.comparison, work.settings.model.kernel, work.plan
+    n_features, n_blocks = work.n_features, work.n_blocks
+    has_estimator = work.settings.own_model.loaded is not None
+    names, splits = comparison.strategies, plan.fitted(with_final=True)
+    n_subjects, n_train = len(plan.final.roles), max(len(split.train) for split in splits)
+    transforms, rank = transforms_of(names), most_rank(n_train, n_features, kernel)
+    n_weighted = sum(STRATEGIES[name].weights is not None for name in names)
+    n_sums, value = len(splits) * len(transforms), work.value_bytes / GIB
+
+    one_sum = sum_bytes(n_subjects, n_train, rank) / GIB if transforms else 0
+    block = value * n_subjects * min(n_features, block_width(n_subjects))
+    blocks = block * (6 if "combat" in transforms else 3 if len(transforms) > 1 else 2)
+    nulls = 12 * sum(len(split.test) for split in splits) * comparison.n_shuffles / GIB
+    loadings = min(MOST_LOADINGS, n_features * rank) if kernel == "linear" else n_features * rank
+    model = value * (loadings + 2 * len(splits) * n_features)
+    true_fit = 3 * one_sum + 2 * model + blocks
+    fit = (
+        4 * 8 * n_subjects * n_features / GIB
+        if has_estimator
+        else max(true_fit, one_sum + _WORKING_GB + nulls)
+    )
+    mixing = (n_blocks + 1 if n_blocks > 1 else 0) + (0 if kernel == "linear" else 3)
+    return Needs(
+        n_subjects=n_subjects,
+        n_features=n_features,
+        n_sums=n_sums,
+        sum_gb=one_sum * n_blocks,
+        kernel_gb=PROCESS_GB + blocks + one_sum * ((5 if n_features >= n_train else 1) + mixing),
+        fit_gb=PROCESS_GB + fit,
+        weighted_fit_gb=PROCESS_GB
+        + max(fit, true_fit + 4 * one_sum * (n_weighted > 0 and not has_estimator)),
+        table_gb=PROCESS_GB + _WORKING_GB + nulls + 16 * n_subjects * len(splits) * len(names) / GIB,
+        disk_gb=2 * value * n_subjects * n_features
+        + one_sum * n_sums * len(made_for(n_blocks, kernel))
+        + (nulls + 2 * model) * len(names),
+    )
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The jobs that a step fans out into, and what each may use. Memory is in GiB."""
+
+    n_jobs: int = 1
+    threads: int = 1
+    kernel_gb: float = 2.0
+    kernel_pass_gb: float = 0.5
+    """The part of `kernel_gb` that holds the sums of one pass over the features."""
+    fit_gb: float = 2.0
+    weighted_fit_gb: float = 2.0
+    table_gb: float = 1.0
+    is_large: bool = False
+    """Whether even the unweighted permutations are worth several jobs."""
+
+
+def plugin_of(resources: ResourceOptions) -> str:
+    """A worker in somebody's pool of processes starts none of its own unasked."""
+    is_parallel = cores_of(resources) > 1 and not multiprocessing.current_process().daemon
+    return resources.plugin or ("MultiProc" if is_parallel else "Linear")
+
+
+def can_fork() -> bool:
+    """Forking is unsafe on macOS, and a program that has chosen ``spawn`` may have its own reasons."""
+    is_ruled_out = multiprocessing.get_start_method(allow_none=True) == "spawn"
+    return psutil.LINUX and not is_ruled_out and not multiprocessing.current_process().daemon
+
+
+def suited_to(work: Work) -> ResourceOptions:
+    """Keep a small analysis in this process, unless the user has said how to run it."""
+    resources, comparison = work.settings.resources, work.settings.comparison
+    n_rows = len(comparison.strategies) * sum(len(split.train) for split in work.plan.splits)
+    size = n_rows * (work.n_features + comparison.n_shuffles)
+    is_small = size < (_SMALL_TO_FORK if can_fork() else _SMALL_TO_SPAWN) and not work.reads_images
+    if resources.plugin or resources.nprocs or not is_small:
+        return resources
+    return replace(resources, plugin="Linear", nprocs=1)
+
+
+def cores_of(resources: ResourceOptions) -> int:
+    return resources.nprocs or min(cores_here(), 16)
+
+
+def memory_of(resources: ResourceOptions) -> float:
+    """The budget for all local processes together, or for one job on a cluster."""
+    is_local = plugin_of(resources) in _LOCAL_PLUGINS
+    return resources.memory_gb or (0.8 * memory_here() / GIB if is_local else 256)
+
+
+def unsized_budget(resources: ResourceOptions) -> Budget:
+    """For a run whose needs are not estimated."""
+    cores = cores_of(resources)
+    return Budget(threads=cores) if plugin_of(resources) == "Linear" else Budget(n_jobs=cores)
+
+
+def embedded_budget(resources: ResourceOptions) -> Budget:
+    """For a workflow that another's plugin will run, which may grant a node no more than one core.
+
+    Its inputs' sizes are unknown, so the steps that grow with them claim all of any ``memory_gb``.
+    """
+    budget = unsized_budget(resources) if resources.plugin else Budget(n_jobs=cores_of(resources))
+    if not resources.memory_gb:
+        return budget
+    each = resources.memory_gb / (budget.n_jobs if resources.plugin == "MultiProc" else 1)
+    return replace(
+        budget,
+        kernel_gb=each,
+        kernel_pass_gb=min(each / 4, _MOST_EXTRA_GB),
+        fit_gb=each,
+        weighted_fit_gb=each,
+        table_gb=each,
+    )
+
+
+def sized_budget(resources: ResourceOptions, needs: Needs) -> Budget:
+    """Refuse a run in which one job would not fit. Where only a few fit at once, each gets more threads."""
+    budget, memory = unsized_budget(resources), memory_of(resources)
+    if needs.peak_gb > memory:
+        raise InputError(
+            f"{needs.n_subjects:,} subjects x {needs.n_features:,} features need about "
+            f"{needs.peak_gb:.1f} GiB "
+            f"in one process, and the budget is {memory:.1f} GiB. Raise --memory-gb, or use fewer subjects "
+            "(--query), fewer features (--atlas, --columns), fewer --permutations, or no weighted strategy."
+        )
+    if plugin_of(resources) == "MultiProc":
+        n_jobs = max(1, min(budget.n_jobs, int((memory - PROCESS_GB) // needs.usual_gb)))
+        budget, memory = Budget(n_jobs, budget.n_jobs // n_jobs), (memory - PROCESS_GB) / n_jobs
+    further_sums = needs.sum_gb * (-(-needs.n_sums // budget.n_jobs) - 1)
+    extra = max(0, min(memory - needs.kernel_gb, further_sums, _MOST_EXTRA_GB))
+    return replace(
+        budget,
+        kernel_gb=needs.kernel_gb + extra,
+        kernel_pass_gb=1.001 * needs.sum_gb + extra,
+        fit_gb=needs.fit_gb,
+        weighted_fit_gb=needs.weighted_fit_gb,
+        table_gb=needs.table_gb,
+        is_large=needs.sum_gb > 0.01,
+    )
+
+
+def check_disk(needs: Needs, work_dir: Path) -> None:
+    """What an earlier attempt left in the work folder will be reused or replaced, so it counts as free."""
+    cached = sum(path.stat().st_size for path in work_dir.rglob("*.nc"))
+    free_gb = (shutil.disk_usage(work_dir).free + cached) / GIB
+    if needs.disk_gb > free_gb:
+        raise InputError(
+            f"This run needs about {needs.disk_gb:.2f} GiB in {work_dir}, which has {free_gb:.2f} GiB free. "
+            "Make room, or pass another --work-dir."
+        )
+
+
+@dataclass(frozen=True)
+class Request:
+    threads: int
+    megabytes: int
+    further: tuple[str, ...] = ()
+    """The user's arguments for our nodes alone."""
+
+    def arguments(self, users: Sequence[str]) -> list[str]:
+        """Ask for the CPUs and the memory, unless the `users` arguments or the environment already do."""
+        given, asked = [*users, *self.further], []
+        if not (any(map(_CPUS.match, given)) or os.environ.get("SBATCH_CPUS_PER_GPU")):
+            asked.append(f"--cpus-per-task={self.threads}")
+        if not (any(map(_MEMORY.match, given)) or any(map(os.environ.get, _MEMORY_VARIABLES))):
+            asked.append(f"--mem={self.megabytes}M")
+        return [*asked, *self.further]
+
+
+def parsed(sbatch_args: str | None) -> list[str]:
+    """Split ``--sbatch-args`` as a shell would, and refuse what would not queue one job and name it."""
+    try:
+        arguments = shlex.split(sbatch_args or "")
+    except ValueError as error:
+        raise InputError(f"--sbatch-args: {error}.") from None
+    for argument in filter(_NOT_ONE_JOB.match, arguments):
+        raise InputError(f"--sbatch-args: leave out {argument}. Each step must be queued as one plain job.")
+    return arguments
