@@ -15,21 +15,10 @@ from nipype_confound.errors import InputError, RunError
 from nipype_confound.options.analysis import ComparisonOptions, ResourceOptions, SeedOptions
 from nipype_confound.options.base import Options, flag
 from nipype_confound.options.inputs import BidsOptions, MaskOptions
-from nipype_confound.options.settings import Settings, groups_of
+from nipype_confound.options.settings import Settings, groups_of, unused_by
 
 Values = dict[str, Any]
 _ALIASES = {"participant_label": ["--participant_label"], "nprocs": ["--n_cpus"], "work_dir": ["-w"]}
-_FOR_SCORING = {"confounds", "categorical", "continuous", "positive_class", "population"}
-_FOR_TRAINING = {
-    *("columns", "exclude_columns", "regions_only", "blocks", "connectivity", "no_fisher_z", "missing_edges"),
-    *("split_column", "site_column", "adjust_on", "train_on", "preserve", "gap_by"),
-}
-_HIDDEN = {
-    "predict": _FOR_TRAINING,
-    "adapt": _FOR_SCORING | _FOR_TRAINING - {"site_column", "adjust_on"},
-    "evaluate": {"split_column", "adjust_on", "train_on", "preserve", "gap_by"},
-}
-"""The options of its groups that a command has no use for."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -101,10 +90,10 @@ def _bids(values: Values) -> None:
 
 def _predict(values: Values) -> None:
     model, out_dir = values.pop("model"), values.pop("out_dir")
-    settings = Settings.of("predict", values)
-    from nipype_confound.api.saved import apply_model
+    Settings.of("predict", values)
+    from nipype_confound.api.saved import predict
 
-    table = apply_model(model, out_dir, settings, must_score=True)
+    table = predict(model, out_dir=out_dir, **values)
     print(table.to_string(index=False, max_rows=20, float_format="{:.3f}".format, na_rep="n/a"))
     if values.get("target"):
         from nipype_confound.report.display import load_results
@@ -169,7 +158,7 @@ def _parser() -> argparse.ArgumentParser:
         for positional, details in positionals:
             command.add_argument(positional, **details)
         for group in groups:
-            _add_options(command, group, _HIDDEN.get(name, ()))
+            _add_options(command, group, unused_by(name))
 
     derivatives = (
         "derivatives",

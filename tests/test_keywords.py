@@ -9,7 +9,7 @@ import pytest
 
 from nipype_confound import adapt, predict, run_analysis, run_audit, run_evaluation, run_power
 from nipype_confound.options import keywords
-from nipype_confound.options.settings import groups_of
+from nipype_confound.options.settings import groups_of, unused_by
 from nipype_confound.options.signatures import keywords_source
 from nipype_confound.workflows import init_confound_wf, init_confounding_power_wf
 
@@ -32,7 +32,7 @@ def test_a_function_shows_exactly_the_options_that_it_takes(function):
     }
     assert set(inspect.signature(function).parameters) - {"model", "new_model", "out_dir", "name"} == set(
         declared
-    )
+    ) - unused_by(COMMANDS[function])
     assert declared["participants"].help in pydoc.render_doc(function)
     (typed,) = get_args(get_type_hints(function)["options"])
     assert set(typed.__annotations__) == set(declared), "run `make keywords`"

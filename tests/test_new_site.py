@@ -89,6 +89,7 @@ def test_adapting_removes_the_shift_and_reports_it(models):
     assert list(done.curve["n_local"]) == [0, 2, 3, 5, 7, 10]
     page = Path("new/local_report.html").read_text()
     assert "site &lt;b&gt;D with 12 local subjects" in page and "Mean absolute error" in page
+    assert not any(subject in page for subject in LOCAL)
 
 
 @pytest.mark.parametrize("name", ["images-only", "combat", "offset-corrected"])
@@ -108,7 +109,7 @@ def test_sites_are_added_one_by_one_and_the_others_stay_as_they_were(models, no_
 
 def test_combat_learns_a_site_without_a_target_or_its_name(models, no_figures):
     people = PEOPLE.drop(columns=["y", "site"])
-    done = adapt(models / "combat.nc", "d.nc", **of(AT_D[:30], people))
+    done = adapt(models / "combat.nc", "d.nc", assume_alike=True, **of(AT_D[:30], people))
     assert "name the controls with --adjust-on" in " ".join(repr(done).split()) and done.scores.empty
     plain = predict(models / "combat.nc", unseen_level="average", **of(AT_D[30:]))
     assert abs(errors(predict("d.nc", **of(AT_D[30:], people))).mean()) < abs(errors(plain).mean())
@@ -150,6 +151,39 @@ def test_later_subjects_unlike_the_local_ones_are_pointed_out(models, no_figures
     assert "unlike those that the model was adapted to" in capsys.readouterr().err
 
 
+TRAINING = PEOPLE.query("site < 'D'").index[np.resize([True] * 8 + [False], 180)]
+
+
+@pytest.mark.parametrize("name", ["images-only", "combat", "offset-corrected"])
+def test_the_training_sample_is_neither_scored_nor_adapted_to(models, name, capsys):
+    model, renamed = models / f"{name}.nc", {each: f"new-{each[4:]}" for each in TRAINING}
+    again = {key: table.rename(renamed)[::-1] for key, table in of(TRAINING).items()}
+    with pytest.raises(InputError, match="160 subjects are the model's training sample"):
+        predict(model, target="y", out_dir="new", **again)
+    with pytest.raises(InputError, match="training sample"):
+        adapt(models / "images-only.nc", "d.nc", target="y", **of(TRAINING, PEOPLE.drop(columns="site")))
+    assert not list(Path().iterdir())
+    assert len(predict(model, **again)) == 160 and "training sample" in capsys.readouterr().err
+    predict(model, **of(PEOPLE.query("site < 'D'").index[:160]))
+    assert "training sample" not in capsys.readouterr().err
+
+
+def test_scores_do_not_claim_that_the_subjects_are_new(models):
+    predict(models / "images-only.nc", target="y", out_dir="new", **of(TRAINING[:60]))
+    page = Path("new/report.html").read_text()
+    assert "hold only if none of these subjects trained it" in page
+    assert "new to the model" not in page and "without training on" not in page and "sub-0" not in page
+
+
+def test_subjects_at_a_training_site_cannot_narrow_the_intervals(models, no_figures):
+    at_a = TRAINING[PEOPLE.loc[TRAINING, "site"] == "A"]
+    before = predict(models / "images-only.nc", **of(at_a))
+    well_fitted = at_a[np.argsort(errors(before).abs().to_numpy())[:25]]
+    done = adapt(models / "images-only.nc", "a.nc", target="y", **of(well_fitted))
+    assert "cannot tell if these subjects" in " ".join(repr(done).split())
+    assert width(predict("a.nc", **of(at_a))) >= width(before)
+
+
 TYPO = PEOPLE.assign(y=PEOPLE["y"].where(PEOPLE.index != LOCAL[0], 250))
 
 
@@ -166,6 +200,10 @@ TYPO = PEOPLE.assign(y=PEOPLE["y"].where(PEOPLE.index != LOCAL[0], 250))
         ("images-only", of(LOCAL, TYPO), "'y' is 250"),
         ("images-only", {"target": None}, "can learn a new site only from its errors"),
         ("offset-corrected", {"target": None}, "can learn a new site only from its errors"),
+        ("combat", {"target": None}, "pass --assume-alike"),
+        ("combat", {"target": None, "adjust_on": "age < 60"}, "pass --assume-alike"),
+        ("combat", {"assume_alike": True}, "With a target, leave it out"),
+        ("combat", {"train_on": "age < 60"}, "--train-on has no effect on adapt"),
         ("offset-corrected", {"target": "age"}, "one of the model's confounds"),
         ("images-only", {"site_column": "iq"}, "the model's site is 'site'"),
     ],
@@ -208,7 +246,7 @@ def test_a_model_with_no_record_of_its_sites_adapts_or_says_why_not(path, tmp_pa
             adapt(path, tmp_path / "new.nc", features=subjects.assign(y=model.target.levels[0]), target="y")
         if not model.regressors:
             return
-        adapt(path, tmp_path / "new.nc", features=subjects)
+        adapt(path, tmp_path / "new.nc", features=subjects, assume_alike=True)
     else:
         values = (
             model.target.levels or predict(path, features=subjects, unseen_level="average")["predicted"] + 1

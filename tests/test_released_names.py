@@ -1,4 +1,4 @@
-"""No name of a release is lost."""
+"""No name that a release's manual shows is lost."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ from support.public_names import declared_names, written_names
 @pytest.mark.parametrize(
     "record", sorted(Path(__file__).parent.glob("released/*.json")), ids=lambda path: path.stem
 )
-def test_every_released_name_is_still_there(record, tmp_path):
+def test_every_name_in_a_released_manual_is_still_there(record, tmp_path):
     now = {
         key: {name.replace(" ", "_") for name in found}
         for key, found in (*declared_names(), *written_names(tmp_path))

@@ -55,7 +55,7 @@ def check_target(model: Model, settings: Settings) -> None:
 
 
 def score_model(table: pd.DataFrame, model: Model, settings: Settings, sources: Sequence[str]) -> Results:
-    """Score the `table` of a saved model's predictions, as those of a model that never saw these subjects."""
+    """Score the `table` of a saved model's predictions, as those of a fixed model. It is not refitted."""
     people = people_like(model, settings.participants)
     outside = read_predicted(table, model, people)
     threshold = {"threshold": model.threshold} if model.target.has_two_classes else {}

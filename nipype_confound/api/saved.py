@@ -1,9 +1,6 @@
 """The functions that take a saved model."""
 
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Unpack
 
@@ -20,7 +17,6 @@ from nipype_confound.options.keywords import AdaptKeywords, PredictKeywords
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.signatures import with_options_of
 from nipype_confound.report.adaptation import Adaptation
-from nipype_confound.report.wording import printable
 from nipype_confound.store.model import is_adapted_model, read_model
 
 StrPath = str | os.PathLike[str]
@@ -33,25 +29,31 @@ def predict(
     """Apply a saved model to new subjects' ``features`` or ``images``; some need ``participants`` too.
 
     With a ``target`` and an `out_dir`, the predictions are scored as well, for `load_results` to read there.
-    If they cannot be, a warning says why.
+    A target that cannot be scored is refused.
+
+    Parameters
+    ----------
+    model : path-like
+        A file from an output folder's ``models``, or from `adapt`.
+    out_dir : path-like, optional
+        The folder to write. By default nothing is written.
+    **options
+        Those of ``nipype-confound predict``, with underscores.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each subject: their prediction, with its interval or its class.
     """
-    return apply_model(model, out_dir, Settings.of("predict", options), must_score=False)
-
-
-def apply_model(
-    model: StrPath, out_dir: StrPath | None, settings: Settings, must_score: bool
-) -> pd.DataFrame:
-    """The command refuses a target that it cannot score. A program may pass its training options along."""
+    settings = Settings.of("predict", options)
     if out_dir is not None:
         derivative.check_folder(out_dir, "predict")
     saved, space = read_model(model, settings.saved_model.trust)
-    is_scored, results = False, None
-    if settings.participants.target is not None and out_dir is not None:
+    is_scored = settings.participants.target is not None and out_dir is not None
+    if is_scored:
         from nipype_confound.api import outside  # it needs Nipype
 
-        with _unless_unscorable(must_score):
-            outside.check_target(saved, settings)
-            is_scored = True
+        outside.check_target(saved, settings)
     table, inputs = predict_subjects(
         saved,
         space,
@@ -59,14 +61,13 @@ def apply_model(
         settings.features,
         settings.new_site,
         settings.gap.gap,
+        is_scored=is_scored,
     )
     say(summary_lines(inputs), settings)
     if out_dir is None:
         return table
     sources = [os.path.abspath(model), *inputs.sources]
-    if is_scored:
-        with _unless_unscorable(must_score):
-            results = outside.score_model(table, saved, settings, sources)
+    results = outside.score_model(table, saved, settings, sources) if is_scored else None
     with derivative.publishing(out_dir, "predict") as staging:
         if results is None:
             derivative.describe(
@@ -79,28 +80,32 @@ def apply_model(
     return table
 
 
-@contextmanager
-def _unless_unscorable(must_score: bool) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if must_score:
-            raise
-        print(printable(f"Warning: The predictions are not scored. {error}"), file=sys.stderr)
-
-
 @with_options_of("adapt")
 def adapt(model: StrPath, new_model: StrPath, **options: Unpack[AdaptKeywords]) -> Adaptation:
     """Calibrate a saved model to a new site, from a few local subjects and without the training data.
 
     The subjects are given as for `predict`, with their ``target``. A model that takes the site's effect off
-    the features can do without one. `new_model` is written, and a report beside it.
+    the features can do without one, if you pass ``assume_alike``.
+
+    Parameters
+    ----------
+    model : path-like
+        A file from an output folder's ``models``, or from an earlier `adapt`.
+    new_model : path-like
+        The ``.nc`` file to write. Its report goes beside it.
+    **options
+        Those of ``nipype-confound adapt``, with underscores.
+
+    Returns
+    -------
+    Adaptation
+        The two files, and a check on the local subjects.
     """
     settings = Settings.of("adapt", options)
     path = Path(os.path.abspath(os.path.expanduser(new_model)))
     saved, space = read_model(model, settings.saved_model.trust)
     _refuse_unsuited_path(path, model)
-    adapted = adapt_model(saved, space, settings.participants, settings.features)
+    adapted = adapt_model(saved, space, settings.participants, settings.features, settings.adapting)
     say(summary_lines(adapted.inputs), settings)
     return Adaptation.saved(adapted, space, path)
 

@@ -12,7 +12,7 @@ from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.options.analysis import GapOptions
 from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
-from nipype_confound.options.sites import NewSiteOptions, SavedModelOptions
+from nipype_confound.options.sites import AdaptOptions, NewSiteOptions, SavedModelOptions
 from nipype_confound.report.adaptation import Adaptation
 from nipype_confound.store.model import read_model
 
@@ -61,6 +61,10 @@ class ApplyModel(Step):
         return {"predictions_table": str(folder / "predictions.tsv")}
 
 
+class _AdaptModelInputSpec(_ModelInputSpec, option_traits(AdaptOptions)):  # type: ignore[misc]
+    pass
+
+
 class _AdaptModelOutputSpec(TraitedSpec):
     model_file = File(exists=True, desc="the adapted model, for ApplyModel")
     report_file = File(exists=True, desc="what was learnt, and what that gained on the local subjects")
@@ -79,14 +83,15 @@ class AdaptModel(Step):
     'adapted.nc'
     """
 
-    input_spec = _ModelInputSpec
+    input_spec = _AdaptModelInputSpec
     output_spec = _AdaptModelOutputSpec
     _always_run = True
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         participants, features = self._options(ParticipantOptions), self._options(FeatureOptions)
         model, space = read_model(self.inputs.model_file, self._options(SavedModelOptions).trust)
-        adapted = adapt_model(model, space, participants, features, self.inputs.num_threads)
+        options = self._options(AdaptOptions)
+        adapted = adapt_model(model, space, participants, features, options, self.inputs.num_threads)
         for warning in adapted.inputs.cohort.warnings:
             _LOG.warning(warning)
         saved = Adaptation.saved(adapted, space, folder / "adapted.nc")

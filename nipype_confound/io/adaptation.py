@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nipype_confound.io.inputs import Inputs
+from nipype_confound.io.prediction import is_training_sample
 from nipype_confound.io.suspects.base import Gravity, Suspect, spelled
 from nipype_confound.io.suspects.trained import in_new_subjects
 from nipype_confound.io.tables.cells import fold
@@ -17,6 +18,7 @@ from nipype_confound.methods.sites.adaptation import FEWEST_PEOPLE, Adapter, Loc
 from nipype_confound.methods.sites.local import LocalSite
 from nipype_confound.methods.sites.new_site import NewSite
 from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
+from nipype_confound.options.sites import AdaptOptions
 from nipype_confound.spaces import FeatureSpace
 
 _NO_SCANNER_EXPLAINS = 10
@@ -40,13 +42,14 @@ def adapt_model(
     space: FeatureSpace,
     participants: ParticipantOptions,
     features: FeatureOptions,
+    options: AdaptOptions,
     threads: int = 1,
 ) -> Adapted:
     known, given = site_column(model), participants.site_column
     if known and given and not same_name(known, given):
         raise sites.other_site_column(given, known)
     site = NewSite(model, known or given or "")
-    _refuse_unsuited(site, participants)
+    _refuse_unsuited(site, participants, options)
     subjects = NewSubjects.read(
         model,
         space,
@@ -62,6 +65,8 @@ def adapt_model(
     targets = _coded(cohort.confounds[-1], model) if participants.target else None
     rows, values = (np.concatenate(part) for part in zip(*subjects.batches(threads), strict=True))
     values = values[np.argsort(rows)]
+    if is_training_sample(model, model.standardised(values, confounds).mean(axis=0), len(values)):
+        raise sites.training_sample(len(values), "Adapt it to subjects that it has not seen.")
 
     suspects = list(in_new_subjects(model, space, values, confounds, cohort.subjects))
     if targets is not None and not model.target.is_categorical:
@@ -78,6 +83,8 @@ def adapt_model(
     )
     adapter = Adapter(site, local_subjects, level)
     local = adapter.learn(adapter.everyone)
+    if _is_training_site(site, level):
+        local = _no_surer_than(model, local)
     others = [
         other for other in model.local_sites if level and other.level and not same_name(other.level, level)
     ]
@@ -91,12 +98,16 @@ def adapt_model(
     return Adapted(replace(model, local_sites=(*others, local)), adapter, replace(inputs, cohort=noted))
 
 
-def _refuse_unsuited(site: NewSite, participants: ParticipantOptions) -> None:
+def _refuse_unsuited(site: NewSite, participants: ParticipantOptions, options: AdaptOptions) -> None:
     model = site.model
     if participants.target and not site.can_be_calibrated:
         raise sites.no_record_of_classes(model.strategy, site.takes_terms)
     if not participants.target and not site.takes_terms:
         raise sites.needs_a_target(model.strategy, model.target.name)
+    if not participants.target and not options.assume_alike:
+        raise sites.not_known_to_be_alike(model.target.name)
+    if participants.target and options.assume_alike:
+        raise sites.alike_with_a_target()
     if any(same_name(participants.target or "", confound.name) for confound in model.confounds):
         raise sites.confound_for_a_target(participants.target or "", model.target.name)
     if participants.adjust_on and not (site.takes_terms or model.predictor.gap_line):
@@ -114,6 +125,18 @@ def _one_site(subjects: NewSubjects, is_named: bool) -> str:
     if len(levels := sorted(set(labels))) > 1:
         raise sites.several_sites(column, levels)
     return levels[0]
+
+
+def _is_training_site(site: NewSite, level: str) -> bool:
+    return any(same_name(level, known) for known in site.model.trained_levels(site.column))
+
+
+def _no_surer_than(model: Model, local: LocalSite) -> LocalSite:
+    """Subjects who trained a model have errors that are too small, and would give too narrow an interval."""
+    if local.calibration is None or model.predictor.margin is None:
+        return local
+    margin = float(np.fmax(local.calibration.margin, model.predictor.margin))
+    return replace(local, calibration=replace(local.calibration, margin=margin))
 
 
 def _refuse_too_few(cohort: Cohort) -> None:
@@ -165,6 +188,8 @@ def _warnings(site: NewSite, local: LocalSite, participants: ParticipantOptions)
     model, reach = site.model, site.prior(local.terms).reach
     if local.terms and model.regressors and model.regressors.on_controls and not participants.adjust_on:
         yield sites.trained_on_controls(model.strategy)
+    if local.calibration and _is_training_site(site, local.level):
+        yield sites.at_a_training_site(site.column, local.level)
     if local.calibration and site.scale.has_slope and abs(local.calibration.seen_shift[0]) > 1.5 * reach:
         yield sites.far_shift(local.calibration.seen_shift[0], reach)
 

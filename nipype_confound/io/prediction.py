@@ -22,6 +22,9 @@ from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
 from nipype_confound.options.sites import NewSiteOptions
 from nipype_confound.spaces import FeatureSpace
 
+_SAME_MEAN = 0.01
+"""In standard errors. Another sample would have to come this close in every feature."""
+
 
 def predict_subjects(
     model: Model,
@@ -31,8 +34,12 @@ def predict_subjects(
     new_site: NewSiteOptions,
     gap: bool = False,
     threads: int = 1,
+    is_scored: bool = False,
 ) -> tuple[pd.DataFrame, Inputs]:
-    """A table of predictions, and the inputs with their notes and exclusions."""
+    """A table of predictions, and the inputs with their notes and exclusions.
+
+    If the predictions are to be scored, the model's own training sample is refused.
+    """
     average, site = new_site.unseen_level == "average", NewSite(model, site_column(model))
     needs_site = not (average or model.local_sites)
     if gap and model.predictor.gap_line is None:
@@ -49,7 +56,7 @@ def predict_subjects(
         )
     cohort, placement = subjects.inputs.cohort, placed(subjects, average)
     confounds = subjects.confounds(placement.places != TRAINED, average)
-    parts, positions = [], np.zeros(len(cohort))
+    parts, positions, totals = [], np.zeros(len(cohort)), np.zeros(())
     suspects: list[Suspect] = []
     for batch, batch_values in subjects.batches(threads):
         for place in np.unique(placement.places[batch]):
@@ -61,6 +68,8 @@ def predict_subjects(
             )
             harmonised = site.harmonised(values, own, local.terms if local else None)
             suspects += in_new_subjects(model, space, values, own, cohort.subjects[rows], harmonised)
+            if len(cohort) == model.statistics.get("n_train"):
+                totals = totals + model.standardised(values, own).sum(axis=0)
             forecast = (
                 site.at_training_site(values, own) if place == TRAINED else site.forecast(values, own, local)
             )
@@ -69,16 +78,47 @@ def predict_subjects(
                 columns |= site.gap_columns(forecast, cohort.coordinates[ages[0]][rows], local)
             parts.append(pd.DataFrame({"participant_id": cohort.subjects[rows], **columns}, rows))
             positions[rows] = forecast.positions[:, 0]
+    has_trained = is_training_sample(model, totals / len(cohort), len(cohort))
+    if has_trained and is_scored:
+        way_out = "Score other subjects, or read these subjects' held-out scores in the report of their run."
+        raise sites.training_sample(len(cohort), way_out)
     inputs = subjects.inputs.screened(suspects, participants.outliers)
     is_kept = np.isin(cohort.subjects, inputs.cohort.subjects)
     warnings = (
         *inputs.cohort.warnings,
+        *([sites.is_training_sample(len(cohort))] if has_trained else []),
         *placement.warnings,
         *_other_unseen_levels(subjects, confounds),
         *_unlike_the_local_subjects(model, placement.places[is_kept], positions[is_kept]),
     )
     noted = replace(inputs.cohort, warnings=warnings, notes=inputs.cohort.notes + placement.notes)
     return pd.concat(parts).sort_index()[is_kept].reset_index(drop=True), replace(inputs, cohort=noted)
+
+
+def is_training_sample(model: Model, means: Array, n_subjects: int) -> bool:
+    """Tell whether subjects are exactly those that a model was trained on, from what it must store anyway.
+
+    Parameters
+    ----------
+    model : Model
+        The saved model.
+    means : ndarray of shape (n_features,)
+        The subjects' mean of each feature, after `Model.standardised`. In training it was 0.
+    n_subjects : int
+        Their number.
+
+    Returns
+    -------
+    bool
+        True if they have the training sample's size and means. False does not show that none of them
+        trained the model.
+    """
+    feature_map = model.feature_map
+    if feature_map is None or n_subjects != model.statistics.get("n_train"):
+        return False
+    # Any two cohorts that were each put in z scores or ranks have the same means.
+    is_telling = np.ptp(feature_map.mean) * feature_map.inverse_sd.max() > _SAME_MEAN
+    return bool(is_telling and (np.abs(means) * np.sqrt(n_subjects) < _SAME_MEAN).all())
 
 
 def _other_unseen_levels(subjects: NewSubjects, recoded: list[Variable]) -> Iterator[str]:

@@ -82,17 +82,42 @@ def needs_a_target(strategy: str, target: str) -> InputError:
     return InputError(
         f"{strategy} takes no site's effect off the features, so it can learn a new site only from its "
         f"errors. Name the local subjects' '{target}' with --target. Without one, adapt a model of combat, "
-        "adjusted or adjusted-train, or use predict --unseen-level average."
+        "adjusted or adjusted-train with --assume-alike, or use predict --unseen-level average."
+    )
+
+
+def not_known_to_be_alike(target: str) -> InputError:
+    return InputError(
+        f"Without a target, any way in which the local subjects differ from the training's, in '{target}' "
+        f"too, is taken for the scanner's and removed from every prediction. Name their '{target}' with "
+        "--target, or use predict --unseen-level average. If you know that they are like the training "
+        "sites' subjects, as controls often are in a study of diagnosis, pass --assume-alike."
+    )
+
+
+def alike_with_a_target() -> InputError:
+    return InputError("--assume-alike is for adapting without --target. With a target, leave it out.")
+
+
+def training_sample(n_subjects: int, way_out: str) -> InputError:
+    return InputError(f"{is_training_sample(n_subjects)} {way_out}")
+
+
+def is_training_sample(n_subjects: int) -> str:
+    return (
+        f"These {n_subjects:,} subjects are the model's training sample: they have its size, and its mean of "
+        "every feature. Their errors and gaps are smaller than a new subject's."
     )
 
 
 def no_record_of_classes(strategy: str, takes_terms: bool) -> InputError:
     cause = "it has no held-out scores" if strategy == "bias-aware" else "an earlier release saved it"
     remedy = "Adapt another strategy's model" if strategy == "bias-aware" else "Train it again"
+    if takes_terms:
+        remedy += ", or pass --assume-alike in place of --target to learn the site from the features"
     return InputError(
         f"This {strategy} model does not record where each class scored in training, since {cause}, so the "
-        f"local subjects' classes cannot calibrate it. {remedy}"
-        f"{', or leave out --target to learn the site from the features' if takes_terms else ''}."
+        f"local subjects' classes cannot calibrate it. {remedy}."
     )
 
 
@@ -149,6 +174,14 @@ def trained_on_controls(strategy: str) -> str:
     )
 
 
+def at_a_training_site(column: str, level: str) -> str:
+    return (
+        f"The model was trained at {column} {level}, and cannot tell if these subjects were among those who "
+        "trained it. If they were, their scores here are too good. So no interval is made narrower than "
+        "the model's own."
+    )
+
+
 def replaces_site(column: str, level: str) -> str:
     return f"The model already knew {column} {level}. The local subjects take the place of what it knew."
 
@@ -159,7 +192,7 @@ NO_RECORD = (
     "scanners commonly do."
 )
 NO_TARGET = (
-    "With no target, the local subjects are taken to resemble those from whom the training sites were "
-    "learnt. If their mean target differs, every prediction at this site is off alike, and nothing here can "
-    "show it."
+    "As --assume-alike says, the local subjects are taken to resemble those from whom the training sites "
+    "were learnt. If their mean target differs, every prediction at this site is off alike, and nothing "
+    "here can show it."
 )

@@ -21,7 +21,7 @@ from nipype_confound.options.estimator import EstimatorOptions
 from nipype_confound.options.inputs import LISTED_AS_SOURCES, FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.options.outside import OutsideOptions
 from nipype_confound.options.power import PowerOptions
-from nipype_confound.options.sites import NewSiteOptions, SavedModelOptions
+from nipype_confound.options.sites import AdaptOptions, NewSiteOptions, SavedModelOptions
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,16 @@ class Settings:
     outside: OutsideOptions
     saved_model: SavedModelOptions
     new_site: NewSiteOptions
+    adapting: AdaptOptions
     command: str = "run"
 
     @classmethod
     def of(cls, command: str, values: Mapping[str, Any]) -> Self:
         """Check keyword options, before anything is read."""
         refuse_unknown(values, groups_of(command))
+        for name in sorted(unused_by(command)):
+            if values.get(name) is not None:
+                raise InputError(f"{flag(name)} has no effect on {command}. Leave it out.")
         for name in ("target", "confounds") if "saved_model" not in _TAKEN[command] else ():
             if values.get(name) is None or len(values[name]) == 0:
                 raise InputError(f"{flag(name)} is required.")
@@ -85,9 +89,18 @@ _TAKEN = {
     "power": (*_INPUTS, "power", "randomness", "report", "resources"),
     "evaluate": ("outside", "participants", "evaluation", "randomness", "report", "resources"),
     "predict": ("participants", "features", "saved_model", "new_site", "gap"),
-    "adapt": ("participants", "features", "saved_model"),
+    "adapt": ("participants", "features", "saved_model", "adapting"),
 }
-
+_FOR_TRAINING = {"split_column", "adjust_on", "train_on", "preserve", "gap_by"}
+_FIXED_BY_A_MODEL = {
+    *("columns", "exclude_columns", "regions_only", "blocks", "connectivity", "no_fisher_z", "missing_edges")
+}
+_FOR_SCORING = {"confounds", "categorical", "continuous", "positive_class", "population"}
+_UNUSED = {
+    "evaluate": _FOR_TRAINING,
+    "predict": _FOR_TRAINING | _FIXED_BY_A_MODEL | {"site_column"},
+    "adapt": (_FOR_TRAINING - {"adjust_on"}) | _FIXED_BY_A_MODEL | _FOR_SCORING,
+}
 
 COMMANDS = tuple(_TAKEN)
 
@@ -95,6 +108,11 @@ COMMANDS = tuple(_TAKEN)
 def groups_of(command: str) -> list[type[Options]]:
     """The groups of options that a command takes."""
     return [_GROUPS[name] for name in _TAKEN[command]]
+
+
+def unused_by(command: str) -> set[str]:
+    """Return the options of its groups that a command neither shows nor accepts."""
+    return _UNUSED.get(command, set())
 
 
 def _plain(value: Any) -> Any:

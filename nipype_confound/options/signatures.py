@@ -8,7 +8,7 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from nipype_confound.options.base import Declaration
-from nipype_confound.options.settings import COMMANDS, groups_of
+from nipype_confound.options.settings import COMMANDS, groups_of, unused_by
 
 _HEADER = '''"""Each command's keywords, for editors. ``make keywords`` writes this file."""
 
@@ -25,6 +25,8 @@ def with_options_of(command: str) -> Callable[[Function], Function]:
         signature, lines = inspect.signature(function), []
         parameters = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
         for item in (item for group in groups_of(command) for item in fields(group)):
+            if item.name in unused_by(command):
+                continue
             parameters.append(
                 inspect.Parameter(item.name, inspect.Parameter.KEYWORD_ONLY, default=item.default)
             )

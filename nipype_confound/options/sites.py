@@ -17,6 +17,18 @@ class NewSiteOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AdaptOptions(Options):
+    """adapting without a target"""
+
+    assume_alike: bool = option(
+        False,
+        "the local subjects are like those of the training sites, above all in the target, so any difference "
+        "in their features is the scanner's",
+        kind=bool,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class SavedModelOptions(Options):
     """the saved model"""
 

@@ -16,7 +16,7 @@ from nipype_confound.messages import sites
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sites.new_site import Forecast
 from nipype_confound.report.parts import Bullets, Prose, TextTable
-from nipype_confound.report.wording import counted, number, printable, series
+from nipype_confound.report.wording import counted, number, printable, series, without_ids
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store.model import write_model
 
@@ -144,7 +144,7 @@ class Adaptation:
         }
         note = (
             "Unadapted is the model with this site taken as average. So few subjects give rough scores, and "
-            "either row may be the better by chance."
+            "either row may be the better by chance. Both are too good if any of them trained the model."
         )
         if "coverage" in scores:
             columns["In the interval"] = [
@@ -235,8 +235,7 @@ def _inputs(done: Adaptation) -> Iterator[Any]:
     yield Bullets(
         [
             f"The adapted model is {Path(done.model_file).name}.",
-            *inputs.account,
             left_out,
-            *inputs.cohort.notes,
+            *without_ids(inputs.cohort.notes, inputs.cohort.subjects),
         ]
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.report.parts import Bullets, Fold, Prose, TextTable
-from nipype_confound.report.wording import counted, percent, series
+from nipype_confound.report.wording import counted, percent, series, without_ids
 from nipype_confound.results import ResultData
 
 _MOST_REASONS, _MOST_LEVELS, _MOST_SITES = 12, 4, 60
@@ -66,7 +66,7 @@ def left_out(results: ResultData) -> Iterator[Prose | TextTable | Fold]:
 
 
 def notes(results: ResultData) -> Iterator[Fold]:
-    if items := results.provenance["notes"]:
+    if items := without_ids(results.provenance["notes"], results.cohort.subjects):
         yield Fold("How the inputs were read", [Bullets(items)])
 
 

@@ -22,7 +22,7 @@ from nipype_confound.report.spelling import (
     name_in_words,
     reasons_in_words,
 )
-from nipype_confound.report.wording import counted, percent, series
+from nipype_confound.report.wording import counted, percent, series, without_ids
 from nipype_confound.results import ResultData
 
 Sentences = Iterator[str]
@@ -113,7 +113,8 @@ def _features(results: ResultData, options: Options) -> Sentences:
         f"where the mean image exceeded {options['mask_threshold']:g}" if "mask_threshold" in options else "",
         options.get("fwhm") and f"after smoothing by {options['fwhm']:g} mm FWHM",
     ]
-    yield ", ".join([f"The features were {features}", *filter(None, details)]) + "."
+    sentence = ", ".join([f"The features were {features}", *filter(None, details)]) + "."
+    yield from without_ids([sentence], results.cohort.subjects)
 
 
 def _audit(results: ResultData, options: Options) -> Sentences:

@@ -66,3 +66,35 @@ def series(items: Iterable[object], last: str = "and") -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def without_ids(texts: Iterable[str], subjects: Iterable[str]) -> list[str]:
+    """Take the subjects' IDs out of the names of files, for a page that may be shared.
+
+    Parameters
+    ----------
+    texts : iterable of str
+        Sentences that may name files.
+    subjects : iterable of str
+        The IDs. One is also found without its ``sub-``, in another case, or with other leading zeros.
+
+    Returns
+    -------
+    list of str
+        The sentences, with ``*`` for each ID in a file's name or path.
+
+    Examples
+    --------
+    >>> without_ids(["sub-007_mask.nii.gz has 7 voxels."], ["7"])
+    ['sub-*_mask.nii.gz has 7 voxels.']
+    """
+    cores = {re.sub(r"^(sub-)?0*(?=.)|_ses-.*", "", subject.lower()) for subject in subjects}
+
+    def masked(match: re.Match[str]) -> str:
+        name = match[0]
+        for core in sorted((core for core in cores if core in name.lower()), key=len, reverse=True):
+            before, after = (r"\d" if end.isdigit() else "[a-z]" for end in (core[0], core[-1]))
+            name = re.sub(f"(?<!{before})0*{re.escape(core)}(?!{after})", "*", name, flags=re.IGNORECASE)
+        return name
+
+    return [re.sub(r"[^\s'(]+\.[a-zA-Z]\w*", masked, text) for text in texts]

@@ -1,4 +1,4 @@
-"""Every name that a user's program can depend on. Run this in a release to record that release's."""
+"""The package's public names. Run this in a release to draft the record of those that its manual shows."""
 
 import contextlib
 import importlib
@@ -21,7 +21,7 @@ def declared_names():
         imported = importlib.import_module(f"nipype_confound{module}")
         for name in imported.__all__:
             yield f"{imported.__name__}.{name}", _members(getattr(imported, name))
-    for command in ("demo", "run", "bids", "audit", "power", "predict"):
+    for command in ("demo", "run", "check", "bids", "audit", "power", "evaluate", "predict", "adapt"):
         with contextlib.redirect_stdout(text := io.StringIO()), contextlib.suppress(SystemExit):
             cli.main([command, "--help"])
         yield (
@@ -78,9 +78,29 @@ def _members(thing):
     return members
 
 
+def shown_names(checkout, folder):
+    """The names that the manual spells as code. A member counts only in a passage that names its owner."""
+    pages = [checkout / "README.md", *checkout.glob("docs/*.md"), *checkout.glob("examples/*.py")]
+    text = "\n\n".join(page.read_text() for page in pages)
+    passages = [*re.findall(r"```.*?```", text, re.DOTALL), *re.split(r"\n\n|\n(?=\|)", text)]
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))
+
+    def spells(passage, name):
+        word = re.sub(r"^(in|out)puts\.| at \d+$|.*/", "", name)
+        return re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", passage)
+
+    for key, found in declared_names():
+        owner = re.split(r"[. ]", key)[-1]
+        if about := " ".join(passage for passage in passages if spells(passage, owner)):
+            is_analysis = owner in ("run", "run_analysis", "Results")  # the subject of every page
+            yield key, [name for name in found if spells(code, name) and (is_analysis or spells(about, name))]
+    for key, found in written_names(folder):
+        yield key, [name for name in found if spells(code, name)]
+
+
 if __name__ == "__main__":
     names = {
         key: " ".join(sorted({name.replace(" ", "_") for name in found}))
-        for key, found in (*declared_names(), *written_names(sys.argv[1]))
+        for key, found in shown_names(Path(nipype_confound.__file__).parents[1], sys.argv[1])
     }
-    print(json.dumps(names, indent=1))
+    Path(sys.argv[2]).write_text(json.dumps(names, indent=1) + "\n")

@@ -29,6 +29,8 @@ from nipype_confound.options.strategies import BASELINE
 
 MOST_MODELS, FEWEST_SUBJECTS = 40, 4
 FOR_TRAINING = ("split_column", "adjust_on", "train_on", "preserve", "gap_by")
+_MOST_CORRECTIONS = 0.1
+"""The share of targets that may have been corrected since the predictions were made."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +155,8 @@ def _checked_against(truth: Column, cohort: Cohort, is_ours: bool) -> Cohort:
         f"{count(int(n_odd), 'subject')}. Check that the IDs mean the same people. If it is a prediction, "
         "name it with --prediction-columns."
     )
+    if n_odd > max(2, _MOST_CORRECTIONS * known.sum()):
+        raise InputError(f"{warning} If it is something else, rename it.")
     return replace(cohort, warnings=(*cohort.warnings, warning))
 
 

@@ -51,6 +51,13 @@ def read_predicted(table: pd.DataFrame, model: Model, people: ParticipantOptions
         OutsideOptions(predictions=predictions, external=True), people, model.target.output_levels
     )
     theirs, ours = outside.cohort.target.levels, model.target.levels
+    if model.target.has_two_classes and (
+        fold(theirs[1]) == fold(ours[0]) or fold(theirs[0]) == fold(ours[1])
+    ):
+        raise InputError(
+            f"The model gives the probability of '{ours[1]}', so scoring it as that of '{theirs[1]}' would "
+            f"turn every score round. Pass --positive-class '{theirs[0]}'."
+        )
     if model.target.has_two_classes and list(map(fold, theirs)) != list(map(fold, ours)):
         warning = (
             f"The model tells {' from '.join(quoted(ours[::-1]))}, and is scored on telling "

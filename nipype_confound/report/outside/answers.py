@@ -24,6 +24,7 @@ from nipype_confound.results import ResultData
 
 _MOST_WITH_FIGURES = 3
 """Models in one sentence. The figures of more are left to the table."""
+_BY_A_SAVED_MODEL = "a saved model, whose scores hold only if none of these subjects trained it"
 _MISCALIBRATED = {
     ("calibration_slope", False): "too extreme",
     ("calibration_slope", True): "not spread widely enough",
@@ -41,12 +42,15 @@ def overview(results: ResultData) -> str:
     names, design = [confound.name for confound in cohort.confounds], results.provenance["design"]
     if design == "cross-validation":
         design = f"{n_splits:,}-fold cross-validation" if n_splits > 1 else "possibly cross-validated"
+    if design == EXTERNAL:
+        is_saved = results.provenance["command"] == "predict"
+        design = _BY_A_SAVED_MODEL if is_saved else "subjects new to the model, as --external says"
     parts = [
         counted(len(cohort), "subject") + f" ({len(cohort.excluded):,} left out)" * bool(cohort.excluded),
         counted(len(reading.strategies(results)), "model"),
         f"target {reading.target_text(results)}",
         "confound" + "s" * (len(names) > 1) + f" {series(names)}",
-        "subjects new to the model" if design == EXTERNAL else design,
+        design,
     ]
     return "; ".join(parts)
 

@@ -17,7 +17,9 @@ def models(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
     names, site = reading.strategies(results), results.cohort.site
     given = [name for name in names if not (options.get("correct_offset") and name.endswith(CORRECTED))]
     origin = {
-        EXTERNAL: ", made without training on any of these subjects",
+        EXTERNAL: ", made by a saved model that was not refitted"
+        if results.provenance["command"] == "predict"
+        else ", made without training on any of these subjects",
         "cross-validation": f", from {n_splits:,}-fold cross-validation"
         if n_splits > 1
         else ", treating them as cross-validated in unknown folds",
