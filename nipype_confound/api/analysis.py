@@ -8,11 +8,11 @@ from nipype_confound.api.speaking import say
 from nipype_confound.execution.nodes import Failure
 from nipype_confound.execution.resources import (
     Needs,
-    Work,
+    Workload,
     check_disk,
-    needs_of,
+    estimate_needs,
+    serial_if_small,
     sized_budget,
-    suited_to,
     unsized_budget,
 )
 from nipype_confound.execution.runner import WORKFLOW_NAME, execute, work_folder
@@ -74,9 +74,9 @@ def _run(settings: Settings, out_dir: StrPath | None) -> Results:
         settings.command,
     )
     work = _checked_work(settings, inputs)
-    needs = needs_of(work) if work else None
+    needs = estimate_needs(work) if work else None
     if work and settings.own_model.loaded is None:
-        settings = replace(settings, resources=suited_to(work))
+        settings = replace(settings, resources=serial_if_small(work))
     budget = sized_budget(settings.resources, needs) if needs else unsized_budget(settings.resources)
 
     with work_folder(settings.resources, out_dir) as work_dir:
@@ -115,7 +115,7 @@ def _run(settings: Settings, out_dir: StrPath | None) -> Results:
     return results
 
 
-def _checked_work(settings: Settings, inputs: Inputs) -> Work | None:
+def _checked_work(settings: Settings, inputs: Inputs) -> Workload | None:
     """Make every refusal that the nodes would make, before any of them runs."""
     cohort = inputs.cohort
     if not cohort.confounds:
@@ -127,7 +127,7 @@ def _checked_work(settings: Settings, inputs: Inputs) -> Work | None:
     plan = checked_plan(cohort, settings)
     is_double = inputs.images is None and inputs.table is not None and inputs.table[1].itemsize == 8
     sizes = inputs.n_features, inputs.n_blocks, 8 if is_double else 4
-    return Work(settings, plan, *sizes, inputs.images is not None)
+    return Workload(settings, plan, *sizes, inputs.images is not None)
 
 
 def _space_lines(needs: Needs | None) -> list[str]:

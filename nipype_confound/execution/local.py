@@ -22,13 +22,23 @@ import psutil
 from nipype_confound.errors import RunError
 from nipype_confound.execution.nodes import Job
 from nipype_confound.execution.resources import can_fork
-from nipype_confound.execution.scheduler import NodeFailed, Scheduler, python_calling, quiet_nipype, run_node
+from nipype_confound.execution.scheduler import NodeFailed, Scheduler, python_command, quiet_nipype, run_node
 
 _KILLED = "A worker process was killed, perhaps for lack of memory. If so, lower --nprocs or --memory-gb."
 
 
 class MultiProc(Scheduler):
-    """Starts a node when its threads and memory are free. Workers start when a node first needs one."""
+    """A Nipype plugin that runs each node in a worker process, once its threads and memory are free.
+
+    Unlike Nipype's own, it does not poll, and a dead worker is an error. Workers start when a node first
+    needs one.
+
+    Parameters
+    ----------
+    plugin_args : dict
+        What `runner.execute` gives every plugin: ``n_procs``, ``memory_gb``, ``max_jobs``, ``sbatch_args``,
+        the workflow's ``folder``, a ``status_callback``, and ``say``, which prints a line.
+    """
 
     def __init__(self, plugin_args: dict[str, Any]) -> None:
         super().__init__(plugin_args)
@@ -37,6 +47,7 @@ class MultiProc(Scheduler):
 
     @contextmanager
     def session(self, nodes: list[Job]) -> Iterator[None]:
+        """Kill the workers on leaving the block. See `Scheduler.session`."""
         self._nodes = nodes
         # An interface names the slow modules that it imports as it runs, for workers to import while idle.
         late = (name for node in nodes for name in getattr(node.interface, "late_imports", ()))
@@ -45,6 +56,7 @@ class MultiProc(Scheduler):
             yield
 
     def start(self, node: Job, after: Collection[Job]) -> bool:
+        """Send a node to an idle worker, if it fits beside those that run. See `Scheduler.start`."""
         together = [node, *self._running.values()]
         is_room = (
             sum(each.n_procs for each in together) <= self.plugin_args["n_procs"]
@@ -55,12 +67,13 @@ class MultiProc(Scheduler):
         while len(self._workers) < min(self.plugin_args["n_procs"], len(self._nodes)):
             self._add_worker()
         idle = next(connection for connection in self._workers if connection not in self._running)
-        with _noticing_death():
+        with _raising_if_killed():
             idle.send(node)
         self._running[idle] = node
         return True
 
     def finished(self) -> list[Job]:
+        """Wait up to a second for the workers' answers. See `Scheduler.finished`."""
         answered = wait(list(self._running), timeout=1)
         # The children of a dead worker can hold its connection open.
         if not answered and not all(_is_alive(self._workers[busy]) for busy in self._running):
@@ -68,7 +81,7 @@ class MultiProc(Scheduler):
         ended = []
         for connection in [busy for busy in self._running if busy in answered]:
             ended.append(self._running.pop(connection))
-            with _noticing_death():
+            with _raising_if_killed():
                 failure = connection.recv()
             if failure:
                 raise NodeFailed(ended[-1], failure)
@@ -77,23 +90,23 @@ class MultiProc(Scheduler):
     def _add_worker(self) -> None:
         ours, theirs = Pipe()
         self._cleanup.callback(ours.close)
-        with theirs, _deaf_to_ctrl_c():
+        with theirs, _blocking_sigint():
             self._workers[ours] = self._fork(theirs) if can_fork() else self._spawn(ours, theirs)
 
     def _fork(self, theirs: Connection) -> int:
         arguments = (theirs, os.getpid(), self._ahead)
-        process = multiprocessing.get_context("fork").Process(target=serve, args=arguments)
+        process = multiprocessing.get_context("fork").Process(target=_serve, args=arguments)
         process.start()
         self._cleanup.callback(process.join)
         self._cleanup.callback(process.kill)
         return process.pid or 0
 
     def _spawn(self, ours: Connection, theirs: Connection) -> int:
-        """Not by `multiprocessing`, whose spawned processes run the user's script again."""
+        """Start a worker as a new Python. Those that `multiprocessing` spawns would run the user's script."""
         modules = sorted({type(node.interface).__module__ for node in self._nodes})
         threads = max(node.n_procs for node in self._nodes)
         process = subprocess.Popen(
-            python_calling(serve_spawned, theirs.fileno(), os.getpid(), modules, self._ahead),
+            python_command(_serve_spawned, theirs.fileno(), os.getpid(), modules, self._ahead),
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             env={"VECLIB_MAXIMUM_THREADS": str(threads), **os.environ},  # Apple's BLAS heeds nothing else
@@ -115,7 +128,7 @@ def _is_alive(pid: int) -> bool:
 
 
 @contextmanager
-def _noticing_death() -> Iterator[None]:
+def _raising_if_killed() -> Iterator[None]:
     try:
         yield
     except (EOFError, OSError):
@@ -123,8 +136,8 @@ def _noticing_death() -> Iterator[None]:
 
 
 @contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
-    """A process that starts now inherits this, and so cannot be interrupted before it is ready."""
+def _blocking_sigint() -> Iterator[None]:
+    """Block Ctrl-C. A process that starts now inherits this, and cannot be interrupted before it is ready."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
@@ -132,15 +145,15 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def serve(connection: Connection, parent: int, ahead: list[str]) -> None:
+def _serve(connection: Connection, parent: int, ahead: list[str]) -> None:
     """Run each node that arrives, and answer with its `Failure` or None. When idle, import `ahead`."""
-    _follow(parent)
-    _answer(connection, ahead)
+    _exit_with_parent(parent)
+    _run_nodes(connection, ahead)
 
 
-def serve_spawned(descriptor: int, parent: int, modules: list[str], ahead: list[str]) -> None:
-    """`serve` in a new Python, which first catches up with what a forked one inherits."""
-    _follow(parent)
+def _serve_spawned(descriptor: int, parent: int, modules: list[str], ahead: list[str]) -> None:
+    """`_serve` in a new Python, which first catches up with what a forked one inherits."""
+    _exit_with_parent(parent)
     with warnings.catch_warnings(action="ignore"):  # the parent has shown these
         for name in modules:
             importlib.import_module(name)
@@ -149,10 +162,10 @@ def serve_spawned(descriptor: int, parent: int, modules: list[str], ahead: list[
         filters = connection.recv()
         warnings.resetwarnings()
         warnings.filters.extend(filters)  # type: ignore[attr-defined]
-        _answer(connection, ahead)
+        _run_nodes(connection, ahead)
 
 
-def _answer(connection: Connection, ahead: list[str]) -> None:
+def _run_nodes(connection: Connection, ahead: list[str]) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             while ahead and not connection.poll(0.05):
@@ -164,7 +177,7 @@ def _answer(connection: Connection, ahead: list[str]) -> None:
             connection.send(failure)
 
 
-def _follow(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and stop when it does."""
 
     def follow() -> None:

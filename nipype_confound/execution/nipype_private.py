@@ -18,7 +18,20 @@ class HookedNode(Node):
         """Called before the connected inputs are fetched, and so before they are hashed."""
 
     def digest(self, nipypes_digest: str, inputs: Any) -> str:
-        """The 32 hexadecimal digits under which the node's result is cached."""
+        """Choose the key under which the node's result is cached.
+
+        Parameters
+        ----------
+        nipypes_digest : str
+            Nipype's hash of the inputs.
+        inputs : list
+            The inputs as Nipype hashed them.
+
+        Returns
+        -------
+        str
+            32 hexadecimal digits; by default, Nipype's.
+        """
         return nipypes_digest
 
     def after_work(self) -> None:
@@ -26,9 +39,17 @@ class HookedNode(Node):
 
     @property
     def result_file(self) -> Path:
+        """The file in which Nipype saves the node's result."""
         return Path(self.output_dir(), f"result_{self.name}.pklz")
 
     def set_memory(self, mem_gb: float) -> None:
+        """Change the node's ``mem_gb``, which Nipype makes read-only.
+
+        Parameters
+        ----------
+        mem_gb : float
+            The estimate in GiB.
+        """
         self._mem_gb = mem_gb
 
     def _get_inputs(self) -> None:
@@ -50,10 +71,29 @@ class HookedNode(Node):
 
 
 def all_nodes(workflow: Workflow) -> set[Node]:
-    """The nodes themselves, those of nested workflows too."""
+    """List a workflow's nodes.
+
+    Parameters
+    ----------
+    workflow : nipype.Workflow
+        The workflow, with any that are nested in it.
+
+    Returns
+    -------
+    set of nipype.Node
+        The nodes themselves, not copies.
+    """
     return workflow._get_all_nodes()
 
 
 def write_crash_file(node: Node, traceback: str) -> None:
-    """Keep a failed node's inputs and traceback in the workflow's ``crashdump_dir``."""
+    """Save a failed node's inputs and traceback in the workflow's ``crashdump_dir``.
+
+    Parameters
+    ----------
+    node : nipype.Node
+        The node that failed.
+    traceback : str
+        Its traceback.
+    """
     report_crash(node, traceback=[traceback])

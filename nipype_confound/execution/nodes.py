@@ -24,7 +24,7 @@ from threadpoolctl import ThreadpoolController
 
 from nipype_confound.errors import InputError, RunError
 from nipype_confound.execution.nipype_private import HookedNode, all_nodes
-from nipype_confound.execution.resources import Request, parsed
+from nipype_confound.execution.resources import Request, split_sbatch_args
 from nipype_confound.options.analysis import ResourceOptions
 
 DISK_LAG = 60
@@ -39,14 +39,34 @@ _RECORD = "_files.json"
 
 
 class Job(HookedNode):
-    """A node that runs again if one of its cached files is missing or damaged."""
+    """A Nipype node that states what it needs, and runs again if a cached file is missing or damaged.
+
+    Parameters
+    ----------
+    interface : nipype.interfaces.base.Interface
+        What the node runs.
+    name : str
+        The node's name.
+    threads : int, default=1
+        The cores that it may use.
+    mem_gb : float, default=0.5
+        Its estimated memory in GiB.
+    """
 
     def __init__(self, interface: Any, name: str, *, threads: int = 1, mem_gb: float = 0.5) -> None:
         super().__init__(interface, name=name, n_procs=threads, mem_gb=mem_gb)  # n_procs sets num_threads
         self.ask_for()
 
     def ask_for(self, most_gb: float = math.inf, sbatch_args: Sequence[str] = ()) -> None:
-        """Set the `request` to Slurm. Nipype's own plugins send neither ``n_procs`` nor ``mem_gb``."""
+        """Set the node's `request` to Slurm, since Nipype's plugins send neither ``n_procs`` nor ``mem_gb``.
+
+        Parameters
+        ----------
+        most_gb : float, default=inf
+            A limit on the memory, in GiB.
+        sbatch_args : sequence of str, default=()
+            The user's arguments. A request for CPUs or memory among them replaces the node's own.
+        """
         self.set_memory(min(self.mem_gb, most_gb))
         megabytes = math.ceil(min(self.mem_gb + _HEADROOM_GB, most_gb) * 1024)
         self.request = Request(self.n_procs, megabytes, tuple(sbatch_args))
@@ -59,7 +79,18 @@ class Job(HookedNode):
         return ".".join(self.fullname.replace("_wf", "").split(".")[-2:])
 
     def run(self, updatehash: bool = False) -> Any:
-        """Run the node as Nipype does. If it fails, the error carries the step's own `Failure`."""
+        """Run the node as Nipype does. If it fails, the error's ``failure`` is the step's own `Failure`.
+
+        Parameters
+        ----------
+        updatehash : bool, default=False
+            As for `nipype.Node.run`.
+
+        Returns
+        -------
+        nipype.interfaces.base.InterfaceResult
+            The interface's result.
+        """
         try:
             return super().run(updatehash=updatehash)
         except NodeExecutionError as error:
@@ -67,49 +98,96 @@ class Job(HookedNode):
             raise
 
     def is_cached(self, rm_outdated: bool = False) -> tuple[bool, bool]:
-        """Also drop an outdated result, which a cluster plugin would take for that of a job that it lost."""
-        if super().is_cached(rm_outdated=rm_outdated) == (True, True) and is_intact(Path(self.output_dir())):
+        """Look for an intact, current result, and drop any other.
+
+        A cluster plugin would take an outdated result for that of a job that it lost.
+
+        Parameters
+        ----------
+        rm_outdated : bool, default=False
+            As for `nipype.Node.is_cached`.
+
+        Returns
+        -------
+        tuple of bool
+            Whether the result is cached, and whether it is up to date. The two are always equal.
+        """
+        if super().is_cached(rm_outdated=rm_outdated) == (True, True) and _is_intact(Path(self.output_dir())):
             return True, True
         self.result_file.unlink(missing_ok=True)
         return False, False
 
     def digest(self, nipypes_digest: str, inputs: Any) -> str:
-        """Nipype knows a file only by its size and time, which all the images in an archive can share.
+        """Add the input files' paths and the node's own to Nipype's hash.
 
-        Add the files' paths, and the node's own, since its cached outputs are absolute paths.
+        Nipype knows a file only by its size and time, which all the images in an archive can share. The
+        cached outputs are absolute paths, so a moved node must run again.
+
+        Parameters
+        ----------
+        nipypes_digest : str
+            Nipype's hash of the inputs.
+        inputs : list
+            The inputs as Nipype hashed them.
+
+        Returns
+        -------
+        str
+            32 hexadecimal digits.
         """
         return hashlib.sha256(repr((nipypes_digest, inputs, self.output_dir())).encode()).hexdigest()[:32]
 
     def after_work(self) -> None:
-        record_files(Path(self.output_dir()))
+        """Record the size and checksum of each file that the node wrote."""
+        _record_files(Path(self.output_dir()))
 
 
 class Writer(Job):
-    """A node that writes to a ``subfolder`` of its own for each value of any upstream ``iterables``."""
+    """A `Job` that writes to a ``subfolder`` of its own for each value of any upstream ``iterables``."""
 
     def before_inputs(self) -> None:
+        """Name the subfolder after the node's iteration."""
         self.inputs.subfolder = "/".join(map(_folder_name, self.parameterization or ()))
 
 
 def _folder_name(parameter: str) -> str:
-    """Nipype's name for an iteration, such as ``_fwhm_4``. One that holds a long path keeps both its ends."""
+    """Shorten Nipype's name for an iteration, such as ``_fwhm_4``. A long path keeps both its ends."""
     name = parameter.lstrip("_")
     if len(name) <= 80:
         return name
     return f"{name[:24]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}_{name[-40:]}"
 
 
-def hold_to(workflow: Workflow, resources: ResourceOptions) -> None:
-    """Give the user's ``memory_gb`` and ``sbatch_args`` to our nodes, for another's plugin to read there."""
+def apply_resources(workflow: Workflow, resources: ResourceOptions) -> None:
+    """Give the user's ``memory_gb`` and ``sbatch_args`` to our nodes, where any plugin can read them.
+
+    Parameters
+    ----------
+    workflow : nipype.Workflow
+        The workflow, with any that are nested in it.
+    resources : ResourceOptions
+        The user's options for running.
+    """
     for node in all_nodes(workflow):
         if isinstance(node, Job):
-            node.ask_for(resources.memory_gb or math.inf, parsed(resources.sbatch_args))
+            node.ask_for(resources.memory_gb or math.inf, split_sbatch_args(resources.sbatch_args))
 
 
-def expect_whole(folder: Path) -> None:
-    """A scheduler's word is not enough: a job that has ended must have left its files."""
+def wait_for_files(folder: Path) -> None:
+    """Wait until a finished node's files show, which on a shared disk can take a while.
+
+    Parameters
+    ----------
+    folder : Path
+        The node's folder.
+
+    Raises
+    ------
+    RunError
+        If they are still missing after `DISK_LAG` seconds.
+    """
     deadline = time.monotonic() + DISK_LAG
-    while not is_complete(folder):
+    while not _is_complete(folder):
         if time.monotonic() > deadline:
             raise RunError(
                 f"A job ended without leaving its files in {folder}. Do all hosts share that disk?"
@@ -118,30 +196,93 @@ def expect_whole(folder: Path) -> None:
 
 
 def boundary(name: str, *fields: str) -> Node:
-    """A workflow's ``inputnode`` or ``outputnode``."""
+    """Make a workflow's ``inputnode`` or ``outputnode``.
+
+    Parameters
+    ----------
+    name : str
+        The node's name.
+    *fields : str
+        The fields that it passes through, none of them mandatory.
+
+    Returns
+    -------
+    nipype.Node
+        An identity node.
+    """
     return Node(IdentityInterface(fields=list(fields), mandatory_inputs=False), name=name)
 
 
 def fan_out(
     make: Callable[[int], Job], n_parts: int, output: str, name: str
 ) -> tuple[list[Job], Node, list[Connection]]:
-    """Make the parts of a step as separate nodes, and one that lists their `output` as ``out``.
+    """Divide a step into separate nodes, and gather their outputs in a list.
 
     A MapNode would do under most plugins, but SLURMGraph runs all of its parts in one job.
+
+    Parameters
+    ----------
+    make : callable
+        From a part's number to its `Job`.
+    n_parts : int
+        The number of parts.
+    output : str
+        The output to gather.
+    name : str
+        The name of the gathering node.
+
+    Returns
+    -------
+    parts : list of Job
+        The parts.
+    merge : nipype.Node
+        The node whose ``out`` is the list.
+    connections : list
+        For `nipype.Workflow.connect`.
     """
     parts = [make(part) for part in range(n_parts)]
-    return parts, *merged(parts, output, name)
+    return parts, *merge_node(parts, output, name)
 
 
-def merged(sources: Sequence[Any], output: str, name: str) -> tuple[Node, list[Connection]]:
-    """A node that lists the `output` of several nodes or workflows as ``out``, and its connections."""
+def merge_node(sources: Sequence[Any], output: str, name: str) -> tuple[Node, list[Connection]]:
+    """Make a node that gathers one output of several nodes or workflows in a list.
+
+    Parameters
+    ----------
+    sources : sequence of nipype.Node or nipype.Workflow
+        In the order of the list.
+    output : str
+        The output to gather.
+    name : str
+        The new node's name.
+
+    Returns
+    -------
+    merge : nipype.Node
+        The node whose ``out`` is the list.
+    connections : list
+        For `nipype.Workflow.connect`.
+    """
     merge = Job(Merge(len(sources)), name, mem_gb=0.3)
     merge.run_without_submitting = True
     return merge, [(source, merge, [(output, f"in{i}")]) for i, source in enumerate(sources, start=1)]
 
 
 def same(*fields: str, out_of: str = "", into: str = "") -> list[tuple[Any, str]]:
-    """Connections between fields of the same name, on the given nodes of sub-workflows."""
+    """Pair fields of the same name, for `nipype.Workflow.connect`.
+
+    Parameters
+    ----------
+    *fields : str
+        The fields to connect.
+    out_of, into : str, optional
+        The node that holds them, where the source or the destination is a workflow.
+
+    Returns
+    -------
+    list of tuple
+        The source and destination of each field.
+    """
     return [(f"{out_of}.{field}".lstrip("."), f"{into}.{field}".lstrip(".")) for field in fields]
 
 
@@ -244,24 +385,26 @@ def explained(message: str, work_dir: Path) -> BaseException:
     return Failure.of(OSError(message)).to_error(work_dir)
 
 
-def record_files(folder: Path) -> None:
-    """Nipype's own records start with an underscore, and their content is never read back."""
+def _record_files(folder: Path) -> None:
+    """Save each file's size and checksum. Nipype's own records start with an underscore, and are left out."""
     files = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
     record = {name: [path.stat().st_size, _checksum(path)] for name, path in files.items() if name[0] != "_"}
     (folder / _RECORD).write_text(json.dumps(record))
 
 
-def is_complete(folder: Path) -> bool:
+def _is_complete(folder: Path) -> bool:
     """Whether a node finished here, and its files have their sizes. This reads none of them."""
-    return _all(folder, lambda path, size, checksum: path.stat().st_size == size)
+    return _every_file(folder, lambda path, size, checksum: path.stat().st_size == size)
 
 
-def is_intact(folder: Path) -> bool:
+def _is_intact(folder: Path) -> bool:
     """Whether the files also have their content. Damage on a disk changes no date, so each is read."""
-    return is_complete(folder) and _all(folder, lambda path, size, checksum: _checksum(path) == checksum)
+    return _is_complete(folder) and _every_file(
+        folder, lambda path, size, checksum: _checksum(path) == checksum
+    )
 
 
-def _all(folder: Path, is_right: Callable[[Path, int, int], bool]) -> bool:
+def _every_file(folder: Path, is_right: Callable[[Path, int, int], bool]) -> bool:
     try:
         record = json.loads((folder / _RECORD).read_text())
         return all(is_right(folder / name, size, checksum) for name, (size, checksum) in record.items())
@@ -278,7 +421,20 @@ def _checksum(path: Path) -> int:
 
 
 def limited_threads(n_threads: int) -> AbstractContextManager[object]:
-    """As `threadpool_limits`, but the search for libraries is repeated only after an import."""
+    """Limit the threads of BLAS and OpenMP within a block.
+
+    It is `threadpoolctl.threadpool_limits`, but repeats the slow search for libraries only after an import.
+
+    Parameters
+    ----------
+    n_threads : int
+        The most threads.
+
+    Returns
+    -------
+    context manager
+        It restores the earlier limits on leaving.
+    """
     return _controller(len(sys.modules)).limit(limits=n_threads)
 
 

@@ -24,8 +24,8 @@ from nipype_confound.options.strategies import STRATEGIES, transforms_of
 
 _PROCESS = Path("/proc/self")
 
-GIB = 2**30
-PROCESS_GB = 0.25
+_GIB = 2**30
+_PROCESS_GB = 0.25
 """Python with our libraries loaded."""
 _WORKING_GB = 0.25
 
@@ -40,17 +40,31 @@ _CPUS = re.compile(r"-c|--cpus-per-")
 _NOT_ONE_JOB = re.compile(r"(-a|--ar|-W$|--wait$|--wr|--tes|-Q$|--qu)")
 
 
-def cores_here() -> int:
+def available_cores() -> int:
+    """Count the cores that this process may use.
+
+    Returns
+    -------
+    int
+        The machine's, or fewer under an affinity mask, a container's quota or a Slurm allocation.
+    """
     cores = joblib.cpu_count()
-    return min(cores, _variable("SLURM_CPUS_ON_NODE") or cores)
+    return min(cores, _environment_count("SLURM_CPUS_ON_NODE") or cores)
 
 
-def memory_here() -> int:
-    """In bytes."""
+def available_memory() -> int:
+    """Find how much memory this process may use.
+
+    Returns
+    -------
+    int
+        Bytes: the least of the machine's, a Slurm allocation's and every enclosing cgroup's.
+    """
     megabytes = [
-        _variable("SLURM_MEM_PER_NODE"),
-        _variable("SLURM_MEM_PER_CPU") * (_variable("SLURM_CPUS_ON_NODE") or cores_here()),
-        _variable("SLURM_MEM_PER_GPU") * _variable("SLURM_GPUS_ON_NODE"),
+        _environment_count("SLURM_MEM_PER_NODE"),
+        _environment_count("SLURM_MEM_PER_CPU")
+        * (_environment_count("SLURM_CPUS_ON_NODE") or available_cores()),
+        _environment_count("SLURM_MEM_PER_GPU") * _environment_count("SLURM_GPUS_ON_NODE"),
     ]
     limits = [psutil.virtual_memory().total, *(2**20 * count for count in megabytes)]
     for group in _control_groups():
@@ -60,7 +74,7 @@ def memory_here() -> int:
 
 
 def _control_groups() -> Iterator[Path]:
-    """The folders of this process's cgroups, of version 1 or 2, and of those that enclose and limit them."""
+    """Yield the folders of this process's memory cgroups, of version 1 or 2, and of those around them."""
     groups = [line.split(":", 2) for line in _lines(_PROCESS / "cgroup")]
     paths = {name: Path(path) for _, names, path in groups for name in names.split(",")}
     for line in _lines(_PROCESS / "mountinfo"):
@@ -85,14 +99,30 @@ def _limits(path: Path) -> list[int]:
     return [int(line) for line in _lines(path) if line.isdigit()]
 
 
-def _variable(name: str) -> int:
+def _environment_count(name: str) -> int:
     text = os.environ.get(name, "")
     return int(text) if text.isdigit() else 0
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
-    """The sizes of a run."""
+class Workload:
+    """The sizes of a run, from which its needs are estimated.
+
+    Attributes
+    ----------
+    settings : Settings
+        The run's options.
+    plan : Plan
+        The splits that will be fitted.
+    n_features : int
+        The number of features in all blocks.
+    n_blocks : int, default=1
+        The number of blocks, each of which has its own kernels.
+    value_bytes : int, default=8
+        The size of one stored value: 4 for images.
+    reads_images : bool, default=False
+        Whether the features have still to be read from images.
+    """
 
     settings: Settings
     plan: Plan
@@ -104,21 +134,39 @@ class Work:
 
 @dataclass(frozen=True)
 class Needs:
+    """The memory that each step of a run needs, and the disk that all need together, in GiB.
+
+    Attributes
+    ----------
+    n_subjects, n_features : int
+        The size of the cohort.
+    n_sums : int
+        The kernels to build: one for each split and feature transform.
+    sum_gb : float
+        The size of one kernel, over all blocks.
+    kernel_gb : float
+        For a job that builds one kernel in each pass over the features.
+    fit_gb, weighted_fit_gb : float
+        For a fit, and for the true fit of a weighted model, which decomposes the kernel again.
+    table_gb : float
+        For scoring and collecting.
+    disk_gb : float
+        For the work folder.
+    """
+
     n_subjects: int
     n_features: int
     n_sums: int
-    """Kernels to build: one for each split and feature transform."""
     sum_gb: float
     kernel_gb: float
-    """For a job that builds one kernel in each pass."""
     fit_gb: float
     weighted_fit_gb: float
-    """For the true fit of a weighted model, which decomposes the kernel again."""
     table_gb: float
     disk_gb: float
 
     @property
     def peak_gb(self) -> float:
+        """The most that any job needs."""
         return max(self.usual_gb, self.weighted_fit_gb)
 
     @property
@@ -127,7 +175,19 @@ class Needs:
         return max(self.kernel_gb, self.fit_gb, self.table_gb)
 
 
-def needs_of(work: Work) -> Needs:
+def estimate_needs(work: Workload) -> Needs:
+    """Estimate each step's memory, and the run's disk space, from the arrays that they hold.
+
+    Parameters
+    ----------
+    work : Workload
+        The sizes of the run.
+
+    Returns
+    -------
+    Needs
+        The estimates.
+    """
     comparison, kernel, plan = work.settings.comparison, work.settings.model.kernel, work.plan
     n_features, n_blocks = work.n_features, work.n_blocks
     has_estimator = work.settings.own_model.loaded is not None
@@ -135,17 +195,17 @@ def needs_of(work: Work) -> Needs:
     n_subjects, n_train = len(plan.final.roles), max(len(split.train) for split in splits)
     transforms, rank = transforms_of(names), most_rank(n_train, n_features, kernel)
     n_weighted = sum(STRATEGIES[name].weights is not None for name in names)
-    n_sums, value = len(splits) * len(transforms), work.value_bytes / GIB
+    n_sums, value = len(splits) * len(transforms), work.value_bytes / _GIB
 
-    one_sum = sum_bytes(n_subjects, n_train, rank) / GIB if transforms else 0
+    one_sum = sum_bytes(n_subjects, n_train, rank) / _GIB if transforms else 0
     block = value * n_subjects * min(n_features, block_width(n_subjects))
     blocks = block * (6 if "combat" in transforms else 3 if len(transforms) > 1 else 2)
-    nulls = 12 * sum(len(split.test) for split in splits) * comparison.n_shuffles / GIB
+    nulls = 12 * sum(len(split.test) for split in splits) * comparison.n_shuffles / _GIB
     loadings = min(MOST_LOADINGS, n_features * rank) if kernel == "linear" else n_features * rank
     model = value * (loadings + 2 * len(splits) * n_features)
     true_fit = 3 * one_sum + 2 * model + blocks
     fit = (
-        4 * 8 * n_subjects * n_features / GIB
+        4 * 8 * n_subjects * n_features / _GIB
         if has_estimator
         else max(true_fit, one_sum + _WORKING_GB + nulls)
     )
@@ -155,11 +215,11 @@ def needs_of(work: Work) -> Needs:
         n_features=n_features,
         n_sums=n_sums,
         sum_gb=one_sum * n_blocks,
-        kernel_gb=PROCESS_GB + blocks + one_sum * ((5 if n_features >= n_train else 1) + mixing),
-        fit_gb=PROCESS_GB + fit,
-        weighted_fit_gb=PROCESS_GB
+        kernel_gb=_PROCESS_GB + blocks + one_sum * ((5 if n_features >= n_train else 1) + mixing),
+        fit_gb=_PROCESS_GB + fit,
+        weighted_fit_gb=_PROCESS_GB
         + max(fit, true_fit + 4 * one_sum * (n_weighted > 0 and not has_estimator)),
-        table_gb=PROCESS_GB + _WORKING_GB + nulls + 16 * n_subjects * len(splits) * len(names) / GIB,
+        table_gb=_PROCESS_GB + _WORKING_GB + nulls + 16 * n_subjects * len(splits) * len(names) / _GIB,
         disk_gb=2 * value * n_subjects * n_features
         + one_sum * n_sums * len(made_for(n_blocks, kernel))
         + (nulls + 2 * model) * len(names),
@@ -168,34 +228,73 @@ def needs_of(work: Work) -> Needs:
 
 @dataclass(frozen=True)
 class Budget:
-    """The jobs that a step fans out into, and what each may use. Memory is in GiB."""
+    """How many jobs a step is divided into, and what each may use. Memory is in GiB.
+
+    Attributes
+    ----------
+    n_jobs, threads : int, default=1
+        The jobs of a step that can be divided, and the threads of each.
+    kernel_gb, fit_gb, weighted_fit_gb, table_gb : float
+        The memory for each kind of job, as in `Needs`.
+    kernel_pass_gb : float
+        The part of `kernel_gb` that holds the sums of one pass over the features.
+    is_large : bool, default=False
+        Whether even the unweighted permutations are worth several jobs.
+    """
 
     n_jobs: int = 1
     threads: int = 1
     kernel_gb: float = 2.0
     kernel_pass_gb: float = 0.5
-    """The part of `kernel_gb` that holds the sums of one pass over the features."""
     fit_gb: float = 2.0
     weighted_fit_gb: float = 2.0
     table_gb: float = 1.0
     is_large: bool = False
-    """Whether even the unweighted permutations are worth several jobs."""
 
 
-def plugin_of(resources: ResourceOptions) -> str:
-    """A worker in somebody's pool of processes starts none of its own unasked."""
-    is_parallel = cores_of(resources) > 1 and not multiprocessing.current_process().daemon
+def plugin_name(resources: ResourceOptions) -> str:
+    """Choose the Nipype plugin.
+
+    Parameters
+    ----------
+    resources : ResourceOptions
+        The user's options for running.
+
+    Returns
+    -------
+    str
+        The user's choice, or else ``"MultiProc"`` with several cores. It is ``"Linear"`` with one core, or
+        inside a worker of someone else's pool, which may start no processes.
+    """
+    is_parallel = core_budget(resources) > 1 and not multiprocessing.current_process().daemon
     return resources.plugin or ("MultiProc" if is_parallel else "Linear")
 
 
 def can_fork() -> bool:
-    """Forking is unsafe on macOS, and a program that has chosen ``spawn`` may have its own reasons."""
+    """Tell whether workers may be forked.
+
+    Returns
+    -------
+    bool
+        False on macOS, where forking is unsafe, in a daemon, and in a program that has chosen ``spawn``.
+    """
     is_ruled_out = multiprocessing.get_start_method(allow_none=True) == "spawn"
     return psutil.LINUX and not is_ruled_out and not multiprocessing.current_process().daemon
 
 
-def suited_to(work: Work) -> ResourceOptions:
-    """Keep a small analysis in this process, unless the user has said how to run it."""
+def serial_if_small(work: Workload) -> ResourceOptions:
+    """Keep a small analysis of a table in this process, unless the user has said how to run it.
+
+    Parameters
+    ----------
+    work : Workload
+        The sizes of the run.
+
+    Returns
+    -------
+    ResourceOptions
+        The run's own, with one core and the ``Linear`` plugin if starting workers would not pay.
+    """
     resources, comparison = work.settings.resources, work.settings.comparison
     n_rows = len(comparison.strategies) * sum(len(split.train) for split in work.plan.splits)
     size = n_rows * (work.n_features + comparison.n_shuffles)
@@ -205,28 +304,73 @@ def suited_to(work: Work) -> ResourceOptions:
     return replace(resources, plugin="Linear", nprocs=1)
 
 
-def cores_of(resources: ResourceOptions) -> int:
-    return resources.nprocs or min(cores_here(), 16)
+def core_budget(resources: ResourceOptions) -> int:
+    """Count the cores that a run may use.
+
+    Parameters
+    ----------
+    resources : ResourceOptions
+        The user's options for running.
+
+    Returns
+    -------
+    int
+        ``nprocs``, or else those available, up to 16.
+    """
+    return resources.nprocs or min(available_cores(), 16)
 
 
-def memory_of(resources: ResourceOptions) -> float:
-    """The budget for all local processes together, or for one job on a cluster."""
-    is_local = plugin_of(resources) in _LOCAL_PLUGINS
-    return resources.memory_gb or (0.8 * memory_here() / GIB if is_local else 256)
+def memory_budget(resources: ResourceOptions) -> float:
+    """Find the memory for all local processes together, or for one job on a cluster.
+
+    Parameters
+    ----------
+    resources : ResourceOptions
+        The user's options for running.
+
+    Returns
+    -------
+    float
+        GiB: ``memory_gb``, or else 80% of what is available locally, or 256 on a cluster.
+    """
+    is_local = plugin_name(resources) in _LOCAL_PLUGINS
+    return resources.memory_gb or (0.8 * available_memory() / _GIB if is_local else 256)
 
 
 def unsized_budget(resources: ResourceOptions) -> Budget:
-    """For a run whose needs are not estimated."""
-    cores = cores_of(resources)
-    return Budget(threads=cores) if plugin_of(resources) == "Linear" else Budget(n_jobs=cores)
+    """Share out the cores for a run whose needs are not estimated.
+
+    Parameters
+    ----------
+    resources : ResourceOptions
+        The user's options for running.
+
+    Returns
+    -------
+    Budget
+        The number of jobs, and the threads and memory of each.
+    """
+    cores = core_budget(resources)
+    return Budget(threads=cores) if plugin_name(resources) == "Linear" else Budget(n_jobs=cores)
 
 
 def embedded_budget(resources: ResourceOptions) -> Budget:
-    """For a workflow that another's plugin will run, which may grant a node no more than one core.
+    """Share out the resources for a workflow that the user's own plugin will run.
 
-    Its inputs' sizes are unknown, so the steps that grow with them claim all of any ``memory_gb``.
+    That plugin may grant a node no more than one core. The inputs' sizes are unknown, so the steps that grow
+    with them claim all of any ``memory_gb``.
+
+    Parameters
+    ----------
+    resources : ResourceOptions
+        The user's options for running.
+
+    Returns
+    -------
+    Budget
+        The number of jobs, and the threads and memory of each.
     """
-    budget = unsized_budget(resources) if resources.plugin else Budget(n_jobs=cores_of(resources))
+    budget = unsized_budget(resources) if resources.plugin else Budget(n_jobs=core_budget(resources))
     if not resources.memory_gb:
         return budget
     each = resources.memory_gb / (budget.n_jobs if resources.plugin == "MultiProc" else 1)
@@ -241,8 +385,26 @@ def embedded_budget(resources: ResourceOptions) -> Budget:
 
 
 def sized_budget(resources: ResourceOptions, needs: Needs) -> Budget:
-    """Refuse a run in which one job would not fit. Where only a few fit at once, each gets more threads."""
-    budget, memory = unsized_budget(resources), memory_of(resources)
+    """Share out the resources by a run's needs. Where only a few jobs fit at once, each gets more threads.
+
+    Parameters
+    ----------
+    resources : ResourceOptions
+        The user's options for running.
+    needs : Needs
+        From `estimate_needs`.
+
+    Returns
+    -------
+    Budget
+        The number of jobs, and the threads and memory of each.
+
+    Raises
+    ------
+    InputError
+        If one job would not fit in the memory.
+    """
+    budget, memory = unsized_budget(resources), memory_budget(resources)
     if needs.peak_gb > memory:
         raise InputError(
             f"{needs.n_subjects:,} subjects x {needs.n_features:,} features need about "
@@ -250,9 +412,9 @@ def sized_budget(resources: ResourceOptions, needs: Needs) -> Budget:
             f"in one process, and the budget is {memory:.1f} GiB. Raise --memory-gb, or use fewer subjects "
             "(--query), fewer features (--atlas, --columns), fewer --permutations, or no weighted strategy."
         )
-    if plugin_of(resources) == "MultiProc":
-        n_jobs = max(1, min(budget.n_jobs, int((memory - PROCESS_GB) // needs.usual_gb)))
-        budget, memory = Budget(n_jobs, budget.n_jobs // n_jobs), (memory - PROCESS_GB) / n_jobs
+    if plugin_name(resources) == "MultiProc":
+        n_jobs = max(1, min(budget.n_jobs, int((memory - _PROCESS_GB) // needs.usual_gb)))
+        budget, memory = Budget(n_jobs, budget.n_jobs // n_jobs), (memory - _PROCESS_GB) / n_jobs
     further_sums = needs.sum_gb * (-(-needs.n_sums // budget.n_jobs) - 1)
     extra = max(0, min(memory - needs.kernel_gb, further_sums, _MOST_EXTRA_GB))
     return replace(
@@ -267,9 +429,24 @@ def sized_budget(resources: ResourceOptions, needs: Needs) -> Budget:
 
 
 def check_disk(needs: Needs, work_dir: Path) -> None:
-    """What an earlier attempt left in the work folder will be reused or replaced, so it counts as free."""
+    """Refuse a run whose work folder has too little room.
+
+    What an earlier attempt left there will be reused or replaced, so it counts as free.
+
+    Parameters
+    ----------
+    needs : Needs
+        From `estimate_needs`.
+    work_dir : Path
+        The run's work folder.
+
+    Raises
+    ------
+    InputError
+        If the disk is too small.
+    """
     cached = sum(path.stat().st_size for path in work_dir.rglob("*.nc"))
-    free_gb = (shutil.disk_usage(work_dir).free + cached) / GIB
+    free_gb = (shutil.disk_usage(work_dir).free + cached) / _GIB
     if needs.disk_gb > free_gb:
         raise InputError(
             f"This run needs about {needs.disk_gb:.2f} GiB in {work_dir}, which has {free_gb:.2f} GiB free. "
@@ -279,23 +456,59 @@ def check_disk(needs: Needs, work_dir: Path) -> None:
 
 @dataclass(frozen=True)
 class Request:
+    """What one job asks of Slurm.
+
+    Attributes
+    ----------
+    threads, megabytes : int
+        The CPUs and the memory that the job needs.
+    own_args : tuple of str, default=()
+        The user's ``sbatch`` arguments for our nodes alone.
+    """
+
     threads: int
     megabytes: int
-    further: tuple[str, ...] = ()
-    """The user's arguments for our nodes alone."""
+    own_args: tuple[str, ...] = ()
 
-    def arguments(self, users: Sequence[str]) -> list[str]:
-        """Ask for the CPUs and the memory, unless the `users` arguments or the environment already do."""
-        given, asked = [*users, *self.further], []
+    def arguments(self, user_args: Sequence[str]) -> list[str]:
+        """Spell the request for ``sbatch``, leaving out what the user or the environment already asks for.
+
+        Parameters
+        ----------
+        user_args : sequence of str
+            The user's arguments for every job.
+
+        Returns
+        -------
+        list of str
+            The requests for CPUs and memory that remain, and then `own_args`.
+        """
+        given, asked = [*user_args, *self.own_args], []
         if not (any(map(_CPUS.match, given)) or os.environ.get("SBATCH_CPUS_PER_GPU")):
             asked.append(f"--cpus-per-task={self.threads}")
         if not (any(map(_MEMORY.match, given)) or any(map(os.environ.get, _MEMORY_VARIABLES))):
             asked.append(f"--mem={self.megabytes}M")
-        return [*asked, *self.further]
+        return [*asked, *self.own_args]
 
 
-def parsed(sbatch_args: str | None) -> list[str]:
-    """Split ``--sbatch-args`` as a shell would, and refuse what would not queue one job and name it."""
+def split_sbatch_args(sbatch_args: str | None) -> list[str]:
+    """Split ``--sbatch-args`` as a shell would.
+
+    Parameters
+    ----------
+    sbatch_args : str or None
+        The option's text.
+
+    Returns
+    -------
+    list of str
+        The arguments.
+
+    Raises
+    ------
+    InputError
+        If the quotes do not match, or an argument would stop ``sbatch`` from queuing one job and naming it.
+    """
     try:
         arguments = shlex.split(sbatch_args or "")
     except ValueError as error:

@@ -19,8 +19,8 @@ from tqdm import TqdmWarning, tqdm
 from nipype_confound.errors import InputError
 from nipype_confound.execution.local import MultiProc
 from nipype_confound.execution.nipype_private import all_nodes
-from nipype_confound.execution.nodes import DISK_LAG, Failure, Job, expect_whole
-from nipype_confound.execution.resources import cores_of, memory_of, parsed, plugin_of
+from nipype_confound.execution.nodes import DISK_LAG, Failure, Job, wait_for_files
+from nipype_confound.execution.resources import core_budget, memory_budget, plugin_name, split_sbatch_args
 from nipype_confound.execution.scheduler import quiet_nipype
 from nipype_confound.execution.slurm import Slurm, SlurmGraph
 from nipype_confound.options.analysis import ResourceOptions
@@ -54,14 +54,35 @@ _PLUGINS: dict[str, Callable[..., Any]] = {
 
 @contextmanager
 def work_folder(resources: ResourceOptions, out_dir: str | None) -> Iterator[Path]:
-    """The user's folder, which is kept; or ours beside `out_dir`, which is kept only to resume a failure."""
+    """Provide a run's work folder, locked against other runs.
+
+    The user's ``work_dir`` is kept. Ours lies beside `out_dir`, and is kept only to resume a failure. With
+    neither, the folder is temporary.
+
+    Parameters
+    ----------
+    resources : ResourceOptions
+        The user's options for running.
+    out_dir : str or None
+        The output folder.
+
+    Yields
+    ------
+    Path
+        The work folder.
+
+    Raises
+    ------
+    InputError
+        If the folder is busy or cannot be written, or the plugin cannot work with it.
+    """
     if not (resources.work_dir or out_dir):
-        check_plugin(resources, None)
+        _check_plugin(resources, None)
         with tempfile.TemporaryDirectory(prefix="nipype_confound-") as temporary:
             yield Path(temporary)
         return
     folder = Path(resources.work_dir or f"{out_dir}.nipype-work")
-    check_plugin(resources, folder)
+    _check_plugin(resources, folder)
     if out_dir and folder.resolve().is_relative_to(Path(out_dir).resolve()):
         raise InputError(
             "--work-dir must be outside the output folder: Nipype stores your environment in it."
@@ -79,7 +100,26 @@ def work_folder(resources: ResourceOptions, out_dir: str | None) -> Iterator[Pat
 
 
 def execute(workflow: Workflow, resources: ResourceOptions, work_dir: Path, last: Path) -> None:
-    """Run to the end, or raise `InputError` or `RunError`. `last` is the folder of the final node."""
+    """Run a workflow to its end, with a progress bar and without Nipype's logs.
+
+    Parameters
+    ----------
+    workflow : nipype.Workflow
+        The workflow, with any that are nested in it.
+    resources : ResourceOptions
+        The user's options for running.
+    work_dir : Path
+        The run's work folder.
+    last : Path
+        The folder of the final node, which always runs again.
+
+    Raises
+    ------
+    InputError
+        If a step refused its input.
+    RunError
+        If the work could not finish. The same call resumes it.
+    """
     folder = work_dir / workflow.name
     workflow.base_dir = str(work_dir)
     workflow.config["execution"] = {
@@ -91,8 +131,8 @@ def execute(workflow: Workflow, resources: ResourceOptions, work_dir: Path, last
     with quiet_nipype(), _frozen_heap(), _progress(workflow, resources.quiet) as show:
         try:
             folder.mkdir(mode=0o700, exist_ok=True)  # private, because Nipype stores the environment in it
-            workflow.run(plugin=make_plugin(resources, folder, show))
-            expect_whole(last)
+            workflow.run(plugin=_make_plugin(resources, folder, show))
+            wait_for_files(last)
         except Exception as error:
             raise Failure.of(error).to_error(work_dir) from error
 
@@ -150,7 +190,7 @@ def _in_notebook() -> bool:
 
 @contextmanager
 def _frozen_heap() -> Iterator[None]:
-    """Collecting garbage would walk all the imported modules, and make each forked worker copy them."""
+    """Hide existing objects from the garbage collector, whose visits would make forked workers copy them."""
     gc.freeze()
     try:
         yield
@@ -158,14 +198,14 @@ def _frozen_heap() -> Iterator[None]:
         gc.unfreeze()
 
 
-def check_plugin(resources: ResourceOptions, work_dir: Path | None) -> None:
+def _check_plugin(resources: ResourceOptions, work_dir: Path | None) -> None:
     """Refuse a plugin that cannot work here. `work_dir` is None where it would be a temporary folder."""
-    name = plugin_of(resources)
+    name = plugin_name(resources)
     if name not in _PLUGINS:
         raise InputError(f"--plugin: '{name}' is not one of {', '.join(_PLUGINS)}.")
     if resources.sbatch_args and not name.startswith("SLURM"):
         raise InputError("--sbatch-args needs --plugin SLURM or --plugin SLURMGraph.")
-    parsed(resources.sbatch_args)
+    split_sbatch_args(resources.sbatch_args)
     if name in _LOCAL:
         return
     if work_dir is None:
@@ -177,15 +217,17 @@ def check_plugin(resources: ResourceOptions, work_dir: Path | None) -> None:
             raise InputError(f"--plugin {name} needs Slurm's {program}, which is not on the PATH.")
 
 
-def make_plugin(resources: ResourceOptions, folder: Path, status_callback: Callable[[Any, str], None]) -> Any:
+def _make_plugin(
+    resources: ResourceOptions, folder: Path, status_callback: Callable[[Any, str], None]
+) -> Any:
     """The plugin for a workflow whose nodes work in `folder`."""
     arguments = {
-        "n_procs": cores_of(resources),
-        "memory_gb": memory_of(resources),
+        "n_procs": core_budget(resources),
+        "memory_gb": memory_budget(resources),
         "max_jobs": resources.max_jobs,
         "sbatch_args": resources.sbatch_args or "",
         "status_callback": status_callback,
         "folder": folder,
         "say": lambda line: resources.quiet or tqdm.write(line, file=sys.stderr),
     }
-    return _PLUGINS[plugin_of(resources)](plugin_args=arguments)
+    return _PLUGINS[plugin_name(resources)](plugin_args=arguments)

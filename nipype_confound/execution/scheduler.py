@@ -15,7 +15,15 @@ from nipype_confound.execution.nodes import Failure, Job
 
 
 class NodeFailed(Exception):
-    """A node raised an error. Making this writes its crash file."""
+    """A node raised an error. Making this exception writes the node's crash file.
+
+    Parameters
+    ----------
+    node : Job
+        The node.
+    failure : Failure
+        What went wrong in it.
+    """
 
     def __init__(self, node: Job, failure: Failure) -> None:
         super().__init__(f"{node.label}\n{failure.traceback}")
@@ -25,21 +33,74 @@ class NodeFailed(Exception):
 
 
 class Scheduler(PluginBase):
-    """Runs a graph of `Job` nodes, skips those that are cached, and stops at the first fault."""
+    """Base of our Nipype plugins: run `Job` nodes in order, skip the cached and stop at the first fault.
+
+    A subclass says where they run, in `session`, `start` and `finished`.
+
+    Parameters
+    ----------
+    plugin_args : dict
+        What `runner.execute` gives every plugin: ``n_procs``, ``memory_gb``, ``max_jobs``, ``sbatch_args``,
+        the workflow's ``folder``, a ``status_callback``, and ``say``, which prints a line.
+    """
 
     def session(self, nodes: list[Job]) -> AbstractContextManager[object]:
-        """A block that no process or job outlives."""
+        """Open a block that no process or job outlives.
+
+        Parameters
+        ----------
+        nodes : list of Job
+            Those that may be started in it.
+
+        Returns
+        -------
+        context manager
+            On leaving, it stops whatever still runs.
+        """
         raise NotImplementedError
 
     def start(self, node: Job, after: Collection[Job]) -> bool:
-        """Start a node if there is room. It must follow those `after`, which are still under way."""
+        """Start a node if there is room.
+
+        Parameters
+        ----------
+        node : Job
+            The node.
+        after : collection of Job
+            The nodes that it must follow, which are still under way.
+
+        Returns
+        -------
+        bool
+            Whether it was started. If not, it will be offered again.
+        """
         raise NotImplementedError
 
     def finished(self) -> list[Job]:
-        """Wait for news, and return the nodes that have ended since the last call. Raise if one failed."""
+        """Wait briefly for running nodes to end.
+
+        Returns
+        -------
+        list of Job
+            Those that have ended since the last call.
+
+        Raises
+        ------
+        NodeFailed
+            If one of them raised an error.
+        """
         raise NotImplementedError
 
     def run(self, graph: nx.DiGraph, config: Any, updatehash: bool = False) -> None:
+        """Run a graph to its end. `nipype.Workflow.run` calls this.
+
+        Parameters
+        ----------
+        graph : networkx.DiGraph
+            The expanded graph, of `Job` nodes.
+        config, updatehash : object
+            Part of Nipype's protocol, and unused.
+        """
         # The parts of a fanned-out step go first, since they are the longest.
         waiting = list(
             nx.lexicographical_topological_sort(graph, key=lambda node: not node.name[-1].isdigit())
@@ -80,16 +141,40 @@ def _is_settled_here(node: Job) -> bool:
     return True
 
 
-def python_calling(function: Callable[..., None], *arguments: object) -> list[str]:
-    """The command for a new Python that finds the modules that this one does, and calls a function."""
-    name = function.__name__
+def python_command(function: Callable[..., None], *arguments: object) -> list[str]:
+    """Make the command for a new Python that has this one's ``sys.path``, and calls a function.
+
+    Parameters
+    ----------
+    function : callable
+        A function at the top level of a module.
+    *arguments : object
+        Its arguments, which must be literals.
+
+    Returns
+    -------
+    list of str
+        The command and its arguments.
+    """
+    module, name = function.__module__, function.__name__
     path = [os.path.abspath(folder) for folder in sys.path]
-    code = f"import sys; sys.path[:] = {path!a}; from {function.__module__} import {name}; {name}(*{arguments!a})"
+    code = f"import sys; sys.path[:] = {path!a}; from {module} import {name}; {name}(*{arguments!a})"
     return [sys.executable, "-c", code]
 
 
 def run_node(node: Any) -> Failure | None:
-    """Return the traceback of a failure. Results stay on disk."""
+    """Run a node in this process. Its results stay on disk.
+
+    Parameters
+    ----------
+    node : Job
+        The node.
+
+    Returns
+    -------
+    Failure or None
+        What went wrong, if anything did.
+    """
     try:
         node.run()
     except Exception as error:
@@ -99,6 +184,7 @@ def run_node(node: Any) -> Failure | None:
 
 @contextmanager
 def quiet_nipype() -> Iterator[None]:
+    """Silence Nipype's loggers within a block."""
     with ExitStack() as restore:
         for name in ("workflow", "interface", "utils"):
             logger = logging.getLogger(f"nipype.{name}")

@@ -20,11 +20,11 @@ from pathlib import Path
 from typing import Any
 
 from nipype_confound.errors import RunError
-from nipype_confound.execution.nodes import DISK_LAG, Failure, Job, expect_whole
-from nipype_confound.execution.resources import parsed
-from nipype_confound.execution.scheduler import NodeFailed, Scheduler, python_calling, run_node
+from nipype_confound.execution.nodes import DISK_LAG, Failure, Job, wait_for_files
+from nipype_confound.execution.resources import split_sbatch_args
+from nipype_confound.execution.scheduler import NodeFailed, Scheduler, python_command, run_node
 
-FAULTS = {
+_FAULTS = {
     "FAILED": "failed.",
     "CANCELLED": "was cancelled.",
     "OUT_OF_MEMORY": "ran out of memory. Ask for more, as in --sbatch-args='--mem=16G'.",
@@ -58,16 +58,16 @@ _STOPPING = 120
 _USUAL_REASONS = ("Priority", "Resources", "Prolog", "WaitingForScheduling")
 
 
-class Unreachable(RunError):
+class _Unreachable(RunError):
     """Slurm did not answer. It may have done what was asked all the same."""
 
 
-class QueueFull(RunError):
+class _QueueFull(RunError):
     """Slurm takes no more of this user's jobs for now."""
 
 
 @dataclass(frozen=True)
-class Listed:
+class _QueueEntry:
     """A job, as ``squeue`` shows it."""
 
     number: int
@@ -79,17 +79,20 @@ class Listed:
 
     @property
     def is_over(self) -> bool:
-        return self.state == "COMPLETED" or self.state in FAULTS
+        """Whether the job has ended, well or badly."""
+        return self.state == "COMPLETED" or self.state in _FAULTS
 
     @property
-    def cure(self) -> str | None:
+    def remedy(self) -> str | None:
         """What to do if the job can never start. Of several partitions, the reason may concern only one."""
         if self.state != "PENDING" or "," in self.partitions:
             return None
-        return next((cure for name, cure in _NEVER_STARTS.items() if re.fullmatch(name, self.reason)), None)
+        return next(
+            (remedy for name, remedy in _NEVER_STARTS.items() if re.fullmatch(name, self.reason)), None
+        )
 
 
-def submit(script: Path, arguments: Sequence[str]) -> tuple[int, str | None]:
+def _submit(script: Path, arguments: Sequence[str]) -> tuple[int, str | None]:
     """Return the job's number, and its cluster if that was chosen. A site's wrapper may print more."""
     answer = _call("sbatch", "--parsable", *arguments, str(script))
     found = re.findall(r"^(\d+)(?:;(\S+))?\s*$", answer, re.MULTILINE)
@@ -98,32 +101,32 @@ def submit(script: Path, arguments: Sequence[str]) -> tuple[int, str | None]:
     return int(found[-1][0]), found[-1][1] or None
 
 
-def jobs_in(folder: Path, clusters: str | None) -> list[Listed]:
+def _list_jobs(folder: Path, clusters: str | None) -> list[_QueueEntry]:
     """The user's jobs whose scripts are in `folder`. Slurm forgets a job some minutes after its end."""
     options = ["--all", "--states=all", f"--user={os.getuid()}", "--format=%i|%T|%P|%r|%o"]
     jobs, cluster = [], None
-    for line in _call("squeue", *_on(clusters), *options).splitlines():
+    for line in _call("squeue", *_cluster_options(clusters), *options).splitlines():
         if line.startswith("CLUSTER: "):
             cluster = line.split()[1]
         elif row := re.fullmatch(rf"(\d+)\|(\w+)\|(.*?)\|(.*)\|({re.escape(str(folder))}/[^/]+?)\s*", line):
-            jobs.append(Listed(int(row[1]), cluster, row[2], row[3], row[4], Path(row[5])))
+            jobs.append(_QueueEntry(int(row[1]), cluster, row[2], row[3], row[4], Path(row[5])))
     return jobs
 
 
-def recorded_state(number: int, cluster: str | None) -> str | None:
+def _recorded_state(number: int, cluster: str | None) -> str | None:
     """The state of a job that ``squeue`` has forgotten, where the site keeps accounts."""
     options = ["--allocations", "--noheader", "--parsable2", "--format=State", f"--jobs={number}"]
     try:
-        return next(iter(_call("sacct", *_on(cluster), *options).split()), None)
+        return next(iter(_call("sacct", *_cluster_options(cluster), *options).split()), None)
     except RunError:
         return None
 
 
-def cancel(numbers: Iterable[int], cluster: str | None) -> None:
-    _call("scancel", *_on(cluster), "--quiet", *map(str, numbers))
+def _cancel(numbers: Iterable[int], cluster: str | None) -> None:
+    _call("scancel", *_cluster_options(cluster), "--quiet", *map(str, numbers))
 
 
-def _on(clusters: str | None) -> list[str]:
+def _cluster_options(clusters: str | None) -> list[str]:
     return [f"--clusters={clusters}"] if clusters else []
 
 
@@ -141,13 +144,13 @@ def _call(*command: str) -> str:
             check=False,
         )
     except subprocess.TimeoutExpired:
-        raise Unreachable(f"{command[0]} gave no answer in {_ANSWER_SECONDS} s.") from None
+        raise _Unreachable(f"{command[0]} gave no answer in {_ANSWER_SECONDS} s.") from None
     except OSError as error:
         raise RunError(f"{command[0]} could not be started: {error.strerror}.") from None
     if done.returncode == 0:
         return done.stdout
     said = " ".join(done.stderr.split()).rstrip(".")
-    kind = QueueFull if _FULL.search(said) else Unreachable if _UNREACHABLE.search(said) else RunError
+    kind = _QueueFull if _FULL.search(said) else _Unreachable if _UNREACHABLE.search(said) else RunError
     raise kind(f"{command[0]} failed: {said}.")
 
 
@@ -172,27 +175,34 @@ class _BackOff:
 
 
 @dataclass
-class _Queued:
+class _Submitted:
     number: int
     script: Path
     submitted: float
     gone_since: float | None = None
     """When Slurm first failed to list the job as waiting or running."""
-    was_hopeless: bool = False
+    could_not_start: bool = False
 
 
 class Slurm(Scheduler):
-    """Submits each node when its inputs are ready."""
+    """A Nipype plugin that submits each node as a Slurm job once its inputs are ready.
+
+    Parameters
+    ----------
+    plugin_args : dict
+        What `runner.execute` gives every plugin: ``n_procs``, ``memory_gb``, ``max_jobs``, ``sbatch_args``,
+        the workflow's ``folder``, a ``status_callback``, and ``say``, which prints a line.
+    """
 
     submits_ahead = False
 
     def __init__(self, plugin_args: dict[str, Any]) -> None:
         super().__init__(plugin_args)
         self._batch: Path = plugin_args["folder"].resolve() / "batch"
-        self._arguments = parsed(plugin_args["sbatch_args"])
+        self._arguments = split_sbatch_args(plugin_args["sbatch_args"])
         self._cluster: str | None = None
         """Where the first job went, if there was a choice. Dependencies hold only within one cluster."""
-        self._jobs: dict[Job, _Queued] = {}
+        self._jobs: dict[Job, _Submitted] = {}
         self._ended: set[int] = set()
         self._said: set[str] = set()
         self._polling = _BackOff()
@@ -201,8 +211,9 @@ class Slurm(Scheduler):
 
     @contextmanager
     def session(self, nodes: list[Job]) -> Iterator[None]:
+        """Cancel an earlier run's jobs on entering, and this run's on leaving. See `Scheduler.session`."""
         self._batch.mkdir(parents=True, exist_ok=True)
-        self._cancel_those_left_behind()
+        self._cancel_orphans()
         self._polling.postpone()
         try:
             yield
@@ -210,21 +221,22 @@ class Slurm(Scheduler):
             self._cancel_ours()
 
     def start(self, node: Job, after: Collection[Job]) -> bool:
+        """Submit a node, unless the queue is full or Slurm has lately refused. See `Scheduler.start`."""
         is_full = len(self._jobs) >= self.plugin_args["max_jobs"]
         if (after and not self.submits_ahead) or is_full or (self._refusals and not self._refusals.is_due):
             return False
         script = self._write_script(node)
         try:
-            number, cluster = submit(script, self._options(node, script, after))
-        except (QueueFull, Unreachable) as error:
-            found = self._accepted_anyway(script) if isinstance(error, Unreachable) else None
+            number, cluster = _submit(script, self._options(node, script, after))
+        except (_QueueFull, _Unreachable) as error:
+            found = self._accepted_anyway(script) if isinstance(error, _Unreachable) else None
             if not found:
                 script.with_suffix(".pickle").unlink()  # should the job turn up later, it can do nothing
                 script.unlink()
                 self._refused(error)
                 return False
             number, cluster = found.number, found.cluster
-        self._jobs[node], self._refusals = _Queued(number, script, time.monotonic()), None
+        self._jobs[node], self._refusals = _Submitted(number, script, time.monotonic()), None
         if cluster and not self._cluster:
             self._cluster = cluster
             self._cluster_file.write_text(cluster)
@@ -233,6 +245,7 @@ class Slurm(Scheduler):
         return True
 
     def finished(self) -> list[Job]:
+        """Look for the files of ended jobs, and now and then ask Slurm. See `Scheduler.finished`."""
         time.sleep(_QUICKEST / 4)
         # Slurm is asked first, so that a job which it calls ended has already left its word.
         listed = self._poll() if self._jobs and self._polling.is_due else None
@@ -243,7 +256,7 @@ class Slurm(Scheduler):
             self._ended.add(job.number)
             if failure := job.script.with_suffix(".ended").read_text():
                 raise NodeFailed(node, Failure(**json.loads(failure)))
-            expect_whole(Path(node.output_dir()))
+            wait_for_files(Path(node.output_dir()))
             self._refusals = None
         # In the order of submission, since Slurm cancels the jobs that waited for the one at fault.
         if listed is not None:
@@ -255,22 +268,22 @@ class Slurm(Scheduler):
 
     @property
     def _clusters(self) -> str | None:
-        return self._cluster or clusters_in(self._arguments)
+        return self._cluster or named_clusters(self._arguments)
 
     @property
     def _cluster_file(self) -> Path:
         return self._batch.with_name("slurm_cluster")
 
     def _write_script(self, node: Job) -> Path:
-        """By the script's path a job is known as ours, which leaves its name and comment to the user."""
+        """Write a node's script. Its path marks the job as ours, which leaves the job's name to the user."""
         script = self._batch / f"{node.label}-{secrets.token_hex(4)}.sh"
         script.with_suffix(".pickle").write_bytes(pickle.dumps(node))
-        command = python_calling(run_job, str(script.with_suffix(".pickle")))
+        command = python_command(run_job, str(script.with_suffix(".pickle")))
         script.write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
         return script
 
     def _options(self, node: Job, script: Path, after: Collection[Job]) -> list[str]:
-        """Of two values for an option the later counts. Those `after` carry any dependency of the user's."""
+        """List a job's ``sbatch`` options. Of two values the later counts, so the user's follow ours."""
         options = [f"--job-name={node.label}", f"--output={script.with_suffix('.log')}"]
         node.ask_for(self.plugin_args["memory_gb"])
         options += [*node.request.arguments(self._arguments), *self._arguments]
@@ -281,8 +294,8 @@ class Slurm(Scheduler):
             options += [f"--dependency=afterok:{numbers}", "--kill-on-invalid-dep=yes"]
         return options
 
-    def _accepted_anyway(self, script: Path) -> Listed | None:
-        """A busy controller can time out and still queue the job, which must not then run twice."""
+    def _accepted_anyway(self, script: Path) -> _QueueEntry | None:
+        """Find a job that a busy controller queued though it timed out, lest the job run twice."""
         time.sleep(_QUICKEST)
         return next((job for job in self._listing(self._clusters) if job.script == script), None)
 
@@ -293,10 +306,10 @@ class Slurm(Scheduler):
         self._refusals.postpone()
         self._say(f"{error} Waiting, to submit again.")
 
-    def _poll(self) -> dict[int, Listed] | None:
-        """Jobs go on while Slurm does not answer, and so does the run."""
+    def _poll(self) -> dict[int, _QueueEntry] | None:
+        """List our jobs by number, or return None while Slurm does not answer. The run goes on meanwhile."""
         try:
-            listed = jobs_in(self._batch, self._clusters)
+            listed = _list_jobs(self._batch, self._clusters)
         except RunError as error:
             self._outage = self._outage or _BackOff()
             if self._outage.age > _PATIENCE:
@@ -308,32 +321,32 @@ class Slurm(Scheduler):
         self._outage = None
         return {job.number: job for job in listed}
 
-    def _listing(self, clusters: str | None) -> list[Listed]:
+    def _listing(self, clusters: str | None) -> list[_QueueEntry]:
         """Ask until Slurm answers."""
         tries = _BackOff()
         while True:
             try:
-                return jobs_in(self._batch, clusters)
-            except Unreachable as error:
+                return _list_jobs(self._batch, clusters)
+            except _Unreachable as error:
                 if tries.age > _PATIENCE:
                     raise
                 self._say(f"{error} Waiting, to ask again.")
             time.sleep(tries.wait)
             tries.postpone()
 
-    def _check(self, node: Job, job: _Queued, listed: Listed | None) -> None:
-        """Raise if a job that has left no word never will."""
+    def _check(self, node: Job, job: _Submitted, listed: _QueueEntry | None) -> None:
+        """Raise if a job that has left no file never will."""
         name, now = f"Slurm job {job.number} ({node.label})", time.monotonic()
-        state = listed.state if listed else recorded_state(job.number, self._cluster)
+        state = listed.state if listed else _recorded_state(job.number, self._cluster)
         if listed and state == "PENDING":
-            if listed.cure and job.was_hopeless:
-                raise RunError(f"{name} can never start: {listed.reason}. {listed.cure}")
+            if listed.remedy and job.could_not_start:
+                raise RunError(f"{name} can never start: {listed.reason}. {listed.remedy}")
             is_news = listed.reason not in _USUAL_REASONS or now - job.submitted > _SLOWEST
-            if is_news and not listed.cure and listed.reason not in ("None", "Dependency"):
+            if is_news and not listed.remedy and listed.reason not in ("None", "Dependency"):
                 self._say(f"Slurm keeps jobs waiting. Its reason: {listed.reason}.")
-        job.was_hopeless = bool(listed and listed.cure)
-        if state in FAULTS and state != "FAILED":
-            raise RunError(f"{name} {FAULTS[state]}{_log_of(job)}")
+        job.could_not_start = bool(listed and listed.remedy)
+        if state in _FAULTS and state != "FAILED":
+            raise RunError(f"{name} {_FAULTS[state]}{_describe_log(job)}")
         if state not in (None, "COMPLETED", "FAILED"):
             job.gone_since = None
             return
@@ -343,42 +356,42 @@ class Slurm(Scheduler):
             self._polling.due = min(self._polling.due, now + DISK_LAG / 2)
             return
         if state is None:
-            raise RunError(f"{name} has left Slurm's queue without finishing.{_log_of(job)}")
-        if state == "FAILED" and _log_of(job):
-            raise RunError(f"{name} failed.{_log_of(job)}")
+            raise RunError(f"{name} has left Slurm's queue without finishing.{_describe_log(job)}")
+        if state == "FAILED" and _describe_log(job):
+            raise RunError(f"{name} failed.{_describe_log(job)}")
         raise RunError(f"{name} ended, but left no files in {self._batch}. Do all hosts share that disk?")
 
-    def _cancel_those_left_behind(self) -> None:
-        """A killed run's jobs would write in the same folders as this run's."""
+    def _cancel_orphans(self) -> None:
+        """Cancel a killed run's jobs, which would write in the same folders as this run's."""
         earlier = self._cluster_file.read_text() if self._cluster_file.exists() else self._clusters
         for clusters in {earlier, self._clusters}:
             if left := self._cancel_listed(self._listing(clusters), clusters):
                 raise RunError(f"Slurm job {left[0]} of an earlier run in this work folder has not stopped.")
 
     def _cancel_ours(self) -> None:
-        """By number first, since a job that is not listed may be running all the same."""
+        """Cancel this run's jobs: by number first, since an unlisted one may be running all the same."""
         numbers = [job.number for job in self._jobs.values()]
         try:
             if numbers:
-                cancel(reversed(numbers), self._cluster)
-            self._cancel_listed(jobs_in(self._batch, self._clusters), self._clusters)
+                _cancel(reversed(numbers), self._cluster)
+            self._cancel_listed(_list_jobs(self._batch, self._clusters), self._clusters)
         except RunError as error:
             if numbers:
                 self._say(f"{error} These jobs may still be queued: {' '.join(map(str, numbers))}.")
 
-    def _cancel_listed(self, listed: list[Listed], clusters: str | None) -> list[int]:
+    def _cancel_listed(self, listed: list[_QueueEntry], clusters: str | None) -> list[int]:
         """Cancel and wait, and return the jobs that would not stop."""
         tries = _BackOff()
         while live := [job for job in listed if not job.is_over and job.number not in self._ended]:
             if tries.age > _STOPPING:
                 break
-            with suppress(Unreachable):
+            with suppress(_Unreachable):
                 for cluster in {job.cluster for job in live}:
-                    cancel([job.number for job in live if job.cluster == cluster], cluster)
+                    _cancel([job.number for job in live if job.cluster == cluster], cluster)
             time.sleep(tries.wait)
             tries.postpone()
-            with suppress(Unreachable):
-                listed = jobs_in(self._batch, clusters)
+            with suppress(_Unreachable):
+                listed = _list_jobs(self._batch, clusters)
         return [job.number for job in live]
 
     def _say(self, line: str) -> None:
@@ -388,12 +401,12 @@ class Slurm(Scheduler):
 
 
 class SlurmGraph(Slurm):
-    """Submits nodes ahead of their inputs, as jobs that depend on one another."""
+    """A `Slurm` plugin that submits nodes ahead of their inputs, as jobs that depend on one another."""
 
     submits_ahead = True
 
 
-def _log_of(job: _Queued) -> str:
+def _describe_log(job: _Submitted) -> str:
     """A sentence on the job's log, with its last line, where it has any."""
     log = job.script.with_suffix(".log")
     if not log.exists():
@@ -403,7 +416,16 @@ def _log_of(job: _Queued) -> str:
 
 
 def run_job(node_file: str) -> None:
-    """Run a pickled node, and leave word of the outcome beside it, which outlasts the scheduler's."""
+    """Run a pickled node inside a Slurm job, and exit with its status.
+
+    It leaves an ``.ended`` file, which is empty or holds the `Failure` as JSON. That outlasts Slurm's own
+    record.
+
+    Parameters
+    ----------
+    node_file : str
+        The path of the pickle.
+    """
     path = Path(node_file)
     node = pickle.loads(path.read_bytes())
     failure = run_node(node)
@@ -413,8 +435,19 @@ def run_job(node_file: str) -> None:
     sys.exit(1 if failure else 0)
 
 
-def clusters_in(arguments: Sequence[str]) -> str | None:
-    """The clusters that ``sbatch`` would choose among, where the user has named any."""
+def named_clusters(arguments: Sequence[str]) -> str | None:
+    """Find the clusters that ``sbatch`` would choose among.
+
+    Parameters
+    ----------
+    arguments : sequence of str
+        The user's ``sbatch`` arguments, which override the environment.
+
+    Returns
+    -------
+    str or None
+        The names with commas between, or None if the user has named none.
+    """
     clusters = os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
     for argument, following in zip(arguments, [*arguments[1:], None], strict=False):
         if named := re.fullmatch(r"(?:-M|--clusters?(?:=|$))(.*)", argument):

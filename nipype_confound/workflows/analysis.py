@@ -4,8 +4,8 @@ import json
 
 from nipype import Workflow
 
-from nipype_confound.execution.nodes import Job, Writer, boundary, fan_out, merged, same
-from nipype_confound.execution.resources import Budget, plugin_of
+from nipype_confound.execution.nodes import Job, Writer, boundary, fan_out, merge_node, same
+from nipype_confound.execution.resources import Budget, plugin_name
 from nipype_confound.interfaces.collect import CollectResults
 from nipype_confound.interfaces.derivative import DescribeRun, WriteDerivative
 from nipype_confound.interfaces.design import BuildKernels, DrawShuffles, MakeSplits
@@ -92,7 +92,7 @@ def init_analysis_wf(
     if out_dir:
         write = Writer(WriteDerivative(out_dir=out_dir), "write", mem_gb=budget.table_gb)
         workflow.connect([(collect, write, same("results_file")), (write, outputnode, same("report"))])
-        if budget.n_jobs > 1 and settings.command == "run" and plugin_of(settings.resources) == "MultiProc":
+        if budget.n_jobs > 1 and settings.command == "run" and plugin_name(settings.resources) == "MultiProc":
             n_parts = min(budget.n_jobs, _MOST_DRAWING)
 
             def make_drawer(part: int) -> Job:
@@ -154,7 +154,7 @@ def init_comparison_wf(*, settings: Settings, budget: Budget, name: str = "compa
     ])  # fmt: skip
     for output in ("fit_file", "evaluation_file", *_FILES):
         plural = output.removesuffix("s") + "s"
-        merge, connections = merged(strategy_wfs, f"outputnode.{output}", plural)
+        merge, connections = merge_node(strategy_wfs, f"outputnode.{output}", plural)
         workflow.connect([*connections, (merge, outputnode, [("out", plural)])])
 
     if estimator is not None:

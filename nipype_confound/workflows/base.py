@@ -5,7 +5,7 @@ from typing import Unpack
 
 from nipype import Workflow
 
-from nipype_confound.execution.nodes import boundary, hold_to, same
+from nipype_confound.execution.nodes import apply_resources, boundary, same
 from nipype_confound.execution.resources import Budget, embedded_budget
 from nipype_confound.io.anatomy.parcellations import check_annot
 from nipype_confound.io.bids.derivative import check_folder
@@ -109,5 +109,5 @@ def _init_embedded_wf(settings: Settings, out_dir: str | os.PathLike[str] | None
         name=name,
     )
     workflow.connect([(inputnode, features_wf, same(*INPUT_FIELDS, into="inputnode"))])
-    hold_to(workflow, settings.resources)
+    apply_resources(workflow, settings.resources)
     return workflow

@@ -8,7 +8,7 @@ import pytest
 from nipype_confound import run_analysis
 from nipype_confound.execution import resources
 from nipype_confound.execution.local import MultiProc
-from nipype_confound.execution.resources import memory_of
+from nipype_confound.execution.resources import memory_budget
 from nipype_confound.options.analysis import ResourceOptions
 
 GIB = 2**30
@@ -36,7 +36,7 @@ def large_machine(monkeypatch, tmp_path):
 def test_a_slurm_allocation(large_machine, monkeypatch, variables, gib, cores):
     for name, value in variables.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
-    assert (memory_of(ResourceOptions()), resources.cores_here()) == (0.8 * gib, cores)
+    assert (memory_budget(ResourceOptions()), resources.available_cores()) == (0.8 * gib, cores)
 
 
 @pytest.mark.parametrize("root", ["/", "/slurm", "/slurm/job"], ids=["host", "branch", "container"])
@@ -54,7 +54,7 @@ def test_the_limit_of_an_enclosing_control_group(large_machine, tmp_path, versio
     name, unlimited = ("memory.limit_in_bytes", 2**63 - 4096) if version == 1 else ("memory.max", "max")
     (job / name).write_text(f"{8 * GIB}\n")
     (job / "step" / name).write_text(f"{unlimited}\n")
-    assert resources.memory_here() == 8 * GIB
+    assert resources.available_memory() == 8 * GIB
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_workers_start_only_where_they_pay_or_are_asked_for(data, monkeypatch, o
     def add_worker(plugin):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(resources, "cores_here", lambda: 4)
+    monkeypatch.setattr(resources, "available_cores", lambda: 4)
     monkeypatch.setattr(MultiProc, "_add_worker", add_worker)
     study = {"participants": data / "participants.tsv", "features": data / "regions.tsv", "target": "score"}
     options = {"confounds": ["site"], "strategies": ["images-only"], "permutations": 0, **options}

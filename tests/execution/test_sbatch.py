@@ -9,9 +9,9 @@ from nipype.interfaces.utility import Merge
 
 from nipype_confound import InputError
 from nipype_confound.execution.nipype_private import all_nodes
-from nipype_confound.execution.nodes import Job, hold_to
-from nipype_confound.execution.resources import Request, parsed
-from nipype_confound.execution.slurm import clusters_in
+from nipype_confound.execution.nodes import Job, apply_resources
+from nipype_confound.execution.resources import Request, split_sbatch_args
+from nipype_confound.execution.slurm import named_clusters
 from nipype_confound.options.analysis import ResourceOptions
 from nipype_confound.workflows import init_confound_wf
 
@@ -27,7 +27,7 @@ CPUS, MEMORY = "--cpus-per-task=2", "--mem=100M"
     ],
 )
 def test_we_ask_only_for_what_the_user_has_not(users, ours):
-    assert Request(2, 100).arguments(parsed(users)) == ours
+    assert Request(2, 100).arguments(split_sbatch_args(users)) == ours
 
 
 def test_the_environment_can_ask_too(monkeypatch):
@@ -38,14 +38,14 @@ def test_the_environment_can_ask_too(monkeypatch):
 @pytest.mark.parametrize("text", ["--array=1-4", "--wait", "--wrap=true", "--test-only", "--quiet", "'open"])
 def test_arguments_that_would_not_queue_one_job_are_refused(text):
     with pytest.raises(InputError, match="--sbatch-args"):
-        parsed(text)
+        split_sbatch_args(text)
 
 
 @pytest.mark.parametrize(
     "text", ["-M a,b", "-Ma,b", "--clusters a,b", "--cluster=a,b --cluster-constraint=c"]
 )
 def test_clusters_are_found_in_each_spelling(text):
-    assert clusters_in(parsed(text)) == "a,b"
+    assert named_clusters(split_sbatch_args(text)) == "a,b"
 
 
 @pytest.mark.parametrize("plugin", ["SLURM", "SLURMGraph"])
@@ -60,7 +60,7 @@ def test_under_nipypes_own_plugins(tmp_path, monkeypatch, plugin, given, memory)
     monkeypatch.chdir(tmp_path)
     workflow = Workflow("theirs", base_dir=str(tmp_path))
     workflow.add_nodes([Job(Merge(1), "ours", mem_gb=2)])
-    hold_to(workflow, ResourceOptions(sbatch_args=given))
+    apply_resources(workflow, ResourceOptions(sbatch_args=given))
     with suppress(IndexError, RuntimeError):  # this sbatch gives no job to wait for
         workflow.run(plugin, {"max_tries": 0, "sbatch_args": "--partition=short"})
     assert [word for word in (tmp_path / "asked").read_text().split() if word.startswith("--mem")] == memory

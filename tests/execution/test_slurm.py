@@ -132,7 +132,8 @@ def test_the_users_memory_comment_and_squeue_settings_do_no_harm(
 
 
 def test_the_budget_within_a_job(cluster, tmp_path):
-    code = "from nipype_confound.execution.resources import *; print(memory_here() / 2**20, cores_here())"
+    code = "from nipype_confound.execution.resources import *; "
+    code += "print(available_memory() / 2**20, available_cores())"
     asked = ["--mem-per-cpu=1000M", "--cpus-per-task=2", f"--output={tmp_path}/said"]
     cluster.ask("sbatch", *asked, f"--wrap={sys.executable} -c '{code}'")
     wait_for(lambda: not cluster.queued())

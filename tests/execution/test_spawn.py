@@ -11,7 +11,7 @@ import pytest
 from nbclient import NotebookClient
 from support.harness import PATIENCE, has_ended, wait_for
 
-from nipype_confound.execution.resources import can_fork, plugin_of
+from nipype_confound.execution.resources import can_fork, plugin_name
 from nipype_confound.options.analysis import ResourceOptions
 
 # It has no guard against being imported, a class of its own, and a module beside it.
@@ -59,7 +59,7 @@ def script(data):
 
 def test_a_mac_runs_in_parallel_without_forking(monkeypatch):
     monkeypatch.setattr(psutil, "LINUX", False)
-    assert plugin_of(ResourceOptions(nprocs=2)) == "MultiProc" and not can_fork()
+    assert plugin_name(ResourceOptions(nprocs=2)) == "MultiProc" and not can_fork()
 
 
 def test_a_script_without_a_guard_runs_once_and_in_silence(script):
