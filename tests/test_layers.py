@@ -13,16 +13,15 @@ LAYERS = [
     {"api"},
     {"workflows"},
     {"interfaces", "plotting", "estimators"},
-    {"report"},
+    {"report", "analysis"},
     {"results"},
     {"execution"},
     {"io"},
     {"store"},
-    {"spaces"},
-    {"methods"},
+    {"spaces", "methods", "data", "models", "evaluation"},
     {"messages"},
     {"options"},
-    {"errors", "_version"},
+    {"errors", "_version", "wording"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

@@ -15,7 +15,7 @@ from nipype_confound.methods.remedies.earlier import EarlierAdjustment
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.streaming import block_width
 from nipype_confound.options.analysis import AdjustmentOptions
-from nipype_confound.store.adjustment import pack_adjustment, read_adjustment
+from nipype_confound.store.adjustment import pack_adjustment
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.features import FeatureFile, creating_features
 from nipype_confound.store.lineage import Lineage, only
@@ -85,7 +85,7 @@ class AdjustConfounds(Step):
             on_controls=self.inputs.fit_on != "all" and cohort.controls is not None,
             blocks=features.blocks(width := block_width(len(cohort))),
         )
-        earlier, path = read_adjustment(features), folder / "adjusted.nc"
+        earlier, path = features.adjustment, folder / "adjusted.nc"
         record = pack_adjustment(earlier.then(adjustment) if earlier else adjustment)
         with creating_features(
             path, list(cohort.scans), features.space, features.space.dtype, features.notes, record

@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import pandas as pd
 from nipype.interfaces.base import BaseInterfaceInputSpec, SimpleInterface, isdefined, traits
 
 from nipype_confound._version import __version__
@@ -15,6 +14,7 @@ from nipype_confound.execution.nodes import limited_threads, recording_failure
 from nipype_confound.interfaces.hashing import file_states
 from nipype_confound.interfaces.traits import traits_of
 from nipype_confound.io.files import flatten
+from nipype_confound.models.predictions import labelled  # noqa: F401
 from nipype_confound.options.base import Options
 from nipype_confound.store import netcdf
 from nipype_confound.store.digest import digest
@@ -81,11 +81,6 @@ def option_traits(*groups: type[Options], only: Collection[str] = ()) -> Any:
     }
     metaclass: Any = type(InputSpec)
     return metaclass("_" + "".join(group.__name__ for group in groups), (InputSpec,), declared)
-
-
-def labelled(table: pd.DataFrame, **labels: str | int) -> pd.DataFrame:
-    """A table with some constant columns put in front."""
-    return table.assign(**labels)[[*labels, *table.columns]]
 
 
 class Step(SimpleInterface):

@@ -6,14 +6,20 @@ from typing import Any
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
 from nipype_confound.interfaces.base import Step, option_traits
-from nipype_confound.interfaces.study import FeaturesInputSpec, PartInputSpec, SplitsInputSpec, Study, share
+from nipype_confound.interfaces.study import (
+    FeaturesInputSpec,
+    PartInputSpec,
+    SplitsInputSpec,
+    build_kernels,
+    load_study,
+    share,
+)
 from nipype_confound.methods.sample.cohort import Cohort
 from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.shuffles import draw_shuffles
+from nipype_confound.methods.sample.shuffles import draw_all_shuffles, frozen_shuffles
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.options.analysis import AdjustmentOptions, DesignOptions, KernelOptions, SeedOptions
 from nipype_confound.options.strategies import STRATEGIES, transforms_of
-from nipype_confound.report.cautions import frozen_shuffles
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.lineage import Lineage, spline_mark
 from nipype_confound.store.plan import read_plan, write_plan, write_shuffles
@@ -89,8 +95,8 @@ def shuffles_mark(permutations: int, seed: int) -> Lineage:
 
 
 def shuffles_into(folder: Path, cohort: Cohort, plan: Plan, n_shuffles: int, seed: int) -> str:
-    shuffles = {name: draw_shuffles(cohort, plan, name, n_shuffles, seed) for name in plan.conditions}
-    notes = [note for name, rows in shuffles.items() for note in frozen_shuffles(name, rows, cohort, plan)]
+    shuffles = draw_all_shuffles(cohort, plan, n_shuffles, seed)
+    notes = list(frozen_shuffles(shuffles, cohort, plan))
     return write_shuffles(folder / "shuffles.nc", shuffles, cohort, notes)
 
 
@@ -130,10 +136,10 @@ class BuildKernels(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         inputs = self.inputs
-        study = Study.load(inputs, self._options(AdjustmentOptions).spline_df)
+        study = load_study(inputs, self._options(AdjustmentOptions).spline_df)
         splits = study.plan.fitted(inputs.with_final)
         work = [(transform, split) for split in splits for transform in transforms_of(inputs.strategies)]
         ours = share(work, inputs.part, inputs.n_parts)
         return {
-            "kernel_file": study.build_kernels(folder / "kernels.nc", ours, inputs.kernel, inputs.memory_gb)
+            "kernel_file": build_kernels(study, folder / "kernels.nc", ours, inputs.kernel, inputs.memory_gb)
         }

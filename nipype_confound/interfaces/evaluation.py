@@ -1,28 +1,21 @@
 """The interfaces that judge: a strategy's predictions, and the confounds themselves."""
 
-from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec
 
-from nipype_confound.errors import InputError
-from nipype_confound.interfaces.base import Step, labelled, option_traits
+from nipype_confound.analysis import audit_confounds
+from nipype_confound.interfaces.base import Step, option_traits
 from nipype_confound.interfaces.study import SplitsInputSpec, features_of
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.evidence.audit import MOST_FEATURES, audit
-from nipype_confound.methods.evidence.evaluation import evaluate
-from nipype_confound.methods.evidence.scorer import Scorer
-from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.methods.evidence.evaluation import score
 from nipype_confound.options.analysis import EvaluationOptions, SeedOptions
-from nipype_confound.report.candidates import worded_audit
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort
-from nipype_confound.store.features import FeatureFile
-from nipype_confound.store.null import read_null, read_reference
 from nipype_confound.store.plan import read_plan
+from nipype_confound.store.predictions import read_fit, read_nulls
 
 
 class _StratifiedEvaluationInputSpec(SplitsInputSpec, option_traits(EvaluationOptions, SeedOptions)):  # type: ignore[misc]
@@ -58,35 +51,16 @@ class StratifiedEvaluation(Step):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort, seed = read_cohort(self.inputs.cohort_file), self._options(SeedOptions).seed
         plan = read_plan(self.inputs.splits_file, cohort)
-        fit = netcdf.read(self.inputs.fit_file, "fit", skip=("weight_map", "pattern_map", "fits"))
-        strategy, null_files = fit.meta["strategy"], self._given("null_files")
-        options, parts, has_reference = self._options(EvaluationOptions), defaultdict(list), False
-        for condition, splits in plan.conditions.items():
-            scorer = Scorer(cohort, plan, condition, options)
-            rows = fit.tables["predictions"].query("condition == @condition")
-            tested = np.concatenate([split.test for split in splits])
-            # A fit of format version 1 has no lineage to vouch for it.
-            if not np.array_equal(rows["participant_id"], cohort.subjects[tested]):
-                raise InputError(
-                    f"{self.inputs.fit_file} was fitted to other splits than {self.inputs.splits_file}."
-                )
-            if not np.array_equal(rows["observed"], cohort.target.values[tested]):
-                raise InputError(
-                    f"{self.inputs.fit_file} was fitted to another target than "
-                    f"that of {self.inputs.cohort_file}."
-                )
-            null = read_null(null_files, strategy, splits) if null_files else None
-            reference = read_reference(null_files, splits) if null_files else None
-            has_reference |= reference is not None
-            evaluation = evaluate(scorer, cohort.target.predictions_in(rows), seed, null, reference)
-            for name, table in vars(evaluation).items():
-                parts[name].append(labelled(table, condition=condition, strategy=strategy))
-        tables = {name: pd.concat(pieces) for name, pieces in parts.items()}
+        options = self._options(EvaluationOptions)
+        predictions = read_fit(self.inputs.fit_file, cohort, plan, with_maps=False)
+        if null_files := self._given("null_files"):
+            predictions = replace(predictions, nulls=read_nulls(null_files, predictions.strategy, plan))
+        tables = score(predictions, options, seed).tables
         meta = {
-            "strategy": strategy,
+            "strategy": predictions.strategy,
             "seed": seed,
             "options": options.values(),
-            "has_reference": has_reference,
+            "has_reference": predictions.has_cheaper_null,
         }
         stored = netcdf.Stored(tables=tables, meta=meta)
         outputs = {"evaluation_file": netcdf.write(folder / "evaluation.nc", "evaluation", stored)}
@@ -125,15 +99,10 @@ class AuditConfounds(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort, path = read_cohort(self.inputs.cohort_file), self._given("features_file")
-        features = _spread_sample(features_of(cohort, path)) if path else None
-        table = worded_audit(audit(cohort, features, self._options(SeedOptions).seed), cohort)
+        features = features_of(cohort, path) if path else None
+        table = audit_confounds(cohort, features, self._options(SeedOptions).seed).tables["audit"]
         write_tsv(table, folder / "audit.tsv")
         return {
             "audit_file": netcdf.write(folder / "audit.nc", "audit", netcdf.Stored(tables={"audit": table})),
             "audit_table": str(folder / "audit.tsv"),
         }
-
-
-def _spread_sample(features: FeatureFile) -> Array:
-    step = -(-features.shape[1] // MOST_FEATURES)
-    return np.hstack([block[:, ::step].copy() for block in features.blocks(32 * step)])

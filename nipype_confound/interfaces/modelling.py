@@ -12,7 +12,7 @@ from nipype.interfaces.base import File, InputMultiObject, isdefined, traits
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces.base import Step, option_traits
 from nipype_confound.interfaces.hashing import estimator_digest
-from nipype_confound.interfaces.study import FeaturesInputSpec, Study
+from nipype_confound.interfaces.study import FeaturesInputSpec, build_kernels, load_study
 from nipype_confound.methods.checks import check_strategy
 from nipype_confound.methods.fitting import Fitted, SplitFitter
 from nipype_confound.methods.models.candidates import most_rank
@@ -21,6 +21,7 @@ from nipype_confound.methods.models.ready_made import as_estimator
 from nipype_confound.methods.models.reweighted import is_stand_in
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import accumulate
+from nipype_confound.models.study import Study
 from nipype_confound.options.analysis import ModelOptions, SeedOptions, WeightOptions
 from nipype_confound.options.estimator import SHORT_NAMES, imported
 from nipype_confound.options.strategies import BASELINE, STRATEGIES, STRATEGY_OPTIONS, Strategy, unheeded
@@ -97,7 +98,7 @@ class StrategyFitter:
             return self
         work = [(self.strategy.transform, split) for split in splits]
         return replace(
-            self, kernel_files=[self.study.build_kernels(folder / "kernels.nc", work, self.kernel)]
+            self, kernel_files=[build_kernels(self.study, folder / "kernels.nc", work, self.kernel)]
         )
 
     def on(self, split: Split) -> SplitFitter:
@@ -172,7 +173,7 @@ class ModelStep(Step):
     def _fitter(self) -> StrategyFitter:
         options, strategy = self._options(ModelOptions), self._strategy
         weights = read_weights(path) if (path := self._given("weights_file")) else None
-        study = Study.load(self.inputs, options.spline_df)
+        study = load_study(self.inputs, options.spline_df)
         estimator = as_estimator(self.inputs.own_estimator(), study.cohort.target.is_categorical)
         check_strategy(study.cohort, study.plan, strategy, options, estimator)
         if estimator is not None and not strategy.uses_features:

@@ -1,30 +1,24 @@
 """The interfaces that score predictions made elsewhere."""
 
-import json
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from nipype.interfaces.base import File, TraitedSpec
 
-from nipype_confound.interfaces.base import Step, labelled, option_traits
-from nipype_confound.interfaces.collect import CollectResults
-from nipype_confound.interfaces.evaluation import AuditConfounds
+from nipype_confound.analysis import audit_confounds, evaluate
+from nipype_confound.interfaces.base import Step, option_traits
 from nipype_confound.interfaces.study import SplitsInputSpec
 from nipype_confound.io.outside.reading import Outside, read_outside
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.evidence.outside import EXTERNAL, evaluate_outside, with_calibration
-from nipype_confound.methods.evidence.scorer import Scorer
-from nipype_confound.methods.remedies.crossfit import cross_fitted
-from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.shuffles import draw_shuffles
+from nipype_confound.methods.evidence.evaluation import score
+from nipype_confound.methods.evidence.outside import outside_predictions
+from nipype_confound.methods.sample.cohort import Cohort
+from nipype_confound.methods.sample.splits import Plan
+from nipype_confound.models.predictions import Predictions, stacked
 from nipype_confound.options.analysis import EvaluationOptions, SeedOptions
 from nipype_confound.options.inputs import ParticipantOptions
-from nipype_confound.options.outside import CORRECTED, OutsideOptions
-from nipype_confound.report.cautions import frozen_shuffles
-from nipype_confound.results import ResultData
+from nipype_confound.options.outside import OutsideOptions
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort, write_cohort
 from nipype_confound.store.plan import read_plan, write_plan
@@ -56,8 +50,7 @@ class _ScorePredictionsInputSpec(SplitsInputSpec, _ScoringSpec):
 
 
 class _ScorePredictionsOutputSpec(TraitedSpec):
-    fit_file = File(exists=True, desc="the predictions, with any corrected ones")
-    evaluation_file = File(exists=True, desc="every model's tables")
+    evaluation_file = File(exists=True, desc="every model's predictions and scores")
 
 
 class ScorePredictions(Step):
@@ -67,46 +60,20 @@ class ScorePredictions(Step):
     output_spec = _ScorePredictionsOutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        cohort, seed = with_calibration(read_cohort(self.inputs.cohort_file)), self.inputs.seed
-        plan, options = read_plan(self.inputs.splits_file, cohort), self._options(EvaluationOptions)
-        given = netcdf.read(self.inputs.fit_file, "fit").tables["predictions"]
-        parts = defaultdict(list)
-        warnings: list[str] = []
-        for condition in plan.conditions:
-            scorer = Scorer(cohort, plan, condition, options)
-            shuffles = draw_shuffles(cohort, plan, condition, max(self.inputs.permutations - 1, 0), seed)
-            warnings += frozen_shuffles(condition, shuffles, cohort, plan) if len(shuffles) else ()
-            for name, rows in self._models(given[given["condition"] == condition], scorer):
-                predicted = cohort.target.predictions_in(rows)
-                evaluation = evaluate_outside(scorer, predicted, seed, shuffles, plan.design == EXTERNAL)
-                parts["predictions"].append(rows)
-                for kind, table in vars(evaluation).items():
-                    parts[kind].append(labelled(table, condition=condition, strategy=name))
-        tables = {name: pd.concat(pieces) for name, pieces in parts.items()}
-        fit = netcdf.Stored(tables={"predictions": tables.pop("predictions")})
-        meta = {"seed": seed, "options": options.values(), "has_reference": False, "warnings": warnings}
-        return {
-            "fit_file": netcdf.write(folder / "fit.nc", "fit", fit),
-            "evaluation_file": netcdf.write(
-                folder / "evaluation.nc", "evaluation", netcdf.Stored(tables=tables, meta=meta)
-            ),
-        }
-
-    def _models(self, given: pd.DataFrame, scorer: Scorer) -> list[tuple[str, pd.DataFrame]]:
-        models, cohort = [], scorer.cohort
-        for name, rows in given.groupby("strategy", sort=False):
-            models.append((str(name), rows))
-            if self.inputs.correct_offset:
-                corrected = cross_fitted(scorer, cohort.target.predictions_in(rows), self.inputs.seed)
-                models.append((f"{name}{CORRECTED}", _in_place_of(rows, corrected, cohort)))
-        return models
+        inputs, options = self.inputs, self._options(EvaluationOptions)
+        cohort, given = read_cohort(inputs.cohort_file), netcdf.read(inputs.fit_file, "fit")
+        models = _models(self, given.tables["predictions"], cohort, read_plan(inputs.splits_file, cohort))
+        tables = stacked(
+            [step.tables for each in models for step in (each, score(each, options, inputs.seed))]
+        )
+        meta = {"seed": inputs.seed, "options": options.values(), "has_reference": False}
+        stored = netcdf.Stored(tables=tables, meta=meta | {"warnings": models[0].warnings})
+        return {"evaluation_file": netcdf.write(folder / "evaluation.nc", "evaluation", stored)}
 
 
-def _in_place_of(rows: pd.DataFrame, corrected: Array, cohort: Cohort) -> pd.DataFrame:
-    """A person's interval was the model's own, and says nothing of the corrected prediction."""
-    columns = cohort.target.table_columns(corrected, np.full(len(rows), np.nan))
-    rows = rows.drop(columns=["predicted_low", "predicted_high"], errors="ignore")
-    return rows.assign(strategy=rows["strategy"] + CORRECTED, **columns)
+def _models(step: Step, table: pd.DataFrame, cohort: Cohort, plan: Plan) -> list[Predictions]:
+    options = {name: getattr(step.inputs, name) for name in ("permutations", "correct_offset", "seed")}
+    return outside_predictions(table, cohort, plan, **options)
 
 
 class _EvaluatePredictionsInputSpec(option_traits(*_GROUPS)):  # type: ignore[misc]
@@ -143,25 +110,14 @@ class EvaluatePredictions(Step):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         outside = read_outside(self._options(OutsideOptions), self._options(ParticipantOptions))
         options = {name: value for group in _GROUPS for name, value in self._options(group).values().items()}
-        provenance = {"command": "evaluate", **record_of(outside), "options": options}
-        files = staged(outside, folder)
-
-        def run(step: type[Step], **inputs: Any) -> Any:
-            return step(num_threads=self.inputs.num_threads, **inputs).run(cwd=folder).outputs
-
-        scored = run(ScorePredictions, **files, **{name: options[name] for name in SCORING_OPTIONS})
-        results_file = run(
-            CollectResults,
-            provenance=json.dumps(provenance),
-            cohort_file=files["cohort_file"],
-            splits_file=files["splits_file"],
-            audit_file=run(
-                AuditConfounds, cohort_file=files["cohort_file"], seed=self.inputs.seed
-            ).audit_file,
-            fit_files=scored.fit_file,
-            evaluation_files=scored.evaluation_file,
-        ).results_file
-        results = ResultData.read(results_file)
+        results = evaluate(
+            _models(self, outside.predictions, outside.cohort, outside.plan),
+            options=self._options(EvaluationOptions),
+            seed=self.inputs.seed,
+            others=[audit_confounds(outside.cohort, seed=self.inputs.seed)],
+            provenance={"command": "evaluate", **record_of(outside), "options": options},
+        )
+        results_file = results.write(folder / "results.nc")
         for name in _TABLES:
             write_tsv(results.table(name), folder / f"{name}.tsv")
         return {"results_file": results_file} | {

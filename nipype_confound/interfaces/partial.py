@@ -1,24 +1,17 @@
 """The interface that tests each feature's association with the target, given the confounds."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from nipype.interfaces.base import File, TraitedSpec, traits
 
-from nipype_confound.errors import InputError
+from nipype_confound.analysis import correlate_features
 from nipype_confound.interfaces.base import Step, option_traits
-from nipype_confound.interfaces.study import FeaturesInputSpec, Study
+from nipype_confound.interfaces.study import FeaturesInputSpec, load_study, shuffles_in
 from nipype_confound.io.images.maps import write_partials
-from nipype_confound.methods.patterns.partial import partial_correlations
-from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.methods.sample.shuffles import draw_shuffles
 from nipype_confound.options.analysis import AdjustmentOptions, ComparisonOptions, SeedOptions
 from nipype_confound.store import netcdf
-from nipype_confound.store.plan import read_shuffles
 from nipype_confound.store.space import feature_labels
 
 _Options: Any = option_traits(
@@ -56,35 +49,15 @@ class PartialCorrelations(Step):
     output_spec = _PartialCorrelationsOutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        study = Study.load(self.inputs, self._options(AdjustmentOptions).spline_df)
+        study = load_study(self.inputs, self._options(AdjustmentOptions).spline_df)
         n_shuffles = ComparisonOptions.pick({"permutations": self._given("permutations")}).n_shuffles
-        shuffles, space = self._shuffles(study, n_shuffles), study.features.space
-        found = partial_correlations(
-            study.cohort, study.features.blocks, shuffles, n_shuffles, study.spline_df
-        )
-
-        dims, levels = ("level", "feature"), study.cohort.target.output_levels
-        maps = xr.Dataset({"partial_map": (dims, found.partial), "p_fwe_map": (dims, found.p_fwe)})
-        maps = maps.assign_coords(level=np.array(levels, dtype=object)) if levels else maps.squeeze("level")
-        view = feature_labels(space).assign(largest_partial=("permutation", found.maxima))
+        path, space = self._given("shuffles_file"), study.features.space
+        shuffles = shuffles_in(path, study.cohort) if path else None
+        maps, maxima = correlate_features(study, n_shuffles, shuffles, self._options(SeedOptions).seed)
+        view = feature_labels(space).assign(largest_partial=("permutation", maxima))
         view = view.assign_coords(permutation=1 + np.arange(n_shuffles))
         written = write_partials(maps, space, folder, with_tables=True) if self.inputs.write_maps else []
         return {
             "partial_file": netcdf.write(folder / "partial.nc", "partial", netcdf.Stored(maps, view=view)),
             "map_files": list(map(str, written)),
         }
-
-    def _shuffles(self, study: Study, n_shuffles: int) -> Callable[[slice], Array]:
-        """A bias experiment's own shuffles keep each subject within its sets, which do not matter here."""
-        condition, path = next(iter(study.plan.conditions)), self._given("shuffles_file")
-        if n_shuffles and (not path or study.plan.drawn_by_target):
-            whole, seed = replace(study.plan, drawn_by_target=False), self._options(SeedOptions).seed
-            return draw_shuffles(study.cohort, whole, condition, n_shuffles, seed).__getitem__
-
-        def read(batch: slice) -> Array:
-            shuffles = read_shuffles(path, condition, batch)
-            if shuffles.shape != (batch.stop - batch.start, len(study.cohort)):
-                raise InputError(f"{path} was drawn for other subjects or fewer permutations.")
-            return shuffles
-
-        return read

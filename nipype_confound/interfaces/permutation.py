@@ -20,8 +20,9 @@ from nipype_confound.methods.numerics.regression import batches
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.options.analysis import ComparisonOptions
 from nipype_confound.store.lineage import Lineage
-from nipype_confound.store.null import NullPiece, read_null, read_reference, write_null
+from nipype_confound.store.null import NullPiece, write_null
 from nipype_confound.store.plan import read_shuffles
+from nipype_confound.store.predictions import read_nulls
 
 _SLOW_BATCH = 125
 
@@ -104,12 +105,9 @@ def _pieces(
 
 def _p_values(fitter: StrategyFitter, null_files: Sequence[Path]) -> pd.DataFrame:
     study, tables = fitter.study, []
+    nulls = read_nulls(null_files, fitter.name, study.plan)
     for condition, splits in study.plan.conditions.items():
         predicted = np.concatenate([fitter.fit(split, fitter.on(split)).predicted for split in splits])
-        null, reference = (
-            read_null(null_files, fitter.name, splits),
-            read_reference(null_files, splits),
-        )
-        table = p_value_table(Scorer(study.cohort, study.plan, condition), predicted, null, reference)
+        table = p_value_table(Scorer(study.cohort, study.plan, condition), predicted, nulls[condition])
         tables.append(labelled(table, condition=condition))
     return pd.concat(tables)

@@ -1,28 +1,22 @@
 """A cohort with its splits and its features, as the modelling interfaces load them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from nipype.interfaces.base import File, traits
 
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces.base import InputSpec
-from nipype_confound.methods.models.candidates import decompose, made_for, most_rank
-from nipype_confound.methods.models.components import Components
-from nipype_confound.methods.remedies.adjustment import TRANSFORMS, Transform
-from nipype_confound.methods.remedies.earlier import EarlierAdjustment
+from nipype_confound.methods.models.candidates import made_for, most_rank
 from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.splits import Plan, Split
-from nipype_confound.methods.streaming import accumulate, block_width, empty_sum, passes
-from nipype_confound.store.adjustment import read_adjustment
+from nipype_confound.methods.sample.shuffles import Shuffles
+from nipype_confound.methods.sample.splits import Split
+from nipype_confound.models.study import Study
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.features import FeatureFile
 from nipype_confound.store.kernels import write_kernels
-from nipype_confound.store.plan import read_plan
+from nipype_confound.store.plan import read_plan, read_shuffles
 
 
 class SplitsInputSpec(InputSpec):
@@ -62,85 +56,34 @@ def features_of(cohort: Cohort, path: str) -> FeatureFile:
     return features
 
 
-@dataclass(frozen=True, eq=False)
-class Part:
-    """The features that share a kernel: one block of a file, or all of it."""
-
-    features: FeatureFile
-    columns: slice
-    is_bounded: bool
-
-    @property
-    def n_features(self) -> int:
-        return self.columns.stop - self.columns.start
-
-    def blocks(self) -> Iterator[Array]:
-        return self.features.blocks(block_width(self.features.shape[0]), self.columns)
+def load_study(inputs: Any, spline_df: int) -> Study:
+    """Read the `cohort_file`, `splits_file` and `features_file` among a node's inputs."""
+    cohort = read_cohort(inputs.cohort_file)
+    return Study(
+        cohort, read_plan(inputs.splits_file, cohort), features_of(cohort, inputs.features_file), spline_df
+    )
 
 
-@dataclass(frozen=True, eq=False)
-class Study:
-    cohort: Cohort
-    plan: Plan
-    features: FeatureFile
-    spline_df: int
+def shuffles_in(path: str, cohort: Cohort) -> Shuffles:
+    """Return the reader of a file of shuffles, which refuses those of another size."""
 
-    @classmethod
-    def load(cls, inputs: Any, spline_df: int) -> "Study":
-        cohort = read_cohort(inputs.cohort_file)
-        return cls(
-            cohort,
-            read_plan(inputs.splits_file, cohort),
-            features_of(cohort, inputs.features_file),
-            spline_df,
-        )
+    def read(condition: str, batch: slice) -> Array:
+        shuffles = read_shuffles(path, condition, batch)
+        if shuffles.shape != (batch.stop - batch.start, len(cohort)):
+            raise InputError(f"{path} was drawn for other subjects or fewer permutations.")
+        return shuffles
 
-    @cached_property
-    def parts(self) -> list[Part]:
-        placed = self.features.space.placed_parts()
-        return [Part(self.features, columns, space.bounds_test_values) for _, space, columns in placed]
+    return read
 
-    def for_each_feature(self, by_part: Sequence[float] | Array) -> Array:
-        return np.repeat(by_part, [part.n_features for part in self.parts])
 
-    @cached_property
-    def earlier(self) -> EarlierAdjustment | None:
-        """What `AdjustConfounds` has done to the features."""
-        return read_adjustment(self.features)
-
-    def transform(self, name: str, split: Split, part: Part) -> Transform:
-        transform = TRANSFORMS[name](self.cohort, split, self.spline_df, part.blocks)
-        if self.earlier:
-            transform.after(self.earlier.design)
-        return transform
-
-    def build_kernels(
-        self, path: Path, work: Sequence[tuple[str, Split]], kernel: str, memory_gb: float = 1
-    ) -> str:
-        """Decompose each transform and split, in as few passes over the features as memory allows."""
-        notes: list[str] = []
-        kernels = self._kernels(work, kernel, memory_gb, notes)
-        most = max([1, *(most_rank(len(split.train), self.features.shape[1], kernel) for _, split in work)])
-        write_kernels(
-            path, work, kernels, self.cohort.subjects, made_for(len(self.parts), kernel), most, notes
-        )
-        return str(path)
-
-    def _kernels(
-        self, work: Sequence[tuple[str, Split]], kernel: str, memory_gb: float, notes: list[str]
-    ) -> Iterator[tuple[Array, Components]]:
-        """Each candidate kernel, for one transform and split after another."""
-        n_features, labels = self.features.shape[1], self.features.space.labels
-        for batch in passes([split for _, split in work], n_features, memory_gb / len(self.parts)):
-            by_part = []
-            for part in self.parts:
-                by_part.append(
-                    [empty_sum(len(split.train), len(split.test), n_features) for _, split in work[batch]]
-                )
-                transforms = [self.transform(name, split, part) for name, split in work[batch]]
-                for far in accumulate(transforms, part.blocks, by_part[-1], part.is_bounded):
-                    notes.append(
-                        f"{labels[part.columns][far.feature]} in {self.cohort.subjects[far.subject]}"
-                    )
-            while by_part[0]:
-                yield from decompose([sums.pop(0) for sums in by_part], kernel)  # type: ignore[arg-type]
+def build_kernels(
+    study: Study, path: Path, work: Sequence[tuple[str, Split]], kernel: str, memory_gb: float = 1
+) -> str:
+    """Decompose the kernels of each transform and split into a file, one after another."""
+    outliers: list[str] = []
+    kernels = study.decompositions(work, kernel, memory_gb, outliers)
+    most = max([1, *(most_rank(len(split.train), study.features.shape[1], kernel) for _, split in work)])
+    write_kernels(
+        path, work, kernels, study.cohort.subjects, made_for(len(study.parts), kernel), most, outliers
+    )
+    return str(path)

@@ -3,14 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from nipype.interfaces.base import File, TraitedSpec
 
-from nipype_confound.interfaces.base import Step, labelled, option_traits
+from nipype_confound.analysis import weigh_splits
+from nipype_confound.interfaces.base import Step, option_traits
 from nipype_confound.interfaces.study import SplitsInputSpec
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.remedies.balance import balance_table
-from nipype_confound.methods.remedies.weighting import density_weights
 from nipype_confound.options.analysis import AdjustmentOptions, ModelOptions, WeightOptions
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.plan import read_plan
@@ -45,17 +43,11 @@ class DensityWeights(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort = read_cohort(self.inputs.cohort_file)
-        options, spline_df = self._options(WeightOptions), self._options(AdjustmentOptions).spline_df
-        weights, balance = [], []
-        for split in read_plan(self.inputs.splits_file, cohort).splits:
-            sample = cohort.take(split.train)
-            values = density_weights(sample, sample.target.values[None], options, spline_df)[0]
-            weights.append(
-                pd.DataFrame({"participant_id": sample.subjects, **split.labels, "weight": values})
-            )
-            balance.append(labelled(balance_table(sample, values), **split.labels))
-        tables = {"weights": pd.concat(weights), "balance": pd.concat(balance)}
-        recipe = ModelOptions(**options.values(), spline_df=spline_df).weights_recipe()
+        options = ModelOptions(
+            **self._options(WeightOptions).values(), **self._options(AdjustmentOptions).values()
+        )
+        tables = weigh_splits(cohort, read_plan(self.inputs.splits_file, cohort), options).tables
+        recipe = options.weights_recipe()
         outputs = {"weights_file": write_weights(folder / "weights.nc", tables, cohort, recipe)}
         for name, table in tables.items():
             outputs[f"{name}_table"] = str(folder / f"{name}.tsv")

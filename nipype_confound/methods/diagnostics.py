@@ -23,14 +23,6 @@ def unseen_levels(cohort: Cohort, plan: Plan, strategy: Strategy) -> list[tuple[
     return sorted(unseen)
 
 
-def frozen_share(condition: str, shuffles: Array, cohort: Cohort, plan: Plan) -> float | None:
-    """The share of targets that a shuffle changes, if that is too few for the test to have power."""
-    used = np.unique(np.concatenate([split.rows for split in plan.conditions[condition]]))
-    moved = np.mean(cohort.target.values[shuffles[:50, used]] != cohort.target.values[used])
-    possible = 1 - ((np.unique(cohort.target.values[used], return_counts=True)[1] / len(used)) ** 2).sum()
-    return float(moved) if moved < 0.25 * possible else None
-
-
 def extreme_weights(balance: pd.DataFrame) -> pd.Series | None:
     """The row with the smallest effective share of its subjects, if any weights are extreme."""
     if balance.empty:

@@ -8,7 +8,7 @@ from nipype_confound.errors import listing
 from nipype_confound.methods import diagnostics
 from nipype_confound.methods.evidence.audit import POOR_OVERLAP
 from nipype_confound.methods.evidence.scorer import Scorer
-from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.cohort import Cohort
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.options.analysis import EvaluationOptions
@@ -27,14 +27,6 @@ def about_the_fits(scorer: Scorer, plan: Plan, tables: Mapping[str, pd.DataFrame
     yield from _uncompared(scorer)
     yield from _threshold(cohort, scorer.options)
     yield from _empty_cells(tables["strata" if plan.pooled else "split_metrics"])
-
-
-def frozen_shuffles(condition: str, shuffles: Array, cohort: Cohort, plan: Plan) -> Sentences:
-    if (moved := diagnostics.frozen_share(condition, shuffles, cohort, plan)) is not None:
-        yield (
-            f"A shuffle changes only {percent(moved)} of the targets in the {condition} samples, because few "
-            "subjects share their confounds, group size and sets. The permutation test has little power."
-        )
 
 
 def outlying_values(notes: Sequence[str]) -> Sentences:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from nipype_confound.wording import percent as percent
+
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -38,17 +40,6 @@ def estimate(value: float, low: float, high: float, digits: int = 3, sign: str =
     """A value, and its interval where it has one."""
     value_text, low_text, high_text = (number(part, digits, sign) for part in (value, low, high))
     return value_text if np.isnan(low) else f"{value_text} [{low_text}, {high_text}]"
-
-
-def percent(share: float) -> str:
-    """A whole percentage, unless that would pass a few for none, or nearly all for all.
-
-    >>> [percent(share) for share in (0, 0.003, 0.143, 0.998, 1)]
-    ['0%', '0.3%', '14%', '99.8%', '100%']
-    """
-    from_an_end = min(share, 1 - share)
-    decimals = int(-np.floor(np.log10(100 * from_an_end))) if 1e-6 < from_an_end <= 0.005 else 0
-    return f"{share:.{decimals}%}"
 
 
 def p_text(p_value: float) -> str:

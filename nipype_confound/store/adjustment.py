@@ -9,10 +9,9 @@ import xarray as xr
 
 from nipype_confound.errors import InputError
 from nipype_confound.methods.remedies.earlier import EarlierAdjustment
-from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.methods.sample.encoding import Coding, Encoding
 from nipype_confound.store import netcdf
-from nipype_confound.store.features import FeatureFile
 
 _MARK = "adjusted_for_confounds"
 """A coordinate of the features, so that it survives whatever xarray does to them."""
@@ -43,17 +42,19 @@ def records_adjustment(source: object) -> bool:
     return isinstance(source, xr.Dataset | xr.DataArray) and _MARK in source.coords
 
 
-def read_adjustment(features: FeatureFile) -> EarlierAdjustment | None:
-    """Return the adjustment of the file's chosen subjects, or None if its features are raw."""
-    if not features.is_adjusted:
-        if not netcdf.is_as_written(features.path) and records_adjustment(features.path):
+def read_adjustment(path: netcdf.StrPath, rows: Array) -> EarlierAdjustment | None:
+    """Return the adjustment of some rows of a features file, or None if its features are raw."""
+    if not netcdf.is_as_written(path):
+        if records_adjustment(os.fspath(path)):
             raise InputError(
-                f"{features.path} was changed after AdjustConfounds wrote it, so a model could not repeat "
+                f"{path} was changed after AdjustConfounds wrote it, so a model could not repeat "
                 "its adjustment. Change the raw features, and then adjust them."
             )
         return None
-    stored = netcdf.read(features.path, "features", skip=("features",))
-    dataset, meta = stored.dataset.isel(subject=features.positions), stored.meta["adjustment"]
+    if "adjustment" not in netcdf.meta_of(path, "features"):
+        return None
+    stored = netcdf.read(path, "features", skip=("features",))
+    dataset, meta = stored.dataset.isel(subject=rows), stored.meta["adjustment"]
     encoding = unpack_encoding(meta["codings"])
     assert encoding is not None
     arrays = {name: dataset[f"adjustment_{name}"].values for name in _ARRAYS}

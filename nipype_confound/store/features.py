@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from isal.isal_zlib import crc32
 from numpy.typing import DTypeLike
 
 from nipype_confound.errors import InputError, listing
+from nipype_confound.methods.remedies.earlier import EarlierAdjustment
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
+from nipype_confound.store.adjustment import read_adjustment
 from nipype_confound.store.arrays import create_variable
 from nipype_confound.store.digest import digest
 from nipype_confound.store.integrity import damaged, decoding
@@ -109,6 +112,11 @@ class FeatureFile:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.subjects), len(self.space.labels)
+
+    @cached_property
+    def adjustment(self) -> EarlierAdjustment | None:
+        """What `AdjustConfounds` has done to the features."""
+        return read_adjustment(self.path, self.positions)
 
     def read(self, columns: slice = slice(None)) -> Array:
         """The values as they are, which in a user's file may be missing."""

@@ -32,7 +32,6 @@ def init_outside_wf(*, settings: Settings, budget: Budget, out_dir: str | None, 
         (inputnode, score, same(*_GIVEN)),
         (inputnode, analysis_wf, same("cohort_file", "record", into="inputnode")),
         (inputnode, analysis_wf, same("splits_file", into="collect")),
-        (score, analysis_wf, [("fit_file", "collect.fit_files")]),
         (score, analysis_wf, [("evaluation_file", "collect.evaluation_files")]),
     ])  # fmt: skip
     return workflow

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.features import Features
 from nipype_confound.methods.evidence.association import (
     Association,
     Form,
@@ -74,6 +75,12 @@ def audit(cohort: Cohort, features: Array | None, seed: int) -> pd.DataFrame:
         bias_p_adjusted=holm(table["bias_p_value"].to_numpy()),
         p_adjusted=holm(np.fmax(table["bias_p_value"].to_numpy(), table["features_p_value"].to_numpy())),
     )
+
+
+def spread_sample(features: Features) -> Array:
+    """Return at most `MOST_FEATURES` of the features, evenly spaced."""
+    step = -(-features.shape[1] // MOST_FEATURES)
+    return np.hstack([block[:, ::step].copy() for block in features.blocks(32 * step)])
 
 
 def overlap(target: Variable, variable: Variable) -> tuple[float, list[tuple[str, str]]]:

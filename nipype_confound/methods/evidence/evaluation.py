@@ -11,12 +11,12 @@ from nipype_confound.methods.evidence.association import reliance
 from nipype_confound.methods.evidence.averages import mean_of_defined, sums_by
 from nipype_confound.methods.evidence.metrics import COUNT, METRICS, Key, Scores
 from nipype_confound.methods.evidence.multiplicity import holm, permutation_p
+from nipype_confound.methods.evidence.outside import with_calibration
 from nipype_confound.methods.evidence.reliability import RELIABILITY, explaining_reliability
 from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Array
-
-Null = tuple[Array, Array]
-"""The cohort's rows whose targets the test subjects received, and the predictions: (shuffles, rows)."""
+from nipype_confound.models.predictions import Null, Predictions, StepResult, labelled, stacked
+from nipype_confound.options.analysis import EvaluationOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,22 +32,43 @@ class Evaluation:
     confusion: pd.DataFrame
 
 
-def evaluate(
-    scorer: Scorer,
-    predicted: Array,
-    seed: int,
-    null: Null | None = None,
-    reference: Array | None = None,
-    null_spread: float = 1.0,
-) -> Evaluation:
-    """`reference` holds the true labelling's predictions by the shuffles' own fit, where that is another.
+def score(predictions: Predictions, options: EvaluationOptions | None = None, seed: int = 0) -> StepResult:
+    """Score one model's predictions overall, by stratum and for the population, and test them.
 
-    The null scores are spread about their mean by the factor `null_spread`.
+    Parameters
+    ----------
+    predictions : Predictions
+    options : EvaluationOptions, optional
+    seed : int
+        Of the bootstrap. Models that are to be compared must share it.
+
+    Returns
+    -------
+    StepResult
+        The tables of `Evaluation`, with the columns ``condition`` and ``strategy`` in front.
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Eq. 35-43.
     """
+    cohort, parts = (
+        predictions.cohort if predictions.fitted_here else with_calibration(predictions.cohort),
+        [],
+    )
+    for condition in predictions.plan.conditions:
+        scorer = Scorer(cohort, predictions.plan, condition, options)
+        found = score_condition(scorer, predictions.values(condition), seed, predictions.nulls.get(condition))
+        labels = {"condition": condition, "strategy": predictions.strategy}
+        parts.append({name: labelled(table, **labels) for name, table in vars(found).items()})
+    return StepResult(tables=stacked(parts))
+
+
+def score_condition(scorer: Scorer, predicted: Array, seed: int, null: Null | None = None) -> Evaluation:
+    """Score the predictions of one condition's test subjects, with p-values if there is a `null`."""
     predicted = predicted[scorer.is_scored]
     estimates, scores = scorer.resampled(predicted, seed), []
     values = {key: estimate.value for key, estimate in estimates.items()}
-    p_values, nulls = _tested(scorer, values, null, reference, null_spread) if null else ({}, {})
+    p_values, nulls = _tested(scorer, values, null) if null else ({}, {})
     for key, estimate in estimates.items():
         in_cell = round(values[key._replace(metric=COUNT.name)]) if key.target_range else None
         scores.append(
@@ -96,30 +117,29 @@ def reliance_table(scorer: Scorer, predicted: Array, seed: int) -> pd.DataFrame:
     return table
 
 
-def p_value_table(
-    scorer: Scorer, predicted: Array, null: Null, reference: Array | None = None
-) -> pd.DataFrame:
+def p_value_table(scorer: Scorer, predicted: Array, null: Null) -> pd.DataFrame:
     """Each overall metric's ``value`` and ``p_value``, without the work of intervals."""
     estimates = scorer.estimates(predicted[scorer.is_scored]).items()
     values = {key: value for key, (value,) in estimates if not key.confound and not np.isnan(value)}
-    p_values = _tested(scorer, values, null, reference)[0]
+    p_values = _tested(scorer, values, null)[0]
     rows = [(key.metric, value, p_values[key]) for key, value in values.items()]
     return pd.DataFrame(rows, columns=["metric", "value", "p_value"])
 
 
-def _tested(
-    scorer: Scorer, values: Mapping[Key, float], null: Null, reference: Array | None, spread: float = 1.0
-) -> tuple[dict[Key, float], Scores]:
+def _tested(scorer: Scorer, values: Mapping[Key, float], null: Null) -> tuple[dict[Key, float], Scores]:
     """The p-values and the null scores.
 
     Only like fits can be ranked, so a `reference` stands in for the true labelling. The nulls are then moved
     by as much as its score falls short, so that they lie about the true score as they do about its own.
     """
-    nulls, ranked = scorer.nulls(*(each[:, scorer.is_scored] for each in null)), values
-    if spread != 1:
-        nulls = {key: spread_out(each, spread) for key, each in nulls.items()}
-    if reference is not None:
-        ranked = {key: value for key, (value,) in scorer.estimates(reference[scorer.is_scored]).items()}
+    nulls, ranked = (
+        scorer.nulls(null.sources[:, scorer.is_scored], null.predicted[:, scorer.is_scored]),
+        values,
+    )
+    if null.spread != 1:
+        nulls = {key: spread_out(each, null.spread) for key, each in nulls.items()}
+    if null.reference is not None:
+        ranked = {key: value for key, (value,) in scorer.estimates(null.reference[scorer.is_scored]).items()}
     p_values = {key: p_value(key.metric, ranked[key], nulls[key]) for key in values}
     return p_values, {key: nulls[key] + (value - ranked[key]) for key, value in values.items()}
 

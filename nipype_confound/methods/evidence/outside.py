@@ -11,17 +11,21 @@ so one chance likeness between the two counts twice in the true score and once i
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from nipype_confound.methods.evidence import metrics
 from nipype_confound.methods.evidence.calibration import LinearCalibration
 from nipype_confound.methods.evidence.errors import ErrorScoring
-from nipype_confound.methods.evidence.evaluation import Evaluation, Null, evaluate
 from nipype_confound.methods.evidence.metrics import Key, Scores
 from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.evidence.scoring import Scoring, TestSet
+from nipype_confound.methods.remedies.crossfit import cross_fitted
 from nipype_confound.methods.sample.cohort import Array, Cohort, by_appearance
+from nipype_confound.methods.sample.shuffles import draw_all_shuffles, frozen_shuffles
 from nipype_confound.methods.sample.splits import Plan, Split
 from nipype_confound.methods.targets import Score, kind_of
+from nipype_confound.models.predictions import Null, Predictions
+from nipype_confound.options.outside import CORRECTED
 
 EXTERNAL = "external"
 """The design of models that never saw any of the subjects."""
@@ -47,17 +51,68 @@ def plan_of(cohort: Cohort, folds: Array | None, is_external: bool) -> Plan:
     return Plan(design, splits, pooled=True, drawn_by_target=False)
 
 
-def evaluate_outside(
-    scorer: Scorer, predicted: Array, seed: int, shuffles: Array, is_external: bool
-) -> Evaluation:
-    """`shuffles` are those of `draw_shuffles`; with none, nothing is tested."""
-    null = held_fixed(scorer, predicted, shuffles) if len(shuffles) else None
-    return evaluate(scorer, predicted, seed, null, null_spread=1.0 if is_external else SHARED_TARGETS)
+def outside_predictions(
+    table: pd.DataFrame,
+    cohort: Cohort,
+    plan: Plan,
+    *,
+    permutations: int = 500,
+    correct_offset: bool = False,
+    seed: int = 0,
+) -> list[Predictions]:
+    """Prepare predictions that were made elsewhere for `evaluate`.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As ``Results.predictions``: each model's rows follow the plan's test subjects.
+    cohort : Cohort
+    plan : Plan
+        From `plan_of`.
+    permutations : int
+        The size of the test, counting the true targets. The predictions stay fixed under each.
+    correct_offset : bool
+        Follow each model with its cross-fitted offset correction.
+    seed : int
+
+    Returns
+    -------
+    list of Predictions
+    """
+    spread = 1.0 if plan.design == EXTERNAL else SHARED_TARGETS
+    shuffles = draw_all_shuffles(cohort, plan, permutations - 1, seed) if permutations > 1 else {}
+    sources = {name: rows[:, plan.tested(name)] for name, rows in shuffles.items()}
+    warnings = list(frozen_shuffles(shuffles, cohort, plan))
+
+    def held_fixed(name: str, rows: pd.DataFrame) -> Predictions:
+        made = Predictions(
+            strategy=name, cohort=cohort, plan=plan, tables={"predictions": rows}, fitted_here=False
+        )
+        nulls = {}
+        for condition, given in sources.items():
+            values = made.values(condition)
+            nulls[condition] = Null(
+                given, np.broadcast_to(values, (len(given), *values.shape)), spread=spread
+            )
+        return replace(made, nulls=nulls, warnings=warnings)
+
+    models = []
+    for name, rows in table.groupby("strategy", sort=False):
+        models.append(held_fixed(str(name), rows))
+        if correct_offset:
+            models.append(held_fixed(f"{name}{CORRECTED}", _offset_corrected(models[-1], seed)))
+    return models
 
 
-def held_fixed(scorer: Scorer, predicted: Array, shuffles: Array) -> Null:
-    """The same predictions under every shuffle."""
-    return shuffles[:, scorer.rows], np.broadcast_to(predicted, (len(shuffles), *predicted.shape))
+def _offset_corrected(model: Predictions, seed: int) -> pd.DataFrame:
+    """A person's interval was the model's own, and says nothing of the corrected prediction."""
+    cohort, plan, rows = model.cohort, model.plan, model.tables["predictions"]
+    corrected = [
+        cross_fitted(Scorer(cohort, plan, name), model.values(name), seed) for name in plan.conditions
+    ]
+    columns = cohort.target.table_columns(np.concatenate(corrected), np.full(len(rows), np.nan))
+    rows = rows.drop(columns=["predicted_low", "predicted_high"], errors="ignore")
+    return rows.assign(strategy=model.strategy + CORRECTED, **columns)
 
 
 def with_calibration(cohort: Cohort) -> Cohort:

@@ -7,7 +7,7 @@ model of the target given the confounds (Berrett et al. 2020). Each guards again
 fault: neighbours still differ a little, and the model is never quite right.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -18,10 +18,20 @@ from nipype_confound.methods.sample.cohort import Array, Cohort, by_appearance
 from nipype_confound.methods.sample.encoding import design_of, level_cells
 from nipype_confound.methods.sample.splits import TEST, TRAIN, Plan
 from nipype_confound.methods.sample.units import members_by_size
+from nipype_confound.wording import percent
 
 _SWAP_ROUNDS = 30
 _MOST_NEIGHBOURS = 8
 _MOST_PAIRS = 100_000
+
+
+Shuffles = Callable[[str, slice], Array]
+"""Gives some of a condition's shuffles, from memory or from a file."""
+
+
+def draw_all_shuffles(cohort: Cohort, plan: Plan, n_shuffles: int, seed: int) -> dict[str, Array]:
+    """Return `draw_shuffles` for each of the plan's conditions."""
+    return {name: draw_shuffles(cohort, plan, name, n_shuffles, seed) for name in plan.conditions}
 
 
 def draw_shuffles(cohort: Cohort, plan: Plan, condition: str, n_shuffles: int, seed: int) -> Array:
@@ -140,3 +150,17 @@ class _SwapChain:
                 np.where(swap, at_left, at_right),
             )
         return sources.T
+
+
+def frozen_shuffles(shuffles: Mapping[str, Array], cohort: Cohort, plan: Plan) -> Iterator[str]:
+    """Yield a warning for each condition whose shuffles change too few targets for the test to have power."""
+    for condition, rows in shuffles.items():
+        used = np.unique(np.concatenate([split.rows for split in plan.conditions[condition]]))
+        moved = np.mean(cohort.target.values[rows[:50, used]] != cohort.target.values[used])
+        possible = 1 - ((np.unique(cohort.target.values[used], return_counts=True)[1] / len(used)) ** 2).sum()
+        if moved < 0.25 * possible:
+            yield (
+                f"A shuffle changes only {percent(moved)} of the targets in the {condition} samples, because "
+                "few subjects share their confounds, group size and sets. The permutation test has little "
+                "power."
+            )

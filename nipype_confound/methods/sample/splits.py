@@ -83,11 +83,13 @@ class Plan:
         ]
         return replace(self, splits=tuple(split for split in splits if split.test.size))
 
+    def tested(self, condition: str) -> Array:
+        """Return the rows of a condition's test subjects, end to end in the order of its splits."""
+        return np.concatenate([split.test for split in self.conditions[condition]])
+
     def is_scored(self, condition: str) -> Array | slice:
-        """Index the scored among a condition's predictions, which lie end to end in the splits' order."""
-        if self.trainable is None:
-            return slice(None)
-        return np.concatenate([self.trainable[split.test] for split in self.conditions[condition]])
+        """Index those of `tested` who enter the scores."""
+        return slice(None) if self.trainable is None else self.trainable[self.tested(condition)]
 
     def fitted(self, with_final: bool) -> list[Split]:
         """Every split that needs a fit."""

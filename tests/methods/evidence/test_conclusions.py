@@ -11,7 +11,7 @@ from support.toy import cohort_of, levels, simulate
 from nipype_confound.methods.evidence.baselines import baseline_predictions
 from nipype_confound.methods.evidence.comparison import Comparison
 from nipype_confound.methods.evidence.conclusions import conclude
-from nipype_confound.methods.evidence.evaluation import evaluate
+from nipype_confound.methods.evidence.evaluation import Null, score_condition
 from nipype_confound.methods.evidence.intervals import Estimate, Sampling
 from nipype_confound.methods.evidence.metrics import AUC, MSE
 from nipype_confound.methods.evidence.scorer import Scorer
@@ -30,7 +30,7 @@ def concluded(cohort, predictions, n_shuffles=39, **design):
         for strategy, values in predictions.items():
             values = (values[condition] if isinstance(values, dict) else values)[scorer.rows]
             null = (sources, np.tile(values, (n_shuffles, 1))) if n_shuffles else None
-            for name, table in vars(evaluate(scorer, values, 0, null)).items():
+            for name, table in vars(score_condition(scorer, values, 0, null and Null(*null))).items():
                 parts[name].append(table.assign(condition=condition, strategy=strategy))
     tables = conclude({name: pd.concat(pieces) for name, pieces in parts.items()}, scorers, 0)
     return tables["findings"].set_index(["question", "about"]).sort_index()

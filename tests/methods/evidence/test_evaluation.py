@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 from support.toy import cohort_of, first_rows_train, fitter_of, levels, simulate
 
-from nipype_confound.methods.evidence.evaluation import evaluate, p_value, p_value_table
+from nipype_confound.methods.evidence.evaluation import Null, p_value, p_value_table, score_condition
 from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.evidence.ranking import auc
 from nipype_confound.methods.evidence.scorer import Scorer
@@ -53,7 +53,7 @@ def test_stratified_errors_follow_the_papers_equations(seed, n_sites):
 
 def test_an_empty_cell_is_counted_and_skipped():
     cohort = cohort_of(Variable("y", np.arange(8.0)), levels("site", [0, 0, 0, 0, 0, 0, 1, 1]))
-    result = evaluate(scorer_of(cohort), np.arange(8.0) + np.array([1, 1, 1, 1, 2, 2, 4, 4]), seed=0)
+    result = score_condition(scorer_of(cohort), np.arange(8.0) + np.array([1, 1, 1, 1, 2, 2, 4, 4]), seed=0)
     values = result.metrics.set_index("metric")["value"]
     assert (values["balanced_mse"], values["difference_mse"]) == ((1 + (4 + 16) / 2) / 2, 12)
     assert (
@@ -113,7 +113,9 @@ def test_an_interval_has_the_width_that_independent_units_give():
     cohort, _ = simulate(n=600)
     errors = np.repeat(np.random.default_rng(0).normal(size=150), 4)
     for groups, n_units in ((None, 600), (np.arange(600) // 4, 150)):
-        table = evaluate(scorer_of(replace(cohort, groups=groups)), cohort.target.values + errors, 0).metrics
+        table = score_condition(
+            scorer_of(replace(cohort, groups=groups)), cohort.target.values + errors, 0
+        ).metrics
         mse = table.set_index("metric").loc["mse"]
         assert mse["high"] - mse["low"] == pytest.approx(3.92 * np.std(errors**2) / np.sqrt(n_units), rel=0.2)
 
@@ -230,10 +232,10 @@ def test_a_cheaper_fit_of_the_shuffles_is_ranked_against_its_own_true_labelling(
     expected = np.mean(errors <= errors[0])
     assert expected > 0.05
 
-    found = evaluate(scorer, exact, 0, null, cheaper[0])
+    found = score_condition(scorer, exact, 0, Null(*null, cheaper[0]))
     row, nulls = found.metrics.set_index("metric").loc["mse"], found.nulls.query("metric == 'mse'")["value"]
     assert row["value"] == pytest.approx(np.mean((exact - target) ** 2))
     assert row["p_value"] == expected == p_value("mse", row["value"], nulls.to_numpy())
-    assert list(p_value_table(scorer, exact, null, cheaper[0])["p_value"].dropna()) == list(
+    assert list(p_value_table(scorer, exact, Null(*null, cheaper[0]))["p_value"].dropna()) == list(
         found.metrics["p_value"].dropna()
     )

@@ -1,16 +1,18 @@
 """The test that needs no refitting, and the calibration of a score."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import linregress
 from support.toy import cohort_of, levels
 
 from nipype_confound.methods.evidence.comparison import Comparison
 from nipype_confound.methods.evidence.conclusions import about_calibration
+from nipype_confound.methods.evidence.evaluation import score
 from nipype_confound.methods.evidence.metrics import METRICS, Key
 from nipype_confound.methods.evidence.outside import (
     SHARED_TARGETS,
-    evaluate_outside,
+    outside_predictions,
     plan_of,
     with_calibration,
 )
@@ -46,7 +48,10 @@ def test_p_values_are_those_of_a_loop_over_the_shuffles():
     shuffles = draw_shuffles(scorer.cohort, plan_of(scorer.cohort, None, True), "observed", 199, 0)
     errors, seen = np.array([np.mean((predicted - target[rows]) ** 2) for rows in shuffles]), []
     for is_external, spread in ((True, 1), (False, 2**0.5)):
-        rows = evaluate_outside(scorer, predicted, 0, shuffles, is_external).metrics.set_index("metric")
+        plan = plan_of(scorer.cohort, None, is_external)
+        table = pd.DataFrame({"condition": "observed", "strategy": "mine", "predicted": predicted})
+        (model,) = outside_predictions(table, scorer.cohort, plan, permutations=200)
+        rows = score(model).tables["metrics"].set_index("metric")
         null = errors.mean() + spread * (errors - errors.mean())
         seen.append(rows["p_value"]["mse"])
         assert seen[-1] == (1 + (null <= np.mean((predicted - target) ** 2)).sum()) / 200

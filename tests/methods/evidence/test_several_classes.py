@@ -8,7 +8,7 @@ from support.toy import cohort_of, levels
 
 from nipype_confound.methods.evidence.audit import audit
 from nipype_confound.methods.evidence.baselines import baseline_predictions
-from nipype_confound.methods.evidence.evaluation import evaluate
+from nipype_confound.methods.evidence.evaluation import score_condition
 from nipype_confound.methods.evidence.metrics import Key
 from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Variable
@@ -59,7 +59,7 @@ def test_reading_the_confound_is_found_out(confound):
     scorer, _, rng = study(3000, confound)
     marks = np.outer(scorer.cohort.confounds[0].values - 0.5, [-1, 2, -1])
     probabilities = softmax(marks + 0.3 * rng.normal(size=(3000, 3)), axis=1)
-    found = evaluate(scorer, probabilities, 0)
+    found = score_condition(scorer, probabilities, 0)
     scores = found.metrics.set_index("metric")
     assert scores["low"]["auc"] > 0.6
     assert scores["value"]["population_auc"] == pytest.approx(0.5, abs=0.02)

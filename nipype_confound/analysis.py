@@ -1,0 +1,225 @@
+"""The analysis of a cohort in memory. The workflows make the same calls, each in a node of its own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from nipype_confound.data.features import Features
+from nipype_confound.io.anatomy.peaks import peaks_table
+from nipype_confound.io.bids.derivative import software_versions
+from nipype_confound.methods.evidence.audit import audit, spread_sample
+from nipype_confound.methods.evidence.conclusions import conclude
+from nipype_confound.methods.evidence.evaluation import score
+from nipype_confound.methods.evidence.scorer import Scorer
+from nipype_confound.methods.patterns.partial import partial_correlations
+from nipype_confound.methods.remedies.balance import balance_table
+from nipype_confound.methods.remedies.weighting import density_weights
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.shuffles import Shuffles, draw_shuffles
+from nipype_confound.methods.sample.splits import Plan
+from nipype_confound.models.predictions import Predictions, StepResult, labelled, stacked
+from nipype_confound.models.study import Study
+from nipype_confound.options.analysis import EvaluationOptions, ModelOptions
+from nipype_confound.report import cautions
+from nipype_confound.report.candidates import worded_audit
+from nipype_confound.results import COLUMNS, ResultData
+from nipype_confound.spaces import FeatureSpace
+
+
+def evaluate(
+    predictions: Sequence[Predictions],
+    *,
+    options: EvaluationOptions | None = None,
+    seed: int = 0,
+    others: Sequence[StepResult] = (),
+    provenance: Mapping[str, Any] | None = None,
+) -> ResultData:
+    """Score, test and compare models' predictions of one cohort, and reach the findings.
+
+    Parameters
+    ----------
+    predictions : sequence of Predictions
+        From `cross_predict`, or from `outside_predictions` for a model that was trained elsewhere. They
+        share a cohort and a plan.
+    options : EvaluationOptions, optional
+    seed : int
+        Of the bootstrap and the tests of reliance.
+    others : sequence of StepResult
+        What else belongs in the results, such as the audit.
+    provenance : mapping, optional
+        What to record of the command, options and sources. Its ``baseline`` names the model that
+        the others are compared with, in place of ``images-only``.
+
+    Returns
+    -------
+    ResultData
+    """
+    options, first = options or EvaluationOptions(), predictions[0]
+    scores = [score(each, options, seed) for each in predictions]
+    cheaper = [each.strategy for each in predictions if each.has_cheaper_null]
+    return collect_results(
+        first.cohort,
+        [*predictions, *scores, *others],
+        plan=first.plan,
+        space=first.space,
+        options=options,
+        seed=seed,
+        provenance={**(provenance or {}), "cheaper_nulls": cheaper},
+    )
+
+
+def audit_confounds(cohort: Cohort, features: Features | None = None, seed: int = 0) -> StepResult:
+    """Judge whether each of the cohort's confounds is one, in the sense of Rao et al. (2017).
+
+    Parameters
+    ----------
+    cohort : Cohort
+    features : Features, optional
+        Without them, only the associations with the target are measured.
+    seed : int
+
+    Returns
+    -------
+    StepResult
+        With the table ``audit``.
+    """
+    sample = spread_sample(features) if features else None
+    return StepResult(tables={"audit": worded_audit(audit(cohort, sample, seed), cohort)})
+
+
+def weigh_splits(cohort: Cohort, plan: Plan, options: ModelOptions) -> StepResult:
+    """Weigh each training set by P(y) / P(y | c), and measure its balance (Rao Eq. 28-32).
+
+    Returns
+    -------
+    StepResult
+        With the tables ``weights`` and ``balance``.
+    """
+    parts = []
+    for split in plan.splits:
+        sample = cohort.take(split.train)
+        values = density_weights(sample, sample.target.values[None], options, options.spline_df)[0]
+        weights = pd.DataFrame({"participant_id": sample.subjects, **split.labels, "weight": values})
+        parts.append({"weights": weights, "balance": labelled(balance_table(sample, values), **split.labels)})
+    return StepResult(tables=stacked(parts))
+
+
+def correlate_features(
+    study: Study, n_shuffles: int, shuffles: Shuffles | None = None, seed: int = 0
+) -> tuple[xr.Dataset, Array]:
+    """Correlate each feature with the target given the confounds, and correct for all the features.
+
+    Parameters
+    ----------
+    study : Study
+    n_shuffles : int
+    shuffles : callable, optional
+        Those of the permutation test. They are drawn here if there are none, or if they keep each
+        subject within its sets, which do not matter to a correlation over the whole cohort.
+    seed : int
+
+    Returns
+    -------
+    maps : xarray.Dataset
+        ``partial_map`` and ``p_fwe_map``.
+    maxima : ndarray
+        The largest absolute correlation under each shuffle.
+    """
+    cohort, condition = study.cohort, next(iter(study.plan.conditions))
+    if shuffles is None or study.plan.drawn_by_target:
+        whole = replace(study.plan, drawn_by_target=False)
+        drawn = draw_shuffles(cohort, whole, condition, n_shuffles, seed) if n_shuffles else np.empty(0)
+        some: Callable[[slice], Array] = drawn.__getitem__
+    else:
+        some = partial(shuffles, condition)
+    found = partial_correlations(cohort, study.features.blocks, some, n_shuffles, study.spline_df)
+    dims, levels = ("level", "feature"), cohort.target.output_levels
+    maps = xr.Dataset({"partial_map": (dims, found.partial), "p_fwe_map": (dims, found.p_fwe)})
+    maps = maps.assign_coords(level=np.array(levels, dtype=object)) if levels else maps.squeeze("level")
+    return maps, found.maxima
+
+
+def collect_results(
+    cohort: Cohort,
+    steps: Sequence[StepResult],
+    *,
+    plan: Plan | None = None,
+    space: FeatureSpace | None = None,
+    options: EvaluationOptions | None = None,
+    seed: int = 0,
+    provenance: Mapping[str, Any] | None = None,
+) -> ResultData:
+    """Join the steps' tables and maps, reach the findings, and gather the warnings.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    steps : sequence of StepResult
+        Each model's `Predictions` and their scores, and any other step's result.
+    plan : Plan, optional
+        None where nothing was predicted.
+    space : FeatureSpace, optional
+    options, seed
+        Those that the predictions were scored with. The baselines are scored alike, so that draws pair up.
+    provenance : mapping, optional
+        As for `evaluate`.
+
+    Returns
+    -------
+    ResultData
+    """
+    record = {"command": "run", "options": {}, "sources": [], "cheaper_nulls": [], **(provenance or {})}
+    tables = stacked([step.tables for step in steps])
+    tables["excluded"] = pd.DataFrame(cohort.excluded_columns(), dtype=object)
+    notes = [*cohort.notes, *(note for step in steps for note in step.notes)]
+    notes += cautions.cheaper_nulls(record["cheaper_nulls"])
+    warnings = [*cohort.warnings, *(warning for step in steps for warning in step.warnings)]
+    if "audit" in tables:
+        warnings += cautions.poor_overlap(tables["audit"], len(cohort))
+    maps, scorers = xr.Dataset(), {}
+    if plan:
+        tables["splits"] = _splits_table(cohort, plan)
+        scorers = {name: Scorer(cohort, plan, name, options) for name in plan.conditions}
+        notes += map(str, plan.notes)
+        unfitted = {"fits": pd.DataFrame(columns=COLUMNS["fits"].split())}
+        warnings += cautions.about_the_fits(next(iter(scorers.values())), plan, unfitted | tables)
+        if len(maps := _joined_maps(steps, plan)):
+            tables["peaks"] = peaks_table(maps, space)
+    tables |= conclude(tables, scorers, seed, record.get("baseline"))
+    tables.pop("draws", None)
+    record |= {
+        "design": plan and plan.design,
+        "versions": software_versions(),
+        "notes": list(dict.fromkeys(notes)),
+        "warnings": list(dict.fromkeys(warnings)),
+    }
+    return ResultData(tables, cohort, space, maps, record)
+
+
+def _splits_table(cohort: Cohort, plan: Plan) -> pd.DataFrame:
+    parts = [
+        pd.DataFrame({"participant_id": cohort.subjects[rows], **split.labels, "role": role})
+        for split in plan.splits
+        for role, rows in (("train", split.train), ("test", split.test))
+    ]
+    return pd.concat(parts, ignore_index=True)
+
+
+def _joined_maps(steps: Sequence[StepResult], plan: Plan) -> xr.Dataset:
+    """Stack the strategies' maps, and put those that belong to no strategy beside them."""
+    fits = [step for step in steps if isinstance(step, Predictions) and len(step.maps)]
+    if not fits:
+        return xr.Dataset()
+    maps = xr.concat([fit.maps for fit in fits], "strategy").transpose(
+        "condition", ..., "strategy", "feature"
+    )
+    for step in steps:
+        if step not in fits:
+            maps = maps.assign(step.maps.variables)
+    strategies = np.array([fit.strategy for fit in fits], dtype=object)
+    return maps.assign_coords(strategy=strategies, condition=np.array(list(plan.conditions), dtype=object))

@@ -1,0 +1,1 @@
+"""The subjects of an analysis, their features, and how they are split and permuted."""

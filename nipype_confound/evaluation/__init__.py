@@ -1,0 +1,1 @@
+"""Scores, intervals and tests of predictions, and the findings that follow from them."""

@@ -1,0 +1,1 @@
+"""Strategies for dealing with confounds, their parts, and fitting them across splits."""
