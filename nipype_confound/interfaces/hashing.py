@@ -7,22 +7,16 @@ import pickletools
 import re
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
+from nipype_confound.io.images.scans import companions
 from nipype_confound.store.digest import digest
 
-_COMPANIONS = {
-    ".img": (".hdr", ".mat"),
-    ".hdr": (".img", ".mat"),
-    ".HEAD": (".BRIK", ".BRIK.gz"),
-    ".tsv": (".json",),
-}
-"""By a file's extension, those of the files beside it that say how it is read."""
 _CLASS_TAG = re.compile(r"[0-9a-f]{32}")
 
 
@@ -63,12 +57,10 @@ def with_its_code(estimator: Any) -> bytes | None:
             return None
 
 
-def _with_companions(path: str) -> Iterator[str]:
-    yield path
-    plain = path.removesuffix(".gz")
-    stem, extension = os.path.splitext(plain)
-    for other in _COMPANIONS.get(extension, ()):
-        yield from dict.fromkeys([stem + other, stem + other + path[len(plain) :]])
+def _with_companions(path: str) -> list[str]:
+    """A BIDS sidecar says how a table is read."""
+    sidecars = [f"{path.removesuffix('.tsv')}.json"] if path.endswith(".tsv") else []
+    return [path, *companions(path), *sidecars]
 
 
 def _is_users(module: Any) -> bool:

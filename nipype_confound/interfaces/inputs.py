@@ -15,7 +15,7 @@ from nipype_confound.io.files import flatten
 from nipype_confound.io.images.scans import image_files
 from nipype_confound.io.images.surface_atlas import atlas_files
 from nipype_confound.io.inputs import Inputs, cohort_for, gather, gather_tables
-from nipype_confound.io.matrices.motion import motion_files
+from nipype_confound.io.matrices.motion import side_files
 from nipype_confound.io.matrices.sources import matrix_files
 from nipype_confound.io.screening import screen_extracted
 from nipype_confound.io.tables.measures import table_sources
@@ -59,7 +59,7 @@ class _SourcesSpec(_FeatureSpec):
             images,
             table_sources(options),
             matrices,
-            motion_files(matrices),
+            side_files(matrices),
             atlas_files(getattr(self, "atlas", None)),
         ]
         return [*super().users_files(), *flatten(found)]

@@ -12,6 +12,7 @@ from nipype_confound.interfaces.traits import NestedFiles
 from nipype_confound.io.images.scans import scan_names
 from nipype_confound.io.joined_files import join_files
 from nipype_confound.io.matrices.features import edge_features
+from nipype_confound.io.matrices.motion import side_files
 from nipype_confound.io.matrices.sources import matrix_files, matrix_sources
 from nipype_confound.options.inputs import MATRIX_OPTIONS, FeatureOptions
 from nipype_confound.store.features import FeatureFile, write_features
@@ -27,7 +28,8 @@ class _LoadMatricesInputSpec(_MatrixSpec):
 
     def users_files(self) -> Iterable[str]:
         given = [items for items in (self.matrices, self.timeseries) if isdefined(items)]
-        return [*super().users_files(), *matrix_files(given)]
+        files = matrix_files(given)
+        return [*super().users_files(), *files, *side_files(files)]
 
 
 class _FeaturesOutputSpec(TraitedSpec):

@@ -15,7 +15,7 @@ from nipype_confound.io.images.scans import Scan, scan_names
 from nipype_confound.io.images.source import ImageSource
 from nipype_confound.io.longitudinal import one_stream
 from nipype_confound.io.matrices.features import edge_features
-from nipype_confound.io.matrices.motion import MEAN_FD, mean_displacements, motion_files
+from nipype_confound.io.matrices.motion import MEAN_FD, mean_displacements, side_files
 from nipype_confound.io.matrices.sources import MatrixSource, from_array, matrix_sources
 from nipype_confound.io.people.joining import Joined, join_further, join_nothing, join_scans, join_tables
 from nipype_confound.io.people.participants import request_of
@@ -61,7 +61,7 @@ class Sources:
 
     def join(self, people: ParticipantOptions, needed: list[str]) -> tuple[Joined, list[str]]:
         """The participants who are in every source, and the files of the tables."""
-        moving = next((own for own in self.matrices if motion_files(own.files)), None)
+        moving = next((own for own in self.matrices if side_files(own.files, "motion")), None)
         late_query = people.query if moving and _names_motion(people.query) else None
         first = replace(people, query=None) if late_query else people
         at_hand = [name for name in needed if not (moving and _names_motion(name))]
@@ -143,9 +143,10 @@ class Sources:
         means[used] = mean_displacements([source.scans[position] for position in used])
         roster.lend(Table("the motion files", pd.DataFrame({MEAN_FD: means}), ()), link)
         roster.notes.append(
-            f"'{MEAN_FD}' is the mean framewise displacement in mm, over all the volumes of a scan's runs."
+            f"'{MEAN_FD}' is the mean framewise displacement in mm, over all the volumes of a scan's runs. "
+            "Where XCP-D filtered the motion, it is the filtered one."
         )
-        return motion_files(path for position in used for path in source.scans[position].files)
+        return side_files((path for position in used for path in source.scans[position].files), "motion")
 
 
 def _names_motion(expression: str | None) -> bool:
@@ -164,19 +165,18 @@ def _refuse_unused_options(
     options: FeatureOptions, masking: MaskOptions, has_matrices: bool, need_features: bool
 ) -> None:
     has_tables, usual = bool(options.features or options.freesurfer), FeatureOptions()
-    if not (has_tables or has_matrices or options.images):
-        if need_features:
-            raise InputError(
-                "Give the brain measures with --features, --images, --freesurfer, --matrices or --timeseries."
-            )
-        return
+    if need_features and not (has_tables or has_matrices or options.images):
+        raise InputError(
+            "Give the brain measures with --features, --images, --freesurfer, --matrices or --timeseries."
+        )
     if not options.images and (unused := list(masking.values())):
         advice = (
             " Describe a matrix's regions with --regions." if has_matrices and "atlas" in unused[0] else ""
         )
-        raise InputError(
-            f"{flag(unused[0])} applies to --images, not to {'tables' if has_tables else 'matrices'}.{advice}"
+        others = (
+            "not to tables" if has_tables else "not to matrices" if has_matrices else "and none are given"
         )
+        raise InputError(f"{flag(unused[0])} applies to --images, {others}.{advice}")
     for names, is_given, what in (
         (_FOR_TABLES, has_tables, "tables"),
         (("connectivity",), options.timeseries, "--timeseries"),

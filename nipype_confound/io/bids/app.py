@@ -16,7 +16,13 @@ from nipype_confound.io.images.scans import find_scans
 from nipype_confound.io.images.shards import keep_scans
 from nipype_confound.io.matrices.cohort import read_edges
 from nipype_confound.io.matrices.sources import matrix_sources
-from nipype_confound.options.inputs import BidsOptions, FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.inputs import (
+    LISTED_AS_SOURCES,
+    BidsOptions,
+    FeatureOptions,
+    MaskOptions,
+    ParticipantOptions,
+)
 from nipype_confound.store.netcdf import StrPath
 
 
@@ -25,13 +31,19 @@ def bids_options(
 ) -> dict[str, Any]:
     """The group level's keywords for `run_analysis`: those `given`, with the files and the participants."""
     root, options = Path(os.path.abspath(derivatives)), ParticipantOptions.pick(given)
+    if selection.raw and options.participants is not None:
+        raise InputError("--raw is where to find the participants, so give it or --participants, not both.")
+    if named := [name for name in LISTED_AS_SOURCES if given.get(name)]:
+        raise InputError(
+            f"The files are found in the derivative, so --{named[0]} would be unused. Use `run`."
+        )
     option, files = xcpd.find_connectivity(root, selection, given)
     option, files = (option, files) if files else ("images", find_images(str(root), selection))
     if not (options.repeated_scans or options.groups == "participant_id" or options.query):
         _refuse_several_sessions(files)
     found: dict[str, Any] = {option: [file.path for file in files]}
     if option != "images":
-        found |= {"regions": given.get("regions") or xcpd.atlas_files(root, files[0], option)}
+        found |= {"regions": given.get("regions") or xcpd.atlas_files(root, files[0])}
         found |= {"atlas": None} if xcpd.atlas_label(given) else {}
     if options.participants is None:
         found["participants"] = participants_table(root, files, selection, options)
@@ -49,7 +61,7 @@ def check_connectivity(derivatives: StrPath, selection: BidsOptions, given: Mapp
         {**given, "matrices": (), "timeseries": (), option: [file.path for file in files]}
     )
     (source,) = matrix_sources(options)
-    return len(read_edges(source, range(len(source.scans)), not options.no_fisher_z).values)
+    return len(read_edges(source, range(len(source.scans)), options).values)
 
 
 def extract_participants(

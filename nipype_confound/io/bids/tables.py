@@ -23,8 +23,11 @@ def participants_table(
     derivatives: Path, files: Sequence[BidsFile], selection: BidsOptions, options: ParticipantOptions
 ) -> Path | pd.DataFrame:
     """The participants file itself, or a DataFrame if a column that the options name is in another file."""
-    roots = [Path(selection.raw)] if selection.raw else list(_raw_datasets(derivatives))
-    roots.insert(0, derivatives)
+    if selection.raw and not Path(selection.raw).is_dir():
+        raise InputError(f"--raw {selection.raw}: no such folder.")
+    roots = (
+        [Path(selection.raw), derivatives] if selection.raw else [derivatives, *_raw_datasets(derivatives)]
+    )
     asked = _asked_for(options)
     main = _first(roots, "participants.tsv")
     if not main:

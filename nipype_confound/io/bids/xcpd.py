@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nipype_confound.errors import InputError
 from nipype_confound.io.bids.files import BidsFile, find_files, find_images, one_kind
-from nipype_confound.io.matrices.files import read_matrix, read_time_series
 from nipype_confound.io.matrices.regions import described, read_regions
+from nipype_confound.io.matrices.text import read_block
 from nipype_confound.options.inputs import BidsOptions
 
 _SUFFIXES = {"matrices": ("relmat", "conmat"), "timeseries": ("timeseries",)}
@@ -57,7 +58,7 @@ def atlas_label(given: Mapping[str, Any]) -> str | None:
     return atlas if re.fullmatch(r"[^\W_]+", atlas) else None
 
 
-def atlas_files(root: Path, file: BidsFile, option: str) -> list[str]:
+def atlas_files(root: Path, file: BidsFile) -> list[str]:
     """The table and the volume that the derivative has of a matrix's atlas, if they describe its regions."""
     label = dict(file.kind)["seg"]
     folders = [root, *root.glob("atlases"), *root.glob("sourcedata/atlases")]
@@ -68,11 +69,11 @@ def atlas_files(root: Path, file: BidsFile, option: str) -> list[str]:
         if re.search(rf"(^|_)(atlas|seg)-{re.escape(label)}_", path.name) and os.path.isfile(path)
     )
     found = [own[0] for ending in (".tsv", ".nii.gz") if (own := [p for p in paths if p.endswith(ending)])]
-    try:
-        matrix = (
-            read_matrix(file.path) if option == "matrices" else read_time_series(file.path, "correlation")
-        )
-        described({"regions": matrix.regions or (), "named": True}, read_regions(found))
-    except InputError:  # nobody asked for these files, and a bad matrix is refused with the others
-        return []
-    return found if matrix.regions else []
+    for files in (found, found[:1]):  # a small region may be lost from the resampled volume
+        with suppress(
+            InputError
+        ):  # nobody asked for these files, and a bad matrix is refused with the others
+            if regions := read_block(file.path).columns:
+                described({"regions": regions, "named": True}, read_regions(files))
+                return files
+    return []

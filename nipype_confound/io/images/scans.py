@@ -7,9 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
+from xml.sax.saxutils import unescape
+
+import nibabel as nib
+from nibabel.filename_parser import splitext_addext
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.files import expand, flatten
+from nipype_confound.io.files import expand, flatten, refuse_files, why_unreadable
 from nipype_confound.io.longitudinal import one_stream_of_files
 from nipype_confound.io.subjects import match_subjects
 from nipype_confound.io.tables.cells import count
@@ -19,6 +23,9 @@ _EXTENSION = re.compile(
     re.IGNORECASE,
 )
 _HEMISPHERE = re.compile(r"(?<![^._-])(?:([lr])h|hemi-([LR]))(?![^._-])|(?<=\.)([LR])(?=\.)")
+_EXTERNAL_FILE = re.compile(rb"""ExternalFileName\s*=\s*(["'])(?!\1)(.+?)\1""")
+_GIFTI_HEAD = 2**18
+"""In bytes. A file that keeps its values elsewhere is far shorter."""
 _SPM_TISSUE = re.compile(r"(?:s\d*)?(?:mw)?(?:m0?)?w?r?[cp]([1-6])")
 _ATROPOS_TISSUE = re.compile(r"posteriors?_?(\d+)", re.IGNORECASE)
 _BIDS_NAME = re.compile(
@@ -56,6 +63,65 @@ def other_hemisphere(path: str) -> str:
     return os.path.join(folder, _HEMISPHERE.sub(lambda mark: mark[0].translate(swap), name, count=1))
 
 
+def companions(path: str) -> list[str]:
+    """List the other files that hold an image's values or its header.
+
+    Parameters
+    ----------
+    path : str
+        One file of an Analyze or AFNI pair, a GIFTI file that may keep its values outside, or any other.
+
+    Returns
+    -------
+    list of str
+        Those that exist.
+    """
+    extension = splitext_addext(path)[1].lower()
+    formats = [kind for kind in nib.all_image_classes if extension in kind.valid_exts]
+    found = [
+        str(holder.filename)
+        for kind in formats
+        if len(kind.files_types) > 1
+        for holder in kind.filespec_to_file_map(path).values()
+    ]
+    if path.lower().endswith(".gii") and not why_unreadable(path):
+        with open(path, "rb") as stream:
+            names = [
+                unescape(os.fsdecode(name)) for _, name in _EXTERNAL_FILE.findall(stream.read(_GIFTI_HEAD))
+            ]
+        found += [os.path.normpath(os.path.join(os.path.dirname(path), name)) for name in names]
+    return [other for other in dict.fromkeys(found) if other != path and os.path.isfile(other)]
+
+
+def without_sidecars(files: Sequence[str]) -> list[str]:
+    """Leave out the files that only belong to another in the list, as a glob finds them.
+
+    Parameters
+    ----------
+    files : sequence of str
+
+    Returns
+    -------
+    list of str
+        Without the companions and the JSON sidecars of the others. A JSON file of no other is refused.
+    """
+    belonging: set[str] = set()
+    for path in sorted(files, key=lambda own: not own.lower().endswith((".img", ".img.gz", ".head"))):
+        if path not in belonging and not path.endswith((".json", ".mat")):
+            belonging.update(companions(path))
+            for base in (os.path.join(os.path.dirname(path), stem(path)), splitext_addext(path)[0]):
+                belonging.update((f"{base}.json", f"{base}.mat"))
+    kept = [path for path in files if path not in belonging]
+    refuse_files(
+        {
+            path: "is the sidecar of none of the other files. Narrow the pattern"
+            for path in kept
+            if path.endswith(".json")
+        }
+    )
+    return kept
+
+
 def image_files(images: Any, tissue: int | None = None) -> list[str]:
     """The files to read: one class of a segmentation, and one of FreeSurfer's streams."""
     return one_stream_of_files(listed_files(images, tissue))[0]
@@ -63,9 +129,10 @@ def image_files(images: Any, tissue: int | None = None) -> list[str]:
 
 def listed_files(images: Any, tissue: int | None = None) -> list[str]:
     """List the files in order. Of a segmentation's classes, keep grey matter or the `tissue` asked for."""
-    files = [path for item in flatten(images) for path in expand(item)]
-    headers = {f"{path[:-4]}.hdr" for path in files if path.endswith(".img")}
-    files = [path for path in files if path not in headers and not path.endswith((".json", ".mat"))]
+    files = without_sidecars([path for item in flatten(images) for path in expand(item)])
+    refuse_files(
+        {path: "is MATLAB's, and no image. Narrow the pattern" for path in files if path.endswith(".mat")}
+    )
     if not files:
         raise InputError("The list of images is empty.")
     is_nested = isinstance(images, list | tuple) and all(isinstance(item, list | tuple) for item in images)

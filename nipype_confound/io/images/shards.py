@@ -20,7 +20,7 @@ import numpy as np
 from nipype_confound.io.files import BadFile, refuse_files
 from nipype_confound.io.images.masking import Sampler, select_features
 from nipype_confound.io.images.reader import ScanFiles
-from nipype_confound.io.images.scans import stem
+from nipype_confound.io.images.scans import companions, stem
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.store import netcdf
 from nipype_confound.store.features import creating_features
@@ -131,19 +131,12 @@ def _kept_path(folder: str, paths: Paths) -> Path:
     return Path(folder, subject[0] if subject else "", f"{name}.shard")
 
 
-def _companions(paths: Paths) -> Iterator[str]:
-    """The other files of an Analyze pair, and the data of a GIFTI file that keeps them outside."""
-    others = {".img": (".hdr", ".mat"), ".hdr": (".img", ".mat"), ".gii": (".dat",)}
-    for base, extension in map(os.path.splitext, paths):
-        yield from filter(os.path.isfile, (base + other for other in others.get(extension, ())))
-
-
 def _sidecar(shard: Path, paths: Paths, recipe: str) -> dict[str, object]:
     def checksum(path: netcdf.StrPath) -> str:
         with open(path, "rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()
 
-    sources = {os.path.basename(path): checksum(path) for path in (*paths, *_companions(paths))}
+    sources = {os.path.basename(path): checksum(path) for own in paths for path in (own, *companions(own))}
     return {"SourceChecksums": sources, "OptionsChecksum": recipe, "Checksum": checksum(shard)}
 
 

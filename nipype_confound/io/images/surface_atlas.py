@@ -48,7 +48,7 @@ def read_surface_atlas(
             f"{path}: an atlas for surface maps or CIFTI must be one of {', '.join(SURFACE_ATLASES)}."
         )
     refuse_unreadable(paths := atlas_files(path))
-    if len(set(map(hemisphere, paths))) < len(paths):
+    if len(set(map(hemisphere, paths))) < len(paths) or (path.endswith(".nii") and len(paths) > 1):
         raise InputError(f"--atlas {path} matches {len(paths)} files. Give one, or one for each hemisphere.")
     try:
         atlas = _read_dlabel(paths[0], notes) if path.endswith(".nii") else _read_hemispheres(paths)

@@ -9,10 +9,11 @@ import psutil
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import BadFile, refuse_files
-from nipype_confound.io.matrices.files import Matrix
+from nipype_confound.io.matrices.files import FEWEST_TIME_POINTS, Matrix
 from nipype_confound.io.matrices.sources import MatrixSource
 from nipype_confound.io.tables.cells import count, quoted
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.options.inputs import FeatureOptions
 
 LARGEST_R = 0.9999
 """Fisher's z of 1 is infinite."""
@@ -35,6 +36,9 @@ class _Seen:
     is_surely_correlation: bool
     may_be_correlation: bool
     is_bounded: bool
+    n_time_points: int
+    n_censored: int | None
+    seems_transposed: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +49,25 @@ class Edges:
     notes: list[str] = field(default_factory=list)
 
 
-def read_edges(source: MatrixSource, positions: Sequence[int], is_scale_checked: bool = True) -> Edges:
-    """Read the scans at `positions`, and name at once all the files that do not belong with the others."""
+def read_edges(source: MatrixSource, positions: Sequence[int], options: FeatureOptions) -> Edges:
+    """Read some scans' edges, and name at once all the files that do not belong with the others.
+
+    Parameters
+    ----------
+    source : MatrixSource
+    positions : sequence of int
+        Of the scans in the source.
+    options : FeatureOptions
+        `no_fisher_z` vouches for the scale of the values, and `regions` for the number of regions.
+
+    Returns
+    -------
+    Edges
+    """
     problems: dict[str, str] = {}
     seen: list[_Seen] = []
     known: dict[Regions, Regions] = {}
-    lengths, filling = [], None
+    n_unweighted, filling = 0, None
     for row, position in enumerate(positions):
         try:
             runs = source.read(position)
@@ -60,17 +77,29 @@ def read_edges(source: MatrixSource, positions: Sequence[int], is_scale_checked:
         for where, run in runs:
             regions = known.setdefault(_regions_of(run), _regions_of(run))
             verdicts = (run.is_surely_correlation, run.may_be_correlation, run.is_bounded)
-            seen.append(_Seen(where, regions, run.peak, run.asymmetry, *verdicts))
-            lengths.append(run.n_time_points)
+            timing = (run.n_time_points, run.n_censored, run.seems_transposed)
+            seen.append(_Seen(where, regions, run.peak, run.asymmetry, *verdicts, *timing))
+        n_unweighted += len(runs) > 1 and not _have_lengths([run for _, run in runs])
         filling = filling or _Filling(runs[0][1], len(positions))
         if len(known) == 1:
             filling.add(row, [run for _, run in runs])
     filled = [each for each in seen if each.peak]
     is_directed = 2 * sum(each.asymmetry > 0 for each in filled) > len(filled)
-    scales = _other_scales(filled) if is_scale_checked else {}
+    scales = {} if options.no_fisher_z else _other_scales(filled)
+    if not options.regions and 2 * sum(each.seems_transposed for each in seen) > len(seen):
+        raise InputError(
+            f"{seen[0].where} and most others are smooth along each row, so the rows seem to be the regions. "
+            "Transpose the time series. If the columns are the regions, name them in a header or --regions."
+        )
+    problems |= _without_outliers(seen)
     refuse_files(problems | scales | _asymmetric(filled, is_directed) | _other_regions(seen, source))
     assert filling is not None
     first = filling.first
+    if first.regions is None and filling.starts_with_codes():
+        raise InputError(
+            f"{seen[0].where} and the others all start with the same row of whole numbers. If those are the "
+            "regions' codes, write a word such as 'region' in the corner, or remove that row and column."
+        )
     are_correlations = all(each.is_bounded for each in filled) and any(
         each.may_be_correlation for each in filled
     )
@@ -84,7 +113,7 @@ def read_edges(source: MatrixSource, positions: Sequence[int], is_scale_checked:
         "connectivity": source.measure,
         **(first.parcels.geometry() if first.parcels else {}),
     }
-    notes = _on_runs(source, positions) + _on_lengths(lengths, first)
+    notes = _on_runs(source, positions, n_unweighted) + (_on_lengths(seen, first) if source.measure else [])
     return Edges(filling.edges(is_directed), geometry, notes)
 
 
@@ -108,6 +137,12 @@ class _Filling:
         if any(run.asymmetry for run in runs):
             self._lower[row] = values.T[self._pairs].astype(np.float32)
 
+    def starts_with_codes(self) -> bool:
+        """Whether the matrices differ, but all have one first row of distinct whole numbers."""
+        rows = self._upper[:, : len(self.first.values) - 1]
+        is_shared = bool((rows == rows[0].round()).all()) and len(set(rows[0])) == len(rows[0]) > 2
+        return is_shared and not np.array_equal(self._upper[0], self._upper[-1], equal_nan=True)
+
     def edges(self, is_directed: bool) -> Array:
         if not is_directed:
             return self._upper
@@ -117,15 +152,21 @@ class _Filling:
         return both
 
 
+def _have_lengths(runs: Sequence[Matrix]) -> bool:
+    return all(run.n_time_points >= FEWEST_TIME_POINTS for run in runs)
+
+
 def _combined(runs: Sequence[Matrix], first: Matrix) -> Array:
-    """Each edge's mean over the runs that have it; for correlations, that of their Fisher's z."""
+    """Each edge's mean over the runs that have it, by their length; for correlations, that of Fisher's z."""
     if len(runs) < 2:
         return runs[0].in_order(first.regions) if runs else np.full(first.values.shape, np.nan)
     are_correlations = all(run.may_be_correlation for run in runs)
     values = np.array([run.in_order(first.regions) for run in runs])
     values = fisher_z(values) if are_correlations else values
+    lengths = [run.n_time_points for run in runs] if _have_lengths(runs) else [1] * len(runs)
+    weights = np.isfinite(values) * np.reshape(lengths, (-1, 1, 1))
     with np.errstate(invalid="ignore"):
-        mean = np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0)
+        mean = np.nansum(weights * values, axis=0) / weights.sum(axis=0)
     return np.tanh(mean) if are_correlations else mean
 
 
@@ -183,9 +224,24 @@ def _other_scales(seen: Sequence[_Seen]) -> dict[str, str]:
     }
 
 
-def _on_runs(source: MatrixSource, positions: Sequence[int]) -> list[str]:
+def _without_outliers(seen: Sequence[_Seen]) -> dict[str, str]:
+    """Where XCP-D interpolated the others, a time series without its list of outliers may hold some too."""
+    if not any(each.n_censored for each in seen):
+        return {}
+    reason = (
+        "has no outliers.tsv beside it, as the others have, so its interpolated volumes are unknown. "
+        "Put XCP-D's file there, or use --matrices"
+    )
+    return {each.where: reason for each in seen if each.n_censored is None}
+
+
+def _on_runs(source: MatrixSource, positions: Sequence[int], n_unweighted: int) -> list[str]:
     n_several = sum(len(source.scans[position].files) > 1 for position in positions)
-    rule = "each edge is their unweighted mean, which for correlations is taken of Fisher's z"
+    rule = "each edge is their mean, which for correlations is taken of Fisher's z"
+    if n_unweighted < n_several:
+        rule += ". A run counts by its number of volumes"
+    if n_unweighted:
+        rule += f". The runs of {count(n_unweighted, 'scan')} count alike, as their lengths are unknown"
     notes = [f"Runs are combined for {count(n_several, 'scan')}: {rule}."] if n_several else []
     if 0 < (n_used := sum(len(scan.files) for scan in source.scans)) < len(source.files):
         notes.append(
@@ -194,10 +250,12 @@ def _on_runs(source: MatrixSource, positions: Sequence[int]) -> list[str]:
     return notes
 
 
-def _on_lengths(lengths: Sequence[int], first: Matrix) -> list[str]:
-    if not first.n_time_points:
-        return []
+def _on_lengths(seen: Sequence[_Seen], first: Matrix) -> list[str]:
+    lengths = [each.n_time_points for each in seen]
     span = " to ".join(f"{n:,}" for n in sorted({min(lengths), max(lengths)}))
     note = f"The time series were read as {span} time points of {len(first.values):,} regions."
-    is_doubtful = first.regions is None and max(lengths) < len(first.values)
-    return [note + " If it is the other way round, transpose them." * is_doubtful]
+    if n_censored := sum(each.n_censored or 0 for each in seen):
+        note += f" That is without {count(n_censored, 'volume')} that XCP-D censored and interpolated."
+    if first.regions is None and max(lengths) < len(first.values):
+        note += " If it is the other way round, transpose them."
+    return [note]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.matrices.cohort import LARGEST_R, fisher_z, read_edges
-from nipype_confound.io.matrices.regions import described, known_columns, read_regions
+from nipype_confound.io.matrices.regions import described, from_coordinates, read_regions
 from nipype_confound.io.matrices.sources import MatrixSource
 from nipype_confound.io.tables.cells import count, quoted
 from nipype_confound.methods.sample.cohort import Array
@@ -35,8 +35,8 @@ def edge_features(
     """The scans at `positions`. Unless they are `for_training`, the rest is left to `edges_like`."""
     regions = read_regions(options.regions)
     if regions is None and source.regions is not None:
-        regions = known_columns(source.regions)
-    edges = read_edges(source, positions, is_scale_checked=not options.no_fisher_z)
+        regions = from_coordinates(source.regions)
+    edges = read_edges(source, positions, options)
     geometry, values = described(edges.geometry, regions), edges.values
     if not for_training:
         return EdgeFeatures(MatrixSpace.of_all_edges(geometry), values, {}, edges.notes)

@@ -10,6 +10,7 @@ from nibabel.cifti2 import ParcelsAxis, SeriesAxis
 
 from nipype_confound.io.cifti import open_cifti
 from nipype_confound.io.files import BadFile, why_unreadable
+from nipype_confound.io.matrices.motion import censored_rows
 from nipype_confound.io.matrices.text import Block, read_block
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.spaces.cifti import Brainordinates
@@ -29,6 +30,11 @@ class Matrix:
     parcels: Brainordinates | None = None
     """Those of a CIFTI file."""
     n_time_points: int = 0
+    """Those that it was computed from, or zero if that is unknown."""
+    n_censored: int | None = None
+    """The interpolated volumes that were left out of a time series, if a file of outliers is beside it."""
+    seems_transposed: bool = False
+    """Whether it is of time series without names, which are smooth along the rows and not down them."""
 
     @classmethod
     def checked(cls, where: str, block: Block, parcels: Brainordinates | None = None) -> "Matrix":
@@ -105,21 +111,46 @@ def read_matrix(path: str) -> Matrix:
 
 def read_time_series(path: str, measure: str) -> Matrix:
     block, parcels = _read(path, SeriesAxis, ".ptseries.nii")
-    return replace(correlated(path, block, measure), parcels=parcels)
+    block = _upright(block)
+    censored = censored_rows(path, len(block.values))
+    if censored is None:
+        return replace(correlated(path, block, measure), parcels=parcels)
+    if censored.any() and (n_left := int((~censored).sum())) < FEWEST_TIME_POINTS:
+        raise BadFile(path, f"has only {n_left} volumes that XCP-D did not censor. Leave this run out")
+    matrix = correlated(path, Block(block.values[~censored], block.columns), measure)
+    return replace(matrix, parcels=parcels, n_censored=int(censored.sum()))
+
+
+def _upright(block: Block) -> Block:
+    """Time series as columns, which they are already unless only the rows have regions' names."""
+    if block.rows and _are_regions(block.rows) and (not block.columns or _counts(block.columns)):
+        return Block(block.values.T, block.rows)
+    return Block(block.values, block.columns)
 
 
 def correlated(where: str, block: Block, measure: str) -> Matrix:
-    """The connectivity of time series, which are the columns unless only the rows have regions' names."""
+    """Compute the connectivity of regions' time series.
+
+    Parameters
+    ----------
+    where : str
+        What a refusal calls them.
+    block : Block
+        Time x region. A first column of times is skipped, and so are rows without values.
+    measure : {"correlation", "partial-correlation"}
+
+    Returns
+    -------
+    Matrix
+    """
     from nilearn.connectome import ConnectivityMeasure
     from sklearn.covariance import EmpiricalCovariance, LedoitWolf
 
     series, names = np.asarray(block.values, float), block.columns
-    if block.rows and _are_words(block.rows) and (not names or _counts(names)):
-        series, names = series.T, block.rows
     if series.shape[0] == series.shape[1] and np.allclose(series, series.T, atol=1e-4, equal_nan=True):
         raise BadFile(where, "is a symmetric matrix, not time series. Give matrices with --matrices")
-    steps = np.diff(series[:, 0])
-    if len(steps) and steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-3):  # a column of times
+    steps = np.diff(series[np.isfinite(series[:, 0]), 0])
+    if len(steps) and (steps > 0).all():  # times, which have gaps where volumes were censored
         series, names = series[:, 1:], names and names[1:]
     series = series[np.isfinite(series).any(axis=1)]  # censored volumes
     if len(series) < FEWEST_TIME_POINTS or series.shape[1] < 2:
@@ -137,7 +168,19 @@ def correlated(where: str, block: Block, measure: str) -> Matrix:
         connectivity = ConnectivityMeasure(estimator(store_precision=False), kind=measure.replace("-", " "))
         values[np.ix_(used, used)] = connectivity.fit_transform([standard])[0]
     regions = None if not names or _counts(names) else _distinct(where, names)
-    return Matrix(values, regions, n_time_points=len(series))
+    seems_transposed = regions is None and _is_smooth_across(series[:, used])
+    return Matrix(values, regions, n_time_points=len(series), seems_transposed=seems_transposed)
+
+
+def _is_smooth_across(series: Array) -> bool:
+    """Whether a value follows its neighbour in the row closely, and far more than that in the column."""
+    if min(series.shape) < FEWEST_TIME_POINTS:
+        return False
+    centred = series - series.mean(axis=0)
+    centred -= centred.mean(axis=1, keepdims=True)
+    down, across = (np.sum(own[1:] * own[:-1]) for own in (centred, centred.T))
+    total = np.sum(centred**2)
+    return bool(across > max(total / 2, down + total / 4))
 
 
 def _read(path: str, first_axis: type, extension: str) -> tuple[Block, Brainordinates | None]:
@@ -190,8 +233,12 @@ def _counts(names: Sequence[str]) -> bool:
     )
 
 
-def _are_words(names: Sequence[str]) -> bool:
-    return not _counts(names) and any(map(str.isalpha, names[-1]))
+def _are_regions(names: Sequence[str]) -> bool:
+    """Whether names are words, or codes that are too sparse and too uneven to be volumes or times."""
+    if not all(map(str.isdecimal, names)):
+        return not _counts(names) and any(map(str.isalpha, names[-1]))
+    codes = np.array(names, float).astype(int)
+    return bool(codes.min() > 0 and codes.max() > 10 * len(codes) and np.gcd.reduce(np.diff(codes)) == 1)
 
 
 def _mirrored(values: Array) -> Array:

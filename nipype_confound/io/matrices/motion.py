@@ -1,4 +1,4 @@
-"""Head motion, from the files that XCP-D writes beside its matrices."""
+"""Head motion and censored volumes, from the files that XCP-D writes beside its matrices."""
 
 import os
 import re
@@ -7,37 +7,136 @@ from functools import cache
 
 import numpy as np
 
+from nipype_confound.io.files import BadFile
 from nipype_confound.io.images.scans import Scan
-from nipype_confound.io.matrices.sources import RUN
-from nipype_confound.io.tables.sources import read_table
+from nipype_confound.io.matrices.text import read_block
+from nipype_confound.io.tables.cells import natural
+from nipype_confound.methods.sample.cohort import Array
 
 MEAN_FD = "mean_fd"
+RUN = re.compile(r"_(run|dir)-[^\W_]+")
+"""The entities over which XCP-D concatenates."""
 _SOURCE_ENTITIES = re.compile(r"sub-[^_]+(_(ses|task|acq|ce|rec|dir|run|echo|part)-[^_]+)*")
-_MOTION = re.compile(r"(.+?)(_desc-filtered)?_motion\.tsv")
+_COLUMNS = {
+    "motion": ("framewise_displacement_filtered", "framewise_displacement"),
+    "outliers": ("denoising", "framewise_displacement"),
+}
+"""By a file's suffix, the columns that XCP-D censors by. It takes the first that the file has."""
 
 
-def motion_files(paths: Iterable[str]) -> list[str]:
-    """Each matrix's own file of motion, or else those of the runs that it was concatenated from."""
+def side_files(paths: Iterable[str], *suffixes: str) -> list[str]:
+    """Find the files that XCP-D wrote about the volumes behind some matrices or time series.
+
+    Parameters
+    ----------
+    paths : iterable of str
+    *suffixes : {"motion", "outliers"}
+        By default, both.
+
+    Returns
+    -------
+    list of str
+        Each path's own file, or else those of the runs that it was concatenated from.
+    """
 
     @cache
-    def recorded_in(folder: str) -> dict[str, str]:
-        names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-        return {found[1]: os.path.join(folder, name) for name in names if (found := _MOTION.fullmatch(name))}
+    def recorded_in(folder: str, suffix: str) -> dict[str, str]:
+        names = os.listdir(folder) if os.path.isdir(folder) else []
+        names = sorted((name for name in names if name.endswith(f"_{suffix}.tsv")), key=natural)
+        return {
+            found[1]: os.path.join(folder, name)
+            for desc in ("", "_desc-filtered")  # the later one wins
+            for name in names
+            if (found := re.fullmatch(rf"(.+){desc}_{suffix}\.tsv", name))
+        }
 
     files: list[str] = []
     for folder, name in map(os.path.split, paths):
         if entities := _SOURCE_ENTITIES.match(name):
-            recorded, source = recorded_in(folder), entities[0]
-            runs = (path for own, path in recorded.items() if RUN.sub("", own) == source)
-            files += [recorded[source]] if source in recorded else runs
+            for suffix in suffixes or _COLUMNS:
+                recorded, source = recorded_in(folder, suffix), entities[0]
+                runs = (path for own, path in recorded.items() if RUN.sub("", own) == source)
+                files += [recorded[source]] if source in recorded else runs
     return files
 
 
 def mean_displacements(scans: Sequence[Scan]) -> list[float]:
-    """Each scan's mean framewise displacement in mm, over all the volumes of its runs, censored or not."""
+    """Average each scan's framewise displacement over all the volumes of its runs, censored or not.
+
+    Parameters
+    ----------
+    scans : sequence of Scan
+
+    Returns
+    -------
+    list of float
+        In mm, and filtered where XCP-D filtered it. NaN if any of a scan's runs has no file of motion.
+    """
     means = []
     for scan in scans:
-        tables = [read_table(path, "motion") for path in motion_files(scan.files)]
-        values = np.concatenate([[], *(table.column("framewise_displacement").numbers for table in tables)])
+        runs = [_by_volume(path, "motion") for path in scan.files]
+        values = np.concatenate([[], *runs]) if all(map(len, runs)) else np.empty(0)
         means.append(float(values[np.isfinite(values)].mean()) if np.isfinite(values).any() else np.nan)
     return means
+
+
+def censored_rows(path: str, n_rows: int) -> Array | None:
+    """Mark the rows of a time series that XCP-D censored, and then filled in by interpolation.
+
+    Parameters
+    ----------
+    path : str
+        The file of the time series.
+    n_rows : int
+        Its number of time points.
+
+    Returns
+    -------
+    ndarray of bool or None
+        All false if the censored volumes are gone already, and None without a file of outliers.
+    """
+    if not (files := side_files([path], "outliers")):
+        return None
+    flags = _by_volume(path, "outliers") != 0
+    if n_rows == (~flags).sum():
+        return np.zeros(n_rows, bool)
+    if n_rows != len(flags):
+        raise BadFile(
+            path,
+            f"has {n_rows:,} time points, but {os.path.basename(files[0])} lists {len(flags):,} volumes and "
+            f"keeps {(~flags).sum():,}. Give XCP-D's own time series, or move yours to another folder",
+        )
+    if len(files) > 1 and any("_dir-" in os.path.basename(file) for file in files):
+        raise BadFile(path, "has no outliers.tsv, and its runs' order is unknown. Give each run's own file")
+    return flags
+
+
+def volumes_behind(path: str) -> int:
+    """Count the volumes from which XCP-D computed a matrix.
+
+    Parameters
+    ----------
+    path : str
+        The file of the matrix.
+
+    Returns
+    -------
+    int
+        Those that its name states, or those that were not censored, or all. Zero if no file tells.
+    """
+    if exact := re.search(r"_desc-(\d+)volumes_", os.path.basename(path)):
+        return int(exact[1])
+    flags = _by_volume(path, "outliers")
+    return int((flags == 0).sum()) if len(flags) else len(_by_volume(path, "motion"))
+
+
+def _by_volume(path: str, suffix: str) -> Array:
+    """The column that XCP-D censors by, from the side files of a matrix or a time series."""
+    columns = []
+    for file in side_files([path], suffix):
+        block = read_block(file)
+        names = block.columns or ()
+        if not (held := [name for name in _COLUMNS[suffix] if name in names]):
+            raise BadFile(file, "has no column 'framewise_displacement', as XCP-D's has. Move it elsewhere")
+        columns.append(block.values[:, names.index(held[0])])
+    return np.concatenate([[], *columns])

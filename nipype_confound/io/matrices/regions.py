@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import nibabel as nib
@@ -11,51 +10,59 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.files import refuse_unreadable, text_of
-from nipype_confound.io.images.atlas import read_labels
+from nipype_confound.io.images.atlas import INDICES, NO_REGION, known_columns, read_labels, rows_of
 from nipype_confound.io.images.reader import ImageFile
 from nipype_confound.io.tables.cells import fold, quoted
 from nipype_confound.io.tables.sources import read_table
-from nipype_confound.io.tables.table import Table
 from nipype_confound.spaces.grid import Grid
 
-_SPELLINGS = {
-    "name": ("name", "roiname", "roi name", "region", "label_name", "node", "label", "labels"),
-    "network": ("network", "networks", "network_label", "community_yeo", "community"),
-    "index": ("index", "id", "roiid", "roi label", "value", "number", "label"),
-    **{
-        axis: (axis, f"mni_{axis}", f"{axis}_mni", f"{axis}.mni", own)
-        for axis, own in zip("xyz", "ras", strict=True)
-    },
-}
-_TEXT = ("name", "network")
 _SCHAEFER = re.compile(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_\w+")
-_VOLUMES = (".nii", ".nii.gz", ".mgz", ".mgh", ".img")
+_VOLUMES = (".nii", ".nii.gz", ".mgz", ".mgh", ".img", ".hdr")
 
 
 def read_regions(sources: Sequence[Any]) -> pd.DataFrame | None:
-    """A table, an atlas volume or one of each, as one row for each region."""
+    """Read the files of ``--regions``.
+
+    Parameters
+    ----------
+    sources : sequence of str or DataFrame
+        A label file, an atlas volume, or one of each. Of both, the regions that they share.
+
+    Returns
+    -------
+    DataFrame or None
+        One row for each region, with the columns that `read_labels` gives.
+    """
     volumes = [each for each in sources if isinstance(each, str) and each.endswith(_VOLUMES)]
     tables = [each for each in sources if not (isinstance(each, str) and each.endswith(_VOLUMES))]
     if len(volumes) > 1 or len(tables) > 1:
         raise InputError("--regions takes one table, one atlas volume, or one of each.")
-    table = _read_table(tables[0]) if tables else None
+    table = read_labels(tables[0]) if tables else None
     if not volumes:
         return table
     centres = _centres(volumes[0])
     if table is None:
         return centres.reset_index()
-    if "index" not in table and len(table) != len(centres):
-        raise InputError(
-            f"--regions: the table has {len(table):,} rows and no 'index', "
-            f"and the atlas {len(centres):,} regions."
-        )
-    placed = centres.reindex(table["index"]) if "index" in table else centres
-    return table.assign(**{axis: placed[axis].to_numpy() for axis in "xyz"})
+    is_listed = centres.index.isin(table.filter(INDICES).to_numpy().ravel())
+    centres = centres[is_listed] if is_listed.any() else centres
+    rows = rows_of(table, centres.index.to_numpy(), "The table of --regions")
+    return rows.assign(**{axis: centres[axis].to_numpy() for axis in "xyz"})
 
 
-def known_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    return _known_columns(read_table(frame.reset_index(drop=True), "regions"))
+def from_coordinates(frame: pd.DataFrame) -> pd.DataFrame:
+    """Take what an array's coordinates say of its regions.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        One column for each coordinate.
+
+    Returns
+    -------
+    DataFrame
+        With the columns that `read_labels` gives.
+    """
+    return known_columns(read_table(frame.reset_index(drop=True), "regions"))
 
 
 def described(geometry: dict, table: pd.DataFrame | None) -> dict:
@@ -78,49 +85,30 @@ def described(geometry: dict, table: pd.DataFrame | None) -> dict:
 def _rows_for(regions: Sequence[str], are_named: bool, table: pd.DataFrame) -> pd.DataFrame:
     """Regions are found by their names or codes. Only those that have neither go by their order."""
     keys = [table["name"]] if "name" in table else []
-    keys += [table["index"].map("{:.0f}".format)] if "index" in table else []
-    for key in keys if are_named else ():
-        rows = table.set_axis(key.map(fold).to_numpy())
-        if rows.index.is_unique and set(map(fold, regions)) <= set(rows.index):
-            return rows.loc[list(map(fold, regions))]
-    if are_named and "name" in table:
-        lacking = [name for name in regions if fold(name) not in set(table["name"].map(fold))]
-        fault = f"has no row for {listing(quoted(lacking), 4)}" if lacking else "has two rows of one name"
-        raise InputError(f"--regions {fault}. Its names or its 'index' must be those in the matrices.")
-    if len(table) == len(regions) + 1 and "index" in table:
-        table = table[table["index"] != 0]  # the background
+    keys += [table[own].map("{:.0f}".format) for own in INDICES if own in table]
+    wanted = [re.sub(r"^(\d+)\.0+$", r"\1", fold(name)) for name in regions]
+    found = [table.set_axis(key.map(fold).to_numpy()) for key in keys]
+    for rows in found if are_named else ():
+        if set(wanted) <= set(rows.index) and len(rows := rows.loc[wanted].drop_duplicates()) == len(wanted):
+            return rows
+    if are_named and ("name" in table or (found and all(map(str.isdecimal, wanted)))):
+        known = max((set(rows.index) for rows in found), key=lambda own: len(own.intersection(wanted)))
+        lacking = [name for name, own in zip(regions, wanted, strict=True) if own not in known]
+        fault = f"has no row for {listing(quoted(lacking), 4)}" if lacking else "has two rows for one region"
+        raise InputError(
+            f"--regions {fault}. Its names or its 'index' must be those in the matrices, "
+            "and an atlas volume must hold every region."
+        )
+    if "index" in table:
+        table = table.drop_duplicates([own for own in ("index", "name") if own in table])
+    if len(table) == len(regions) + 1:  # one is the background
+        if "index" in table:
+            table = table[table["index"] != 0]
+        elif "name" in table and NO_REGION.fullmatch(table["name"].iloc[0]):
+            table = table[1:]
     if len(table) != len(regions):
         raise InputError(f"--regions has {len(table):,} regions, and the matrices have {len(regions):,}.")
     return table.sort_values("index", kind="stable") if "index" in table else table
-
-
-def _read_table(source: Any) -> pd.DataFrame:
-    if isinstance(source, str) and source.lower().endswith((".txt", ".lut", ".ctab")):
-        refuse_unreadable([source])
-        lines = [line.strip() for line in text_of(Path(source)).splitlines() if line.strip()]
-        if lines and not set(map(fold, re.split(r"[\s,;]+", lines[0]))) & {"x", *_SPELLINGS["name"]}:
-            labels = read_labels(source)
-            return pd.DataFrame(
-                {"index": labels.keys(), "name": labels.values()} if labels else {"name": lines}
-            )
-    table = read_table(source, "regions")
-    known = _known_columns(table)
-    if "name" not in known and "network" not in known and not set("xyz") <= set(known):
-        raise InputError(
-            f"{table.name} needs a column 'name' or 'network', or the columns 'x', 'y' and 'z'; "
-            f"it has {listing(table.frame.columns)}."
-        )
-    return known
-
-
-def _known_columns(table: Table) -> pd.DataFrame:
-    known = {}
-    for role, spellings in _SPELLINGS.items():
-        for column in (table.column(name) for name in spellings if table.find(name)):
-            if role == "network" or column.is_numeric != (role in _TEXT):
-                known[role] = column.text if role in _TEXT else column.numbers
-                break
-    return pd.DataFrame(known, index=range(len(table)))
 
 
 def _centres(path: str) -> pd.DataFrame:
@@ -132,6 +120,8 @@ def _centres(path: str) -> pd.DataFrame:
         )
     (volume,) = file.frames()
     voxels = np.nonzero(volume > 0.5)
+    if not len(voxels[0]) or np.abs(volume[voxels] - volume[voxels].round()).max() > 0.01:
+        raise InputError(f"{path}: an atlas must hold whole numbers. This one may have been interpolated.")
     places = pd.DataFrame(
         nib.affines.apply_affine(file.layout.affine, np.transpose(voxels)), columns=list("xyz")
     )

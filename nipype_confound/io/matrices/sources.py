@@ -1,11 +1,9 @@
 """The scans that have a matrix: what each is called, and how to read it."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,16 +12,14 @@ import xarray as xr
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import expand, flatten
-from nipype_confound.io.images.scans import Scan, find_scans
+from nipype_confound.io.images.scans import Scan, find_scans, without_sidecars
 from nipype_confound.io.matrices.files import Matrix, correlated, load_array, read_matrix, read_time_series
+from nipype_confound.io.matrices.motion import RUN, side_files, volumes_behind
 from nipype_confound.io.matrices.text import Block
 from nipype_confound.io.tables.cells import count, tidy
 from nipype_confound.io.tables.names import CUSTOMARY_IDS, named
 from nipype_confound.options.inputs import FeatureOptions
 from nipype_confound.store import netcdf
-
-RUN = re.compile(r"_(run|dir)-[^\W_]+")
-"""The entities over which XCP-D concatenates."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +52,7 @@ def matrix_sources(options: FeatureOptions) -> list[MatrixSource]:
 def matrix_files(items: Any) -> list[str]:
     """The files that names and globs stand for, without their sidecars."""
     paths = (path for item in flatten(items) if isinstance(item, str | os.PathLike) for path in expand(item))
-    return [path for path in dict.fromkeys(paths) if not path.endswith(".json")]
+    return without_sidecars(list(dict.fromkeys(paths)))
 
 
 def _source(name: str, items: list[Any], measure: str | None, subject_ids: Sequence[str]) -> MatrixSource:
@@ -66,17 +62,22 @@ def _source(name: str, items: list[Any], measure: str | None, subject_ids: Seque
                 f"{name} must be files, or one DataArray of three dimensions with a 'subject' among them."
             )
         return from_array(name, items[0], measure, subject_ids)
-    if not (files := matrix_files(items)):
-        raise InputError(f"--{name} names no file but sidecars.")
+    files = matrix_files(items)
     if len(files) == 1 and (stack := _stack(files[0])) is not None:
         return from_array(name, stack, measure, subject_ids, files)
     runs = {path: [path] for path in files} if subject_ids else _runs(files)
     found = find_scans(list(runs), subject_ids, may_pair=False)
     scans = [Scan(tuple(runs[scan.files[0]]), scan.label, scan.name) for scan in found]
-    read: Callable[[str], Matrix] = partial(read_time_series, measure=measure) if measure else read_matrix
-    return MatrixSource(
-        name, scans, lambda i: [(path, read(path)) for path in scans[i].files], measure, files
-    )
+    return MatrixSource(name, scans, lambda i: _read_runs(scans[i].files, measure), measure, files)
+
+
+def _read_runs(paths: Sequence[str], measure: str | None) -> list[tuple[str, Matrix]]:
+    if measure:
+        return [(path, read_time_series(path, measure)) for path in paths]
+    lengths = [volumes_behind(path) if len(paths) > 1 else 0 for path in paths]
+    return [
+        (path, replace(read_matrix(path), n_time_points=n)) for path, n in zip(paths, lengths, strict=True)
+    ]
 
 
 def _runs(files: Sequence[str]) -> dict[str, list[str]]:
@@ -85,6 +86,12 @@ def _runs(files: Sequence[str]) -> dict[str, list[str]]:
     for path in files:
         folder, name = os.path.split(path)
         runs[os.path.join(folder, RUN.sub("", name) if name.startswith("sub-") else name)].append(path)
+    for whole, paths in runs.items():
+        if whole in paths and len(paths) == 2 and not side_files([whole]):
+            raise InputError(
+                f"{listing(paths)} may be two runs, or one may hold the other. "
+                "Give each a run entity of its own, or leave one out."
+            )
     return {whole: [whole] if whole in paths else paths for whole, paths in runs.items()}
 
 

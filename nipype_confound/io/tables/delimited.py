@@ -19,6 +19,8 @@ from nipype_confound.io.tables.cells import MISSING, Notation, fold, tidy
 from nipype_confound.io.tables.names import SESSIONS, names_an_identifier, squeezed
 
 _SAMPLE_LINES = 200
+_SAMPLE_CHARACTERS = 2**19
+_FEWEST_LINES = 10
 _NUMERIC = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
 _FRACTION = re.compile(r"[+-]?\d*([.,])\d+([eE][+-]?\d+)?")
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -31,6 +33,9 @@ _SPACED = re.compile(r"(?<=\d)[ '\u2019](?=\d{3})")
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
 
 Rows = Sequence[Sequence[str]]
+
+# Under a wrong separator a whole line is one cell, and that of a wide table is past the usual limit.
+csv.field_size_limit(2**31 - 1)
 
 
 @dataclass(frozen=True)
@@ -81,14 +86,39 @@ def find_table(path: Path, cells: pd.DataFrame) -> tuple[pd.DataFrame, Notation]
     return cells.iloc[header + 1 :].set_axis(rows[header], axis=1), _notation(typed, "")
 
 
+def sniff(lines: Sequence[str]) -> tuple[str, Notation]:
+    """Find the separator and the decimal mark of delimited text, whether or not it has a header.
+
+    Parameters
+    ----------
+    lines : sequence of str
+        One row each. The longest few decide, since the others may be empty or all zeros.
+
+    Returns
+    -------
+    separator : str
+    notation : Notation
+    """
+    longest = [line.strip() for line in sorted(lines, key=len)[-3:]]
+    separator = _separator(longest)
+    return separator, _notation([row[:100] + row[-100:] for row in split(longest, separator)], separator)
+
+
+def _sample(content: bytes) -> list[str]:
+    """The first lines, of which a wide table needs only a few."""
+    stream = _lines(content)
+    first = list(itertools.islice(stream, _FEWEST_LINES))
+    return (first + stream.readlines(_SAMPLE_CHARACTERS))[:_SAMPLE_LINES]
+
+
 def _lines(content: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(content), "utf-8")
 
 
 def _read(path: Path, content: bytes, request: Request) -> Cells:
-    lines = list(itertools.islice(_lines(content), _SAMPLE_LINES))
+    lines = _sample(content)
     separator = _separator(lines)
-    reader = _split(lines, separator)
+    reader = split(lines, separator)
     numbered = [([tidy(cell) for cell in row], reader.line_num) for row in reader]
     rows = [row for row, _ in numbered]
     header = _header_row(path, rows)
@@ -125,7 +155,19 @@ def _read(path: Path, content: bytes, request: Request) -> Cells:
     )
 
 
-def _split(lines: Iterable[str], separator: str) -> Any:
+def split(lines: Iterable[str], separator: str) -> Any:
+    """Split lines into cells.
+
+    Parameters
+    ----------
+    lines : iterable of str
+    separator : str
+        A space stands for any run of spaces.
+
+    Returns
+    -------
+    csv.reader
+    """
     stripped = (line.strip() for line in lines) if separator == " " else lines
     return csv.reader(stripped, delimiter=separator, skipinitialspace=True)
 
@@ -138,7 +180,7 @@ def _usual_width(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
 
 def _separator(lines: list[str]) -> str:
     """The one that splits most lines alike. A comma loses a tie, as it may be a decimal mark."""
-    agreeing = {separator: _usual_width(_split(lines, separator))[1] for separator in "\t;|, "}
+    agreeing = {separator: _usual_width(split(lines, separator))[1] for separator in "\t;|, "}
     best = max("\t;|,", key=agreeing.__getitem__)
     return " " if agreeing[" "] > max(2 * agreeing[best], sum(map(bool, map(str.strip, lines))) / 2) else best
 
@@ -202,7 +244,7 @@ def _refuse_ragged(path: Path, content: bytes, separator: str, skipped: int, nam
     """A row with a cell too many or too few would put values under the wrong names."""
     named = max(i for i, name in enumerate(names, start=1) if name or i == 1)
     with _lines(content) as stream:
-        reader = _split(itertools.islice(stream, skipped, None), separator)
+        reader = split(itertools.islice(stream, skipped, None), separator)
         for row in reader:
             if not named <= len(row) <= len(names) and any(map(str.strip, row[1:])):
                 raise InputError(

@@ -5,12 +5,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
 
-from nipype_confound.errors import InputError
-from nipype_confound.io.files import refuse_files, why_unreadable
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.files import BadFile, refuse_files, why_unreadable
 from nipype_confound.io.longitudinal import chosen_runs
 from nipype_confound.io.tables.table import Table
 from nipype_confound.options.inputs import FeatureOptions
@@ -19,15 +20,40 @@ _FIELDS = {"thickness": "ThickAvg", "area": "SurfArea", "volume": "GrayVol", "me
 _DEFAULT_MEASURES = ("thickness", "aseg")
 _GLOBAL_MEASURE = re.compile(r"^# Measure [^,]+, ([\w-]+).*, *([-\d.]+), *\S+\s*$", re.MULTILINE)
 _PER_HEMISPHERE = ("NumVert", "WhiteSurfArea", "MeanThickness")
+_OWN_NAMES = ("aseg", "wmparc", "brainvol", "lh.", "rh.")
 _WHOLE_BRAIN = re.compile(
-    r"eTIV|EstimatedTotalIntraCranialVol|(BrainSeg|SupraTentorial|Mask)Vol.*|(Total|SubCort)GrayVol|VentricleChoroidVol"
-    r"|([lr]h)?(CortexVol|(Cerebral|Cortical)WhiteMatterVol|SurfaceHoles)|[lr]h_(MeanThickness|WhiteSurfArea|NumVert).*"
+    r"""([lr]h_?)?
+    ( (e|s|sb)?TIV | e?ICV | (Estimated|Segmented)?[ _.]?(Total)?[ _.]?Intra[-_.]?Cranial[ _.]?(Vol(ume)?)?
+    | (Brain(Seg)?|Sup(ra|er)Tentorial|Mask)Vol.* | (Total|SubCort)GrayVol | VentricleChoroidVol
+    | CortexVol | (Cerebral|Cortical)WhiteMatterVol | SurfaceHoles
+    | (?<=h_)(MeanThickness|WhiteSurfArea|NumVert).*
+    )
+    (_(thickness|area|volume|meancurv) | [._]([xy]|\d+))?  # as aparcstats2table, or a join, may add
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 FORM = "recon-all's files"
 
+_Values = dict[str, float]
+
 
 def is_whole_brain(name: str) -> bool:
-    """Whether ``*stats2table`` took a column from the head of a stats file, and not from its regions."""
+    """Tell head size and the other whole-brain measures from regions, in any version of FreeSurfer.
+
+    Parameters
+    ----------
+    name : str
+        Of a column, as ``*stats2table``, SynthSeg or SAMSEG writes it.
+
+    Returns
+    -------
+    bool
+
+    Examples
+    --------
+    >>> [is_whole_brain(name) for name in ("IntraCranialVol", "sTIV", "Left-Hippocampus_to_eTIV")]
+    [True, True, False]
+    """
     return bool(_WHOLE_BRAIN.fullmatch(name))
 
 
@@ -46,44 +72,72 @@ def find_stats(folder: str, options: FeatureOptions) -> list[str]:
     ]
     absent = sorted(set(names) - {os.path.basename(path) for path in found})
     if absent:
-        raise InputError(
-            f"{folder} has no <subject>/stats/{absent[0]}. "
-            "Give the SUBJECTS_DIR itself, and check --parcellation and --measures."
+        held = sorted({path.name for path in Path(folder).glob("*/stats/*.stats")})
+        advice = (
+            f"It has {listing(held, 20)}. Choose with --parcellation and --measures, or with --features."
+            if held
+            else "Give the SUBJECTS_DIR itself."
         )
-    return sorted(path for path in found if not _subject(path).startswith("fsaverage"))
+        raise InputError(f"{folder} has no <subject>/stats/{absent[0]}. {advice}")
+    return sorted(path for path in found if not Path(path).parents[1].name.startswith("fsaverage"))
 
 
 def read_stats(paths: Sequence[str], options: FeatureOptions) -> Table:
-    """One row for each subject's folder. Whole-brain measures, such as eTIV, are the table's extras."""
-    rows: dict[Path, dict[str, float]] = defaultdict(dict)
-    extras: set[str] = set()
+    """Read every one of some stats files into one table.
+
+    Parameters
+    ----------
+    paths : sequence of str
+        Files of volumes, such as ``aseg.stats`` and ``wmparc.stats``, or of any cortical parcellation.
+    options : FeatureOptions
+        `measures` chooses the columns. The regions of `parcellation` keep their plain names, and another
+        kind of file that repeats a name gets a prefix, as in ``aparc.DKTatlas_lh_insula_thickness``.
+
+    Returns
+    -------
+    Table
+        One row for each subject's folder. Whole-brain measures, such as eTIV, are its extras.
+    """
+    paths, usual = list(dict.fromkeys(paths)), ("aseg", options.parcellation)
+    paths.sort(key=lambda path: (_kind(path) not in usual, os.path.basename(path)))
+    folders = _subject_folders(paths)
+    is_used, _ = chosen_runs([folder.name for folder in folders])
+    # The row of an unused run only shows `one_stream` that the folder is there.
+    whole_brain: dict[Path, _Values] = {folder: {} for folder in folders}
+    regions: dict[str, dict[Path, _Values]] = defaultdict(lambda: defaultdict(dict))
     problems = {}
-    names = _file_names(options)
-    wanted = [path for path in paths if os.path.basename(path) in names]
-    if not wanted:
-        raise InputError(
-            f"None of the stats files is {' or '.join(names)}. Check --parcellation and --measures."
-        )
-    is_used, _ = chosen_runs([_subject(path) for path in wanted])
-    for path, used in sorted(zip(wanted, is_used, strict=True), key=lambda pair: os.path.basename(pair[0])):
-        if not used:  # its row only shows `one_stream` that the folder is there
-            rows[Path(path).parents[1]] = {}
-            continue
+    for path, folder in compress(zip(paths, folders, strict=True), is_used):
         try:
-            regions, whole_brain = _parse(path, options.measures or _DEFAULT_MEASURES)
-        except (OSError, KeyError, ValueError):
-            problems[path] = why_unreadable(path) or "cut short, or not a FreeSurfer stats file"
+            own, whole = _parse(path, options)
+        except BadFile as error:
+            problems[path] = error.reason
             continue
-        rows[Path(path).parents[1]] |= regions | whole_brain
-        extras |= set(whole_brain)
+        if own.keys() & regions[_kind(path)][folder]:
+            problems[path] = f"is the second such file of {folder.name}. Leave one out"
+        regions[_kind(path)][folder] |= own
+        known = whole_brain[folder]
+        whole_brain[folder] = known | whole if _kind(path) in usual else whole | known
     refuse_files(problems)
-    ids = pd.DataFrame({"participant_id": [folder.name for folder in rows]})
-    frame = pd.concat([ids, pd.DataFrame(list(rows.values()))], axis=1)
+    parts = [pd.DataFrame({"participant_id": [folder.name for folder in whole_brain]})]
+    for kind, rows in regions.items():
+        part = pd.DataFrame([rows[folder] for folder in whole_brain])
+        is_taken = any(part.columns.isin(earlier.columns).any() for earlier in parts)
+        parts.append(part.add_prefix(f"{kind}_") if is_taken else part)
+    extras = pd.DataFrame(list(whole_brain.values()))
+    frame = pd.concat([*parts, extras], axis=1)
     return Table("the FreeSurfer stats", frame, ("participant_id",), extras=frozenset(extras), form=FORM)
 
 
-def _subject(path: str) -> str:
-    return Path(path).parents[1].name
+def _subject_folders(paths: Sequence[str]) -> list[Path]:
+    """The folder above ``stats``, or a file's own where each subject's files were copied into one."""
+    parents = [Path(path).parent for path in paths]
+    is_shared = len({parent.name for parent in parents}) == 1 < len(set(parents))
+    return [parent.parent if is_shared or parent.name == "stats" else parent for parent in parents]
+
+
+def _kind(path: str) -> str:
+    """A file's name without its hemisphere, such as 'aparc.a2009s'."""
+    return re.sub(r"^[lr]h\.|\.stats$", "", os.path.basename(path))
 
 
 def _file_names(options: FeatureOptions) -> list[str]:
@@ -94,23 +148,53 @@ def _file_names(options: FeatureOptions) -> list[str]:
     return ["aseg.stats", *cortical] if "aseg" in measures else cortical
 
 
-def _parse(path: str, measures: Sequence[str]) -> tuple[dict[str, float], dict[str, float]]:
+def _parse(path: str, options: FeatureOptions) -> tuple[_Values, _Values]:
     """The regional and the whole-brain values in one file."""
-    text = Path(path).read_text(encoding="utf-8")
+    name = os.path.basename(path)
+    if "sub-" in name or not (Path(path).parent.name == "stats" or name.startswith(_OWN_NAMES)):
+        raise BadFile(path, "has been renamed. Keep FreeSurfer's names, in a folder for each subject")
+    try:
+        text = Path(path).read_text(encoding="utf-8")
+        whole_brain = {own: float(value) for own, value in _GLOBAL_MEASURE.findall(text)}
+        if name == "brainvol.stats" and whole_brain:
+            return {}, whole_brain
+        regions = _regions(path, _rows(text), options)
+    except BadFile:
+        raise
+    except (OSError, KeyError, ValueError):
+        reason = "cut short, or not FreeSurfer's stats of regions' volumes or of a cortical parcellation"
+        raise BadFile(path, why_unreadable(path) or reason) from None
+    whole_brain |= {own: regions.pop(own) for own in list(regions) if is_whole_brain(own)}
+    return regions, {f"{name[:2]}_{k}" if k in _PER_HEMISPHERE else k: v for k, v in whole_brain.items()}
+
+
+def _rows(text: str) -> list[dict[str, str]]:
     _, _, body = text.partition("# ColHeaders")
     header, *lines = (line.split() for line in body.splitlines() if line.strip())
     rows = [dict(zip(header, line, strict=True)) for line in lines]
     declared = re.search(r"^# NRows (\d+)", text, re.MULTILINE)
     if not rows or (declared and int(declared[1]) != len(rows)):
-        raise ValueError(path)
-    whole_brain = {name: float(value) for name, value in _GLOBAL_MEASURE.findall(text)}
-    side = os.path.basename(path).partition(".")[0]
-    if side == "aseg":
-        return {current_name(row["StructName"]): float(row["Volume_mm3"]) for row in rows}, whole_brain
-    regions = {
+        raise ValueError("cut short")
+    return rows
+
+
+def _regions(path: str, rows: list[dict[str, str]], options: FeatureOptions) -> _Values:
+    """The values that the options ask of a file, of which there must be some."""
+    measures, side = options.measures or _DEFAULT_MEASURES, os.path.basename(path).partition(".")[0]
+    if "Volume_mm3" in rows[0]:
+        if "aseg" not in measures:
+            raise BadFile(path, "holds volumes that --measures leaves out. Add aseg, or leave the file out")
+        prefix = f"{side}_" if side in ("lh", "rh") else ""
+        return {prefix + current_name(row["StructName"]): float(row["Volume_mm3"]) for row in rows}
+    if side not in ("lh", "rh") or not rows[0].keys() & set(_FIELDS.values()):
+        raise BadFile(path, "holds neither regions' volumes nor one hemisphere's parcellation. Leave it out")
+    if not _FIELDS.keys() & set(measures):
+        raise BadFile(path, "is cortical, which --measures leaves out. Add thickness, or leave the file out")
+    if not options.freesurfer and options.parcellation not in (FeatureOptions.parcellation, _kind(path)):
+        raise BadFile(path, "is not of the --parcellation. Leave out the file, or the option to use them all")
+    return {
         f"{side}_{current_name(row['StructName'])}_{measure}": float(row[_FIELDS[measure]])
         for measure in _FIELDS
         if measure in measures
         for row in rows
     }
-    return regions, {f"{side}_{k}" if k in _PER_HEMISPHERE else k: value for k, value in whole_brain.items()}

@@ -10,6 +10,7 @@ from support.files import load, people, save, save_image
 
 from nipype_confound import InputError, load_results, predict
 from nipype_confound.cli import main
+from nipype_confound.interfaces import LoadMatrices
 from nipype_confound.io.bids.app import bids_options
 from nipype_confound.io.bids.xcpd import find_connectivity
 from nipype_confound.options.inputs import BidsOptions
@@ -65,6 +66,61 @@ def test_a_concatenated_file_stands_for_its_runs_and_motion_may_select(tmp_path)
     assert "add mean_fd to --confounds" in " ".join(offered.cohort.notes)
     still = group_level(tmp_path, {"task": "rest"}, query="mean_fd < 0.31")
     assert list(still.cohort.subjects) == [f"sub-{number}" for number in range(1, 6)]
+
+
+def one_run(folder, source, number, censored, is_interpolated=True):
+    """A run's time series, matrix and outliers. Gives Fisher's z of the volumes that are kept."""
+    frame, flags = series(number), np.isin(range(60), censored)
+    kept, stem = frame[~flags], folder / f"sub-1_{source}_space-MNI_seg-Tiny"
+    save(frame if is_interpolated else kept, Path(f"{stem}_timeseries.tsv"), sep="\t")
+    relmat(kept.corr(), Path(f"{stem}_relmat.tsv"))
+    outliers = pd.DataFrame({"framewise_displacement": flags.astype(int)})
+    save(outliers, folder / f"sub-1_{source}_outliers.tsv", sep="\t")
+    return np.arctanh(kept.corr().to_numpy()[np.triu_indices(5, 1)])
+
+
+@pytest.mark.parametrize("is_interpolated", [True, False])
+def test_censored_volumes_stay_out_and_runs_count_by_what_is_left(tmp_path, is_interpolated):
+    short = one_run(tmp_path, "task-rest_run-1", 1, range(5, 45), is_interpolated)
+    long = one_run(tmp_path, "task-rest_run-2", 2, [7, 8], is_interpolated)
+    for option, suffix in (("timeseries", "timeseries"), ("matrices", "relmat")):
+        values = load(False, **{option: tmp_path / f"*_{suffix}.tsv"}).table[1]
+        np.testing.assert_allclose(np.arctanh(values[0]), (20 * short + 58 * long) / 78, atol=1e-6)
+
+
+def test_the_outliers_are_xcpds_last_word_and_must_fit(tmp_path):
+    expected = one_run(tmp_path, "task-rest", 1, [3, 4, 5])
+    files, path = tmp_path / "*_timeseries.tsv", tmp_path / "sub-1_task-rest_outliers.tsv"
+    before = LoadMatrices(timeseries=files).inputs.get_hashval()[1]
+    flags = pd.DataFrame({"framewise_displacement": [3, 5], "censor_between": [4, 4]})
+    flags = pd.DataFrame({name: np.isin(range(60), own).astype(int) for name, own in flags.items()})
+    save(flags.assign(denoising=flags.max(axis=1)), path, sep="\t")
+    np.testing.assert_allclose(np.arctanh(load(False, timeseries=files).table[1][0]), expected, atol=1e-6)
+    assert LoadMatrices(timeseries=files).inputs.get_hashval()[1] != before
+    save(series(2), tmp_path / "sub-2_task-rest_timeseries.tsv", sep="\t")
+    with pytest.raises(InputError, match=r"sub-2_task-rest_timeseries.tsv: has no outliers.tsv"):
+        load(False, timeseries=files)
+    save(flags[:50], path, sep="\t")
+    with pytest.raises(InputError, match=r"has 60 time points, but .* lists 50 volumes"):
+        load(False, timeseries=files)
+
+
+def test_mean_fd_is_the_filtered_one(tmp_path):
+    derivative(tmp_path)
+    for number in range(1, 13):
+        stem, raw = (
+            tmp_path / f"sub-{number}/func/sub-{number}_task-nback",
+            {"framewise_displacement": [9, 9]},
+        )
+        filtered = [0, number / 50]
+        if number % 2:
+            both = pd.DataFrame(raw | {"framewise_displacement_filtered": filtered})
+            save(both, Path(f"{stem}_motion.tsv"), sep="\t")
+        else:
+            older = pd.DataFrame({"framewise_displacement": filtered})
+            save(older, Path(f"{stem}_desc-filtered_motion.tsv"), sep="\t")
+    inputs = group_level(tmp_path, {"task": "nback"}, confounds=["mean_fd"])
+    np.testing.assert_allclose(inputs.cohort.confounds[0].values, np.arange(1, 13) / 100)
 
 
 def test_the_choices_in_xcpds_own_listing(shared, tmp_path):

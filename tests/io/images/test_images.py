@@ -223,3 +223,42 @@ def test_a_connectivity_matrix_gets_advice_that_fits_it(tmp_path):
     nib.Cifti2Image(np.eye(2), (parcels, parcels)).to_filename(tmp_path / "sub-1.pconn.nii")
     with pytest.raises(InputError, match="Give it with --matrices"):
         load(participants=people(), images=tmp_path / "*.nii", target="age")
+
+
+GIFTI = (
+    '<?xml version="1.0"?><GIFTI Version="1.0" NumberOfDataArrays="1"><DataArray Dim0="4" Dimensionality="1" '
+    'ArrayIndexingOrder="ColumnMajorOrder" DataType="NIFTI_TYPE_FLOAT32" Encoding="ExternalFileBinary" '
+    'Endian="LittleEndian" ExternalFileName="{}" ExternalFileOffset="0" Intent="NIFTI_INTENT_NONE">'
+    "<Data></Data></DataArray></GIFTI>"
+)
+
+
+def test_values_outside_a_gifti_file_are_no_second_image(tmp_path):
+    for number in (1, 2):
+        (tmp_path / f"sub-{number}.gii").write_text(GIFTI.format(f"sub-{number}.dat"))
+        np.full(4, number, "<f4").tofile(tmp_path / f"sub-{number}.dat")
+    assert load(False, images=tmp_path / "sub-*").images == [[str(tmp_path / f"sub-{n}.gii")] for n in (1, 2)]
+    (tmp_path / "sub-3.mat").write_text("MATLAB")
+    with pytest.raises(InputError, match=r"sub-3.mat: is MATLAB's"):
+        load(False, images=tmp_path / "sub-*")
+
+
+@pytest.mark.parametrize(
+    ("named", "other"),
+    [
+        ("a.gii", "values.bin"),
+        ("a.img", "a.hdr"),
+        ("a.hdr", "a.mat"),
+        ("a.HDR", "a.IMG"),
+        ("a.hdr.gz", "a.img.gz"),
+        ("a+tlrc.HEAD", "a+tlrc.BRIK.gz"),
+        ("a+tlrc.BRIK", "a+tlrc.HEAD"),
+    ],
+)
+def test_the_cache_sees_every_file_of_an_image(tmp_path, named, other):
+    (tmp_path / named).write_text(GIFTI.format(other))
+    hashes = set()
+    for content in ("before", "and after"):
+        (tmp_path / other).write_text(content)
+        hashes.add(MaskImages(images=str(tmp_path / named)).inputs.get_hashval()[1])
+    assert len(hashes) == 2

@@ -41,6 +41,10 @@ def stacked(frames):
     return xr.DataArray(np.array(frames), [("subject", subjects), ("region", REGIONS), ("other", REGIONS)])
 
 
+def coded(frame, codes):
+    return pd.DataFrame(frame.to_numpy(), codes if len(frame) == len(codes) else None, codes)
+
+
 FORMS = {
     "xcpd.tsv": (True, relmat),
     "pandas.csv": (True, lambda frame, path: frame.to_csv(path)),
@@ -65,6 +69,9 @@ FORMS = {
         False,
         lambda f, path: f.mask(np.eye(5) > 0).to_csv(path, header=False, index=False),
     ),
+    "floats.csv": (False, lambda frame, path: coded(frame, np.arange(1.0, 6)).to_csv(path)),
+    "floats_above.csv": (False, lambda f, path: coded(f, np.arange(1.0, 6)).to_csv(path, index=False)),
+    "floats_titled.tsv": (False, lambda frame, path: relmat(coded(frame, np.arange(1.0, 6)), path)),
     "array.npy": (False, lambda frame, path: np.save(path, frame)),
 }
 
@@ -201,6 +208,85 @@ def test_time_series_give_pearsons_correlations(tmp_path, write):
     for number in EVERYONE:
         write(series(number) + 3, tmp_path / f"sub-{number}")
     assert_close(cohort(timeseries=tmp_path / "sub-*").table[1], edges(EVERYONE))
+
+
+CODES = np.array([2001.0, 17, 2101, 53, 9170])
+COUNTS = np.array([0, 31, 7, 45, 20]) * np.arange(1, 6)[:, None] * np.tri(5, k=-1).T
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda frame, path: coded(frame, CODES).to_csv(path, index=False),
+        lambda frame, path: coded(frame, CODES).to_csv(path, sep="\t"),
+        lambda frame, path: coded(frame, CODES).to_csv(path, index_label="time"),
+        lambda frame, path: coded(frame, CODES).T.to_csv(path),
+        lambda frame, path: coded(frame, CODES).T.to_csv(path, header=False),
+        lambda frame, path: np.savetxt(path, np.vstack([CODES, frame])),
+        lambda frame, path: np.savetxt(path, np.vstack([CODES, 1e9 + 1e8 * frame]), "%d"),
+    ],
+)
+def test_a_header_of_codes_is_no_time_point(tmp_path, write):
+    for number in EVERYONE:
+        write(series(number), tmp_path / f"sub-{number}.txt")
+    space, values = cohort(timeseries=tmp_path / "sub-*").table
+    assert list(space.regions) == ["2001", "17", "2101", "53", "9170"]
+    assert_close(values, edges(EVERYONE))
+
+
+@pytest.mark.parametrize(
+    ("first", "write"),
+    [
+        ("region-1", lambda values, path: np.savetxt(path, values, "%.1f")),
+        ("region-1", lambda values, path: np.savetxt(path, np.triu(values), "%d")),
+        ("region-1", lambda v, path: pd.DataFrame(v).mask(v == 0).to_csv(path, header=False, index=False)),
+        ("2001", lambda values, path: np.savetxt(path, np.vstack([CODES, values]))),
+        ("2001", lambda values, path: pd.DataFrame(values, CODES, CODES).to_csv(path)),
+        ("17", lambda v, path: coded(pd.DataFrame(v), np.sort(CODES)).mask(v == 0).to_csv(path)),
+    ],
+)
+def test_counts_of_streamlines_are_told_from_codes(tmp_path, first, write):
+    for number in EVERYONE:
+        write(number * (COUNTS + COUNTS.T), tmp_path / f"sub-{number}.txt")
+    space, values = cohort(matrices=tmp_path / "sub-*", outliers="keep").table
+    assert space.regions[0] == first
+    assert_close(values, np.outer(EVERYONE, COUNTS[np.triu_indices(5, 1)]))
+
+
+def test_codes_that_one_file_cannot_tell_from_counts_are_found_in_the_cohort(tmp_path):
+    for number in EVERYONE:
+        frame = pd.DataFrame(number * (COUNTS + COUNTS.T), CODES, CODES)
+        frame.mask(frame == 0).to_csv(tmp_path / f"sub-{number}.csv")
+    with pytest.raises(InputError, match="same row of whole numbers"):
+        cohort(matrices=tmp_path / "sub-*")
+
+
+def test_times_with_gaps_are_no_region(tmp_path):
+    for number in EVERYONE:
+        times = 0.8 * np.delete(np.arange(64), [3, 4, 20, 41])
+        series(number).set_axis(times).to_csv(tmp_path / f"sub-{number}.csv", index_label="t")
+    assert_close(cohort(timeseries=tmp_path / "sub-*").table[1], edges(EVERYONE))
+
+
+def test_bare_time_series_that_lie_on_their_side_are_refused(shared, tmp_path):
+    for path in (shared / "data" / "abide" / "connectivity").glob("*.1D"):
+        np.savetxt(tmp_path / f"upright_{path.name}", values := np.loadtxt(path))
+        np.savetxt(tmp_path / f"turned_{path.name}", values.T)
+        assert load(False, timeseries=tmp_path / f"upright_{path.name}").table[1].shape == (1, 6670)
+        with pytest.raises(InputError, match="Transpose the time series"):
+            load(False, timeseries=tmp_path / f"turned_{path.name}")
+
+
+def test_a_file_that_belongs_to_no_matrix_is_not_dropped(tmp_path):
+    relmats(tmp_path)
+    (tmp_path / "sub-1_relmat.json").write_text("{}")
+    assert_close(cohort(matrices=tmp_path / "sub-*").table[1], edges(EVERYONE))
+    (tmp_path / "sub-13_relmat.json").write_text("[[1, 0], [0, 1]]")
+    with pytest.raises(InputError, match=r"sub-13_relmat.json: is the sidecar of none"):
+        cohort(matrices=tmp_path / "sub-*")
+    runs = [relmat(matrix(1), tmp_path / "b" / f"sub-1{run}_relmat.tsv") for run in ("", "_run-2")]
+    with pytest.raises(InputError, match="may be two runs"):
+        load(False, matrices=runs)
 
 
 def test_partial_correlations_and_flat_regions():

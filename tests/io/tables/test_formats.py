@@ -172,3 +172,11 @@ def test_a_features_file_of_images_keeps_its_space(tmp_path):
     np.testing.assert_array_equal(values, np.c_[regions()[1:6].astype("float32"), features.read()[1:]])
     with pytest.raises(InputError, match="--columns cannot choose"):
         load(participants=people(), features=features.path, columns="*", **MODEL)
+
+
+@pytest.mark.parametrize("separator", [",", "\t", " "])
+def test_a_table_may_have_lines_of_any_length(tmp_path, separator):
+    wide = regions().rename(columns=lambda name: f"{name}_{'long' * 15_000}")
+    wide.to_csv(path := tmp_path / "wide.txt", sep=separator)
+    assert len(path.read_text().partition("\n")[0]) > 2**17
+    np.testing.assert_array_equal(load(participants=people(), features=path, **MODEL).table[1], wide)

@@ -1,6 +1,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from support.files import load, people, save_stats
 
@@ -45,3 +46,57 @@ def test_real_stats_agree_with_stats2table(shared, tmp_path):
     assert len(common) > 6 * 34 + 45
     assert {name: ours[name][1] for name in common} == pytest.approx({name: theirs[name] for name in common})
     assert list(ours["Left-Thalamus"]) == [8066.3, 7311.5]
+
+
+def test_every_named_stats_file_is_used_or_refused(tmp_path):
+    for number in (1, 2, 3):
+        save_stats(tmp_path / f"sub-{number}", number)
+        stats = tmp_path / f"sub-{number}" / "stats"
+        white = (stats / "aseg.stats").read_text().replace("Left-", "wm-lh-")
+        (stats / "wmparc.stats").write_text(white)
+        (stats / "lh.aparc.DKTatlas.stats").write_text((stats / "rh.aparc.stats").read_text())
+    files = {"participants": people(3), "features": tmp_path / "*/stats/*.stats", "target": "age"}
+    space, values = load(**files).table
+    first = dict(zip(space.labels, values[0], strict=True))
+    assert len(first) == 7 and first["wm-lh-Thalamus"] == 7001
+    assert first["lh_G_and_S_subcentral_thickness"] == 2.01
+    assert first["aparc.DKTatlas_lh_G_and_S_subcentral_thickness"] == 3.01
+    with pytest.raises(InputError, match=r"wmparc.stats: holds volumes that --measures leaves out"):
+        load(**files, measures="thickness")
+    with pytest.raises(InputError, match=r"rh.aparc.stats: is not of the --parcellation"):
+        load(**files, parcellation="aparc.DKTatlas")
+    (stats / "lh.w-g.pct.stats").write_text("# ColHeaders StructName Mean\ninsula 21.5\n")
+    with pytest.raises(InputError, match=r"lh.w-g.pct.stats: holds neither"):
+        load(**files)
+
+
+def test_stats_files_outside_a_stats_folder_keep_their_subjects(tmp_path):
+    for number in (1, 2):
+        save_stats(tmp_path / f"sub-{number}", number)
+        for copy in (f"sub-{number}/aseg.stats", f"{number}_aseg.stats"):
+            shutil.copy(tmp_path / f"sub-{number}/stats/aseg.stats", tmp_path / copy)
+    inputs = load(False, features=tmp_path / "*/aseg.stats")
+    assert dict(zip(inputs.cohort.subjects, inputs.table[1][:, 0], strict=True)) == {
+        "sub-1": 7001,
+        "sub-2": 7002,
+    }
+    with pytest.raises(InputError, match="has been renamed"):
+        load(False, features=tmp_path / "*.stats")
+
+
+def test_head_size_is_no_region_in_any_version():
+    sizes = [
+        "IntraCranialVol",
+        "EstimatedTotalIntraCranialVol",
+        "SegmentedTotalIntracranialVol",
+        "sTIV",
+        "ICV",
+    ]
+    sizes += ["lh_eTIV_thickness", "SuperTentorialVol", "BrainVol-to-eTIV", "total intracranial", "eTIV.1"]
+    regions = ["Left-Caudate", "Brain-Stem", "lh_insula_thickness"]
+    values = np.random.default_rng(0).normal(4000, 300, (12, len(sizes + regions)))
+    table = pd.DataFrame(values, people().participant_id, sizes + regions)
+    assert (
+        list(load(participants=people(), features=table, target="age", regions_only=True).table[0].labels)
+        == regions
+    )
