@@ -51,7 +51,7 @@ def read(path):
 def screen(values, names=None):
     subjects = np.arange(len(values)).astype(str)
     if values.ndim == 1:
-        return in_variable("variable", values, subjects)
+        return in_variable(names or "variable", values, subjects)
     return suspects_in_table(np.arange(values.shape[1]) if names is None else names, values, subjects)
 
 
@@ -59,7 +59,8 @@ def report(label, findings):
     gravest = Counter(max((suspect.gravity for suspect in found), default=0) for found in findings)
     n = gravest.total()
     print(f"{label:34} {n:5} samples: {gravest[Gravity.DECISIVE] / n:6.1%} refused, ", end="")
-    print(f"{(gravest[Gravity.IMPOSSIBLE] + gravest[Gravity.UNUSUAL]) / n:6.1%} with a note")
+    print(f"{gravest[Gravity.IMPOSSIBLE] / n:6.1%} lose a subject, ", end="")
+    print(f"{gravest[Gravity.UNUSUAL] / n:6.1%} with a note")
 
 
 def subsets(tables, size, rng, repeats):
@@ -79,10 +80,12 @@ def real(data, rng):
                 report(f"{study}, {size} subjects", [screen(t.to_numpy(float), t.columns) for t in drawn])
     tables = [read(path) for pattern in PHENOTYPES for path in sorted(data.glob(pattern))]
     columns = [cells.dropna() for table in tables for _, cells in table.items() if cells.count() >= 15]
-    report("Phenotypes, whole columns", [screen(column.to_numpy(float)) for column in columns])
+    report("Phenotypes, whole columns", [screen(column.to_numpy(float), column.name) for column in columns])
     for size in SIZES:
         drawn = subsets(columns, size, rng, 20)
-        report(f"Phenotypes, {size} subjects", [screen(column.to_numpy(float)) for column in drawn])
+        report(
+            f"Phenotypes, {size} subjects", [screen(column.to_numpy(float), column.name) for column in drawn]
+        )
     edges = pd.DataFrame(np.load(data / "abide/connectivity/aal116_pearson.npz")["r"].astype(float)).dropna()
     drawn = [edges, *(edges.sample(size, random_state=seed) for size in SIZES for seed in range(5))]
     report("ABIDE, connectivity", [screen(table.to_numpy()) for table in drawn])

@@ -9,6 +9,7 @@ from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.prediction import is_training_sample
 from nipype_confound.io.suspects.base import Gravity, Suspect, spelled
 from nipype_confound.io.suspects.trained import in_new_subjects
+from nipype_confound.io.suspects.values import in_variable
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.trained import NewSubjects, site_column
 from nipype_confound.messages import sites
@@ -71,6 +72,8 @@ def adapt_model(
     suspects = list(in_new_subjects(model, space, values, confounds, cohort.subjects))
     if targets is not None and not model.target.is_categorical:
         suspects += _in_targets(site, cohort, site.positions(values, confounds)[0][:, 0], suspects)
+        in_target = in_variable(participants.target or "", targets, cohort.subjects)
+        suspects += [suspect for suspect in in_target if suspect.code is not None]
     inputs = subjects.inputs.screened(suspects, participants.outliers)
     _refuse_too_few(left := inputs.cohort)
     kept = np.flatnonzero(np.isin(cohort.subjects, left.subjects))

@@ -12,7 +12,7 @@ from nipype_confound.io.images.masking import Sampler, select_features
 from nipype_confound.io.images.reader import common_layout
 from nipype_confound.io.images.shards import sample_scans
 from nipype_confound.io.inputs import Inputs, gather
-from nipype_confound.io.screening import KEPT, rule_on, suspects_in_table
+from nipype_confound.io.screening import KEPT, SuspectValuesError, rule_on, suspects_in_table
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.methods.checks import checked_plan, without_repeats
 from nipype_confound.methods.sample.cohort import Array
@@ -24,10 +24,12 @@ def check(options: Mapping[str, Any]) -> Iterator[str]:
     """The summary of the inputs of `run`, line by line. What `run` would refuse is raised after it."""
     settings = Settings.of("run", options)
     outliers = settings.participants.outliers
-    lenient = replace(settings.participants, outliers=outliers or "keep")
-    inputs = gather(lenient, settings.features, settings.masking)
+    try:
+        inputs = gather(settings.participants, settings.features, settings.masking)
+    except SuspectValuesError:  # raised again below, after the summary
+        inputs = gather(replace(settings.participants, outliers="keep"), settings.features, settings.masking)
     if inputs.images is not None:
-        inputs = _with_images_read(inputs, settings, lenient.outliers)
+        inputs = _with_images_read(inputs, settings, outliers)
     cohort = without_repeats(inputs.cohort)
     warnings = tuple(warning for warning in cohort.warnings if outliers or not warning.startswith(KEPT))
     yield from summary_lines(replace(inputs, cohort=replace(cohort, warnings=warnings)))
@@ -61,7 +63,11 @@ def _with_images_read(inputs: Inputs, settings: Settings, outliers: str | None) 
         suspects = suspects_in_table(space.names, np.array([*region_means.values()])[:, regions], subjects)
     cohort = replace(inputs.cohort, notes=inputs.cohort.notes + selection.notes)
     n_features = len(space.labels) + (len(inputs.table[0].labels) if inputs.table else 0)
-    return replace(inputs, cohort=cohort, n_features=n_features).screened(suspects, outliers)
+    read = replace(inputs, cohort=cohort, n_features=n_features)
+    try:
+        return read.screened(suspects, outliers)
+    except SuspectValuesError:
+        return read.screened(suspects, "keep")
 
 
 def _region_means(values: Array, atlas: Array) -> Array:

@@ -16,8 +16,12 @@ from nipype_confound.options.inputs import ParticipantOptions
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store.features import FeatureFile
 
-KEPT = "--outliers keep uses values that may decide the result"
+KEPT = "--outliers keep uses values that look like mistakes"
 _MOST_REFUSED, _MOST_NOTED = 12, 4
+
+
+class SuspectValuesError(InputError):
+    """The refusal of values that ``--outliers`` must rule on."""
 
 
 @dataclass(frozen=True)
@@ -29,29 +33,43 @@ class Ruling:
 
 
 def rule_on(suspects: Sequence[Suspect], outliers: str | None) -> Ruling:
-    """Apply ``--outliers``. Without it, a value that would decide the result is refused."""
-    decisive = [suspect for suspect in suspects if suspect.gravity is Gravity.DECISIVE]
+    """Decide what becomes of the subjects who have suspect values.
+
+    Parameters
+    ----------
+    suspects : sequence of Suspect
+        What the screening found.
+    outliers : {'drop', 'keep'} or None
+        By default a value that is no measurement is missing, and one that decides the result is refused.
+
+    Returns
+    -------
+    Ruling
+        Who is left out, and what to say.
+    """
+    unusual, impossible, decisive = ([s for s in suspects if s.gravity is gravity] for gravity in Gravity)
     if decisive and outliers is None:
-        raise _refusal([suspect for suspect in suspects if suspect.gravity > Gravity.UNUSUAL])
-    wrong = [suspect for suspect in suspects if suspect.gravity > Gravity.UNUSUAL and outliers == "drop"]
-    dropped = {who: f"--outliers drop: {suspect.what}" for suspect in wrong[::-1] for who in suspect.subjects}
+        raise _refusal(decisive)
+    dropped: dict[str, str] = {}
     notes, warnings = [], []
-    if dropped:
-        notes.append(f"--outliers drop left out {count(len(dropped), 'subject')}: {_listed(wrong)}.")
-    elif decisive:
-        warnings.append(f"{KEPT}: {_listed(decisive)}.")
-    used = [
-        suspect for suspect in suspects if suspect not in decisive and set(suspect.subjects) - set(dropped)
-    ]
-    if impossible := [suspect for suspect in used if suspect.gravity is Gravity.IMPOSSIBLE]:
-        notes.append(
-            f"Used as they are, though they look like missing values: {_listed(impossible)}. "
-            f"To leave those subjects out, pass --outliers drop{_or_na_values(impossible)}."
-        )
-    if unusual := [suspect for suspect in used if suspect.gravity is Gravity.UNUSUAL]:
+    if outliers == "keep":
+        warnings += [f"{KEPT}: {_listed(decisive + impossible)}."] if decisive or impossible else []
+    else:
+        if impossible:
+            dropped |= {who: f"no measurement: {s.what}" for s in impossible[::-1] for who in s.subjects}
+            notes.append(
+                f"Left out {count(len(dropped), 'subject')} with values that are no measurements: "
+                f"{_listed(impossible)}. To drop a feature instead, pass --exclude-columns. "
+                "If the values are real, pass --outliers keep."
+            )
+        if decisive:
+            wrong = {who: f"--outliers drop: {s.what}" for s in decisive[::-1] for who in s.subjects}
+            notes.append(f"--outliers drop left out {count(len(wrong), 'subject')}: {_listed(decisive)}.")
+            dropped |= wrong
+    if unusual := [suspect for suspect in unusual if set(suspect.subjects) - set(dropped)]:
         codes = _codes(unusual)
         advice = f" If that means missing, pass --na-values {codes}." if codes else ""
-        notes.append(f"Used as they are, though unusual: {_listed(unusual)}.{advice}")
+        notes.append(f"Unusual, but possible, and so used: {_listed(unusual)}.{advice}")
     return Ruling(dropped, tuple(notes), tuple(warnings))
 
 
@@ -100,10 +118,9 @@ def suspects_in_table(names: Array, table: Array, subjects: Array) -> list[Suspe
 
 
 def _refusal(suspects: Sequence[Suspect]) -> InputError:
-    gravest = sorted(suspects, key=lambda suspect: -suspect.gravity)
-    lines = [f"{_named(suspect)}; {suspect.why}." for suspect in gravest[:_MOST_REFUSED]]
+    lines = [f"{_named(suspect)}; {suspect.why}." for suspect in suspects[:_MOST_REFUSED]]
     lines += [f"and {len(suspects) - len(lines):,} more."] if len(suspects) > len(lines) else []
-    return InputError(
+    return SuspectValuesError(
         "Values that look like mistakes would decide the result:"
         + "".join(f"\n  {line}" for line in lines)
         + f"\nCorrect them, or leave those subjects out with --outliers drop{_or_na_values(suspects)}. "

@@ -10,6 +10,7 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.new_subjects import options_like, rows_like
 from nipype_confound.io.people.participants import likeliest_site
+from nipype_confound.io.tables.cells import spelled_like
 from nipype_confound.methods.model import Model, same_name
 from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
@@ -79,7 +80,15 @@ class NewSubjects:
             labels=[site_column] if site_column else [],
             quantities=quantities,
         )
-        return cls(model, space, site_column, inputs)
+        cohort = inputs.cohort
+        confounds = tuple(map(_spelled_like, cohort.confounds, needed))
+        coordinates = dict(cohort.coordinates)
+        if site_column in coordinates:
+            known = [*model.trained_levels(site_column), *(local.level for local in model.local_sites)]
+            labels = spelled_like(coordinates[site_column].astype(str), known, site_column)
+            coordinates[site_column] = np.array(labels, object)
+        cohort = replace(cohort, confounds=confounds, coordinates=coordinates)
+        return cls(model, space, site_column, replace(inputs, cohort=cohort))
 
     @property
     def sites(self) -> Array | None:
@@ -102,3 +111,11 @@ class NewSubjects:
         while batch := list(islice(stream, max(1, _VALUES_AT_ONCE // len(self.space.labels)))):
             rows, values = zip(*batch, strict=True)
             yield np.array(rows), np.array(values)
+
+
+def _spelled_like(new: Variable, known: Variable) -> Variable:
+    """'male' becomes 'M' for a model that was trained on 'M'."""
+    if not (new.is_categorical and known.is_categorical):
+        return new
+    levels, codes = np.unique(spelled_like(new.levels, known.levels, known.name), return_inverse=True)
+    return replace(new, values=codes[new.codes].astype(float), levels=tuple(map(str, levels)))

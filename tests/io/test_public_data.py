@@ -22,7 +22,7 @@ def data(shared):
         ("ixi/antsxnetThickness.csv", "ixi/participants.tsv", "scan_id", "age", 561),
         ("ixi/antsThickness.csv", "ixi/participants.tsv", "scan_id", "age", 557),
         ("ixi/IXI_aparc_thickness.csv", "ixi/participants.tsv", None, "age", 556),
-        ("abide/*.tsv", PHENOTYPES, "FILE_ID", "DX_GROUP", 1035),
+        ("abide/*.tsv", PHENOTYPES, "FILE_ID", "DX_GROUP", 1027),
         ("aomic/derivatives/fs_stats/*.tsv", "aomic/participants.tsv", None, "age", 224),
     ],
 )
@@ -48,7 +48,7 @@ def test_phenotypes_and_features_in_one_table(data):
     with pytest.raises(InputError, match=r"'FIQ' holds -9999.*--na-values -9999"):
         load(features=path, target="AGE_AT_SCAN", confounds="FIQ")
     inputs = load(features=path, target="AGE_AT_SCAN", confounds="FIQ", na_values=-9999, columns="*_ThickAvg")
-    plain = pd.read_csv(path, sep=";", index_col=0).query("FIQ != -9999")
+    plain = pd.read_csv(path, sep=";", index_col=0).query("FIQ > 0")
     assert set(inputs.cohort.subjects) == set(plain.index)
     assert any("'FIQ' is 0 for 27 subjects" in note for note in inputs.cohort.notes)
     np.testing.assert_allclose(inputs.table[1], plain.loc[inputs.cohort.subjects].filter(like="_ThickAvg"))

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from support.files import SHAPE, groups, load, masked, people, save_image, volume, volumes
 
-from nipype_confound import InputError, predict, run_analysis
+from nipype_confound import InputError, adapt, predict, run_analysis
+from nipype_confound.cli import main
 from nipype_confound.io.inputs import cohort_for
 
 N = 60
@@ -35,7 +36,6 @@ MISTAKES = {
     "a high code": ({"participants": spoiled(PEOPLE, "sleep", 777)}, "'sleep' is 777"),
     "a negative code": ({"participants": spoiled(PEOPLE, "sleep", -7)}, "'sleep' is -7"),
     "a corrupt cell": ({"features": spoiled(FEATURES, "2_thickness", 4.3e15)}, r"is 4.3e\+15"),
-    "an absent region": ({"features": spoiled(FEATURES * 0.5 + 1.5, "2_thickness", 0)}, "'2_thickness' is 0"),
     "larger units": ({"features": scaled(1000)}, "about (9.0|1.00) times"),
     "smaller units": ({"features": scaled(0.1)}, "about 0.(09.|1.?) times"),
 }
@@ -74,12 +74,70 @@ def test_clean_and_skewed_data_pass_without_a_word():
     assert not inputs.suspects
 
 
-def test_a_milder_value_is_named_and_used():
-    features = spoiled(spoiled(FEATURES * 3 - 5, "1_thickness", 0), "2_thickness", 7.5, row=9)
-    cohort = read(features=features).cohort
-    assert len(cohort) == N and not cohort.warnings
-    assert "look like missing values: '1_thickness' is 0 for 'sub-7'" in " ".join(cohort.notes)
-    assert [subject for subject, _ in read(features=features, outliers="drop").cohort.excluded] == ["sub-7"]
+def test_an_unusual_value_is_named_and_used():
+    cohort = read(features=spoiled(FEATURES * 3 - 5, "2_thickness", 7.5)).cohort
+    assert len(cohort) == N and "'2_thickness' is 7.5 for 'sub-7'" in " ".join(cohort.notes)
+
+
+def with_measure(name, value, n_held, mean=2500, sd=500, n=N):
+    values = np.random.default_rng(1).normal(mean, sd, N)
+    return FEATURES.assign(**{name: np.where(np.arange(N) < n_held, value, values)})[:n]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "n_held", "scale"),
+    [
+        ("lh_insula_thickness", 0, 1, (2.5, 0.05)),
+        ("lh_insula_thickness", 0, 35, (2.5, 0.6)),
+        ("lh_insula_ThickAvg", -0.5, 2, (2.5, 0.2)),
+        ("rh_entorhinal_area", 0, 2, (400, 120)),
+        ("Left-Hippocampus", 0, 20, (4000, 400)),
+        ("region 7", 0, 3, (0.5, 0.05)),
+        ("region 7", -1, 3, (2500, 300)),
+    ],
+)
+def test_a_value_that_a_measure_cannot_take_is_missing(name, value, n_held, scale):
+    found, blank = (read(features=with_measure(name, own, n_held, *scale)) for own in (value, np.nan))
+    assert list(found.cohort.subjects) == list(blank.cohort.subjects) == list(FEATURES.index[n_held:])
+    np.testing.assert_array_equal(found.table[1], blank.table[1])
+    kept = read(features=with_measure(name, value, n_held, *scale), outliers="keep").cohort
+    assert len(kept) == N and f"'{name}' is" in kept.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "name", ["lesion_volume", "WM-hypointensities", "5th-Ventricle", "n_microbleeds", "thickness_change"]
+)
+@pytest.mark.parametrize("n_held", [2, 40])
+def test_a_true_zero_is_data(name, n_held):
+    inputs = read(features=with_measure(name, 0, n_held, sd=100))
+    assert len(inputs.cohort) == N and not inputs.suspects
+
+
+def test_zero_is_a_value_of_a_centred_thickness_and_of_a_lesion_by_region():
+    rng = np.random.default_rng(2)
+    loads = rng.beta(0.7, 1, N) * (rng.random(N) < 0.8)
+    features = FEATURES.assign(z_thickness=rng.normal(size=N).round(1), **{"Left-Putamen": loads})
+    assert (features[["z_thickness", "Left-Putamen"]] == 0).any().all()
+    assert len(read(features=features).cohort) == N
+
+
+def test_a_zero_in_a_target_is_missing_if_its_name_says_so_and_else_refused():
+    values = np.where(np.arange(N) < 3, 0, np.random.default_rng(3).normal(100, 15, N))
+    participants = PEOPLE.assign(FIQ=values, outcome=values, dose=values)
+    assert [len(read(participants=participants, target=name).cohort) for name in ("FIQ", "dose")] == [
+        N - 3,
+        N,
+    ]
+    with pytest.raises(InputError, match=r"(?s)'outcome' is 0 for 3 subjects.*--outliers keep"):
+        read(participants=participants, target="outcome")
+
+
+def test_check_counts_the_subjects_that_a_run_would(tmp_path, capsys):
+    PEOPLE.to_csv(tmp_path / "people.csv", index=False)
+    spoiled(FEATURES, "2_thickness", 0).to_csv(tmp_path / "regions.csv")
+    files = ["--participants", str(tmp_path / "people.csv"), "--features", str(tmp_path / "regions.csv")]
+    assert main(["check", *files, "--target", "score", "--confounds", "site"]) == 0
+    assert f"{N - 1} subjects; 1 left out" in capsys.readouterr().out
 
 
 def test_half_of_a_cohort_in_other_units_is_refused():
@@ -136,13 +194,60 @@ def test_new_subjects_are_screened_against_the_training_sample(tmp_path):
         {"participants": PEOPLE[5:8], "features": FEATURES},
     )
     clean = predict(model, **usual)
-    for kind in ("a year for an age", "a corrupt cell", "an absent region", "larger units", "smaller units"):
+    for kind in ("a year for an age", "a corrupt cell", "larger units", "smaller units"):
         options = usual | {name: table[5:8] for name, table in MISTAKES[kind][0].items()}
         with pytest.raises(InputError, match="for 'sub-7'"):
             predict(model, **options)
         assert list(predict(model, outliers="drop", **options)["participant_id"]) == ["sub-6", "sub-8"]
     dropped = predict(model, **usual | {"features": scaled(255)}, outliers="drop")
     np.testing.assert_allclose(dropped["predicted"], clean["predicted"][[0, 2]])
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    rng, folder = np.random.default_rng(4), tmp_path_factory.mktemp("trained")
+    features = FEATURES.assign(
+        skewed=rng.lognormal(5, 0.5, N),
+        centred=rng.normal(size=N),
+        lesion_volume=rng.normal(900, 100, N),
+        sparse=rng.lognormal(size=N) * (rng.random(N) < 0.3),
+        flag=1.0 * (np.arange(N) > 1),
+    )
+    quick = {"strategies": "adjusted-train", "folds": 2, "permutations": 0, "nprocs": 1, "quiet": True}
+    run_analysis(
+        participants=PEOPLE, features=features, target="score", confounds="age", out_dir=folder, **quick
+    )
+    return folder / "models" / "adjusted-train.nc", features
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "n"),
+    [
+        ("2_thickness", 0, 1),
+        ("2_thickness", 9, 1),
+        ("skewed", 0, 20),
+        ("skewed", 99, 60),
+        ("centred", -1, 20),
+        ("age", 0, 1),
+    ],
+)
+def test_a_column_that_has_become_one_code_is_refused(trained, tmp_path, name, code, n):
+    model, features = trained
+    new = {"participants": PEOPLE[:n], "features": features[:n]}
+    new |= {key: table.assign(**{name: code}) for key, table in new.items() if name in table}
+    with pytest.raises(InputError, match=f"'{name}' is {code} for"):
+        predict(model, **new)
+    if n >= 20:
+        with pytest.raises(InputError, match=f"'{name}' is {code} for"):
+            adapt(model, tmp_path / "local.nc", target="score", **new)
+
+
+def test_new_subjects_may_all_have_a_true_zero(trained):
+    model, features = trained
+    assert (
+        len(predict(model, participants=PEOPLE, features=features.assign(lesion_volume=0, sparse=0, flag=0)))
+        == N
+    )
 
 
 def test_the_population_is_screened_too():

@@ -1,6 +1,5 @@
 """From a column to a target or a confound: deciding between a quantity and levels."""
 
-import itertools
 import re
 from collections.abc import Sequence
 
@@ -9,13 +8,29 @@ import pandas as pd
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.suspects.values import CODES
-from nipype_confound.io.tables.cells import Column, fold, natural, quoted, refuse_missing_codes, tidy
-from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.io.tables.cells import (
+    Column,
+    fold,
+    natural,
+    quoted,
+    refuse_missing_codes,
+    spelled_like,
+    tidy,
+)
+from nipype_confound.io.tables.levels import doubtful_pairs
+from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.options.inputs import ParticipantOptions
 
 _NAMES_A_CODE = re.compile(
     r"(?<![a-z])(site|scanner|cent(er|re)|batch|cohort|study|ethnic|race)", re.IGNORECASE
 )
+_NAMES_CLASSES = re.compile(
+    r"(site|scanner|cent(er|re)|hospital|clinic|institution|location|manufacturer|vendor|protocol|coil"
+    r"|dx|dx.?group|diagnosis|^group|subtype|marital(.status)?)[\W_]?(id|code|no|num(ber)?)?$",
+    re.IGNORECASE,
+)
+"""With a few whole values, such a column is more likely a code than a quantity."""
+_NAMES_A_TIME = re.compile(r"(?<![a-z])(age|years?|months?|days?|time)(?![a-z])", re.IGNORECASE)
 _ALMOST_A_NUMBER = re.compile(
     r"[<>\u2264\u2265~=$']*\s*[+-]?\d[\d.,'\u2019\s]*(\+|%|([-\u2013/]|to)[\d.,\s]+)?"
 )
@@ -40,13 +55,17 @@ def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -
             f"{column} is '{target.levels[0]}' for every subject, so there is nothing to predict."
         )
     if len(target.levels) == 2 and not _is_among(column, options.continuous):
+        _check_levels(column, target, options, notes)
         return _two_classes(column, target, options.positive_class, notes)
     if _is_declared(column, options) or not (column.is_numeric or _is_spoiled_number(column, target)):
+        _check_levels(column, target, options, notes)
         return _several_classes(column, target, options.positive_class, notes)
     if options.positive_class is not None:
         raise InputError(
             f"{column} is a score with {len(target.levels)} values, so it has no --positive-class."
         )
+    if _looks_like_classes(column, target) and not _is_among(column, options.continuous):
+        raise _codes_or_quantity(column, target)
     if (
         len(target.levels) <= 5
         and (column.numbers % 1 == 0).all()
@@ -62,20 +81,20 @@ def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -
 def read_confound(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
     coded = _as_levels(column)
     if _is_declared(column, options):
-        notes += _likely_unknowns(coded)
+        _check_levels(column, coded, options, notes)
         return coded
     if column.lists_levels and column.is_numeric and not _is_among(column, options.continuous):
         notes.append(
             f"'{column.name}' is read as --categorical, since its JSON sidecar lists Levels. "
             f"If it is a quantity, pass --continuous '{column.name}'."
         )
-        notes += _likely_unknowns(coded)
+        _check_levels(column, coded, options, notes)
         return coded
     advice = f"If the values are categories, pass --categorical '{column.name}'."
     if _is_among(column, options.continuous) or _is_spoiled_number(column, coded):
         return _quantity(column, advice)
     if not column.is_numeric:
-        notes += _likely_respellings(coded)
+        _check_levels(column, coded, options, notes)
         return coded
     values, n_levels = column.checked_numbers(), len(coded.levels)
     if n_levels == 2:
@@ -84,21 +103,31 @@ def read_confound(column: Column, options: ParticipantOptions, notes: list[str])
         )
         return coded
     if n_levels > 2 and (values % 1 == 0).all():
-        if _NAMES_A_CODE.search(column.name):
-            raise InputError(
-                f"{column} holds whole numbers ({listing(coded.levels, 4)}) that look like codes. "
-                f"Pass --categorical '{column.name}', or --continuous '{column.name}' if it is a quantity."
-            )
+        if _NAMES_A_CODE.search(column.name) or _looks_like_classes(column, coded):
+            raise _codes_or_quantity(column, coded)
         if n_levels <= min(_FEW_LEVELS, len(values) / 3):
             notes.append(f"'{column.name}' has {n_levels} whole values and is read as a quantity. {advice}")
     return _quantity(column)
 
 
 def read_plainly(column: Column, options: ParticipantOptions) -> Variable:
-    """A confound of subjects to be predicted, who may be too few to judge its kind by."""
+    """Read a confound of subjects to be predicted, who may be too few to judge its kind by.
+
+    Parameters
+    ----------
+    column : Column
+        One value for each new subject.
+    options : ParticipantOptions
+        They say which columns the model holds to be categorical.
+
+    Returns
+    -------
+    Variable
+        Levels keep each of their spellings, since the model's own decide which are one.
+    """
     is_text = not column.is_numeric and not _is_among(column, options.continuous)
     if is_text or _is_declared(column, options):
-        return _as_levels(column)
+        return _coded(column, column.spellings())
     return Variable(column.name, column.checked_numbers())
 
 
@@ -119,8 +148,8 @@ def coded_like(column: Column, variable: Variable) -> Variable:
     """Another table's column, in the terms of one of the cohort's variables."""
     if not variable.is_categorical:
         return Variable(variable.name, column.checked_numbers())
-    levels = column.levels()
-    codes = pd.Index(map(fold, variable.levels)).get_indexer(pd.Index(map(fold, levels)))
+    levels = np.array(spelled_like(column.levels(), variable.levels, variable.name), object)
+    codes = pd.Index(variable.levels).get_indexer(pd.Index(levels))
     if (codes < 0).any():
         raise InputError(
             f"{column} holds {listing(quoted(sorted(set(levels[codes < 0]))))}, which no participant has. "
@@ -133,7 +162,7 @@ def may_be_quantity(column: Column, options: ParticipantOptions) -> bool:
     """Whether a column is numbers that nothing marks as levels."""
     if not column.is_numeric or _is_among(column, options.continuous):
         return column.is_numeric
-    is_code = _NAMES_A_CODE.search(column.name) and (column.numbers % 1 == 0).all()
+    is_code = _NAMES_A_CODE.search(column.name) and (column.numbers[~column.missing] % 1 == 0).all()
     return not (is_code or column.lists_levels or _is_declared(column, options))
 
 
@@ -151,32 +180,61 @@ def _is_declared(column: Column, options: ParticipantOptions) -> bool:
 
 
 def _as_levels(column: Column) -> Variable:
+    column.refuse_two_codings()
+    return _coded(column, column.levels())
+
+
+def _coded(column: Column, cells: Array) -> Variable:
     refuse_missing_codes(str(column), np.where(column.numbers < 0, column.numbers, np.nan))
-    cells = column.levels()
     levels = sorted(set(cells), key=float) if column.is_numeric else sorted(set(cells), key=natural)
     return Variable(column.name, pd.Index(levels).get_indexer(cells).astype(float), tuple(levels))
 
 
-def _likely_respellings(coded: Variable) -> list[str]:
-    """Notes on levels such as 'M' and 'male', or "Guy's" and 'Guys', which only the user can merge."""
-    letters = {level: re.sub(r"[\W_]", "", fold(level)) for level in coded.levels[:100]}
-    return [
-        f"'{coded.name}': '{first}' and '{second}' count as two levels. If they are one, spell them alike."
-        for (first, a), (second, b) in itertools.combinations(letters.items(), 2)
-        if a == b or a == b[:1]
-    ][:3]
+def _check_levels(column: Column, coded: Variable, options: ParticipantOptions, notes: list[str]) -> None:
+    """Refuse levels that may be one or may mean missing, and note the spellings that were merged."""
+    folded = {fold(level): level for level in coded.levels}
+    pairs = [f"'{folded[a]}' and '{folded[b]}'" for a, b in doubtful_pairs(folded, fold(column.name))]
+    if pairs and not _is_among(column, options.categorical):
+        raise InputError(
+            f"{column} holds levels that may be one: {listing(pairs, 3)}. Spell them alike or, if they "
+            f"differ, pass --categorical '{column.name}'."
+        )
+    if (codes := " ".join(_codes_among_levels(column, coded))) and options.outliers != "keep":
+        raise InputError(
+            f"{column} has levels that look like codes for a missing value: {codes}. "
+            f"Pass --na-values {codes} or, if they are real, --outliers keep."
+        )
+    spelled = sorted(set(zip(column.spellings(), column.levels(), strict=True)))
+    if merged := [f"'{own}' as '{level}'" for own, level in spelled if fold(own) != fold(level)]:
+        notes.append(f"'{column.name}' spells a level in several ways. Read {listing(merged)}.")
 
 
-def _likely_unknowns(coded: Variable) -> list[str]:
-    """A note on levels such as -1 or 999 among 1, 2, 3."""
-    numbers = pd.to_numeric(pd.Series(coded.levels), errors="coerce")
-    is_code = numbers.isin(CODES) & ((numbers < 0) | (numbers > 10 * len(numbers)))
-    if not is_code.any() or (~is_code).sum() < 2 or not (numbers[~is_code] < 2 * len(numbers)).all():
+def _codes_among_levels(column: Column, coded: Variable) -> list[str]:
+    """Levels such as -1 or 999 among 1, 2 and 3. A scale of -1 to 1 has none, and a site may be number 9."""
+    if not column.is_numeric:
         return []
-    codes = " ".join(np.array(coded.levels)[is_code])
-    return [
-        f"'{coded.name}' has a level for each of {codes}. If that means missing, pass --na-values {codes}."
-    ]
+    numbers = np.array(coded.levels, float)
+    highest = 10 * len(numbers) if _NAMES_A_CODE.search(column.name) else 2 * len(numbers)
+    is_negative = (numbers < 0) & (numbers[0] != -numbers[-1])
+    is_code = np.isin(numbers, list(CODES)) & (is_negative | (numbers > highest))
+    rest = numbers[~is_code]
+    is_counted = len(rest) >= 2 and (rest < 2 * len(numbers)).all()
+    is_code &= (numbers < 0) | (numbers > rest.max(initial=0) + 3)
+    return [level for level, own in zip(coded.levels, is_code, strict=True) if own and is_counted]
+
+
+def _looks_like_classes(column: Column, coded: Variable) -> bool:
+    is_few = len(coded.levels) <= min(_FEW_LEVELS, len(column.numbers) / 3)
+    is_whole = column.is_numeric and (column.numbers % 1 == 0).all()
+    is_named = _NAMES_CLASSES.search(column.name) and not _NAMES_A_TIME.search(column.name)
+    return bool(is_few and is_whole and is_named)
+
+
+def _codes_or_quantity(column: Column, coded: Variable) -> InputError:
+    return InputError(
+        f"{column} holds whole numbers ({listing(coded.levels, 4)}) that look like codes. "
+        f"Pass --categorical '{column.name}', or --continuous '{column.name}' if it is a quantity."
+    )
 
 
 def _is_spoiled_number(column: Column, coded: Variable) -> bool:
@@ -210,7 +268,6 @@ def _several_classes(column: Column, target: Variable, positive: str | None, not
             f"pass --target \"{column.name} == '{positive}'\"."
         )
     notes.append(f"'{target.name}' is read as {len(levels)} classes: {listing(sizes, 20)}.{as_score}")
-    notes += _likely_respellings(target) + _likely_unknowns(target)
     return target
 
 
@@ -219,7 +276,8 @@ def _two_classes(column: Column, target: Variable, positive: str | None, notes: 
     if positive is None:
         swap = bool(_NEGATIVE_CLASS.fullmatch(folded[1])) and not _NEGATIVE_CLASS.fullmatch(folded[0])
     else:
-        wanted = fold(re.sub(r"(?<=\d)\.0+$", "", tidy(positive)))
+        plain = re.sub(r"(?<=\d)\.0+$", "", tidy(positive))
+        wanted = fold(spelled_like([plain], target.levels, target.name)[0])
         spelled = dict(zip(map(fold, column.text), target.codes, strict=True)) | {folded[0]: 0, folded[1]: 1}
         if wanted not in spelled:
             raise InputError(

@@ -17,9 +17,9 @@ class Gravity(IntEnum):
     UNUSUAL = 1
     """Could be real. It is named, and always used."""
     IMPOSSIBLE = 2
-    """Hardly a measurement. It is named, and used unless the outliers are dropped."""
+    """No measurement, and so a missing value: its subject is left out, unless the outliers are kept."""
     DECISIVE = 3
-    """Would decide the result, so the user must choose."""
+    """Would decide the result, or may as well be missing as real, so the user must choose."""
 
 
 @dataclass(frozen=True, eq=False)

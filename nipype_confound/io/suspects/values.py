@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
@@ -20,11 +22,24 @@ _NEGATIVE_CODES = (*range(-11, 0), -66, -77, -88, -97, -98, -99, -121, -818)
 _HIGH_CODES = (9, 77, 88, 97, 98, 99, 555, 666, 777, 888, 995, 996, 997, 998, 999, 7777, 8888, 9998, 9999)
 CODES = frozenset(_NEGATIVE_CODES + _HIGH_CODES)
 _THICKNESS = re.compile(r"thick(?!.{0,4}(std|sd|var))", re.IGNORECASE)
-_CHANGE = re.compile(r"change|delta|diff(?!us)|slope|laterality|handedness", re.IGNORECASE)
+_CHANGE = re.compile(r"change|delta|diff(?!us)|slope|laterality|handedness|asym|resid", re.IGNORECASE)
+_SIZE = re.compile(
+    r"^[lr]h[\W_].*(area|volume)$|surfarea|grayvol|surfavg|hippo|amyg|thal|putamen|caudate|pallid|accumb"
+    r"|brain.?(stem|seg|vol)|cerebell|cortex|lateral.?vent|intra.?cranial"
+    r"|(?<![a-z])([es]?tiv|icv|fa|md|[fvp]?s?iq|age|bmi|height|weight)(?![a-z])",
+    re.IGNORECASE,
+)
+_AMOUNT = re.compile(
+    r"lesion|wmh|hyp(o|er).?int|(5th|fifth).?vent|vessel|holes|infarct|tumou?r|o?edema|bleed|lacun|damage"
+    r"|burden|streamline|dos(e|age)|duration"
+    r"|(?<![a-z])(n|num(ber)?|counts?|load|pack.?years|cigarettes|drinks|since)(?![a-z])",
+    re.IGNORECASE,
+)
 _REMOTE, _REMOTE_IN_LOGS = 10, 4
 """Gaps, in standard deviations of the other values. A skewed measure's tail passes the first only."""
 DECISIVE, ALWAYS_DECISIVE = 20, 100
 _FEW = 0.05
+_HEAP = 3
 _ENOUGH_TO_FILL_GAPS = 40
 
 
@@ -35,22 +50,59 @@ def in_variable(name: str, values: Array, subjects: Array) -> list[Suspect]:
 
 def in_features(names: Array, values: Array, subjects: Array) -> list[Suspect]:
     """The suspects among subject x feature values."""
+    is_signed = bool(((values < 0) & (values % 1 != 0)).any(axis=0).mean() > 0.25) if values.size else False
     return [
         suspect
         for name, column in zip(names, values.T, strict=True)
-        for suspect in _Column(str(name), column, subjects, len(names)).suspects()
+        for suspect in _Column(str(name), column, subjects, len(names), is_signed).suspects()
     ]
 
 
-def is_thickness(name: str) -> bool:
-    return bool(_THICKNESS.search(name))
+class Zero(Enum):
+    """What a 0 is, by the name of its measure."""
+
+    IMPOSSIBLE = auto()
+    """Of a thickness."""
+    UNLIKELY = auto()
+    """Of a structure's size or an IQ, though a lesion's load may go by a structure's name too."""
+    UNKNOWN = auto()
+    REAL = auto()
+    """Of a lesion, a count, a dose or a change."""
+
+    @classmethod
+    def of(cls, name: str) -> "Zero":
+        """Judge a measure by its name.
+
+        Parameters
+        ----------
+        name : str
+            That of a feature, a target or a confound.
+
+        Returns
+        -------
+        Zero
+
+        Examples
+        --------
+        >>> [Zero.of(name).name for name in ("lh_insula_thickness", "Left-Putamen", "5th-Ventricle", "roi1")]
+        ['IMPOSSIBLE', 'UNLIKELY', 'REAL', 'UNKNOWN']
+        """
+        if _AMOUNT.search(name) or _CHANGE.search(name):
+            return cls.REAL
+        return (
+            cls.IMPOSSIBLE if _THICKNESS.search(name) else cls.UNLIKELY if _SIZE.search(name) else cls.UNKNOWN
+        )
 
 
+@dataclass(frozen=True, eq=False)
 class _Column:
-    """`n_features` is 0 for a target or a confound, which has no others to dilute it."""
-
-    def __init__(self, name: str, values: Array, subjects: Array, n_features: int) -> None:
-        self.name, self.values, self.subjects, self.n_features = name, values, subjects, n_features
+    name: str
+    values: Array
+    subjects: Array
+    n_features: int
+    """0 for a target or a confound, which has no others to dilute it."""
+    is_signed: bool = False
+    """Whether its fellow features run below zero, as correlations do."""
 
     def suspects(self) -> Iterator[Suspect]:
         distinct = np.unique(self.values[np.isfinite(self.values)]).astype(float)
@@ -58,10 +110,13 @@ class _Column:
             return
         codes = self._codes(distinct)
         measured = distinct[~np.isin(distinct, list(codes))] if codes else distinct
+        for value, gravity in self._absences(measured).items() if measured[0] <= 0 else ():
+            yield self._suspect(value, measured[measured > 0], gravity, is_code=value == 0)
+            measured = measured[measured != value]
         ordinary = ordinary_part(measured, _is_remote)
         remote = measured[(measured < ordinary[0]) | (measured > ordinary[-1])]
-        if ordinary[0] == 0 and self._is_absence(ordinary[1:]):
-            ordinary, remote = ordinary[1:], np.append(remote, 0)
+        if Zero.of(self.name) is Zero.REAL:
+            remote = remote[remote != 0]
         if not codes and not len(remote):
             return
         usual = self.values[(self.values >= ordinary[0]) & (self.values <= ordinary[-1])]
@@ -70,14 +125,16 @@ class _Column:
         # Codes that hold half of a variable's variance decide its result, however near they lie.
         codes_decide = not self.n_features and np.append(usual, self.values[is_coded]).var() > 2 * usual.var()
         for code, is_clear in codes.items():
-            decides = is_clear and (codes_decide or self._decides(code, ordinary, 1))
+            decides = (
+                (codes_decide or self._decides(code, ordinary, 1))
+                if is_clear
+                else self._is_heaped(code, ordinary)
+            )
             gravity = Gravity.DECISIVE if decides else Gravity.IMPOSSIBLE if is_clear else Gravity.UNUSUAL
             yield self._suspect(code, ordinary, gravity, is_code=True)
         for value in remote:
             if self._decides(value, ordinary, n_remote):
-                yield self._suspect(value, ordinary, Gravity.DECISIVE, is_code=value == 0)
-            elif value <= 0 < ordinary[0] and (value == 0 or is_thickness(self.name)):
-                yield self._suspect(value, ordinary, Gravity.IMPOSSIBLE, is_code=value == 0)
+                yield self._suspect(value, ordinary, Gravity.DECISIVE)
             elif self._are_few(n_remote):
                 yield self._suspect(value, ordinary, Gravity.UNUSUAL)
 
@@ -117,14 +174,34 @@ class _Column:
         is_lopsided = rest[-1] >= (6 if is_run else 3) * -negative[0] or (len(rest) <= 2 and not is_run)
         return dict.fromkeys(negative, False) if is_large and is_lopsided else {}
 
-    def _is_absence(self, positive: Array) -> bool:
-        """Whether zero stands for no measurement, as FreeSurfer's tables have it for a missing region."""
-        if len(positive) < FEWEST_VALUES or (self.values == 0).mean() > 0.25:
-            return False
-        is_rating = positive[-1] <= 40 and (positive % 1 == 0).all()
-        return gap_to(0, positive) > (
-            5 if is_rating else 2 if self.n_features and not is_thickness(self.name) else 1.5
-        )
+    def _is_heaped(self, code: float, ordinary: Array) -> bool:
+        """One age of 99 may be real, but hardly three, with nobody near."""
+        is_alone = np.abs(ordinary - code).min() > 2 * np.diff(ordinary).min(initial=1)
+        return bool(is_alone and (self.values == code).sum() >= _HEAP)
+
+    def _absences(self, measured: Array) -> dict[float, Gravity]:
+        """The values that stand for no measurement, as 0 does in FreeSurfer's tables for a missing region."""
+        zero, positive, below = Zero.of(self.name), measured[measured > 0], measured[measured <= 0]
+        if zero is Zero.REAL or len(positive) < 2:
+            return {}
+        held = self.values[(self.values > 0) & (self.values <= positive[-1])]
+        low, middle, high = np.quantile(held, [0.1, 0.5, 0.9])
+        # A thickness that was centred, or a lesion's load, runs on down to zero. A size does not.
+        is_size = low > 0.4 * middle and len(below) <= max(2, _FEW * len(positive))
+        if zero is Zero.IMPOSSIBLE and is_size:
+            return dict.fromkeys(below, Gravity.IMPOSSIBLE)
+        if measured[0] < 0 or len(positive) < FEWEST_VALUES:
+            return {}
+        is_rare, is_many = (self.values == 0).mean() <= 0.25, len(positive) >= 2 * FEWEST_VALUES
+        if zero is Zero.UNLIKELY and is_size and (is_rare or (is_many and low > high - low)):
+            return {0: Gravity.IMPOSSIBLE}
+        is_count = positive[-1] <= 40 and (positive % 1 == 0).all()
+        if self.is_signed or (is_count and self.n_features):
+            return {}
+        gap = gap_to(0, ordinary_part(positive, _is_remote))
+        if is_rare and gap > (5 if is_count else 2):
+            return {0: Gravity.IMPOSSIBLE if self.n_features else Gravity.DECISIVE}
+        return {0: Gravity.DECISIVE} if not is_rare and is_many and gap > 3 and not is_count else {}
 
     def _are_few(self, n_held: int) -> bool:
         return n_held <= max(2, _FEW * len(self.values))

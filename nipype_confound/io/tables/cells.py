@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
+from nipype_confound.io.tables.levels import meanings, missing_marks, numbers_among_words
 from nipype_confound.methods.sample.cohort import Array
 
 MISSING = ("", "n/a", "N/A", "NA", "NaN", "nan", "#N/A", "<NA>", "NULL", ".")
@@ -128,16 +130,36 @@ class Column:
             numbers=np.where(self.missing, other.numbers, self.numbers),
         )
 
-    def levels(self) -> Array:
-        """Each cell's level: 'M' and 'm' take the commoner spelling, and '1.0' is '1'."""
+    def without_marks(self) -> "Column":
+        """Return the column with words such as 'unknown' as missing values. Their text stays."""
+        if self.is_numeric:
+            return self
+        folded = {text: fold(text) for text in set(self.text[~self.missing])}
+        marks = missing_marks(set(folded.values()), fold(self.name))
+        is_mark = np.array([folded.get(text) in marks for text in self.text], bool)
+        return replace(self, numbers=np.where(is_mark, np.nan, self.numbers))
+
+    def spellings(self) -> Array:
+        """Return each cell as it is written, except that '1.0' is '1' and a missing cell is empty."""
         cells = zip(self.text, self.numbers, strict=True)
-        spelled = pd.Series([tidy(number) if math.isfinite(number) else text for text, number in cells])
-        counts = spelled.value_counts()
-        commonest = {
-            fold(level): level for level in sorted(counts.index, key=lambda s: (-counts[s], s))[::-1]
-        }
-        levels = spelled.map({level: commonest[fold(level)] for level in counts.index})
-        return np.where(self.missing, "", levels.to_numpy(object))
+        spelled = [tidy(number) if math.isfinite(number) else text for text, number in cells]
+        return np.where(self.missing, "", np.array(spelled, object))
+
+    def levels(self) -> Array:
+        """Return each cell's level, in its commonest spelling: 'M', 'm' and 'male' are one."""
+        spelled = self.spellings()
+        counts = Counter(spelled)
+        keys = level_keys(counts, self.name)
+        commonest = {keys[own]: own for own in sorted(counts, key=lambda s: (-counts[s], s))[::-1]}
+        return np.array([commonest[keys[own]] for own in spelled], object)
+
+    def refuse_two_codings(self) -> None:
+        """Refuse 1 and 2 beside 'M' and 'F', since nothing says which is which."""
+        if numbers := numbers_among_words({fold(own) for own in set(self.spellings())}, fold(self.name)):
+            raise InputError(
+                f"{self} holds numbers ({listing(numbers, 4)}) as well as words, and nothing says what they "
+                "stand for. Write each level in one way, or pass a number that means missing to --na-values."
+            )
 
     def checked_numbers(self, advice: str = "") -> Array:
         """The numbers, having refused text and missing-value codes."""
@@ -145,6 +167,54 @@ class Column:
             raise not_a_number(str(self), self.text[np.isinf(self.numbers)], advice)
         refuse_missing_codes(str(self), self.numbers)
         return self.numbers
+
+
+def level_keys(spellings: Iterable[str], name: str) -> dict[str, str]:
+    """Give each spelling a key that it shares with the other spellings of its level.
+
+    Parameters
+    ----------
+    spellings : iterable of str
+        Cells of one column, and any levels that they are to be matched with.
+    name : str
+        The column's name.
+
+    Returns
+    -------
+    dict of str to str
+        The key of each spelling.
+    """
+    folded = {spelling: fold(spelling) for spelling in spellings}
+    keys = meanings(set(folded.values()), fold(name))
+    return {spelling: keys[own] for spelling, own in folded.items()}
+
+
+def spelled_like(levels: Iterable[str], known: Sequence[str], name: str) -> list[str]:
+    """Spell levels as another table, or a saved model, spells them.
+
+    Parameters
+    ----------
+    levels : iterable of str
+        The levels to respell.
+    known : sequence of str
+        The spellings to use.
+    name : str
+        The column's name.
+
+    Returns
+    -------
+    list of str
+        Each level as in `known`, or unchanged if it is none of those.
+
+    Examples
+    --------
+    >>> spelled_like(["male", "f", "X"], ["F", "M"], "sex")
+    ['M', 'F', 'X']
+    """
+    levels = list(levels)
+    keys = level_keys({*levels, *known}, name)
+    by_case, by_key = {fold(own): own for own in known}, {keys[own]: own for own in known}
+    return [by_case.get(fold(level), by_key.get(keys[level], level)) for level in levels]
 
 
 def is_spoiled(cell: str) -> bool:

@@ -64,7 +64,11 @@ class Choice:
             if key not in chosen:
                 continue
             is_named = fold(name) in self._named
-            is_label = name in table.id_columns or bool(_NAMES_A_LABEL.search(name))
+            is_label = (
+                name in table.id_columns
+                or _NAMES_A_LABEL.search(name)
+                or _PHENOTYPE.fullmatch(naming.squeezed(name))
+            )
             if fold(name) in self._reserved or (is_label and not is_named):
                 (self._describing if fold(name) in self._reserved else self._labels).append(name)
             elif options.regions_only and freesurfer.is_whole_brain(name) and not is_named:
@@ -86,14 +90,37 @@ class Choice:
         elif recoded := [k for k in self._reserved.values() if k.is_recoded_by(values, k is self._target)]:
             self._recoding.append(f"'{name}' ({recoded[0].name})")
         else:
-            if self._target is not None and self._target.is_resembled_by(values):
+            if self._target and fold(name) not in self._named and self._target.is_resembled_by(values):
                 self._resembling.append(name)
             return True
         return False
 
+    def near_copies(self, admitted: Sequence[str]) -> list[str]:
+        """Withhold the few features that follow the target more closely than a brain measure can.
+
+        Parameters
+        ----------
+        admitted : sequence of str
+            All the features that `admits` let through.
+
+        Returns
+        -------
+        list of str
+            Those to withhold. If many features are so close, the signal is simply strong.
+        """
+        n_close = len(self._resembling)
+        if not (self._target and 0 < n_close <= max(2, len(admitted) / 10) and n_close < len(admitted) / 2):
+            return []
+        self._roster.warnings.append(
+            f"The column {listing(quoted(self._resembling))} nearly repeats '{self._target.name}', "
+            "so it is not a feature. If it is a brain measure, name it in full in --columns, as in "
+            f"--columns '*' '{self._resembling[0]}'."
+        )
+        return self._resembling
+
     def explain(self, used: Sequence[str]) -> None:
         """Note what was withheld, and what was used but may not be a brain measure."""
-        roster, notes = self._roster, self._roster.notes
+        notes = self._roster.notes
         if not used:
             withheld = listing([*self._recoding, *self._describing, *self._labels])
             raise InputError(
@@ -110,28 +137,17 @@ class Choice:
         ):
             if names:
                 notes.append(f"Not used as features, since {why}: {listing(dict.fromkeys(names), 12)}.")
-        if self._resembling and self._target is not None and len(self._resembling) <= max(2, len(used) / 10):
-            roster.warnings.append(
-                f"The feature {listing(quoted(self._resembling))} nearly repeats '{self._target.name}'. "
-                "If it is not a brain measure, leave it out with --exclude-columns."
-            )
         notes += self._on_phenotypes(used) + self._on_whole_brain(used)
 
     def _on_phenotypes(self, used: Sequence[str]) -> list[str]:
         table, advice = self._roster.table, "choose with --columns or --exclude-columns"
         own = set(map(fold, table.frame.columns))
-        used = sorted(used, key=lambda name: not _PHENOTYPE.fullmatch(naming.squeezed(name)))
         if (shared := [name for name in used if fold(name) in own]) and not self._options.columns:
             return [
                 f"Used as features: {count(len(shared), 'column')} of {table.name} ({listing(shared)}). "
                 f"If some are not brain measures, {advice}."
             ]
-        odd = [
-            name
-            for name in used
-            if _PHENOTYPE.fullmatch(naming.squeezed(name)) and fold(name) not in self._named
-        ]
-        return [f"Used as features: {listing(odd)}. If they are not brain measures, {advice}."] if odd else []
+        return []
 
     def _on_whole_brain(self, used: Sequence[str]) -> list[str]:
         """FreeSurfer's stats files and the tables made from them differ here, and each says so."""

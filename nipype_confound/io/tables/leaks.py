@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from nipype_confound.errors import listing
+from nipype_confound.errors import InputError, listing
 from nipype_confound.io.tables.cells import Column, quoted
 from nipype_confound.methods.sample.cohort import Array
 
@@ -21,15 +21,16 @@ class Known:
     def __init__(self, column: Column) -> None:
         self.name, self._numbers = column.name, column.numbers
         codes, levels = pd.factorize(column.levels())
-        self._is_quantity = column.is_numeric and len(levels) > 2
+        self._n_levels = len(set(levels) - {""})
+        self._is_quantity = column.is_numeric and self._n_levels > 2
         values = column.numbers if self._is_quantity else codes.astype(float)
-        self._n_levels = len(levels)
-        self._order = np.argsort(values, kind="stable")
+        order = np.argsort(values, kind="stable")
+        self._order = order[~column.missing[order]]
         self._sorted = values[self._order]
 
     def is_copied_by(self, feature: Array) -> bool:
-        known = ~np.isnan(feature)
-        spread = np.ptp(feature[known])
+        known = ~np.isnan(feature) & ~np.isnan(self._numbers)
+        spread = np.ptp(feature[known]) if known.any() else 0
         return bool(spread > 0 and (np.abs(feature - self._numbers)[known] <= _ROUNDING * spread).all())
 
     def is_recoded_by(self, feature: Array, is_target: bool) -> bool:
@@ -71,14 +72,28 @@ class Known:
 
 
 def leak_warnings(variables: Sequence[Column], names: Array, values: Array) -> Iterator[str]:
-    """For features that are already in a file, and so cannot be withheld. The target comes first."""
+    """Refuse a feature that gives the target away, and warn of one that recodes a confound.
+
+    Parameters
+    ----------
+    variables : sequence of Column
+        The target, and then the confounds.
+    names : ndarray of shape (n_features,)
+        Of features that are already in a file, and so cannot be withheld.
+    values : ndarray of shape (n_subjects, n_features)
+
+    Yields
+    ------
+    str
+        A warning for each confound that is among the features.
+    """
     for position, known in enumerate(map(Known, variables)):
         pairs = zip(names, values.T, strict=True)
         if leaks := [name for name, own in pairs if known.is_recoded_by(own, is_target=not position)]:
-            yield (
-                f"The feature {listing(quoted(leaks))} only recodes '{known.name}'. If it is not a brain "
-                "measure, leave it out of the features with exclude_columns."
-            )
+            fault = f"The feature {listing(quoted(leaks))} only recodes '{known.name}'."
+            if not position:
+                raise InputError(f"{fault} Leave it out of the features with exclude_columns.")
+            yield f"{fault} If it is not a brain measure, leave it out of the features with exclude_columns."
 
 
 def _n_unusual(values: Array) -> int:

@@ -91,6 +91,9 @@ def read_features(
         if choice.admits(parts[0].label, column, parts[0].source.table):
             values[:, len(used)] = column
             used.append(parts)
+    if withheld := choice.near_copies([parts[0].label for parts in used]):
+        kept = [i for i, parts in enumerate(used) if parts[0].label not in withheld]
+        used, values = [used[i] for i in kept], values[:, kept]
     choice.explain([parts[0].label for parts in used])
     by_block = groupby(used, lambda parts: parts[0].source.table.block)
     space = BlockSpace.of({block: _space(list(own)) for block, own in by_block})

@@ -66,7 +66,7 @@ class Table:
             is_coded = isinstance(cells.dtype, pd.CategoricalDtype)
             self._read[own] = Column(
                 self.name, own, texts(cells), self.notation.numbers(cells), is_coded, own in self.with_levels
-            )
+            ).without_marks()
         return self._read[own]
 
     def changed(self, frame: pd.DataFrame, note: str) -> "Table":

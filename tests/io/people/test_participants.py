@@ -19,12 +19,6 @@ def test_spellings_of_a_name_or_a_level_are_one():
     assert (sex.name, sex.levels, list(sex.codes[:4])) == ("sex", ("F", "M"), [1, 1, 1, 0])
 
 
-def test_levels_that_may_be_one_are_pointed_out():
-    assert (
-        "'M' and 'male' count as two levels" in cohort({"sex": ["M", "male", "F"]}, confounds="sex").notes[0]
-    )
-
-
 def test_codes_point_to_categorical():
     with pytest.raises(InputError, match="--categorical 'site'"):
         cohort({"site": [1, 2, 10]}, confounds="site")
@@ -34,7 +28,7 @@ def test_codes_point_to_categorical():
         "10",
     )
     assert not cohort({"site": [1, 2, 10]}, confounds="site", continuous="site").confounds[0].is_categorical
-    assert "--categorical 'hospital'" in cohort({"hospital": [1, 2, 3]}, confounds="hospital").notes[0]
+    assert "--categorical 'stage'" in cohort({"stage": [1, 2, 3]}, confounds="stage").notes[0]
     scanner = cohort({"serial": [35343.0, 35426.0]}, confounds="serial")
     assert scanner.site.levels == ("35343", "35426")
     assert "--categorical" in scanner.notes[0]

@@ -57,16 +57,19 @@ def test_a_real_measure_is_kept_without_a_word(values):
     assert not inputs.cohort.warnings and not any("extra" in note for note in inputs.cohort.notes)
 
 
-def test_a_recoding_in_a_features_file_is_a_warning(tmp_path):
-    _, space, values, _ = gather_tables(*groups(features=regions(N).assign(Group=1 + IS_PATIENT))[:2])
+def test_a_recoding_in_a_features_file_is_refused(tmp_path):
+    _, space, values, _ = gather_tables(*groups(features=regions(N).assign(arm=1 + IS_PATIENT))[:2])
     path = write_features(tmp_path / "features.nc", list(PEOPLE["participant_id"]), space, values)
-    (warning,) = cohort_for(FeatureFile(path), groups(participants=PEOPLE, target="dx")[0]).warnings
-    assert "'Group' only recodes 'dx'" in warning
+    with pytest.raises(InputError, match="'arm' only recodes 'dx'"):
+        cohort_for(FeatureFile(path), groups(participants=PEOPLE, target="dx")[0])
 
 
-def test_a_near_copy_of_the_target_is_a_warning():
-    (warning,) = with_column(1 + (IS_PATIENT ^ (np.arange(N) == 0))).cohort.warnings
-    assert "'extra' nearly repeats 'dx'" in warning
+def test_a_near_copy_of_the_target_is_a_feature_only_by_its_own_name():
+    copy = 1 + (IS_PATIENT ^ (np.arange(N) == 0))
+    inputs = with_column(copy)
+    assert "'extra' nearly repeats 'dx'" in inputs.cohort.warnings[0]
+    np.testing.assert_array_equal(inputs.table[1], regions(N))
+    assert "extra" in with_column(copy, columns=["*", "extra"]).table[0].labels
 
 
 @pytest.mark.parametrize("name", ["IMAGEUID", "IID", "LONIUID", "scan_no", "X", "record_id"])
@@ -80,7 +83,9 @@ def test_an_identifier_is_a_feature_only_by_its_own_name(name):
 def test_dates_and_phenotypes_among_the_features():
     assert "hold no numbers: when" in with_column("2021-03-04", "when").cohort.notes[0]
     assert "describe the subjects: scan_date" in with_column(44_000 + AGE % 7, "scan_date").cohort.notes[0]
-    assert "Used as features: FIQ" in with_column(RNG.normal(100, 15, N), "FIQ").cohort.notes[0]
+    iq = RNG.normal(100, 15, N)
+    assert "FIQ" not in with_column(iq, "FIQ").table[0].labels
+    assert "FIQ" in with_column(iq, "FIQ", columns=["*", "FIQ"]).table[0].labels
 
 
 def test_brackets_in_a_pattern_are_themselves_where_columns_have_them():

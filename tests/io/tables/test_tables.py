@@ -157,7 +157,9 @@ def test_everyone_left_out_has_a_reason():
     table.loc[1, "age"], table.loc[2, "sex"], table.loc[3, "participant_id"] = -9999, "n/a", None
     features = regions().assign(a=1.5, b=2.5).drop("sub-5").rename({"sub-4": "stranger"})
     features.loc["sub-6", "cuneus"], features.loc["sub-7"] = np.nan, 0
-    inputs = load(participants=table, features=features, na_values=-9999, query="~(age > 36)", **MODEL)
+    inputs = load(
+        participants=table, features=features, na_values=-9999, query="~(age > 36) or age.isna()", **MODEL
+    )
     assert dict(inputs.cohort.excluded) == {
         "sub-2": "no value for 'age'",
         "sub-3": "no value for 'sex'",
