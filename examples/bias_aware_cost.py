@@ -24,7 +24,7 @@ from nipype_confound.methods.power.cost_sweep import summarise_sweep, sweep_pred
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.report.figures.power import plot_cost_sweep
+from nipype_confound.plotting import plot_cost_sweep
 
 # The two sites with most female subjects. They are still few, which limits the sizes below.
 SITES = ("NYU", "UM_1")

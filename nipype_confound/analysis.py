@@ -10,7 +10,6 @@ import pandas as pd
 import xarray as xr
 
 from nipype_confound.data.features import Features
-from nipype_confound.io.anatomy.peaks import peaks_table
 from nipype_confound.io.bids.derivative import software_versions
 from nipype_confound.methods.evidence.audit import audit, spread_sample
 from nipype_confound.methods.evidence.conclusions import conclude
@@ -25,6 +24,7 @@ from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.models.predictions import Predictions, StepResult, labelled, stacked
 from nipype_confound.models.study import Study
 from nipype_confound.options.analysis import EvaluationOptions, ModelOptions
+from nipype_confound.plotting.peaks import peaks_table
 from nipype_confound.report import cautions
 from nipype_confound.report.candidates import worded_audit
 from nipype_confound.results import COLUMNS, ResultData

@@ -17,7 +17,6 @@ from nipype_confound.execution.resources import (
 )
 from nipype_confound.execution.runner import WORKFLOW_NAME, execute, work_folder
 from nipype_confound.interfaces.inputs import checked_inputs
-from nipype_confound.io.anatomy.parcellations import check_annot
 from nipype_confound.io.bids import derivative
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.summary import summary_lines
@@ -27,6 +26,7 @@ from nipype_confound.methods.power.measure import check_power
 from nipype_confound.options.keywords import AuditKeywords, PowerKeywords, RunKeywords
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.signatures import with_options_of
+from nipype_confound.plotting.atlases import check_annot
 from nipype_confound.report.display import Results, load_results
 from nipype_confound.workflows.base import idle_options, init_whole_wf
 from nipype_confound.workflows.features import init_loaded_wf

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nipype_confound.report import cohort, gap, maps, tables
+from nipype_confound.plotting.svg import Exhibit
+from nipype_confound.report import cohort, gallery, gap, maps, tables
 from nipype_confound.report.answers import answers, recommendation
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.citations import cited_in
-from nipype_confound.report.figures import gallery
-from nipype_confound.report.figures.exhibit import Exhibit
 from nipype_confound.report.paragraph import methods_paragraphs
 from nipype_confound.report.parts import Bullets, Fold, Lead, Prose, Quotable, TextTable, Warnings
 from nipype_confound.results import ResultData

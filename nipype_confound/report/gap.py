@@ -19,8 +19,8 @@ from nipype_confound.results import ResultData
 def about_the_gap(results: ResultData) -> Iterator[Any]:
     if (strategy := gap_strategy(results)) is None:
         return
-    from nipype_confound.report.figures.exhibit import Exhibit
-    from nipype_confound.report.figures.gap import plot_gap
+    from nipype_confound.plotting.predictions import plot_gap
+    from nipype_confound.plotting.svg import Exhibit
 
     yield from gap_answers(results)
     if "group_gaps" in results.tables:

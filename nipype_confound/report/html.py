@@ -11,10 +11,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from nipype_confound.report import contents, glossary, page, palette, reading
+from nipype_confound.plotting import style
+from nipype_confound.plotting.svg import Exhibit
+from nipype_confound.report import contents, glossary, page, reading
 from nipype_confound.report.answers import overview
 from nipype_confound.report.contents import Section
-from nipype_confound.report.figures.exhibit import Exhibit
 from nipype_confound.report.wording import printable
 from nipype_confound.results import ResultData
 
@@ -56,7 +57,7 @@ def write_page(
         sections=page.assembled(sections, subject, terms, draw, subtitle),
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
-        dark=palette.IN_THE_DARK,
+        dark=style.IN_THE_DARK,
         **marks,
     )
     (folder / "report.html").write_text(text, encoding="utf-8")
@@ -87,7 +88,7 @@ def render(template: str, **values: Any) -> str:
 
 def _marks(results: ResultData) -> dict[str, Any]:
     """What sets a strategy's row in a table apart."""
-    colours = {name: colour for name, (colour, _) in palette.looks(reading.strategies(results)).items()}
+    colours = {name: colour for name, (colour, _) in style.looks(reading.strategies(results)).items()}
     return {"colours": colours, "recommended": reading.recommended_strategy(results)}
 
 

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nipype_confound.io.anatomy.placing import Anatomy, OnCortex
 from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.plotting.atlas_lookup import Anatomy, OnCortex
+from nipype_confound.plotting.brains import anatomy_in, brain_height, plot_brain
+from nipype_confound.plotting.map_values import ALPHA, KINDS, Maps, distinct_maps
+from nipype_confound.plotting.maps import MOST_REGIONS, VIEWS, plot_pattern
+from nipype_confound.plotting.svg import Exhibit
 from nipype_confound.report import reading
-from nipype_confound.report.figures.brains import anatomy_in, brain_height, plot_brain
-from nipype_confound.report.figures.exhibit import Exhibit
-from nipype_confound.report.figures.map_values import ALPHA, KINDS, Maps, distinct_maps
-from nipype_confound.report.figures.maps import MOST_REGIONS, VIEWS
-from nipype_confound.report.figures.patterns import plot_pattern
 from nipype_confound.report.parts import Bullets, Fold, Prose, TextTable
 from nipype_confound.report.wording import counted, number, series
 from nipype_confound.results import ResultData

@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 
 from markupsafe import Markup
 
+from nipype_confound.plotting.svg import Exhibit, Panel
 from nipype_confound.report.contents import Part, Section
-from nipype_confound.report.figures.exhibit import Exhibit, Panel
 from nipype_confound.report.glossary import Term, Unexplained
 from nipype_confound.report.parts import Fold, TextTable
 from nipype_confound.report.wording import printable

@@ -1,4 +1,4 @@
-"""The parts of a page that are text. Figures are in `figures.exhibit`. Nothing here imports matplotlib."""
+"""The parts of a page that are text. Figures are in `plotting.svg`. Nothing here imports matplotlib."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -36,7 +36,7 @@ class FeatureSpace:
 
     @property
     def views(self) -> tuple[str, ...]:
-        """The figures that can show a map: keys of `report.figures.maps.VIEWS`."""
+        """The figures that can show a map: keys of `plotting.maps.VIEWS`."""
         return ("regions",)
 
     @property

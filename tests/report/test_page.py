@@ -12,9 +12,9 @@ from support.report_cohorts import SCRIPT, SITE
 
 from nipype_confound import load_results
 from nipype_confound.methods.evidence import association
+from nipype_confound.plotting.svg import Exhibit
 from nipype_confound.report import cohort, contents, page
 from nipype_confound.report.contents import Section
-from nipype_confound.report.figures.exhibit import Exhibit
 from nipype_confound.report.glossary import Term
 from nipype_confound.report.html import write_report
 from nipype_confound.report.paragraph import methods_paragraph

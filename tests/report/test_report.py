@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from support.report_cohorts import SCRIPT, SITE, tables
 
 from nipype_confound import run_analysis, run_audit, run_power
-from nipype_confound.report.figures.style import row_name
+from nipype_confound.plotting.style import row_name
 from nipype_confound.report.html import write_report
 from nipype_confound.report.notebook import confound_report
 from nipype_confound.report.paragraph import methods_paragraph

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from nipype_confound.io.anatomy.peaks import peaks_table
+from nipype_confound.plotting.peaks import peaks_table
 from nipype_confound.spaces import TableSpace
 
 

@@ -9,9 +9,9 @@ import pytest
 from support.brains import table_of, without_freesurfer
 
 from nipype_confound import InputError
-from nipype_confound.io.anatomy import fsaverage, parcellations
-from nipype_confound.io.anatomy.names import Reading, read_name
-from nipype_confound.io.anatomy.placing import Sources, anatomy_of
+from nipype_confound.plotting import atlases, fsaverage
+from nipype_confound.plotting.atlas_lookup import Sources, anatomy_of
+from nipype_confound.plotting.atlases import Reading, read_name
 from nipype_confound.spaces import SurfaceAtlasSpace, SurfaceSpace
 from nipype_confound.spaces.mesh import Mesh
 
@@ -147,7 +147,7 @@ def test_an_installed_freesurfer_lends_its_labels_and_its_aseg(labels, tmp_path,
 def test_bad_labels_are_refused_with_the_cause(labels, tmp_path):
     def refused(name, message):
         with pytest.raises(InputError, match=message):
-            parcellations.check_annot([str(tmp_path / name)])
+            atlases.check_annot([str(tmp_path / name)])
 
     refused("labels.txt", "give an .annot")
     refused("lh.absent.annot", "lh.absent.annot")

@@ -5,8 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from nipype_confound.report import reading
-from nipype_confound.report.figures.style import (
+from nipype_confound.plotting.style import (
     GUIDE,
     LEVEL_COLOURS,
     axes,
@@ -16,6 +15,7 @@ from nipype_confound.report.figures.style import (
     level_styles,
     row_name,
 )
+from nipype_confound.report import reading
 from nipype_confound.results import ResultData
 
 _POWER_LABEL = "Confounding power (95% interval)"

@@ -14,8 +14,8 @@ from matplotlib.transforms import ScaledTranslation
 
 from nipype_confound.errors import InputError
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.plotting import style
 from nipype_confound.report import reading
-from nipype_confound.report.figures import style
 from nipype_confound.results import ResultData
 from nipype_confound.spaces import FeatureSpace
 

@@ -10,7 +10,7 @@ from support.cells import cohort_of, shifted
 from nipype_confound.methods.power.measure import confounding_power
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.options.power import PowerOptions
-from nipype_confound.report.figures import power as figures
+from nipype_confound.plotting import power as figures
 
 NAME = "_income $^$"  # not valid as mathematics, and hidden from a legend by default
 PLOTS = [

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from nipype_confound.io.anatomy import fsaverage, subcortex
-from nipype_confound.io.anatomy.parcellations import desikan_killiany
-from nipype_confound.io.anatomy.placing import on_fsaverage
 from nipype_confound.methods.patterns.peaks import local_peaks, strongest
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.plotting import atlases, fsaverage
+from nipype_confound.plotting.atlas_lookup import on_fsaverage
+from nipype_confound.plotting.atlases import desikan_killiany
 from nipype_confound.spaces import FeatureSpace, SurfaceSpace, VolumeSpace
 from nipype_confound.store.results import PATTERN_COLUMNS
 
@@ -77,7 +77,7 @@ def _among_voxels(space: VolumeSpace) -> Finder:
 
     def find(values: Array) -> tuple[Array, dict[str, Any]]:
         peaks = local_peaks(values, lambda some: features[flat[some, None] + steps], places, MOST_PEAKS)
-        names = {"name": subcortex.region_names(places(peaks))} if grid.code == _MNI else {}
+        names = {"name": atlases.region_names(places(peaks))} if grid.code == _MNI else {}
         return peaks, names | dict(zip("xyz", places(peaks).T, strict=True))
 
     return find

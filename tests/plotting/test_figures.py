@@ -13,8 +13,8 @@ from support.report_cohorts import SCRIPT, SITE, with_map
 
 from nipype_confound import InputError, plotting
 from nipype_confound.options.strategies import STRATEGIES
-from nipype_confound.report.figures import forest, style
-from nipype_confound.report.figures.calibration import binned_outcomes
+from nipype_confound.plotting import scores, style
+from nipype_confound.plotting.predictions import binned_outcomes
 from nipype_confound.spaces import SurfaceSpace, TableSpace
 from nipype_confound.spaces.mesh import Mesh
 
@@ -177,8 +177,8 @@ def test_a_far_strategy_is_an_arrow_and_does_not_squash_the_rest(validated, alte
 
 def test_panels_that_share_an_axis_keep_each_others_range():
     first, second = Figure().subplots(1, 2, sharex=True)
-    forest.fit_axis(first, (100, 110))
-    forest.fit_axis(second, (120, 130))
+    scores.fit_axis(first, (100, 110))
+    scores.fit_axis(second, (120, 130))
     assert first.get_xlim() == pytest.approx((99.4, 130.6))
 
 
@@ -194,10 +194,10 @@ def test_calibration_agrees_with_scikit_learn_and_scipy():
     twice = binned_outcomes(*(np.tile(each, 2) for each in (predicted, observed, units)), True)
     np.testing.assert_allclose(twice, bins)
 
-    scores = rng.normal(size=400)
-    student = ttest_1samp(scores[np.argsort(predicted)[:80]], 0).confidence_interval()
+    values = rng.normal(size=400)
+    student = ttest_1samp(values[np.argsort(predicted)[:80]], 0).confidence_interval()
     np.testing.assert_allclose(
-        binned_outcomes(predicted, scores, units, False).loc[0, ["low", "high"]], student
+        binned_outcomes(predicted, values, units, False).loc[0, ["low", "high"]], student
     )
 
 

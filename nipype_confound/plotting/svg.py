@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import Bbox
 
-from nipype_confound.report.figures import style
+from nipype_confound.plotting import style
 
 _ONE_COLUMN, _FULL_WIDTH = 115 / 25.4, 180 / 25.4
 """Inches. These are the widths that journals ask for."""

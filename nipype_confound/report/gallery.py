@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,12 +10,18 @@ from matplotlib.axes import Axes
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.encoding import binned
 from nipype_confound.methods.targets import kind_of
+from nipype_confound.plotting import power, sample, scores
+from nipype_confound.plotting.predictions import (
+    plot_calibration,
+    plot_confusion,
+    plot_local_curve,
+    plot_local_predictions,
+    plot_predictions,
+    plot_roc,
+)
+from nipype_confound.plotting.style import MOST_POINTS, MOST_ROWS, height_of, row_name
+from nipype_confound.plotting.svg import Exhibit, Plot
 from nipype_confound.report import reading
-from nipype_confound.report.figures import levels, power, sample, scores
-from nipype_confound.report.figures.calibration import plot_calibration
-from nipype_confound.report.figures.exhibit import Exhibit, Plot
-from nipype_confound.report.figures.predictions import plot_confusion, plot_predictions, plot_roc
-from nipype_confound.report.figures.style import MOST_POINTS, MOST_ROWS, height_of, row_name
 from nipype_confound.results import ResultData
 
 _MOST_CONFOUNDS, _MOST_PANELS = 5, 12
@@ -170,8 +177,8 @@ def about_the_levels(results: ResultData, of_the_site: bool) -> Iterator[Exhibit
                 f"the best to the worst for {names[-1]}, and n counts their test subjects. Some levels will "
                 "look good or bad by chance. The table group/strata.tsv has every strategy."
             )
-            height = levels.height(n_levels, len(names))
-            plot = partial(levels.plot_scores_by_level, confound=confound.name)
+            height = scores.levels_height(n_levels, len(names))
+            plot = partial(scores.plot_scores_by_level, confound=confound.name)
             yield Exhibit(f"scores_by_level_{number}", caption, [plot], height)
 
 
@@ -233,3 +240,15 @@ def _first_condition(results: ResultData) -> str:
 
 def _strategies_height(results: ResultData) -> float:
     return height_of(1.45 * len(reading.strategies(results)))
+
+
+def about_the_local_subjects(done: Any) -> Iterator[Exhibit]:
+    if done.curve.empty:
+        return
+    caption = "Each local subject's prediction, before adapting and after adapting to the others."
+    yield Exhibit("local_predictions", caption, [plot_local_predictions], 3.4)
+    caption = (
+        "The error against the number of local subjects: the model is adapted to a random few, and tested on "
+        "the rest. If the curve still falls at its end, more subjects would help."
+    )
+    yield Exhibit("local_curve", caption, [plot_local_curve], 3.0)

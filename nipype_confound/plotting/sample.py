@@ -10,9 +10,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from nipype_confound.methods.sample.cohort import Array, Variable
+from nipype_confound.plotting import style
+from nipype_confound.plotting.style import LEVEL_COLOURS, literal
 from nipype_confound.report import reading
-from nipype_confound.report.figures import style
-from nipype_confound.report.figures.style import LEVEL_COLOURS, literal
 from nipype_confound.results import ResultData
 
 _BALANCED = 0.1

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from support.brains import table_of, with_maps, without_freesurfer
 
 from nipype_confound import InputError, plotting
-from nipype_confound.io.anatomy.parcellations import desikan_killiany
-from nipype_confound.report.figures.exhibit import Exhibit
+from nipype_confound.plotting.atlases import desikan_killiany
+from nipype_confound.plotting.svg import Exhibit
 from nipype_confound.report.maps import about_the_maps
 from nipype_confound.report.parts import Bullets, Fold, TextTable
 from nipype_confound.spaces import VolumeSpace
@@ -192,7 +192,7 @@ def test_asking_for_what_is_not_there_says_what_is(validated, three_models):
 
 def test_labels_are_read_without_importing_their_packages():
     program = (
-        "import sys, nipype_confound.report.maps; from nipype_confound.io.anatomy import parcellations as p; "
+        "import sys, nipype_confound.report.maps; from nipype_confound.plotting import atlases as p; "
         "sys.exit(not p.desikan_killiany() or 'abagen' in sys.modules or 'nilearn' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

@@ -1,0 +1,304 @@
+"""Patterns and weights of named features, vertices and edges.
+
+Where the features are in blocks, each figure shows one `block`: by default the first that it suits.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+
+from nipype_confound.errors import InputError
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.plotting import style
+from nipype_confound.plotting.brains import plot_slices
+from nipype_confound.plotting.map_values import ALPHA, DIVERGING, Maps, with_colour_bar
+from nipype_confound.results import ResultData
+from nipype_confound.spaces import CiftiSpace, FeatureSpace, MatrixSpace, SurfaceSpace
+
+_PATTERN, _PARTIAL = "#222222", "#D55E00"
+
+MOST_REGIONS = 20
+_MOST_RUNS = 400
+
+MOST_LINES = 40
+_MOST_NAMED = 16
+_MOST_CELLS = 128
+_PROJECTIONS = ((1, 2, "P", "A"), (0, 2, "L", "R"), (0, 1, "L", "R"))
+"""From the side, from behind and from above: the axes that run across and up, and the ends of the first."""
+
+
+def plot_pattern(
+    results: ResultData,
+    strategy: str | None = None,
+    *,
+    condition: str | None = None,
+    block: str | None = None,
+    level: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The twenty named features or edges with the strongest pattern in one model, by default the leading one.
+
+    Each has its 95% interval, and its partial correlation with the target given the confounds.
+    """
+    maps = Maps.of(results, "regions", "pattern", [strategy] if strategy else None, condition, block, level)
+    if not len(maps.space.names):
+        raise InputError("These features have no names. See plot_brain, and the table of peaks.")
+    top = maps.strongest(MOST_REGIONS)
+    ax, rows = style.axes(ax, style.height_of(len(top))), np.arange(len(top))
+    ax.axvline(0, **style.GUIDE)
+    low, high, partial, p_fwe = map(maps.beside, ("pattern_low", "pattern_high", "partial_map", "p_fwe_map"))
+    if low is not None and high is not None:
+        ax.hlines(rows, low[top], high[top], color=_PATTERN, linewidth=1)
+    handles: list[Artist] = [
+        *ax.plot(maps.values[0, top], rows, "o", color=_PATTERN, markersize=4, label="pattern")
+    ]
+    if partial is not None:
+        is_found = np.zeros(len(top), bool) if p_fwe is None else p_fwe[top] <= ALPHA
+        others = "partial" if p_fwe is None else f"partial, p > {ALPHA}"
+        for chosen, face, label in (
+            (is_found, _PARTIAL, f"partial, p ≤ {ALPHA}"),
+            (~is_found, "none", others),
+        ):
+            if chosen.any():
+                look = {"color": _PARTIAL, "markerfacecolor": face, "markersize": 4, "label": label}
+                handles += ax.plot(partial[top][chosen], rows[chosen], "D", **look)  # type: ignore[arg-type]
+    style.label_rows(ax, feature_names(maps.space, top))
+    ax.set_xlabel("Correlation")
+    return style.legend(ax, handles)
+
+
+def plot_regions(
+    results: ResultData,
+    kind: str = "pattern",
+    *,
+    strategies: Sequence[str] | None = None,
+    condition: str | None = None,
+    block: str | None = None,
+    level: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The ``"pattern"`` or ``"weight"`` of the twenty named features or edges.
+
+    They are those with the strongest pattern in the first of the `strategies`, by default the leading one.
+    """
+    maps = Maps.of(results, "regions", kind, strategies, condition, block, level)
+    top = maps.strongest(MOST_REGIONS)
+    ax = style.axes(ax, style.height_of(len(top)) + 1)
+    image = ax.imshow(maps.values[:, top].T, DIVERGING, maps.norm, aspect="auto", interpolation="none")
+    ax.set_xticks(
+        range(len(maps.strategies)), maps.strategies, rotation=45, ha="left", rotation_mode="anchor"
+    )
+    ax.tick_params(axis="x", top=True, bottom=False, labeltop=True, labelbottom=False)
+    ax.spines[:].set_visible(False)
+    style.label_rows(ax, feature_names(maps.space, top))
+    return with_colour_bar(ax, image, maps.label)
+
+
+def plot_vertices(
+    results: ResultData,
+    kind: str = "pattern",
+    *,
+    strategies: Sequence[str] | None = None,
+    condition: str | None = None,
+    block: str | None = None,
+    level: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A surface ``"pattern"`` or ``"weight"`` map in the order of its vertices, whatever the mesh.
+
+    Each stripe shows the most extreme value in a run of vertices.
+    """
+    maps = Maps.of(results, "vertices", kind, strategies, condition, block, level)
+    if not isinstance(maps.space, SurfaceSpace | CiftiSpace):
+        raise InputError("These features did not come from surface maps.")
+    ax, mesh = style.axes(ax, style.height_of(2 * len(maps.strategies))), maps.space.layout
+    run = -(-mesh.size // _MOST_RUNS)
+    vertices = np.zeros((len(maps.strategies), -(-mesh.size // run) * run))
+    vertices[:, maps.space.labels] = maps.values
+    runs = vertices.reshape(len(vertices), -1, run)
+    extremes = np.take_along_axis(runs, np.abs(runs).argmax(axis=2, keepdims=True), axis=2)[..., 0]
+    extent = (0, vertices.shape[1], len(vertices) - 0.5, -0.5)
+    image = ax.imshow(extremes, DIVERGING, maps.norm, aspect="auto", interpolation="none", extent=extent)
+    sides = {"CORTEX_LEFT": "left vertices", "CORTEX_RIGHT": "right vertices", "CORTEX": "all vertices"}
+    runs_of = groupby(mesh.structures(), lambda structure: sides.get(structure[0], "subcortex"))
+    names, sizes = zip(*((name, sum(size for _, size in own)) for name, own in runs_of), strict=True)
+    ends = np.cumsum(sizes)
+    ax.vlines(ends[:-1], -0.5, len(vertices) - 0.5, color="black", linewidth=1)
+    ax.set_xticks(ends - np.array(sizes) / 2, names)
+    ax.tick_params(axis="x", length=0, labeltop=True, labelbottom=False)
+    style.label_rows(ax, maps.stacked_labels)
+    return with_colour_bar(ax, image, maps.label)
+
+
+def feature_names(space: FeatureSpace, chosen: Array) -> list[str]:
+    """Shortening must leave both ends of an edge, and a word that all regions start with says nothing."""
+    if not isinstance(space, MatrixSpace):
+        return [style.literal(name) for name in space.labels[chosen]]
+    shared = space.regions[0].partition("_")[0] + "_"
+    start = len(shared) * all(name.startswith(shared) for name in space.regions)
+    names = [style.literal(name[start:], 22) for name in space.regions]
+    joint = " \N{RIGHTWARDS ARROW} " if space.geometry["directed"] else " \N{EN DASH} "
+    return [names[row] + joint + names[column] for row, column in np.transpose(space.ends)[chosen]]
+
+
+def plot_matrix(
+    results: ResultData,
+    kind: str = "pattern",
+    *,
+    strategies: Sequence[str] | None = None,
+    condition: str | None = None,
+    block: str | None = None,
+    level: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each strategy's ``"pattern"`` or ``"weight"`` map as a matrix, with its regions ordered by network.
+
+    Edges that were left out are grey. Beyond 128 regions, a cell shows the mean of a few neighbours.
+    """
+    maps = Maps.of(results, "matrix", kind, strategies, condition, block, level)
+    space = _matrix_space(maps)
+    ax, size = style.axes(ax, 1.2 + 3 * len(maps.strategies)), len(space.regions)
+    codes, networks = pd.factorize(space.networks)
+    order, step = np.argsort(codes, kind="stable"), 1.14 * size
+    ends = np.cumsum(np.bincount(codes))
+    places, names = _ticks(space.regions[order], networks, ends)
+    tops, colours = step * np.arange(len(maps.strategies)), DIVERGING.with_extremes(bad="0.8")
+    for top, strategy, values in zip(tops, maps.strategies, maps.values, strict=True):
+        matrix = _coarser(space.to_matrix(values)[np.ix_(order, order)])
+        image = ax.imshow(matrix, colours, maps.norm, extent=(0, size, top + size, top), interpolation="none")
+        ax.hlines(top + np.r_[0, ends], 0, size, color="0.25", linewidth=0.4, clip_on=False)
+        ax.vlines(np.r_[0, ends], top, top + size, color="0.25", linewidth=0.4, clip_on=False)
+        ax.text(size / 2, top - 0.015 * size, strategy, ha="center", va="bottom")
+    ax.set_yticks((tops[:, None] + places).ravel(), names * len(tops), fontsize=style.SMALL)
+    ax.set(xlim=(0, size), ylim=(tops[-1] + size, size - step), xticks=[])
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    return with_colour_bar(ax, image, maps.label)
+
+
+def plot_connectome(
+    results: ResultData,
+    kind: str = "pattern",
+    *,
+    strategies: Sequence[str] | None = None,
+    condition: str | None = None,
+    block: str | None = None,
+    level: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each strategy's forty strongest edges, seen from the side, from behind and from above.
+
+    It needs the regions' coordinates. Left is on the left.
+    """
+    maps = Maps.of(results, "connectome", kind, strategies, condition, block, level)
+    space = _matrix_space(maps)
+    if "connectome" not in space.views:
+        raise InputError("The regions' coordinates are unknown. Give their x, y and z with --regions.")
+    ax, positions = style.axes(ax, 1.2 + 1.8 * len(maps.strategies)), np.array(space.geometry["positions"])
+    extents = np.ptp(positions, axis=0)
+    unit = 1.15 * extents.max() or 1.0
+    centred, left = (positions - positions.min(axis=0) - extents / 2) / unit, 0.0
+    for across, up, first, last in _PROJECTIONS:
+        width = extents[across] / unit + 0.2
+        for row, values in enumerate(maps.values):
+            points = np.c_[left + width / 2 + centred[:, across], row - centred[:, up]]
+            shown = np.argsort(np.abs(values), kind="stable")[-MOST_LINES:]
+            segments = np.stack([points[end[shown]] for end in space.ends], axis=1)
+            ax.plot(*points.T, "o", color="0.75", markersize=1.6, markeredgewidth=0, zorder=1)
+            ax.add_collection(
+                LineCollection(list(segments), colors=DIVERGING(maps.norm(values[shown])), linewidths=0.9)
+            )
+        for place, label in ((left + 0.15, first), (left + width - 0.15, last)):
+            ax.text(place, -0.5, label, ha="center", va="bottom", fontsize=style.SMALL)
+        left += width
+    ax.set(xlim=(0, left), xticks=[], aspect="equal")
+    ax.spines[:].set_visible(False)
+    style.label_rows(ax, maps.stacked_labels)
+    return with_colour_bar(ax, ScalarMappable(maps.norm, DIVERGING), maps.label)
+
+
+def _matrix_space(maps: Maps) -> MatrixSpace:
+    if not isinstance(maps.space, MatrixSpace):
+        raise InputError("These features did not come from matrices.")
+    return maps.space
+
+
+def _ticks(regions: Array, networks: Array, ends: Array) -> tuple[Array, list[str]]:
+    """The names of as many networks as fit, or else of a few regions."""
+    if len(networks) > 1:
+        places, names = ends - np.diff(ends, prepend=0) / 2, [name or "other" for name in networks]
+    else:
+        places, names = np.linspace(0.5, len(regions) - 0.5, len(regions)), list(regions)
+    kept = [0]
+    for position, place in enumerate(places):
+        if place - places[kept[-1]] >= len(regions) / _MOST_NAMED:
+            kept.append(position)
+    return places[kept], [style.axis_name(names[position]) for position in kept]
+
+
+def _coarser(matrix: Array) -> Array:
+    """A page cannot show more cells, and would only grow heavy with them."""
+    if len(matrix) <= _MOST_CELLS:
+        return matrix
+    starts = np.arange(0, len(matrix), -(-len(matrix) // _MOST_CELLS))
+    total, count = (
+        np.add.reduceat(np.add.reduceat(values, starts, axis=0), starts, axis=1)
+        for values in (np.nan_to_num(matrix), np.isfinite(matrix).astype(float))
+    )
+    return np.divide(total, count, out=np.full_like(count, np.nan), where=count > 0)
+
+
+@dataclass(frozen=True)
+class View:
+    """One way to show a map."""
+
+    plot: Callable[..., Axes]
+    height: Callable[[int, int], float]
+    """Inches, from the numbers of maps and of features."""
+    note: str
+    shared: str = ""
+    """The axes that its panels of patterns and of weights have in common."""
+
+
+VIEWS = {
+    "slices": View(
+        plot_slices,
+        lambda n_maps, _: 0.7 + 1.3 * n_maps,
+        "Slices of the cohort's mean image, in mm; L is left, R right, P posterior and A anterior.",
+    ),
+    "regions": View(
+        plot_regions,
+        lambda _, n_features: 1.8 + 0.17 * min(n_features, MOST_REGIONS),
+        "The features with the strongest patterns in the first column's model.",
+        shared="y",
+    ),
+    "vertices": View(
+        plot_vertices,
+        lambda n_maps, _: 1.3 + 0.4 * n_maps,
+        "Vertices in the order of their files. The maps in group/ open on your own mesh.",
+    ),
+    "matrix": View(
+        plot_matrix,
+        lambda n_maps, _: 1 + 2.7 * n_maps,
+        "The columns follow the rows, which are ordered by network where that is known. Grey was left out. "
+        "Beyond 128 regions, neighbouring cells are averaged.",
+    ),
+    "edges": View(
+        plot_regions,
+        lambda _, n_features: 1.8 + 0.17 * min(n_features, MOST_REGIONS),
+        "The edges with the strongest patterns in the first column's model.",
+        shared="y",
+    ),
+    "connectome": View(
+        plot_connectome,
+        lambda n_maps, _: 1.3 + 1.1 * n_maps,
+        f"Each map's {MOST_LINES} strongest edges; L is left, R right, P posterior and A anterior.",
+    ),
+}

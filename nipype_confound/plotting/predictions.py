@@ -1,0 +1,256 @@
+"""Figures of single subjects' predictions: their accuracy, calibration, age gap and adaptation."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtri, stdtrit
+
+from nipype_confound.errors import InputError
+from nipype_confound.methods.evidence.averages import mean_of_defined
+from nipype_confound.methods.evidence.metrics import AUC
+from nipype_confound.methods.evidence.ranking import Folds, auc, roc
+from nipype_confound.methods.gap_comparison import groups_of
+from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.methods.targets import kind_of
+from nipype_confound.plotting import style
+from nipype_confound.plotting.scores import fit_axis
+from nipype_confound.plotting.style import looks
+from nipype_confound.report import reading
+from nipype_confound.report.gap import gap_strategy
+from nipype_confound.results import ResultData
+
+_FALSE_POSITIVE_RATES = np.linspace(0, 1, 401)
+
+_MOST_BINS = 10
+
+_COLOURS = {"unadapted": style.LEVEL_COLOURS[1], "adapted": style.LEVEL_COLOURS[0]}
+
+
+def plot_predictions(
+    results: ResultData,
+    strategy: str | None = None,
+    *,
+    confound: str | None = None,
+    condition: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Predicted against observed, coloured by a confound. A subject tested several times has their mean."""
+    strategy = reading.one_of(
+        "strategy", strategy or reading.leading_strategy(results), reading.strategies(results)
+    )
+    table, target = (
+        reading.scored_predictions(results, condition, strategy=strategy),
+        results.cohort.target,
+    )
+    if target.output_levels:
+        raise InputError(f"{target.name} is {target.noun}, which have no order. Use plot_confusion.")
+    means = table["predicted"].groupby(reading.positions(results, table)).mean()
+    ax, rows, variable = style.axes(ax), means.index.to_numpy(), reading.confound_named(results, confound)
+    colour = looks(reading.strategies(results))[strategy][0]
+    handles = style.dots_by_level(ax, target.values[rows], means.to_numpy(), variable, rows, colour)
+    ax.plot(*[[target.values[rows].min(), target.values[rows].max()]] * 2, **style.GUIDE)
+    ax.set(
+        xlabel=f"Observed {style.axis_name(target.name)}", ylabel="Predicted", title=style.row_name(strategy)
+    )
+    return style.legend(ax, handles) if handles else ax
+
+
+def plot_confusion(
+    results: ResultData, strategy: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The test subjects of each class, as sampled, by the class that they were called."""
+    strategy = reading.one_of(
+        "strategy", strategy or reading.leading_strategy(results), reading.strategies(results)
+    )
+    table, levels = (
+        reading.rows_of(results, "confusion", condition, strategy=strategy),
+        results.cohort.target.levels,
+    )
+    shares, counts = (table[column].to_numpy().reshape(len(levels), -1) for column in ("share", "n"))
+    ax, labels = style.axes(ax), [style.literal(level, 18) for level in levels]
+    ax.pcolormesh(*[np.arange(len(levels))] * 2, shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "#fefefe" if shares[row, column] > 0.6 else "#010101"  # a dark page swaps white and black
+        ax.text(column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize=style.SMALL)
+    style.label_rows(ax, labels)
+    style.label_columns(ax, labels)
+    ax.set(xlabel="Predicted", ylabel=f"Observed {style.axis_name(results.cohort.target.name)}")
+    ax.set_title(style.row_name(strategy))
+    return ax
+
+
+def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
+    """Each strategy's ROC curve on the test subjects as sampled, over the pairs that its AUC compares.
+
+    For several classes it is the mean of each one's curve against the rest.
+    """
+    if AUC.name not in set(results.metrics["metric"]):
+        raise InputError("ROC curves need predictions for test subjects of at least two classes.")
+    table, ax = reading.scored_predictions(results, condition), style.axes(ax, 4.5)
+    handles: list[Artist] = []
+    styles = looks(reading.strategies(results))
+    for name, rows in table.groupby("strategy", sort=False):
+        test_sets = (
+            [part for _, part in rows.groupby("split")] if reading.is_bias_experiment(results) else [rows]
+        )
+        curves, areas = zip(*(_roc(results, part) for part in test_sets), strict=True)
+        curve = np.nanmean(curves, axis=0)
+        colour, marker = styles[str(name)]
+        look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.1}
+        label = f"{style.literal(name, 22)} (AUC {np.nanmean(areas):.2f})"
+        marks = (40 + 8 * len(handles), 100)
+        handles += ax.plot(
+            np.r_[0, _FALSE_POSITIVE_RATES], np.r_[0, curve], label=label, markevery=marks, **look
+        )
+    ax.plot([0, 1], [0, 1], **style.CHANCE)
+    ax.set(xlabel="1 \N{MINUS SIGN} specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01))
+    return style.legend(ax, handles)
+
+
+def _roc(results: ResultData, table: pd.DataFrame) -> tuple[Array, float]:
+    """The sensitivity at each false positive rate, and the AUC."""
+    folds = np.unique(table["split"], return_inverse=True)[1]
+    by_site = results.provenance["design"] == "leave-one-site-out"
+    target, curves, areas = kind_of(results.cohort), [], []
+    predicted = target.predictions_in(table).reshape(len(table), -1)
+    observed = table["observed"].to_numpy()
+    models = Folds(folds, observed, by_site)
+    for classes, probability in zip(target.columns(observed).T[:, None], predicted.T[:, None], strict=True):
+        scores, blocks = models.comparable(classes, probability)
+        curves.append(roc(classes[0], scores[0], blocks, _FALSE_POSITIVE_RATES))
+        areas.append(auc(classes, scores, np.ones_like(classes), blocks))
+    return mean_of_defined(np.array(curves)), mean_of_defined(np.array(areas))[0]
+
+
+def plot_calibration(
+    results: ResultData,
+    *,
+    strategies: Sequence[str] | None = None,
+    condition: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The mean outcome against the mean prediction, in up to ten groups of like predictions, as sampled.
+
+    `strategies` defaults to the baseline and the recommended one. Several classes have a line each, against
+    the rest, and then the default is the recommended strategy alone.
+    """
+    target, names = kind_of(results.cohort), reading.chosen_strategies(results, strategies)
+    if target.output_levels and strategies is None:
+        names = names[-1:]
+    ax, styles, by_level = style.axes(ax, 4.5), looks(reading.strategies(results)), style.level_styles()
+    handles: list[Artist] = []
+    reached: list[float] = []
+    for name, (column, level) in product(names, enumerate(target.output_levels or [""])):
+        table = reading.scored_predictions(results, condition, strategy=name)
+        predicted = target.predictions_in(table).reshape(len(table), -1)[:, column]
+        observed = table["observed"].to_numpy(float)
+        units = results.cohort.units[reading.positions(results, table)]
+        bins = binned_outcomes(
+            predicted, (observed == column) * 1.0 if level else observed, units, target.gives_probabilities
+        )
+        reached += bins.to_numpy().ravel().tolist()
+        look: dict[str, Any] = (
+            next(by_level) if level else {"color": styles[name][0], "marker": styles[name][1]}
+        )
+        label = ": ".join(filter(None, [name * (len(names) > 1 or not level), level]))
+        ax.vlines(bins["predicted"], bins["low"], bins["high"], color=look["color"], linewidth=0.8)
+        look |= {"markersize": 4, "linewidth": 1, "label": style.row_name(label)}
+        handles += ax.plot(bins["predicted"], bins["observed"], **look)
+    fit_axis(ax, (np.nanmin(reached), np.nanmax(reached)))
+    ends = ax.get_xlim()
+    handles.append(ax.axline((ends[0], ends[0]), slope=1, label="ideal", **style.CHANCE))
+    what = style.axis_name(target.name)
+    labels = f"Mean predicted {what}", f"Mean observed {what}"
+    if target.gives_probabilities:
+        which = f"{what} {style.axis_name(target.contrast[0])}" if target.has_two_classes else "the class"
+        labels = "Mean predicted probability", f"Share with {which}"
+    ax.set(xlim=ends, ylim=ends, xlabel=labels[0], ylabel=labels[1])
+    return style.legend(ax, handles)
+
+
+def binned_outcomes(predicted: Array, observed: Array, units: Array, is_share: bool) -> pd.DataFrame:
+    """Each group's mean ``predicted`` and ``observed``, with the latter's Wilson or t interval.
+
+    The intervals count a family, or a subject who was tested several times, once. Ties stay in one group.
+    """
+    n_bins = int(np.clip(round(len(np.unique(units)) ** 0.5 / 4), 2, _MOST_BINS))
+    codes = np.searchsorted(np.quantile(predicted, np.arange(1, n_bins) / n_bins), predicted)
+    groups = pd.DataFrame({"predicted": predicted, "observed": observed, "unit": units}).groupby(codes)
+    bins, n = groups[["predicted", "observed"]].mean(), groups["unit"].nunique()
+    centre = bins["observed"]
+    if is_share:
+        added = ndtri(0.975) ** 2 / n
+        margin = np.sqrt(added * (centre * (1 - centre) + added / 4)) / (1 + added)
+        centre = (centre + added / 2) / (1 + added)
+    else:
+        margin = stdtrit(n - 1, 0.975) * groups["observed"].std() / np.sqrt(n)
+    return bins.assign(low=centre - margin, high=centre + margin)
+
+
+def plot_gap(
+    results: ResultData, strategy: str | None = None, *, corrected: bool = True, ax: Axes | None = None
+) -> Axes:
+    """Each test subject's gap against their true value, with a line for each of the largest groups."""
+    if (default := gap_strategy(results)) is None:
+        raise InputError("These results have no gap. Run the analysis with --gap.")
+    strategy = reading.one_of("strategy", strategy or default, reading.strategies(results))
+    table, groups = reading.rows_of(results, "predictions", strategy=strategy), groups_of(results.cohort)
+    ages, gaps = table["observed"].to_numpy(), table["corrected_gap" if corrected else "gap"].to_numpy()
+    members = {"": np.ones(len(table), bool)}
+    if groups:
+        codes = groups.codes[reading.positions(results, table)]
+        members = {level: codes == code for code, level in enumerate(groups.levels) if code in codes}
+    ax, handles = style.axes(ax), []
+    largest = sorted(members, key=lambda level: -members[level].sum())[: len(style.LEVEL_COLOURS)]
+    for level, look in zip(filter(largest.__contains__, members), style.level_styles(), strict=False):
+        x, y = ages[members[level]], gaps[members[level]]
+        handles.append(style.dots(ax, x, y, label=style.axis_name(level), **look))
+        if np.ptp(x) > 0:
+            ends = np.array([x.min(), x.max()])
+            ax.plot(ends, np.polyval(np.polyfit(x, y, 1), ends), color=look["color"], zorder=3)
+    ax.axhline(0, **style.GUIDE)
+    ax.set(
+        xlabel=f"True {style.axis_name(results.cohort.target.name)}",
+        ylabel="Predicted less true",
+        title="Corrected gap" if corrected else "Gap",
+    )
+    return style.legend(ax, handles) if groups and corrected else ax
+
+
+def plot_local_predictions(done: Any, ax: Axes | None = None) -> Axes:
+    ax, table = style.axes(ax), done.predictions
+    handles = [
+        style.dots(
+            ax,
+            rows["observed"].to_numpy(),
+            rows["predicted"].to_numpy(),
+            label=name,
+            color=_COLOURS[name],
+            marker=marker,
+        )
+        for (name, rows), marker in zip(table.groupby("model", sort=False), "so", strict=True)
+    ]
+    ax.axline((table["observed"].mean(),) * 2, slope=1, **style.GUIDE)
+    ax.set(xlabel="Observed", ylabel="Predicted")
+    return style.legend(ax, handles)
+
+
+def plot_local_curve(done: Any, ax: Axes | None = None) -> Axes:
+    ax, curve = style.axes(ax), done.curve
+    handles = [
+        *ax.plot(
+            curve["n_local"], curve["mae"], "o-", color=_COLOURS["adapted"], markersize=4, label="model"
+        ),
+        *ax.plot(
+            curve["n_local"], curve["local_mean_mae"], "s--", color="0.5", markersize=4, label="local mean"
+        ),
+    ]
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="Local subjects", ylabel="Mean absolute error", ylim=(0, 1.1 * ax.get_ylim()[1]))
+    return style.legend(ax, handles)

@@ -1,0 +1,295 @@
+"""Figures that compare the strategies' scores. A strategy has one row, or one colour and marker."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from nipype_confound.methods.evidence.comparison import uses_features
+from nipype_confound.methods.evidence.metrics import AUC, HIGHER, LOWER, MSE, Metric
+from nipype_confound.methods.sample.cohort import Array, Variable
+from nipype_confound.methods.sample.encoding import binned
+from nipype_confound.plotting import style
+from nipype_confound.plotting.style import HIGHLIGHT, looks
+from nipype_confound.report import reading
+from nipype_confound.report.wording import number, p_text
+from nipype_confound.results import ResultData
+
+_DIFFERENCE = {"difference": "value", "difference_low": "low", "difference_high": "high"}
+
+_MOST_STRETCH, _YARDSTICK_STRETCH = 3, 1.5
+ENDS = ["value", "low", "high"]
+
+
+def plot_scores(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
+    """Each strategy's score in the population, beside its score on the test subjects as sampled."""
+    metric = reading.headline(results)
+    shown = (
+        {"population": metric, "as sampled": metric.plain} if metric.as_sampled else {"as sampled": metric}
+    )
+    series = {title: reading.scores(results, each, condition) for title, each in shown.items()}
+    return _rows(results, ax, series, axis_label(results, metric.plain), _chance(results, metric, condition))
+
+
+def plot_confounding_penalty(
+    results: ResultData, metric: str | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """In a bias experiment, each strategy's score after biased and after unbiased training."""
+    chosen = reading.metric_named(results, metric)
+    series = {f"{name} training": reading.scores(results, chosen, name) for name in ("biased", "unbiased")}
+    return _rows(results, ax, series, axis_label(results, chosen), _chance(results, chosen, "biased"))
+
+
+def plot_differences(
+    results: ResultData, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Each strategy's paired difference from images-only. An interval that crosses 0 decides nothing."""
+    chosen = reading.metric_named(results, metric)
+    reading.one_of("strategy", results.baseline, reading.strategies(results))
+    rows = reading.scores(results, chosen, condition)[list(_DIFFERENCE)].rename(columns=_DIFFERENCE)
+    rows.loc[results.baseline, "value"] = 0.0
+    return _rows(results, ax, {"": rows}, f"Difference in {axis_label(results, chosen)}", (0, ""))
+
+
+def plot_signed_differences(
+    results: ResultData,
+    confound: str | None = None,
+    *,
+    level: str | None = None,
+    condition: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """One level's MSE less the other levels', for low and for high targets (Rao Figs. 7, 10)."""
+    name = reading.confound_named(results, confound).name
+    table = reading.rows_of(results, "strata", condition, metric="signed_difference_mse", confound=name)
+    level = reading.one_of("signed differences for level", level, list(table["level"].unique()))
+    series = {
+        f"{part} targets": rows.set_index("strategy")
+        for part, rows in table[table["level"] == level].groupby("target_range", sort=False)
+    }
+    label = f"MSE for {style.axis_name(name)} {style.axis_name(level)} minus the rest"
+    return _rows(results, ax, series, label, (0, ""))
+
+
+def plot_nulls(
+    results: ResultData, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Each strategy's scores under the restricted shuffles, as a histogram, and its true score."""
+    chosen = reading.metric_named(results, metric)
+    nulls = reading.rows_of(results, "nulls", condition, metric=chosen.name).dropna(subset="value")
+    true = reading.scores(results, chosen, condition)
+    ax, styles = style.axes(ax, style.height_of(1.5 * len(true))), looks(list(true.index))
+    shuffled = {name: values.to_numpy() for name, values in nulls.groupby("strategy")["value"]}
+    each = [np.r_[row["value"], shuffled.get(name, [])] for name, row in true.iterrows()]
+    ranges = np.array([[values[0], values.min(), values.max()] for values in each])
+    span = limits(ranges, ranges[true.index.isin(reading.chosen_strategies(results))].ravel())
+    edges = np.histogram_bin_edges(span or [], 70)
+    for place, (name, row) in enumerate(true.iterrows()):
+        counts = np.histogram(shuffled.get(name, []), edges)[0]
+        base, colour = place + 0.3, styles[str(name)][0]
+        tops = base - 0.7 * counts / max(counts.max(), 1)
+        ax.fill_between(edges, base, np.r_[tops, base], step="post", color=colour, alpha=0.45, linewidth=0)
+        ax.plot(row["value"], place, "D", color=colour, markersize=5)
+        text, across = f"p = {p_text(row['p_value'])}", ax.get_yaxis_transform()
+        ax.annotate(text, (1, place), (5, 0), across, "offset points", va="center", size=style.SMALL)
+    fit_axis(ax, span)
+    mark_the_far(ax, ranges[:, 0], np.arange(len(true)), [colour for colour, _ in styles.values()])
+    style.label_rows(ax, [style.row_name(name) for name in true.index])
+    ax.set_xlabel(axis_label(results, chosen))
+    return ax
+
+
+def _chance(results: ResultData, metric: Metric, condition: str | None) -> tuple[float, str] | None:
+    """The score of predicting the mean, and what to call it."""
+    if metric.plain is AUC:
+        return 0.5, "chance"
+    if results.baselines.empty:
+        return None
+    rows = reading.rows_of(results, "baselines", condition, baseline="mean", metric=metric.name)
+    return (rows["value"].iloc[0], "predicting the mean") if len(rows) else None
+
+
+def _rows(
+    results: ResultData,
+    ax: Axes | None,
+    series: Mapping[str, pd.DataFrame],
+    label: str,
+    guide: tuple[float, str] | None,
+) -> Axes:
+    essential, highlight = reading.chosen_strategies(results), reading.recommended_strategy(results)
+    return strategy_rows(ax, series, label, essential, guide, highlight)
+
+
+def plot_scores_by_level(
+    results: ResultData,
+    confound: str | None = None,
+    *,
+    strategies: Sequence[str] | None = None,
+    condition: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The plain score within each level of a confound, with its interval, its subjects and chance.
+
+    `strategies` defaults to the baseline and the recommended one. The last of them sorts the levels.
+    """
+    variable = binned(reading.confound_named(results, confound), results.provenance["options"].get("bins", 2))
+    metric, names = reading.headline(results).plain, reading.chosen_strategies(results, strategies)
+    table = reading.rows_of(results, "strata", condition, metric=metric.name, confound=variable.name)
+    table = table[table["target_range"].isna()].set_index("level")
+    tested = _tested(results, variable, names[0], condition)
+    levels = [variable.levels[code] for code in style.largest_levels(variable)]
+    shown = {name: table[table["strategy"] == name].reindex(levels)[ENDS] for name in names}
+    levels = list((-metric.direction * shown[names[-1]]["value"]).sort_values(kind="stable").index)
+    sizes = tested.groupby("level")["row"].nunique().reindex(levels, fill_value=0)
+    levels = [level for level in levels if sizes[level]]
+    ax, styles = (
+        style.axes(ax, levels_height(len(levels), len(names)) + 0.5),
+        looks(reading.strategies(results)),
+    )
+    handles: list[Artist] = []
+    for index, name in enumerate(names):
+        rows, (colour, marker) = shown[name].loc[levels], styles[name]
+        places = np.arange(len(levels)) + 0.7 * ((index + 0.5) / len(names) - 0.5)
+        ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1)
+        handles += ax.plot(rows["value"], places, marker, color=colour, ms=4, label=style.row_name(name))
+    handles += _mark_chance(ax, metric, tested, levels)
+    for place in np.flatnonzero(shown[names[-1]].loc[levels, "value"].isna()).tolist():
+        ax.text(0.02, place, "not defined", transform=ax.get_yaxis_transform(), va="center", size=style.SMALL)
+    between = np.arange(1, len(levels)) - 0.5
+    ax.hlines(between, 0, 1, transform=ax.get_yaxis_transform(), color="0.9", linewidth=0.5, zorder=-1)
+    style.label_rows(ax, [f"{style.literal(level, 18)} (n = {sizes[level]:,})" for level in levels])
+    ax.set(xlabel=axis_label(results, metric), ylabel=style.axis_name(variable.name))
+    return style.legend(ax, handles)
+
+
+def levels_height(n_levels: int, n_strategies: int) -> float:
+    """In inches."""
+    return style.height_of(min(n_levels, style.MOST_ROWS) * max(0.55 * n_strategies, 1))
+
+
+def _tested(results: ResultData, variable: Variable, strategy: str, condition: str | None) -> pd.DataFrame:
+    table = reading.scored_predictions(results, condition, strategy=strategy)
+    rows = reading.positions(results, table)
+    levels = np.array(variable.levels, object)[variable.codes[rows]]
+    return pd.DataFrame({"row": rows, "level": levels, "observed": table["observed"].to_numpy()})
+
+
+def _mark_chance(ax: Axes, metric: Metric, tested: pd.DataFrame, levels: list[str]) -> list[Artist]:
+    """For an error, chance differs by level: it is that of giving everyone the test subjects' mean."""
+    if metric is AUC:
+        return [ax.axvline(0.5, label="chance", **style.CHANCE)]
+    if metric is not MSE:
+        return []
+    errors = ((tested["observed"] - tested["observed"].mean()) ** 2).groupby(tested["level"]).mean()[levels]
+    ax.set_xlim(0, max(ax.get_xlim()[1], 1.05 * errors.max()))
+    look: dict[str, Any] = {"color": "0.6", "markersize": 11, "markeredgewidth": 1.5, "zorder": 0}
+    return [*ax.plot(errors.to_numpy(), np.arange(len(levels)), "|", label="predicting the mean", **look)]
+
+
+def limits(rows: Array, essential: Array) -> tuple[float, float] | None:
+    """The range for some (value, low, high) `rows`, or None if there is nothing to show.
+
+    It holds the `essential` numbers and the half of the rows that lie nearest to them. Each other row joins
+    unless it would make the range more than three times as long.
+
+    >>> rows = np.array([[1, 0, 2], [2, 1, 3], [4, 3, 5], [90, 80, 100]])
+    >>> limits(rows, rows[0])
+    (0.0, 5.0)
+    """
+    rows, essential = rows[np.isfinite(rows[:, 0])].astype(float), essential[np.isfinite(essential)]
+    if not len(rows):
+        return None
+    centre = np.median(essential if essential.size else rows[:, 0])
+    rows = rows[np.argsort(np.abs(rows[:, 0] - centre), kind="stable")]
+    rows = np.where(np.isfinite(rows), rows, rows[:, :1])
+    core = np.r_[essential, rows[: len(rows) // 2 + 1].ravel()]
+    if len(rows) == 2:  # one cannot be far from the others
+        core = np.r_[core, rows.ravel()]
+    longest, shown = _MOST_STRETCH * np.ptp(core), core
+    for row in rows:
+        if np.ptp(wider := np.r_[shown, row]) <= longest or np.ptp(shown) < 1e-9 * np.abs(row).max():
+            shown = wider
+    return float(shown.min()), float(shown.max())
+
+
+def fit_axis(ax: Axes, span: tuple[float, float] | None) -> None:
+    """Limits that were set before, as by a panel that shares the axis, are only widened."""
+    if span and span[1] > span[0]:
+        margin = 0.06 * (span[1] - span[0])
+        ends = [span[0] - margin, span[1] + margin, *(() if ax.get_autoscalex_on() else ax.get_xlim())]
+        ax.set_xlim(min(ends), max(ends))
+
+
+def mark_the_far(ax: Axes, values: Array, places: Array, colours: Sequence[str]) -> None:
+    """An arrow at the edge, with the number, for each value that is off the axis."""
+    low, high = ax.get_xlim()
+    for value, place, colour in zip(values, places, colours, strict=True):
+        if value < low or value > high:
+            edge, arrow, side = (0.985, ">", "right") if value > high else (0.015, "<", "left")
+            across = ax.get_yaxis_transform()
+            ax.plot(edge, place, arrow, color=colour, markersize=5, transform=across, clip_on=False)
+            text = number(value).replace("-", "\N{MINUS SIGN}")
+            inside = 0.5 + 0.94 * (edge - 0.5)
+            ax.text(inside, place, text, transform=across, ha=side, va="center", size=style.SMALL)
+
+
+def strategy_rows(
+    ax: Axes | None,
+    series: Mapping[str, pd.DataFrame],
+    label: str,
+    essential: Sequence[str] = (),
+    guide: tuple[float, str] | None = None,
+    highlight: str | None = None,
+) -> Axes:
+    """One or two tables of value, low and high by strategy. The second is hollow; titles make a legend.
+
+    The `essential` strategies are never off the axis. A `guide` is a line at a value; it is drawn if it is
+    near enough, and always if it has no name.
+    """
+    names = list(next(iter(series.values())).index)
+    ax, colours = (
+        style.axes(ax, style.height_of(1.5 * len(names)) + 0.6),
+        [c for c, _ in looks(names).values()],
+    )
+    tables = [table.reindex(names)[ENDS].astype(float) for table in series.values()]
+    # A strategy is near or far as a whole.
+    wholes = np.c_[tables[0]["value"], pd.concat(tables, axis=1).agg(["min", "max"], axis=1)]
+    musts = wholes[np.isin(names, essential)].ravel()
+    is_rival = np.array([uses_features(name) or name in essential for name in names])
+    span = limits(wholes[is_rival], np.r_[musts, guide[0]] if guide and not guide[1] else musts)
+    for row in wholes[~is_rival]:  # the confounds alone are only a yardstick, and get less room
+        if span and np.ptp([*span, *row]) <= _YARDSTICK_STRETCH * np.ptp(span):
+            span = min(span[0], *row), max(span[1], *row)
+    if span and guide and np.ptp([*span, guide[0]]) <= 2 * np.ptp(span):
+        span = min(span[0], guide[0]), max(span[1], guide[0])
+    handles: list[Artist] = []
+    places = [np.arange(len(names)) + 0.36 * (i - (len(series) - 1) / 2) for i in range(len(series))]
+    for index, (title, rows, at) in enumerate(zip(series, tables, places, strict=True)):
+        ax.hlines(at, rows["low"], rows["high"], colors=colours, linewidth=0.9 if index else 2)
+        faces, size = ("white", 18) if index else (colours, 30)
+        ax.scatter(rows["value"], at, size, faces, edgecolors=colours, linewidths=0.9, zorder=3)
+        look: dict[str, Any] = {"marker": "o", "markersize": 5, "mfc": "white" if index else "0.3"}
+        handles += [Line2D([], [], color="0.3", label=title, **look)] if title else []
+    fit_axis(ax, span)
+    for rows, at in zip(tables, places, strict=True):
+        mark_the_far(ax, rows["value"].to_numpy(), at, colours)
+    if guide and ax.get_xlim()[0] <= guide[0] <= ax.get_xlim()[1]:
+        line = ax.axvline(guide[0], label=guide[1], **style.CHANCE if guide[1] else style.GUIDE)
+        handles += [line] if guide[1] else []
+    style.label_rows(ax, [style.row_name(name) for name in names])
+    if highlight in names:
+        row = names.index(highlight)
+        ax.axhspan(row - 0.5, row + 0.5, color=HIGHLIGHT, linewidth=0, zorder=-1)
+    ax.set_xlabel(label)
+    return style.legend(ax, handles) if handles else ax
+
+
+def axis_label(results: ResultData, metric: Metric) -> str:
+    units = metric.units.format(style.axis_name(results.cohort.target.name))
+    better = {HIGHER: "higher is better", LOWER: "lower is better"}.get(metric.direction)
+    aside = "; ".join(filter(None, [units, better]))
+    return f"{metric.label} ({aside})" if aside else metric.label

@@ -1,1 +1,0 @@
-"""Each figure, and what they share."""
