@@ -20,11 +20,11 @@ SIZES = (N_VERTICES, 40_962, 163_842)
 SIDES = {"L": "left", "R": "right"}
 
 
-def package_file(package: str, *parts: str) -> Path | None:
-    """One of an installed package's data files. The package is not imported, which would take seconds."""
-    spec = find_spec(package)
-    path = Path(spec.origin).parent.joinpath(*parts) if spec and spec.origin else None
-    return path if path and path.is_file() else None
+def nilearn_file(*parts: str) -> Path:
+    """Find one of nilearn's data files."""
+    spec = find_spec("nilearn")
+    assert spec and spec.origin, "nilearn is not installed"
+    return Path(spec.origin).parent.joinpath("datasets", "data", *parts)
 
 
 def read_gifti(path: Path) -> Any:
@@ -34,8 +34,7 @@ def read_gifti(path: Path) -> Any:
 @cache
 def surface(kind: str, side: str) -> tuple[Array, ...]:
     """The points and triangles of ``white`` or ``infl``, or the depths of ``sulc``."""
-    path = package_file("nilearn", "datasets", "data", "fsaverage5", f"{kind}_{SIDES[side]}.gii.gz")
-    assert path is not None, "nilearn has moved its fsaverage5 mesh"
+    path = nilearn_file("fsaverage5", f"{kind}_{SIDES[side]}.gii.gz")
     return tuple(array.data for array in read_gifti(path).darrays)
 
 

@@ -92,10 +92,10 @@ def _among_vertices(space: SurfaceSpace) -> Finder:
     points = np.vstack([fsaverage.surface("white", side)[0] for side in by_side]).astype(float)
     tables = [fsaverage.neighbours(side) for side in by_side]
     neighbours = np.vstack([np.where(table < 0, -1, table + n * size) for n, table in enumerate(tables)])
-    regions = {(side, label): key for (side, key), label in atlas.regions.items()} if atlas else {}
+    regions = {(side, label): key for (side, key), label in atlas.regions.items()}
 
     def name(side: str, vertex: int) -> str:
-        key = atlas and regions.get((side, atlas.labels[side][vertex]))
+        key = regions.get((side, atlas.labels[side][vertex]))
         return f"{side.lower()}h_{key}" if key else ""
 
     def find(values: Array) -> tuple[Array, dict[str, Any]]:

@@ -190,9 +190,9 @@ def test_asking_for_what_is_not_there_says_what_is(validated, three_models):
         drawn(plotting.plot_brain, three_models, measure="area")
 
 
-def test_labels_are_read_without_importing_their_packages():
+def test_labels_are_read_without_importing_the_plotting_libraries():
     program = (
-        "import sys, nipype_confound.report.maps; from nipype_confound.plotting import atlases as p; "
-        "sys.exit(not p.desikan_killiany() or 'abagen' in sys.modules or 'nilearn' in sys.modules)"
+        "import sys; from nipype_confound.plotting import atlases as p; "
+        "sys.exit(not p.desikan_killiany() or 'matplotlib' in sys.modules or 'nilearn' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
