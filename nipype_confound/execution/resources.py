@@ -209,6 +209,7 @@ def estimate_needs(work: Workload) -> Needs:
         if has_estimator
         else max(true_fit, one_sum + _WORKING_GB + nulls)
     )
+    refit = 4 * one_sum if n_weighted and not has_estimator else 0
     mixing = (n_blocks + 1 if n_blocks > 1 else 0) + (0 if kernel == "linear" else 3)
     return Needs(
         n_subjects=n_subjects,
@@ -217,8 +218,7 @@ def estimate_needs(work: Workload) -> Needs:
         sum_gb=one_sum * n_blocks,
         kernel_gb=_PROCESS_GB + blocks + one_sum * ((5 if n_features >= n_train else 1) + mixing),
         fit_gb=_PROCESS_GB + fit,
-        weighted_fit_gb=_PROCESS_GB
-        + max(fit, true_fit + 4 * one_sum * (n_weighted > 0 and not has_estimator)),
+        weighted_fit_gb=_PROCESS_GB + max(fit, true_fit + refit),
         table_gb=_PROCESS_GB + _WORKING_GB + nulls + 16 * n_subjects * len(splits) * len(names) / _GIB,
         disk_gb=2 * value * n_subjects * n_features
         + one_sum * n_sums * len(made_for(n_blocks, kernel))

@@ -1,7 +1,6 @@
-"""The report's figures, one at a time. Each takes a `Results` and optional axes, and returns the axes.
+"""The report's figures, one at a time, and the anatomy on which maps are drawn.
 
-Where a function takes a `condition`, the default is the first one: ``biased``, in a bias experiment.
-Where it takes a `confound`, the default is the one most associated with the target.
+Each ``plot_`` function takes a `Results` and optional axes, and returns the axes.
 """
 
 from importlib import import_module

@@ -13,7 +13,7 @@ import numpy as np
 from nipype_confound.errors import InputError, listing
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.plotting import atlases, fsaverage
-from nipype_confound.plotting.atlases import Parcellation, read_name, side_of
+from nipype_confound.plotting.atlases import Parcellation, hemisphere_of, parse_region_name
 from nipype_confound.spaces import (
     FeatureSpace,
     MatrixSpace,
@@ -41,36 +41,69 @@ Matches = dict[str, dict[Region, int]]
 
 
 @dataclass(frozen=True, eq=False)
-class OnCortex:
+class SurfacePlacement:
+    """Where the features of one measure lie on the cortex.
+
+    Attributes
+    ----------
+    measure : str
+        Such as ``"thickness"``, or empty.
+    description : str
+        What they are drawn on, for a caption.
+    features : mapping
+        From each side to the feature at each vertex of fsaverage5, or -1.
+    regions : mapping or None
+        Likewise a label, where there are borders to draw.
+    """
+
     measure: str
     description: str
     features: Mapping[str, Array]
-    """For each side, the feature at each vertex of fsaverage5, or -1."""
     regions: Mapping[str, Array] | None
-    """Likewise a label, where there are borders to draw."""
 
     @property
     def shown(self) -> Array:
+        """The positions of the features that are drawn."""
         return np.setdiff1d(np.concatenate(list(self.features.values())), [-1])
 
 
 @dataclass(frozen=True, eq=False)
-class InVolume:
+class VolumePlacement:
+    """Where the features of one measure lie in a volume.
+
+    Attributes
+    ----------
+    measure, description : str
+        As for `SurfacePlacement`.
+    images : callable
+        Reads an image of each voxel's feature, counted from 1, and one of the anatomy, which is 0 outside it.
+    shown : ndarray of int
+        The positions of the features that are drawn.
+    cuts : tuple of int, default=()
+        Coronal slices, where the anatomy and not the map decides them.
+    """
+
     measure: str
     description: str
     images: Callable[[], tuple[Any, Any]]
-    """Reads an image of each voxel's feature, counted from 1, and one of the anatomy, 0 outside it."""
     shown: Array
     cuts: tuple[int, ...] = ()
-    """Coronal slices, where the anatomy and not the map decides them."""
 
 
-Placement = OnCortex | InVolume
+Placement = SurfacePlacement | VolumePlacement
 
 
 @dataclass(frozen=True)
-class Sources:
-    """Where to look for labels, beside FreeSurfer's and the installed packages."""
+class AtlasSources:
+    """Where to look for labels, beside an installed FreeSurfer's and this package's.
+
+    Attributes
+    ----------
+    annot : sequence of str, default=()
+        The files of ``--annot``.
+    subjects_dir : str, optional
+        The folder of ``--freesurfer``.
+    """
 
     annot: Sequence[str] = ()
     subjects_dir: str | None = None
@@ -78,13 +111,36 @@ class Sources:
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
+    """Where one block of features can be drawn.
+
+    Attributes
+    ----------
+    placements : sequence of SurfacePlacement or VolumePlacement
+        One for each measure.
+    notes : sequence of str
+        Sentences on why any features cannot be.
+    """
+
     placements: Sequence[Placement] = ()
     notes: Sequence[str] = field(default_factory=list)
 
 
 @singledispatch
-def anatomy_of(space: FeatureSpace, sources: Sources) -> Anatomy:
-    """For one block of features. Those with names are placed by their names."""
+def locate_features(space: FeatureSpace, sources: AtlasSources) -> Anatomy:
+    """Find where one block's features lie in the brain. Named features are looked up in atlases.
+
+    Parameters
+    ----------
+    space : FeatureSpace
+        The block.
+    sources : AtlasSources
+        Where to look for labels.
+
+    Returns
+    -------
+    Anatomy
+        It has no placements if the features lie nowhere that can be drawn.
+    """
     names = [str(name) for name in space.names]
     if not 0 < len(names) <= _MOST_NAMES:
         return Anatomy()
@@ -95,40 +151,44 @@ def anatomy_of(space: FeatureSpace, sources: Sources) -> Anatomy:
         except InputError as error:  # results may be drawn long after the run, and on another machine
             notes.append(str(error))
     folders = atlases.fsaverage_folders(sources.subjects_dir)
-    deep = _matches(names, atlases.ASEG)
-    is_deep = {feature for own in deep.values() for feature in own.values()}
-    left = {n: name for n, name in enumerate(names) if n not in is_deep}
+    subcortical = _matches(names, atlases.ASEG)
+    in_subcortex = {feature for own in subcortical.values() for feature in own.values()}
+    unplaced = {n: name for n, name in enumerate(names) if n not in in_subcortex}
 
     placements: list[Placement] = []
-    candidates = [*given, *atlases.installed(folders)]
-    while placed := _on_best_atlas(left, candidates, notes):
+    candidates = [*given, *atlases.installed_parcellations(folders)]
+    while placed := _on_best_atlas(unplaced, candidates, notes):
         placements += placed
         drawn = {feature for each in placed for feature in each.shown.tolist()}
-        left = {n: name for n, name in left.items() if n not in drawn}
-    notes += _missing_atlases(list(left.values()), has_cortex=bool(placements), given=given)
-    placements += _in_subcortex(deep, atlases.segmentation(folders), names)
+        unplaced = {n: name for n, name in unplaced.items() if n not in drawn}
+    notes += _missing_atlases(list(unplaced.values()), has_cortex=bool(placements), given=given)
+    placements += _in_subcortex(subcortical, atlases.find_segmentation(folders), names)
     return Anatomy(placements, notes)
 
 
-@anatomy_of.register
-def _of_edges(space: MatrixSpace, sources: Sources) -> Anatomy:
+@locate_features.register
+def _of_edges(space: MatrixSpace, sources: AtlasSources) -> Anatomy:
     return Anatomy()
 
 
-@anatomy_of.register
-def _of_voxels(space: VolumeSpace, sources: Sources) -> Anatomy:
+@locate_features.register
+def _of_voxels(space: VolumeSpace, sources: AtlasSources) -> Anatomy:
     def images() -> tuple[Any, Any]:
         mean = space.arrays["mean"]
         above_zero = 1 + (mean - mean.min()) / (np.ptp(mean) or 1)
         return space.to_volume(1 + np.arange(len(mean))), space.to_volume(above_zero)
 
-    return Anatomy([InVolume("", "slices of the cohort's mean image", images, np.arange(len(space.labels)))])
+    return Anatomy(
+        [VolumePlacement("", "slices of the cohort's mean image", images, np.arange(len(space.labels)))]
+    )
 
 
-@anatomy_of.register
-def _of_vertices(space: SurfaceSpace, sources: Sources) -> Anatomy:
+@locate_features.register
+def _of_vertices(space: SurfaceSpace, sources: AtlasSources) -> Anatomy:
     if features := on_fsaverage(space):
-        return Anatomy([OnCortex("", "fsaverage, which has as many vertices as the files", features, None)])
+        return Anatomy(
+            [SurfacePlacement("", "fsaverage, which has as many vertices as the files", features, None)]
+        )
     note = (
         "The maps are not drawn on the cortex: that needs a file for each hemisphere on fsaverage, "
         f"fsaverage6 or fsaverage5. These have {space.layout}, on another mesh or of no known side."
@@ -136,15 +196,26 @@ def _of_vertices(space: SurfaceSpace, sources: Sources) -> Anatomy:
     return Anatomy(notes=[note])
 
 
-@anatomy_of.register
-def _of_surface_regions(space: SurfaceAtlasSpace, sources: Sources) -> Anatomy:
+@locate_features.register
+def _of_surface_regions(space: SurfaceAtlasSpace, sources: AtlasSources) -> Anatomy:
     if features := on_fsaverage(space):
-        return Anatomy([OnCortex("", "the regions of --atlas on fsaverage", features, features)])
-    return anatomy_of.dispatch(FeatureSpace)(space, sources)
+        return Anatomy([SurfacePlacement("", "the regions of --atlas on fsaverage", features, features)])
+    return locate_features.dispatch(FeatureSpace)(space, sources)
 
 
 def on_fsaverage(space: SurfaceSpace | SurfaceAtlasSpace) -> dict[str, Array]:
-    """For each side, the feature at each vertex of fsaverage5, or -1. Empty for any other mesh."""
+    """Find the feature at each vertex of fsaverage5.
+
+    Parameters
+    ----------
+    space : SurfaceSpace or SurfaceAtlasSpace
+        Vertices, or regions of them.
+
+    Returns
+    -------
+    dict
+        From each side to its vertices' features, with -1 for none. It is empty for any other mesh.
+    """
     features = fsaverage.by_side(space.layout, space.points, space.at_points(np.arange(len(space.labels))))
     mean = np.append(space.arrays["mean"], np.nan)
     return (
@@ -153,10 +224,14 @@ def on_fsaverage(space: SurfaceSpace | SurfaceAtlasSpace) -> dict[str, Array]:
 
 
 def _matches(names: Mapping[int, str] | Sequence[str], regions: Mapping[Region, int]) -> Matches:
-    """A measure that few regions have is more likely part of another name, as in Left-Hippocampus-tail."""
+    """Match names to regions, by measure.
+
+    A measure that few regions have is dropped: it is more likely part of another name, as in Left-
+    Hippocampus-tail.
+    """
     keys, found = {key for _, key in regions}, defaultdict[str, dict[Region, int]](dict)
     for feature, name in names.items() if isinstance(names, Mapping) else enumerate(names):
-        if (reading := read_name(name, keys)) and (reading.side, reading.region) in regions:
+        if (reading := parse_region_name(name, keys)) and (reading.side, reading.region) in regions:
             found[reading.measure].setdefault((reading.side, reading.region), feature)
     fewest = max([_FEWEST_REGIONS, *(len(own) / 4 for own in found.values())])
     return {measure: own for measure, own in found.items() if len(own) >= fewest}
@@ -164,9 +239,9 @@ def _matches(names: Mapping[int, str] | Sequence[str], regions: Mapping[Region, 
 
 def _on_best_atlas(
     names: Mapping[int, str], candidates: list[Parcellation], notes: list[str]
-) -> list[OnCortex]:
-    """The atlas that has most of the names, and then the fewest regions to spare. It leaves `candidates`."""
-    fitting = {atlas: matches for atlas in candidates if (matches := _fitting(names, atlas))}
+) -> list[SurfacePlacement]:
+    """Place names on the atlas with most of them and fewest regions to spare, and take it off the list."""
+    fitting = {atlas: matches for atlas in candidates if (matches := _convincing_matches(names, atlas))}
     if not fitting:
         return []
     atlas = max(fitting, key=lambda each: (sum(map(len, fitting[each].values())), -len(each.regions)))
@@ -185,22 +260,29 @@ def _on_best_atlas(
         for (side, key), feature in own.items():
             features[side][atlas.labels[side] == atlas.regions[side, key]] = feature
         placed.append(
-            OnCortex(measure, f"{len(own)} regions of the {atlas.title} atlas", features, atlas.labels)
+            SurfacePlacement(
+                measure, f"{len(own)} regions of the {atlas.title} atlas", features, atlas.labels
+            )
         )
     return placed
 
 
-def _fitting(names: Mapping[int, str], atlas: Parcellation) -> Matches:
-    """The matches, unless they are the few names that this atlas happens to share with another.
+def _convincing_matches(names: Mapping[int, str], atlas: Parcellation) -> Matches:
+    """Match names to an atlas, unless they are only the few that it happens to share with another.
 
     Numbered parcels must match almost exactly: every size of Schaefer's has a Vis_1, each in another place.
     """
-    matches, n_sided = _matches(names, atlas.regions), sum(bool(side_of(name)) for name in names.values())
+    matches, n_sided = (
+        _matches(names, atlas.regions),
+        sum(bool(hemisphere_of(name)) for name in names.values()),
+    )
     matched = {feature for own in matches.values() for feature in own.values()}
     covered = len({region for own in matches.values() for region in own}) / max(len(atlas.regions), 1)
     stems = {key.rstrip("0123456789") for _, key in atlas.regions if key[-1].isdigit()}
     if sum(key[-1].isdigit() for _, key in atlas.regions) > len(atlas.regions) / 2:
-        has_more = any(read_name(name, stems) for feature, name in names.items() if feature not in matched)
+        has_more = any(
+            parse_region_name(name, stems) for feature, name in names.items() if feature not in matched
+        )
         return matches if covered > 0.9 and not has_more else {}
     return matches if covered >= 0.5 or len(matched) >= n_sided / 2 else {}
 
@@ -212,7 +294,7 @@ def _missing_atlases(names: Sequence[str], has_cortex: bool, given: Sequence[Par
         for family, (pattern, file) in _FAMILIES.items()
         if sum(bool(re.search(pattern, name)) for name in names) >= _FEWEST_REGIONS
     ]
-    if notes or has_cortex or not (given or sum(bool(side_of(name)) for name in names) >= 30):
+    if notes or has_cortex or not (given or sum(bool(hemisphere_of(name)) for name in names) >= 30):
         return notes
     known = [atlas.title for atlas in (*given, atlases.desikan_killiany())]
     return [
@@ -222,8 +304,10 @@ def _missing_atlases(names: Sequence[str], has_cortex: bool, given: Sequence[Par
     ]
 
 
-def _in_subcortex(matches: Matches, atlas: atlases.Segmentation, names: Sequence[str]) -> list[InVolume]:
-    def placed(measure: str, own: Mapping[Region, int]) -> InVolume:
+def _in_subcortex(
+    matches: Matches, atlas: atlases.Segmentation, names: Sequence[str]
+) -> list[VolumePlacement]:
+    def placed(measure: str, own: Mapping[Region, int]) -> VolumePlacement:
         features = {
             atlas.regions[region]: feature for region, feature in own.items() if region in atlas.regions
         }
@@ -240,6 +324,6 @@ def _in_subcortex(matches: Matches, atlas: atlases.Segmentation, names: Sequence
             description += f" (an installed FreeSurfer would add {listing(absent, 2)})"
         shown = np.array(list(features.values()), int)
         name = f"subcortex {measure}".strip() if len(matches) > 1 else "subcortex"
-        return InVolume(name, description, images, shown, atlas.cuts)
+        return VolumePlacement(name, description, images, shown, atlas.cuts)
 
     return [each for measure, own in matches.items() if len((each := placed(measure, own)).shown)]

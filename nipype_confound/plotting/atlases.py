@@ -55,38 +55,74 @@ _THROUGH_CEREBELLUM = -48
 
 
 @dataclass(frozen=True)
-class Reading:
+class RegionName:
+    """What a column's name says.
+
+    Attributes
+    ----------
+    side : str
+        ``"L"``, ``"R"``, or empty for a structure on the midline.
+    region : str
+        The region's name in lower case, without its side or punctuation.
+    measure : str
+        What else the name says, such as ``"thickness"``.
+    """
+
     side: str
-    """L, R, or nothing for a structure on the midline."""
     region: str
     measure: str
-    """What else the name says, such as ``thickness``."""
 
 
-def region_key(name: str) -> str:
+def _region_key(name: str) -> str:
     """An atlas's name for a region, without its side or punctuation.
 
-    >>> region_key("7Networks_LH_Vis_1"), region_key("G&S_subcentral") == region_key("G_and_S_subcentral")
+    >>> _region_key("7Networks_LH_Vis_1"), _region_key("G&S_subcentral") == _region_key("G_and_S_subcentral")
     ('vis1', True)
     """
-    joined = "".join(_parted(name)[1])
+    joined = "".join(_split_sides(name)[1])
     return _ABBREVIATIONS.get(joined, joined)
 
 
-def side_of(name: str) -> str:
-    sides = _parted(name)[0]
+def hemisphere_of(name: str) -> str:
+    """Find the hemisphere that a name speaks of.
+
+    Parameters
+    ----------
+    name : str
+        A region's or a column's name.
+
+    Returns
+    -------
+    str
+        ``"L"`` or ``"R"``, or empty if it names neither or both.
+    """
+    sides = _split_sides(name)[0]
     return sides.pop() if len(sides) == 1 else ""
 
 
-def read_name(name: str, regions: Collection[str]) -> Reading | None:
-    """The longest run of whole words that is the key of one of the `regions`.
+def parse_region_name(name: str, regions: Collection[str]) -> RegionName | None:
+    """Find a region in a column's name, as FreeSurfer, ENIGMA, ANTs or CAT12 spell it.
 
-    >>> read_name("L_precuneus_thickavg", {"cuneus", "precuneus"})
-    Reading(side='L', region='precuneus', measure='thickness')
-    >>> read_name("Rhippo", {"hippocampus"})
-    Reading(side='R', region='hippocampus', measure='')
+    Parameters
+    ----------
+    name : str
+        A region's or a column's name.
+    regions : collection of str
+        The atlas's regions, spelt as in `RegionName`.
+
+    Returns
+    -------
+    RegionName or None
+        For the longest run of whole words that is one of the `regions`, if any is.
+
+    Examples
+    --------
+    >>> parse_region_name("L_precuneus_thickavg", {"cuneus", "precuneus"})
+    RegionName(side='L', region='precuneus', measure='thickness')
+    >>> parse_region_name("Rhippo", {"hippocampus"})
+    RegionName(side='R', region='hippocampus', measure='')
     """
-    sides, words = _parted(name)
+    sides, words = _split_sides(name)
     if len(sides) > 1:  # an edge, or a difference between the sides
         return None
     for length in range(min(len(words), 8), 0, -1):
@@ -97,29 +133,52 @@ def read_name(name: str, regions: Collection[str]) -> Reading | None:
                 spellings.append((joined[0].upper(), joined[1:]))
             for side, spelling in spellings:
                 if (region := _ABBREVIATIONS.get(spelling, spelling)) in regions:
-                    return Reading(side, region, " ".join(_MEASURES.get(word, word) for word in rest))
+                    return RegionName(side, region, " ".join(_MEASURES.get(word, word) for word in rest))
     return None
 
 
-def _parted(name: str) -> tuple[set[str], list[str]]:
+def _split_sides(name: str) -> tuple[set[str], list[str]]:
     words = [word for word in re.findall(r"[^\W_]+", name.casefold()) if word not in _FILLERS]
     return {_SIDES[word] for word in words if word in _SIDES}, [word for word in words if word not in _SIDES]
 
 
 @dataclass(frozen=True, eq=False)
 class Parcellation:
+    """An atlas of the cortex on fsaverage5.
+
+    Attributes
+    ----------
+    title : str
+        Its name, for a caption.
+    labels : mapping
+        From each side to the label of each vertex, with -1 outside the cortex.
+    regions : mapping
+        From each side and region's name to its label.
+    """
+
     title: str
     labels: Mapping[str, Array]
-    """For each side, the label of each vertex of fsaverage5; -1 outside the cortex."""
     regions: Mapping[tuple[str, str], int]
-    """The label of each side and region's key."""
 
     @classmethod
     def of(cls, title: str, sides: Mapping[str, tuple[Array, Mapping[int, str]]]) -> "Parcellation":
-        """From each side's labels and their names. A name that no vertex has is no region."""
+        """Make an atlas from the content of its files. A name that no vertex has is no region.
+
+        Parameters
+        ----------
+        title : str
+            The atlas's name.
+        sides : mapping
+            From each side to its vertices' labels on any fsaverage, and the name of each label.
+
+        Returns
+        -------
+        Parcellation
+            The atlas on fsaverage5.
+        """
         labels, regions = {}, dict[tuple[str, str], int]()
         for side, (every, names) in sides.items():
-            keys = {label: region_key(names.get(label, "")) for label in np.unique(every).tolist()}
+            keys = {label: _region_key(names.get(label, "")) for label in np.unique(every).tolist()}
             own = {(side, key): n for n, key in keys.items() if key and not any(map(key.count, _NOT_CORTEX))}
             coarse = every[: fsaverage.N_VERTICES]
             labels[side] = np.where(np.isin(coarse, list(own.values())), coarse, -1)
@@ -128,13 +187,40 @@ class Parcellation:
 
 
 def check_annot(paths: Sequence[str]) -> None:
-    """Refuse, before the work, labels that could not be drawn."""
+    """Refuse, before the work, labels that could not be drawn.
+
+    Parameters
+    ----------
+    paths : sequence of str
+        The files of ``--annot``.
+
+    Raises
+    ------
+    InputError
+        If `read_annot` refuses one.
+    """
     for path in paths:
         read_annot(path)
 
 
 def read_annot(path: str) -> Parcellation:
-    """A file of one hemisphere stands for both."""
+    """Read an atlas of the cortex from one hemisphere's file and the other's beside it.
+
+    Parameters
+    ----------
+    path : str
+        An ``.annot`` or ``.label.gii`` file whose name says its hemisphere.
+
+    Returns
+    -------
+    Parcellation
+        The atlas.
+
+    Raises
+    ------
+    InputError
+        If a file is missing or damaged, or is not on fsaverage.
+    """
     if not isinstance(path, str) or not path.endswith((".annot", ".label.gii")) or not hemisphere(path):
         raise InputError(
             f"--annot {path}: give an .annot or .label.gii file whose name says its hemisphere, "
@@ -156,8 +242,19 @@ def read_annot(path: str) -> Parcellation:
     return Parcellation.of(_FREESURFERS.get(name, name), sides)
 
 
-def installed(folders: Sequence[Path]) -> Iterator[Parcellation]:
-    """Desikan-Killiany, and whatever the given fsaverage folders and nilearn's downloads hold."""
+def installed_parcellations(folders: Sequence[Path]) -> Iterator[Parcellation]:
+    """Find the atlases of the cortex that need no ``--annot``.
+
+    Parameters
+    ----------
+    folders : sequence of Path
+        From `fsaverage_folders`.
+
+    Yields
+    ------
+    Parcellation
+        Desikan-Killiany, and then whatever the folders and nilearn's downloads hold.
+    """
     yield desikan_killiany()
     patterns = [*(f"lh.{name}.annot" for name in _FREESURFERS), "lh.*[Ss]chaefer*.annot"]
     paths = {
@@ -176,7 +273,18 @@ def installed(folders: Sequence[Path]) -> Iterator[Parcellation]:
 
 
 def fsaverage_folders(subjects_dir: str | None = None) -> list[Path]:
-    """Those in the analysis's own SUBJECTS_DIR, in the environment's, and in FreeSurfer's."""
+    """Find FreeSurfer's ``fsaverage5`` and ``fsaverage`` folders.
+
+    Parameters
+    ----------
+    subjects_dir : str, optional
+        The analysis's own ``SUBJECTS_DIR``.
+
+    Returns
+    -------
+    list of Path
+        Those in it, in the environment's ``SUBJECTS_DIR`` and in ``FREESURFER_HOME``, in that order.
+    """
     home = os.environ.get("FREESURFER_HOME")
     parents = filter(
         None, [subjects_dir, os.environ.get("SUBJECTS_DIR"), home and os.path.join(home, "subjects")]
@@ -187,6 +295,18 @@ def fsaverage_folders(subjects_dir: str | None = None) -> list[Path]:
 
 @cache
 def desikan_killiany() -> Parcellation:
+    """Load the Desikan-Killiany atlas that comes with this package.
+
+    Returns
+    -------
+    Parcellation
+        Its 34 regions in each hemisphere.
+
+    References
+    ----------
+    Desikan et al. (2006). An automated labeling system for subdividing the human cerebral cortex on MRI scans
+    into gyral based regions of interest. NeuroImage, 31(3), 968-980.
+    """
     sides = {}
     for side in fsaverage.SIDES:
         path = _DATA / f"atlas-desikankilliany-{side.lower()}h.label.gii.gz"
@@ -210,16 +330,40 @@ def _gifti_labels(image: Any) -> tuple[Array, dict[int, str]]:
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
+    """The structures of FreeSurfer's aseg in a template.
+
+    Attributes
+    ----------
+    title : str
+        The template's name, for a caption.
+    labels_file, anatomy_file : Path
+        The image of labels, and the anatomy to draw it on.
+    regions : mapping
+        From each side and structure's name to its label.
+    cuts : tuple of int
+        Coronal slices, in mm, that between them pass through all the structures.
+    """
+
     title: str
     labels_file: Path
     anatomy_file: Path
     regions: Mapping[tuple[str, str], int]
     cuts: tuple[int, ...]
-    """Coronal slices, in mm, that pass through all the structures between them."""
 
 
-def segmentation(folders: Sequence[Path]) -> Segmentation:
-    """From the first of some fsaverage folders that has its volumes."""
+def find_segmentation(folders: Sequence[Path]) -> Segmentation:
+    """Find an atlas of the subcortex.
+
+    Parameters
+    ----------
+    folders : sequence of Path
+        From `fsaverage_folders`.
+
+    Returns
+    -------
+    Segmentation
+        That of the first folder which has one, or else this package's 15 grey structures in MNI space.
+    """
     for folder in folders:
         labels, anatomy = folder / "mri" / "aseg.mgz", folder / "mri" / "brain.mgz"
         if labels.is_file() and anatomy.is_file():
@@ -228,7 +372,18 @@ def segmentation(folders: Sequence[Path]) -> Segmentation:
 
 
 def region_names(millimetres: Array) -> list[str]:
-    """The Desikan-Killiany region or the structure at each place in MNI space; nothing outside them."""
+    """Name the Desikan-Killiany region or the subcortical structure at some places.
+
+    Parameters
+    ----------
+    millimetres : ndarray of shape (n_places, 3)
+        Coordinates in MNI space.
+
+    Returns
+    -------
+    list of str
+        The names, which are empty outside the atlas.
+    """
     image, table = _volume(_bundled().labels_file), _bundled_table()
     voxels = nib.affines.apply_affine(np.linalg.inv(image.affine), millimetres).round().astype(int)
     labels = np.asarray(image.dataobj)[tuple(np.clip(voxels, 0, np.array(image.shape) - 1).T)]
@@ -248,7 +403,7 @@ def _bundled() -> Segmentation:
     anatomy = nilearn_file("mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz")
     deep = _bundled_table().query("structure != 'cortex'")
     regions = {
-        (side.replace("B", ""), region_key(name)): label
+        (side.replace("B", ""), _region_key(name)): label
         for label, name, side in zip(deep["id"], deep["label"], deep["hemisphere"], strict=True)
     }
     return Segmentation("the MNI152 template", labels, anatomy, regions, _CORONAL_CUTS)

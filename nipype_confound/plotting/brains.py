@@ -18,9 +18,16 @@ from nipype_confound.errors import InputError
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.anatomy import AnatomyOptions
 from nipype_confound.plotting import fsaverage, style
-from nipype_confound.plotting.atlas_lookup import Anatomy, InVolume, OnCortex, Placement, Sources, anatomy_of
+from nipype_confound.plotting.atlas_lookup import (
+    Anatomy,
+    AtlasSources,
+    Placement,
+    SurfacePlacement,
+    VolumePlacement,
+    locate_features,
+)
 from nipype_confound.plotting.atlases import check_annot
-from nipype_confound.plotting.map_values import ALPHA, DIVERGING, Maps, distinct_maps, with_colour_bar
+from nipype_confound.plotting.map_values import ALPHA, DIVERGING, Maps, add_colour_bar, distinct_maps
 from nipype_confound.report import reading
 from nipype_confound.results import ResultData
 from nipype_confound.spaces import FeatureSpace
@@ -31,7 +38,7 @@ _GAP = 6
 _UNCOLOURED, _BORDER = 0.78, 0.6
 
 _RAMP = np.linspace(-1, 1, 255)
-FADING = ListedColormap(np.c_[DIVERGING((_RAMP + 1) / 2)[:, :3], np.clip(3 * np.abs(_RAMP) - 0.4, 0, 1)])
+_FADING = ListedColormap(np.c_[DIVERGING((_RAMP + 1) / 2)[:, :3], np.clip(3 * np.abs(_RAMP) - 0.4, 0, 1)])
 """Weak values let the anatomy show through."""
 _TISSUE = LinearSegmentedColormap.from_list("tissue", ["0.93", "0.6"])
 _T1 = LinearSegmentedColormap.from_list("T1", ["0.25", "0.85"])
@@ -45,7 +52,7 @@ _TITLE, _MARKS = 0.06, 0.04
 
 @dataclass(frozen=True, eq=False)
 class _View:
-    """The arrays after `inside` have a row for each of its pixels."""
+    """One side of a hemisphere as pixels. The arrays after `inside` have a row for each pixel in it."""
 
     inside: Array
     corners: Array
@@ -61,12 +68,12 @@ class _View:
         return np.take_along_axis(own, support.argmax(axis=1)[:, None], axis=1)[:, 0]
 
 
-class Cortex:
+class _SurfacePainter:
     """Paints maps of one placement, each as a row of views."""
 
     colours = DIVERGING
 
-    def __init__(self, placement: OnCortex) -> None:
+    def __init__(self, placement: SurfacePlacement) -> None:
         order = [("L", "lateral"), ("L", "medial"), ("R", "medial"), ("R", "lateral")]
         shown = [(side, name) for side, name in order if side in placement.features]
         views = [_view(side, name) for side, name in shown]
@@ -95,6 +102,11 @@ class Cortex:
 
 @cache
 def _view(side: str, name: str) -> _View:
+    """Render one side of a hemisphere, with every triangle's number as its colour.
+
+    nilearn takes a quarter of a second to draw a view. So it draws each only once, and any number of maps are
+    painted from that picture.
+    """
     from mpl_toolkits.mplot3d import proj3d
     from nilearn.plotting import plot_surf
 
@@ -128,13 +140,13 @@ def _view(side: str, name: str) -> _View:
     return _View(inside, corners, shares, np.round((light * shares).sum(axis=1) * 48) / 48)
 
 
-class Slices:
+class _SlicePainter:
     """Paints maps of one placement, each as a row of the same slices.
 
     Unless the placement has its own, they cross at the largest `salience`.
     """
 
-    def __init__(self, placement: InVolume, salience: Array, fades: bool = True) -> None:
+    def __init__(self, placement: VolumePlacement, salience: Array, fades: bool = True) -> None:
         from nilearn.image import reorder_img
         from nilearn.plotting import plot_img
 
@@ -143,7 +155,7 @@ class Slices:
         )
         features, anatomy = _cropped(features), _cropped(anatomy)
         self._features, self._affine = np.asarray(features.dataobj).astype(np.intp) - 1, features.affine
-        self.colours = FADING if fades and not placement.cuts else DIVERGING
+        self.colours = _FADING if fades and not placement.cuts else DIVERGING
         cuts = list(placement.cuts) or self._centre_of(int(salience.argmax()))
         grey = anatomy.get_fdata(dtype=np.float32)
         low, high = np.quantile(grey[grey != 0], [0, 0.98])
@@ -214,7 +226,7 @@ def _cropped(image: Any) -> Any:
 class _Row:
     title: str
     values: Array
-    painter: Cortex | Slices
+    painter: _SurfacePainter | _SlicePainter
 
 
 def plot_brain(
@@ -230,17 +242,44 @@ def plot_brain(
     level: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A ``"pattern"`` or ``"weight"`` map on the cortex or on slices, by default the leading strategy's.
+    """Plot a map on the inflated cortex or on slices.
 
-    Under the patterns comes the partial correlation, coloured where ``p_fwe`` is at most 0.05. Where a table
-    has several measures, `measure` chooses one, such as ``"thickness"`` or ``"subcortex"``. `annot` gives
-    labels as ``--annot`` does.
+    Regions of a known atlas are found by their names. Under the patterns comes the partial correlation,
+    coloured where ``p_fwe`` is at most 0.05.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    kind : {"pattern", "weight"}, default="pattern"
+        Each feature's correlation with the model's score, or its weight as a share of the largest.
+    strategies : sequence of str, optional
+        A row is drawn for each. By default, the leading one.
+    measure : str, optional
+        Where a table has several, one such as ``"thickness"`` or ``"subcortex"``. By default, the first.
+    annot : path or sequence of str, optional
+        Labels on fsaverage, as for ``--annot``. By default, those that the run was given.
+    with_partial : bool, default=True
+        Whether to add the partial correlation to a figure of patterns.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    block : str, optional
+        Where the features are in blocks, the one to show. By default, the first that suits the figure.
+    level : str, optional
+        With several classes, the one to show against the rest. By default, the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     given = AnatomyOptions(annot=annot).annot  # type: ignore[arg-type]
     check_annot(given)
     parts = results.space.parts() if results.space else {}
     blocks = list(parts) if block is None else [reading.one_of("block", block, list(parts))]
-    anatomies = {name: anatomy_in(results, parts[name], given) for name in blocks}
+    anatomies = {name: block_anatomy(results, parts[name], given) for name in blocks}
     placed = {
         each.measure: (name, each) for name in blocks[::-1] for each in anatomies[name].placements[::-1]
     }
@@ -256,11 +295,11 @@ def plot_brain(
     painter, norm, label = _painter(placement, maps.salience), maps.norm, maps.label
     titles = [f"{kind.capitalize()} of {name}" for name in maps.strategies]
     rows = [_Row(title, values, painter) for title, values in zip(titles, maps.values, strict=True)]
-    if kind == "pattern" and with_partial and (partial := maps.beside("partial_map")) is not None:
-        rows.append(_partial_row(partial, maps.beside("p_fwe_map"), placement, painter))
+    if kind == "pattern" and with_partial and (partial := maps.companion_map("partial_map")) is not None:
+        rows.append(_partial_row(partial, maps.companion_map("p_fwe_map"), placement, painter))
         limit = max(norm.vmax or 0, np.abs(partial).max())
         norm, label = Normalize(-limit, limit), "Correlation"
-    return _draw(style.axes(ax, brain_height(placement, len(rows), 7.5)), rows, norm, label)
+    return _draw(style.prepare_axes(ax, brain_height(placement, len(rows), 7.5)), rows, norm, label)
 
 
 def plot_slices(
@@ -273,30 +312,87 @@ def plot_slices(
     level: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A ``"pattern"`` or ``"weight"`` map for each strategy, on the cohort's mean image (Rao Figs. 8, 11).
+    """Plot each strategy's map on slices of the cohort's mean image (Rao's Figs. 8 and 11).
 
     The sagittal, coronal and axial slices cross where the first strategy's pattern is strongest.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    kind : {"pattern", "weight"}, default="pattern"
+        Each feature's correlation with the model's score, or its weight as a share of the largest.
+    strategies : sequence of str, optional
+        By default, all whose maps differ, with the leading one first.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    block : str, optional
+        Where the features are in blocks, the one to show. By default, the first that suits the figure.
+    level : str, optional
+        With several classes, the one to show against the rest. By default, the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    References
+    ----------
+    Rao et al. (2017). Predictive modelling using neuroimaging data in the presence of confounds. NeuroImage,
+    150, 23-49.
     """
     maps = Maps.of(results, "slices", kind, strategies, condition, block, level)
     if "slices" not in maps.space.views:
         raise InputError("These features did not come from volumes, so they cannot be put into one.")
-    (placement,) = anatomy_in(results, maps.space).placements
+    (placement,) = block_anatomy(results, maps.space).placements
     painter = _painter(placement, maps.salience)
     rows = [_Row(title, values, painter) for title, values in zip(maps.strategies, maps.values, strict=True)]
-    return _draw(style.axes(ax, brain_height(placement, len(rows), 6)), rows, maps.norm, maps.label)
+    return _draw(style.prepare_axes(ax, brain_height(placement, len(rows), 6)), rows, maps.norm, maps.label)
 
 
-def anatomy_in(results: ResultData, part: FeatureSpace, annot: Sequence[str] = ()) -> Anatomy:
-    """For one block of the results, with the labels that the run was given unless there are others."""
+def block_anatomy(results: ResultData, part: FeatureSpace, annot: Sequence[str] = ()) -> Anatomy:
+    """Locate one block of the results' features in the brain.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    part : FeatureSpace
+        The block.
+    annot : sequence of str, optional
+        Files of labels, in place of those that the run was given.
+
+    Returns
+    -------
+    Anatomy
+        Where the features can be drawn, and why any cannot.
+    """
     options = results.provenance["options"]
-    return anatomy_of(part, Sources(annot or options.get("annot", ()), options.get("freesurfer")))
+    return locate_features(part, AtlasSources(annot or options.get("annot", ()), options.get("freesurfer")))
 
 
 def brain_height(placement: Placement, n_rows: int, width: float) -> float:
-    """Inches, for a figure of some `width`."""
+    """Find the height that a figure of brains needs.
+
+    Parameters
+    ----------
+    placement : SurfacePlacement or VolumePlacement
+        What is drawn.
+    n_rows : int
+        The number of maps.
+    width : float
+        The figure's width in inches.
+
+    Returns
+    -------
+    float
+        Inches.
+    """
     row = (
         0.36 / len(placement.features)
-        if isinstance(placement, OnCortex)
+        if isinstance(placement, SurfacePlacement)
         else 0.36
         if placement.cuts
         else 0.46
@@ -304,14 +400,20 @@ def brain_height(placement: Placement, n_rows: int, width: float) -> float:
     return 0.75 + n_rows * width * (row + _TITLE)
 
 
-def _painter(placement: Placement, salience: Array) -> Cortex | Slices:
-    return Cortex(placement) if isinstance(placement, OnCortex) else Slices(placement, salience)
+def _painter(placement: Placement, salience: Array) -> _SurfacePainter | _SlicePainter:
+    return (
+        _SurfacePainter(placement)
+        if isinstance(placement, SurfacePlacement)
+        else _SlicePainter(placement, salience)
+    )
 
 
-def _partial_row(partial: Array, p_fwe: Array | None, placement: Placement, painter: Cortex | Slices) -> _Row:
-    """Slices move to its own peak, since the pattern's may be only a confound's."""
-    if isinstance(placement, InVolume) and not placement.cuts:
-        painter = Slices(placement, np.abs(partial), fades=p_fwe is None)
+def _partial_row(
+    partial: Array, p_fwe: Array | None, placement: Placement, painter: _SurfacePainter | _SlicePainter
+) -> _Row:
+    """Make the partial correlation's row. Slices move to its peak: the pattern's may be a confound's."""
+    if isinstance(placement, VolumePlacement) and not placement.cuts:
+        painter = _SlicePainter(placement, np.abs(partial), fades=p_fwe is None)
     if p_fwe is None:
         return _Row("Partial correlation, given the confounds", partial, painter)
     found = np.where(p_fwe <= ALPHA, partial, np.nan)
@@ -320,12 +422,17 @@ def _partial_row(partial: Array, p_fwe: Array | None, placement: Placement, pain
 
 
 def _draw(ax: Axes, rows: Sequence[_Row], norm: Normalize, label: str) -> Axes:
-    """The pictures one below another, in units of their width. Rows that share their views share labels."""
+    """Stack the pictures, in units of their width. Rows that share their views share labels."""
     top = 0.0
     for number, row in enumerate(rows):
         picture, top = row.painter.picture(row.values, norm), top + _TITLE
         ax.text(
-            0, top - 0.008, style.literal(row.title, 60), va="bottom", fontweight="bold", fontsize=style.SMALL
+            0,
+            top - 0.008,
+            style.plain_label(row.title, 60),
+            va="bottom",
+            fontweight="bold",
+            fontsize=style.SMALL,
         )
         extent = (0, 1, top + len(picture) / picture.shape[1], top)
         ax.imshow(picture, extent=extent, interpolation="none", gid=f"smooth-{number}")
@@ -336,4 +443,4 @@ def _draw(ax: Axes, rows: Sequence[_Row], norm: Normalize, label: str) -> Axes:
             top += _MARKS
     ax.set(xlim=(0, 1), ylim=(top, 0))
     ax.set_axis_off()
-    return with_colour_bar(ax, ScalarMappable(norm, rows[-1].painter.colours), label)
+    return add_colour_bar(ax, ScalarMappable(norm, rows[-1].painter.colours), label)

@@ -21,26 +21,73 @@ SIDES = {"L": "left", "R": "right"}
 
 
 def nilearn_file(*parts: str) -> Path:
-    """Find one of nilearn's data files."""
+    """Find one of nilearn's data files without importing nilearn, which would take seconds.
+
+    Parameters
+    ----------
+    *parts : str
+        The path below ``nilearn/datasets/data``.
+
+    Returns
+    -------
+    Path
+        The file.
+    """
     spec = find_spec("nilearn")
     assert spec and spec.origin, "nilearn is not installed"
     return Path(spec.origin).parent.joinpath("datasets", "data", *parts)
 
 
 def read_gifti(path: Path) -> Any:
+    """Read a gzipped GIFTI file.
+
+    Parameters
+    ----------
+    path : Path
+        A ``.gii.gz`` file.
+
+    Returns
+    -------
+    nibabel.GiftiImage
+        Its content.
+    """
     return nib.GiftiImage.from_bytes(gzip.decompress(path.read_bytes()))
 
 
 @cache
 def surface(kind: str, side: str) -> tuple[Array, ...]:
-    """The points and triangles of ``white`` or ``infl``, or the depths of ``sulc``."""
+    """Load one hemisphere of fsaverage5.
+
+    Parameters
+    ----------
+    kind : {"white", "infl", "sulc"}
+        The white or the inflated surface, or the sulcal depth.
+    side : {"L", "R"}
+        The hemisphere.
+
+    Returns
+    -------
+    tuple of ndarray
+        The points and the triangles or, for ``"sulc"``, the depths alone.
+    """
     path = nilearn_file("fsaverage5", f"{kind}_{SIDES[side]}.gii.gz")
     return tuple(array.data for array in read_gifti(path).darrays)
 
 
 @cache
 def neighbours(side: str) -> Array:
-    """(vertices, 6), with -1 at the end for those that have five."""
+    """List each vertex's neighbours on fsaverage5.
+
+    Parameters
+    ----------
+    side : {"L", "R"}
+        The hemisphere.
+
+    Returns
+    -------
+    ndarray of shape (10242, 6)
+        Their indices. A vertex with five neighbours ends in -1.
+    """
     triangles = surface("white", side)[1]
     starts, ends = triangles.ravel(), np.roll(triangles, 1, axis=1).ravel()
     order = np.argsort(starts, kind="stable")
@@ -51,9 +98,20 @@ def neighbours(side: str) -> Array:
 
 
 def by_side(mesh: Mesh, points: Array, features: Array) -> dict[str, Array]:
-    """The feature at each vertex of fsaverage5, or -1, from those at some `points` of a mesh.
+    """Find the feature at each vertex of fsaverage5.
 
-    It is empty unless the mesh has the size of an fsaverage and its hemispheres are known.
+    Parameters
+    ----------
+    mesh : Mesh
+        The mesh of the user's maps.
+    points, features : ndarray of int
+        Some of its vertices, and the feature at each.
+
+    Returns
+    -------
+    dict
+        From each hemisphere to its vertices' features, with -1 for none. It is empty unless the mesh has the
+        size of an fsaverage and its hemispheres are known.
     """
     if not (set(mesh.sides) <= set(SIDES) and set(mesh.sizes) <= set(SIZES)):
         return {}
@@ -64,9 +122,22 @@ def by_side(mesh: Mesh, points: Array, features: Array) -> dict[str, Array]:
 
 
 def is_another_mesh(values: Array, side: str) -> bool:
-    """Whether a map, with NaN for gaps, is smoother in the order of its file than across fsaverage's edges.
+    """Tell whether a map of fsaverage's size belongs to another mesh, such as fs_LR or CIVET.
 
-    fs_LR and CIVET have meshes of the same sizes. On fsaverage no two vertices are closer than neighbours.
+    On fsaverage no two vertices are closer than neighbours, so a map cannot be much smoother in the order of
+    its file than across the mesh's edges.
+
+    Parameters
+    ----------
+    values : ndarray of shape (10242,)
+        A smooth map, with NaN for gaps.
+    side : {"L", "R"}
+        The hemisphere.
+
+    Returns
+    -------
+    bool
+        Whether it is much smoother in the order of its file.
     """
 
     def roughness(others: Array) -> float:

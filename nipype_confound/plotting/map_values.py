@@ -28,15 +28,29 @@ _SAME = 5e-4
 
 @dataclass(frozen=True, eq=False)
 class Maps:
+    """The maps that one figure shows: one kind, condition, block and class, for some strategies.
+
+    Attributes
+    ----------
+    space : FeatureSpace
+        The block's features.
+    strategies : list of str
+        Each map's label, which counts the other strategies that have the same map.
+    values : ndarray of shape (n_strategies, n_features)
+        The maps.
+    first : xarray.Dataset
+        All that is known of the first strategy's pattern, by feature.
+    norm : matplotlib.colors.Normalize
+        One colour scale for all the strategies and conditions.
+    label : str
+        For the colour bar.
+    """
+
     space: FeatureSpace
     strategies: list[str]
-    """Each map's label, which counts the other strategies that have it too."""
     values: Array
-    """(strategies, features)"""
     first: xr.Dataset
-    """All that is known of the first strategy's pattern, by feature."""
     norm: Normalize
-    """One colour scale for all the strategies and conditions."""
     label: str
 
     @classmethod
@@ -50,7 +64,27 @@ class Maps:
         block: str | None,
         level: str | None,
     ) -> "Maps":
-        """Without a `block`, the first that the `view` can show. Without a `level`, the first class."""
+        """Select maps from the results.
+
+        Parameters
+        ----------
+        results : Results
+            From `run_analysis` or `load_results`.
+        view : str
+            A key of `maps.VIEWS`. Without a `block`, the first that it can show is taken.
+        kind, strategies, condition, block, level : object
+            As for `plot_regions`. None stands for each default.
+
+        Returns
+        -------
+        Maps
+            The selection.
+
+        Raises
+        ------
+        InputError
+            If the results have no such maps.
+        """
         known = reading.mapped_strategies(results)
         if not known or results.space is None:
             raise InputError("These results have no maps: no strategy fitted a map of the features.")
@@ -75,11 +109,14 @@ class Maps:
         limit = float(np.abs(np.nan_to_num(own["pattern_map"].sel(strategy=names).to_numpy())).max()) or 1.0
         if kind == "weight":
             limit, values = 1.0, _as_shares(values)
-        labels = [name + f" (+{len(alike[name]) - 1} identical)" * (len(alike[name]) > 1) for name in names]
+        labels = [
+            f"{name} (+{len(alike[name]) - 1} identical)" if alike[name][1:] else name for name in names
+        ]
         return cls(space, labels, values, first, Normalize(-limit, limit), KINDS[kind])
 
     @property
     def stacked_labels(self) -> list[str]:
+        """The maps' labels, with any count of identical maps on a second line."""
         return [label.replace(" (", "\n(") for label in self.strategies]
 
     @property
@@ -88,17 +125,50 @@ class Maps:
         return np.abs(np.nan_to_num(self.first["pattern_map"].values))
 
     def strongest(self, most: int) -> Array:
-        """The positions of the features with the strongest patterns, strongest first."""
+        """Find the features with the strongest patterns in the first strategy.
+
+        Parameters
+        ----------
+        most : int
+            How many to return.
+
+        Returns
+        -------
+        ndarray of int
+            Their positions, strongest first.
+        """
         return np.argsort(-self.salience, kind="stable")[:most]
 
-    def beside(self, name: str) -> Array | None:
-        """Another array of the first strategy. Results of version 1 have none, and p-values need shuffles."""
+    def companion_map(self, name: str) -> Array | None:
+        """Get another array of the first strategy, such as its pattern's interval.
+
+        Parameters
+        ----------
+        name : str
+            Such as ``"pattern_low"``, ``"partial_map"`` or ``"p_fwe_map"``.
+
+        Returns
+        -------
+        ndarray of shape (n_features,) or None
+            None if the results lack it, as they lack p-values without permutations.
+        """
         values = self.first[name].values if name in self.first else None
         return None if values is None or np.isnan(values).all() else values
 
 
 def distinct_maps(results: ResultData) -> dict[str, list[str]]:
-    """The strategies whose maps differ, the leading one first, each with all those that share its maps."""
+    """Group the strategies whose maps are the same, so that each map is drawn once.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+
+    Returns
+    -------
+    dict
+        From each group's first strategy to all of its members. The leading strategy comes first.
+    """
     leading, groups, held = reading.leading_strategy(results), dict[str, list[str]](), {}
     for name in sorted(reading.mapped_strategies(results), key=lambda name: name != leading):
         patterns, weights = (results.maps[f"{kind}_map"].sel(strategy=name).values for kind in KINDS)
@@ -108,8 +178,23 @@ def distinct_maps(results: ResultData) -> dict[str, list[str]]:
     return groups
 
 
-def with_colour_bar(ax: Axes, colours: ScalarMappable, label: str) -> Axes:
-    """The bar is a child of the axes, a fixed distance below them, so it goes wherever they are laid out."""
+def add_colour_bar(ax: Axes, colours: ScalarMappable, label: str) -> Axes:
+    """Add a colour bar a fixed distance below a panel. It is a child of the axes, and so moves with them.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        The panel.
+    colours : matplotlib.cm.ScalarMappable
+        The colour scale.
+    label : str
+        What the colours mean.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The panel.
+    """
     figure = ax.get_figure()
     assert figure is not None
     in_inches = figure.dpi_scale_trans + ScaledTranslation(0.5, 0, ax.transAxes)  # type: ignore[arg-type]

@@ -18,7 +18,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.plotting import style
 from nipype_confound.plotting.brains import plot_slices
-from nipype_confound.plotting.map_values import ALPHA, DIVERGING, Maps, with_colour_bar
+from nipype_confound.plotting.map_values import ALPHA, DIVERGING, Maps, add_colour_bar
 from nipype_confound.results import ResultData
 from nipype_confound.spaces import CiftiSpace, FeatureSpace, MatrixSpace, SurfaceSpace
 
@@ -27,7 +27,7 @@ _PATTERN, _PARTIAL = "#222222", "#D55E00"
 MOST_REGIONS = 20
 _MOST_RUNS = 400
 
-MOST_LINES = 40
+_MOST_LINES = 40
 _MOST_NAMED = 16
 _MOST_CELLS = 128
 _PROJECTIONS = ((1, 2, "P", "A"), (0, 2, "L", "R"), (0, 1, "L", "R"))
@@ -43,17 +43,39 @@ def plot_pattern(
     level: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The twenty named features or edges with the strongest pattern in one model, by default the leading one.
+    """Plot the twenty named features or edges with the strongest pattern in one model.
 
     Each has its 95% interval, and its partial correlation with the target given the confounds.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    strategy : str, optional
+        By default ``images-only``, or else the leading strategy of the run.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    block : str, optional
+        Where the features are in blocks, the one to show. By default, the first that suits the figure.
+    level : str, optional
+        With several classes, the one to show against the rest. By default, the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     maps = Maps.of(results, "regions", "pattern", [strategy] if strategy else None, condition, block, level)
     if not len(maps.space.names):
         raise InputError("These features have no names. See plot_brain, and the table of peaks.")
     top = maps.strongest(MOST_REGIONS)
-    ax, rows = style.axes(ax, style.height_of(len(top))), np.arange(len(top))
+    ax, rows = style.prepare_axes(ax, style.rows_height(len(top))), np.arange(len(top))
     ax.axvline(0, **style.GUIDE)
-    low, high, partial, p_fwe = map(maps.beside, ("pattern_low", "pattern_high", "partial_map", "p_fwe_map"))
+    low, high, partial, p_fwe = map(
+        maps.companion_map, ("pattern_low", "pattern_high", "partial_map", "p_fwe_map")
+    )
     if low is not None and high is not None:
         ax.hlines(rows, low[top], high[top], color=_PATTERN, linewidth=1)
     handles: list[Artist] = [
@@ -69,9 +91,9 @@ def plot_pattern(
             if chosen.any():
                 look = {"color": _PARTIAL, "markerfacecolor": face, "markersize": 4, "label": label}
                 handles += ax.plot(partial[top][chosen], rows[chosen], "D", **look)  # type: ignore[arg-type]
-    style.label_rows(ax, feature_names(maps.space, top))
+    style.label_rows(ax, _feature_labels(maps.space, top))
     ax.set_xlabel("Correlation")
-    return style.legend(ax, handles)
+    return style.legend_above(ax, handles)
 
 
 def plot_regions(
@@ -84,21 +106,43 @@ def plot_regions(
     level: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The ``"pattern"`` or ``"weight"`` of the twenty named features or edges.
+    """Plot a heat map of twenty named features or edges, with a column for each strategy.
 
-    They are those with the strongest pattern in the first of the `strategies`, by default the leading one.
+    They are those with the strongest pattern in the first of the `strategies`.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    kind : {"pattern", "weight"}, default="pattern"
+        Each feature's correlation with the model's score, or its weight as a share of the largest.
+    strategies : sequence of str, optional
+        By default, all whose maps differ, with the leading one first.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    block : str, optional
+        Where the features are in blocks, the one to show. By default, the first that suits the figure.
+    level : str, optional
+        With several classes, the one to show against the rest. By default, the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     maps = Maps.of(results, "regions", kind, strategies, condition, block, level)
     top = maps.strongest(MOST_REGIONS)
-    ax = style.axes(ax, style.height_of(len(top)) + 1)
+    ax = style.prepare_axes(ax, style.rows_height(len(top)) + 1)
     image = ax.imshow(maps.values[:, top].T, DIVERGING, maps.norm, aspect="auto", interpolation="none")
     ax.set_xticks(
         range(len(maps.strategies)), maps.strategies, rotation=45, ha="left", rotation_mode="anchor"
     )
     ax.tick_params(axis="x", top=True, bottom=False, labeltop=True, labelbottom=False)
     ax.spines[:].set_visible(False)
-    style.label_rows(ax, feature_names(maps.space, top))
-    return with_colour_bar(ax, image, maps.label)
+    style.label_rows(ax, _feature_labels(maps.space, top))
+    return add_colour_bar(ax, image, maps.label)
 
 
 def plot_vertices(
@@ -111,14 +155,36 @@ def plot_vertices(
     level: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A surface ``"pattern"`` or ``"weight"`` map in the order of its vertices, whatever the mesh.
+    """Plot each strategy's surface map as a strip, in the order of its vertices, whatever the mesh.
 
     Each stripe shows the most extreme value in a run of vertices.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    kind : {"pattern", "weight"}, default="pattern"
+        Each feature's correlation with the model's score, or its weight as a share of the largest.
+    strategies : sequence of str, optional
+        By default, all whose maps differ, with the leading one first.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    block : str, optional
+        Where the features are in blocks, the one to show. By default, the first that suits the figure.
+    level : str, optional
+        With several classes, the one to show against the rest. By default, the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     maps = Maps.of(results, "vertices", kind, strategies, condition, block, level)
     if not isinstance(maps.space, SurfaceSpace | CiftiSpace):
         raise InputError("These features did not come from surface maps.")
-    ax, mesh = style.axes(ax, style.height_of(2 * len(maps.strategies))), maps.space.layout
+    ax, mesh = style.prepare_axes(ax, style.rows_height(2 * len(maps.strategies))), maps.space.layout
     run = -(-mesh.size // _MOST_RUNS)
     vertices = np.zeros((len(maps.strategies), -(-mesh.size // run) * run))
     vertices[:, maps.space.labels] = maps.values
@@ -134,16 +200,16 @@ def plot_vertices(
     ax.set_xticks(ends - np.array(sizes) / 2, names)
     ax.tick_params(axis="x", length=0, labeltop=True, labelbottom=False)
     style.label_rows(ax, maps.stacked_labels)
-    return with_colour_bar(ax, image, maps.label)
+    return add_colour_bar(ax, image, maps.label)
 
 
-def feature_names(space: FeatureSpace, chosen: Array) -> list[str]:
-    """Shortening must leave both ends of an edge, and a word that all regions start with says nothing."""
+def _feature_labels(space: FeatureSpace, chosen: Array) -> list[str]:
+    """Shorten features' names. An edge keeps both its ends, less a first word that all regions share."""
     if not isinstance(space, MatrixSpace):
-        return [style.literal(name) for name in space.labels[chosen]]
+        return [style.plain_label(name) for name in space.labels[chosen]]
     shared = space.regions[0].partition("_")[0] + "_"
-    start = len(shared) * all(name.startswith(shared) for name in space.regions)
-    names = [style.literal(name[start:], 22) for name in space.regions]
+    start = len(shared) if all(name.startswith(shared) for name in space.regions) else 0
+    names = [style.plain_label(name[start:], 22) for name in space.regions]
     joint = " \N{RIGHTWARDS ARROW} " if space.geometry["directed"] else " \N{EN DASH} "
     return [names[row] + joint + names[column] for row, column in np.transpose(space.ends)[chosen]]
 
@@ -158,20 +224,42 @@ def plot_matrix(
     level: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each strategy's ``"pattern"`` or ``"weight"`` map as a matrix, with its regions ordered by network.
+    """Plot each strategy's map of edges as a matrix, with its regions ordered by network.
 
     Edges that were left out are grey. Beyond 128 regions, a cell shows the mean of a few neighbours.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    kind : {"pattern", "weight"}, default="pattern"
+        Each feature's correlation with the model's score, or its weight as a share of the largest.
+    strategies : sequence of str, optional
+        By default, all whose maps differ, with the leading one first.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    block : str, optional
+        Where the features are in blocks, the one to show. By default, the first that suits the figure.
+    level : str, optional
+        With several classes, the one to show against the rest. By default, the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     maps = Maps.of(results, "matrix", kind, strategies, condition, block, level)
     space = _matrix_space(maps)
-    ax, size = style.axes(ax, 1.2 + 3 * len(maps.strategies)), len(space.regions)
+    ax, size = style.prepare_axes(ax, 1.2 + 3 * len(maps.strategies)), len(space.regions)
     codes, networks = pd.factorize(space.networks)
     order, step = np.argsort(codes, kind="stable"), 1.14 * size
     ends = np.cumsum(np.bincount(codes))
     places, names = _ticks(space.regions[order], networks, ends)
     tops, colours = step * np.arange(len(maps.strategies)), DIVERGING.with_extremes(bad="0.8")
     for top, strategy, values in zip(tops, maps.strategies, maps.values, strict=True):
-        matrix = _coarser(space.to_matrix(values)[np.ix_(order, order)])
+        matrix = _downsampled(space.to_matrix(values)[np.ix_(order, order)])
         image = ax.imshow(matrix, colours, maps.norm, extent=(0, size, top + size, top), interpolation="none")
         ax.hlines(top + np.r_[0, ends], 0, size, color="0.25", linewidth=0.4, clip_on=False)
         ax.vlines(np.r_[0, ends], top, top + size, color="0.25", linewidth=0.4, clip_on=False)
@@ -180,7 +268,7 @@ def plot_matrix(
     ax.set(xlim=(0, size), ylim=(tops[-1] + size, size - step), xticks=[])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    return with_colour_bar(ax, image, maps.label)
+    return add_colour_bar(ax, image, maps.label)
 
 
 def plot_connectome(
@@ -193,15 +281,40 @@ def plot_connectome(
     level: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each strategy's forty strongest edges, seen from the side, from behind and from above.
+    """Plot each strategy's forty strongest edges, seen from the side, from behind and from above.
 
-    It needs the regions' coordinates. Left is on the left.
+    It needs the regions' coordinates, from ``--regions``. Left is on the left.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    kind : {"pattern", "weight"}, default="pattern"
+        Each feature's correlation with the model's score, or its weight as a share of the largest.
+    strategies : sequence of str, optional
+        By default, all whose maps differ, with the leading one first.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    block : str, optional
+        Where the features are in blocks, the one to show. By default, the first that suits the figure.
+    level : str, optional
+        With several classes, the one to show against the rest. By default, the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     maps = Maps.of(results, "connectome", kind, strategies, condition, block, level)
     space = _matrix_space(maps)
     if "connectome" not in space.views:
         raise InputError("The regions' coordinates are unknown. Give their x, y and z with --regions.")
-    ax, positions = style.axes(ax, 1.2 + 1.8 * len(maps.strategies)), np.array(space.geometry["positions"])
+    ax, positions = (
+        style.prepare_axes(ax, 1.2 + 1.8 * len(maps.strategies)),
+        np.array(space.geometry["positions"]),
+    )
     extents = np.ptp(positions, axis=0)
     unit = 1.15 * extents.max() or 1.0
     centred, left = (positions - positions.min(axis=0) - extents / 2) / unit, 0.0
@@ -209,7 +322,7 @@ def plot_connectome(
         width = extents[across] / unit + 0.2
         for row, values in enumerate(maps.values):
             points = np.c_[left + width / 2 + centred[:, across], row - centred[:, up]]
-            shown = np.argsort(np.abs(values), kind="stable")[-MOST_LINES:]
+            shown = np.argsort(np.abs(values), kind="stable")[-_MOST_LINES:]
             segments = np.stack([points[end[shown]] for end in space.ends], axis=1)
             ax.plot(*points.T, "o", color="0.75", markersize=1.6, markeredgewidth=0, zorder=1)
             ax.add_collection(
@@ -221,7 +334,7 @@ def plot_connectome(
     ax.set(xlim=(0, left), xticks=[], aspect="equal")
     ax.spines[:].set_visible(False)
     style.label_rows(ax, maps.stacked_labels)
-    return with_colour_bar(ax, ScalarMappable(maps.norm, DIVERGING), maps.label)
+    return add_colour_bar(ax, ScalarMappable(maps.norm, DIVERGING), maps.label)
 
 
 def _matrix_space(maps: Maps) -> MatrixSpace:
@@ -240,11 +353,11 @@ def _ticks(regions: Array, networks: Array, ends: Array) -> tuple[Array, list[st
     for position, place in enumerate(places):
         if place - places[kept[-1]] >= len(regions) / _MOST_NAMED:
             kept.append(position)
-    return places[kept], [style.axis_name(names[position]) for position in kept]
+    return places[kept], [style.short_label(names[position]) for position in kept]
 
 
-def _coarser(matrix: Array) -> Array:
-    """A page cannot show more cells, and would only grow heavy with them."""
+def _downsampled(matrix: Array) -> Array:
+    """Average neighbouring cells of a matrix that has more than a page can show."""
     if len(matrix) <= _MOST_CELLS:
         return matrix
     starts = np.arange(0, len(matrix), -(-len(matrix) // _MOST_CELLS))
@@ -257,14 +370,24 @@ def _coarser(matrix: Array) -> Array:
 
 @dataclass(frozen=True)
 class View:
-    """One way to show a map."""
+    """One way in which a report shows a map.
+
+    Attributes
+    ----------
+    plot : callable
+        One of the ``plot_`` functions of maps.
+    height : callable
+        From the numbers of maps and of features to the height in inches.
+    note : str
+        Sentences for the caption.
+    shared : str, default=""
+        The axes that its panels of patterns and of weights have in common.
+    """
 
     plot: Callable[..., Axes]
     height: Callable[[int, int], float]
-    """Inches, from the numbers of maps and of features."""
     note: str
     shared: str = ""
-    """The axes that its panels of patterns and of weights have in common."""
 
 
 VIEWS = {
@@ -299,6 +422,6 @@ VIEWS = {
     "connectome": View(
         plot_connectome,
         lambda n_maps, _: 1.3 + 1.1 * n_maps,
-        f"Each map's {MOST_LINES} strongest edges; L is left, R right, P posterior and A anterior.",
+        f"Each map's {_MOST_LINES} strongest edges; L is left, R right, P posterior and A anterior.",
     ),
 }

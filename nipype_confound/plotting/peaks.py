@@ -26,7 +26,20 @@ Finder = Callable[[Array], tuple[Array, dict[str, Any]]]
 
 
 def peaks_table(maps: xr.Dataset, space: FeatureSpace | None) -> pd.DataFrame:
-    """Up to twenty rows for each condition, strategy, class and block."""
+    """Tabulate the regions, edges or places where each pattern is strongest.
+
+    Parameters
+    ----------
+    maps : xarray.Dataset
+        The results' maps.
+    space : FeatureSpace or None
+        What their features are.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Up to twenty rows for each condition, strategy, class and block. It is empty without patterns.
+    """
     if "pattern_map" not in maps or space is None:
         return pd.DataFrame()
     dims, tables = [str(dim) for dim in maps["pattern_map"].dims[:-1]], []
@@ -50,7 +63,7 @@ def peaks_table(maps: xr.Dataset, space: FeatureSpace | None) -> pd.DataFrame:
 
 @singledispatch
 def _finder(space: FeatureSpace) -> Finder:
-    """Without neighbours, the strongest features. Those that have no names are known by their coordinates."""
+    """Make a space's `Finder`. Features that have no neighbours are simply ranked."""
     places = {"name": space.names} if len(space.names) else space.coordinates()
 
     def find(values: Array) -> tuple[Array, dict[str, Any]]:
@@ -85,7 +98,7 @@ def _among_voxels(space: VolumeSpace) -> Finder:
 
 @_finder.register
 def _among_vertices(space: SurfaceSpace) -> Finder:
-    """On a finer fsaverage, among the vertices that fsaverage5 has too."""
+    """Find local peaks on the cortex; on a finer fsaverage, among the vertices that fsaverage5 has too."""
     if not (by_side := on_fsaverage(space)):
         return _finder.dispatch(FeatureSpace)(space)
     features, size, atlas = np.concatenate(list(by_side.values())), fsaverage.N_VERTICES, desikan_killiany()

@@ -20,7 +20,7 @@ from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.targets import kind_of
 from nipype_confound.plotting import style
 from nipype_confound.plotting.scores import fit_axis
-from nipype_confound.plotting.style import looks
+from nipype_confound.plotting.style import strategy_styles
 from nipype_confound.report import reading
 from nipype_confound.report.gap import gap_strategy
 from nipype_confound.results import ResultData
@@ -40,7 +40,28 @@ def plot_predictions(
     condition: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Predicted against observed, coloured by a confound. A subject tested several times has their mean."""
+    """Plot predicted against observed values, coloured by a confound.
+
+    A subject who was tested several times is drawn at their mean prediction.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    strategy : str, optional
+        By default ``images-only``, or else the leading strategy of the run.
+    confound : str, optional
+        By default, the one most associated with the target.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     strategy = reading.one_of(
         "strategy", strategy or reading.leading_strategy(results), reading.strategies(results)
     )
@@ -51,20 +72,43 @@ def plot_predictions(
     if target.output_levels:
         raise InputError(f"{target.name} is {target.noun}, which have no order. Use plot_confusion.")
     means = table["predicted"].groupby(reading.positions(results, table)).mean()
-    ax, rows, variable = style.axes(ax), means.index.to_numpy(), reading.confound_named(results, confound)
-    colour = looks(reading.strategies(results))[strategy][0]
-    handles = style.dots_by_level(ax, target.values[rows], means.to_numpy(), variable, rows, colour)
+    ax, rows, variable = (
+        style.prepare_axes(ax),
+        means.index.to_numpy(),
+        reading.confound_named(results, confound),
+    )
+    colour = strategy_styles(reading.strategies(results))[strategy][0]
+    handles = style.scatter_by_level(ax, target.values[rows], means.to_numpy(), variable, rows, colour)
     ax.plot(*[[target.values[rows].min(), target.values[rows].max()]] * 2, **style.GUIDE)
     ax.set(
-        xlabel=f"Observed {style.axis_name(target.name)}", ylabel="Predicted", title=style.row_name(strategy)
+        xlabel=f"Observed {style.short_label(target.name)}",
+        ylabel="Predicted",
+        title=style.row_label(strategy),
     )
-    return style.legend(ax, handles) if handles else ax
+    return style.legend_above(ax, handles) if handles else ax
 
 
 def plot_confusion(
     results: ResultData, strategy: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The test subjects of each class, as sampled, by the class that they were called."""
+    """Plot the confusion matrix of the test subjects as sampled, with the observed classes in its rows.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    strategy : str, optional
+        By default ``images-only``, or else the leading strategy of the run.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     strategy = reading.one_of(
         "strategy", strategy or reading.leading_strategy(results), reading.strategies(results)
     )
@@ -73,28 +117,43 @@ def plot_confusion(
         results.cohort.target.levels,
     )
     shares, counts = (table[column].to_numpy().reshape(len(levels), -1) for column in ("share", "n"))
-    ax, labels = style.axes(ax), [style.literal(level, 18) for level in levels]
+    ax, labels = style.prepare_axes(ax), [style.plain_label(level, 18) for level in levels]
     ax.pcolormesh(*[np.arange(len(levels))] * 2, shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts):
         colour = "#fefefe" if shares[row, column] > 0.6 else "#010101"  # a dark page swaps white and black
         ax.text(column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize=style.SMALL)
     style.label_rows(ax, labels)
     style.label_columns(ax, labels)
-    ax.set(xlabel="Predicted", ylabel=f"Observed {style.axis_name(results.cohort.target.name)}")
-    ax.set_title(style.row_name(strategy))
+    ax.set(xlabel="Predicted", ylabel=f"Observed {style.short_label(results.cohort.target.name)}")
+    ax.set_title(style.row_label(strategy))
     return ax
 
 
 def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each strategy's ROC curve on the test subjects as sampled, over the pairs that its AUC compares.
+    """Plot each strategy's ROC curve on the test subjects as sampled.
 
-    For several classes it is the mean of each one's curve against the rest.
+    The curves use the pairs of subjects that the AUC compares. For several classes, a curve is the mean of
+    each one's against the rest.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     if AUC.name not in set(results.metrics["metric"]):
         raise InputError("ROC curves need predictions for test subjects of at least two classes.")
-    table, ax = reading.scored_predictions(results, condition), style.axes(ax, 4.5)
+    table, ax = reading.scored_predictions(results, condition), style.prepare_axes(ax, 4.5)
     handles: list[Artist] = []
-    styles = looks(reading.strategies(results))
+    styles = strategy_styles(reading.strategies(results))
     for name, rows in table.groupby("strategy", sort=False):
         test_sets = (
             [part for _, part in rows.groupby("split")] if reading.is_bias_experiment(results) else [rows]
@@ -103,18 +162,18 @@ def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | No
         curve = np.nanmean(curves, axis=0)
         colour, marker = styles[str(name)]
         look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.1}
-        label = f"{style.literal(name, 22)} (AUC {np.nanmean(areas):.2f})"
+        label = f"{style.plain_label(name, 22)} (AUC {np.nanmean(areas):.2f})"
         marks = (40 + 8 * len(handles), 100)
         handles += ax.plot(
             np.r_[0, _FALSE_POSITIVE_RATES], np.r_[0, curve], label=label, markevery=marks, **look
         )
     ax.plot([0, 1], [0, 1], **style.CHANCE)
     ax.set(xlabel="1 \N{MINUS SIGN} specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01))
-    return style.legend(ax, handles)
+    return style.legend_above(ax, handles)
 
 
 def _roc(results: ResultData, table: pd.DataFrame) -> tuple[Array, float]:
-    """The sensitivity at each false positive rate, and the AUC."""
+    """Return the sensitivity at each false positive rate, and the AUC."""
     folds = np.unique(table["split"], return_inverse=True)[1]
     by_site = results.provenance["design"] == "leave-one-site-out"
     target, curves, areas = kind_of(results.cohort), [], []
@@ -135,15 +194,34 @@ def plot_calibration(
     condition: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The mean outcome against the mean prediction, in up to ten groups of like predictions, as sampled.
+    """Plot the mean outcome against the mean prediction, in up to ten groups of like predictions.
 
-    `strategies` defaults to the baseline and the recommended one. Several classes have a line each, against
-    the rest, and then the default is the recommended strategy alone.
+    The subjects are as sampled. Several classes have a line each, against the rest.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    strategies : sequence of str, optional
+        By default, the baseline and the recommended one; with several classes, the latter alone.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     target, names = kind_of(results.cohort), reading.chosen_strategies(results, strategies)
     if target.output_levels and strategies is None:
         names = names[-1:]
-    ax, styles, by_level = style.axes(ax, 4.5), looks(reading.strategies(results)), style.level_styles()
+    ax, styles, by_level = (
+        style.prepare_axes(ax, 4.5),
+        strategy_styles(reading.strategies(results)),
+        style.level_styles(),
+    )
     handles: list[Artist] = []
     reached: list[float] = []
     for name, (column, level) in product(names, enumerate(target.output_levels or [""])):
@@ -151,33 +229,46 @@ def plot_calibration(
         predicted = target.predictions_in(table).reshape(len(table), -1)[:, column]
         observed = table["observed"].to_numpy(float)
         units = results.cohort.units[reading.positions(results, table)]
-        bins = binned_outcomes(
+        bins = calibration_bins(
             predicted, (observed == column) * 1.0 if level else observed, units, target.gives_probabilities
         )
         reached += bins.to_numpy().ravel().tolist()
         look: dict[str, Any] = (
             next(by_level) if level else {"color": styles[name][0], "marker": styles[name][1]}
         )
-        label = ": ".join(filter(None, [name * (len(names) > 1 or not level), level]))
+        label = f"{name}: {level}" if level and len(names) > 1 else level or name
         ax.vlines(bins["predicted"], bins["low"], bins["high"], color=look["color"], linewidth=0.8)
-        look |= {"markersize": 4, "linewidth": 1, "label": style.row_name(label)}
+        look |= {"markersize": 4, "linewidth": 1, "label": style.row_label(label)}
         handles += ax.plot(bins["predicted"], bins["observed"], **look)
     fit_axis(ax, (np.nanmin(reached), np.nanmax(reached)))
     ends = ax.get_xlim()
     handles.append(ax.axline((ends[0], ends[0]), slope=1, label="ideal", **style.CHANCE))
-    what = style.axis_name(target.name)
+    what = style.short_label(target.name)
     labels = f"Mean predicted {what}", f"Mean observed {what}"
     if target.gives_probabilities:
-        which = f"{what} {style.axis_name(target.contrast[0])}" if target.has_two_classes else "the class"
+        which = f"{what} {style.short_label(target.contrast[0])}" if target.has_two_classes else "the class"
         labels = "Mean predicted probability", f"Share with {which}"
     ax.set(xlim=ends, ylim=ends, xlabel=labels[0], ylabel=labels[1])
-    return style.legend(ax, handles)
+    return style.legend_above(ax, handles)
 
 
-def binned_outcomes(predicted: Array, observed: Array, units: Array, is_share: bool) -> pd.DataFrame:
-    """Each group's mean ``predicted`` and ``observed``, with the latter's Wilson or t interval.
+def calibration_bins(predicted: Array, observed: Array, units: Array, is_share: bool) -> pd.DataFrame:
+    """Group subjects by quantiles of their predictions, and average each group. Ties stay together.
 
-    The intervals count a family, or a subject who was tested several times, once. Ties stay in one group.
+    Parameters
+    ----------
+    predicted, observed : ndarray of shape (n_predictions,)
+        The predictions and the outcomes.
+    units : ndarray of shape (n_predictions,)
+        The subject or family of each. The intervals count each unit once.
+    is_share : bool
+        Whether the outcomes are 0 or 1, which gives Wilson's interval in place of Student's.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each group: the mean ``predicted`` and ``observed``, and the latter's 95% interval, ``low``
+        to ``high``.
     """
     n_bins = int(np.clip(round(len(np.unique(units)) ** 0.5 / 4), 2, _MOST_BINS))
     codes = np.searchsorted(np.quantile(predicted, np.arange(1, n_bins) / n_bins), predicted)
@@ -196,7 +287,24 @@ def binned_outcomes(predicted: Array, observed: Array, units: Array, is_share: b
 def plot_gap(
     results: ResultData, strategy: str | None = None, *, corrected: bool = True, ax: Axes | None = None
 ) -> Axes:
-    """Each test subject's gap against their true value, with a line for each of the largest groups."""
+    """Plot each test subject's brain-age gap against their age, with a line for each of the largest groups.
+
+    Parameters
+    ----------
+    results : Results
+        Of a run with ``gap=True``.
+    strategy : str, optional
+        By default, the one that the report's words are about.
+    corrected : bool, default=True
+        Whether to draw the gap after its correction for age.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     if (default := gap_strategy(results)) is None:
         raise InputError("These results have no gap. Run the analysis with --gap.")
     strategy = reading.one_of("strategy", strategy or default, reading.strategies(results))
@@ -206,27 +314,41 @@ def plot_gap(
     if groups:
         codes = groups.codes[reading.positions(results, table)]
         members = {level: codes == code for code, level in enumerate(groups.levels) if code in codes}
-    ax, handles = style.axes(ax), []
+    ax, handles = style.prepare_axes(ax), []
     largest = sorted(members, key=lambda level: -members[level].sum())[: len(style.LEVEL_COLOURS)]
     for level, look in zip(filter(largest.__contains__, members), style.level_styles(), strict=False):
         x, y = ages[members[level]], gaps[members[level]]
-        handles.append(style.dots(ax, x, y, label=style.axis_name(level), **look))
+        handles.append(style.scatter_subjects(ax, x, y, label=style.short_label(level), **look))
         if np.ptp(x) > 0:
             ends = np.array([x.min(), x.max()])
             ax.plot(ends, np.polyval(np.polyfit(x, y, 1), ends), color=look["color"], zorder=3)
     ax.axhline(0, **style.GUIDE)
     ax.set(
-        xlabel=f"True {style.axis_name(results.cohort.target.name)}",
+        xlabel=f"True {style.short_label(results.cohort.target.name)}",
         ylabel="Predicted less true",
         title="Corrected gap" if corrected else "Gap",
     )
-    return style.legend(ax, handles) if groups and corrected else ax
+    return style.legend_above(ax, handles) if groups and corrected else ax
 
 
 def plot_local_predictions(done: Any, ax: Axes | None = None) -> Axes:
-    ax, table = style.axes(ax), done.predictions
+    """Plot each local subject's prediction before adapting, and after adapting to the others.
+
+    Parameters
+    ----------
+    done : Adaptation
+        From `adapt`, with a target.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
+    ax, table = style.prepare_axes(ax), done.predictions
     handles = [
-        style.dots(
+        style.scatter_subjects(
             ax,
             rows["observed"].to_numpy(),
             rows["predicted"].to_numpy(),
@@ -238,11 +360,25 @@ def plot_local_predictions(done: Any, ax: Axes | None = None) -> Axes:
     ]
     ax.axline((table["observed"].mean(),) * 2, slope=1, **style.GUIDE)
     ax.set(xlabel="Observed", ylabel="Predicted")
-    return style.legend(ax, handles)
+    return style.legend_above(ax, handles)
 
 
 def plot_local_curve(done: Any, ax: Axes | None = None) -> Axes:
-    ax, curve = style.axes(ax), done.curve
+    """Plot the adapted model's error against the number of local subjects that it was adapted to.
+
+    Parameters
+    ----------
+    done : Adaptation
+        From `adapt`, with a target.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
+    ax, curve = style.prepare_axes(ax), done.curve
     handles = [
         *ax.plot(
             curve["n_local"], curve["mae"], "o-", color=_COLOURS["adapted"], markersize=4, label="model"
@@ -253,4 +389,4 @@ def plot_local_curve(done: Any, ax: Axes | None = None) -> Axes:
     ]
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="Local subjects", ylabel="Mean absolute error", ylim=(0, 1.1 * ax.get_ylim()[1]))
-    return style.legend(ax, handles)
+    return style.legend_above(ax, handles)

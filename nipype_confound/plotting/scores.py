@@ -14,7 +14,7 @@ from nipype_confound.methods.evidence.metrics import AUC, HIGHER, LOWER, MSE, Me
 from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.methods.sample.encoding import binned
 from nipype_confound.plotting import style
-from nipype_confound.plotting.style import HIGHLIGHT, looks
+from nipype_confound.plotting.style import HIGHLIGHT, strategy_styles
 from nipype_confound.report import reading
 from nipype_confound.report.wording import number, p_text
 from nipype_confound.results import ResultData
@@ -22,37 +22,95 @@ from nipype_confound.results import ResultData
 _DIFFERENCE = {"difference": "value", "difference_low": "low", "difference_high": "high"}
 
 _MOST_STRETCH, _YARDSTICK_STRETCH = 3, 1.5
-ENDS = ["value", "low", "high"]
+_ESTIMATE = ["value", "low", "high"]
 
 
 def plot_scores(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each strategy's score in the population, beside its score on the test subjects as sampled."""
+    """Plot each strategy's score in the population, beside its score on the test subjects as sampled.
+
+    Lines are 95% intervals, and shading marks the recommended strategy. A score far from the rest becomes an
+    arrow with its value.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     metric = reading.headline(results)
     shown = (
         {"population": metric, "as sampled": metric.plain} if metric.as_sampled else {"as sampled": metric}
     )
     series = {title: reading.scores(results, each, condition) for title, each in shown.items()}
-    return _rows(results, ax, series, axis_label(results, metric.plain), _chance(results, metric, condition))
+    return _strategy_forest(
+        results, ax, series, _metric_label(results, metric.plain), _chance(results, metric, condition)
+    )
 
 
 def plot_confounding_penalty(
     results: ResultData, metric: str | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """In a bias experiment, each strategy's score after biased and after unbiased training."""
+    """Plot each strategy's score after biased and after unbiased training, in a bias experiment.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    metric : str, optional
+        A name in the ``metrics`` table. By default, the headline metric in the population.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     chosen = reading.metric_named(results, metric)
     series = {f"{name} training": reading.scores(results, chosen, name) for name in ("biased", "unbiased")}
-    return _rows(results, ax, series, axis_label(results, chosen), _chance(results, chosen, "biased"))
+    return _strategy_forest(
+        results, ax, series, _metric_label(results, chosen), _chance(results, chosen, "biased")
+    )
 
 
 def plot_differences(
     results: ResultData, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Each strategy's paired difference from images-only. An interval that crosses 0 decides nothing."""
+    """Plot each strategy's paired difference from the baseline, with its 95% interval.
+
+    The baseline is usually ``images-only``. An interval that crosses 0 decides nothing.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    metric : str, optional
+        A name in the ``metrics`` table. By default, the headline metric in the population.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     chosen = reading.metric_named(results, metric)
     reading.one_of("strategy", results.baseline, reading.strategies(results))
     rows = reading.scores(results, chosen, condition)[list(_DIFFERENCE)].rename(columns=_DIFFERENCE)
     rows.loc[results.baseline, "value"] = 0.0
-    return _rows(results, ax, {"": rows}, f"Difference in {axis_label(results, chosen)}", (0, ""))
+    return _strategy_forest(
+        results, ax, {"": rows}, f"Difference in {_metric_label(results, chosen)}", (0, "")
+    )
 
 
 def plot_signed_differences(
@@ -63,7 +121,33 @@ def plot_signed_differences(
     condition: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """One level's MSE less the other levels', for low and for high targets (Rao Figs. 7, 10)."""
+    """Plot one level's MSE less the other levels', for low and for high targets (Rao's Figs. 7 and 10).
+
+    A model that leans on the confound pushes the two apart.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    confound : str, optional
+        By default, the one most associated with the target.
+    level : str, optional
+        The confound's level. By default, the first in the ``strata`` table.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    References
+    ----------
+    Rao et al. (2017). Predictive modelling using neuroimaging data in the presence of confounds. NeuroImage,
+    150, 23-49.
+    """
     name = reading.confound_named(results, confound).name
     table = reading.rows_of(results, "strata", condition, metric="signed_difference_mse", confound=name)
     level = reading.one_of("signed differences for level", level, list(table["level"].unique()))
@@ -71,22 +155,39 @@ def plot_signed_differences(
         f"{part} targets": rows.set_index("strategy")
         for part, rows in table[table["level"] == level].groupby("target_range", sort=False)
     }
-    label = f"MSE for {style.axis_name(name)} {style.axis_name(level)} minus the rest"
-    return _rows(results, ax, series, label, (0, ""))
+    label = f"MSE for {style.short_label(name)} {style.short_label(level)} minus the rest"
+    return _strategy_forest(results, ax, series, label, (0, ""))
 
 
 def plot_nulls(
     results: ResultData, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Each strategy's scores under the restricted shuffles, as a histogram, and its true score."""
+    """Plot each strategy's permutation null as a histogram, with its true score and its p-value.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    metric : str, optional
+        A name in the ``metrics`` table. By default, the headline metric in the population.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     chosen = reading.metric_named(results, metric)
     nulls = reading.rows_of(results, "nulls", condition, metric=chosen.name).dropna(subset="value")
     true = reading.scores(results, chosen, condition)
-    ax, styles = style.axes(ax, style.height_of(1.5 * len(true))), looks(list(true.index))
+    ax, styles = style.prepare_axes(ax, style.rows_height(1.5 * len(true))), strategy_styles(list(true.index))
     shuffled = {name: values.to_numpy() for name, values in nulls.groupby("strategy")["value"]}
     each = [np.r_[row["value"], shuffled.get(name, [])] for name, row in true.iterrows()]
     ranges = np.array([[values[0], values.min(), values.max()] for values in each])
-    span = limits(ranges, ranges[true.index.isin(reading.chosen_strategies(results))].ravel())
+    span = _axis_limits(ranges, ranges[true.index.isin(reading.chosen_strategies(results))].ravel())
     edges = np.histogram_bin_edges(span or [], 70)
     for place, (name, row) in enumerate(true.iterrows()):
         counts = np.histogram(shuffled.get(name, []), edges)[0]
@@ -97,14 +198,14 @@ def plot_nulls(
         text, across = f"p = {p_text(row['p_value'])}", ax.get_yaxis_transform()
         ax.annotate(text, (1, place), (5, 0), across, "offset points", va="center", size=style.SMALL)
     fit_axis(ax, span)
-    mark_the_far(ax, ranges[:, 0], np.arange(len(true)), [colour for colour, _ in styles.values()])
-    style.label_rows(ax, [style.row_name(name) for name in true.index])
-    ax.set_xlabel(axis_label(results, chosen))
+    _mark_off_axis(ax, ranges[:, 0], np.arange(len(true)), [colour for colour, _ in styles.values()])
+    style.label_rows(ax, [style.row_label(name) for name in true.index])
+    ax.set_xlabel(_metric_label(results, chosen))
     return ax
 
 
 def _chance(results: ResultData, metric: Metric, condition: str | None) -> tuple[float, str] | None:
-    """The score of predicting the mean, and what to call it."""
+    """Return the score of predicting the mean, and what to call it."""
     if metric.plain is AUC:
         return 0.5, "chance"
     if results.baselines.empty:
@@ -113,7 +214,7 @@ def _chance(results: ResultData, metric: Metric, condition: str | None) -> tuple
     return (rows["value"].iloc[0], "predicting the mean") if len(rows) else None
 
 
-def _rows(
+def _strategy_forest(
     results: ResultData,
     ax: Axes | None,
     series: Mapping[str, pd.DataFrame],
@@ -121,7 +222,7 @@ def _rows(
     guide: tuple[float, str] | None,
 ) -> Axes:
     essential, highlight = reading.chosen_strategies(results), reading.recommended_strategy(results)
-    return strategy_rows(ax, series, label, essential, guide, highlight)
+    return _forest_plot(ax, series, label, essential, guide, highlight)
 
 
 def plot_scores_by_level(
@@ -132,46 +233,77 @@ def plot_scores_by_level(
     condition: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The plain score within each level of a confound, with its interval, its subjects and chance.
+    """Plot the score within each level of a confound, such as each site, with its interval and chance.
 
-    `strategies` defaults to the baseline and the recommended one. The last of them sorts the levels.
+    Only the 30 largest levels are drawn. A continuous confound is cut into bins.
+
+    Parameters
+    ----------
+    results : Results
+        From `run_analysis` or `load_results`.
+    confound : str, optional
+        By default, the one most associated with the target.
+    strategies : sequence of str, optional
+        By default, the baseline and the recommended one. The last sorts the levels.
+    condition : str, optional
+        In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     variable = binned(reading.confound_named(results, confound), results.provenance["options"].get("bins", 2))
     metric, names = reading.headline(results).plain, reading.chosen_strategies(results, strategies)
     table = reading.rows_of(results, "strata", condition, metric=metric.name, confound=variable.name)
     table = table[table["target_range"].isna()].set_index("level")
-    tested = _tested(results, variable, names[0], condition)
+    tested = _test_subjects(results, variable, names[0], condition)
     levels = [variable.levels[code] for code in style.largest_levels(variable)]
-    shown = {name: table[table["strategy"] == name].reindex(levels)[ENDS] for name in names}
+    shown = {name: table[table["strategy"] == name].reindex(levels)[_ESTIMATE] for name in names}
     levels = list((-metric.direction * shown[names[-1]]["value"]).sort_values(kind="stable").index)
     sizes = tested.groupby("level")["row"].nunique().reindex(levels, fill_value=0)
     levels = [level for level in levels if sizes[level]]
     ax, styles = (
-        style.axes(ax, levels_height(len(levels), len(names)) + 0.5),
-        looks(reading.strategies(results)),
+        style.prepare_axes(ax, levels_height(len(levels), len(names)) + 0.5),
+        strategy_styles(reading.strategies(results)),
     )
     handles: list[Artist] = []
     for index, name in enumerate(names):
         rows, (colour, marker) = shown[name].loc[levels], styles[name]
         places = np.arange(len(levels)) + 0.7 * ((index + 0.5) / len(names) - 0.5)
         ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1)
-        handles += ax.plot(rows["value"], places, marker, color=colour, ms=4, label=style.row_name(name))
+        handles += ax.plot(rows["value"], places, marker, color=colour, ms=4, label=style.row_label(name))
     handles += _mark_chance(ax, metric, tested, levels)
     for place in np.flatnonzero(shown[names[-1]].loc[levels, "value"].isna()).tolist():
         ax.text(0.02, place, "not defined", transform=ax.get_yaxis_transform(), va="center", size=style.SMALL)
     between = np.arange(1, len(levels)) - 0.5
     ax.hlines(between, 0, 1, transform=ax.get_yaxis_transform(), color="0.9", linewidth=0.5, zorder=-1)
-    style.label_rows(ax, [f"{style.literal(level, 18)} (n = {sizes[level]:,})" for level in levels])
-    ax.set(xlabel=axis_label(results, metric), ylabel=style.axis_name(variable.name))
-    return style.legend(ax, handles)
+    style.label_rows(ax, [f"{style.plain_label(level, 18)} (n = {sizes[level]:,})" for level in levels])
+    ax.set(xlabel=_metric_label(results, metric), ylabel=style.short_label(variable.name))
+    return style.legend_above(ax, handles)
 
 
 def levels_height(n_levels: int, n_strategies: int) -> float:
-    """In inches."""
-    return style.height_of(min(n_levels, style.MOST_ROWS) * max(0.55 * n_strategies, 1))
+    """Find the height that `plot_scores_by_level` needs.
+
+    Parameters
+    ----------
+    n_levels, n_strategies : int
+        How many of each there are to draw.
+
+    Returns
+    -------
+    float
+        Inches.
+    """
+    return style.rows_height(min(n_levels, style.MOST_ROWS) * max(0.55 * n_strategies, 1))
 
 
-def _tested(results: ResultData, variable: Variable, strategy: str, condition: str | None) -> pd.DataFrame:
+def _test_subjects(
+    results: ResultData, variable: Variable, strategy: str, condition: str | None
+) -> pd.DataFrame:
     table = reading.scored_predictions(results, condition, strategy=strategy)
     rows = reading.positions(results, table)
     levels = np.array(variable.levels, object)[variable.codes[rows]]
@@ -179,7 +311,7 @@ def _tested(results: ResultData, variable: Variable, strategy: str, condition: s
 
 
 def _mark_chance(ax: Axes, metric: Metric, tested: pd.DataFrame, levels: list[str]) -> list[Artist]:
-    """For an error, chance differs by level: it is that of giving everyone the test subjects' mean."""
+    """Draw chance: an AUC of 0.5, or each level's error if everyone were given the test subjects' mean."""
     if metric is AUC:
         return [ax.axvline(0.5, label="chance", **style.CHANCE)]
     if metric is not MSE:
@@ -190,14 +322,14 @@ def _mark_chance(ax: Axes, metric: Metric, tested: pd.DataFrame, levels: list[st
     return [*ax.plot(errors.to_numpy(), np.arange(len(levels)), "|", label="predicting the mean", **look)]
 
 
-def limits(rows: Array, essential: Array) -> tuple[float, float] | None:
+def _axis_limits(rows: Array, essential: Array) -> tuple[float, float] | None:
     """The range for some (value, low, high) `rows`, or None if there is nothing to show.
 
     It holds the `essential` numbers and the half of the rows that lie nearest to them. Each other row joins
     unless it would make the range more than three times as long.
 
     >>> rows = np.array([[1, 0, 2], [2, 1, 3], [4, 3, 5], [90, 80, 100]])
-    >>> limits(rows, rows[0])
+    >>> _axis_limits(rows, rows[0])
     (0.0, 5.0)
     """
     rows, essential = rows[np.isfinite(rows[:, 0])].astype(float), essential[np.isfinite(essential)]
@@ -217,15 +349,23 @@ def limits(rows: Array, essential: Array) -> tuple[float, float] | None:
 
 
 def fit_axis(ax: Axes, span: tuple[float, float] | None) -> None:
-    """Limits that were set before, as by a panel that shares the axis, are only widened."""
+    """Set the x axis to a range, with a margin. Limits set before, as by a shared axis, are only widened.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        The panel.
+    span : tuple of float or None
+        The lowest and highest values to show. None leaves the axis alone.
+    """
     if span and span[1] > span[0]:
         margin = 0.06 * (span[1] - span[0])
         ends = [span[0] - margin, span[1] + margin, *(() if ax.get_autoscalex_on() else ax.get_xlim())]
         ax.set_xlim(min(ends), max(ends))
 
 
-def mark_the_far(ax: Axes, values: Array, places: Array, colours: Sequence[str]) -> None:
-    """An arrow at the edge, with the number, for each value that is off the axis."""
+def _mark_off_axis(ax: Axes, values: Array, places: Array, colours: Sequence[str]) -> None:
+    """Draw an arrow at the edge, with the number, for each value that is off the axis."""
     low, high = ax.get_xlim()
     for value, place, colour in zip(values, places, colours, strict=True):
         if value < low or value > high:
@@ -237,7 +377,7 @@ def mark_the_far(ax: Axes, values: Array, places: Array, colours: Sequence[str])
             ax.text(inside, place, text, transform=across, ha=side, va="center", size=style.SMALL)
 
 
-def strategy_rows(
+def _forest_plot(
     ax: Axes | None,
     series: Mapping[str, pd.DataFrame],
     label: str,
@@ -252,15 +392,15 @@ def strategy_rows(
     """
     names = list(next(iter(series.values())).index)
     ax, colours = (
-        style.axes(ax, style.height_of(1.5 * len(names)) + 0.6),
-        [c for c, _ in looks(names).values()],
+        style.prepare_axes(ax, style.rows_height(1.5 * len(names)) + 0.6),
+        [c for c, _ in strategy_styles(names).values()],
     )
-    tables = [table.reindex(names)[ENDS].astype(float) for table in series.values()]
+    tables = [table.reindex(names)[_ESTIMATE].astype(float) for table in series.values()]
     # A strategy is near or far as a whole.
     wholes = np.c_[tables[0]["value"], pd.concat(tables, axis=1).agg(["min", "max"], axis=1)]
     musts = wholes[np.isin(names, essential)].ravel()
     is_rival = np.array([uses_features(name) or name in essential for name in names])
-    span = limits(wholes[is_rival], np.r_[musts, guide[0]] if guide and not guide[1] else musts)
+    span = _axis_limits(wholes[is_rival], np.r_[musts, guide[0]] if guide and not guide[1] else musts)
     for row in wholes[~is_rival]:  # the confounds alone are only a yardstick, and get less room
         if span and np.ptp([*span, *row]) <= _YARDSTICK_STRETCH * np.ptp(span):
             span = min(span[0], *row), max(span[1], *row)
@@ -276,20 +416,20 @@ def strategy_rows(
         handles += [Line2D([], [], color="0.3", label=title, **look)] if title else []
     fit_axis(ax, span)
     for rows, at in zip(tables, places, strict=True):
-        mark_the_far(ax, rows["value"].to_numpy(), at, colours)
+        _mark_off_axis(ax, rows["value"].to_numpy(), at, colours)
     if guide and ax.get_xlim()[0] <= guide[0] <= ax.get_xlim()[1]:
         line = ax.axvline(guide[0], label=guide[1], **style.CHANCE if guide[1] else style.GUIDE)
         handles += [line] if guide[1] else []
-    style.label_rows(ax, [style.row_name(name) for name in names])
+    style.label_rows(ax, [style.row_label(name) for name in names])
     if highlight in names:
         row = names.index(highlight)
         ax.axhspan(row - 0.5, row + 0.5, color=HIGHLIGHT, linewidth=0, zorder=-1)
     ax.set_xlabel(label)
-    return style.legend(ax, handles) if handles else ax
+    return style.legend_above(ax, handles) if handles else ax
 
 
-def axis_label(results: ResultData, metric: Metric) -> str:
-    units = metric.units.format(style.axis_name(results.cohort.target.name))
+def _metric_label(results: ResultData, metric: Metric) -> str:
+    units = metric.units.format(style.short_label(results.cohort.target.name))
     better = {HIGHER: "higher is better", LOWER: "lower is better"}.get(metric.direction)
     aside = "; ".join(filter(None, [units, better]))
     return f"{metric.label} ({aside})" if aside else metric.label

@@ -25,7 +25,7 @@ LEVEL_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9
 """Okabe and Ito's colours, for whatever is not a strategy."""
 HIGHLIGHT = "#EDF2F7"
 """Behind the recommended strategy's row."""
-IN_THE_DARK = {
+DARK_MODE = {
     "#ffffff": "#16181c",
     "#000000": "#e4e6ea",
     "#222222": "#e4e6ea",
@@ -52,16 +52,40 @@ _CHARACTER = 5.0
 """Points. The usual width of a character in a label."""
 
 
-def looks(names: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """Each name's colour and marker. A declared strategy always has its own; others take what is left."""
+def strategy_styles(names: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Give each strategy or model its colour and marker.
+
+    Parameters
+    ----------
+    names : sequence of str
+        A declared strategy always has the same ones, and other names take what is left.
+
+    Returns
+    -------
+    dict
+        From each name to its colour and marker.
+    """
     taken = {STRATEGIES[name].place for name in names if name in STRATEGIES}
     spare = cycle([place for place in range(len(_PALETTE)) if place not in taken] or [0])
     places = {name: STRATEGIES[name].place if name in STRATEGIES else next(spare) for name in names}
     return {n: (_PALETTE[at % len(_PALETTE)], _MARKERS[at % len(_MARKERS)]) for n, at in places.items()}
 
 
-def axes(ax: Axes | None, height: float = 3.6) -> Axes:
-    """The caller's axes, or those of a new pyplot figure."""
+def prepare_axes(ax: Axes | None, height: float = 3.6) -> Axes:
+    """Give a panel the frame and ticks that all our figures have.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes or None
+        The caller's axes, or None for those of a new pyplot figure.
+    height : float, default=3.6
+        The new figure's height in inches.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The panel.
+    """
     if ax is None:
         from matplotlib import pyplot  # only here, because it chooses a backend
 
@@ -124,38 +148,105 @@ def legend_height(ax: Axes) -> float:
     return drawn.get_window_extent().height * 72 / ax.figure.dpi if drawn else 0.0
 
 
-def height_of(n_rows: float) -> float:
-    """Inches for a figure of labelled rows."""
+def rows_height(n_rows: float) -> float:
+    """Find the height of a figure of labelled rows.
+
+    Parameters
+    ----------
+    n_rows : float
+        The number of rows.
+
+    Returns
+    -------
+    float
+        Inches.
+    """
     return 0.7 + 0.2 * max(n_rows, 3)
 
 
-def literal(text: object, longest: int = 40) -> str:
-    """A user's text as a label: not read as mathematics, and short enough to leave room for the data."""
+def plain_label(text: object, longest: int = 40) -> str:
+    """Make the user's text a label that is not read as mathematics, and leaves room for the data.
+
+    Parameters
+    ----------
+    text : object
+        A name from the user's data.
+    longest : int, default=40
+        Beyond this many characters, the middle is cut out.
+
+    Returns
+    -------
+    str
+        The label.
+    """
     text = printable(text)
     if len(text) > longest:
         text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
     return text.replace("$", r"\$")
 
 
-def row_name(text: object) -> str:
-    """A user's text, short enough to stand beside a row."""
-    return literal(text, 26)
+def row_label(text: object) -> str:
+    """Make a `plain_label` short enough to stand beside a row.
+
+    Parameters
+    ----------
+    text : object
+        A name from the user's data.
+
+    Returns
+    -------
+    str
+        The label.
+    """
+    return plain_label(text, 26)
 
 
-def axis_name(text: object) -> str:
-    """A user's text, short enough for the axis of a small panel."""
-    return literal(text, 20)
+def short_label(text: object) -> str:
+    """Make a `plain_label` short enough for the axis of a small panel.
+
+    Parameters
+    ----------
+    text : object
+        A name from the user's data.
+
+    Returns
+    -------
+    str
+        The label.
+    """
+    return plain_label(text, 20)
 
 
 def label_rows(ax: Axes, labels: Sequence[str]) -> None:
-    """Name the rows 0, 1, 2 and so on, from the top down."""
+    """Name the rows 0, 1, 2 and so on, from the top down.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        The panel.
+    labels : sequence of str
+        One for each row.
+    """
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(max(len(labels), 1) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
 
 
-def legend(ax: Axes, handles: Sequence[Artist]) -> Axes:
-    """A legend above the axes, where it hides nothing, in as many columns as fit."""
+def legend_above(ax: Axes, handles: Sequence[Artist]) -> Axes:
+    """Add a legend above a panel, where it hides nothing, in as many columns as fit.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        The panel.
+    handles : sequence of matplotlib.artist.Artist
+        The entries, each with its label.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The panel.
+    """
     labels = [str(handle.get_label()) for handle in handles]
     widths, room = np.array([0.85 * len(label) + 4.5 for label in labels]), characters_across(ax)
     fitting = (n for n in range(len(labels), 1, -1) if sum(map(max, np.array_split(widths, n))) <= room)
@@ -168,7 +259,15 @@ def legend(ax: Axes, handles: Sequence[Artist]) -> Axes:
 
 
 def label_columns(ax: Axes, labels: Sequence[str]) -> None:
-    """Name the columns 0, 1, 2 and so on, at a slant if they would touch."""
+    """Name the columns 0, 1, 2 and so on, at a slant if the names would touch.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        The panel.
+    labels : sequence of str
+        One for each column.
+    """
     room = characters_across(ax) / len(labels)
     ax.set_xticks(range(len(labels)), labels)
     if max(map(len, labels)) + 1 > room:
@@ -177,33 +276,88 @@ def label_columns(ax: Axes, labels: Sequence[str]) -> None:
 
 
 def level_styles() -> Iterator[dict[str, Any]]:
-    """Markers differ as well as colours, so that a figure survives printing in grey."""
+    """Cycle through styles for levels. Markers differ as well as colours, for printing in grey.
+
+    Returns
+    -------
+    iterator of dict
+        Keywords for `matplotlib.axes.Axes.plot`, without end.
+    """
     pairs = zip(cycle(LEVEL_COLOURS), cycle("os^DvPX"))
     return ({"color": colour, "marker": marker, "markersize": 4} for colour, marker in pairs)
 
 
-def dots(ax: Axes, x: Array, y: Array, **style: Any) -> Artist:
-    """A scatter of subjects, thinned where there are thousands."""
+def scatter_subjects(ax: Axes, x: Array, y: Array, **style: Any) -> Artist:
+    """Draw a dot for each subject or, beyond `MOST_POINTS`, for a random sample and the extremes of `y`.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        The panel.
+    x, y : ndarray of shape (n_subjects,)
+        The dots' places.
+    **style : object
+        Keywords for `matplotlib.axes.Axes.plot`.
+
+    Returns
+    -------
+    matplotlib.artist.Artist
+        The dots, for a legend.
+    """
     kept = _thinned(y)
     style = {**style, "markersize": 3.5, "markeredgewidth": 0, "alpha": 0.65}
     return ax.plot(x[kept], y[kept], linestyle="none", **style)[0]
 
 
-def dots_by_level(ax: Axes, x: Array, y: Array, confound: Variable, rows: Array, colour: str) -> list[Artist]:
-    """Dots coloured by the `rows`' levels of a confound; in one `colour` if it has too many to tell apart."""
+def scatter_by_level(
+    ax: Axes, x: Array, y: Array, confound: Variable, rows: Array, colour: str
+) -> list[Artist]:
+    """Draw subjects as `scatter_subjects` does, coloured by their level of a confound.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        The panel.
+    x, y : ndarray of shape (n_subjects,)
+        The dots' places.
+    confound : Variable
+        Of the whole cohort. A continuous one is cut in two.
+    rows : ndarray of shape (n_subjects,)
+        Each dot's row in the cohort.
+    colour : str
+        For all the dots, if the levels are too many to tell apart.
+
+    Returns
+    -------
+    list of matplotlib.artist.Artist
+        An entry of a legend for each level, or none with one colour.
+    """
     levels, kept = binned(confound, 2), _thinned(y)
     x, y, codes = x[kept], y[kept], levels.codes[rows[kept]]
     if len(levels.levels) > len(LEVEL_COLOURS):
-        dots(ax, x, y, color=colour, marker="o")
+        scatter_subjects(ax, x, y, color=colour, marker="o")
         return []
     return [
-        dots(ax, x[codes == code], y[codes == code], label=literal(f"{confound.name} {level}", 24), **style)
+        scatter_subjects(
+            ax, x[codes == code], y[codes == code], label=plain_label(f"{confound.name} {level}", 24), **style
+        )
         for (code, level), style in zip(enumerate(levels.levels), level_styles(), strict=False)
     ]
 
 
 def largest_levels(confound: Variable) -> Array:
-    """The codes of the levels that a figure has room for, in their own order."""
+    """Choose the levels that a figure has room for.
+
+    Parameters
+    ----------
+    confound : Variable
+        A categorical variable.
+
+    Returns
+    -------
+    ndarray of int
+        The codes of its `MOST_ROWS` largest levels, in their own order.
+    """
     counts = np.bincount(confound.codes, minlength=len(confound.levels))
     return np.sort(np.argsort(-counts, kind="stable")[:MOST_ROWS])
 

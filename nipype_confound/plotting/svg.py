@@ -62,7 +62,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class FigureSpec:
     """A figure of one or more panels, described but not yet drawn.
 
     Attributes

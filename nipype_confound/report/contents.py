@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nipype_confound.plotting.svg import Exhibit
+from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report import cohort, gallery, gap, maps, tables
 from nipype_confound.report.answers import answers, recommendation
 from nipype_confound.report.answers.phrases import Answer
@@ -14,7 +14,7 @@ from nipype_confound.report.paragraph import methods_paragraphs
 from nipype_confound.report.parts import Bullets, Fold, Lead, Prose, Quotable, TextTable, Warnings
 from nipype_confound.results import ResultData
 
-Part = Lead | Prose | Bullets | Quotable | Answer | TextTable | Exhibit | Fold
+Part = Lead | Prose | Bullets | Quotable | Answer | TextTable | FigureSpec | Fold
 Source = Callable[[Any], Iterable[Part]]
 """From the results to some parts of a section, or to none where it has nothing to show."""
 
@@ -42,14 +42,14 @@ def folded(summary: str, *sources: Source) -> Source:
     return source
 
 
-def figures(results: ResultData) -> dict[str, Exhibit]:
+def figures(results: ResultData) -> dict[str, FigureSpec]:
     """The report's figures by name, not yet drawn. ``figure.svg(results)`` draws one, in any process."""
 
-    def within(parts: Iterable[Part]) -> Iterator[Exhibit]:
+    def within(parts: Iterable[Part]) -> Iterator[FigureSpec]:
         for part in parts:
             if isinstance(part, Fold):
                 yield from within(part.parts)
-            elif isinstance(part, Exhibit):
+            elif isinstance(part, FigureSpec):
                 yield part
 
     return {figure.name: figure for section in SECTIONS for figure in within(section.parts(results))}

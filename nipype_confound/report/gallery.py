@@ -19,8 +19,8 @@ from nipype_confound.plotting.predictions import (
     plot_predictions,
     plot_roc,
 )
-from nipype_confound.plotting.style import MOST_POINTS, MOST_ROWS, height_of, row_name
-from nipype_confound.plotting.svg import Exhibit, Plot
+from nipype_confound.plotting.style import MOST_POINTS, MOST_ROWS, row_label, rows_height
+from nipype_confound.plotting.svg import FigureSpec, Plot
 from nipype_confound.report import reading
 from nipype_confound.results import ResultData
 
@@ -28,7 +28,7 @@ _MOST_CONFOUNDS, _MOST_PANELS = 5, 12
 _ARROWS = "Any arrow marks a value off the axis."
 
 
-def about_the_comparison(results: ResultData) -> Iterator[Exhibit]:
+def about_the_comparison(results: ResultData) -> Iterator[FigureSpec]:
     if results.metrics.empty:
         return
     metric, is_experiment = reading.headline(results), reading.is_bias_experiment(results)
@@ -43,22 +43,22 @@ def about_the_comparison(results: ResultData) -> Iterator[Exhibit]:
         )
     if reading.recommended_strategy(results):
         caption += f" Shading marks the {noun} to report."
-    yield Exhibit("scores", f"{caption} {_ARROWS}", plots, _strategies_height(results))
+    yield FigureSpec("scores", f"{caption} {_ARROWS}", plots, _strategies_height(results))
 
 
-def about_the_sample(results: ResultData) -> Iterator[Exhibit]:
+def about_the_sample(results: ResultData) -> Iterator[FigureSpec]:
     target = results.cohort.target
     for number, confound, which in _shown_confounds(results):
         plots: list[Plot] = [partial(sample.plot_target_by_confound, confound=confound.name)]
         if reading.is_bias_experiment(results) and not results.is_outside:
             plots = [_titled(plots[0], "whole cohort"), *_by_condition(results, plots[0])]
-        note = sample.pairing_of(confound, target).note or _dots(results)
+        note = sample.pair_plot(confound, target).note or _dots(results)
         caption = f"How {target.name} varies with {which}. {note}"
-        height = height_of(sample.n_rows_for(confound, target))
-        yield Exhibit(f"target_by_confound_{number}", caption, plots, height, columns=3, shared="xy")
+        height = rows_height(sample.pair_plot_rows(confound, target))
+        yield FigureSpec(f"target_by_confound_{number}", caption, plots, height, columns=3, shared="xy")
 
 
-def about_the_weights(results: ResultData) -> Iterator[Exhibit]:
+def about_the_weights(results: ResultData) -> Iterator[FigureSpec]:
     tables = results.table_names
     if "balance" in tables:
         n_rows = len(results.balance.drop_duplicates(["confound", "level"]))
@@ -67,32 +67,34 @@ def about_the_weights(results: ResultData) -> Iterator[Exhibit]:
             "before and after weighting. Each tick is one training set, and the marker is their mean. A "
             "level is compared with all other levels, and (r) marks a correlation. Values below the solid "
             "line, at 0.1, are usually called balanced."
-        ) + f" The {MOST_ROWS} least balanced are shown." * (n_rows > MOST_ROWS)
-        yield Exhibit("balance", caption, [sample.plot_balance], height_of(min(n_rows, MOST_ROWS)))
+        )
+        if n_rows > MOST_ROWS:
+            caption += f" The {MOST_ROWS} least balanced are shown."
+        yield FigureSpec("balance", caption, [sample.plot_balance], rows_height(min(n_rows, MOST_ROWS)))
     if "weights" in tables:
         caption = (
             f"The weights that make the first {_first_condition(results)}training set resemble the "
             f"population. Only strategies that weight their subjects train with them. {_dots(results)}"
         )
-        yield Exhibit("weights", caption, [sample.plot_weights], 2.6)
+        yield FigureSpec("weights", caption, [sample.plot_weights], 2.6)
 
 
-def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
+def about_the_predictions(results: ResultData) -> Iterator[FigureSpec]:
     if results.metrics.empty:
         return
     names, after = reading.strategies(results)[:_MOST_PANELS], _after(results)
-    first = f" The first {_MOST_PANELS} are shown." * (names != reading.strategies(results))
+    first = f" The first {_MOST_PANELS} are shown." if names != reading.strategies(results) else ""
     columns = 2 if len(names) == 4 else 3
     if "auc" in set(results.metrics["metric"]):
         caption = (
             f"ROC curves on the test subjects as sampled{after}. They use the pairs of subjects that the AUC "
             "compares. The dashed line is chance."
         )
-        yield Exhibit("roc", caption, [plot_roc], 4)
+        yield FigureSpec("roc", caption, [plot_roc], 4)
     if not kind_of(results.cohort).gives_probabilities:
         plots = [partial(_predictions, strategy=name, with_legend=name == names[0]) for name in names]
         caption = f"Predicted against observed{after}. On the line, the two are equal. {_dots(results)}"
-        yield Exhibit("predictions", caption + first, plots, 2.3, columns, shared="xy")
+        yield FigureSpec("predictions", caption + first, plots, 2.3, columns, shared="xy")
     caption = (
         f"Calibration on the test subjects as sampled{after}. Subjects with like predictions are grouped, "
         "and each group's mean outcome is drawn with its 95% interval. On the dashed line, a prediction can "
@@ -100,12 +102,12 @@ def about_the_predictions(results: ResultData) -> Iterator[Exhibit]:
     )
     if results.is_outside and len(names) > 1:
         plots = [partial(_calibration, strategy=name, with_legend=name == names[0]) for name in names]
-        yield Exhibit("calibration", caption + first, plots, 2.3, columns, shared="xy")
+        yield FigureSpec("calibration", caption + first, plots, 2.3, columns, shared="xy")
     else:
-        yield Exhibit("calibration", caption, [plot_calibration], 3.6)
+        yield FigureSpec("calibration", caption, [plot_calibration], 3.6)
 
 
-def about_the_confusion(results: ResultData) -> Iterator[Exhibit]:
+def about_the_confusion(results: ResultData) -> Iterator[FigureSpec]:
     if "confusion" in results.table_names:
         after = _after(results)
         caption = (
@@ -115,10 +117,12 @@ def about_the_confusion(results: ResultData) -> Iterator[Exhibit]:
         panels = [partial(plot_confusion, strategy=name) for name in reading.chosen_strategies(results)]
         classes = results.cohort.target.levels
         slanted_names = 0.05 * min(max(map(len, classes)), 18)
-        yield Exhibit("confusion", caption, panels, max(1.7, height_of(1.5 * len(classes))) + slanted_names)
+        yield FigureSpec(
+            "confusion", caption, panels, max(1.7, rows_height(1.5 * len(classes))) + slanted_names
+        )
 
 
-def about_chance(results: ResultData) -> Iterator[Exhibit]:
+def about_chance(results: ResultData) -> Iterator[FigureSpec]:
     if "nulls" in results.table_names:
         caption = (
             "The permutation test. Histograms show the scores after shuffling the targets in a way that "
@@ -126,10 +130,10 @@ def about_chance(results: ResultData) -> Iterator[Exhibit]:
             f"These p-values are uncorrected. {_ARROWS}"
         )
         plots = _by_condition(results, scores.plot_nulls)
-        yield Exhibit("nulls", caption, plots, _strategies_height(results), shared="xy")
+        yield FigureSpec("nulls", caption, plots, _strategies_height(results), shared="xy")
 
 
-def about_the_power(results: ResultData) -> Iterator[Exhibit]:
+def about_the_power(results: ResultData) -> Iterator[FigureSpec]:
     tables = results.table_names
     for name, caption in (
         (
@@ -142,16 +146,16 @@ def about_the_power(results: ResultData) -> Iterator[Exhibit]:
         if name in tables:
             table = results.table(name).head(MOST_ROWS)
             plot = partial(_of_table, power.plot_confounding_power, table)
-            yield Exhibit(name, caption, [plot], height_of(2 * len(table)))
+            yield FigureSpec(name, caption, [plot], rows_height(2 * len(table)))
     if "power_by_distance" in tables:
         caption = "Confounding power of a continuous variable, as the two compared intervals move apart."
-        yield Exhibit("power_by_distance", caption, [power.plot_power_by_distance], 3)
+        yield FigureSpec("power_by_distance", caption, [power.plot_power_by_distance], 3)
     if "auc_by_bias" in tables:
         caption = "The AUC as the training set grows more biased. The gap between the curves is the harm."
-        yield Exhibit("auc_by_bias", caption, [power.plot_auc_by_bias], 3)
+        yield FigureSpec("auc_by_bias", caption, [power.plot_auc_by_bias], 3)
 
 
-def about_the_levels(results: ResultData, of_the_site: bool) -> Iterator[Exhibit]:
+def about_the_levels(results: ResultData, of_the_site: bool) -> Iterator[FigureSpec]:
     """The site's figure, or the other confounds'."""
     if results.metrics.empty:
         return
@@ -169,7 +173,7 @@ def about_the_levels(results: ResultData, of_the_site: bool) -> Iterator[Exhibit
             )
             plots = _by_condition(results, partial(scores.plot_signed_differences, confound=confound.name))
             height = _strategies_height(results)
-            yield Exhibit(f"signed_differences_{number}", caption, plots, height, shared="xy")
+            yield FigureSpec(f"signed_differences_{number}", caption, plots, height, shared="xy")
         elif metric in defined:
             names = reading.chosen_strategies(results)
             caption = (
@@ -179,19 +183,19 @@ def about_the_levels(results: ResultData, of_the_site: bool) -> Iterator[Exhibit
             )
             height = scores.levels_height(n_levels, len(names))
             plot = partial(scores.plot_scores_by_level, confound=confound.name)
-            yield Exhibit(f"scores_by_level_{number}", caption, [plot], height)
+            yield FigureSpec(f"scores_by_level_{number}", caption, [plot], height)
 
 
 def _shown_confounds(results: ResultData) -> Iterator[tuple[int, Variable, str]]:
     """Those most associated with the target. File names use their place among the confounds, from 1."""
     for confound in reading.ranked_confounds(results)[:_MOST_CONFOUNDS]:
-        cut = f" (its {MOST_ROWS} largest levels)" * (len(confound.levels) > MOST_ROWS)
+        cut = f" (its {MOST_ROWS} largest levels)" if len(confound.levels) > MOST_ROWS else ""
         yield results.cohort.confounds.index(confound) + 1, confound, confound.name + cut
 
 
 def _dots(results: ResultData) -> str:
     thinned = f" Beyond {MOST_POINTS:,}, a random sample and the extremes are drawn."
-    return "Each dot is a subject." + thinned * (len(results.cohort) > MOST_POINTS)
+    return "Each dot is a subject." + (thinned if len(results.cohort) > MOST_POINTS else "")
 
 
 def _by_condition(results: ResultData, plot: Plot) -> list[Plot]:
@@ -222,7 +226,7 @@ def _calibration(results: ResultData, strategy: str, with_legend: bool, ax: Axes
     legend = plot_calibration(results, strategies=[strategy], ax=ax).get_legend()
     if legend and not (with_legend and results.cohort.target.output_levels):
         legend.remove()
-    ax.set_title(row_name(strategy))
+    ax.set_title(row_label(strategy))
     return ax
 
 
@@ -231,24 +235,24 @@ def _of_table(plot: Plot, table: pd.DataFrame, results: ResultData, ax: Axes) ->
 
 
 def _after(results: ResultData) -> str:
-    return " after biased training" * reading.is_bias_experiment(results)
+    return " after biased training" if reading.is_bias_experiment(results) else ""
 
 
 def _first_condition(results: ResultData) -> str:
-    return "biased " * reading.is_bias_experiment(results)
+    return "biased " if reading.is_bias_experiment(results) else ""
 
 
 def _strategies_height(results: ResultData) -> float:
-    return height_of(1.45 * len(reading.strategies(results)))
+    return rows_height(1.45 * len(reading.strategies(results)))
 
 
-def about_the_local_subjects(done: Any) -> Iterator[Exhibit]:
+def about_the_local_subjects(done: Any) -> Iterator[FigureSpec]:
     if done.curve.empty:
         return
     caption = "Each local subject's prediction, before adapting and after adapting to the others."
-    yield Exhibit("local_predictions", caption, [plot_local_predictions], 3.4)
+    yield FigureSpec("local_predictions", caption, [plot_local_predictions], 3.4)
     caption = (
         "The error against the number of local subjects: the model is adapted to a random few, and tested on "
         "the rest. If the curve still falls at its end, more subjects would help."
     )
-    yield Exhibit("local_curve", caption, [plot_local_curve], 3.0)
+    yield FigureSpec("local_curve", caption, [plot_local_curve], 3.0)

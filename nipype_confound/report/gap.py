@@ -20,7 +20,7 @@ def about_the_gap(results: ResultData) -> Iterator[Any]:
     if (strategy := gap_strategy(results)) is None:
         return
     from nipype_confound.plotting.predictions import plot_gap
-    from nipype_confound.plotting.svg import Exhibit
+    from nipype_confound.plotting.svg import FigureSpec
 
     yield from gap_answers(results)
     if "group_gaps" in results.tables:
@@ -28,7 +28,7 @@ def about_the_gap(results: ResultData) -> Iterator[Any]:
     elif groups_of(results.cohort) is None:
         yield Prose("No groups were compared. Name them with --gap-by, or train on one with --train-on.")
     yield Prose(_bias(results, strategy))
-    yield Exhibit(
+    yield FigureSpec(
         "gap",
         f"The gap of {strategy} against the true {results.cohort.target.name}, before and after correction. "
         "Each line is a straight fit to one group.",

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from nipype_confound.plotting import style
-from nipype_confound.plotting.svg import Exhibit
+from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report import contents, glossary, page, reading
 from nipype_confound.report.answers import overview
 from nipype_confound.report.contents import Section
@@ -44,7 +44,7 @@ def write_page(
     """Write any page in the report's form. The sections' sources and figures are called with `subject`."""
     (folder / "figures").mkdir(parents=True, exist_ok=True)
 
-    def draw(figure: Exhibit) -> bytes:
+    def draw(figure: FigureSpec) -> bytes:
         svg = (drawn or {}).get(figure.name) or figure.svg(subject)
         (folder / "figures" / f"{figure.name}.svg").write_bytes(svg)
         return svg
@@ -57,7 +57,7 @@ def write_page(
         sections=page.assembled(sections, subject, terms, draw, subtitle),
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
-        dark=style.IN_THE_DARK,
+        dark=style.DARK_MODE,
         **marks,
     )
     (folder / "report.html").write_text(text, encoding="utf-8")
@@ -88,7 +88,9 @@ def render(template: str, **values: Any) -> str:
 
 def _marks(results: ResultData) -> dict[str, Any]:
     """What sets a strategy's row in a table apart."""
-    colours = {name: colour for name, (colour, _) in style.looks(reading.strategies(results)).items()}
+    colours = {
+        name: colour for name, (colour, _) in style.strategy_styles(reading.strategies(results)).items()
+    }
     return {"colours": colours, "recommended": reading.recommended_strategy(results)}
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.options.strategies import STRATEGIES
-from nipype_confound.plotting.atlas_lookup import Anatomy, OnCortex
-from nipype_confound.plotting.brains import anatomy_in, brain_height, plot_brain
+from nipype_confound.plotting.atlas_lookup import Anatomy, SurfacePlacement
+from nipype_confound.plotting.brains import block_anatomy, brain_height, plot_brain
 from nipype_confound.plotting.map_values import ALPHA, KINDS, Maps, distinct_maps
 from nipype_confound.plotting.maps import MOST_REGIONS, VIEWS, plot_pattern
-from nipype_confound.plotting.svg import Exhibit
+from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report import reading
 from nipype_confound.report.parts import Bullets, Fold, Prose, TextTable
 from nipype_confound.report.wording import counted, number, series
@@ -49,7 +49,7 @@ class _Subset:
         return {"condition": self.condition, "block": self.block, "level": self.level}
 
 
-def about_the_maps(results: ResultData) -> Iterator[Prose | Bullets | TextTable | Exhibit | Fold]:
+def about_the_maps(results: ResultData) -> Iterator[Prose | Bullets | TextTable | FigureSpec | Fold]:
     """The leading and the recommended model in the first condition, then every strategy folded away."""
     if not reading.mapped_strategies(results) or results.space is None:
         return
@@ -63,7 +63,7 @@ def about_the_maps(results: ResultData) -> Iterator[Prose | Bullets | TextTable 
     for subset in first:
         yield from _brains(results, subset, shown)
         yield from _strongest(results, subset, shown)
-    compared = [exhibit for subset in subsets for exhibit in _comparisons(results, subset, list(alike))]
+    compared = [figure for subset in subsets for figure in _comparisons(results, subset, list(alike))]
     yield Fold("Every strategy's patterns and weights", [Prose(_WEIGHTS), *compared])
 
 
@@ -84,7 +84,7 @@ def methods_sentences(results: ResultData, options: Mapping[str, Any]) -> Iterat
 
 def _subsets(results: ResultData, space: FeatureSpace) -> Iterator[_Subset]:
     parts, levels = space.parts(), results.cohort.target.output_levels
-    anatomies = {block: anatomy_in(results, part) for block, part in parts.items()}
+    anatomies = {block: block_anatomy(results, part) for block, part in parts.items()}
     for condition, (place, block), (code, level) in product(
         reading.conditions(results), enumerate(parts, 1), enumerate(levels or [None])
     ):
@@ -149,12 +149,12 @@ def _why_identical(alike: Mapping[str, Sequence[str]]) -> Iterator[str]:
             yield f"The maps of {name} are identical to those of {first}, so they are drawn once: {reason}."
 
 
-def _brains(results: ResultData, subset: _Subset, shown: list[str]) -> Iterator[Exhibit]:
+def _brains(results: ResultData, subset: _Subset, shown: list[str]) -> Iterator[FigureSpec]:
     """The measures with the strongest patterns come first."""
     salience = Maps.of(results, "", "pattern", shown, **subset.chosen).salience
     by_measure = {each.measure: each for each in subset.anatomy.placements[::-1]}
     placements = sorted(by_measure.values(), key=lambda each: -salience[each.shown].max())
-    on_cortex = [each for each in placements if isinstance(each, OnCortex)]
+    on_cortex = [each for each in placements if isinstance(each, SurfacePlacement)]
     drawn = on_cortex[:_MOST_BRAINS] + [each for each in placements if each not in on_cortex][:1]
     has_partial, names = "partial_map" in results.maps, set()
     for place, placement in enumerate(drawn):
@@ -172,12 +172,12 @@ def _brains(results: ResultData, subset: _Subset, shown: list[str]) -> Iterator[
         if placement is drawn[-1] and (spare := [each.measure for each in placements if each not in drawn]):
             caption += f" plot_brain draws the other measures: {series(spare)}."
         plot = partial(plot_brain, strategies=shown, measure=placement.measure, **subset.chosen)
-        yield Exhibit(name, caption, [plot], brain_height(placement, len(shown) + has_partial, _WIDTH))
+        yield FigureSpec(name, caption, [plot], brain_height(placement, len(shown) + has_partial, _WIDTH))
 
 
 def _strongest(
     results: ResultData, subset: _Subset, shown: list[str]
-) -> Iterator[Exhibit | TextTable | Fold]:
+) -> Iterator[FigureSpec | TextTable | Fold]:
     n_named = min(len(subset.space.names), MOST_REGIONS)
     for place, name in enumerate(shown):
         peaks = _peaks(results, subset, name, n_named or _MOST_PEAKS)
@@ -192,7 +192,7 @@ def _strongest(
         caption += " Their p-values are corrected for all the features." * _is_tested(results)
         plot = partial(plot_pattern, strategy=name, **subset.chosen)
         file_name = f"pattern_{subset.suffix}" + f"_{name}" * bool(place)
-        yield Exhibit(file_name, caption, [plot], 0.7 + 0.17 * max(n_named, 4))
+        yield FigureSpec(file_name, caption, [plot], 0.7 + 0.17 * max(n_named, 4))
         if peaks:
             yield Fold("The same as a table", peaks)
 
@@ -230,7 +230,7 @@ def _peaks(results: ResultData, subset: _Subset, strategy: str, most: int) -> li
     return [TextTable.of(caption, columns, note=f"{note} group/peaks.tsv has every strategy's.")]
 
 
-def _comparisons(results: ResultData, subset: _Subset, distinct: list[str]) -> Iterator[Exhibit]:
+def _comparisons(results: ResultData, subset: _Subset, distinct: list[str]) -> Iterator[FigureSpec]:
     mapped = {kind: set(reading.mapped_strategies(results, kind)) for kind in KINDS}
     caption = "Patterns and weights" if mapped["weight"] else "Patterns"
     caption += f", averaged over the splits{subset.which}."
@@ -240,4 +240,4 @@ def _comparisons(results: ResultData, subset: _Subset, distinct: list[str]) -> I
         plots = [partial(view.plot, kind=kind, **subset.chosen) for kind in KINDS if mapped[kind]]
         note = view.note + unweighted * (mapped["weight"] != mapped["pattern"])
         height = view.height(len(distinct), len(subset.space.labels))
-        yield Exhibit(f"{name}_{subset.suffix}", f"{caption} {note}", plots, height, shared=view.shared)
+        yield FigureSpec(f"{name}_{subset.suffix}", f"{caption} {note}", plots, height, shared=view.shared)

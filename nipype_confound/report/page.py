@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 from markupsafe import Markup
 
-from nipype_confound.plotting.svg import Exhibit, Panel
+from nipype_confound.plotting.svg import FigureSpec, Panel
 from nipype_confound.report.contents import Part, Section
 from nipype_confound.report.glossary import Term, Unexplained
 from nipype_confound.report.parts import Fold, TextTable
@@ -102,7 +102,7 @@ def assembled(
     sections: Sequence[Section],
     subject: Any,
     terms: Iterable[Term],
-    draw: Callable[[Exhibit], bytes | None],
+    draw: Callable[[FigureSpec], bytes | None],
     subtitle: str,
 ) -> dict[str, list[Block]]:
     """Each section's blocks, by heading. A figure that `draw` declines is left out, but keeps its number."""
@@ -114,7 +114,7 @@ def assembled(
                 met = unexplained.met_in(part.summary)
                 if inner := list(blocks(part.parts, Unexplained(unexplained.terms))):
                     yield Block(part, met, inner=inner)
-            elif isinstance(part, Exhibit):
+            elif isinstance(part, FigureSpec):
                 numbers["figures"] += 1
                 if svg := draw(part):
                     picture = Picture(part.name, part.caption, svg)

@@ -10,8 +10,8 @@ from support.brains import table_of, without_freesurfer
 
 from nipype_confound import InputError
 from nipype_confound.plotting import atlases, fsaverage
-from nipype_confound.plotting.atlas_lookup import Sources, anatomy_of
-from nipype_confound.plotting.atlases import Reading, read_name
+from nipype_confound.plotting.atlas_lookup import AtlasSources, locate_features
+from nipype_confound.plotting.atlases import RegionName, parse_region_name
 from nipype_confound.spaces import SurfaceAtlasSpace, SurfaceSpace
 from nipype_confound.spaces.mesh import Mesh
 
@@ -44,7 +44,7 @@ def regions_in(labels, atlas):
 
 
 def placed(names, *annot):
-    return anatomy_of(table_of(names), Sources([str(path) for path in annot]))
+    return locate_features(table_of(names), AtlasSources([str(path) for path in annot]))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def placed(names, *annot):
 )
 def test_a_name_is_read_by_whole_words(name, expected):
     known = "precuneus cuneus supramarginal superiorfrontal lingual thalamus lateralventricle hippocampus"
-    assert read_name(name, known.split()) == (expected and Reading(*expected))
+    assert parse_region_name(name, known.split()) == (expected and RegionName(*expected))
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,9 @@ def test_bad_labels_are_refused_with_the_cause(labels, tmp_path):
 
 def vertices_with(mean, sides=("L", "R")):
     mesh = Mesh(sides, (len(mean) // len(sides),) * len(sides), ".mgh")
-    return anatomy_of(SurfaceSpace(np.arange(len(mean)), mesh.geometry(), {"mean": mean}), Sources())
+    return locate_features(
+        SurfaceSpace(np.arange(len(mean)), mesh.geometry(), {"mean": mean}), AtlasSources()
+    )
 
 
 def test_real_fsaverage_is_drawn_and_fs_lr_of_the_same_size_is_not(shared):
@@ -192,4 +194,4 @@ def test_a_surface_atlas_brings_its_own_regions():
     space = SurfaceAtlasSpace(
         np.array(["back", "front"], object), Mesh(("L",), (10_242,), ".mgh").geometry(), arrays
     )
-    np.testing.assert_array_equal(anatomy_of(space, Sources()).placements[0].features["L"], regions)
+    np.testing.assert_array_equal(locate_features(space, AtlasSources()).placements[0].features["L"], regions)

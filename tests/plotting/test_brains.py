@@ -12,7 +12,7 @@ from support.brains import table_of, with_maps, without_freesurfer
 
 from nipype_confound import InputError, plotting
 from nipype_confound.plotting.atlases import desikan_killiany
-from nipype_confound.plotting.svg import Exhibit
+from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report.maps import about_the_maps
 from nipype_confound.report.parts import Bullets, Fold, TextTable
 from nipype_confound.spaces import VolumeSpace
@@ -158,7 +158,7 @@ def test_identical_maps_are_drawn_once_and_explained(three_models):
 def test_the_report_has_a_brain_for_each_measure_and_a_table(three_models):
     parts = list(about_the_maps(three_models))
     folded = [each for part in parts if isinstance(part, Fold) for each in part.parts]
-    names = [part.name for part in [*parts, *folded] if isinstance(part, Exhibit)]
+    names = [part.name for part in [*parts, *folded] if isinstance(part, FigureSpec)]
     assert names[:3] == ["brain_observed_thickness", "brain_observed_subcortex", "pattern_observed"]
     assert names[-1] == "regions_observed"
     table = next(part for part in folded if isinstance(part, TextTable))
@@ -171,16 +171,16 @@ def test_a_model_without_weights_keeps_its_patterns(three_models):
     curved = replace(
         three_models, maps=three_models.maps.assign(weight_map=weights.where(weights.strategy == "adjusted"))
     )
-    exhibit = list(about_the_maps(curved))[-1].parts[-1]
-    assert "no weight map" in exhibit.caption
-    assert [drawn(plot, curved).images[0].get_array().shape[1] for plot in exhibit.plots] == [2, 1]
+    figure = list(about_the_maps(curved))[-1].parts[-1]
+    assert "no weight map" in figure.caption
+    assert [drawn(plot, curved).images[0].get_array().shape[1] for plot in figure.plots] == [2, 1]
 
 
 def test_labels_that_have_gone_leave_a_note(validated, tmp_path):
     results = only(validated, NAMES[0], annot=[str(tmp_path / "lh.gone.annot")])
     parts = list(about_the_maps(results))
     assert "lh.gone.annot" in next(part for part in parts if isinstance(part, Bullets)).items[0]
-    assert "brain_observed_thickness" in [part.name for part in parts if isinstance(part, Exhibit)]
+    assert "brain_observed_thickness" in [part.name for part in parts if isinstance(part, FigureSpec)]
 
 
 def test_asking_for_what_is_not_there_says_what_is(validated, three_models):

@@ -14,7 +14,7 @@ from support.report_cohorts import SCRIPT, SITE, with_map
 from nipype_confound import InputError, plotting
 from nipype_confound.options.strategies import STRATEGIES
 from nipype_confound.plotting import scores, style
-from nipype_confound.plotting.predictions import binned_outcomes
+from nipype_confound.plotting.predictions import calibration_bins
 from nipype_confound.spaces import SurfaceSpace, TableSpace
 from nipype_confound.spaces.mesh import Mesh
 
@@ -115,7 +115,7 @@ def test_predictions_keep_each_subject_whole(validated):
 
 def test_a_biobank_is_thinned_but_keeps_its_extremes():
     values = np.random.default_rng(0).normal(size=50_000)
-    shown = style.dots(Figure().subplots(), values, values).get_ydata()
+    shown = style.scatter_subjects(Figure().subplots(), values, values).get_ydata()
     assert len(shown) <= style.MOST_POINTS
     assert (shown.min(), shown.max()) == (values.min(), values.max())
 
@@ -186,18 +186,18 @@ def test_calibration_agrees_with_scikit_learn_and_scipy():
     rng = np.random.default_rng(0)
     predicted, units = rng.uniform(size=400), np.arange(400)
     observed = 1.0 * (rng.uniform(size=400) < predicted**2)
-    bins = binned_outcomes(predicted, observed, units, True)
+    bins = calibration_bins(predicted, observed, units, True)
     expected = calibration_curve(observed, predicted, n_bins=5, strategy="quantile")
     np.testing.assert_allclose(bins[["observed", "predicted"]].T, expected)
     wilson = binomtest(round(80 * expected[0][2]), 80).proportion_ci(method="wilson")
     np.testing.assert_allclose(bins.loc[2, ["low", "high"]], wilson)
-    twice = binned_outcomes(*(np.tile(each, 2) for each in (predicted, observed, units)), True)
+    twice = calibration_bins(*(np.tile(each, 2) for each in (predicted, observed, units)), True)
     np.testing.assert_allclose(twice, bins)
 
     values = rng.normal(size=400)
     student = ttest_1samp(values[np.argsort(predicted)[:80]], 0).confidence_interval()
     np.testing.assert_allclose(
-        binned_outcomes(predicted, values, units, False).loc[0, ["low", "high"]], student
+        calibration_bins(predicted, values, units, False).loc[0, ["low", "high"]], student
     )
 
 
@@ -210,7 +210,7 @@ def test_the_calibration_plot_has_predictions_across_and_outcomes_up(validated):
 @pytest.mark.parametrize("ends", [(0, 1), (1.50e6, 1.51e6), (-3e-7, 2e-7), (4e9, 9e10)])
 @pytest.mark.parametrize("inches", [2.5, 4], ids=["a third of a page", "one column"])
 def test_tick_labels_are_whole_numbers_and_never_touch(ends, inches):
-    ax = style.axes(Figure((inches, 2)).subplots())
+    ax = style.prepare_axes(Figure((inches, 2)).subplots())
     ax.set_xlim(ends)
     labels = ax.get_xticklabels()
     values = [float(label.get_text().replace("\N{MINUS SIGN}", "-")) for label in labels]

@@ -12,7 +12,7 @@ from support.report_cohorts import SCRIPT, SITE
 
 from nipype_confound import load_results
 from nipype_confound.methods.evidence import association
-from nipype_confound.plotting.svg import Exhibit
+from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report import cohort, contents, page
 from nipype_confound.report.contents import Section
 from nipype_confound.report.glossary import Term
@@ -163,5 +163,5 @@ def test_an_estimator_is_named_without_its_code():
 
 def test_a_backend_that_starts_while_a_figure_is_drawn_stays_interactive():
     with matplotlib.rc_context({"interactive": False, "font.size": 20}):
-        Exhibit("any", "", [lambda _, ax: matplotlib.interactive(True)], 1).svg(None)
+        FigureSpec("any", "", [lambda _, ax: matplotlib.interactive(True)], 1).svg(None)
         assert (matplotlib.is_interactive(), matplotlib.rcParams["font.size"]) == (True, 20)

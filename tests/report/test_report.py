@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from support.report_cohorts import SCRIPT, SITE, tables
 
 from nipype_confound import run_analysis, run_audit, run_power
-from nipype_confound.plotting.style import row_name
+from nipype_confound.plotting.style import row_label
 from nipype_confound.report.html import write_report
 from nipype_confound.report.notebook import confound_report
 from nipype_confound.report.paragraph import methods_paragraph
@@ -46,7 +46,7 @@ def test_users_text_stays_text(folder, validated):
         assert "Simulated &lt;b&gt;cohort" in html
         assert not re.search("<script>doc|<b>|<img src=x|\x1b", html)
     labels = set(ElementTree.parse(folder / "figures" / "target_by_confound_1.svg").getroot().itertext())
-    assert {row_name(SCRIPT), SITE, r"\x1b[2JNorth"} <= labels
+    assert {row_label(SCRIPT), SITE, r"\x1b[2JNorth"} <= labels
 
 
 def test_only_the_cited_works_are_listed(folder):
@@ -117,7 +117,7 @@ def test_in_a_browser(folder, program):
         assert complaints == []
 
         page.goto((folder / "figures" / "target_by_confound_1.svg").as_uri())
-        assert row_name(SCRIPT) in page.locator("text").all_text_contents()
+        assert row_label(SCRIPT) in page.locator("text").all_text_contents()
         assert page.locator("script").count() == 0
 
         page.goto("about:blank")
