@@ -10,7 +10,7 @@ from typing import Unpack
 import pandas as pd
 
 from nipype_confound.api.speaking import say
-from nipype_confound.execution.nodes import explained
+from nipype_confound.execution.nodes import Failure
 from nipype_confound.execution.resources import unsized_budget
 from nipype_confound.execution.runner import INPUTS_FOLDER, WORKFLOW_NAME, execute, work_folder
 from nipype_confound.interfaces.outside import record_of, staged
@@ -89,7 +89,7 @@ def _scored(outside: Outside, settings: Settings, out_dir: str | None) -> Result
             (work_dir / INPUTS_FOLDER).mkdir(exist_ok=True)
             files = staged(outside, work_dir / INPUTS_FOLDER)
         except OSError as error:
-            raise explained(f"OSError: {error}", work_dir) from error
+            raise Failure.of(error).to_error(work_dir) from error
         workflow.get_node("inputnode").inputs.trait_set(**files, record=json.dumps(record))
         folder = work_dir / WORKFLOW_NAME / "analysis_wf"
         execute(workflow, resources, work_dir, last=folder / ("write" if out_dir else "collect"))

@@ -47,7 +47,13 @@ class MultiProc(Scheduler):
 
     @contextmanager
     def session(self, nodes: list[Job]) -> Iterator[None]:
-        """Kill the workers on leaving the block. See `Scheduler.session`."""
+        """Open a block at whose end the workers are killed.
+
+        Parameters
+        ----------
+        nodes : list of Job
+            Those that may be started in the block.
+        """
         self._nodes = nodes
         # An interface names the slow modules that it imports as it runs, for workers to import while idle.
         late = (name for node in nodes for name in getattr(node.interface, "late_imports", ()))
@@ -56,7 +62,20 @@ class MultiProc(Scheduler):
             yield
 
     def start(self, node: Job, after: Collection[Job]) -> bool:
-        """Send a node to an idle worker, if it fits beside those that run. See `Scheduler.start`."""
+        """Send a node to an idle worker, if its inputs are ready and it fits beside those that run.
+
+        Parameters
+        ----------
+        node : Job
+            The node.
+        after : collection of Job
+            The nodes that it must follow, which are still under way.
+
+        Returns
+        -------
+        bool
+            Whether it was started.
+        """
         together = [node, *self._running.values()]
         is_room = (
             sum(each.n_procs for each in together) <= self.plugin_args["n_procs"]
@@ -73,7 +92,13 @@ class MultiProc(Scheduler):
         return True
 
     def finished(self) -> list[Job]:
-        """Wait up to a second for the workers' answers. See `Scheduler.finished`."""
+        """Wait up to a second for the workers' answers.
+
+        Returns
+        -------
+        list of Job
+            The nodes that have ended since the last call.
+        """
         answered = wait(list(self._running), timeout=1)
         # The children of a dead worker can hold its connection open.
         if not answered and not all(_is_alive(self._workers[busy]) for busy in self._running):

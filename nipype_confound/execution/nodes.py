@@ -380,11 +380,6 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__context__
 
 
-def explained(message: str, work_dir: Path) -> BaseException:
-    """Make the error that the user sees for a file that could not be written."""
-    return Failure.of(OSError(message)).to_error(work_dir)
-
-
 def _record_files(folder: Path) -> None:
     """Save each file's size and checksum. Nipype's own records start with an underscore, and are left out."""
     files = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}

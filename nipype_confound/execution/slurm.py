@@ -211,7 +211,13 @@ class Slurm(Scheduler):
 
     @contextmanager
     def session(self, nodes: list[Job]) -> Iterator[None]:
-        """Cancel an earlier run's jobs on entering, and this run's on leaving. See `Scheduler.session`."""
+        """Open a block that cancels an earlier run's jobs at its start, and this run's at its end.
+
+        Parameters
+        ----------
+        nodes : list of Job
+            Those that may be started in the block.
+        """
         self._batch.mkdir(parents=True, exist_ok=True)
         self._cancel_orphans()
         self._polling.postpone()
@@ -221,7 +227,20 @@ class Slurm(Scheduler):
             self._cancel_ours()
 
     def start(self, node: Job, after: Collection[Job]) -> bool:
-        """Submit a node, unless the queue is full or Slurm has lately refused. See `Scheduler.start`."""
+        """Submit a node, unless the queue is full or Slurm has lately refused.
+
+        Parameters
+        ----------
+        node : Job
+            The node.
+        after : collection of Job
+            The nodes that it must follow, which are still under way.
+
+        Returns
+        -------
+        bool
+            Whether it was started.
+        """
         is_full = len(self._jobs) >= self.plugin_args["max_jobs"]
         if (after and not self.submits_ahead) or is_full or (self._refusals and not self._refusals.is_due):
             return False
@@ -245,7 +264,13 @@ class Slurm(Scheduler):
         return True
 
     def finished(self) -> list[Job]:
-        """Look for the files of ended jobs, and now and then ask Slurm. See `Scheduler.finished`."""
+        """Look for the files of ended jobs, and now and then ask Slurm about the others.
+
+        Returns
+        -------
+        list of Job
+            The nodes that have ended since the last call.
+        """
         time.sleep(_QUICKEST / 4)
         # Slurm is asked first, so that a job which it calls ended has already left its word.
         listed = self._poll() if self._jobs and self._polling.is_due else None
