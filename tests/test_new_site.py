@@ -113,6 +113,9 @@ def test_combat_learns_a_site_without_a_target_or_its_name(models, no_figures):
     assert "name the controls with --adjust-on" in " ".join(repr(done).split()) and done.scores.empty
     plain = predict(models / "combat.nc", unseen_level="average", **of(AT_D[30:]))
     assert abs(errors(predict("d.nc", **of(AT_D[30:], people))).mean()) < abs(errors(plain).mean())
+    pd.testing.assert_frame_equal(predict("d.nc", **of(AT_D)), predict("d.nc", **of(AT_D, people)))
+    with pytest.raises(InputError, match="come from 2 new ones: site D, E"):
+        predict("d.nc", **of(PEOPLE.index))
 
 
 def test_a_saved_combat_that_preserves_repeats_its_test_predictions(trained):

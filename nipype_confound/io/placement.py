@@ -32,12 +32,13 @@ def placed(subjects: NewSubjects, average: bool) -> Placement:
     unseen = sorted(set(labels[places == UNSEEN]) - {""})
     if not (places == UNSEEN).any():
         return Placement(places)
-    if "" in adapted and unseen:
+    if "" in adapted and len(unseen) == 1:
         is_local = (places == UNSEEN) & (labels != "")
-        warnings = (sites.one_calibration_for(column, unseen),) if len(unseen) > 1 else ()
         return Placement(
-            np.where(is_local, adapted[""], places), warnings, (sites.taken_as_local("", is_local.sum()),)
+            np.where(is_local, adapted[""], places), (), (sites.taken_as_local("", is_local.sum()),)
         )
+    if "" in adapted and not average:
+        raise sites.one_calibration_for(column, unseen)
     if average:
         return Placement(places, (sites.taken_as_average(column, unseen, model.target.is_categorical),))
     if adapted:

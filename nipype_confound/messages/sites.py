@@ -48,10 +48,11 @@ def taken_as_local(level: str, n_subjects: int) -> str:
     return f"Subjects taken to be from {site} that the model was adapted to: {n_subjects:,}."
 
 
-def one_calibration_for(column: str, levels: Iterable[str]) -> str:
-    return (
-        f"The model was adapted to one site, which had no name, and that serves {column} {listing(levels)} "
-        "alike. Adapt it to each, with the site in the local subjects' table."
+def one_calibration_for(column: str, levels: list[str]) -> InputError:
+    return InputError(
+        f"The model was adapted to one site, which had no name, and these subjects come from {len(levels)} "
+        f"new ones: {column} {listing(levels)}. Choose that site's subjects with --query, or adapt the model "
+        "to each, with the site in the local subjects' table."
     )
 
 
