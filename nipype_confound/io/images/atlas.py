@@ -34,7 +34,7 @@ _SPELLINGS = {
 _HEADINGS = {name for names in _SPELLINGS.values() for name in names}
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _WHOLE = r"\d+(?:\.0*)?"
-_GAP = r"[\s,;]+"
+_GAP = r"[\s,;|:=]+"
 _INDEX_FIRST = re.compile(rf"({_WHOLE}){_GAP}(.+)")
 _INDEX_LAST = re.compile(rf"(.+?){_GAP}({_WHOLE})")
 _KEY_AND_COLOUR = re.compile(r"\d+(\s+\d+){4}")
@@ -218,6 +218,8 @@ def _read_lines(lines: list[str], where: str) -> pd.DataFrame:
     if unread or not any(re.search(r"[^\W\d_]", name) or name.isdecimal() for name in table["name"]):
         example = f", such as '{tidy(unread[0])}'" if unread else ""
         raise InputError(f"{where} has lines that give no region's name in a known form{example}. {_ADVICE}")
+    if "index" not in table and all(re.search(r"[,;|]\S", line) for line in lines):
+        raise InputError(f"{where} has several cells on each line, and no header. {_ADVICE}")
     if "index" not in table and 2 * sum(map(bool, leading)) > len(lines):
         odd = lines[leading.index(None, 1)]
         raise InputError(f"{where} has no index at the start of the line '{odd}'. Mend or remove it.")

@@ -18,6 +18,7 @@ from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.tables import freesurfer
 from nipype_confound.io.tables.cells import (
     count,
+    fold,
     is_spoiled,
     missing_codes,
     not_a_number,
@@ -95,6 +96,7 @@ def read_features(
         kept = [i for i, parts in enumerate(used) if parts[0].label not in withheld]
         used, values = [used[i] for i in kept], values[:, kept]
     choice.explain([parts[0].label for parts in used])
+    _account_for_unused(roster, linked, {part.source.table for parts in used for part in parts}, reserved)
     by_block = groupby(used, lambda parts: parts[0].source.table.block)
     space = BlockSpace.of({block: _space(list(own)) for block, own in by_block})
     values = keep_complete(roster, linked, space.names, values[:, : len(used)])
@@ -143,6 +145,21 @@ def keep_complete(roster: Roster, linked: Sequence[Linked], labels: Array, value
         )
     roster.drop(unwanted, [reason(row) for row in np.flatnonzero(unwanted).tolist()])
     return values[~unwanted] if unwanted.any() else values
+
+
+def _account_for_unused(
+    roster: Roster, linked: Sequence[Linked], used: set[Table], reserved: Sequence[str]
+) -> None:
+    """A table may give no feature if it gives a variable, or if its numbers were left out by choice."""
+    variables = {fold(own) for name in reserved for own in (name, *roster.columns_behind(name))}
+    for source in linked:
+        table = source.table
+        if table in used or variables.intersection(map(fold, table.frame.columns)):
+            continue
+        columns = (cells for name, cells in table.frame.items() if name != source.id_column)
+        if not any(np.isfinite(table.notation.numbers(cells)).any() for cells in columns):
+            raise InputError(f"{table.name} has no column of numbers that could be a feature. Leave it out.")
+        roster.notes.append(f"No column of {table.name} is among the features.")
 
 
 def _space(features: Sequence[Sequence[_Part]]) -> FeatureSpace:

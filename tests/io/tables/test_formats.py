@@ -180,3 +180,12 @@ def test_a_table_may_have_lines_of_any_length(tmp_path, separator):
     wide.to_csv(path := tmp_path / "wide.txt", sep=separator)
     assert len(path.read_text().partition("\n")[0]) > 2**17
     np.testing.assert_array_equal(load(participants=people(), features=path, **MODEL).table[1], wide)
+
+
+def test_a_table_that_gives_no_feature_is_not_dropped(tmp_path):
+    labels = save(people()[["participant_id"]].assign(scanner="Prisma"), tmp_path / "labels.csv")
+    with pytest.raises(InputError, match=r"labels.csv has no column of numbers"):
+        load(participants=people(), features=[regions(), labels], **MODEL)
+    (regions() ** 2).add_prefix("area_").to_csv(areas := tmp_path / "areas.csv")
+    inputs = load(participants=people(), features=[regions(), areas], exclude_columns="area_*", **MODEL)
+    assert "No column of areas.csv is among the features." in inputs.cohort.notes
