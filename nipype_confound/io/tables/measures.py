@@ -150,15 +150,14 @@ def keep_complete(roster: Roster, linked: Sequence[Linked], labels: Array, value
 def _account_for_unused(
     roster: Roster, linked: Sequence[Linked], used: set[Table], reserved: Sequence[str]
 ) -> None:
-    """A table may give no feature if it gives a variable, or if its numbers were left out by choice."""
+    """A table may give no feature if it describes the subjects, or if its columns were left out by choice."""
     variables = {fold(own) for name in reserved for own in (name, *roster.columns_behind(name))}
     for source in linked:
         table = source.table
         if table in used or variables.intersection(map(fold, table.frame.columns)):
             continue
-        columns = (cells for name, cells in table.frame.items() if name != source.id_column)
-        if not any(np.isfinite(table.notation.numbers(cells)).any() for cells in columns):
-            raise InputError(f"{table.name} has no column of numbers that could be a feature. Leave it out.")
+        if table.frame.drop(columns=source.id_column).isna().all(axis=None):
+            raise InputError(f"{table.name} holds nothing but IDs. Fill it in, or leave it out.")
         roster.notes.append(f"No column of {table.name} is among the features.")
 
 

@@ -183,8 +183,8 @@ def test_a_table_may_have_lines_of_any_length(tmp_path, separator):
 
 
 def test_a_table_that_gives_no_feature_is_not_dropped(tmp_path):
-    labels = save(people()[["participant_id"]].assign(scanner="Prisma"), tmp_path / "labels.csv")
-    with pytest.raises(InputError, match=r"labels.csv has no column of numbers"):
+    labels = save(people()[["participant_id"]].assign(volume=np.nan), tmp_path / "labels.csv")
+    with pytest.raises(InputError, match=r"labels.csv holds nothing but IDs"):
         load(participants=people(), features=[regions(), labels], **MODEL)
     (regions() ** 2).add_prefix("area_").to_csv(areas := tmp_path / "areas.csv")
     inputs = load(participants=people(), features=[regions(), areas], exclude_columns="area_*", **MODEL)
