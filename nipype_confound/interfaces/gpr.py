@@ -12,21 +12,25 @@ import xarray as xr
 from nipype.interfaces.base import File, TraitedSpec, traits
 
 from nipype_confound.interfaces.base import labelled, option_traits
-from nipype_confound.interfaces.mapping import MAP_KINDS, SplitFit, kept_fit, mapped_back
+from nipype_confound.interfaces.mapping import MAP_KINDS, SplitFit, for_sharing, kept_fit, mapped_back
 from nipype_confound.interfaces.modelling import ModelInputSpec, ModelStep, StrategyFitter
 from nipype_confound.io.images.maps import write_map
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.messages import estimators
 from nipype_confound.methods.checks import check_gap
 from nipype_confound.methods.conformal import interval_columns
+from nipype_confound.methods.disclosure import HoldsSubjectsError
 from nipype_confound.methods.gap_comparison import compare_gaps, groups_of
 from nipype_confound.methods.models.candidates import LINEAR
 from nipype_confound.options.analysis import EvaluationOptions, GapOptions
+from nipype_confound.options.estimator import EstimatorOptions
 from nipype_confound.store.estimator import UnsavableError, types_to_trust
 from nipype_confound.store.fit import write_fit
 from nipype_confound.store.model import write_model
 
-_Options = option_traits(EvaluationOptions, GapOptions, only=["threshold", "gap"])
+_Options = option_traits(
+    EvaluationOptions, GapOptions, EstimatorOptions, only=["threshold", "gap", "save_subjects"]
+)
 
 
 class _WeightedGPRInputSpec(ModelInputSpec, _Options):  # type: ignore[misc, valid-type]
@@ -66,12 +70,12 @@ class WeightedGPR(ModelStep):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         fitter = replace(self._fitter(), gap=self.inputs.gap)
         study, name = fitter.study, fitter.name
-        saves = self.inputs.save_model
+        saves, may_hold = self.inputs.save_model, self.inputs.save_subjects
         if fitter.gap:
             check_gap(study.cohort, study.plan)
         splits = study.plan.fitted(saves)
         fitter = fitter.with_kernels(splits, folder)
-        fits = [kept_fit(fitter, split, saves and split is study.plan.final) for split in splits]
+        fits = [kept_fit(fitter, split, saves and split is study.plan.final, may_hold) for split in splits]
         prevalence = study.cohort.target.values[study.plan.final.train].mean()
         threshold = EvaluationOptions(threshold=self.inputs.threshold).cut(prevalence)
         maps, model = mapped_back(fitter, fits, threshold if saves else None)
@@ -79,6 +83,14 @@ class WeightedGPR(ModelStep):
         notes, warnings = [], [estimators.NOT_LINEAR] * _may_undo_adjustment(fitter, fits)
         if fitter.estimator is None and self.inputs.own_estimator() is not None:
             warnings.append(estimators.baseline_is_built_in(name))
+        withheld, own_space = fits[-1].withheld, space
+        if model and not may_hold:
+            try:
+                model, own_space = for_sharing(model, fitter)
+            except HoldsSubjectsError as error:
+                model, withheld = None, str(error)
+        if withheld:
+            warnings.append(estimators.holds_subjects(name, withheld))
         if model and model.predictor.takes_features:
             try:
                 if types := types_to_trust(model.predictor.readouts):
@@ -94,7 +106,7 @@ class WeightedGPR(ModelStep):
                 folder / "fit.nc", name, tables, maps, study.cohort, space, notes, warnings
             ),
             **{f"{kind}_table": str(path) for kind, path in written.items()},
-            "model_files": [write_model(folder / f"{name}.nc", model, space)] if model else [],
+            "model_files": [write_model(folder / f"{name}.nc", model, own_space)] if model else [],
             "map_files": [
                 str(path)
                 for label, values in _each_map(maps, list(study.plan.conditions))

@@ -7,19 +7,21 @@ import xarray as xr
 
 from nipype_confound.interfaces.modelling import StrategyFitter
 from nipype_confound.interfaces.study import Study
+from nipype_confound.methods.disclosure import HoldsSubjectsError, saved_form, without_rare_levels
 from nipype_confound.methods.fitting import Fitted
-from nipype_confound.methods.model import Model, kept_loadings
+from nipype_confound.methods.model import Model
 from nipype_confound.methods.models.candidates import LINEAR
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.models.learners import LearntModel
-from nipype_confound.methods.models.rbf import Expansion, Rbf
+from nipype_confound.methods.models.rbf import Expansion
 from nipype_confound.methods.models.users import EstimatorReadout
 from nipype_confound.methods.numerics.regression import standardised
 from nipype_confound.methods.patterns.interval import pattern_interval, redrawn_duals
-from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors
+from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors, adjustment_rows
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import map_duals, project, voxel_bound
+from nipype_confound.spaces import BlockSpace, FeatureSpace
 
 MAP_KINDS = ("weight_map", "pattern_map")
 
@@ -34,31 +36,38 @@ class SplitFit:
     """(training subjects, columns): each output's two maps, redrawn patterns, a saved model's loadings."""
     expansion: Expansion | None = None
     n_redrawn: int = 0
+    withheld: str = ""
+    """Why a fit that was to be saved is not."""
 
 
-def kept_fit(fitter: StrategyFitter, split: Split, is_saved: bool) -> SplitFit:
+def kept_fit(
+    fitter: StrategyFitter, split: Split, is_saved: bool, may_hold_subjects: bool = False
+) -> SplitFit:
+    """Fit one split, and keep what its maps need and, if it `is_saved`, what its model does."""
     fitted = fitter.fit(split, fitter.on(split), for_saving=is_saved)
-    data, expansion, n_redrawn = fitted.data, None, 0
-    if not fitter.strategy.uses_features or data is None:
-        return SplitFit(split, replace(fitted, data=None), None)
-    is_users = fitted.predictor.takes_features
-    columns = [_pattern_duals(each) if is_users else map_duals(data.features, each) for each in fitted.learnt]
-    if split in [own[0] for own in fitter.study.plan.conditions.values()]:
-        components = Components.from_features(*data.features) if is_users else data.features
-        columns.append(redrawn_duals(components, data.sample, seed=0))
-        n_redrawn = columns[-1].shape[1]
-    if is_users:
-        fitted = fitted if is_saved else _without_estimators(fitted)
-    elif is_saved and data.linear:
-        kernel = Rbf(data.linear(), data.width)
-        loadings = np.hstack([kept_loadings(learnt, len(kernel.landmarks)) for learnt in fitted.learnt])
-        expansion = kernel.expansion(data.features, loadings)
-        columns.append(np.arange(len(split.train))[:, None] == kernel.landmarks)
-    elif is_saved:
-        n_features = fitter.study.features.shape[1]
-        columns += [data.features.duals(kept_loadings(learnt, n_features)) for learnt in fitted.learnt]
-    light = tuple(replace(learnt, loadings=None) for learnt in fitted.learnt)
-    return SplitFit(split, replace(fitted, learnt=light, data=None), np.hstack(columns), expansion, n_redrawn)
+    data, saved, withheld, n_redrawn = fitted.data, None, "", 0
+    assert data is not None
+    if is_saved:
+        try:
+            saved = saved_form(fitted, fitter.study.features.shape[1], may_hold_subjects)
+        except HoldsSubjectsError as error:
+            withheld = str(error)
+    is_users, duals = fitted.predictor.takes_features, None
+    if fitter.strategy.uses_features:
+        columns = [
+            _pattern_duals(each) if is_users else map_duals(data.features, each) for each in fitted.learnt
+        ]
+        if split in [own[0] for own in fitter.study.plan.conditions.values()]:
+            components = Components.from_features(*data.features) if is_users else data.features
+            columns.append(redrawn_duals(components, data.sample, seed=0))
+            n_redrawn = columns[-1].shape[1]
+        duals = np.hstack([*columns, saved.duals] if saved else columns)
+    if saved:
+        fitted = replace(fitted, predictor=replace(fitted.predictor, readouts=saved.readouts))
+    elif is_users:
+        fitted = _without_estimators(fitted)
+    light = replace(fitted, learnt=tuple(replace(each, loadings=None) for each in fitted.learnt), data=None)
+    return SplitFit(split, light, duals, saved and saved.expansion, n_redrawn, withheld)
 
 
 def _pattern_duals(learnt: LearntModel) -> Array:
@@ -88,10 +97,8 @@ def mapped_back(
         if earlier := study.earlier:
             feature_map = earlier.before(feature_map)
     else:
-        loadings = np.empty(
-            (sum(each.loadings.shape[1] for each in last.learnt if each.loadings is not None), 0)
-        )
-    if threshold is None:
+        loadings = np.empty((0 if last.predictor.takes_features else len(last.learnt), 0))
+    if threshold is None or fits[-1].withheld:
         return maps, None
 
     nobody, n_train, scale = study.cohort.take(np.empty(0, int)), len(fits[-1].split.train), None
@@ -123,6 +130,39 @@ def mapped_back(
         fits[-1].expansion,
         sites=last.sites,
     )
+
+
+def for_sharing(model: Model, fitter: StrategyFitter) -> tuple[Model, FeatureSpace]:
+    """Take out of a model the levels and the features that describe one or two people.
+
+    Returns
+    -------
+    model : Model
+    space : FeatureSpace
+        Of its features. Voxels and vertices that it does not use are gone, as their places would outline
+        the lesions that only one person has.
+
+    Raises
+    ------
+    HoldsSubjectsError
+        If it cannot do without them.
+    """
+    study, split, space = fitter.study, fitter.study.plan.final, fitter.study.features.space
+    rows = split.rows if fitter.strategy.transform == "pooled" else split.train
+    if model.regressors and model.regressors.on_controls:
+        rows = adjustment_rows(study.cohort, split.train)
+    n_earlier = int(study.earlier.fitted.sum()) if study.earlier else 0
+    model = without_rare_levels(model, study.cohort.take(rows), n_earlier)
+    if model.feature_map is None:
+        return model, space
+    parts, columns = {}, []
+    for name, part, own in space.placed_parts():
+        is_kept = (model.feature_map.inverse_sd[own] > 0) | bool(len(part.names))
+        is_kept |= model.predictor.takes_features  # an estimator needs the columns that it was fitted to
+        kept = np.flatnonzero(is_kept) if is_kept.any() else np.zeros(1, int)
+        parts[name] = part.take(kept)
+        columns.append(own.start + kept)
+    return model.take(np.concatenate(columns)), BlockSpace.of(parts)
 
 
 def _projected(

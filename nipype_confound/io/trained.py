@@ -108,7 +108,7 @@ class NewSubjects:
         """A few rows of the cohort at a time, with their features in the model's space."""
         nothing = enumerate(np.empty((len(self.inputs.cohort), 0)))
         stream = nothing if self.model.feature_map is None else rows_like(self.space, self.inputs, threads)
-        while batch := list(islice(stream, max(1, _VALUES_AT_ONCE // len(self.space.labels)))):
+        while batch := list(islice(stream, max(1, _VALUES_AT_ONCE // (1 + len(self.space.labels))))):
             rows, values = zip(*batch, strict=True)
             yield np.array(rows), np.array(values)
 

@@ -27,6 +27,13 @@ def not_saved(name: str, reason: str) -> str:
     )
 
 
+def holds_subjects(strategy: str, reason: str) -> str:
+    return (
+        f"models/ has no {strategy} model, because its file would give away training subjects: {reason}. The "
+        "results are not affected. --save-subjects saves it anyway, to be shared only as the data would be."
+    )
+
+
 def baseline_is_built_in(strategy: str) -> str:
     return (
         f"Your estimator could not be fitted to the confounds alone, so {strategy} is the built-in Gaussian "

@@ -8,7 +8,6 @@ import numpy as np
 
 from nipype_confound.messages import refusals
 from nipype_confound.methods.conformal import interval_columns
-from nipype_confound.methods.models.learners import LearntModel
 from nipype_confound.methods.models.rbf import Expansion
 from nipype_confound.methods.predictor import Predictor
 from nipype_confound.methods.remedies.adjustment import NO_COLUMNS, FeatureMap, Regressors
@@ -17,8 +16,8 @@ from nipype_confound.methods.sample.encoding import Coding, Encoding
 from nipype_confound.methods.sites.local import LocalSite
 from nipype_confound.methods.sites.record import SiteRecord
 
-MOST_LOADINGS = 2**23
-"""Values in a model's loadings. Past this, the weakest axes of the predictive variance are left out."""
+MOST_LOADINGS = 2**20
+"""Values in the axes that a saved model keeps for its variance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +43,7 @@ class Model:
     threshold: float = 0.5
     """The probability from which a subject is called positive."""
     expansion: Expansion | None = None
-    """For a squared-exponential kernel. The loadings are then its landmarks' own transformed features."""
+    """For a squared-exponential kernel. The loadings are then its landmarks, or the axes that they lie on."""
     sites: SiteRecord | None = None
     """None in the first release's files, and for a model that has no held-out predictions."""
     local_sites: tuple[LocalSite, ...] = ()
@@ -59,6 +58,17 @@ class Model:
         """The confounds of any adjustment of the features."""
         return (*(self.confounds if self.regressors else ()), *self.earlier_confounds)
 
+    def take(self, columns: Array) -> "Model":
+        """Return the same model of fewer features, among which are all that it uses."""
+        assert self.feature_map is not None
+        return replace(
+            self,
+            feature_map=self.feature_map.take(columns),
+            loadings=self.loadings[:, columns],
+            bound=self.bound[columns] if isinstance(self.bound, np.ndarray) else self.bound,
+            scale=None if self.scale is None else self.scale[columns],
+        )
+
     def predict(self, features: Array, confounds: Sequence[Variable]) -> tuple[Array, Array]:
         """Predictions and their standard deviations. `confounds` are coded as `recoded` gives them."""
         transformed = self.standardised(features, confounds)
@@ -70,7 +80,9 @@ class Model:
         projections = transformed if self.predictor.takes_features else transformed @ self.loadings.T
         norms = (transformed**2).sum(axis=1)
         if self.expansion:
-            projections, norms = self.expansion.projections(projections, norms), np.ones(len(norms))
+            projections = self.expansion.projections(projections, norms)
+            if self.expansion.points is None:  # the exact variance takes the kernel's own diagonal
+                norms = np.ones(len(norms))
         return self.predictor.predict(projections, norms, own)
 
     def standardised(self, features: Array, confounds: Sequence[Variable]) -> Array:
@@ -175,10 +187,3 @@ def same_name(first: str, second: str) -> bool:
 
 def _key(name: str) -> str:
     return name.strip().casefold()
-
-
-def kept_loadings(learnt: LearntModel, n_features: int) -> Array:
-    """All the columns that the mean needs, and as many of the variance's as `MOST_LOADINGS` allows."""
-    loadings = learnt.without_variance(MOST_LOADINGS // max(n_features, 1)).loadings
-    assert loadings is not None
-    return loadings

@@ -30,6 +30,12 @@ class EstimatorOptions(Options):
         kind=object,
         metavar="NAME",
     )
+    save_subjects: bool = option(
+        False,
+        "save a model even if its file must hold training subjects' measurements, as those of svr and of "
+        "some curved kernels must; share such a file only as you would the data",
+        kind=bool,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -89,6 +89,7 @@ class _ModelOptions(TypedDict, total=False):
 
 class _EstimatorOptions(TypedDict, total=False):
     estimator: Any
+    save_subjects: bool | None
 
 
 class _GapOptions(TypedDict, total=False):
@@ -150,6 +151,10 @@ class _SavedModelOptions(TypedDict, total=False):
 
 class _NewSiteOptions(TypedDict, total=False):
     unseen_level: str | None
+
+
+class _AdaptOptions(TypedDict, total=False):
+    assume_alike: bool | None
 
 
 class RunKeywords(
@@ -219,5 +224,6 @@ class AdaptKeywords(
     _ParticipantOptions,
     _FeatureOptions,
     _SavedModelOptions,
+    _AdaptOptions,
 ):
     pass

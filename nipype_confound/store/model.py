@@ -4,6 +4,7 @@ The names here are the stored format, so they are spelt out and do not follow th
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from nipype_confound.errors import InputError
 from nipype_confound.methods.gap import GapLine
 from nipype_confound.methods.model import Model
+from nipype_confound.methods.models.compact import CompactGP
 from nipype_confound.methods.models.gp import GPReadout
 from nipype_confound.methods.models.network import Network
 from nipype_confound.methods.models.rbf import Expansion
@@ -18,7 +20,7 @@ from nipype_confound.methods.predictor import Covariates, Predictor
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Preserved, Regressors
 from nipype_confound.methods.remedies.output import ScoreCorrection
 from nipype_confound.methods.targets import as_target
-from nipype_confound.spaces import FeatureSpace
+from nipype_confound.spaces import BlockSpace, FeatureSpace, TableSpace
 from nipype_confound.store import netcdf
 from nipype_confound.store.adjustment import (
     pack_encoding,
@@ -40,12 +42,37 @@ _FEATURE_MAP = {
 }
 _READOUTS: dict[str, tuple[type, tuple[str, ...]]] = {
     "gp": (GPReadout, ("term_coefficients", "term_covariance", "signal", "noise_variance")),
+    "compact gp": (
+        CompactGP,
+        (
+            "term_coefficients",
+            "term_covariance",
+            "noise_variance",
+            "least_variance",
+            "slopes",
+            "most_variance",
+        ),
+    ),
     "network": (Network, ("first_layer", "hidden_bias", "second_layer", "output_bias", "cost_factor")),
 }
 
 
 def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
-    packed, predictor = pack_space(space), model.predictor
+    """Write a model, with as much of its feature space as it takes to read new subjects alike.
+
+    Parameters
+    ----------
+    path : path
+    model : Model
+    space : FeatureSpace
+        That of the model's features.
+
+    Returns
+    -------
+    str
+        The file's absolute path.
+    """
+    packed, predictor = _pack_bare(space) if model.feature_map else netcdf.Stored(), model.predictor
     covariates, output = predictor.covariates, predictor.output
     kind, names = next(
         ((k, names) for k, (cls, names) in _READOUTS.items() if isinstance(predictor.readouts[0], cls)),
@@ -84,6 +111,7 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
     dataset = packed.dataset.assign(local_terms)
     if model.feature_map is not None:
         arrays = {name: (dims, getattr(model.feature_map, name)) for name, dims in _FEATURE_MAP.items()}
+        arrays = {name: each for name, each in arrays.items() if not _is_neutral(name, each[1])}
         dataset = dataset.assign({**arrays, "loadings": (("projection", "feature"), model.loadings)})
         if model.feature_map.pooled_sd is not None:
             dataset = dataset.assign(pooled_sd=("feature", model.feature_map.pooled_sd))
@@ -93,9 +121,11 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
     if expansion := model.expansion:
         meta["squared_length"] = expansion.squared_length
         dataset = dataset.assign(
-            landmark_norms=("projection", expansion.landmark_norms),
-            landmark_loadings=(("projection", "readout"), expansion.loadings),
+            landmark_norms=("landmark", expansion.landmark_norms),
+            landmark_loadings=(("landmark", "readout"), expansion.loadings),
         )
+        if expansion.points is not None:
+            dataset = dataset.assign(landmark_points=(("landmark", "projection"), expansion.points))
     if predictor.takes_features:
         own = pack_estimators(predictor.readouts)
         dataset, meta = dataset.assign(own.dataset.variables), {**meta, **own.meta}
@@ -128,14 +158,18 @@ def read_model(path: netcdf.StrPath, trust: Collection[str] = ()) -> tuple[Model
     regressors = _unpack_regressors(meta["adjustment"]) if meta["adjustment"] else None
     feature_map, loadings = None, np.empty((meta["n_projections"], 0))
     if "loadings" in dataset:
-        feature_map = FeatureMap(
-            **{name: dataset[name].values for name in (*_FEATURE_MAP, "pooled_sd") if name in dataset}
-        )
+        n_features = dataset.sizes["feature"]
+        neutral = {"site_scales": np.ones((1, n_features)), "adjusted_mean": np.zeros(n_features)}
+        arrays = {name: dataset[name].values for name in (*_FEATURE_MAP, "pooled_sd") if name in dataset}
+        feature_map = FeatureMap(**neutral | arrays)
         loadings = dataset["loadings"].values
     expansion = None
     if "squared_length" in meta:
         expansion = Expansion(
-            meta["squared_length"], dataset["landmark_norms"].values, dataset["landmark_loadings"].values
+            meta["squared_length"],
+            dataset["landmark_norms"].values,
+            dataset["landmark_loadings"].values,
+            dataset["landmark_points"].values if "landmark_points" in dataset else None,
         )
     model = Model(
         meta["strategy"],
@@ -155,7 +189,7 @@ def read_model(path: netcdf.StrPath, trust: Collection[str] = ()) -> tuple[Model
         sites=unpack_record(meta.get("sites")),
         local_sites=unpack_local_sites(meta.get("local_sites", ()), dataset),
     )
-    return model, unpack_space(stored)
+    return model, unpack_space(stored) if "space" in meta else TableSpace(np.empty(0, object))
 
 
 def is_adapted_model(path: netcdf.StrPath) -> bool:
@@ -163,6 +197,23 @@ def is_adapted_model(path: netcdf.StrPath) -> bool:
         return bool(netcdf.meta_of(path, "model").get("local_sites"))
     except InputError:
         return False
+
+
+def _pack_bare(space: FeatureSpace) -> netcdf.Stored:
+    """Without what only maps need: the cohort's mean image, and each feature's place and further labels."""
+    parts = {
+        name: replace(
+            part, arrays={key: each for key, each in part.arrays.items() if key != "mean"}, own_coordinates={}
+        )
+        for name, part in space.parts().items()
+    }
+    packed = pack_space(BlockSpace.of(parts))
+    return replace(packed, dataset=packed.dataset.reset_coords(drop=True))
+
+
+def _is_neutral(name: str, values: np.ndarray) -> bool:
+    """Whether an array of the feature map does nothing, and so is left out."""
+    return (name == "site_scales" and len(values) == 1) or (name == "adjusted_mean" and not values.any())
 
 
 def _pack_regressors(regressors: Regressors) -> dict[str, Any]:

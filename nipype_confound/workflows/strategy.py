@@ -34,7 +34,12 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
     model = {name: values[name] for name in values if name not in STRATEGY_OPTIONS or strategy.heeds(name)}
     model |= {"strategy": strategy.name, "seed": settings.seed}
     fit = Job(
-        WeightedGPR(**model, threshold=settings.evaluation.threshold, gap=settings.gap.gap),
+        WeightedGPR(
+            **model,
+            threshold=settings.evaluation.threshold,
+            gap=settings.gap.gap,
+            save_subjects=settings.own_model.save_subjects,
+        ),
         "fit",
         threads=budget.threads,
         mem_gb=budget.weighted_fit_gb if strategy.weights else budget.fit_gb,

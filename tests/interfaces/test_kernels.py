@@ -58,7 +58,9 @@ def test_a_saved_model_repeats_its_holdout_predictions(
         pd.read_csv(outputs.predictions_table, sep="\t"),
         read_plan(nodes.splits_file).splits[0].test,
     )
-    np.testing.assert_allclose(np.array(found).T[tested], expected[["predicted", "predicted_sd"]], rtol=1e-5)
+    allowed = 0 if kernel == "linear" else 0.02 * cohort.target.values.std()
+    np.testing.assert_allclose(found[0][tested], expected["predicted"], rtol=1e-5, atol=allowed)
+    np.testing.assert_allclose(found[1][tested], expected["predicted_sd"], rtol=0.2)
     if kernel == "rbf":
         assert not any("_weight." in path for path in outputs.map_files)
         maps = xr.load_dataset(outputs.fit_file)

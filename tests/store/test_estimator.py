@@ -5,17 +5,25 @@ import sys
 import numpy as np
 import pytest
 from sklearn import ensemble
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest, f_regression
-from sklearn.linear_model import Ridge
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.kernel_approximation import Nystroem, RBFSampler
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LassoCV, Ridge
 from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, QuantileTransformer
 from sklearn.svm import SVR
 
 from nipype_confound.errors import InputError
 from nipype_confound.methods.models.ready_made import as_estimator
 from nipype_confound.methods.models.routing import fitted_copy
-from nipype_confound.methods.models.users import EstimatorReadout, PlainForest
+from nipype_confound.methods.models.users import EstimatorReadout, PlainForest, keeps_training_rows
 from nipype_confound.options.estimator import imported
 from nipype_confound.store import netcdf
 from nipype_confound.store.estimator import UnsavableError, pack_estimators, types_to_trust, unpack_estimators
@@ -107,3 +115,43 @@ def test_a_damaged_forest_stops():
     )
     with pytest.raises(ValueError, match="leads back"):
         looping.predict(NEW)
+
+
+class Hoarder(RegressorMixin, BaseEstimator):
+    def fit(self, X, y):
+        self.kept_ = {"rows": (3 * X + 1).tolist()}
+        return self
+
+    def predict(self, X):
+        return X[:, 0]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("estimator", "keeps"),
+    [
+        (as_estimator("svr", True), True),
+        (make_pipeline(PCA(3), MinMaxScaler(), SVR(epsilon=0.4)), True),
+        (make_pipeline(SelectKBest(f_regression, k=1), KNeighborsRegressor()), True),
+        (GridSearchCV(KernelRidge(), {"alpha": [1, 9]}, cv=2), True),
+        (GaussianProcessRegressor(), True),
+        (make_pipeline(Nystroem(n_components=5), Ridge()), True),
+        (ensemble.BaggingRegressor(SVR(), n_estimators=2, max_features=0.5, max_samples=0.5), True),
+        (make_pipeline(PCA(0.9), Ridge()), True),
+        (make_pipeline(QuantileTransformer(n_quantiles=40), Ridge()), True),
+        (PLSRegression(), True),
+        (Hoarder(), True),
+        (as_estimator("ridge", False), False),
+        (as_estimator("logistic", True), False),
+        (as_estimator("forest", True).set_params(n_estimators=5), False),
+        (ensemble.GradientBoostingRegressor(n_estimators=40, max_features=2), False),
+        (make_pipeline(MinMaxScaler(), PCA(5), Ridge()), False),
+        (make_pipeline(RBFSampler(n_components=40), Ridge()), False),
+        (LassoCV(alphas=40, cv=2, tol=0.1), False),
+        (MLPRegressor(hidden_layer_sizes=(40,), max_iter=5), False),
+    ],
+)
+def test_an_estimator_that_keeps_its_rows_is_known_by_its_contents(estimator, keeps):
+    wide = np.random.default_rng(1).normal(size=(40, 60))
+    fitted = EstimatorReadout(fitted_copy(estimator, wide, Y, seed=0), 60)
+    assert keeps_training_rows(fitted, wide, Y, np.arange(40)) == keeps

@@ -14,7 +14,6 @@ from support.toy import FOR_SCORES, frames, simulate
 
 from nipype_confound import InputError, cli, load_results, predict, run_analysis
 from nipype_confound.interfaces import ApplyModel
-from nipype_confound.methods import model
 from nipype_confound.options.strategies import STRATEGIES
 from nipype_confound.store import netcdf
 from nipype_confound.store.netcdf import FORMAT_VERSION
@@ -65,12 +64,15 @@ def test_every_model_repeats_its_holdout_predictions_in_a_new_process(tmp_path, 
     subprocess.run([sys.executable, "-c", EACH_MODEL, *names], cwd=tmp_path, check=True)
     for name in names:
         found = pd.read_csv(tmp_path / f"new-{name}" / "group" / "predictions.tsv", sep="\t")
-        assert_repeats(found, predictions, name, rtol=1e-6)
+        expected = predictions[predictions["strategy"] == name]
+        np.testing.assert_allclose(found["predicted"], expected["predicted"], rtol=1e-6)
+        np.testing.assert_allclose(
+            found["predicted_sd"], expected["predicted_sd"], rtol=1e-6 if classes else 0.25
+        )
         if classes:
             assert not set(INTERVAL) & {*found, *predictions}
         else:
-            expected = predictions.loc[predictions["strategy"] == name, INTERVAL]
-            np.testing.assert_allclose(found[INTERVAL], expected, rtol=1e-6, equal_nan=False)
+            np.testing.assert_allclose(found[INTERVAL], expected[INTERVAL], rtol=1e-6, equal_nan=False)
 
 
 def test_one_subject_is_predicted_alone_through_the_interface(trained, tmp_path, monkeypatch):
@@ -105,22 +107,19 @@ def test_missing_features_and_other_units_are_refused(trained, capsys):
     assert "--outliers keep uses values" in capsys.readouterr().err
 
 
-def test_an_image_model_keeps_its_mean_when_its_variance_is_cut_and_refuses_another_grid(
-    tmp_path, monkeypatch
-):
+def test_an_image_model_keeps_its_mean_and_refuses_another_grid(tmp_path):
     cohort, values = simulate(p=216, n_sites=3)
     images = [tmp_path / f"{subject}.nii" for subject in cohort.subjects]
     values[:, 0] = 1 + 1e-5 * values[:, 0] + 5 * (np.arange(80) == 70)  # a voxel that is nearly constant
     for path, row in zip(images, values, strict=True):
         nib.save(nib.Nifti1Image(np.float32(row.reshape(6, 6, 6)), np.eye(4)), path)
-    monkeypatch.setattr(model, "MOST_LOADINGS", 216 * 20)
     predictions = holdout(
         tmp_path, features=None, images=images, mask_threshold=0.1, strategies=["images-only"]
     )[0]
     found = predict(tmp_path / "out" / "models" / "images-only.nc", images=images[60:])
     np.testing.assert_allclose(found["predicted"], predictions["predicted"], atol=1e-3)
     assert found["predicted"].between(5, 40).all()
-    assert (found["predicted_sd"] / predictions["predicted_sd"]).between(1.0001, 1.5).all()
+    assert (found["predicted_sd"] / predictions["predicted_sd"]).median() == pytest.approx(1, abs=0.1)
 
     nib.save(nib.Nifti1Image(np.ones((6, 6, 6), np.float32), np.diag([2.0, 2, 2, 1])), images[0])
     with pytest.raises(InputError, match="sub-000"):

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from nipype_confound.methods.models.bias_cost import confound_levels
+from nipype_confound.methods.models.compact import CompactGP
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.models.gp import GPReadout, fit_gp
 from nipype_confound.methods.models.held_out import held_out_predictions
@@ -23,7 +24,7 @@ from nipype_confound.methods.sample.encoding import Terms, design_of
 from nipype_confound.methods.sample.sampling import assign_folds
 from nipype_confound.options.analysis import ModelOptions
 
-Readout = GPReadout | Network | EstimatorReadout
+Readout = GPReadout | CompactGP | Network | EstimatorReadout
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +90,11 @@ class LearntModel:
     is_linear: bool = True
     """Whether the score is linear in what the learner was given."""
 
-    def without_variance(self, n_axes: int = 0) -> "LearntModel":
-        """With the loadings that the mean needs, and only `n_axes` of those that a GP's variance does."""
+    def without_variance(self) -> "LearntModel":
+        """Without the loadings that only a GP's variance needs."""
         if self.loadings is None or not isinstance(self.readout, GPReadout):
             return self
-        return replace(self, loadings=self.loadings[:, : 1 + len(self.readout.term_coefficients) + n_axes])
+        return replace(self, loadings=self.loadings[:, : 1 + len(self.readout.term_coefficients)])
 
     def with_noise(self, variance: float) -> "LearntModel":
         assert isinstance(self.readout, GPReadout)

@@ -33,8 +33,11 @@ class Expansion:
     landmark_norms: Array
     loadings: Array
     """(landmarks, k)"""
+    points: Array | None = None
+    """(landmarks, axes): synthetic landmarks, on some axes. The products given are then with those axes."""
 
     def projections(self, products: Array, norms: Array) -> Array:
+        products = products if self.points is None else products @ self.points.T
         return _kernel(products, norms, self.landmark_norms, self.squared_length) @ self.loadings
 
 
@@ -42,7 +45,7 @@ class Rbf:
     """One width's kernel on a split, from the split's linear kernel."""
 
     def __init__(self, linear: Components, width: float) -> None:
-        self._linear, self._scores = linear, linear.train_scores
+        self.linear, self._scores = linear, linear.train_scores
         self._norms = np.vecdot(self._scores, self._scores)
         self._squared_length = width * (float(self._norms.mean()) or 1.0)
         n_train = len(self._norms)
@@ -50,7 +53,7 @@ class Rbf:
         self.landmarks = np.sort(chosen)
 
     def components(self) -> Components:
-        among, linear = self._among_landmarks(), self._linear
+        among, linear = self._among_landmarks(), self.linear
         tested, ones = (
             self._with_landmarks(linear.test_scores, linear.test_norms),
             np.ones(len(linear.test_norms)),

@@ -1,5 +1,6 @@
-"""Feature transforms: drop what is constant in training, adjust (Rao Eq. 4, 6) or harmonise, standardise.
+"""Feature transforms: drop what hardly varies in training, adjust (Rao Eq. 4, 6) or harmonise, standardise.
 
+A feature is dropped unless three people differ from the rest in it: its weight would describe them alone.
 A transform is prepared once from the subjects, and then applied to one block of features after another.
 """
 
@@ -14,6 +15,7 @@ from nipype_confound.methods.remedies.combat import ComBat
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.methods.sample.encoding import Encoding, design_of
 from nipype_confound.methods.sample.splits import Split
+from nipype_confound.methods.sample.units import usual_values
 
 _FEWEST_CONTROLS = 3
 NO_COLUMNS = slice(0)
@@ -109,6 +111,17 @@ class FeatureMap:
             }
         )
 
+    def take(self, columns: Array) -> "FeatureMap":
+        """Return the map of some features, with nothing left in it about those that were dropped."""
+        is_used, neutral = self.inverse_sd[columns] > 0, {"site_scales": 1}
+        return FeatureMap(
+            **{
+                name: np.where(is_used, values[..., columns], neutral.get(name, 0))
+                for name, values in vars(self).items()
+                if values is not None
+            }
+        )
+
     def residuals(self, features: Array, design: Array) -> Array:
         return features - self.mean - design @ self.effects
 
@@ -125,7 +138,7 @@ class Transform:
     regressors: Regressors | None = None
 
     def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
-        self.split = split
+        self.split, self._units = split, cohort.units[split.train]
         self._earlier: Array | None = None
 
     def after(self, design: Array) -> None:
@@ -140,6 +153,7 @@ class Transform:
         n_train = len(self.split.train)
         rows = block[self.split.rows if with_test else self.split.train]
         train = rows[:n_train]
+        rare = usual_values(train, self._units)[0]
         mean = np.full(n_train, 1 / n_train, rows.dtype) @ train
         rows -= mean
         raw_squares = squares = np.einsum("ij,ij->j", train, train)
@@ -157,7 +171,7 @@ class Transform:
             squares = np.einsum("ij,ij->j", train, train)
         kept = squares > 1e-9 * raw_squares  # drops a feature that is nothing but a confound
         kept &= squares > 1e3 * n_train * np.finfo(rows.dtype).tiny  # the fringe of a smoothed map underflows
-        kept[constant] = False
+        kept[constant] = kept[rare] = False
         inverse_sd = np.sqrt(n_train / np.where(kept, squares, np.inf)).astype(rows.dtype)
         rows *= inverse_sd
         return rows, replace(adjustment, inverse_sd=inverse_sd)

@@ -8,6 +8,7 @@ import numpy as np
 from nipype_confound.methods.remedies.adjustment import FeatureMap, Removal, adjustment_solver
 from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.methods.sample.encoding import Encoding
+from nipype_confound.methods.sample.units import usual_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +48,14 @@ class EarlierAdjustment:
         )
 
     def residuals(self, block: Array, columns: slice) -> Array:
-        """In the features' own units. A feature that is nothing but a confound becomes exactly zero."""
+        """In the features' own units. A feature that is nothing but a confound becomes exactly zero.
+
+        So does one that differs in only one or two subjects, which its residuals would hide from a fit.
+        """
         deviations = block - self.offset[columns]
         residuals = deviations - self.design @ self.effects[:, columns]
         is_left = (residuals**2).sum(axis=0) > 1e-9 * (deviations**2).sum(axis=0)
+        is_left[usual_values(block, np.arange(len(block)))[0]] = False
         return (residuals * is_left).astype(block.dtype)
 
     def then(self, later: "EarlierAdjustment") -> "EarlierAdjustment":

@@ -9,6 +9,7 @@ from scipy.special import stdtr
 
 from nipype_confound.methods.numerics.seeds import stream
 from nipype_confound.methods.sample.cohort import Array, Variable
+from nipype_confound.methods.sample.units import usual_values
 from nipype_confound.methods.sites.calibration import calibrated
 from nipype_confound.methods.sites.local import LocalSite
 from nipype_confound.methods.sites.new_site import Forecast, NewSite
@@ -34,6 +35,13 @@ class LocalSubjects:
     def of(self, rows: Array) -> tuple[Array, list[Variable]]:
         return self.features[rows], [confound.take(rows) for confound in self.confounds]
 
+    def without_rare_values(self, rows: Array) -> tuple[Array, list[Variable]]:
+        """As `of`, less what only one or two people have, such as a lesion: a mean would show it."""
+        features, confounds = self.of(rows)
+        columns, usual = usual_values(features, self.units[rows])
+        features[:, columns] = usual
+        return features, confounds
+
     def n_people(self, rows: Array) -> int:
         return len(np.unique(self.units[rows]))
 
@@ -58,7 +66,9 @@ class Adapter:
         gap_shift, line = 0.0, site.model.predictor.gap_line
         controls, positions = subjects.controls[rows], self.unadapted.positions[rows]
         if site.takes_terms and controls.sum() > 1:
-            terms = site.terms(*subjects.of(rows[controls]), subjects.n_people(rows[controls]))
+            terms = site.terms(
+                *subjects.without_rare_values(rows[controls]), subjects.n_people(rows[controls])
+            )
             positions = site.positions(*subjects.of(rows), terms)[0]
             terms = replace(terms, doubt=positions[controls].var(axis=0, ddof=1).mean() / terms.n_people)
         if subjects.targets is not None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.units import FEWEST_BEHIND_A_STATISTIC
 from nipype_confound.methods.sites.scales import scale_of
 
 FEWEST_AT_A_SITE = 5
@@ -51,7 +52,12 @@ def record_sites(
     errors = scale.aims(sample.target.values, anchors) - positions
     codes = np.zeros(len(sample), int) if sample.site is None else sample.site.codes
     sites = [codes == code for code in np.unique(codes)]
-    large = [rows for rows in sites if rows.sum() >= FEWEST_AT_A_SITE]
+    units = sample.units
+    large = [
+        rows
+        for rows in sites
+        if rows.sum() >= FEWEST_AT_A_SITE and len(np.unique(units[rows])) >= FEWEST_BEHIND_A_STATISTIC
+    ]
     squares = sum(rows.sum() * errors[rows].var(axis=0).mean() for rows in large)
     noise = squares / sum(rows.sum() - 1 for rows in large) if large else errors.var(axis=0).mean()
     noise = max(float(noise), 1e-12 * (1 + float(sample.target.values.var())))
