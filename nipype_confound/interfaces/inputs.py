@@ -17,6 +17,7 @@ from nipype_confound.io.images.surface_atlas import atlas_files
 from nipype_confound.io.inputs import Inputs, cohort_for, gather, gather_tables
 from nipype_confound.io.matrices.motion import side_files
 from nipype_confound.io.matrices.sources import matrix_files
+from nipype_confound.io.people.groups import with_stored_lookalikes
 from nipype_confound.io.screening import screen_extracted
 from nipype_confound.io.tables.measures import table_sources
 from nipype_confound.methods.checks import without_repeats
@@ -132,7 +133,7 @@ def loaded(
     return outputs
 
 
-class _ScreenScansInputSpec(option_traits(ParticipantOptions, only=["outliers"])):  # type: ignore[misc]
+class _ScreenScansInputSpec(option_traits(ParticipantOptions, only=["outliers", "groups"])):  # type: ignore[misc]
     cohort_file = File(exists=True, mandatory=True, desc="from LoadInputs")
     features_file = File(exists=True, mandatory=True, desc="the images' features")
     images = traits.List(
@@ -145,7 +146,7 @@ class _CohortOutputSpec(TraitedSpec):
 
 
 class ScreenScans(Step):
-    """Look for scans that would decide the result, now that the images have been read."""
+    """Look for scans that would decide the result, and for rescans, now that the images have been read."""
 
     input_spec = _ScreenScansInputSpec
     output_spec = _CohortOutputSpec
@@ -153,8 +154,9 @@ class ScreenScans(Step):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort = screened = read_cohort(self.inputs.cohort_file)
         if self.inputs.images:
-            options = ParticipantOptions(outliers=self._given("outliers"))
+            options = ParticipantOptions(outliers=self._given("outliers"), groups=self._given("groups"))
             screened = screen_extracted(cohort, FeatureFile(self.inputs.features_file), options)
+            screened = with_stored_lookalikes(screened, options, self.inputs.features_file)
         if (len(screened), screened.notes, screened.warnings) == (len(cohort), cohort.notes, cohort.warnings):
             return {"cohort_file": self.inputs.cohort_file}  # what depends on the cohort alone stays cached
         return {"cohort_file": write_cohort(folder / "cohort.nc", screened)}

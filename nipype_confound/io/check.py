@@ -12,6 +12,7 @@ from nipype_confound.io.images.masking import Sampler, select_features
 from nipype_confound.io.images.reader import common_layout
 from nipype_confound.io.images.shards import sample_scans
 from nipype_confound.io.inputs import Inputs, gather
+from nipype_confound.io.people.groups import with_lookalikes
 from nipype_confound.io.screening import KEPT, SuspectValuesError, rule_on, suspects_in_table
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.methods.checks import checked_plan, without_repeats
@@ -65,9 +66,16 @@ def _with_images_read(inputs: Inputs, settings: Settings, outliers: str | None) 
     n_features = len(space.labels) + (len(inputs.table[0].labels) if inputs.table else 0)
     read = replace(inputs, cohort=cohort, n_features=n_features)
     try:
-        return read.screened(suspects, outliers)
+        read = read.screened(suspects, outliers)
     except SuspectValuesError:
-        return read.screened(suspects, "keep")
+        read = read.screened(suspects, "keep")
+
+    def features(columns: Array) -> Array:
+        """A second pass, since the voxels to compare were not known in the first."""
+        kept = sample_scans(read.images or [], sampler, {}, threads, masking.extracted)
+        return np.array([selection.features(values)[columns] for values in kept])
+
+    return replace(read, cohort=with_lookalikes(read.cohort, settings.participants, space, features))
 
 
 def _region_means(values: Array, atlas: Array) -> Array:

@@ -9,6 +9,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.io.blocks import NamedValues, named_parts, patterns_of, pieces_of, side_by_side
 from nipype_confound.io.images.source import ImageSource, surveyed, unstacked
 from nipype_confound.io.images.stacks import Stack
+from nipype_confound.io.people.groups import with_lookalikes, with_stored_lookalikes
 from nipype_confound.io.people.participants import make_cohort, needed_columns, screen_variables
 from nipype_confound.io.screening import screen_extracted, screened, suspects_among
 from nipype_confound.io.sources import Sources, join_labels
@@ -122,6 +123,9 @@ def gather(
     del tables  # a mix holds a copy of them
     if need_target and inputs.table is not None:
         inputs = inputs.screened(suspects_among(*inputs.table, inputs.cohort.subjects), participants.outliers)
+    if need_target and (table := inputs.table) is not None:
+        cohort = with_lookalikes(inputs.cohort, participants, table[0], lambda columns: table[1][:, columns])
+        inputs = replace(inputs, cohort=cohort)
     files = (
         participants.participants,
         participants.population,
@@ -155,7 +159,7 @@ def cohort_for(features: FeatureFile, options: ParticipantOptions) -> Cohort:
             variables = [joined.roster.column(name) for name in needed]
             leaks = leak_warnings(variables, part.names, features.read(columns)[rows])
             cohort = replace(cohort, warnings=(*cohort.warnings, *leaks))
-    return screen_extracted(cohort, features, options)
+    return with_stored_lookalikes(screen_extracted(cohort, features, options), options, str(features.path))
 
 
 def gather_tables(

@@ -14,6 +14,16 @@ class ModelForEachSite:
 
 
 @dataclass(frozen=True)
+class RelativesUntrained:
+    subjects: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"Marked 'train' but not trained on, being in a test subject's group: {listing(self.subjects)}."
+        )
+
+
+@dataclass(frozen=True)
 class BiasAchieved:
     n_population: int
     n_subjects: int

@@ -30,8 +30,12 @@ def too_many_folds(n_folds: int, n_units: int) -> InputError:
     return InputError(f"{n_folds} folds need as many subjects or groups, not {n_units}. Lower --folds.")
 
 
-def divided_groups(subjects: Iterable[str]) -> InputError:
-    return InputError(f"--split-column divides groups between train and test: {listing(subjects)}.")
+def divided_groups(design: str, related: Iterable[str], n_left: int) -> InputError:
+    return InputError(
+        f"{design} divides groups between train and test. Without the test subjects' own scans and relatives "
+        f"({listing(related, 4)}), {n_left:,} are left to train on. Keep each person or family on one side, "
+        "as cross-validation does. If they are unrelated, pass --groups none."
+    )
 
 
 def train_size_unfit(size: int, least: int, n_half: int, n_population: int, n_subjects: int) -> InputError:

@@ -43,7 +43,8 @@ class ParticipantOptions(Options):
     positive_class: str | None = option(None, "the class that counts as positive", metavar="LEVEL")
     groups: str | None = option(
         None,
-        "column of families, or other groups that must stay together in training or in test",
+        "column of families, or other groups that must stay together in training or in test; 'none' if all "
+        "rows are unrelated (default: rescans and relatives are found by their names and features)",
         metavar="COL",
     )
     repeated_scans: bool = option(

@@ -154,9 +154,8 @@ def _extracting(
 ) -> Workflow:
     outputnode = boundary("outputnode", *OUTPUT_FIELDS)
     images_wf = init_images_wf(masking=masking, n_jobs=n_jobs, threads=threads)
-    screen = Job(ScreenScans(), "screen", mem_gb=0.8)
-    if participants.outliers:
-        screen.inputs.outliers = participants.outliers
+    rules = {name: value for name, value in participants.values().items() if name in ("outliers", "groups")}
+    screen = Job(ScreenScans(**rules), "screen", mem_gb=0.8)
     workflow.connect([
         (load, images_wf, same(*_LOADED, into="inputnode")),
         (load, screen, same("cohort_file", "images")),

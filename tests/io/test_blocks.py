@@ -102,10 +102,10 @@ def test_repeated_scans_are_paired_by_their_sessions(tmp_path):
     assert len(inputs.cohort) == 11 and "sub-2_ses-a" not in [path[0][-18:-7] for path in inputs.images]
     numbers = [int(path[0][-14]) + 10 * (path[0][-8] == "b") for path in inputs.images]
     np.testing.assert_allclose(inputs.table[1], edges(numbers), atol=1e-6)
-    crossed = load(
-        participants=people(6), images=images[:6], matrices=[m for m in matrices if "ses-b" in m], **MODEL
-    )
-    assert "are of different sessions" in crossed.cohort.warnings[0]
+    crossed = {"images": images[:6], "matrices": [m for m in matrices if "ses-b" in m], **MODEL}
+    with pytest.raises(InputError, match="are of different sessions"):
+        load(participants=people(6), **crossed)
+    assert len(load(participants=people(6), session_column="none", **crossed).cohort) == 6
 
 
 @pytest.fixture(scope="module")

@@ -72,8 +72,30 @@ def test_row_numbers_are_never_taken_for_ids(tmp_path):
         load(participants=numbered[["sex", "age"]], images=volumes(tmp_path), target="age")
     with pytest.raises(InputError, match="No subject of the participants"):
         load(participants=numbered, features=save(unlabelled, tmp_path / "f.csv", index=True), target="age")
-    inputs = load(participants=numbered[["sex", "age"]], features=unlabelled[::-1], target="age")
+    inputs = load(participants=numbered[["sex", "age"]], features=unlabelled, target="age")
     np.testing.assert_array_equal(inputs.table[1], unlabelled)
+
+
+@pytest.mark.parametrize("rows", [[0, 1, 3, 4, 6, 7, 9], [7, 6, 5, 4, 3, 2, 1, 0], [0, 2, 11], [2, 3, 5, 8]])
+def test_tables_that_number_their_rows_differently_are_refused(tmp_path, rows):
+    kept, values = people()[["sex", "age"]].iloc[rows], regions().to_numpy()[rows]
+    anew = pd.DataFrame(values, columns=regions().columns)
+    files = save(kept, tmp_path / "p.csv", index=True), save(anew, tmp_path / "f.csv", index=True)
+    with pytest.raises(InputError, match="row numbers"):
+        load(participants=kept, features=anew, target="age")
+    with pytest.raises(InputError):
+        load(participants=files[0], features=files[1], target="age")
+    named = [table.rename_axis("participant_id") for table in (kept, regions().reset_index(drop=True))]
+    for participants, features in ((kept, anew.set_axis(kept.index)), named):
+        inputs = load(participants=participants, features=features, target="age")
+        np.testing.assert_array_equal(inputs.table[1], regions().to_numpy()[sorted(rows)])
+
+
+def test_an_unnamed_index_of_true_ids_may_be_in_any_order():
+    ids = 50_002 + 3 * np.arange(12)
+    tables = people()[["sex", "age"]].set_axis(ids), regions().set_axis(ids)[:1:-1]
+    inputs = load(participants=tables[0], features=tables[1], target="age")
+    np.testing.assert_array_equal(inputs.table[1], regions()[2:])
 
 
 def test_a_misfiled_image_goes_by_its_own_name_and_sidecars_are_ignored(tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from nipype_confound.errors import InputError
 from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.tables.names import hints_at_a_session, named
@@ -11,7 +12,10 @@ from nipype_confound.io.tables.table import Table
 
 
 def contradictions(roster: Roster, table: Table, link: int) -> Iterator[str]:
-    """Where both tables say what a subject's sex or site is, a wrong join shows as disagreement."""
+    """Where both tables say what a subject's sex or site is, a wrong join shows as disagreement.
+
+    It is refused, except for a site that mostly agrees: some subjects are recruited and scanned at two.
+    """
     for name in named(table.frame.columns, ("sex", "gender", "site", "siteid")):
         if roster.table.find(name) is None:
             continue
@@ -22,11 +26,16 @@ def contradictions(roster: Roster, table: Table, link: int) -> Iterator[str]:
         # The two may code the levels differently, so each level stands for the one that it mostly meets.
         counts = pd.crosstab(own.levels()[known], its.levels()[known])
         n_odd = known.sum() - max(counts.max(axis=0).sum(), counts.max(axis=1).sum())
-        if n_odd > max(2, 0.1 * known.sum()):
-            yield (
-                f"{roster.table.name} and {table.name} disagree about '{name}' for at least {n_odd:,} "
-                f"of {known.sum():,} subjects. Check that their IDs mean the same people."
-            )
+        by_chance = known.sum() - max(counts.sum(axis=0).max(), counts.sum(axis=1).max())
+        if n_odd <= max(2, min(0.1 * known.sum(), by_chance / 2)):
+            continue
+        fault = (
+            f"{roster.table.name} and {table.name} disagree about '{name}' for at least {n_odd:,} "
+            f"of {known.sum():,} subjects. Check that their IDs mean the same people."
+        )
+        if n_odd > by_chance / 2 or not fold(name).startswith("site"):
+            raise InputError(f"{fault} If they do, remove or rename the column in {table.name}.")
+        yield fault
 
 
 def other_occasions(roster: Roster, table: Table, session_column: str | None) -> Iterator[str]:

@@ -59,6 +59,15 @@ class Side:
     def counts_rows(self) -> bool:
         return self.is_counter and not self.is_index and naming.names_a_row_number(self.column or "id")
 
+    @property
+    def is_position(self) -> bool:
+        """Whether it counts rows under a name that software gives, unlike 'No', which may number people."""
+        return self.counts_rows and not re.search("no|nr|num", naming.squeezed(self.column or ""))
+
+    @property
+    def is_unnamed_index(self) -> bool:
+        return self.is_index and self.column in (ROW_NUMBER, "index") and self.numbers is not None
+
 
 def candidates(table: Table, asked: str | None = None, session: str | None = None) -> list[Side]:
     """The columns of a table that could hold the subjects' IDs, likeliest first."""

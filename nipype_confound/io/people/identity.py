@@ -62,9 +62,12 @@ class Reading:
 
     def beats(self, other: "Reading") -> bool:
         """Whether this reading has evidence that the other lacks, and lacks none that it has."""
-        if self.is_spelled and not other.is_spelled and any(side.is_counter for side in other.sides):
-            return True
         differing = [(own, its) for own, its in zip(self.sides, other.sides, strict=True) if own is not its]
+        if self.is_spelled and not other.is_spelled and any(side.is_counter for side in other.sides):
+            # Whole IDs may be a relative's, and the numbers the subjects' own, so a name must settle it.
+            return self._has_one_name or all(
+                own.claim >= Claim.PERSON or its.is_position for own, its in differing
+            )
         if any(own.is_counter for own, _ in differing):
             return False
         is_personal = all(own.claim >= Claim.PERSON for own, _ in differing)
@@ -116,6 +119,33 @@ def choose_reading(people: Sequence[Side], sources: Sequence[Side]) -> Reading |
         raise InputError(doubts[winners[0]])
     sure = [one for one in winners if not doubts[one]]
     return next(one for one in sure if len(one.examples) >= 0.9 * max(len(each.examples) for each in sure))
+
+
+def refuse_unlike_row_numbers(reading: Reading) -> None:
+    """Refuse a join by row numbers, unless both tables number their rows alike.
+
+    A filtered or sorted DataFrame keeps its old numbers, and one that is made from an array counts anew.
+
+    Parameters
+    ----------
+    reading : Reading
+        The join that would be made.
+    """
+    people, source = reading.sides
+    if min(people.claim, source.claim) is Claim.OPTION or np.array_equal(people.labels, source.labels):
+        return
+    if not all(side.is_unnamed_index or side.counts_rows for side in reading.sides):
+        return
+    # Numbers that start well above 0, or are the same on both sides and lack 0, were not made by counting.
+    starts = [side.numbers[0] / len(side.numbers) for side in reading.sides if side.numbers]
+    are_ids = min(starts, default=1) > 0.1 or (min(starts) > 0 and people.numbers == source.numbers)
+    if people.counts_rows or not are_ids:
+        raise InputError(
+            f"There are only row numbers for IDs in {people.source} and {source.source}, and the two number "
+            "their rows differently, so subjects could get the wrong brains. Give both a column or an index "
+            "of IDs. If equal numbers do mean the same subject, name them participant_id in both, "
+            "as rename_axis('participant_id') does for a DataFrame."
+        )
 
 
 def no_match(people: Side, source: Side, table: Table) -> InputError:

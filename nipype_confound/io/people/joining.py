@@ -10,7 +10,7 @@ import numpy as np
 from nipype_confound.errors import InputError
 from nipype_confound.io.people.agreement import contradictions, other_occasions
 from nipype_confound.io.people.candidates import Claim, Side, candidates
-from nipype_confound.io.people.identity import Reading, choose_reading, no_match
+from nipype_confound.io.people.identity import Reading, choose_reading, no_match, refuse_unlike_row_numbers
 from nipype_confound.io.people.matches import match_scans
 from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.people.visits import (
@@ -133,10 +133,10 @@ def _keep_to_one_session(joined: Joined, later: Labelled) -> None:
     if differs.any() and roster.repeats:
         roster.drop(differs, f"in {later.source} only at other sessions")
     elif differs.any():
-        roster.warnings.append(
+        raise InputError(
             f"For {count(int(differs.sum()), 'subject')}, such as '{roster.ids[differs][0]}', "
             f"{first.source} and {later.source} are of different sessions. "
-            "If that is meant, pass --session-column none."
+            "Give the same session of each or, if that is meant, pass --session-column none."
         )
 
 
@@ -246,6 +246,7 @@ def _reading(
         _refuse_other_shapes(people, features)
         raise
     if reading is not None:
+        refuse_unlike_row_numbers(reading)
         return reading
     _refuse_other_shapes(people, features)
     if (people[0].column == ROW_NUMBER) != (sources[0].column == ROW_NUMBER):

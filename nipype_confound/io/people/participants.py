@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people import variables
+from nipype_confound.io.people.groups import declared_column, declared_groups, with_named_groups
 from nipype_confound.io.people.narrowing import varying_only
 from nipype_confound.io.people.preserved import preserved_covariates
 from nipype_confound.io.people.roster import Roster
@@ -18,7 +18,7 @@ from nipype_confound.io.tables.cells import Column, count, fold, quoted, refuse_
 from nipype_confound.io.tables.delimited import Request
 from nipype_confound.io.tables.expressions import classes_of, columns_of
 from nipype_confound.io.tables.sources import read_table
-from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable, by_appearance
+from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable
 from nipype_confound.methods.targets import as_target
 from nipype_confound.options.inputs import ParticipantOptions
 
@@ -44,7 +44,7 @@ def needed_columns(options: ParticipantOptions, need_target: bool) -> list[str]:
     target = options.target if need_target else None
     if target and fold(target) in map(fold, options.confounds):
         raise InputError(f"'{target}' is the target, so it cannot also be a confound.")
-    named = (target, *options.confounds, *options.preserve, options.groups, options.split_column)
+    named = (target, *options.confounds, *options.preserve, declared_column(options), options.split_column)
     return [name for name in named if name]
 
 
@@ -52,7 +52,7 @@ def request_of(options: ParticipantOptions, sheet: str | None, option: str = "--
     """What a reader needs to know of the options."""
     covariates = (*options.confounds, *options.preserve)
     wanted = tuple(filter(None, (options.target, *columns_of(options.target or ""), *covariates)))
-    labels = (options.id_column, options.session_column, options.groups, options.split_column)
+    labels = (options.id_column, options.session_column, declared_column(options), options.split_column)
     return Request(
         options.na_values, (*filter(None, labels), *wanted), wanted, options.continuous, sheet, option
     )
@@ -85,6 +85,7 @@ def screen_variables(roster: Roster, options: ParticipantOptions) -> list[Suspec
 def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) -> Cohort:
     """Describe the roster's entries. Without `need_target` they are new subjects, however few or alike."""
     roster.refuse_duplicates()
+    roster.refuse_shared_scans()
     notes: list[str] = []
     columns = list({column.name: column for column in map(roster.column, options.confounds)}.values())
     if need_target:
@@ -98,7 +99,7 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
     controls = roster.satisfying(options.adjust_on, "--adjust-on") if options.adjust_on else None
     trainable = roster.satisfying(options.train_on, "--train-on") if options.train_on else None
     gap_groups = variables.read_groups(roster.column(options.gap_by), "--gap-by") if options.gap_by else None
-    groups = _groups(roster, options.groups, notes)
+    groups = declared_groups(roster, options, notes)
     cohort = Cohort(
         subjects=roster.ids,
         scans=roster.ids,
@@ -119,6 +120,7 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
         notes=(*roster.notes, *notes),
         warnings=(*roster.large_losses(), *roster.warnings),
     )
+    cohort = with_named_groups(cohort, roster, options)
     if not need_target:
         return cohort
     cohort, notes = varying_only(cohort), []
@@ -162,23 +164,6 @@ def likeliest_site(confounds: tuple[Variable, ...]) -> str:
     named = [[c for c in possible if re.search(pattern, fold(c.name))] for pattern in _SITE_NAMES]
     likeliest = next(filter(None, [*named, [c for c in possible if len(c.levels) > 2], possible]), [])
     return likeliest[0].name if len(likeliest) == 1 else ""
-
-
-def _groups(roster: Roster, name: str | None, notes: list[str]) -> Array | None:
-    people = pd.factorize(roster.people)[0]
-    n_people = people.max() + 1
-    if n_people < len(roster):
-        notes.append(
-            f"{len(roster):,} scans of {count(n_people, 'subject')}; one subject's scans stay together."
-        )
-    if name is None:
-        return people if n_people < len(roster) else None
-    column = roster.column(name)
-    groups = by_appearance(pd.factorize(column.levels())[0])
-    divided = pd.Series(groups).groupby(roster.people).nunique().loc[lambda n: n > 1]
-    if len(divided):
-        raise InputError(f"{column} puts the scans of {listing(quoted(divided.index))} in different groups.")
-    return groups
 
 
 def _in_training(roster: Roster, name: str, groups: Array | None) -> Array:

@@ -1,6 +1,7 @@
 """The covariates whose effects ComBat keeps. None of them may carry the target into the features."""
 
 import numpy as np
+from scipy.stats import beta
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people import variables
@@ -25,6 +26,7 @@ def preserved_covariates(
     """Those of ``--preserve`` that vary, each read as a confound is."""
     behind_target = set(map(fold, roster.columns_behind(options.target or "")))
     confounds, found = {confound.name: confound for confound in cohort.confounds}, {}
+    site = cohort.site
     for name in options.preserve:
         column = roster.column(name)
         if behind_target.intersection(map(fold, roster.columns_behind(name))):
@@ -32,22 +34,34 @@ def preserved_covariates(
         covariate = confounds.get(column.name) or variables.read_confound(column, options, notes)
         if np.ptp(covariate.values) == 0:
             notes.append(f"'{column.name}' is the same for every subject, so there is nothing to preserve.")
-        elif cohort.site and _explained(covariate, [cohort.site]).min() > 1 - 1e-9:
+        elif site and _explained(covariate, [site]).min() > 1 - 1e-9:
             raise InputError(
-                f"--preserve cannot keep '{column.name}': it is the same within each '{cohort.site.name}', "
+                f"--preserve cannot keep '{column.name}': it is the same within each '{site.name}', "
                 "so its effect cannot be told from the site's."
             )
         else:
             found[column.name] = covariate
     if found and _explained(cohort.target, list(found.values())).max() > _RESTATES:
         raise InputError(f"--preserve cannot keep {listing(found)}: that all but gives the target. {_WHY}")
-    if others := [name for name in found if name not in confounds]:
-        notes.append(
-            f"The tests do not allow for {listing(others)}, which combat preserves. If that is tied to "
-            "both the target and the site, combat's plain scores can beat chance on noise. Add it to "
-            "--confounds, or judge by the population's scores."
-        )
+    for name, covariate in found.items():
+        if (
+            name not in confounds
+            and site
+            and _is_tied(covariate, site)
+            and _is_tied(covariate, cohort.target)
+        ):
+            raise InputError(
+                f"'{name}' is tied to both '{cohort.target.name}' and '{site.name}', so by preserving it "
+                "combat could beat chance on noise. Add it to --confounds too, so that tests allow for it."
+            )
     return tuple(found.values())
+
+
+def _is_tied(variable: Variable, other: Variable) -> bool:
+    """By an F test at the 5% level, which for a variable of levels is shared among them."""
+    shares, n_terms = _explained(variable, [other]), design_of([other]).shape[1]
+    p_value = beta.sf(shares.max(), n_terms / 2, (len(variable.values) - n_terms - 1) / 2)
+    return bool(p_value * max(len(shares) - 1, 1) < 0.05)
 
 
 def _explained(variable: Variable, others: list[Variable]) -> Array:

@@ -39,6 +39,7 @@ class Roster:
         self._row_names = np.where(pd.Index(people).duplicated(keep=False), visits, names)
         self._lenders: list[tuple[Table, int]] = []
         self._n_links = 0
+        self._scan_labels: dict[int, Array] = {}
         self._first_sessions: Array = np.full(len(table), "")  # of each scan of the first link
         self._entries = pd.DataFrame({"row": range(len(table)), "id": names, "person": people})
         self._sort()
@@ -66,6 +67,17 @@ class Roster:
     def positions(self, link: int) -> Array:
         """Each entry's position among the labels of a linked source, or -1."""
         return self._entries[link].to_numpy()
+
+    def scan_labels(self) -> list[Array]:
+        """For each linked source, the path or the label of each entry's scan, or ''."""
+        return [labels[self.positions(link)] for link, labels in self._scan_labels.items()]
+
+    def column_names(self) -> list[str]:
+        """The columns of the participants and of the linked tables, apart from ambiguous names."""
+        found = [Counter(map(fold, table.frame.columns)) for table, _ in self._homes()]
+        twice = {name for counts in found for name, n in counts.items() if n > 1}
+        names = dict.fromkeys(name for table, _ in self._homes() for name in table.frame.columns)
+        return [name for name in names if fold(name) not in twice]
 
     def has(self, name: str) -> bool:
         return all(any(table.find(own) for table, _ in self._homes()) for own in self.columns_behind(name))
@@ -138,8 +150,7 @@ class Roster:
         if self.repeats and (shared := self._entries.duplicated(list(links), keep=False).to_numpy()).any():
             self.warnings.append(
                 f"{shared.sum():,} visits share their scan with another, such as '{self.ids[shared][0]}', "
-                f"since no session is found in {source}. "
-                "Name the --session-column, or keep one visit with --query."
+                f"since no session is found in {source}."
             )
 
     def link(self, matches: Matches) -> int:
@@ -172,6 +183,7 @@ class Roster:
         unlisted = (names[i] or f"row {i + 1} of {matches.source}" for i in strangers)
         self.excluded += [(name, f"not in {self.table.name}") for name in unlisted if name not in listed]
         link = self._add_link(choices, names)
+        self._scan_labels[link] = np.array([*(matches.paths or labels), ""], object)
         if not any(note.startswith(_RESPELLED) for note in self.notes):
             self._note_respelling(link, matches)
         self.notes += matches.notes
@@ -197,6 +209,17 @@ class Roster:
     def refuse_duplicates(self) -> None:
         if twice := list(self._entries["id"][self._entries["id"].duplicated()].unique()):
             raise self._repeated_ids(twice)
+
+    def refuse_shared_scans(self) -> None:
+        """Refuse visits that have no scan of their own in any source: all but one would get another's."""
+        if (
+            self._n_links
+            and (shared := self._entries.duplicated(list(range(self._n_links)), keep=False)).any()
+        ):
+            raise InputError(
+                f"{shared.sum():,} visits share their scan with another, such as '{self.ids[shared][0]}', "
+                "since the scans name no session. Name the --session-column, or keep one visit with --query."
+            )
 
     def large_losses(self) -> list[str]:
         """Warnings that many of those who were matched are left out, or that many were not matched."""

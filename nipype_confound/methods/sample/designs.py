@@ -17,7 +17,7 @@ from nipype_confound.methods.sample.sampling import (
     bias_direction,
     unrelated_subset,
 )
-from nipype_confound.methods.sample.splits import TEST, TRAIN, Plan, Split
+from nipype_confound.methods.sample.splits import TEST, TRAIN, UNUSED, Plan, Split
 from nipype_confound.options.analysis import DesignOptions
 
 _FEWEST_TRAINING = 4
@@ -72,24 +72,28 @@ def leave_one_site_out(cohort: Cohort, options: DesignOptions, seed: int) -> Pla
         Split.of(~np.isin(units, units[sites == site]), sites == site, site)
         for site in range(sites.max() + 1)
     )
+    for split in splits:
+        _refuse_few_unrelated(cohort, split, "leave-one-site-out")
     note = notes.ModelForEachSite(cohort.site.name)
     return Plan("leave-one-site-out", splits, pooled=True, drawn_by_target=False, notes=(note,))
 
 
 def holdout(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
-    """The user's own split, which may have been drawn by the target, or a random one."""
+    """The user's own split, which may have been drawn by the target, or a random one.
+
+    Those who turn out to be a test subject's rescan or relative do not train.
+    """
     train, units = cohort.in_training, cohort.units
     if train is None:
         sizes = np.bincount(units, cohort.trainable)
         size = options.train_size or round(0.75 * sizes.sum())
         order = stream(seed, "holdout").permutation(units.max() + 1)
         train = np.isin(units, order[np.cumsum(sizes[order]) <= size])
-    divided = np.isin(units, units[train]) & np.isin(units, units[~train])
-    if divided.any():
-        raise refusals.divided_groups(cohort.subjects[divided])
-    return Plan(
-        "holdout", (Split.of(train, ~train),), pooled=True, drawn_by_target=cohort.in_training is not None
-    )
+    is_related = train & np.isin(units, units[~train])
+    split = Split.of(train & ~is_related, ~train)
+    _refuse_few_unrelated(cohort, split, "--split-column")
+    said = (notes.RelativesUntrained(tuple(cohort.subjects[is_related])),) if is_related.any() else ()
+    return Plan("holdout", (split,), pooled=True, drawn_by_target=cohort.in_training is not None, notes=said)
 
 
 def bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
@@ -162,6 +166,12 @@ def _decorrelated(plan: Plan, cohort: Cohort, seed: int) -> Plan:
     note = notes.TestsThinned(int(kept.sum()), len(tested))
     splits = [split for split in splits if split.test.size]
     return replace(plan, splits=tuple(splits), drawn_by_target=True, notes=(*plan.notes, note))
+
+
+def _refuse_few_unrelated(cohort: Cohort, split: Split, design: str) -> None:
+    related = cohort.subjects[split.roles == UNUSED]
+    if len(related) and len(split.train) < max(_FEWEST_TRAINING, len(related) / 4):
+        raise refusals.divided_groups(design, related, len(split.train))
 
 
 def _check(split: Split, cohort: Cohort) -> None:

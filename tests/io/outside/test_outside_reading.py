@@ -43,7 +43,9 @@ def models(outside, column="predicted"):
 
 def test_only_the_predictions_are_scored_among_what_a_script_saves():
     beside = {"age": AGE, "y_true": AGE, "site": PEOPLE["site"], "cnn_sd": OTHER, "gap": GUESS - AGE}
-    outside = read({"cnn": GUESS, "scanner_notes": "fine", "fold": FOLDS, "svr": OTHER, **beside})
+    outside = read(
+        {"cnn": GUESS, "scanner_notes": "fine", "fold": FOLDS, "svr": OTHER, **beside}, groups="none"
+    )
     np.testing.assert_equal(models(outside), {"cnn": GUESS, "svr": OTHER})
     assert (outside.baseline, outside.plan.design, outside.cohort.warnings) == ("cnn", "cross-validation", ())
     assert [split.test.tolist() for split in outside.plan.splits] == [list(range(k, N, 5)) for k in range(5)]

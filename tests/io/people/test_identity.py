@@ -37,9 +37,9 @@ def assert_own_brains(inputs, n_subjects=N):
     assert list(values[:, list(space.labels).index("insula")].astype(int)) == list(numbers * 7 % 29)
 
 
-@pytest.mark.parametrize("counter", ["record_id", "No", "X", "ID", "index"])
+@pytest.mark.parametrize("counter", ["X", "index"])
 @pytest.mark.parametrize("name", ["study_id", "names"])
-def test_a_column_that_spells_the_ids_beats_a_counter(tmp_path, counter, name):
+def test_a_column_that_spells_the_ids_beats_row_numbers(tmp_path, counter, name):
     inputs = joined(tmp_path, scores(**{counter: SHUFFLED + 1, name: IDS}), brains(participant_id=IDS))
     assert_own_brains(inputs)
     assert f"the IDs are taken from '{name}', not '{counter}'" in inputs.cohort.notes[0]
@@ -48,9 +48,18 @@ def test_a_column_that_spells_the_ids_beats_a_counter(tmp_path, counter, name):
     assert list(inputs.table[0].labels) == ["insula"]
 
 
-def test_the_same_holds_for_images(tmp_path):
+@pytest.mark.parametrize("own", ["record_id", "No", "ID"])
+@pytest.mark.parametrize("other", ["buddy", "related_id"])
+def test_bare_numbers_are_not_displaced_by_a_column_of_whole_ids(tmp_path, own, other):
+    tables = scores(**{own: NUMBERS, other: np.take(IDS, SHUFFLED)}), brains(participant_id=IDS)
+    with pytest.raises(InputError, match=f"(?s)two ways.*'{own}'.*'{other}'"):
+        joined(tmp_path, *tables)
+    assert_own_brains(joined(tmp_path, *tables, id_column=own))
+
+
+def test_a_column_that_is_named_for_subjects_beats_a_counter(tmp_path):
     images = volumes(tmp_path, N, "sub-{:03}_gm.nii")
-    inputs = load(participants=scores(ID=SHUFFLED + 1, code=IDS), images=images, target="score")
+    inputs = load(participants=scores(ID=SHUFFLED + 1, subject=IDS), images=images, target="score")
     assert inputs.images == [[images[int(score) - 1]] for score in inputs.cohort.target.values]
 
 
@@ -118,12 +127,12 @@ def test_one_id_for_two_people_is_refused_even_if_one_lacks_a_score(tmp_path):
         joined(tmp_path, both, brains(subject=IDS), confounds="site")
 
 
-def test_tables_that_disagree_about_sex_are_a_warning(tmp_path):
+def test_tables_that_disagree_about_sex_are_refused(tmp_path):
     sex = np.resize(["F", "M"], N)
     participants = scores(subject=IDS, sex=sex)
     assert not joined(tmp_path, participants, brains(subject=IDS, sex=(sex == "F") + 1)).cohort.warnings
-    (warning,) = joined(tmp_path, participants, brains(subject=IDS, sex=sex[SHUFFLED])).cohort.warnings
-    assert "disagree about 'sex'" in warning
+    with pytest.raises(InputError, match="disagree about 'sex'"):
+        joined(tmp_path, participants, brains(subject=IDS, sex=sex[SHUFFLED]))
 
 
 def test_tables_of_another_shape_are_refused_for_what_they_are(tmp_path):

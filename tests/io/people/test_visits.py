@@ -44,10 +44,11 @@ def test_scans_of_an_unknown_occasion_are_a_warning():
     participants, features = visits("phase")
     (warning,) = load(participants=participants[:12], features=features[:12], target="age").cohort.warnings
     assert "'phase' is 'baseline' in the participants and 'year_2' in the features" in warning
-    (warning,) = load(
-        participants=participants, features=regions(), target="age", repeated_scans=True
-    ).cohort.warnings
-    assert "24 visits share their scan" in warning
+
+
+def test_visits_with_no_scan_of_their_own_are_refused():
+    with pytest.raises(InputError, match="24 visits share their scan"):
+        load(participants=visits("phase")[0], features=regions(), target="age", repeated_scans=True)
 
 
 def test_other_sessions_are_joined_only_on_request(tmp_path):

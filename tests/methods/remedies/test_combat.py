@@ -72,6 +72,7 @@ def test_a_training_site_taken_as_a_further_one_gets_the_terms_that_it_had():
         ("y", "months", "all but gives the target"),
         ("y > 21", "label", "all but gives the target"),
         ("y", "site", "cannot be told from the site's"),
+        ("y", "tied", "Add it to --confounds"),
         ("y", "vendor", "cannot be told from the site's"),
     ],
 )
@@ -80,5 +81,6 @@ def test_the_target_and_the_site_cannot_be_preserved(target, preserve, message):
     people = people.assign(
         months=(12 * people["y"]).round(), label=people["y"] > 21, vendor=people["site"] == "A"
     )
+    people["tied"] = people["y"] / people["y"].std() + 2 * people["vendor"]
     with pytest.raises(InputError, match=message):
         load(participants=people, target=target, confounds="site", preserve=preserve)

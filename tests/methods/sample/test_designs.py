@@ -86,7 +86,7 @@ def test_decorrelated_test_sets_are_unrelated_to_every_confound():
         ({}, {"train_size": 30}, "--train-size belongs to"),
         ({"in_training": np.arange(80) < 40}, {"design": "cross-validation"}, "--split-column belongs to"),
         ({"in_training": np.arange(80) < 2}, {}, "2 training and 78 test"),
-        ({"in_training": np.arange(80) < 41, "groups": np.arange(80) // 2}, {}, "sub-040, sub-041"),
+        ({"in_training": np.arange(80) < 41, "groups": np.arange(80) % 40}, {}, "divides groups"),
     ],
 )
 def test_an_impossible_design_is_refused(changes, options, message):
