@@ -173,14 +173,18 @@ def correlated(where: str, block: Block, measure: str) -> Matrix:
 
 
 def _is_smooth_across(series: Array) -> bool:
-    """Whether a value follows its neighbour in the row closely, and far more than that in the column."""
+    """Whether every column follows the one before, and far more closely than a row does.
+
+    Regions in the order of their networks follow one another too, but not where a network ends.
+    """
     if min(series.shape) < FEWEST_TIME_POINTS:
         return False
     centred = series - series.mean(axis=0)
     centred -= centred.mean(axis=1, keepdims=True)
     down, across = (np.sum(own[1:] * own[:-1]) for own in (centred, centred.T))
     total = np.sum(centred**2)
-    return bool(across > max(total / 2, down + total / 4))
+    is_unbroken = (np.sum(centred[:, 1:] * centred[:, :-1], axis=0) > 0).all()
+    return bool(is_unbroken and across > max(total / 2, down + total / 4))
 
 
 def _read(path: str, first_axis: type, extension: str) -> tuple[Block, Brainordinates | None]:

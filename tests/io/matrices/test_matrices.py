@@ -277,6 +277,14 @@ def test_bare_time_series_that_lie_on_their_side_are_refused(shared, tmp_path):
             load(False, timeseries=tmp_path / f"turned_{path.name}")
 
 
+def test_regions_in_the_order_of_their_networks_do_not_seem_transposed(tmp_path):
+    rng = np.random.default_rng(0)
+    values = 2 * np.repeat(rng.normal(size=(100, 4)), 10, axis=1) + rng.normal(size=(100, 40))
+    np.savetxt(tmp_path / "sub-1.txt", values)
+    found = load(False, timeseries=tmp_path / "sub-1.txt").table[1]
+    assert_close(found[0], np.corrcoef(values.T)[np.triu_indices(40, 1)])
+
+
 def test_a_file_that_belongs_to_no_matrix_is_not_dropped(tmp_path):
     relmats(tmp_path)
     (tmp_path / "sub-1_relmat.json").write_text("{}")
