@@ -23,6 +23,7 @@ from nipype_confound.io.tables import cat12, freesurfer, measures
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.tables.expressions import columns_of, names_in
 from nipype_confound.io.tables.formats import is_workbook
+from nipype_confound.io.tables.rows import subjects_only
 from nipype_confound.io.tables.sources import read_table, with_named_features
 from nipype_confound.io.tables.table import Table
 from nipype_confound.io.tables.variables import unbundled
@@ -242,9 +243,11 @@ def _join_tables(
         tables = [with_named_features(table) for table in tables]
     if is_chosen_from and all(table.stored for table in tables):
         raise InputError(f"{tables[0].name} does not hold a table, so --columns cannot choose from it.")
-    joined = join_tables(
-        tables[0] if own is None else own, tables, options, needed, features.feature_id_column
-    )
+    people = tables[0] if own is None else own
+    if people in tables:
+        place = tables.index(people)
+        people = tables[place] = subjects_only(people, is_lone=True)
+    joined = join_tables(people, tables, options, needed, features.feature_id_column)
     return joined, [source for source in given if isinstance(source, str)] + stats
 
 

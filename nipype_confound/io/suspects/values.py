@@ -21,11 +21,11 @@ from nipype_confound.methods.sample.cohort import Array
 _NEGATIVE_CODES = (*range(-11, 0), -66, -77, -88, -97, -98, -99, -121, -818)
 _HIGH_CODES = (9, 77, 88, 97, 98, 99, 555, 666, 777, 888, 995, 996, 997, 998, 999, 7777, 8888, 9998, 9999)
 CODES = frozenset(_NEGATIVE_CODES + _HIGH_CODES)
-_THICKNESS = re.compile(r"thick(?!.{0,4}(std|sd|var))", re.IGNORECASE)
+_NEVER_ZERO = re.compile(r"thick(?!.{0,4}(std|sd|var))|(lateral|3rd|4th|third|fourth).?vent", re.IGNORECASE)
 _CHANGE = re.compile(r"change|delta|diff(?!us)|slope|laterality|handedness|asym|resid", re.IGNORECASE)
 _SIZE = re.compile(
     r"^[lr]h[\W_].*(area|volume)$|surfarea|grayvol|surfavg|hippo|amyg|thal|putamen|caudate|pallid|accumb"
-    r"|brain.?(stem|seg|vol)|cerebell|cortex|lateral.?vent|intra.?cranial"
+    r"|brain.?(stem|seg|vol)|cerebell|cortex|^cc_|callos|intra.?cranial"
     r"|(?<![a-z])([es]?tiv|icv|fa|md|[fvp]?s?iq|age|bmi|height|weight)(?![a-z])",
     re.IGNORECASE,
 )
@@ -62,7 +62,7 @@ class Zero(Enum):
     """What a 0 is, by the name of its measure."""
 
     IMPOSSIBLE = auto()
-    """Of a thickness."""
+    """Of a thickness, or of a ventricle that everyone has."""
     UNLIKELY = auto()
     """Of a structure's size or an IQ, though a lesion's load may go by a structure's name too."""
     UNKNOWN = auto()
@@ -90,7 +90,11 @@ class Zero(Enum):
         if _AMOUNT.search(name) or _CHANGE.search(name):
             return cls.REAL
         return (
-            cls.IMPOSSIBLE if _THICKNESS.search(name) else cls.UNLIKELY if _SIZE.search(name) else cls.UNKNOWN
+            cls.IMPOSSIBLE
+            if _NEVER_ZERO.search(name)
+            else cls.UNLIKELY
+            if _SIZE.search(name)
+            else cls.UNKNOWN
         )
 
 

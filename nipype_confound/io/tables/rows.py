@@ -43,8 +43,22 @@ def without_padding(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.drop(frame.index[suspects]).reset_index(drop=True)
 
 
-def subjects_only(table: Table) -> Table:
-    """Skip, with a note, the rows whose label is unlike any ID and whose cells show what they are."""
+def subjects_only(table: Table, is_lone: bool = False) -> Table:
+    """Skip, with a note, the rows whose label is unlike any ID and whose cells show what they are.
+
+    Parameters
+    ----------
+    table : Table
+        As it was read.
+    is_lone : bool, default=False
+        Whether it holds both the participants and their features. No join then leaves out a row that is
+        nobody, so one that holds a statistic of the others is skipped too.
+
+    Returns
+    -------
+    Table
+        Without descriptions under the header and summary rows.
+    """
     ids = table.column(table.id_columns[0]).text
     shapes = [shape(label) for label in ids]
     tally = Counter(shapes)
@@ -64,9 +78,10 @@ def subjects_only(table: Table) -> Table:
 
     # Where IDs are initials, 'SD' may be somebody, so the name alone counts only among numbered IDs.
     is_summary = is_named & (has_digit[~is_named].mean() > 0.9 if not is_named.all() else False)
-    doubtful = (is_named | (is_odd & ~has_digit & (ids != ""))) & ~is_summary
-    others = numbers[n_described:][~(doubtful | is_summary)[n_described:]][:, is_measure]
-    is_summary[doubtful] = _are_statistics(numbers[doubtful][:, is_measure], others)
+    if is_lone:
+        doubtful = (is_named | (is_odd & ~has_digit & (ids != ""))) & ~is_summary
+        others = numbers[n_described:][~(doubtful | is_summary)[n_described:]][:, is_measure]
+        is_summary[doubtful] = _are_statistics(numbers[doubtful][:, is_measure], others)
     is_summary[:n_described] = False
 
     skipped = [f"{count(n_described, 'row')} of descriptions under the header"] if n_described else []

@@ -109,7 +109,9 @@ def test_summary_rows_are_no_subjects(tmp_path, label):
     )
     inputs = load(features=save(pd.concat([table, summaries]), tmp_path / "f.csv", index=True), **MODEL)
     assert_read(inputs)
-    assert f"skipped the summary rows '{label}', 'SD'" in inputs.cohort.notes[0]
+    assert f"'{label}'" in " ".join(note for note in inputs.cohort.notes if "summary rows" in note)
+    joined = load(participants=SWISS, features=tmp_path / "f.csv", **MODEL)
+    assert list(joined.cohort.subjects) == list(table.index)
 
 
 def test_subjects_whose_ids_look_like_summaries_stay():
