@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nipype_confound.methods.gap_comparison import FEWEST_UNITS, LEAST_OVERLAP, groups_of
+from nipype_confound.methods.gap_comparison import FEWEST_UNITS, LEAST_OVERLAP, OTHERS, TRAINED_ON, groups_of
 from nipype_confound.options.strategies import BASELINE
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.parts import Prose, TextTable
@@ -87,7 +87,7 @@ def _given(results: ResultData) -> list[str]:
 
 
 def _named(results: ResultData, group: object) -> str:
-    if named := results.cohort.gap_groups:
+    if (named := results.cohort.gap_groups) and named.levels != (TRAINED_ON, OTHERS):
         return f"{named.name} {group}"
     chosen = results.provenance["options"].get("train_on")
     is_trained_on = group == results.tables["group_gaps"]["group"].iloc[0]

@@ -1,9 +1,11 @@
 """The cohort that a roster and the user's options describe."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people import variables
@@ -14,10 +16,11 @@ from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.screening import rule_on
 from nipype_confound.io.suspects.base import Suspect
 from nipype_confound.io.suspects.values import in_variable
-from nipype_confound.io.tables.cells import Column, count, fold, quoted, refuse_missing_codes
+from nipype_confound.io.tables.cells import Column, count, fold, quoted, refuse_missing_codes, spelled_like
 from nipype_confound.io.tables.delimited import Request
 from nipype_confound.io.tables.expressions import classes_of, columns_of
 from nipype_confound.io.tables.sources import read_table
+from nipype_confound.methods.gap_comparison import OTHERS, TRAINED_ON
 from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable
 from nipype_confound.methods.targets import as_target
 from nipype_confound.options.inputs import ParticipantOptions
@@ -74,6 +77,7 @@ def screen_variables(roster: Roster, options: ParticipantOptions) -> list[Suspec
     suspects = [
         suspect for column in quantities for suspect in in_variable(column.name, column.numbers, roster.ids)
     ]
+    suspects += _codes_in_conditions(roster, options, names)
     ruling = rule_on(suspects, options.outliers)
     roster.notes += ruling.notes
     roster.warnings += ruling.warnings
@@ -97,8 +101,8 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
         target = Variable(options.target or "target", np.full(len(roster), np.nan))
         confounds = tuple(variables.read_plainly(column, options) for column in columns)
     controls = roster.satisfying(options.adjust_on, "--adjust-on") if options.adjust_on else None
-    trainable = roster.satisfying(options.train_on, "--train-on") if options.train_on else None
-    gap_groups = variables.read_groups(roster.column(options.gap_by), "--gap-by") if options.gap_by else None
+    trainable = roster.truth_of(options.train_on, "--train-on") if options.train_on else None
+    gap_groups = _gap_groups(roster, options, trainable, notes)
     groups = declared_groups(roster, options, notes)
     cohort = Cohort(
         subjects=roster.ids,
@@ -108,7 +112,7 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
         groups=groups,
         in_training=_in_training(roster, options.split_column, groups) if options.split_column else None,
         controls=controls,
-        trainable=trainable,
+        trainable=None if trainable is None else trainable.to_numpy(bool, na_value=False),
         gap_groups=gap_groups,
         site_name="",
         excluded=tuple(roster.excluded),
@@ -131,10 +135,42 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
     return replace(cohort, preserved=preserved, notes=(*cohort.notes, *notes))
 
 
+def _gap_groups(
+    roster: Roster, options: ParticipantOptions, trainable: pd.arrays.BooleanArray | None, notes: list[str]
+) -> Variable | None:
+    """Those of ``--gap-by``, or of ``--train-on`` if it leaves some subjects in neither of its groups."""
+    if options.gap_by:
+        return variables.read_groups(roster.column(options.gap_by), options, notes)
+    if trainable is None or not trainable.isna().any():
+        return None
+    return Variable("group", (~trainable).to_numpy(float, na_value=-1), (TRAINED_ON, OTHERS))
+
+
+def _codes_in_conditions(
+    roster: Roster, options: ParticipantOptions, screened: Iterable[str]
+) -> list[Suspect]:
+    """A code for a missing value would satisfy 'CDR != 0'. A condition that names it is dealing with it."""
+    conditions = filter(None, (options.query, options.adjust_on, options.train_on, options.gap_by))
+    names = {
+        roster.column(name).name
+        for condition in conditions
+        for name in columns_of(condition)
+        if roster.has(name)
+    }
+    columns = map(roster.column, sorted(names.difference(screened)))
+    named = set(map(float, re.findall(r"(?<![\w.])-?\d+(?![\w.])", options.selections)))
+    return [
+        suspect
+        for column in columns
+        if variables.may_be_quantity(column, options)
+        for suspect in in_variable(column.name, column.numbers, roster.ids)
+        if suspect.code and suspect.code not in named
+    ]
+
+
 def _levels_of_excluded(roster: Roster, variable: Variable) -> list[str]:
     """Spelt as the cohort's own levels, although the whole table may prefer another spelling."""
-    spelt = {fold(level): level for level in variable.levels}
-    return [spelt.get(fold(level), level) for level in roster.levels_of_excluded(variable.name)]
+    return spelled_like(roster.levels_of_excluded(variable.name), variable.levels, variable.name)
 
 
 def _site_name(

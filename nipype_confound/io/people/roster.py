@@ -12,7 +12,7 @@ from nipype_confound.io.people.matches import Matches
 from nipype_confound.io.people.narrowing import LARGE_SHARE
 from nipype_confound.io.people.visits import session_key, sessions_in, telling_apart, with_sessions
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
-from nipype_confound.io.tables.expressions import classes_of, columns_of, select
+from nipype_confound.io.tables.expressions import classes_of, columns_of, evaluate
 from nipype_confound.io.tables.table import Table, unknown_column
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import ParticipantOptions
@@ -99,12 +99,35 @@ class Roster:
         columns = [table.column(name).take(rows) for table, rows in homes]
         return columns[0] if homes[0][0] is self.table else reduce(Column.filled_from, columns)
 
-    def satisfying(self, expression: str, option: str) -> Array:
-        chosen, notes = select(expression, self.column, option)
+    def truth_of(self, expression: str, option: str) -> pd.arrays.BooleanArray:
+        """Evaluate a condition that some entry must satisfy.
+
+        Parameters
+        ----------
+        expression : str
+            The condition.
+        option : str
+            The option that gave it.
+
+        Returns
+        -------
+        pandas.arrays.BooleanArray
+            NA for each entry whose missing value leaves the condition unknown.
+        """
+        truth, notes = evaluate(expression, self.column, option)
+        if n_unknown := int(truth.isna().sum()):
+            notes.append(
+                f'{option} "{expression}" is unknown for {count(n_unknown, "subject")} with a missing value, '
+                "who are not selected. To ask for missing values, use .isna()."
+            )
         self.notes += notes
-        if not chosen.any():
+        if not truth.any():
             raise InputError(f'{option} "{expression}" selects nobody. {" ".join(notes)}'.strip())
-        return chosen
+        return truth
+
+    def satisfying(self, expression: str, option: str) -> Array:
+        """Mark the entries for which a condition is true, and not false or unknown."""
+        return self.truth_of(expression, option).to_numpy(bool, na_value=False)
 
     def drop(self, unwanted: Array, reason: str | Sequence[str]) -> None:
         """Leave entries out, for one reason or each for its own."""

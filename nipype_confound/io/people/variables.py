@@ -131,14 +131,31 @@ def read_plainly(column: Column, options: ParticipantOptions) -> Variable:
     return Variable(column.name, column.checked_numbers())
 
 
-def read_groups(column: Column, option: str) -> Variable:
-    """Groups to compare. A subject without a value has the code -1."""
-    known = _as_levels(column.take(np.flatnonzero(~column.missing)))
+def read_groups(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
+    """Read the groups that ``--gap-by`` compares.
+
+    Parameters
+    ----------
+    column : Column
+        A column of levels, or a condition.
+    options : ParticipantOptions
+        They say whether doubtful levels are meant as they are.
+    notes : list of str
+        Receives a note on spellings that were merged.
+
+    Returns
+    -------
+    Variable
+        A subject without a value has the code -1.
+    """
+    present = column.take(np.flatnonzero(~column.missing))
+    known = _as_levels(present)
     if not 2 <= len(known.levels) <= _MOST_CLASSES:
         raise InputError(
-            f"{option} compares from 2 to {_MOST_CLASSES} groups, and {column} has {len(known.levels)}. "
+            f"--gap-by compares from 2 to {_MOST_CLASSES} groups, and {column} has {len(known.levels)}. "
             f"Name a column of groups, or a condition such as '{column.name} > 0'."
         )
+    _check_levels(present, known, options, notes)
     codes = np.full(len(column.missing), -1.0)
     codes[~column.missing] = known.values
     return Variable(column.name, codes, known.levels)

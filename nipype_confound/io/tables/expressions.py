@@ -90,12 +90,6 @@ def evaluate(expression: str, column: Callable[[str], Column], option: str) -> t
     return truth, sorted(notes)
 
 
-def select(expression: str, column: Callable[[str], Column], option: str) -> tuple[Array, list[str]]:
-    """Say for which rows a condition is true, with the notes of `evaluate`."""
-    truth, notes = evaluate(expression, column, option)
-    return truth.to_numpy(bool, na_value=False), notes
-
-
 def columns_of(name: str) -> list[str]:
     """The columns that a condition names; none if `name` is no condition.
 
