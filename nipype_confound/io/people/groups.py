@@ -222,9 +222,9 @@ def _people_in(labels: Array) -> Array:
     folded = pd.Series(labels, dtype=object).str.casefold()
     stated = folded.str.extract(_LONGITUDINAL)[0].combine_first(folded.str.extract(_BIDS)[0])
     guessed = folded.str.replace(_OCCASION, "", regex=True)
-    # In 'siteA_m01' or 'scan_07', what looks like an occasion is the person, and few stems are left.
+    # In 'siteA_m01' or 'scan_07', what looks like an occasion is the person: many rows share few stems.
     n_scans = folded.groupby(guessed).nunique()
-    is_person = guessed.map(n_scans) <= len(n_scans)
+    is_person = guessed.map(n_scans) <= max(3, (n_scans > 1).sum())
     return stated.combine_first(guessed.where(is_person, "")).where(~folded.duplicated(), "").to_numpy(object)
 
 

@@ -57,10 +57,17 @@ def test_ids_that_differ_only_in_the_occasion_are_one_person(first, second):
 
 @pytest.mark.parametrize(
     "form",
-    ["scan_{row}", "site{odd}_m{row:02}", "{person}_HC{odd}", "site-{odd}_sub-{person}_ses-1", "T{row}"],
+    [
+        "scan_{row}",
+        "sub-{sex}{person:02}",
+        "site{odd}_m{row:02}",
+        "{person}_HC{odd}",
+        "site-{odd}_sub-{person}_ses-1",
+        "T{row}",
+    ],
 )
 def test_other_ids_are_different_people(form):
-    ids = [form.format(row=row, odd=row % 2, person=row // 2) for row in range(N)]
+    ids = [form.format(row=row, odd=row % 2, person=row // 2, sex="MF"[row % 2]) for row in range(N)]
     assert load(**tables(ids)).cohort.groups is None
 
 
