@@ -129,7 +129,7 @@ def test_a_saved_combat_that_preserves_repeats_its_test_predictions(trained):
 def test_an_unseen_site_is_refused_or_taken_as_average(models, name, capsys):
     model, known = models / f"{name}.nc", PEOPLE.index[PEOPLE["site"] == "A"]
     if name == "images-only":
-        assert width(predict(model, **of(AT_D))) == pytest.approx(width(predict(model, **of(known))))
+        assert width(predict(model, **of(AT_D))) > 1.1 * width(predict(model, **of(known)))
         assert "Warning: The model was not trained on site D" in capsys.readouterr().err
     else:
         with pytest.raises(InputError, match=r"has not learnt the effect of site D.*--unseen-level average"):

@@ -20,7 +20,7 @@ class Placement:
 
 
 def placed(subjects: NewSubjects, average: bool) -> Placement:
-    """A model that needs no site predicts an unseen one as any other, unless asked to `average`."""
+    """A model that needs no site takes an unseen one as average. Any other must be asked to `average`."""
     model, column, labels = subjects.model, subjects.site_column, subjects.sites
     if labels is None:
         return _without_labels(subjects, average)
@@ -45,6 +45,9 @@ def placed(subjects: NewSubjects, average: bool) -> Placement:
         raise sites.not_adapted_to(column, unseen, [local.level for local in model.local_sites])
     if len(model.seen_codes(column)):
         raise refusals.unlearnt_levels(model.strategy, column, unseen, model.trained_levels(column))
+    if unseen and model.allows_for_new_sites:
+        warning = sites.taken_as_average(column, unseen, model.target.is_categorical)
+        return Placement(np.where(labels == "", TRAINED, places), (warning,))
     return Placement(np.full(len(places), TRAINED), (sites.unadapted_site(column, unseen),) if unseen else ())
 
 

@@ -48,6 +48,8 @@ class Model:
     """None in the first release's files, and for a model that has no held-out predictions."""
     local_sites: tuple[LocalSite, ...] = ()
     """The sites that it has been adapted to. `methods.sites.new_site` applies them."""
+    allows_for_new_sites: bool = True
+    """Whether it is less sure of a site that it was not trained on, unasked. Older models are not."""
 
     @property
     def needed_confounds(self) -> tuple[Variable, ...]:

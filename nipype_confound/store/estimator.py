@@ -1,5 +1,7 @@
 """A user's fitted estimator in skops' format, whose loading builds only the types that are trusted."""
 
+import io
+import json
 import os
 import warnings
 import zipfile
@@ -27,6 +29,8 @@ _INERT = (
     "sklearn.feature_selection._univariate_selection.f_regression",
 )
 """Parts of scikit-learn's searches, ensembles and selectors, which skops does not list."""
+_READS_FILES = "sklearn.feature_extraction.text."
+"""skops trusts these, and with ``input="filename"`` they open whatever path a pipeline hands them."""
 
 
 class UnsavableError(Exception):
@@ -86,8 +90,14 @@ def _types_to_trust(stored: netcdf.Stored) -> list[str]:
     """This reads only the archive's list of contents."""
     from skops.io import get_untrusted_types
 
-    found = get_untrusted_types(data=stored.dataset["estimator"].values.tobytes())
-    return sorted(set(found) - _harmless())
+    data, types = stored.dataset["estimator"].values.tobytes(), set()
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        json.loads(
+            archive.read("schema.json"),
+            object_hook=lambda node: types.add(f"{node.get('__module__')}.{node.get('__class__')}"),
+        )
+    file_readers = {name for name in types if name.startswith(_READS_FILES)}
+    return sorted((set(get_untrusted_types(data=data)) - _harmless()) | file_readers)
 
 
 def _loaded(stored: netcdf.Stored, trust: Collection[str]) -> tuple[EstimatorReadout, ...]:

@@ -25,8 +25,8 @@ Meta = dict[str, Any]
 _MODEL_ENTRIES = {
     *("space", "strategy", "variables", "earlier_variables", "earlier_codings", "statistics", "bound"),
     *("threshold", "adjustment", "predictor_codings", "offset_codings", "population_mean", "learner"),
-    *("readout", "readouts", "output", "score_range", "round_scores", "margin", "gap_line", "n_projections"),
-    *("sites", "local_sites", "squared_length", "estimator"),
+    *("readouts", "output", "score_range", "round_scores", "margin", "gap_line", "n_projections"),
+    *("sites", "local_sites", "squared_length", "estimator", "allows_for_new_sites"),
 }
 
 
@@ -155,6 +155,26 @@ def _weights_1(stored: "Stored") -> "Stored":
     return replace(stored, dataset=with_views(xr.Dataset(), stored.tables))
 
 
+def _model_2(stored: "Stored") -> "Stored":
+    """Fill in what models did not record at first, with the values that make them predict as they did."""
+    meta = dict(stored.meta)
+    if "readout" in meta:
+        meta["readouts"] = [meta.pop("readout")]
+    if meta["adjustment"]:
+        meta["adjustment"] = {"preserved": None, "on_controls": False} | meta["adjustment"]
+    defaults = {
+        "margin": None if meta["variables"][0]["levels"] else np.nan,
+        "gap_line": None,
+        "earlier_variables": [],
+        "earlier_codings": None,
+        "threshold": 0.5,
+        "sites": None,
+        "local_sites": [],
+        "allows_for_new_sites": False,
+    }
+    return replace(stored, meta=defaults | meta)
+
+
 def _refuse_damaged_model(stored: "Stored") -> "Stored":
     """Look for what no fit gives: an unknown entry, a gap, or a stretch of zeros among the weights."""
     meta, dataset = stored.meta, stored.dataset
@@ -167,7 +187,7 @@ def _refuse_damaged_model(stored: "Stored") -> "Stored":
         return stored
     is_used = (dataset["inverse_sd"] * dataset.get("feature_scale", 1)).values != 0
     is_odd = (dataset["loadings"].values[0] != 0) != is_used
-    has_signal = meta.get("readouts", [meta.get("readout")])[0]["signal"] > 0
+    has_signal = meta["readouts"][0]["signal"] > 0
     # Where subjects are given no weight, a feature that only they have can cancel exactly.
     has_stretch = (is_odd[1:] & is_odd[:-1]).any() and meta["strategy"] != "matched"
     if has_signal and (is_odd.all() or has_stretch):
@@ -176,7 +196,7 @@ def _refuse_damaged_model(stored: "Stored") -> "Stored":
 
 
 _STEPS: dict[str, list[tuple[int, Callable[["Stored"], "Stored"]]]] = {
-    "model": [(2, _refuse_damaged_model)],
+    "model": [(2, _model_2), (2, _refuse_damaged_model)],
     "cohort": [(1, _cohort_1)],
     "results": [(1, _results_1)],
     "splits": [(1, _splits_1)],

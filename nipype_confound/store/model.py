@@ -106,6 +106,7 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
         "gap_line": predictor.gap_line and [predictor.gap_line.intercept, predictor.gap_line.slope],
         "n_projections": len(model.loadings),
         "sites": pack_record(model.sites),
+        "allows_for_new_sites": model.allows_for_new_sites,
     }
     meta["local_sites"], local_terms = pack_local_sites(model.local_sites)
     dataset = packed.dataset.assign(local_terms)
@@ -132,6 +133,7 @@ def write_model(path: netcdf.StrPath, model: Model, space: FeatureSpace) -> str:
     return netcdf.write(path, "model", netcdf.Stored(dataset, meta=meta))
 
 
+@netcdf.decoder
 def read_model(path: netcdf.StrPath, trust: Collection[str] = ()) -> tuple[Model, FeatureSpace]:
     """`trust` names the further types that a user's estimator may hold."""
     stored = netcdf.read(path, "model")
@@ -142,18 +144,17 @@ def read_model(path: netcdf.StrPath, trust: Collection[str] = ()) -> tuple[Model
         unpack_encoding(meta["offset_codings"]),
         np.array(meta["population_mean"]),
     )
-    readouts = meta["readouts"] if "readouts" in meta else [meta["readout"]]  # version 1 has one
     predictor = Predictor(
         covariates,
         unpack_estimators(stored, path, trust)
         if meta["learner"] == "estimator"
-        else tuple(_READOUTS[meta["learner"]][0](**with_arrays(readout)) for readout in readouts),
+        else tuple(_READOUTS[meta["learner"]][0](**with_arrays(readout)) for readout in meta["readouts"]),
         ScoreCorrection(**with_arrays(meta["output"])),
         as_target(target),
         tuple(meta["score_range"]),
         meta["round_scores"],
-        meta.get("margin", None if target.is_categorical else np.nan),
-        GapLine(*meta["gap_line"]) if meta.get("gap_line") else None,
+        meta["margin"],
+        GapLine(*meta["gap_line"]) if meta["gap_line"] else None,
     )
     regressors = _unpack_regressors(meta["adjustment"]) if meta["adjustment"] else None
     feature_map, loadings = None, np.empty((meta["n_projections"], 0))
@@ -181,13 +182,14 @@ def read_model(path: netcdf.StrPath, trust: Collection[str] = ()) -> tuple[Model
         predictor,
         meta["statistics"],
         dataset["feature_bound"].values if "feature_bound" in dataset else meta["bound"],
-        unpack_variables(meta.get("earlier_variables", ())),
-        unpack_encoding(meta.get("earlier_codings")),
+        unpack_variables(meta["earlier_variables"]),
+        unpack_encoding(meta["earlier_codings"]),
         dataset["feature_scale"].values if "feature_scale" in dataset else None,
-        meta.get("threshold", 0.5),
+        meta["threshold"],
         expansion,
-        sites=unpack_record(meta.get("sites")),
-        local_sites=unpack_local_sites(meta.get("local_sites", ()), dataset),
+        sites=unpack_record(meta["sites"]),
+        local_sites=unpack_local_sites(meta["local_sites"], dataset),
+        allows_for_new_sites=meta["allows_for_new_sites"],
     )
     return model, unpack_space(stored) if "space" in meta else TableSpace(np.empty(0, object))
 
@@ -234,6 +236,6 @@ def _pack_regressors(regressors: Regressors) -> dict[str, Any]:
 def _unpack_regressors(stored: dict[str, Any]) -> Regressors:
     encoding, preserved = unpack_encoding(stored["codings"]), None
     assert encoding is not None
-    if (kept := stored.get("preserved")) and (own := unpack_encoding(kept["codings"])):
+    if (kept := stored["preserved"]) and (own := unpack_encoding(kept["codings"])):
         preserved = Preserved(unpack_variables(kept["variables"]), own, tuple(kept["confounds"]))
-    return Regressors(encoding, stored["site"], stored.get("on_controls", False), preserved)
+    return Regressors(encoding, stored["site"], stored["on_controls"], preserved)

@@ -8,6 +8,7 @@ from sklearn import ensemble
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.kernel_approximation import Nystroem, RBFSampler
@@ -70,6 +71,13 @@ def test_usual_estimators_load_without_trust_and_know_their_shape(tmp_path, esti
     (loaded,) = unpack_estimators(saved(tmp_path, fitted), "model.nc")
     np.testing.assert_allclose(loaded.scores(NEW), fitted.scores(NEW))
     assert fitted.is_linear(X) == is_linear
+
+
+def test_an_estimator_that_can_open_files_needs_trust(tmp_path):
+    fitted = readout(Ridge())
+    fitted.estimator.reader_ = CountVectorizer(input="filename")
+    with pytest.raises(InputError, match=r"--trust sklearn\.feature_extraction\.text\.CountVectorizer"):
+        unpack_estimators(saved(tmp_path, fitted), "model.nc")
 
 
 def test_other_trees_need_trust(tmp_path):

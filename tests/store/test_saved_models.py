@@ -84,16 +84,25 @@ def test_one_subject_is_predicted_alone_through_the_interface(trained, tmp_path,
 
 
 def test_an_unseen_site_is_explained_by_the_models_that_need_it(trained):
-    models, predictions, people, features = trained
+    models, _, people, features = trained
     elsewhere = people.assign(site="Elsewhere")
     with pytest.raises(
         InputError, match="combat has not learnt the effect of site Elsewhere: it was trained on A, B, C"
     ):
         predict(models / "combat.nc", features=features, participants=elsewhere)
-    assert_repeats(
-        predict(models / "images-only.nc", features=features, participants=elsewhere),
-        predictions,
-        "images-only",
+    there, here = (
+        predict(models / "images-only.nc", features=features, participants=table)
+        for table in (elsewhere, people)
+    )
+    np.testing.assert_allclose(there["predicted"], here["predicted"])
+    assert (there["predicted_sd"] > here["predicted_sd"]).all()
+
+
+def test_an_older_model_predicts_an_unseen_site_as_it_did():
+    subjects = pd.read_csv(FORMATS / "2" / "simulated_subjects.tsv", sep="\t", index_col=0)
+    tables = (subjects, subjects.assign(site="new"))
+    pd.testing.assert_frame_equal(
+        *(predict(FORMATS / "2" / "images-only.nc", features=each) for each in tables)
     )
 
 
@@ -161,11 +170,10 @@ def test_stored_scores_of_outside_predictions_open_whole():
     assert "cnn" in results._repr_html_()
 
 
-def test_a_target_that_cannot_be_scored_stops_the_command_but_not_a_program(tmp_path, capsys):
+def test_a_target_that_cannot_be_scored_is_refused(tmp_path):
     model, subjects = FORMATS / "1" / "images-only.nc", FORMATS / "1" / "simulated_subjects.tsv"
-    found = predict(model, features=subjects, target="y", confounds=["site"], out_dir=tmp_path / "program")
-    assert len(found) == 8 and (tmp_path / "program" / "group" / "predictions.tsv").exists()
-    assert "The predictions are not scored" in capsys.readouterr().err
+    with pytest.raises(InputError, match="--target is read from the table of subjects"):
+        predict(model, features=subjects, target="y", out_dir=tmp_path / "program")
     assert (
         cli.main(["predict", str(model), str(tmp_path / "command"), f"--features={subjects}", "--target=y"])
         == 2
