@@ -181,11 +181,13 @@ def test_a_target_that_cannot_be_scored_is_refused(tmp_path):
     assert not (tmp_path / "command").exists()
 
 
-def test_a_model_saved_without_an_interval_leaves_its_ends_empty(trained, tmp_path):
+def test_a_model_saved_without_an_interval_leaves_its_ends_empty(trained, tmp_path, monkeypatch):
     models, predictions, _, features = trained
     stored = netcdf.read(models / "images-only.nc", "model")
     meta = {name: value for name, value in stored.meta.items() if name != "margin"}
-    path = netcdf.write(tmp_path / "old.nc", "model", netcdf.Stored(stored.dataset, meta=meta))
+    with monkeypatch.context() as patch:
+        patch.setattr(netcdf, "FORMAT_VERSION", 2)
+        path = netcdf.write(tmp_path / "old.nc", "model", netcdf.Stored(stored.dataset, meta=meta))
     found = predict(path, features=features)
     assert_repeats(found, predictions, "images-only")
     assert found[INTERVAL].isna().all(axis=None)

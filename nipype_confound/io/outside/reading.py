@@ -227,7 +227,8 @@ def _predictions(
         )
         for name, predicted in models.items()
     ]
-    warnings = (*cohort.warnings, *checking.doubts(models, target), *_divided_groups(cohort, plan))
+    _refuse_divided_groups(cohort, plan)
+    warnings = (*cohort.warnings, *checking.doubts(models, target))
     return replace(cohort, notes=(*cohort.notes, *notes), warnings=warnings), pd.concat(
         parts, ignore_index=True
     )
@@ -248,14 +249,15 @@ def _interval(table: Table, name: str, rows: Array) -> Iterator[tuple[str, Array
             yield f"predicted_{end}", np.where(np.isfinite(values), values, np.nan)
 
 
-def _divided_groups(cohort: Cohort, plan: Plan) -> Iterator[str]:
+def _refuse_divided_groups(cohort: Cohort, plan: Plan) -> None:
     units = cohort.units
     divided = [split.test[np.isin(units[split.test], units[split.train])] for split in plan.splits]
     if (rows := np.concatenate(divided)).size:
-        yield (
+        raise InputError(
             f"The folds part {count(len(rows), 'subject')} from their own group or other scans, such as "
             f"{listing(quoted(cohort.subjects[rows]), 3)}. A model can recognise those whose kin it was "
-            "trained on, so the scores may be too good and the p-values too small."
+            "trained on, so the scores may be too good and the p-values too small. Predict again with "
+            "folds that keep each group whole, or pass --groups none if these subjects are unrelated."
         )
 
 

@@ -169,11 +169,16 @@ def test_what_is_no_prediction_is_refused(columns, target, options, message):
         ({"cnn": (GUESS - 50) / 17}, {}, "same units"),
         ({"cnn": 1 - CHANCE}, {"target": "dx"}, "pass that as --positive-class"),
         ({"cnn": GUESS, "true_age": AGE + 30 * (np.arange(len(AGE)) == 0)}, {}, "IDs mean the same people"),
-        ({"cnn": GUESS, "fold": FOLDS}, {"groups": "family"}, "from their own group"),
     ],
 )
 def test_what_is_doubtful_gets_a_warning(columns, options, warning):
     assert [text for text in read(columns, **options).cohort.warnings if warning in text]
+
+
+def test_folds_that_part_a_family_are_refused():
+    with pytest.raises(InputError, match="from their own group"):
+        read({"cnn": GUESS, "fold": FOLDS}, groups="family")
+    assert read({"cnn": GUESS, "fold": FOLDS}, groups="none").cohort.groups is None
 
 
 def test_true_values_that_show_a_wrong_join_are_refused():
