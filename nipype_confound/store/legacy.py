@@ -162,7 +162,7 @@ def _model_2(stored: "Stored") -> "Stored":
         meta["readouts"] = [meta.pop("readout")]
     if meta["adjustment"]:
         meta["adjustment"] = {"preserved": None, "on_controls": False} | meta["adjustment"]
-    defaults = {
+    defaults: Meta = {
         "margin": None if meta["variables"][0]["levels"] else np.nan,
         "gap_line": None,
         "earlier_variables": [],

@@ -40,7 +40,7 @@ def test_ids_stay_text_and_sort_naturally(tmp_path):
     )
     assert list(inputs.cohort.subjects) == ["007", "9", "010"]
     np.testing.assert_array_equal(inputs.table[1], regions(3).iloc[[2, 0, 1]])
-    assert "'007' is matched to '7'" in inputs.cohort.notes[0]
+    assert "spelled differently" in inputs.cohort.notes[0] and "007 = 7" in inputs.account[-1]
 
 
 def test_nobody_inherits_the_features_of_someone_left_out():

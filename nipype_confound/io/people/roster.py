@@ -276,8 +276,7 @@ class Roster:
         entries = zip(self.ids, self.people, self.positions(link), strict=True)
         for own, person, i in entries:
             if i >= 0 and matches.names[i] != own and matches.labels[i] != person:
-                pair = f"'{own}' is matched to '{matches.names[i]}'"
-                self.notes.append(f"{_RESPELLED} in {matches.source}: {pair}.")
+                self.notes.append(f"{_RESPELLED} in {matches.source}, and are matched all the same.")
                 break
 
     def _add_link(self, choices: Sequence[Sequence[int]], names: Sequence[str]) -> int:

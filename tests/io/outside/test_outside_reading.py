@@ -93,7 +93,7 @@ def test_subjects_who_lack_a_prediction_or_were_trained_on_are_left_out_for_ever
     ],
 )
 def test_the_design_follows_from_the_folds(columns, options, design, n_splits):
-    plan = read({"cnn": GUESS, **columns}, **options).plan
+    plan = read({"cnn": GUESS, **columns}, groups="none", **options).plan
     assert (plan.design, len(plan.splits)) == (design, n_splits)
 
 
