@@ -48,6 +48,16 @@ def cohorts(data: Path) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "SOOP lesions, unseen half", masks[1::2]
 
 
+def sites_of(table: pd.DataFrame, data: Path) -> np.ndarray:
+    """Indicators, as when the site is a confound. Only ABIDE and IXI have several."""
+    ids = table.index.to_series().astype(str)
+    ixi = pd.read_csv(data / "ixi/participants.tsv", sep="\t", index_col="IXI_ID")["site"]
+    sites = ids.str.extract(r"IXI(\d+)")[0].astype(float).map(ixi)
+    return pd.get_dummies(sites.combine_first(ids.str.extract(r"^([A-Za-z]+)_.*005\d{4}$")[0])).to_numpy(
+        float
+    )
+
+
 def share_found(values: np.ndarray, n_rescans: int, rng: np.random.Generator) -> float:
     """Measures get noise for a reliability of 0.9. A second lesion mask lacks a fifth of the voxels."""
     both = np.vstack([values, values[:n_rescans]])
@@ -61,10 +71,12 @@ def share_found(values: np.ndarray, n_rescans: int, rng: np.random.Generator) ->
 
 def real(data: Path, rng: np.random.Generator) -> None:
     for name, table in cohorts(data):
-        pairs = table.index.to_numpy()[find_lookalikes(table.to_numpy())]
-        parts = [table.sample(min(100, len(table)), random_state=rng).to_numpy() for _ in range(20)]
-        alarms = np.mean([len(find_lookalikes(part)) > 0 for part in parts])
-        one, everyone = (np.mean([share_found(p, n, rng) for p in parts]) for n in (1, len(parts[0])))
+        pairs = table.index.to_numpy()[find_lookalikes(table.to_numpy(), sites_of(table, data))]
+        parts = [table.sample(min(100, len(table)), random_state=rng) for _ in range(20)]
+        alarms = np.mean([len(find_lookalikes(part.to_numpy(), sites_of(part, data))) > 0 for part in parts])
+        one, everyone = (
+            np.mean([share_found(p.to_numpy(), n, rng) for p in parts]) for n in (1, len(parts[0]))
+        )
         print(f"{name} {table.shape}: {len(pairs)} pairs {pairs.tolist()}")
         print(
             f"  Of 100 subjects: {alarms:.0%} alarms; found: one rescan {one:.0%}, everyone's {everyone:.0%}"

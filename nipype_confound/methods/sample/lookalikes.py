@@ -91,7 +91,7 @@ def find_lookalikes(features: Array, levels: Array | None = None) -> Array:
 
 
 def _standard_scores(features: Array) -> tuple[Array, Array, Array]:
-    """Clipped z-scores, and two distances for each row, which are near 0 unless values tie.
+    """Z-scores with their tails drawn in, and two distances for each row that are near 0 unless values tie.
 
     Rows of coarse features, such as lesion masks, are often much alike by chance. The first distance is
     added to all of such a row's. The second is what a change in one of its values amounts to.
@@ -102,7 +102,7 @@ def _standard_scores(features: Array) -> tuple[Array, Array, Array]:
         values = features[:, batch].T
         varies = np.isfinite(values).all(axis=1) & (values != values[:, :1]).any(axis=1)
         values = values[varies].astype(float)
-        ranks, scores = rankdata(values, axis=1), zscore(values, axis=1).clip(-3, 3)
+        ranks, scores = rankdata(values, axis=1), np.arcsinh(zscore(values, axis=1) / 2)
         # Ties lower the variance of ranks by the sum of their shares cubed. A few may be the copies sought.
         coarseness = np.maximum(1 - ranks.var(axis=1) * 12 / (n_rows**2 - 1) - (3 / n_rows) ** 2, 0)
         squares = np.square(scores - np.median(scores, axis=1, keepdims=True))
