@@ -16,7 +16,8 @@ from nipype_confound.store.model import read_model
 FORMATS = Path(__file__).parent / "formats"
 STORED = [path for path in sorted(FORMATS.glob("[12]*/*.nc")) if path.stem not in ("results", "outside")]
 PEOPLE, FEATURES = frames(*simulate(n=300, n_sites=5, signal=2))
-PEOPLE["iq"] = np.random.default_rng(0).normal(100 + 5 * FEATURES["region_0"], 10)
+PEOPLE["iq"] = np.random.default_rng(0).normal(100, 10, len(PEOPLE))
+FEATURES["region_0"] += (PEOPLE["iq"] - 100) / 20
 AT_D, AT_E = (PEOPLE.index[PEOPLE["site"] == site] for site in "DE")
 LOCAL, LATER = AT_D[:12], AT_D[12:]
 FEATURES.loc[AT_D] += 0.4 * FEATURES.corrwith(PEOPLE["y"]) * FEATURES.std() * 2  # it looks like a higher y

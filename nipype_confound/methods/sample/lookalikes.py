@@ -119,7 +119,9 @@ def _directions(scores: Array, levels: Array | None) -> Array:
     n_rows, n_columns = scores.shape
     if levels is not None and levels.size:
         basis = orth(levels - levels.mean(axis=0)).astype(np.float32)
-        scores -= basis @ (basis.T @ scores)
+        # Nothing would be left of a site's only subject, and all such subjects would look the same.
+        has_peers = np.square(basis).sum(axis=1, keepdims=True) + 1 / n_rows < 0.99
+        scores -= (basis * has_peers) @ (basis.T @ scores)
     n_kept = max(_FEWEST_DIMENSIONS, _MOST_PRODUCTS // n_rows**2)
     n_flattened = max(1, min(2 + n_rows // 25, n_columns // 2, _MOST_FLATTENED))
     is_cut = n_kept < n_columns

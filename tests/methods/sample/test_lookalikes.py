@@ -46,3 +46,5 @@ def test_small_sites_are_no_families_once_they_are_named():
     features = 2 * rng.normal(size=(24, 300))[sites] + rng.normal(size=(120, 300))
     assert len(find_lookalikes(features))
     assert not len(find_lookalikes(features, np.eye(24)[sites]))
+    rows = np.r_[0:40:5, 40:120]  # eight sites of one subject
+    assert not len(find_lookalikes(features[rows], np.eye(24)[sites[rows]]))
