@@ -37,7 +37,7 @@ class ParticipantOptions(Options):
     na_values: tuple[str, ...] = option((), "further spellings of a missing value, such as -999", metavar="V")
     outliers: str | None = option(
         None,
-        "drop or keep subjects whose values look like mistakes (default: refuse if they decide the result)",
+        "drop or keep subjects with suspect values (default: drop the impossible, refuse the decisive)",
         choices=("drop", "keep"),
     )
     positive_class: str | None = option(None, "the class that counts as positive", metavar="LEVEL")

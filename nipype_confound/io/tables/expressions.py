@@ -282,6 +282,8 @@ class _Evaluator(ast.NodeVisitor):
         is_asked = column.missing & np.isin(column.text, [""] if np.isnan(number) else marks)
         if np.isnan(number) or is_asked.any():
             return _unless(is_asked, column.missing & ~is_asked)
+        if all(_ISO_DATE.match(own) for own in (str(constant), *column.text[~column.missing])):
+            return self._ordered(operator.eq, column, constant)
         if isinstance(constant, str) and not (np.isfinite(number) and _as_flags(column).is_numeric):
             return self._has_level(column, tidy(constant))
         return self._ordered(operator.eq, column, number)

@@ -76,6 +76,7 @@ def test_every_option_reads_a_condition_as_sql_does(condition, sql):
         (["site A", "site B"], "x != 'site C'", 60),
         (["ses-2", "ses-10", None], "x > 'ses-9'", 20),
         (["2020-9-30", "2020-10-01 00:00:00"], "x <= '2020-09-30'", 30),
+        (["2020-9-30", "2020-10-01 00:00:00"], "x != '2020-10-01'", 30),
         (["89+", 61, 40], "x != '89+' and x > 50", 20),
         (["yes", "N", None], "not x", 20),
     ],
