@@ -67,7 +67,7 @@ def kept_fit(
     elif is_users:
         fitted = _without_estimators(fitted)
     light = replace(fitted, learnt=tuple(replace(each, loadings=None) for each in fitted.learnt), data=None)
-    return SplitFit(split, light, duals, saved and saved.expansion, n_redrawn, withheld)
+    return SplitFit(split, light, duals, saved.expansion if saved else None, n_redrawn, withheld)
 
 
 def _pattern_duals(learnt: LearntModel) -> Array:

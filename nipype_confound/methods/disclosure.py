@@ -275,9 +275,8 @@ def _recoded(old: Model, codings: Mapping[Coding, Coding]) -> Model:
     own, n_rows = made_up[: len(old.confounds)], len(made_up[0].values)
     readouts, output = old.predictor.readouts, old.predictor.output
     if before.predictors:
-        change = np.linalg.lstsq(*(each.terms(own, n_rows).columns for each in (after, before)), rcond=1e-9)[
-            0
-        ]
+        new_terms, old_terms = (each.terms(own, n_rows).columns for each in (after, before))
+        change = np.linalg.lstsq(new_terms, old_terms, rcond=1e-9)[0]
         readouts = tuple(_with_other_terms(readout, change) for readout in readouts)
     if before.offsets:
         constant, change = _affine_map(after.design(own, n_rows), before.design(own, n_rows))

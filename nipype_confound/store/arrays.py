@@ -13,6 +13,7 @@ from nipype_confound.store.interrupts import uninterrupted
 
 _UNLABELLED = "This is a netCDF dimension but not a netCDF variable.{:10}"
 """The name that the netCDF-4 format gives the scale of a dimension without a coordinate."""
+_SMALLEST_COMPRESSED = 2**16
 
 
 @uninterrupted()
@@ -44,14 +45,21 @@ def create_variable(
 
 @uninterrupted()
 def add_array(
-    group: h5py.Group, name: str, dims: tuple[str, ...], values: np.ndarray, *, is_read: bool = True
+    group: h5py.Group,
+    name: str,
+    dims: tuple[str, ...],
+    values: np.ndarray,
+    *,
+    is_read: bool = True,
+    compress: bool = False,
 ) -> h5py.Dataset:
     """Add one array, and any dimension that it introduces. One that we read back names its dimensions."""
     is_text, is_bool = values.dtype.kind in "OUT", values.dtype.kind == "b"
     dtype = h5py.string_dtype() if is_text else np.int8 if is_bool else values.dtype
-    variable = create_variable(
-        group, name, dims, dtype, values.shape, data=values.astype(object if is_text else dtype, copy=False)
-    )
+    data = values.astype(object if is_text else dtype, copy=False)
+    is_worth_it = compress and not is_text and values.nbytes > _SMALLEST_COMPRESSED
+    layout = {"compression": "gzip", "shuffle": True} if is_worth_it else {}
+    variable = create_variable(group, name, dims, dtype, values.shape, data=data, **layout)
     if is_read:
         variable.attrs["dims"] = json.dumps(dims)
     if is_bool:

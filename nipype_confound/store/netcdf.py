@@ -85,7 +85,8 @@ def creating(path: StrPath, kind: str, content: Stored) -> Iterator[h5py.File]:
         set_meta(file, content.meta)
         for name, variable in sorted(root.items(), key=lambda item: item[1].dims != (item[0],)):
             is_read = name in content.dataset.variables
-            add_array(file, str(name), tuple(map(str, variable.dims)), variable.values, is_read=is_read)
+            dims, is_sent = tuple(map(str, variable.dims)), kind == "model"
+            add_array(file, str(name), dims, variable.values, is_read=is_read, compress=is_sent)
         for name, table in content.tables.items():
             add_table(file.create_group(name, track_order=True), table)
         yield file

@@ -1,5 +1,8 @@
 """A model file holds no subject, and predicts as the model that was evaluated. All cohorts are simulated."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import h5py
 import nibabel as nib
 import numpy as np
@@ -7,9 +10,17 @@ import pandas as pd
 import pytest
 from scipy.linalg import orth
 from scipy.spatial.distance import cdist
+from support.nodes import Nodes, run_in
 from support.toy import FOR_SCORES, frames, simulate
 
-from nipype_confound import InputError, adapt, predict, run_analysis
+from nipype_confound import InputError, adapt, interfaces, predict, run_analysis
+from nipype_confound.methods.disclosure import without_rare_levels
+from nipype_confound.methods.remedies.earlier import EarlierAdjustment
+from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.store.cohort import read_cohort
+from nipype_confound.store.features import FeatureFile
+from nipype_confound.store.model import read_model
+from nipype_confound.store.plan import read_plan
 
 N_TRAIN = 120
 STORED_FOR_THE_SPAN = ["images-only", "adjusted-train", "images-confounds", "weighted", "prior-corrected"]
@@ -170,3 +181,40 @@ def test_an_estimator_that_keeps_its_rows_is_saved_only_when_asked(tmp_path):
     analysed(tmp_path, people, 50, **options, save_subjects=True)
     found, exact = both_predictions(tmp_path, results, "images-only", people, features, slice(50, None))
     pd.testing.assert_series_equal(found["predicted"], exact["predicted"])
+
+
+def test_an_earlier_adjustment_forgets_a_level_of_one_person_too(tmp_path):
+    nodes = Nodes(tmp_path, split={"design": "holdout"})
+    cohort, train = read_cohort(nodes.cohort_file), read_plan(nodes.splits_file).final.train
+    raw = FeatureFile(nodes.features_file).read()
+    codes = np.where(np.arange(len(raw)) == train[0], 2, np.arange(len(raw)) % 2)
+    scanner = Variable("scanner", 1.0 * codes, ("A", "B", "Lone"))
+    earlier = EarlierAdjustment.fit((scanner,), train, 1, False, [raw])
+    fit = interfaces.WeightedGPR(
+        **nodes.files("features_file", "cohort_file", "splits_file"), strategy="combat"
+    )
+    model = read_model(run_in(tmp_path, fit).model_files[0])[0]
+    model = replace(
+        model,
+        feature_map=earlier.before(model.feature_map),
+        earlier_confounds=(scanner,),
+        earlier_encoding=earlier.encoding,
+    )
+    forgetful = without_rare_levels(model, cohort.take(train), len(train))
+    others, given = np.flatnonzero(codes < 2), [*cohort.confounds, scanner]
+    before, after = (
+        each.predict(raw[others], [c.take(others) for c in given])[0] for each in (model, forgetful)
+    )
+    np.testing.assert_allclose(after, before, rtol=1e-9)
+    assert forgetful.trained_levels("scanner") == ["A", "B"]
+    assert len(forgetful.feature_map.effects) == len(model.feature_map.effects) - 1
+
+
+@pytest.mark.parametrize("name", ["2/combat", "2-curved-blocks/images-only"])
+def test_an_older_model_is_adapted_and_keeps_its_own_predictions(tmp_path, name):
+    old = Path(__file__).parents[1] / "formats" / f"{name}.nc"
+    table = pd.read_csv(old.with_name("simulated_subjects.tsv"), sep="\t", index_col=0)
+    local = table.assign(site="New", y=predict(old, features=table)["predicted"].to_numpy())
+    adapt(old, tmp_path / "new.nc", features=local, target="y")
+    before, after = (predict(path, features=table)["predicted"] for path in (old, tmp_path / "new.nc"))
+    np.testing.assert_allclose(after, before, rtol=1e-12)

@@ -97,7 +97,7 @@ def shared_axes(components: Components, units: Array, most: int) -> Array:
         Their positions among the components.
     """
     eigenvalues = components.eigenvalues
-    clear = np.flatnonzero(eigenvalues[:most] > 4 * np.median(eigenvalues))
+    clear = np.flatnonzero(eigenvalues[:most] > 4 * eigenvalues[len(eigenvalues) // 2 :].max(initial=0))
     return clear[share_of_two(components.basis[:, clear] ** 2, units) < 0.25]
 
 
