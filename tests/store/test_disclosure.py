@@ -210,7 +210,7 @@ def test_an_earlier_adjustment_forgets_a_level_of_one_person_too(tmp_path):
     assert len(forgetful.feature_map.effects) == len(model.feature_map.effects) - 1
 
 
-@pytest.mark.parametrize("name", ["2/combat", "2-curved-blocks/images-only"])
+@pytest.mark.parametrize("name", ["2-sites-and-gap/combat", "2-curved-blocks/images-only"])
 def test_an_older_model_is_adapted_and_keeps_its_own_predictions(tmp_path, name):
     old = Path(__file__).parents[1] / "formats" / f"{name}.nc"
     table = pd.read_csv(old.with_name("simulated_subjects.tsv"), sep="\t", index_col=0)
