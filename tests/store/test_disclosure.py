@@ -66,7 +66,9 @@ def both_predictions(folder, results, name, people, features, rows=slice(N_TRAIN
 
 def test_a_linear_model_spans_nobody_and_keeps_its_predictions_and_their_spread(tmp_path):
     people, features = frames(*simulate(n=160, p=1500, n_sites=3))
-    results = analysed(tmp_path, people, features=features, strategies=STORED_FOR_THE_SPAN)
+    results = analysed(
+        tmp_path, people, features=features, strategies=[*STORED_FOR_THE_SPAN, "confounds-only"]
+    )
     for name in STORED_FOR_THE_SPAN:
         assert_spans_nobody(model_file(tmp_path, name), standardised(features))
         found, exact = both_predictions(tmp_path, results, name, people, features)
