@@ -91,7 +91,7 @@ def prepare_axes(ax: Axes | None, height: float = 3.6) -> Axes:
 
         ax = pyplot.subplots(figsize=(7.5, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
-    for axis, most in ((ax.xaxis, min(1 + characters_across(ax) // 12, 4)), (ax.yaxis, 4)):
+    for axis, most in ((ax.xaxis, min(1 + characters_across(ax) // 11, 5)), (ax.yaxis, 5)):
         if axis.isDefault_majloc:
             axis.set(major_locator=MaxNLocator(most, steps=[1, 2, 5, 10]), major_formatter=_TickFormatter())
     return ax
