@@ -34,8 +34,8 @@ from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.shuffles import draw_shuffles
 from nipype_confound.methods.sample.splits import TEST, UNUSED, Plan, Split
 from nipype_confound.methods.targets import kind_of
+from nipype_confound.models.strategies import BASELINE, STRATEGIES, transforms_of
 from nipype_confound.options.analysis import DesignOptions, EvaluationOptions, ModelOptions
-from nipype_confound.options.strategies import BASELINE, STRATEGIES, transforms_of
 
 N_FRESH, N_SHUFFLES = 3000, 39
 Record = tuple[str, float]

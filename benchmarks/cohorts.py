@@ -15,9 +15,9 @@ from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import accumulate, block_width, empty_sum
 from nipype_confound.methods.targets import as_target
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.options.strategies import STRATEGIES
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from nipype_confound.methods.remedies.adjustment import TRANSFORMS
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.methods.sample.splits import Plan, Split
 from nipype_confound.methods.targets import as_target
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.analysis import ModelOptions
-from nipype_confound.options.strategies import STRATEGIES
 
 
 def cohort_of(target: Array, *confounds: Variable, **others: Any) -> Cohort:

@@ -23,8 +23,8 @@ from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.shuffles import draw_shuffles
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import empty_sum
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
-from nipype_confound.options.strategies import STRATEGIES
 
 SEEDS = (0, 1)
 

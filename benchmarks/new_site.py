@@ -17,8 +17,8 @@ from nipype_confound.methods.remedies.adjustment import TRANSFORMS
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.sites.adaptation import Adapter, LocalSubjects, are_unlike
 from nipype_confound.methods.sites.new_site import NewSite
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.options.strategies import STRATEGIES
 
 SIZES, FEWEST_TESTED = (5, 10, 15, 20), 5
 """A site takes part if some subjects are left after the largest size, so that all sizes share the sites."""

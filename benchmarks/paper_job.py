@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from timing import against_floor, floor, measure, seconds, simulate_images
 
-from nipype_confound.options.strategies import PAPER_STRATEGIES
+from nipype_confound.models.strategies import PAPER_STRATEGIES
 
 N_SPLITS, N_PERMUTATIONS = 16, 500
 

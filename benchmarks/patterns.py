@@ -22,8 +22,8 @@ from nipype_confound.methods.sample.shuffles import draw_shuffles
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.streaming import map_duals
 from nipype_confound.methods.targets import as_target
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
-from nipype_confound.options.strategies import STRATEGIES
 
 WHOLE = Plan("cross-validation", (), pooled=True, drawn_by_target=False)
 N_TRUE = 5

@@ -14,8 +14,8 @@ from recovery_settings import abide, setting_groups
 
 from nipype_confound.methods.sample.cohort import Population
 from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.models.strategies import BASELINE, STRATEGIES
 from nipype_confound.options.analysis import DesignOptions
-from nipype_confound.options.strategies import BASELINE, STRATEGIES
 
 
 def by_strategy(data: Path, n_seeds: int) -> pd.DataFrame:

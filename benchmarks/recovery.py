@@ -24,8 +24,8 @@ from nipype_confound.methods.sample.cohort import Array, Cohort, Population
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.sampling import BiasedSampler, bias_direction
 from nipype_confound.methods.sample.splits import Split
+from nipype_confound.models.strategies import BASELINE, STRATEGIES
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
-from nipype_confound.options.strategies import BASELINE, STRATEGIES
 
 NAMES = [BASELINE, "offset-corrected", "prior-corrected"]
 BIASES = (0.55, 0.75)

@@ -11,7 +11,7 @@ from cohorts import cohort_of
 from scipy.special import ndtri
 
 from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable
-from nipype_confound.options.strategies import DEFAULT_STRATEGIES
+from nipype_confound.models.strategies import DEFAULT_STRATEGIES
 
 _FEW = ("images-only", "offset-corrected", "confounds-only")
 

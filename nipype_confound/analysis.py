@@ -9,26 +9,158 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from nipype_confound.data.features import Features
+from nipype_confound.data.features import Features, as_features
+from nipype_confound.errors import InputError
 from nipype_confound.io.bids.derivative import software_versions
+from nipype_confound.methods.checks import checked_plan
 from nipype_confound.methods.evidence.audit import audit, spread_sample
 from nipype_confound.methods.evidence.conclusions import conclude
 from nipype_confound.methods.evidence.evaluation import score
 from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.patterns.partial import partial_correlations
+from nipype_confound.methods.power.measure import confounding_power
 from nipype_confound.methods.remedies.balance import balance_table
 from nipype_confound.methods.remedies.weighting import density_weights
-from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.shuffles import Shuffles, draw_shuffles
+from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
+from nipype_confound.methods.sample.shuffles import (
+    Shuffles,
+    draw_all_shuffles,
+    draw_shuffles,
+    frozen_shuffles,
+    shuffles_of,
+)
 from nipype_confound.methods.sample.splits import Plan
+from nipype_confound.methods.streaming import block_width
+from nipype_confound.methods.targets import as_target
+from nipype_confound.models.cross_predict import cross_predict
 from nipype_confound.models.predictions import Predictions, StepResult, labelled, stacked
+from nipype_confound.models.strategies import strategies_of, transforms_of
 from nipype_confound.models.study import Study
-from nipype_confound.options.analysis import EvaluationOptions, ModelOptions
+from nipype_confound.options.analysis import (
+    ComparisonOptions,
+    DesignOptions,
+    EvaluationOptions,
+    GapOptions,
+    ModelOptions,
+    SeedOptions,
+)
+from nipype_confound.options.base import refuse_unknown
+from nipype_confound.options.estimator import EstimatorOptions
+from nipype_confound.options.power import PowerOptions
+from nipype_confound.options.settings import Settings
 from nipype_confound.plotting.peaks import peaks_table
 from nipype_confound.report import cautions
 from nipype_confound.report.candidates import worded_audit
 from nipype_confound.results import COLUMNS, ResultData
 from nipype_confound.spaces import FeatureSpace
+
+_OPTIONS = (
+    DesignOptions,
+    ComparisonOptions,
+    ModelOptions,
+    EstimatorOptions,
+    GapOptions,
+    EvaluationOptions,
+    PowerOptions,
+    SeedOptions,
+)
+
+
+def cohort_of(
+    people: pd.DataFrame, target: str, confounds: Sequence[str], groups: str | None = None
+) -> Cohort:
+    """Make a cohort of a clean table, in its order. `run_analysis` reads and screens a messy one.
+
+    Parameters
+    ----------
+    people : DataFrame
+        Indexed by subject, with no missing value. A numeric column is a quantity, and any other has levels.
+    target : str
+    confounds : sequence of str
+    groups : str, optional
+        The column of families, or of people who were scanned more than once.
+
+    Returns
+    -------
+    Cohort
+    """
+
+    def variable(name: str) -> Variable:
+        if (column := people[name]).isna().any():
+            raise InputError(f"'{name}' has missing values. Drop those subjects.")
+        if column.dtype.kind in "iuf":
+            return Variable(name, column.to_numpy(float))
+        codes, levels = pd.factorize(column, sort=True)
+        return Variable(name, codes.astype(float), tuple(map(str, levels)))
+
+    subjects, scans = np.array(people.index.astype(str), object), people.index.to_numpy()
+    units = pd.factorize(variable(groups).values)[0] if groups else None
+    return Cohort(subjects, scans, as_target(variable(target)), tuple(map(variable, confounds)), units)
+
+
+def analyse(
+    features: Features | pd.DataFrame | xr.DataArray | Array, cohort: Cohort, **options: Any
+) -> ResultData:
+    """Audit the confounds, and fit, test and compare the strategies, with no files and no graph.
+
+    Parameters
+    ----------
+    features : Features, DataFrame, DataArray or ndarray
+        Subjects by features.
+    cohort : Cohort
+    **options
+        Those of `run_analysis` that say what is fitted and how it is tested.
+
+    Returns
+    -------
+    ResultData
+        What `run_analysis` gives for the same cohort and features.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> people = pd.DataFrame({"score": rng.normal(size=40), "site": ["A", "B"] * 20})
+    >>> features = rng.normal(size=(40, 5)) + people[["score"]].to_numpy()
+    >>> cohort = cohort_of(people, "score", ["site"])
+    >>> results = analyse(features, cohort, strategies=["weighted"], permutations=20)
+    >>> results.findings.query("question == 'signal'")["verdict"].item()
+    'yes'
+    """
+    refuse_unknown(options, _OPTIONS)
+    named = {"target": cohort.target.name, "confounds": [confound.name for confound in cohort.confounds]}
+    settings = Settings.of("run", named | options)
+    plan, seed, model = checked_plan(cohort, settings), settings.seed, settings.model
+    study = Study(cohort, plan, as_features(features, cohort), model.spline_df)
+    strategies, n_shuffles = strategies_of(settings), settings.comparison.n_shuffles
+    drawn = draw_all_shuffles(cohort, plan, n_shuffles, seed) if n_shuffles else {}
+    shared = transforms_of(strategy for strategy in strategies if strategy.uses_kernels)
+    kernels, outliers = study.kernels(shared, plan.splits, model.kernel)
+    predictions = [
+        cross_predict(
+            study.features,
+            cohort,
+            plan,
+            strategy,
+            options=model,
+            permutations=settings.comparison.permutations,
+            seed=seed,
+            gap=settings.gap.gap,
+            shuffles=shuffles_of(drawn),
+            kernels=kernels,
+        )
+        for strategy in strategies
+    ]
+    others = [
+        weigh_splits(cohort, plan, model),
+        audit_confounds(cohort, study.features, seed),
+        StepResult(notes=study.features.notes, warnings=[*frozen_shuffles(drawn, cohort, plan), *outliers]),
+    ]
+    if cohort.target.has_two_classes:
+        others.append(measure_power(cohort, study.features, settings.power, seed, skip_small=True))
+    if transforms_of(strategies):
+        others.append(StepResult(maps=correlate_features(study, n_shuffles, shuffles_of(drawn), seed)[0]))
+    provenance = {"options": settings.record()}
+    return evaluate(predictions, options=settings.evaluation, seed=seed, others=others, provenance=provenance)
 
 
 def evaluate(
@@ -90,6 +222,31 @@ def audit_confounds(cohort: Cohort, features: Features | None = None, seed: int 
     """
     sample = spread_sample(features) if features else None
     return StepResult(tables={"audit": worded_audit(audit(cohort, sample, seed), cohort)})
+
+
+def measure_power(
+    cohort: Cohort, features: Features, options: PowerOptions, seed: int = 0, *, skip_small: bool = False
+) -> StepResult:
+    """Measure how far each confound could mislead a classifier of the target (Ferrari et al. 2019).
+
+    Parameters
+    ----------
+    cohort : Cohort
+        Of two classes.
+    features : Features
+    options : PowerOptions
+    seed : int
+    skip_small : bool
+        Leave out with a note, and do not refuse, a confound whose cells are too small.
+
+    Returns
+    -------
+    StepResult
+        With the table ``confounding_power``, and those that trace it.
+    """
+    blocks = features.blocks(block_width(len(cohort)))
+    power = confounding_power(blocks, features.shape[1], cohort, options, seed=seed, skip_small=skip_small)
+    return StepResult(tables=power.tables, notes=list(map(str, power.notes)))
 
 
 def weigh_splits(cohort: Cohort, plan: Plan, options: ModelOptions) -> StepResult:

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from nipype_confound.methods.sample.cohort import Cohort
-from nipype_confound.options.strategies import BASELINE
+from nipype_confound.options.analysis import BASELINE
 from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import results as results_file
 from nipype_confound.store.netcdf import StrPath

@@ -1,9 +1,7 @@
 """`run_analysis` and the commands, as a user calls them."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -14,12 +12,11 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
-from support.nodes import write_study
 from support.toy import first_rows_train, fitter_of, frames, simulate
 
 from nipype_confound import InputError, load_results, run_analysis, run_audit, run_power, simulate_cohort
 from nipype_confound.cli import main
-from nipype_confound.options.strategies import STRATEGIES, unheeded
+from nipype_confound.models.strategies import STRATEGIES, unheeded
 
 QUICK = {
     "target": "y",
@@ -251,32 +248,6 @@ def test_a_simulated_cohort_is_reused_until_its_recipe_changes(tmp_path):
     assert simulate_cohort(tmp_path, n_subjects=3).images[0].stat().st_mtime_ns == written
     assert simulate_cohort(tmp_path, n_subjects=2).images == sorted(tmp_path.glob("sub-*"))
     assert first.stat().st_mtime_ns != written
-
-
-DECLARING = """
-import sys
-from nipype_confound.options.strategies import STRATEGIES, Strategy
-
-added = {declaration}
-STRATEGIES[added.name] = added
-from nipype_confound.cli import main
-
-sys.exit(main([*sys.argv[1:], "--strategies", "images-only", added.name]))
-"""
-
-
-def test_a_strategy_needs_only_the_declaration_that_the_manual_shows(tmp_path):
-    manual = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text()
-    script = DECLARING.format(declaration=re.search(r"^Strategy\(.*", manual, re.MULTILINE)[0])
-    people, regions = write_study(tmp_path)
-    arguments = f"run out --participants {people} --features {regions} --target y --confounds site --folds 2"
-    subprocess.run(
-        [sys.executable, "-c", script, *arguments.split(), "--permutations", "3"], cwd=tmp_path, check=True
-    )
-    assert (
-        "weighted-offset (weights, then the offset correction)" in (tmp_path / "out/report.html").read_text()
-    )
-    assert (tmp_path / "out/models/weighted-offset.nc").exists()
 
 
 @pytest.mark.parametrize(

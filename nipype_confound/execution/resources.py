@@ -16,11 +16,12 @@ import psutil
 from nipype_confound.errors import InputError
 from nipype_confound.methods.model import MOST_LOADINGS
 from nipype_confound.methods.models.candidates import made_for, most_rank
+from nipype_confound.methods.remedies.adjustment import Harmonisation
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.streaming import block_width, sum_bytes
+from nipype_confound.models.strategies import STRATEGIES, transforms_of
 from nipype_confound.options.analysis import ResourceOptions
 from nipype_confound.options.settings import Settings
-from nipype_confound.options.strategies import STRATEGIES, transforms_of
 
 _PROCESS = Path("/proc/self")
 
@@ -194,12 +195,12 @@ def estimate_needs(work: Workload) -> Needs:
     names, splits = comparison.strategies, plan.fitted(with_final=True)
     n_subjects, n_train = len(plan.final.roles), max(len(split.train) for split in splits)
     transforms, rank = transforms_of(names), most_rank(n_train, n_features, kernel)
-    n_weighted = sum(STRATEGIES[name].weights is not None for name in names)
+    n_weighted = sum(STRATEGIES[name].weighter is not None for name in names)
     n_sums, value = len(splits) * len(transforms), work.value_bytes / _GIB
 
     one_sum = sum_bytes(n_subjects, n_train, rank) / _GIB if transforms else 0
     block = value * n_subjects * min(n_features, block_width(n_subjects))
-    blocks = block * (6 if "combat" in transforms else 3 if len(transforms) > 1 else 2)
+    blocks = block * (6 if Harmonisation() in transforms else 3 if len(transforms) > 1 else 2)
     nulls = 12 * sum(len(split.test) for split in splits) * comparison.n_shuffles / _GIB
     loadings = min(MOST_LOADINGS, n_features * rank) if kernel == "linear" else n_features * rank
     model = value * (loadings + 2 * len(splits) * n_features)

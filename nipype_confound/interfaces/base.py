@@ -14,7 +14,6 @@ from nipype_confound.execution.nodes import limited_threads, recording_failure
 from nipype_confound.interfaces.hashing import file_states
 from nipype_confound.interfaces.traits import traits_of
 from nipype_confound.io.files import flatten
-from nipype_confound.models.predictions import labelled  # noqa: F401
 from nipype_confound.options.base import Options
 from nipype_confound.store import netcdf
 from nipype_confound.store.digest import digest

@@ -9,8 +9,8 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 from nipype_confound.analysis import collect_results
 from nipype_confound.interfaces.base import InputSpec, Step
 from nipype_confound.models.predictions import StepResult
+from nipype_confound.models.study import outlying_values
 from nipype_confound.options.analysis import EvaluationOptions
-from nipype_confound.report import cautions
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.features import FeatureFile
@@ -62,7 +62,7 @@ class CollectResults(Step):
             for s in (*evaluations, *others)
         ]
         steps += [StepResult(maps=stored.dataset) for stored in self._read("partial")]
-        outliers = cautions.outlying_values(self._notes("kernel", "kernels"))
+        outliers = outlying_values(self._notes("kernel", "kernels"))
         steps.append(StepResult(warnings=[*self._notes("shuffles"), *outliers]))
         space = features.space if features else None
         results = collect_results(cohort, steps, space=space, provenance=provenance, **scoring)

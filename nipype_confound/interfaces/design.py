@@ -18,8 +18,8 @@ from nipype_confound.methods.sample.cohort import Cohort
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.shuffles import draw_all_shuffles, frozen_shuffles
 from nipype_confound.methods.sample.splits import Plan
+from nipype_confound.models.strategies import STRATEGIES, transforms_of
 from nipype_confound.options.analysis import AdjustmentOptions, DesignOptions, KernelOptions, SeedOptions
-from nipype_confound.options.strategies import STRATEGIES, transforms_of
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.lineage import Lineage, spline_mark
 from nipype_confound.store.plan import read_plan, write_plan, write_shuffles

@@ -7,21 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from nipype.interfaces.base import File, TraitedSpec, traits
 
-from nipype_confound.interfaces.base import labelled, option_traits
-from nipype_confound.interfaces.mapping import MAP_KINDS, SplitFit, for_sharing, kept_fit, mapped_back
-from nipype_confound.interfaces.modelling import ModelInputSpec, ModelStep, StrategyFitter
+from nipype_confound.interfaces.base import option_traits
+from nipype_confound.interfaces.modelling import ModelInputSpec, ModelStep
 from nipype_confound.io.images.maps import write_map
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.messages import estimators
-from nipype_confound.methods.checks import check_gap
-from nipype_confound.methods.conformal import interval_columns
-from nipype_confound.methods.disclosure import HoldsSubjectsError
-from nipype_confound.methods.gap_comparison import compare_gaps, groups_of
-from nipype_confound.methods.models.candidates import LINEAR
+from nipype_confound.models.cross_predict import cross_predict
+from nipype_confound.models.mapping import MAP_KINDS
+from nipype_confound.models.predictions import Predictions
 from nipype_confound.options.analysis import EvaluationOptions, GapOptions
 from nipype_confound.options.estimator import EstimatorOptions
 from nipype_confound.store.estimator import UnsavableError, types_to_trust
@@ -68,57 +64,55 @@ class WeightedGPR(ModelStep):
     output_spec = _WeightedGPROutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        fitter = replace(self._fitter(), gap=self.inputs.gap)
-        study, name = fitter.study, fitter.name
-        saves, may_hold = self.inputs.save_model, self.inputs.save_subjects
-        if fitter.gap:
-            check_gap(study.cohort, study.plan)
-        splits = study.plan.fitted(saves)
-        fitter = fitter.with_kernels(splits, folder)
-        fits = [kept_fit(fitter, split, saves and split is study.plan.final, may_hold) for split in splits]
-        prevalence = study.cohort.target.values[study.plan.final.train].mean()
-        threshold = EvaluationOptions(threshold=self.inputs.threshold).cut(prevalence)
-        maps, model = mapped_back(fitter, fits, threshold if saves else None)
-        tables, space = _tables(fitter, fits[: len(study.plan.splits)]), study.features.space
-        notes, warnings = [], [estimators.NOT_LINEAR] * _may_undo_adjustment(fitter, fits)
-        if fitter.estimator is None and self.inputs.own_estimator() is not None:
-            warnings.append(estimators.baseline_is_built_in(name))
-        withheld, own_space = fits[-1].withheld, space
-        if model and not may_hold:
-            try:
-                model, own_space = for_sharing(model, fitter)
-            except HoldsSubjectsError as error:
-                model, withheld = None, str(error)
-        if withheld:
-            warnings.append(estimators.holds_subjects(name, withheld))
-        if model and model.predictor.takes_features:
-            try:
-                if types := types_to_trust(model.predictor.readouts):
-                    notes.append(estimators.needs_trust(types))
-            except UnsavableError as error:
-                model = None
-                warnings.append(estimators.not_saved(type(fitter.estimator).__name__, str(error)))
+        inputs, fitter = self.inputs, self._fitter()
+        study = fitter.study
+        fit = cross_predict(
+            study.features,
+            study.cohort,
+            study.plan,
+            self._strategy.with_estimator(inputs.own_estimator()),
+            options=fitter.options,
+            seed=fitter.seed,
+            gap=inputs.gap,
+            with_model=inputs.save_model,
+            threshold=inputs.threshold,
+            save_subjects=inputs.save_subjects,
+            kernels=self._with_kernels(fitter, study.plan.fitted(inputs.save_model), folder).kernels,
+            weights=fitter.weights,
+        )
+        fit, name, tables, space = (
+            _savable(fit, type(inputs.own_estimator()).__name__),
+            fit.strategy,
+            fit.tables,
+            study.features.space,
+        )
         written = {kind: folder / f"{kind}.tsv" for kind in ("predictions", "group_gaps") if kind in tables}
         for kind, path in written.items():
             write_tsv(tables[kind], path)
         return {
             "fit_file": write_fit(
-                folder / "fit.nc", name, tables, maps, study.cohort, space, notes, warnings
+                folder / "fit.nc", name, tables, fit.maps, study.cohort, space, fit.notes, fit.warnings
             ),
             **{f"{kind}_table": str(path) for kind, path in written.items()},
-            "model_files": [write_model(folder / f"{name}.nc", model, own_space)] if model else [],
+            "model_files": [write_model(folder / f"{name}.nc", *fit.model)] if fit.model else [],
             "map_files": [
                 str(path)
-                for label, values in _each_map(maps, list(study.plan.conditions))
+                for label, values in _each_map(fit.maps, list(study.plan.conditions))
                 for path in write_map(values, space, folder / f"{name}_{label}")
             ],
         }
 
 
-def _may_undo_adjustment(fitter: StrategyFitter, fits: list[SplitFit]) -> bool:
-    strategy = fitter.strategy
-    is_adjusted = strategy.adjusts_features or (strategy.uses_features and fitter.study.earlier is not None)
-    return is_adjusted and not all(fit.fitted.is_linear for fit in fits)
+def _savable(fit: Predictions, estimator_name: str) -> Predictions:
+    """Drop a user's estimator that cannot be stored, or say what opening it will need."""
+    if fit.model is None or not (predictor := fit.model[0].predictor).takes_features:
+        return fit
+    try:
+        types = types_to_trust(predictor.readouts)
+    except UnsavableError as error:
+        warning = estimators.not_saved(estimator_name, str(error))
+        return replace(fit, model=None, warnings=[*fit.warnings, warning])
+    return replace(fit, notes=[estimators.needs_trust(types)]) if types else fit
 
 
 def _each_map(maps: xr.Dataset, conditions: list[str]) -> Iterator[tuple[str, np.ndarray]]:
@@ -132,40 +126,3 @@ def _each_map(maps: xr.Dataset, conditions: list[str]) -> Iterator[tuple[str, np
             for label, values in zip(labels, np.atleast_2d(rows), strict=True):
                 if not np.isnan(values).all():  # a curved kernel or a user's estimator has no weights
                     yield f"{condition}_{label}{kind.removesuffix('_map')}", values
-
-
-def _tables(fitter: StrategyFitter, fits: list[SplitFit]) -> dict[str, pd.DataFrame]:
-    cohort, parts = fitter.study.cohort, fitter.study.features.space.parts()
-    predictions, statistics, blocks = [], [], []
-    for fit in fits:
-        split, fitted = fit.split, fit.fitted
-        labels = {**split.labels, "strategy": fitter.name}
-        values = {
-            "observed": cohort.target.values[split.test],
-            **cohort.target.table_columns(fitted.predicted, fitted.predicted_sd),
-            **interval_columns(fitted.predicted, fitted.margin, fitter.options.score_range),
-        }
-        if cohort.trainable is not None:
-            values["scored"] = cohort.trainable[split.test]
-        if line := fitted.predictor.gap_line:
-            values |= line.columns(fitted.predicted, values["observed"])
-        predictions.append(pd.DataFrame({"participant_id": cohort.subjects[split.test], **labels, **values}))
-        n_train = len(split.train) if fitted.weights is None else np.count_nonzero(fitted.weights)
-        unknown = {"log_marginal_likelihood": np.nan, "noise_sd": np.nan}
-        statistics.append({**labels, **unknown, **fitted.statistics, "n_train": n_train})
-        if line:
-            statistics[-1] |= {"gap_intercept": line.intercept, "gap_slope": line.slope}
-        if fitter.kernel != "linear":
-            statistics[-1]["kernel_width"] = np.nan if fitted.width == LINEAR else fitted.width
-        if len(fitted.block_shares) > 1:
-            blocks += [
-                {**labels, "block": name, "n_features": len(part.labels), "share": share}
-                for (name, part), share in zip(parts.items(), fitted.block_shares, strict=True)
-            ]
-    tables = {"predictions": pd.concat(predictions), "fits": pd.DataFrame(statistics)}
-    if fitter.gap and fitter.strategy.uses_features and (groups := groups_of(cohort)):
-        rows = np.concatenate([fit.split.test for fit in fits])
-        gaps = (tables["predictions"][name].to_numpy() for name in ("gap", "corrected_gap"))
-        compared = compare_gaps(cohort.take(rows), groups.take(rows), *gaps)
-        tables["group_gaps"] = labelled(compared, condition=fits[0].split.condition, strategy=fitter.name)
-    return tables | ({"blocks": pd.DataFrame(blocks)} if blocks else {})

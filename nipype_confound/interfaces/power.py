@@ -5,10 +5,9 @@ from typing import Any
 
 from nipype.interfaces.base import File, TraitedSpec, traits
 
+from nipype_confound.analysis import measure_power
 from nipype_confound.interfaces.base import Step, option_traits
 from nipype_confound.interfaces.study import features_of
-from nipype_confound.methods.power.measure import confounding_power
-from nipype_confound.methods.streaming import block_width
 from nipype_confound.options.analysis import SeedOptions
 from nipype_confound.options.power import PowerOptions
 from nipype_confound.store import netcdf
@@ -53,13 +52,7 @@ class ConfoundingPower(Step):
         if self.inputs.skip_scores and not cohort.target.has_two_classes:
             return {}
         features = features_of(cohort, self.inputs.features_file)
-        power = confounding_power(
-            features.blocks(block_width(len(cohort))),
-            features.shape[1],
-            cohort,
-            self._options(PowerOptions),
-            seed=self._options(SeedOptions).seed,
-            skip_small=self.inputs.skip_small,
-        )
-        stored = netcdf.Stored(tables=power.tables, meta={"notes": list(map(str, power.notes))})
+        options, seed = self._options(PowerOptions), self._options(SeedOptions).seed
+        power = measure_power(cohort, features, options, seed, skip_small=self.inputs.skip_small)
+        stored = netcdf.Stored(tables=power.tables, meta={"notes": power.notes})
         return {"power_file": netcdf.write(folder / "power.nc", "power", stored)}

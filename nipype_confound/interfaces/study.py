@@ -9,6 +9,7 @@ from nipype.interfaces.base import File, traits
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces.base import InputSpec
 from nipype_confound.methods.models.candidates import made_for, most_rank
+from nipype_confound.methods.remedies.adjustment import Transform
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.shuffles import Shuffles
 from nipype_confound.methods.sample.splits import Split
@@ -77,7 +78,7 @@ def shuffles_in(path: str, cohort: Cohort) -> Shuffles:
 
 
 def build_kernels(
-    study: Study, path: Path, work: Sequence[tuple[str, Split]], kernel: str, memory_gb: float = 1
+    study: Study, path: Path, work: Sequence[tuple[Transform, Split]], kernel: str, memory_gb: float = 1
 ) -> str:
     """Decompose the kernels of each transform and split into a file, one after another."""
     outliers: list[str] = []

@@ -17,8 +17,8 @@ from nipype_confound.io.screening import KEPT, SuspectValuesError, rule_on, susp
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.methods.checks import checked_plan, without_repeats
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.models.strategies import unheeded
 from nipype_confound.options.settings import Settings
-from nipype_confound.options.strategies import unheeded
 
 
 def check(options: Mapping[str, Any]) -> Iterator[str]:

@@ -4,19 +4,18 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.methods.evidence.scorer import Scorer
-from nipype_confound.methods.remedies.adjustment import adjustment_rows
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.splits import Plan
-from nipype_confound.options.strategies import STRATEGIES, Strategy
+from nipype_confound.models.strategies import STRATEGIES, Strategy
 
 
 def unseen_levels(cohort: Cohort, plan: Plan, strategy: Strategy) -> list[tuple[str, str]]:
     """Each confound and level that is tested in some split where the strategy could not learn it."""
-    if not strategy.needs_confounds or strategy.transform == "pooled":
+    if not strategy.needs_confounds:
         return []
     unseen = set()
     for split in plan.splits:
-        fitted = adjustment_rows(cohort, split.train) if strategy.heeds("adjust_on") else split.train
+        fitted = strategy.transform.fitted_rows(cohort, split) if strategy.transform else split.train
         for confound in (confound for confound in cohort.confounds if confound.is_categorical):
             codes = np.setdiff1d(confound.codes[split.test], confound.codes[fitted])
             unseen |= {(confound.name, confound.levels[code]) for code in codes}
@@ -34,7 +33,7 @@ def extreme_weights(balance: pd.DataFrame) -> pd.Series | None:
 
 def inert_weights(fits: pd.DataFrame) -> Array:
     """For each fit with density weights, whether it passes through every training subject."""
-    weighted = fits[fits["strategy"].map(lambda name: STRATEGIES[name].weights == "density")]
+    weighted = fits[fits["strategy"].map(lambda name: STRATEGIES[name].has_density_weights)]
     if "degrees_of_freedom" not in weighted:
         return np.empty(0, bool)
     return (weighted["degrees_of_freedom"] > 0.99 * (weighted["n_train"] - 1)).to_numpy()
@@ -45,7 +44,7 @@ def adjusted_on_some(cohort: Cohort, strategies: list[str]) -> list[str]:
     return [
         name
         for name in strategies
-        if cohort.controls is not None and name in STRATEGIES and STRATEGIES[name].heeds("adjust_on")
+        if cohort.controls is not None and name in STRATEGIES and STRATEGIES[name].uses_option("adjust_on")
     ]
 
 

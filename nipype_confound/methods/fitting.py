@@ -12,11 +12,8 @@ from nipype_confound.methods.gap import GapLine
 from nipype_confound.methods.models.batching import labelling_batches
 from nipype_confound.methods.models.candidates import LINEAR, Candidates, share_grid
 from nipype_confound.methods.models.learners import (
-    LEARNERS,
-    BiasAware,
     Learner,
     LearntModel,
-    Reweighted,
     SplitData,
 )
 from nipype_confound.methods.numerics.seeds import stream
@@ -24,17 +21,14 @@ from nipype_confound.methods.predictor import Covariates, Predictor
 from nipype_confound.methods.remedies.adjustment import Removal
 from nipype_confound.methods.remedies.output import (
     ScoreCorrection,
-    offset_correction,
-    other_classes,
     to_score_range,
 )
-from nipype_confound.methods.remedies.prior import prior_of
-from nipype_confound.methods.remedies.weighting import WEIGHTS, density_weights
+from nipype_confound.methods.remedies.weighting import density_weights
 from nipype_confound.methods.sample.cohort import Array, Cohort, by_appearance
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.sites.record import SiteRecord, record_sites
+from nipype_confound.models.strategies import Strategy
 from nipype_confound.options.analysis import ModelOptions, WeightOptions
-from nipype_confound.options.strategies import Strategy
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +90,6 @@ class SplitFitter:
         features: Any,
         options: ModelOptions,
         seed: int,
-        estimator: Any = None,
         *,
         earlier: Removal | None = None,
         weighting: ModelOptions | None = None,
@@ -114,27 +107,26 @@ class SplitFitter:
         self._design, self._test_design = (
             self._covariates.design(part.confounds, len(part)) for part in both
         )
-        removal = Removal.by(strategy.transform, sample, options.spline_df, len(split.test))
+        removal = Removal.of_nothing(len(sample))
+        if strategy.transform:
+            removal = strategy.transform.removal(sample, options.spline_df, len(split.test))
         removal = earlier.then(removal) if earlier else removal
-        self._data = SplitData(sample, features, terms, test_terms, removal, options, seed, estimator)
-        self._learner = LEARNERS[strategy.learner if estimator is None else "user"]
-        self._prior = (
-            prior_of(self._target, self._design, self._covariates.population(sample))
-            if strategy.swaps_prior
-            else None
-        )
+        self._data = SplitData(sample, features, terms, test_terms, removal, options, seed)
+        self._learner = strategy.learner
+        population = self._covariates.population(sample)
+        self._correction = strategy.correction.prepared(self._target, self._design, population)
 
-    def predict(self, labellings: Array, *, quickly: bool = False) -> Array:
+    def predict(self, labellings: Array, stand_in: Learner | None = None) -> Array:
         """Refit everything for each row of `labellings` (rows, cohort), and predict the test subjects.
 
-        `quickly` puts `Reweighted` in the place of a weighted GP.
+        A `stand_in` takes the place of the strategy's learner.
         """
         data, train, n_outputs = self._data, self._split.train, len(self._target.output_levels) or 1
         n_columns = data.terms.columns.shape[1] + data.removal.design.shape[1]
-        learner, parts = Reweighted if quickly else self._learner, []
+        learner, parts = stand_in or self._learner, []
         for own_data, _, chosen in self._by_kernel(labellings[:, train]):
             rank = len(getattr(own_data.features, "eigenvalues", ()))
-            decomposed = rank if self._strategy.weights and not quickly else 0
+            decomposed = rank if self._strategy.weighter and not stand_in else 0
             for batch in labelling_batches(len(chosen), n_outputs, len(train), n_columns, decomposed):
                 targets = labellings[chosen[batch]][:, train]
                 trained = self._learn(learner, own_data, targets, self._weights(targets))
@@ -150,7 +142,7 @@ class SplitFitter:
         trained = self._learn(self._learner, data, targets, stacked)
         learnt = self._described(trained, data, targets, stacked)
         is_score, held_out = not self._target.is_categorical, None
-        if is_score or (for_saving and self._learner is not BiasAware):
+        if is_score or (for_saving and self._learner.has_held_out_scores):
             held_out = self._held_out_predictions(trained, data, targets, stacked)
         margin = self._margin(held_out, data, targets, stacked) if is_score and held_out is not None else None
         predictor = Predictor(
@@ -194,7 +186,7 @@ class SplitFitter:
         outputs = self._target.coded(targets)[0]
         if len(outputs) > 1:
             return tuple(
-                self._learner(data, row[None], weights).describe().without_variance() for row in outputs
+                self._learner.fit(data, row[None], weights).describe().without_variance() for row in outputs
             )
         learnt, variance = trained.learner.describe(), trained.error_variance
         return (learnt if variance is None else learnt.with_noise(float(variance[0])),)
@@ -212,28 +204,21 @@ class SplitFitter:
             yield replace(self._data, features=own, linear=linear, width=width), mixture, chosen
 
     def _weights(self, targets: Array) -> Array | None:
-        if self._strategy.weights is None:
+        if self._strategy.weighter is None:
             return None
         data = self._data
         rng = stream(data.seed, "weights", self._split.key)
-        return WEIGHTS[self._strategy.weights](data.sample, targets, self._weighting, rng)
+        return self._strategy.weighter.weights(data.sample, targets, self._weighting, rng)
 
-    def _learn(self, kind: type[Learner], data: SplitData, targets: Array, weights: Array | None) -> _Trained:
+    def _learn(self, unfitted: Learner, data: SplitData, targets: Array, weights: Array | None) -> _Trained:
         coded = self._target.coded(targets)
         rows = coded.reshape(-1, targets.shape[1])
         row_weights = None if weights is None else np.repeat(weights, coded.shape[1], axis=0)
-        learner = kind(data, rows, row_weights)
+        learner = unfitted.fit(data, rows, row_weights)
         held_out = cache(lambda: _held_out_scores(learner, data, rows, row_weights))
-        if self._prior:
-            return _Trained(learner, held_out, *self._prior.swapped(held_out(), targets))
-        output = ScoreCorrection.identity(len(rows), self._design.shape[1])
-        corrects = self._strategy.corrects_offset
-        if corrects:
-            output = offset_correction(held_out(), rows, self._design, besides=other_classes(coded))
-        if corrects or not learner.gives_probabilities:
-            offsets = output.offsets @ self._design.T
-            output = self._target.calibrated(output, lambda: held_out() - offsets, targets, weights)
-        return _Trained(learner, held_out, output)
+        return _Trained(
+            learner, held_out, *self._correction.fit(held_out, targets, weights, learner.gives_probabilities)
+        )
 
     def _held_out_predictions(
         self, trained: _Trained, data: SplitData, targets: Array, weights: Array | None
@@ -243,7 +228,7 @@ class SplitFitter:
             as_adjusted = replace(data, removal=Removal(data.removal.design[:, :0]))
             rows = self._target.coded(targets)[0]
             row_weights = None if weights is None else np.repeat(weights, len(rows), axis=0)
-            held_out = self._learner(as_adjusted, rows, row_weights).held_out_scores()
+            held_out = self._learner.fit(as_adjusted, rows, row_weights).held_out_scores()
         else:
             held_out = trained.held_out()
         return self._predictions(trained.output, held_out, self._design)[0]
@@ -256,7 +241,7 @@ class SplitFitter:
         try:
             scores = trained.learner.held_out_scores(by_appearance(sample.site.codes))
         except ValueError:  # the other sites may be too few for a user's estimator
-            if data.estimator is None:
+            if self._learner.takes_kernel:
                 raise
             return None
         design = self._covariates.design(sample.with_unknown_site().confounds, len(sample))
@@ -282,6 +267,6 @@ def _held_out_scores(learner: Learner, data: SplitData, rows: Array, weights: Ar
         return learner.held_out_scores()
     scores = np.empty(rows.shape)
     for among, inner in data.inner_folds:
-        refitted = type(learner)(inner, rows[:, among], None if weights is None else weights[:, among])
+        refitted = learner.fit(inner, rows[:, among], None if weights is None else weights[:, among])
         scores[:, ~among] = refitted.test_scores()
     return scores

@@ -12,7 +12,7 @@ from nipype_confound.methods.models.users import EstimatorReadout
 from nipype_confound.methods.remedies.output import ScoreCorrection, to_score_range
 from nipype_confound.methods.sample.cohort import Array, Cohort, Target, Variable
 from nipype_confound.methods.sample.encoding import Encoding, Terms
-from nipype_confound.options.strategies import Strategy
+from nipype_confound.models.strategies import Strategy
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Covariates:
     @classmethod
     def fit(cls, sample: Cohort, strategy: Strategy, spline_df: int) -> "Covariates":
         predictors = Encoding.fit(sample.confounds) if strategy.confounds_as_predictors else None
-        if not strategy.corrects_offset:
+        if not strategy.correction.uses_confounds:
             return cls(predictors, None, np.empty(0))
         offsets = Encoding.fit(sample.confounds, spline_df)
         return cls(predictors, offsets, offsets.design((sample.population or sample).confounds).mean(axis=0))

@@ -53,6 +53,20 @@ class Null:
     spread: float = 1.0
 
 
+@dataclass(frozen=True, eq=False)
+class NullPiece:
+    """Some shuffles of one split. Both arrays are (shuffles, test subjects)."""
+
+    split_key: str
+    first_shuffle: int
+    sources: Array
+    """The cohort's row whose target each test subject received."""
+    predicted: Array
+    """For several classes, this has a last axis of their probabilities."""
+    reference: Array | None = None
+    """The true labelling's predictions, where a cheaper fit than the strategy's own made these."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Predictions(StepResult):
     """One model's predictions of subjects that it was not trained on, made here or elsewhere.
@@ -81,7 +95,7 @@ class Predictions(StepResult):
     plan: Plan
     nulls: Mapping[str, Null] = field(default_factory=dict)
     space: FeatureSpace | None = None
-    model: Model | None = None
+    model: tuple[Model, FeatureSpace] | None = None
     fitted_here: bool = True
 
     @property

@@ -6,8 +6,10 @@ from typing import Any
 
 from nipype_confound.errors import InputError
 from nipype_confound.options.base import Options, option
-from nipype_confound.options.strategies import DEFAULT_STRATEGIES, STRATEGIES
 
+BASELINE = "images-only"
+PAPER_STRATEGIES = ("images-only", "adjusted", "images-confounds", "weighted")
+DEFAULT_STRATEGIES = (*PAPER_STRATEGIES, "offset-corrected", "confounds-only")
 DESIGN_NAMES = ("cross-validation", "holdout", "bias-experiment", "leave-one-site-out")
 
 
@@ -57,7 +59,10 @@ class ComparisonOptions(Options):
     """comparison"""
 
     strategies: tuple[str, ...] = option(
-        DEFAULT_STRATEGIES, "any of " + ", ".join(STRATEGIES), choices=tuple(STRATEGIES), metavar="NAME"
+        DEFAULT_STRATEGIES,
+        "those to compare, such as the defaults, adjusted-train, adjusted-weighted, combat, matched, "
+        "bias-aware and prior-corrected",
+        metavar="NAME",
     )
     permutations: int = option(
         500,

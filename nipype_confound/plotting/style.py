@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.methods.sample.encoding import binned
-from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.report.wording import printable
 
 _PALETTE = (

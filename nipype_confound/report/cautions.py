@@ -11,31 +11,27 @@ from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.sample.cohort import Cohort
 from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.targets import kind_of
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.analysis import EvaluationOptions
-from nipype_confound.options.strategies import STRATEGIES
 from nipype_confound.report.wording import counted, percent, series
 
 Sentences = Iterator[str]
 
 
 def about_the_fits(scorer: Scorer, plan: Plan, tables: Mapping[str, pd.DataFrame]) -> Sentences:
-    cohort, strategies = scorer.cohort, list(tables["fits"]["strategy"].unique())
+    cohort, strategies = (
+        scorer.cohort,
+        [name for name in tables["fits"]["strategy"].unique() if name in STRATEGIES],
+    )
     yield from _unseen_levels(cohort, plan, strategies)
     yield from _adjusted_on_some(cohort, strategies)
-    yield from _troubled_weights(tables.get("balance", pd.DataFrame()), tables["fits"])
+    yield from _troubled_weights(
+        tables.get("balance", pd.DataFrame()), tables["fits"].query("strategy in @strategies")
+    )
     yield from _lone_levels(cohort)
     yield from _uncompared(scorer)
     yield from _threshold(cohort, scorer.options)
     yield from _empty_cells(tables["strata" if plan.pooled else "split_metrics"])
-
-
-def outlying_values(notes: Sequence[str]) -> Sentences:
-    """One warning from the notes of all the kernel files."""
-    if notes:
-        yield (
-            "Some test values lie far outside the training range and may distort the errors: "
-            f"{listing(sorted(set(notes)))}."
-        )
 
 
 def cheaper_nulls(strategies: Sequence[str]) -> Sentences:
@@ -81,7 +77,7 @@ def _adjusted_on_some(cohort: Cohort, strategies: list[str]) -> Sentences:
 
 
 def _troubled_weights(balance: pd.DataFrame, fits: pd.DataFrame) -> Sentences:
-    is_used = any(STRATEGIES[name].weights == "density" for name in fits["strategy"].unique())
+    is_used = any(STRATEGIES[name].has_density_weights for name in fits["strategy"].unique())
     if is_used and (worst := diagnostics.extreme_weights(balance)) is not None:
         yield (
             f"The weights are extreme: up to {balance['largest_weight'].max():.0f} times the mean, with an "

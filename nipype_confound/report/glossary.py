@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.results import ResultData
 
 

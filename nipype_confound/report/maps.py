@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.plotting.atlas_lookup import Anatomy, SurfacePlacement
 from nipype_confound.plotting.brains import block_anatomy, brain_height, plot_brain
 from nipype_confound.plotting.map_values import ALPHA, KINDS, Maps, distinct_maps
@@ -140,11 +140,11 @@ def _why_identical(alike: Mapping[str, Sequence[str]]) -> Iterator[str]:
             pair = [STRATEGIES[each] for each in (first, name)]
             reason = "their fits came out the same"
             if pair[0].transform == pair[1].transform and pair[0].learner == pair[1].learner:
-                if pair[0].weights != pair[1].weights:
+                if pair[0].weighter != pair[1].weighter:
                     reason = "weighting the subjects made no difference to the fit"
                 elif pair[0].confounds_as_predictors != pair[1].confounds_as_predictors:
                     reason = "adding the confounds made no difference to how the features are used"
-                elif pair[0].corrects_offset != pair[1].corrects_offset:
+                elif pair[0].correction != pair[1].correction:
                     reason = "both fit the same model, and the correction changes only its predictions"
             yield f"The maps of {name} are identical to those of {first}, so they are drawn once: {reason}."
 

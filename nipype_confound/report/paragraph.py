@@ -10,9 +10,10 @@ from nipype_confound.methods.evidence.association import N_FLIPS
 from nipype_confound.methods.evidence.audit import MOST_FEATURES, MOST_UNITS
 from nipype_confound.methods.evidence.comparison import uses_features
 from nipype_confound.methods.evidence.scorer import N_DRAWS
+from nipype_confound.methods.models.learners import AveragedRidges, GaussianProcess
 from nipype_confound.methods.targets import kind_of
+from nipype_confound.models.strategies import STRATEGIES, Strategy
 from nipype_confound.options.estimator import SHORT_NAMES
-from nipype_confound.options.strategies import STRATEGIES, Strategy
 from nipype_confound.report import gap, maps, reading
 from nipype_confound.report.cautions import cheaper_nulls
 from nipype_confound.report.outside import paragraph as outside
@@ -172,10 +173,10 @@ def _design(results: ResultData, options: Options) -> Sentences:
 
 
 def _model(results: ResultData, options: Options) -> Sentences:
-    fits = results.fits[[STRATEGIES[name].learner == "gp" for name in results.fits["strategy"]]]
+    fits = results.fits[[STRATEGIES[name].learner == GaussianProcess() for name in results.fits["strategy"]]]
     if fits.empty:
         return
-    others = [name for name in reading.strategies(results) if STRATEGIES[name].learner != "gp"]
+    others = [name for name in reading.strategies(results) if STRATEGIES[name].learner != GaussianProcess()]
     model = f"Except in {series(others)}, the model" if others else "The model"
     if fits["log_marginal_likelihood"].isna().all():
         given = options.get("estimator", "")
@@ -202,7 +203,9 @@ def _model(results: ResultData, options: Options) -> Sentences:
 
 
 def _averaged_model(results: ResultData, options: Options) -> Sentences:
-    if names := [name for name in reading.strategies(results) if STRATEGIES[name].learner == "ridges"]:
+    if names := [
+        name for name in reading.strategies(results) if STRATEGIES[name].learner == AveragedRidges()
+    ]:
         calibrated = (
             " Its scores were calibrated by a logistic fit." * kind_of(results.cohort).gives_probabilities
         )
@@ -241,7 +244,7 @@ def _in_effect(strategy: Strategy, results: ResultData, options: Options) -> Opt
     if options.get("adjust_on"):
         words = condition_in_words(options["adjust_on"])
         options["adjust_on"] = f"values such that {words}" if words else "control status"
-    if strategy.heeds("cost_factor"):
+    if strategy.uses_option("cost_factor"):
         options["cost_factor"] = reading.rows_of(results, "fits", strategy=strategy.name)["cost_factor"].iloc[
             0
         ]

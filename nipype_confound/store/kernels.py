@@ -14,6 +14,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.methods.models.candidates import KERNELS, LINEAR, Candidates, Choice
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.numerics.regression import batches
+from nipype_confound.methods.remedies.adjustment import Transform
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.splits import TEST, TRAIN, Split
 from nipype_confound.store import legacy, netcdf
@@ -22,7 +23,7 @@ from nipype_confound.store.arrays import create_variable
 
 def write_kernels(
     path: netcdf.StrPath,
-    work: Sequence[tuple[str, Split]],
+    work: Sequence[tuple[Transform, Split]],
     kernels: Iterable[tuple[Array, Components]],
     subjects: Array,
     choices: Sequence[Choice],
@@ -37,7 +38,7 @@ def write_kernels(
     every = [(*item, choice) for item in work for choice in choices]
     labels = {
         "kernel": np.array([_name(*item) for item in every], dtype=object),
-        "transform": ("kernel", np.array([transform for transform, _, _ in every], dtype=object)),
+        "transform": ("kernel", np.array([transform.name for transform, _, _ in every], dtype=object)),
         "condition": ("kernel", np.array([split.condition for _, split, _ in every], dtype=object)),
         "split": ("kernel", np.array([split.number for _, split, _ in every], dtype=int)),
         "subject": subjects,
@@ -63,7 +64,7 @@ def write_kernels(
 
 
 def read_kernel(
-    paths: Sequence[netcdf.StrPath], transform: str, split: Split, kernel: str
+    paths: Sequence[netcdf.StrPath], transform: Transform, split: Split, kernel: str
 ) -> Components | Candidates:
     """The one kernel where there is no choice, or else the means to read each candidate."""
     name = _name(transform, split)
@@ -74,17 +75,15 @@ def read_kernel(
                 return Components(**legacy.flat_kernel(file[name], meta["shapes"][name]))
             if _name(transform, split, (0, KERNELS[kernel][-1])) in meta.get("ranks", ()):
                 read = partial(_read_candidate, path, meta["ranks"], transform, split)
-                factors = np.array(meta["factors"][name])
-                is_only_one = len(factors) == 1 and kernel == "linear"
-                return read((0, LINEAR)) if is_only_one else Candidates(factors, read)
+                return Candidates(np.array(meta["factors"][name]), read).narrowed(kernel)
     raise InputError(
-        f"The kernel files hold no {kernel} kernel of '{transform}' features for the split {split.key}. "
+        f"The kernel files hold no {kernel} kernel of '{transform.name}' features for the split {split.key}. "
         "Give BuildKernels this strategy and this kernel, and connect all of its parts."
     )
 
 
 def _read_candidate(
-    path: netcdf.StrPath, ranks: dict[str, int], transform: str, split: Split, choice: Choice
+    path: netcdf.StrPath, ranks: dict[str, int], transform: Transform, split: Split, choice: Choice
 ) -> Components:
     name = _name(transform, split, choice)
     index, rank = list(ranks).index(name), ranks[name]
@@ -98,10 +97,10 @@ def _read_candidate(
         )
 
 
-def _name(transform: str, split: Split, choice: Choice = (0, LINEAR)) -> str:
+def _name(transform: Transform, split: Split, choice: Choice = (0, LINEAR)) -> str:
     mixture, width = choice
     return (
-        f"{transform}_{split.key}"
+        f"{transform.name}_{split.key}"
         + f"_mixture-{mixture}" * bool(mixture)
         + f"_rbf-{width}" * (width != LINEAR)
     )

@@ -13,7 +13,7 @@ import numpy as np
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.methods.sample.cohort import Variable
-from nipype_confound.options.strategies import Strategy
+from nipype_confound.models.strategies import Strategy
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort
 from nipype_confound.store.digest import digest

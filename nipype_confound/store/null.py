@@ -1,7 +1,6 @@
 """Predictions under shuffled targets, by permutation and test subject. A job may make only some of them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
@@ -9,24 +8,11 @@ import xarray as xr
 from nipype_confound.errors import InputError
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.splits import Split
+from nipype_confound.models.predictions import NullPiece
 from nipype_confound.store import netcdf
 from nipype_confound.store.arrays import create_variable
 
 _CHUNK = (125, 128)
-
-
-@dataclass(frozen=True, eq=False)
-class NullPiece:
-    """Some shuffles of one split. Both arrays are (shuffles, test subjects)."""
-
-    split_key: str
-    first_shuffle: int
-    sources: Array
-    """The cohort's row whose target each test subject received."""
-    predicted: Array
-    """For several classes, this has a last axis of their probabilities."""
-    reference: Array | None = None
-    """The true labelling's predictions, where a cheaper fit than the strategy's own made these."""
 
 
 def write_null(

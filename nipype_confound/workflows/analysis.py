@@ -14,9 +14,9 @@ from nipype_confound.interfaces.evaluation import AuditConfounds
 from nipype_confound.interfaces.figures import DrawFigures
 from nipype_confound.interfaces.partial import PartialCorrelations
 from nipype_confound.interfaces.weights import DensityWeights
+from nipype_confound.models.strategies import STRATEGIES, transforms_of
 from nipype_confound.options.analysis import WeightOptions
 from nipype_confound.options.settings import Settings
-from nipype_confound.options.strategies import STRATEGIES, transforms_of
 from nipype_confound.workflows.power import init_power_wf
 from nipype_confound.workflows.strategy import init_strategy_wf
 

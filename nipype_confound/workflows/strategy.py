@@ -7,8 +7,8 @@ from nipype_confound.execution.resources import Budget
 from nipype_confound.interfaces.evaluation import StratifiedEvaluation
 from nipype_confound.interfaces.gpr import WeightedGPR
 from nipype_confound.interfaces.permutation import RestrictedPermutation
+from nipype_confound.models.strategies import Strategy, strategy_options
 from nipype_confound.options.settings import Settings
-from nipype_confound.options.strategies import STRATEGY_OPTIONS, Strategy
 
 _STUDY = ("features_file", "cohort_file", "splits_file", "kernel_files", "estimator_file")
 
@@ -31,7 +31,9 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
     inputnode = boundary("inputnode", *_STUDY, "weights_file", "shuffles_file")
     outputnode = boundary("outputnode", "fit_file", "model_files", "map_files", "evaluation_file")
     values = settings.model.values()
-    model = {name: values[name] for name in values if name not in STRATEGY_OPTIONS or strategy.heeds(name)}
+    model = {
+        name: values[name] for name in values if name not in strategy_options() or strategy.uses_option(name)
+    }
     model |= {"strategy": strategy.name, "seed": settings.seed}
     fit = Job(
         WeightedGPR(
@@ -42,14 +44,15 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
         ),
         "fit",
         threads=budget.threads,
-        mem_gb=budget.weighted_fit_gb if strategy.weights else budget.fit_gb,
+        mem_gb=budget.weighted_fit_gb if strategy.weighter else budget.fit_gb,
     )
     scoring = StratifiedEvaluation(**settings.evaluation.values(), seed=settings.seed)
     evaluate = Job(scoring, "evaluate", threads=budget.threads, mem_gb=budget.table_gb)
 
+    weights = ["weights_file"] if strategy.has_density_weights else []
     workflow = Workflow(strategy.name.replace("-", "_") + "_wf")
     workflow.connect([
-        (inputnode, fit, same(*_STUDY, *["weights_file"] * (strategy.weights == "density"))),
+        (inputnode, fit, same(*_STUDY, *weights)),
         (inputnode, evaluate, same("cohort_file", "splits_file")),
         (fit, evaluate, same("fit_file")),
         (fit, outputnode, same("fit_file", "model_files", "map_files")),
@@ -58,7 +61,7 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
     if not settings.comparison.n_shuffles:
         return workflow
 
-    is_slow = strategy.refits_features or strategy.confounds_as_predictors or budget.is_large
+    is_slow = strategy.is_slow or strategy.confounds_as_predictors or budget.is_large
     n_parts = budget.n_jobs if is_slow or settings.own_model.loaded is not None else 1
 
     def make_permuter(part: int) -> Job:

@@ -97,7 +97,7 @@ def test_the_true_labelling_takes_the_cheap_fit_that_its_shuffles_take(tmp_path,
     monkeypatch.setattr(reweighted, "FROM_RANK", 5)
     unmoved = xr.load_dataset(nodes.shuffles_file)["source"].values[0]
     monkeypatch.setattr(
-        "nipype_confound.interfaces.permutation.read_shuffles", lambda *_: np.sort(unmoved, axis=1)
+        "nipype_confound.interfaces.study.read_shuffles", lambda *_: np.sort(unmoved, axis=1)
     )
     inputs = nodes.files(*SPLITS, "features_file", "weights_file")
     parts = [

@@ -13,8 +13,8 @@ from nipype_confound.methods.gap_comparison import compare_gaps, groups_of
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.sample.designs import make_plan
 from nipype_confound.methods.sample.encoding import design_of
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
-from nipype_confound.options.strategies import STRATEGIES
 
 
 @pytest.mark.parametrize("name", FOR_SCORES)
@@ -35,9 +35,9 @@ def test_the_line_comes_from_held_out_predictions():
     cohort, features = simulate(n=400, signal=0, age=False)
     noise, split = np.random.default_rng(1).normal(size=features.shape), first_rows_train(400, 300)
     parts, model = (noise[:300], noise[300:]), KNeighborsRegressor(1)
-    fitted = SplitFitter(cohort, split, STRATEGIES["images-only"], parts, ModelOptions(), 0, model).fit(
-        gap=True
-    )
+    fitted = SplitFitter(
+        cohort, split, STRATEGIES["images-only"].with_estimator(model), parts, ModelOptions(), 0
+    ).fit(gap=True)
     assert fitted.predictor.gap_line.slope == pytest.approx(-1, abs=0.2)
 
 

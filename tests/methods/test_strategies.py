@@ -5,11 +5,11 @@ import pytest
 from support.toy import EVERY_CASE, FOR_SCORES, cohort_of, first_rows_train, fitter_of, levels, simulate
 
 from nipype_confound.methods.evidence.ranking import auc
-from nipype_confound.methods.remedies.adjustment import Removal
+from nipype_confound.methods.remedies.adjustment import PooledAdjustment, Removal
 from nipype_confound.methods.remedies.output import offset_correction
 from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.methods.targets.several import SeveralClasses
-from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.models.strategies import STRATEGIES
 
 SPLIT = first_rows_train(80, 60)
 every_case = pytest.mark.parametrize(("name", "classes"), EVERY_CASE)
@@ -50,7 +50,7 @@ def test_one_test_subject_changes_no_other_prediction_except_under_adjusted(name
     older = replace(cohort, confounds=(site, replace(age, values=age.values + 30 * (np.arange(80) == 79))))
     before, after = predictions(cohort, features, name), predictions(older, changed, name)
     assert np.allclose(before[:-1], after[:-1], rtol=0, atol=1e-10) == (
-        STRATEGIES[name].transform != "pooled"
+        STRATEGIES[name].transform != PooledAdjustment()
     )
 
 

@@ -14,7 +14,7 @@ from support.toy import FOR_SCORES, frames, simulate
 
 from nipype_confound import InputError, cli, load_results, predict, run_analysis
 from nipype_confound.interfaces import ApplyModel
-from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.store import netcdf
 from nipype_confound.store.netcdf import FORMAT_VERSION
 

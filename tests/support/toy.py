@@ -5,14 +5,13 @@ import pandas as pd
 
 from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.models.components import Components
-from nipype_confound.methods.remedies.adjustment import TRANSFORMS
 from nipype_confound.methods.sample.cohort import Cohort, Variable
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.targets import as_target
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.analysis import ModelOptions
-from nipype_confound.options.strategies import STRATEGIES
 
-FOR_SCORES = [name for name, strategy in STRATEGIES.items() if not strategy.two_classes_only]
+FOR_SCORES = [name for name in STRATEGIES if name not in ("matched", "bias-aware")]
 EVERY_CASE = [(name, False) for name in FOR_SCORES] + [(name, True) for name in STRATEGIES]
 
 
@@ -57,7 +56,7 @@ def fitter_of(cohort, features, split, name, seed=0, **options):
     strategy, options = STRATEGIES[name], ModelOptions(**options)
     components = Components.empty(len(split.train), len(split.test))
     if strategy.transform:
-        transform = TRANSFORMS[strategy.transform](cohort, split, options.spline_df, lambda: [features])
+        transform = strategy.transform.prepared(cohort, split, options.spline_df, lambda: [features])
         components = Components.from_features(*np.split(transform.apply(features)[0], [len(split.train)]))
     return SplitFitter(cohort, split, strategy, components, options, seed)
 

@@ -22,10 +22,10 @@ from nipype_confound.methods.remedies.crossfit import FEWEST_UNITS
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.methods.sample.splits import Plan, Split
 from nipype_confound.methods.targets import kind_of
+from nipype_confound.options.analysis import BASELINE
 from nipype_confound.options.base import flag, nearest
 from nipype_confound.options.inputs import ParticipantOptions
 from nipype_confound.options.outside import CORRECTED, OutsideOptions
-from nipype_confound.options.strategies import BASELINE
 
 MOST_MODELS, FEWEST_SUBJECTS = 40, 4
 FOR_TRAINING = ("split_column", "adjust_on", "train_on", "preserve", "gap_by")

@@ -12,8 +12,9 @@ from nipype_confound.methods.evidence.intervals import LEVEL, Estimate, Sampling
 from nipype_confound.methods.evidence.metrics import METRICS, Metric
 from nipype_confound.methods.evidence.multiplicity import by_maximum, holm
 from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.models.strategies import STRATEGIES
+from nipype_confound.options.analysis import BASELINE
 from nipype_confound.options.outside import CORRECTED
-from nipype_confound.options.strategies import BASELINE, STRATEGIES
 
 ROUNDING = 1e-5
 """Differences below this share of a score come from rounding: voxels are held in single precision."""

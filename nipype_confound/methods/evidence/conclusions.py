@@ -24,7 +24,7 @@ from nipype_confound.methods.evidence.multiplicity import holm
 from nipype_confound.methods.evidence.reliability import RELIABILITY
 from nipype_confound.methods.evidence.scorer import Scorer
 from nipype_confound.methods.targets import kind_of
-from nipype_confound.options.strategies import BASELINE
+from nipype_confound.options.analysis import BASELINE
 
 Tables = Mapping[str, pd.DataFrame]
 FEWEST_UNITS = 10

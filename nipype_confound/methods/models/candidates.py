@@ -4,7 +4,7 @@ The candidates do not depend on the targets. So each is decomposed once for a sp
 its own choice among them at the cost of a matrix product.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,9 +77,17 @@ class Candidates:
     @classmethod
     def of(cls, sums: Sequence[KernelSum] | Sequence[FeatureStack], kernel: str) -> "Candidates":
         """All of them in memory, for a small problem."""
-        made = dict(zip(made_for(len(sums), kernel), decompose(sums, kernel), strict=True))
+        return cls.held(dict(zip(made_for(len(sums), kernel), decompose(sums, kernel), strict=True)))
+
+    @classmethod
+    def held(cls, made: Mapping[Choice, tuple[Array, Components]]) -> "Candidates":
+        """Return those that `decompose` has made."""
         factors = [each for (_, width), (each, _) in made.items() if width == LINEAR]
         return cls(np.array(factors), lambda choice: made[choice][1])
+
+    def narrowed(self, kernel: str) -> "Components | Candidates":
+        """Return the one linear kernel where there is nothing to choose, or else all of them."""
+        return self.components((0, LINEAR)) if len(self.factors) == 1 and kernel == "linear" else self
 
     def choose(self, outputs: Array, kernel: str) -> Iterator[tuple[Choice, Array]]:
         """Each candidate that some of `outputs` (labellings, outputs, subjects) prefer, and those rows."""

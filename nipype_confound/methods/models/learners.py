@@ -1,12 +1,15 @@
 """The models that a strategy can fit. Each takes many labellings of one training set at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from nipype_confound.errors import InputError
+from nipype_confound.messages import estimators, refusals
 from nipype_confound.methods.models.bias_cost import confound_levels
 from nipype_confound.methods.models.compact import CompactGP
 from nipype_confound.methods.models.components import Components
@@ -14,7 +17,8 @@ from nipype_confound.methods.models.gp import GPReadout, fit_gp
 from nipype_confound.methods.models.held_out import held_out_predictions
 from nipype_confound.methods.models.network import DEFAULT_COST_FACTOR, Network, fit_network
 from nipype_confound.methods.models.rbf import Rbf
-from nipype_confound.methods.models.reweighted import reweighted_predictions
+from nipype_confound.methods.models.ready_made import as_estimator
+from nipype_confound.methods.models.reweighted import is_large, reweighted_predictions
 from nipype_confound.methods.models.ridges import average_ridges
 from nipype_confound.methods.models.users import Constant, EstimatorReadout
 from nipype_confound.methods.numerics.seeds import stream
@@ -22,6 +26,8 @@ from nipype_confound.methods.remedies.adjustment import Removal
 from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.methods.sample.encoding import Terms, design_of
 from nipype_confound.methods.sample.sampling import assign_folds
+from nipype_confound.methods.sample.splits import Plan
+from nipype_confound.models.base import Part, require_two_classes
 from nipype_confound.options.analysis import ModelOptions
 
 Readout = GPReadout | CompactGP | Network | EstimatorReadout
@@ -40,7 +46,6 @@ class SplitData:
     removal: Removal
     options: ModelOptions
     seed: int
-    estimator: Any = None
     linear: Callable[[], Components] | None = None
     """Where `features` are of a curved kernel, the linear one that they were made from."""
     width: int = 0
@@ -51,7 +56,7 @@ class SplitData:
         return list(self._inner_folds())
 
     def _inner_folds(self) -> Iterator[tuple[Array, "SplitData"]]:
-        is_raw = self.estimator is not None
+        is_raw = not isinstance(self.features, Components)
         train = self.features[0] if is_raw else (self.linear() if self.linear else self.features).train_scores
         folds = assign_folds(self.sample, 5, stream(self.seed, "inner"), by_target=False)
         for among in (folds != fold for fold in np.unique(folds)):
@@ -90,6 +95,14 @@ class LearntModel:
     is_linear: bool = True
     """Whether the score is linear in what the learner was given."""
 
+    @classmethod
+    def linear(cls, intercept: float, coefficients: Array, noise_variance: float = 0.0) -> "LearntModel":
+        """Describe ``intercept + component scores @ coefficients``, as a GP that is sure of them."""
+        readout = GPReadout(
+            np.array([intercept]), np.zeros((1, 1)), signal=0.0, noise_variance=noise_variance
+        )
+        return cls(readout, np.column_stack([coefficients, np.zeros_like(coefficients)]), coefficients)
+
     def without_variance(self) -> "LearntModel":
         """Without the loadings that only a GP's variance needs."""
         if self.loadings is None or not isinstance(self.readout, GPReadout):
@@ -102,27 +115,81 @@ class LearntModel:
         return replace(self, readout=replace(self.readout, noise_variance=variance), statistics=statistics)
 
 
-class Learner(Protocol):
-    gives_probabilities: bool
+class Learner(Part):
+    """A model of the target, fitted to many labellings of one training set at once.
 
-    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None: ...
+    A subclass writes `_learn`, `test_scores`, `held_out_scores` and `describe`. One whose score is linear
+    in the features describes itself by `LearntModel.linear`, and is then mapped, saved and adapted.
+    """
+
+    takes_kernel: ClassVar[bool] = True
+    """Whether `SplitData.features` are `Components`, and not the transformed features themselves."""
+    takes_weights: ClassVar[bool] = False
+    has_held_out_scores: ClassVar[bool] = True
+    is_slow: ClassVar[bool] = False
+    """Whether each labelling needs an optimisation of its own."""
+    gives_probabilities: bool = False
+
+    def fit(self, data: SplitData, targets: Array, weights: Array | None) -> Self:
+        """Return a fitted copy.
+
+        Parameters
+        ----------
+        data : SplitData
+        targets : ndarray of shape (labellings, training subjects)
+            Scores, or 0 and 1 for a class.
+        weights : ndarray of the same shape, or None
+        """
+        fitted = copy(self)
+        fitted._learn(data, targets, weights)
+        return fitted
+
+    def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+        """Fit, and keep in attributes what the other methods need."""
+        raise NotImplementedError
 
     def test_scores(self) -> Array:
-        """(labellings, test subjects)"""
+        """Return the scores (labellings, test subjects)."""
+        raise NotImplementedError
 
     def held_out_scores(self, units: Array | None = None) -> Array:
-        """(labellings, training subjects), each from a fit without their unit, or their one of `units`."""
+        """Return (labellings, training subjects), each from a fit without their unit or one of `units`."""
+        raise NotImplementedError
 
     def describe(self) -> LearntModel:
-        """The first labelling's model."""
+        """Return the first labelling's model."""
+        raise NotImplementedError
+
+    def check_weights(self, cohort: Cohort, strategy: str) -> None:
+        """Raise `InputError` if it cannot be fitted with instance weights."""
+        if not self.takes_weights:
+            raise InputError(f"{strategy} needs a model that takes weights, and {self!r} does not.")
+
+    def fits_confounds_alone(self, sample: Cohort) -> bool:
+        """Return whether it can be fitted with no features. Where not, the GP takes its place."""
+        return True
+
+    def stand_in(self, n_train: int, rank: int) -> "Learner | None":
+        """Return a cheaper learner for weighted permutations of a kernel of this size, if one is needed."""
+        return None
 
 
-class GaussianProcess:
-    gives_probabilities = False
+class GaussianProcess(Learner):
+    """Gaussian process regression, with hyperparameters that maximise the marginal likelihood.
 
-    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Eq. 20-27 and 33-34.
+    """
+
+    options, takes_weights = ("kernel",), True
+
+    def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
         self._data, self._targets = data, targets
         self._fit = fit_gp(data.features, data.terms, targets, weights)
+
+    def stand_in(self, n_train: int, rank: int) -> Learner | None:
+        return Reweighted() if is_large(n_train, rank) else None
 
     def test_scores(self) -> Array:
         return self._fit.predict(self._data.features.test_scores, self._data.test_terms)
@@ -150,20 +217,20 @@ class Reweighted(GaussianProcess):
     Its hyperparameters and its held-out scores are those of the unweighted fit.
     """
 
-    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None:
-        super().__init__(data, targets, None)
+    def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+        super()._learn(data, targets, None)
         self._weights = np.ones(targets.shape) if weights is None else weights
 
     def test_scores(self) -> Array:
         return reweighted_predictions(self._data.features, self._targets, self._weights, self._fit.signal)
 
 
-class AveragedRidges:
+class AveragedRidges(Learner):
     """The score of `prior-corrected`. Only the correction that follows knows the size of its errors."""
 
-    gives_probabilities = False
+    options = ("kernel", "spline_df")
 
-    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+    def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
         self._components: Components = data.features
         design = design_of(data.sample.confounds, data.options.spline_df)
         self._fit_by = lambda units: average_ridges(
@@ -180,20 +247,25 @@ class AveragedRidges:
         return self._level[:, None] + (self._fit if units is None else self._fit_by(units)).held_out
 
     def describe(self) -> LearntModel:
-        """As a GP that is sure of its coefficients, and has no noise yet."""
-        coefficients = self._fit.coefficients[0]
-        readout = GPReadout(self._intercept[:1], np.zeros((1, 1)), signal=0.0, noise_variance=0.0)
-        return LearntModel(
-            readout, np.column_stack([coefficients, np.zeros_like(coefficients)]), coefficients
-        )
+        return LearntModel.linear(self._intercept[0], self._fit.coefficients[0])
 
 
-class BiasAware:
+class BiasAware(Learner):
     """Ferrari's cost, on the cells of all the confounds; a continuous one is cut at its median."""
 
-    gives_probabilities = True
+    options = ("cost_factor", "choose_cost_factor", "cost_form")
+    gives_probabilities, is_slow, has_held_out_scores = True, True, False
 
-    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+    def check(self, cohort: Cohort, plan: Plan, options: ModelOptions, strategy: str) -> None:
+        require_two_classes(cohort, strategy)
+
+    def details(self, options: Mapping[str, Any]) -> Iterator[str]:
+        if options.get("choose_cost_factor"):
+            yield f"{options.get('cost_form', 'symmetric')} cost with k chosen in each training set"
+        elif options.get("cost_factor"):
+            yield f"{options.get('cost_form', 'symmetric')} cost with k = {options['cost_factor']:.3g}"
+
+    def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
         sample, options = data.sample, data.options
         self._components: Components = data.features
         levels = confound_levels(sample.confounds)
@@ -207,9 +279,6 @@ class BiasAware:
     def test_scores(self) -> Array:
         return np.array([network.probability(self._components.test_scores) for network in self._networks])
 
-    def held_out_scores(self, units: Array | None = None) -> Array:
-        raise NotImplementedError("no strategy corrects the network's output")
-
     def describe(self) -> LearntModel:
         network = self._networks[0]
         hidden = np.tanh(self._components.train_scores @ network.first_layer + network.hidden_bias)
@@ -219,16 +288,65 @@ class BiasAware:
         )
 
 
-class UserEstimator:
-    """Any scikit-learn regressor or classifier, cloned for each fit."""
+class UserEstimator(Learner):
+    """Any scikit-learn regressor or classifier, cloned for each fit.
 
-    def __init__(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+    Parameters
+    ----------
+    estimator : estimator or str
+        Or the short name of a ready-made one.
+    """
+
+    takes_kernel, takes_weights, is_slow = False, True, True
+
+    def __init__(self, estimator: Any) -> None:
+        self._choice = estimator
+
+    @property
+    def name(self) -> str:
+        """What a message calls it."""
+        return self._choice if isinstance(self._choice, str) else type(self._choice).__name__
+
+    def check(self, cohort: Cohort, plan: Plan, options: ModelOptions, strategy: str) -> None:
+        from sklearn.base import BaseEstimator, is_classifier, is_regressor
+
+        estimator = self._for(cohort)
+        name = type(estimator).__name__
+        if options.kernel != "linear":
+            raise refusals.kernel_of_an_estimator(name)
+        if not isinstance(estimator, BaseEstimator) or not (
+            is_regressor(estimator) or is_classifier(estimator)
+        ):
+            raise refusals.not_an_estimator(name)
+        if is_classifier(estimator) and not cohort.target.is_categorical:
+            raise refusals.classifier_for_a_score(name)
+
+    def check_weights(self, cohort: Cohort, strategy: str) -> None:
+        from nipype_confound.methods.models.routing import part_without_weights
+        from nipype_confound.methods.models.trial import fault_with_weights
+
+        estimator = self._for(cohort)
+        if part := part_without_weights(estimator):
+            raise estimators.part_takes_no_weights(type(estimator).__name__, part, strategy)
+        if fault := fault_with_weights(estimator):
+            raise estimators.fails_with_weights(type(estimator).__name__, fault, strategy)
+
+    def fits_confounds_alone(self, sample: Cohort) -> bool:
+        from nipype_confound.methods.models.trial import fits_the_confounds
+
+        return fits_the_confounds(self._for(sample), sample)
+
+    def _for(self, cohort: Cohort) -> Any:
+        return as_estimator(self._choice, cohort.target.is_categorical)
+
+    def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
         self._data, self._targets = data, targets
         self._weights = np.ones(targets.shape) if weights is None else weights
         train, test = data.features
         self._train = np.hstack([train, data.terms.columns[:, 1:]])
         self._test = np.hstack([test, data.test_terms.columns[:, 1:]])
-        self.gives_probabilities = hasattr(data.estimator, "predict_proba")
+        self._estimator = self._for(data.sample)
+        self.gives_probabilities = hasattr(self._estimator, "predict_proba")
 
     def test_scores(self) -> Array:
         everyone = np.ones(len(self._train), bool)
@@ -269,7 +387,7 @@ class UserEstimator:
         if np.ptp(targets) == 0:
             return EstimatorReadout(Constant(float(targets[0])), self._train.shape[1])
         model = fitted_copy(
-            data.estimator,
+            self._estimator,
             self._train[among],
             targets,
             weights if np.ptp(weights) else None,
@@ -277,11 +395,3 @@ class UserEstimator:
             units=data.sample.units[among],
         )
         return EstimatorReadout(model, self._train.shape[1])
-
-
-LEARNERS: dict[str, type[Learner]] = {
-    "gp": GaussianProcess,
-    "ridges": AveragedRidges,
-    "network": BiasAware,
-    "user": UserEstimator,
-}

@@ -12,7 +12,6 @@ import numpy as np
 
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.options.strategies import Strategy
 
 FROM_RANK, _FROM_PRODUCTS = 250, 2e8
 """Beyond this rank of the kernel, or this many subjects x rank^2, a decomposition for each shuffle takes
@@ -20,9 +19,9 @@ minutes, and soon hours."""
 _TOLERANCE, _MOST_STEPS = 1e-6, 300
 
 
-def is_stand_in(strategy: Strategy, n_train: int, rank: int) -> bool:
-    """Whether a strategy's permutation test uses this fit."""
-    return strategy.can_be_reweighted and (rank > FROM_RANK or n_train * rank**2 > _FROM_PRODUCTS)
+def is_large(n_train: int, rank: int) -> bool:
+    """Return whether a weighted GP's permutation test needs this fit."""
+    return rank > FROM_RANK or n_train * rank**2 > _FROM_PRODUCTS
 
 
 def reweighted_predictions(components: Components, targets: Array, weights: Array, signal: Array) -> Array:

@@ -84,5 +84,7 @@ def _components(
     blocks: Blocks, n_features: int, cohort: Cohort, splits: Sequence[Split]
 ) -> Iterator[Components]:
     sums = [empty_sum(len(split.train), len(split.test), n_features) for split in splits]
-    accumulate([Transform(cohort, split, 1, blocks) for split in splits], blocks, sums, is_bounded=False)
+    accumulate(
+        [Transform().prepared(cohort, split, 1, blocks) for split in splits], blocks, sums, is_bounded=False
+    )
     return (total.components() for total in sums)

@@ -4,18 +4,23 @@ A feature is dropped unless three people differ from the rest in it: its weight 
 A transform is prepared once from the subjects, and then applied to one block of features after another.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg import orth
 
+from nipype_confound.errors import InputError, listing
 from nipype_confound.messages import refusals
 from nipype_confound.methods.remedies.combat import ComBat
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.methods.sample.encoding import Encoding, design_of
-from nipype_confound.methods.sample.splits import Split
+from nipype_confound.methods.sample.splits import Plan, Split
 from nipype_confound.methods.sample.units import usual_values
+from nipype_confound.models.base import Part
+from nipype_confound.options.analysis import ModelOptions
 
 _FEWEST_CONTROLS = 3
 NO_COLUMNS = slice(0)
@@ -132,12 +137,43 @@ class FeatureMap:
         return (adjusted - self.adjusted_mean) * self.inverse_sd
 
 
-class Transform:
-    """Standardise on the training rows. Subclasses adjust the features first."""
+class Transform(Part):
+    """Standardise each feature on the training rows. Subclasses take the confounds' effects off first."""
 
+    name: ClassVar[str] = "standardised"
+    """Its kernels' name in a file."""
+    adjusts: ClassVar[bool] = False
     regressors: Regressors | None = None
 
-    def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
+    def prepared(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> Self:
+        """Return a copy that is ready to `apply` to a split.
+
+        Parameters
+        ----------
+        cohort : Cohort
+        split : Split
+        spline_df : int
+            Columns for each continuous confound.
+        blocks : callable
+            Starts a pass over the features, for a transform that pools them.
+        """
+        ready = copy(self)
+        ready._prepare(cohort, split, spline_df, blocks)
+        return ready
+
+    def fitted_rows(self, cohort: Cohort, split: Split) -> Array:
+        """Return the rows that it learns from."""
+        return split.train
+
+    def removal(self, sample: Cohort, spline_df: int, n_tested: int) -> "Removal":
+        """Return what it regresses out of a training set's features."""
+        return Removal.of_nothing(len(sample))
+
+    def check(self, cohort: Cohort, plan: Plan, options: ModelOptions, strategy: str) -> None:
+        for split in plan.splits:
+            self.fitted_rows(cohort, split)
+
+    def _prepare(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
         self.split, self._units = split, cohort.units[split.train]
         self._earlier: Array | None = None
 
@@ -182,10 +218,21 @@ class Transform:
         return FeatureMap(mean, ones[:0], ones, np.zeros(len(mean)), ones[0])
 
 
-class _Residuals(Transform):
-    def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
-        super().__init__(cohort, split, spline_df, blocks)
-        fitted = self._fitted_rows(cohort)
+class PooledAdjustment(Transform):
+    """Regress the confounds out of each feature, over training and test rows together (Rao Eq. 4)."""
+
+    name, adjusts = "pooled", True
+    options: ClassVar[tuple[str, ...]] = ("spline_df",)
+
+    def fitted_rows(self, cohort: Cohort, split: Split) -> Array:
+        return split.rows
+
+    def removal(self, sample: Cohort, spline_df: int, n_tested: int) -> "Removal":
+        return Removal(design_of(sample.confounds, spline_df), is_pooled=n_tested > 0)
+
+    def _prepare(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
+        super()._prepare(cohort, split, spline_df, blocks)
+        fitted = self.fitted_rows(cohort, split)
         encoding = Encoding.fit(cohort.take(fitted).confounds, spline_df)
         self.regressors = Regressors(encoding, on_controls=len(fitted) < len(split.train))
         design = self.regressors.of(cohort.confounds)[0]
@@ -194,9 +241,6 @@ class _Residuals(Transform):
         self._solver = np.zeros(design.T.shape)  # over the whole cohort, so that no rows need copying
         self._solver[:, fitted] = adjustment_solver(design[fitted])
 
-    def _fitted_rows(self, cohort: Cohort) -> Array:
-        raise NotImplementedError
-
     def _adjust(self, rows: Array, block: Array, mean: Array) -> FeatureMap:
         effects = self._solver.astype(rows.dtype) @ block
         rows -= np.dot(self._design[: len(rows)].astype(rows.dtype), effects)
@@ -204,24 +248,62 @@ class _Residuals(Transform):
         return FeatureMap(mean, effects, ones, -self._centre @ effects, ones[0])
 
 
-class _Pooled(_Residuals):
-    def _fitted_rows(self, cohort: Cohort) -> Array:
-        return self.split.rows
+class _OnControls(Transform):
+    """A transform that learns from the training rows, or from the controls among them."""
+
+    adjusts = True
+    options: ClassVar[tuple[str, ...]] = ("spline_df", "adjust_on")
+
+    def fitted_rows(self, cohort: Cohort, split: Split) -> Array:
+        return adjustment_rows(cohort, split.train)
+
+    def removal(self, sample: Cohort, spline_df: int, n_tested: int) -> "Removal":
+        return Removal(design_of(sample.confounds, spline_df), sample.controls)
+
+    def details(self, options: Mapping[str, Any]) -> Iterator[str]:
+        if options.get("adjust_on"):
+            yield f"only those with {options['adjust_on']}"
 
 
-class _Training(_Residuals):
-    def _fitted_rows(self, cohort: Cohort) -> Array:
-        return adjustment_rows(cohort, self.split.train)
+class TrainingAdjustment(_OnControls, PooledAdjustment):
+    """Regress the confounds out of each feature, with effects learnt from training rows (Rao Eq. 6)."""
+
+    name = "training"
 
 
-class _Harmonised(Transform):
-    """ComBat for the site. Its covariates are the other confounds, which are removed, and the preserved."""
+class Harmonisation(_OnControls):
+    """ComBat for the site. Its covariates are the other confounds, which are removed, and the preserved.
 
-    def __init__(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
-        super().__init__(cohort, split, spline_df, blocks)
+    References
+    ----------
+    Johnson, Li and Rabinovic (2007), Biostatistics 8, 118-127.
+    """
+
+    name = "combat"
+    options = ("spline_df", "adjust_on", "preserve")
+
+    def check(self, cohort: Cohort, plan: Plan, options: ModelOptions, strategy: str) -> None:
         if cohort.site is None:
-            raise refusals.no_site("combat")
-        self._fitted = adjustment_rows(cohort, split.train)
+            raise InputError(
+                f"{strategy} needs to know which confound is the site. Name it with "
+                "--site-column; it must be among the --confounds."
+            )
+        super().check(cohort, plan, options, strategy)
+
+    def removal(self, sample: Cohort, spline_df: int, n_tested: int) -> "Removal":
+        kept = [covariate.name for covariate in sample.preserved]
+        removed = [confound for confound in sample.confounds if confound.name not in kept]
+        return Removal(design_of(removed, spline_df), sample.controls)
+
+    def details(self, options: Mapping[str, Any]) -> Iterator[str]:
+        yield from super().details(options)
+        if options.get("preserve"):
+            yield f"keeping the effects of {listing(options['preserve'], 20)}"
+
+    def _prepare(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
+        super()._prepare(cohort, split, spline_df, blocks)
+        assert cohort.site is not None
+        self._fitted = self.fitted_rows(cohort, split)
         fitted, everyone = cohort.take(self._fitted), cohort.take(split.rows)
         site = cohort.confounds.index(cohort.site)
         self.regressors = Regressors(
@@ -255,14 +337,6 @@ class _Harmonised(Transform):
         return FeatureMap(mean, effects, scales, adjusted_mean, np.ones(len(mean)), pooled_sd)
 
 
-TRANSFORMS: dict[str, type[Transform]] = {
-    "standardised": Transform,
-    "pooled": _Pooled,
-    "training": _Training,
-    "combat": _Harmonised,
-}
-
-
 @dataclass(frozen=True, eq=False)
 class Removal:
     """What was regressed out of a training set's features. Held-out scores must allow for it."""
@@ -275,13 +349,9 @@ class Removal:
     """Whether the regression saw other subjects too, and treated them as it did these."""
 
     @classmethod
-    def by(cls, transform: str | None, sample: Cohort, spline_df: int, n_tested: int = 0) -> "Removal":
-        if transform in (None, "standardised"):
-            return cls(np.empty((len(sample), 0)))
-        controls = sample.controls if transform in ("training", "combat") else None
-        kept = [covariate.name for covariate in sample.preserved if transform == "combat"]
-        removed = [confound for confound in sample.confounds if confound.name not in kept]
-        return cls(design_of(removed, spline_df), controls, transform == "pooled" and n_tested > 0)
+    def of_nothing(cls, n_train: int) -> "Removal":
+        """Return that of raw features."""
+        return cls(np.empty((n_train, 0)))
 
     def then(self, later: "Removal") -> "Removal":
         """A later regression on the same columns undoes the earlier one's choice of subjects."""

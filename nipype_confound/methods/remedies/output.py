@@ -1,6 +1,9 @@
 """From a model's score to its prediction: the offset correction, then probabilities for classes."""
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, logit, softmax
@@ -11,7 +14,8 @@ from nipype_confound.methods.numerics.regression import (
     stacked_design,
     standardised,
 )
-from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.methods.sample.cohort import Array, Target
+from nipype_confound.models.base import Part
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,70 @@ class ScoreCorrection:
     @classmethod
     def identity(cls, n_labellings: int, n_columns: int) -> "ScoreCorrection":
         return cls(np.zeros((n_labellings, n_columns)), np.ones(n_labellings), np.zeros(n_labellings), False)
+
+
+class Correction(Part):
+    """Turns a learner's scores into predictions. This one only calibrates the scores of classes."""
+
+    uses_confounds: ClassVar[bool] = False
+
+    def prepared(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> Self:
+        """Return a copy for one training set.
+
+        Parameters
+        ----------
+        target : Target
+        design : ndarray of shape (subjects, columns)
+            The confounds, measured from the population's mean; no columns unless it `uses_confounds`.
+        population : tuple of ndarray, optional
+            The targets and the design of the population's table.
+        """
+        ready = copy(self)
+        ready._prepare(target, design, population)
+        return ready
+
+    def fit(
+        self, held_out: Callable[[], Array], targets: Array, weights: Array | None, are_probabilities: bool
+    ) -> tuple[ScoreCorrection, Array | None]:
+        """Learn the correction for each labelling.
+
+        Parameters
+        ----------
+        held_out : callable
+            Gives the training subjects' held-out scores, a row for each output of each labelling.
+        targets, weights : ndarray of shape (labellings, subjects)
+        are_probabilities : bool
+            Whether the learner's scores are that already.
+
+        Returns
+        -------
+        correction : ScoreCorrection
+        error_variance : ndarray or None
+            For each labelling, where the correction knows it and the learner does not.
+        """
+        n_rows = len(targets) * (len(self._target.output_levels) or 1)
+        identity = ScoreCorrection.identity(n_rows, 0)
+        return identity if are_probabilities else self._target.calibrated(
+            identity, held_out, targets, weights
+        ), None
+
+    def _prepare(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> None:
+        self._target, self._design = target, design
+
+
+class OffsetCorrection(Correction):
+    """Take the confounds' effect off the score, by `offset_correction`."""
+
+    options, uses_confounds = ("spline_df",), True
+
+    def fit(
+        self, held_out: Callable[[], Array], targets: Array, weights: Array | None, are_probabilities: bool
+    ) -> tuple[ScoreCorrection, Array | None]:
+        coded = self._target.coded(targets)
+        rows = coded.reshape(-1, targets.shape[1])
+        output = offset_correction(held_out(), rows, self._design, besides=other_classes(coded))
+        offsets = output.offsets @ self._design.T
+        return self._target.calibrated(output, lambda: held_out() - offsets, targets, weights), None
 
 
 def offset_correction(

@@ -1,14 +1,19 @@
 """From a score to a prediction under the population's prior P(target | confounds), not the sample's."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
 from nipype_confound.methods.models.components import Components
 from nipype_confound.methods.models.gp import fit_gp
 from nipype_confound.methods.models.ridges import ScoreLikelihood
-from nipype_confound.methods.remedies.output import ScoreCorrection, offset_correction, other_classes
+from nipype_confound.methods.remedies.output import (
+    Correction,
+    ScoreCorrection,
+    offset_correction,
+    other_classes,
+)
 from nipype_confound.methods.sample.cohort import Array, Target
 from nipype_confound.methods.sample.encoding import Terms
 
@@ -26,16 +31,18 @@ def _offset_share(design: Array, has_table: bool) -> float:
     return 1 if has_table else 0.7 + 0.3 * _trust(design)
 
 
-class Prior(Protocol):
-    def __init__(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> None:
-        """`population` has its table's targets and design. Both designs are centred on the population."""
+class PriorCorrection(Correction):
+    """Take the confounds' effect off the score, and put the population's prior in the sample's place."""
 
-    def swapped(self, held_out: Array, targets: Array) -> tuple[ScoreCorrection, Array | None]:
-        """The correction for each labelling, and for a score the variance of its errors."""
+    options, uses_confounds = ("spline_df",), True
 
+    def fit(
+        self, held_out: Callable[[], Array], targets: Array, weights: Array | None, are_probabilities: bool
+    ) -> tuple[ScoreCorrection, Array | None]:
+        return self._prior.swapped(held_out(), targets)
 
-def prior_of(target: Target, design: Array, population: tuple[Array, Array] | None) -> Prior:
-    return (ClassPrior if target.is_categorical else NormalPrior)(target, design, population)
+    def _prepare(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> None:
+        self._prior = (ClassPrior if target.is_categorical else NormalPrior)(target, design, population)
 
 
 class NormalPrior:

@@ -1,13 +1,21 @@
 """Instance weights that make a training set resemble the population (Rao Eq. 15, 19 and 28-30)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
+from nipype_confound.errors import InputError, listing
+from nipype_confound.messages import refusals
 from nipype_confound.methods.numerics.regression import logistic_regression
-from nipype_confound.methods.remedies.matching import matching_weights
+from nipype_confound.methods.numerics.seeds import stream
+from nipype_confound.methods.remedies.matching import FEWEST_PAIRS, match, matching_weights
 from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.methods.sample.encoding import Encoding, Terms, design_of
+from nipype_confound.methods.sample.splits import Plan, Split
+from nipype_confound.models.base import Part, require_two_classes
 from nipype_confound.options.analysis import ModelOptions, WeightOptions
 
 
@@ -39,12 +47,80 @@ def density_weights(sample: Cohort, targets: Array, options: WeightOptions, spli
     return weights / weights.mean(axis=1, keepdims=True)
 
 
-WEIGHTS: dict[str, Callable[[Cohort, Array, ModelOptions, np.random.Generator], Array]] = {
-    "density": lambda sample, targets, options, rng: density_weights(
-        sample, targets, options, options.spline_df
-    ),
-    "matching": lambda sample, targets, options, rng: matching_weights(sample, targets, options.caliper, rng),
-}
+class Weighter(Part):
+    """Gives each training subject a weight, for any labelling of them."""
+
+    def weights(
+        self, sample: Cohort, targets: Array, options: ModelOptions, rng: np.random.Generator
+    ) -> Array:
+        """Return (labellings, subjects) weights for `targets` of the same shape."""
+        raise NotImplementedError
+
+
+class DensityWeighter(Weighter):
+    """Weigh by `density_weights`."""
+
+    options = ("spline_df", "density", "truncate_weights")
+
+    def weights(
+        self, sample: Cohort, targets: Array, options: ModelOptions, rng: np.random.Generator
+    ) -> Array:
+        return density_weights(sample, targets, options, options.spline_df)
+
+    def details(self, options: Mapping[str, Any]) -> Iterator[str]:
+        if options.get("density") == "flexible":
+            yield "densities fitted to the target's normal scores"
+        if options.get("truncate_weights"):
+            yield f"weights capped at their {options['truncate_weights']:g} quantile"
+
+
+class Matcher(Weighter):
+    """Train only on pairs of the two classes that match on the confounds."""
+
+    options = ("caliper",)
+
+    def weights(
+        self, sample: Cohort, targets: Array, options: ModelOptions, rng: np.random.Generator
+    ) -> Array:
+        return matching_weights(sample, targets, options.caliper, rng)
+
+    def check(self, cohort: Cohort, plan: Plan, options: ModelOptions, strategy: str) -> None:
+        require_two_classes(cohort, strategy)
+        for split in plan.splits:
+            sample = cohort.take(split.train)
+            n_pairs = match(sample, sample.target.values[None], options.caliper, stream(0)).sum() // 2
+            if n_pairs < FEWEST_PAIRS:
+                raise refusals.too_few_pairs(strategy, n_pairs, split.number)
+
+    def details(self, options: Mapping[str, Any]) -> Iterator[str]:
+        if options.get("caliper"):
+            yield f"caliper of {options['caliper']:g} standard deviations"
+
+
+@dataclass(frozen=True, eq=False)
+class GivenWeights:
+    """Weights by condition, split and subject that were made beforehand, and perhaps changed by the user."""
+
+    source: str
+    """What a message calls them."""
+    weights: xr.DataArray
+    recipe: Mapping[str, Any] | None
+    """The options that estimated them. None where a user has changed them, and in version 1."""
+    is_changed: bool
+
+    def of_split(self, split: Split, subjects: Array) -> Array:
+        """The training subjects' weights. For the whole cohort, each subject's mean over the splits."""
+        if split.condition == "final":
+            weights = self.weights.mean(["condition", "split"]).fillna(1)
+        else:
+            weights = self.weights.reindex(condition=[split.condition], split=[split.number])[0, 0]
+        values = weights.reindex(subject=subjects[split.train]).values
+        if not (values >= 0).all() or not np.isfinite(values).all() or not values.any():
+            raise InputError(
+                f"{self.source} lacks a weight of 0 or more, in the split {split.key}, for "
+                f"{listing(subjects[split.train][~(np.isfinite(values) & (values > 0))])}."
+            )
+        return values
 
 
 def _log_confound_ratio(population: Sequence[Variable], sample: Sequence[Variable]) -> Array:

@@ -24,8 +24,20 @@ _FEWEST_TRAINING = 4
 _FEWEST_UNRELATED = 10
 
 
-def make_plan(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
-    """Split the cohort, refusing a design that it cannot support."""
+def make_plan(cohort: Cohort, options: DesignOptions | None = None, seed: int = 0) -> Plan:
+    """Split a cohort into training and test sets, refusing a design that it cannot support.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    options : DesignOptions, default: ten-fold cross-validation
+    seed : int
+
+    Returns
+    -------
+    Plan
+    """
+    options = options or DesignOptions()
     design = options.design or ("cross-validation" if cohort.in_training is None else "holdout")
     if not cohort.confounds:
         raise refusals.no_confound()

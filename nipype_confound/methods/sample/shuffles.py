@@ -29,6 +29,11 @@ Shuffles = Callable[[str, slice], Array]
 """Gives some of a condition's shuffles, from memory or from a file."""
 
 
+def shuffles_of(drawn: Mapping[str, Array]) -> Shuffles:
+    """Return the reader of shuffles that are in memory."""
+    return lambda condition, batch: drawn[condition][batch]
+
+
 def draw_all_shuffles(cohort: Cohort, plan: Plan, n_shuffles: int, seed: int) -> dict[str, Array]:
     """Return `draw_shuffles` for each of the plan's conditions."""
     return {name: draw_shuffles(cohort, plan, name, n_shuffles, seed) for name in plan.conditions}

@@ -8,8 +8,8 @@ from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.models.candidates import Candidates, best_log_likelihood, made_for, share_grid
 from nipype_confound.methods.models.components import Components, FeatureStack, KernelSum
 from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.analysis import ModelOptions
-from nipype_confound.options.strategies import STRATEGIES
 
 N, N_TRAIN = 120, 90
 

@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from support.toy import first_rows_train, fitter_of, simulate
 
 from nipype_confound.methods.models.components import Components
+from nipype_confound.methods.models.learners import Reweighted
 from nipype_confound.methods.models.reweighted import reweighted_predictions
 
 
@@ -33,5 +34,5 @@ def test_it_stays_near_the_exact_fit_and_feels_the_weights(classes):
     weighted, plain = (
         fitter_of(cohort, features, first_rows_train(200, 150), name) for name in ("weighted", "images-only")
     )
-    quick = weighted.predict(cohort.target.values[None], quickly=True)[0]
+    quick = weighted.predict(cohort.target.values[None], Reweighted())[0]
     assert np.std(quick - weighted.fit().predicted) < np.std(quick - plain.fit().predicted) / 2

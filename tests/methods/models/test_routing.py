@@ -19,12 +19,11 @@ from support.toy import first_rows_train, levels, simulate
 
 from nipype_confound.errors import InputError
 from nipype_confound.estimators import DensityWeighted
-from nipype_confound.methods.checks import check_strategy
 from nipype_confound.methods.fitting import SplitFitter
 from nipype_confound.methods.models.routing import fitted_copy, part_without_weights
 from nipype_confound.methods.sample.splits import Plan
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.analysis import ModelOptions
-from nipype_confound.options.strategies import STRATEGIES
 
 COHORT, FEATURES = simulate(n=80, p=6)
 X, NEW, Y = FEATURES[:60], FEATURES[60:], COHORT.target.values[:60]
@@ -77,7 +76,9 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_the_weighted_strategy_equals_a_fit_weighted_by_hand(case):
     estimator, by_hand = CASES[case]
-    fitter = SplitFitter(COHORT, SPLIT, STRATEGIES["weighted"], (X, NEW), ModelOptions(), 0, estimator)
+    fitter = SplitFitter(
+        COHORT, SPLIT, STRATEGIES["weighted"].with_estimator(estimator), (X, NEW), ModelOptions(), 0
+    )
     fitted = fitter.fit()
     np.testing.assert_allclose(fitted.predicted, by_hand(X, Y, fitted.weights, NEW))
     np.testing.assert_allclose(fitter.predict(COHORT.target.values[None])[0], fitted.predicted)
@@ -146,9 +147,9 @@ class Breaks(Swallows):
 )
 def test_an_estimator_that_weights_would_not_reach_is_refused(estimator, message):
     plan = Plan("holdout", (SPLIT,), True, False)
-    check_strategy(COHORT, plan, STRATEGIES["images-only"], ModelOptions(), estimator)
+    STRATEGIES["images-only"].with_estimator(estimator).check(COHORT, plan, ModelOptions())
     with pytest.raises(InputError, match=message):
-        check_strategy(COHORT, plan, STRATEGIES["weighted"], ModelOptions(), estimator)
+        STRATEGIES["weighted"].with_estimator(estimator).check(COHORT, plan, ModelOptions())
 
 
 def test_wrappers_are_judged_by_what_they_do_with_the_weights():
@@ -161,5 +162,7 @@ def test_wrappers_are_judged_by_what_they_do_with_the_weights():
 
 def test_a_site_too_small_to_train_on_does_not_cost_the_fit():
     cohort = replace(COHORT, confounds=(levels("site", np.arange(80) < 2),))
-    fitter = SplitFitter(cohort, SPLIT, STRATEGIES["images-only"], (X, NEW), ModelOptions(), 0, SEARCH)
+    fitter = SplitFitter(
+        cohort, SPLIT, STRATEGIES["images-only"].with_estimator(SEARCH), (X, NEW), ModelOptions(), 0
+    )
     assert not fitter.fit(for_saving=True).sites.were_left_out

@@ -9,15 +9,17 @@ from sklearn.preprocessing import StandardScaler
 from support.toy import cohort_of, first_rows_train, simulate
 
 from nipype_confound import InputError
-from nipype_confound.methods.remedies.adjustment import TRANSFORMS
 from nipype_confound.methods.remedies.combat import ComBat
 from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.models.strategies import STRATEGIES, transforms_of
+
+TRANSFORMS = {transform.name: transform for transform in transforms_of(STRATEGIES)}
 
 SPLIT = first_rows_train(80, 60)
 
 
 def transformed(kind, cohort, features, spline_df=1, split=SPLIT):
-    return TRANSFORMS[kind](cohort, split, spline_df, lambda: np.array_split(features, 3, axis=1))
+    return TRANSFORMS[kind].prepared(cohort, split, spline_df, lambda: np.array_split(features, 3, axis=1))
 
 
 @pytest.mark.parametrize(

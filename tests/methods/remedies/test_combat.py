@@ -10,7 +10,7 @@ from support.files import load
 from support.toy import first_rows_train, frames, levels, simulate
 
 from nipype_confound import InputError
-from nipype_confound.methods.remedies.adjustment import TRANSFORMS
+from nipype_confound.methods.remedies.adjustment import Harmonisation
 from nipype_confound.methods.remedies.combat import terms_of_a_further_site
 
 COHORT, FEATURES = simulate(n=150, p=40, n_sites=3)
@@ -22,7 +22,7 @@ SPLIT = first_rows_train(150, 120)
 
 def harmonised(cohort, features=FEATURES):
     """In the features' own units, with the transform and its map."""
-    transform = TRANSFORMS["combat"](cohort, SPLIT, 1, lambda: np.array_split(features, 3, axis=1))
+    transform = Harmonisation().prepared(cohort, SPLIT, 1, lambda: np.array_split(features, 3, axis=1))
     rows, learnt = transform.apply(features)
     return rows / learnt.inverse_sd + learnt.adjusted_mean + learnt.mean, transform, learnt
 

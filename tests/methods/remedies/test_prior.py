@@ -9,12 +9,9 @@ from sklearn.linear_model import Ridge
 from support.toy import cohort_of, first_rows_train, fitter_of, levels, simulate
 
 from nipype_confound import InputError
-from nipype_confound.methods.checks import check_strategy
 from nipype_confound.methods.sample.cohort import Population, Variable
-from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.methods.targets.several import SeveralClasses
-from nipype_confound.options.analysis import ModelOptions
-from nipype_confound.options.strategies import STRATEGIES
+from nipype_confound.models.strategies import STRATEGIES
 
 NAME, N = "prior-corrected", 6000
 
@@ -100,8 +97,7 @@ def test_constant_features_give_the_mean_and_a_determined_target_stays_bounded(c
 
 
 def test_a_users_estimator_and_weights_are_refused():
-    plan = Plan("holdout", (first_rows_train(80, 60),), pooled=True, drawn_by_target=False)
     with pytest.raises(InputError, match="prior-corrected has its own model and cannot use Ridge"):
-        check_strategy(simulate()[0], plan, STRATEGIES[NAME], ModelOptions(), Ridge())
+        STRATEGIES[NAME].with_estimator(Ridge())
     with pytest.raises(InputError, match="cannot use weights_file"):
         STRATEGIES[NAME].with_density_weights()

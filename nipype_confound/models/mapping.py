@@ -1,12 +1,11 @@
 """From fits in the subjects' space back to the features: maps, and a model that stands alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
-from nipype_confound.interfaces.modelling import StrategyFitter
-from nipype_confound.interfaces.study import Study
 from nipype_confound.methods.disclosure import HoldsSubjectsError, saved_form, without_rare_levels
 from nipype_confound.methods.fitting import Fitted
 from nipype_confound.methods.model import Model
@@ -17,10 +16,12 @@ from nipype_confound.methods.models.rbf import Expansion
 from nipype_confound.methods.models.users import EstimatorReadout
 from nipype_confound.methods.numerics.regression import standardised
 from nipype_confound.methods.patterns.interval import pattern_interval, redrawn_duals
-from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors, adjustment_rows
+from nipype_confound.methods.remedies.adjustment import FeatureMap, Regressors, Transform
 from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.methods.sample.splits import Split
 from nipype_confound.methods.streaming import map_duals, project, voxel_bound
+from nipype_confound.models.strategies import Strategy
+from nipype_confound.models.study import Study
 from nipype_confound.spaces import BlockSpace, FeatureSpace
 
 MAP_KINDS = ("weight_map", "pattern_map")
@@ -40,24 +41,33 @@ class SplitFit:
     """Why a fit that was to be saved is not."""
 
 
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Every fit's duals on the features, and how the last fit transformed them."""
+
+    rows: list[Array]
+    """For each fit, (columns of its duals, features)."""
+    regressors: Regressors | None
+    feature_map: FeatureMap
+
+
 def kept_fit(
-    fitter: StrategyFitter, split: Split, is_saved: bool, may_hold_subjects: bool = False
+    study: Study, strategy: Strategy, split: Split, fitted: Fitted, is_saved: bool, may_hold_subjects: bool
 ) -> SplitFit:
-    """Fit one split, and keep what its maps need and, if it `is_saved`, what its model does."""
-    fitted = fitter.fit(split, fitter.on(split), for_saving=is_saved)
+    """Reduce a fit to what its maps need and, if it `is_saved`, what its model does."""
     data, saved, withheld, n_redrawn = fitted.data, None, "", 0
     assert data is not None
     if is_saved:
         try:
-            saved = saved_form(fitted, fitter.study.features.shape[1], may_hold_subjects)
+            saved = saved_form(fitted, study.features.shape[1], may_hold_subjects)
         except HoldsSubjectsError as error:
             withheld = str(error)
     is_users, duals = fitted.predictor.takes_features, None
-    if fitter.strategy.uses_features:
+    if strategy.uses_features:
         columns = [
             _pattern_duals(each) if is_users else map_duals(data.features, each) for each in fitted.learnt
         ]
-        if split in [own[0] for own in fitter.study.plan.conditions.values()]:
+        if split in [own[0] for own in study.plan.conditions.values()]:
             components = Components.from_features(*data.features) if is_users else data.features
             columns.append(redrawn_duals(components, data.sample, seed=0))
             n_redrawn = columns[-1].shape[1]
@@ -84,74 +94,92 @@ def _without_estimators(fitted: Fitted) -> Fitted:
     return replace(fitted, learnt=light, predictor=replace(fitted.predictor, readouts=(emptied,)))
 
 
-def mapped_back(
-    fitter: StrategyFitter, fits: list[SplitFit], threshold: float | None
-) -> tuple[xr.Dataset, Model | None]:
-    """Each condition's mean maps and, given its `threshold`, the last fit as a model."""
-    study, last = fitter.study, fits[-1].fitted
-    maps, regressors, feature_map, earlier = xr.Dataset(), None, None, None
-    if fitter.strategy.transform:
-        projected, regressors, feature_map = _projected(study, fitter.strategy.transform, fits)
-        n_maps = len(MAP_KINDS) * len(last.learnt)
-        maps, loadings = _mean_maps(study, fits, projected), projected[-1][n_maps + fits[-1].n_redrawn :]
-        if earlier := study.earlier:
-            feature_map = earlier.before(feature_map)
-    else:
-        loadings = np.empty((0 if last.predictor.takes_features else len(last.learnt), 0))
-    if threshold is None or fits[-1].withheld:
-        return maps, None
-
-    nobody, n_train, scale = study.cohort.take(np.empty(0, int)), len(fits[-1].split.train), None
-    bounds = [voxel_bound(n_train) if part.is_bounded else np.inf for part in study.parts]
-    bound = (
-        study.for_each_feature(bounds)
-        if len(set(bounds)) > 1
-        else bounds[0]
-        if np.isfinite(bounds[0])
-        else None
-    )
-    if len(last.block_factors) > 1:
-        scale = study.for_each_feature(np.sqrt(last.block_factors))
-        loadings *= scale
-    return maps, Model(
-        fitter.name,
-        nobody.target,
-        nobody.confounds,
-        regressors,
-        feature_map,
-        loadings,
-        last.predictor,
-        {**last.statistics, "n_train": n_train},
-        bound if feature_map else None,
-        earlier.confounds if earlier else (),
-        earlier.encoding if earlier else None,
-        scale,
-        threshold,
-        fits[-1].expansion,
-        sites=last.sites,
-    )
+def project_fits(study: Study, transform: Transform, fits: Sequence[SplitFit]) -> Projection:
+    """Map every fit from the subjects' space back to the features, in one pass over them."""
+    duals, by_part = [fit.duals for fit in fits if fit.duals is not None], []
+    for part in study.parts:
+        transforms = [study.prepared(transform, fit.split, part) for fit in fits]
+        by_part.append(project(transforms, duals, part.blocks, part.n_features))
+    projected, feature_maps = zip(*by_part, strict=True)
+    joined = [rows[0] if len(rows) == 1 else np.hstack(rows) for rows in zip(*projected, strict=True)]
+    return Projection(joined, transforms[-1].regressors, FeatureMap.joined(feature_maps))
 
 
-def for_sharing(model: Model, fitter: StrategyFitter) -> tuple[Model, FeatureSpace]:
-    """Take out of a model the levels and the features that describe one or two people.
+def build_model(
+    study: Study, strategy: Strategy, fit: SplitFit, projection: Projection | None, may_hold_subjects: bool
+) -> tuple[Model, FeatureSpace]:
+    """Turn the last fit into a model that stands alone.
+
+    Parameters
+    ----------
+    study : Study
+    strategy : Strategy
+    fit : SplitFit
+    projection : Projection or None
+        None for a model without features.
+    may_hold_subjects : bool
 
     Returns
     -------
     model : Model
     space : FeatureSpace
-        Of its features. Voxels and vertices that it does not use are gone, as their places would outline
-        the lesions that only one person has.
+        Of the features that it uses.
 
     Raises
     ------
     HoldsSubjectsError
-        If it cannot do without them.
+        If it needs what it may not hold.
     """
-    study, split, space = fitter.study, fitter.study.plan.final, fitter.study.features.space
-    rows = split.rows if fitter.strategy.transform == "pooled" else split.train
-    if model.regressors and model.regressors.on_controls:
-        rows = adjustment_rows(study.cohort, split.train)
-    n_earlier = int(study.earlier.fitted.sum()) if study.earlier else 0
+    if fit.withheld:
+        raise HoldsSubjectsError(fit.withheld)
+    last, nobody, n_train = fit.fitted, study.cohort.take(np.empty(0, int)), len(fit.split.train)
+    model = Model(
+        strategy=strategy.name,
+        target=nobody.target,
+        confounds=nobody.confounds,
+        regressors=None,
+        feature_map=None,
+        loadings=np.empty((0 if last.predictor.takes_features else len(last.learnt), 0)),
+        predictor=last.predictor,
+        statistics={**last.statistics, "n_train": n_train},
+        bound=None,
+        expansion=fit.expansion,
+        sites=last.sites,
+    )
+    if projection:
+        model = _with_features(model, study, fit, projection)
+    return (model, study.features.space) if may_hold_subjects else _for_sharing(model, study, strategy)
+
+
+def _with_features(model: Model, study: Study, fit: SplitFit, projection: Projection) -> Model:
+    loadings = projection.rows[-1][len(MAP_KINDS) * len(fit.fitted.learnt) + fit.n_redrawn :]
+    model = replace(
+        model, regressors=projection.regressors, feature_map=projection.feature_map, loadings=loadings
+    )
+    if earlier := study.features.adjustment:
+        model = replace(
+            model,
+            feature_map=earlier.before(projection.feature_map),
+            earlier_confounds=earlier.confounds,
+            earlier_encoding=earlier.encoding,
+        )
+    if len(fit.fitted.block_factors) > 1:
+        scale = study.for_each_feature(np.sqrt(fit.fitted.block_factors))
+        model = replace(model, scale=scale, loadings=(loadings * scale).astype(loadings.dtype))
+    bounds = [voxel_bound(len(fit.split.train)) if part.is_bounded else np.inf for part in study.parts]
+    if len(set(bounds)) > 1:
+        return replace(model, bound=study.for_each_feature(bounds))
+    return replace(model, bound=bounds[0] if np.isfinite(bounds[0]) else None)
+
+
+def _for_sharing(model: Model, study: Study, strategy: Strategy) -> tuple[Model, FeatureSpace]:
+    """Take out of a model the levels and the features that describe one or two people.
+
+    Voxels and vertices that it does not use go too, as their places would outline one person's lesion.
+    """
+    split, space, earlier = study.plan.final, study.features.space, study.features.adjustment
+    rows = strategy.transform.fitted_rows(study.cohort, split) if strategy.transform else split.train
+    n_earlier = int(earlier.fitted.sum()) if earlier else 0
     model = without_rare_levels(model, study.cohort.take(rows), n_earlier)
     if model.feature_map is None:
         return model, space
@@ -165,26 +193,14 @@ def for_sharing(model: Model, fitter: StrategyFitter) -> tuple[Model, FeatureSpa
     return model.take(np.concatenate(columns)), BlockSpace.of(parts)
 
 
-def _projected(
-    study: Study, transform: str, fits: list[SplitFit]
-) -> tuple[list[Array], Regressors | None, FeatureMap]:
-    """Each fit's duals on the features, and how the last fit transformed them."""
-    duals, by_part = [fit.duals for fit in fits if fit.duals is not None], []
-    for part in study.parts:
-        transforms = [study.transform(transform, fit.split, part) for fit in fits]
-        by_part.append(project(transforms, duals, part.blocks, part.n_features))
-    projected, feature_maps = zip(*by_part, strict=True)
-    joined = [rows[0] if len(rows) == 1 else np.hstack(rows) for rows in zip(*projected, strict=True)]
-    return joined, transforms[-1].regressors, FeatureMap.joined(feature_maps)
+def average_maps(study: Study, fits: Sequence[SplitFit], projection: Projection) -> xr.Dataset:
+    """Return each condition's mean weight map and activation pattern, with the pattern's interval.
 
-
-def _mean_maps(study: Study, fits: list[SplitFit], projected: list[Array]) -> xr.Dataset:
-    """A weight is on a standardised feature, so it includes the factor on its block's kernel.
-
-    A curved kernel has no weights.
+    A weight is on a standardised feature, so it includes the factor on its block's kernel. A curved kernel
+    has no weights.
     """
     by_split, redrawn = {}, {}
-    for fit, rows in zip(fits, projected, strict=True):
+    for fit, rows in zip(fits, projection.rows, strict=True):
         n_maps = len(MAP_KINDS) * len(fit.fitted.learnt)
         by_split[fit.split] = rows[:n_maps].reshape(-1, len(MAP_KINDS), rows.shape[1])
         redrawn[fit.split] = rows[n_maps : n_maps + fit.n_redrawn] if fit.n_redrawn else None

@@ -1,0 +1,307 @@
+"""Fitting a strategy across a plan's splits, to the true targets and to their permutations."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from nipype_confound.data.features import Features, as_features
+from nipype_confound.messages import estimators
+from nipype_confound.methods.checks import check_gap
+from nipype_confound.methods.conformal import interval_columns
+from nipype_confound.methods.disclosure import HoldsSubjectsError
+from nipype_confound.methods.fitting import Fitted, SplitFitter
+from nipype_confound.methods.gap_comparison import compare_gaps, groups_of
+from nipype_confound.methods.models.candidates import LINEAR, most_rank
+from nipype_confound.methods.models.components import Components
+from nipype_confound.methods.models.learners import GaussianProcess, Learner
+from nipype_confound.methods.numerics.regression import batches
+from nipype_confound.methods.remedies.adjustment import PooledAdjustment, TrainingAdjustment
+from nipype_confound.methods.remedies.weighting import GivenWeights
+from nipype_confound.methods.sample.cohort import Array, Cohort
+from nipype_confound.methods.sample.shuffles import Shuffles, draw_all_shuffles, frozen_shuffles, shuffles_of
+from nipype_confound.methods.sample.splits import Plan, Split
+from nipype_confound.models.mapping import SplitFit, average_maps, build_model, kept_fit, project_fits
+from nipype_confound.models.predictions import Null, NullPiece, Predictions, labelled
+from nipype_confound.models.strategies import Strategy, as_strategy
+from nipype_confound.models.study import Kernels, Study
+from nipype_confound.options.analysis import BASELINE, EvaluationOptions, ModelOptions
+
+_SLOW_BATCH = 125
+
+
+def cross_predict(
+    features: Features | pd.DataFrame | xr.DataArray | Array,
+    cohort: Cohort,
+    plan: Plan,
+    strategy: str | Strategy = BASELINE,
+    *,
+    options: ModelOptions | None = None,
+    permutations: int = 0,
+    seed: int = 0,
+    gap: bool = False,
+    with_model: bool = False,
+    threshold: str | float = 0.5,
+    save_subjects: bool = False,
+    shuffles: Shuffles | None = None,
+    kernels: Kernels | None = None,
+    weights: GivenWeights | None = None,
+) -> Predictions:
+    """Fit a strategy to each split's training subjects, and predict its test subjects.
+
+    Parameters
+    ----------
+    features : Features, DataFrame, DataArray or ndarray
+        Subjects by features, in memory or streamed from disk.
+    cohort : Cohort
+    plan : Plan
+        From `make_plan`.
+    strategy : str or Strategy, default: "images-only"
+    options : ModelOptions, optional
+    permutations : int, default: 0
+        The size of the restricted permutation test, counting the true targets. Everything that depends
+        on the targets is fitted afresh for each.
+    seed : int, default: 0
+    gap : bool, default: False
+        Add the brain-age gap to the predictions, and compare it between the cohort's groups.
+    with_model : bool, default: False
+        Also fit all who may train, for a model of new subjects.
+    threshold : float or "prevalence", default: 0.5
+        The probability from which that model calls a subject positive.
+    save_subjects : bool, default: False
+        Let that model hold its subjects' data, where it cannot do without.
+    shuffles, kernels : callable, optional
+        What several strategies share. They are made here if not given.
+    weights : GivenWeights, optional
+        Weights of the training subjects, in place of the strategy's own.
+
+    Returns
+    -------
+    Predictions
+        For `evaluate`, with the fits' statistics and maps.
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Sections 4.2 and 4.3.4.
+
+    Examples
+    --------
+    >>> from nipype_confound.analysis import cohort_of
+    >>> from nipype_confound.methods.sample.designs import make_plan
+    >>> rng = np.random.default_rng(0)
+    >>> people = pd.DataFrame({"score": rng.normal(size=40), "site": ["A", "B"] * 20})
+    >>> features = rng.normal(size=(40, 5)) + people[["score"]].to_numpy()
+    >>> cohort = cohort_of(people, "score", ["site"])
+    >>> cross_predict(features, cohort, make_plan(cohort), "weighted").values().shape
+    (40,)
+    """
+    options, asked = options or ModelOptions(), as_strategy(strategy)
+    study = Study(cohort, plan, as_features(features, cohort), options.spline_df)
+    fitter = StrategyFitter.of(study, asked, options, seed, kernels, weights)
+    if gap:
+        check_gap(cohort, plan)
+    splits, transform, warnings = plan.fitted(with_model), fitter.strategy.transform, list[str]()
+    if kernels is None and transform and fitter.strategy.uses_kernels:
+        own, outliers = study.kernels([transform], splits, fitter.kernel)
+        fitter, warnings = replace(fitter, kernels=own), outliers
+    fits = []
+    for split in splits:
+        is_saved = with_model and split is plan.final
+        fitted = fitter.fit(split, gap=gap, for_saving=is_saved)
+        fits.append(kept_fit(study, fitter.strategy, split, fitted, is_saved, save_subjects))
+        del fitted  # or its kernel would be held while the next one is read
+    if fitter.has_adjusted_features and not all(fit.fitted.is_linear for fit in fits):
+        warnings.append(estimators.NOT_LINEAR)
+    if fitter.strategy.learner != asked.learner:
+        warnings.append(estimators.baseline_is_built_in(fitter.name))
+
+    projection, saved = project_fits(study, transform, fits) if transform else None, None
+    if with_model:
+        cut = EvaluationOptions(threshold=threshold).cut(cohort.target.values[plan.final.train].mean())
+        try:
+            model, space = build_model(study, fitter.strategy, fits[-1], projection, save_subjects)
+            saved = replace(model, strategy=fitter.name, threshold=cut), space
+        except HoldsSubjectsError as error:
+            warnings.append(estimators.holds_subjects(fitter.name, str(error)))
+
+    nulls = {}
+    if permutations > 1:
+        if shuffles is None:
+            drawn = draw_all_shuffles(cohort, plan, permutations - 1, seed)
+            shuffles = shuffles_of(drawn)
+            warnings += frozen_shuffles(drawn, cohort, plan)
+        nulls = _joined(list(fitter.permuted(fitter.permutation_batches(permutations - 1), shuffles)), plan)
+    return Predictions(
+        strategy=fitter.name,
+        cohort=cohort,
+        plan=plan,
+        tables=_tables(fitter, fits[: len(plan.splits)], gap),
+        maps=average_maps(study, fits, projection) if projection else xr.Dataset(),
+        space=study.features.space,
+        nulls=nulls,
+        model=saved,
+        warnings=warnings,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class StrategyFitter:
+    """A strategy on a study. True and permuted targets share it, so that their fits cannot differ.
+
+    Make one with `of`.
+    """
+
+    study: Study
+    strategy: Strategy
+    options: ModelOptions
+    seed: int
+    kernels: Kernels | None
+    weights: GivenWeights | None
+
+    @classmethod
+    def of(
+        cls,
+        study: Study,
+        strategy: Strategy,
+        options: ModelOptions,
+        seed: int = 0,
+        kernels: Kernels | None = None,
+        weights: GivenWeights | None = None,
+    ) -> "StrategyFitter":
+        """Check the strategy against the study. The parameters are those of `cross_predict`."""
+        strategy = strategy.with_density_weights() if weights else strategy
+        strategy.check(study.cohort, study.plan, options)
+        sample = study.cohort.take(study.plan.splits[0].train)
+        if not strategy.uses_features and not strategy.learner.fits_confounds_alone(sample):
+            strategy = replace(strategy, learner=GaussianProcess())
+        return cls(study, strategy, options, seed, kernels, weights)
+
+    @property
+    def name(self) -> str:
+        """The strategy's name, allowing for an adjustment that the features have had already."""
+        if (earlier := self.study.features.adjustment) is None:
+            return self.strategy.name
+        saw_tests = any(earlier.fitted[split.test].any() for split in self.study.plan.splits)
+        return self.strategy.name_after(PooledAdjustment() if saw_tests else TrainingAdjustment())
+
+    @property
+    def kernel(self) -> str:
+        """The kernel that the strategy is fitted with."""
+        return self.strategy.kernel(self.options.kernel)
+
+    @property
+    def has_adjusted_features(self) -> bool:
+        """Whether the learner sees residuals, by the strategy's own transform or an earlier one."""
+        was_adjusted = self.strategy.uses_features and self.study.features.adjustment is not None
+        return self.strategy.adjusts_features or was_adjusted
+
+    def fit(self, split: Split, *, gap: bool = False, for_saving: bool = False) -> Fitted:
+        """Fit the true targets. Given weights lack the whole cohort, which is weighed by their recipe."""
+        given = self.weights
+        is_given = given is not None and (given.is_changed or split in self.study.plan.splits)
+        weights = given.of_split(split, self.study.cohort.subjects) if given and is_given else None
+        return self._on(split).fit(weights, gap=gap, for_saving=for_saving)
+
+    def permutation_batches(self, n_shuffles: int) -> list[tuple[Split, slice]]:
+        """Divide the permutations into pieces of work, which do not depend on who shares them."""
+        sizes = (1, _SLOW_BATCH) if self.strategy.is_slow else (len(self.study.cohort), 2**23)
+        return [(split, batch) for split in self.study.plan.splits for batch in batches(n_shuffles, *sizes)]
+
+    def permuted(self, work: Sequence[tuple[Split, slice]], shuffles: Shuffles) -> Iterator[NullPiece]:
+        """Refit to some of the `permutation_batches`, and yield the test subjects' predictions."""
+        target, stand_in = self.study.cohort.target.values, self._stand_in()
+        for split in dict.fromkeys(split for split, _ in work):
+            on_split = self._on(split)
+            for batch in (batch for owner, batch in work if owner is split):
+                sources = shuffles(split.condition, batch)
+                predicted = on_split.predict(target[sources], stand_in)
+                is_first = stand_in is not None and not batch.start
+                reference = on_split.predict(target[None], stand_in)[0] if is_first else None
+                yield NullPiece(split.key, batch.start, sources[:, split.test], predicted, reference)
+
+    def _stand_in(self) -> Learner | None:
+        """The cheaper fit that a weighted model of the features alone has in a large cohort's test."""
+        strategy = self.strategy
+        if strategy.weighter is None or strategy.confounds_as_predictors:
+            return None
+        n_train = max(len(split.train) for split in self.study.plan.splits)
+        return strategy.learner.stand_in(
+            n_train, most_rank(n_train, self.study.features.shape[1], self.kernel)
+        )
+
+    def _on(self, split: Split) -> SplitFitter:
+        """One split, with only its own features in memory."""
+        earlier = self.study.features.adjustment if self.strategy.uses_features else None
+        return SplitFitter(
+            self.study.cohort,
+            split,
+            self.strategy,
+            self._features(split),
+            self.options,
+            self.seed,
+            earlier=earlier.removal(split.train) if earlier else None,
+            weighting=replace(self.options, **((self.weights and self.weights.recipe) or {})),
+        )
+
+    def _features(self, split: Split) -> Any:
+        transform, takes_kernel = self.strategy.transform, self.strategy.learner.takes_kernel
+        if transform is None:
+            empty = Components.empty(len(split.train), len(split.test))
+            return empty if takes_kernel else (empty.basis, empty.test_scores)
+        if not takes_kernel:
+            return self.study.transformed(transform, split)
+        assert self.kernels is not None
+        return self.kernels(transform, split, self.kernel)
+
+
+def _joined(pieces: Sequence[NullPiece], plan: Plan) -> dict[str, Null]:
+    """Each condition's whole test, from pieces that come split by split and batch by batch."""
+    nulls = {}
+    for condition, splits in plan.conditions.items():
+        by_split = [[piece for piece in pieces if piece.split_key == split.key] for split in splits]
+        sources = np.hstack([np.concatenate([piece.sources for piece in own]) for own in by_split])
+        predicted = np.hstack([np.concatenate([piece.predicted for piece in own]) for own in by_split])
+        references = [own[0].reference for own in by_split if own[0].reference is not None]
+        nulls[condition] = Null(sources, predicted, np.concatenate(references) if references else None)
+    return nulls
+
+
+def _tables(fitter: StrategyFitter, fits: Sequence[SplitFit], gap: bool) -> Mapping[str, pd.DataFrame]:
+    cohort, parts, name = fitter.study.cohort, fitter.study.features.space.parts(), fitter.name
+    predictions, statistics, blocks = [], [], []
+    for fit in fits:
+        split, fitted = fit.split, fit.fitted
+        labels = {**split.labels, "strategy": name}
+        values = {
+            "observed": cohort.target.values[split.test],
+            **cohort.target.table_columns(fitted.predicted, fitted.predicted_sd),
+            **interval_columns(fitted.predicted, fitted.margin, fitter.options.score_range),
+        }
+        if cohort.trainable is not None:
+            values["scored"] = cohort.trainable[split.test]
+        n_train = len(split.train) if fitted.weights is None else np.count_nonzero(fitted.weights)
+        unknown = {"log_marginal_likelihood": np.nan, "noise_sd": np.nan}
+        statistics.append({**labels, **unknown, **fitted.statistics, "n_train": n_train})
+        if line := fitted.predictor.gap_line:
+            values |= line.columns(fitted.predicted, values["observed"])
+            statistics[-1] |= {"gap_intercept": line.intercept, "gap_slope": line.slope}
+        predictions.append(pd.DataFrame({"participant_id": cohort.subjects[split.test], **labels, **values}))
+        if fitter.kernel != "linear":
+            statistics[-1]["kernel_width"] = np.nan if fitted.width == LINEAR else fitted.width
+        if len(fitted.block_shares) > 1:
+            blocks += [
+                {**labels, "block": block, "n_features": len(part.labels), "share": share}
+                for (block, part), share in zip(parts.items(), fitted.block_shares, strict=True)
+            ]
+    tables = {"predictions": pd.concat(predictions), "fits": pd.DataFrame(statistics)}
+    if gap and fitter.strategy.uses_features and (groups := groups_of(cohort)):
+        rows = np.concatenate([fit.split.test for fit in fits])
+        gaps = (tables["predictions"][column].to_numpy() for column in ("gap", "corrected_gap"))
+        compared = compare_gaps(cohort.take(rows), groups.take(rows), *gaps)
+        tables["group_gaps"] = labelled(compared, condition=fits[0].split.condition, strategy=name)
+    if blocks:
+        tables["blocks"] = pd.DataFrame(blocks)
+    return tables

@@ -1,0 +1,108 @@
+"""The analysis in memory: it equals the graph's, needs no Nipype, and takes new parts."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import toy_learner
+from support.nodes import write_study
+from support.toy import frames, simulate
+
+from nipype_confound import InputError, adapt, predict, run_analysis
+from nipype_confound.analysis import analyse, cohort_of, evaluate
+from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.models.cross_predict import cross_predict
+
+PEOPLE, FEATURES = frames(*simulate())
+COHORT = cohort_of(PEOPLE, "y", ["site", "age"])
+
+
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        (False, {"strategies": ["adjusted-weighted", "prior-corrected"], "kernel": "auto", "folds": 3}),
+        (True, {"strategies": ["images-only", "confounds-only"], "estimator": "ridge", "design": "holdout"}),
+        (False, {"strategies": ["images-only"], "design": "bias-experiment", "samples": 1}),
+    ],
+)
+def test_the_graph_gives_what_the_functions_give(classes, options):
+    people, features = frames(*simulate(classes=classes))
+    whole = run_analysis(
+        participants=people,
+        features=features,
+        target="y",
+        confounds="site",
+        permutations=5,
+        nprocs=1,
+        **options,
+    )
+    found = analyse(features[::-1], cohort_of(people, "y", ["site"]), permutations=5, **options)
+    assert set(found.table_names) == set(whole.table_names) >= {"metrics", "findings", "nulls", "peaks"}
+    for name in whole.table_names:
+        ours, theirs = (each.table(name).replace({None: np.nan}) for each in (found, whole))
+        pd.testing.assert_frame_equal(ours, theirs, check_dtype=False, obj=name)
+    xr.testing.assert_allclose(found.dataset[list(found.maps)], whole.dataset[list(found.maps)])
+    assert sorted(found.warnings) == sorted(whole.warnings)
+
+
+def test_the_core_imports_neither_nipype_nor_matplotlib():
+    code = "import sys, nipype_confound.analysis; sys.exit(bool({'nipype', 'matplotlib'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("features", "message"),
+    [
+        (FEATURES[1:], "no features for sub-000"),
+        (FEATURES.to_numpy()[1:], "79 rows for 80 subjects"),
+        (FEATURES.mask(FEATURES > 7), "missing values"),
+    ],
+)
+def test_features_that_do_not_fit_the_cohort_are_refused(features, message):
+    with pytest.raises(InputError, match=message):
+        cross_predict(features, COHORT, make_plan(COHORT))
+
+
+def sklearn_ridge(people, features):
+    return make_pipeline(StandardScaler(), Ridge(toy_learner.PENALTY)).fit(features, people["y"])
+
+
+def test_a_new_learner_is_fitted_permuted_mapped_and_judged():
+    plan = make_plan(COHORT)
+    fit = cross_predict(FEATURES, COHORT, plan, toy_learner.PLAIN, permutations=20)
+    expected = [
+        sklearn_ridge(PEOPLE.iloc[split.train], FEATURES.iloc[split.train]).predict(FEATURES.iloc[split.test])
+        for split in plan.splits
+    ]
+    np.testing.assert_allclose(fit.values(), np.concatenate(expected))
+    results = evaluate([fit])
+    assert results.findings.query("question == 'signal'")[["about", "verdict"]].values.tolist() == [
+        ["ridge", "yes"]
+    ]
+    assert np.isfinite(results.maps["weight_map"]).all()
+
+
+def test_a_new_learner_reaches_the_command_the_report_and_the_saved_model(tmp_path):
+    people, regions = write_study(tmp_path)
+    arguments = f"run out --participants {people} --features {regions} --target y --confounds site --folds 2"
+    arguments += " --permutations 3 --nprocs 1 --strategies ridge ridge-offset"
+    subprocess.run([sys.executable, toy_learner.__file__, *arguments.split()], cwd=tmp_path, check=True)
+    assert "ridge-offset (a corrected ridge)" in (tmp_path / "out/report.html").read_text()
+    table, features = (pd.read_csv(path, sep="\t", index_col=0) for path in (people, regions))
+    model = tmp_path / "out/models/ridge.nc"
+    expected = sklearn_ridge(table, features).predict(features)
+    np.testing.assert_allclose(predict(model, features=features)["predicted"], expected)
+    elsewhere, features, expected = (
+        table.assign(site="new", y=table["y"] + 10)[:20],
+        features[:20],
+        expected[:20],
+    )
+    adapted = adapt(model, tmp_path / "local.nc", features=features, participants=elsewhere, target="y")
+    shifted = predict(adapted.model_file, features=features, participants=elsewhere)["predicted"]
+    assert (shifted - expected).mean() > 5
