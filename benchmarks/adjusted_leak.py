@@ -9,10 +9,10 @@ import sys
 import numpy as np
 from held_out_fits import cohort_of, fitters, levels
 
-from nipype_confound.methods.evidence.multiplicity import permutation_p
-from nipype_confound.methods.numerics.seeds import stream
-from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.shuffles import draw_shuffles
+from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.splits import make_plan
+from nipype_confound.evaluation.intervals import permutation_p
+from nipype_confound.numerics import stream
 from nipype_confound.options.analysis import DesignOptions
 
 SHAPE = (200, 20)

@@ -25,9 +25,8 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
-from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.splits import Split
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.splits import Split, make_plan
 from nipype_confound.options.analysis import DesignOptions
 
 Method = Callable[[Cohort, Array, Split], Array]

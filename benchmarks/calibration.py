@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 from cohorts import cohort_of, problems
 
-from nipype_confound.methods.evidence.association import given_the_target
-from nipype_confound.methods.evidence.evaluation import p_value, reliance_table
-from nipype_confound.methods.evidence.metrics import Key
-from nipype_confound.methods.evidence.scorer import Scorer
-from nipype_confound.methods.numerics.regression import standardised
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
-from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.encoding import design_of
-from nipype_confound.methods.sample.shuffles import draw_shuffles
+from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.encoding import design_of
+from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.splits import make_plan
+from nipype_confound.evaluation.association import given_the_target
+from nipype_confound.evaluation.metrics import Key
+from nipype_confound.evaluation.scorer import Scorer
+from nipype_confound.evaluation.scores import p_value, reliance_table
+from nipype_confound.numerics import standardised
 from nipype_confound.options.analysis import DesignOptions
 
 N_FEATURES, N_SHUFFLES = 30, 99

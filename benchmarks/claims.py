@@ -20,21 +20,19 @@ import pandas as pd
 from scenarios import SCENARIOS, Scenario
 from scipy.stats import rankdata
 
-from nipype_confound.methods.evidence.audit import audit
-from nipype_confound.methods.evidence.conclusions import conclude
-from nipype_confound.methods.evidence.evaluation import Null, evaluate
-from nipype_confound.methods.evidence.findings import Finding, findings_in
-from nipype_confound.methods.evidence.metrics import Key
-from nipype_confound.methods.evidence.scorer import Scorer
-from nipype_confound.methods.fitting import SplitFitter
-from nipype_confound.methods.models.components import Components
-from nipype_confound.methods.remedies.adjustment import TRANSFORMS
-from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.shuffles import draw_shuffles
-from nipype_confound.methods.sample.splits import TEST, UNUSED, Plan, Split
-from nipype_confound.methods.targets import kind_of
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.splits import TEST, UNUSED, Plan, Split, make_plan
+from nipype_confound.data.targets import kind_of
+from nipype_confound.evaluation.audit import audit
+from nipype_confound.evaluation.findings import Finding, conclude, findings_in
+from nipype_confound.evaluation.metrics import Key
+from nipype_confound.evaluation.scorer import Scorer
+from nipype_confound.evaluation.scores import Null, evaluate
+from nipype_confound.models.fitting import SplitFitter
+from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.strategies import BASELINE, STRATEGIES, transforms_of
+from nipype_confound.models.transforms import TRANSFORMS
 from nipype_confound.options.analysis import DesignOptions, EvaluationOptions, ModelOptions
 
 N_FRESH, N_SHUFFLES = 3000, 39

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.splits import Split, make_plan
+from nipype_confound.data.targets import as_target
 from nipype_confound.io.inputs import gather
-from nipype_confound.methods.fitting import SplitFitter
-from nipype_confound.methods.models.components import Components
-from nipype_confound.methods.remedies.adjustment import TRANSFORMS
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
-from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.splits import Split
-from nipype_confound.methods.streaming import accumulate, block_width, empty_sum
-from nipype_confound.methods.targets import as_target
+from nipype_confound.models.fitting import SplitFitter
+from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.strategies import STRATEGIES
+from nipype_confound.models.study import accumulate, block_width, empty_sum
+from nipype_confound.models.transforms import TRANSFORMS
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 

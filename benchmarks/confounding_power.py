@@ -15,11 +15,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.evaluation.power.cells import Cells
+from nipype_confound.evaluation.power.measure import Kernel, confounding_power, linear_kernel, measure_power
 from nipype_confound.io.inputs import gather
-from nipype_confound.methods.power.auc import Kernel, linear_kernel, measure_power
-from nipype_confound.methods.power.cells import Cells
-from nipype_confound.methods.power.measure import confounding_power
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.options.power import PowerOptions
 

@@ -14,9 +14,9 @@ import numpy as np
 from cohorts import cohort_of, problems
 from timing import checkout, measure, seconds, simulate_images, simulate_sites
 
-from nipype_confound.methods.sample.cohort import Variable
-from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.shuffles import draw_shuffles
+from nipype_confound.data.cohort import Variable
+from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.splits import make_plan
 from nipype_confound.options.analysis import DesignOptions
 
 RELEASE = "e4a20cf"

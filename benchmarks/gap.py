@@ -12,10 +12,10 @@ import pandas as pd
 from held_out_fits import cohort_of, fitters, levels
 from scipy.stats import ttest_ind
 
-from nipype_confound.methods.gap_comparison import compare_gaps, groups_of
-from nipype_confound.methods.numerics.seeds import stream
-from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.splits import make_plan
+from nipype_confound.evaluation.brain_age import compare_gaps, groups_of
+from nipype_confound.numerics import stream
 from nipype_confound.options.analysis import DesignOptions
 
 

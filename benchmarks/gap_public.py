@@ -14,8 +14,7 @@ from gap import gaps_of, verdicts
 from scipy.special import expit
 
 from nipype_confound.io.inputs import gather
-from nipype_confound.methods.numerics.regression import standardised
-from nipype_confound.methods.numerics.seeds import stream
+from nipype_confound.numerics import standardised, stream
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 
 N_SHAMS = 200

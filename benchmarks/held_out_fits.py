@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from nipype_confound.methods.fitting import SplitFitter
-from nipype_confound.methods.models.candidates import Candidates
-from nipype_confound.methods.models.components import Components, FeatureStack
-from nipype_confound.methods.models.ready_made import as_estimator
-from nipype_confound.methods.remedies.adjustment import TRANSFORMS
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
-from nipype_confound.methods.sample.splits import Plan, Split
-from nipype_confound.methods.targets import as_target
+from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.splits import Plan, Split
+from nipype_confound.data.targets import as_target
+from nipype_confound.models.fitting import SplitFitter
+from nipype_confound.models.gp.kernels import Candidates, Components, FeatureStack
+from nipype_confound.models.sklearn_adapter import as_estimator
 from nipype_confound.models.strategies import STRATEGIES
+from nipype_confound.models.transforms import TRANSFORMS
 from nipype_confound.options.analysis import ModelOptions
 
 

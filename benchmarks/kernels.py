@@ -14,16 +14,15 @@ import pandas as pd
 from cohorts import cohort_of
 from sklearn.metrics import roc_auc_score
 
-from nipype_confound.methods.fitting import Fitted, SplitFitter
-from nipype_confound.methods.models import rbf
-from nipype_confound.methods.models.candidates import Candidates
-from nipype_confound.methods.remedies.adjustment import Transform
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
-from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.shuffles import draw_shuffles
-from nipype_confound.methods.sample.splits import Split
-from nipype_confound.methods.streaming import empty_sum
+from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.splits import Split, make_plan
+from nipype_confound.models.fitting import Fitted, SplitFitter
+from nipype_confound.models.gp import kernels as rbf
+from nipype_confound.models.gp.kernels import Candidates
 from nipype_confound.models.strategies import STRATEGIES
+from nipype_confound.models.study import empty_sum
+from nipype_confound.models.transforms import Transform
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
 
 SEEDS = (0, 1)

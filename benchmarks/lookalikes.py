@@ -15,7 +15,7 @@ import pandas as pd
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
-from nipype_confound.methods.sample.lookalikes import compared_columns, find_lookalikes
+from nipype_confound.data.lookalikes import compared_columns, find_lookalikes
 
 TABLES = {
     "ABIDE thickness": "abide/?h*thickness.tsv",

@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 from cohorts import problems
 
+from nipype_confound.data.splits import Split
 from nipype_confound.io.inputs import gather
-from nipype_confound.methods.model import Model, kept_loadings
-from nipype_confound.methods.remedies.adjustment import TRANSFORMS
-from nipype_confound.methods.sample.splits import Split
-from nipype_confound.methods.sites.adaptation import Adapter, LocalSubjects, are_unlike
-from nipype_confound.methods.sites.new_site import NewSite
+from nipype_confound.models.adaptation import Adapter, LocalSubjects, NewSite, are_unlike
+from nipype_confound.models.model import Model, kept_loadings
 from nipype_confound.models.strategies import STRATEGIES
+from nipype_confound.models.transforms import TRANSFORMS
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 
 SIZES, FEWEST_TESTED = (5, 10, 15, 20), 5

@@ -18,16 +18,15 @@ from scenarios import Scenario
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
-from nipype_confound.methods.evidence.association import reliance
-from nipype_confound.methods.evidence.evaluation import p_value, spread_out
-from nipype_confound.methods.evidence.metrics import Key
-from nipype_confound.methods.evidence.outside import SHARED_TARGETS, held_fixed, plan_of
-from nipype_confound.methods.evidence.scorer import Scorer
-from nipype_confound.methods.remedies.crossfit import cross_fitted
-from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.sampling import assign_folds
-from nipype_confound.methods.sample.shuffles import draw_shuffles
-from nipype_confound.methods.targets import kind_of
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.splits import assign_folds
+from nipype_confound.data.targets import kind_of
+from nipype_confound.evaluation.association import reliance
+from nipype_confound.evaluation.metrics import Key
+from nipype_confound.evaluation.outside import SHARED_TARGETS, cross_fitted, held_fixed, plan_of
+from nipype_confound.evaluation.scorer import Scorer
+from nipype_confound.evaluation.scores import p_value, spread_out
 
 N_SHUFFLES = 99
 Learner = Callable[[Array, Array, Array], Array]

@@ -11,18 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nipype_confound.methods.fitting import SplitFitter
-from nipype_confound.methods.models.components import Components
-from nipype_confound.methods.patterns.interval import pattern_interval, redrawn_duals
-from nipype_confound.methods.patterns.partial import partial_correlations
-from nipype_confound.methods.remedies.adjustment import TRANSFORMS
-from nipype_confound.methods.sample.cohort import Cohort, Variable
-from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.shuffles import draw_shuffles
-from nipype_confound.methods.sample.splits import Plan
-from nipype_confound.methods.streaming import map_duals
-from nipype_confound.methods.targets import as_target
+from nipype_confound.data.cohort import Cohort, Variable
+from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.splits import Plan, make_plan
+from nipype_confound.data.targets import as_target
+from nipype_confound.evaluation.maps import partial_correlations
+from nipype_confound.models.fitting import SplitFitter
+from nipype_confound.models.gp.kernels import Components
+from nipype_confound.models.mapping import pattern_interval, redrawn_duals
 from nipype_confound.models.strategies import STRATEGIES
+from nipype_confound.models.study import map_duals
+from nipype_confound.models.transforms import TRANSFORMS
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
 
 WHOLE = Plan("cross-validation", (), pooled=True, drawn_by_target=False)

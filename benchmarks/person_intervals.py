@@ -12,8 +12,8 @@ import pandas as pd
 from recovery import experiments, fits
 from recovery_settings import abide, setting_groups
 
-from nipype_confound.methods.sample.cohort import Population
-from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.data.cohort import Population
+from nipype_confound.data.splits import make_plan
 from nipype_confound.models.strategies import BASELINE, STRATEGIES
 from nipype_confound.options.analysis import DesignOptions
 

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from cohorts import cohort_of, problems
 
-from nipype_confound.methods.evidence.evaluation import evaluate
-from nipype_confound.methods.evidence.scorer import Scorer
-from nipype_confound.methods.sample.cohort import Variable
-from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.shuffles import draw_shuffles
+from nipype_confound.data.cohort import Variable
+from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.splits import make_plan
+from nipype_confound.evaluation.scorer import Scorer
+from nipype_confound.evaluation.scores import evaluate
 from nipype_confound.options.analysis import DesignOptions
 
 

@@ -16,14 +16,11 @@ import pandas as pd
 from cohorts import Setting, components_of
 from recovery_settings import setting_groups
 
-from nipype_confound.methods.evidence.ranking import auc
-from nipype_confound.methods.fitting import Fitted, SplitFitter
-from nipype_confound.methods.models.candidates import LINEAR, Candidates
-from nipype_confound.methods.models.rbf import Rbf
-from nipype_confound.methods.sample.cohort import Array, Cohort, Population
-from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.sampling import BiasedSampler, bias_direction
-from nipype_confound.methods.sample.splits import Split
+from nipype_confound.data.cohort import Array, Cohort, Population
+from nipype_confound.data.splits import BiasedSampler, Split, bias_direction, make_plan
+from nipype_confound.evaluation.metrics import auc
+from nipype_confound.models.fitting import Fitted, SplitFitter
+from nipype_confound.models.gp.kernels import LINEAR, Candidates, Rbf
 from nipype_confound.models.strategies import BASELINE, STRATEGIES
 from nipype_confound.options.analysis import DesignOptions, ModelOptions
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from cohorts import Setting, cohort_of, simulated
 
+from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.targets import as_target
 from nipype_confound.io.inputs import gather
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
-from nipype_confound.methods.targets import as_target
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 
 Load = Callable[[int], tuple[Cohort, Array]]

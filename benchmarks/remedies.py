@@ -15,13 +15,12 @@ import numpy as np
 import pandas as pd
 from cohorts import Setting, problems, settings
 
-from nipype_confound.methods.evidence.metrics import Key
-from nipype_confound.methods.evidence.scorer import Scorer
-from nipype_confound.methods.fitting import SplitFitter
-from nipype_confound.methods.remedies.output import offset_correction
-from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.designs import make_plan
-from nipype_confound.methods.sample.splits import Split
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.splits import Split, make_plan
+from nipype_confound.evaluation.metrics import Key
+from nipype_confound.evaluation.scorer import Scorer
+from nipype_confound.models.corrections import offset_correction
+from nipype_confound.models.fitting import SplitFitter
 from nipype_confound.options.analysis import DesignOptions
 
 STRATEGIES = ["images-only", "adjusted", "adjusted-train", "images-confounds", "weighted", "offset-corrected"]

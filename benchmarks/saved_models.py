@@ -15,10 +15,10 @@ import pandas as pd
 from cohorts import cohort_of
 from kernels import abide_blocks, abide_tables, candidates_of, fitter
 
-from nipype_confound.methods.disclosure import HoldsSubjectsError, saved_form
-from nipype_confound.methods.remedies.adjustment import Transform
-from nipype_confound.methods.sample.cohort import Array, Variable
-from nipype_confound.methods.sample.splits import Split
+from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.splits import Split
+from nipype_confound.models.disclosure import HoldsSubjectsError, saved_form
+from nipype_confound.models.transforms import Transform
 
 N_NEW = 100
 SIMULATED = (

@@ -10,7 +10,7 @@ import numpy as np
 from cohorts import cohort_of
 from scipy.special import ndtri
 
-from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable
+from nipype_confound.data.cohort import Array, Cohort, Population, Variable
 from nipype_confound.models.strategies import DEFAULT_STRATEGIES
 
 _FEW = ("images-only", "offset-corrected", "confounds-only")

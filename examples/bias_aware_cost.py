@@ -18,11 +18,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.splits import Split
+from nipype_confound.evaluation.power.cost_sweep import summarise_sweep, sweep_predictions
 from nipype_confound.io.inputs import gather
-from nipype_confound.methods.models.bias_cost import Form
-from nipype_confound.methods.power.cost_sweep import summarise_sweep, sweep_predictions
-from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.splits import Split
+from nipype_confound.models.network import Form
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.plotting import plot_cost_sweep
 

@@ -9,33 +9,33 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.features import Features, as_features
-from nipype_confound.errors import InputError
-from nipype_confound.io.bids.derivative import software_versions
-from nipype_confound.methods.checks import checked_plan
-from nipype_confound.methods.evidence.audit import audit, spread_sample
-from nipype_confound.methods.evidence.conclusions import conclude
-from nipype_confound.methods.evidence.evaluation import score
-from nipype_confound.methods.evidence.scorer import Scorer
-from nipype_confound.methods.patterns.partial import partial_correlations
-from nipype_confound.methods.power.measure import confounding_power
-from nipype_confound.methods.remedies.balance import balance_table
-from nipype_confound.methods.remedies.weighting import density_weights
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
-from nipype_confound.methods.sample.shuffles import (
+from nipype_confound.data.permutations import (
     Shuffles,
     draw_all_shuffles,
     draw_shuffles,
     frozen_shuffles,
     shuffles_of,
 )
-from nipype_confound.methods.sample.splits import Plan
-from nipype_confound.methods.streaming import block_width
-from nipype_confound.methods.targets import as_target
+from nipype_confound.data.spaces import FeatureSpace
+from nipype_confound.data.splits import Plan, balance_table
+from nipype_confound.data.targets import as_target
+from nipype_confound.errors import InputError
+from nipype_confound.evaluation import cautions
+from nipype_confound.evaluation.audit import audit, spread_sample
+from nipype_confound.evaluation.findings import conclude, worded_audit
+from nipype_confound.evaluation.maps import partial_correlations
+from nipype_confound.evaluation.power.measure import confounding_power
+from nipype_confound.evaluation.scorer import Scorer
+from nipype_confound.evaluation.scores import score
+from nipype_confound.io.bids.derivative import software_versions
+from nipype_confound.models.checks import checked_plan
 from nipype_confound.models.cross_predict import cross_predict
 from nipype_confound.models.predictions import Predictions, StepResult, labelled, stacked
 from nipype_confound.models.strategies import strategies_of, transforms_of
-from nipype_confound.models.study import Study
+from nipype_confound.models.study import Study, block_width
+from nipype_confound.models.weights import density_weights
 from nipype_confound.options.analysis import (
     ComparisonOptions,
     DesignOptions,
@@ -49,10 +49,7 @@ from nipype_confound.options.estimator import EstimatorOptions
 from nipype_confound.options.power import PowerOptions
 from nipype_confound.options.settings import Settings
 from nipype_confound.plotting.peaks import peaks_table
-from nipype_confound.report import cautions
-from nipype_confound.report.candidates import worded_audit
 from nipype_confound.results import COLUMNS, ResultData
-from nipype_confound.spaces import FeatureSpace
 
 _OPTIONS = (
     DesignOptions,

@@ -53,7 +53,7 @@ def _check(values: Values) -> None:
     values.pop("out_dir")
     Settings.of("run", values)
     from nipype_confound.io.check import check
-    from nipype_confound.report.wording import printable
+    from nipype_confound.wording import printable
 
     for line in check(values):
         print(printable(line), flush=True)

@@ -12,11 +12,11 @@ from scipy.ndimage import gaussian_filter
 
 from nipype_confound._version import __version__
 from nipype_confound.api.analysis import run_analysis
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError
 from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.numerics.seeds import stream
-from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.numerics import stream
 from nipype_confound.report.display import Results
 from nipype_confound.store.locks import locked
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 import pandas as pd
 import xarray as xr
 
-from nipype_confound.methods.sample.cohort import Cohort
+from nipype_confound.data.cohort import Cohort
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.options.analysis import BASELINE
-from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import results as results_file
 from nipype_confound.store.netcdf import StrPath
 

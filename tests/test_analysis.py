@@ -16,7 +16,7 @@ from support.toy import frames, simulate
 
 from nipype_confound import InputError, adapt, predict, run_analysis
 from nipype_confound.analysis import analyse, cohort_of, evaluate
-from nipype_confound.methods.sample.designs import make_plan
+from nipype_confound.data.splits import make_plan
 from nipype_confound.models.cross_predict import cross_predict
 
 PEOPLE, FEATURES = frames(*simulate())

@@ -18,7 +18,7 @@ LAYERS = [
     {"execution"},
     {"io"},
     {"store"},
-    {"spaces", "methods", "data", "models", "evaluation"},
+    {"data", "models", "evaluation", "numerics"},
     {"messages"},
     {"options"},
     {"errors", "_version", "wording"},

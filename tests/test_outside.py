@@ -11,10 +11,10 @@ from support.toy import frames, simulate
 
 from nipype_confound import InputError, load_results, run_analysis, run_evaluation
 from nipype_confound.api.outside import score_model
+from nipype_confound.data.cohort import Variable
+from nipype_confound.data.targets import as_target
 from nipype_confound.interfaces import EvaluatePredictions
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.sample.cohort import Variable
-from nipype_confound.methods.targets import as_target
 from nipype_confound.options.settings import Settings
 
 PEOPLE, FEATURES = frames(*simulate(n=90, p=6, n_sites=3))

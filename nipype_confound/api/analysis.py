@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Unpack
 
 from nipype_confound.api.speaking import say
+from nipype_confound.evaluation.power.measure import check_power
 from nipype_confound.execution.nodes import Failure
 from nipype_confound.execution.resources import (
     Needs,
@@ -21,16 +22,14 @@ from nipype_confound.io.bids import derivative
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.messages import refusals
-from nipype_confound.methods.checks import checked_plan
-from nipype_confound.methods.power.measure import check_power
+from nipype_confound.models.checks import checked_plan
 from nipype_confound.options.keywords import AuditKeywords, PowerKeywords, RunKeywords
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.signatures import with_options_of
 from nipype_confound.plotting.atlases import check_annot
 from nipype_confound.report.display import Results, load_results
 from nipype_confound.workflows.base import idle_options, init_whole_wf
-from nipype_confound.workflows.features import init_loaded_wf
-from nipype_confound.workflows.staging import stage_inputs
+from nipype_confound.workflows.features import init_loaded_wf, stage_inputs
 
 StrPath = str | os.PathLike[str]
 

@@ -13,20 +13,20 @@ from nipype_confound.api.speaking import say
 from nipype_confound.execution.nodes import Failure
 from nipype_confound.execution.resources import unsized_budget
 from nipype_confound.execution.runner import INPUTS_FOLDER, WORKFLOW_NAME, execute, work_folder
-from nipype_confound.interfaces.outside import record_of, staged
+from nipype_confound.interfaces.evaluation import record_of, staged
 from nipype_confound.io.bids import derivative
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.outside.reading import Outside, read_outside
 from nipype_confound.io.outside.saved import people_like, read_predicted
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.model import Model
+from nipype_confound.models.model import Model
 from nipype_confound.options.analysis import EvaluationOptions
 from nipype_confound.options.keywords import EvaluateKeywords
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.signatures import with_options_of
 from nipype_confound.report.display import Results, load_results
-from nipype_confound.workflows.outside import init_outside_wf
+from nipype_confound.workflows.analysis import init_outside_wf
 
 StrPath = str | os.PathLike[str]
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 
 from nipype_confound.options.settings import Settings
-from nipype_confound.report.wording import printable
+from nipype_confound.wording import printable
 
 
 def say(lines: Iterable[str], settings: Settings) -> None:

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.spaces import FeatureSpace, TableSpace
 from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.spaces import FeatureSpace, TableSpace
 
 if TYPE_CHECKING:
-    from nipype_confound.methods.remedies.earlier import EarlierAdjustment
+    from nipype_confound.models.transforms import EarlierAdjustment
 
 
 class Features(Protocol):

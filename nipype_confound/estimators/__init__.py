@@ -1,9 +1,7 @@
 """scikit-learn estimators. Confounds reach them by metadata routing, or as columns of ``X``."""
 
-from nipype_confound.estimators.adjustment import ConfoundAdjuster
-from nipype_confound.estimators.bias_aware import BiasAwareClassifier
-from nipype_confound.estimators.gp import WeightedGPRegressor
-from nipype_confound.estimators.weighting import DensityWeighted, instance_weights
+from nipype_confound.estimators.models import BiasAwareClassifier, WeightedGPRegressor
+from nipype_confound.estimators.transformers import ConfoundAdjuster, DensityWeighted, instance_weights
 
 __all__ = [
     "BiasAwareClassifier",

@@ -13,13 +13,13 @@ from pathlib import Path
 import joblib
 import psutil
 
+from nipype_confound.data.splits import Plan
 from nipype_confound.errors import InputError
-from nipype_confound.methods.model import MOST_LOADINGS
-from nipype_confound.methods.models.candidates import made_for, most_rank
-from nipype_confound.methods.remedies.adjustment import Harmonisation
-from nipype_confound.methods.sample.splits import Plan
-from nipype_confound.methods.streaming import block_width, sum_bytes
+from nipype_confound.models.gp.kernels import made_for, most_rank
+from nipype_confound.models.model import MOST_LOADINGS
 from nipype_confound.models.strategies import STRATEGIES, transforms_of
+from nipype_confound.models.study import block_width, sum_bytes
+from nipype_confound.models.transforms import Harmonisation
 from nipype_confound.options.analysis import ResourceOptions
 from nipype_confound.options.settings import Settings
 

@@ -1,22 +1,42 @@
-"""What all of our interfaces share."""
+"""What all of our interfaces share: options as traits, a cache that sees enough, and the lineage check."""
 
+import contextlib
 import hashlib
+import io
+import math
+import os
+import pickletools
+import re
+import sys
+import uuid
 from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
-from nipype.interfaces.base import BaseInterfaceInputSpec, SimpleInterface, isdefined, traits
+import cloudpickle
+from nipype.interfaces.base import (
+    BaseInterfaceInputSpec,
+    Directory,
+    File,
+    InputMultiObject,
+    SimpleInterface,
+    Undefined,
+    isdefined,
+    traits,
+)
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
 from nipype_confound.execution.nodes import limited_threads, recording_failure
-from nipype_confound.interfaces.hashing import file_states
-from nipype_confound.interfaces.traits import traits_of
 from nipype_confound.io.files import flatten
-from nipype_confound.options.base import Options
+from nipype_confound.io.images.scans import companions
+from nipype_confound.options.base import Declaration, Options
 from nipype_confound.store import netcdf
-from nipype_confound.store.digest import digest
+from nipype_confound.store.hdf5 import digest
 from nipype_confound.store.lineage import (
     COHORT_SOURCE,
     OF_ONE_STRATEGY,
@@ -25,6 +45,112 @@ from nipype_confound.store.lineage import (
     lineage_of,
     without,
 )
+
+_CLASS_TAG = re.compile(r"[0-9a-f]{32}")
+
+
+def file_states(paths: Iterable[str]) -> list[tuple[str, int, int]]:
+    """The name, size and time of each file and of its companions."""
+    found = (path for named in paths for path in _with_companions(named) if os.path.isfile(path))
+    return [(path, (stat := os.stat(path)).st_size, stat.st_mtime_ns) for path in found]
+
+
+def estimator_digest(estimator: Any) -> str:
+    """Of its parameters and its code, where a pickle would hold only the name of its class.
+
+    The user's own modules count by the code that is loaded, and installed packages by their versions. An
+    estimator whose code cannot be captured gets a new digest each time, so that it is never taken for known.
+    """
+    if (pickled := with_its_code(estimator)) is None:
+        return uuid.uuid4().hex
+    total = hashlib.sha256()
+    for opcode, argument, _ in pickletools.genops(io.BytesIO(pickled)):
+        if isinstance(argument, str):
+            package = sys.modules.get(argument.partition(".")[0])
+            # cloudpickle tags each class with a number that is new in every process.
+            argument = _CLASS_TAG.sub("", argument) + str(getattr(package, "__version__", ""))
+        total.update(repr((opcode.name, argument)).encode())
+    return digest(total.hexdigest())
+
+
+def with_its_code(estimator: Any) -> bytes | None:
+    """A pickle that holds what it needs of the user's own modules, so that any process can load it."""
+    with ExitStack() as registered:
+        for module in filter(_is_users, list(sys.modules.values())):
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        try:
+            return cloudpickle.dumps(estimator)
+        except Exception:  # any object among a module's globals may refuse in a way of its own
+            return None
+
+
+def _with_companions(path: str) -> list[str]:
+    """A BIDS sidecar says how a table is read."""
+    sidecars = [f"{path.removesuffix('.tsv')}.json"] if path.endswith(".tsv") else []
+    return [path, *companions(path), *sidecars]
+
+
+def _is_users(module: Any) -> bool:
+    """Whether a module is neither Python's, nor installed, nor ours."""
+    if not isinstance(module, ModuleType) or sys.modules.get(module.__name__) is not module:
+        return False
+    path, package = vars(module).get("__file__"), module.__name__.partition(".")[0]
+    is_known = package in sys.stdlib_module_names or package == "nipype_confound"
+    return bool(path) and not is_known and not re.search(r"[/\\](site|dist)-packages[/\\]", str(path))
+
+
+class Number(traits.BaseRange):
+    """A range that takes a number in any spelling, such as ``"5"`` or ``5.0``, but never rounds it."""
+
+    def __init__(self, kind: type, low: float, high: float, value: Any, **metadata: Any) -> None:
+        self._kind = kind
+        lowest, highest = (kind(end) if math.isfinite(end) else None for end in (low, high))
+        super().__init__(low if lowest is highest is None else lowest, highest, value, **metadata)
+
+    def validate(self, owner: Any, name: str, value: Any) -> Any:
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            if (number := self._kind(value)) == float(value):
+                return super().validate(owner, name, number)
+        return self.error(owner, name, value)
+
+
+class NestedFiles(File):
+    """Files or globs in a list of any nesting, which is what preprocessing interfaces give."""
+
+    info_text = "a file, a glob, or a list of them in any nesting"
+
+    def validate(self, owner: Any, name: str, value: Any, return_pathlike: bool = False) -> Any:
+        if isinstance(value, list | tuple):
+            return [self.validate(owner, name, item) for item in value if item not in (None, Undefined)]
+        return super().validate(owner, name, value, return_pathlike)
+
+
+def traits_of(group: type[Options]) -> dict[str, Any]:
+    defaults = {item.name: item.default for item in fields(group)}
+    return {name: _trait(declared, defaults[name]) for name, declared in group.declarations().items()}
+
+
+def _trait(declared: Declaration, default: Any) -> Any:
+    # Nipype hashes any text that names a file by that file; only paths should be treated so.
+    metadata: dict[str, Any] = {"desc": declared.help, "hash_files": declared.kind is os.PathLike}
+    if declared.many:
+        return InputMultiObject(_single(declared, None), **metadata)
+    return _single(declared, default, usedefault=default is not None, **metadata)
+
+
+def _single(declared: Declaration, default: Any, **metadata: Any) -> Any:
+    if declared.choices:
+        return traits.Enum(default or declared.choices[0], declared.choices, **metadata)
+    if declared.kind in (int, float):
+        return Number(declared.kind, declared.low, declared.high, default, **metadata)
+    if declared.kind is os.PathLike:
+        return (Directory if declared.metavar == "DIR" else File)(**metadata)
+    if declared.kind is bool:
+        return traits.Bool(default, **metadata)
+    return traits.CStr("" if default is None else default, **metadata)
+
 
 Group = TypeVar("Group", bound=Options)
 NODE_FILES = {

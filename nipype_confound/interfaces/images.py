@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from nipype.interfaces.base import File, InputMultiObject, OutputMultiObject, TraitedSpec, isdefined, traits
 
-from nipype_confound.interfaces.base import InputSpec, Step, option_traits
-from nipype_confound.interfaces.traits import NestedFiles
+from nipype_confound.interfaces.base import InputSpec, NestedFiles, Step, option_traits
 from nipype_confound.io.files import flatten, refuse_files
 from nipype_confound.io.images import shards
 from nipype_confound.io.images.maps import write_mask, write_subject_maps

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.prediction import is_training_sample
 from nipype_confound.io.suspects.base import Gravity, Suspect, spelled
@@ -13,14 +15,11 @@ from nipype_confound.io.suspects.values import in_variable
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.trained import NewSubjects, site_column
 from nipype_confound.messages import sites
-from nipype_confound.methods.model import Model, same_name
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
-from nipype_confound.methods.sites.adaptation import FEWEST_PEOPLE, Adapter, LocalSubjects
-from nipype_confound.methods.sites.local import LocalSite
-from nipype_confound.methods.sites.new_site import NewSite
+from nipype_confound.models.adaptation import FEWEST_PEOPLE, Adapter, LocalSubjects, NewSite
+from nipype_confound.models.model import Model, same_name
+from nipype_confound.models.site_effects import LocalSite
 from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
 from nipype_confound.options.sites import AdaptOptions
-from nipype_confound.spaces import FeatureSpace
 
 _NO_SCANNER_EXPLAINS = 10
 """An error of this many standard deviations, those within and between sites together."""

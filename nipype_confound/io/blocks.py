@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import BlockSpace, FeatureSpace, TableSpace, check_names, end_to_end
 from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.base import nearest
-from nipype_confound.spaces import BlockSpace, FeatureSpace, TableSpace
-from nipype_confound.spaces.blocks import check_names, end_to_end
 
 NamedValues = tuple[str, FeatureSpace, Array]
 """A source's name, its space, and its subject x feature values."""

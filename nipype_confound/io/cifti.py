@@ -9,7 +9,7 @@ import nibabel as nib
 from nibabel.cifti2 import Cifti2Extension
 from nibabel.cifti2.cifti2_axes import from_index_mapping
 
-from nipype_confound.spaces.cifti import Brainordinates
+from nipype_confound.data.layouts import Brainordinates
 
 _INDEX_MAP = re.compile(rb"<MatrixIndicesMap\b(?:[^>]*/>|.*?</MatrixIndicesMap>)", re.DOTALL)
 _DIMENSIONS = re.compile(rb"""AppliesToMatrixDimension\s*=\s*["']([^"']*)["']""")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.spaces import AtlasSpace, FeatureSpace, VolumeSpace
 from nipype_confound.errors import InputError
 from nipype_confound.io.blocks import NamedValues, named_parts, patterns_of, pieces_of, side_by_side
 from nipype_confound.io.images.source import ImageSource, surveyed, unstacked
@@ -18,11 +20,8 @@ from nipype_confound.io.tables import measures
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.tables.expressions import columns_of
 from nipype_confound.io.tables.leaks import leak_warnings
-from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.spaces import AtlasSpace, FeatureSpace, VolumeSpace
-from nipype_confound.store.adjustment import records_adjustment
-from nipype_confound.store.features import FeatureFile
+from nipype_confound.store.features import FeatureFile, records_adjustment
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.blocks import arranged, named_parts
 from nipype_confound.io.subjects import match_subjects
 from nipype_confound.io.tables.cells import count, quoted
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.store import netcdf
 from nipype_confound.store.features import FeatureFile, creating_features
 

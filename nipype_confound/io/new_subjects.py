@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import FeatureSpace, ImageSpace, Layout, MatrixSpace, TableSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import refuse_files
 from nipype_confound.io.images.masking import Sampler
@@ -15,10 +17,7 @@ from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.matrices.features import edges_like
 from nipype_confound.io.tables.cells import count, fold, quoted
 from nipype_confound.io.tables.freesurfer import current_name
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import FeatureOptions
-from nipype_confound.spaces import FeatureSpace, ImageSpace, MatrixSpace, TableSpace
-from nipype_confound.spaces.images import Layout
 
 
 def options_like(space: FeatureSpace, options: FeatureOptions) -> FeatureOptions:

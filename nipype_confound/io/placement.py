@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.io.trained import NewSubjects
 from nipype_confound.messages import refusals, sites
-from nipype_confound.methods.sample.cohort import Array
 
 TRAINED, UNSEEN = -1, -2
 

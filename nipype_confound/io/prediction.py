@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.placement import TRAINED, placed
@@ -14,13 +16,10 @@ from nipype_confound.io.suspects.trained import in_new_subjects
 from nipype_confound.io.trained import NewSubjects, site_column
 from nipype_confound.messages import sites
 from nipype_confound.messages.gap import no_gap_line
-from nipype_confound.methods.model import Model, same_name
-from nipype_confound.methods.sample.cohort import Array, Variable
-from nipype_confound.methods.sites.adaptation import are_unlike
-from nipype_confound.methods.sites.new_site import NewSite
+from nipype_confound.models.adaptation import NewSite, are_unlike
+from nipype_confound.models.model import Model, same_name
 from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
 from nipype_confound.options.sites import NewSiteOptions
-from nipype_confound.spaces import FeatureSpace
 
 _SAME_MEAN = 0.01
 """In standard errors. Another sample would have to come this close in every feature."""

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people.narrowing import without
 from nipype_confound.io.suspects import scans, values
 from nipype_confound.io.suspects.base import Gravity, Suspect, spelled
 from nipype_confound.io.tables.cells import count, quoted
-from nipype_confound.methods.sample.cohort import Array, Cohort
 from nipype_confound.options.inputs import ParticipantOptions
-from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store.features import FeatureFile
 
 KEPT = "--outliers keep uses values that look like mistakes"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nipype_confound.data.cohort import Cohort, Variable
 from nipype_confound.errors import listing
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.suspects.base import span, spelled
 from nipype_confound.io.tables.cells import count
-from nipype_confound.methods.sample.cohort import Cohort, Variable
 
 _MOST_REASONS = 6
 

@@ -6,15 +6,15 @@ from itertools import islice
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.new_subjects import options_like, rows_like
 from nipype_confound.io.people.participants import likeliest_site
 from nipype_confound.io.tables.cells import spelled_like
-from nipype_confound.methods.model import Model, same_name
-from nipype_confound.methods.sample.cohort import Array, Variable
+from nipype_confound.models.model import Model, same_name
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.spaces import FeatureSpace
 
 _VALUES_AT_ONCE = 2**23
 

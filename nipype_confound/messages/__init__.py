@@ -1,1 +1,1 @@
-"""Words for what `methods` finds. It hands over facts, and these modules know the sentences and the flags."""
+"""The words for the refusals and notes of the library."""

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
+from nipype_confound.data.cohort import Cohort
+from nipype_confound.data.splits import Plan
 from nipype_confound.errors import InputError
-from nipype_confound.methods.sample.cohort import Cohort
-from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.options.analysis import ModelOptions
 
 

@@ -8,26 +8,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.features import Features, as_features
+from nipype_confound.data.permutations import Shuffles, draw_all_shuffles, frozen_shuffles, shuffles_of
+from nipype_confound.data.splits import Plan, Split
+from nipype_confound.evaluation.brain_age import compare_gaps, groups_of
 from nipype_confound.messages import estimators
-from nipype_confound.methods.checks import check_gap
-from nipype_confound.methods.conformal import interval_columns
-from nipype_confound.methods.disclosure import HoldsSubjectsError
-from nipype_confound.methods.fitting import Fitted, SplitFitter
-from nipype_confound.methods.gap_comparison import compare_gaps, groups_of
-from nipype_confound.methods.models.candidates import LINEAR, most_rank
-from nipype_confound.methods.models.components import Components
-from nipype_confound.methods.models.learners import GaussianProcess, Learner
-from nipype_confound.methods.numerics.regression import batches
-from nipype_confound.methods.remedies.adjustment import PooledAdjustment, TrainingAdjustment
-from nipype_confound.methods.remedies.weighting import GivenWeights
-from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.shuffles import Shuffles, draw_all_shuffles, frozen_shuffles, shuffles_of
-from nipype_confound.methods.sample.splits import Plan, Split
+from nipype_confound.models.checks import check_gap
+from nipype_confound.models.corrections import interval_columns
+from nipype_confound.models.disclosure import HoldsSubjectsError
+from nipype_confound.models.fitting import Fitted, SplitFitter
+from nipype_confound.models.gp.kernels import LINEAR, Components, most_rank
+from nipype_confound.models.learners import GaussianProcess, Learner
 from nipype_confound.models.mapping import SplitFit, average_maps, build_model, kept_fit, project_fits
 from nipype_confound.models.predictions import Null, NullPiece, Predictions, labelled
 from nipype_confound.models.strategies import Strategy, as_strategy
 from nipype_confound.models.study import Kernels, Study
+from nipype_confound.models.transforms import PooledAdjustment, TrainingAdjustment
+from nipype_confound.models.weights import GivenWeights
+from nipype_confound.numerics import batches
 from nipype_confound.options.analysis import BASELINE, EvaluationOptions, ModelOptions
 
 _SLOW_BATCH = 125
@@ -90,7 +89,7 @@ def cross_predict(
     Examples
     --------
     >>> from nipype_confound.analysis import cohort_of
-    >>> from nipype_confound.methods.sample.designs import make_plan
+    >>> from nipype_confound.data.splits import make_plan
     >>> rng = np.random.default_rng(0)
     >>> people = pd.DataFrame({"score": rng.normal(size=40), "site": ["A", "B"] * 20})
     >>> features = rng.normal(size=(40, 5)) + people[["score"]].to_numpy()

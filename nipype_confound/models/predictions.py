@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from nipype_confound.methods.model import Model
-from nipype_confound.methods.sample.cohort import Array, Cohort
-from nipype_confound.methods.sample.splits import Plan
-from nipype_confound.spaces import FeatureSpace
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.spaces import FeatureSpace
+from nipype_confound.data.splits import Plan
+from nipype_confound.models.model import Model
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -4,27 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from nipype_confound.data.cohort import Cohort
+from nipype_confound.data.splits import Plan
 from nipype_confound.errors import InputError, listing
 from nipype_confound.messages import refusals
-from nipype_confound.methods.models.learners import (
-    AveragedRidges,
-    BiasAware,
-    GaussianProcess,
-    Learner,
-    UserEstimator,
-)
-from nipype_confound.methods.remedies.adjustment import (
-    Harmonisation,
-    PooledAdjustment,
-    TrainingAdjustment,
-    Transform,
-)
-from nipype_confound.methods.remedies.output import Correction, OffsetCorrection, to_score_range
-from nipype_confound.methods.remedies.prior import PriorCorrection
-from nipype_confound.methods.remedies.weighting import DensityWeighter, Matcher, Weighter
-from nipype_confound.methods.sample.cohort import Cohort
-from nipype_confound.methods.sample.splits import Plan
 from nipype_confound.models.base import Part
+from nipype_confound.models.corrections import Correction, OffsetCorrection, PriorCorrection, to_score_range
+from nipype_confound.models.learners import AveragedRidges, BiasAware, GaussianProcess, Learner, UserEstimator
+from nipype_confound.models.transforms import Harmonisation, PooledAdjustment, TrainingAdjustment, Transform
+from nipype_confound.models.weights import DensityWeighter, Matcher, Weighter
 from nipype_confound.options.analysis import BASELINE, ModelOptions
 from nipype_confound.options.base import flag
 from nipype_confound.options.settings import Settings

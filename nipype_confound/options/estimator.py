@@ -16,7 +16,7 @@ SHORT_NAMES = {
     "logistic": "logistic regression with a ridge penalty and C = 1",
     "forest": "a random forest of 100 trees",
 }
-"""As a methods paragraph describes them. `methods.models.ready_made` builds them."""
+"""As a methods paragraph describes them. `models.sklearn_adapter` builds them."""
 
 
 @dataclass(frozen=True, kw_only=True)

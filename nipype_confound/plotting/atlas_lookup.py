@@ -10,17 +10,17 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.plotting import atlases, fsaverage
-from nipype_confound.plotting.atlases import Parcellation, hemisphere_of, parse_region_name
-from nipype_confound.spaces import (
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import (
     FeatureSpace,
     MatrixSpace,
     SurfaceAtlasSpace,
     SurfaceSpace,
     VolumeSpace,
 )
+from nipype_confound.errors import InputError, listing
+from nipype_confound.plotting import atlases, fsaverage
+from nipype_confound.plotting.atlases import Parcellation, hemisphere_of, parse_region_name
 
 _FEWEST_REGIONS = 3
 _MOST_NAMES = 20_000

@@ -14,8 +14,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.figure import Figure
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.anatomy import AnatomyOptions
 from nipype_confound.plotting import fsaverage, style
 from nipype_confound.plotting.atlas_lookup import (
@@ -30,7 +31,6 @@ from nipype_confound.plotting.atlases import check_annot
 from nipype_confound.plotting.map_values import ALPHA, DIVERGING, Maps, add_colour_bar, distinct_maps
 from nipype_confound.report import reading
 from nipype_confound.results import ResultData
-from nipype_confound.spaces import FeatureSpace
 
 _PIXELS = 440
 """The side of nilearn's canvas, which gives a view about 300 dpi when four share 115 mm."""

@@ -12,8 +12,8 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.spaces.mesh import Mesh
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.layouts import Mesh
 
 N_VERTICES = 10_242
 SIZES = (N_VERTICES, 40_962, 163_842)

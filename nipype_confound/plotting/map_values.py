@@ -12,12 +12,12 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.plotting import style
 from nipype_confound.report import reading
 from nipype_confound.results import ResultData
-from nipype_confound.spaces import FeatureSpace
 
 KINDS = {"pattern": "Correlation with the model's score", "weight": "Weight, as a share of the largest"}
 DIVERGING = colormaps["RdBu_r"]

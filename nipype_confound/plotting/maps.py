@@ -14,13 +14,13 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import CiftiSpace, FeatureSpace, MatrixSpace, SurfaceSpace
 from nipype_confound.errors import InputError
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.plotting import style
 from nipype_confound.plotting.brains import plot_slices
 from nipype_confound.plotting.map_values import ALPHA, DIVERGING, Maps, add_colour_bar
 from nipype_confound.results import ResultData
-from nipype_confound.spaces import CiftiSpace, FeatureSpace, MatrixSpace, SurfaceSpace
 
 _PATTERN, _PARTIAL = "#222222", "#D55E00"
 

@@ -11,13 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri, stdtrit
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.targets import kind_of
 from nipype_confound.errors import InputError
-from nipype_confound.methods.evidence.averages import mean_of_defined
-from nipype_confound.methods.evidence.metrics import AUC
-from nipype_confound.methods.evidence.ranking import Folds, auc, roc
-from nipype_confound.methods.gap_comparison import groups_of
-from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.methods.targets import kind_of
+from nipype_confound.evaluation.brain_age import groups_of
+from nipype_confound.evaluation.metrics import AUC, Folds, auc, roc
+from nipype_confound.numerics import mean_of_defined
 from nipype_confound.plotting import style
 from nipype_confound.plotting.scores import fit_axis
 from nipype_confound.plotting.style import strategy_styles

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from nipype_confound.methods.sample.cohort import Array, Variable
+from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.plotting import style
 from nipype_confound.plotting.style import LEVEL_COLOURS, plain_label
 from nipype_confound.report import reading

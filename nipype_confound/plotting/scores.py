@@ -9,15 +9,15 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from nipype_confound.methods.evidence.comparison import uses_features
-from nipype_confound.methods.evidence.metrics import AUC, HIGHER, LOWER, MSE, Metric
-from nipype_confound.methods.sample.cohort import Array, Variable
-from nipype_confound.methods.sample.encoding import binned
+from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.encoding import binned
+from nipype_confound.evaluation.comparison import uses_features
+from nipype_confound.evaluation.metrics import AUC, HIGHER, LOWER, MSE, Metric
 from nipype_confound.plotting import style
 from nipype_confound.plotting.style import HIGHLIGHT, strategy_styles
 from nipype_confound.report import reading
-from nipype_confound.report.wording import number, p_text
 from nipype_confound.results import ResultData
+from nipype_confound.wording import number, p_text
 
 _DIFFERENCE = {"difference": "value", "difference_low": "low", "difference_high": "high"}
 

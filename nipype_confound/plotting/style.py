@@ -9,10 +9,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
-from nipype_confound.methods.sample.cohort import Array, Variable
-from nipype_confound.methods.sample.encoding import binned
+from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.encoding import binned
 from nipype_confound.models.strategies import STRATEGIES
-from nipype_confound.report.wording import printable
+from nipype_confound.wording import printable
 
 _PALETTE = (
     *("#222222", "#CC6677", "#882255", "#44AA99", "#AA4499", "#DDCC77", "#88CCEE", "#117733", "#999933"),

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.io.adaptation import Adapted
 from nipype_confound.messages import sites
-from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.methods.sites.new_site import Forecast
+from nipype_confound.models.adaptation import Forecast
 from nipype_confound.report.parts import Bullets, Prose, TextTable
-from nipype_confound.report.wording import counted, number, printable, series, without_ids
-from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store.model import write_model
+from nipype_confound.wording import counted, number, printable, series, without_ids
 
 _TITLE = "A model adapted to a new site"
 _HEADINGS = {"mae": "MAE", "mean_error": "Mean error", "width": "Interval's width", "brier": "Brier score"}

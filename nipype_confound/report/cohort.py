@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
+from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.report.parts import Bullets, Fold, Prose, TextTable
-from nipype_confound.report.wording import counted, percent, series, without_ids
 from nipype_confound.results import ResultData
+from nipype_confound.wording import counted, percent, series, without_ids
 
 _MOST_REASONS, _MOST_LEVELS, _MOST_SITES = 12, 4, 60
 _UNKNOWN = "unknown"

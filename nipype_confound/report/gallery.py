@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from nipype_confound.methods.sample.cohort import Variable
-from nipype_confound.methods.sample.encoding import binned
-from nipype_confound.methods.targets import kind_of
+from nipype_confound.data.cohort import Variable
+from nipype_confound.data.encoding import binned
+from nipype_confound.data.targets import kind_of
 from nipype_confound.plotting import power, sample, scores
 from nipype_confound.plotting.predictions import (
     plot_calibration,

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nipype_confound.methods.gap_comparison import FEWEST_UNITS, LEAST_OVERLAP, OTHERS, TRAINED_ON, groups_of
+from nipype_confound.evaluation.brain_age import FEWEST_UNITS, LEAST_OVERLAP, OTHERS, TRAINED_ON, groups_of
 from nipype_confound.options.analysis import BASELINE
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.parts import Prose, TextTable
 from nipype_confound.report.spelling import condition_in_words
-from nipype_confound.report.wording import estimate, number, p_text, series
 from nipype_confound.results import ResultData
+from nipype_confound.wording import estimate, number, p_text, series
 
 
 def about_the_gap(results: ResultData) -> Iterator[Any]:

@@ -16,8 +16,8 @@ from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report import contents, glossary, page, reading
 from nipype_confound.report.answers import overview
 from nipype_confound.report.contents import Section
-from nipype_confound.report.wording import printable
 from nipype_confound.results import ResultData
+from nipype_confound.wording import printable
 
 _OPEN_IN_A_CELL = ("In short", "Warnings", "Findings", "The brain-age gap")
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.plotting.atlas_lookup import Anatomy, SurfacePlacement
 from nipype_confound.plotting.brains import block_anatomy, brain_height, plot_brain
@@ -18,9 +19,8 @@ from nipype_confound.plotting.maps import MOST_REGIONS, VIEWS, plot_pattern
 from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report import reading
 from nipype_confound.report.parts import Bullets, Fold, Prose, TextTable
-from nipype_confound.report.wording import counted, number, series
 from nipype_confound.results import ResultData
-from nipype_confound.spaces import FeatureSpace
+from nipype_confound.wording import counted, number, series
 
 _MOST_BRAINS, _MOST_PEAKS, _WIDTH = 4, 10, 4.3
 _PATTERNS = (

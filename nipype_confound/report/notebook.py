@@ -14,7 +14,7 @@ from nipype_confound.execution.scheduler import quiet_nipype
 from nipype_confound.report.html import render
 from nipype_confound.report.page import Block, svg_uri
 from nipype_confound.report.parts import TextTable
-from nipype_confound.report.wording import number
+from nipype_confound.wording import number
 
 _PREVIEW_ROWS, _LONGEST_CELL = 8, 32
 

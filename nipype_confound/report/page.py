@@ -16,7 +16,7 @@ from nipype_confound.plotting.svg import FigureSpec, Panel
 from nipype_confound.report.contents import Part, Section
 from nipype_confound.report.glossary import Term, Unexplained
 from nipype_confound.report.parts import Fold, TextTable
-from nipype_confound.report.wording import printable
+from nipype_confound.wording import printable
 
 _NOUNS = {"Picture": "Figure", "TextTable": "Table"}
 _PIECES = re.compile(r"\[[^\]]{,30}\]|\(?p [=<] \S+|[\d.,-]+ \([\d.,%]+\)|\S+")

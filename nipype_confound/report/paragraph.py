@@ -6,16 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from nipype_confound.methods.evidence.association import N_FLIPS
-from nipype_confound.methods.evidence.audit import MOST_FEATURES, MOST_UNITS
-from nipype_confound.methods.evidence.comparison import uses_features
-from nipype_confound.methods.evidence.scorer import N_DRAWS
-from nipype_confound.methods.models.learners import AveragedRidges, GaussianProcess
-from nipype_confound.methods.targets import kind_of
+from nipype_confound.data.targets import kind_of
+from nipype_confound.evaluation.association import N_FLIPS
+from nipype_confound.evaluation.audit import MOST_FEATURES, MOST_UNITS
+from nipype_confound.evaluation.cautions import cheaper_nulls
+from nipype_confound.evaluation.comparison import uses_features
+from nipype_confound.evaluation.scorer import N_DRAWS
+from nipype_confound.models.learners import AveragedRidges, GaussianProcess
 from nipype_confound.models.strategies import STRATEGIES, Strategy
 from nipype_confound.options.estimator import SHORT_NAMES
 from nipype_confound.report import gap, maps, reading
-from nipype_confound.report.cautions import cheaper_nulls
 from nipype_confound.report.outside import paragraph as outside
 from nipype_confound.report.spelling import (
     condition_in_words,
@@ -23,8 +23,8 @@ from nipype_confound.report.spelling import (
     name_in_words,
     reasons_in_words,
 )
-from nipype_confound.report.wording import counted, percent, series, without_ids
 from nipype_confound.results import ResultData
+from nipype_confound.wording import counted, percent, series, without_ids
 
 Sentences = Iterator[str]
 Options = Mapping[str, Any]

@@ -9,14 +9,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.targets import kind_of
 from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.evidence.comparison import ROUNDING, leading
-from nipype_confound.methods.evidence.findings import Finding, findings_in
-from nipype_confound.methods.evidence.metrics import METRICS, Metric
-from nipype_confound.methods.sample.cohort import Array, Variable
-from nipype_confound.methods.targets import kind_of
-from nipype_confound.report.wording import estimate
+from nipype_confound.evaluation.comparison import ROUNDING, leading
+from nipype_confound.evaluation.findings import Finding, findings_in
+from nipype_confound.evaluation.metrics import METRICS, Metric
 from nipype_confound.results import ResultData
+from nipype_confound.wording import estimate
 
 _Value = TypeVar("_Value")
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from nipype_confound.report.wording import series
+from nipype_confound.wording import series
 
 _COMPARISONS: dict[type, str] = {
     ast.Eq: "was",

@@ -5,11 +5,11 @@ from itertools import product
 
 import pandas as pd
 
-from nipype_confound.methods.evidence.metrics import METRICS
+from nipype_confound.evaluation.metrics import METRICS
 from nipype_confound.report import reading
 from nipype_confound.report.parts import TextTable
-from nipype_confound.report.wording import counted, estimate, p_text, series
 from nipype_confound.results import ResultData
+from nipype_confound.wording import counted, estimate, p_text, series
 
 
 def main_tables(results: ResultData) -> list[TextTable]:

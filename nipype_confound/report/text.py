@@ -7,8 +7,8 @@ from nipype_confound.report.gap import gap_answers
 from nipype_confound.report.parts import TextTable
 from nipype_confound.report.reading import title
 from nipype_confound.report.tables import main_tables
-from nipype_confound.report.wording import printable
 from nipype_confound.results import ResultData
+from nipype_confound.wording import printable
 
 _WIDTH = 100
 

@@ -1,16 +1,22 @@
-"""A cohort, as it travels between nodes: the target and each confound under its own name, by subject."""
+"""The files of a cohort, its splits, its permutations and its weights."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable
-from nipype_confound.methods.targets import as_target
+from nipype_confound.data.cohort import Array, Cohort, Population, Variable
+from nipype_confound.data.splits import TEST, TRAIN, Plan, Split
+from nipype_confound.data.targets import as_target
+from nipype_confound.errors import InputError
+from nipype_confound.models.weights import GivenWeights
 from nipype_confound.store import netcdf
-from nipype_confound.store.views import free_name, storable
+from nipype_confound.store.hdf5 import digest
+from nipype_confound.store.integrity import damaged
+from nipype_confound.store.views import free_name, storable, with_views
 
 _OPTIONAL = ("groups", "in_training", "controls", "trainable")
 _FURTHER = ("gap_group", "preserved", "covariate")
@@ -122,3 +128,92 @@ def _variables(stored: netcdf.Stored) -> tuple[list[Variable], list[Variable]]:
     described = list(zip(meta["variables"], meta["levels"], strict=True))
     members = [coded(*each, "_in_population") for each in described] if "member" in dataset.dims else []
     return [coded(*each) for each in described], members
+
+
+def write_plan(path: netcdf.StrPath, plan: Plan, cohort: Cohort) -> str:
+    """``train`` and ``test`` say who is which, by condition, split and subject."""
+    conditions, numbers = list(plan.conditions), sorted({split.number for split in plan.splits})
+    roles = np.zeros((len(conditions), len(numbers), len(cohort)), np.int8)
+    for split in plan.splits:
+        roles[conditions.index(split.condition), numbers.index(split.number)] = split.roles
+    dims = ("condition", "split", "subject")
+    dataset = xr.Dataset(
+        {"train": (dims, roles == TRAIN), "test": (dims, roles == TEST)},
+        {"condition": conditions, "split": numbers, "subject": cohort.subjects},
+    )
+    if plan.trainable is not None:
+        dataset["trainable"] = ("subject", plan.trainable)
+    meta = {
+        "design": plan.design,
+        "splits": [(split.condition, split.number) for split in plan.splits],
+        "pooled": plan.pooled,
+        "drawn_by_target": plan.drawn_by_target,
+        "notes": list(map(str, plan.notes)),
+    }
+    return netcdf.write(path, "splits", netcdf.Stored(dataset, meta=meta, view=subject_labels(cohort)))
+
+
+@netcdf.decoder
+def read_plan(path: netcdf.StrPath, cohort: Cohort | None = None) -> Plan:
+    stored = netcdf.read(path, "splits")
+    dataset, meta = stored.dataset, stored.meta
+    if cohort is not None and not np.array_equal(dataset["subject"].values, cohort.subjects):
+        raise InputError(f"{path} splits other subjects than the cohort's.")
+    every = (TRAIN * dataset["train"].values + TEST * dataset["test"].values).astype(np.int8)
+    conditions, numbers = (dataset.indexes[dim] for dim in ("condition", "split"))
+    roles = [every[conditions.get_loc(name), numbers.get_loc(number)] for name, number in meta["splits"]]
+    splits = tuple(
+        Split(name, number, each) for (name, number), each in zip(meta["splits"], roles, strict=True)
+    )
+    trainable = dataset["trainable"].values if "trainable" in dataset else None
+    return Plan(
+        meta["design"], splits, meta["pooled"], meta["drawn_by_target"], tuple(meta["notes"]), trainable
+    )
+
+
+def write_shuffles(path: netcdf.StrPath, shuffles: dict[str, Array], cohort: Cohort, notes: list[str]) -> str:
+    """``source`` is the position, along ``subject``, of the one whose target each subject receives."""
+    sources = np.array(list(shuffles.values()))
+    dataset = xr.Dataset(
+        {"source": (("condition", "permutation", "subject"), sources)},
+        {"condition": list(shuffles), "permutation": 1 + np.arange(sources.shape[1])},
+    )
+    meta = {"notes": notes, "conditions": list(shuffles)}
+    return netcdf.write(path, "shuffles", netcdf.Stored(dataset, meta=meta, view=subject_labels(cohort)))
+
+
+def read_shuffles(path: netcdf.StrPath, condition: str, batch: slice) -> Array:
+    with netcdf.streaming(path, "shuffles") as (arrays, meta):
+        return arrays["source"][meta["conditions"].index(condition), batch]
+
+
+def write_weights(
+    path: netcdf.StrPath, tables: Mapping[str, pd.DataFrame], cohort: Cohort, recipe: Mapping[str, Any]
+) -> str:
+    view = with_views(subject_labels(cohort), tables)
+    meta = {"recipe": recipe, "content": weights_digest(view["weight"])}
+    return netcdf.write(path, "weights", netcdf.Stored(tables=tables, meta=meta, view=view))
+
+
+@netcdf.decoder
+def read_weights(path: netcdf.StrPath) -> GivenWeights:
+    """Ours, or ours with other values that a user has saved with xarray."""
+    is_ours = netcdf.is_as_written(path)
+    if is_ours and not netcdf.meta_of(path, "weights").get("recipe"):
+        return GivenWeights(str(path), netcdf.read(path, "weights").dataset["weight"], None, is_changed=False)
+    with netcdf.open_with_xarray(path) as opened:
+        dataset = opened.load()
+    if "weight" not in dataset or set(dataset["weight"].dims) != {"condition", "split", "subject"}:
+        raise InputError(
+            f"{path} needs the array 'weight' by condition, split and subject, as DensityWeights gives."
+        )
+    weights = dataset["weight"].transpose("condition", "split", "subject").reset_coords(drop=True)
+    meta = json.loads(dataset.attrs.get("meta", "{}"))
+    is_changed = meta.get("content") != weights_digest(weights)
+    if is_ours and is_changed:
+        raise damaged(path, "its weights are not those that were written")
+    return GivenWeights(str(path), weights, None if is_changed else meta["recipe"], is_changed)
+
+
+def weights_digest(weights: xr.DataArray) -> str:
+    return digest(weights["subject"].values, np.nan_to_num(weights.values, nan=-1))

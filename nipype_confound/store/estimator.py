@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError
-from nipype_confound.methods.models.users import Constant, EstimatorReadout, PlainForest
-from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.models.sklearn_adapter import Constant, EstimatorReadout, PlainForest
 from nipype_confound.options.estimator import look_for_modules_in
 from nipype_confound.store import netcdf
 

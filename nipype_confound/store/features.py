@@ -1,27 +1,252 @@
-"""The subject x feature array on disk, whether its features are voxels, vertices or regions."""
+"""The subject x feature array on disk, ours or a user's own, with any adjustment that it has had."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from isal.isal_zlib import crc32
 from numpy.typing import DTypeLike
 
+from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.encoding import Coding, Encoding
+from nipype_confound.data.spaces import COORDINATE, SPACES, BlockSpace, FeatureSpace, MatrixSpace, TableSpace
 from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.remedies.earlier import EarlierAdjustment
-from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.spaces import FeatureSpace
+from nipype_confound.models.transforms import EarlierAdjustment
 from nipype_confound.store import netcdf
-from nipype_confound.store.adjustment import read_adjustment
-from nipype_confound.store.arrays import create_variable
-from nipype_confound.store.digest import digest
+from nipype_confound.store.hdf5 import create_variable, digest
 from nipype_confound.store.integrity import damaged, decoding
-from nipype_confound.store.own_features import OwnFeatures
-from nipype_confound.store.space import pack_space, unpack_space
+from nipype_confound.store.views import free_name, storable
+
+_MARK = "adjusted_for_confounds"
+"""A coordinate of the features, so that it survives whatever xarray does to them."""
+_ARRAYS = {
+    "offset": ("feature",),
+    "effects": ("regressor", "feature"),
+    "design": ("subject", "regressor"),
+    "fitted": ("subject",),
+}
+
+
+def pack_adjustment(adjustment: EarlierAdjustment) -> netcdf.Stored:
+    arrays = {f"adjustment_{name}": (dims, getattr(adjustment, name)) for name, dims in _ARRAYS.items()}
+    meta = {
+        "variables": pack_variables(adjustment.confounds),
+        "codings": pack_encoding(adjustment.encoding),
+        "on_controls": adjustment.on_controls,
+    }
+    mark = {_MARK: ("feature", np.ones(len(adjustment.offset), bool))}
+    return netcdf.Stored(xr.Dataset(arrays, mark), meta={"adjustment": meta})
+
+
+def records_adjustment(source: object) -> bool:
+    """Return whether a netCDF file, or an xarray object from one, holds what `AdjustConfounds` wrote."""
+    if isinstance(source, str) and source.lower().endswith((".nc", ".nc4")) and os.path.isfile(source):
+        with netcdf.open_with_xarray(source) as dataset:
+            return "adjustment_effects" in dataset or _MARK in dataset.coords
+    return isinstance(source, xr.Dataset | xr.DataArray) and _MARK in source.coords
+
+
+def read_adjustment(path: netcdf.StrPath, rows: Array) -> EarlierAdjustment | None:
+    """Return the adjustment of some rows of a features file, or None if its features are raw."""
+    if not netcdf.is_as_written(path):
+        if records_adjustment(os.fspath(path)):
+            raise InputError(
+                f"{path} was changed after AdjustConfounds wrote it, so a model could not repeat "
+                "its adjustment. Change the raw features, and then adjust them."
+            )
+        return None
+    if "adjustment" not in netcdf.meta_of(path, "features"):
+        return None
+    stored = netcdf.read(path, "features", skip=("features",))
+    dataset, meta = stored.dataset.isel(subject=rows), stored.meta["adjustment"]
+    encoding = unpack_encoding(meta["codings"])
+    assert encoding is not None
+    arrays = {name: dataset[f"adjustment_{name}"].values for name in _ARRAYS}
+    return EarlierAdjustment(unpack_variables(meta["variables"]), encoding, meta["on_controls"], **arrays)
+
+
+def pack_variables(variables: Sequence[Variable]) -> list[dict[str, Any]]:
+    """Their names and levels, without any subject's values."""
+    return [{"name": variable.name, "levels": variable.levels} for variable in variables]
+
+
+def unpack_variables(stored: Sequence[dict[str, Any]]) -> tuple[Variable, ...]:
+    return tuple(Variable(each["name"], np.empty(0), tuple(each["levels"])) for each in stored)
+
+
+def pack_encoding(encoding: Encoding | None) -> list[dict[str, Any]] | None:
+    if encoding is None:
+        return None
+    return [{"seen": c.seen, "knots": c.knots, "mean": c.mean, "spread": c.spread} for c in encoding.codings]
+
+
+def unpack_encoding(codings: list[dict[str, Any]] | None) -> Encoding | None:
+    return None if codings is None else Encoding(tuple(Coding(**with_arrays(coding)) for coding in codings))
+
+
+def with_arrays(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: np.array(value) if isinstance(value, list) else value for name, value in values.items()}
+
+
+def feature_labels(space: FeatureSpace) -> xr.Dataset:
+    """The features, with their places and the user's further labels as coordinates."""
+    coordinates = {
+        free_name(name): ("feature", storable(values)) for name, values in space.coordinates().items()
+    }
+    return xr.Dataset(coords={"feature": space.labels, **coordinates})
+
+
+def pack_space(space: FeatureSpace) -> netcdf.Stored:
+    parts = space.parts()
+    prefixes = ["space"] if len(parts) == 1 else [f"space{number}" for number in range(len(parts))]
+    arrays = {
+        f"{prefix}_{name}": (f"{prefix}_{name}_index", values)
+        for prefix, part in zip(prefixes, parts.values(), strict=True)
+        for name, values in part.arrays.items()
+    }
+    blocks = [
+        _described(part) | {"name": name, "size": len(part.labels), "numbered": not len(part.names)}
+        for name, part in parts.items()
+    ]
+    meta = _described(space) | ({"blocks": blocks} if len(parts) > 1 else {})
+    return netcdf.Stored(feature_labels(space).assign(arrays), meta={"space": meta})
+
+
+def unpack_space(stored: netcdf.Stored) -> FeatureSpace:
+    dataset, meta = stored.dataset, stored.meta["space"]
+    labels = dataset["feature"].values
+    if "blocks" not in meta:
+        return _restored(dataset, meta, "space", labels, slice(None))
+    blocks, start = {}, 0
+    for number, block in enumerate(meta["blocks"]):
+        columns = slice(start, start + block["size"])
+        own = labels_within(block, labels[columns])
+        blocks[block["name"]], start = _restored(dataset, block, f"space{number}", own, columns), columns.stop
+    return BlockSpace(labels, blocks=blocks)
+
+
+def labels_within(block: Mapping[str, Any], labels: Array) -> Array:
+    """A block's own labels, from those that start with its name."""
+    own = [label.removeprefix(f"{block['name']}:") for label in labels]
+    return np.array(own, np.int64 if block["numbered"] else object)
+
+
+def _described(space: FeatureSpace) -> dict[str, Any]:
+    return {
+        "kind": space.kind,
+        "geometry": space.geometry,
+        "arrays": list(space.arrays),
+        "own_coordinates": {name: free_name(name) for name in space.own_coordinates},
+    }
+
+
+def _restored(
+    dataset: xr.Dataset, meta: Mapping[str, Any], prefix: str, labels: Array, columns: slice
+) -> FeatureSpace:
+    arrays = {name: dataset[f"{prefix}_{name}"].values for name in meta["arrays"]}
+    own = {name: dataset[at].values[columns] for name, at in meta["own_coordinates"].items()}
+    return SPACES[meta["kind"]](labels, meta["geometry"], arrays, own)
+
+
+_SUBJECT_DIMENSIONS = ("subject", "subjects", "subject_id", "participant", "participant_id")
+
+
+class OwnFeatures:
+    """The file's one numeric array of two dimensions, or else the one named ``features``."""
+
+    def __init__(self, path: netcdf.StrPath) -> None:
+        self._path = path
+        with self._opening() as (array, meta):
+            by_subject, by_feature = array.dims
+            if by_subject not in array.coords:
+                raise InputError(
+                    f"{path}: the dimension '{by_subject}' needs a coordinate of the subjects' IDs."
+                )
+            self.subjects = self._distinct(array, by_subject)
+            self.subject_coordinates = _further_labels(array, by_subject)
+            self._distinct(array, by_feature)
+            self.space = self._space(array, meta.get("space", {}))
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        with self._opening() as (array, _):
+            return np.ascontiguousarray(array[rows, columns].values, self.space.dtype)
+
+    def _space(self, array: xr.DataArray, ours: dict) -> FeatureSpace:
+        """Blocks that we labelled are still that, whichever of their features the user has kept."""
+        dim = array.dims[1]
+        if "blocks" not in ours or COORDINATE not in array.coords:
+            return _part(array, ours)
+        names, blocks = array[COORDINATE].values.astype(str), {}
+        described = {block["name"]: block for block in ours["blocks"]}
+        for name in map(str, dict.fromkeys(names)):
+            columns = np.flatnonzero(names == name)
+            if np.ptp(columns) >= len(columns):
+                raise InputError(
+                    f"{self._path}: the block '{name}' is in pieces. Sort the features by block."
+                )
+            block = described.get(name, {"name": name, "numbered": False})
+            own = array[:, columns[0] : columns[-1] + 1].drop_vars(COORDINATE)
+            blocks[name] = _part(own.assign_coords({dim: labels_within(block, own[dim].values)}), block)
+        return BlockSpace.of(blocks)
+
+    def _distinct(self, array: xr.DataArray, dim: object) -> Array:
+        labels = pd.Index(array[dim].values.astype(str), dtype=object)
+        if labels.has_duplicates:
+            raise InputError(
+                f"{self._path}: '{dim}' repeats {listing(labels[labels.duplicated()].unique())}."
+            )
+        return labels.to_numpy()
+
+    @contextmanager
+    def _opening(self) -> Iterator[tuple[xr.DataArray, dict]]:
+        path = self._path
+        with netcdf.open_with_xarray(path) as dataset:
+            names = [
+                name for name, array in dataset.items() if array.ndim == 2 and array.dtype.kind in "biuf"
+            ]
+            if len(names) != 1 and "features" not in names:
+                found = f"several: {listing(names)}. Name one 'features'" if names else "none"
+                raise InputError(f"{path} must hold one numeric array of subject x feature, and has {found}.")
+            array = dataset["features" if "features" in names else names[0]]
+            subject = [dim for dim in array.dims if str(dim).casefold() in _SUBJECT_DIMENSIONS]
+            if len(subject) != 1 or not array.size:
+                sizes = " x ".join(f"{dim} ({size})" for dim, size in array.sizes.items())
+                raise InputError(f"{path} has the dimensions {sizes}. It needs 'subject' and the features.")
+            is_ours = dataset.attrs.get("kind") == "features" and "meta" in dataset.attrs
+            yield array.transpose(subject[0], ...), json.loads(dataset.attrs["meta"]) if is_ours else {}
+
+
+def _part(array: xr.DataArray, ours: dict) -> FeatureSpace:
+    """Voxels, vertices and edges keep their kind, as long as they keep our labels."""
+    labels, coordinates = array[array.dims[1]].values, _further_labels(array, array.dims[1])
+    names, geometry = labels.astype(str).astype(object), ours.get("geometry")
+    space: FeatureSpace = TableSpace(names)
+    if geometry and labels.dtype.kind in "iu":
+        mean = sum(row.values / len(array) for row in array)
+        space = SPACES[ours["kind"]](labels, geometry, {"mean": np.asarray(mean, np.float32)})
+    elif geometry and ours["kind"] == MatrixSpace.kind:
+        is_ours = set(names) <= set(MatrixSpace.of_all_edges(geometry).labels)
+        space = MatrixSpace(names, geometry) if is_ours else space
+    derived = space.coordinates()
+    return replace(
+        space, own_coordinates={k: values for k, values in coordinates.items() if k not in derived}
+    )
+
+
+def _further_labels(array: xr.DataArray, dim: object) -> dict[str, Array]:
+    return {
+        str(name): storable(each.values)
+        for name, each in array.coords.items()
+        if each.dims == (dim,) and name != dim
+    }
+
 
 _SLAB_BYTES = 2**26
 

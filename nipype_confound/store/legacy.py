@@ -12,8 +12,8 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from nipype_confound.methods.sample.splits import TEST, TRAIN
-from nipype_confound.store.arrays import values_of
+from nipype_confound.data.splits import TEST, TRAIN
+from nipype_confound.store.hdf5 import values_of
 from nipype_confound.store.integrity import ContentError
 from nipype_confound.store.views import with_views
 

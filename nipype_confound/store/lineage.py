@@ -11,15 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from nipype_confound.data.cohort import Variable
 from nipype_confound.errors import InputError, listing
-from nipype_confound.methods.sample.cohort import Variable
 from nipype_confound.models.strategies import Strategy
 from nipype_confound.store import netcdf
-from nipype_confound.store.cohort import read_cohort
-from nipype_confound.store.digest import digest
+from nipype_confound.store.cohort import read_cohort, read_plan, read_weights, weights_digest
 from nipype_confound.store.features import features_digest
-from nipype_confound.store.plan import read_plan
-from nipype_confound.store.weights import read_weights, weights_digest
+from nipype_confound.store.hdf5 import digest
 
 Lineage = dict[str, str]
 """A mark is some words for a message, then ``#`` and a digest; either may be absent."""

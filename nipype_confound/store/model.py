@@ -1,37 +1,96 @@
 """Saved models. Arrays over features are netCDF variables; the few other numbers are JSON.
 
+Saved models. Arrays over features are netCDF variables; the few other numbers are JSON.
+
 The names here are the stored format, so they are spelt out and do not follow the classes' fields.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
+from nipype_confound.data.spaces import BlockSpace, FeatureSpace, TableSpace
+from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError
-from nipype_confound.methods.gap import GapLine
-from nipype_confound.methods.model import Model
-from nipype_confound.methods.models.compact import CompactGP
-from nipype_confound.methods.models.gp import GPReadout
-from nipype_confound.methods.models.network import Network
-from nipype_confound.methods.models.rbf import Expansion
-from nipype_confound.methods.predictor import Covariates, Predictor
-from nipype_confound.methods.remedies.adjustment import FeatureMap, Preserved, Regressors
-from nipype_confound.methods.remedies.output import ScoreCorrection
-from nipype_confound.methods.targets import as_target
-from nipype_confound.spaces import BlockSpace, FeatureSpace, TableSpace
+from nipype_confound.evaluation.brain_age import GapLine
+from nipype_confound.models.corrections import ScoreCorrection
+from nipype_confound.models.gp.compact import CompactGP
+from nipype_confound.models.gp.kernels import Expansion
+from nipype_confound.models.gp.regression import GPReadout
+from nipype_confound.models.model import Covariates, Model, Predictor
+from nipype_confound.models.network import Network
+from nipype_confound.models.site_effects import Calibration, FeatureTerms, LocalSite, SiteRecord
+from nipype_confound.models.transforms import FeatureMap, Preserved, Regressors
 from nipype_confound.store import netcdf
-from nipype_confound.store.adjustment import (
+from nipype_confound.store.estimator import pack_estimators, unpack_estimators
+from nipype_confound.store.features import (
     pack_encoding,
+    pack_space,
     pack_variables,
     unpack_encoding,
+    unpack_space,
     unpack_variables,
     with_arrays,
 )
-from nipype_confound.store.estimator import pack_estimators, unpack_estimators
-from nipype_confound.store.sites import pack_local_sites, pack_record, unpack_local_sites, unpack_record
-from nipype_confound.store.space import pack_space, unpack_space
+
+_RECORD = (
+    *("site_name", "were_left_out", "seen", "anchors", "noise"),
+    *("counts", "shifts", "variances", "slopes", "slope_precisions"),
+)
+_LOCAL = ("column", "level", "n_people", "spread", "gap_shift")
+_CALIBRATION = ("shift", "shift_variance", "seen_shift", "centre", "slope", "slope_variance", "margin")
+
+
+def pack_record(record: SiteRecord | None) -> dict[str, Any] | None:
+    return None if record is None else _picked(record, _RECORD)
+
+
+def unpack_record(stored: dict[str, Any] | None) -> SiteRecord | None:
+    return None if stored is None else SiteRecord(**with_arrays(stored))
+
+
+def pack_local_sites(sites: Sequence[LocalSite]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Their few numbers, and their arrays over features."""
+    meta = [
+        _picked(site, _LOCAL)
+        | {
+            "terms": site.terms and _picked(site.terms, ("n_people", "doubt")),
+            "calibration": site.calibration and _picked(site.calibration, _CALIBRATION),
+        }
+        for site in sites
+    ]
+    terms = [site.terms for site in sites if site.terms]
+    arrays = {
+        f"local_{name}": (("local_site", "feature"), np.array([getattr(each, name) for each in terms]))
+        for name in ("shift", "scale")
+        if terms
+    }
+    return meta, arrays
+
+
+def unpack_local_sites(meta: Sequence[dict[str, Any]], dataset: xr.Dataset) -> tuple[LocalSite, ...]:
+    rows = iter(range(len(meta)))
+
+    def terms(stored: dict[str, Any]) -> FeatureTerms:
+        row = next(rows)
+        return FeatureTerms(dataset["local_shift"].values[row], dataset["local_scale"].values[row], **stored)
+
+    return tuple(
+        LocalSite(
+            **{name: site[name] for name in _LOCAL},
+            terms=site["terms"] and terms(site["terms"]),
+            calibration=site["calibration"] and Calibration(**with_arrays(site["calibration"])),
+        )
+        for site in meta
+    )
+
+
+def _picked(source: object, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
 
 _FEATURE_MAP = {
     "mean": ("feature",),

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from nipype_confound.methods.sample.cohort import Cohort
-from nipype_confound.spaces import FeatureSpace
+from nipype_confound.data.cohort import Cohort
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import pack_cohort, subject_labels, unpack_cohort
-from nipype_confound.store.space import feature_labels, pack_space, unpack_space
+from nipype_confound.store.features import feature_labels, pack_space, unpack_space
 from nipype_confound.store.views import VIEWED, with_views
 
 Tables = Mapping[str, pd.DataFrame]

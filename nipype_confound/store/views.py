@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.data.cohort import Array
 
 _FIT = ("condition", "split", "strategy")
 _SCORE = ("condition", "strategy", "metric")

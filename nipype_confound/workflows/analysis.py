@@ -1,4 +1,4 @@
-"""The workflows from a cohort and its features to results."""
+"""The workflows from a cohort and its features, or its predictions, to results."""
 
 import json
 
@@ -6,19 +6,128 @@ from nipype import Workflow
 
 from nipype_confound.execution.nodes import Job, Writer, boundary, fan_out, merge_node, same
 from nipype_confound.execution.resources import Budget, plugin_name
-from nipype_confound.interfaces.collect import CollectResults
-from nipype_confound.interfaces.derivative import DescribeRun, WriteDerivative
-from nipype_confound.interfaces.design import BuildKernels, DrawShuffles, MakeSplits
-from nipype_confound.interfaces.estimator import SaveEstimator
-from nipype_confound.interfaces.evaluation import AuditConfounds
-from nipype_confound.interfaces.figures import DrawFigures
-from nipype_confound.interfaces.partial import PartialCorrelations
-from nipype_confound.interfaces.weights import DensityWeights
-from nipype_confound.models.strategies import STRATEGIES, transforms_of
+from nipype_confound.interfaces.design import BuildKernels, DensityWeights, DrawShuffles, MakeSplits
+from nipype_confound.interfaces.evaluation import (
+    SCORING_OPTIONS,
+    AuditConfounds,
+    PartialCorrelations,
+    ScorePredictions,
+    StratifiedEvaluation,
+)
+from nipype_confound.interfaces.fitting import RestrictedPermutation, SaveEstimator, WeightedGPR
+from nipype_confound.interfaces.outputs import CollectResults, DescribeRun, DrawFigures, WriteDerivative
+from nipype_confound.interfaces.power import ConfoundingPower
+from nipype_confound.models.strategies import STRATEGIES, Strategy, strategy_options, transforms_of
 from nipype_confound.options.analysis import WeightOptions
+from nipype_confound.options.power import PowerOptions
 from nipype_confound.options.settings import Settings
-from nipype_confound.workflows.power import init_power_wf
-from nipype_confound.workflows.strategy import init_strategy_wf
+
+
+def init_power_wf(
+    *, power: PowerOptions, seed: int, threads: int = 1, is_optional: bool = False, name: str = "power_wf"
+) -> Workflow:
+    """Measure the confounding power of each of a cohort's confounds.
+
+    If it `is_optional`, a candidate whose cells are too small gets a note instead of a refusal, and a target
+    that is not two classes gets no output.
+
+    Inputs
+    ------
+    features_file
+        The subject x feature array.
+    cohort_file
+        A cohort with two classes.
+
+    Outputs
+    -------
+    power_file
+        The ranking, and the power by pair of levels, by distance and by training bias.
+    """
+    inputnode = boundary("inputnode", "features_file", "cohort_file")
+    outputnode = boundary("outputnode", "power_file")
+    interface = ConfoundingPower(
+        **power.values(), seed=seed, skip_small=is_optional, skip_scores=is_optional, num_threads=threads
+    )
+    measure = Job(interface, "confounding_power", threads=threads, mem_gb=1)
+
+    workflow = Workflow(name=name)
+    workflow.connect(
+        [
+            (inputnode, measure, [("features_file", "features_file"), ("cohort_file", "cohort_file")]),
+            (measure, outputnode, [("power_file", "power_file")]),
+        ]
+    )
+    return workflow
+
+
+_STUDY = ("features_file", "cohort_file", "splits_file", "kernel_files", "estimator_file")
+
+
+def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) -> Workflow:
+    """Fit one strategy to every split and shuffle, and score it.
+
+    Inputs
+    ------
+    features_file, cohort_file, splits_file, kernel_files, estimator_file, weights_file, shuffles_file
+        What all the strategies share.
+
+    Outputs
+    -------
+    fit_file, model_files, map_files
+        From the true targets.
+    evaluation_file
+        The metrics, with p-values if there are permutations.
+    """
+    inputnode = boundary("inputnode", *_STUDY, "weights_file", "shuffles_file")
+    outputnode = boundary("outputnode", "fit_file", "model_files", "map_files", "evaluation_file")
+    values = settings.model.values()
+    model = {
+        name: values[name] for name in values if name not in strategy_options() or strategy.uses_option(name)
+    }
+    model |= {"strategy": strategy.name, "seed": settings.seed}
+    fit = Job(
+        WeightedGPR(
+            **model,
+            threshold=settings.evaluation.threshold,
+            gap=settings.gap.gap,
+            save_subjects=settings.own_model.save_subjects,
+        ),
+        "fit",
+        threads=budget.threads,
+        mem_gb=budget.weighted_fit_gb if strategy.weighter else budget.fit_gb,
+    )
+    scoring = StratifiedEvaluation(**settings.evaluation.values(), seed=settings.seed)
+    evaluate = Job(scoring, "evaluate", threads=budget.threads, mem_gb=budget.table_gb)
+
+    weights = ["weights_file"] if strategy.has_density_weights else []
+    workflow = Workflow(strategy.name.replace("-", "_") + "_wf")
+    workflow.connect([
+        (inputnode, fit, same(*_STUDY, *weights)),
+        (inputnode, evaluate, same("cohort_file", "splits_file")),
+        (fit, evaluate, same("fit_file")),
+        (fit, outputnode, same("fit_file", "model_files", "map_files")),
+        (evaluate, outputnode, same("evaluation_file")),
+    ])  # fmt: skip
+    if not settings.comparison.n_shuffles:
+        return workflow
+
+    is_slow = strategy.is_slow or strategy.confounds_as_predictors or budget.is_large
+    n_parts = budget.n_jobs if is_slow or settings.own_model.loaded is not None else 1
+
+    def make_permuter(part: int) -> Job:
+        interface = RestrictedPermutation(
+            **model, permutations=settings.comparison.permutations, part=part, n_parts=n_parts
+        )
+        return Job(interface, f"permute_{part}", threads=budget.threads, mem_gb=budget.fit_gb)
+
+    permuters, nulls, connections = fan_out(make_permuter, n_parts, "null_file", "nulls")
+    workflow.connect([
+        *[(inputnode, permuter, same(*_STUDY, "shuffles_file")) for permuter in permuters],
+        *connections,
+        (nulls, evaluate, [("out", "null_files")]),
+    ])  # fmt: skip
+    return workflow
+
 
 DATA = ("cohort_file", "features_file")
 _COMPARED = (
@@ -199,4 +308,33 @@ def init_comparison_wf(*, settings: Settings, budget: Budget, name: str = "compa
         ])  # fmt: skip
     for user in users:
         workflow.connect([(inputnode, user, same("cohort_file")), (split, user, same("splits_file"))])
+    return workflow
+
+
+_GIVEN = ("cohort_file", "splits_file", "fit_file")
+
+
+def init_outside_wf(*, settings: Settings, budget: Budget, out_dir: str | None, name: str) -> Workflow:
+    """The analysis of every command, with given predictions in the place of the strategies' fits.
+
+    Inputs
+    ------
+    cohort_file, splits_file, fit_file
+        The subjects, their folds and each model's predictions.
+    record
+        Where they came from.
+    """
+    inputnode = boundary("inputnode", *_GIVEN, "record")
+    values = settings.outside.values() | settings.evaluation.values() | settings.randomness.values()
+    scoring = ScorePredictions(**{option: values[option] for option in SCORING_OPTIONS})
+    score = Job(scoring, "score", threads=budget.threads, mem_gb=budget.table_gb)
+    analysis_wf = init_analysis_wf(settings=settings, budget=budget, out_dir=out_dir, with_power=False)
+
+    workflow = Workflow(name)
+    workflow.connect([
+        (inputnode, score, same(*_GIVEN)),
+        (inputnode, analysis_wf, same("cohort_file", "record", into="inputnode")),
+        (inputnode, analysis_wf, same("splits_file", into="collect")),
+        (score, analysis_wf, [("evaluation_file", "collect.evaluation_files")]),
+    ])  # fmt: skip
     return workflow

@@ -1,14 +1,18 @@
 """Workflows from images and tables to the cohort and features files that an analysis starts from."""
 
-from collections.abc import Mapping, Sequence
+import filecmp
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from nipype import Node, Workflow
 
 from nipype_confound.errors import InputError
 from nipype_confound.execution.nodes import Job, boundary, fan_out, same
+from nipype_confound.execution.runner import INPUTS_FOLDER
 from nipype_confound.interfaces.images import AssembleFeatures, SampleImages
-from nipype_confound.interfaces.inputs import LoadInputs, ScreenScans
+from nipype_confound.interfaces.inputs import LoadInputs, ScreenScans, loaded
+from nipype_confound.io.inputs import Inputs
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
 
 INPUT_FIELDS = (
@@ -184,3 +188,20 @@ def _refuse_data_in_memory(participants: ParticipantOptions, features: FeatureOp
         raise InputError(
             "A workflow's nodes exchange files. Save the table and give its path, or use run_analysis."
         )
+
+
+def stage_inputs(inputs: Inputs, work_dir: Path) -> dict[str, Any]:
+    """Put what was read into the work folder. Nodes then re-run exactly when its content changes."""
+    folder = work_dir / INPUTS_FOLDER
+    folder.mkdir(exist_ok=True)
+
+    def save(name: str, write: Callable[[Path], str]) -> str:
+        write(fresh := folder / "fresh")
+        filecmp.clear_cache()
+        if (folder / name).exists() and filecmp.cmp(fresh, folder / name, shallow=False):
+            fresh.unlink()
+        else:
+            fresh.replace(folder / name)
+        return str(folder / name)
+
+    return loaded(inputs, save, named={})

@@ -7,14 +7,14 @@ import xarray as xr
 from support.nodes import Nodes, run_in
 
 from nipype_confound import InputError, interfaces
-from nipype_confound.methods.models import rbf, reweighted
-from nipype_confound.spaces import BlockSpace, TableSpace, VolumeSpace
-from nipype_confound.spaces.grid import Grid
-from nipype_confound.store.cohort import read_cohort
+from nipype_confound.data.layouts import Grid
+from nipype_confound.data.spaces import BlockSpace, TableSpace, VolumeSpace
+from nipype_confound.models.gp import kernels as rbf
+from nipype_confound.models.gp import regression as reweighted
+from nipype_confound.store.cohort import read_cohort, read_plan
 from nipype_confound.store.features import FeatureFile, write_features
+from nipype_confound.store.fits import read_reference
 from nipype_confound.store.model import read_model
-from nipype_confound.store.null import read_reference
-from nipype_confound.store.plan import read_plan
 
 SPLITS = ("cohort_file", "splits_file")
 
@@ -97,7 +97,7 @@ def test_the_true_labelling_takes_the_cheap_fit_that_its_shuffles_take(tmp_path,
     monkeypatch.setattr(reweighted, "FROM_RANK", 5)
     unmoved = xr.load_dataset(nodes.shuffles_file)["source"].values[0]
     monkeypatch.setattr(
-        "nipype_confound.interfaces.study.read_shuffles", lambda *_: np.sort(unmoved, axis=1)
+        "nipype_confound.interfaces.design.read_shuffles", lambda *_: np.sort(unmoved, axis=1)
     )
     inputs = nodes.files(*SPLITS, "features_file", "weights_file")
     parts = [

@@ -9,7 +9,7 @@ from support.nodes import Nodes, run_in, write_study
 
 from nipype_confound import InputError, interfaces
 from nipype_confound.interfaces.base import NODE_FILES
-from nipype_confound.interfaces.collect import CollectResults
+from nipype_confound.interfaces.outputs import CollectResults
 
 INTERFACES = {name: getattr(interfaces, name) for name in interfaces.__all__} | {"Collect": CollectResults}
 FURTHER = {

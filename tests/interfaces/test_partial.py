@@ -8,8 +8,8 @@ import xarray as xr
 from support.toy import frames, simulate
 
 from nipype_confound import InputError, interfaces, load_results, run_analysis
+from nipype_confound.interfaces.evaluation import PartialCorrelations
 from nipype_confound.interfaces.example import ExampleStudy
-from nipype_confound.interfaces.partial import PartialCorrelations
 from nipype_confound.report import html
 
 QUICK = {"target": "y", "confounds": ["site"], "permutations": 40, "nprocs": 1, "quiet": True}

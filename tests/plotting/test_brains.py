@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from support.brains import table_of, with_maps, without_freesurfer
 
 from nipype_confound import InputError, plotting
+from nipype_confound.data.layouts import Grid
+from nipype_confound.data.spaces import VolumeSpace
 from nipype_confound.plotting.atlases import desikan_killiany
 from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report.maps import about_the_maps
 from nipype_confound.report.parts import Bullets, Fold, TextTable
-from nipype_confound.spaces import VolumeSpace
-from nipype_confound.spaces.grid import Grid
 
 CORTEX = [f"{side.lower()}h_{key}_thickness" for side, key in desikan_killiany().regions]
 DEEP = [f"{side}-{name}" for side in ("Left", "Right") for name in ("Hippocampus", "Putamen", "Caudate")]

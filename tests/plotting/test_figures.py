@@ -12,11 +12,11 @@ from sklearn.metrics import confusion_matrix
 from support.report_cohorts import SCRIPT, SITE, with_map
 
 from nipype_confound import InputError, plotting
+from nipype_confound.data.layouts import Mesh
+from nipype_confound.data.spaces import SurfaceSpace, TableSpace
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.plotting import scores, style
 from nipype_confound.plotting.predictions import calibration_bins
-from nipype_confound.spaces import SurfaceSpace, TableSpace
-from nipype_confound.spaces.mesh import Mesh
 
 
 def drawn(plot, *arguments, **options):

@@ -5,11 +5,10 @@ import numpy as np
 import xarray as xr
 from scipy import ndimage
 
+from nipype_confound.data.layouts import Grid, Mesh
+from nipype_confound.data.spaces import SurfaceSpace, VolumeSpace
 from nipype_confound.plotting import fsaverage
 from nipype_confound.plotting.peaks import peaks_table
-from nipype_confound.spaces import SurfaceSpace, VolumeSpace
-from nipype_confound.spaces.grid import Grid
-from nipype_confound.spaces.mesh import Mesh
 
 
 def peaks_of(space, values):

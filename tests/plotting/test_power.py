@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from support.cells import cohort_of, shifted
 
-from nipype_confound.methods.power.measure import confounding_power
-from nipype_confound.methods.sample.cohort import Variable
+from nipype_confound.data.cohort import Variable
+from nipype_confound.evaluation.power.measure import confounding_power
 from nipype_confound.options.power import PowerOptions
 from nipype_confound.plotting import power as figures
 

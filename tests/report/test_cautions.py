@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from support.report_cohorts import tables
 
 from nipype_confound import plotting, run_analysis
-from nipype_confound.report.cautions import _troubled_weights
+from nipype_confound.evaluation.cautions import _troubled_weights
 from nipype_confound.report.tables import comparisons
 
 _QUICK = {"nprocs": 1, "quiet": True, "target": "y", "permutations": 0, "draws": 10}

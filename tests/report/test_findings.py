@@ -13,7 +13,7 @@ from nipype_confound import InputError, load_results
 from nipype_confound.report.answers import answers
 from nipype_confound.report.paragraph import methods_paragraph
 from nipype_confound.report.tables import blocks
-from nipype_confound.report.wording import number
+from nipype_confound.wording import number
 
 
 def answer(results, word):

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from nipype_confound.methods.evidence.findings import Finding, findings_table
+from nipype_confound.evaluation.findings import Finding, findings_table
 from nipype_confound.report.answers.recommendation import lead, recommendation
 from nipype_confound.report.answers.reconciling import reconciled
 

@@ -11,7 +11,7 @@ import pytest
 from support.report_cohorts import SCRIPT, SITE
 
 from nipype_confound import load_results
-from nipype_confound.methods.evidence import association
+from nipype_confound.evaluation import association
 from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report import cohort, contents, page
 from nipype_confound.report.contents import Section

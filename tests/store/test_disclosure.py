@@ -14,13 +14,12 @@ from support.nodes import Nodes, run_in
 from support.toy import FOR_SCORES, frames, simulate
 
 from nipype_confound import InputError, adapt, interfaces, predict, run_analysis
-from nipype_confound.methods.disclosure import without_rare_levels
-from nipype_confound.methods.remedies.earlier import EarlierAdjustment
-from nipype_confound.methods.sample.cohort import Variable
-from nipype_confound.store.cohort import read_cohort
+from nipype_confound.data.cohort import Variable
+from nipype_confound.models.disclosure import without_rare_levels
+from nipype_confound.models.transforms import EarlierAdjustment
+from nipype_confound.store.cohort import read_cohort, read_plan
 from nipype_confound.store.features import FeatureFile
 from nipype_confound.store.model import read_model
-from nipype_confound.store.plan import read_plan
 
 N_TRAIN = 120
 STORED_FOR_THE_SPAN = ["images-only", "adjusted-train", "images-confounds", "weighted", "prior-corrected"]

@@ -22,9 +22,13 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, QuantileTra
 from sklearn.svm import SVR
 
 from nipype_confound.errors import InputError
-from nipype_confound.methods.models.ready_made import as_estimator
-from nipype_confound.methods.models.routing import fitted_copy
-from nipype_confound.methods.models.users import EstimatorReadout, PlainForest, keeps_training_rows
+from nipype_confound.models.sklearn_adapter import (
+    EstimatorReadout,
+    PlainForest,
+    as_estimator,
+    fitted_copy,
+    keeps_training_rows,
+)
 from nipype_confound.options.estimator import imported
 from nipype_confound.store import netcdf
 from nipype_confound.store.estimator import UnsavableError, pack_estimators, types_to_trust, unpack_estimators

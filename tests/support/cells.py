@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nipype_confound.methods.sample.cohort import Cohort, Variable
-from nipype_confound.methods.targets import as_target
-from nipype_confound.spaces import TableSpace
+from nipype_confound.data.cohort import Cohort, Variable
+from nipype_confound.data.spaces import TableSpace
+from nipype_confound.data.targets import as_target
 from nipype_confound.store.cohort import write_cohort
 from nipype_confound.store.features import write_features
 

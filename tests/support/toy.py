@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from nipype_confound.methods.fitting import SplitFitter
-from nipype_confound.methods.models.components import Components
-from nipype_confound.methods.sample.cohort import Cohort, Variable
-from nipype_confound.methods.sample.splits import Split
-from nipype_confound.methods.targets import as_target
+from nipype_confound.data.cohort import Cohort, Variable
+from nipype_confound.data.splits import Split
+from nipype_confound.data.targets import as_target
+from nipype_confound.models.fitting import SplitFitter
+from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.analysis import ModelOptions
 

@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 
-from nipype_confound.methods.models.learners import Learner, LearntModel
-from nipype_confound.methods.remedies.output import OffsetCorrection
+from nipype_confound.models.corrections import OffsetCorrection
+from nipype_confound.models.learners import Learner, LearntModel
 from nipype_confound.models.strategies import STRATEGIES, Strategy
 
 PENALTY = 10.0

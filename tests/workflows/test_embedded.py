@@ -14,7 +14,7 @@ from sklearn.linear_model import Ridge
 from support.nodes import write_study
 
 from nipype_confound import load_results, run_analysis
-from nipype_confound.interfaces.hashing import estimator_digest
+from nipype_confound.interfaces.base import estimator_digest
 from nipype_confound.report import html
 from nipype_confound.workflows import init_confound_wf
 

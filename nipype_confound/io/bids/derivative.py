@@ -15,7 +15,7 @@ from nipype_confound._version import __version__
 from nipype_confound.errors import InputError, RunError, listing
 from nipype_confound.io.bids.manifest import MANIFEST, Manifest
 from nipype_confound.store import netcdf
-from nipype_confound.store.interrupts import uninterrupted
+from nipype_confound.store.hdf5 import uninterrupted
 from nipype_confound.store.locks import locked
 
 _LOCK = ".nipype_confound.lock"

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import refuse_unreadable, text_of
 from nipype_confound.io.tables import formats
@@ -16,7 +17,6 @@ from nipype_confound.io.tables.cells import fold, quoted, tidy
 from nipype_confound.io.tables.delimited import read_text
 from nipype_confound.io.tables.sources import read_table
 from nipype_confound.io.tables.table import Table
-from nipype_confound.methods.sample.cohort import Array
 
 NO_REGION = re.compile(r"(?i)([lr]h?_?|left_|right_)?(\?+|unknown|background.*|corpuscallosum|medial.?wall)")
 """What atlases of the cortex call the places that are not cortex."""

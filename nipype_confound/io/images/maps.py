@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 from isal import igzip
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store import netcdf
 from nipype_confound.store.features import FeatureFile
 from nipype_confound.store.results import PATTERN_COLUMNS

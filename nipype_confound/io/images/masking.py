@@ -9,6 +9,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nipype_confound._version import __version__
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.layouts import Brainordinates, Grid, Mesh
+from nipype_confound.data.spaces import ON_LAYOUT, ImageSpace, Layout
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.images.atlas import region_names
 from nipype_confound.io.images.reader import ImageFile, ScanFiles
@@ -16,13 +19,7 @@ from nipype_confound.io.images.surface_atlas import SURFACE_ATLASES, read_surfac
 from nipype_confound.io.suspects.base import Gravity
 from nipype_confound.io.suspects.scans import Sketches
 from nipype_confound.io.tables.cells import count
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import MaskOptions
-from nipype_confound.spaces import ImageSpace
-from nipype_confound.spaces.cifti import Brainordinates
-from nipype_confound.spaces.grid import Grid
-from nipype_confound.spaces.images import ON_LAYOUT, Layout
-from nipype_confound.spaces.mesh import Mesh
 
 _FAINT = 0.01
 

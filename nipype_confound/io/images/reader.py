@@ -12,14 +12,13 @@ import numpy as np
 from isal import igzip
 from nibabel.cifti2 import LabelAxis, ParcelsAxis, ScalarAxis, SeriesAxis
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.layouts import Grid, Mesh, measurements
+from nipype_confound.data.spaces import Layout
 from nipype_confound.errors import listing
 from nipype_confound.io.cifti import CiftiFile, open_cifti
 from nipype_confound.io.files import BadFile, refuse_files, why_unreadable
 from nipype_confound.io.images.scans import hemisphere
-from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.spaces.grid import Grid
-from nipype_confound.spaces.images import Layout
-from nipype_confound.spaces.mesh import Mesh, measurements
 
 _REGISTER = "; all images must be registered to one template"
 

@@ -17,11 +17,11 @@ from typing import BinaryIO, TypeVar
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.io.files import BadFile, refuse_files
 from nipype_confound.io.images.masking import Sampler, select_features
 from nipype_confound.io.images.reader import ScanFiles
 from nipype_confound.io.images.scans import companions, stem
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.store import netcdf
 from nipype_confound.store.features import creating_features
 

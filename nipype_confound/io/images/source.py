@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.io.images.masking import Sampler, select_features
 from nipype_confound.io.images.reader import ScanFiles, common_layout
 from nipype_confound.io.images.scans import Scan, find_scans, listed_files
 from nipype_confound.io.images.shards import sample_scans
 from nipype_confound.io.images.stacks import Stack, open_stack
 from nipype_confound.io.longitudinal import one_stream_of_files
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import FeatureOptions, MaskOptions
-from nipype_confound.spaces import FeatureSpace
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import BadFile
 from nipype_confound.io.images.masking import Sampler
 from nipype_confound.io.images.reader import ScanFiles
 from nipype_confound.io.images.scans import by_hemisphere
-from nipype_confound.methods.sample.cohort import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,13 +9,12 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.layouts import Brainordinates, Mesh
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import expand, refuse_unreadable
 from nipype_confound.io.images.atlas import NO_REGION
 from nipype_confound.io.images.scans import hemisphere, other_hemisphere
-from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.spaces.cifti import Brainordinates
-from nipype_confound.spaces.mesh import Mesh
 
 SURFACE_ATLASES = (".annot", ".label.gii", ".dlabel.nii")
 _CORTEX = {"L": "CORTEX_LEFT", "R": "CORTEX_RIGHT", "": "CORTEX"}

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import psutil
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import BadFile, refuse_files
 from nipype_confound.io.matrices.files import FEWEST_TIME_POINTS, Matrix
 from nipype_confound.io.matrices.sources import MatrixSource
 from nipype_confound.io.tables.cells import count, quoted
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import FeatureOptions
 
 LARGEST_R = 0.9999

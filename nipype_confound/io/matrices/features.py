@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import FeatureSpace, MatrixSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.matrices.cohort import LARGEST_R, fisher_z, read_edges
 from nipype_confound.io.matrices.regions import described, from_coordinates, read_regions
 from nipype_confound.io.matrices.sources import MatrixSource
 from nipype_confound.io.tables.cells import count, quoted
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import FeatureOptions
-from nipype_confound.spaces import FeatureSpace, MatrixSpace
 
 _EMPTY = "the matrix is zero or NaN everywhere"
 

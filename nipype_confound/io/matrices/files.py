@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 from nibabel.cifti2 import ParcelsAxis, SeriesAxis
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.layouts import Brainordinates
 from nipype_confound.io.cifti import open_cifti
 from nipype_confound.io.files import BadFile, why_unreadable
 from nipype_confound.io.matrices.motion import censored_rows
 from nipype_confound.io.matrices.text import Block, read_block
-from nipype_confound.methods.sample.cohort import Array
-from nipype_confound.spaces.cifti import Brainordinates
 
 FEWEST_TIME_POINTS = 10
 ROUNDING = 1.1e-3

@@ -7,11 +7,11 @@ from functools import cache
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.io.files import BadFile
 from nipype_confound.io.images.scans import Scan
 from nipype_confound.io.matrices.text import read_block
 from nipype_confound.io.tables.cells import natural
-from nipype_confound.methods.sample.cohort import Array
 
 MEAN_FD = "mean_fd"
 RUN = re.compile(r"_(run|dir)-[^\W_]+")

@@ -9,12 +9,12 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.layouts import Grid
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.images.atlas import INDICES, NO_REGION, known_columns, read_labels, rows_of
 from nipype_confound.io.images.reader import ImageFile
 from nipype_confound.io.tables.cells import fold, quoted
 from nipype_confound.io.tables.sources import read_table
-from nipype_confound.spaces.grid import Grid
 
 _SCHAEFER = re.compile(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_\w+")
 _VOLUMES = (".nii", ".nii.gz", ".mgz", ".mgh", ".img", ".hdr")

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.io.files import BadFile, text_of, why_unreadable
 from nipype_confound.io.tables.cells import MISSING, Notation, tidy
 from nipype_confound.io.tables.delimited import sniff, split
-from nipype_confound.methods.sample.cohort import Array
 
 _CHANCE = 1e-3
 """How unlikely it must be that a row of values looks like codes."""

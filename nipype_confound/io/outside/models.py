@@ -7,11 +7,11 @@ from itertools import combinations
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.tables.cells import Column, fold, quoted
 from nipype_confound.io.tables.leaks import Known
-from nipype_confound.methods.numerics.regression import standardised
-from nipype_confound.methods.sample.cohort import Array, Variable
+from nipype_confound.numerics import standardised
 
 _COPY, _NEAR_COPY = 0.9999, 0.995
 """Correlations with the target. The best brain-age models reach about 0.98, over the whole lifespan."""

@@ -6,7 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.splits import Plan, Split
+from nipype_confound.data.targets import kind_of
 from nipype_confound.errors import InputError, listing
+from nipype_confound.evaluation.outside import FEWEST_UNITS, plan_of
 from nipype_confound.io.outside import columns as choosing
 from nipype_confound.io.outside import models as checking
 from nipype_confound.io.outside.layout import Layout, read_layout
@@ -16,12 +20,7 @@ from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.sources import participants_table
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.table import Table
-from nipype_confound.methods.checks import without_repeats
-from nipype_confound.methods.evidence.outside import plan_of
-from nipype_confound.methods.remedies.crossfit import FEWEST_UNITS
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
-from nipype_confound.methods.sample.splits import Plan, Split
-from nipype_confound.methods.targets import kind_of
+from nipype_confound.models.checks import without_repeats
 from nipype_confound.options.analysis import BASELINE
 from nipype_confound.options.base import flag, nearest
 from nipype_confound.options.inputs import ParticipantOptions

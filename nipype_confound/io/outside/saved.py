@@ -9,7 +9,7 @@ from nipype_confound.io.outside.reading import FOR_TRAINING, Outside, read_outsi
 from nipype_confound.io.sources import participants_table
 from nipype_confound.io.tables.cells import fold, quoted
 from nipype_confound.io.tables.expressions import columns_of
-from nipype_confound.methods.model import Model
+from nipype_confound.models.model import Model
 from nipype_confound.options.inputs import ParticipantOptions
 from nipype_confound.options.outside import OutsideOptions
 

@@ -8,11 +8,11 @@ from functools import cached_property
 
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.io.people.visits import find_session, with_sessions
 from nipype_confound.io.tables import names as naming
 from nipype_confound.io.tables.cells import DATE, texts
 from nipype_confound.io.tables.table import ROW_NUMBER, Table
-from nipype_confound.methods.sample.cohort import Array
 
 _MOST_CANDIDATES = 8
 _LEADING = 10

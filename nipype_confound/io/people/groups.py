@@ -13,15 +13,15 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from nipype_confound.data.cohort import Array, Cohort, by_appearance
+from nipype_confound.data.encoding import design_of
+from nipype_confound.data.lookalikes import compared_columns, find_lookalikes
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.tables import names as naming
 from nipype_confound.io.tables.cells import Column, count, fold, quoted
-from nipype_confound.methods.sample.cohort import Array, Cohort, by_appearance
-from nipype_confound.methods.sample.encoding import design_of
-from nipype_confound.methods.sample.lookalikes import compared_columns, find_lookalikes
 from nipype_confound.options.inputs import ParticipantOptions
-from nipype_confound.spaces import FeatureSpace
 from nipype_confound.store.features import FeatureFile
 
 NO_GROUPS = "none"

@@ -8,13 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people.candidates import Claim, Side
 from nipype_confound.io.subjects import has_foreign_words, is_spelled, match_subjects
 from nipype_confound.io.tables import names as naming
 from nipype_confound.io.tables.cells import fold, quoted, texts
 from nipype_confound.io.tables.table import ROW_NUMBER, Table
-from nipype_confound.methods.sample.cohort import Array
 
 
 @dataclass(frozen=True, eq=False)

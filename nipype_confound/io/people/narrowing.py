@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from nipype_confound.data.cohort import Cohort, Population, Variable, by_appearance
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.tables.cells import quoted
-from nipype_confound.methods.sample.cohort import Cohort, Population, Variable, by_appearance
 
 LARGE_SHARE = 0.2
 """Of the subjects who are in both the table and the features: losing this many is a warning."""

@@ -7,7 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array, Cohort, Population, Variable
+from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError, listing
+from nipype_confound.evaluation.brain_age import OTHERS, TRAINED_ON
 from nipype_confound.io.people import variables
 from nipype_confound.io.people.groups import declared_column, declared_groups, with_named_groups
 from nipype_confound.io.people.narrowing import varying_only
@@ -20,9 +23,6 @@ from nipype_confound.io.tables.cells import Column, count, fold, quoted, refuse_
 from nipype_confound.io.tables.delimited import Request
 from nipype_confound.io.tables.expressions import classes_of, columns_of
 from nipype_confound.io.tables.sources import read_table
-from nipype_confound.methods.gap_comparison import OTHERS, TRAINED_ON
-from nipype_confound.methods.sample.cohort import Array, Cohort, Population, Variable
-from nipype_confound.methods.targets import as_target
 from nipype_confound.options.inputs import ParticipantOptions
 
 _ROLES = {"train": True, "training": True, "test": False, "testing": False}

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.stats import beta
 
+from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.encoding import design_of
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people import variables
 from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.tables.cells import fold
-from nipype_confound.methods.sample.cohort import Array, Cohort, Variable
-from nipype_confound.methods.sample.encoding import design_of
 from nipype_confound.options.inputs import ParticipantOptions
 
 _RESTATES = 0.9

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people.matches import Matches
 from nipype_confound.io.people.narrowing import LARGE_SHARE
@@ -14,7 +15,6 @@ from nipype_confound.io.people.visits import session_key, sessions_in, telling_a
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.expressions import classes_of, columns_of, evaluate
 from nipype_confound.io.tables.table import Table, unknown_column
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import ParticipantOptions
 
 _RESPELLED = "IDs are spelled differently"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.suspects.values import CODES
 from nipype_confound.io.tables.cells import (
@@ -18,7 +19,6 @@ from nipype_confound.io.tables.cells import (
     tidy,
 )
 from nipype_confound.io.tables.levels import doubtful_pairs
-from nipype_confound.methods.sample.cohort import Array, Variable
 from nipype_confound.options.inputs import ParticipantOptions
 
 _NAMES_A_CODE = re.compile(

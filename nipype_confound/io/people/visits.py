@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.tables.cells import fold, quoted
 from nipype_confound.io.tables.names import SESSIONS, hints_at_a_session, named, squeezed
 from nipype_confound.io.tables.table import Table
-from nipype_confound.methods.sample.cohort import Array
 
 NO_SESSIONS = "none"
 _MOST_SESSIONS = 30

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from nipype_confound.methods.sample.cohort import Array
+from nipype_confound.data.cohort import Array
 
 FEWEST_VALUES = 8
 """The distinct values that it takes to say what is ordinary."""

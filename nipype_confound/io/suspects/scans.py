@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.io.suspects.base import FEWEST_VALUES, Gravity, Suspect, gap_to, ordinary_part, spelled
-from nipype_confound.methods.sample.cohort import Array
 
 FEWEST_FEATURES = 5
 OTHER_UNITS = 5

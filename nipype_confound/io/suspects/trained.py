@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.io.suspects import scans
 from nipype_confound.io.suspects.base import Gravity, Suspect, spelled
 from nipype_confound.io.suspects.values import ALWAYS_DECISIVE, CODES, DECISIVE, Zero
-from nipype_confound.methods.model import Model
-from nipype_confound.methods.sample.cohort import Array, Variable
-from nipype_confound.spaces import FeatureSpace
+from nipype_confound.models.model import Model
 
 _REMOTE_IN_LOGS = 7
 _FAR_FOR_A_CODE = 4

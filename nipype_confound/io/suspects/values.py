@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.io.suspects.base import (
     FEWEST_VALUES,
     Gravity,
@@ -16,7 +17,6 @@ from nipype_confound.io.suspects.base import (
     span,
     spelled,
 )
-from nipype_confound.methods.sample.cohort import Array
 
 _NEGATIVE_CODES = (*range(-11, 0), -66, -77, -88, -97, -98, -99, -121, -818)
 _HIGH_CODES = (9, 77, 88, 97, 98, 99, 555, 666, 777, 888, 995, 996, 997, 998, 999, 7777, 8888, 9998, 9999)

@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.tables.levels import meanings, missing_marks, numbers_among_words
-from nipype_confound.methods.sample.cohort import Array
 
 MISSING = ("", "n/a", "N/A", "NA", "NaN", "nan", "#N/A", "<NA>", "NULL", ".")
 _FOLDED_MISSING = frozenset(spelling.casefold() for spelling in MISSING)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people.joining import Linked
 from nipype_confound.io.people.roster import Roster
@@ -14,7 +15,6 @@ from nipype_confound.io.tables import names as naming
 from nipype_confound.io.tables.cells import count, fold, quoted
 from nipype_confound.io.tables.leaks import Known
 from nipype_confound.io.tables.table import Table
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.base import nearest
 from nipype_confound.options.inputs import FeatureOptions
 

@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 from pandas.arrays import BooleanArray
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.tables.cells import (
     DATE,
@@ -32,7 +33,6 @@ from nipype_confound.io.tables.cells import (
     tidy,
 )
 from nipype_confound.io.tables.levels import doubtful_pairs, missing_marks
-from nipype_confound.methods.sample.cohort import Array
 
 _PIECE = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`|[&|]""")
 _CONDITION = re.compile(r"[<>]|[=!]=|\sin\s|\.\w+\(")

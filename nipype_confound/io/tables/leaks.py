@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.tables.cells import Column, quoted
-from nipype_confound.methods.sample.cohort import Array
 
 _ROUNDING = 1e-4
 _FEW_LEVELS = 10

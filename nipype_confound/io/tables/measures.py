@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import BlockSpace, FeatureSpace, TableSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.blocks import NamedValues
 from nipype_confound.io.files import expand, flatten
@@ -29,9 +31,7 @@ from nipype_confound.io.tables.cells import (
 from nipype_confound.io.tables.choosing import Choice
 from nipype_confound.io.tables.names import is_unnamed
 from nipype_confound.io.tables.table import Table
-from nipype_confound.methods.sample.cohort import Array
 from nipype_confound.options.inputs import FeatureOptions
-from nipype_confound.spaces import BlockSpace, FeatureSpace, TableSpace
 
 _ROUNDING = 1e-4
 _MEASURE = re.compile(

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Array
 from nipype_confound.errors import listing
 from nipype_confound.io.tables.cells import count, quoted, texts
 from nipype_confound.io.tables.table import Table
-from nipype_confound.methods.sample.cohort import Array
 
 _SUMMARY = re.compile(
     r"(?<![^\W_])(means?|averages?|avg|median|sd|std|st\.?dev(iation)?|standard.(deviation|error)|sem?|var|variance"

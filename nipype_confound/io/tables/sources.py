@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from nipype_confound.data.spaces import TableSpace
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import refuse_unreadable
 from nipype_confound.io.tables import formats
@@ -20,7 +21,6 @@ from nipype_confound.io.tables.names import CUSTOMARY_IDS, is_unnamed, named
 from nipype_confound.io.tables.rows import subjects_only, without_padding
 from nipype_confound.io.tables.table import ROW_NUMBER, Table
 from nipype_confound.io.tables.variables import BLOCK
-from nipype_confound.spaces import TableSpace
 from nipype_confound.store.features import FeatureFile
 
 

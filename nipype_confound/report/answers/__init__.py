@@ -10,8 +10,8 @@ from nipype_confound.report import reading
 from nipype_confound.report.answers import chance, confounds, recommendation, strategies
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.answers.reconciling import reconciled
-from nipype_confound.report.wording import counted, series
 from nipype_confound.results import ResultData
+from nipype_confound.wording import counted, series
 
 
 def overview(results: ResultData) -> str:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from nipype_confound.methods.evidence.findings import Finding
+from nipype_confound.evaluation.findings import Finding
 from nipype_confound.report import reading
 from nipype_confound.report.answers.phrases import OBSTACLES, Answer, Sentences, best_case, metric_of, sized
 from nipype_confound.report.reading import found
-from nipype_confound.report.wording import number, p_text, series
 from nipype_confound.results import ResultData
+from nipype_confound.wording import number, p_text, series
 
 
 def chance(results: ResultData) -> Answer:

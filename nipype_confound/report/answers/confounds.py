@@ -1,11 +1,12 @@
 """Which variables are confounds, are relied on, or could mislead."""
 
-from nipype_confound.methods.evidence.findings import Finding
-from nipype_confound.report import candidates, reading
+from nipype_confound.evaluation import findings as candidates
+from nipype_confound.evaluation.findings import Finding
+from nipype_confound.report import reading
 from nipype_confound.report.answers.phrases import Answer, Sentences, sized
 from nipype_confound.report.reading import found
-from nipype_confound.report.wording import number, p_text, series
 from nipype_confound.results import ResultData
+from nipype_confound.wording import number, p_text, series
 
 
 def confounded(results: ResultData) -> Answer:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nipype_confound.methods.evidence.conclusions import FEWEST_UNITS
-from nipype_confound.methods.evidence.findings import Finding
-from nipype_confound.methods.evidence.intervals import LEVEL
-from nipype_confound.methods.evidence.metrics import HIGHER, METRICS, Metric
-from nipype_confound.report.wording import estimate, number
+from nipype_confound.evaluation.findings import FEWEST_UNITS, Finding
+from nipype_confound.evaluation.intervals import LEVEL
+from nipype_confound.evaluation.metrics import HIGHER, METRICS, Metric
+from nipype_confound.wording import estimate, number
 
 Sentences = Iterator[str]
 OBSTACLES = {

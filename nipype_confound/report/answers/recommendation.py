@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nipype_confound.methods.evidence.findings import Finding, may_be_confound
+from nipype_confound.evaluation.findings import Finding, may_be_confound
 from nipype_confound.report import reading
 from nipype_confound.report.answers.phrases import OBSTACLES, Answer, Sentences, metric_of, sized
 from nipype_confound.report.parts import Fact, Lead
 from nipype_confound.report.reading import found
-from nipype_confound.report.wording import number, p_text, percent, series
 from nipype_confound.results import ResultData
+from nipype_confound.wording import number, p_text, percent, series
 
 QUESTION = "What should I use, and report?"
 _RIVALS = {"beats_mean": "predicting the mean", "beats_confounds": "the confounds alone"}

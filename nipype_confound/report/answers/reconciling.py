@@ -1,11 +1,11 @@
 """Why findings that seem to conflict do not: each answers a different question."""
 
-from nipype_confound.methods.evidence.findings import Finding, may_be_confound
+from nipype_confound.evaluation.findings import Finding, may_be_confound
 from nipype_confound.report import reading
 from nipype_confound.report.answers.phrases import Answer, Sentences
 from nipype_confound.report.reading import found
-from nipype_confound.report.wording import number, percent, series
 from nipype_confound.results import ResultData
+from nipype_confound.wording import number, percent, series
 
 
 def reconciled(results: ResultData) -> list[Answer]:

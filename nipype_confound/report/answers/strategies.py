@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nipype_confound.methods.evidence.findings import Finding
+from nipype_confound.evaluation.findings import Finding
 from nipype_confound.report import reading
 from nipype_confound.report.answers.phrases import (
     OBSTACLES,
@@ -14,8 +14,8 @@ from nipype_confound.report.answers.phrases import (
     sized,
 )
 from nipype_confound.report.reading import found
-from nipype_confound.report.wording import counted, number, percent, series
 from nipype_confound.results import ResultData
+from nipype_confound.wording import counted, number, percent, series
 
 _INTERVALS = {
     "holdout": "Intervals are for this one trained model; another training set would give another.",

@@ -2,10 +2,10 @@
 
 import math
 
-from nipype_confound.methods.evidence.findings import Finding
-from nipype_confound.methods.evidence.metrics import CALIBRATION_SLOPE
-from nipype_confound.methods.evidence.outside import EXTERNAL
-from nipype_confound.methods.targets import kind_of
+from nipype_confound.data.targets import kind_of
+from nipype_confound.evaluation.findings import Finding
+from nipype_confound.evaluation.metrics import CALIBRATION_SLOPE
+from nipype_confound.evaluation.outside import EXTERNAL
 from nipype_confound.options.outside import CORRECTED
 from nipype_confound.report import reading
 from nipype_confound.report.answers import confounds, strategies
@@ -19,8 +19,8 @@ from nipype_confound.report.answers.phrases import (
     sized,
 )
 from nipype_confound.report.reading import found
-from nipype_confound.report.wording import counted, p_text, percent, series
 from nipype_confound.results import ResultData
+from nipype_confound.wording import counted, p_text, percent, series
 
 _MOST_WITH_FIGURES = 3
 """Models in one sentence. The figures of more are left to the table."""

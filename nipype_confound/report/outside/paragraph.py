@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nipype_confound.methods.evidence.outside import EXTERNAL
-from nipype_confound.methods.remedies.crossfit import N_FOLDS
-from nipype_confound.methods.targets import kind_of
+from nipype_confound.data.targets import kind_of
+from nipype_confound.evaluation.outside import EXTERNAL, N_FOLDS
 from nipype_confound.options.outside import CORRECTED
 from nipype_confound.report import reading
-from nipype_confound.report.wording import counted, series
 from nipype_confound.results import ResultData
+from nipype_confound.wording import counted, series
 
 
 def models(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:

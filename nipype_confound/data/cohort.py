@@ -1,0 +1,271 @@
+"""The subjects of an analysis, their families, and what is known about them apart from their features."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A target or a confound. A categorical one holds positions in `levels`."""
+
+    name: str
+    values: Array
+    levels: tuple[str, ...] = ()
+
+    @property
+    def is_categorical(self) -> bool:
+        return bool(self.levels)
+
+    @property
+    def codes(self) -> Array:
+        return self.values.astype(np.intp)
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, values=self.values[rows])
+
+    def unknown(self, n_subjects: int) -> Self:
+        """Subjects of a level that is not among `levels`. Its code is -1."""
+        return replace(self, values=np.full(n_subjects, -1.0))
+
+
+class Target(Variable):
+    """What is predicted. The kinds are in `data.targets`, whose types the `Any` below stand for.
+
+    `targets` is (labellings, subjects) throughout: the true values, or shuffles of them.
+    """
+
+    noun: ClassVar[str]
+    has_two_classes: ClassVar[bool] = False
+    """Whether the methods that exist only for two classes apply."""
+
+    @property
+    def output_levels(self) -> tuple[str, ...]:
+        """The names of a model's outputs, where it has several."""
+        return ()
+
+    def coded(self, targets: Array) -> Array:
+        """(labellings, outputs, subjects): the numbers that a model learns."""
+        return targets[:, None]
+
+    def decoded(self, outputs: Array) -> Array:
+        """Predictions (labellings, subjects, ...) from a row for each output of each labelling."""
+        return outputs
+
+    def for_density(self, targets: Array, reference: Array, shape: str) -> tuple[Array, Array]:
+        """The sample's and the population's targets, on the scale where `log_density` suits that shape."""
+        return targets, reference
+
+    def log_density(self, terms: Any, targets: Array, new_terms: Any, new_targets: Array) -> Array:
+        """log P(new targets | new terms), by a model of `targets` given `terms`."""
+        raise NotImplementedError
+
+    def calibrated(
+        self, correction: Any, held_out: Callable[[], Array], targets: Array, weights: Array | None
+    ) -> Any:
+        """The correction, extended so that it turns a model's score into a prediction of this target."""
+        raise NotImplementedError
+
+    def spread(self, predicted: Array, model_spread: Array) -> Array:
+        """Each prediction's standard deviation."""
+        raise NotImplementedError
+
+    def table_columns(self, predicted: Array, spread: Array) -> dict[str, Any]:
+        """Predictions as the columns of a table."""
+        return {"predicted": predicted, "predicted_sd": spread}
+
+    def predictions_in(self, rows: Any) -> Array:
+        """The reverse, from a DataFrame."""
+        return rows["predicted"].to_numpy()
+
+    def decisions(self, predicted: Array, threshold: float) -> dict[str, Array]:
+        """Further columns for a table of new subjects' predictions."""
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """A sample of the population of interest, coded with the cohort's levels."""
+
+    target: Variable
+    confounds: tuple[Variable, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """One row for each scan, sorted by ID so that no result depends on the order of a file."""
+
+    subjects: Array
+    """IDs, as the participants table spells them."""
+    scans: Array
+    """Each subject's label in the features file."""
+    target: Target
+    confounds: tuple[Variable, ...]
+    groups: Array | None = None
+    """Integer codes of families or of people scanned more than once."""
+    in_training: Array | None = None
+    """The user's own holdout split."""
+    controls: Array | None = None
+    """The rows on which a training-only adjustment may be fitted."""
+    preserved: tuple[Variable, ...] = ()
+    """The covariates whose effects ComBat keeps. Some may be confounds as well."""
+    trainable: Array | None = None
+    """The rows that a model may be trained on, such as controls. The others are only predicted."""
+    gap_groups: Variable | None = None
+    """The groups whose gaps are compared, with the code -1 for a subject who is in none."""
+    site_name: str | None = None
+    """The confound that is the site: empty if none is, and None if that was never decided."""
+    population: Population | None = None
+    excluded: tuple[tuple[str, str], ...] = ()
+    """ID and reason, for everyone who was left out."""
+    excluded_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For the classes and each categorical confound, by its name: the level of each of `excluded`, or ''."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about how the inputs were read."""
+    warnings: tuple[str, ...] = ()
+    """What is so doubtful about the inputs that it stands above the results."""
+    coordinates: Mapping[str, Array] = field(default_factory=dict)
+    """The user's further labels for each subject, which are only handed on to the results."""
+
+    def __len__(self) -> int:
+        return len(self.subjects)
+
+    @property
+    def units(self) -> Array:
+        """Codes, from 0 in order of appearance, of the independent units: groups, or else subjects."""
+        return np.arange(len(self)) if self.groups is None else by_appearance(self.groups)
+
+    @property
+    def site(self) -> Variable | None:
+        """The confound named as the site. If that was never decided, the one with most levels."""
+        candidates = [c for c in self.confounds if c.is_categorical and self.site_name in (None, c.name)]
+        return max(candidates, key=lambda confound: len(confound.levels), default=None)
+
+    def with_unknown_site(self) -> "Cohort":
+        """The same subjects, as if all came from a site that no model has seen."""
+        site = self.site
+        return replace(
+            self, confounds=tuple(c.unknown(len(self)) if c is site else c for c in self.confounds)
+        )
+
+    def excluded_columns(self) -> dict[str, list[str | None]]:
+        """A table of those left out: ID, reason, then each of `excluded_levels`, with None for unknown."""
+        columns: dict[str, list[str | None]] = {
+            "participant_id": [subject for subject, _ in self.excluded],
+            "reason": [reason for _, reason in self.excluded],
+        }
+        for name, levels in self.excluded_levels.items():
+            columns[f"{name}_" if name in columns else name] = [level or None for level in levels]
+        return columns
+
+    def with_confounds(self, kept: Sequence[int], notes: Sequence[str] = ()) -> "Cohort":
+        """The same cohort with only some of its confounds, given by position."""
+        population = self.population and replace(
+            self.population, confounds=tuple(self.population.confounds[index] for index in kept)
+        )
+        confounds = tuple(self.confounds[index] for index in kept)
+        site_name, site = self.site_name, self.site
+        if site_name and site is not None and site not in confounds:
+            grouping = by_appearance(site.values)
+            alike = (c for c in confounds if np.array_equal(by_appearance(c.values), grouping))
+            site_name = next((c.name for c in alike if c.is_categorical), "")
+        return replace(
+            self, confounds=confounds, population=population, site_name=site_name, notes=(*self.notes, *notes)
+        )
+
+    def take(self, rows: Array) -> "Cohort":
+        """The same cohort, cut down to some rows."""
+
+        def cut(values: Array | None) -> Array | None:
+            return None if values is None else values[rows]
+
+        return replace(
+            self,
+            subjects=self.subjects[rows],
+            scans=self.scans[rows],
+            target=self.target.take(rows),
+            confounds=tuple(confound.take(rows) for confound in self.confounds),
+            groups=cut(self.groups),
+            in_training=cut(self.in_training),
+            controls=cut(self.controls),
+            preserved=tuple(covariate.take(rows) for covariate in self.preserved),
+            trainable=cut(self.trainable),
+            gap_groups=self.gap_groups and self.gap_groups.take(rows),
+            coordinates={name: values[rows] for name, values in self.coordinates.items()},
+        )
+
+
+def by_appearance(labels: Array) -> Array:
+    """Number the distinct values, or rows, in the order in which they first appear.
+
+    Unlike sorted codes, these do not change when levels are renamed.
+
+    >>> by_appearance(np.array(["b", "a", "b"]))
+    array([0, 1, 0])
+    """
+    _, first, codes = np.unique(labels, axis=0, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[codes.ravel()]
+
+
+FEWEST_BEHIND_A_STATISTIC = 3
+"""A statistic of fewer people than this describes them, and is kept out of a saved model."""
+_NEGLIGIBLE = 0.01
+
+
+def members_by_size(units: Array, *order_by: Array) -> list[Array]:
+    """For each size of unit, a (units, size) array of rows, each unit's sorted by the given keys.
+
+    >>> members_by_size(np.array([0, 1, 0]))
+    [array([[1]]), array([[0, 2]])]
+    """
+    sizes = np.bincount(units)[units]
+    order = np.lexsort((*order_by[::-1], units))
+    return [order[sizes[order] == size].reshape(-1, size) for size in np.unique(sizes)]
+
+
+def unit_means(values: Array, units: Array) -> Array:
+    """The mean of each unit, for codes that run from 0 with no gap."""
+    return np.bincount(units, values) / np.bincount(units)
+
+
+def usual_values(values: Array, units: Array) -> tuple[Array, Array]:
+    """Find the columns in which all but one or two people have the same value, as at a rarely lesioned voxel.
+
+    A difference under a hundredth of the column's largest, such as smoothing leaves, does not count.
+
+    Parameters
+    ----------
+    values : ndarray of shape (subjects, columns)
+    units : ndarray of shape (subjects,)
+        Codes of people or families. With fewer than five, no value is the usual one.
+
+    Returns
+    -------
+    columns : ndarray of int
+        Their positions. Columns that are constant are among them.
+    usual : ndarray
+        What everyone else has in each.
+
+    Examples
+    --------
+    >>> usual_values(np.array([[0, 0, 0, 0, 0, 1], [0, 0, 0, 1, 1, 1]]).T, np.arange(6))
+    (array([0]), array([0]))
+    """
+    most, firsts = FEWEST_BEHIND_A_STATISTIC - 1, np.unique(units, return_index=True)[1]
+    if len(firsts) <= 2 * most:
+        return np.empty(0, int), values[0, :0]
+    some = values[firsts[:: max(1, len(firsts) // 16)]]  # these rule out most columns cheaply
+    usual = np.sort(some[: 2 * most + 1], axis=0)[most]
+    negligible = _NEGLIGIBLE * np.maximum(values.max(axis=0) - usual, usual - values.min(axis=0))
+    columns = np.flatnonzero((np.abs(some - usual) > negligible).sum(axis=0) <= most)
+    differs = np.abs(values[:, columns] - usual[columns]) > negligible[columns]
+    if len(firsts) < len(units):
+        order = np.argsort(units)
+        differs = np.logical_or.reduceat(differs[order], np.unique(units[order], return_index=True)[1])
+    columns = columns[np.count_nonzero(differs, axis=0) <= most]
+    return columns, usual[columns]

@@ -1,0 +1,169 @@
+"""Shuffles of the targets that keep their association with the confounds (Rao 4.3.4).
+
+One shuffle serves all the splits of a condition, because they share subjects. Targets move only
+between whole units of one size whose members have the same levels. Continuous confounds have no
+levels, so there targets move only between near neighbours, in proportion to the likelihood under a
+model of the target given the confounds (Berrett et al. 2020). Each guards against the other's
+fault: neighbours still differ a little, and the model is never quite right.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from nipype_confound.data.cohort import Array, Cohort, by_appearance, members_by_size
+from nipype_confound.data.encoding import design_of, level_cells
+from nipype_confound.data.splits import TEST, TRAIN, Plan
+from nipype_confound.numerics import batches, logistic_regression, standardised, stream
+from nipype_confound.wording import percent
+
+_SWAP_ROUNDS = 30
+_MOST_NEIGHBOURS = 8
+_MOST_PAIRS = 100_000
+
+
+Shuffles = Callable[[str, slice], Array]
+"""Gives some of a condition's shuffles, from memory or from a file."""
+
+
+def shuffles_of(drawn: Mapping[str, Array]) -> Shuffles:
+    """Return the reader of shuffles that are in memory."""
+    return lambda condition, batch: drawn[condition][batch]
+
+
+def draw_all_shuffles(cohort: Cohort, plan: Plan, n_shuffles: int, seed: int) -> dict[str, Array]:
+    """Return `draw_shuffles` for each of the plan's conditions."""
+    return {name: draw_shuffles(cohort, plan, name, n_shuffles, seed) for name in plan.conditions}
+
+
+def draw_shuffles(cohort: Cohort, plan: Plan, condition: str, n_shuffles: int, seed: int) -> Array:
+    """(shuffles, subjects): the row whose target each subject receives."""
+    blocks, shares = level_cells(cohort.confounds, len(cohort)), []
+    if cohort.trainable is not None:  # or those who train would receive the others' targets
+        blocks, shares = by_appearance(np.column_stack([blocks, cohort.trainable])), [1.0 * cohort.trainable]
+    if plan.drawn_by_target:
+        roles = np.array([split.roles for split in plan.conditions[condition]])
+        blocks = by_appearance(np.column_stack([blocks, roles.T]))
+        shares += [(roles == role).mean(axis=0) for role in (TRAIN, TEST)]
+    numbers = [confound for confound in cohort.confounds if not confound.is_categorical]
+    positions = design_of(numbers) if numbers else np.empty((len(cohort), 0))
+
+    shuffles = np.empty((n_shuffles, len(cohort)), np.int32)
+    for members in members_by_size(cohort.units, blocks, *positions.T):
+        kinds, size = by_appearance(blocks[members]), members.shape[1]
+        chain = None
+        if numbers:
+            near = _neighbourhoods(kinds, positions[members].mean(axis=1))
+            powers, designs = _target_model(cohort, shares)
+            chain = _SwapChain(powers[members], designs[members], near, stream(seed, "hub", condition, size))
+        for batch in batches(n_shuffles, members.size * 4):
+            streams = [stream(seed, "shuffle", condition, size, n) for n in range(batch.start, batch.stop)]
+            sources = chain.draw(streams) if chain else np.array([_within(kinds, rng) for rng in streams])
+            shuffles[batch, members] = members[sources]
+    return shuffles
+
+
+def _within(kinds: Array, rng: np.random.Generator) -> Array:
+    sources = np.empty(len(kinds), np.intp)
+    sources[np.argsort(kinds, kind="stable")] = np.argsort(kinds + rng.random(len(kinds)))
+    return sources
+
+
+def _pairing(kinds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Disjoint random pairs of the same kind."""
+    order = np.argsort(kinds + rng.random(len(kinds)))
+    position = np.arange(len(kinds)) - np.searchsorted(kinds[order], kinds[order])
+    starts = np.flatnonzero((position[:-1] % 2 == 0) & (np.diff(kinds[order]) == 0))
+    return order[starts], order[starts + 1]
+
+
+def _neighbourhoods(kinds: Array, positions: Array) -> Array:
+    """Halve each kind along its widest confound until the parts are small, or alike throughout."""
+    parts, pending = np.empty(len(kinds), int), [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+    while pending:
+        rows = pending.pop()
+        values = positions[rows, np.ptp(positions[rows], axis=0).argmax()]
+        if len(rows) <= _MOST_NEIGHBOURS or np.ptp(values) == 0:
+            parts[rows] = rows.min()
+        else:
+            pending += np.array_split(rows[np.argsort(values, kind="stable")], 2)
+    return parts
+
+
+def _target_model(cohort: Cohort, shares: Sequence[Array]) -> tuple[Array, Array]:
+    """The target and its square (subjects, 2), and the columns that each may depend on (subjects, 2, k).
+
+    Those are splines of the confounds, and slopes that vary with another confound or a subject's sets.
+    """
+    linear, columns = design_of(cohort.confounds), [design_of(cohort.confounds, spline_df=3)]
+    for first, second in combinations(cohort.confounds, 2):
+        if not (first.is_categorical and second.is_categorical):
+            columns.append(design_of([first]) * design_of([second]))
+    columns += [standardised(share)[:, None] * linear for share in shares if np.ptp(share) > 1e-9]
+    for_mean, target = np.hstack(columns), standardised(cohort.target.values)
+    if cohort.target.output_levels:  # each class but the first has coefficients of its own
+        classes = standardised(cohort.target.coded(cohort.target.values[None])[0, 1:])
+        return classes.T, np.einsum("sk,ab->sabk", for_mean, np.eye(len(classes))).reshape(
+            len(target), len(classes), -1
+        )
+    for_spread = linear * (not cohort.target.is_categorical)
+    designs = [np.hstack([for_mean, 0 * linear]), np.hstack([0 * for_mean, for_spread])]
+    return np.column_stack([target, standardised(target**2)]), np.stack(designs, axis=1)
+
+
+def _pairwise_fit(powers: Array, designs: Array, pairings: Sequence[tuple[Array, Array]]) -> Array:
+    """The coefficients under which each pair is most likely to be the way round that it is."""
+    left, right = (np.concatenate(side) for side in zip(*pairings, strict=True))
+    gains = np.einsum("pmq,pmqk->pk", powers[left] - powers[right], designs[left] - designs[right])
+    ridge = 0.025 * len(pairings)  # each unit is counted once in every pairing
+    return logistic_regression(gains[None], np.ones((1, len(gains))), ridge=ridge)[0]
+
+
+class _SwapChain:
+    """Pairwise swaps, run backwards from the truth to a hub and then forwards to each shuffle.
+
+    That makes the truth and the shuffles exchangeable however short the chain (Besag and Clifford 1989).
+    The log likelihood of a labelling is the sum of ``powers * (designs @ coefficients)``, plus what no
+    swap changes. So the coefficients can be learnt from the pairs themselves, by asking which way round
+    each is, with no assumption about the shape of the target's distribution.
+    """
+
+    def __init__(self, powers: Array, designs: Array, kinds: Array, rng: np.random.Generator) -> None:
+        pairings = [_pairing(kinds, rng) for _ in range(_SWAP_ROUNDS)]
+        tilt = designs @ _pairwise_fit(powers, designs, pairings[: max(2, _MOST_PAIRS // len(kinds))])
+        self._targets, tilt = powers.reshape(len(kinds), -1), tilt.reshape(len(kinds), -1)
+        self._rounds = [(left, right, tilt[left] - tilt[right]) for left, right in pairings]
+        self._hub = self._run(np.arange(len(kinds)), self._rounds[::-1], [rng])[0]
+
+    def draw(self, streams: Sequence[np.random.Generator]) -> Array:
+        return self._run(self._hub, self._rounds, streams)
+
+    def _run(
+        self, start: Array, rounds: list[tuple[Array, Array, Array]], streams: Sequence[np.random.Generator]
+    ) -> Array:
+        sources = np.tile(start[:, None], len(streams))
+        for left, right, gap in rounds:
+            at_left, at_right = sources[left], sources[right]
+            log_odds = np.einsum("pbk,pk->bp", self._targets[at_right] - self._targets[at_left], gap)
+            chance = np.array([rng.random(len(left)) for rng in streams])
+            swap = (2 * chance - 1 < np.tanh(log_odds / 2)).T
+            sources[left], sources[right] = (
+                np.where(swap, at_right, at_left),
+                np.where(swap, at_left, at_right),
+            )
+        return sources.T
+
+
+def frozen_shuffles(shuffles: Mapping[str, Array], cohort: Cohort, plan: Plan) -> Iterator[str]:
+    """Yield a warning for each condition whose shuffles change too few targets for the test to have power."""
+    for condition, rows in shuffles.items():
+        used = np.unique(np.concatenate([split.rows for split in plan.conditions[condition]]))
+        moved = np.mean(cohort.target.values[rows[:50, used]] != cohort.target.values[used])
+        possible = 1 - ((np.unique(cohort.target.values[used], return_counts=True)[1] / len(used)) ** 2).sum()
+        if moved < 0.25 * possible:
+            yield (
+                f"A shuffle changes only {percent(moved)} of the targets in the {condition} samples, because "
+                "few subjects share their confounds, group size and sets. The permutation test has little "
+                "power."
+            )

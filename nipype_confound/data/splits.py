@@ -1,0 +1,454 @@
+"""Who trains and who is tested: folds, biased samples and the designs that are made of them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import orth
+from scipy.special import expit, logit
+
+from nipype_confound.data.cohort import Array, Cohort, Variable, by_appearance, unit_means
+from nipype_confound.data.encoding import binned, design_of, level_cells
+from nipype_confound.errors import InputError
+from nipype_confound.messages import gap, notes, refusals
+from nipype_confound.numerics import standardised, stream
+from nipype_confound.options.analysis import DesignOptions
+
+UNUSED, TRAIN, TEST = 0, 1, 2
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    condition: str
+    number: int
+    roles: Array
+    """UNUSED, TRAIN or TEST for each subject of the cohort."""
+
+    @classmethod
+    def of(cls, train: Array, test: Array, number: int = 0, condition: str = "observed") -> "Split":
+        """From two boolean masks."""
+        return cls(condition, number, (TRAIN * train + TEST * test).astype(np.int8))
+
+    @property
+    def key(self) -> str:
+        return f"{self.condition}-{self.number}"
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """The columns that name this split in a table."""
+        return {"condition": self.condition, "split": self.number}
+
+    @cached_property
+    def train(self) -> Array:
+        return np.flatnonzero(self.roles == TRAIN)
+
+    @cached_property
+    def test(self) -> Array:
+        return np.flatnonzero(self.roles == TEST)
+
+    @cached_property
+    def rows(self) -> Array:
+        return np.concatenate([self.train, self.test])
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A design's splits, with what the later steps need to know about how they were drawn."""
+
+    design: str
+    splits: tuple[Split, ...]
+    pooled: bool
+    """Each subject is tested once, so the test sets are scored together as one."""
+    drawn_by_target: bool
+    """The targets decided who went where, so a shuffle must keep subjects within their sets."""
+    notes: tuple[Any, ...] = ()
+    """Facts from `messages.notes`; once stored, their sentences."""
+    trainable: Array | None = None
+    """The only subjects who may train, where not all may."""
+
+    @property
+    def conditions(self) -> dict[str, list[Split]]:
+        names = dict.fromkeys(split.condition for split in self.splits)
+        return {name: [split for split in self.splits if split.condition == name] for name in names}
+
+    @cached_property
+    def final(self) -> Split:
+        """What a saved model is fitted on: a single split's training set, or else all who may train."""
+        everyone = np.full_like(self.splits[0].roles, TRAIN)
+        if self.trainable is not None:
+            everyone[~self.trainable] = UNUSED
+        return self.splits[0] if len(self.splits) == 1 else Split("final", 0, everyone)
+
+    @cached_property
+    def scored(self) -> "Plan":
+        """The same plan with only the test subjects who enter the scores: those of the kind trained on."""
+        if self.trainable is None:
+            return self
+        splits = [
+            replace(split, roles=np.where(self.trainable, split.roles, UNUSED)) for split in self.splits
+        ]
+        return replace(self, splits=tuple(split for split in splits if split.test.size))
+
+    def tested(self, condition: str) -> Array:
+        """Return the rows of a condition's test subjects, end to end in the order of its splits."""
+        return np.concatenate([split.test for split in self.conditions[condition]])
+
+    def is_scored(self, condition: str) -> Array | slice:
+        """Index those of `tested` who enter the scores."""
+        return slice(None) if self.trainable is None else self.trainable[self.tested(condition)]
+
+    def fitted(self, with_final: bool) -> list[Split]:
+        """Every split that needs a fit."""
+        return list(dict.fromkeys([*self.splits, self.final] if with_final else self.splits))
+
+
+def assign_folds(cohort: Cohort, n_folds: int, rng: np.random.Generator, *, by_target: bool) -> Array:
+    """A fold for each subject. Units stay whole, and levels, and optionally targets, are spread evenly."""
+    units = cohort.units
+    first = np.unique(units, return_index=True)[1]
+    target = unit_means(cohort.target.values, units) * by_target
+    keys = [level_cells(cohort.confounds, len(cohort))[first], target]
+    if cohort.target.is_categorical:
+        keys.reverse()
+    keys.insert(0, -np.bincount(units))
+    if cohort.trainable is not None:  # so that the training sets are of one size
+        keys.insert(0, -np.bincount(units, cohort.trainable))
+    order = np.lexsort((rng.random(len(first)), *keys[::-1]))
+    # Deal the sorted units out in rounds, one to each fold.
+    rounds = np.tile(rng.permutation(n_folds), (-(-len(order) // n_folds), 1))
+    if by_target and not cohort.target.is_categorical:
+        rounds = rng.permuted(rounds, axis=1)
+    folds = np.empty(len(order), int)
+    folds[order] = rounds.ravel()[: len(order)]
+    return folds[units]
+
+
+def unrelated_subset(cohort: Cohort, rng: np.random.Generator) -> Array:
+    """A mask that thins the cohort at random, where the association comes from, until none is left."""
+    design = design_of(cohort.confounds)
+    kept = np.ones(len(cohort), bool)
+    while (n_kept := kept.sum()) > 4:
+        basis = orth(design[kept] - design[kept].mean(axis=0), rcond=1e-9)
+        outputs = cohort.target.coded(cohort.target.values[None, kept])[0]
+        target, variances = standardised(outputs).T, outputs.var(axis=1)
+        fitted = basis @ (basis.T @ target)
+        explained = np.vecdot(fitted.T, fitted.T).max() / n_kept
+        # r of 0.02 at most, plus a tenth of what further columns would explain by chance.
+        if explained <= 0.02**2 + 0.1 * max(basis.shape[1] - 1, 0) / n_kept:
+            break
+        blame = np.maximum((fitted * target) @ (variances / variances.max()), 0)  # which spares a rare class
+        n_dropped = max(1, int(0.05 * n_kept * np.sqrt(explained)))
+        n_dropped = min(n_dropped, int(np.count_nonzero(blame)))
+        kept[rng.choice(np.flatnonzero(kept), n_dropped, replace=False, p=blame / blame.sum())] = False
+    return kept
+
+
+def bias_direction(cohort: Cohort) -> Array:
+    """The one score that a biased sample ties to the target: the sum of the standardised confounds.
+
+    Levels alternate between +1 and -1 from the largest down, so their names do not matter.
+    """
+    parts = []
+    for confound in cohort.confounds:
+        values = confound.values
+        if confound.is_categorical:
+            codes = by_appearance(confound.codes)
+            ranks = np.argsort(np.argsort(-np.bincount(codes), kind="stable"))
+            values = 1.0 - 2 * (ranks[codes] % 2)
+        parts.append(standardised(values))
+    score = parts[0]
+    for part in parts[1:]:
+        score = score + (part if part @ score >= 0 else -part)  # opposed confounds would cancel
+    return standardised(score)
+
+
+class BiasedSampler:
+    """Draws samples that keep the marginals and aim for a given target-confound correlation.
+
+    Inclusion probabilities are as even as those two demands allow (they have maximum entropy).
+    """
+
+    def __init__(self, pool: Cohort, direction: Array, size: int, bias: float) -> None:
+        self._pool, self._size = pool, size
+        self._target, self._direction = standardised(pool.target.values), standardised(direction)
+        quartiles = design_of([binned(pool.target, 4)])
+        margins = [np.ones(len(pool)), self._target, self._target**2, quartiles, design_of(pool.confounds, 2)]
+        self._margins = orth(np.column_stack(margins), rcond=1e-9)
+        self._bias, product = bias, self._target * self._direction
+        low, high = -30.0, 30.0
+        for _ in range(20):
+            tilt = (low + high) / 2
+            self._probabilities = self._keeping_margins(tilt * product)
+            low, high = (tilt, high) if self._probabilities @ product / size < bias else (low, tilt)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        """Rows of the pool: the nearest to the aim of a few systematic draws."""
+        draws = [self._systematic(rng) for _ in range(10)]
+        achieved = [standardised(self._target[rows]) @ standardised(self._direction[rows]) for rows in draws]
+        return draws[np.argmin(np.abs(np.array(achieved) / self._size - self._bias))]
+
+    def _systematic(self, rng: np.random.Generator) -> Array:
+        pool = self._pool
+        strata = (binned(pool.target, 4).codes, level_cells(pool.confounds, len(pool)))
+        order = np.lexsort((rng.random(len(pool)), *strata))
+        passed = np.floor(np.cumsum(self._probabilities[order]) + rng.random())
+        picked = np.diff(passed, prepend=0)
+        return np.sort(order[np.argsort(-picked, kind="stable")[: self._size]])
+
+    def _keeping_margins(self, tilt: Array) -> Array:
+        margins, share = self._margins, min(self._size / len(self._pool), 1 - 1e-9)
+        log_odds = logit(share) + tilt
+        for _ in range(100):
+            probabilities = expit(log_odds)
+            hessian = (margins.T * (probabilities * (1 - probabilities) + 1e-6)) @ margins
+            step = margins @ np.linalg.solve(hessian, margins.T @ (share - probabilities))
+            if (largest := np.abs(step).max()) < 1e-6:
+                break
+            log_odds += step / max(largest / 2, 1)
+        return probabilities
+
+
+def effective_sample_size(weights: Array) -> float:
+    """Kish's measure: the size of an unweighted sample that would be as precise."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+def standardised_difference(values: Array, first: Array, weights: Array) -> float:
+    """Eq. 31, of the rows in the mask `first` against the rest; NaN where it is undefined."""
+    (mean, variance), (other_mean, other_variance) = (
+        _moments(values[m], weights[m]) for m in (first, ~first)
+    )
+    pooled = (variance + other_variance) / 2
+    return (mean - other_mean) / np.sqrt(pooled) if pooled > 0 else np.nan
+
+
+def correlation(first: Array, second: Array, weights: Array | None = None) -> float:
+    """Pearson's r, taken as 0 where either side is constant."""
+    if np.ptp(first) == 0 or np.ptp(second) == 0:
+        return 0.0
+    covariance = np.cov(first, second, aweights=weights, ddof=0)
+    spread = np.sqrt(covariance[0, 0] * covariance[1, 1])
+    return float(covariance[0, 1] / spread) if spread > 0 else 0.0
+
+
+def balance_table(sample: Cohort, weights: Array) -> pd.DataFrame:
+    """A row for each level against the rest (the first of two), and for each continuous confound.
+
+    Of several classes, a row is about the one that is most out of balance before weighting.
+    """
+    outputs, ones = sample.target.coded(sample.target.values[None])[0], np.ones(len(sample))
+    rows = [
+        {
+            "confound": confound.name,
+            "level": level,
+            "measure": "correlation" if level is None else "standardised_difference",
+            "before": _imbalance(target, column, ones),
+            "after": _imbalance(target, column, weights),
+            "correlation_before": correlation(target, column.astype(float)),
+            "correlation_after": correlation(target, column.astype(float), weights),
+            "n": len(sample),
+            "effective_sample_size": effective_sample_size(weights),
+            "largest_weight": weights.max(),
+        }
+        for confound in sample.confounds
+        for level, column in _contrasts(confound)
+        for target in [max(outputs, key=lambda output: abs(correlation(output, column.astype(float))))]
+    ]
+    return pd.DataFrame(rows)
+
+
+def _contrasts(confound: Variable) -> Iterator[tuple[str | None, Array]]:
+    if not confound.is_categorical:
+        yield None, confound.values
+    for code, level in enumerate(confound.levels[:1] if len(confound.levels) == 2 else confound.levels):
+        yield level, confound.codes == code
+
+
+def _imbalance(target: Array, column: Array, weights: Array) -> float:
+    measure = standardised_difference if column.dtype == bool else correlation
+    return measure(target, column, weights)
+
+
+def _moments(values: Array, weights: Array) -> tuple[float, float]:
+    total = weights.sum()
+    if total == 0:
+        return np.nan, np.nan
+    mean, pairs = weights @ values / total, total**2 - weights @ weights
+    # Eq. 32, with the sum of the weights on top; as printed it would change with the weights' scale.
+    return mean, total / pairs * (weights @ (values - mean) ** 2) if pairs > 0 else 0.0
+
+
+_FEWEST_TRAINING = 4
+_FEWEST_UNRELATED = 10
+
+
+def make_plan(cohort: Cohort, options: DesignOptions | None = None, seed: int = 0) -> Plan:
+    """Split a cohort into training and test sets, refusing a design that it cannot support.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    options : DesignOptions, default: ten-fold cross-validation
+    seed : int
+
+    Returns
+    -------
+    Plan
+    """
+    options = options or DesignOptions()
+    design = options.design or ("cross-validation" if cohort.in_training is None else "holdout")
+    if not cohort.confounds:
+        raise refusals.no_confound()
+    if cohort.in_training is not None and design != "holdout":
+        raise refusals.split_column_outside_holdout(design)
+    if options.train_size and (
+        cohort.in_training is not None or design not in ("holdout", "bias-experiment")
+    ):
+        raise refusals.idle_train_size()
+    if cohort.trainable is not None and design == "bias-experiment":
+        raise gap.in_a_bias_experiment("--train-on")
+    plan = DESIGNS[design](cohort, options, seed)
+    if cohort.trainable is not None:
+        plan = _trained_on(plan, cohort.trainable, cohort.units)
+    if options.decorrelate_test:
+        plan = _decorrelated(plan, cohort, seed)
+    for split in plan.splits:
+        _check(split, cohort)
+    if plan.trainable is not None and sum(len(split.test) for split in plan.scored.splits) < 2:
+        raise InputError(
+            "The test set has fewer than two subjects of the kind that --train-on selects, so the model's "
+            "own error cannot be measured. Put some of them in the test set, or use cross-validation."
+        )
+    return plan
+
+
+def cross_validation(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
+    """Folds stratified by the confounds' levels, and by class. A score is not used, so shuffles are free."""
+    n_units = cohort.units.max() + 1
+    if n_units < options.folds:
+        raise refusals.too_many_folds(options.folds, n_units)
+    by_class = cohort.target.is_categorical
+    folds = assign_folds(cohort, options.folds, stream(seed, "folds"), by_target=by_class)
+    splits = tuple(Split.of(folds != fold, folds == fold, fold) for fold in range(options.folds))
+    return Plan("cross-validation", splits, pooled=True, drawn_by_target=by_class)
+
+
+def leave_one_site_out(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
+    """Each site is tested in turn. Relatives of its subjects at other sites do not train."""
+    if cohort.site is None:
+        raise refusals.no_site("leave-one-site-out")
+    sites, units = by_appearance(cohort.site.codes), cohort.units
+    splits = tuple(
+        Split.of(~np.isin(units, units[sites == site]), sites == site, site)
+        for site in range(sites.max() + 1)
+    )
+    for split in splits:
+        _refuse_few_unrelated(cohort, split, "leave-one-site-out")
+    note = notes.ModelForEachSite(cohort.site.name)
+    return Plan("leave-one-site-out", splits, pooled=True, drawn_by_target=False, notes=(note,))
+
+
+def holdout(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
+    """The user's own split, which may have been drawn by the target, or a random one.
+
+    Those who turn out to be a test subject's rescan or relative do not train.
+    """
+    train, units = cohort.in_training, cohort.units
+    if train is None:
+        sizes = np.bincount(units, cohort.trainable)
+        size = options.train_size or round(0.75 * sizes.sum())
+        order = stream(seed, "holdout").permutation(units.max() + 1)
+        train = np.isin(units, order[np.cumsum(sizes[order]) <= size])
+    is_related = train & np.isin(units, units[~train])
+    split = Split.of(train & ~is_related, ~train)
+    _refuse_few_unrelated(cohort, split, "--split-column")
+    said = (notes.RelativesUntrained(tuple(cohort.subjects[is_related])),) if is_related.any() else ()
+    return Plan("holdout", (split,), pooled=True, drawn_by_target=cohort.in_training is not None, notes=said)
+
+
+def bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
+    """Rao 4.3: biased and unbiased samples from one half of a population, tested on the other half."""
+    members = np.flatnonzero(unrelated_subset(cohort, stream(seed, "population")))
+    population = cohort.take(members)
+    halves = np.full(len(cohort), -1)
+    halves[members] = assign_folds(population, 2, stream(seed, "halves"), by_target=True)
+    smaller = min((halves == 0).sum(), (halves == 1).sum())
+    size = options.train_size or smaller // 2
+    if not _FEWEST_TRAINING <= size < smaller:
+        raise refusals.train_size_unfit(size, _FEWEST_TRAINING, smaller, len(members), len(cohort))
+    direction = np.zeros(len(cohort))
+    direction[members] = bias_direction(population)
+
+    splits: list[Split] = []
+    achieved: dict[str, Any] = {}
+    for condition, bias in (("biased", options.bias), ("unbiased", 0.0)):
+        for half in (0, 1):
+            pool = np.flatnonzero(halves == half)
+            sampler = BiasedSampler(cohort.take(pool), direction[pool], size, bias)
+            for number in range(half * options.samples, (half + 1) * options.samples):
+                chosen = pool[sampler.draw(stream(seed, condition, number))]
+                splits.append(
+                    Split.of(np.isin(np.arange(len(cohort)), chosen), halves == 1 - half, number, condition)
+                )
+        drawn = [split.train for split in splits if split.condition == condition]
+        achieved[condition] = np.mean(
+            [correlation(cohort.target.values[rows], direction[rows]) for rows in drawn]
+        )
+
+    note = notes.BiasAchieved(len(members), len(cohort), size, options.bias, **achieved)
+    return Plan("bias-experiment", tuple(splits), pooled=False, drawn_by_target=True, notes=(note,))
+
+
+DESIGNS: dict[str, Callable[[Cohort, DesignOptions, int], Plan]] = {
+    "cross-validation": cross_validation,
+    "holdout": holdout,
+    "bias-experiment": bias_experiment,
+    "leave-one-site-out": leave_one_site_out,
+}
+
+
+def _trained_on(plan: Plan, trainable: Array, units: Array) -> Plan:
+    """The others leave the training sets. A single split tests them instead, unless a relative trains."""
+    if (n_units := len(np.unique(units[trainable]))) <= _FEWEST_TRAINING:
+        raise gap.too_few_trainable(n_units, _FEWEST_TRAINING + 1)
+    splits = []
+    for split in plan.splits:
+        train = (split.roles == TRAIN) & trainable
+        test = ~np.isin(units, units[train]) if len(plan.splits) == 1 else split.roles == TEST
+        splits.append(Split.of(train, test, split.number, split.condition))
+    is_predicted = np.any([split.roles == TEST for split in splits], axis=0)
+    note = gap.TrainedOnSome(
+        *(int(rows.sum()) for rows in (trainable, ~trainable, ~trainable & ~is_predicted))
+    )
+    return replace(plan, splits=tuple(splits), notes=(*plan.notes, note), trainable=trainable)
+
+
+def _decorrelated(plan: Plan, cohort: Cohort, seed: int) -> Plan:
+    tested = np.unique(np.concatenate([split.test for split in plan.splits]))
+    kept = np.zeros(len(cohort), bool)
+    if tested.size:
+        kept[tested] = unrelated_subset(cohort.take(tested), stream(seed, "decorrelate"))
+    if kept.sum() < _FEWEST_UNRELATED or np.ptp(cohort.target.values[kept]) == 0:
+        raise refusals.no_unrelated_subset(cohort.target.name, len(tested))
+    splits = [
+        Split.of(s.roles == TRAIN, (s.roles == TEST) & kept, s.number, s.condition) for s in plan.splits
+    ]
+    note = notes.TestsThinned(int(kept.sum()), len(tested))
+    splits = [split for split in splits if split.test.size]
+    return replace(plan, splits=tuple(splits), drawn_by_target=True, notes=(*plan.notes, note))
+
+
+def _refuse_few_unrelated(cohort: Cohort, split: Split, design: str) -> None:
+    related = cohort.subjects[split.roles == UNUSED]
+    if len(related) and len(split.train) < max(_FEWEST_TRAINING, len(related) / 4):
+        raise refusals.divided_groups(design, related, len(split.train))
+
+
+def _check(split: Split, cohort: Cohort) -> None:
+    if len(split.train) < _FEWEST_TRAINING or not len(split.test):
+        raise refusals.split_too_small(split.number, len(split.train), len(split.test), _FEWEST_TRAINING)
+    if np.ptp(cohort.target.values[split.train]) == 0:
+        raise refusals.constant_in_training(cohort.target.name, split.number)

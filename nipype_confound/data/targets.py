@@ -1,0 +1,278 @@
+"""The kinds of target: a score, two classes or several. Each knows how it is predicted and scored."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, log_expit, log_softmax, ndtri
+
+from nipype_confound.data.cohort import Array, Cohort, Target, Variable
+from nipype_confound.data.encoding import Terms
+from nipype_confound.evaluation import metrics
+from nipype_confound.evaluation.classification import ClassScoring
+from nipype_confound.evaluation.metrics import Metric, Scoring, TestSet
+from nipype_confound.evaluation.regression import ErrorScoring
+from nipype_confound.models.corrections import ScoreCorrection, calibrate, calibrate_together
+from nipype_confound.models.gp.kernels import Components
+from nipype_confound.models.gp.regression import fit_gp
+from nipype_confound.numerics import logistic_regression, quadratic_forms
+
+
+class ScoredTarget(Target):
+    headline: ClassVar[Metric]
+    """The metric whose population form the verdicts rest on."""
+    ranking: ClassVar[Metric]
+    """The metric that compares subjects with one another."""
+    population_method: ClassVar[str]
+    """How the population's scores are reached: by "regression" or by "weighting"."""
+    gives_probabilities: ClassVar[bool]
+
+    def scoring(self, test: TestSet) -> Scoring:
+        raise NotImplementedError
+
+    def limiting_units(self, units: Array) -> int:
+        """The number of independent units that limits the precision of a score of these subjects."""
+        raise NotImplementedError
+
+    def regressed(self, design: Array, new_design: Array) -> Array:
+        """New subjects' predictions from a plain regression on some columns; with none, the mean."""
+        raise NotImplementedError
+
+    def columns(self, values: Array) -> Array:
+        """(subjects, k): values of this target in the form of a perfect prediction."""
+        return self.coded(values[None])[0].T.astype(float)
+
+    def rare_level(self) -> tuple[str, float] | None:
+        """A class so rare that a model will seldom call it, with its share."""
+        return None
+
+    def lone_levels(self, confound: Variable) -> list[str]:
+        """The confound's levels that the population's scores must leave out."""
+        return []
+
+    @property
+    def contrast(self) -> tuple[str, ...]:
+        """The classes that are told apart, from the positive one where there is one."""
+        return ()
+
+
+class Classes(ScoredTarget):
+    headline = ranking = metrics.AUC
+    population_method = "weighting"
+    gives_probabilities = True
+
+    def limiting_units(self, units: Array) -> int:
+        present = np.unique(self.values)
+        return min((len(np.unique(units[self.values == value])) for value in present), default=0)
+
+    def rare_level(self) -> tuple[str, float] | None:
+        shares = np.bincount(self.codes, minlength=len(self.levels)) / len(self.codes)
+        is_rare = shares.min() < 0.5 / len(self.levels)
+        return (self.levels[shares.argmin()], float(shares.min())) if is_rare else None
+
+    def lone_levels(self, confound: Variable) -> list[str]:
+        counts = (len(np.unique(self.values[confound.codes == code])) for code in range(len(confound.levels)))
+        return [
+            level
+            for level, count in zip(confound.levels, counts, strict=True)
+            if 0 < count < len(self.levels)
+        ]
+
+    def _against_the_rest(self, design: Array, new_design: Array) -> Array:
+        """(new subjects, k): a logistic regression for each of the `columns`."""
+        members = self.columns(self.values)
+        if not design.size:
+            return np.tile(members.mean(axis=0), (len(new_design), 1))
+        ours, theirs = (np.column_stack([np.full(len(part), 100.0), part]) for part in (design, new_design))
+        # The ridge tames small levels, and the long first column keeps it off the intercept.
+        return expit(theirs @ logistic_regression(ours[None], members.T, ridge=1.0).T)
+
+
+_SCORED = (
+    metrics.AUC,
+    metrics.BALANCED_ACCURACY,
+    metrics.SENSITIVITY,
+    metrics.SPECIFICITY,
+    metrics.BRIER,
+    metrics.CALIBRATION_SLOPE,
+    metrics.CALIBRATION_INTERCEPT,
+)
+
+
+class TwoClasses(Classes):
+    """The values 0 and 1 stand for the levels (negative, positive). A prediction is the probability of 1."""
+
+    noun = "two classes"
+    has_two_classes = True
+
+    def log_density(self, terms: Terms, targets: Array, new_terms: Terms, new_targets: Array) -> Array:
+        log_odds = logistic_regression(terms.columns[None], targets) @ new_terms.columns.T
+        return log_expit((2 * new_targets - 1) * log_odds)
+
+    def calibrated(
+        self,
+        correction: ScoreCorrection,
+        held_out: Callable[[], Array],
+        targets: Array,
+        weights: Array | None,
+    ) -> ScoreCorrection:
+        slope, intercept = calibrate(held_out(), targets, weights)
+        return ScoreCorrection(correction.offsets, slope, intercept, logistic=True)
+
+    def spread(self, predicted: Array, model_spread: Array) -> Array:
+        return np.sqrt(predicted * (1 - predicted))
+
+    def decisions(self, predicted: Array, threshold: float) -> dict[str, Array]:
+        return {"predicted_class": np.array(self.levels)[(predicted >= threshold).astype(int)]}
+
+    def scoring(self, test: TestSet) -> Scoring:
+        return ClassScoring(test, _SCORED, lambda predicted: (predicted >= test.cuts).astype(int))
+
+    def regressed(self, design: Array, new_design: Array) -> Array:
+        return self._against_the_rest(design, new_design)[:, 0]
+
+    @property
+    def contrast(self) -> tuple[str, ...]:
+        return self.levels[::-1]
+
+
+class Score(ScoredTarget):
+    noun = "a score"
+    headline, ranking = metrics.MSE, metrics.R
+    population_method = "regression"
+    gives_probabilities = False
+
+    def for_density(self, targets: Array, reference: Array, shape: str) -> tuple[Array, Array]:
+        """A flexible density works on mid-ranks mapped to a normal shape, which leaves a ratio unchanged."""
+        if shape != "flexible":
+            return targets, reference
+        both = np.hstack([targets, reference])
+        scores = np.empty(both.shape)
+        for row, (values, ordered) in enumerate(zip(both, np.sort(both), strict=True)):
+            ranks = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, side="right")
+            scores[row] = ndtri(ranks / (2 * len(values)))
+        return scores[:, : targets.shape[1]], scores[:, targets.shape[1] :]
+
+    def log_density(self, terms: Terms, targets: Array, new_terms: Terms, new_targets: Array) -> Array:
+        """The predictive density (Rao Eq. 22) of a GP on the terms alone, up to a constant."""
+        fit = fit_gp(Components.empty(targets.shape[1], 0), terms, targets).terms
+        columns = new_terms.columns
+        variance = fit.noise_variance[:, None] * (1 + quadratic_forms(columns, fit.covariance))
+        return -0.5 * (np.log(variance) + (new_targets - fit.coefficients @ columns.T) ** 2 / variance)
+
+    def calibrated(
+        self,
+        correction: ScoreCorrection,
+        held_out: Callable[[], Array],
+        targets: Array,
+        weights: Array | None,
+    ) -> ScoreCorrection:
+        return correction
+
+    def spread(self, predicted: Array, model_spread: Array) -> Array:
+        return model_spread
+
+    def scoring(self, test: TestSet) -> Scoring:
+        return ErrorScoring(test)
+
+    def limiting_units(self, units: Array) -> int:
+        return len(np.unique(units))
+
+    def regressed(self, design: Array, new_design: Array) -> Array:
+        centre = self.values.mean()
+        return centre + new_design @ np.linalg.lstsq(design, self.values - centre, rcond=1e-9)[0]
+
+
+_SCORED_BY_CLASS = (metrics.AUC, metrics.BALANCED_ACCURACY, metrics.BRIER, metrics.CALIBRATION_SLOPE)
+
+
+class SeveralClasses(Classes):
+    """The values are positions in `levels`. A prediction is a probability for each class, along a last axis.
+
+    A model learns each class against the rest, and a softmax of those scores gives the probabilities.
+    """
+
+    noun = "several classes"
+
+    @property
+    def output_levels(self) -> tuple[str, ...]:
+        return self.levels
+
+    def coded(self, targets: Array) -> Array:
+        return (targets[:, None] == np.arange(len(self.levels))[:, None]).astype(float)
+
+    def decoded(self, outputs: Array) -> Array:
+        shape = len(outputs) // len(self.levels), len(self.levels), outputs.shape[1]
+        probabilities = np.maximum(outputs.reshape(shape).mT, 1e-300)
+        return probabilities / probabilities.sum(axis=2, keepdims=True)
+
+    def log_density(self, terms: Terms, targets: Array, new_terms: Terms, new_targets: Array) -> Array:
+        """By a logistic regression of each class against the rest, scaled to add up to 1."""
+        coefficients = logistic_regression(terms.columns[None], self._rows(targets))
+        each = log_expit(coefficients @ new_terms.columns.T).reshape(len(targets), len(self.levels), -1)
+        return np.take_along_axis(log_softmax(each, axis=1), new_targets[:, None].astype(np.intp), axis=1)[
+            :, 0
+        ]
+
+    def calibrated(
+        self,
+        correction: ScoreCorrection,
+        held_out: Callable[[], Array],
+        targets: Array,
+        weights: Array | None,
+    ) -> ScoreCorrection:
+        classes = self.coded(targets)
+        slope, intercept = calibrate_together(held_out().reshape(classes.shape), classes, weights)
+        n_classes = len(self.levels)
+        return replace(correction, slope=slope.ravel(), intercept=intercept.ravel(), n_classes=n_classes)
+
+    def spread(self, predicted: Array, model_spread: Array) -> Array:
+        return np.full(len(predicted), np.nan)
+
+    def table_columns(self, predicted: Array, spread: Array) -> dict[str, Any]:
+        """``predicted`` is the position of the likeliest class."""
+        likeliest = predicted.argmax(axis=1)
+        return {
+            "predicted": likeliest.astype(float),
+            "predicted_sd": spread,
+            "predicted_class": np.array(self.levels, dtype=object)[likeliest],
+            **dict(zip(self._probability_columns, predicted.T, strict=True)),
+        }
+
+    def predictions_in(self, rows: pd.DataFrame) -> Array:
+        return rows[self._probability_columns].to_numpy()
+
+    def scoring(self, test: TestSet) -> Scoring:
+        return ClassScoring(test, _SCORED_BY_CLASS, lambda predicted: predicted.argmax(axis=-1))
+
+    def regressed(self, design: Array, new_design: Array) -> Array:
+        each = self._against_the_rest(design, new_design)
+        return each / each.sum(axis=1, keepdims=True)
+
+    @property
+    def contrast(self) -> tuple[str, ...]:
+        return self.levels
+
+    @property
+    def _probability_columns(self) -> list[str]:
+        return [f"probability_{level}" for level in self.levels]
+
+    def _rows(self, targets: Array) -> Array:
+        return self.coded(targets).reshape(-1, targets.shape[1])
+
+
+__all__ = ["Score", "ScoredTarget", "SeveralClasses", "TwoClasses", "as_target", "kind_of"]
+
+
+def as_target(variable: Variable) -> ScoredTarget:
+    """The one place that asks which kind a variable is."""
+    kind = SeveralClasses if len(variable.levels) > 2 else TwoClasses if variable.levels else Score
+    return kind(variable.name, variable.values, variable.levels)
+
+
+def kind_of(cohort: Cohort) -> ScoredTarget:
+    """The cohort's target, with the members that `Cohort` lies too low in the layers to name."""
+    assert isinstance(cohort.target, ScoredTarget)
+    return cohort.target

@@ -1,0 +1,176 @@
+"""The warnings that follow from a run's design and tables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.splits import Plan
+from nipype_confound.data.targets import kind_of
+from nipype_confound.errors import listing
+from nipype_confound.evaluation.audit import POOR_OVERLAP
+from nipype_confound.evaluation.scorer import Scorer
+from nipype_confound.models.strategies import STRATEGIES, Strategy
+from nipype_confound.options.analysis import EvaluationOptions
+from nipype_confound.wording import counted, percent, series
+
+
+def unseen_levels(cohort: Cohort, plan: Plan, strategy: Strategy) -> list[tuple[str, str]]:
+    """Each confound and level that is tested in some split where the strategy could not learn it."""
+    if not strategy.needs_confounds:
+        return []
+    unseen = set()
+    for split in plan.splits:
+        fitted = strategy.transform.fitted_rows(cohort, split) if strategy.transform else split.train
+        for confound in (confound for confound in cohort.confounds if confound.is_categorical):
+            codes = np.setdiff1d(confound.codes[split.test], confound.codes[fitted])
+            unseen |= {(confound.name, confound.levels[code]) for code in codes}
+    return sorted(unseen)
+
+
+def extreme_weights(balance: pd.DataFrame) -> pd.Series | None:
+    """The row with the smallest effective share of its subjects, if any weights are extreme."""
+    if balance.empty:
+        return None
+    worst = balance.iloc[int(np.argmin(balance["effective_sample_size"] / balance["n"]))]
+    is_extreme = worst["effective_sample_size"] < worst["n"] / 3 or balance["largest_weight"].max() > 20
+    return worst if is_extreme else None
+
+
+def inert_weights(fits: pd.DataFrame) -> Array:
+    """For each fit with density weights, whether it passes through every training subject."""
+    weighted = fits[fits["strategy"].map(lambda name: STRATEGIES[name].has_density_weights)]
+    if "degrees_of_freedom" not in weighted:
+        return np.empty(0, bool)
+    return (weighted["degrees_of_freedom"] > 0.99 * (weighted["n_train"] - 1)).to_numpy()
+
+
+def adjusted_on_some(cohort: Cohort, strategies: list[str]) -> list[str]:
+    """The strategies whose adjustment saw only a chosen part of each training set."""
+    return [
+        name
+        for name in strategies
+        if cohort.controls is not None and name in STRATEGIES and STRATEGIES[name].uses_option("adjust_on")
+    ]
+
+
+def uncompared(scorer: Scorer) -> Array:
+    """The cohort's rows that r or the AUC leaves out: their fold has one value of the target."""
+    parts = [test.rows[~test.folds.varied] for _, test in scorer.test_sets if test.folds.stay_apart]
+    return np.unique(np.concatenate([np.empty(0, int), *parts]))
+
+
+Sentences = Iterator[str]
+
+
+def about_the_fits(scorer: Scorer, plan: Plan, tables: Mapping[str, pd.DataFrame]) -> Sentences:
+    cohort, strategies = (
+        scorer.cohort,
+        [name for name in tables["fits"]["strategy"].unique() if name in STRATEGIES],
+    )
+    yield from _unseen_levels(cohort, plan, strategies)
+    yield from _adjusted_on_some(cohort, strategies)
+    yield from _troubled_weights(
+        tables.get("balance", pd.DataFrame()), tables["fits"].query("strategy in @strategies")
+    )
+    yield from _lone_levels(cohort)
+    yield from _uncompared(scorer)
+    yield from _threshold(cohort, scorer.options)
+    yield from _empty_cells(tables["strata" if plan.pooled else "split_metrics"])
+
+
+def cheaper_nulls(strategies: Sequence[str]) -> Sentences:
+    if strategies:
+        yield (
+            f"For {series(strategies)}, the permutation test compared a cheaper fit of the true labelling "
+            "and of each shuffle, whose hyperparameters came from the unweighted likelihood."
+        )
+
+
+def poor_overlap(audit: pd.DataFrame, n_subjects: int) -> Sentences:
+    for row in audit.itertuples():
+        if row.gaps or row.overlap < POOR_OVERLAP:
+            yield (
+                f"The target overlaps poorly across {row.variable}{f' ({row.gaps})' if row.gaps else ''}. "
+                f"The sample covers {percent(row.overlap)} of the population, with an effective sample "
+                f"size of {row.effective_sample_size:.0f} of {n_subjects}, so it can say little about the "
+                "rest."
+            )
+
+
+def _unseen_levels(cohort: Cohort, plan: Plan, strategies: list[str]) -> Sentences:
+    affected: dict[str, list[str]] = {}
+    for name in strategies:
+        if unseen := unseen_levels(cohort, plan, STRATEGIES[name]):
+            affected.setdefault(listing(map(" ".join, unseen), 20), []).append(name)
+    for levels, names in affected.items():
+        yield (
+            f"{listing(names)} cannot learn the effect of a level that is tested but absent from training: "
+            f"{levels}. Those subjects are treated as average, with no correction for their level."
+        )
+
+
+def _adjusted_on_some(cohort: Cohort, strategies: list[str]) -> Sentences:
+    if names := adjusted_on_some(cohort, strategies):
+        headline = kind_of(cohort).headline
+        yield (
+            f"With --adjust-on, the plain {headline.label} of {listing(names)} can beat chance on pure "
+            "noise: the adjustment's own error marks each level of a confound, and the model can learn "
+            "those marks. Its permutation p-values can be too small as well, since the controls stay the "
+            f"true ones. Judge it by the interval of its {headline.in_population.label}."
+        )
+
+
+def _troubled_weights(balance: pd.DataFrame, fits: pd.DataFrame) -> Sentences:
+    is_used = any(STRATEGIES[name].has_density_weights for name in fits["strategy"].unique())
+    if is_used and (worst := extreme_weights(balance)) is not None:
+        yield (
+            f"The weights are extreme: up to {balance['largest_weight'].max():.0f} times the mean, with an "
+            f"effective sample size as low as {worst['effective_sample_size']:.0f} of {worst['n']}. "
+            "Consider --truncate-weights."
+        )
+    if (inert := inert_weights(fits)).any():
+        yield (
+            f"The weights are inert in {inert.sum()} of {len(inert)} splits: the fitted noise is near zero, "
+            "so the model passes through every training subject whatever their weight, as images-only does."
+        )
+
+
+def _lone_levels(cohort: Cohort) -> Sentences:
+    lone = [f"{c.name} {level}" for c in cohort.confounds for level in kind_of(cohort).lone_levels(c)]
+    if lone and cohort.population is None:
+        yield f"The population metrics leave out the levels that lack a class: {listing(lone)}."
+
+
+def _uncompared(scorer: Scorer) -> Sentences:
+    rows, cohort = uncompared(scorer), scorer.cohort
+    if rows.size and (site := cohort.site):
+        levels = (site.levels[code] for code in sorted(set(site.codes[rows])))
+        yield (
+            f"The {kind_of(cohort).ranking.label} compares subjects within each {site.name}, and so rests on "
+            f"{len(scorer.rows) - len(rows):,} of {counted(len(scorer.rows), 'test subject')}: "
+            f"{cohort.target.name} has only one value at {listing(levels)}."
+        )
+
+
+def _threshold(cohort: Cohort, options: EvaluationOptions) -> Sentences:
+    target, is_default = kind_of(cohort), options.threshold == EvaluationOptions().threshold
+    if not is_default and not target.has_two_classes:
+        yield f"--threshold has no effect: it is for two classes, and {target.name} is {target.noun}."
+    if (rare := target.rare_level()) and (is_default or not target.has_two_classes):
+        advice = "Pass --threshold prevalence for a fair one. " * target.has_two_classes
+        yield (
+            f"Only {percent(rare[1])} of the subjects have {target.name} {rare[0]}, so even a good model may "
+            f"seldom call that class, which lowers its balanced accuracy. {advice}The AUC is not affected."
+        )
+
+
+def _empty_cells(strata: pd.DataFrame) -> Sentences:
+    counts = strata.query("metric == 'n' and value == 0")
+    cells = counts["confound"] + " " + counts["level"] + " (" + counts["target_range"] + ")"
+    if len(cells):
+        yield (
+            "Some strata have no test subject, and stratified scores use the others: "
+            f"{listing(cells.unique())}."
+        )

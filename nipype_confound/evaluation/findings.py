@@ -1,0 +1,395 @@
+"""The rules that give each question a verdict, or withhold one."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+
+from nipype_confound.data.cohort import Cohort
+from nipype_confound.data.targets import kind_of
+from nipype_confound.errors import listing
+from nipype_confound.evaluation.association import RELIABILITY
+from nipype_confound.evaluation.audit import POOR_OVERLAP, overlap
+from nipype_confound.evaluation.cautions import adjusted_on_some
+from nipype_confound.evaluation.comparison import (
+    Comparison,
+    comparisons_of,
+    ignores_confounds,
+    leading,
+    uses_features,
+)
+from nipype_confound.evaluation.intervals import LEVEL, Estimate, Uncertain, holm
+from nipype_confound.evaluation.metrics import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, MEAN_ERROR, Key
+from nipype_confound.evaluation.scorer import Scorer, baseline_table, score_baselines
+from nipype_confound.options.analysis import BASELINE
+from nipype_confound.wording import p_text
+
+Verdict = Literal["yes", "no", "unclear", "not estimable"]
+NEGLIGIBLE_R = 0.1
+"""An association is ruled out, and not merely missed, once its interval lies below this correlation."""
+POOR_RELIABILITY = 0.5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One row of the ``findings`` table."""
+
+    question: str
+    about: str
+    """The strategy or the confound that is judged."""
+    verdict: Verdict
+    estimate: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    p_value: float = np.nan
+    """Corrected for the other rows of the same question."""
+    metric: str | None = None
+    """What the estimate measures."""
+    strategy: str | None = None
+    """Whose predictions it rests on."""
+    reason: str | None = None
+    """Which case of the verdict this is, where there are several."""
+
+
+def findings_table(findings: Iterable[Finding]) -> pd.DataFrame:
+    table = pd.DataFrame(map(vars, findings), columns=[field.name for field in fields(Finding)])
+    return table.astype(dict.fromkeys(["estimate", "low", "high", "p_value"], float))
+
+
+def findings_in(table: pd.DataFrame) -> list[Finding]:
+    return [Finding(*row) for row in table[[field.name for field in fields(Finding)]].itertuples(index=False)]
+
+
+def about_a_candidate(row: Any) -> Finding:
+    """From a row of the audit. The estimate is the bias, unless the features are what falls short."""
+    verdict: Verdict = "unclear"
+    evidence, metric = (row.bias_r, row.bias_r_low, row.bias_r_high), "bias_r"
+    if row.bias_p_value > LEVEL:
+        verdict, reason = "no" if row.bias_r_high < NEGLIGIBLE_R else "unclear", "no bias"
+    elif row.p_adjusted <= LEVEL:
+        if np.isnan(row.features_p_value):
+            reason = "no features"
+        elif row.own_p_value > LEVEL:
+            reason = "shared"
+        else:
+            verdict, reason = "yes", None
+    elif not row.features_p_value > LEVEL or row.bias_p_adjusted > LEVEL:
+        reason = "several tested"
+    elif row.overlap < POOR_OVERLAP:
+        verdict, reason = "not estimable", "poor overlap"
+    else:
+        evidence, metric = (row.features_r2, row.features_r2_low, row.features_r2_high), "features_r2"
+        reason = "not in features"
+    return Finding("confound", row.variable, verdict, *evidence, row.p_adjusted, metric, reason=reason)
+
+
+def may_be_confound(finding: Finding) -> bool:
+    return finding.verdict == "yes" or finding.reason in ("no features", "shared", "poor overlap")
+
+
+def about_reliance(reliance: pd.DataFrame) -> Iterator[Finding]:
+    for row in reliance.itertuples():
+        verdict: Verdict = (
+            "yes" if row.p_adjusted <= LEVEL else "no" if row.high < NEGLIGIBLE_R**2 else "unclear"
+        )
+        if (
+            row.high == 1 and verdict != "yes"
+        ):  # the target leaves nothing of the confound, or of the predictions
+            verdict = "not estimable"
+        evidence = row.partial_r2, row.low, row.high, row.p_adjusted
+        yield Finding("reliance", row.confound, verdict, *evidence, "partial_r2", row.strategy)
+
+
+def about_mismeasurement(reliance: pd.DataFrame) -> Iterator[Finding]:
+    """Whether error in a confound's measurement could explain the result. The data can never say yes."""
+    for row in reliance.dropna(subset="reliability").itertuples():
+        verdict: Verdict = "no" if row.reliability_high < POOR_RELIABILITY else "unclear"
+        evidence = row.reliability, row.reliability_low, row.reliability_high
+        yield Finding("mismeasurement", row.confound, verdict, *evidence, np.nan, "reliability", row.strategy)
+
+
+def about_power(power: pd.DataFrame) -> Iterator[Finding]:
+    """The p-value is one-sided, from the lower half of the interval."""
+    errors = np.maximum((power["cp"] - power["cp_low"]).to_numpy() / ndtri(1 - LEVEL / 2), 1e-12)
+    for row, p_value in zip(power.itertuples(), holm(ndtr(-power["cp"].to_numpy() / errors)), strict=True):
+        verdict: Verdict = "yes" if row.cp_low > 0 and p_value <= LEVEL else "unclear"
+        if np.isnan(row.cp):
+            verdict = "not estimable"
+        yield Finding(
+            "confounding_power", row.confound, verdict, row.cp, row.cp_low, row.cp_high, p_value, "cp"
+        )
+
+
+Tables = Mapping[str, pd.DataFrame]
+FEWEST_UNITS = 10
+"""With fewer independent test units than this, or fewer in a class, no verdict rests on an interval."""
+WHOLE_SUPPORT, LEAST_SUPPORT = 0.9, 0.7
+"""Below the first share of the population, its score comes with a proviso; below the second, no verdict
+rests on an extrapolation."""
+
+
+def conclude(
+    tables: Tables, scorers: Mapping[str, Scorer], seed: int, baseline: str | None = None
+) -> dict[str, pd.DataFrame]:
+    """The tables that a run adds or extends once its parts are joined. Without fits, `scorers` is empty.
+
+    The findings about strategies are of the first condition: biased training, in a bias experiment.
+    Models from elsewhere come with their `baseline`, and their calibration is judged too.
+    """
+    found = [about_a_candidate(row) for row in tables.get("audit", pd.DataFrame()).itertuples()]
+    added: dict[str, pd.DataFrame] = {}
+    if scorers:
+        added, about_strategies = _compared(tables, scorers, seed, baseline)
+        added["reliance"], about_reliance = _relied(tables["reliance"], next(iter(scorers)))
+        found += about_strategies + about_reliance
+    if len(tables.get("confounding_power", ())):
+        found += about_power(tables["confounding_power"])
+    return {**added, "findings": findings_table(found)}
+
+
+def _compared(
+    tables: Tables, scorers: Mapping[str, Scorer], seed: int, baseline: str | None
+) -> tuple[dict[str, pd.DataFrame], list[Finding]]:
+    compared = {
+        name: comparisons_of(tables, name, scorer.sampling, baseline or BASELINE)
+        for name, scorer in scorers.items()
+    }
+    metrics = tables["metrics"].reset_index(drop=True)
+    columns = [compared[row.condition][row.metric].columns(row.strategy) for row in metrics.itertuples()]
+    baselines = {name: score_baselines(scorer, seed) for name, scorer in scorers.items()}
+    parts = {name: baseline_table(scorers[name], scores) for name, scores in baselines.items()}
+    added = {
+        "metrics": metrics.join(pd.DataFrame(columns)),
+        "baselines": pd.concat(parts, names=["condition"]).reset_index(0).reset_index(drop=True),
+    }
+    condition, scorer = next(iter(scorers.items()))
+    headline, strategies = (
+        kind_of(scorer.cohort).headline.in_population.name,
+        list(metrics["strategy"].unique()),
+    )
+    by_condition = [each.get(headline) for each in compared.values()]
+    judge = _Judge(
+        scorer, strategies, baseline or BASELINE, by_condition, baselines[condition][None].get(Key(headline))
+    )
+    calibrated = (about_calibration(compared[condition], name) for name in strategies if baseline)
+    return added, [*judge.findings(), *(finding for each in calibrated for finding in each)]
+
+
+def about_calibration(compared: Mapping[str, Comparison], name: str) -> Iterator[Finding]:
+    """Whether a model's slope or level is off, corrected for asking about both. The data never say no."""
+    measured = {
+        each.metric: each.sampling.uncertain(each.estimates[name])
+        for metric in (CALIBRATION_SLOPE, CALIBRATION_INTERCEPT, MEAN_ERROR)
+        if (each := compared.get(metric.name)) and name in each.estimates
+    }
+    gaps = [
+        replace(value, value=abs(value.value - (metric.ideal or 0))) for metric, value in measured.items()
+    ]
+    p_values = holm(np.array([2 * gap.p_value(1) for gap in gaps]))
+    for (metric, value), p_value in zip(measured.items(), p_values, strict=True):
+        verdict: Verdict = "yes" if p_value <= LEVEL else "unclear"
+        if value.freedom + 1 < FEWEST_UNITS and not compared[metric.name].sampling.n_sites:
+            verdict = "not estimable"
+        yield Finding(
+            "miscalibration", name, verdict, value.value, *value.interval(), p_value, metric.name, name
+        )
+
+
+def _relied(reliance: pd.DataFrame, condition: str) -> tuple[pd.DataFrame, list[Finding]]:
+    """The reliability is dropped where a strategy saw the confound's measurement, and so shares its error."""
+    reliance, strategies = reliance.copy(), reliance["strategy"]
+    reliance.loc[~strategies.map(ignores_confounds).astype(bool), RELIABILITY] = np.nan
+    rows = reliance[(reliance["condition"] == condition) & strategies.map(uses_features).astype(bool)]
+    return reliance, [*about_reliance(rows), *about_mismeasurement(rows)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Judge:
+    """Gives the verdicts that rest on the headline metric in the population."""
+
+    scorer: Scorer
+    strategies: list[str]
+    baseline: str
+    by_condition: list[Comparison | None]
+    mean: Estimate | None
+    """The score of predicting the training mean."""
+
+    def findings(self) -> Iterator[Finding]:
+        name, metric = (
+            leading(self.strategies, self.baseline),
+            kind_of(self.scorer.cohort).headline.in_population.name,
+        )
+        for finding in self._all(name) if self.by_condition[0] else self._none(name):
+            yield replace(
+                finding, metric=finding.metric or metric, strategy=finding.strategy or finding.about
+            )
+
+    def _none(self, name: str) -> Iterator[Finding]:
+        tested = self.scorer.cohort.target.values[self.scorer.rows]
+        lacks_a_class = len(np.unique(tested)) < len(self.scorer.cohort.target.levels)
+        reason = "one value" if not np.ptp(tested) else "missing class" if lacks_a_class else "determined"
+        asked = [("penalty", name)] * (len(self.by_condition) > 1) + [("population_score", name)]
+        asked += [("remedy", other) for other in filter(uses_features, self.strategies) if other != name]
+        asked += [("recommendation", name), *(("signal", s) for s in filter(uses_features, self.strategies))]
+        return (Finding(question, about, "not estimable", reason=reason) for question, about in asked)
+
+    def _all(self, name: str) -> Iterator[Finding]:
+        compared, support = self._compared, self.scorer.support
+        for unbiased in filter(None, self.by_condition[1:]):
+            loss = unbiased.estimates[name] - compared.estimates[name]
+            penalty = self.scorer.sampling.uncertain(loss)
+            yield self._by_interval(
+                "penalty", name, replace(penalty, value=compared.metric.direction * loss.value), 1
+            )
+        is_whole = support.share >= WHOLE_SUPPORT
+        rest = None if is_whole else "left out" if support.leaves_out_the_rest else "extrapolated"
+        yield Finding(
+            "overlap", name, "yes" if is_whole else "no", support.share, metric="share", reason=rest
+        )
+        yield self._score("population_score", name)
+        yield from map(self._remedy, compared.remedies)
+        recommended = self._recommendation(name)
+        yield recommended
+        yield from map(self._signal, filter(uses_features, compared.estimates))
+        for about in filter(uses_features, dict.fromkeys([name, recommended.about])):
+            yield from self._against_baselines(about)
+
+    @property
+    def _compared(self) -> Comparison:
+        assert self.by_condition[0] is not None
+        return self.by_condition[0]
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        """Why no verdict can rest on the population's score, if none can."""
+        support = self.scorer.support
+        if not support.leaves_out_the_rest and support.share < LEAST_SUPPORT:
+            return "poor overlap"
+        n_units = self.scorer.sampling.n_units * (support.share if support.leaves_out_the_rest else 1)
+        return "too few" if n_units < FEWEST_UNITS else None
+
+    def _score(self, question: str, name: str) -> Finding:
+        estimate = self._compared.estimates[name]
+        low, high = self.scorer.interval(Key(self._compared.metric.name), estimate)
+        verdict: Verdict = "not estimable" if self._obstacle else "yes"
+        return Finding(question, name, verdict, estimate.value, low, high, reason=self._obstacle)
+
+    def _by_interval(self, question: str, name: str, difference: Uncertain, direction: int) -> Finding:
+        verdict: Verdict = "not estimable" if self._obstacle else "unclear"
+        if not self._obstacle and abs(difference.value) > difference.margin:
+            verdict = "yes" if direction * difference.value > 0 else "no"
+        return Finding(
+            question, name, verdict, difference.value, *difference.interval(), reason=self._obstacle
+        )
+
+    def _remedy(self, name: str) -> Finding:
+        compared = self._compared
+        finding = self._by_interval("remedy", name, compared.differences[name], compared.metric.direction)
+        finding = replace(finding, p_value=compared.difference_p_values(name)[1])
+        if self._obstacle:
+            return finding
+        if compared.is_same(name):
+            return replace(finding, verdict="no", reason="same")
+        if finding.verdict != "unclear" and not compared.shown_side(name):
+            return replace(finding, verdict="unclear", reason="several tested")
+        return finding
+
+    def _recommendation(self, default: str) -> Finding:
+        if self._obstacle:
+            return self._score("recommendation", default)
+        name, flattery = self._compared.choice(), self._compared.flattery()
+        estimate, metric = self._compared.estimates[name], self._compared.metric
+        sober = replace(estimate, value=estimate.value - metric.direction * flattery)
+        reason = "helps" if name != default else "none helps" if self._compared.remedies else "none compared"
+        low, high = self.scorer.interval(Key(metric.name), sober)
+        return Finding("recommendation", name, "yes", sober.value, low, high, reason=reason)
+
+    def _signal(self, name: str) -> Finding:
+        """The permutation test needs no interval and no extrapolation, but every step must see the shuffle.
+
+        An adjustment on controls keeps the true ones, and on noise the test then rejects far too often.
+        """
+        finding, nulls = self._score("signal", name), self._compared.nulls.get(name, ())
+        p_value = self._compared.adjusted_p_values.get(name, np.nan)
+        if 1 / (len(nulls) + 1) > LEVEL:
+            reason = "few permutations" if len(nulls) else "no permutations"
+            return replace(finding, verdict="not estimable", p_value=p_value, reason=reason)
+        if adjusted_on_some(self.scorer.cohort, [name]):
+            return replace(finding, verdict="not estimable", reason="adjusted on some")
+        return replace(
+            finding, verdict="yes" if p_value <= LEVEL else "unclear", p_value=p_value, reason=None
+        )
+
+    def _against_baselines(self, name: str) -> Iterator[Finding]:
+        """A yes needs the permutation test too, and to beat the confounds a model must first beat the mean.
+
+        In the population, the confounds alone may well do worse than a constant, and then so may noise.
+        """
+        compared, signal = self._compared, self._signal(name)
+        rivals = [("beats_mean", self.mean)] if self.mean else []
+        for other in (other for other in compared.estimates if not uses_features(other)):
+            rivals.append(("beats_confounds", compared.estimates[other]))
+        doubt = {"unclear": "no signal", "not estimable": "untested"}.get(signal.verdict)
+        for question, rival in rivals:
+            difference = compared.sampling.uncertain(compared.estimates[name] - rival)
+            finding = self._by_interval(question, name, difference, compared.metric.direction)
+            if finding.verdict != "yes":
+                doubt = doubt or "not above the mean"
+            elif doubt:
+                finding = replace(finding, verdict="unclear", reason=doubt)
+            yield finding
+
+
+def worded_audit(audit: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
+    """The audit with its ``gaps``, ``is_confound`` and ``verdict``."""
+    table, findings = audit.copy(), [about_a_candidate(row) for row in audit.itertuples()]
+    gaps = [
+        listing(
+            f"{c.name} {level} has no {cohort.target.name} {part}"
+            for level, part in overlap(cohort.target, c)[1]
+        )
+        for c in cohort.confounds
+    ]
+    place = list(table.columns).index("effective_sample_size")
+    table.insert(place, "gaps", gaps)
+    table.insert(place + 2, "is_confound", [may_be_confound(finding) for finding in findings])
+    table.insert(place + 3, "verdict", [sentence(finding, cohort) for finding in findings])
+    return table
+
+
+def sentence(finding: Finding, cohort: Cohort) -> str:
+    name, target = finding.about, cohort.target.name
+    tie = f"it is associated with {target}"
+    proviso = f" The population is taken to be one in which {name} and {target} are unrelated."
+    unfound = (
+        f"no association with {target} was found, though a correlation of up to {finding.high:.2f} is "
+        "compatible with the data."
+    )
+    if cohort.population is not None:
+        tie, proviso = f"its association with {target} differs from your population's", ""
+        unfound = (
+            f"its association with {target} was not found to differ from your population's, though the "
+            f"correlations could differ by up to {finding.high:.2f}."
+        )
+    if finding.verdict == "yes":
+        return (
+            f"{name} is a confound: {tie}, and it shows in the features among subjects with the same "
+            f"{target}.{proviso}"
+        )
+    return {
+        "no bias": f"{name} shows no sign of being a confound in this sample: {unfound}",
+        "no features": f"{name} is a confound if it affects the features, since {tie}.{proviso}",
+        "several tested": f"{name} is not shown to be a confound: with this many candidates, chance could "
+        f"give evidence as strong (corrected p = {p_text(finding.p_value)}). The bias could be a "
+        f"correlation of up to {finding.high:.2f}.",
+        "shared": f"{name} may be a confound: {tie}, but its association with the features cannot be told "
+        f"apart from that of the other variables.{proviso}",
+        "poor overlap": f"{name} may be a confound: {tie} so closely that their associations with the "
+        f"features cannot be told apart.{proviso}",
+        "not in features": f"{name} shows no sign of being a confound: {tie}, but it was not found in the "
+        f"features, given {target}. It could explain up to {finding.high:.1%} of their remaining variance.",
+    }[str(finding.reason)]

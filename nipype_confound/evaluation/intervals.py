@@ -1,0 +1,180 @@
+"""Intervals from resampled scores, p-values from permutations, and corrections for several questions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from nipype_confound.data.cohort import Array
+
+LEVEL = 0.05
+SHARED_TRAINING = 2**0.5
+"""The factor on a cross-validated score's variance that allows for the training sets.
+
+Each subject is tested once and trains the other folds' models, so subject i's error moves with subject j's
+and j's with i's. That multiplies the variance by between 1, for a stable model, and 2, for one that fits
+noise, and no single run can tell which. With the geometric mean, a 95%
+interval covers between 90% and 98%.
+"""
+
+Shape = Callable[[float, float], tuple[float, float]]
+"""From a value and its margin of error to an interval that stays in the metric's range."""
+
+
+def plain(value: float, margin: float) -> tuple[float, float]:
+    return value - margin, value + margin
+
+
+def size(value: float, margin: float) -> tuple[float, float]:
+    return max(value - margin, 0), value + margin
+
+
+def positive(value: float, margin: float) -> tuple[float, float]:
+    """Symmetric on the log scale."""
+    factor = np.exp(min(margin / value, 50)) if value > 0 else np.nan
+    return value / factor, value * factor
+
+
+def below_one(value: float, margin: float) -> tuple[float, float]:
+    low, high = positive(1 - value, margin)
+    return 1 - high, 1 - low
+
+
+def fisher(value: float, margin: float) -> tuple[float, float]:
+    if abs(value) >= 1 - 1e-12:
+        return np.nan, np.nan
+    low, high = np.tanh(plain(np.arctanh(value), margin / (1 - value**2)))
+    return low, high
+
+
+def share(value: float, margin: float) -> tuple[float, float]:
+    """Wilson's interval, for the number of trials that would give this margin."""
+    if not 1e-12 < value < 1 - 1e-12:
+        return np.nan, np.nan
+    pull = margin**2 / (value * (1 - value))
+    low, high = plain(value + pull / 2, np.sqrt(margin**2 + pull**2 / 4))
+    return low / (1 + pull), high / (1 + pull)
+
+
+def all_or_none(value: float, n_units: int) -> tuple[float, float]:
+    """The exact interval of a share of 0 or 1, which no resampling would move."""
+    reach = 1 - (LEVEL / 2) ** (1 / max(n_units, 1))
+    return (1 - reach, 1.0) if value > 0.5 else (0.0, reach)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A score with its resampled values. Strategies share draws and splits, so differences are paired."""
+
+    value: float
+    draws: Array
+    by_split: Array
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.value - other.value, self.draws - other.draws, self.by_split - other.by_split)
+
+
+@dataclass(frozen=True)
+class Uncertain:
+    """A value with its standard error, and that error's degrees of freedom."""
+
+    value: float
+    error: float
+    freedom: float
+
+    @property
+    def margin(self) -> float:
+        return float(stdtrit(self.freedom, 1 - LEVEL / 2) * self.error)
+
+    def interval(self, shape: Shape = plain) -> tuple[float, float]:
+        return shape(self.value, self.margin) if np.isfinite(self.margin) else (np.nan, np.nan)
+
+    def p_value(self, direction: float) -> float:
+        """One-sided, against a true value of 0 or on the other side of it."""
+        return float(stdtr(self.freedom, -direction * self.value / max(self.error, 1e-300)))
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """What varies from one study to the next, in a design."""
+
+    n_units: int
+    """The independent test units; for classes, those of the rarest."""
+    shares_training: bool = False
+    n_sites: int = 0
+    """Where each site is left out in turn. The second half of the draws then resamples whole sites."""
+    test_sets: Array = field(default_factory=lambda: np.empty(0, int))
+    """Where scores are averaged over training samples, a code for each one's test set."""
+
+    def uncertain(self, estimate: Estimate, n_units: int | None = None) -> Uncertain:
+        """`n_units` is for a score that rests on only some of the test units."""
+        n_units = self.n_units if n_units is None else n_units
+        by_unit, *by_site = np.array_split(estimate.draws, 2 if self.n_sites else 1)
+        variance, freedom = _variance(by_unit, n_units), n_units - 1.0
+        variance *= SHARED_TRAINING if self.shares_training else 1
+        if len(self.test_sets) > 1:
+            between, its_freedom = self._between_samples(estimate.by_split)
+            if between > 0 and freedom > 0:  # Welch and Satterthwaite
+                freedom = (variance + between) ** 2 / (variance**2 / freedom + between**2 / its_freedom)
+                variance += between
+        options = [Uncertain(estimate.value, np.sqrt(variance), freedom)]
+        for draws in by_site:
+            options.append(
+                Uncertain(estimate.value, np.sqrt(_variance(draws, self.n_sites)), self.n_sites - 1)
+            )
+        return max(options, key=lambda option: option.margin)
+
+    def _between_samples(self, scores: Array) -> tuple[float, int]:
+        """The variance that the choice of training samples gives their mean, and its degrees of freedom."""
+        defined = ~np.isnan(scores)
+        scores, sets = scores[defined], np.unique(self.test_sets[defined], return_inverse=True)[1]
+        if len(scores) < 2:
+            return 0.0, 0
+        if sets.max() + 1 == len(scores):
+            sets = np.zeros_like(sets)
+        deviations, freedom = (
+            scores - (np.bincount(sets, scores) / np.bincount(sets))[sets],
+            len(sets) - sets.max() - 1,
+        )
+        return deviations @ deviations / freedom / len(scores), freedom
+
+
+def _variance(draws: Array, n_units: int) -> float:
+    """A Bayesian bootstrap of n units has (n - 1) / (n + 1) of the unbiased variance."""
+    draws = draws[~np.isnan(draws)]
+    return draws.var() * (n_units + 1) / (n_units - 1) if len(draws) > 1 and n_units > 1 else np.nan
+
+
+def permutation_p(value: float, null: Array) -> float:
+    """The share of labellings, counting the true one, whose value is at least as high."""
+    clearly_lower = value - null > 1e-5 * abs(value)  # rounding must not break a tie in the truth's favour
+    return float((len(null) + 1 - clearly_lower.sum()) / (len(null) + 1))
+
+
+def holm(p_values: Array) -> Array:
+    """Holm's step-down correction. NaN stands for a test that was not made.
+
+    >>> holm(np.array([0.04, 0.01, np.nan]))
+    array([0.04, 0.02,  nan])
+    """
+    order, adjusted = np.argsort(p_values), np.empty(len(p_values))
+    remaining = np.count_nonzero(~np.isnan(p_values)) - np.arange(len(order))
+    adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * remaining), 1)
+    return adjusted.round(12)
+
+
+def by_maximum(values: Array, nulls: Array) -> Array:
+    """Step-down p-values from the largest standardised score in each labelling (Westfall and Young 1993).
+
+    `values` is (tests,) and `nulls` (tests, shuffles), with the same shuffles for all. Higher is better.
+    """
+    plain = np.array([permutation_p(value, null) for value, null in zip(values, nulls, strict=True)])
+    scores = np.column_stack([values, np.where(np.isnan(nulls), values[:, None], nulls)])
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    standard = centred / np.maximum(centred.std(axis=1), 1e-5 * np.abs(values) + 1e-300)[:, None]
+    order, adjusted = np.argsort(-standard[:, 0]), np.empty(len(values))
+    largest = np.maximum.accumulate(standard[order][::-1])[::-1]
+    steps = [permutation_p(row[0], row[1:]) for row in largest]
+    adjusted[order] = np.maximum.accumulate(steps)
+    return np.maximum(adjusted, plain)

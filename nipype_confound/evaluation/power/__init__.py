@@ -1,0 +1,1 @@
+"""The confounding power and the bias-aware cost of Ferrari et al. (2019)."""

@@ -1,0 +1,289 @@
+"""Which levels of a confound are compared, and balanced draws from their four class x level cells."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations, takewhile
+
+import numpy as np
+
+from nipype_confound.data.cohort import Array, Cohort, Variable, by_appearance
+from nipype_confound.messages import power as refusals
+from nipype_confound.messages.notes import SmallCells
+from nipype_confound.options.power import PowerOptions
+
+_STRATUM_WIDTH = 0.5
+"""For balancing a continuous confound, in standard deviations."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Independent subjects at two levels of a confound."""
+
+    rows: Array
+    """Their rows in the cohort."""
+    cells: Array
+    """2 x class + level."""
+    strata: Array
+    """Codes for the values of the confounds that are to be balanced."""
+
+    @classmethod
+    def of(cls, cohort: Cohort, first: Array, second: Array, balanced: list[Variable]) -> "Cells":
+        """Those marked in `first` or `second`. Each group gives one member, from its rarest cell."""
+        rows = np.flatnonzero(first | second)
+        cells = 2 * cohort.target.codes[rows] + second[rows]
+        rarest_first = np.argsort(np.bincount(cells)[cells], kind="stable")
+        kept = np.sort(rarest_first[np.unique(cohort.units[rows[rarest_first]], return_index=True)[1]])
+        return cls(rows[kept], cells[kept], _strata(balanced, rows[kept]))
+
+    @property
+    def counts(self) -> Array:
+        return np.bincount(self.cells, minlength=4)
+
+    @property
+    def size(self) -> int:
+        """How many can be drawn from every cell with the strata in balance."""
+        return int(self._quotas().sum())
+
+    def draw(self, size: int, rng: np.random.Generator) -> Array:
+        """Cell x `size` rows of the cohort. The four subjects in a column share a stratum."""
+        order, ranks = self._shuffled(rng)
+        matched = order[ranks < self._quotas()[self.strata[order]]].reshape(4, -1)
+        return self.rows[matched[:, rng.permutation(matched.shape[1])[:size]]]
+
+    def halves(self, rng: np.random.Generator) -> tuple["Cells", "Cells"]:
+        """Two cohorts with nobody in common, each with half of every cell and stratum."""
+        order, ranks = self._shuffled(rng)
+        quotas = self._quotas()
+        turns = rng.permutation(len(quotas))
+        dealt = np.empty_like(quotas)  # so that the strata's odd subjects go to either half in turn
+        dealt[turns] = np.cumsum(quotas[turns]) - quotas[turns]
+        side = (ranks + dealt[self.strata[order]]) % 2
+        return self._take(order[side == 0]), self._take(order[side == 1])
+
+    def _take(self, members: Array) -> "Cells":
+        return Cells(self.rows[members], self.cells[members], self.strata[members])
+
+    def _quotas(self) -> Array:
+        """For each stratum, the count in its smallest cell."""
+        n_strata = self.strata.max(initial=0) + 1
+        return np.bincount(4 * self.strata + self.cells, minlength=4 * n_strata).reshape(-1, 4).min(axis=1)
+
+    def _shuffled(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """An order by cell, then stratum, then chance; and each one's rank in that cell and stratum."""
+        blocks = self.cells * (self.strata.max() + 1) + self.strata
+        order = np.argsort(blocks + rng.random(len(blocks)) / 2)
+        return order, np.arange(len(order)) - np.searchsorted(blocks[order], blocks[order])
+
+
+def _strata(balanced: list[Variable], rows: Array) -> Array:
+    if not balanced or not len(rows):
+        return np.zeros(len(rows), dtype=np.intp)
+    return by_appearance(np.column_stack([_bands(variable.take(rows)) for variable in balanced]))
+
+
+def _bands(variable: Variable) -> Array:
+    values = variable.values
+    if variable.is_categorical or np.ptp(values) == 0:
+        return values
+    return np.floor((values - values.mean()) / (_STRATUM_WIDTH * values.std()))
+
+
+_DISTANCES = (0, 0.5, 1, 1.5, 2, 3, 4)
+"""The gaps between two intervals, in widths, at which the power is traced."""
+
+
+@dataclass(frozen=True)
+class Band:
+    """A level, or the values from `low` up to but not including `high`."""
+
+    label: str
+    low: float
+    high: float
+
+    @classmethod
+    def level(cls, confound: Variable, code: int) -> "Band":
+        return cls(confound.levels[code], code, code + 1)
+
+    @classmethod
+    def interval(cls, low: float, high: float) -> "Band":
+        label = (
+            f"<{high:g}"
+            if low == -math.inf
+            else f">={low:g}"
+            if high == math.inf
+            else f"{low:g} to <{high:g}"
+        )
+        return cls(label, low, high)
+
+    def holds(self, values: Array) -> Array:
+        return (values >= self.low) & (values < self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    first: Band
+    second: Band
+    cells: Cells
+
+
+@dataclass(frozen=True, eq=False)
+class PowerPlan:
+    """The comparisons for one candidate."""
+
+    confound: Variable
+    balanced_on: tuple[str, ...]
+    headline: Comparison
+    """The one by which the candidate is ranked."""
+    pairs: tuple[Comparison, ...]
+    """For a confound with more than two levels."""
+    distances: tuple[Comparison, ...]
+    """For a continuous one."""
+
+
+def check_power(cohort: Cohort, options: PowerOptions) -> None:
+    """Refuse at once whatever `confounding_power` would refuse."""
+    plan_power(cohort, options)
+
+
+def plan_power(
+    cohort: Cohort, options: PowerOptions, skip_small: bool = False
+) -> tuple[list[PowerPlan], list[SmallCells]]:
+    """A plan for each of the cohort's confounds, and notes on those that `skip_small` left out."""
+    if not cohort.target.has_two_classes:
+        raise refusals.needs_two_classes(cohort.target.name)
+    if not cohort.confounds:
+        raise refusals.no_candidates()
+    _check_names(cohort, options)
+    plans = [_Planner(cohort, confound, options).plan() for confound in cohort.confounds]
+    small = [plan for plan in plans if plan.headline.cells.size < options.min_cell_size]
+    facts = [_too_small(plan, cohort, options.min_cell_size) for plan in small]
+    if facts and not skip_small:
+        raise refusals.small_cells(facts)
+    return [plan for plan in plans if plan not in small], facts
+
+
+def _check_names(cohort: Cohort, options: PowerOptions) -> None:
+    known = [confound.name for confound in cohort.confounds]
+    for option in ("compare", "intervals", "balance_on"):
+        for text in getattr(options, option):
+            named = text in known if option == "balance_on" else any(text.startswith(f"{n}=") for n in known)
+            if not named:
+                raise refusals.unknown_candidate(option, text, known)
+
+
+def _too_small(plan: PowerPlan, cohort: Cohort, least: int) -> SmallCells:
+    comparison, target = plan.headline, cohort.target
+    bands = (comparison.first, comparison.second)
+    counts = {
+        level: {band.label: int(n) for band, n in zip(bands, row, strict=True)}
+        for level, row in zip(target.levels, comparison.cells.counts.reshape(2, 2), strict=True)
+    }
+    by_group = cohort.groups is not None
+    return SmallCells(
+        plan.confound.name, target.name, counts, least, by_group, plan.balanced_on, comparison.cells.size
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Planner:
+    cohort: Cohort
+    confound: Variable
+    options: PowerOptions
+
+    def plan(self) -> PowerPlan:
+        compare, intervals = self._setting("compare"), self._setting("intervals")
+        name, balanced_on = self.confound.name, tuple(other.name for other in self._balanced())
+        if not self.confound.is_categorical:
+            start, width, distance = (
+                self._default_intervals() if intervals is None else self._parse(intervals)
+            )
+            default = self._outer_thirds() if intervals is None else self._apart(start, width, distance)
+            headline = default if compare is None else self._named_ranges(compare)
+            curve = takewhile(self._is_filled, (self._apart(start, width, d * width) for d in _DISTANCES))
+            return PowerPlan(self.confound, balanced_on, headline, (), tuple(curve))
+        if intervals is not None:
+            raise refusals.intervals_of_levels(name)
+        pairs = self._pairs()
+        headline = pairs[0] if compare is None else self._named_levels(compare)
+        filled = tuple(filter(self._is_filled, pairs)) if len(self.confound.levels) > 2 else ()
+        return PowerPlan(self.confound, balanced_on, headline, filled, ())
+
+    def _setting(self, option: str) -> str | None:
+        """What follows ``COL=`` for this confound."""
+        prefix = f"{self.confound.name}="
+        given = [
+            text.removeprefix(prefix) for text in getattr(self.options, option) if text.startswith(prefix)
+        ]
+        if len(given) > 1:
+            raise refusals.named_twice(option, self.confound.name)
+        return given[0] if given else None
+
+    def _balanced(self) -> list[Variable]:
+        names = set(self.options.balance_on) - {self.confound.name}
+        return [other for other in self.cohort.confounds if other.name in names]
+
+    def _compare(self, first: Band, second: Band) -> Comparison:
+        values = self.confound.values
+        cells = Cells.of(self.cohort, first.holds(values), second.holds(values), self._balanced())
+        return Comparison(first, second, cells)
+
+    def _is_filled(self, comparison: Comparison) -> bool:
+        return comparison.cells.size >= self.options.min_cell_size
+
+    def _pairs(self) -> list[Comparison]:
+        """Every pair of the levels that have most of their rarer class, the best filled first."""
+        counts = np.zeros((len(self.confound.levels), 2))
+        np.add.at(counts, (self.confound.codes, self.cohort.target.codes), 1)
+        largest = np.lexsort((-counts.sum(axis=1), -counts.min(axis=1)))[: self.options.max_levels]
+        bands = [Band.level(self.confound, code) for code in sorted(largest)]
+        if len(bands) == 1:
+            bands.append(Band("any other level", 1, math.inf))
+        pairs = [self._compare(*pair) for pair in combinations(bands, 2)]
+        return sorted(pairs, key=lambda pair: (-pair.cells.size, -len(pair.cells.rows)))
+
+    def _named_levels(self, text: str) -> Comparison:
+        levels = self.confound.levels
+        # A level's name may itself hold a comma.
+        for at in (at for at, character in enumerate(text) if character == ","):
+            names = (text[:at].strip(), text[at + 1 :].strip())
+            if names[0] != names[1] and set(names) <= set(levels):
+                return self._compare(*(Band.level(self.confound, levels.index(name)) for name in names))
+        raise refusals.not_two_levels(self.confound.name, text, levels)
+
+    def _named_ranges(self, text: str) -> Comparison:
+        try:
+            ends = [part.split(":") for part in text.split(",")]
+            first, second = sorted((float(low or "-inf"), float(high or "inf")) for low, high in ends)
+            if first[0] < first[1] <= second[0] < second[1]:
+                return self._compare(Band.interval(*first), Band.interval(*second))
+        except ValueError:
+            pass
+        raise refusals.not_two_ranges(self.confound.name, text)
+
+    def _parse(self, text: str) -> tuple[float, float, float]:
+        try:
+            start, width, distance = map(float, text.split(","))
+            if width > 0 and distance >= 0 and math.isfinite(start + width + distance):
+                return start, width, distance
+        except ValueError:
+            pass
+        raise refusals.not_two_intervals(self.confound.name, text)
+
+    def _default_intervals(self) -> tuple[float, float, float]:
+        """Intervals a quarter as wide as the middle 90% of the values."""
+        low, high = np.quantile(self.confound.values, [0.05, 0.95])
+        return float(f"{low:.3g}"), float(f"{(high - low) / 4:.2g}"), 0
+
+    def _apart(self, start: float, width: float, distance: float) -> Comparison:
+        """The two intervals of Ferrari's Figure 2."""
+        edges = np.cumsum([start, width, distance, width]).tolist()
+        edges = [float(f"{edge:.12g}") for edge in edges]  # 0.1 + 0.2 must not pass a value of 0.3
+        return self._compare(Band.interval(*edges[:2]), Band.interval(*edges[2:]))
+
+    def _outer_thirds(self) -> Comparison:
+        """Cut at the observed values that come nearest to a third and two thirds, so ties stay together."""
+        ordered = np.sort(self.confound.values)
+        cuts = ordered[ordered > ordered[0]] if ordered[-1] > ordered[0] else ordered
+        below = np.searchsorted(ordered, cuts) / len(ordered)
+        low, high = (float(cuts[np.argmin(np.abs(below - share))]) for share in (1 / 3, 2 / 3))
+        return self._compare(Band.interval(-math.inf, low), Band.interval(high, math.inf))

@@ -1,0 +1,251 @@
+"""Scores over all the splits of a condition, true, permuted and resampled, and the baselines' scores.
+
+Scores of predictions over all the splits of a condition: true, shuffled and resampled.
+
+Nothing here asks who made the predictions: subjects, folds and values are enough.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.data.cohort import Array, Cohort, Variable, by_appearance
+from nipype_confound.data.encoding import Coding, binned
+from nipype_confound.data.splits import Plan, assign_folds
+from nipype_confound.data.targets import kind_of
+from nipype_confound.evaluation import intervals
+from nipype_confound.evaluation.intervals import Estimate, Sampling
+from nipype_confound.evaluation.metrics import METRICS, Folds, Key, Scores, Scoring, Support, TestSet
+from nipype_confound.numerics import batches, mean_of_defined, ratio, stream
+from nipype_confound.options.analysis import EvaluationOptions
+
+N_DRAWS = 400
+
+
+class Scorer:
+    """Scores predictions that are laid end to end in the order of a condition's splits.
+
+    Where only some subjects may train, `rows` holds only them, and `is_scored` picks their predictions.
+    """
+
+    def __init__(
+        self, cohort: Cohort, plan: Plan, condition: str, options: EvaluationOptions | None = None
+    ) -> None:
+        self.cohort, self.splits, self._plan = cohort, plan.scored.conditions[condition], plan
+        self.is_scored = plan.is_scored(condition)
+        self.folds_are_sites = plan.design == "leave-one-site-out"
+        self.rows = np.concatenate([split.test for split in self.splits])
+        ends = np.cumsum([len(split.test) for split in self.splits])
+        self._parts = [slice(end - len(s.test), end) for end, s in zip(ends, self.splits, strict=True)]
+        self._folds = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
+        self.options = options = options or EvaluationOptions()
+        target = cohort.target.values
+        self._strata = [binned(confound, options.bins) for confound in cohort.confounds]
+        self._median = float(np.median(target[np.unique(self.rows)]))
+        self._cuts = np.array(
+            [options.cut(target[s.train if len(s.train) else s.test].mean()) for s in self.splits]
+        )
+
+    @cached_property
+    def test_sets(self) -> list[tuple[slice, TestSet]]:
+        """The sets whose scores are averaged, with their places among the predictions."""
+        return [
+            (part, self._test_set(part)) for part in ([slice(None)] if self._plan.pooled else self._parts)
+        ]
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        tested = np.unique(self.rows)
+        n_units = kind_of(self.cohort.take(tested)).limiting_units(self.cohort.units[tested])
+        if not self._plan.pooled:
+            return Sampling(n_units, test_sets=by_appearance(np.array([s.test[:1] for s in self.splits])))
+        shares_training = len(self._plan.splits) > 1 or self._plan.design == "cross-validation"
+        return Sampling(n_units, shares_training, len(self.splits) * self.folds_are_sites)
+
+    @cached_property
+    def support(self) -> Support:
+        each = [scoring.support() for _, scoring in self._scorings]
+        return Support(float(np.mean([one.share for one in each])), each[0].leaves_out_the_rest)
+
+    def estimates(self, predicted: Array, *, strata: bool = True) -> Scores:
+        return self._averaged(None, predicted[None], np.ones((1, len(self.rows))), strata)
+
+    def by_split(self, predicted: Array, *, strata: bool = True) -> list[Scores]:
+        ones = np.ones((1, len(self.rows)))
+        return [self._score(*one, None, predicted[None], ones, strata) for one in self._split_scorings]
+
+    def nulls(self, sources: Array, predicted: Array, *, strata: bool = True) -> Scores:
+        ones = np.ones((1, len(self.rows)))
+        return self._in_batches(
+            len(sources), 12, lambda batch: self._averaged(sources[batch], predicted[batch], ones, strata)
+        )
+
+    def confusion(self, predicted: Array) -> pd.DataFrame:
+        """Counts over all the splits, and each one's share of its observed class."""
+        counts = np.sum([scoring.confusion(predicted[part]) for part, scoring in self._scorings], axis=0)
+        observed, called = np.array(self.cohort.target.levels, object)[
+            np.indices(counts.shape).reshape(2, -1)
+        ]
+        shares = ratio(counts, counts.sum(axis=1, keepdims=True))
+        return pd.DataFrame(
+            {"observed": observed, "predicted": called, "n": counts.ravel(), "share": shares.ravel()}
+        )
+
+    def draws(self, predicted: Array, seed: int, *, strata: bool = True) -> Scores:
+        """A Bayesian bootstrap of the units. Every strategy gets the same weights, so draws pair up."""
+        units, rng = self.cohort.units, stream(seed, "bootstrap")
+        of_sites = stream(seed, "bootstrap", "sites").standard_exponential((N_DRAWS, self.sampling.n_sites))
+
+        def score(batch: slice) -> Scores:
+            weights = rng.standard_exponential((batch.stop - batch.start, units.max() + 1))[
+                :, units[self.rows]
+            ]
+            if of_sites.size:
+                by_site = np.arange(N_DRAWS)[batch] >= N_DRAWS // 2
+                weights[by_site] = of_sites[batch][by_site][:, self._folds]
+            return self._averaged(None, predicted[None], weights, strata)
+
+        return self._in_batches(N_DRAWS, 2, score)
+
+    def resampled(self, predicted: Array, seed: int, *, strata: bool = True) -> dict[Key, Estimate]:
+        """Each defined score, with what its interval is made from."""
+        draws = self.draws(predicted, seed, strata=strata)
+        splits = [] if self._plan.pooled else self.by_split(predicted, strata=strata)
+        return {
+            key: Estimate(value, draws[key], np.array([part.get(key, [np.nan])[0] for part in splits]))
+            for key, (value,) in self.estimates(predicted, strata=strata).items()
+            if not np.isnan(value)
+        }
+
+    def interval(self, key: Key, estimate: Estimate, n_units: int | None = None) -> tuple[float, float]:
+        shape = METRICS[key.metric].shape
+        if shape is None:
+            return np.nan, np.nan
+        n_units = self._stratum_units.get(key[1:3], self.sampling.n_units) if n_units is None else n_units
+        if shape is intervals.share and min(estimate.value, 1 - estimate.value) < 1e-12:
+            return intervals.all_or_none(estimate.value, n_units)
+        return self.sampling.uncertain(estimate, n_units).interval(shape)
+
+    @cached_property
+    def _stratum_units(self) -> dict[tuple[str | None, ...], int]:
+        tested, units = np.unique(self.rows), self.cohort.units
+        counts: dict[tuple[str | None, ...], int] = {}
+        for confound in self._strata:
+            for code, level in enumerate(confound.levels):
+                rows = tested[confound.codes[tested] == code]
+                counts[confound.name, level] = kind_of(self.cohort).take(rows).limiting_units(units[rows])
+        return counts
+
+    @cached_property
+    def _scorings(self) -> list[tuple[slice, Scoring]]:
+        return [(part, kind_of(self.cohort).scoring(test)) for part, test in self.test_sets]
+
+    @cached_property
+    def _split_scorings(self) -> list[tuple[slice, Scoring]]:
+        if len(self._scorings) == len(self._parts):
+            return self._scorings
+        return [(part, kind_of(self.cohort).scoring(self._test_set(part))) for part in self._parts]
+
+    def _test_set(self, part: slice) -> TestSet:
+        rows, folds = self.rows[part], self._folds[part]
+        strata = tuple(confound.take(rows) for confound in self._strata)
+        models = Folds(folds - folds[0], self.cohort.target.values[rows], self.folds_are_sites)
+        return TestSet(self.cohort, rows, models, strata, self._median, self._cuts[folds])
+
+    def _in_batches(self, n_rows: int, width: int, score: Callable[[slice], Scores]) -> Scores:
+        largest = max(len(test.rows) for _, test in self.test_sets)
+        n_columns = sum(len(confound.levels) for confound in self._strata)
+        parts = [score(batch) for batch in batches(n_rows, largest * width + 4 * n_columns**2, 2**23)]
+        return {key: np.concatenate(values) for key, values in _collect(parts).items()}
+
+    def _averaged(self, sources: Array | None, predicted: Array, weights: Array, strata: bool) -> Scores:
+        parts = [self._score(*one, sources, predicted, weights, strata) for one in self._scorings]
+        if len(parts) == 1:
+            return parts[0]
+        return {key: mean_of_defined(np.array(values)) for key, values in _collect(parts).items()}
+
+    def _score(
+        self,
+        part: slice,
+        scoring: Scoring,
+        sources: Array | None,
+        predicted: Array,
+        weights: Array,
+        strata: bool,
+    ) -> Scores:
+        """Without `sources`, against the true targets."""
+        rows = (self.rows[None] if sources is None else sources)[:, part]
+        predicted, weights = predicted[:, part], weights[:, part]
+        return {
+            **scoring.overall(rows, predicted, weights),
+            **(scoring.by_stratum(rows, predicted, weights) if strata else {}),
+        }
+
+
+def _collect(parts: Iterable[Scores]) -> Mapping[Key, Sequence[Array]]:
+    collected = defaultdict(list)
+    for part in parts:
+        for key, values in part.items():
+            collected[key].append(values)
+    return collected
+
+
+_N_FOLDS = 10
+Baselines = dict[str | None, dict[Key, Estimate]]
+"""The scores by the confound's name; None stands for the mean."""
+
+
+def baseline_predictions(scorer: Scorer, confound: Variable | None) -> Array:
+    """A regression on the confound in each training set, curved where there are the subjects for that."""
+    return np.concatenate(
+        [
+            _regressed(scorer.cohort, confound, split.train, split.test)
+            if len(split.train)
+            else _without_training(scorer.cohort, confound, split.test)
+            for split in scorer.splits
+        ]
+    )
+
+
+def _without_training(cohort: Cohort, confound: Variable | None, rows: Array) -> Array:
+    """For a model from elsewhere. The test subjects' own mean, or a regression cross-validated among them."""
+    fitted, subjects = _regressed(cohort, confound, rows, rows), cohort.take(rows)
+    if confound is not None and np.ptp(confound.values) and subjects.units.max() > 0:
+        folds = assign_folds(subjects, _N_FOLDS, stream(0, "baselines"), by_target=True)
+        for fold in np.unique(folds):
+            fitted[folds == fold] = _regressed(cohort, confound, rows[folds != fold], rows[folds == fold])
+    return fitted
+
+
+def _regressed(cohort: Cohort, confound: Variable | None, train: Array, test: Array) -> Array:
+    designs = [np.empty((len(rows), 0)) for rows in (train, test)]
+    if confound is not None:
+        coding = Coding.fit(confound.take(train), 3 if len(train) >= 50 else 1)
+        designs = [coding.standardised(confound.take(rows)) for rows in (train, test)]
+    return kind_of(cohort).take(train).regressed(*designs)
+
+
+def score_baselines(scorer: Scorer, seed: int) -> Baselines:
+    confounds = [(None, None), *((confound.name, confound) for confound in scorer.cohort.confounds)]
+    return {
+        name: scorer.resampled(baseline_predictions(scorer, confound), seed, strata=False)
+        for name, confound in confounds
+    }
+
+
+def baseline_table(scorer: Scorer, baselines: Baselines) -> pd.DataFrame:
+    rows = [
+        (
+            "mean" if name is None else "confound",
+            name,
+            key.metric,
+            estimate.value,
+            *scorer.interval(key, estimate),
+        )
+        for name, scores in baselines.items()
+        for key, estimate in scores.items()
+    ]
+    return pd.DataFrame(rows, columns=["baseline", "confound", "metric", "value", "low", "high"])

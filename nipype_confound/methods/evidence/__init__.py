@@ -1,1 +1,0 @@
-"""What predictions and confounds show: scores, intervals and tests."""

@@ -1,1 +1,0 @@
-"""The models that are fitted: Gaussian processes and the bias-aware network."""

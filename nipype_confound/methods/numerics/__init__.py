@@ -1,1 +1,0 @@
-"""Small numerical tools that know nothing about subjects or confounds."""

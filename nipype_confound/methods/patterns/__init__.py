@@ -1,1 +1,0 @@
-"""How far a pattern can be trusted: its interval, and which features follow the target itself."""

@@ -1,1 +1,0 @@
-"""Ferrari et al. (2019): how far a confound could mislead a classifier."""

@@ -1,1 +1,0 @@
-"""What can be done about a confound: to the features, the subjects or the predictions."""

@@ -1,1 +1,0 @@
-"""The subjects, their variables, and how they are split and shuffled."""

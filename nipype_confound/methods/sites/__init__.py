@@ -1,1 +1,0 @@
-"""A saved model at a site that it was not trained on."""

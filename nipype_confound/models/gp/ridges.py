@@ -1,0 +1,189 @@
+"""An average of kernel ridge regressions, with and without the confounds as fixed effects.
+
+The fit without them learns from the differences between sites too, and so reads the site. The fit with them
+does not, and has less to learn from. Each is a GP, averaged over a grid of penalties by its marginal
+likelihood. That suits a signal spread over all the components, and shrinks too little where a few large ones
+carry it. So a third part is the mean of the two fits, averaged by how much its held-out scores say about the
+target beyond the confounds, and rescaled.
+
+The grid does not depend on the targets, so all that a shuffle costs is matrix products.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+from scipy.linalg import orth
+from scipy.special import expit
+
+from nipype_confound.data.cohort import Array, members_by_size
+from nipype_confound.models.gp.kernels import Components
+
+SIGNALS = 0.5 * 3.0 ** np.arange(-2, 7)
+"""Ratios of signal to noise, for a centred kernel with a mean diagonal of 1."""
+PARTS = ((0.4, 1.0, 2.0), (0.25, 1.0, 2.0), (0.35, 0.5, 1.2))
+"""Each part's share, and the median and log standard deviation of its log-normal prior on the signal."""
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreLikelihood:
+    """``score = by_target * target + offsets . confounds + noise`` in held-out scores, for each row.
+
+    By Rao Eq. 13 this holds in the population as it does in a biased sample.
+    """
+
+    by_target: Array
+    """Shrunk where it is not well above its standard error, and never negative."""
+    offsets: Array
+    noise_variance: Array
+    log_evidence: Array
+    """Against scores that say nothing about the target."""
+
+    @classmethod
+    def of(cls, held_out: Array, targets: Array, design: Array) -> "ScoreLikelihood":
+        n_subjects, design = len(design), design - design.mean(axis=0)
+        inverse = np.linalg.pinv(design, rcond=1e-9).T
+        scores, centred = (rows - rows.mean(axis=1, keepdims=True) for rows in (held_out, targets))
+        score_effects, target_effects = scores @ inverse, centred @ inverse
+        scores -= score_effects @ design.T
+        rest = centred - target_effects @ design.T
+
+        rounding = 1e-14 * np.vecdot(centred, centred) + 1e-100
+        information = np.maximum(np.vecdot(rest, rest), rounding)
+        slope = np.vecdot(scores, rest) / information
+        squares = np.maximum(np.vecdot(scores, scores) - slope**2 * information, rounding)
+        noise_variance = squares / max(n_subjects - 2 - round(float(np.vdot(inverse, design))), 1)
+        error = np.sqrt(noise_variance / information)
+        z = np.maximum(slope, 0) / error
+        return cls(
+            error * z**3 / (z**2 + 2),
+            score_effects - slope[:, None] * target_effects,
+            noise_variance,
+            n_subjects / 2 * np.log1p(z**2 * noise_variance / squares),
+        )
+
+    def gain(self, prior_variance: Array) -> Array:
+        """The slope of the target's posterior mean on the score, under a normal prior."""
+        return self.by_target * prior_variance / (self.by_target**2 * prior_variance + self.noise_variance)
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeFit:
+    """One for each row of the targets."""
+
+    coefficients: Array
+    """(targets, components), acting on centred scores"""
+    held_out: Array
+    """(targets, subjects), about 0, each from a fit without that subject's unit"""
+    log_weight: Array
+
+    def towards(self, other: "RidgeFit", share: Array | float) -> "RidgeFit":
+        """A weighted mean, which has the weight of both."""
+        share = np.reshape(share, (-1, 1))
+        return RidgeFit(
+            self.coefficients + share * (other.coefficients - self.coefficients),
+            self.held_out + share * (other.held_out - self.held_out),
+            np.logaddexp(self.log_weight, other.log_weight),
+        )
+
+    def averaged_with(self, other: "RidgeFit") -> "RidgeFit":
+        return self.towards(other, expit(other.log_weight - self.log_weight))
+
+
+def average_ridges(
+    components: Components, targets: Array, design: Array, units: Array, removed: Array
+) -> RidgeFit:
+    """`design` has the confounds, and `removed` any columns that were regressed out of the features."""
+    ridges = Ridges(components, targets, design, units, removed)
+    total, mean_scores = components.eigenvalues.sum(), components.mean_scores
+    mean_diagonal = max(total / len(units) - mean_scores @ mean_scores, 1e-12 * total) or 1.0
+
+    def parts_at(signal: float) -> Iterator[RidgeFit]:
+        plain, within = ridges.both(signal / mean_diagonal)
+        mean = plain.towards(within, 0.5)
+        likelihood = ScoreLikelihood.of(mean.held_out, targets, design)
+        gain = likelihood.gain(targets.var(axis=1))[:, None]
+        rescaled = RidgeFit(gain * mean.coefficients, gain * mean.held_out, likelihood.log_evidence)
+        for fit, (_, median, log_sd) in zip((plain, within, rescaled), PARTS, strict=True):
+            yield replace(fit, log_weight=fit.log_weight - 0.5 * (np.log(signal / median) / log_sd) ** 2)
+
+    parts = list(parts_at(SIGNALS[0]))
+    for signal in SIGNALS[1:]:
+        parts = [part.averaged_with(fit) for part, fit in zip(parts, parts_at(signal), strict=True)]
+    shared = (
+        replace(part, log_weight=np.log([share])) for part, (share, *_) in zip(parts, PARTS, strict=True)
+    )
+    return reduce(RidgeFit.averaged_with, shared)
+
+
+class Ridges:
+    """Ridge regressions of some targets, with free coefficients for the mean and the `removed` columns.
+
+    A held-out score is the features' part of a prediction, about the other subjects' mean features. As in
+    `held_out_predictions`, leaving a unit out also leaves it out of the centring and the removal.
+    """
+
+    def __init__(
+        self, components: Components, targets: Array, design: Array, units: Array, removed: Array
+    ) -> None:
+        self._components, self._members = components, members_by_size(units)
+        self._free = free = orth(np.column_stack([np.ones(len(units)), removed]), rcond=1e-9)
+        axes, lengths, _ = np.linalg.svd(design - free @ (free.T @ design), full_matrices=False)
+        self._confounds = axes[:, lengths > 1e-7 * np.sqrt(len(units))]
+        self._targets = targets - targets @ free @ free.T
+        self._rounding = 1e-12 * np.vecdot(self._targets, self._targets) + 1e-100
+        self._inside = self._targets @ components.basis
+        self._unit_bases = [components.basis[members] for members in self._members]
+        self._refit_free = self._left_out(self._blocks(free, free))
+
+    def both(self, signal: float) -> Iterator[RidgeFit]:
+        """The fits without and with the confounds, each weighted by its restricted likelihood."""
+        basis, eigenvalues = self._components.basis, self._components.eigenvalues
+        shrinkage = signal * eigenvalues / (1 + signal * eigenvalues)
+        # With D = I + signal * K, `solved` is D^-1 y, and `followed` has the blocks of I - D^-1.
+        solved = self._targets - (self._inside * shrinkage) @ basis.T
+        followed = [np.einsum("uik,k,ujk->uij", rows, shrinkage, rows) for rows in self._unit_bases]
+        n_free = self._free.shape[1]
+        for fixed in (self._free, np.hstack([self._free, self._confounds])):
+            fixed_inside = basis.T @ fixed
+            solved_fixed = fixed - basis @ (shrinkage[:, None] * fixed_inside)
+            information = fixed.T @ solved_fixed
+            estimator = np.linalg.solve(information, solved_fixed.T).T
+            effects = self._targets @ estimator
+            duals = solved - effects @ solved_fixed.T
+
+            leverages = [a + b for a, b in zip(followed, self._blocks(estimator, solved_fixed), strict=True)]
+            errors, rest = self._applied(self._left_out(leverages), duals), self._targets
+            if (confounds := fixed[:, n_free:]).size:  # take off their part, as fitted without the unit
+                own_pull = self._applied(self._blocks(confounds, estimator[:, n_free:]), errors)
+                rest = rest - effects[:, n_free:] @ confounds.T + own_pull
+
+            squares = np.maximum(np.vecdot(duals, self._targets), self._rounding)
+            log_determinant = np.log1p(signal * eigenvalues).sum() + np.linalg.slogdet(information)[1]
+            yield RidgeFit(
+                (self._inside - effects @ fixed_inside.T) * (shrinkage / np.sqrt(eigenvalues)),
+                self._applied(self._refit_free, rest) - errors,
+                -0.5 * ((len(fixed) - fixed.shape[1]) * np.log(squares) + log_determinant),
+            )
+
+    def _blocks(self, left: Array, right: Array) -> list[Array]:
+        """Each unit's block of ``left @ right.T``, stacked by the unit's size."""
+        return [left[members] @ right[members].mT for members in self._members]
+
+    def _left_out(self, leverages: list[Array]) -> list[Array]:
+        """The inverses of I - leverage. One vanishes where a unit is alone at its level."""
+        inverses = []
+        for blocks in leverages:
+            values, vectors = np.linalg.eigh(np.eye(blocks.shape[1]) - blocks)
+            inverses.append(vectors / np.where(values > 1e-11, values, np.inf)[:, None] @ vectors.mT)
+        return inverses
+
+    def _applied(self, blocks: list[Array], rows: Array) -> Array:
+        """The block-diagonal matrix times each row."""
+        if len(blocks) == 1 and blocks[0].shape[1] == 1:  # no families: the matrix is diagonal
+            return rows * blocks[0].ravel()[np.argsort(self._members[0].ravel())]
+        product = np.empty(rows.shape)
+        for members, stack in zip(self._members, blocks, strict=True):
+            product.T[members] = stack @ rows.T[members]
+        return product

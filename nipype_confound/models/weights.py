@@ -1,0 +1,165 @@
+"""Instance weights that make a training set resemble the population (Rao Eq. 28-30), and matching."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.encoding import Encoding, Terms, design_of, level_cells
+from nipype_confound.data.splits import Plan, Split
+from nipype_confound.errors import InputError, listing
+from nipype_confound.messages import refusals
+from nipype_confound.models.base import Part, require_two_classes
+from nipype_confound.numerics import logistic_regression, standardised, stream
+from nipype_confound.options.analysis import ModelOptions, WeightOptions
+
+_LARGEST_POOL = 2000  # larger cells are matched in random parts, to bound the distance matrix
+FEWEST_PAIRS = 2
+
+
+def match(sample: Cohort, classes: Array, caliper: float, rng: np.random.Generator) -> Array:
+    """Whether each subject has a partner, for each row of `classes` (labellings, subjects).
+
+    As many pairs as possible are made and, among such pairings, the closest is taken.
+    """
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    numbers = [confound.values for confound in sample.confounds if not confound.is_categorical]
+    positions = standardised(np.array([np.zeros(len(sample)), *numbers])).T
+    cells, order = level_cells(sample.confounds, len(sample)), rng.permutation(len(sample))
+    matched = np.zeros(classes.shape, bool)
+    for cell in np.unique(cells):
+        members = order[cells[order] == cell]
+        for pool in np.array_split(members, -(-len(members) // _LARGEST_POOL)):
+            gaps = cdist(positions[pool], positions[pool], "chebyshev")
+            costs = np.where(gaps <= caliper, gaps, (caliper + 1) * len(pool))
+            for row, labels in enumerate(classes[:, pool]):
+                cases, controls = np.flatnonzero(labels == 1), np.flatnonzero(labels == 0)
+                left, right = linear_sum_assignment(costs[np.ix_(cases, controls)])
+                pairs = np.stack([cases[left], controls[right]])
+                matched[row, pool[pairs[:, gaps[*pairs] <= caliper]]] = True
+    return matched
+
+
+def matching_weights(sample: Cohort, classes: Array, caliper: float, rng: np.random.Generator) -> Array:
+    """1 for the matched and 0 for the rest. A shuffle that leaves too few pairs keeps everyone."""
+    matched = match(sample, classes, caliper, rng)
+    return (matched | (matched.sum(axis=1, keepdims=True) < 2 * FEWEST_PAIRS)).astype(float)
+
+
+def density_weights(sample: Cohort, targets: Array, options: WeightOptions, spline_df: int = 1) -> Array:
+    """Weights of mean 1 for each row of `targets` (labellings, subjects).
+
+    Where the population has no table, target and confounds are unrelated in it, and the weight is
+    P(y) / P(y | c). Otherwise it is P_population(y | c) P_population(c) / (P(y | c) P(c)).
+    """
+    population = sample.population
+    reference = targets if population is None else np.tile(population.target.values, (len(targets), 1))
+    log_density = sample.target.log_density
+    targets, reference = sample.target.for_density(targets, reference, options.density)
+
+    terms = Encoding.fit(sample.confounds, spline_df).terms(sample.confounds)
+    log_weights = -log_density(terms, targets, terms, targets)
+    if population is None:
+        bias = Terms.bias_only(len(sample))
+        log_weights += log_density(bias, targets, bias, targets)
+    else:
+        encoding = Encoding.fit(population.confounds, spline_df)
+        fitted, wanted = encoding.terms(population.confounds), encoding.terms(sample.confounds)
+        log_weights += log_density(fitted, reference, wanted, targets)
+        log_weights += _log_confound_ratio(population.confounds, sample.confounds)
+
+    weights = np.exp(np.maximum(log_weights - log_weights.max(axis=1, keepdims=True), -30))
+    if options.truncate_weights is not None:
+        weights = np.minimum(weights, np.quantile(weights, options.truncate_weights, axis=1, keepdims=True))
+    return weights / weights.mean(axis=1, keepdims=True)
+
+
+class Weighter(Part):
+    """Gives each training subject a weight, for any labelling of them."""
+
+    def weights(
+        self, sample: Cohort, targets: Array, options: ModelOptions, rng: np.random.Generator
+    ) -> Array:
+        """Return (labellings, subjects) weights for `targets` of the same shape."""
+        raise NotImplementedError
+
+
+class DensityWeighter(Weighter):
+    """Weigh by `density_weights`."""
+
+    options = ("spline_df", "density", "truncate_weights")
+
+    def weights(
+        self, sample: Cohort, targets: Array, options: ModelOptions, rng: np.random.Generator
+    ) -> Array:
+        return density_weights(sample, targets, options, options.spline_df)
+
+    def details(self, options: Mapping[str, Any]) -> Iterator[str]:
+        if options.get("density") == "flexible":
+            yield "densities fitted to the target's normal scores"
+        if options.get("truncate_weights"):
+            yield f"weights capped at their {options['truncate_weights']:g} quantile"
+
+
+class Matcher(Weighter):
+    """Train only on pairs of the two classes that match on the confounds."""
+
+    options = ("caliper",)
+
+    def weights(
+        self, sample: Cohort, targets: Array, options: ModelOptions, rng: np.random.Generator
+    ) -> Array:
+        return matching_weights(sample, targets, options.caliper, rng)
+
+    def check(self, cohort: Cohort, plan: Plan, options: ModelOptions, strategy: str) -> None:
+        require_two_classes(cohort, strategy)
+        for split in plan.splits:
+            sample = cohort.take(split.train)
+            n_pairs = match(sample, sample.target.values[None], options.caliper, stream(0)).sum() // 2
+            if n_pairs < FEWEST_PAIRS:
+                raise refusals.too_few_pairs(strategy, n_pairs, split.number)
+
+    def details(self, options: Mapping[str, Any]) -> Iterator[str]:
+        if options.get("caliper"):
+            yield f"caliper of {options['caliper']:g} standard deviations"
+
+
+@dataclass(frozen=True, eq=False)
+class GivenWeights:
+    """Weights by condition, split and subject that were made beforehand, and perhaps changed by the user."""
+
+    source: str
+    """What a message calls them."""
+    weights: xr.DataArray
+    recipe: Mapping[str, Any] | None
+    """The options that estimated them. None where a user has changed them, and in version 1."""
+    is_changed: bool
+
+    def of_split(self, split: Split, subjects: Array) -> Array:
+        """The training subjects' weights. For the whole cohort, each subject's mean over the splits."""
+        if split.condition == "final":
+            weights = self.weights.mean(["condition", "split"]).fillna(1)
+        else:
+            weights = self.weights.reindex(condition=[split.condition], split=[split.number])[0, 0]
+        values = weights.reindex(subject=subjects[split.train]).values
+        if not (values >= 0).all() or not np.isfinite(values).all() or not values.any():
+            raise InputError(
+                f"{self.source} lacks a weight of 0 or more, in the split {split.key}, for "
+                f"{listing(subjects[split.train][~(np.isfinite(values) & (values > 0))])}."
+            )
+        return values
+
+
+def _log_confound_ratio(population: Sequence[Variable], sample: Sequence[Variable]) -> Array:
+    """log P_population(c) / P(c), up to a constant: the log odds that tell the two tables apart."""
+    pairs = zip(sample, population, strict=True)
+    both = [Variable(ours.name, np.r_[ours.values, theirs.values], ours.levels) for ours, theirs in pairs]
+    n_sample, n_both = len(sample[0].values), len(both[0].values)
+    design = np.column_stack([np.ones(n_both), design_of(both, spline_df=2)])
+    coefficients = logistic_regression(design[None], (np.arange(n_both) >= n_sample)[None].astype(float))
+    return design[:n_sample] @ coefficients[0]

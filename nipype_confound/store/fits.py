@@ -1,0 +1,247 @@
+"""The files of a strategy's kernels, its fit and its permutation test.
+
+Decomposed kernels on disk, by kernel, subject and principal component.
+
+A training subject's ``coordinate`` is their entry in the component's unit vector, and a test subject's is
+their score on it.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.spaces import FeatureSpace
+from nipype_confound.data.splits import TEST, TRAIN, Plan, Split
+from nipype_confound.errors import InputError
+from nipype_confound.models.gp.kernels import KERNELS, LINEAR, Candidates, Choice, Components
+from nipype_confound.models.predictions import Null, NullPiece, Predictions
+from nipype_confound.models.transforms import Transform
+from nipype_confound.numerics import batches
+from nipype_confound.store import legacy, netcdf
+from nipype_confound.store.hdf5 import create_variable
+from nipype_confound.store.results import MAPS, labelled
+
+
+def write_fit(
+    path: netcdf.StrPath,
+    strategy: str,
+    tables: Mapping[str, pd.DataFrame],
+    maps: xr.Dataset,
+    cohort: Cohort,
+    space: FeatureSpace,
+    notes: Sequence[str] = (),
+    warnings: Sequence[str] = (),
+) -> str:
+    """It is labelled as the results are, for this strategy alone. `maps` are by condition and feature."""
+    view = labelled(tables, cohort, space, maps).squeeze("strategy")
+    meta = {"strategy": strategy, "notes": notes, "warnings": warnings}
+    return netcdf.write(path, "fit", netcdf.Stored(maps, tables, meta, view))
+
+
+_CHUNK = (125, 128)
+
+
+def write_null(
+    path: netcdf.StrPath,
+    pieces: Iterable[NullPiece],
+    strategy: str,
+    n_shuffles: int,
+    splits: Sequence[Split],
+    cohort: Cohort,
+) -> None:
+    """The splits' test subjects lie end to end along ``subject``. What other jobs make takes no room."""
+    sizes, starts = [len(split.test) for split in splits], _starts(splits)
+    labels = {
+        "permutation": 1 + np.arange(n_shuffles),
+        "subject": cohort.subjects[np.concatenate([split.test for split in splits])],
+        "condition": ("subject", np.repeat([split.condition for split in splits], sizes)),
+        "split": ("subject", np.repeat([split.number for split in splits], sizes)),
+    }
+    by_level = {"level": np.array(levels, dtype=object)} if (levels := cohort.target.output_levels) else {}
+    dims, chunks = ("permutation", "subject"), tuple(np.minimum(_CHUNK, (n_shuffles, sum(sizes))))
+    held, references = [], list[str]()
+    with netcdf.creating(path, "null", netcdf.Stored(view=xr.Dataset(coords=labels | by_level))) as file:
+        sources = create_variable(file, "sources", dims, np.int32, fillvalue=-1, chunks=chunks)
+        chunks += (len(levels),) * len(by_level)
+        predicted = create_variable(
+            file, "predicted", (*dims, *by_level), float, fillvalue=np.nan, chunks=chunks
+        )
+        for piece in pieces:
+            held.append((piece.split_key, piece.first_shuffle, *piece.sources.shape))
+            place = _place(held[-1], starts)
+            sources[place], predicted[place] = piece.sources, piece.predicted
+            if piece.reference is not None:
+                if not references:
+                    create_variable(file, "reference", ("subject", *by_level), float, fillvalue=np.nan)
+                file["reference"][place[1]] = piece.reference
+                references.append(piece.split_key)
+        meta = {"strategy": strategy, "n_shuffles": n_shuffles, "pieces": held, "starts": starts}
+        netcdf.set_meta(file, meta | {"references": references})
+
+
+def read_reference(paths: Sequence[netcdf.StrPath], splits: Sequence[Split]) -> Array | None:
+    """The true labelling's predictions by the fit that the shuffles had, where that is a cheaper one."""
+    found = {}
+    for path in paths:
+        with netcdf.opening(path, "null") as file:
+            meta = netcdf.read_meta(file)
+            for split in (split for split in splits if split.key in meta.get("references", ())):
+                found[split] = file["reference"][meta["starts"][split.key] :][: len(split.test)]
+    return np.concatenate([found[split] for split in splits]) if len(found) == len(splits) else None
+
+
+def read_null(paths: Sequence[netcdf.StrPath], strategy: str, splits: Sequence[Split]) -> tuple[Array, Array]:
+    """The sources and predictions, as (shuffles, test subjects of all `splits` end to end)."""
+    starts = _starts(splits)
+    with netcdf.streaming(paths[0], "null") as (arrays, meta):
+        shape = meta["n_shuffles"], sum(len(split.test) for split in splits)
+        by_level = arrays["predicted"].shape[2:]
+    sources, predicted = np.full(shape, -1, np.int32), np.empty((*shape, *by_level))
+    for path in paths:
+        with netcdf.streaming(path, "null") as (arrays, meta):
+            if meta.get("lacks_lineage") and meta["strategy"] != strategy:
+                raise InputError(f"{path} holds permutations of {meta['strategy']}, not of {strategy}.")
+            for piece in (piece for piece in meta["pieces"] if piece[0] in starts):
+                place, stored = _place(piece, starts), _place(piece, meta["starts"])
+                sources[place], predicted[place] = arrays["sources"][stored], arrays["predicted"][stored]
+    if (sources < 0).any():
+        raise InputError(f"Some parts of the permutations of {strategy} are missing from null_files.")
+    return sources, predicted
+
+
+def _starts(splits: Sequence[Split]) -> dict[str, int]:
+    """Where each split's test subjects begin."""
+    ends = np.cumsum([len(split.test) for split in splits])
+    return {split.key: int(end) - len(split.test) for split, end in zip(splits, ends, strict=True)}
+
+
+def _place(piece: Sequence, starts: dict[str, int]) -> tuple[slice, slice]:
+    key, first, n_rows, n_columns = piece
+    return slice(first, first + n_rows), slice(starts[key], starts[key] + n_columns)
+
+
+def read_fit(path: netcdf.StrPath, cohort: Cohort, plan: Plan, *, with_maps: bool = True) -> Predictions:
+    """Read a fit, refusing one of other splits or another target: old files have no lineage to say so."""
+    stored = netcdf.read(path, "fit", skip=() if with_maps else MAPS)
+    rows, tested = stored.tables["predictions"], np.concatenate([split.test for split in plan.splits])
+    if not np.array_equal(rows["participant_id"], cohort.subjects[tested]):
+        raise InputError(f"{path} was fitted to other splits than those of the splits_file.")
+    if not np.array_equal(rows["observed"], cohort.target.values[tested]):
+        raise InputError(f"{path} was fitted to another target than that of the cohort_file.")
+    said = {kind: stored.meta.get(kind, ()) for kind in ("notes", "warnings")}
+    return Predictions(
+        strategy=stored.meta["strategy"],
+        cohort=cohort,
+        plan=plan,
+        tables=stored.tables,
+        maps=stored.dataset,
+        **said,
+    )
+
+
+def read_nulls(paths: Sequence[netcdf.StrPath], strategy: str, plan: Plan) -> dict[str, Null]:
+    """Join the parts of a permutation test, for each condition."""
+    return {
+        condition: Null(*read_null(paths, strategy, splits), read_reference(paths, splits))
+        for condition, splits in plan.conditions.items()
+    }
+
+
+def write_kernels(
+    path: netcdf.StrPath,
+    work: Sequence[tuple[Transform, Split]],
+    kernels: Iterable[tuple[Array, Components]],
+    subjects: Array,
+    choices: Sequence[Choice],
+    most: int,
+    notes: list[str],
+) -> None:
+    """Store each of the `choices` for each transform and split as it is made.
+
+    The making may add to `notes`. Components past a kernel's rank, up to `most`, are zero, and so are the
+    subjects outside its split.
+    """
+    every = [(*item, choice) for item in work for choice in choices]
+    labels = {
+        "kernel": np.array([_name(*item) for item in every], dtype=object),
+        "transform": ("kernel", np.array([transform.name for transform, _, _ in every], dtype=object)),
+        "condition": ("kernel", np.array([split.condition for _, split, _ in every], dtype=object)),
+        "split": ("kernel", np.array([split.number for _, split, _ in every], dtype=int)),
+        "subject": subjects,
+        "component": np.arange(most),
+    }
+    ranks, kernels = {}, iter(kernels)
+    factors: dict[str, list[Array]] = {_name(*item): [] for item in work}
+    with netcdf.creating(path, "kernels", netcdf.Stored(view=xr.Dataset(coords=labels))) as file:
+        scores = create_variable(file, "coordinate", ("kernel", "subject", "component"), float)
+        eigenvalues = create_variable(file, "eigenvalue", ("kernel", "component"), float)
+        norms = create_variable(file, "test_norm", ("kernel", "subject"), float)
+        for index, (transform, split, choice) in enumerate(every):
+            own_factors, components = next(kernels)
+            if choice[1] == LINEAR:
+                factors[_name(transform, split)].append(own_factors)
+            ranks[_name(transform, split, choice)] = rank = len(components.eigenvalues)
+            for rows in batches(len(subjects), most):
+                scores[index, rows] = _padded_scores(components, split, rows, most)
+            eigenvalues[index] = np.pad(components.eigenvalues, (0, most - rank))
+            norms[index] = np.bincount(split.test, components.test_norms, len(subjects))
+            del components  # or it would be held while the next one is made
+        netcdf.set_meta(file, {"notes": notes, "ranks": ranks, "factors": factors})
+
+
+def read_kernel(
+    paths: Sequence[netcdf.StrPath], transform: Transform, split: Split, kernel: str
+) -> Components | Candidates:
+    """The one kernel where there is no choice, or else the means to read each candidate."""
+    name = _name(transform, split)
+    for path in paths:
+        with netcdf.opening(path, "kernels") as file:
+            meta = netcdf.read_meta(file)
+            if name in meta.get("shapes", ()) and kernel == "linear":
+                return Components(**legacy.flat_kernel(file[name], meta["shapes"][name]))
+            if _name(transform, split, (0, KERNELS[kernel][-1])) in meta.get("ranks", ()):
+                read = partial(_read_candidate, path, meta["ranks"], transform, split)
+                return Candidates(np.array(meta["factors"][name]), read).narrowed(kernel)
+    raise InputError(
+        f"The kernel files hold no {kernel} kernel of '{transform.name}' features for the split {split.key}. "
+        "Give BuildKernels this strategy and this kernel, and connect all of its parts."
+    )
+
+
+def _read_candidate(
+    path: netcdf.StrPath, ranks: dict[str, int], transform: Transform, split: Split, choice: Choice
+) -> Components:
+    name = _name(transform, split, choice)
+    index, rank = list(ranks).index(name), ranks[name]
+    with netcdf.opening(path, "kernels") as file:
+        coordinates, eigenvalues = file["coordinate"][index][:, :rank], file["eigenvalue"][index][:rank]
+        return Components(
+            coordinates[split.train],
+            eigenvalues,
+            coordinates[split.test],
+            file["test_norm"][index][split.test],
+        )
+
+
+def _name(transform: Transform, split: Split, choice: Choice = (0, LINEAR)) -> str:
+    mixture, width = choice
+    return (
+        f"{transform.name}_{split.key}"
+        + f"_mixture-{mixture}" * bool(mixture)
+        + f"_rbf-{width}" * (width != LINEAR)
+    )
+
+
+def _padded_scores(components: Components, split: Split, rows: slice, width: int) -> Array:
+    roles, rank = split.roles[rows], len(components.eigenvalues)
+    train, test = (
+        slice(*np.searchsorted(members, [rows.start, rows.stop])) for members in (split.train, split.test)
+    )
+    scores = np.zeros((len(roles), width))
+    scores[roles == TRAIN, :rank] = components.basis[train]
+    scores[roles == TEST, :rank] = components.test_scores[test]
+    return scores
