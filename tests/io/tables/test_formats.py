@@ -60,7 +60,7 @@ def test_labelled_numbers_are_a_quantity_on_request(tmp_path):
     [
         ("p.sav", b"text", "not a readable SPSS file"),
         ("p.xlsx", b"text", "not a readable workbook"),
-        ("p.csv.gz", gzip.compress(b"a,b\n" * 99)[:-9], "truncated"),
+        ("p.csv.gz", gzip.compress(b"a,b\n" * 99, mtime=0)[:-9], "truncated"),
         ("catROI_sub-1.xml", b"<S/>", "holds no regions"),
         ("p.rds", b"X\n", "R's own format"),
         ("p.nii.gz", b"n+1", "--images"),
