@@ -13,7 +13,7 @@ from nipype_confound.data.permutations import draw_shuffles
 from nipype_confound.data.splits import make_plan
 from nipype_confound.evaluation.intervals import permutation_p
 from nipype_confound.numerics import stream
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 SHAPE = (200, 20)
 FEATURES = {

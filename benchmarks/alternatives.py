@@ -27,7 +27,7 @@ from sklearn.svm import SVR
 
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.splits import Split, make_plan
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 Method = Callable[[Cohort, Array, Split], Array]
 

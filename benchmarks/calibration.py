@@ -22,7 +22,7 @@ from nipype_confound.evaluation.metrics import Key
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.evaluation.scores import p_value, reliance_table
 from nipype_confound.numerics import standardised
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 N_FEATURES, N_SHUFFLES = 30, 99
 

@@ -33,7 +33,7 @@ from nipype_confound.models.fitting import SplitFitter
 from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.strategies import BASELINE, STRATEGIES, transforms_of
 from nipype_confound.models.transforms import TRANSFORMS
-from nipype_confound.options.analysis import DesignOptions, EvaluationOptions, ModelOptions
+from nipype_confound.options.table import DesignOptions, EvaluationOptions, ModelOptions
 
 N_FRESH, N_SHUFFLES = 3000, 39
 Record = tuple[str, float]

@@ -15,8 +15,13 @@ from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.models.study import accumulate, block_width, empty_sum
 from nipype_confound.models.transforms import TRANSFORMS
-from nipype_confound.options.analysis import DesignOptions, ModelOptions
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.table import (
+    DesignOptions,
+    FeatureOptions,
+    MaskOptions,
+    ModelOptions,
+    ParticipantOptions,
+)
 
 
 @dataclass(frozen=True)

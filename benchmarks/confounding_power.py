@@ -19,8 +19,7 @@ from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.evaluation.power.cells import Cells
 from nipype_confound.evaluation.power.measure import Kernel, confounding_power, linear_kernel, measure_power
 from nipype_confound.io.inputs import gather
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.options.power import PowerOptions
+from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions, PowerOptions
 
 TABLES = ("aseg_table.tsv", "lh.aparc_table_thickness.tsv", "rh.aparc_table_thickness.tsv")
 BANDS = {"AGE_AT_SCAN": ":12,20:", "FIQ": ":101,116:"}

@@ -17,7 +17,7 @@ from timing import checkout, measure, seconds, simulate_images, simulate_sites
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.permutations import draw_shuffles
 from nipype_confound.data.splits import make_plan
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 RELEASE = "e4a20cf"
 SMALL_JOB = """

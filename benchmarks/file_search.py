@@ -10,7 +10,7 @@ import timeit
 from pathlib import Path
 
 from nipype_confound.io.bids.files import find_images
-from nipype_confound.options.inputs import BidsOptions
+from nipype_confound.options.table import BidsOptions
 
 SPACE = "MNI152NLin2009cAsym"
 VOLUMES = (

@@ -16,7 +16,7 @@ from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.splits import make_plan
 from nipype_confound.evaluation.brain_age import compare_gaps, groups_of
 from nipype_confound.numerics import stream
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from nipype_confound.io.inputs import gather
 from nipype_confound.numerics import standardised, stream
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 
 N_SHAMS = 200
 IXI = {"participants": "ixi/participants.tsv", "target": "age", "confounds": ["site", "sex"]}

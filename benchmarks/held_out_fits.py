@@ -13,7 +13,7 @@ from nipype_confound.models.gp.kernels import Candidates, Components, FeatureSta
 from nipype_confound.models.sklearn_adapter import as_estimator
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.models.transforms import TRANSFORMS
-from nipype_confound.options.analysis import ModelOptions
+from nipype_confound.options.table import ModelOptions
 
 
 def cohort_of(target: Array, *confounds: Variable, **others: Any) -> Cohort:

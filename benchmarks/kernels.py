@@ -23,7 +23,7 @@ from nipype_confound.models.gp.kernels import Candidates
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.models.study import empty_sum
 from nipype_confound.models.transforms import Transform
-from nipype_confound.options.analysis import DesignOptions, ModelOptions
+from nipype_confound.options.table import DesignOptions, ModelOptions
 
 SEEDS = (0, 1)
 

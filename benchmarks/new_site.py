@@ -17,7 +17,7 @@ from nipype_confound.models.adaptation import Adapter, LocalSubjects, NewSite, a
 from nipype_confound.models.model import Model, kept_loadings
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.models.transforms import TRANSFORMS
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 
 SIZES, FEWEST_TESTED = (5, 10, 15, 20), 5
 """A site takes part if some subjects are left after the largest size, so that all sizes share the sites."""

@@ -22,7 +22,7 @@ from nipype_confound.models.mapping import pattern_interval, redrawn_duals
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.models.study import map_duals
 from nipype_confound.models.transforms import TRANSFORMS
-from nipype_confound.options.analysis import DesignOptions, ModelOptions
+from nipype_confound.options.table import DesignOptions, ModelOptions
 
 WHOLE = Plan("cross-validation", (), pooled=True, drawn_by_target=False)
 N_TRUE = 5

@@ -15,7 +15,7 @@ from recovery_settings import abide, setting_groups
 from nipype_confound.data.cohort import Population
 from nipype_confound.data.splits import make_plan
 from nipype_confound.models.strategies import BASELINE, STRATEGIES
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 
 def by_strategy(data: Path, n_seeds: int) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from nipype_confound.data.permutations import draw_shuffles
 from nipype_confound.data.splits import make_plan
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.evaluation.scores import evaluate
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 
 def p_values(seed: int, role: str) -> pd.Series:

@@ -22,7 +22,7 @@ from nipype_confound.evaluation.metrics import auc
 from nipype_confound.models.fitting import Fitted, SplitFitter
 from nipype_confound.models.gp.kernels import LINEAR, Candidates, Rbf
 from nipype_confound.models.strategies import BASELINE, STRATEGIES
-from nipype_confound.options.analysis import DesignOptions, ModelOptions
+from nipype_confound.options.table import DesignOptions, ModelOptions
 
 NAMES = [BASELINE, "offset-corrected", "prior-corrected"]
 BIASES = (0.55, 0.75)

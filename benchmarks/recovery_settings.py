@@ -11,7 +11,7 @@ from cohorts import Setting, cohort_of, simulated
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.targets import as_target
 from nipype_confound.io.inputs import gather
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 
 Load = Callable[[int], tuple[Cohort, Array]]
 OLDER, TWO_SITES = "age > 47 and site != 'IOP'", "site != 'IOP'"

@@ -21,7 +21,7 @@ from nipype_confound.evaluation.metrics import Key
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.models.corrections import offset_correction
 from nipype_confound.models.fitting import SplitFitter
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 STRATEGIES = ["images-only", "adjusted", "adjusted-train", "images-confounds", "weighted", "offset-corrected"]
 VARIANTS = {

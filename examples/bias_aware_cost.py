@@ -23,7 +23,7 @@ from nipype_confound.data.splits import Split
 from nipype_confound.evaluation.power.cost_sweep import summarise_sweep, sweep_predictions
 from nipype_confound.io.inputs import gather
 from nipype_confound.models.network import Form
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.plotting import plot_cost_sweep
 
 # The two sites with most female subjects. They are still few, which limits the sizes below.

@@ -11,8 +11,7 @@ from nipype_confound.errors import InputError, RunError
 os.environ.setdefault("NIPYPE_NO_ET", "1")
 
 if TYPE_CHECKING:
-    from nipype_confound.api.analysis import run_analysis, run_audit, run_power
-    from nipype_confound.api.outside import run_evaluation
+    from nipype_confound.api.analysis import run_analysis, run_audit, run_evaluation, run_power
     from nipype_confound.api.saved import adapt, predict
     from nipype_confound.demo import simulate_cohort
     from nipype_confound.report.display import Results, load_results
@@ -32,8 +31,7 @@ __all__ = [
     "simulate_cohort",
 ]
 _HOMES = {
-    "api.analysis": ("run_analysis", "run_audit", "run_power"),
-    "api.outside": ("run_evaluation",),
+    "api.analysis": ("run_analysis", "run_audit", "run_evaluation", "run_power"),
     "api.saved": ("adapt", "predict"),
     "demo": ("simulate_cohort",),
     "report.display": ("Results", "load_results"),

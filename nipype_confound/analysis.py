@@ -36,18 +36,18 @@ from nipype_confound.models.predictions import Predictions, StepResult, labelled
 from nipype_confound.models.strategies import strategies_of, transforms_of
 from nipype_confound.models.study import Study, block_width
 from nipype_confound.models.weights import density_weights
-from nipype_confound.options.analysis import (
+from nipype_confound.options.base import refuse_unknown
+from nipype_confound.options.settings import Settings
+from nipype_confound.options.table import (
     ComparisonOptions,
     DesignOptions,
+    EstimatorOptions,
     EvaluationOptions,
     GapOptions,
     ModelOptions,
+    PowerOptions,
     SeedOptions,
 )
-from nipype_confound.options.base import refuse_unknown
-from nipype_confound.options.estimator import EstimatorOptions
-from nipype_confound.options.power import PowerOptions
-from nipype_confound.options.settings import Settings
 from nipype_confound.plotting.peaks import peaks_table
 from nipype_confound.results import COLUMNS, ResultData
 

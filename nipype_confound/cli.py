@@ -12,10 +12,15 @@ from typing import Any, NoReturn
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError, RunError
-from nipype_confound.options.analysis import ComparisonOptions, ResourceOptions, SeedOptions
 from nipype_confound.options.base import Options, flag
-from nipype_confound.options.inputs import BidsOptions, MaskOptions
 from nipype_confound.options.settings import Settings, groups_of, unused_by
+from nipype_confound.options.table import (
+    BidsOptions,
+    ComparisonOptions,
+    MaskOptions,
+    ResourceOptions,
+    SeedOptions,
+)
 
 Values = dict[str, Any]
 _ALIASES = {"participant_label": ["--participant_label"], "nprocs": ["--n_cpus"], "work_dir": ["-w"]}

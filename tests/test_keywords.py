@@ -9,8 +9,7 @@ import pytest
 
 from nipype_confound import adapt, predict, run_analysis, run_audit, run_evaluation, run_power
 from nipype_confound.options import keywords
-from nipype_confound.options.settings import groups_of, unused_by
-from nipype_confound.options.signatures import keywords_source
+from nipype_confound.options.settings import groups_of, keywords_source, unused_by
 from nipype_confound.workflows import init_confound_wf, init_confounding_power_wf
 
 COMMANDS = {

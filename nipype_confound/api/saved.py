@@ -14,8 +14,7 @@ from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.options.keywords import AdaptKeywords, PredictKeywords
-from nipype_confound.options.settings import Settings
-from nipype_confound.options.signatures import with_options_of
+from nipype_confound.options.settings import Settings, with_options_of
 from nipype_confound.report.adaptation import Adaptation
 from nipype_confound.store.model import is_adapted_model, read_model
 
@@ -51,7 +50,7 @@ def predict(
     saved, space = read_model(model, settings.saved_model.trust)
     is_scored = settings.participants.target is not None and out_dir is not None
     if is_scored:
-        from nipype_confound.api import outside  # it needs Nipype
+        from nipype_confound.api import analysis as outside  # it needs Nipype
 
         outside.check_target(saved, settings)
     table, inputs = predict_subjects(

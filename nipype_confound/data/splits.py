@@ -15,7 +15,7 @@ from nipype_confound.data.encoding import binned, design_of, level_cells
 from nipype_confound.errors import InputError
 from nipype_confound.messages import gap, notes, refusals
 from nipype_confound.numerics import standardised, stream
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 UNUSED, TRAIN, TEST = 0, 1, 2
 

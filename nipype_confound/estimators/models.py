@@ -16,7 +16,7 @@ from nipype_confound.estimators.transformers import weights_of
 from nipype_confound.models.gp.kernels import LINEAR, Candidates, Expansion, FeatureStack, Rbf
 from nipype_confound.models.gp.regression import fit_gp
 from nipype_confound.models.network import DEFAULT_COST_FACTOR, Form, confound_levels, fit_network
-from nipype_confound.options.analysis import KernelOptions, WeightOptions
+from nipype_confound.options.table import KernelOptions, WeightOptions
 
 
 class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):

@@ -24,7 +24,7 @@ from nipype_confound.estimators.base import (
 from nipype_confound.models.sklearn_adapter import fitted_copy, part_without_weights
 from nipype_confound.models.transforms import adjustment_solver
 from nipype_confound.models.weights import density_weights
-from nipype_confound.options.analysis import AdjustmentOptions, WeightOptions
+from nipype_confound.options.table import AdjustmentOptions, WeightOptions
 
 
 class ConfoundAdjuster(OneToOneFeatureMixin, TransformerMixin, ConfoundEstimator):

@@ -15,7 +15,7 @@ from nipype_confound.evaluation.association import Association, Form, associatio
 from nipype_confound.evaluation.intervals import holm
 from nipype_confound.models.weights import density_weights
 from nipype_confound.numerics import standardised, stream
-from nipype_confound.options.analysis import WeightOptions
+from nipype_confound.options.table import WeightOptions
 
 MOST_FEATURES, MOST_UNITS = 2000, 3000
 """The association with the features is measured on a sample of at most this size."""

@@ -12,7 +12,7 @@ from nipype_confound.errors import listing
 from nipype_confound.evaluation.audit import POOR_OVERLAP
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.models.strategies import STRATEGIES, Strategy
-from nipype_confound.options.analysis import EvaluationOptions
+from nipype_confound.options.table import EvaluationOptions
 from nipype_confound.wording import counted, percent, series
 
 

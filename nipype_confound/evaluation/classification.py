@@ -18,7 +18,7 @@ from nipype_confound.evaluation import metrics
 from nipype_confound.evaluation.metrics import Calibration, Key, Metric, Scores, Support, TestSet
 from nipype_confound.models.weights import density_weights
 from nipype_confound.numerics import logistic_regression, mean, ratio, sums_by
-from nipype_confound.options.analysis import WeightOptions
+from nipype_confound.options.table import WeightOptions
 
 MOST_WEIGHT = 5.0
 """Where a class is rarer than one part in this of its overall share, the population is thinned."""

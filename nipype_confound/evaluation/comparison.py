@@ -12,8 +12,7 @@ from nipype_confound.data.cohort import Array
 from nipype_confound.evaluation.intervals import LEVEL, Estimate, Sampling, Uncertain, by_maximum, holm
 from nipype_confound.evaluation.metrics import METRICS, Metric
 from nipype_confound.models.strategies import STRATEGIES
-from nipype_confound.options.analysis import BASELINE
-from nipype_confound.options.outside import CORRECTED
+from nipype_confound.options.table import BASELINE, CORRECTED
 
 ROUNDING = 1e-5
 """Differences below this share of a score come from rounding: voxels are held in single precision."""

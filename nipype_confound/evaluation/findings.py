@@ -25,7 +25,7 @@ from nipype_confound.evaluation.comparison import (
 from nipype_confound.evaluation.intervals import LEVEL, Estimate, Uncertain, holm
 from nipype_confound.evaluation.metrics import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, MEAN_ERROR, Key
 from nipype_confound.evaluation.scorer import Scorer, baseline_table, score_baselines
-from nipype_confound.options.analysis import BASELINE
+from nipype_confound.options.table import BASELINE
 from nipype_confound.wording import p_text
 
 Verdict = Literal["yes", "no", "unclear", "not estimable"]

@@ -28,7 +28,7 @@ from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.models.corrections import offset_correction, other_classes
 from nipype_confound.models.predictions import Null, Predictions
 from nipype_confound.numerics import stream
-from nipype_confound.options.outside import CORRECTED
+from nipype_confound.options.table import CORRECTED
 
 N_FOLDS = 10
 FEWEST_UNITS = 20

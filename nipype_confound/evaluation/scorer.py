@@ -20,7 +20,7 @@ from nipype_confound.evaluation import intervals
 from nipype_confound.evaluation.intervals import Estimate, Sampling
 from nipype_confound.evaluation.metrics import METRICS, Folds, Key, Scores, Scoring, Support, TestSet
 from nipype_confound.numerics import batches, mean_of_defined, ratio, stream
-from nipype_confound.options.analysis import EvaluationOptions
+from nipype_confound.options.table import EvaluationOptions
 
 N_DRAWS = 400
 

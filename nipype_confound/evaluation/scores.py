@@ -15,7 +15,7 @@ from nipype_confound.evaluation.outside import with_calibration
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.models.predictions import Null, Predictions, StepResult, labelled, stacked
 from nipype_confound.numerics import mean_of_defined, sums_by
-from nipype_confound.options.analysis import EvaluationOptions
+from nipype_confound.options.table import EvaluationOptions
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ from threadpoolctl import ThreadpoolController
 from nipype_confound.errors import InputError, RunError
 from nipype_confound.execution.nipype_private import HookedNode, all_nodes
 from nipype_confound.execution.resources import Request, split_sbatch_args
-from nipype_confound.options.analysis import ResourceOptions
+from nipype_confound.options.table import ResourceOptions
 
 DISK_LAG = 60
 """Seconds that a shared disk may take to show what another host wrote."""

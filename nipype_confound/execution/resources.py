@@ -20,8 +20,8 @@ from nipype_confound.models.model import MOST_LOADINGS
 from nipype_confound.models.strategies import STRATEGIES, transforms_of
 from nipype_confound.models.study import block_width, sum_bytes
 from nipype_confound.models.transforms import Harmonisation
-from nipype_confound.options.analysis import ResourceOptions
 from nipype_confound.options.settings import Settings
+from nipype_confound.options.table import ResourceOptions
 
 _PROCESS = Path("/proc/self")
 

@@ -23,7 +23,7 @@ from nipype_confound.execution.nodes import DISK_LAG, Failure, Job, wait_for_fil
 from nipype_confound.execution.resources import core_budget, memory_budget, plugin_name, split_sbatch_args
 from nipype_confound.execution.scheduler import quiet_nipype
 from nipype_confound.execution.slurm import Slurm, SlurmGraph
-from nipype_confound.options.analysis import ResourceOptions
+from nipype_confound.options.table import ResourceOptions
 from nipype_confound.store.locks import Busy, locked
 
 WORKFLOW_NAME, INPUTS_FOLDER = "nipype_confound_wf", "nipype_confound_inputs"

@@ -19,7 +19,7 @@ from nipype_confound.models.gp.kernels import made_for, most_rank
 from nipype_confound.models.strategies import STRATEGIES, transforms_of
 from nipype_confound.models.study import Study, block_width
 from nipype_confound.models.transforms import EarlierAdjustment, Transform, adjustment_rows
-from nipype_confound.options.analysis import (
+from nipype_confound.options.table import (
     AdjustmentOptions,
     DesignOptions,
     KernelOptions,

@@ -25,14 +25,14 @@ from nipype_confound.io.images.maps import write_partials
 from nipype_confound.io.outside.reading import Outside, read_outside
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.predictions import Predictions, stacked
-from nipype_confound.options.analysis import (
+from nipype_confound.options.table import (
     AdjustmentOptions,
     ComparisonOptions,
     EvaluationOptions,
+    OutsideOptions,
+    ParticipantOptions,
     SeedOptions,
 )
-from nipype_confound.options.inputs import ParticipantOptions
-from nipype_confound.options.outside import OutsideOptions
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort, read_plan, write_cohort, write_plan
 from nipype_confound.store.features import feature_labels

@@ -39,16 +39,18 @@ from nipype_confound.models.cross_predict import StrategyFitter, cross_predict
 from nipype_confound.models.mapping import MAP_KINDS
 from nipype_confound.models.predictions import Predictions, labelled
 from nipype_confound.models.strategies import STRATEGIES, Strategy, strategy_options, unheeded
-from nipype_confound.options.analysis import (
+from nipype_confound.options.table import (
     BASELINE,
+    SHORT_NAMES,
     ComparisonOptions,
+    EstimatorOptions,
     EvaluationOptions,
     GapOptions,
     ModelOptions,
     SeedOptions,
     WeightOptions,
+    imported,
 )
-from nipype_confound.options.estimator import SHORT_NAMES, EstimatorOptions, imported
 from nipype_confound.store.cohort import read_weights
 from nipype_confound.store.estimator import UnsavableError, types_to_trust
 from nipype_confound.store.fits import read_kernel, read_nulls, write_fit, write_null

@@ -17,7 +17,7 @@ from nipype_confound.io.images.scans import find_scans, image_files, scan_names
 from nipype_confound.io.images.stacks import open_stack
 from nipype_confound.io.images.surface_atlas import atlas_files
 from nipype_confound.io.joined_files import join_files
-from nipype_confound.options.inputs import MaskOptions
+from nipype_confound.options.table import MaskOptions
 from nipype_confound.store.features import FeatureFile
 
 _MaskSpec: Any = option_traits(MaskOptions)

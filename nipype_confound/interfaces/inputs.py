@@ -22,7 +22,7 @@ from nipype_confound.io.people.groups import with_stored_lookalikes
 from nipype_confound.io.screening import screen_extracted
 from nipype_confound.io.tables.measures import table_sources
 from nipype_confound.models.checks import without_repeats
-from nipype_confound.options.inputs import (
+from nipype_confound.options.table import (
     LISTED_AS_SOURCES,
     MATRIX_OPTIONS,
     FeatureOptions,

@@ -15,7 +15,7 @@ from nipype_confound.io.images.maps import write_images, write_inference
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.predictions import StepResult
 from nipype_confound.models.study import outlying_values
-from nipype_confound.options.analysis import EvaluationOptions
+from nipype_confound.options.table import EvaluationOptions
 from nipype_confound.results import ResultData
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort, read_plan

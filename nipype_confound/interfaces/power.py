@@ -14,8 +14,7 @@ from nipype_confound.interfaces.base import Step, option_traits
 from nipype_confound.interfaces.design import features_of
 from nipype_confound.models.network import Form
 from nipype_confound.models.study import block_width
-from nipype_confound.options.analysis import DesignOptions, SeedOptions
-from nipype_confound.options.power import PowerOptions
+from nipype_confound.options.table import DesignOptions, PowerOptions, SeedOptions
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort
 

@@ -10,9 +10,14 @@ from nipype_confound.interfaces.base import Step, option_traits
 from nipype_confound.io.adaptation import adapt_model
 from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.options.analysis import GapOptions
-from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
-from nipype_confound.options.sites import AdaptOptions, NewSiteOptions, SavedModelOptions
+from nipype_confound.options.table import (
+    AdaptOptions,
+    FeatureOptions,
+    GapOptions,
+    NewSiteOptions,
+    ParticipantOptions,
+    SavedModelOptions,
+)
 from nipype_confound.report.adaptation import Adaptation
 from nipype_confound.store.model import read_model
 

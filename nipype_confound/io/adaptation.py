@@ -18,8 +18,7 @@ from nipype_confound.messages import sites
 from nipype_confound.models.adaptation import FEWEST_PEOPLE, Adapter, LocalSubjects, NewSite
 from nipype_confound.models.model import Model, same_name
 from nipype_confound.models.site_effects import LocalSite
-from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
-from nipype_confound.options.sites import AdaptOptions
+from nipype_confound.options.table import AdaptOptions, FeatureOptions, ParticipantOptions
 
 _NO_SCANNER_EXPLAINS = 10
 """An error of this many standard deviations, those within and between sites together."""

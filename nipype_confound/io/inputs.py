@@ -20,7 +20,7 @@ from nipype_confound.io.tables import measures
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.tables.expressions import columns_of
 from nipype_confound.io.tables.leaks import leak_warnings
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.store.features import FeatureFile, records_adjustment
 
 

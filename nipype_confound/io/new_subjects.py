@@ -17,7 +17,7 @@ from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.matrices.features import edges_like
 from nipype_confound.io.tables.cells import count, fold, quoted
 from nipype_confound.io.tables.freesurfer import current_name
-from nipype_confound.options.inputs import FeatureOptions
+from nipype_confound.options.table import FeatureOptions
 
 
 def options_like(space: FeatureSpace, options: FeatureOptions) -> FeatureOptions:

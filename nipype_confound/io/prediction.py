@@ -18,8 +18,7 @@ from nipype_confound.messages import sites
 from nipype_confound.messages.gap import no_gap_line
 from nipype_confound.models.adaptation import NewSite, are_unlike
 from nipype_confound.models.model import Model, same_name
-from nipype_confound.options.inputs import FeatureOptions, ParticipantOptions
-from nipype_confound.options.sites import NewSiteOptions
+from nipype_confound.options.table import FeatureOptions, NewSiteOptions, ParticipantOptions
 
 _SAME_MEAN = 0.01
 """In standard errors. Another sample would have to come this close in every feature."""

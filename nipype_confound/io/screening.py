@@ -13,7 +13,7 @@ from nipype_confound.io.people.narrowing import without
 from nipype_confound.io.suspects import scans, values
 from nipype_confound.io.suspects.base import Gravity, Suspect, spelled
 from nipype_confound.io.tables.cells import count, quoted
-from nipype_confound.options.inputs import ParticipantOptions
+from nipype_confound.options.table import ParticipantOptions
 from nipype_confound.store.features import FeatureFile
 
 KEPT = "--outliers keep uses values that look like mistakes"

@@ -28,7 +28,7 @@ from nipype_confound.io.tables.sources import read_table, with_named_features
 from nipype_confound.io.tables.table import Table
 from nipype_confound.io.tables.variables import unbundled
 from nipype_confound.options.base import flag
-from nipype_confound.options.inputs import MATRIX_OPTIONS, FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.table import MATRIX_OPTIONS, FeatureOptions, MaskOptions, ParticipantOptions
 
 _FOR_TABLES = (
     "columns",

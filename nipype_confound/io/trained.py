@@ -14,7 +14,7 @@ from nipype_confound.io.new_subjects import options_like, rows_like
 from nipype_confound.io.people.participants import likeliest_site
 from nipype_confound.io.tables.cells import spelled_like
 from nipype_confound.models.model import Model, same_name
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 
 _VALUES_AT_ONCE = 2**23
 

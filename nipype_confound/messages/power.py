@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from nipype_confound.errors import InputError, listing
 from nipype_confound.messages.notes import SmallCells
 from nipype_confound.options.base import flag, nearest
-from nipype_confound.options.power import PowerOptions
+from nipype_confound.options.table import PowerOptions
 
 
 def needs_two_classes(target: str) -> InputError:

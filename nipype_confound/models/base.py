@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from nipype_confound.data.cohort import Cohort
 from nipype_confound.data.splits import Plan
 from nipype_confound.errors import InputError
-from nipype_confound.options.analysis import ModelOptions
+from nipype_confound.options.table import ModelOptions
 
 
 class Part:

@@ -27,7 +27,7 @@ from nipype_confound.models.study import Kernels, Study
 from nipype_confound.models.transforms import PooledAdjustment, TrainingAdjustment
 from nipype_confound.models.weights import GivenWeights
 from nipype_confound.numerics import batches
-from nipype_confound.options.analysis import BASELINE, EvaluationOptions, ModelOptions
+from nipype_confound.options.table import BASELINE, EvaluationOptions, ModelOptions
 
 _SLOW_BATCH = 125
 

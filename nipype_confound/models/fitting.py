@@ -19,7 +19,7 @@ from nipype_confound.models.strategies import Strategy
 from nipype_confound.models.transforms import Removal
 from nipype_confound.models.weights import density_weights
 from nipype_confound.numerics import stream
-from nipype_confound.options.analysis import ModelOptions, WeightOptions
+from nipype_confound.options.table import ModelOptions, WeightOptions
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,7 +28,7 @@ from nipype_confound.models.network import DEFAULT_COST_FACTOR, Network, confoun
 from nipype_confound.models.sklearn_adapter import Constant, EstimatorReadout, as_estimator
 from nipype_confound.models.transforms import Removal
 from nipype_confound.numerics import batches, stream
-from nipype_confound.options.analysis import ModelOptions
+from nipype_confound.options.table import ModelOptions
 
 Readout = GPReadout | CompactGP | Network | EstimatorReadout
 

@@ -13,9 +13,9 @@ from nipype_confound.models.corrections import Correction, OffsetCorrection, Pri
 from nipype_confound.models.learners import AveragedRidges, BiasAware, GaussianProcess, Learner, UserEstimator
 from nipype_confound.models.transforms import Harmonisation, PooledAdjustment, TrainingAdjustment, Transform
 from nipype_confound.models.weights import DensityWeighter, Matcher, Weighter
-from nipype_confound.options.analysis import BASELINE, ModelOptions
 from nipype_confound.options.base import flag
 from nipype_confound.options.settings import Settings
+from nipype_confound.options.table import BASELINE, ModelOptions
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.messages import refusals
 from nipype_confound.models.base import Part
 from nipype_confound.models.combat import ComBat
-from nipype_confound.options.analysis import ModelOptions
+from nipype_confound.options.table import ModelOptions
 
 _FEWEST_CONTROLS = 3
 NO_COLUMNS = slice(0)

@@ -14,7 +14,7 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.messages import refusals
 from nipype_confound.models.base import Part, require_two_classes
 from nipype_confound.numerics import logistic_regression, standardised, stream
-from nipype_confound.options.analysis import ModelOptions, WeightOptions
+from nipype_confound.options.table import ModelOptions, WeightOptions
 
 _LARGEST_POOL = 2000  # larger cells are matched in random parts, to bound the distance matrix
 FEWEST_PAIRS = 2

@@ -1,27 +1,35 @@
-"""All the options of one command, sorted into their groups."""
+"""The checked options of one command, and their place in a function's signature."""
 
-from collections.abc import Mapping
+import inspect
+import os
+import textwrap
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Self, get_type_hints
+from typing import Any, Self, TypeVar, get_type_hints
 
 from nipype_confound.errors import InputError
-from nipype_confound.options.analysis import (
+from nipype_confound.options.base import Declaration, Options, flag, refuse_unknown
+from nipype_confound.options.table import (
+    LISTED_AS_SOURCES,
+    AdaptOptions,
+    AnatomyOptions,
     ComparisonOptions,
     DesignOptions,
+    EstimatorOptions,
     EvaluationOptions,
+    FeatureOptions,
     GapOptions,
+    MaskOptions,
     ModelOptions,
+    NewSiteOptions,
+    OutsideOptions,
+    ParticipantOptions,
+    PowerOptions,
     ReportOptions,
     ResourceOptions,
+    SavedModelOptions,
     SeedOptions,
 )
-from nipype_confound.options.anatomy import AnatomyOptions
-from nipype_confound.options.base import Options, flag, refuse_unknown
-from nipype_confound.options.estimator import EstimatorOptions
-from nipype_confound.options.inputs import LISTED_AS_SOURCES, FeatureOptions, MaskOptions, ParticipantOptions
-from nipype_confound.options.outside import OutsideOptions
-from nipype_confound.options.power import PowerOptions
-from nipype_confound.options.sites import AdaptOptions, NewSiteOptions, SavedModelOptions
 
 
 @dataclass(frozen=True)
@@ -119,3 +127,54 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     return value if isinstance(value, str | int | float) else f"a {type(value).__name__} in memory"
+
+
+_HEADER = '''"""Each command's keywords, for editors. ``make keywords`` writes this file."""
+
+from collections.abc import Iterable
+from typing import Any, TypedDict
+'''
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def with_options_of(command: str) -> Callable[[Function], Function]:
+    """Put a command's options, with their defaults and help, in a function's signature and docstring."""
+
+    def described(function: Any) -> Any:
+        signature, lines = inspect.signature(function), []
+        parameters = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        for item in (item for group in groups_of(command) for item in fields(group)):
+            if item.name in unused_by(command):
+                continue
+            parameters.append(
+                inspect.Parameter(item.name, inspect.Parameter.KEYWORD_ONLY, default=item.default)
+            )
+            declared = item.metadata["declaration"]
+            choices = f" : {' | '.join(declared.choices)}" if declared.choices and not declared.many else ""
+            lines += [item.name + choices, textwrap.indent(textwrap.fill(declared.help, 100), "    ")]
+        function.__signature__ = signature.replace(parameters=parameters)
+        function.__doc__ = "\n".join(
+            [inspect.cleandoc(function.__doc__ or ""), "", "Options", "-------", *lines]
+        )
+        return function
+
+    return described
+
+
+def keywords_source() -> str:
+    """The text of ``keywords.py``. Editors read source and run nothing, so they need the names spelt out."""
+    lines = [_HEADER]
+    for group in dict.fromkeys(group for command in COMMANDS for group in groups_of(command)):
+        lines.append(f"\nclass _{group.__name__}(TypedDict, total=False):")
+        lines += [*(f"    {key}: {_annotation(each)}" for key, each in group.declarations().items()), ""]
+    for command in COMMANDS:
+        bases = [f"    _{group.__name__}," for group in groups_of(command)]
+        lines += [f"\nclass {command.title()}Keywords(", *bases, "):", "    pass", ""]
+    return "\n".join(lines)
+
+
+def _annotation(declared: Declaration) -> str:
+    if declared.kind in (os.PathLike, object):
+        return "Any"  # a path, or data in memory
+    kind = declared.kind.__name__ if declared.kind is not str or declared.choices else "str | float"
+    return f"{kind} | Iterable[{kind}] | None" if declared.many else f"{kind} | None"

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError
-from nipype_confound.options.anatomy import AnatomyOptions
+from nipype_confound.options.table import AnatomyOptions
 from nipype_confound.plotting import fsaverage, style
 from nipype_confound.plotting.atlas_lookup import (
     Anatomy,

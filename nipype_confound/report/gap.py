@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.evaluation.brain_age import FEWEST_UNITS, LEAST_OVERLAP, OTHERS, TRAINED_ON, groups_of
-from nipype_confound.options.analysis import BASELINE
+from nipype_confound.options.table import BASELINE
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.parts import Prose, TextTable
 from nipype_confound.report.spelling import condition_in_words

@@ -14,7 +14,7 @@ from nipype_confound.evaluation.comparison import uses_features
 from nipype_confound.evaluation.scorer import N_DRAWS
 from nipype_confound.models.learners import AveragedRidges, GaussianProcess
 from nipype_confound.models.strategies import STRATEGIES, Strategy
-from nipype_confound.options.estimator import SHORT_NAMES
+from nipype_confound.options.table import SHORT_NAMES
 from nipype_confound.report import gap, maps, reading
 from nipype_confound.report.outside import paragraph as outside
 from nipype_confound.report.spelling import (

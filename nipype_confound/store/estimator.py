@@ -13,7 +13,7 @@ import numpy as np
 from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError
 from nipype_confound.models.sklearn_adapter import Constant, EstimatorReadout, PlainForest
-from nipype_confound.options.estimator import look_for_modules_in
+from nipype_confound.options.table import look_for_modules_in
 from nipype_confound.store import netcdf
 
 _OURS: dict[str, type] = {"forest": PlainForest, "constant": Constant}

@@ -18,9 +18,8 @@ from nipype_confound.interfaces.fitting import RestrictedPermutation, SaveEstima
 from nipype_confound.interfaces.outputs import CollectResults, DescribeRun, DrawFigures, WriteDerivative
 from nipype_confound.interfaces.power import ConfoundingPower
 from nipype_confound.models.strategies import STRATEGIES, Strategy, strategy_options, transforms_of
-from nipype_confound.options.analysis import WeightOptions
-from nipype_confound.options.power import PowerOptions
 from nipype_confound.options.settings import Settings
+from nipype_confound.options.table import PowerOptions, WeightOptions
 
 
 def init_power_wf(

@@ -13,7 +13,7 @@ from nipype_confound.execution.runner import INPUTS_FOLDER
 from nipype_confound.interfaces.images import AssembleFeatures, SampleImages
 from nipype_confound.interfaces.inputs import LoadInputs, ScreenScans, loaded
 from nipype_confound.io.inputs import Inputs
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 
 INPUT_FIELDS = (
     "participants",

@@ -10,7 +10,7 @@ from nipype_confound import InputError
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.permutations import draw_shuffles
 from nipype_confound.data.splits import correlation, make_plan
-from nipype_confound.options.analysis import DESIGN_NAMES, DesignOptions
+from nipype_confound.options.table import DESIGN_NAMES, DesignOptions
 
 seeds = st.integers(0, 1000)
 

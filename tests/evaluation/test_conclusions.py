@@ -17,7 +17,7 @@ from nipype_confound.evaluation.intervals import Estimate, Sampling
 from nipype_confound.evaluation.metrics import AUC, MSE
 from nipype_confound.evaluation.scorer import Scorer, baseline_predictions
 from nipype_confound.evaluation.scores import Null, score_condition
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 
 def concluded(cohort, predictions, n_shuffles=39, **design):

@@ -13,7 +13,7 @@ from nipype_confound.data.splits import Plan, Split, make_plan
 from nipype_confound.evaluation.metrics import Key, auc
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.evaluation.scores import Null, p_value, p_value_table, score_condition
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 seeds = st.integers(0, 1000)
 

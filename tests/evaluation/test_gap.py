@@ -13,7 +13,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.evaluation.brain_age import GapLine, compare_gaps, groups_of
 from nipype_confound.models.fitting import SplitFitter
 from nipype_confound.models.strategies import STRATEGIES
-from nipype_confound.options.analysis import DesignOptions, ModelOptions
+from nipype_confound.options.table import DesignOptions, ModelOptions
 
 
 @pytest.mark.parametrize("name", FOR_SCORES)

@@ -13,7 +13,7 @@ from nipype_confound.evaluation import intervals
 from nipype_confound.evaluation.intervals import Estimate, Sampling, by_maximum, holm, permutation_p
 from nipype_confound.evaluation.metrics import Key
 from nipype_confound.evaluation.scorer import Scorer
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 seeds = st.integers(0, 1000)
 

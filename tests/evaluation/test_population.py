@@ -15,7 +15,7 @@ from nipype_confound.data.splits import Plan, Split, make_plan
 from nipype_confound.evaluation.metrics import METRICS, Key
 from nipype_confound.evaluation.outside import with_calibration
 from nipype_confound.evaluation.scorer import Scorer
-from nipype_confound.options.analysis import DesignOptions, EvaluationOptions
+from nipype_confound.options.table import DesignOptions, EvaluationOptions
 
 
 def scorer_of(cohort):

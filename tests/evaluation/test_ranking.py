@@ -11,7 +11,7 @@ from nipype_confound.data.cohort import Variable
 from nipype_confound.data.splits import make_plan
 from nipype_confound.evaluation.metrics import Key, auc, correlation, roc, without_lean
 from nipype_confound.evaluation.scorer import Scorer, baseline_predictions
-from nipype_confound.options.analysis import DesignOptions
+from nipype_confound.options.table import DesignOptions
 
 seeds = st.integers(0, 1000)
 

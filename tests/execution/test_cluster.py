@@ -12,7 +12,7 @@ from nipype_confound import RunError
 from nipype_confound.execution import slurm
 from nipype_confound.execution.nodes import Job, fan_out
 from nipype_confound.execution.runner import execute
-from nipype_confound.options.analysis import ResourceOptions
+from nipype_confound.options.table import ResourceOptions
 
 both_plugins = pytest.mark.parametrize("plugin", ["SLURM", "SLURMGraph"])
 TIMED_OUT = (1, "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation")

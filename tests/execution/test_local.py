@@ -13,7 +13,7 @@ from support.harness import wait_for
 
 from nipype_confound.execution.nodes import Job
 from nipype_confound.execution.runner import execute
-from nipype_confound.options.analysis import ResourceOptions
+from nipype_confound.options.table import ResourceOptions
 
 
 class Pause(SimpleInterface):

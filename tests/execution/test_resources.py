@@ -9,7 +9,7 @@ from nipype_confound import run_analysis
 from nipype_confound.execution import resources
 from nipype_confound.execution.local import MultiProc
 from nipype_confound.execution.resources import memory_budget
-from nipype_confound.options.analysis import ResourceOptions
+from nipype_confound.options.table import ResourceOptions
 
 GIB = 2**30
 

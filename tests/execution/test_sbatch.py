@@ -12,7 +12,7 @@ from nipype_confound.execution.nipype_private import all_nodes
 from nipype_confound.execution.nodes import Job, apply_resources
 from nipype_confound.execution.resources import Request, split_sbatch_args
 from nipype_confound.execution.slurm import named_clusters
-from nipype_confound.options.analysis import ResourceOptions
+from nipype_confound.options.table import ResourceOptions
 from nipype_confound.workflows import init_confound_wf
 
 CPUS, MEMORY = "--cpus-per-task=2", "--mem=100M"

@@ -12,7 +12,7 @@ from nbclient import NotebookClient
 from support.harness import PATIENCE, has_ended, wait_for
 
 from nipype_confound.execution.resources import can_fork, plugin_name
-from nipype_confound.options.analysis import ResourceOptions
+from nipype_confound.options.table import ResourceOptions
 
 # It has no guard against being imported, a class of its own, and a module beside it.
 SCRIPT = """

@@ -16,7 +16,7 @@ from nipype_confound.models.gp.kernels import (
     share_grid,
 )
 from nipype_confound.models.strategies import STRATEGIES
-from nipype_confound.options.analysis import ModelOptions
+from nipype_confound.options.table import ModelOptions
 
 N, N_TRAIN = 120, 90
 

@@ -23,7 +23,7 @@ from nipype_confound.estimators import DensityWeighted
 from nipype_confound.models.fitting import SplitFitter
 from nipype_confound.models.sklearn_adapter import fitted_copy, part_without_weights
 from nipype_confound.models.strategies import STRATEGIES
-from nipype_confound.options.analysis import ModelOptions
+from nipype_confound.options.table import ModelOptions
 
 COHORT, FEATURES = simulate(n=80, p=6)
 X, NEW, Y = FEATURES[:60], FEATURES[60:], COHORT.target.values[:60]

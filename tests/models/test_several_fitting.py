@@ -17,7 +17,7 @@ from nipype_confound.data.splits import make_plan, unrelated_subset
 from nipype_confound.data.targets import SeveralClasses
 from nipype_confound.models.corrections import calibrate_together
 from nipype_confound.models.weights import density_weights
-from nipype_confound.options.analysis import DesignOptions, WeightOptions
+from nipype_confound.options.table import DesignOptions, WeightOptions
 
 
 def simulate(n=600, seed=0, ordered=False, age=False):

@@ -15,7 +15,7 @@ from nipype_confound.data.splits import (
     standardised_difference,
 )
 from nipype_confound.models.weights import density_weights, match
-from nipype_confound.options.analysis import WeightOptions
+from nipype_confound.options.table import WeightOptions
 
 
 def weights_of(cohort, **options):

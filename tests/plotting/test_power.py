@@ -9,7 +9,7 @@ from support.cells import cohort_of, shifted
 
 from nipype_confound.data.cohort import Variable
 from nipype_confound.evaluation.power.measure import confounding_power
-from nipype_confound.options.power import PowerOptions
+from nipype_confound.options.table import PowerOptions
 from nipype_confound.plotting import power as figures
 
 NAME = "_income $^$"  # not valid as mathematics, and hidden from a legend by default

@@ -29,7 +29,7 @@ from nipype_confound.models.sklearn_adapter import (
     fitted_copy,
     keeps_training_rows,
 )
-from nipype_confound.options.estimator import imported
+from nipype_confound.options.table import imported
 from nipype_confound.store import netcdf
 from nipype_confound.store.estimator import UnsavableError, pack_estimators, types_to_trust, unpack_estimators
 

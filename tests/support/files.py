@@ -7,7 +7,7 @@ import pandas as pd
 from nipype_confound.interfaces.images import MaskImages
 from nipype_confound.io.inputs import gather
 from nipype_confound.io.new_subjects import rows_like
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions, ParticipantOptions
+from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.store.features import FeatureFile
 
 SHAPE = (6, 7, 5)

@@ -9,7 +9,7 @@ from nipype_confound.data.targets import as_target
 from nipype_confound.models.fitting import SplitFitter
 from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.strategies import STRATEGIES
-from nipype_confound.options.analysis import ModelOptions
+from nipype_confound.options.table import ModelOptions
 
 FOR_SCORES = [name for name in STRATEGIES if name not in ("matched", "bias-aware")]
 EVERY_CASE = [(name, False) for name in FOR_SCORES] + [(name, True) for name in STRATEGIES]

@@ -9,7 +9,7 @@ import numpy as np
 from nipype_confound.data.cohort import Array, Cohort, Variable, by_appearance
 from nipype_confound.messages import power as refusals
 from nipype_confound.messages.notes import SmallCells
-from nipype_confound.options.power import PowerOptions
+from nipype_confound.options.table import PowerOptions
 
 _STRATUM_WIDTH = 0.5
 """For balancing a continuous confound, in standard deviations."""

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.evaluation.power.cells import Cells, Comparison, PowerPlan, check_power, plan_power
 from nipype_confound.messages.notes import PowerNotTraced, PowerOfPairs
-from nipype_confound.options.power import PowerOptions
+from nipype_confound.options.table import PowerOptions
 
 Kernel = Callable[[Array], Array]
 """Gives the linear kernel among some rows of the cohort."""

@@ -16,7 +16,7 @@ from nipype_confound.io.images.scans import find_scans
 from nipype_confound.io.images.shards import keep_scans
 from nipype_confound.io.matrices.cohort import read_edges
 from nipype_confound.io.matrices.sources import matrix_sources
-from nipype_confound.options.inputs import (
+from nipype_confound.options.table import (
     LISTED_AS_SOURCES,
     BidsOptions,
     FeatureOptions,

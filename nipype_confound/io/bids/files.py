@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.options.base import flag
-from nipype_confound.options.inputs import BidsOptions
+from nipype_confound.options.table import BidsOptions
 
 _NAME = r"sub-((?:[^\W_]|\+)+)(?:_ses-((?:[^\W_]|\+)+))?_([^.]+)\."
 _IMAGES = r"nii|nii\.gz|mg[hz]|shape\.gii|func\.gii|[dp]scalar\.nii"

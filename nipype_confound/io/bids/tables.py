@@ -14,7 +14,7 @@ from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.tables.delimited import Request
 from nipype_confound.io.tables.expressions import columns_of, names_in
 from nipype_confound.io.tables.sources import read_table
-from nipype_confound.options.inputs import BidsOptions, ParticipantOptions
+from nipype_confound.options.table import BidsOptions, ParticipantOptions
 
 _SUBJECT, _SESSION = "participant_id", "session_id"
 

@@ -12,7 +12,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.io.bids.files import BidsFile, find_files, find_images, one_kind
 from nipype_confound.io.matrices.regions import described, read_regions
 from nipype_confound.io.matrices.text import read_block
-from nipype_confound.options.inputs import BidsOptions
+from nipype_confound.options.table import BidsOptions
 
 _SUFFIXES = {"matrices": ("relmat", "conmat"), "timeseries": ("timeseries",)}
 """By the option that takes the files. ``conmat`` is the older name."""

@@ -19,7 +19,7 @@ from nipype_confound.io.images.surface_atlas import SURFACE_ATLASES, read_surfac
 from nipype_confound.io.suspects.base import Gravity
 from nipype_confound.io.suspects.scans import Sketches
 from nipype_confound.io.tables.cells import count
-from nipype_confound.options.inputs import MaskOptions
+from nipype_confound.options.table import MaskOptions
 
 _FAINT = 0.01
 

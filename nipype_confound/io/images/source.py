@@ -13,7 +13,7 @@ from nipype_confound.io.images.scans import Scan, find_scans, listed_files
 from nipype_confound.io.images.shards import sample_scans
 from nipype_confound.io.images.stacks import Stack, open_stack
 from nipype_confound.io.longitudinal import one_stream_of_files
-from nipype_confound.options.inputs import FeatureOptions, MaskOptions
+from nipype_confound.options.table import FeatureOptions, MaskOptions
 
 
 @dataclass(frozen=True, eq=False)

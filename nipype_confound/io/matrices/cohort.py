@@ -13,7 +13,7 @@ from nipype_confound.io.files import BadFile, refuse_files
 from nipype_confound.io.matrices.files import FEWEST_TIME_POINTS, Matrix
 from nipype_confound.io.matrices.sources import MatrixSource
 from nipype_confound.io.tables.cells import count, quoted
-from nipype_confound.options.inputs import FeatureOptions
+from nipype_confound.options.table import FeatureOptions
 
 LARGEST_R = 0.9999
 """Fisher's z of 1 is infinite."""

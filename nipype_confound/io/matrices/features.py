@@ -14,7 +14,7 @@ from nipype_confound.io.matrices.cohort import LARGEST_R, fisher_z, read_edges
 from nipype_confound.io.matrices.regions import described, from_coordinates, read_regions
 from nipype_confound.io.matrices.sources import MatrixSource
 from nipype_confound.io.tables.cells import count, quoted
-from nipype_confound.options.inputs import FeatureOptions
+from nipype_confound.options.table import FeatureOptions
 
 _EMPTY = "the matrix is zero or NaN everywhere"
 

@@ -18,7 +18,7 @@ from nipype_confound.io.matrices.motion import RUN, side_files, volumes_behind
 from nipype_confound.io.matrices.text import Block
 from nipype_confound.io.tables.cells import count, tidy
 from nipype_confound.io.tables.names import CUSTOMARY_IDS, named
-from nipype_confound.options.inputs import FeatureOptions
+from nipype_confound.options.table import FeatureOptions
 from nipype_confound.store import netcdf
 
 

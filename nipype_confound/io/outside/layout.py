@@ -12,8 +12,7 @@ from nipype_confound.io.tables.delimited import Request
 from nipype_confound.io.tables.sources import read_table
 from nipype_confound.io.tables.table import Table
 from nipype_confound.options.base import nearest
-from nipype_confound.options.inputs import ParticipantOptions
-from nipype_confound.options.outside import OutsideOptions
+from nipype_confound.options.table import OutsideOptions, ParticipantOptions
 
 _OUR_COLUMNS = ("participant_id", "strategy", "predicted")
 _PLACE = ("participant_id", "condition", "split")

@@ -21,10 +21,8 @@ from nipype_confound.io.sources import participants_table
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.table import Table
 from nipype_confound.models.checks import without_repeats
-from nipype_confound.options.analysis import BASELINE
 from nipype_confound.options.base import flag, nearest
-from nipype_confound.options.inputs import ParticipantOptions
-from nipype_confound.options.outside import CORRECTED, OutsideOptions
+from nipype_confound.options.table import BASELINE, CORRECTED, OutsideOptions, ParticipantOptions
 
 MOST_MODELS, FEWEST_SUBJECTS = 40, 4
 FOR_TRAINING = ("split_column", "adjust_on", "train_on", "preserve", "gap_by")

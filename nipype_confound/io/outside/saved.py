@@ -10,8 +10,7 @@ from nipype_confound.io.sources import participants_table
 from nipype_confound.io.tables.cells import fold, quoted
 from nipype_confound.io.tables.expressions import columns_of
 from nipype_confound.models.model import Model
-from nipype_confound.options.inputs import ParticipantOptions
-from nipype_confound.options.outside import OutsideOptions
+from nipype_confound.options.table import OutsideOptions, ParticipantOptions
 
 
 def people_like(model: Model, people: ParticipantOptions) -> ParticipantOptions:

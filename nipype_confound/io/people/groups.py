@@ -21,7 +21,7 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.tables import names as naming
 from nipype_confound.io.tables.cells import Column, count, fold, quoted
-from nipype_confound.options.inputs import ParticipantOptions
+from nipype_confound.options.table import ParticipantOptions
 from nipype_confound.store.features import FeatureFile
 
 NO_GROUPS = "none"

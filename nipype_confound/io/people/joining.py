@@ -26,7 +26,7 @@ from nipype_confound.io.tables.cells import Column, count, fold
 from nipype_confound.io.tables.expressions import columns_of, names_in
 from nipype_confound.io.tables.names import SESSIONS, named
 from nipype_confound.io.tables.table import ROW_NUMBER, Table, unknown_column
-from nipype_confound.options.inputs import ParticipantOptions
+from nipype_confound.options.table import ParticipantOptions
 
 
 @dataclass(frozen=True, eq=False)

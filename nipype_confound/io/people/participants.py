@@ -23,7 +23,7 @@ from nipype_confound.io.tables.cells import Column, count, fold, quoted, refuse_
 from nipype_confound.io.tables.delimited import Request
 from nipype_confound.io.tables.expressions import classes_of, columns_of
 from nipype_confound.io.tables.sources import read_table
-from nipype_confound.options.inputs import ParticipantOptions
+from nipype_confound.options.table import ParticipantOptions
 
 _ROLES = {"train": True, "training": True, "test": False, "testing": False}
 _SITE_NAMES = (

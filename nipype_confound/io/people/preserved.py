@@ -9,7 +9,7 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.io.people import variables
 from nipype_confound.io.people.roster import Roster
 from nipype_confound.io.tables.cells import fold
-from nipype_confound.options.inputs import ParticipantOptions
+from nipype_confound.options.table import ParticipantOptions
 
 _RESTATES = 0.9
 """The share of the target's variance from which covariates count as a copy of it."""

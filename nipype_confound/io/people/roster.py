@@ -15,7 +15,7 @@ from nipype_confound.io.people.visits import session_key, sessions_in, telling_a
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.expressions import classes_of, columns_of, evaluate
 from nipype_confound.io.tables.table import Table, unknown_column
-from nipype_confound.options.inputs import ParticipantOptions
+from nipype_confound.options.table import ParticipantOptions
 
 _RESPELLED = "IDs are spelled differently"
 

@@ -19,7 +19,7 @@ from nipype_confound.io.tables.cells import (
     tidy,
 )
 from nipype_confound.io.tables.levels import doubtful_pairs
-from nipype_confound.options.inputs import ParticipantOptions
+from nipype_confound.options.table import ParticipantOptions
 
 _NAMES_A_CODE = re.compile(
     r"(?<![a-z])(site|scanner|cent(er|re)|batch|cohort|study|ethnic|race)", re.IGNORECASE

@@ -16,7 +16,7 @@ from nipype_confound.io.tables.cells import count, fold, quoted
 from nipype_confound.io.tables.leaks import Known
 from nipype_confound.io.tables.table import Table
 from nipype_confound.options.base import nearest
-from nipype_confound.options.inputs import FeatureOptions
+from nipype_confound.options.table import FeatureOptions
 
 _NAMES_A_LABEL = re.compile(
     r"[\W_]id$|^(exam|scan|visit|birth)?date$|^date[\W_]|[\W_]date$|^dob$", re.IGNORECASE

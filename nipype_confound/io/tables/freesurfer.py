@@ -14,7 +14,7 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import BadFile, refuse_files, why_unreadable
 from nipype_confound.io.longitudinal import chosen_runs
 from nipype_confound.io.tables.table import Table
-from nipype_confound.options.inputs import FeatureOptions
+from nipype_confound.options.table import FeatureOptions
 
 _FIELDS = {"thickness": "ThickAvg", "area": "SurfArea", "volume": "GrayVol", "meancurv": "MeanCurv"}
 _DEFAULT_MEASURES = ("thickness", "aseg")

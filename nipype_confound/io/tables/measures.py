@@ -31,7 +31,7 @@ from nipype_confound.io.tables.cells import (
 from nipype_confound.io.tables.choosing import Choice
 from nipype_confound.io.tables.names import is_unnamed
 from nipype_confound.io.tables.table import Table
-from nipype_confound.options.inputs import FeatureOptions
+from nipype_confound.options.table import FeatureOptions
 
 _ROUNDING = 1e-4
 _MEASURE = re.compile(

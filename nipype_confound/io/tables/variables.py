@@ -9,7 +9,7 @@ import xarray as xr
 
 from nipype_confound.io.files import flatten
 from nipype_confound.io.tables.names import CUSTOMARY_IDS, named
-from nipype_confound.options.inputs import FeatureOptions
+from nipype_confound.options.table import FeatureOptions
 from nipype_confound.store import netcdf
 
 BLOCK = "nipype_confound_block"

@@ -6,7 +6,7 @@ from nipype_confound.data.targets import kind_of
 from nipype_confound.evaluation.findings import Finding
 from nipype_confound.evaluation.metrics import CALIBRATION_SLOPE
 from nipype_confound.evaluation.outside import EXTERNAL
-from nipype_confound.options.outside import CORRECTED
+from nipype_confound.options.table import CORRECTED
 from nipype_confound.report import reading
 from nipype_confound.report.answers import confounds, strategies
 from nipype_confound.report.answers.phrases import (

@@ -5,7 +5,7 @@ from typing import Any
 
 from nipype_confound.data.targets import kind_of
 from nipype_confound.evaluation.outside import EXTERNAL, N_FOLDS
-from nipype_confound.options.outside import CORRECTED
+from nipype_confound.options.table import CORRECTED
 from nipype_confound.report import reading
 from nipype_confound.results import ResultData
 from nipype_confound.wording import counted, series

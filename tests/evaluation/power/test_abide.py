@@ -9,7 +9,7 @@ import numpy as np
 
 from nipype_confound.data.cohort import Variable
 from nipype_confound.evaluation.power.measure import confounding_power
-from nipype_confound.options.power import PowerOptions
+from nipype_confound.options.table import PowerOptions
 
 ROOT = Path(__file__).parents[3]
 

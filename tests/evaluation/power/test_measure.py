@@ -21,7 +21,7 @@ from nipype_confound.evaluation.power.measure import (
     linear_kernel,
     measure_power,
 )
-from nipype_confound.options.power import PowerOptions
+from nipype_confound.options.table import PowerOptions
 from nipype_confound.store import netcdf
 from nipype_confound.workflows.analysis import init_power_wf
 

@@ -10,7 +10,7 @@ from nipype_confound import InputError
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.targets import Score
 from nipype_confound.evaluation.power.cells import check_power, plan_power
-from nipype_confound.options.power import PowerOptions
+from nipype_confound.options.table import PowerOptions
 
 CLASSES = np.arange(180) % 2
 COHORT = cohort_of(

@@ -11,7 +11,7 @@ from nipype_confound import InputError
 from nipype_confound.io.bids.app import bids_options, extract_participants
 from nipype_confound.io.bids.files import find_images
 from nipype_confound.io.images import shards
-from nipype_confound.options.inputs import BidsOptions
+from nipype_confound.options.table import BidsOptions
 
 MNI = "MNI152NLin2009cAsym"
 NAME = "sub-{0}/anat/sub-{0}_space-MNI_label-GM_probseg.nii.gz"

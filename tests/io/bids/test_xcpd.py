@@ -13,7 +13,7 @@ from nipype_confound.cli import main
 from nipype_confound.interfaces import LoadMatrices
 from nipype_confound.io.bids.app import bids_options
 from nipype_confound.io.bids.xcpd import find_connectivity
-from nipype_confound.options.inputs import BidsOptions
+from nipype_confound.options.table import BidsOptions
 
 
 def derivative(root, n=12, entity="seg"):

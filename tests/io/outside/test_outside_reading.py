@@ -7,8 +7,7 @@ from scipy.special import expit, softmax
 
 from nipype_confound import InputError
 from nipype_confound.io.outside.reading import read_outside
-from nipype_confound.options.inputs import ParticipantOptions
-from nipype_confound.options.outside import OutsideOptions
+from nipype_confound.options.table import OutsideOptions, ParticipantOptions
 
 N, RNG = 45, np.random.default_rng(0)
 IDS = pd.Index([f"sub-{number:02d}" for number in range(N)], name="participant_id")

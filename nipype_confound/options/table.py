@@ -1,0 +1,684 @@
+"""The table of options: each one's default and help, its commands, and when it has an effect."""
+
+import os
+import pkgutil
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+from nipype_confound.errors import InputError
+from nipype_confound.options.base import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParticipantOptions(Options):
+    """participants"""
+
+    participants: Any = option(None, "table with one row for each subject", kind=PathLike, metavar="FILE")
+    target: str | None = option(
+        None, "column to predict: a score, classes, or a condition such as 'CDR > 0'", metavar="COL"
+    )
+    confounds: tuple[str, ...] = option(
+        (), "columns, such as site, whose tie to the target the model should get no credit for", metavar="COL"
+    )
+    id_column: str | None = option(None, "column whose IDs match the features", metavar="COL")
+    session_column: str | None = option(
+        None, "column of visits or sessions, in any of the tables; 'none' to match by ID alone", metavar="COL"
+    )
+    sheet: str | None = option(
+        None, "the sheet to read, if the participants are in a workbook", metavar="NAME"
+    )
+    query: str | None = option(
+        None, "use only the rows that meet this pandas expression, such as 'age > 47'", metavar="EXPR"
+    )
+    categorical: tuple[str, ...] = option(
+        (), "numeric columns that are codes for categories, such as sites numbered 1 to 5", metavar="COL"
+    )
+    continuous: tuple[str, ...] = option(
+        (), "numeric columns that are quantities, though they look like codes", metavar="COL"
+    )
+    na_values: tuple[str, ...] = option((), "further spellings of a missing value, such as -999", metavar="V")
+    outliers: str | None = option(
+        None,
+        "drop or keep subjects with suspect values (default: drop the impossible, refuse the decisive)",
+        choices=("drop", "keep"),
+    )
+    positive_class: str | None = option(None, "the class that counts as positive", metavar="LEVEL")
+    groups: str | None = option(
+        None,
+        "column of families, or other groups that must stay together in training or in test; 'none' if all "
+        "rows are unrelated (default: rescans and relatives are found by their names and features)",
+        metavar="COL",
+    )
+    repeated_scans: bool = option(
+        False, "use every scan of a subject, and keep them together in training or in test", kind=bool
+    )
+    split_column: str | None = option(None, "column of 'train' and 'test', for holdout", metavar="COL")
+    site_column: str | None = option(
+        None,
+        "the confound that is the site, for combat and leave-one-site-out (default: the one named like it)",
+        metavar="COL",
+    )
+    adjust_on: str | None = option(
+        None,
+        "the subjects from whom adjusted-train, combat and adapt learn what to remove, such as 'dx == 0'",
+        metavar="EXPR",
+    )
+    preserve: tuple[str, ...] = option(
+        (), "columns whose effects combat keeps in the features, such as age; never the target", metavar="COL"
+    )
+    train_on: str | None = option(
+        None,
+        "pandas expression for the rows, such as controls, that models are trained on; everyone is predicted",
+        metavar="EXPR",
+    )
+    gap_by: str | None = option(
+        None,
+        "with --gap: column of the groups to compare (default: those of --train-on and the rest)",
+        metavar="COL",
+    )
+    population: Any = option(
+        None,
+        "table of the target and confounds in the population of interest (default: they are unrelated there)",
+        kind=PathLike,
+        metavar="FILE",
+    )
+
+    @property
+    def selections(self) -> str:
+        """The options that select or label rows, as one text, for finding the columns that they name."""
+        gap_by = self.gap_by and f"`{self.gap_by}` {self.gap_by}"  # a column's name, or a condition
+        return " ".join(filter(None, (self.query, self.adjust_on, self.train_on, gap_by)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureOptions(Options):
+    """features"""
+
+    features: tuple[Any, ...] = option(
+        (), "tables of region measures, CAT12's XML files, or netCDF files", kind=PathLike, metavar="TABLE"
+    )
+    images: tuple[str, ...] = option(
+        (), "volumes, surface maps or CIFTI maps", kind=PathLike, metavar="FILE_OR_GLOB"
+    )
+    freesurfer: str | None = option(None, "a FreeSurfer SUBJECTS_DIR", kind=PathLike, metavar="DIR")
+    matrices: tuple[Any, ...] = option(
+        (),
+        "each subject's connectivity matrix: text, .npy or .pconn.nii",
+        kind=PathLike,
+        metavar="FILE_OR_GLOB",
+    )
+    timeseries: tuple[Any, ...] = option(
+        (), "each subject's time series, with a column for each region", kind=PathLike, metavar="FILE_OR_GLOB"
+    )
+    blocks: tuple[str, ...] = option(
+        (),
+        "treat the features that match as a source with a weight of its own, as in 'area=*_area'",
+        metavar="NAME=PATTERN",
+    )
+    columns: tuple[str, ...] = option((), "use only these columns, such as '*_thickness'", metavar="PATTERN")
+    exclude_columns: tuple[str, ...] = option((), "leave these columns out", metavar="PATTERN")
+    regions_only: bool = option(False, "leave out FreeSurfer's whole-brain measures, such as eTIV", kind=bool)
+    feature_id_column: str | None = option(None, "the feature tables' column of IDs", metavar="COL")
+    feature_sheets: tuple[str, ...] = option(
+        (), "the sheets to read from workbooks of features", metavar="NAME"
+    )
+    label_by_file: bool = option(
+        False, "name features by file too, where tables give different measures the same names", kind=bool
+    )
+    measures: tuple[str, ...] = option(
+        (),
+        "what to read from FreeSurfer's stats files (default: thickness aseg)",
+        choices=("thickness", "area", "volume", "meancurv", "aseg"),
+    )
+    parcellation: str = option("aparc", "FreeSurfer's cortical atlas, such as aparc.a2009s", metavar="NAME")
+    tissue: int | None = option(
+        None,
+        "which tissue map to use, counting from 1, where a segmentation gave several",
+        kind=int,
+        low=1,
+        metavar="N",
+    )
+    subject_ids: tuple[str, ...] = option(
+        (), "the subjects of the images or matrices, or of a stack's frames, in order", metavar="ID"
+    )
+    regions: tuple[Any, ...] = option(
+        (),
+        "for matrices: a table of the regions' name, network, x, y and z; an atlas volume; or both",
+        kind=PathLike,
+        metavar="FILE",
+    )
+    connectivity: str = option(
+        "correlation", "what to compute from --timeseries", choices=("correlation", "partial-correlation")
+    )
+    no_fisher_z: bool = option(
+        False, "leave the matrices' correlations as they are, without Fisher's z", kind=bool
+    )
+    missing_edges: str | None = option(
+        None,
+        "what to leave out where some subjects lack some edges (default: whichever loses less)",
+        choices=("drop-subjects", "drop-edges"),
+    )
+
+
+LISTED_AS_SOURCES = ("images", "matrices", "timeseries")
+"""Their many files are recorded among a run's sources, and not again as options."""
+MATRIX_OPTIONS = ("matrices", "timeseries", "regions", "connectivity", "no_fisher_z", "missing_edges")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskOptions(Options):
+    """images"""
+
+    mask: str | None = option(
+        None, "image that is non-zero at the voxels to use", kind=PathLike, metavar="FILE"
+    )
+    mask_threshold: float | None = option(
+        None, "use the voxels where the mean image exceeds this", kind=float, metavar="P"
+    )
+    fwhm: float | None = option(
+        None,
+        "smooth volumes with a Gaussian of this full width at half maximum",
+        kind=float,
+        low=0,
+        metavar="MM",
+    )
+    atlas: str | None = option(
+        None, "label volume, .annot or .dlabel.nii; features are region means", kind=PathLike, metavar="FILE"
+    )
+    atlas_labels: str | None = option(
+        None, "table of the atlas's indices and names", kind=PathLike, metavar="FILE"
+    )
+    extracted: str | None = option(
+        None, "output folder of the BIDS participant level, to reuse", kind=PathLike, metavar="DIR"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BidsOptions(Options):
+    """BIDS selection"""
+
+    participant_label: tuple[str, ...] = option((), "subjects to use (default: all)", metavar="LABEL")
+    session: tuple[str, ...] = option((), "sessions to use (default: all)", metavar="LABEL")
+    space: str | None = option(None, "template, such as MNI152NLin2009cAsym", metavar="LABEL")
+    res: str | None = option(None, "the res entity; 'none' for files without one", metavar="LABEL")
+    desc: str | None = option(None, "the desc entity; 'none' for files without one", metavar="LABEL")
+    label: str | None = option(None, "tissue (default: GM, where files have a label)", metavar="LABEL")
+    suffix: str | None = option(None, "last part of the name, such as probseg", metavar="SUFFIX")
+    task: str | None = option(None, "the task entity, such as rest", metavar="LABEL")
+    seg: str | None = option(
+        None, "the matrices' atlas: the seg or atlas entity, such as 4S156Parcels", metavar="LABEL"
+    )
+    datatype: str = option("anat", "the folder that holds the images", metavar="NAME")
+    entities: tuple[str, ...] = option(
+        (), "further entities to select by, such as run-1", metavar="KEY-VALUE"
+    )
+    raw: str | None = option(
+        None,
+        "raw dataset with the participants' tables (default: the one that holds the derivatives)",
+        kind=PathLike,
+        metavar="DIR",
+    )
+
+
+BASELINE = "images-only"
+PAPER_STRATEGIES = ("images-only", "adjusted", "images-confounds", "weighted")
+DEFAULT_STRATEGIES = (*PAPER_STRATEGIES, "offset-corrected", "confounds-only")
+DESIGN_NAMES = ("cross-validation", "holdout", "bias-experiment", "leave-one-site-out")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeedOptions(Options):
+    """randomness"""
+
+    seed: int = option(0, "seed of every random draw", kind=int, low=0, metavar="N")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DesignOptions(Options):
+    """design"""
+
+    design: str | None = option(
+        None,
+        "how subjects are split (default: cross-validation, or holdout with --split-column)",
+        choices=DESIGN_NAMES,
+    )
+    folds: int = option(10, "folds of cross-validation", kind=int, low=2, metavar="N")
+    train_size: int | None = option(
+        None, "number of training subjects, in holdout and bias-experiment", kind=int, low=4, metavar="N"
+    )
+    samples: int = option(
+        4,
+        "for bias-experiment: how many biased training samples, and as many unbiased, to draw from each half",
+        kind=int,
+        low=1,
+        high=500,
+        metavar="N",
+    )
+    bias: float = option(
+        0.5,
+        "for bias-experiment: the correlation of target and confounds to aim for in the biased samples",
+        kind=float,
+        low=-1,
+        high=1,
+        metavar="R",
+    )
+    decorrelate_test: bool = option(
+        False, "leave out test subjects until target and confounds are unrelated among the rest", kind=bool
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonOptions(Options):
+    """comparison"""
+
+    strategies: tuple[str, ...] = option(
+        DEFAULT_STRATEGIES,
+        "those to compare, such as the defaults, adjusted-train, adjusted-weighted, combat, matched, "
+        "bias-aware and prior-corrected",
+        metavar="NAME",
+    )
+    permutations: int = option(
+        500,
+        "size of the permutation test, counting the true targets as one; the smallest p is 1/N; 0 skips it",
+        kind=int,
+        low=0,
+        high=100_000,
+        metavar="N",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "strategies", tuple(dict.fromkeys(self.strategies)))
+        if not self.strategies:
+            raise InputError("--strategies needs at least one name.")
+
+    @property
+    def n_shuffles(self) -> int:
+        return max(self.permutations - 1, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdjustmentOptions(Options):
+    """adjustment"""
+
+    spline_df: int = option(
+        1,
+        "how much a continuous confound's effect may curve: 1 is a straight line, and 3 suits age",
+        kind=int,
+        low=1,
+        high=10,
+        metavar="N",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightOptions(Options):
+    """weights"""
+
+    density: str = option(
+        "gaussian",
+        "the target's shape, for the weights: gaussian is a bell; flexible suits skewed or bounded scores",
+        choices=("gaussian", "flexible"),
+    )
+    truncate_weights: float | None = option(
+        None, "cap the weights at this quantile, such as 0.95", kind=float, low=0.5, high=1, metavar="Q"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelOptions(Options):
+    """kernel"""
+
+    kernel: str = option(
+        "linear",
+        "the model's shape: linear, rbf (curved), or auto to choose within each training set",
+        choices=("linear", "rbf", "auto"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(AdjustmentOptions, WeightOptions, KernelOptions):
+    """models"""
+
+    score_range: tuple[float, ...] = option(
+        (), "clip predictions to LOW HIGH, such as 0 30 for the MMSE", kind=float, metavar="LIMIT"
+    )
+    round_scores: bool = option(False, "round predictions to whole numbers", kind=bool)
+    caliper: float = option(
+        0.2,
+        "for matched: largest gap in a continuous confound, in standard deviations",
+        kind=float,
+        low=0,
+        metavar="SD",
+    )
+    cost_factor: float | None = option(
+        None,
+        "for bias-aware: how many times more an error counts in an under-represented group (default: 10)",
+        kind=float,
+        low=1,
+        metavar="K",
+    )
+    choose_cost_factor: bool = option(
+        False, "for bias-aware: choose that factor within each training set", kind=bool
+    )
+    cost_form: str = option(
+        "symmetric",
+        "for bias-aware: stress every under-represented group (symmetric), or only Ferrari's one (printed)",
+        choices=("symmetric", "printed"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.score_range and not (
+            len(self.score_range) == 2 and self.score_range[0] < self.score_range[1]
+        ):
+            raise InputError("--score-range takes the lowest and then the highest score, such as 0 30.")
+        if self.choose_cost_factor and self.cost_factor is not None:
+            raise InputError("Pass --cost-factor or --choose-cost-factor, not both.")
+
+    def weights_recipe(self) -> dict[str, Any]:
+        """The options that decide density weights."""
+        return {name: getattr(self, name) for name in (*WeightOptions.declarations(), "spline_df")}
+
+    def changed(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        defaults = ModelOptions().values()
+        return {name: value for name, value in self.values().items() if value != defaults.get(name)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationOptions(Options):
+    """evaluation"""
+
+    bins: int = option(
+        2,
+        "into how many equal groups to cut a continuous confound, for the scores by level",
+        kind=int,
+        low=2,
+        high=20,
+        metavar="N",
+    )
+    threshold: str | float = option(
+        "0.5",
+        "probability from which a subject is called positive, or 'prevalence' for that of the training set",
+        metavar="P",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            is_valid = self.threshold == "prevalence" or 0 < float(self.threshold) < 1
+        except ValueError:
+            is_valid = False
+        if not is_valid:
+            raise InputError(
+                f"--threshold must be 'prevalence' or a number between 0 and 1, not {self.threshold!r}."
+            )
+
+    def cut(self, prevalence: float) -> float:
+        """The threshold for a model whose training set had this share of positives."""
+        return prevalence if self.threshold == "prevalence" else float(self.threshold)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GapOptions(Options):
+    """brain-age gap"""
+
+    gap: bool = option(
+        False,
+        "add gap (predicted less true) and corrected_gap (without the age bias) to predictions",
+        kind=bool,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions(Options):
+    """report"""
+
+    title: str | None = option(None, "heading of the report", metavar="TEXT")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResourceOptions(Options):
+    """resources"""
+
+    nprocs: int | None = option(
+        None,
+        "processes, or jobs for each step on a cluster (default: the cores here)",
+        kind=int,
+        low=1,
+        metavar="N",
+    )
+    memory_gb: float | None = option(
+        None,
+        "memory budget in GiB; for each job on a cluster (default: what is here)",
+        kind=float,
+        low=0.5,
+        metavar="GB",
+    )
+    plugin: str | None = option(
+        None, "Nipype plugin, such as Linear, MultiProc, SLURM or SLURMGraph", metavar="NAME"
+    )
+    sbatch_args: str | None = option(
+        None, "further arguments for every Slurm job, as in --sbatch-args='--time=60'", metavar="TEXT"
+    )
+    work_dir: str | None = option(
+        None,
+        "folder for the cache that lets a run resume (default: OUT.nipype-work, removed after success)",
+        kind=PathLike,
+        metavar="DIR",
+    )
+    quiet: bool = option(False, "show no progress", kind=bool)
+    max_jobs: int = option(200, "the most jobs in a cluster's queue at once", kind=int, low=1, metavar="N")
+
+
+SHORT_NAMES = {
+    "ridge": "ridge regression, with its penalty chosen by leave-one-out error within each training set",
+    "svr": "a support vector machine with a radial basis kernel and C = 1",
+    "logistic": "logistic regression with a ridge penalty and C = 1",
+    "forest": "a random forest of 100 trees",
+}
+"""As a methods paragraph describes them. `models.sklearn_adapter` builds them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EstimatorOptions(Options):
+    """your own model"""
+
+    estimator: Any = option(
+        None,
+        f"a scikit-learn estimator to replace the GP: {', '.join(SHORT_NAMES)}, module:object or "
+        "file.py:object; in Python, also the estimator itself",
+        kind=object,
+        metavar="NAME",
+    )
+    save_subjects: bool = option(
+        False,
+        "save a model even if its file must hold training subjects' measurements, as those of svr and of "
+        "some curved kernels must; share such a file only as you would the data",
+        kind=bool,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.estimator, str):
+            _check_name(self.estimator)
+
+    @cached_property
+    def loaded(self) -> Any:
+        """None, an estimator, or a short name, whose estimator depends on the kind of target."""
+        return imported(self.estimator) if isinstance(self.estimator, str) else self.estimator
+
+    def record(self) -> dict[str, str]:
+        """For a run's provenance: a short name, or an estimator with its parameters."""
+        if self.loaded is None:
+            return {}
+        is_short = isinstance(self.loaded, str)
+        return {"estimator": self.loaded if is_short else " ".join(repr(self.loaded).split())}
+
+
+def imported(name: str) -> Any:
+    """The estimator that a name stands for. A class or a function is called; a short name stays as it is."""
+    _check_name(name)
+    if name in SHORT_NAMES:
+        return name
+    module, _, attribute = name.rpartition(":")
+    folder = os.getcwd()
+    if module.endswith(".py"):
+        path = os.path.abspath(os.path.expanduser(module))
+        if not os.path.isfile(path):
+            raise InputError(f"--estimator {name}: there is no file {path}.")
+        folder, module = os.path.split(path.removesuffix(".py"))
+    look_for_modules_in(folder)
+    try:
+        found = pkgutil.resolve_name(f"{module}:{attribute}")
+        is_instance = hasattr(found, "fit") and not isinstance(found, type)
+        estimator = found if is_instance or not callable(found) else found()
+    except Exception as error:  # the user's module may fail in any way
+        raise InputError(f"--estimator {name} cannot be loaded. {type(error).__name__}: {error}") from None
+    if not hasattr(estimator, "fit"):
+        raise InputError(f"--estimator {name} gives a {type(estimator).__name__}, which is not an estimator.")
+    return estimator
+
+
+def look_for_modules_in(folder: str) -> None:
+    """After the installed ones, so that no file there can pass for a package."""
+    if folder not in sys.path:
+        sys.path.append(folder)
+
+
+def _check_name(name: str) -> None:
+    module, _, attribute = name.rpartition(":")
+    if name not in SHORT_NAMES and not (module and attribute):
+        raise InputError(
+            f"--estimator: '{name}' is not one of {', '.join(SHORT_NAMES)}, nor of the form module:object, "
+            "as in sklearn.linear_model:Lasso or my_models.py:pipeline."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PowerOptions(Options):
+    """confounding power"""
+
+    compare: tuple[str, ...] = option(
+        (),
+        "the two levels or ranges to compare, as in site=NYU,UM_1 or age=:12,20: "
+        "(default: the best-filled pair of levels; the lowest and highest thirds)",
+        metavar="COL=A,B",
+    )
+    intervals: tuple[str, ...] = option(
+        (),
+        "two intervals of a continuous confound: the first one's start, their width and the gap between them",
+        metavar="COL=START,WIDTH,DISTANCE",
+    )
+    balance_on: tuple[str, ...] = option(
+        (), "confounds to match the compared subjects on, so that age is not mistaken for site", metavar="COL"
+    )
+    min_cell_size: int = option(
+        10,
+        "refuse a comparison if one class has fewer subjects than this at one level",
+        kind=int,
+        low=6,
+        metavar="N",
+    )
+    max_cell_size: int = option(
+        50, "the most subjects to draw for one class at one level", kind=int, low=6, metavar="N"
+    )
+    max_levels: int = option(
+        5, "compare every pair among this many of the largest levels", kind=int, low=2, metavar="N"
+    )
+    draws: int = option(60, "random draws of the cells to average over", kind=int, low=10, metavar="N")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnatomyOptions(Options):
+    """anatomy"""
+
+    annot: tuple[Any, ...] = option(
+        (),
+        "labels on fsaverage by which to draw the regions on the cortex, such as lh.aparc.a2009s.annot; the "
+        "other hemisphere's file must lie beside it (default: Desikan-Killiany, and FreeSurfer's own)",
+        kind=os.PathLike,
+        metavar="FILE",
+    )
+
+
+CORRECTED = "-offset-corrected"
+"""What a model's name gains when its predictions are corrected."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutsideOptions(Options):
+    """predictions"""
+
+    predictions: Any = option(
+        None,
+        "table of IDs and a column for each model, or a run's group/predictions.tsv",
+        kind=PathLike,
+        metavar="FILE",
+    )
+    prediction_columns: tuple[str, ...] = option(
+        (), "the models to score, by name or as 'cnn_*' (default: every column of predictions)", metavar="COL"
+    )
+    prediction_id_column: str | None = option(None, "the predictions' column of IDs", metavar="COL")
+    prediction_sheet: str | None = option(
+        None, "the sheet to read, if the predictions are in a workbook", metavar="NAME"
+    )
+    fold_column: str | None = option(
+        None, "column of the fold in which each subject was predicted, in either table", metavar="COL"
+    )
+    external: bool = option(
+        False,
+        "the models never saw any of these subjects, which allows a sharper test (default: they may have "
+        "been cross-validated on them)",
+        kind=bool,
+    )
+    baseline: str | None = option(
+        None, "the model that the others are compared with (default: the first)", metavar="NAME"
+    )
+    correct_offset: bool = option(
+        False, "also score each model with the confounds' effect on its predictions taken off", kind=bool
+    )
+    permutations: int = option(
+        ComparisonOptions.permutations,
+        "labellings in the test, counting the true one; 0 skips it",
+        kind=int,
+        low=0,
+        high=100_000,
+        metavar="N",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewSiteOptions(Options):
+    """a new site"""
+
+    unseen_level: str = option(
+        "refuse",
+        "for a site, or another level, that training lacked: 'average' predicts it, with wider intervals",
+        choices=("refuse", "average"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptOptions(Options):
+    """adapting without a target"""
+
+    assume_alike: bool = option(
+        False,
+        "the local subjects are like those of the training sites, above all in the target, so any difference "
+        "in their features is the scanner's",
+        kind=bool,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedModelOptions(Options):
+    """the saved model"""
+
+    trust: tuple[str, ...] = option(
+        (), "types in a saved estimator of your own that may be loaded, which runs their code", metavar="TYPE"
+    )
