@@ -96,7 +96,16 @@ def _keep_options_plain(app: Sphinx, what: str, name: str, item: Any, options: A
         lines[start:] = [f"    {plain(line)}" if line.startswith(" ") else line for line in lines[start:]]
 
 
+def _leave_traits_to_tables(
+    app: Sphinx, what: str, name: str, item: Any, options: Any, lines: list[str]
+) -> None:
+    """An interface's page has its inputs and outputs as tables, which say more than its docstring."""
+    if hasattr(item, "input_spec") and "Parameters" in lines:
+        del lines[lines.index("Parameters") : lines.index("", lines.index("Returns"))]
+
+
 def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("source-read", _fill)
     app.connect("autodoc-process-docstring", _keep_options_plain, priority=400)  # before napoleon
+    app.connect("autodoc-process-docstring", _leave_traits_to_tables, priority=400)
     return {"parallel_read_safe": True}

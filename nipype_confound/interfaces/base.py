@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import inspect
 import io
 import math
 import os
@@ -50,13 +51,13 @@ _CLASS_TAG = re.compile(r"[0-9a-f]{32}")
 
 
 def file_states(paths: Iterable[str]) -> list[tuple[str, int, int]]:
-    """The name, size and time of each file and of its companions."""
+    """Return the name, size and time of each file and of its companions."""
     found = (path for named in paths for path in _with_companions(named) if os.path.isfile(path))
     return [(path, (stat := os.stat(path)).st_size, stat.st_mtime_ns) for path in found]
 
 
 def estimator_digest(estimator: Any) -> str:
-    """Of its parameters and its code, where a pickle would hold only the name of its class.
+    """Return a digest of an estimator's parameters and code, of which a pickle holds only the name.
 
     The user's own modules count by the code that is loaded, and installed packages by their versions. An
     estimator whose code cannot be captured gets a new digest each time, so that it is never taken for known.
@@ -74,7 +75,7 @@ def estimator_digest(estimator: Any) -> str:
 
 
 def with_its_code(estimator: Any) -> bytes | None:
-    """A pickle that holds what it needs of the user's own modules, so that any process can load it."""
+    """Pickle an estimator with what it needs of the user's own modules, so that any process can load it."""
     with ExitStack() as registered:
         for module in filter(_is_users, list(sys.modules.values())):
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
@@ -128,6 +129,7 @@ class NestedFiles(File):
 
 
 def traits_of(group: type[Options]) -> dict[str, Any]:
+    """Return a trait for each option of a group, with its default, range and help."""
     defaults = {item.name: item.default for item in fields(group)}
     return {name: _trait(declared, defaults[name]) for name, declared in group.declarations().items()}
 
@@ -164,20 +166,22 @@ NODE_FILES = {
 
 @cache
 def code_version() -> str:
-    """The release and a digest of its source, since Nipype's cache does not look at code."""
+    """Return the release and a digest of its source, since Nipype's cache does not look at code."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     checksum = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     return f"{__version__}+{checksum.hexdigest()[:12]}"
 
 
 class InputSpec(BaseInterfaceInputSpec):
+    """The inputs of every interface, with a hash that sees all that decides a result."""
+
     code_version = traits.Str(code_version(), usedefault=True, desc="re-runs the node after an upgrade")
     num_threads = traits.Range(
         low=1, value=1, usedefault=True, nohash=True, desc="threads that the node may use"
     )
 
     def get_hashval(self, hash_method: str | None = None) -> tuple[Any, str]:
-        """Nipype's own hash sees neither the names of files, nor their companions, nor what a glob finds."""
+        """Extend Nipype's hash, which misses files' names, their companions and what a glob finds."""
         values, hashed = super().get_hashval(hash_method)
         try:
             unseen = self.unseen()
@@ -187,17 +191,17 @@ class InputSpec(BaseInterfaceInputSpec):
         return [*values, ("unseen", hashed)], hashed
 
     def unseen(self) -> list[Any]:
-        """What decides the result beside the traits' values."""
+        """Return what decides the result beside the traits' values."""
         return file_states(self.users_files())
 
     def users_files(self) -> Iterable[str]:
-        """The files that are read, other than those of other nodes."""
+        """Return the files that are read, other than those of other nodes."""
         given = self.trait_get(hash_files=True)
         return [path for path in flatten([given[name] for name in sorted(given)]) if isinstance(path, str)]
 
 
 def option_traits(*groups: type[Options], only: Collection[str] = ()) -> Any:
-    """A base for an input spec, with one trait for each option in the groups, or for `only` some."""
+    """Make a base for an input spec, with a trait for each option in the groups, or for `only` some."""
     declared = {
         name: trait
         for group in groups
@@ -208,11 +212,33 @@ def option_traits(*groups: type[Options], only: Collection[str] = ()) -> Any:
     return metaclass("_" + "".join(group.__name__ for group in groups), (InputSpec,), declared)
 
 
+def _with_traits(docstring: str, input_spec: Any, output_spec: Any) -> str:
+    """Put the sections Parameters and Returns before any others of a docstring."""
+    lines = []
+    for title, spec in (("Parameters", input_spec), ("Returns", output_spec)):
+        declared = spec.class_traits(transient=None)
+        lines += [title, "-" * len(title)]
+        for name in sorted(declared, key=lambda name: (not declared[name].mandatory, name)):
+            lines += [
+                name + (" : required" if declared[name].mandatory else ""),
+                f"    {declared[name].desc}",
+            ]
+        lines.append("")
+    opening, *rest = re.split(r"\n\n(?=\w+\n---)", inspect.cleandoc(docstring), maxsplit=1)
+    return "\n".join([opening, "", *lines, *rest])
+
+
 class Step(SimpleInterface):
     """An interface that does its work in `_outputs_in`, with BLAS held to `num_threads`.
 
     First it refuses input files that do not belong together. Every file that it writes records their lineage.
+    A subclass's docstring gets its Parameters and Returns from the specifications.
     """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__doc__ and cls.input_spec and cls.output_spec:
+            cls.__doc__ = _with_traits(cls.__doc__, cls.input_spec, cls.output_spec)
 
     def _run_interface(self, runtime: Any) -> Any:
         with (

@@ -59,7 +59,7 @@ class PartInputSpec(InputSpec):
 
 
 def share(work: Sequence[Any], part: int, n_parts: int, *, in_turn: bool = False) -> Sequence[Any]:
-    """One of `n_parts` runs of nearly equal length, or else every item whose turn it is."""
+    """Return one of `n_parts` runs of the work or, `in_turn`, every item whose turn it is."""
     if part >= n_parts:
         raise InputError(f"part counts from 0, so it must be below n_parts, which is {n_parts}.")
     if in_turn:
@@ -68,7 +68,7 @@ def share(work: Sequence[Any], part: int, n_parts: int, *, in_turn: bool = False
 
 
 def features_of(cohort: Cohort, path: str) -> FeatureFile:
-    """The cohort's rows of a features file, which need not be the one that it was loaded from."""
+    """Open the cohort's rows of a features file, which need not be the one that it was loaded from."""
     features = FeatureFile(path, cohort.scans)
     names = {str(name).casefold() for name in features.space.names}
     for variable in (cohort.target, *cohort.confounds):
@@ -121,6 +121,10 @@ class _MakeSplitsOutputSpec(TraitedSpec):
 class MakeSplits(Step):
     """Split a cohort by cross-validation, holdout, leave-one-site-out or Rao's bias experiment.
 
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Section 4.3.
+
     Examples
     --------
     >>> import xarray as xr
@@ -153,6 +157,10 @@ class _DrawShufflesOutputSpec(TraitedSpec):
 class DrawShuffles(Step):
     """Draw the restricted shuffles once, for several `RestrictedPermutation` nodes to share.
 
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Section 4.3.4.
+
     Examples
     --------
     >>> import xarray as xr
@@ -176,10 +184,12 @@ class DrawShuffles(Step):
 
 
 def shuffles_mark(permutations: int, seed: int) -> Lineage:
+    """Return the lineage that tells one draw of permutations from another."""
     return {"shuffles": f"{permutations} from seed {seed}"}
 
 
 def shuffles_into(folder: Path, cohort: Cohort, plan: Plan, n_shuffles: int, seed: int) -> str:
+    """Draw every condition's permutations into a file in `folder`, and return its path."""
     shuffles = draw_all_shuffles(cohort, plan, n_shuffles, seed)
     notes = list(frozen_shuffles(shuffles, cohort, plan))
     return write_shuffles(folder / "shuffles.nc", shuffles, cohort, notes)
@@ -241,7 +251,11 @@ class _DensityWeightsOutputSpec(TraitedSpec):
 
 
 class DensityWeights(Step):
-    """Weigh each training set by P(y) / P(y | c) (Rao Eq. 28-30), and measure its balance (Eq. 31-32).
+    """Weigh each training set by P(y) / P(y | c), and measure its balance.
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Eq. 28-32.
 
     Examples
     --------
@@ -294,10 +308,14 @@ class _AdjustConfoundsOutputSpec(TraitedSpec):
 
 
 class AdjustConfounds(Step):
-    """Replace each feature by its residual from a regression on the confounds (Rao Eq. 4 and 6).
+    """Replace each feature by its residual from a regression on the confounds.
 
     The target is never used. The file records the regression, so a model that is fitted on it can repeat it
     for new subjects. To fit it on each fold's training rows alone, use the strategy ``adjusted-train``.
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Eq. 4 and 6.
 
     Examples
     --------

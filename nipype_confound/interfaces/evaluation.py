@@ -51,8 +51,11 @@ class _StratifiedEvaluationOutputSpec(TraitedSpec):
 
 
 class StratifiedEvaluation(Step):
-    """Score predictions overall, by stratum (Rao Eq. 35-43) and for the population, and test their
-    reliance on each confound.
+    """Score predictions overall, by stratum and for the population, and test their reliance on confounds.
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Eq. 35-43.
 
     Examples
     --------
@@ -137,7 +140,7 @@ _TABLES = ("metrics", "strata", "reliance", "findings", "predictions")
 
 
 def staged(outside: Outside, folder: Path) -> dict[str, str]:
-    """What was read, as the input files of `ScorePredictions`."""
+    """Write what was read as the input files of `ScorePredictions`, and return their paths."""
     given = netcdf.Stored(tables={"predictions": outside.predictions})
     return {
         "cohort_file": write_cohort(folder / "cohort.nc", outside.cohort),
@@ -147,7 +150,7 @@ def staged(outside: Outside, folder: Path) -> dict[str, str]:
 
 
 def record_of(outside: Outside) -> dict[str, Any]:
-    """What the provenance says of the inputs."""
+    """Return what the provenance says of the inputs."""
     return {"options": {}, "sources": outside.sources, "baseline": outside.baseline}
 
 

@@ -73,7 +73,7 @@ class ModelInputSpec(FeaturesInputSpec, option_traits(ModelOptions, SeedOptions)
     estimator_file = File(exists=True, xor=["estimator"], desc="the same, as a pickle of your own")
 
     def own_estimator(self) -> Any:
-        """None, an estimator, or a short name."""
+        """Return the user's estimator, its short name, or None."""
         if isdefined(self.estimator_file):
             return _unpickled(self.estimator_file)
         return imported(self.estimator) if isdefined(self.estimator) else None
@@ -170,12 +170,16 @@ class _WeightedGPROutputSpec(TraitedSpec):
 
 
 class WeightedGPR(ModelStep):
-    """Fit Gaussian process regression to each split, by marginal likelihood (Rao Eq. 20-27, 33-34, B.2).
+    """Fit Gaussian process regression to each split, by marginal likelihood.
 
     `strategy` says how the confounds enter. Classes get calibrated probabilities. The saved model uses
     the `weights_file`, and repeats what `AdjustConfounds` did, so it takes new subjects' raw features.
     An `estimator` stands in for the Gaussian process. `gap` adds the brain-age gap to the predictions, and
     compares it between the cohort's groups.
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Eq. 20-27, 33-34 and B.2.
 
     Examples
     --------
@@ -208,12 +212,8 @@ class WeightedGPR(ModelStep):
             kernels=self._with_kernels(fitter, study.plan.fitted(inputs.save_model), folder).kernels,
             weights=fitter.weights,
         )
-        fit, name, tables, space = (
-            _savable(fit, type(inputs.own_estimator()).__name__),
-            fit.strategy,
-            fit.tables,
-            study.features.space,
-        )
+        fit = _savable(fit, type(inputs.own_estimator()).__name__)
+        name, tables, space = fit.strategy, fit.tables, study.features.space
         written = {kind: folder / f"{kind}.tsv" for kind in ("predictions", "group_gaps") if kind in tables}
         for kind, path in written.items():
             write_tsv(tables[kind], path)
@@ -244,7 +244,7 @@ def _savable(fit: Predictions, estimator_name: str) -> Predictions:
 
 
 def _each_map(maps: xr.Dataset, conditions: list[str]) -> Iterator[tuple[str, np.ndarray]]:
-    """With the end of its file's name, which for several classes has the class's number and name."""
+    """Yield each map after the end of its file's name, which for several classes names the class."""
     levels = maps["level"].values if "level" in maps.dims else ()
     labels = [
         f"class-{code}-{re.sub(r'[^A-Za-z0-9]', '', level)[:30]}_" for code, level in enumerate(levels)
@@ -266,10 +266,14 @@ class _RestrictedPermutationOutputSpec(TraitedSpec):
 
 
 class RestrictedPermutation(ModelStep):
-    """Test whether the features predict more than the confounds would (Rao 4.3.4).
+    """Test whether the features predict more than the confounds would.
 
     One shuffle serves all splits, and weights and hyperparameters are fitted afresh for each. Density
     weights depend on the target, so a `weights_file` lends only its recipe.
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Section 4.3.4.
 
     Examples
     --------

@@ -39,6 +39,10 @@ class _ConfoundingPowerOutputSpec(TraitedSpec):
 class ConfoundingPower(Step):
     """Measure how far each confound could mislead a classifier of the target (Ferrari et al. 2019).
 
+    References
+    ----------
+    Ferrari et al. (2019), Proceedings of the ISMRM, abstract 4893.
+
     Examples
     --------
     >>> import xarray as xr
@@ -76,6 +80,10 @@ class _BiasAwareNetworkOutputSpec(TraitedSpec):
 
 class BiasAwareNetwork(Step):
     """Train on the cost of Ferrari et al. (2019) for each k, and find who bears the test errors.
+
+    References
+    ----------
+    Ferrari et al. (2019), Proceedings of the ISMRM, abstract 4893.
 
     Examples
     --------

@@ -1,6 +1,7 @@
 """The interfaces in a workflow wired by hand, and alone."""
 
 import doctest
+import re
 
 import nibabel as nib
 import numpy as np
@@ -170,3 +171,13 @@ def test_load_tables_points_images_to_mask_images(study):
 def test_every_interface_has_an_example_of_itself_for_the_doctests_to_run(name):
     examples = doctest.DocTestParser().get_examples(getattr(interfaces, name).__doc__)
     assert any(f"{name}(" in example.source for example in examples)
+
+
+@pytest.mark.parametrize("name", interfaces.__all__)
+def test_a_docstring_gives_every_input_and_output_and_an_example(name):
+    interface = getattr(interfaces, name)
+    _, inputs, outputs = re.split(r"\n(?:Parameters|Returns)\n-+", interface.__doc__)
+    for text, spec in ((inputs, interface.input_spec), (outputs, interface.output_spec)):
+        assert set(spec().copyable_trait_names()) <= set(re.findall(r"^\w+", text, re.MULTILINE))
+        assert "\n    None\n" not in text
+    assert "Examples\n--------\n>>> " in outputs
