@@ -10,6 +10,7 @@ from typing import Unpack
 import pandas as pd
 
 from nipype_confound.api.speaking import say
+from nipype_confound.data.splits import check_confounds
 from nipype_confound.evaluation.power.measure import check_power
 from nipype_confound.execution.nodes import Failure
 from nipype_confound.execution.resources import (
@@ -30,7 +31,6 @@ from nipype_confound.io.outside.reading import Outside, read_outside
 from nipype_confound.io.outside.saved import people_like, read_predicted
 from nipype_confound.io.summary import summary_lines
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.messages import refusals
 from nipype_confound.models.checks import checked_plan
 from nipype_confound.models.model import Model
 from nipype_confound.options.keywords import AuditKeywords, EvaluateKeywords, PowerKeywords, RunKeywords
@@ -128,8 +128,7 @@ def _run(settings: Settings, out_dir: StrPath | None) -> Results:
 def _checked_work(settings: Settings, inputs: Inputs) -> Workload | None:
     """Make every refusal that the nodes would make, before any of them runs."""
     cohort = inputs.cohort
-    if not cohort.confounds:
-        raise refusals.no_confound()
+    check_confounds(cohort)
     if settings.command == "power":
         check_power(cohort, settings.power)
     if settings.command != "run":

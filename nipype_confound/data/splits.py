@@ -12,8 +12,7 @@ from scipy.special import expit, logit
 
 from nipype_confound.data.cohort import Array, Cohort, Variable, by_appearance, unit_means
 from nipype_confound.data.encoding import binned, design_of, level_cells
-from nipype_confound.errors import InputError
-from nipype_confound.messages import gap, notes, refusals
+from nipype_confound.errors import InputError, listing
 from nipype_confound.numerics import standardised, stream
 from nipype_confound.options.table import DesignOptions
 
@@ -64,8 +63,7 @@ class Plan:
     """Each subject is tested once, so the test sets are scored together as one."""
     drawn_by_target: bool
     """The targets decided who went where, so a shuffle must keep subjects within their sets."""
-    notes: tuple[Any, ...] = ()
-    """Facts from `messages.notes`; once stored, their sentences."""
+    notes: tuple[str, ...] = ()
     trainable: Array | None = None
     """The only subjects who may train, where not all may."""
 
@@ -300,18 +298,16 @@ def make_plan(cohort: Cohort, options: DesignOptions | None = None, seed: int = 
     """
     options = options or DesignOptions()
     design = options.design or ("cross-validation" if cohort.in_training is None else "holdout")
-    if not cohort.confounds:
-        raise refusals.no_confound()
+    check_confounds(cohort)
     if cohort.in_training is not None and design != "holdout":
-        raise refusals.split_column_outside_holdout(design)
+        raise InputError(f"--split-column belongs to --design holdout, not {design}.")
     if options.train_size and (
         cohort.in_training is not None or design not in ("holdout", "bias-experiment")
     ):
-        raise refusals.idle_train_size()
-    if cohort.trainable is not None and design == "bias-experiment":
-        raise gap.in_a_bias_experiment("--train-on")
+        raise InputError("--train-size belongs to bias-experiment, and to holdout without --split-column.")
     plan = DESIGNS[design](cohort, options, seed)
     if cohort.trainable is not None:
+        check_tested_once(plan, "--train-on")
         plan = _trained_on(plan, cohort.trainable, cohort.units)
     if options.decorrelate_test:
         plan = _decorrelated(plan, cohort, seed)
@@ -325,11 +321,30 @@ def make_plan(cohort: Cohort, options: DesignOptions | None = None, seed: int = 
     return plan
 
 
+def check_confounds(cohort: Cohort) -> None:
+    """Refuse a cohort that has no confound."""
+    if not cohort.confounds:
+        raise InputError(
+            "No confound varies among these subjects. Name at least one that does with --confounds."
+        )
+
+
+def check_tested_once(plan: Plan, option: str) -> None:
+    """Refuse an `option` that needs one prediction of each subject, if the plan makes several."""
+    if not plan.pooled:
+        raise InputError(
+            f"{option} cannot be used with --design {plan.design}, which draws training samples of its own "
+            "and predicts some subjects many times. Use another design, or select subjects with --query."
+        )
+
+
 def cross_validation(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     """Folds stratified by the confounds' levels, and by class. A score is not used, so shuffles are free."""
     n_units = cohort.units.max() + 1
     if n_units < options.folds:
-        raise refusals.too_many_folds(options.folds, n_units)
+        raise InputError(
+            f"{options.folds} folds need as many subjects or groups, not {n_units}. Lower --folds."
+        )
     by_class = cohort.target.is_categorical
     folds = assign_folds(cohort, options.folds, stream(seed, "folds"), by_target=by_class)
     splits = tuple(Split.of(folds != fold, folds == fold, fold) for fold in range(options.folds))
@@ -339,7 +354,10 @@ def cross_validation(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
 def leave_one_site_out(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     """Each site is tested in turn. Relatives of its subjects at other sites do not train."""
     if cohort.site is None:
-        raise refusals.no_site("leave-one-site-out")
+        raise InputError(
+            "leave-one-site-out needs to know which confound is the site. Name it with "
+            "--site-column; it must be among the --confounds."
+        )
     sites, units = by_appearance(cohort.site.codes), cohort.units
     splits = tuple(
         Split.of(~np.isin(units, units[sites == site]), sites == site, site)
@@ -347,7 +365,8 @@ def leave_one_site_out(cohort: Cohort, options: DesignOptions, seed: int) -> Pla
     )
     for split in splits:
         _refuse_few_unrelated(cohort, split, "leave-one-site-out")
-    note = notes.ModelForEachSite(cohort.site.name)
+    name = cohort.site.name
+    note = f"Each {name} has its own model, so reliance on {name} cannot be tested."
     return Plan("leave-one-site-out", splits, pooled=True, drawn_by_target=False, notes=(note,))
 
 
@@ -365,8 +384,10 @@ def holdout(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     is_related = train & np.isin(units, units[~train])
     split = Split.of(train & ~is_related, ~train)
     _refuse_few_unrelated(cohort, split, "--split-column")
-    said = (notes.RelativesUntrained(tuple(cohort.subjects[is_related])),) if is_related.any() else ()
-    return Plan("holdout", (split,), pooled=True, drawn_by_target=cohort.in_training is not None, notes=said)
+    related = cohort.subjects[is_related]
+    note = f"Marked 'train' but not trained on, being in a test subject's group: {listing(related)}."
+    notes = (note,) if len(related) else ()
+    return Plan("holdout", (split,), pooled=True, drawn_by_target=cohort.in_training is not None, notes=notes)
 
 
 def bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
@@ -378,7 +399,11 @@ def bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     smaller = min((halves == 0).sum(), (halves == 1).sum())
     size = options.train_size or smaller // 2
     if not _FEWEST_TRAINING <= size < smaller:
-        raise refusals.train_size_unfit(size, _FEWEST_TRAINING, smaller, len(members), len(cohort))
+        raise InputError(
+            f"Target and confounds are unrelated in {len(members)} of the {len(cohort)} subjects, which "
+            f"gives halves of {smaller}. --train-size must be below that and at least "
+            f"{_FEWEST_TRAINING}, not {size}."
+        )
     direction = np.zeros(len(cohort))
     direction[members] = bias_direction(population)
 
@@ -398,7 +423,13 @@ def bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
             [correlation(cohort.target.values[rows], direction[rows]) for rows in drawn]
         )
 
-    note = notes.BiasAchieved(len(members), len(cohort), size, options.bias, **achieved)
+    note = (
+        f"The population is {len(members)} of the {len(cohort)} subjects. In training samples of {size}, the "
+        f"target-confound correlation is {achieved['biased']:.2f} when biased and "
+        f"{achieved['unbiased']:z.2f} when not."
+    )
+    if abs(achieved["biased"] - options.bias) > 0.03:
+        note += f" That falls short of --bias {options.bias:g}; a smaller --train-size allows more."
     return Plan("bias-experiment", tuple(splits), pooled=False, drawn_by_target=True, notes=(note,))
 
 
@@ -412,17 +443,21 @@ DESIGNS: dict[str, Callable[[Cohort, DesignOptions, int], Plan]] = {
 
 def _trained_on(plan: Plan, trainable: Array, units: Array) -> Plan:
     """The others leave the training sets. A single split tests them instead, unless a relative trains."""
-    if (n_units := len(np.unique(units[trainable]))) <= _FEWEST_TRAINING:
-        raise gap.too_few_trainable(n_units, _FEWEST_TRAINING + 1)
+    n_units, least = len(np.unique(units[trainable])), _FEWEST_TRAINING + 1
+    if n_units < least:
+        raise InputError(f"--train-on selects {n_units} subjects or groups, and at least {least} are needed.")
     splits = []
     for split in plan.splits:
         train = (split.roles == TRAIN) & trainable
         test = ~np.isin(units, units[train]) if len(plan.splits) == 1 else split.roles == TEST
         splits.append(Split.of(train, test, split.number, split.condition))
     is_predicted = np.any([split.roles == TEST for split in splits], axis=0)
-    note = gap.TrainedOnSome(
-        *(int(rows.sum()) for rows in (trainable, ~trainable, ~trainable & ~is_predicted))
+    note = (
+        f"Models were trained only among the {trainable.sum():,} subjects of --train-on, and never on "
+        f"the other {(~trainable).sum():,}. Those are predicted too, and enter no score."
     )
+    if n_unpredicted := (~trainable & ~is_predicted).sum():
+        note += f" Of the others, {n_unpredicted:,} have a relative in training and are not predicted."
     return replace(plan, splits=tuple(splits), notes=(*plan.notes, note), trainable=trainable)
 
 
@@ -432,11 +467,16 @@ def _decorrelated(plan: Plan, cohort: Cohort, seed: int) -> Plan:
     if tested.size:
         kept[tested] = unrelated_subset(cohort.take(tested), stream(seed, "decorrelate"))
     if kept.sum() < _FEWEST_UNRELATED or np.ptp(cohort.target.values[kept]) == 0:
-        raise refusals.no_unrelated_subset(cohort.target.name, len(tested))
+        raise InputError(
+            f"--decorrelate-test finds no usable subset of the {len(tested)} test subjects in which "
+            f"'{cohort.target.name}' is unrelated to the confounds: they are too few, or overlap too little."
+        )
     splits = [
         Split.of(s.roles == TRAIN, (s.roles == TEST) & kept, s.number, s.condition) for s in plan.splits
     ]
-    note = notes.TestsThinned(int(kept.sum()), len(tested))
+    note = (
+        f"{kept.sum()} of {len(tested)} test subjects were kept, so that target and confounds are unrelated."
+    )
     splits = [split for split in splits if split.test.size]
     return replace(plan, splits=tuple(splits), drawn_by_target=True, notes=(*plan.notes, note))
 
@@ -444,11 +484,20 @@ def _decorrelated(plan: Plan, cohort: Cohort, seed: int) -> Plan:
 def _refuse_few_unrelated(cohort: Cohort, split: Split, design: str) -> None:
     related = cohort.subjects[split.roles == UNUSED]
     if len(related) and len(split.train) < max(_FEWEST_TRAINING, len(related) / 4):
-        raise refusals.divided_groups(design, related, len(split.train))
+        raise InputError(
+            f"{design} divides groups between train and test. Without the test subjects' own scans and "
+            f"relatives ({listing(related, 4)}), {len(split.train):,} are left to train on. Keep each person "
+            "or family on one side, as cross-validation does. If they are unrelated, pass --groups none."
+        )
 
 
 def _check(split: Split, cohort: Cohort) -> None:
     if len(split.train) < _FEWEST_TRAINING or not len(split.test):
-        raise refusals.split_too_small(split.number, len(split.train), len(split.test), _FEWEST_TRAINING)
+        raise InputError(
+            f"Split {split.number} has {len(split.train)} training and {len(split.test)} test subjects; "
+            f"it needs at least {_FEWEST_TRAINING} and 1."
+        )
     if np.ptp(cohort.target.values[split.train]) == 0:
-        raise refusals.constant_in_training(cohort.target.name, split.number)
+        raise InputError(
+            f"'{cohort.target.name}' has only one value in the training set of split {split.number}."
+        )

@@ -6,7 +6,8 @@ import numpy as np
 
 from nipype_confound.data.cohort import Array
 from nipype_confound.io.trained import NewSubjects
-from nipype_confound.messages import refusals, sites
+from nipype_confound.messages import sites
+from nipype_confound.models.model import unlearnt_levels
 
 TRAINED, UNSEEN = -1, -2
 
@@ -44,7 +45,7 @@ def placed(subjects: NewSubjects, average: bool) -> Placement:
     if adapted:
         raise sites.not_adapted_to(column, unseen, [local.level for local in model.local_sites])
     if len(model.seen_codes(column)):
-        raise refusals.unlearnt_levels(model.strategy, column, unseen, model.trained_levels(column))
+        raise unlearnt_levels(model.strategy, column, unseen, model.trained_levels(column))
     if unseen and model.allows_for_new_sites:
         warning = sites.taken_as_average(column, unseen, model.target.is_categorical)
         return Placement(np.where(labels == "", TRAINED, places), (warning,))

@@ -15,7 +15,6 @@ from nipype_confound.io.suspects.base import Suspect
 from nipype_confound.io.suspects.trained import in_new_subjects
 from nipype_confound.io.trained import NewSubjects, site_column
 from nipype_confound.messages import sites
-from nipype_confound.messages.gap import no_gap_line
 from nipype_confound.models.adaptation import NewSite, are_unlike
 from nipype_confound.models.model import Model, same_name
 from nipype_confound.options.table import FeatureOptions, NewSiteOptions, ParticipantOptions
@@ -41,7 +40,10 @@ def predict_subjects(
     average, site = new_site.unseen_level == "average", NewSite(model, site_column(model))
     needs_site = not (average or model.local_sites)
     if gap and model.predictor.gap_line is None:
-        raise no_gap_line(f"This {model.strategy} model")
+        raise InputError(
+            f"This {model.strategy} model was trained without --gap, so it cannot correct the age bias. "
+            "Train it with --gap."
+        )
     has_gap = model.predictor.gap_line is not None and (gap or participants.target)
     ages = [participants.target or model.target.name] if has_gap else []
     subjects = NewSubjects.read(

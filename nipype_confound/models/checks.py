@@ -4,9 +4,8 @@ import numpy as np
 
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.encoding import design_of
-from nipype_confound.data.splits import Plan, make_plan
-from nipype_confound.messages import gap
-from nipype_confound.messages.notes import RepeatedConfound
+from nipype_confound.data.splits import Plan, check_tested_once, make_plan
+from nipype_confound.errors import InputError
 from nipype_confound.models.strategies import strategies_of
 from nipype_confound.options.settings import Settings
 
@@ -23,15 +22,17 @@ def checked_plan(cohort: Cohort, settings: Settings) -> Plan:
 
 def check_gap(cohort: Cohort, plan: Plan) -> None:
     if cohort.target.is_categorical:
-        raise gap.gap_of_classes(cohort.target.name, cohort.target.noun)
-    if not plan.pooled:
-        raise gap.in_a_bias_experiment("--gap")
+        raise InputError(
+            f"--gap is for a score such as age, and '{cohort.target.name}' has {cohort.target.noun}."
+        )
+    check_tested_once(plan, "--gap")
 
 
-def repeated_confounds(cohort: Cohort) -> dict[int, RepeatedConfound]:
-    """The confounds that only restate an earlier one, by position."""
+def repeated_confounds(cohort: Cohort) -> dict[int, str]:
+    """Return a note on each confound that only restates an earlier one, by position."""
     designs = [design_of([confound]) for confound in cohort.confounds]
-    repeats: dict[int, RepeatedConfound] = {}
+    names = [confound.name for confound in cohort.confounds]
+    repeats: dict[int, str] = {}
     for index, design in enumerate(designs):
         for earlier in range(index):
             if (
@@ -39,9 +40,7 @@ def repeated_confounds(cohort: Cohort) -> dict[int, RepeatedConfound]:
                 and designs[earlier].shape == design.shape
                 and _spans(designs[earlier], design)
             ):
-                repeats[index] = RepeatedConfound(
-                    cohort.confounds[index].name, cohort.confounds[earlier].name
-                )
+                repeats[index] = f"'{names[index]}' repeats '{names[earlier]}' and was dropped."
                 break
     return repeats
 
@@ -50,7 +49,7 @@ def without_repeats(cohort: Cohort) -> Cohort:
     """Drop them, and note it."""
     repeats = repeated_confounds(cohort)
     kept = [index for index in range(len(cohort.confounds)) if index not in repeats]
-    return cohort.with_confounds(kept, list(map(str, repeats.values())))
+    return cohort.with_confounds(kept, list(repeats.values()))
 
 
 def _spans(first: Array, second: Array) -> bool:

@@ -12,7 +12,7 @@ from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.encoding import Terms, design_of
 from nipype_confound.data.splits import Plan, assign_folds
 from nipype_confound.errors import InputError
-from nipype_confound.messages import estimators, refusals
+from nipype_confound.messages import estimators
 from nipype_confound.models.base import Part, require_two_classes
 from nipype_confound.models.gp.compact import CompactGP
 from nipype_confound.models.gp.kernels import Components, Rbf
@@ -313,13 +313,15 @@ class UserEstimator(Learner):
         estimator = self._for(cohort)
         name = type(estimator).__name__
         if options.kernel != "linear":
-            raise refusals.kernel_of_an_estimator(name)
+            raise InputError(
+                f"--kernel is for our Gaussian process, which {name} replaces. Leave one of them out."
+            )
         if not isinstance(estimator, BaseEstimator) or not (
             is_regressor(estimator) or is_classifier(estimator)
         ):
-            raise refusals.not_an_estimator(name)
+            raise InputError(f"estimator must be a scikit-learn regressor or classifier, not {name}.")
         if is_classifier(estimator) and not cohort.target.is_categorical:
-            raise refusals.classifier_for_a_score(name)
+            raise InputError(f"{name} is a classifier, but the target is a score.")
 
     def check_weights(self, cohort: Cohort, strategy: str) -> None:
         from nipype_confound.models.sklearn_adapter import fault_with_weights, part_without_weights

@@ -1,6 +1,6 @@
 """A fitted strategy that stands alone: from a new subject's features and confounds to a prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from nipype_confound.data.cohort import Array, Cohort, Target, Variable
 from nipype_confound.data.encoding import Coding, Encoding, Terms
+from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.brain_age import GapLine
-from nipype_confound.messages import refusals
 from nipype_confound.models.corrections import ScoreCorrection, interval_columns, to_score_range
 from nipype_confound.models.gp.kernels import Expansion
 from nipype_confound.models.learners import Readout
@@ -246,17 +246,26 @@ class Model:
     def _recoded(self, known: Variable, coding: Coding, new: Variable, may_be_unseen: bool) -> Variable:
         if not known.is_categorical:
             if new.is_categorical:
-                raise refusals.levels_for_a_number(known.name, new.levels)
+                raise InputError(
+                    f"'{known.name}' was a number in training, but here it holds {listing(new.levels)}."
+                )
             return new
         seen = sorted(coding.seen)
         codes = {known.levels[code].casefold(): code for code in seen}
         unseen = [level for level in new.levels if level.casefold() not in codes]
         if unseen and not may_be_unseen:
-            raise refusals.unlearnt_levels(
-                self.strategy, known.name, unseen, [known.levels[code] for code in seen]
-            )
+            raise unlearnt_levels(self.strategy, known.name, unseen, [known.levels[code] for code in seen])
         recoded = np.array([codes.get(level.casefold(), -1) for level in new.levels])
         return replace(known, values=recoded[new.codes])
+
+
+def unlearnt_levels(strategy: str, confound: str, unseen: Iterable[str], seen: Iterable[str]) -> InputError:
+    """Return the refusal of new subjects at levels of a confound that a model was not trained on."""
+    return InputError(
+        f"{strategy} has not learnt the effect of {confound} {listing(unseen)}: it was trained on "
+        f"{listing(seen, 20)}. Pass --unseen-level average to predict with wider intervals, or train again "
+        "with some of these subjects. For a new site, `adapt` calibrates the model from a few of them."
+    )
 
 
 def same_name(first: str, second: str) -> bool:

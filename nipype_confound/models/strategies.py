@@ -7,7 +7,6 @@ from typing import Any
 from nipype_confound.data.cohort import Cohort
 from nipype_confound.data.splits import Plan
 from nipype_confound.errors import InputError, listing
-from nipype_confound.messages import refusals
 from nipype_confound.models.base import Part
 from nipype_confound.models.corrections import Correction, OffsetCorrection, PriorCorrection, to_score_range
 from nipype_confound.models.learners import AveragedRidges, BiasAware, GaussianProcess, Learner, UserEstimator
@@ -149,9 +148,14 @@ class Strategy:
         """Refuse subjects, splits or options that it cannot serve."""
         target = cohort.target
         if target.is_categorical and (options.score_range or options.round_scores):
-            raise refusals.range_for_classes(target.name, target.noun)
+            raise InputError(
+                f"--score-range and --round-scores are for a score, and '{target.name}' has {target.noun}."
+            )
         if (to_score_range(target.values, options.score_range, False) != target.values).any():
-            raise refusals.outside_score_range(target.name, target.values.min(), target.values.max())
+            raise InputError(
+                f"'{target.name}' runs from {target.values.min():g} to {target.values.max():g}, "
+                "outside --score-range."
+            )
         for part in self.parts:
             part.check(cohort, plan, options, self.name)
         if self.has_density_weights:

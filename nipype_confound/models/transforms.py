@@ -18,7 +18,6 @@ from nipype_confound.data.cohort import Array, Cohort, Variable, usual_values
 from nipype_confound.data.encoding import Encoding, design_of
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError, listing
-from nipype_confound.messages import refusals
 from nipype_confound.models.base import Part
 from nipype_confound.models.combat import ComBat
 from nipype_confound.options.table import ModelOptions
@@ -374,7 +373,10 @@ def adjustment_rows(cohort: Cohort, rows: Array) -> Array:
     """Those of `rows` that may fit an adjustment: the controls, where the cohort names any."""
     chosen = rows if cohort.controls is None else rows[cohort.controls[rows]]
     if len(chosen) < _FEWEST_CONTROLS:
-        raise refusals.too_few_controls(len(chosen), _FEWEST_CONTROLS)
+        raise InputError(
+            f"--adjust-on leaves {len(chosen)} subjects in a training set; "
+            f"at least {_FEWEST_CONTROLS} are needed."
+        )
     return chosen
 
 

@@ -11,7 +11,6 @@ from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.encoding import Encoding, Terms, design_of, level_cells
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError, listing
-from nipype_confound.messages import refusals
 from nipype_confound.models.base import Part, require_two_classes
 from nipype_confound.numerics import logistic_regression, standardised, stream
 from nipype_confound.options.table import ModelOptions, WeightOptions
@@ -122,7 +121,10 @@ class Matcher(Weighter):
             sample = cohort.take(split.train)
             n_pairs = match(sample, sample.target.values[None], options.caliper, stream(0)).sum() // 2
             if n_pairs < FEWEST_PAIRS:
-                raise refusals.too_few_pairs(strategy, n_pairs, split.number)
+                raise InputError(
+                    f"{strategy} finds {n_pairs} pairs in split {split.number}: the classes do not overlap "
+                    "in the confounds. Widen --caliper, or leave this strategy out."
+                )
 
     def details(self, options: Mapping[str, Any]) -> Iterator[str]:
         if options.get("caliper"):

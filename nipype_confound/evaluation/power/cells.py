@@ -7,8 +7,8 @@ from itertools import combinations, takewhile
 import numpy as np
 
 from nipype_confound.data.cohort import Array, Cohort, Variable, by_appearance
-from nipype_confound.messages import power as refusals
-from nipype_confound.messages.notes import SmallCells
+from nipype_confound.errors import InputError, listing
+from nipype_confound.options.base import flag, nearest
 from nipype_confound.options.table import PowerOptions
 
 _STRATUM_WIDTH = 0.5
@@ -147,19 +147,26 @@ def check_power(cohort: Cohort, options: PowerOptions) -> None:
 
 def plan_power(
     cohort: Cohort, options: PowerOptions, skip_small: bool = False
-) -> tuple[list[PowerPlan], list[SmallCells]]:
+) -> tuple[list[PowerPlan], list[str]]:
     """A plan for each of the cohort's confounds, and notes on those that `skip_small` left out."""
     if not cohort.target.has_two_classes:
-        raise refusals.needs_two_classes(cohort.target.name)
+        raise InputError(
+            f"Confounding power is defined for two classes, and '{cohort.target.name}' is not a two-class "
+            "target. Use `audit` to find the confounds of a score."
+        )
     if not cohort.confounds:
-        raise refusals.no_candidates()
+        raise InputError("Confounding power needs candidates to rank. Name them with --confounds.")
     _check_names(cohort, options)
     plans = [_Planner(cohort, confound, options).plan() for confound in cohort.confounds]
     small = [plan for plan in plans if plan.headline.cells.size < options.min_cell_size]
-    facts = [_too_small(plan, cohort, options.min_cell_size) for plan in small]
-    if facts and not skip_small:
-        raise refusals.small_cells(facts)
-    return [plan for plan in plans if plan not in small], facts
+    notes = [_too_small(plan, cohort, options.min_cell_size) for plan in small]
+    if notes and not skip_small:
+        advice = (
+            "Leave it out of --confounds, choose other levels or ranges with --compare, or lower "
+            "--min-cell-size."
+        )
+        raise InputError("\n".join([*notes, advice]))
+    return [plan for plan in plans if plan not in small], notes
 
 
 def _check_names(cohort: Cohort, options: PowerOptions) -> None:
@@ -168,20 +175,26 @@ def _check_names(cohort: Cohort, options: PowerOptions) -> None:
         for text in getattr(options, option):
             named = text in known if option == "balance_on" else any(text.startswith(f"{n}=") for n in known)
             if not named:
-                raise refusals.unknown_candidate(option, text, known)
+                raise InputError(
+                    f"{flag(option)} {text}: expected {PowerOptions.declarations()[option].metavar}, where "
+                    f"COL is one of --confounds. Nearest: {nearest(text.partition('=')[0], known)}."
+                )
 
 
-def _too_small(plan: PowerPlan, cohort: Cohort, least: int) -> SmallCells:
-    comparison, target = plan.headline, cohort.target
-    bands = (comparison.first, comparison.second)
-    counts = {
-        level: {band.label: int(n) for band, n in zip(bands, row, strict=True)}
-        for level, row in zip(target.levels, comparison.cells.counts.reshape(2, 2), strict=True)
-    }
-    by_group = cohort.groups is not None
-    return SmallCells(
-        plan.confound.name, target.name, counts, least, by_group, plan.balanced_on, comparison.cells.size
+def _too_small(plan: PowerPlan, cohort: Cohort, least: int) -> str:
+    first, second, cells = plan.headline.first, plan.headline.second, plan.headline.cells
+    by_class = "; ".join(
+        f"{cohort.target.name} {level} has {at_first} at {first.label} and {at_second} at {second.label}"
+        for level, (at_first, at_second) in zip(cohort.target.levels, cells.counts.reshape(2, 2), strict=True)
     )
+    grouped = "" if cohort.groups is None else ", counting one subject from each group"
+    note = (
+        f"The confounding power of '{plan.confound.name}' cannot be measured, because each of four cells "
+        f"needs {least} subjects: {by_class}{grouped}."
+    )
+    if plan.balanced_on:
+        note += f" Balancing on {listing(plan.balanced_on)} leaves {cells.size} in each."
+    return note
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,7 +215,7 @@ class _Planner:
             curve = takewhile(self._is_filled, (self._apart(start, width, d * width) for d in _DISTANCES))
             return PowerPlan(self.confound, balanced_on, headline, (), tuple(curve))
         if intervals is not None:
-            raise refusals.intervals_of_levels(name)
+            raise InputError(f"--intervals: '{name}' has levels, not values. Use --compare {name}=A,B.")
         pairs = self._pairs()
         headline = pairs[0] if compare is None else self._named_levels(compare)
         filled = tuple(filter(self._is_filled, pairs)) if len(self.confound.levels) > 2 else ()
@@ -215,7 +228,7 @@ class _Planner:
             text.removeprefix(prefix) for text in getattr(self.options, option) if text.startswith(prefix)
         ]
         if len(given) > 1:
-            raise refusals.named_twice(option, self.confound.name)
+            raise InputError(f"{flag(option)} names '{self.confound.name}' more than once. Keep one.")
         return given[0] if given else None
 
     def _balanced(self) -> list[Variable]:
@@ -248,7 +261,10 @@ class _Planner:
             names = (text[:at].strip(), text[at + 1 :].strip())
             if names[0] != names[1] and set(names) <= set(levels):
                 return self._compare(*(Band.level(self.confound, levels.index(name)) for name in names))
-        raise refusals.not_two_levels(self.confound.name, text, levels)
+        raise InputError(
+            f"--compare {self.confound.name}={text}: expected two different levels with a comma between "
+            f"them. The levels are {listing(levels, most=30)}."
+        )
 
     def _named_ranges(self, text: str) -> Comparison:
         try:
@@ -258,7 +274,10 @@ class _Planner:
                 return self._compare(Band.interval(*first), Band.interval(*second))
         except ValueError:
             pass
-        raise refusals.not_two_ranges(self.confound.name, text)
+        raise InputError(
+            f"--compare {self.confound.name}={text}: expected two ranges LOW:HIGH that do not overlap, "
+            f"as in {self.confound.name}=:12,20:30. If its values are codes, list it under --categorical."
+        )
 
     def _parse(self, text: str) -> tuple[float, float, float]:
         try:
@@ -267,7 +286,10 @@ class _Planner:
                 return start, width, distance
         except ValueError:
             pass
-        raise refusals.not_two_intervals(self.confound.name, text)
+        raise InputError(
+            f"--intervals {self.confound.name}={text}: expected START,WIDTH,DISTANCE, with a width above 0 "
+            "and a distance of at least 0."
+        )
 
     def _default_intervals(self) -> tuple[float, float, float]:
         """Intervals a quarter as wide as the middle 90% of the values."""

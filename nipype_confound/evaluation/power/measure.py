@@ -10,7 +10,6 @@ from scipy.special import stdtrit
 
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.evaluation.power.cells import Cells, Comparison, PowerPlan, check_power, plan_power
-from nipype_confound.messages.notes import PowerNotTraced, PowerOfPairs
 from nipype_confound.options.table import PowerOptions
 
 Kernel = Callable[[Array], Array]
@@ -149,8 +148,7 @@ class PowerTables:
     """The same for continuous candidates, with the intervals' ``start``, ``width`` and ``distance``."""
     auc_by_bias: pd.DataFrame
     """The AUC on each kind of validation set, as the ``bias`` of the training set goes from 0 to 1."""
-    notes: tuple[object, ...]
-    """Facts from `messages.notes`."""
+    notes: tuple[str, ...]
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -170,8 +168,7 @@ def confounding_power(
 
     A candidate whose cells are too small is refused, or with `skip_small` left out with a note.
     """
-    plans, skipped = plan_power(cohort, options, skip_small)
-    notes: list[object] = [*skipped]
+    plans, notes = plan_power(cohort, options, skip_small)
     meter = _Meter(linear_kernel(blocks if plans else (), (len(cohort), n_features)), options, seed)
     headlines, pairs, distances, biases = [], [], [], []
     for plan in plans:
@@ -240,12 +237,23 @@ def _ranked(rows: list[Row]) -> pd.DataFrame:
     return pd.DataFrame(sorted(rows, key=lambda row: -row["cp"]), columns=list(_COLUMNS))
 
 
-def _notes(plan: PowerPlan, headline: Row, pairs: list[Row], options: PowerOptions) -> list[object]:
+def _notes(plan: PowerPlan, headline: Row, pairs: list[Row], options: PowerOptions) -> list[str]:
     name, n_levels = plan.confound.name, len(plan.confound.levels)
     if not n_levels and len(plan.distances) < 2:
-        return [PowerNotTraced(name)]
+        return [
+            f"The power of '{name}' could not be traced against distance, because the intervals "
+            "hold too few subjects. Choose wider ones with --intervals."
+        ]
     if n_levels <= 2:
         return []
-    powers = {(row["first"], row["second"]): row["cp"] for row in pairs}
-    ranked_by = headline["first"], headline["second"]
-    return [PowerOfPairs(name, n_levels, min(n_levels, options.max_levels), ranked_by, powers)]
+    note = (
+        f"'{name}' has {n_levels} levels and is ranked by {headline['first']} against {headline['second']}."
+    )
+    if len(pairs) > 1:
+        most = max(pairs, key=lambda row: row["cp"])
+        note += (
+            f" Over {len(pairs)} pairs of its {min(n_levels, options.max_levels)} largest levels, the power "
+            f"runs from {min(row['cp'] for row in pairs):.2f} to {most['cp']:.2f} "
+            f"({most['first']} against {most['second']})."
+        )
+    return [note]
