@@ -9,7 +9,7 @@ import tempfile
 import timeit
 from pathlib import Path
 
-from nipype_confound.io.bids.files import find_images
+from nipype_confound.io.bids.dataset import find_images
 from nipype_confound.options.table import BidsOptions
 
 SPACE = "MNI152NLin2009cAsym"

@@ -13,9 +13,7 @@ import pandas as pd
 from scipy.ndimage import gaussian_filter
 
 from nipype_confound.io.screening import suspects_in_table
-from nipype_confound.io.suspects.base import Gravity
-from nipype_confound.io.suspects.scans import Sketches
-from nipype_confound.io.suspects.values import in_variable
+from nipype_confound.io.suspects import Gravity, Sketches, in_variable
 
 TABLES = {
     "IXI": "ixi/*hickness.csv",

@@ -26,10 +26,8 @@ from nipype_confound.execution.runner import INPUTS_FOLDER, WORKFLOW_NAME, execu
 from nipype_confound.interfaces.evaluation import record_of, staged
 from nipype_confound.interfaces.inputs import checked_inputs
 from nipype_confound.io.bids import derivative
-from nipype_confound.io.inputs import Inputs
-from nipype_confound.io.outside.reading import Outside, read_outside
-from nipype_confound.io.outside.saved import people_like, read_predicted
-from nipype_confound.io.summary import summary_lines
+from nipype_confound.io.inputs import Inputs, summary_lines
+from nipype_confound.io.outside.reading import Outside, people_like, read_outside, read_predicted
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.checks import checked_plan
 from nipype_confound.models.model import Model

@@ -10,8 +10,8 @@ from nipype_confound.api.speaking import say
 from nipype_confound.errors import InputError
 from nipype_confound.io.adaptation import adapt_model
 from nipype_confound.io.bids import derivative
+from nipype_confound.io.inputs import summary_lines
 from nipype_confound.io.prediction import predict_subjects
-from nipype_confound.io.summary import summary_lines
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.options.keywords import AdaptKeywords, PredictKeywords
 from nipype_confound.options.settings import Settings, with_options_of

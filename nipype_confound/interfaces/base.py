@@ -34,7 +34,7 @@ from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
 from nipype_confound.execution.nodes import limited_threads, recording_failure
 from nipype_confound.io.files import flatten
-from nipype_confound.io.images.scans import companions
+from nipype_confound.io.sources.scans import companions
 from nipype_confound.options.base import Declaration, Options
 from nipype_confound.store import netcdf
 from nipype_confound.store.hdf5 import digest

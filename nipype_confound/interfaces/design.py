@@ -13,7 +13,7 @@ from nipype_confound.data.permutations import Shuffles, draw_all_shuffles, froze
 from nipype_confound.data.splits import Plan, Split, make_plan
 from nipype_confound.errors import InputError, listing
 from nipype_confound.interfaces.base import InputSpec, Step, option_traits
-from nipype_confound.io.images.maps import write_subject_maps
+from nipype_confound.io.maps import write_subject_maps
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.gp.kernels import made_for, most_rank
 from nipype_confound.models.strategies import STRATEGIES, transforms_of

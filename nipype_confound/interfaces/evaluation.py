@@ -21,7 +21,7 @@ from nipype_confound.interfaces.design import (
     load_study,
     shuffles_in,
 )
-from nipype_confound.io.images.maps import write_partials
+from nipype_confound.io.maps import write_partials
 from nipype_confound.io.outside.reading import Outside, read_outside
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.predictions import Predictions, stacked

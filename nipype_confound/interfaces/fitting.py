@@ -32,7 +32,7 @@ from nipype_confound.interfaces.design import (
     shuffles_into,
     shuffles_mark,
 )
-from nipype_confound.io.images.maps import write_map
+from nipype_confound.io.maps import write_map
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.messages import estimators
 from nipype_confound.models.cross_predict import StrategyFitter, cross_predict

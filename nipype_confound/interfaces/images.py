@@ -9,14 +9,14 @@ from nipype.interfaces.base import File, InputMultiObject, OutputMultiObject, Tr
 
 from nipype_confound.interfaces.base import InputSpec, NestedFiles, Step, option_traits
 from nipype_confound.io.files import flatten, refuse_files
-from nipype_confound.io.images import shards
-from nipype_confound.io.images.maps import write_mask, write_subject_maps
-from nipype_confound.io.images.masking import Sampler
-from nipype_confound.io.images.reader import common_layout
-from nipype_confound.io.images.scans import find_scans, image_files, scan_names
-from nipype_confound.io.images.stacks import open_stack
-from nipype_confound.io.images.surface_atlas import atlas_files
-from nipype_confound.io.joined_files import join_files
+from nipype_confound.io.maps import write_mask, write_subject_maps
+from nipype_confound.io.sources import images as shards
+from nipype_confound.io.sources.atlases import atlas_files
+from nipype_confound.io.sources.blocks import join_files
+from nipype_confound.io.sources.image_files import common_layout
+from nipype_confound.io.sources.images import open_stack
+from nipype_confound.io.sources.masking import Sampler
+from nipype_confound.io.sources.scans import find_scans, image_files, scan_names
 from nipype_confound.options.table import MaskOptions
 from nipype_confound.store.features import FeatureFile
 

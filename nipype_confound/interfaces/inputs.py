@@ -11,16 +11,16 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, isdefine
 from nipype_confound.errors import InputError, listing
 from nipype_confound.interfaces.base import NestedFiles, Step, option_traits
 from nipype_confound.io.files import flatten
-from nipype_confound.io.images.scans import image_files, scan_names
-from nipype_confound.io.images.surface_atlas import atlas_files
 from nipype_confound.io.inputs import Inputs, cohort_for, gather, gather_tables
-from nipype_confound.io.joined_files import join_files
-from nipype_confound.io.matrices.features import edge_features
-from nipype_confound.io.matrices.motion import side_files
-from nipype_confound.io.matrices.sources import matrix_files, matrix_sources
-from nipype_confound.io.people.groups import with_stored_lookalikes
+from nipype_confound.io.participants.groups import with_stored_lookalikes
 from nipype_confound.io.screening import screen_extracted
-from nipype_confound.io.tables.measures import table_sources
+from nipype_confound.io.sources.atlases import atlas_files
+from nipype_confound.io.sources.blocks import join_files
+from nipype_confound.io.sources.edges import edge_features
+from nipype_confound.io.sources.matrices import matrix_files, matrix_sources
+from nipype_confound.io.sources.matrix_files import side_files
+from nipype_confound.io.sources.scans import image_files, scan_names
+from nipype_confound.io.sources.tables import table_sources
 from nipype_confound.models.checks import without_repeats
 from nipype_confound.options.table import (
     LISTED_AS_SOURCES,

@@ -11,7 +11,7 @@ from nipype_confound.analysis import collect_results
 from nipype_confound.interfaces.base import InputSpec, Step
 from nipype_confound.interfaces.design import PartInputSpec, share
 from nipype_confound.io.bids.derivative import describe, publishing
-from nipype_confound.io.images.maps import write_images, write_inference
+from nipype_confound.io.maps import write_images, write_inference
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.predictions import StepResult
 from nipype_confound.models.study import outlying_values

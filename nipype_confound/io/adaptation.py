@@ -9,9 +9,8 @@ from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.prediction import is_training_sample
-from nipype_confound.io.suspects.base import Gravity, Suspect, spelled
-from nipype_confound.io.suspects.trained import in_new_subjects
-from nipype_confound.io.suspects.values import in_variable
+from nipype_confound.io.screening import in_new_subjects
+from nipype_confound.io.suspects import Gravity, Suspect, in_variable, spelled
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.trained import NewSubjects, site_column
 from nipype_confound.messages import sites

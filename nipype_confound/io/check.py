@@ -9,13 +9,12 @@ import psutil
 
 from nipype_confound.data.cohort import Array
 from nipype_confound.io.files import refuse_files
-from nipype_confound.io.images.masking import Sampler, select_features
-from nipype_confound.io.images.reader import common_layout
-from nipype_confound.io.images.shards import sample_scans
-from nipype_confound.io.inputs import Inputs, gather
-from nipype_confound.io.people.groups import with_lookalikes
+from nipype_confound.io.inputs import Inputs, gather, summary_lines
+from nipype_confound.io.participants.groups import with_lookalikes
 from nipype_confound.io.screening import KEPT, SuspectValuesError, rule_on, suspects_in_table
-from nipype_confound.io.summary import summary_lines
+from nipype_confound.io.sources.image_files import common_layout
+from nipype_confound.io.sources.images import sample_scans
+from nipype_confound.io.sources.masking import Sampler, select_features
 from nipype_confound.models.checks import checked_plan, without_repeats
 from nipype_confound.models.strategies import unheeded
 from nipype_confound.options.settings import Settings

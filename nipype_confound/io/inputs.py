@@ -1,25 +1,25 @@
-"""Everything that an analysis reads, found and checked before the long work starts."""
+"""Everything that an analysis reads, found, checked and summarised before the long work starts."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.spaces import AtlasSpace, FeatureSpace, VolumeSpace
-from nipype_confound.errors import InputError
-from nipype_confound.io.blocks import NamedValues, named_parts, patterns_of, pieces_of, side_by_side
-from nipype_confound.io.images.source import ImageSource, surveyed, unstacked
-from nipype_confound.io.images.stacks import Stack
-from nipype_confound.io.people.groups import with_lookalikes, with_stored_lookalikes
-from nipype_confound.io.people.participants import make_cohort, needed_columns, screen_variables
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.participants.cohort import make_cohort, needed_columns, screen_variables
+from nipype_confound.io.participants.groups import with_lookalikes, with_stored_lookalikes
 from nipype_confound.io.screening import screen_extracted, screened, suspects_among
-from nipype_confound.io.sources import Sources, join_labels
-from nipype_confound.io.suspects.base import Suspect
-from nipype_confound.io.tables import measures
-from nipype_confound.io.tables.cells import fold
+from nipype_confound.io.sources import tables as measures
+from nipype_confound.io.sources.blocks import NamedValues, named_parts, patterns_of, pieces_of, side_by_side
+from nipype_confound.io.sources.columns import leak_warnings
+from nipype_confound.io.sources.images import ImageSource, Stack, surveyed, unstacked
+from nipype_confound.io.sources.registry import Sources, join_labels
+from nipype_confound.io.suspects import Suspect, span, spelled
+from nipype_confound.io.tables.cells import count, fold
 from nipype_confound.io.tables.expressions import columns_of
-from nipype_confound.io.tables.leaks import leak_warnings
 from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.store.features import FeatureFile, records_adjustment
 
@@ -198,3 +198,70 @@ def _with_tables(inputs: Inputs, tables: Sequence[NamedValues], blocks: Sequence
     space, values = side_by_side(tables, blocks)
     n_features = inputs.n_features + len(space.labels)
     return replace(inputs, table=(space, values), table_name=tables[0][0], n_features=n_features)
+
+
+_MOST_REASONS = 6
+
+
+def summary_lines(inputs: Inputs) -> list[str]:
+    cohort = inputs.cohort
+    return [
+        *(f"Warning: {warning}" for warning in cohort.warnings),
+        *inputs.account,
+        f"{count(len(cohort), 'subject')}; {len(cohort.excluded):,} left out.",
+        *_left_out(cohort),
+        *_variables(cohort),
+        *_features(inputs),
+        *cohort.notes,
+    ]
+
+
+def _left_out(cohort: Cohort) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for subject, reason in cohort.excluded:
+        by_reason[reason].append(subject)
+    commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))
+    for reason, subjects in commonest[:_MOST_REASONS]:
+        yield f"  {reason} ({len(subjects):,}): {listing(subjects, 4)}"
+    if others := [subject for _, subjects in commonest[_MOST_REASONS:] for subject in subjects]:
+        yield f"  other reasons ({len(others):,}): {listing(others, 4)}"
+
+
+def _variables(cohort: Cohort) -> Iterator[str]:
+    if not np.isnan(cohort.target.values).all():
+        yield f"Target {_described(cohort.target)}"
+    for confound in cohort.confounds:
+        yield f"Confound {_described(confound)}{'; the site' if confound is cohort.site else ''}"
+    for covariate in cohort.preserved:
+        yield f"Preserved {_described(covariate)}"
+    if cohort.groups is not None:
+        yield f"{count(len(np.unique(cohort.groups)), 'group')}, each kept on one side of every split"
+    if cohort.in_training is not None:
+        yield f"{cohort.in_training.sum():,} subjects train, and {(~cohort.in_training).sum():,} are tested"
+
+
+def _described(variable: Variable) -> str:
+    values = variable.values
+    if not variable.is_categorical:
+        return f"'{variable.name}': a quantity from {span(values)}, median {spelled(np.median(values))}"
+    sizes = np.bincount(variable.codes, minlength=len(variable.levels))
+    levels = (f"{level} ({size:,})" for level, size in zip(variable.levels, sizes, strict=True))
+    return f"'{variable.name}': {count(len(variable.levels), 'level')}, {listing(levels, 6)}"
+
+
+def _features(inputs: Inputs) -> Iterator[str]:
+    lines = {}
+    if inputs.table is not None and not np.isnan(inputs.cohort.target.values).all():
+        space, values = inputs.table
+        for name, part, columns in space.placed_parts():
+            names = f": {listing(part.names, 2 if part.bounds_test_values else 6)}" if len(part.names) else ""
+            line = f"{part.description()}, from {span(values[:, columns])}{names}"
+            lines[inputs.table_name if part is space else name] = line
+    if inputs.images is not None:
+        n_features = inputs.n_features - (len(inputs.table[0].labels) if inputs.table else 0)
+        kind = f"region means ({listing(inputs.regions, 6)})" if inputs.regions else "values"
+        lines["images"] = f"about {n_features:,} {kind} from each of {count(len(inputs.images), 'scan')}"
+    for name, line in lines.items():
+        yield f"Features: {line}" if len(lines) == 1 else f"Block '{name}': {line}"
+    if inputs.blocks:
+        yield f"Once the images are read, named features are regrouped: {listing(inputs.blocks)}"

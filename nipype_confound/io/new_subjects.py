@@ -10,13 +10,13 @@ from nipype_confound.data.cohort import Array
 from nipype_confound.data.spaces import FeatureSpace, ImageSpace, Layout, MatrixSpace, TableSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import refuse_files
-from nipype_confound.io.images.masking import Sampler
-from nipype_confound.io.images.reader import common_layout
-from nipype_confound.io.images.shards import sample_scans
 from nipype_confound.io.inputs import Inputs
-from nipype_confound.io.matrices.features import edges_like
+from nipype_confound.io.sources.edges import edges_like
+from nipype_confound.io.sources.freesurfer import current_name
+from nipype_confound.io.sources.image_files import common_layout
+from nipype_confound.io.sources.images import sample_scans
+from nipype_confound.io.sources.masking import Sampler
 from nipype_confound.io.tables.cells import count, fold, quoted
-from nipype_confound.io.tables.freesurfer import current_name
 from nipype_confound.options.table import FeatureOptions
 
 

@@ -11,8 +11,8 @@ from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.placement import TRAINED, placed
-from nipype_confound.io.suspects.base import Suspect
-from nipype_confound.io.suspects.trained import in_new_subjects
+from nipype_confound.io.screening import in_new_subjects
+from nipype_confound.io.suspects import Suspect
 from nipype_confound.io.trained import NewSubjects, site_column
 from nipype_confound.messages import sites
 from nipype_confound.models.adaptation import NewSite, are_unlike

@@ -1,18 +1,20 @@
-"""What becomes of subjects with suspect values: they are refused, dropped or kept, and always named."""
+"""Screening subjects for suspect values, and refusing, dropping or keeping them as ``--outliers`` asks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.people.narrowing import without
-from nipype_confound.io.suspects import scans, values
-from nipype_confound.io.suspects.base import Gravity, Suspect, spelled
+from nipype_confound.io import suspects as scans
+from nipype_confound.io import suspects as values
+from nipype_confound.io.participants.roster import without
+from nipype_confound.io.suspects import ALWAYS_DECISIVE, CODES, DECISIVE, Gravity, Suspect, Zero, spelled
 from nipype_confound.io.tables.cells import count, quoted
+from nipype_confound.models.model import Model
 from nipype_confound.options.table import ParticipantOptions
 from nipype_confound.store.features import FeatureFile
 
@@ -151,3 +153,160 @@ def _codes(suspects: Sequence[Suspect]) -> str:
 
 def _or_na_values(suspects: Sequence[Suspect]) -> str:
     return f" or --na-values {codes}" if (codes := _codes(suspects)) else ""
+
+
+_REMOTE_IN_LOGS = 7
+_FAR_FOR_A_CODE = 4
+_FAR_FOR_A_ZERO = {Zero.IMPOSSIBLE: 1, Zero.UNLIKELY: 2.5, Zero.UNKNOWN: 4.5, Zero.REAL: np.inf}
+"""How many standard deviations above 0 the training mean must lie, for one 0 to be no measurement."""
+_BY_CHANCE = 1e-3
+
+
+def in_new_subjects(
+    model: Model,
+    space: FeatureSpace,
+    values: Array,
+    confounds: Sequence[Variable],
+    subjects: Array,
+    harmonised: Array | None = None,
+) -> Iterator[Suspect]:
+    """`confounds` are coded as `Model.recoded` gives them. `harmonised` are the values at an adapted site.
+
+    Each block is judged apart. Single voxels, vertices and edges are not judged, as the model bounds them.
+    """
+    found: list[Suspect] = []
+    for confound, coding in zip(confounds, model.codings, strict=True):
+        if not confound.is_categorical:
+            trained = _Trained(confound.name, coding.mean[0], coding.spread[0])
+            distances = np.abs(confound.values - trained.mean) / trained.spread
+            # A study may well be of nine-year-olds, or of people without symptoms.
+            may_be_code = confound.values[0] <= 0 and distances[0] > 2
+            n_subjects = len(subjects) if may_be_code else 0
+            found += trained.suspects(confound.values, distances, subjects, DECISIVE, n_subjects, _BY_CHANCE)
+    yield from {(suspect.subjects, suspect.what): suspect for suspect in found}.values()
+    if model.feature_map is None:
+        return
+    # A wrong confound makes every adjusted feature look wrong too.
+    named = [who for suspect in found if suspect.gravity is Gravity.DECISIVE for who in suspect.subjects]
+    rows = np.flatnonzero(~np.isin(subjects, named))
+    standardised = model.standardised(values if harmonised is None else harmonised, confounds)
+    for _, part, columns in space.placed_parts():
+        used = columns.start + np.flatnonzero(model.feature_map.inverse_sd[columns] > 0)
+        mean, spread = model.feature_map.mean[used], 1 / model.feature_map.inverse_sd[used]
+        wholes = {
+            row: _as_a_whole(
+                subjects[row], part.row_noun, values[row, used], standardised[row, used], mean, spread
+            )
+            for row in rows
+        }
+        yield from filter(None, wholes.values())
+        others = [row for row, whole in wholes.items() if not whole or whole.gravity < Gravity.DECISIVE]
+        if others and not part.bounds_test_values:
+            cells = np.ix_(others, used)
+            trained_columns = list(map(_Trained, part.names[used - columns.start], mean, spread))
+            is_named = np.array([wholes[row] is not None for row in others])
+            for suspect in _in_columns(trained_columns, values[cells], standardised[cells], subjects[others]):
+                # A subject who is unlike the others throughout is named once, not for each feature.
+                if suspect.gravity is Gravity.DECISIVE or not set(suspect.subjects) <= set(
+                    subjects[others][is_named]
+                ):
+                    yield suspect
+
+
+def _as_a_whole(
+    subject: str, noun: str, row: Array, scores: Array, mean: Array, spread: Array
+) -> Suspect | None:
+    distance = np.median(np.abs(scores)) if len(row) >= scans.FEWEST_FEATURES else 0
+    has_level = np.abs(mean) > 2 * spread
+    ratio = (
+        np.median(np.abs(row[has_level] / mean[has_level])) if has_level.sum() >= scans.FEWEST_FEATURES else 1
+    )
+    if distance > 1 and not 1 / scans.OTHER_UNITS < ratio < scans.OTHER_UNITS:
+        return scans.other_units(subject, noun, ratio)
+    return scans.unlike(subject, noun, distance) if distance > 2 * scans.UNLIKE else None
+
+
+def _in_columns(
+    columns: Sequence["_Trained"], values: Array, scores: Array, subjects: Array
+) -> Iterator[Suspect]:
+    reach = np.clip(10 * np.sqrt(len(columns)), DECISIVE, ALWAYS_DECISIVE)
+    n_distinct = len(np.unique(values, axis=0))
+    for trained, own, distances in zip(columns, values.T, np.abs(scores).T, strict=True):
+        yield from trained.suspects(own, distances, subjects, reach, n_distinct, _BY_CHANCE / len(columns))
+
+
+@dataclass(frozen=True)
+class _Trained:
+    """What a model of any format knows of a feature or a confound."""
+
+    name: str
+    mean: float
+    spread: float
+
+    def suspects(
+        self, values: Array, distances: Array, subjects: Array, reach: float, n_distinct: int, chance: float
+    ) -> Iterator[Suspect]:
+        """A prediction needs every value, so a missing one decides it, as does one `reach` deviations out."""
+        if np.ptp(values) == 0 and self._rules_out(values[0], n_distinct, chance):
+            why = (
+                f"it varied in training, around {spelled(self.mean)}. If it cannot be measured, train a "
+                "model without it"
+            )
+            yield Suspect(tuple(subjects), f"'{self.name}' is {spelled(values[0])}", why, Gravity.DECISIVE)
+            return
+        is_far = distances > _FAR_FOR_A_CODE
+        for value in np.unique(values[is_far | (values <= 0) & (self.mean > self.spread)]):
+            is_held = values == value
+            distance = distances[is_held].max()
+            is_missing = self._is_missing(value, distance)
+            if is_missing or (distance > 10 and not self._is_real(value, distance)):
+                yield Suspect(
+                    tuple(subjects[is_held]),
+                    f"'{self.name}' is {spelled(value)}",
+                    f"{spelled(round(distance))} standard deviations out; "
+                    f"the training mean is {spelled(self.mean)}",
+                    Gravity.DECISIVE if is_missing or distance > reach else Gravity.UNUSUAL,
+                )
+
+    def _rules_out(self, value: float, n_subjects: int, chance: float) -> bool:
+        """Whether so many subjects cannot all have one value.
+
+        By Cantelli's inequality, no distribution has more than 1 / (1 + z^2) at z deviations from its mean.
+        Within one deviation, 0 may be most people's value, and within two, so may any value but a code.
+        """
+        z = abs(value - self.mean) / self.spread
+        if value == 0 and Zero.of(self.name) is Zero.REAL:
+            return False
+        nearest = 0 if value in CODES or value == 0 > self.mean else 1 if value == 0 else 2
+        return bool(
+            z > nearest and not self._may_be_a_flag(value) and n_subjects * np.log1p(z**2) > -np.log(chance)
+        )
+
+    def _is_missing(self, value: float, distance: float) -> bool:
+        is_beyond = value < 0 < self.mean or value > 2 * self.mean + 9
+        if value in CODES and is_beyond and distance > _FAR_FOR_A_CODE:
+            return True
+        zero = Zero.of(self.name)
+        is_none = value == 0 or (value < 0 and (value in CODES or zero is Zero.IMPOSSIBLE))
+        return is_none and self.mean > _FAR_FOR_A_ZERO[zero] * self.spread and not self._may_be_a_flag(value)
+
+    def _is_real(self, value: float, distance: float) -> bool:
+        if value == 0:
+            return Zero.of(self.name) is Zero.REAL
+        return _is_in_a_skewed_tail(value, self.mean, abs(value - self.mean) / distance)
+
+    def _may_be_a_flag(self, value: float) -> bool:
+        """Whether the mean and the variance are about those of zeros and ones."""
+        return (
+            value in (0, 1)
+            and 0 < self.mean < 1
+            and 0.5 < self.spread**2 / (self.mean * (1 - self.mean)) < 1.2
+        )
+
+
+def _is_in_a_skewed_tail(value: float, mean: float, spread: float) -> bool:
+    """Whether a log-normal measure of that mean and spread could reach the value."""
+    if not 0 < mean < value or spread > 30 * mean or value > mean + 10 * ALWAYS_DECISIVE * spread:
+        return False
+    sigma = np.sqrt(np.log1p((spread / mean) ** 2))
+    return bool(np.log(value / mean) / sigma + sigma / 2 < _REMOTE_IN_LOGS)

@@ -11,7 +11,7 @@ from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.new_subjects import options_like, rows_like
-from nipype_confound.io.people.participants import likeliest_site
+from nipype_confound.io.participants.cohort import likeliest_site
 from nipype_confound.io.tables.cells import spelled_like
 from nipype_confound.models.model import Model, same_name
 from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions

@@ -16,7 +16,7 @@ import pandas as pd
 from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import refuse_unreadable
-from nipype_confound.io.images.scans import hemisphere, other_hemisphere
+from nipype_confound.io.sources.scans import hemisphere, other_hemisphere
 from nipype_confound.plotting import fsaverage
 from nipype_confound.plotting.fsaverage import nilearn_file
 

@@ -22,7 +22,7 @@ from support.harness import (
     wait_for,
 )
 
-from nipype_confound.io.bids.manifest import Manifest
+from nipype_confound.io.bids.derivative import Manifest
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="the hooks reach only forked workers")
 LINEAR, MULTIPROC = ("--plugin", "Linear", "--nprocs", 1), ("--plugin", "MultiProc", "--nprocs", 2)

@@ -9,8 +9,7 @@ import pytest
 from support.harness import QUICK, contents, inputs, numbers, run
 
 from nipype_confound import InputError, RunError, __version__
-from nipype_confound.io.bids.derivative import check_folder, claim_folder, publishing
-from nipype_confound.io.bids.manifest import MANIFEST
+from nipype_confound.io.bids.derivative import MANIFEST, check_folder, claim_folder, publishing
 
 
 def provenance(out):

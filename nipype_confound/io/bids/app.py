@@ -1,21 +1,23 @@
-"""The two levels of the BIDS App, as far as their inputs go."""
+"""The inputs of the BIDS App's two levels: images, or connectivity from XCP-D."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.bids import xcpd
-from nipype_confound.io.bids.files import BidsFile, find_images
-from nipype_confound.io.bids.tables import participants_table
-from nipype_confound.io.images.masking import Sampler
-from nipype_confound.io.images.reader import common_layout
-from nipype_confound.io.images.scans import find_scans
-from nipype_confound.io.images.shards import keep_scans
-from nipype_confound.io.matrices.cohort import read_edges
-from nipype_confound.io.matrices.sources import matrix_sources
+from nipype_confound.io.bids.dataset import BidsFile, find_files, find_images, one_kind, participants_table
+from nipype_confound.io.sources.edges import described, read_regions
+from nipype_confound.io.sources.image_files import common_layout
+from nipype_confound.io.sources.images import keep_scans
+from nipype_confound.io.sources.masking import Sampler
+from nipype_confound.io.sources.matrices import matrix_sources, read_edges
+from nipype_confound.io.sources.matrix_files import read_block
+from nipype_confound.io.sources.scans import find_scans
 from nipype_confound.options.table import (
     LISTED_AS_SOURCES,
     BidsOptions,
@@ -24,6 +26,70 @@ from nipype_confound.options.table import (
     ParticipantOptions,
 )
 from nipype_confound.store.netcdf import StrPath
+
+_SUFFIXES = {"matrices": ("relmat", "conmat"), "timeseries": ("timeseries",)}
+"""By the option that takes the files. ``conmat`` is the older name."""
+
+
+def find_connectivity(
+    root: Path, selection: BidsOptions, given: Mapping[str, Any]
+) -> tuple[str, list[BidsFile]]:
+    """The option that takes the files, and the files. There are none if the selection is of images."""
+    is_partial = given.get("connectivity", "correlation") != "correlation"
+    option = "timeseries" if is_partial or selection.suffix == "timeseries" else "matrices"
+    if selection.label or selection.suffix not in (None, *_SUFFIXES[option]):
+        return option, []
+    files = find_files(str(root), replace(selection, datatype="func"), r"tsv")
+    files = [
+        file for file in files if (kind := dict(file.kind))["suffix"] in _SUFFIXES[option] and "seg" in kind
+    ]
+    is_asked = is_partial or selection.suffix or selection.task or selection.seg or atlas_label(given)
+    hints = selection.datatype != "anat" or any(
+        given.get(name) for name in ("mask", "mask_threshold", "fwhm")
+    )
+    if not files or (hints and not is_asked and _selects_images(root, selection)):
+        return option, []
+    if label := atlas_label(given):
+        selection = replace(selection, seg=label)
+    if selection.desc is None and any("desc" not in dict(file.kind) for file in files):
+        selection = replace(selection, desc="none")  # desc-26volumes is a matrix of a part of the scan
+    return option, one_kind(
+        files, selection, str(root), noun="matrix", of_runs=("run", "dir"), alike=("task", "seg")
+    )
+
+
+def _selects_images(root: Path, selection: BidsOptions) -> bool:
+    try:
+        return bool(find_images(str(root), selection))
+    except InputError:
+        return False
+
+
+def atlas_label(given: Mapping[str, Any]) -> str | None:
+    """``--atlas`` names a file for images, and may be a label for matrices."""
+    atlas = str(given.get("atlas") or "")
+    return atlas if re.fullmatch(r"[^\W_]+", atlas) else None
+
+
+def atlas_files(root: Path, file: BidsFile) -> list[str]:
+    """The table and the volume that the derivative has of a matrix's atlas, if they describe its regions."""
+    label = dict(file.kind)["seg"]
+    folders = [root, *root.glob("atlases"), *root.glob("sourcedata/atlases")]
+    paths = sorted(
+        str(path)
+        for folder in folders
+        for path in folder.glob("*_dseg.*" if folder == root else "**/*_dseg.*")
+        if re.search(rf"(^|_)(atlas|seg)-{re.escape(label)}_", path.name) and os.path.isfile(path)
+    )
+    found = [own[0] for ending in (".tsv", ".nii.gz") if (own := [p for p in paths if p.endswith(ending)])]
+    for files in (found, found[:1]):  # a small region may be lost from the resampled volume
+        with suppress(
+            InputError
+        ):  # nobody asked for these files, and a bad matrix is refused with the others
+            if regions := read_block(file.path).columns:
+                described({"regions": regions, "named": True}, read_regions(files))
+                return files
+    return []
 
 
 def bids_options(
@@ -37,14 +103,14 @@ def bids_options(
         raise InputError(
             f"The files are found in the derivative, so --{named[0]} would be unused. Use `run`."
         )
-    option, files = xcpd.find_connectivity(root, selection, given)
+    option, files = find_connectivity(root, selection, given)
     option, files = (option, files) if files else ("images", find_images(str(root), selection))
     if not (options.repeated_scans or options.groups == "participant_id" or options.query):
         _refuse_several_sessions(files)
     found: dict[str, Any] = {option: [file.path for file in files]}
     if option != "images":
-        found |= {"regions": given.get("regions") or xcpd.atlas_files(root, files[0])}
-        found |= {"atlas": None} if xcpd.atlas_label(given) else {}
+        found |= {"regions": given.get("regions") or atlas_files(root, files[0])}
+        found |= {"atlas": None} if atlas_label(given) else {}
     if options.participants is None:
         found["participants"] = participants_table(root, files, selection, options)
     if option == "images" and out_dir is not None and any(Path(out_dir).glob("sub-*/*.shard")):
@@ -54,7 +120,7 @@ def bids_options(
 
 def check_connectivity(derivatives: StrPath, selection: BidsOptions, given: Mapping[str, Any]) -> int:
     """Read the selected subjects' matrices or time series, and count their scans. None need extracting."""
-    option, files = xcpd.find_connectivity(Path(os.path.abspath(derivatives)), selection, given)
+    option, files = find_connectivity(Path(os.path.abspath(derivatives)), selection, given)
     if not files:
         return 0
     options = FeatureOptions.pick(

@@ -25,14 +25,15 @@ from nipype_confound.io.tables.cells import (
     DATE,
     Column,
     Notation,
+    doubtful_pairs,
     fold,
     level_keys,
+    missing_marks,
     natural,
     quoted,
     spelled_like,
     tidy,
 )
-from nipype_confound.io.tables.levels import doubtful_pairs, missing_marks
 
 _PIECE = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`|[&|]""")
 _CONDITION = re.compile(r"[<>]|[=!]=|\sin\s|\.\w+\(")

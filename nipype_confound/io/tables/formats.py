@@ -1,13 +1,257 @@
-"""One reader for each kind of table file, chosen by its extension."""
+"""Table files: delimited text, workbooks and the formats of statistics packages."""
 
-from collections.abc import Callable
+import csv
+import io
+import itertools
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.tables.cells import Notation, fold, quoted, tidy
-from nipype_confound.io.tables.delimited import Cells, Request, find_table, read_text
+from nipype_confound.io.files import text_of
+from nipype_confound.io.tables.cells import MISSING, Notation, fold, quoted, tidy
+from nipype_confound.io.tables.table import SESSIONS, names_an_identifier, squeezed
+
+_SAMPLE_LINES = 200
+_SAMPLE_CHARACTERS = 2**19
+_FEWEST_LINES = 10
+_NUMERIC = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
+_FRACTION = re.compile(r"[+-]?\d*([.,])\d+([eE][+-]?\d+)?")
+_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+_TWO_MARKS = {
+    decimal: re.compile(rf"[+-]?[1-9]\d{{0,2}}(([{group}]\d{{3}})+[{decimal}]\d+|([{group}]\d{{3}}){{2,}})")
+    for decimal, group in (".,", ",.")
+}
+_SPACED = re.compile(r"(?<=\d)[ '\u2019](?=\d{3})")
+_SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
+
+Rows = Sequence[Sequence[str]]
+
+# Under a wrong separator a whole line is one cell, and that of a wide table is past the usual limit.
+csv.field_size_limit(2**31 - 1)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the options tell a reader."""
+
+    na_values: tuple[str, ...] = ()
+    as_text: tuple[str, ...] = ()
+    """Columns that keep their spelling, such as leading zeros, as those of IDs and sessions always do."""
+    wanted: tuple[str, ...] = ()
+    """Columns by which to recognise the right sheet."""
+    as_numbers: tuple[str, ...] = ()
+    """Columns that keep their numbers, though these have labels."""
+    sheet: str | None = None
+    sheet_option: str = "--sheet"
+
+    def is_text(self, position: int, name: str) -> bool:
+        is_label = names_an_identifier(name) or squeezed(name) in SESSIONS
+        return position < 2 or is_label or fold(name) in map(fold, self.as_text)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """What a reader finds in a file."""
+
+    frame: pd.DataFrame
+    notation: Notation
+    form: str
+    notes: tuple[str, ...] = ()
+
+
+def read_text(path: Path, request: Request) -> Cells:
+    text = text_of(path)
+    if "\0" in text:
+        raise InputError(f"{path.name} holds NUL bytes, so it is not UTF-8 text. Save it as CSV.")
+    try:
+        return _read(path, text.encode(), request)
+    except (csv.Error, pd.errors.ParserError):
+        raise InputError(f"{path.name}: a quotation mark is opened and never closed.") from None
+
+
+def find_table(path: Path, cells: pd.DataFrame) -> tuple[pd.DataFrame, Notation]:
+    """The table in a sheet, and the notation of numbers that it stores as text."""
+    sample = cells.head(_SAMPLE_LINES).to_numpy()
+    rows = [[tidy(cell) for cell in row] for row in sample]
+    header = _header_row(path, rows)
+    typed = [[cell.strip() for cell in row if isinstance(cell, str)] for row in sample[header + 1 :]]
+    return cells.iloc[header + 1 :].set_axis(rows[header], axis=1), _notation(typed, "")
+
+
+def sniff(lines: Sequence[str]) -> tuple[str, Notation]:
+    """Find the separator and the decimal mark of delimited text, whether or not it has a header.
+
+    Parameters
+    ----------
+    lines : sequence of str
+        One row each. The longest few decide, since the others may be empty or all zeros.
+
+    Returns
+    -------
+    separator : str
+    notation : Notation
+    """
+    longest = [line.strip() for line in sorted(lines, key=len)[-3:]]
+    separator = _separator(longest)
+    return separator, _notation([row[:100] + row[-100:] for row in split(longest, separator)], separator)
+
+
+def _sample(content: bytes) -> list[str]:
+    """The first lines, of which a wide table needs only a few."""
+    stream = _lines(content)
+    first = list(itertools.islice(stream, _FEWEST_LINES))
+    return (first + stream.readlines(_SAMPLE_CHARACTERS))[:_SAMPLE_LINES]
+
+
+def _lines(content: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8")
+
+
+def _read(path: Path, content: bytes, request: Request) -> Cells:
+    lines = _sample(content)
+    separator = _separator(lines)
+    reader = split(lines, separator)
+    numbered = [([tidy(cell) for cell in row], reader.line_num) for row in reader]
+    rows = [row for row, _ in numbered]
+    header = _header_row(path, rows)
+    names, skipped = _names(rows[header], rows[header + 1 :]), numbered[header][1]
+    notation = _notation(rows[header + 1 :], separator)
+    text = {i for i, name in enumerate(names) if request.is_text(i, name)}
+    with _lines(content) as stream, warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        warnings.simplefilter("error", pd.errors.ParserWarning)
+        for _ in range(skipped):
+            stream.readline()
+        try:
+            frame = pd.read_csv(
+                stream,
+                sep=r"\s+" if separator == " " else separator,
+                decimal=notation.decimal,
+                names=range(len(names)),
+                index_col=False,
+                skipinitialspace=True,
+                dtype=dict.fromkeys(text, object),
+                keep_default_na=False,
+                na_values={
+                    i: [""] if i in text else [*MISSING, *request.na_values] for i in range(len(names))
+                },
+            )
+        except (pd.errors.ParserError, pd.errors.ParserWarning):
+            _refuse_ragged(path, content, separator, skipped, names)
+            raise pd.errors.ParserError from None
+    if frame.iloc[:, -1].isna().any():
+        _refuse_ragged(path, content, separator, skipped, names)
+    form = f"{_SEPARATORS[separator]}-separated" + (" with decimal commas" if notation.decimal == "," else "")
+    return Cells(
+        frame.set_axis(names, axis=1), notation, form, _on_thousands(path, rows[header + 1 :], notation)
+    )
+
+
+def split(lines: Iterable[str], separator: str) -> Any:
+    """Split lines into cells.
+
+    Parameters
+    ----------
+    lines : iterable of str
+    separator : str
+        A space stands for any run of spaces.
+
+    Returns
+    -------
+    csv.reader
+    """
+    stripped = (line.strip() for line in lines) if separator == " " else lines
+    return csv.reader(stripped, delimiter=separator, skipinitialspace=True)
+
+
+def _usual_width(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
+    """The commonest number of cells above one, and how many rows have it."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that splits most lines alike. A comma loses a tie, as it may be a decimal mark."""
+    agreeing = {separator: _usual_width(split(lines, separator))[1] for separator in "\t;|, "}
+    best = max("\t;|,", key=agreeing.__getitem__)
+    return " " if agreeing[" "] > max(2 * agreeing[best], sum(map(bool, map(str.strip, lines))) / 2) else best
+
+
+def _header_row(path: Path, rows: Rows) -> int:
+    """The first row that names most columns, unless a fuller row of names follows it."""
+    width, _ = _usual_width(rows)
+    filled = [sum(map(bool, row[1:] if width > 1 else row)) for row in rows]
+    candidates = [
+        i for i, row in enumerate(rows) if any(row) and len(row) >= width - 1 and 2 * filled[i] >= max(filled)
+    ]
+    if not candidates:
+        raise InputError(f"{path.name} is empty.")
+    header = candidates[0]
+    for i in candidates[1:]:
+        if filled[i] <= filled[header] or any(map(_NUMERIC.fullmatch, rows[i])):
+            break
+        header = i
+    if 2 * sum(bool(_FRACTION.fullmatch(cell)) for cell in rows[header]) >= len(rows[header]):
+        raise InputError(f"{path.name} starts with numbers. It needs a header row that names the columns.")
+    return header
+
+
+def _names(header: Sequence[str], body: Rows) -> list[str]:
+    """Name the one column that a header may leave out: R's row names, or what follows a last separator."""
+    rows = [row for row in body if any(row)]
+    if not rows or any(len(row) != len(header) + 1 for row in rows):
+        return list(header)
+    if not any(row[-1] for row in rows):
+        return [*header, ""]
+    # Unquoted decimal commas also add a cell; then the first column is still the one that the header names.
+    return list(header) if all(row[-1].isdigit() for row in rows) else ["", *header]
+
+
+def _notation(rows: Rows, separator: str) -> Notation:
+    """The decimal mark that more cells prove. If none contradicts it, the other separates thousands.
+
+    '1,234' proves nothing, and without proof is a fraction only between semicolons.
+    """
+    distinct = {cell for row in rows for cell in row}
+    cells = [_SPACED.sub("", cell) for cell in distinct if "," in cell or "." in cell]
+    fractions = [match for match in map(_FRACTION.fullmatch, cells) if match]
+    proofs = Counter(match[1] for match in fractions if not _MAY_BE_THOUSANDS.fullmatch(match[0]))
+    proofs.update(mark for mark, pattern in _TWO_MARKS.items() for cell in cells if pattern.fullmatch(cell))
+    if not proofs and separator == ";":
+        return Notation("," if {match[1] for match in fractions} == {","} else ".")
+    return Notation("," if proofs[","] > proofs["."] else ".", is_grouped=len(proofs) == 1)
+
+
+def _on_thousands(path: Path, rows: Rows, notation: Notation) -> tuple[str, ...]:
+    """A note, where only other cells show that '4.601' is a whole number."""
+    cells = [cell for row in rows for cell in row if notation.decimal not in cell]
+    example = next(filter(_MAY_BE_THOUSANDS.fullmatch, cells), None) if notation.is_grouped else None
+    if example is None:
+        return ()
+    whole = re.sub("[.,]", "", example)
+    return (f"{path.name}: the decimal mark is '{notation.decimal}', so '{example}' is read as {whole}.",)
+
+
+def _refuse_ragged(path: Path, content: bytes, separator: str, skipped: int, names: Sequence[str]) -> None:
+    """A row with a cell too many or too few would put values under the wrong names."""
+    named = max(i for i, name in enumerate(names, start=1) if name or i == 1)
+    with _lines(content) as stream:
+        reader = split(itertools.islice(stream, skipped, None), separator)
+        for row in reader:
+            if not named <= len(row) <= len(names) and any(map(str.strip, row[1:])):
+                raise InputError(
+                    f"{path.name}: line {skipped + reader.line_num} has {len(row)} cells and the header has "
+                    f"{len(names)}. Look for a missing cell, or a separator inside a value."
+                )
+
 
 Reader = Callable[[Path, Request], Cells]
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

@@ -9,8 +9,8 @@ from support.files import groups, inside, load, masked, people, save, save_image
 
 from nipype_confound import InputError
 from nipype_confound.io.bids.app import bids_options, extract_participants
-from nipype_confound.io.bids.files import find_images
-from nipype_confound.io.images import shards
+from nipype_confound.io.bids.dataset import find_images
+from nipype_confound.io.sources import images as shards
 from nipype_confound.options.table import BidsOptions
 
 MNI = "MNI152NLin2009cAsym"

@@ -11,8 +11,7 @@ from support.files import load, people, save, save_image
 from nipype_confound import InputError, load_results, predict
 from nipype_confound.cli import main
 from nipype_confound.interfaces import LoadMatrices
-from nipype_confound.io.bids.app import bids_options
-from nipype_confound.io.bids.xcpd import find_connectivity
+from nipype_confound.io.bids.app import bids_options, find_connectivity
 from nipype_confound.options.table import BidsOptions
 
 

@@ -1,1 +1,0 @@
-"""Volumes and surface maps: finding them, reading them as features, and writing maps back."""

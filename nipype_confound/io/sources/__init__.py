@@ -1,0 +1,1 @@
+"""Sources of features: tables, FreeSurfer, CAT12, connectivity matrices and images."""

@@ -1,0 +1,321 @@
+"""From edges to features: Fisher's z, missing edges, and the regions' names and networks."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.layouts import Grid
+from nipype_confound.data.spaces import FeatureSpace, MatrixSpace
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.sources.atlases import INDICES, NO_REGION, known_columns, read_labels, rows_of
+from nipype_confound.io.sources.image_files import ImageFile
+from nipype_confound.io.sources.matrices import LARGEST_R, MatrixSource, fisher_z, read_edges
+from nipype_confound.io.tables.cells import count, fold, quoted
+from nipype_confound.io.tables.reading import read_table
+from nipype_confound.options.table import FeatureOptions
+
+_SCHAEFER = re.compile(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_\w+")
+_VOLUMES = (".nii", ".nii.gz", ".mgz", ".mgh", ".img", ".hdr")
+
+
+def read_regions(sources: Sequence[Any]) -> pd.DataFrame | None:
+    """Read the files of ``--regions``.
+
+    Parameters
+    ----------
+    sources : sequence of str or DataFrame
+        A label file, an atlas volume, or one of each. Of both, the regions that they share.
+
+    Returns
+    -------
+    DataFrame or None
+        One row for each region, with the columns that `read_labels` gives.
+    """
+    volumes = [each for each in sources if isinstance(each, str) and each.endswith(_VOLUMES)]
+    tables = [each for each in sources if not (isinstance(each, str) and each.endswith(_VOLUMES))]
+    if len(volumes) > 1 or len(tables) > 1:
+        raise InputError("--regions takes one table, one atlas volume, or one of each.")
+    table = read_labels(tables[0]) if tables else None
+    if not volumes:
+        return table
+    centres = _centres(volumes[0])
+    if table is None:
+        return centres.reset_index()
+    is_listed = centres.index.isin(table.filter(INDICES).to_numpy().ravel())
+    centres = centres[is_listed] if is_listed.any() else centres
+    rows = rows_of(table, centres.index.to_numpy(), "The table of --regions")
+    return rows.assign(**{axis: centres[axis].to_numpy() for axis in "xyz"})
+
+
+def from_coordinates(frame: pd.DataFrame) -> pd.DataFrame:
+    """Take what an array's coordinates say of its regions.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        One column for each coordinate.
+
+    Returns
+    -------
+    DataFrame
+        With the columns that `read_labels` gives.
+    """
+    return known_columns(read_table(frame.reset_index(drop=True), "regions"))
+
+
+def described(geometry: dict, table: pd.DataFrame | None) -> dict:
+    """A matrix's geometry with its regions' names, networks and positions, as far as they are known."""
+    regions, further = geometry["regions"], {}
+    if table is not None:
+        rows = _rows_for(regions, geometry["named"], table)
+        regions = list(rows["name"]) if "name" in rows else regions
+        if twice := list(pd.Index(regions)[pd.Index(regions).duplicated()].unique()):
+            raise InputError(f"--regions names more than one region {listing(quoted(twice))}.")
+        if "network" in rows:
+            further["networks"] = list(rows["network"])
+        if set("xyz") <= set(rows) and np.isfinite(positions := rows[list("xyz")].to_numpy(float)).all():
+            further["positions"] = positions.round(2).tolist()
+    networks = [found[1] if (found := _SCHAEFER.fullmatch(name)) else "" for name in regions]
+    inferred = {"networks": networks} if any(networks) else {}
+    return geometry | inferred | further | {"regions": regions, "in_files": geometry["regions"]}
+
+
+def _rows_for(regions: Sequence[str], are_named: bool, table: pd.DataFrame) -> pd.DataFrame:
+    """Regions are found by their names or codes. Only those that have neither go by their order."""
+    keys = [table["name"]] if "name" in table else []
+    keys += [table[own].map("{:.0f}".format) for own in INDICES if own in table]
+    wanted = [re.sub(r"^(\d+)\.0+$", r"\1", fold(name)) for name in regions]
+    found = [table.set_axis(key.map(fold).to_numpy()) for key in keys]
+    for rows in found if are_named else ():
+        if set(wanted) <= set(rows.index) and len(rows := rows.loc[wanted].drop_duplicates()) == len(wanted):
+            return rows
+    if are_named and ("name" in table or (found and all(map(str.isdecimal, wanted)))):
+        known = max((set(rows.index) for rows in found), key=lambda own: len(own.intersection(wanted)))
+        lacking = [name for name, own in zip(regions, wanted, strict=True) if own not in known]
+        fault = f"has no row for {listing(quoted(lacking), 4)}" if lacking else "has two rows for one region"
+        raise InputError(
+            f"--regions {fault}. Its names or its 'index' must be those in the matrices, "
+            "and an atlas volume must hold every region."
+        )
+    if "index" in table:
+        table = table.drop_duplicates([own for own in ("index", "name") if own in table])
+    if len(table) == len(regions) + 1:  # one is the background
+        if "index" in table:
+            table = table[table["index"] != 0]
+        elif "name" in table and NO_REGION.fullmatch(table["name"].iloc[0]):
+            table = table[1:]
+    if len(table) != len(regions):
+        raise InputError(f"--regions has {len(table):,} regions, and the matrices have {len(regions):,}.")
+    return table.sort_values("index", kind="stable") if "index" in table else table
+
+
+def _centres(path: str) -> pd.DataFrame:
+    """The mean position of each region's voxels, by its value."""
+    file = ImageFile(path)
+    if not isinstance(file.layout, Grid) or file.n_frames != 1:
+        raise InputError(
+            f"--regions: {os.path.basename(path)} is not a single volume, so it gives no coordinates."
+        )
+    (volume,) = file.frames()
+    voxels = np.nonzero(volume > 0.5)
+    if not len(voxels[0]) or np.abs(volume[voxels] - volume[voxels].round()).max() > 0.01:
+        raise InputError(f"{path}: an atlas must hold whole numbers. This one may have been interpolated.")
+    places = pd.DataFrame(
+        nib.affines.apply_affine(file.layout.affine, np.transpose(voxels)), columns=list("xyz")
+    )
+    return places.groupby(volume[voxels].round().astype(int)).mean().rename_axis("index")
+
+
+_EMPTY = "the matrix is zero or NaN everywhere"
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeFeatures:
+    space: MatrixSpace
+    values: Array
+    """Of the scans that are left."""
+    losses: dict[int, str]
+    """Why each of the others is left out, by its row."""
+    notes: list[str]
+
+
+def edge_features(
+    source: MatrixSource, positions: Sequence[int], options: FeatureOptions, for_training: bool = True
+) -> EdgeFeatures:
+    """The scans at `positions`. Unless they are `for_training`, the rest is left to `edges_like`."""
+    regions = read_regions(options.regions)
+    if regions is None and source.regions is not None:
+        regions = from_coordinates(source.regions)
+    edges = read_edges(source, positions, options)
+    geometry, values = described(edges.geometry, regions), edges.values
+    if not for_training:
+        return EdgeFeatures(MatrixSpace.of_all_edges(geometry), values, {}, edges.notes)
+    geometry["fisher_z"] = geometry["correlations"] and not options.no_fisher_z
+    space = MatrixSpace.of_all_edges(geometry)
+    losses, columns, on_gaps = _without_gaps(space, values, options.missing_edges)
+    values = _compacted(values, np.setdiff1d(np.arange(len(values)), list(losses)), columns)
+    notes = [*edges.notes, *_on_values(space, values, source), *on_gaps]
+    if geometry["fisher_z"]:
+        fisher_z(values, out=values)
+    return EdgeFeatures(space.take(columns), values, losses, notes)
+
+
+def _without_gaps(
+    space: MatrixSpace, values: Array, choice: str | None
+) -> tuple[dict[int, str], Array, list[str]]:
+    """The subjects to leave out, the edges to keep, and notes. By default the smaller share goes."""
+    is_empty = np.array([np.isnan(row).all() for row in values])
+    losses, n_used = dict.fromkeys(np.flatnonzero(is_empty).tolist(), _EMPTY), int((~is_empty).sum())
+    if not n_used:
+        raise InputError("Every matrix is zero or NaN everywhere off its diagonal.")
+    n_lacking = sum(
+        (np.isnan(row) for row, empty in zip(values, is_empty, strict=True) if not empty),
+        np.zeros(values.shape[1], int),
+    )
+    nobodys, patchy = n_lacking == n_used, (n_lacking > 0) & (n_lacking < n_used)
+    notes = [f"Left out {_edges(space, nobodys)} that no subject has."] if nobodys.any() else []
+    if not patchy.any():
+        return losses, np.flatnonzero(~nobodys), notes
+    rows = [row for row in np.flatnonzero(~is_empty).tolist() if np.isnan(values[row, patchy]).any()]
+    edge_share, subject_share = patchy.sum() / (~nobodys).sum(), len(rows) / n_used
+    edges, subjects = (
+        f"{count(int(patchy.sum()), 'edge')} ({_percent(edge_share)})",
+        f"{count(len(rows), 'subject')} ({_percent(subject_share)})",
+    )
+    drops_edges = choice == "drop-edges" if choice else edge_share < subject_share
+    if (edge_share if drops_edges else subject_share) == 1:
+        raise InputError(
+            f"{subjects} lack some edges, and {edges} are missing for somebody, so nothing would be left. "
+            "Leave out the subjects with the worst coverage, or change --missing-edges."
+        )
+    if drops_edges:
+        return (
+            losses,
+            np.flatnonzero(n_lacking == 0),
+            [
+                *notes,
+                f"Left out {_edges(space, patchy)}, {_percent(edge_share)} of all, that some subjects lack. "
+                f"--missing-edges drop-subjects leaves out {subjects} instead.",
+            ],
+        )
+    n_empty = Counter(name for row in rows for name in _emptied(space, np.isnan(values[row]) & patchy))
+    emptiest = listing((f"'{name}' ({n:,})" for name, n in n_empty.most_common()), 5)
+    note = (
+        f"Left out {subjects} with missing edges{f'; their empty regions are {emptiest}' * bool(n_empty)}. "
+        f"--missing-edges drop-edges leaves out {edges} instead."
+    )
+    losses |= dict.fromkeys(rows, "has missing edges")
+    return losses, np.flatnonzero(~nobodys), [*notes, note]
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+def _emptied(space: MatrixSpace, missing: Array) -> Array:
+    """The regions that lack most of their edges."""
+    n_missing, n_all = (
+        np.bincount(np.concatenate([end[which] for end in space.ends]), minlength=len(space.regions))
+        for which in (missing, slice(None))
+    )
+    return space.regions[2 * n_missing > n_all]
+
+
+def _edges(space: MatrixSpace, missing: Array) -> str:
+    """Some edges, told by the regions that they mostly belong to."""
+    regions = _emptied(space, missing)
+    named = f"of {listing(quoted(regions), 3)}" if len(regions) else f"such as '{space.labels[missing][0]}'"
+    return f"{count(int(missing.sum()), 'edge')} ({named})"
+
+
+def _compacted(values: Array, rows: Array, columns: Array) -> Array:
+    """``values[rows][:, columns]`` in the same memory, since a row only ever moves towards the start."""
+    if (len(rows), len(columns)) == values.shape:
+        return values
+    kept = values.reshape(-1)[: len(rows) * len(columns)].reshape(len(rows), len(columns))
+    for new, old in enumerate(rows):
+        kept[new] = values[old, columns]
+    return kept
+
+
+def _on_values(space: MatrixSpace, values: Array, source: MatrixSource) -> list[str]:
+    geometry, opening = space.geometry, f"{source}"[:1].upper() + f"{source}"[1:]
+    if geometry["directed"]:
+        return [
+            f"{opening} are not symmetric, so both triangles are features: 'A -> B' is row A and column B."
+        ]
+    if not geometry["correlations"]:
+        return [f"{opening} do not hold correlations, so their values are used as they are."]
+    if not geometry["fisher_z"]:
+        return []
+    notes = []
+    if not geometry["surely_correlations"]:
+        notes.append(
+            f"{opening} have a blank diagonal and stay within -1 to 1, so they are taken for correlations "
+            "and get Fisher's z. If they have had it already, pass --no-fisher-z."
+        )
+    if n_perfect := sum(int((np.abs(row) > LARGEST_R).sum()) for row in values):
+        notes.append(
+            f"Fisher's z of 1 is infinite, so {count(n_perfect, 'such correlation')} became {LARGEST_R}."
+        )
+    return notes
+
+
+def edges_like(trained: MatrixSpace, given: FeatureSpace, values: Array, subjects: Array) -> Array:
+    """New subjects' edges in a model's order and on its scale."""
+    if not isinstance(given, MatrixSpace):
+        raise InputError("The model was trained on edges. Give the new ones with --matrices or --timeseries.")
+    ours, theirs = trained.geometry, given.geometry
+    if theirs["directed"] and not ours["directed"]:
+        raise InputError("The model was trained on symmetric matrices, and these are not symmetric.")
+    needs_z = ours["fisher_z"] and not theirs["fisher_z"]
+    is_beyond = np.fmax.reduce(values, axis=None) > 1 + 1e-5 and (
+        needs_z or ours["correlations"] > ours["fisher_z"]
+    )
+    if (
+        is_beyond
+        or theirs["fisher_z"] > ours["fisher_z"]
+        or theirs["surely_correlations"] > (ours["correlations"] or ours["surely_correlations"])
+    ):
+        kinds = ("correlations", "other values") if ours["correlations"] else ("other values", "correlations")
+        raise InputError(
+            f"The model was trained on matrices of {kinds[0]}, and these hold {kinds[1]}. "
+            "Make them as those were made."
+        )
+    places = _places(trained, given)
+    columns = given.to_matrix(np.arange(len(given.labels)), -1)[tuple(places[end] for end in trained.ends)]
+    chosen = np.where(columns < 0, np.float32(np.nan), values[:, columns])
+    if len(rows := np.flatnonzero(np.isnan(chosen).any(axis=1))):
+        gaps = (f"'{subjects[row]}' lacks {_edges(trained, np.isnan(chosen[row]))}" for row in rows)
+        raise InputError(
+            f"The model needs edges that are missing: {listing(gaps, 4)}. Leave those subjects out."
+        )
+    return fisher_z(chosen, out=chosen) if needs_z else chosen
+
+
+def _places(trained: MatrixSpace, given: MatrixSpace) -> Array:
+    """Where each of a model's regions is among the new ones: by its name, or as the files had it."""
+    ours, theirs, needed = trained.geometry, given.geometry, np.unique(trained.ends)
+    if not theirs["named"] and not ours["named"] and len(given.regions) != len(trained.regions):
+        raise InputError(
+            f"The model's matrices had {len(trained.regions):,} regions, "
+            f"and these have {len(given.regions):,}."
+        )
+    for key in ("regions", "in_files"):
+        places = pd.Index(theirs[key]).get_indexer(pd.Index(ours[key]))
+        if (places[needed] >= 0).all():
+            return places
+    lacking = trained.regions[needed[places[needed] < 0]]
+    advice = "" if theirs["named"] else " Name their regions in order with --regions."
+    raise InputError(
+        f"The matrices lack {count(len(lacking), 'region')} of the model: "
+        f"{listing(quoted(lacking), 4)}.{advice}"
+    )

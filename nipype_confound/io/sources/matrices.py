@@ -1,0 +1,425 @@
+"""Finding a cohort's connectivity matrices, and reading them into one array of edges."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+import xarray as xr
+
+from nipype_confound.data.cohort import Array
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.files import BadFile, expand, flatten, refuse_files
+from nipype_confound.io.sources.matrix_files import (
+    FEWEST_TIME_POINTS,
+    RUN,
+    Block,
+    Matrix,
+    correlated,
+    load_array,
+    read_matrix,
+    read_time_series,
+    side_files,
+    volumes_behind,
+)
+from nipype_confound.io.sources.scans import Scan, find_scans, without_sidecars
+from nipype_confound.io.tables.cells import count, quoted, tidy
+from nipype_confound.io.tables.table import CUSTOMARY_IDS, named
+from nipype_confound.options.table import FeatureOptions
+from nipype_confound.store import netcdf
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixSource:
+    name: str
+    """That of its block."""
+    scans: list[Scan]
+    """A scan's files are its runs. One that is a part of an array has none."""
+    read: Callable[[int], list[tuple[str, Matrix]]]
+    """From a scan's position, each of its runs with what a message calls it."""
+    measure: str | None = None
+    """Of connectivity, for time series."""
+    files: Sequence[str] = ()
+    regions: pd.DataFrame | None = None
+    """An array's coordinates along its regions."""
+
+    def __str__(self) -> str:
+        return {"matrices": "the matrices", "timeseries": "the time series"}.get(self.name, f"'{self.name}'")
+
+
+def matrix_sources(options: FeatureOptions) -> list[MatrixSource]:
+    given = (("matrices", options.matrices, None), ("timeseries", options.timeseries, options.connectivity))
+    return [
+        _source(name, list(flatten(items)), measure, options.subject_ids)
+        for name, items, measure in given
+        if items
+    ]
+
+
+def matrix_files(items: Any) -> list[str]:
+    """The files that names and globs stand for, without their sidecars."""
+    paths = (path for item in flatten(items) if isinstance(item, str | os.PathLike) for path in expand(item))
+    return without_sidecars(list(dict.fromkeys(paths)))
+
+
+def _source(name: str, items: list[Any], measure: str | None, subject_ids: Sequence[str]) -> MatrixSource:
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        if len(items) > 1 or not isinstance(items[0], xr.DataArray | np.ndarray):
+            raise InputError(
+                f"{name} must be files, or one DataArray of three dimensions with a 'subject' among them."
+            )
+        return from_array(name, items[0], measure, subject_ids)
+    files = matrix_files(items)
+    if len(files) == 1 and (stack := _stack(files[0])) is not None:
+        return from_array(name, stack, measure, subject_ids, files)
+    runs = {path: [path] for path in files} if subject_ids else _runs(files)
+    found = find_scans(list(runs), subject_ids, may_pair=False)
+    scans = [Scan(tuple(runs[scan.files[0]]), scan.label, scan.name) for scan in found]
+    return MatrixSource(name, scans, lambda i: _read_runs(scans[i].files, measure), measure, files)
+
+
+def _read_runs(paths: Sequence[str], measure: str | None) -> list[tuple[str, Matrix]]:
+    if measure:
+        return [(path, read_time_series(path, measure)) for path in paths]
+    lengths = [volumes_behind(path) if len(paths) > 1 else 0 for path in paths]
+    return [
+        (path, replace(read_matrix(path), n_time_points=n)) for path, n in zip(paths, lengths, strict=True)
+    ]
+
+
+def _runs(files: Sequence[str]) -> dict[str, list[str]]:
+    """BIDS files that differ only in their run, under the name without it. A file so named has them all."""
+    runs = defaultdict(list)
+    for path in files:
+        folder, name = os.path.split(path)
+        runs[os.path.join(folder, RUN.sub("", name) if name.startswith("sub-") else name)].append(path)
+    for whole, paths in runs.items():
+        if whole in paths and len(paths) == 2 and not side_files([whole]):
+            raise InputError(
+                f"{listing(paths)} may be two runs, or one may hold the other. "
+                "Give each a run entity of its own, or leave one out."
+            )
+    return {whole: [whole] if whole in paths else paths for whole, paths in runs.items()}
+
+
+def _stack(path: str) -> Any:
+    """The array in a file that holds the whole cohort, if it does."""
+    if path.endswith(".npy"):
+        values = load_array(path)
+        return values if values.ndim == 3 and len(values) > 1 else None
+    if not path.endswith((".nc", ".nc4")):
+        return None
+    with netcdf.open_with_xarray(path) as dataset:
+        names = [name for name, array in dataset.items() if array.ndim == 3]
+        if len(names) != 1:
+            raise InputError(
+                f"{path} must hold one array of three dimensions, and has {listing(names) or 'none'}."
+            )
+        return dataset[names[0]].load()
+
+
+def from_array(
+    name: str,
+    array: Any,
+    measure: str | None = None,
+    subject_ids: Sequence[str] = (),
+    files: Sequence[str] = (),
+) -> MatrixSource:
+    """Subject x region x region, or subject x time x region."""
+    what = files[0] if files else f"The array '{name}'"
+    if array.ndim != 3 or array.dtype.kind not in "biuf":
+        raise InputError(
+            f"{what} must hold numbers in three dimensions, not {array.dtype} of the shape {array.shape}."
+        )
+    if not isinstance(array, xr.DataArray):
+        array = xr.DataArray(array, dims=("subject", "time" if measure else "row", "column"))
+    dims = [str(dim) for dim in array.dims]
+    subject = next(iter(named(dims, CUSTOMARY_IDS)), dims[0])
+    axes = sorted(range(3), key=lambda axis: (dims[axis] != subject, "time" not in dims[axis].casefold()))
+    values = array.values.transpose(axes)
+    ids, rows, columns = (
+        tuple(map(tidy, array.coords[dims[axis]].values)) if dims[axis] in array.coords else None
+        for axis in axes
+    )
+    if len(ids := ids or tuple(subject_ids)) != len(values):
+        raise InputError(
+            f"{what} has {count(len(values), 'subject')} along its first dimension, and {len(ids)} IDs are "
+            "given. Label them with a 'subject' coordinate, or list them in order with --subject-ids."
+        )
+    if not measure and values.shape[1] != values.shape[2]:
+        raise InputError(f"{what} has the shape {values.shape}, and must be subject x region x region.")
+
+    def read(position: int) -> list[tuple[str, Matrix]]:
+        where = f"{files[0] if files else name} of '{ids[position]}'"
+        block = Block(values[position], columns, None if measure else rows)
+        return [(where, correlated(where, block, measure) if measure else Matrix.checked(where, block))]
+
+    return MatrixSource(
+        name,
+        [Scan((), own, own) for own in ids],
+        read,
+        measure,
+        files,
+        _along_regions(array, dims[axes[2]], dims[axes[1]]),
+    )
+
+
+def _along_regions(array: xr.DataArray, *dims: str) -> pd.DataFrame | None:
+    for dim in dims:
+        further = {
+            str(k): each.values for k, each in array.coords.items() if each.dims == (dim,) and k != dim
+        }
+        if further:
+            names = {"name": array.coords[dim].values} if dim in array.coords else {}
+            return pd.DataFrame(further | names)
+    return None
+
+
+LARGEST_R = 0.9999
+"""Fisher's z of 1 is infinite."""
+Regions = frozenset[str] | int
+"""Their names, or their number if they have none."""
+
+
+def fisher_z(values: Array, out: Array | None = None) -> Array:
+    return np.arctanh(np.clip(values, -LARGEST_R, LARGEST_R, out=out), out=out)
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """What is remembered of a file, to judge it once the others are known."""
+
+    where: str
+    regions: Regions
+    peak: float
+    asymmetry: float
+    is_surely_correlation: bool
+    may_be_correlation: bool
+    is_bounded: bool
+    n_time_points: int
+    n_censored: int | None
+    seems_transposed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    values: Array
+    """Subject x edge in the order of `all_pairs`, as the files have them. An empty matrix is all NaN."""
+    geometry: dict
+    notes: list[str] = field(default_factory=list)
+
+
+def read_edges(source: MatrixSource, positions: Sequence[int], options: FeatureOptions) -> Edges:
+    """Read some scans' edges, and name at once all the files that do not belong with the others.
+
+    Parameters
+    ----------
+    source : MatrixSource
+    positions : sequence of int
+        Of the scans in the source.
+    options : FeatureOptions
+        `no_fisher_z` vouches for the scale of the values, and `regions` for the number of regions.
+
+    Returns
+    -------
+    Edges
+    """
+    problems: dict[str, str] = {}
+    seen: list[_Seen] = []
+    known: dict[Regions, Regions] = {}
+    n_unweighted, filling = 0, None
+    for row, position in enumerate(positions):
+        try:
+            runs = source.read(position)
+        except BadFile as error:
+            problems[error.path] = error.reason
+            continue
+        for where, run in runs:
+            regions = known.setdefault(_regions_of(run), _regions_of(run))
+            verdicts = (run.is_surely_correlation, run.may_be_correlation, run.is_bounded)
+            timing = (run.n_time_points, run.n_censored, run.seems_transposed)
+            seen.append(_Seen(where, regions, run.peak, run.asymmetry, *verdicts, *timing))
+        n_unweighted += len(runs) > 1 and not _have_lengths([run for _, run in runs])
+        filling = filling or _Filling(runs[0][1], len(positions))
+        if len(known) == 1:
+            filling.add(row, [run for _, run in runs])
+    filled = [each for each in seen if each.peak]
+    is_directed = 2 * sum(each.asymmetry > 0 for each in filled) > len(filled)
+    scales = {} if options.no_fisher_z else _other_scales(filled)
+    if not options.regions and 2 * sum(each.seems_transposed for each in seen) > len(seen):
+        raise InputError(
+            f"{seen[0].where} and most others are smooth along each row, so the rows seem to be the regions. "
+            "Transpose the time series. If the columns are the regions, name them in a header or --regions."
+        )
+    problems |= _without_outliers(seen)
+    refuse_files(problems | scales | _asymmetric(filled, is_directed) | _other_regions(seen, source))
+    assert filling is not None
+    first = filling.first
+    if first.regions is None and filling.starts_with_codes():
+        raise InputError(
+            f"{seen[0].where} and the others all start with the same row of whole numbers. If those are the "
+            "regions' codes, write a word such as 'region' in the corner, or remove that row and column."
+        )
+    are_correlations = all(each.is_bounded for each in filled) and any(
+        each.may_be_correlation for each in filled
+    )
+    geometry = {
+        "regions": list(first.regions or (f"region-{i + 1}" for i in range(len(first.values)))),
+        "named": first.regions is not None,
+        "directed": is_directed,
+        "correlations": are_correlations and not is_directed,
+        "surely_correlations": any(each.is_surely_correlation for each in filled),
+        "fisher_z": False,
+        "connectivity": source.measure,
+        **(first.parcels.geometry() if first.parcels else {}),
+    }
+    notes = _on_runs(source, positions, n_unweighted) + (_on_lengths(seen, first) if source.measure else [])
+    return Edges(filling.edges(is_directed), geometry, notes)
+
+
+class _Filling:
+    """The lower triangles are kept only of matrices that are not symmetric."""
+
+    def __init__(self, first: Matrix, n_scans: int) -> None:
+        self.first, self._pairs = first, np.triu_indices(len(first.values), 1)
+        shape = (n_scans, len(self._pairs[0]))
+        if (needed := 4 * shape[0] * shape[1]) > (free := psutil.virtual_memory().available) / 2:
+            raise InputError(
+                f"{n_scans:,} matrices of {len(first.values):,} regions take {needed / 2**30:.1f} "
+                f"GiB, more than half of the {free / 2**30:.1f} GiB that are free. Use a coarser atlas."
+            )
+        self._upper = np.empty(shape, np.float32)
+        self._lower: dict[int, Array] = {}
+
+    def add(self, row: int, runs: Sequence[Matrix]) -> None:
+        values = _combined([run for run in runs if run.peak], self.first)
+        self._upper[row] = values[self._pairs]
+        if any(run.asymmetry for run in runs):
+            self._lower[row] = values.T[self._pairs].astype(np.float32)
+
+    def starts_with_codes(self) -> bool:
+        """Whether the matrices differ, but all have one first row of distinct whole numbers."""
+        rows = self._upper[:, : len(self.first.values) - 1]
+        is_shared = bool((rows == rows[0].round()).all()) and len(set(rows[0])) == len(rows[0]) > 2
+        return is_shared and not np.array_equal(self._upper[0], self._upper[-1], equal_nan=True)
+
+    def edges(self, is_directed: bool) -> Array:
+        if not is_directed:
+            return self._upper
+        both = np.tile(self._upper, 2)
+        for row, lower in self._lower.items():
+            both[row, len(lower) :] = lower
+        return both
+
+
+def _have_lengths(runs: Sequence[Matrix]) -> bool:
+    return all(run.n_time_points >= FEWEST_TIME_POINTS for run in runs)
+
+
+def _combined(runs: Sequence[Matrix], first: Matrix) -> Array:
+    """Each edge's mean over the runs that have it, by their length; for correlations, that of Fisher's z."""
+    if len(runs) < 2:
+        return runs[0].in_order(first.regions) if runs else np.full(first.values.shape, np.nan)
+    are_correlations = all(run.may_be_correlation for run in runs)
+    values = np.array([run.in_order(first.regions) for run in runs])
+    values = fisher_z(values) if are_correlations else values
+    lengths = [run.n_time_points for run in runs] if _have_lengths(runs) else [1] * len(runs)
+    weights = np.isfinite(values) * np.reshape(lengths, (-1, 1, 1))
+    with np.errstate(invalid="ignore"):
+        mean = np.nansum(weights * values, axis=0) / weights.sum(axis=0)
+    return np.tanh(mean) if are_correlations else mean
+
+
+def _regions_of(matrix: Matrix) -> Regions:
+    return frozenset(matrix.regions) if matrix.regions else len(matrix.values)
+
+
+def _other_regions(seen: Sequence[_Seen], source: MatrixSource) -> dict[str, str]:
+    usual = Counter(each.regions for each in seen).most_common(1)[0][0] if seen else 0
+    hint = ". Its columns must be the regions, and its rows the time points" if source.measure else ""
+
+    def difference(own: Regions) -> str:
+        n_own, n_usual = (each if isinstance(each, int) else len(each) for each in (own, usual))
+        if isinstance(own, int) or isinstance(usual, int):
+            if n_own != n_usual:
+                return f"has {n_own:,} regions, and the others have {n_usual:,}{hint}"
+            if isinstance(own, int):
+                return "does not name its regions as the others do, so their order is unknown"
+            return "names its regions and the others do not, so their order is unknown"
+        differences = [
+            f"{verb} {listing(quoted(sorted(names)), 3)}"
+            for verb, names in (("lacks", usual - own), ("has", own - usual))
+            if names
+        ]
+        return (
+            f"has other regions than the rest ({n_own:,} against {n_usual:,}): it {' and '.join(differences)}"
+        )
+
+    return {each.where: difference(each.regions) for each in seen if each.regions != usual}
+
+
+def _asymmetric(seen: Sequence[_Seen], is_directed: bool) -> dict[str, str]:
+    return {
+        each.where: "is not symmetric, as "
+        f"{'correlations' if each.is_surely_correlation else 'the others'} are: "
+        f"its triangles differ by up to {each.asymmetry:.3g}"
+        for each in seen
+        if each.asymmetry and (each.is_surely_correlation or not is_directed)
+    }
+
+
+def _other_scales(seen: Sequence[_Seen]) -> dict[str, str]:
+    """Correlations among Fisher's z, or the reverse: sites that differ so would be told apart by it."""
+    sure, beyond = (
+        [each for each in seen if each.is_surely_correlation],
+        [e for e in seen if not e.is_bounded],
+    )
+    advice = "If all are on one scale, pass --no-fisher-z"
+    if not (sure and beyond):
+        return {}
+    if len(sure) < len(beyond):
+        return {each.where: f"holds correlations, and most others reach beyond 1. {advice}" for each in sure}
+    return {
+        each.where: f"reaches {each.peak:.3g}, and the others hold correlations. {advice}" for each in beyond
+    }
+
+
+def _without_outliers(seen: Sequence[_Seen]) -> dict[str, str]:
+    """Where XCP-D interpolated the others, a time series without its list of outliers may hold some too."""
+    if not any(each.n_censored for each in seen):
+        return {}
+    reason = (
+        "has no outliers.tsv beside it, as the others have, so its interpolated volumes are unknown. "
+        "Put XCP-D's file there, or use --matrices"
+    )
+    return {each.where: reason for each in seen if each.n_censored is None}
+
+
+def _on_runs(source: MatrixSource, positions: Sequence[int], n_unweighted: int) -> list[str]:
+    n_several = sum(len(source.scans[position].files) > 1 for position in positions)
+    rule = "each edge is their mean, which for correlations is taken of Fisher's z"
+    if n_unweighted < n_several:
+        rule += ". A run counts by its number of volumes"
+    if n_unweighted:
+        rule += f". The runs of {count(n_unweighted, 'scan')} count alike, as their lengths are unknown"
+    notes = [f"Runs are combined for {count(n_several, 'scan')}: {rule}."] if n_several else []
+    if 0 < (n_used := sum(len(scan.files) for scan in source.scans)) < len(source.files):
+        notes.append(
+            f"Not read, as a file without a run holds them: {count(len(source.files) - n_used, 'run')}."
+        )
+    return notes
+
+
+def _on_lengths(seen: Sequence[_Seen], first: Matrix) -> list[str]:
+    lengths = [each.n_time_points for each in seen]
+    span = " to ".join(f"{n:,}" for n in sorted({min(lengths), max(lengths)}))
+    note = f"The time series were read as {span} time points of {len(first.values):,} regions."
+    if n_censored := sum(each.n_censored or 0 for each in seen):
+        note += f" That is without {count(n_censored, 'volume')} that XCP-D censored and interpolated."
+    if first.regions is None and max(lengths) < len(first.values):
+        note += " If it is the other way round, transpose them."
+    return [note]

@@ -1,0 +1,274 @@
+"""Several tables of region measures, joined by subject into one array."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import combinations, groupby
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import BlockSpace, FeatureSpace, TableSpace
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.files import expand, flatten
+from nipype_confound.io.participants.joining import Linked
+from nipype_confound.io.participants.roster import Roster
+from nipype_confound.io.sources import freesurfer
+from nipype_confound.io.sources.blocks import NamedValues
+from nipype_confound.io.sources.columns import Choice
+from nipype_confound.io.tables.cells import (
+    count,
+    fold,
+    is_spoiled,
+    missing_codes,
+    not_a_number,
+    quoted,
+    refuse_missing_codes,
+    tidy,
+)
+from nipype_confound.io.tables.table import Table, is_unnamed
+from nipype_confound.options.table import FeatureOptions
+
+_ROUNDING = 1e-4
+_MEASURE = re.compile(
+    r"(?<![a-z])(v?(gm|wm|csf|wmh)|gr[ae]y|white|[lr]h|left|right|thick(ness)?|area|volume|meancurv|gyrification"
+    r"|depth|fractaldimension|fa|md|rd|f?alff|reho)(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+class _Part(NamedTuple):
+    """One table's column of a feature."""
+
+    source: Linked
+    name: str
+    cells: pd.Series
+    prefix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.source.table.name}: column '{self.name}'"
+
+    @property
+    def label(self) -> str:
+        return self.prefix + self.name
+
+
+Parts = dict[str, list[_Part]]
+"""The columns that hold each feature, which may be repeated or spread over each site's table."""
+
+
+def table_sources(options: FeatureOptions) -> tuple[list[object], list[str]]:
+    """The tables that the options name, and the FreeSurfer stats files."""
+    sources = [
+        source
+        for item in flatten(options.features)
+        for source in (expand(item) if isinstance(item, str | os.PathLike) else [item])
+    ]
+    stats = [source for source in sources if isinstance(source, str) and source.endswith(".stats")]
+    tables = [source for source in sources if not (isinstance(source, str) and source.endswith(".stats"))]
+    return tables, stats + (freesurfer.find_stats(options.freesurfer, options) if options.freesurfer else [])
+
+
+def read_features(
+    roster: Roster,
+    linked: Sequence[Linked],
+    options: FeatureOptions,
+    reserved: Sequence[str],
+    target: str | None,
+) -> NamedValues:
+    """The features of the subjects who have them all. The `reserved` columns are never features."""
+    blocks = list(dict.fromkeys(source.table.block for source in linked))
+    features = _parts(roster, sorted(linked, key=lambda source: blocks.index(source.table.block)), options)
+    choice = Choice(roster, linked, options, reserved, target)
+    wanted = choice.wanted({key: (parts[0].name, parts[0].source.table) for key, parts in features.items()})
+    values = np.empty((len(roster), len(wanted)), order="F")
+    used: list[list[_Part]] = []
+    for parts in map(features.__getitem__, wanted):
+        column = _joined(roster, parts, strict=True)
+        if choice.admits(parts[0].label, column, parts[0].source.table):
+            values[:, len(used)] = column
+            used.append(parts)
+    if withheld := choice.near_copies([parts[0].label for parts in used]):
+        kept = [i for i, parts in enumerate(used) if parts[0].label not in withheld]
+        used, values = [used[i] for i in kept], values[:, kept]
+    choice.explain([parts[0].label for parts in used])
+    _account_for_unused(roster, linked, {part.source.table for parts in used for part in parts}, reserved)
+    by_block = groupby(used, lambda parts: parts[0].source.table.block)
+    space = BlockSpace.of({block: _space(list(own)) for block, own in by_block})
+    values = keep_complete(roster, linked, space.names, values[:, : len(used)])
+    return used[0][0].source.table.block, space, values
+
+
+def read_all_columns(roster: Roster, linked: Sequence[Linked], options: FeatureOptions) -> NamedValues:
+    """Every column, with NaN for what is no measurement. A saved model will choose among them."""
+    features = _parts(roster, linked, options)
+    values = np.empty((len(roster), len(features)), order="F")
+    for i, parts in enumerate(features.values()):
+        values[:, i] = _joined(roster, parts, strict=False)
+    return Table.block, _space(list(features.values())), values
+
+
+def subject_coordinates(roster: Roster, linked: Sequence[Linked]) -> dict[str, Array]:
+    """The user's own coordinates along the subjects, from the first table that has a value."""
+    found: dict[str, pd.Series] = {}
+    for source in linked:
+        for name in source.table.subject_coordinates:
+            own = source.table.frame[name].reindex(roster.positions(source.link)).reset_index(drop=True)
+            found[name] = found[name].where(found[name].notna(), own) if name in found else own
+    return {name: _filled(values) for name, values in found.items()}
+
+
+def keep_complete(roster: Roster, linked: Sequence[Linked], labels: Array, values: Array) -> Array:
+    """Leave out the subjects who lack a feature, and those whose failed preprocessing left only zeros."""
+    missing = ~np.isfinite(values)
+    is_blank: Array = np.asarray(~values.any(axis=1) & (len(labels) >= 5))
+    unwanted: Array = missing.any(axis=1) | is_blank
+    absent = {source.table.name: roster.positions(source.link) < 0 for source in linked}
+
+    def reason(row: int) -> str:
+        if is_blank[row]:
+            return "every feature is zero"
+        lacking = [name for name, rows in absent.items() if rows[row]]
+        columns = listing(quoted(labels[missing[row]]), 2)
+        return f"not in {listing(lacking, 2)}" if lacking else f"no value for {columns}"
+
+    if missing.any():
+        worst = missing.sum(axis=0).argmax()
+        roster.notes.append(
+            f"Left out {count(int(missing.any(axis=1).sum()), 'subject')} with missing features; "
+            f"'{labels[worst]}' is missing for {missing[:, worst].sum():,}. "
+            "To drop columns instead, pass --exclude-columns."
+        )
+    roster.drop(unwanted, [reason(row) for row in np.flatnonzero(unwanted).tolist()])
+    return values[~unwanted] if unwanted.any() else values
+
+
+def _account_for_unused(
+    roster: Roster, linked: Sequence[Linked], used: set[Table], reserved: Sequence[str]
+) -> None:
+    """A table may give no feature if it describes the subjects, or if its columns were left out by choice."""
+    variables = {fold(own) for name in reserved for own in (name, *roster.columns_behind(name))}
+    for source in linked:
+        table = source.table
+        if table in used or variables.intersection(map(fold, table.frame.columns)):
+            continue
+        if table.frame.drop(columns=source.id_column).isna().all(axis=None):
+            raise InputError(f"{table.name} holds nothing but IDs. Fill it in, or leave it out.")
+        roster.notes.append(f"No column of {table.name} is among the features.")
+
+
+def _space(features: Sequence[Sequence[_Part]]) -> FeatureSpace:
+    own: dict[str, dict[int, object]] = defaultdict(dict)
+    for position, parts in enumerate(features):
+        for part in parts:
+            for name, by_column in part.source.table.feature_coordinates.items():
+                if part.name in by_column:
+                    own[name].setdefault(position, by_column[part.name])
+    coordinates = {name: _filled(pd.Series(held).reindex(range(len(features)))) for name, held in own.items()}
+    labels = np.array([parts[0].label for parts in features], dtype=object)
+    return TableSpace(labels, own_coordinates=coordinates)
+
+
+def _filled(values: pd.Series) -> Array:
+    """Text has no NaN, so a table that lacks a coordinate leaves it empty."""
+    return values.to_numpy() if values.dtype.kind in "biufmM" else values.astype(object).fillna("").to_numpy()
+
+
+def _parts(roster: Roster, linked: Sequence[Linked], options: FeatureOptions) -> Parts:
+    """Tables that give different measures the same column names are told apart by their own names."""
+    if options.label_by_file:
+        return _by_name(linked, {source.table: _stem(source.table) for source in linked})
+    tags = {
+        source.table: "_".join(found[0] for found in _MEASURE.finditer(source.table.name))
+        for source in linked
+    }
+    if len(set(tags.values()) - {""}) < 2:
+        return _by_name(linked, {})
+    by_tag = {
+        tag: _by_name([source for source in linked if tags[source.table] == tag], {})
+        for tag in sorted(set(tags.values()) - {""})
+    }
+    clashing = {
+        tag
+        for pair in combinations(by_tag, 2)
+        if _clash(roster, *map(by_tag.__getitem__, pair))
+        for tag in pair
+    }
+    if clashing:
+        roster.notes.append(
+            "The tables give different measures the same column names, so each feature is named by its "
+            f"file too: {listing(f'{tag}_{next(iter(by_tag[tag]))}' for tag in sorted(clashing))}."
+        )
+    return _by_name(linked, {table: tag for table, tag in tags.items() if tag in clashing})
+
+
+def _stem(table: Table) -> str:
+    return re.sub(r"\W+", "_", re.sub(r"\.\w+(\.gz)?(?= \[|$)", "", table.name)).strip("_")
+
+
+def _by_name(linked: Sequence[Linked], tags: dict[Table, str]) -> Parts:
+    features = defaultdict(list)
+    for source in linked:
+        prefix = f"{tags[source.table]}_" if source.table in tags else ""
+        for name, cells in source.table.frame.items():
+            if name not in (source.id_column, source.session_column) and not is_unnamed(str(name)):
+                part = _Part(source, str(name), cells, prefix)
+                features[freesurfer.current_name(part.label)].append(part)
+    return features
+
+
+def _clash(roster: Roster, first: Parts, second: Parts) -> bool:
+    """Whether two sets of tables share most of their names, and disagree about most of those."""
+    shared = [name for name in first if name in second]
+    if 2 * len(shared) <= min(len(first), len(second)):
+        return False
+    sample = shared[:: 1 + len(shared) // 20]
+    values = ((_joined(roster, first[name], False), _joined(roster, second[name], False)) for name in sample)
+    return bool(np.mean([_differ(*pair).any() for pair in values]) > 0.5)
+
+
+def _differ(first: Array, second: Array) -> Array:
+    return np.abs(second - first) > _ROUNDING * np.abs(first)
+
+
+def _joined(roster: Roster, parts: Sequence[_Part], strict: bool) -> Array:
+    first, *others = parts
+    values = _numbers(roster, first, strict)
+    for part in others:
+        more = _numbers(roster, part, strict)
+        differs = _differ(values, more)
+        if strict and differs.any():
+            raise _disagreement(first, part, roster.ids[differs][0])
+        values = np.where(differs, np.nan, np.where(np.isnan(values), more, values))
+    return values
+
+
+def _disagreement(first: _Part, second: _Part, subject: str) -> InputError:
+    fault = f"{first} and {second} disagree, for example about '{subject}'."
+    own, its = (set(part.source.table.frame.columns) for part in (first, second))
+    if first.source is second.source or 2 * len(own & its) <= min(len(own), len(its)):
+        return InputError(f"{fault} Rename one, or pass --exclude-columns '{first.name}'.")
+    return InputError(
+        f"{fault} If the two tables hold different measures under the same names, pass --label-by-file. "
+        "If they hold different people or visits under the same IDs, give each an ID or a session of its own."
+    )
+
+
+def _numbers(roster: Roster, part: _Part, strict: bool) -> Array:
+    rows = roster.positions(part.source.link)
+    values = np.append(part.source.table.notation.numbers(part.cells), np.nan)[rows]
+    unread = np.isinf(values)
+    if strict and unread.any():
+        cells = [tidy(cell) for cell in part.cells.iloc[rows[unread]]]
+        if np.isfinite(values).any() or all(map(is_spoiled, cells)):
+            advice = f"If it is not a feature, pass --exclude-columns '{part.name}'."
+            raise not_a_number(str(part), cells, advice)
+    values[unread] = np.nan
+    if strict:
+        refuse_missing_codes(str(part), values, roster.ids)
+    else:
+        values[np.isin(values, missing_codes(values))] = np.nan
+    return values
