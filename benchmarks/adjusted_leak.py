@@ -9,7 +9,7 @@ import sys
 import numpy as np
 from held_out_fits import cohort_of, fitters, levels
 
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import make_plan
 from nipype_confound.evaluation.intervals import permutation_p
 from nipype_confound.numerics import stream
@@ -30,7 +30,7 @@ def predictions(kind: str, model: str, number: int, n_shuffles: int = 0):
     plan, targets = make_plan(cohort, DesignOptions(folds=3), number), cohort.target.values[None]
     if n_shuffles:
         targets = np.vstack(
-            [targets, targets[0, draw_shuffles(cohort, plan, "observed", n_shuffles, number)]]
+            [targets, targets[0, draw_permutations(cohort, plan, "observed", n_shuffles, number)]]
         )
     predicted = np.empty(targets.shape)
     for split, fitter in fitters(cohort, FEATURES[kind](rng, site), plan, "adjusted-train", model):

@@ -15,7 +15,7 @@ from cohorts import cohort_of, problems
 
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.encoding import design_of
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import make_plan
 from nipype_confound.evaluation.association import given_the_target
 from nipype_confound.evaluation.metrics import Key
@@ -107,7 +107,7 @@ def one_cohort(null: Null, seed: int) -> dict[str, float]:
     condition, splits = next(iter(plan.conditions.items()))
     scorer, shuffles = (
         Scorer(cohort, plan, condition),
-        draw_shuffles(cohort, plan, condition, N_SHUFFLES, seed),
+        draw_permutations(cohort, plan, condition, N_SHUFFLES, seed),
     )
 
     def predict(features: Array, strategy: str, labellings: Array, quickly: bool = False) -> Array:

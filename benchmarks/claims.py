@@ -21,9 +21,8 @@ from scenarios import SCENARIOS, Scenario
 from scipy.stats import rankdata
 
 from nipype_confound.data.cohort import Array, Cohort
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import TEST, UNUSED, Plan, Split, make_plan
-from nipype_confound.data.targets import kind_of
 from nipype_confound.evaluation.audit import audit
 from nipype_confound.evaluation.findings import Finding, conclude, findings_in
 from nipype_confound.evaluation.metrics import Key
@@ -61,7 +60,7 @@ def fitted_study(scenario: Scenario, seed: int) -> Study:
     plan, target = make_plan(cohort, options, seed), everyone.target.values
     predicted, truths, nulls = defaultdict(list), defaultdict(list), {}
     for place, (condition, splits) in enumerate(plan.conditions.items()):
-        shuffles = draw_shuffles(cohort, plan, condition, N_SHUFFLES, seed)[: N_SHUFFLES * (place == 0)]
+        shuffles = draw_permutations(cohort, plan, condition, N_SHUFFLES, seed)[: N_SHUFFLES * (place == 0)]
         labellings = np.vstack([cohort.target.values, target[shuffles]])
         for split in splits:
             if scenario.design == "leave-one-site-out":  # to this split's models, the fresh sites are new
@@ -163,7 +162,7 @@ def truth_of(finding: Finding, scenario: Scenario, study: Study) -> tuple[bool |
     """Whether a yes would be right, and what the interval should cover; None and NaN where unknown."""
     question, about, condition = finding.question, finding.about, next(iter(study.plan.conditions))
     truth = {name: value for (which, name), value in study.truths.items() if which == condition}
-    direction = kind_of(study.cohort).headline.direction
+    direction = study.cohort.target.headline.direction
     match question:
         case "population_score":
             return None, truth[about]
@@ -191,7 +190,7 @@ def truth_of(finding: Finding, scenario: Scenario, study: Study) -> tuple[bool |
 
 def about_the_scores(scenario: Scenario, study: Study, metrics: pd.DataFrame) -> Iterator[Record]:
     """Every estimate counts here, also where the verdicts were withheld."""
-    target, condition = kind_of(study.cohort), next(iter(study.plan.conditions))
+    target, condition = study.cohort.target, next(iter(study.plan.conditions))
     for row in metrics[metrics["condition"] == condition].itertuples():
         key = condition, row.strategy
         if row.metric == target.headline.in_population.name:

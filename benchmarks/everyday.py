@@ -15,7 +15,7 @@ from cohorts import cohort_of, problems
 from timing import checkout, measure, seconds, simulate_images, simulate_sites
 
 from nipype_confound.data.cohort import Variable
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import make_plan
 from nipype_confound.options.table import DesignOptions
 
@@ -73,7 +73,7 @@ def refits_ratio(n_subjects: int) -> float:
     features = np.column_stack([score, sex]) @ rng.normal(0, 0.1, (2, 5000))
     features += rng.normal(size=features.shape)
     plan = make_plan(cohort, DesignOptions(design="holdout", train_size=n_subjects * 9 // 10), 0)
-    shuffled = score[draw_shuffles(cohort, plan, "observed", 500, 0)]
+    shuffled = score[draw_permutations(cohort, plan, "observed", 500, 0)]
     fitters = problems(cohort, features, plan.splits[0], ["weighted", "images-only"])
 
     def refits(name: str) -> float:

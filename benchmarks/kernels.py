@@ -15,7 +15,7 @@ from cohorts import cohort_of
 from sklearn.metrics import roc_auc_score
 
 from nipype_confound.data.cohort import Array, Cohort, Variable
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import Split, make_plan
 from nipype_confound.models.fitting import Fitted, SplitFitter
 from nipype_confound.models.gp import kernels as rbf
@@ -176,7 +176,7 @@ def quick(data: Path, n_cohorts: int = 300) -> None:
         parts = [np.outer(site, rng.normal(size=size)) + rng.normal(size=(80, size)) for size in (5, 100)]
         plan = make_plan(cohort, DesignOptions(folds=2), seed)
         labellings = cohort.target.values[
-            np.vstack([np.arange(80), draw_shuffles(cohort, plan, "observed", 19, seed)])
+            np.vstack([np.arange(80), draw_permutations(cohort, plan, "observed", 19, seed)])
         ]
         errors = np.zeros(20)
         for split in plan.splits:

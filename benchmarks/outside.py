@@ -19,9 +19,8 @@ from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from nipype_confound.data.cohort import Array, Cohort
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import assign_folds
-from nipype_confound.data.targets import kind_of
 from nipype_confound.evaluation.association import reliance
 from nipype_confound.evaluation.metrics import Key
 from nipype_confound.evaluation.outside import SHARED_TARGETS, cross_fitted, held_fixed, plan_of
@@ -116,7 +115,7 @@ def predicted_cohort(case: Case, seed: int) -> tuple[Cohort, Array, Array | None
     scenario, rng = case.scenario, np.random.default_rng([seed, zlib.crc32(case.name.encode())])
     everyone, features = scenario.study(rng, scenario.n)
     ours, _, others = np.arange(len(everyone)).reshape(3, -1)
-    cohort, target = everyone.take(ours), kind_of(everyone)
+    cohort, target = everyone.take(ours), everyone.target
     columns = target.columns(target.values)
     folds = assign_folds(cohort, case.folds, rng, by_target=target.is_categorical) if case.folds else None
     pairs = [(others, ours)] if folds is None else [(ours[folds != k], ours[folds == k]) for k in set(folds)]
@@ -135,11 +134,11 @@ def predicted_cohort(case: Case, seed: int) -> tuple[Cohort, Array, Array | None
 def beyond(case: Case, cohort: Cohort, predicted: Array, folds: Array | None, seed: int) -> dict[str, float]:
     """The p-values of the headline metric, with and without the allowance for cross-validation."""
     plan = plan_of(cohort, folds if case.tells_folds else None, is_external=folds is None)
-    scorer, key = Scorer(cohort, plan, "observed"), Key(kind_of(cohort).headline.in_population.name)
+    scorer, key = Scorer(cohort, plan, "observed"), Key(cohort.target.headline.in_population.name)
     predicted = predicted[scorer.rows]
     if case.is_corrected:
         predicted = cross_fitted(scorer, predicted, seed)
-    shuffles = draw_shuffles(cohort, plan, "observed", N_SHUFFLES, seed)
+    shuffles = draw_permutations(cohort, plan, "observed", N_SHUFFLES, seed)
     (value,) = scorer.estimates(predicted, strata=False)[key]
     null = scorer.nulls(*held_fixed(scorer, predicted, shuffles), strata=False)[key]
     return {

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nipype_confound.data.cohort import Cohort, Variable
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import Plan, make_plan
 from nipype_confound.data.targets import as_target
 from nipype_confound.evaluation.maps import partial_correlations
@@ -115,7 +115,7 @@ def tested(cohort, features, n_shuffles, seed):
     def blocks(width):
         return (features[:, start : start + width] for start in range(0, features.shape[1], width))
 
-    shuffles = draw_shuffles(cohort, WHOLE, "observed", n_shuffles, seed)
+    shuffles = draw_permutations(cohort, WHOLE, "observed", n_shuffles, seed)
     return partial_correlations(cohort, blocks, shuffles.__getitem__, n_shuffles)
 
 

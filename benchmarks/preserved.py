@@ -11,7 +11,7 @@ import pandas as pd
 from cohorts import cohort_of, problems
 
 from nipype_confound.data.cohort import Variable
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import make_plan
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.evaluation.scores import evaluate
@@ -29,7 +29,7 @@ def p_values(seed: int, role: str) -> pd.Series:
     )
     plan = make_plan(cohort, DesignOptions(design="holdout", train_size=100), seed)
     (condition,), (split,) = plan.conditions, plan.splits
-    shuffles = draw_shuffles(cohort, plan, condition, 39, seed)
+    shuffles = draw_permutations(cohort, plan, condition, 39, seed)
     predicted = problems(cohort, features, split, ["combat"])["combat"].predict(
         np.vstack([target, target[shuffles]])
     )

@@ -12,11 +12,11 @@ import xarray as xr
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.features import Features, as_features
 from nipype_confound.data.permutations import (
-    Shuffles,
-    draw_all_shuffles,
-    draw_shuffles,
-    frozen_shuffles,
-    shuffles_of,
+    PermutationReader,
+    draw_all_permutations,
+    draw_permutations,
+    permutation_reader,
+    weak_permutation_warnings,
 )
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.data.splits import Plan, balance_table
@@ -129,7 +129,7 @@ def analyse(
     plan, seed, model = checked_plan(cohort, settings), settings.seed, settings.model
     study = Study(cohort, plan, as_features(features, cohort), model.spline_df)
     strategies, n_shuffles = strategies_of(settings), settings.comparison.n_shuffles
-    drawn = draw_all_shuffles(cohort, plan, n_shuffles, seed) if n_shuffles else {}
+    drawn = draw_all_permutations(cohort, plan, n_shuffles, seed) if n_shuffles else {}
     shared = transforms_of(strategy for strategy in strategies if strategy.uses_kernels)
     kernels, outliers = study.kernels(shared, plan.splits, model.kernel)
     predictions = [
@@ -142,7 +142,7 @@ def analyse(
             permutations=settings.comparison.permutations,
             seed=seed,
             gap=settings.gap.gap,
-            shuffles=shuffles_of(drawn),
+            shuffles=permutation_reader(drawn),
             kernels=kernels,
         )
         for strategy in strategies
@@ -150,12 +150,16 @@ def analyse(
     others = [
         weigh_splits(cohort, plan, model),
         audit_confounds(cohort, study.features, seed),
-        StepResult(notes=study.features.notes, warnings=[*frozen_shuffles(drawn, cohort, plan), *outliers]),
+        StepResult(
+            notes=study.features.notes, warnings=[*weak_permutation_warnings(drawn, cohort, plan), *outliers]
+        ),
     ]
     if cohort.target.has_two_classes:
         others.append(measure_power(cohort, study.features, settings.power, seed, skip_small=True))
     if transforms_of(strategies):
-        others.append(StepResult(maps=correlate_features(study, n_shuffles, shuffles_of(drawn), seed)[0]))
+        others.append(
+            StepResult(maps=correlate_features(study, n_shuffles, permutation_reader(drawn), seed)[0])
+        )
     provenance = {"options": settings.record()}
     return evaluate(predictions, options=settings.evaluation, seed=seed, others=others, provenance=provenance)
 
@@ -264,7 +268,7 @@ def weigh_splits(cohort: Cohort, plan: Plan, options: ModelOptions) -> StepResul
 
 
 def correlate_features(
-    study: Study, n_shuffles: int, shuffles: Shuffles | None = None, seed: int = 0
+    study: Study, n_shuffles: int, shuffles: PermutationReader | None = None, seed: int = 0
 ) -> tuple[xr.Dataset, Array]:
     """Correlate each feature with the target given the confounds, and correct for all the features.
 
@@ -287,7 +291,7 @@ def correlate_features(
     cohort, condition = study.cohort, next(iter(study.plan.conditions))
     if shuffles is None or study.plan.drawn_by_target:
         whole = replace(study.plan, drawn_by_target=False)
-        drawn = draw_shuffles(cohort, whole, condition, n_shuffles, seed) if n_shuffles else np.empty(0)
+        drawn = draw_permutations(cohort, whole, condition, n_shuffles, seed) if n_shuffles else np.empty(0)
         some: Callable[[slice], Array] = drawn.__getitem__
     else:
         some = partial(shuffles, condition)

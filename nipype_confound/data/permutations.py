@@ -23,21 +23,21 @@ _MOST_NEIGHBOURS = 8
 _MOST_PAIRS = 100_000
 
 
-Shuffles = Callable[[str, slice], Array]
+PermutationReader = Callable[[str, slice], Array]
 """Gives some of a condition's shuffles, from memory or from a file."""
 
 
-def shuffles_of(drawn: Mapping[str, Array]) -> Shuffles:
+def permutation_reader(drawn: Mapping[str, Array]) -> PermutationReader:
     """Return the reader of shuffles that are in memory."""
     return lambda condition, batch: drawn[condition][batch]
 
 
-def draw_all_shuffles(cohort: Cohort, plan: Plan, n_shuffles: int, seed: int) -> dict[str, Array]:
-    """Return `draw_shuffles` for each of the plan's conditions."""
-    return {name: draw_shuffles(cohort, plan, name, n_shuffles, seed) for name in plan.conditions}
+def draw_all_permutations(cohort: Cohort, plan: Plan, n_shuffles: int, seed: int) -> dict[str, Array]:
+    """Return `draw_permutations` for each of the plan's conditions."""
+    return {name: draw_permutations(cohort, plan, name, n_shuffles, seed) for name in plan.conditions}
 
 
-def draw_shuffles(cohort: Cohort, plan: Plan, condition: str, n_shuffles: int, seed: int) -> Array:
+def draw_permutations(cohort: Cohort, plan: Plan, condition: str, n_shuffles: int, seed: int) -> Array:
     """(shuffles, subjects): the row whose target each subject receives."""
     blocks, shares = level_cells(cohort.confounds, len(cohort)), []
     if cohort.trainable is not None:  # or those who train would receive the others' targets
@@ -155,7 +155,7 @@ class _SwapChain:
         return sources.T
 
 
-def frozen_shuffles(shuffles: Mapping[str, Array], cohort: Cohort, plan: Plan) -> Iterator[str]:
+def weak_permutation_warnings(shuffles: Mapping[str, Array], cohort: Cohort, plan: Plan) -> Iterator[str]:
     """Yield a warning for each condition whose shuffles change too few targets for the test to have power."""
     for condition, rows in shuffles.items():
         used = np.unique(np.concatenate([split.rows for split in plan.conditions[condition]]))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, log_expit, log_softmax, ndtri
 
-from nipype_confound.data.cohort import Array, Cohort, Target, Variable
+from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.data.encoding import Terms
 from nipype_confound.evaluation import metrics
 from nipype_confound.evaluation.classification import ClassScoring
@@ -20,45 +20,129 @@ from nipype_confound.models.gp.regression import fit_gp
 from nipype_confound.numerics import logistic_regression, quadratic_forms
 
 
-class ScoredTarget(Target):
-    headline: ClassVar[Metric]
-    """The metric whose population form the verdicts rest on."""
-    ranking: ClassVar[Metric]
-    """The metric that compares subjects with one another."""
-    population_method: ClassVar[str]
-    """How the population's scores are reached: by "regression" or by "weighting"."""
+class Target(Variable):
+    """What is predicted. Each kind of target says how it is learnt, calibrated, tabulated and scored.
+
+    Make one with `as_target`. To add a kind, subclass this and choose it there.
+
+    An argument ``targets`` has shape (permutations, subjects): each row holds the true values, or a
+    permutation of them.
+
+    Parameters
+    ----------
+    name : str
+    values : ndarray of shape (subjects,)
+        Scores, or positions in `levels`.
+    levels : tuple of str
+        The classes, if any.
+
+    Attributes
+    ----------
+    noun : str
+        What messages call this kind, such as "two classes".
+    has_two_classes : bool
+        Whether the methods that exist only for two classes apply.
+    gives_probabilities : bool
+        Whether a prediction is a probability.
+    headline : Metric
+        The metric whose population form the verdicts rest on.
+    ranking : Metric
+        The metric that compares subjects with one another.
+    population_method : {"regression", "weighting"}
+        How scores are carried from the sample to the population.
+    """
+
+    noun: ClassVar[str]
+    has_two_classes: ClassVar[bool] = False
     gives_probabilities: ClassVar[bool]
+    headline: ClassVar[Metric]
+    ranking: ClassVar[Metric]
+    population_method: ClassVar[str]
 
-    def scoring(self, test: TestSet) -> Scoring:
-        raise NotImplementedError
-
-    def limiting_units(self, units: Array) -> int:
-        """The number of independent units that limits the precision of a score of these subjects."""
-        raise NotImplementedError
-
-    def regressed(self, design: Array, new_design: Array) -> Array:
-        """New subjects' predictions from a plain regression on some columns; with none, the mean."""
-        raise NotImplementedError
-
-    def columns(self, values: Array) -> Array:
-        """(subjects, k): values of this target in the form of a perfect prediction."""
-        return self.coded(values[None])[0].T.astype(float)
-
-    def rare_level(self) -> tuple[str, float] | None:
-        """A class so rare that a model will seldom call it, with its share."""
-        return None
-
-    def lone_levels(self, confound: Variable) -> list[str]:
-        """The confound's levels that the population's scores must leave out."""
-        return []
+    @property
+    def output_levels(self) -> tuple[str, ...]:
+        """The names of a model's outputs, where it has several."""
+        return ()
 
     @property
     def contrast(self) -> tuple[str, ...]:
-        """The classes that are told apart, from the positive one where there is one."""
+        """The classes that are told apart, the positive one first where there is one."""
         return ()
 
+    # Learning
 
-class Classes(ScoredTarget):
+    def coded(self, targets: Array) -> Array:
+        """Return the numbers that a model learns, as (permutations, outputs, subjects)."""
+        return targets[:, None]
+
+    def decoded(self, outputs: Array) -> Array:
+        """Return predictions (permutations, subjects[, classes]) from a row for each coded output."""
+        return outputs
+
+    def columns(self, values: Array) -> Array:
+        """Return one set of values coded as (subjects, outputs): what a perfect model would predict."""
+        return self.coded(values[None])[0].T.astype(float)
+
+    def for_density(self, targets: Array, reference: Array, shape: str) -> tuple[Array, Array]:
+        """Return the sample's and the population's targets on the scale that suits a density's `shape`."""
+        return targets, reference
+
+    def log_density(self, terms: Terms, targets: Array, new_terms: Terms, new_targets: Array) -> Array:
+        """Return log P(new targets | new terms), by a model of `targets` given `terms`."""
+        raise NotImplementedError
+
+    def calibrated(
+        self,
+        correction: ScoreCorrection,
+        held_out: Callable[[], Array],
+        targets: Array,
+        weights: Array | None,
+    ) -> ScoreCorrection:
+        """Extend a correction, so that it turns a model's score into a prediction of this target."""
+        raise NotImplementedError
+
+    def regressed(self, design: Array, new_design: Array) -> Array:
+        """Predict new subjects by a plain regression on some columns; with none, by the mean."""
+        raise NotImplementedError
+
+    # Tables
+
+    def spread(self, predicted: Array, model_spread: Array) -> Array:
+        """Return each prediction's standard deviation."""
+        raise NotImplementedError
+
+    def table_columns(self, predicted: Array, spread: Array) -> dict[str, Any]:
+        """Return predictions as the columns of a table."""
+        return {"predicted": predicted, "predicted_sd": spread}
+
+    def predictions_in(self, rows: pd.DataFrame) -> Array:
+        """Return the predictions from a table that has the `table_columns`."""
+        return rows["predicted"].to_numpy()
+
+    def decisions(self, predicted: Array, threshold: float) -> dict[str, Array]:
+        """Return the columns that a threshold adds to a table of new subjects' predictions."""
+        return {}
+
+    # Scoring
+
+    def scoring(self, test: TestSet) -> Scoring:
+        """Return what computes this kind's metrics on a test set."""
+        raise NotImplementedError
+
+    def limiting_units(self, units: Array) -> int:
+        """Count the independent units that limit a score's precision: for classes, the rarest one's."""
+        raise NotImplementedError
+
+    def rare_level(self) -> tuple[str, float] | None:
+        """Return a class so rare that a model will seldom call it, with its share."""
+        return None
+
+    def lone_levels(self, confound: Variable) -> list[str]:
+        """Return the confound's levels that lack a class, which the population's scores leave out."""
+        return []
+
+
+class Classes(Target):
     headline = ranking = metrics.AUC
     population_method = "weighting"
     gives_probabilities = True
@@ -138,7 +222,7 @@ class TwoClasses(Classes):
         return self.levels[::-1]
 
 
-class Score(ScoredTarget):
+class Score(Target):
     noun = "a score"
     headline, ranking = metrics.MSE, metrics.R
     population_method = "regression"
@@ -263,16 +347,7 @@ class SeveralClasses(Classes):
         return self.coded(targets).reshape(-1, targets.shape[1])
 
 
-__all__ = ["Score", "ScoredTarget", "SeveralClasses", "TwoClasses", "as_target", "kind_of"]
-
-
-def as_target(variable: Variable) -> ScoredTarget:
+def as_target(variable: Variable) -> Target:
     """The one place that asks which kind a variable is."""
     kind = SeveralClasses if len(variable.levels) > 2 else TwoClasses if variable.levels else Score
     return kind(variable.name, variable.values, variable.levels)
-
-
-def kind_of(cohort: Cohort) -> ScoredTarget:
-    """The cohort's target, with the members that `Cohort` lies too low in the layers to name."""
-    assert isinstance(cohort.target, ScoredTarget)
-    return cohort.target

@@ -9,7 +9,6 @@ from scipy.special import chdtrc, chndtr, chndtrinc
 
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.encoding import design_of
-from nipype_confound.data.targets import kind_of
 from nipype_confound.evaluation.intervals import LEVEL, Uncertain
 from nipype_confound.numerics import batches, standardised, stream
 
@@ -186,7 +185,7 @@ def explaining_reliability(
     then r(y, c) r(p, c) = R r(y, p). That is the share of their covariance that c explains, which is how it
     is computed, with the other confounds held fixed. The covariances of several classes are summed.
     """
-    target, units = kind_of(subjects).columns(subjects.target.values), subjects.units
+    target, units = subjects.target.columns(subjects.target.values), subjects.units
     both = standardised(np.column_stack([target, predicted]).T).T
     ones, others = np.ones((len(both), 1)), [c for c in subjects.confounds if c.name != name]
     products = []

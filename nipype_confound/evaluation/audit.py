@@ -10,7 +10,6 @@ from nipype_confound.data.cohort import Array, Cohort, Population, Variable
 from nipype_confound.data.encoding import binned
 from nipype_confound.data.features import Features
 from nipype_confound.data.splits import effective_sample_size
-from nipype_confound.data.targets import kind_of
 from nipype_confound.evaluation.association import Association, Form, association, forms_of, given_the_target
 from nipype_confound.evaluation.intervals import holm
 from nipype_confound.models.weights import density_weights
@@ -94,7 +93,7 @@ def _row(cohort: Cohort, index: int, effect: Association, own: Association, seed
     partners = [other for other in cohort.confounds if other is not variable]
     forms = forms_of(variable, partners, np.empty((len(cohort), 0)))
     related = association(
-        kind_of(cohort).columns(cohort.target.values), forms, cohort.units, seed, len(cohort.confounds)
+        cohort.target.columns(cohort.target.values), forms, cohort.units, seed, len(cohort.confounds)
     )
     bias = related if cohort.population is None else _difference_from(cohort.population, cohort, index, seed)
     weights = density_weights(alone, cohort.target.values[None].astype(float), WeightOptions())[0]
@@ -122,7 +121,7 @@ def _difference_from(population: Population, cohort: Cohort, index: int, seed: i
         Variable(ours.name, np.r_[ours.values, theirs.values], ours.levels)
         for ours, theirs in zip(cohort.confounds, population.confounds, strict=True)
     ]
-    columns = kind_of(cohort).columns
+    columns = cohort.target.columns
     target = np.vstack([standardised(columns(part.target.values).T).T for part in (cohort, population)])
     in_sample = (np.arange(len(target)) < len(cohort))[:, None]
     forms = [

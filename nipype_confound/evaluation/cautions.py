@@ -7,7 +7,6 @@ import pandas as pd
 
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.splits import Plan
-from nipype_confound.data.targets import kind_of
 from nipype_confound.errors import listing
 from nipype_confound.evaluation.audit import POOR_OVERLAP
 from nipype_confound.evaluation.scorer import Scorer
@@ -113,7 +112,7 @@ def _unseen_levels(cohort: Cohort, plan: Plan, strategies: list[str]) -> Sentenc
 
 def _adjusted_on_some(cohort: Cohort, strategies: list[str]) -> Sentences:
     if names := adjusted_on_some(cohort, strategies):
-        headline = kind_of(cohort).headline
+        headline = cohort.target.headline
         yield (
             f"With --adjust-on, the plain {headline.label} of {listing(names)} can beat chance on pure "
             "noise: the adjustment's own error marks each level of a confound, and the model can learn "
@@ -138,7 +137,7 @@ def _troubled_weights(balance: pd.DataFrame, fits: pd.DataFrame) -> Sentences:
 
 
 def _lone_levels(cohort: Cohort) -> Sentences:
-    lone = [f"{c.name} {level}" for c in cohort.confounds for level in kind_of(cohort).lone_levels(c)]
+    lone = [f"{c.name} {level}" for c in cohort.confounds for level in cohort.target.lone_levels(c)]
     if lone and cohort.population is None:
         yield f"The population metrics leave out the levels that lack a class: {listing(lone)}."
 
@@ -148,14 +147,14 @@ def _uncompared(scorer: Scorer) -> Sentences:
     if rows.size and (site := cohort.site):
         levels = (site.levels[code] for code in sorted(set(site.codes[rows])))
         yield (
-            f"The {kind_of(cohort).ranking.label} compares subjects within each {site.name}, and so rests on "
+            f"The {cohort.target.ranking.label} compares subjects within each {site.name}, and so rests on "
             f"{len(scorer.rows) - len(rows):,} of {counted(len(scorer.rows), 'test subject')}: "
             f"{cohort.target.name} has only one value at {listing(levels)}."
         )
 
 
 def _threshold(cohort: Cohort, options: EvaluationOptions) -> Sentences:
-    target, is_default = kind_of(cohort), options.threshold == EvaluationOptions().threshold
+    target, is_default = cohort.target, options.threshold == EvaluationOptions().threshold
     if not is_default and not target.has_two_classes:
         yield f"--threshold has no effect: it is for two classes, and {target.name} is {target.noun}."
     if (rare := target.rare_level()) and (is_default or not target.has_two_classes):

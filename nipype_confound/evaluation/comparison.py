@@ -117,10 +117,12 @@ class Comparison:
     def choice(self) -> str:
         """The best remedy that is shown to help, or else the leading strategy."""
         shown = [name for name in self.remedies if self.shown_side(name) > 0]
-        merits = {name: self.metric.direction * self.estimates[name].value for name in shown}
-        return max(merits, key=merits.__getitem__, default=leading(list(self.estimates), self.baseline))
+        signed_scores = {name: self.metric.direction * self.estimates[name].value for name in shown}
+        return max(
+            signed_scores, key=signed_scores.__getitem__, default=leading(list(self.estimates), self.baseline)
+        )
 
-    def flattery(self) -> float:
+    def selection_bias(self) -> float:
         """How much too good the score of the `choice` is on average: Efron's optimism.
 
         The rule is applied to every draw, and the luck of its choice there is averaged. Among equal remedies,

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from nipype_confound.data.cohort import Cohort
-from nipype_confound.data.targets import kind_of
 from nipype_confound.errors import listing
 from nipype_confound.evaluation.association import RELIABILITY
 from nipype_confound.evaluation.audit import POOR_OVERLAP, overlap
@@ -168,7 +167,7 @@ def _compared(
     }
     condition, scorer = next(iter(scorers.items()))
     headline, strategies = (
-        kind_of(scorer.cohort).headline.in_population.name,
+        scorer.cohort.target.headline.in_population.name,
         list(metrics["strategy"].unique()),
     )
     by_condition = [each.get(headline) for each in compared.values()]
@@ -221,7 +220,7 @@ class _Judge:
     def findings(self) -> Iterator[Finding]:
         name, metric = (
             leading(self.strategies, self.baseline),
-            kind_of(self.scorer.cohort).headline.in_population.name,
+            self.scorer.cohort.target.headline.in_population.name,
         )
         for finding in self._all(name) if self.by_condition[0] else self._none(name):
             yield replace(
@@ -301,12 +300,12 @@ class _Judge:
     def _recommendation(self, default: str) -> Finding:
         if self._obstacle:
             return self._score("recommendation", default)
-        name, flattery = self._compared.choice(), self._compared.flattery()
+        name, selection_bias = self._compared.choice(), self._compared.selection_bias()
         estimate, metric = self._compared.estimates[name], self._compared.metric
-        sober = replace(estimate, value=estimate.value - metric.direction * flattery)
+        corrected = replace(estimate, value=estimate.value - metric.direction * selection_bias)
         reason = "helps" if name != default else "none helps" if self._compared.remedies else "none compared"
-        low, high = self.scorer.interval(Key(metric.name), sober)
-        return Finding("recommendation", name, "yes", sober.value, low, high, reason=reason)
+        low, high = self.scorer.interval(Key(metric.name), corrected)
+        return Finding("recommendation", name, "yes", corrected.value, low, high, reason=reason)
 
     def _signal(self, name: str) -> Finding:
         """The permutation test needs no interval and no extrapolation, but every step must see the shuffle.

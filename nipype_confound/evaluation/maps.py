@@ -43,7 +43,7 @@ class Partials:
 def partial_correlations(
     cohort: Cohort, blocks: Blocks, shuffles: Callable[[slice], Array], n_shuffles: int, spline_df: int = 1
 ) -> Partials:
-    """`shuffles` gives some of the rows of `draw_shuffles`.
+    """`shuffles` gives some of the rows of `draw_permutations`.
 
     A feature that is constant, or nothing but the confounds, has a correlation of 0.
     """

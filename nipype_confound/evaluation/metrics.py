@@ -227,7 +227,7 @@ class Metric:
     def plain(self) -> "Metric":
         return self.as_sampled or self
 
-    def merit(self, values: Array) -> Array:
+    def signed_score(self, values: Array) -> Array:
         """The values on a scale where higher is better."""
         return self.direction * values if self.ideal is None else -np.abs(values - self.ideal)
 

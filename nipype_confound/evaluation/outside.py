@@ -18,9 +18,9 @@ from scipy.special import softmax
 
 from nipype_confound.data.cohort import Array, Cohort, by_appearance
 from nipype_confound.data.encoding import Encoding
-from nipype_confound.data.permutations import draw_all_shuffles, frozen_shuffles
+from nipype_confound.data.permutations import draw_all_permutations, weak_permutation_warnings
 from nipype_confound.data.splits import Plan, Split, assign_folds
-from nipype_confound.data.targets import Score, kind_of
+from nipype_confound.data.targets import Score
 from nipype_confound.evaluation import metrics
 from nipype_confound.evaluation.metrics import Key, LinearCalibration, Scores, Scoring, TestSet
 from nipype_confound.evaluation.regression import ErrorScoring
@@ -47,7 +47,7 @@ def cross_fitted(scorer: Scorer, predicted: Array, seed: int) -> Array:
         folds = test.folds.codes
         if not scorer.folds_are_sites:
             folds = assign_folds(subjects, N_FOLDS, stream(seed, "correction"), by_target=False)
-        correct = _probabilities if kind_of(subjects).gives_probabilities else _scores
+        correct = _probabilities if subjects.target.gives_probabilities else _scores
         for fold in np.unique(folds):
             others = np.flatnonzero(~np.isin(subjects.units, subjects.units[folds == fold]))
             sample, design = subjects.take(others), _design(subjects, others)
@@ -139,9 +139,9 @@ def outside_predictions(
     list of Predictions
     """
     spread = 1.0 if plan.design == EXTERNAL else SHARED_TARGETS
-    shuffles = draw_all_shuffles(cohort, plan, permutations - 1, seed) if permutations > 1 else {}
+    shuffles = draw_all_permutations(cohort, plan, permutations - 1, seed) if permutations > 1 else {}
     sources = {name: rows[:, plan.tested(name)] for name, rows in shuffles.items()}
-    warnings = list(frozen_shuffles(shuffles, cohort, plan))
+    warnings = list(weak_permutation_warnings(shuffles, cohort, plan))
 
     def held_fixed(name: str, rows: pd.DataFrame) -> Predictions:
         made = Predictions(
@@ -179,7 +179,7 @@ def with_calibration(cohort: Cohort) -> Cohort:
 
     A model that is fitted here is centred on these subjects, and one from elsewhere need not be.
     """
-    target = kind_of(cohort)
+    target = cohort.target
     if target.gives_probabilities:
         return cohort
     return replace(cohort, target=_CalibratedScore(target.name, target.values))

@@ -15,7 +15,6 @@ import pandas as pd
 from nipype_confound.data.cohort import Array, Cohort, Variable, by_appearance
 from nipype_confound.data.encoding import Coding, binned
 from nipype_confound.data.splits import Plan, assign_folds
-from nipype_confound.data.targets import kind_of
 from nipype_confound.evaluation import intervals
 from nipype_confound.evaluation.intervals import Estimate, Sampling
 from nipype_confound.evaluation.metrics import METRICS, Folds, Key, Scores, Scoring, Support, TestSet
@@ -59,7 +58,7 @@ class Scorer:
     @cached_property
     def sampling(self) -> Sampling:
         tested = np.unique(self.rows)
-        n_units = kind_of(self.cohort.take(tested)).limiting_units(self.cohort.units[tested])
+        n_units = self.cohort.take(tested).target.limiting_units(self.cohort.units[tested])
         if not self._plan.pooled:
             return Sampling(n_units, test_sets=by_appearance(np.array([s.test[:1] for s in self.splits])))
         shares_training = len(self._plan.splits) > 1 or self._plan.design == "cross-validation"
@@ -136,18 +135,18 @@ class Scorer:
         for confound in self._strata:
             for code, level in enumerate(confound.levels):
                 rows = tested[confound.codes[tested] == code]
-                counts[confound.name, level] = kind_of(self.cohort).take(rows).limiting_units(units[rows])
+                counts[confound.name, level] = self.cohort.target.take(rows).limiting_units(units[rows])
         return counts
 
     @cached_property
     def _scorings(self) -> list[tuple[slice, Scoring]]:
-        return [(part, kind_of(self.cohort).scoring(test)) for part, test in self.test_sets]
+        return [(part, self.cohort.target.scoring(test)) for part, test in self.test_sets]
 
     @cached_property
     def _split_scorings(self) -> list[tuple[slice, Scoring]]:
         if len(self._scorings) == len(self._parts):
             return self._scorings
-        return [(part, kind_of(self.cohort).scoring(self._test_set(part))) for part in self._parts]
+        return [(part, self.cohort.target.scoring(self._test_set(part))) for part in self._parts]
 
     def _test_set(self, part: slice) -> TestSet:
         rows, folds = self.rows[part], self._folds[part]
@@ -225,7 +224,7 @@ def _regressed(cohort: Cohort, confound: Variable | None, train: Array, test: Ar
     if confound is not None:
         coding = Coding.fit(confound.take(train), 3 if len(train) >= 50 else 1)
         designs = [coding.standardised(confound.take(rows)) for rows in (train, test)]
-    return kind_of(cohort).take(train).regressed(*designs)
+    return cohort.target.take(train).regressed(*designs)
 
 
 def score_baselines(scorer: Scorer, seed: int) -> Baselines:

@@ -153,7 +153,7 @@ def p_value(metric: str, value: float, null: Array | None) -> float:
     declared = METRICS[metric]
     if null is None or not (declared.direction or declared.ideal is not None):
         return np.nan
-    return permutation_p(float(declared.merit(np.array(value))), declared.merit(null))
+    return permutation_p(float(declared.signed_score(np.array(value))), declared.signed_score(null))
 
 
 def _overall(scores: Scores, counter: str) -> pd.DataFrame:

@@ -9,7 +9,11 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
 from nipype_confound.analysis import weigh_splits
 from nipype_confound.data.cohort import Array, Cohort
-from nipype_confound.data.permutations import Shuffles, draw_all_shuffles, frozen_shuffles
+from nipype_confound.data.permutations import (
+    PermutationReader,
+    draw_all_permutations,
+    weak_permutation_warnings,
+)
 from nipype_confound.data.splits import Plan, Split, make_plan
 from nipype_confound.errors import InputError, listing
 from nipype_confound.interfaces.base import InputSpec, Step, option_traits
@@ -85,7 +89,7 @@ def load_study(inputs: Any, spline_df: int) -> Study:
     )
 
 
-def shuffles_in(path: str, cohort: Cohort) -> Shuffles:
+def permutations_in(path: str, cohort: Cohort) -> PermutationReader:
     """Return the reader of a file of shuffles, which refuses those of another size."""
 
     def read(condition: str, batch: slice) -> Array:
@@ -144,7 +148,7 @@ class MakeSplits(Step):
         return {"splits_file": write_plan(folder / "splits.nc", plan, cohort)}
 
 
-class ShufflesInputSpec(SplitsInputSpec, option_traits(SeedOptions)):  # type: ignore[misc]
+class PermutationsInputSpec(SplitsInputSpec, option_traits(SeedOptions)):  # type: ignore[misc]
     permutations = traits.Range(
         low=2, high=100_000, value=500, usedefault=True, desc="labellings, counting the true one"
     )
@@ -171,27 +175,27 @@ class DrawShuffles(Step):
     (1, 99, 60)
     """
 
-    input_spec = ShufflesInputSpec
+    input_spec = PermutationsInputSpec
     output_spec = _DrawShufflesOutputSpec
 
     def _own_marks(self) -> Lineage:
-        return shuffles_mark(self.inputs.permutations, self._options(SeedOptions).seed)
+        return permutations_mark(self.inputs.permutations, self._options(SeedOptions).seed)
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort, seed = read_cohort(self.inputs.cohort_file), self._options(SeedOptions).seed
         plan = read_plan(self.inputs.splits_file, cohort)
-        return {"shuffles_file": shuffles_into(folder, cohort, plan, self.inputs.permutations - 1, seed)}
+        return {"shuffles_file": permutations_into(folder, cohort, plan, self.inputs.permutations - 1, seed)}
 
 
-def shuffles_mark(permutations: int, seed: int) -> Lineage:
+def permutations_mark(permutations: int, seed: int) -> Lineage:
     """Return the lineage that tells one draw of permutations from another."""
     return {"shuffles": f"{permutations} from seed {seed}"}
 
 
-def shuffles_into(folder: Path, cohort: Cohort, plan: Plan, n_shuffles: int, seed: int) -> str:
+def permutations_into(folder: Path, cohort: Cohort, plan: Plan, n_shuffles: int, seed: int) -> str:
     """Draw every condition's permutations into a file in `folder`, and return its path."""
-    shuffles = draw_all_shuffles(cohort, plan, n_shuffles, seed)
-    notes = list(frozen_shuffles(shuffles, cohort, plan))
+    shuffles = draw_all_permutations(cohort, plan, n_shuffles, seed)
+    notes = list(weak_permutation_warnings(shuffles, cohort, plan))
     return write_shuffles(folder / "shuffles.nc", shuffles, cohort, notes)
 
 

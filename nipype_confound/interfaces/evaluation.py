@@ -19,7 +19,7 @@ from nipype_confound.interfaces.design import (
     SplitsInputSpec,
     features_of,
     load_study,
-    shuffles_in,
+    permutations_in,
 )
 from nipype_confound.io.maps import write_partials
 from nipype_confound.io.outside.reading import Outside, read_outside
@@ -272,7 +272,7 @@ class PartialCorrelations(Step):
         study = load_study(self.inputs, self._options(AdjustmentOptions).spline_df)
         n_shuffles = ComparisonOptions.pick({"permutations": self._given("permutations")}).n_shuffles
         path, space = self._given("shuffles_file"), study.features.space
-        shuffles = shuffles_in(path, study.cohort) if path else None
+        shuffles = permutations_in(path, study.cohort) if path else None
         maps, maxima = correlate_features(study, n_shuffles, shuffles, self._options(SeedOptions).seed)
         view = feature_labels(space).assign(largest_partial=("permutation", maxima))
         view = view.assign_coords(permutation=1 + np.arange(n_shuffles))

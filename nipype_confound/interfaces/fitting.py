@@ -24,13 +24,13 @@ from nipype_confound.interfaces.base import InputSpec, Step, estimator_digest, o
 from nipype_confound.interfaces.design import (
     FeaturesInputSpec,
     PartInputSpec,
-    ShufflesInputSpec,
+    PermutationsInputSpec,
     build_kernels,
     load_study,
+    permutations_in,
+    permutations_into,
+    permutations_mark,
     share,
-    shuffles_in,
-    shuffles_into,
-    shuffles_mark,
 )
 from nipype_confound.io.maps import write_map
 from nipype_confound.io.tables.table import write_tsv
@@ -256,7 +256,7 @@ def _each_map(maps: xr.Dataset, conditions: list[str]) -> Iterator[tuple[str, np
                     yield f"{condition}_{label}{kind.removesuffix('_map')}", values
 
 
-class _RestrictedPermutationInputSpec(ModelInputSpec, ShufflesInputSpec, PartInputSpec):
+class _RestrictedPermutationInputSpec(ModelInputSpec, PermutationsInputSpec, PartInputSpec):
     shuffles_file = File(exists=True, desc="from DrawShuffles; drawn here if not given")
 
 
@@ -291,7 +291,7 @@ class RestrictedPermutation(ModelStep):
 
     def _handed_on(self, lineage: Lineage) -> Lineage:
         """The parts of one test must share their shuffles."""
-        drawn = shuffles_mark(self.inputs.permutations, self._seed)
+        drawn = permutations_mark(self.inputs.permutations, self._seed)
         return drawn | lineage | {"permutations": str(self.inputs.permutations)}
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
@@ -303,12 +303,12 @@ class RestrictedPermutation(ModelStep):
                 "changed, or made by an earlier release. Give the file as DensityWeights writes it."
             )
         given = self._given("shuffles_file")
-        shuffles_file = given or shuffles_into(folder, study.cohort, study.plan, n_shuffles, self._seed)
+        shuffles_file = given or permutations_into(folder, study.cohort, study.plan, n_shuffles, self._seed)
         # Slow batches differ in cost from split to split, so they are dealt out in turn.
         work = fitter.permutation_batches(n_shuffles)
         ours = share(work, inputs.part, inputs.n_parts, in_turn=fitter.strategy.is_slow)
         fitter = self._with_kernels(fitter, list(dict.fromkeys(split for split, _ in ours)), folder)
-        pieces = fitter.permuted(ours, shuffles_in(shuffles_file, study.cohort))
+        pieces = fitter.permuted(ours, permutations_in(shuffles_file, study.cohort))
         write_null(folder / "null.nc", pieces, fitter.name, n_shuffles, study.plan.splits, study.cohort)
         if given or inputs.n_parts > 1:
             return {"null_file": str(folder / "null.nc")}

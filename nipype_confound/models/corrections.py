@@ -3,18 +3,21 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, logit, softmax, stdtrit
 
-from nipype_confound.data.cohort import Array, Target
+from nipype_confound.data.cohort import Array
 from nipype_confound.data.encoding import Terms
 from nipype_confound.models.base import Part
 from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.gp.regression import fit_gp
 from nipype_confound.models.gp.ridges import ScoreLikelihood
 from nipype_confound.numerics import least_squares_beside, logistic_regression, stacked_design, standardised
+
+if TYPE_CHECKING:
+    from nipype_confound.data.targets import Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +48,7 @@ class Correction(Part):
 
     uses_confounds: ClassVar[bool] = False
 
-    def prepared(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> Self:
+    def prepared(self, target: "Target", design: Array, population: tuple[Array, Array] | None) -> Self:
         """Return a copy for one training set.
 
         Parameters
@@ -85,7 +88,7 @@ class Correction(Part):
             identity, held_out, targets, weights
         ), None
 
-    def _prepare(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> None:
+    def _prepare(self, target: "Target", design: Array, population: tuple[Array, Array] | None) -> None:
         self._target, self._design = target, design
 
 
@@ -217,14 +220,14 @@ class PriorCorrection(Correction):
     ) -> tuple[ScoreCorrection, Array | None]:
         return self._prior.swapped(held_out(), targets)
 
-    def _prepare(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> None:
+    def _prepare(self, target: "Target", design: Array, population: tuple[Array, Array] | None) -> None:
         self._prior = (ClassPrior if target.is_categorical else NormalPrior)(target, design, population)
 
 
 class NormalPrior:
     """The target is normal about a linear function of the confounds; without a table, about its own mean."""
 
-    def __init__(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> None:
+    def __init__(self, target: "Target", design: Array, population: tuple[Array, Array] | None) -> None:
         self._design = design
         self._table: tuple[Array, Array, Array] | None = None
         if population is not None:
@@ -254,7 +257,7 @@ class NormalPrior:
 class ClassPrior:
     """The log odds are linear in the confounds; without a table, they are the sample's overall odds."""
 
-    def __init__(self, target: Target, design: Array, population: tuple[Array, Array] | None) -> None:
+    def __init__(self, target: "Target", design: Array, population: tuple[Array, Array] | None) -> None:
         self._target, self._design = target, design
         self._table: tuple[Array, Array] | None = None
         if population is not None:

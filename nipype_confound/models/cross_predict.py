@@ -10,7 +10,12 @@ import xarray as xr
 
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.features import Features, as_features
-from nipype_confound.data.permutations import Shuffles, draw_all_shuffles, frozen_shuffles, shuffles_of
+from nipype_confound.data.permutations import (
+    PermutationReader,
+    draw_all_permutations,
+    permutation_reader,
+    weak_permutation_warnings,
+)
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.evaluation.brain_age import compare_gaps, groups_of
 from nipype_confound.messages import estimators
@@ -45,7 +50,7 @@ def cross_predict(
     with_model: bool = False,
     threshold: str | float = 0.5,
     save_subjects: bool = False,
-    shuffles: Shuffles | None = None,
+    shuffles: PermutationReader | None = None,
     kernels: Kernels | None = None,
     weights: GivenWeights | None = None,
 ) -> Predictions:
@@ -129,9 +134,9 @@ def cross_predict(
     nulls = {}
     if permutations > 1:
         if shuffles is None:
-            drawn = draw_all_shuffles(cohort, plan, permutations - 1, seed)
-            shuffles = shuffles_of(drawn)
-            warnings += frozen_shuffles(drawn, cohort, plan)
+            drawn = draw_all_permutations(cohort, plan, permutations - 1, seed)
+            shuffles = permutation_reader(drawn)
+            warnings += weak_permutation_warnings(drawn, cohort, plan)
         nulls = _joined(list(fitter.permuted(fitter.permutation_batches(permutations - 1), shuffles)), plan)
     return Predictions(
         strategy=fitter.name,
@@ -209,7 +214,9 @@ class StrategyFitter:
         sizes = (1, _SLOW_BATCH) if self.strategy.is_slow else (len(self.study.cohort), 2**23)
         return [(split, batch) for split in self.study.plan.splits for batch in batches(n_shuffles, *sizes)]
 
-    def permuted(self, work: Sequence[tuple[Split, slice]], shuffles: Shuffles) -> Iterator[NullPiece]:
+    def permuted(
+        self, work: Sequence[tuple[Split, slice]], shuffles: PermutationReader
+    ) -> Iterator[NullPiece]:
         """Refit to some of the `permutation_batches`, and yield the test subjects' predictions."""
         target, stand_in = self.study.cohort.target.values, self._stand_in()
         for split in dict.fromkeys(split for split, _ in work):

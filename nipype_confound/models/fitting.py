@@ -12,7 +12,7 @@ from nipype_confound.data.splits import Split
 from nipype_confound.evaluation.brain_age import GapLine
 from nipype_confound.models.corrections import ScoreCorrection, conformal_margin, to_score_range
 from nipype_confound.models.gp.kernels import LINEAR, Candidates, share_grid
-from nipype_confound.models.learners import Learner, LearntModel, SplitData, labelling_batches
+from nipype_confound.models.learners import Learner, LearntModel, SplitData, target_batches
 from nipype_confound.models.model import Covariates, Predictor
 from nipype_confound.models.site_effects import SiteRecord, record_sites
 from nipype_confound.models.strategies import Strategy
@@ -118,7 +118,7 @@ class SplitFitter:
         for own_data, _, chosen in self._by_kernel(labellings[:, train]):
             rank = len(getattr(own_data.features, "eigenvalues", ()))
             decomposed = rank if self._strategy.weighter and not stand_in else 0
-            for batch in labelling_batches(len(chosen), n_outputs, len(train), n_columns, decomposed):
+            for batch in target_batches(len(chosen), n_outputs, len(train), n_columns, decomposed):
                 targets = labellings[chosen[batch]][:, train]
                 trained = self._learn(learner, own_data, targets, self._weights(targets))
                 parts.append((chosen[batch], self._test_predictions(trained)))

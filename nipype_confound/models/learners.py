@@ -398,7 +398,7 @@ class UserEstimator(Learner):
         return EstimatorReadout(model, self._train.shape[1])
 
 
-def labelling_batches(
+def target_batches(
     n_labellings: int, n_outputs: int, n_train: int, n_columns: int, own_rank: int
 ) -> list[slice]:
     """`n_columns` counts the confounds' columns. `own_rank` is the kernel's, if each labelling decomposes it.

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nipype_confound.data.cohort import Array, Cohort, Target, Variable
+from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.encoding import Coding, Encoding, Terms
+from nipype_confound.data.targets import Target
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.brain_age import GapLine
 from nipype_confound.models.corrections import ScoreCorrection, interval_columns, to_score_range

@@ -14,7 +14,8 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri, softmax, stdtrit
 
-from nipype_confound.data.cohort import FEWEST_BEHIND_A_STATISTIC, Array, Cohort, Target
+from nipype_confound.data.cohort import FEWEST_BEHIND_A_STATISTIC, Array, Cohort
+from nipype_confound.data.targets import Target
 from nipype_confound.models.corrections import LEVEL
 
 _SUREST = 1e-9

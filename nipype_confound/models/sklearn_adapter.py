@@ -38,7 +38,6 @@ from sklearn.utils.validation import has_fit_parameter
 
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.encoding import Encoding
-from nipype_confound.data.targets import kind_of
 from nipype_confound.numerics import stream
 
 
@@ -416,7 +415,7 @@ def fits_the_confounds(estimator: Any, sample: Cohort) -> bool:
     columns = Encoding.fit(sample.confounds).terms(sample.confounds).columns[:, 1:]
     try:
         with warnings.catch_warnings(action="ignore"):
-            targets = kind_of(sample).coded(sample.target.values[None].astype(float))[0, 0]
+            targets = sample.target.coded(sample.target.values[None].astype(float))[0, 0]
             fitted_copy(estimator, columns, targets, seed=0, units=sample.units)
     except Exception:  # the estimator's own code may fail in any way
         return False

@@ -12,7 +12,6 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri, stdtrit
 
 from nipype_confound.data.cohort import Array
-from nipype_confound.data.targets import kind_of
 from nipype_confound.errors import InputError
 from nipype_confound.evaluation.brain_age import groups_of
 from nipype_confound.evaluation.metrics import AUC, Folds, auc, roc
@@ -175,7 +174,7 @@ def _roc(results: ResultData, table: pd.DataFrame) -> tuple[Array, float]:
     """Return the sensitivity at each false positive rate, and the AUC."""
     folds = np.unique(table["split"], return_inverse=True)[1]
     by_site = results.provenance["design"] == "leave-one-site-out"
-    target, curves, areas = kind_of(results.cohort), [], []
+    target, curves, areas = results.cohort.target, [], []
     predicted = target.predictions_in(table).reshape(len(table), -1)
     observed = table["observed"].to_numpy()
     models = Folds(folds, observed, by_site)
@@ -213,7 +212,7 @@ def plot_calibration(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    target, names = kind_of(results.cohort), reading.chosen_strategies(results, strategies)
+    target, names = results.cohort.target, reading.chosen_strategies(results, strategies)
     if target.output_levels and strategies is None:
         names = names[-1:]
     ax, styles, by_level = (

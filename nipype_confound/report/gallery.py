@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.encoding import binned
-from nipype_confound.data.targets import kind_of
 from nipype_confound.plotting import power, sample, scores
 from nipype_confound.plotting.predictions import (
     plot_calibration,
@@ -91,7 +90,7 @@ def about_the_predictions(results: ResultData) -> Iterator[FigureSpec]:
             "compares. The dashed line is chance."
         )
         yield FigureSpec("roc", caption, [plot_roc], 4)
-    if not kind_of(results.cohort).gives_probabilities:
+    if not results.cohort.target.gives_probabilities:
         plots = [partial(_predictions, strategy=name, with_legend=name == names[0]) for name in names]
         caption = f"Predicted against observed{after}. On the line, the two are equal. {_dots(results)}"
         yield FigureSpec("predictions", caption + first, plots, 2.3, columns, shared="xy")

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from nipype_confound.data.targets import kind_of
 from nipype_confound.evaluation.association import N_FLIPS
 from nipype_confound.evaluation.audit import MOST_FEATURES, MOST_UNITS
 from nipype_confound.evaluation.cautions import cheaper_nulls
@@ -73,7 +72,7 @@ def methods_paragraphs(results: ResultData) -> list[str]:
 
 
 def _subjects(results: ResultData, options: Options) -> Sentences:
-    cohort, target = results.cohort, kind_of(results.cohort)
+    cohort, target = results.cohort, results.cohort.target
     confounds = series(
         f"{name_in_words(c.name)} ({counted(len(c.levels), 'level') if c.levels else 'continuous'})"
         for c in cohort.confounds
@@ -145,7 +144,7 @@ def _design(results: ResultData, options: Options) -> Sentences:
     cohort, design, splits = results.cohort, results.provenance["design"], reading.rows_of(results, "splits")
     n_splits = splits["split"].nunique()
     n_train, n_test = (round((splits["role"] == role).sum() / n_splits) for role in ("train", "test"))
-    ranking = kind_of(cohort).ranking.label
+    ranking = cohort.target.ranking.label
     pooling = (
         f"Errors were pooled over the folds. For {ranking}, subjects were compared within a fold or, where "
         "folds were too small, after removing each model's lean towards its training mean."
@@ -194,7 +193,7 @@ def _model(results: ResultData, options: Options) -> Sentences:
                 "Their shares were chosen from a grid by the marginal likelihood, in each training set and "
                 "for each permutation."
             )
-        if kind_of(results.cohort).gives_probabilities:
+        if results.cohort.target.gives_probabilities:
             yield "Its scores became probabilities by a logistic fit to held-out scores of the training set."
     if options.get("round_scores"):
         yield "Predictions were rounded to whole numbers."
@@ -207,7 +206,7 @@ def _averaged_model(results: ResultData, options: Options) -> Sentences:
         name for name in reading.strategies(results) if STRATEGIES[name].learner == AveragedRidges()
     ]:
         calibrated = (
-            " Its scores were calibrated by a logistic fit." * kind_of(results.cohort).gives_probabilities
+            " Its scores were calibrated by a logistic fit." * results.cohort.target.gives_probabilities
         )
         yield (
             f"{series(names)} averaged Gaussian process fits with and without the confounds as fixed "
@@ -237,7 +236,7 @@ def _strategies(results: ResultData, options: Options) -> Sentences:
 
 def _in_effect(strategy: Strategy, results: ResultData, options: Options) -> Options:
     """The options without those that these variables make idle, and with the k that a network had."""
-    idle = ["density"] if kind_of(results.cohort).gives_probabilities else []
+    idle = ["density"] if results.cohort.target.gives_probabilities else []
     if all(confound.is_categorical for confound in results.cohort.confounds):
         idle += ["spline_df", "caliper"]
     options = {name: value for name, value in options.items() if name not in idle}
@@ -258,7 +257,7 @@ def _scores(results: ResultData, options: Options) -> Sentences:
         if cohort.population
         else "in which the target and the confounds are unrelated"
     )
-    target, metric = kind_of(cohort), reading.headline(results)
+    target, metric = cohort.target, reading.headline(results)
     if metric.as_sampled:
         how = _POPULATION_METHODS[target.population_method]
         yield (

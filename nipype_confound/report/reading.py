@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.data.cohort import Array, Variable
-from nipype_confound.data.targets import kind_of
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.comparison import ROUNDING, leading
 from nipype_confound.evaluation.findings import Finding, findings_in
@@ -43,7 +42,7 @@ def title(results: ResultData) -> str:
 
 def target_text(results: ResultData) -> str:
     """The target's name, and which class is the positive one."""
-    target = kind_of(results.cohort)
+    target = results.cohort.target
     return f"{target.name} ({' against '.join(target.contrast)})" if target.contrast else target.name
 
 
@@ -82,7 +81,7 @@ def chosen_strategies(results: ResultData, names: Sequence[str] | None = None) -
 @_remembered
 def headline(results: ResultData) -> Metric:
     """The population's metric, or the nearest to it that is defined for these test subjects."""
-    defined, metric = list(filled_table(results, "metrics")["metric"]), kind_of(results.cohort).headline
+    defined, metric = list(filled_table(results, "metrics")["metric"]), results.cohort.target.headline
     return next(
         (each for each in (metric.in_population, metric) if each.name in defined), METRICS[defined[0]]
     )

@@ -8,7 +8,7 @@ from support.toy import cohort_of, levels, simulate
 
 from nipype_confound import InputError
 from nipype_confound.data.cohort import Variable
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import correlation, make_plan
 from nipype_confound.options.table import DESIGN_NAMES, DesignOptions
 
@@ -97,8 +97,8 @@ def test_an_impossible_design_is_refused(changes, options, message):
 def test_shuffles_stay_within_levels_and_move_families_whole(seed, age, families, classes):
     cohort, _ = simulate(seed, age=age, families=families, classes=classes)
     plan, units = plan_of(cohort, folds=3), cohort.units
-    shuffles = draw_shuffles(cohort, plan, "observed", 6, seed)
-    np.testing.assert_array_equal(shuffles[:2], draw_shuffles(cohort, plan, "observed", 2, seed))
+    shuffles = draw_permutations(cohort, plan, "observed", 6, seed)
+    np.testing.assert_array_equal(shuffles[:2], draw_permutations(cohort, plan, "observed", 2, seed))
     for rows in shuffles:
         assert sorted(rows) == list(range(80))
         assert (rows != np.arange(80)).any()
@@ -109,7 +109,7 @@ def test_shuffles_stay_within_levels_and_move_families_whole(seed, age, families
 def test_shuffles_keep_each_biased_sample_as_it_was_drawn():
     cohort, _ = simulate(n=400, age=False)
     plan = plan_of(cohort, design="bias-experiment")
-    for rows in draw_shuffles(cohort, plan, "biased", 5, 0):
+    for rows in draw_permutations(cohort, plan, "biased", 5, 0):
         assert np.mean(rows != np.arange(400)) > 0.4
         for split in plan.conditions["biased"]:
             np.testing.assert_array_equal(split.roles[rows], split.roles)
@@ -119,7 +119,7 @@ def test_shuffles_keep_the_association_with_a_number_and_break_the_rest():
     rng = np.random.default_rng(0)
     age, own = rng.normal(size=(2, 300))
     cohort = cohort_of(Variable("y", 2 * age + own), Variable("age", age))
-    shuffled = cohort.target.values[draw_shuffles(cohort, plan_of(cohort), "observed", 50, 0)]
+    shuffled = cohort.target.values[draw_permutations(cohort, plan_of(cohort), "observed", 50, 0)]
     assert np.mean([correlation(row, age) for row in shuffled]) == pytest.approx(
         association(cohort, slice(None)), abs=0.02
     )

@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 from support.toy import cohort_of, levels, simulate
 
 from nipype_confound.data.cohort import Variable
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import make_plan
 from nipype_confound.evaluation.comparison import Comparison
 from nipype_confound.evaluation.findings import conclude
@@ -25,7 +25,7 @@ def concluded(cohort, predictions, n_shuffles=39, **design):
     plan, parts = make_plan(cohort, DesignOptions(folds=3, **design), 0), defaultdict(list)
     scorers = {name: Scorer(cohort, plan, name) for name in plan.conditions}
     for condition, scorer in scorers.items():
-        sources = draw_shuffles(cohort, plan, condition, n_shuffles, 0)[:, scorer.rows]
+        sources = draw_permutations(cohort, plan, condition, n_shuffles, 0)[:, scorer.rows]
         for strategy, values in predictions.items():
             values = (values[condition] if isinstance(values, dict) else values)[scorer.rows]
             null = (sources, np.tile(values, (n_shuffles, 1))) if n_shuffles else None
@@ -127,9 +127,9 @@ def test_idle_remedies_are_seldom_chosen_and_the_choice_does_not_flatter(metric)
     own, reported = [], []
     for _ in range(200):  # four remedies that truly gain 3, of which the luckiest is chosen
         compared = comparison_of(3 * metric.direction + rng.normal(size=4), rng, metric)
-        name, flattery = compared.choice(), compared.flattery()
+        name, selection_bias = compared.choice(), compared.selection_bias()
         own.append(metric.direction * (compared.estimates[name].value - 100) - 3)
-        reported.append(own[-1] - flattery)
+        reported.append(own[-1] - selection_bias)
     assert np.mean(own) > 0.9
     assert abs(np.mean(reported)) < 0.2
 

@@ -8,7 +8,7 @@ from sklearn import metrics as sk
 from support.toy import cohort_of, first_rows_train, fitter_of, levels, simulate
 
 from nipype_confound.data.cohort import Population, Variable
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import Plan, Split, make_plan
 from nipype_confound.evaluation.metrics import Key, auc
 from nipype_confound.evaluation.scorer import Scorer
@@ -126,7 +126,7 @@ def test_p_values_count_the_true_labelling_and_ties():
 
 def permutation_p(cohort, features, seed):
     plan, target = make_plan(cohort, DesignOptions(folds=3), seed), cohort.target.values
-    scorer, shuffles = Scorer(cohort, plan, "observed"), draw_shuffles(cohort, plan, "observed", 19, seed)
+    scorer, shuffles = Scorer(cohort, plan, "observed"), draw_permutations(cohort, plan, "observed", 19, seed)
     labellings = np.vstack([target, target[shuffles]])
     predicted = np.hstack(
         [fitter_of(cohort, features, split, "images-only").predict(labellings) for split in plan.splits]

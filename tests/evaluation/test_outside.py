@@ -7,7 +7,7 @@ from scipy.stats import linregress
 from support.toy import cohort_of, levels
 
 from nipype_confound.data.cohort import Variable
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.evaluation.comparison import Comparison
 from nipype_confound.evaluation.findings import about_calibration
 from nipype_confound.evaluation.metrics import METRICS, Key
@@ -40,7 +40,7 @@ def test_p_values_are_those_of_a_loop_over_the_shuffles():
     rng = np.random.default_rng(1)
     target = np.arange(60) % 2 + rng.normal(size=60)
     predicted, scorer = 0.2 * target + np.arange(60) % 2 + rng.normal(size=60), scorer_of(target)
-    shuffles = draw_shuffles(scorer.cohort, plan_of(scorer.cohort, None, True), "observed", 199, 0)
+    shuffles = draw_permutations(scorer.cohort, plan_of(scorer.cohort, None, True), "observed", 199, 0)
     errors, seen = np.array([np.mean((predicted - target[rows]) ** 2) for rows in shuffles]), []
     for is_external, spread in ((True, 1), (False, 2**0.5)):
         plan = plan_of(scorer.cohort, None, is_external)

@@ -6,7 +6,7 @@ from support.toy import cohort_of, levels, simulate
 
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.encoding import design_of
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import Plan
 from nipype_confound.evaluation import maps as partial
 from nipype_confound.evaluation.maps import partial_correlations
@@ -15,7 +15,7 @@ WHOLE = Plan("cross-validation", (), pooled=True, drawn_by_target=False)
 
 
 def found_in(cohort, features, n_shuffles=39, width=5):
-    shuffles = draw_shuffles(cohort, WHOLE, "observed", n_shuffles, 0)
+    shuffles = draw_permutations(cohort, WHOLE, "observed", n_shuffles, 0)
     blocks = np.array_split(features, range(width, features.shape[1], width), axis=1)
     return partial_correlations(cohort, lambda _: blocks, shuffles.__getitem__, n_shuffles), shuffles
 

@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 from support.toy import FOR_SCORES, cohort_of, first_rows_train, fitter_of, levels
 
 from nipype_confound.data.cohort import Variable
-from nipype_confound.data.permutations import draw_shuffles
+from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import make_plan, unrelated_subset
 from nipype_confound.data.targets import SeveralClasses
 from nipype_confound.models.corrections import calibrate_together
@@ -92,7 +92,7 @@ def test_the_offset_correction_takes_the_site_off_the_class_that_is_tied_to_it()
 def test_shuffles_keep_each_class_tied_to_a_continuous_confound():
     cohort, _ = simulate(age=True)
     shuffled = cohort.target.values[
-        draw_shuffles(cohort, make_plan(cohort, DesignOptions(folds=2), 0), "observed", 30, 0)
+        draw_permutations(cohort, make_plan(cohort, DesignOptions(folds=2), 0), "observed", 30, 0)
     ]
     age, true = cohort.confounds[1].values, cohort.target.values
     assert np.mean(shuffled != true) > 0.3

@@ -8,7 +8,6 @@ import pandas as pd
 
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.splits import Plan, Split
-from nipype_confound.data.targets import kind_of
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.outside import FEWEST_UNITS, plan_of
 from nipype_confound.io.outside import columns as checking
@@ -200,7 +199,7 @@ def _predictions(
 ) -> tuple[Cohort, pd.DataFrame]:
     """The cohort with what is to be said about the predictions, and their table."""
     tested, notes = np.concatenate([split.test for split in plan.splits]), list[str]()
-    target = kind_of(cohort).take(tested)
+    target = cohort.target.take(tested)
     columns = [table.column(name).take(rows) for name in names]
     if len(columns) > MOST_MODELS * max(len(target.levels), 1):
         raise _too_many(table, f"{len(columns):,} columns of numbers")

@@ -2,7 +2,6 @@
 
 import math
 
-from nipype_confound.data.targets import kind_of
 from nipype_confound.evaluation.findings import Finding
 from nipype_confound.evaluation.metrics import CALIBRATION_SLOPE
 from nipype_confound.evaluation.outside import EXTERNAL
@@ -183,7 +182,7 @@ def _measured(finding: Finding) -> str:
 
 def _coverage(results: ResultData) -> Sentences:
     rows = reading.rows_of(results, "predictions")
-    if "predicted_low" not in rows or kind_of(results.cohort).gives_probabilities:
+    if "predicted_low" not in rows or results.cohort.target.gives_probabilities:
         return
     rows = rows.dropna(subset=["predicted_low", "predicted_high"])
     is_within = rows["observed"].between(rows["predicted_low"], rows["predicted_high"])

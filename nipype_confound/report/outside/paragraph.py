@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nipype_confound.data.targets import kind_of
 from nipype_confound.evaluation.outside import EXTERNAL, N_FOLDS
 from nipype_confound.options.table import CORRECTED
 from nipype_confound.report import reading
@@ -29,7 +28,7 @@ def models(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
     if options.get("correct_offset"):
         what = (
             "The confounds' effect on the predicted log odds, given the class, was taken off in part"
-            if kind_of(results.cohort).gives_probabilities
+            if results.cohort.target.gives_probabilities
             else "The mean error and part of the confounds' effect on the predictions, given the target, "
             "were taken off, and the predictions were rescaled"
         )
