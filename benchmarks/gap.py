@@ -66,7 +66,7 @@ def simulate(scenario: Scenario, rng: np.random.Generator):
     noise = rng.normal(size=(2, n, scenario.n_features))
     noise = (noise[0] + noise[1][family]) / 2**0.5 * np.where(is_patient, scenario.patient_noise, 1)[:, None]
     features = np.column_stack([scenario.signal * brain, 0.5 * site]) @ effects + noise
-    return cohort_of(age, levels("site", site), groups=family, trainable=~is_patient), features
+    return cohort_of(age, levels("site", site), groups=family, roles={"train_on": ~is_patient}), features
 
 
 def gaps_of(cohort: Cohort, features: Array, seed: int, model: str = "gp") -> tuple[Array, Array]:

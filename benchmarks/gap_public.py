@@ -5,7 +5,6 @@ every difference found is false.
 """
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +45,7 @@ if __name__ == "__main__":
         shams, older = [], []
         for number in range(N_SHAMS):
             is_patient = stream(number, "sham").random(len(ages)) < expit(1.5 * standardised(ages) - 1)
-            shams.append(verdicts(replace(cohort, trainable=~is_patient), features, number))
+            shams.append(verdicts(cohort.with_roles(train_on=~is_patient), features, number))
             older.append(ages[is_patient].mean() - ages[~is_patient].mean())
         print(f"{name}: n = {len(ages)}, r = {before:.2f} and {after:z.2f}; shams {np.mean(older):.0f} older")
         print(pd.DataFrame(shams).mean().round(1).to_dict(), flush=True)

@@ -62,7 +62,7 @@ class Scenario:
             theirs, *their_confounds = self._draw(rng, 2000, patterns, True, True)[0]
             cohort = replace(cohort, population=Population(theirs, tuple(their_confounds)))
         if self.adjust_on_controls:
-            cohort = replace(cohort, controls=target.values == 0)
+            cohort = cohort.with_roles(adjust_on=target.values == 0)
         return cohort, np.vstack([features for _, features in parts])
 
     @property

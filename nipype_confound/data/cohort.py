@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,6 +88,10 @@ class Target(Variable):
         return {}
 
 
+Role = Array | tuple[Variable, ...]
+"""Either a selection of subjects, as booleans, or some variables."""
+
+
 @dataclass(frozen=True, eq=False)
 class Population:
     """A sample of the population of interest, coded with the cohort's levels."""
@@ -108,16 +112,8 @@ class Cohort:
     confounds: tuple[Variable, ...]
     groups: Array | None = None
     """Integer codes of families or of people scanned more than once."""
-    in_training: Array | None = None
-    """The user's own holdout split."""
-    controls: Array | None = None
-    """The rows on which a training-only adjustment may be fitted."""
-    preserved: tuple[Variable, ...] = ()
-    """The covariates whose effects ComBat keeps. Some may be confounds as well."""
-    trainable: Array | None = None
-    """The rows that a model may be trained on, such as controls. The others are only predicted."""
-    gap_groups: Variable | None = None
-    """The groups whose gaps are compared, with the code -1 for a subject who is in none."""
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    """What each option that gives columns a role, such as ``train_on``, says of the subjects."""
     site_name: str | None = None
     """The confound that is the site: empty if none is, and None if that was never decided."""
     population: Population | None = None
@@ -134,6 +130,46 @@ class Cohort:
 
     def __len__(self) -> int:
         return len(self.subjects)
+
+    @property
+    def in_training(self) -> Array | None:
+        """The training rows of the user's own holdout split."""
+        return self.selection("split_column")
+
+    @property
+    def controls(self) -> Array | None:
+        """The rows on which a training-only adjustment may be fitted."""
+        return self.selection("adjust_on")
+
+    @property
+    def trainable(self) -> Array | None:
+        """The rows that a model may be trained on, such as controls. The others are only predicted."""
+        return self.selection("train_on")
+
+    @property
+    def preserved(self) -> tuple[Variable, ...]:
+        """The covariates whose effects ComBat keeps. Some may be confounds as well."""
+        return self.variables("preserve")
+
+    @property
+    def gap_groups(self) -> Variable | None:
+        """The groups whose gaps are compared, with the code -1 for a subject who is in none."""
+        return next(iter(self.variables("gap_by")), None)
+
+    def selection(self, option: str) -> Array | None:
+        """Return the subjects whom an option selects, as booleans; None if it was not given."""
+        return cast(Array | None, self.roles.get(option))
+
+    def variables(self, option: str) -> tuple[Variable, ...]:
+        """Return the variables that an option names; none if it was not given."""
+        return cast(tuple[Variable, ...], self.roles.get(option, ()))
+
+    def with_roles(self, **roles: Role | None) -> "Cohort":
+        """Return the same cohort with these roles set. None, or no variables, takes a role away."""
+        every = {**self.roles, **roles}
+        return replace(
+            self, roles={name: role for name, role in every.items() if role is not None and len(role)}
+        )
 
     @property
     def units(self) -> Array:
@@ -181,8 +217,8 @@ class Cohort:
     def take(self, rows: Array) -> "Cohort":
         """The same cohort, cut down to some rows."""
 
-        def cut(values: Array | None) -> Array | None:
-            return None if values is None else values[rows]
+        def cut(role: Role) -> Role:
+            return tuple(variable.take(rows) for variable in role) if isinstance(role, tuple) else role[rows]
 
         return replace(
             self,
@@ -190,12 +226,8 @@ class Cohort:
             scans=self.scans[rows],
             target=self.target.take(rows),
             confounds=tuple(confound.take(rows) for confound in self.confounds),
-            groups=cut(self.groups),
-            in_training=cut(self.in_training),
-            controls=cut(self.controls),
-            preserved=tuple(covariate.take(rows) for covariate in self.preserved),
-            trainable=cut(self.trainable),
-            gap_groups=self.gap_groups and self.gap_groups.take(rows),
+            groups=None if self.groups is None else self.groups[rows],
+            roles={option: cut(role) for option, role in self.roles.items()},
             coordinates={name: values[rows] for name, values in self.coordinates.items()},
         )
 

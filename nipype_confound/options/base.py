@@ -6,9 +6,28 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from enum import Enum, auto
 from typing import Any, Self
 
 from nipype_confound.errors import InputError, listing
+
+
+class RoleKind(Enum):
+    """How an option that names columns of the participants is read into `Cohort.roles`."""
+
+    SPLIT = auto()
+    """A column of 'train' and 'test', which selects those who train."""
+    CONDITION = auto()
+    """An expression, which selects those for whom it is true."""
+    COVARIATES = auto()
+    """Columns that every subject must have, each read as a confound is."""
+    GROUPS = auto()
+    """A column of levels, or a condition, in which some subjects may have no value."""
+
+    @property
+    def selects(self) -> bool:
+        """Whether it gives a selection of subjects, and not variables."""
+        return self in (RoleKind.SPLIT, RoleKind.CONDITION)
 
 
 @dataclass(frozen=True)
@@ -23,6 +42,7 @@ class Declaration:
     low: float = -math.inf
     high: float = math.inf
     metavar: str | None = None
+    role: RoleKind | None = None
 
 
 def option(default: Any, help: str, **declaration: Any) -> Any:

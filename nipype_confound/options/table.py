@@ -9,7 +9,7 @@ from os import PathLike
 from typing import Any
 
 from nipype_confound.errors import InputError
-from nipype_confound.options.base import Options, option
+from nipype_confound.options.base import Options, RoleKind, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,9 @@ class ParticipantOptions(Options):
     repeated_scans: bool = option(
         False, "use every scan of a subject, and keep them together in training or in test", kind=bool
     )
-    split_column: str | None = option(None, "column of 'train' and 'test', for holdout", metavar="COL")
+    split_column: str | None = option(
+        None, "column of 'train' and 'test', for holdout", metavar="COL", role=RoleKind.SPLIT
+    )
     site_column: str | None = option(
         None,
         "the confound that is the site, for combat and leave-one-site-out (default: the one named like it)",
@@ -64,19 +66,25 @@ class ParticipantOptions(Options):
     adjust_on: str | None = option(
         None,
         "the subjects from whom adjusted-train, combat and adapt learn what to remove, such as 'dx == 0'",
+        role=RoleKind.CONDITION,
         metavar="EXPR",
     )
     preserve: tuple[str, ...] = option(
-        (), "columns whose effects combat keeps in the features, such as age; never the target", metavar="COL"
+        (),
+        "columns whose effects combat keeps in the features, such as age; never the target",
+        metavar="COL",
+        role=RoleKind.COVARIATES,
     )
     train_on: str | None = option(
         None,
         "pandas expression for the rows, such as controls, that models are trained on; everyone is predicted",
+        role=RoleKind.CONDITION,
         metavar="EXPR",
     )
     gap_by: str | None = option(
         None,
         "with --gap: column of the groups to compare (default: those of --train-on and the rest)",
+        role=RoleKind.GROUPS,
         metavar="COL",
     )
     population: Any = option(
@@ -86,11 +94,21 @@ class ParticipantOptions(Options):
         metavar="FILE",
     )
 
+    @classmethod
+    def roles(cls) -> dict[str, RoleKind]:
+        """Return the options that give columns a role in the cohort, and how each is read."""
+        return {name: declared.role for name, declared in cls.declarations().items() if declared.role}
+
+    def named_as(self, *kinds: RoleKind) -> list[str]:
+        """Return the columns and expressions that are given a role of one of these kinds."""
+        given = [getattr(self, name) for name, kind in self.roles().items() if kind in kinds]
+        return [item for value in given if value for item in ([value] if isinstance(value, str) else value)]
+
     @property
     def selections(self) -> str:
         """The options that select or label rows, as one text, for finding the columns that they name."""
-        gap_by = self.gap_by and f"`{self.gap_by}` {self.gap_by}"  # a column's name, or a condition
-        return " ".join(filter(None, (self.query, self.adjust_on, self.train_on, gap_by)))
+        groups = [f"`{text}` {text}" for text in self.named_as(RoleKind.GROUPS)]  # a name, or a condition
+        return " ".join(filter(None, (self.query, *self.named_as(RoleKind.CONDITION), *groups)))
 
 
 @dataclass(frozen=True, kw_only=True)

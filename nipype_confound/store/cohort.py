@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from nipype_confound.data.cohort import Array, Cohort, Population, Variable
+from nipype_confound.data.cohort import Array, Cohort, Population, Role, Variable
 from nipype_confound.data.splits import TEST, TRAIN, Plan, Split
 from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError
@@ -17,9 +17,6 @@ from nipype_confound.store import netcdf
 from nipype_confound.store.hdf5 import digest
 from nipype_confound.store.integrity import damaged
 from nipype_confound.store.views import free_name, storable, with_views
-
-_OPTIONAL = ("groups", "in_training", "controls", "trainable")
-_FURTHER = ("gap_group", "preserved", "covariate")
 
 
 def write_cohort(path: netcdf.StrPath, cohort: Cohort) -> str:
@@ -46,18 +43,19 @@ def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
     }
     stored_as: dict[str, str] = {}
     for name in columns:
-        stored_as[name] = free_name(name, [*taken, *_OPTIONAL, *_FURTHER, *stored_as.values()])
+        stored_as[name] = free_name(name, [*taken, *stored_as.values()])
     arrays: dict[str, Any] = {"scan": ("subject", cohort.scans)}
-    for name in _OPTIONAL:
-        if getattr(cohort, name) is not None:
-            arrays[name] = ("subject", getattr(cohort, name))
-    if cohort.preserved:
-        arrays["preserved"] = (
-            ("covariate", "subject"),
-            np.array([c.values for c in cohort.preserved], float),
-        )
-    if cohort.gap_groups:
-        arrays["gap_group"] = ("subject", cohort.gap_groups.codes)
+    if cohort.groups is not None:
+        arrays["groups"] = ("subject", cohort.groups)
+    roles: dict[str, dict[str, Any]] = {}
+    for option, role in cohort.roles.items():
+        array = free_name(option, [*taken, *stored_as.values()])
+        roles[option] = {"array": array}
+        if isinstance(role, tuple):
+            roles[option]["variables"] = [(variable.name, variable.levels) for variable in role]
+            arrays[array] = ((f"{array}_column", "subject"), np.array([each.values for each in role], float))
+        else:
+            arrays[array] = ("subject", role)
     if cohort.population is not None:
         for variable, member in zip(
             variables, (cohort.population.target, *cohort.population.confounds), strict=True
@@ -68,8 +66,7 @@ def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
         "variables": [variable.name for variable in variables],
         "levels": [variable.levels for variable in variables],
         "stored_as": stored_as,
-        "gap_groups": cohort.gap_groups and (cohort.gap_groups.name, cohort.gap_groups.levels),
-        "preserved": [(covariate.name, covariate.levels) for covariate in cohort.preserved],
+        "roles": roles,
         "site_name": cohort.site_name,
         "excluded": cohort.excluded,
         "excluded_levels": cohort.excluded_levels,
@@ -83,20 +80,13 @@ def unpack_cohort(stored: netcdf.Stored) -> Cohort:
     dataset, meta = stored.dataset, stored.meta
     stored_as = meta["stored_as"]
     (target, *confounds), members = _variables(stored)
-    optional: dict[str, Any] = {name: dataset[name].values for name in _OPTIONAL if name in dataset}
-    if meta.get("gap_groups"):
-        name, levels = meta["gap_groups"]
-        optional["gap_groups"] = Variable(name, dataset["gap_group"].values.astype(float), tuple(levels))
-    optional["preserved"] = tuple(
-        Variable(name, dataset["preserved"].values[row], tuple(levels))
-        for row, (name, levels) in enumerate(meta.get("preserved", ()))
-    )
     return Cohort(
         dataset["subject"].values,
         dataset["scan"].values,
         as_target(target),
         tuple(confounds),
-        **optional,
+        groups=dataset["groups"].values if "groups" in dataset else None,
+        roles={option: _role(dataset, entry) for option, entry in meta["roles"].items()},
         site_name=meta["site_name"],
         population=Population(members[0], tuple(members[1:])) if members else None,
         excluded=tuple((subject, reason) for subject, reason in meta["excluded"]),
@@ -107,6 +97,14 @@ def unpack_cohort(stored: netcdf.Stored) -> Cohort:
             name: dataset[at].values for name, at in stored_as.items() if name not in meta["variables"]
         },
     )
+
+
+def _role(dataset: xr.Dataset, entry: Mapping[str, Any]) -> Role:
+    values = dataset[entry["array"]].values
+    if "variables" not in entry:
+        return values
+    rows = zip(entry["variables"], np.atleast_2d(values), strict=True)
+    return tuple(Variable(name, row.astype(float), tuple(levels)) for (name, levels), row in rows)
 
 
 def _spelt(variable: Variable) -> Array:

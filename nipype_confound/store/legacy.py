@@ -110,6 +110,27 @@ def _results_1(stored: "Stored") -> "Stored":
     return replace(stored, dataset=_named_variables(stored.dataset, stored.meta["cohort"], "cohort_value"))
 
 
+def _with_roles(meta: Meta, dataset: xr.Dataset) -> Meta:
+    """Formats 1 and 2 have a layout of its own for each role."""
+    selections = {"split_column": "in_training", "adjust_on": "controls", "train_on": "trainable"}
+    roles: Meta = {
+        option: {"array": array} for option, array in selections.items() if array in dataset.data_vars
+    }
+    if meta.get("preserved"):
+        roles["preserve"] = {"array": "preserved", "variables": meta["preserved"]}
+    if meta.get("gap_groups"):
+        roles["gap_by"] = {"array": "gap_group", "variables": [meta["gap_groups"]]}
+    return {**meta, "roles": roles}
+
+
+def _cohort_2(stored: "Stored") -> "Stored":
+    return replace(stored, meta=_with_roles(stored.meta, stored.dataset))
+
+
+def _results_2(stored: "Stored") -> "Stored":
+    return replace(stored, meta={**stored.meta, "cohort": _with_roles(stored.meta["cohort"], stored.dataset)})
+
+
 def _splits_1(stored: "Stored") -> "Stored":
     """Format 1 has a row of roles for each split."""
     keys, roles = stored.meta["splits"], stored.dataset["role"].values
@@ -197,8 +218,8 @@ def _refuse_damaged_model(stored: "Stored") -> "Stored":
 
 _STEPS: dict[str, list[tuple[int, Callable[["Stored"], "Stored"]]]] = {
     "model": [(2, _model_2), (2, _refuse_damaged_model)],
-    "cohort": [(1, _cohort_1)],
-    "results": [(1, _results_1)],
+    "cohort": [(1, _cohort_1), (2, _cohort_2)],
+    "results": [(1, _results_1), (2, _results_2)],
     "splits": [(1, _splits_1)],
     "shuffles": [(1, _shuffles_1)],
     "null": [(1, _null_1)],

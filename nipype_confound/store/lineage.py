@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from nipype_confound.data.cohort import Variable
+from nipype_confound.data.cohort import Role, Variable
 from nipype_confound.errors import InputError, listing
 from nipype_confound.models.strategies import Strategy
+from nipype_confound.options.table import ParticipantOptions
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort, read_plan, read_weights, weights_digest
 from nipype_confound.store.features import features_digest
@@ -90,19 +91,22 @@ def _difference(aspect: str, first: str, second: str) -> str:
 def _of_cohort(path: netcdf.StrPath) -> Lineage:
     cohort = read_cohort(path)
     members = (cohort.population.target, *cohort.population.confounds) if cohort.population else ()
+    absent: dict[str, Role | None] = {
+        option: None if kind.selects else () for option, kind in ParticipantOptions.roles().items()
+    }
     return {
         "subjects": f"{len(cohort):,}#{digest(cohort.subjects)}",
         "target": _variables_mark([cohort.target]),
         "confounds": _variables_mark(cohort.confounds),
         "groups": f"#{digest(cohort.groups)}",
-        "split_column": f"#{digest(cohort.in_training)}",
-        "adjust_on": f"#{digest(cohort.controls)}",
-        "train_on": f"#{digest(cohort.trainable)}",
-        "preserve": _variables_mark(cohort.preserved),
-        "gap_by": _variables_mark([cohort.gap_groups] if cohort.gap_groups else []),
+        **{option: _role_mark(role) for option, role in (absent | dict(cohort.roles)).items()},
         "site_column": f"{cohort.site.name if cohort.site else 'none'}#",
         "population": f"#{digest(*(member.values for member in members))}",
     }
+
+
+def _role_mark(role: Role | None) -> str:
+    return _variables_mark(role) if isinstance(role, tuple) else f"#{digest(role)}"
 
 
 def _variables_mark(variables: Iterable[Variable]) -> str:

@@ -83,9 +83,13 @@ def test_decorrelated_test_sets_are_unrelated_to_every_confound():
         ({}, {"folds": 100}, "100 folds need"),
         ({}, {"design": "bias-experiment", "train_size": 70}, "--train-size must be below"),
         ({}, {"train_size": 30}, "--train-size belongs to"),
-        ({"in_training": np.arange(80) < 40}, {"design": "cross-validation"}, "--split-column belongs to"),
-        ({"in_training": np.arange(80) < 2}, {}, "2 training and 78 test"),
-        ({"in_training": np.arange(80) < 41, "groups": np.arange(80) % 40}, {}, "divides groups"),
+        (
+            {"roles": {"split_column": np.arange(80) < 40}},
+            {"design": "cross-validation"},
+            "--split-column belongs to",
+        ),
+        ({"roles": {"split_column": np.arange(80) < 2}}, {}, "2 training and 78 test"),
+        ({"roles": {"split_column": np.arange(80) < 41}, "groups": np.arange(80) % 40}, {}, "divides groups"),
     ],
 )
 def test_an_impossible_design_is_refused(changes, options, message):

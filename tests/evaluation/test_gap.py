@@ -50,7 +50,7 @@ def test_the_line_is_least_squares():
 @pytest.mark.parametrize("design", ["cross-validation", "leave-one-site-out", "holdout"])
 def test_nobody_is_predicted_by_a_model_that_knew_their_family(design, seed):
     cohort = simulate(seed, n=120, n_sites=4, families=True)[0]
-    cohort = replace(cohort, trainable=np.random.default_rng(seed).random(120) < 0.6)
+    cohort = cohort.with_roles(train_on=np.random.default_rng(seed).random(120) < 0.6)
     plan = make_plan(cohort, DesignOptions(design=design, folds=4), seed)
     for split in plan.fitted(with_final=True):
         assert cohort.trainable[split.train].all()
@@ -66,9 +66,9 @@ def test_nobody_is_predicted_by_a_model_that_knew_their_family(design, seed):
 def test_training_on_some_is_refused_where_it_cannot_work():
     cohort = simulate()[0]
     with pytest.raises(InputError, match="selects 3 subjects"):
-        make_plan(replace(cohort, trainable=np.arange(80) < 3), DesignOptions(), 0)
+        make_plan(cohort.with_roles(train_on=np.arange(80) < 3), DesignOptions(), 0)
     with pytest.raises(InputError, match="bias-experiment"):
-        make_plan(replace(cohort, trainable=np.arange(80) < 40), DesignOptions(design="bias-experiment"), 0)
+        make_plan(cohort.with_roles(train_on=np.arange(80) < 40), DesignOptions(design="bias-experiment"), 0)
 
 
 def study(seed, n=150, n_patients=50):
@@ -77,7 +77,7 @@ def study(seed, n=150, n_patients=50):
     age, families = rng.normal(45 + 15 * is_patient, 12), np.arange(n) // 2
     site = levels("site", rng.random(n) < 0.3 + 0.3 * is_patient)
     gap = ((age - 45) / 10) ** 2 + 2 * site.values + 2 * (rng.normal(size=n) + rng.normal(size=n)[families])
-    return cohort_of(Variable("age", age), site, groups=families, trainable=~is_patient), gap
+    return cohort_of(Variable("age", age), site, groups=families, roles={"train_on": ~is_patient}), gap
 
 
 def test_the_difference_and_its_error_are_those_of_refitting_without_each_family():

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,7 +34,9 @@ def test_adjustment_equals_scikit_learns_residuals(kind, controls, fitted, dtype
     design = np.column_stack([np.eye(3)[cohort.confounds[0].codes][:, 1:], cohort.confounds[1].values])
     residuals = features - LinearRegression().fit(design[fitted], features[fitted]).predict(design)
     expected = StandardScaler().fit(residuals[:60]).transform(residuals)
-    found = transformed(kind, replace(cohort, controls=controls), features).apply(features.astype(dtype))[0]
+    found = transformed(kind, cohort.with_roles(adjust_on=controls), features).apply(features.astype(dtype))[
+        0
+    ]
     np.testing.assert_allclose(found, expected, atol=tolerance)
 
 
@@ -65,7 +65,7 @@ def test_splines_remove_a_curved_effect_that_a_line_leaves():
 def test_too_few_controls_are_refused():
     cohort, features = simulate()
     with pytest.raises(InputError, match="--adjust-on leaves 2"):
-        transformed("training", replace(cohort, controls=np.arange(80) < 2), features)
+        transformed("training", cohort.with_roles(adjust_on=np.arange(80) < 2), features)
 
 
 def test_combat_equals_neurocombat():

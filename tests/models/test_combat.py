@@ -33,7 +33,7 @@ def test_preserving_equals_neurocombat_of_the_fitted_rows(confounds, controls):
     rows = np.arange(0, 120, 1 if controls is None else 2)
     covariates = pd.DataFrame({"site": SITE.codes, "age": AGE.values, "sex": SEX.codes}).iloc[rows]
     expected = neuroCombat(FEATURES[rows].T, covariates, "site", ["sex"], ["age"])["data"].T
-    cohort = replace(COHORT, confounds=confounds, preserved=(AGE, SEX), controls=controls)
+    cohort = replace(COHORT, confounds=confounds).with_roles(preserve=(AGE, SEX), adjust_on=controls)
     found, transform, learnt = harmonised(cohort)
     np.testing.assert_allclose(found[rows], expected, atol=1e-3)
     design, sites = transform.regressors.of((*confounds, AGE, SEX))
@@ -42,21 +42,21 @@ def test_preserving_equals_neurocombat_of_the_fitted_rows(confounds, controls):
 
 
 def test_a_confound_that_is_not_preserved_is_removed():
-    found = harmonised(replace(COHORT, preserved=(SEX,)))[0][:120]
+    found = harmonised(COHORT.with_roles(preserve=(SEX,)))[0][:120]
     design = np.column_stack([np.ones(150), AGE.values / 8, SEX.values])[:120]
     _, by_age, by_sex = np.linalg.lstsq(design, found)[0]
     assert np.abs(by_age).mean() < 0.03 and by_sex.mean() > 1
 
 
 def test_no_target_and_no_patient_moves_the_terms():
-    cohort = replace(COHORT, preserved=(AGE,), controls=np.arange(150) < 90)
+    cohort = COHORT.with_roles(preserve=(AGE,), adjust_on=np.arange(150) < 90)
     others = replace(cohort, target=cohort.target.take(np.arange(150)[::-1]))
     changed = FEATURES + 5.0 * (np.arange(150) >= 90)[:, None]
     np.testing.assert_allclose(harmonised(others, changed)[0][:90], harmonised(cohort)[0][:90])
 
 
 def test_a_training_site_taken_as_a_further_one_gets_the_terms_that_it_had():
-    _, transform, learnt = harmonised(replace(COHORT, preserved=(SEX,)))
+    _, transform, learnt = harmonised(COHORT.with_roles(preserve=(SEX,)))
     rows = np.flatnonzero(SITE.codes[:120] == SITE.codes[0])
     design = transform.regressors.of((SITE.unknown(len(rows)), AGE.take(rows), SEX.take(rows)))[0]
     shift, scale = terms_of_a_further_site(learnt.residuals(FEATURES[rows], design), learnt.pooled_sd)

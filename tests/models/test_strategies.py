@@ -161,7 +161,9 @@ def test_an_adjustment_on_controls_does_not_make_noise_look_like_patients():
         rng = np.random.default_rng(seed)
         site = rng.integers(6, size=200)
         classes = 1.0 * (rng.random(200) < np.where(site % 2, 0.75, 0.25))
-        cohort = cohort_of(Variable("y", classes, ("no", "yes")), levels("site", site), controls=classes == 0)
+        cohort = cohort_of(
+            Variable("y", classes, ("no", "yes")), levels("site", site), roles={"adjust_on": classes == 0}
+        )
         fitter = fitter_of(cohort, rng.normal(size=(200, 400)), first_rows_train(200, 160), "adjusted-train")
         means.append(fitter.fit().predicted.mean() - classes[:160].mean())
     assert abs(np.mean(means)) < 0.05

@@ -18,7 +18,7 @@ from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.tables.expressions import columns_of, names_in
 from nipype_confound.io.tables.formats import Request
 from nipype_confound.io.tables.reading import read_table
-from nipype_confound.options.base import flag
+from nipype_confound.options.base import RoleKind, flag
 from nipype_confound.options.table import BidsOptions, ParticipantOptions
 
 _NAME = r"sub-((?:[^\W_]|\+)+)(?:_ses-((?:[^\W_]|\+)+))?_([^.]+)\."
@@ -225,8 +225,9 @@ def _first(roots: Sequence[Path], pattern: str) -> list[Path]:
 def _asked_for(options: ParticipantOptions) -> set[str]:
     """The folded names of the columns that the options may refer to."""
     words = names_in(options.selections)
-    named = [options.target, *options.confounds, *options.categorical, *options.continuous, *options.preserve]
-    named += [options.groups, options.split_column, options.id_column, options.session_column]
+    named = [options.target, *options.confounds, *options.categorical, *options.continuous]
+    named += [options.groups, options.id_column, options.session_column]
+    named += options.named_as(RoleKind.COVARIATES, RoleKind.SPLIT)
     words += [own for name in named for own in columns_of(name or "")]
     return {fold(name) for name in (*named, *words) if name} - {_SUBJECT}
 

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from nipype_confound.data.cohort import Array, Cohort, Population, Variable
+from nipype_confound.data.cohort import Array, Cohort, Population, Role, Variable
 from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.brain_age import OTHERS, TRAINED_ON
@@ -21,9 +20,10 @@ from nipype_confound.io.tables.cells import Column, count, fold, quoted, refuse_
 from nipype_confound.io.tables.expressions import classes_of, columns_of
 from nipype_confound.io.tables.formats import Request
 from nipype_confound.io.tables.reading import read_table
+from nipype_confound.options.base import RoleKind, flag
 from nipype_confound.options.table import ParticipantOptions
 
-_ROLES = {"train": True, "training": True, "test": False, "testing": False}
+_TRAINS = {"train": True, "training": True, "test": False, "testing": False}
 _SITE_NAMES = (
     "site",
     "cent(er|re)",
@@ -45,15 +45,21 @@ def needed_columns(options: ParticipantOptions, need_target: bool) -> list[str]:
     target = options.target if need_target else None
     if target and fold(target) in map(fold, options.confounds):
         raise InputError(f"'{target}' is the target, so it cannot also be a confound.")
-    named = (target, *options.confounds, *options.preserve, declared_column(options), options.split_column)
+    covariates, splits = options.named_as(RoleKind.COVARIATES), options.named_as(RoleKind.SPLIT)
+    named = (target, *options.confounds, *covariates, declared_column(options), *splits)
     return [name for name in named if name]
 
 
 def request_of(options: ParticipantOptions, sheet: str | None, option: str = "--sheet") -> Request:
     """What a reader needs to know of the options."""
-    covariates = (*options.confounds, *options.preserve)
+    covariates = (*options.confounds, *options.named_as(RoleKind.COVARIATES))
     wanted = tuple(filter(None, (options.target, *columns_of(options.target or ""), *covariates)))
-    labels = (options.id_column, options.session_column, declared_column(options), options.split_column)
+    labels = (
+        options.id_column,
+        options.session_column,
+        declared_column(options),
+        *options.named_as(RoleKind.SPLIT),
+    )
     return Request(
         options.na_values, (*filter(None, labels), *wanted), wanted, options.continuous, sheet, option
     )
@@ -62,7 +68,7 @@ def request_of(options: ParticipantOptions, sheet: str | None, option: str = "--
 def screen_variables(roster: Roster, options: ParticipantOptions) -> list[Suspect]:
     """Deal with suspect values before a column's kind is decided: 0, 1 and -3 may be two classes."""
     roster.refuse_duplicates()
-    named = (options.target or "", *options.confounds, *options.preserve)
+    named = (options.target or "", *options.confounds, *options.named_as(RoleKind.COVARIATES))
     behind = [roster.columns_behind(name) for name in named]
     if shared := set(map(fold, behind[0])) & set(map(fold, options.confounds)):
         raise InputError(f"The target is made from '{min(shared)}', so that cannot also be a confound.")
@@ -98,20 +104,15 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
     else:
         target = Variable(options.target or "target", np.full(len(roster), np.nan))
         confounds = tuple(variables.read_plainly(column, options) for column in columns)
-    controls = roster.satisfying(options.adjust_on, "--adjust-on") if options.adjust_on else None
-    trainable = roster.truth_of(options.train_on, "--train-on") if options.train_on else None
-    gap_groups = _gap_groups(roster, options, trainable, notes)
     groups = declared_groups(roster, options, notes)
+    roles = _read_roles(roster, options, confounds, groups, notes)
     cohort = Cohort(
         subjects=roster.ids,
         scans=roster.ids,
         target=as_target(target),
         confounds=confounds,
         groups=groups,
-        in_training=_in_training(roster, options.split_column, groups) if options.split_column else None,
-        controls=controls,
-        trainable=None if trainable is None else trainable.to_numpy(bool, na_value=False),
-        gap_groups=gap_groups,
+        roles=roles,
         site_name="",
         excluded=tuple(roster.excluded),
         excluded_levels={
@@ -130,25 +131,48 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
     site_name = _site_name(roster, options, cohort.confounds, notes)
     cohort = replace(cohort, population=population, site_name=site_name)
     preserved = preserved_covariates(roster, options, cohort, notes)
-    return replace(cohort, preserved=preserved, notes=(*cohort.notes, *notes))
+    return replace(cohort.with_roles(preserve=preserved), notes=(*cohort.notes, *notes))
 
 
-def _gap_groups(
-    roster: Roster, options: ParticipantOptions, trainable: pd.arrays.BooleanArray | None, notes: list[str]
-) -> Variable | None:
-    """Those of ``--gap-by``, or of ``--train-on`` if it leaves some subjects in neither of its groups."""
-    if options.gap_by:
-        return variables.read_groups(roster.column(options.gap_by), options, notes)
-    if trainable is None or not trainable.isna().any():
-        return None
-    return Variable("group", (~trainable).to_numpy(float, na_value=-1), (TRAINED_ON, OTHERS))
+def _read_roles(
+    roster: Roster,
+    options: ParticipantOptions,
+    confounds: tuple[Variable, ...],
+    groups: Array | None,
+    notes: list[str],
+) -> dict[str, Role]:
+    """Read each given option that has a role, as its kind says."""
+    roles: dict[str, Role] = {}
+    known = {confound.name: confound for confound in confounds}
+    for option, kind in options.roles().items():
+        if not (given := getattr(options, option)):
+            continue
+        if kind is RoleKind.SPLIT:
+            roles[option] = _in_training(roster, given, groups)
+        elif kind is RoleKind.CONDITION:
+            roles[option] = roster.satisfying(given, flag(option))
+        elif kind is RoleKind.GROUPS:
+            roles[option] = (variables.read_groups(roster.column(given), flag(option), options, notes),)
+        else:
+            columns = {column.name: column for column in map(roster.column, given)}
+            roles[option] = tuple(
+                known.get(name) or variables.read_confound(column, options, notes)
+                for name, column in columns.items()
+            )
+    if options.train_on and not options.gap_by:
+        truth = roster.truth_of(options.train_on, "--train-on")
+        if truth.isna().any():  # those of whom it is unknown belong to neither group
+            roles["gap_by"] = (
+                Variable("group", (~truth).to_numpy(float, na_value=-1), (TRAINED_ON, OTHERS)),
+            )
+    return roles
 
 
 def _codes_in_conditions(
     roster: Roster, options: ParticipantOptions, screened: Iterable[str]
 ) -> list[Suspect]:
     """A code for a missing value would satisfy 'CDR != 0'. A condition that names it is dealing with it."""
-    conditions = filter(None, (options.query, options.adjust_on, options.train_on, options.gap_by))
+    conditions = filter(None, (options.query, *options.named_as(RoleKind.CONDITION, RoleKind.GROUPS)))
     names = {
         roster.column(name).name
         for condition in conditions
@@ -203,9 +227,9 @@ def likeliest_site(confounds: tuple[Variable, ...]) -> str:
 def _in_training(roster: Roster, name: str, groups: Array | None) -> Array:
     column = roster.column(name)
     roles = [fold(cell) for cell in column.text]
-    if unknown := sorted(set(roles) - set(_ROLES)):
+    if unknown := sorted(set(roles) - set(_TRAINS)):
         raise InputError(f"{column} must hold 'train' or 'test', not {listing(quoted(unknown))}.")
-    in_training = np.array([_ROLES[role] for role in roles])
+    in_training = np.array([_TRAINS[role] for role in roles])
     if in_training.all() or not in_training.any():
         raise InputError(f"{column} must mark some subjects 'train' and some 'test'; all are '{roles[0]}'.")
     if groups is not None and (shared := np.isin(groups, groups[in_training]) & ~in_training).any():

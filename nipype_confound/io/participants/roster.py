@@ -15,6 +15,7 @@ from nipype_confound.io.participants.visits import session_key, sessions_in, tel
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.expressions import classes_of, columns_of, evaluate
 from nipype_confound.io.tables.table import Table, unknown_column
+from nipype_confound.options.base import flag
 from nipype_confound.options.table import ParticipantOptions
 
 LARGE_SHARE = 0.2
@@ -68,10 +69,9 @@ def _refuse_unfit(left: Cohort, opening: str) -> None:
         raise InputError(f"{opening}, '{left.target.name}' has one value, so there is nothing to predict.")
     if left.in_training is not None and (left.in_training.all() or not left.in_training.any()):
         raise InputError(f"{opening}, --split-column leaves nobody to train on or nobody to test.")
-    if left.controls is not None and not left.controls.any():
-        raise InputError(f"{opening}, --adjust-on selects nobody.")
-    if left.trainable is not None and not left.trainable.any():
-        raise InputError(f"{opening}, --train-on selects nobody.")
+    for option, role in left.roles.items():
+        if not isinstance(role, tuple) and not role.any():
+            raise InputError(f"{opening}, {flag(option)} selects nobody.")
 
 
 def _without_unused_levels(cohort: Cohort) -> Cohort:

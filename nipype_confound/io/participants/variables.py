@@ -134,13 +134,15 @@ def read_plainly(column: Column, options: ParticipantOptions) -> Variable:
     return Variable(column.name, column.checked_numbers())
 
 
-def read_groups(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
-    """Read the groups that ``--gap-by`` compares.
+def read_groups(column: Column, option: str, options: ParticipantOptions, notes: list[str]) -> Variable:
+    """Read the groups that an option such as ``--gap-by`` compares.
 
     Parameters
     ----------
     column : Column
         A column of levels, or a condition.
+    option : str
+        How a refusal names the option.
     options : ParticipantOptions
         They say whether doubtful levels are meant as they are.
     notes : list of str
@@ -155,7 +157,7 @@ def read_groups(column: Column, options: ParticipantOptions, notes: list[str]) -
     known = _as_levels(present)
     if not 2 <= len(known.levels) <= _MOST_CLASSES:
         raise InputError(
-            f"--gap-by compares from 2 to {_MOST_CLASSES} groups, and {column} has {len(known.levels)}. "
+            f"{option} compares from 2 to {_MOST_CLASSES} groups, and {column} has {len(known.levels)}. "
             f"Name a column of groups, or a condition such as '{column.name} > 0'."
         )
     _check_levels(present, known, options, notes)
@@ -325,7 +327,7 @@ _WHY = (
 def preserved_covariates(
     roster: Roster, options: ParticipantOptions, cohort: Cohort, notes: list[str]
 ) -> tuple[Variable, ...]:
-    """Those of ``--preserve`` that vary, each read as a confound is."""
+    """Return those of the cohort's covariates to preserve that vary, refusing any that gives the target."""
     behind_target = set(map(fold, roster.columns_behind(options.target or "")))
     confounds, found = {confound.name: confound for confound in cohort.confounds}, {}
     site = cohort.site
@@ -333,7 +335,7 @@ def preserved_covariates(
         column = roster.column(name)
         if behind_target.intersection(map(fold, roster.columns_behind(name))):
             raise InputError(f"--preserve cannot keep '{column.name}', which gives the target. {_WHY}")
-        covariate = confounds.get(column.name) or read_confound(column, options, notes)
+        covariate = next(each for each in cohort.preserved if each.name == column.name)
         if np.ptp(covariate.values) == 0:
             notes.append(f"'{column.name}' is the same for every subject, so there is nothing to preserve.")
         elif site and _explained(covariate, [site]).min() > 1 - 1e-9:

@@ -17,7 +17,7 @@ from nipype_confound.store import netcdf
 
 CLASSES, LEVELS = np.hstack([four_cells(90, 10, 10, 90), four_cells(100, 100, 100, 100)])
 FEATURES = shifted(1.5 * CLASSES, 3 * LEVELS)
-COHORT = replace(cohort_of(CLASSES, site(LEVELS)), in_training=np.arange(600) < 200)
+COHORT = cohort_of(CLASSES, site(LEVELS)).with_roles(split_column=np.arange(600) < 200)
 
 
 @pytest.fixture(scope="module")

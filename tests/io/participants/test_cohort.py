@@ -1,12 +1,17 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pytest
 from support.files import groups, load, masked, people, regions, volumes
 
 from nipype_confound import InputError
-from nipype_confound.io.inputs import cohort_for
+from nipype_confound.io.inputs import cohort_for, gather
 from nipype_confound.io.participants.roster import without
+from nipype_confound.options.base import RoleKind, option
+from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.store.cohort import read_cohort, write_cohort
+from nipype_confound.store.lineage import agreed, lineage_of
 
 
 def cohort(columns=None, **options):
@@ -192,6 +197,36 @@ def test_train_on_marks_rows_and_survives_storing(tmp_path):
     assert list(stored.take(np.array([1, 0])).trainable) == [False, True]
     with pytest.raises(InputError, match=r"--train-on .* selects nobody"):
         cohort(confounds="site", train_on="age > 200")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithNewRoles(ParticipantOptions):
+    """All that a new option needs is its line in the table."""
+
+    calibrate_on: str | None = option(None, "rows to calibrate on", role=RoleKind.CONDITION)
+    stratify_by: tuple[str, ...] = option((), "columns to stratify by", role=RoleKind.COVARIATES)
+
+
+def test_a_new_option_that_names_columns_is_read_narrowed_stored_and_traced(tmp_path):
+    table = people().assign(hand=["L", "R", "R"] * 4)
+    table.loc[11, "hand"] = None
+
+    def read(**roles):
+        options = WithNewRoles(participants=table, target="age", confounds="site", **roles)
+        return gather(options, FeatureOptions(), MaskOptions(), need_features=False).cohort
+
+    found = read(calibrate_on="sex == 'F'", stratify_by="HAND")
+    assert [reason for _, reason in found.excluded] == ["no value for 'hand'"]
+    stored = read_cohort(write_cohort(tmp_path / "a.nc", without(found, {found.subjects[0]: "suspect"})))
+    (hand,) = stored.variables("stratify_by")
+    assert [hand.levels[code] for code in hand.codes] == list(table["hand"][1:11])
+    assert list(stored.selection("calibrate_on")) == list(table["sex"][1:11] == "F")
+    with pytest.raises(InputError, match="--calibrate-on selects nobody"):
+        without(found, dict.fromkeys(found.subjects[found.selection("calibrate_on")], "suspect"))
+
+    files = [write_cohort(tmp_path / f"{sex}.nc", read(calibrate_on=f"sex == '{sex}'")) for sex in "FM"]
+    with pytest.raises(InputError, match=r"differ in the calibrate_on\."):
+        agreed({path: lineage_of(path, "cohort") for path in files})
 
 
 def test_the_excluded_keep_their_site_and_class(tmp_path):
