@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from nipype_confound.api.analysis import run_analysis, run_audit, run_evaluation, run_power
     from nipype_confound.api.saved import adapt, predict
     from nipype_confound.demo import simulate_cohort
-    from nipype_confound.report.display import Results, load_results
+    from nipype_confound.results import Results, load_results
 
 __all__ = [
     "InputError",
@@ -34,7 +34,7 @@ _HOMES = {
     "api.analysis": ("run_analysis", "run_audit", "run_evaluation", "run_power"),
     "api.saved": ("adapt", "predict"),
     "demo": ("simulate_cohort",),
-    "report.display": ("Results", "load_results"),
+    "results": ("Results", "load_results"),
     "report.notebook": ("load_ipython_extension",),
 }
 

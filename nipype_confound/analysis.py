@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from nipype_confound.anatomy.peaks import peaks_table
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.features import Features, as_features
 from nipype_confound.data.permutations import (
@@ -48,8 +49,7 @@ from nipype_confound.options.table import (
     PowerOptions,
     SeedOptions,
 )
-from nipype_confound.plotting.peaks import peaks_table
-from nipype_confound.results import COLUMNS, ResultData
+from nipype_confound.results import COLUMNS, Results
 
 _OPTIONS = (
     DesignOptions,
@@ -97,7 +97,7 @@ def cohort_of(
 
 def analyse(
     features: Features | pd.DataFrame | xr.DataArray | Array, cohort: Cohort, **options: Any
-) -> ResultData:
+) -> Results:
     """Audit the confounds, and fit, test and compare the strategies, with no files and no graph.
 
     Parameters
@@ -110,7 +110,7 @@ def analyse(
 
     Returns
     -------
-    ResultData
+    Results
         What `run_analysis` gives for the same cohort and features.
 
     Examples
@@ -171,7 +171,7 @@ def evaluate(
     seed: int = 0,
     others: Sequence[StepResult] = (),
     provenance: Mapping[str, Any] | None = None,
-) -> ResultData:
+) -> Results:
     """Score, test and compare models' predictions of one cohort, and reach the findings.
 
     Parameters
@@ -190,7 +190,7 @@ def evaluate(
 
     Returns
     -------
-    ResultData
+    Results
     """
     options, first = options or EvaluationOptions(), predictions[0]
     scores = [score(each, options, seed) for each in predictions]
@@ -311,7 +311,7 @@ def collect_results(
     options: EvaluationOptions | None = None,
     seed: int = 0,
     provenance: Mapping[str, Any] | None = None,
-) -> ResultData:
+) -> Results:
     """Join the steps' tables and maps, reach the findings, and gather the warnings.
 
     Parameters
@@ -329,7 +329,7 @@ def collect_results(
 
     Returns
     -------
-    ResultData
+    Results
     """
     record = {"command": "run", "options": {}, "sources": [], "cheaper_nulls": [], **(provenance or {})}
     tables = stacked([step.tables for step in steps])
@@ -356,7 +356,7 @@ def collect_results(
         "notes": list(dict.fromkeys(notes)),
         "warnings": list(dict.fromkeys(warnings)),
     }
-    return ResultData(tables, cohort, space, maps, record)
+    return Results(tables, cohort, space, maps, record)
 
 
 def _splits_table(cohort: Cohort, plan: Plan) -> pd.DataFrame:

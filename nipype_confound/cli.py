@@ -101,7 +101,7 @@ def _predict(values: Values) -> None:
     table = predict(model, out_dir=out_dir, **values)
     print(table.to_string(index=False, max_rows=20, float_format="{:.3f}".format, na_rep="n/a"))
     if values.get("target"):
-        from nipype_confound.report.display import load_results
+        from nipype_confound.results import load_results
 
         _show(load_results(out_dir), out_dir)
     print(f"\nPredictions: {os.path.join(out_dir, 'group', 'predictions.tsv')}")

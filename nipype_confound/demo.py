@@ -17,7 +17,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.numerics import stream
-from nipype_confound.report.display import Results
+from nipype_confound.results import Results
 from nipype_confound.store.locks import locked
 
 _HIPPOCAMPI = ((-27, -20, -16), (27, -20, -16))

@@ -1,8 +1,10 @@
-"""What an analysis found: its tables, subjects and maps. `report.display` adds the showing of them."""
+"""What an analysis found: its tables, subjects and maps."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
@@ -10,6 +12,7 @@ import xarray as xr
 
 from nipype_confound.data.cohort import Cohort
 from nipype_confound.data.spaces import FeatureSpace
+from nipype_confound.errors import InputError, listing
 from nipype_confound.options.table import BASELINE
 from nipype_confound.store import results as results_file
 from nipype_confound.store.netcdf import StrPath
@@ -45,7 +48,7 @@ def _table(name: str, description: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ResultData:
+class Results:
     """The tables of an analysis as DataFrames, and `dataset`, their labelled xarray view."""
 
     tables: Mapping[str, pd.DataFrame]
@@ -123,3 +126,25 @@ class ResultData:
     @classmethod
     def read(cls, path: StrPath) -> Self:
         return cls(*results_file.read_results(path))
+
+    def __repr__(self) -> str:
+        from nipype_confound.report.text import summary  # only here, because the report builds on results
+
+        return summary(self)
+
+    def _repr_html_(self) -> str:
+        from nipype_confound.report.html import notebook_html
+
+        return notebook_html(self)
+
+
+def load_results(path: str | os.PathLike[str]) -> Results:
+    """Read the results in an output folder, or a ``results.nc`` itself."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        if not (path / "group" / "results.nc").exists():
+            inner = sorted(found.parents[1].name for found in path.glob("*/group/results.nc"))
+            advice = f" Name one of its folders: {listing(inner, 20)}." if inner else ""
+            raise InputError(f"{path} holds no results: it has no group/results.nc.{advice}")
+        path = path / "group" / "results.nc"
+    return Results.read(path)

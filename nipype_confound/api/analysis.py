@@ -9,6 +9,7 @@ from typing import Unpack
 
 import pandas as pd
 
+from nipype_confound.anatomy.atlases import check_annot
 from nipype_confound.api.speaking import say
 from nipype_confound.data.splits import check_confounds
 from nipype_confound.evaluation.power.measure import check_power
@@ -34,8 +35,7 @@ from nipype_confound.models.model import Model
 from nipype_confound.options.keywords import AuditKeywords, EvaluateKeywords, PowerKeywords, RunKeywords
 from nipype_confound.options.settings import Settings, with_options_of
 from nipype_confound.options.table import EvaluationOptions
-from nipype_confound.plotting.atlases import check_annot
-from nipype_confound.report.display import Results, load_results
+from nipype_confound.results import Results, load_results
 from nipype_confound.workflows.analysis import init_outside_wf
 from nipype_confound.workflows.base import idle_options, init_whole_wf
 from nipype_confound.workflows.features import init_loaded_wf, stage_inputs

@@ -16,7 +16,7 @@ from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.predictions import StepResult
 from nipype_confound.models.study import outlying_values
 from nipype_confound.options.table import EvaluationOptions
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_cohort, read_plan
 from nipype_confound.store.features import FeatureFile
@@ -132,7 +132,7 @@ class WriteDerivative(Step):
         from nipype_confound.report.html import write_report
 
         results, out_dir = (
-            ResultData.read(self.inputs.results_file),
+            Results.read(self.inputs.results_file),
             Path(self.inputs.out_dir, self.inputs.subfolder).absolute(),
         )
         copies = {
@@ -184,10 +184,10 @@ class DrawFigures(Step):
     )
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        from nipype_confound.report.contents import figures
+        from nipype_confound.report.sections import figures
 
         results, part, n_parts = (
-            ResultData.read(self.inputs.results_file),
+            Results.read(self.inputs.results_file),
             self.inputs.part,
             self.inputs.n_parts,
         )

@@ -1,44 +1,40 @@
-"""The report's figures, one at a time, and the anatomy on which maps are drawn.
+"""The report's figures, one at a time.
 
 Each ``plot_`` function takes a `Results` and optional axes, and returns the axes.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from nipype_confound.plotting.brains import plot_brain
-    from nipype_confound.plotting.maps import (
-        plot_connectome,
-        plot_matrix,
-        plot_pattern,
-        plot_regions,
-        plot_slices,
-        plot_vertices,
-    )
-    from nipype_confound.plotting.power import (
-        plot_auc_by_bias,
-        plot_confounding_power,
-        plot_cost_sweep,
-        plot_power_by_distance,
-    )
-    from nipype_confound.plotting.predictions import (
-        plot_calibration,
-        plot_confusion,
-        plot_gap,
-        plot_predictions,
-        plot_roc,
-    )
-    from nipype_confound.plotting.sample import plot_balance, plot_target_by_confound, plot_weights
-    from nipype_confound.plotting.scores import (
-        plot_confounding_penalty,
-        plot_differences,
-        plot_nulls,
-        plot_scores,
-        plot_scores_by_level,
-        plot_signed_differences,
-    )
-    from nipype_confound.plotting.style import COLOURS
+from nipype_confound.plotting.brains import plot_brain
+from nipype_confound.plotting.maps import (
+    plot_connectome,
+    plot_matrix,
+    plot_pattern,
+    plot_regions,
+    plot_slices,
+    plot_vertices,
+)
+from nipype_confound.plotting.power import (
+    plot_auc_by_bias,
+    plot_confounding_power,
+    plot_cost_sweep,
+    plot_power_by_distance,
+)
+from nipype_confound.plotting.predictions import (
+    plot_calibration,
+    plot_confusion,
+    plot_gap,
+    plot_predictions,
+    plot_roc,
+)
+from nipype_confound.plotting.sample import plot_balance, plot_target_by_confound, plot_weights
+from nipype_confound.plotting.scores import (
+    plot_confounding_penalty,
+    plot_differences,
+    plot_nulls,
+    plot_scores,
+    plot_scores_by_level,
+    plot_signed_differences,
+)
+from nipype_confound.plotting.style import COLOURS
 
 __all__ = [
     "COLOURS",
@@ -68,16 +64,3 @@ __all__ = [
     "plot_vertices",
     "plot_weights",
 ]
-_MODULES = ("style", "scores", "predictions", "sample", "power", "brains", "maps")
-
-
-def __getattr__(name: str) -> Any:
-    """Import on first use, so that reading an atlas from this package does not wait for matplotlib."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
-
-
-def __dir__() -> list[str]:
-    return __all__

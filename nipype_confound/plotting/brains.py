@@ -14,12 +14,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.figure import Figure
 
-from nipype_confound.data.cohort import Array
-from nipype_confound.data.spaces import FeatureSpace
-from nipype_confound.errors import InputError
-from nipype_confound.options.table import AnatomyOptions
-from nipype_confound.plotting import fsaverage, style
-from nipype_confound.plotting.atlas_lookup import (
+from nipype_confound import queries
+from nipype_confound.anatomy import fsaverage
+from nipype_confound.anatomy.atlas_lookup import (
     Anatomy,
     AtlasSources,
     Placement,
@@ -27,10 +24,14 @@ from nipype_confound.plotting.atlas_lookup import (
     VolumePlacement,
     locate_features,
 )
-from nipype_confound.plotting.atlases import check_annot
+from nipype_confound.anatomy.atlases import check_annot
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.spaces import FeatureSpace
+from nipype_confound.errors import InputError
+from nipype_confound.options.table import AnatomyOptions
+from nipype_confound.plotting import style
 from nipype_confound.plotting.map_values import ALPHA, DIVERGING, Maps, add_colour_bar, distinct_maps
-from nipype_confound.report import reading
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 
 _PIXELS = 440
 """The side of nilearn's canvas, which gives a view about 300 dpi when four share 115 mm."""
@@ -230,7 +231,7 @@ class _Row:
 
 
 def plot_brain(
-    results: ResultData,
+    results: Results,
     kind: str = "pattern",
     *,
     strategies: Sequence[str] | None = None,
@@ -278,7 +279,7 @@ def plot_brain(
     given = AnatomyOptions(annot=annot).annot  # type: ignore[arg-type]
     check_annot(given)
     parts = results.space.parts() if results.space else {}
-    blocks = list(parts) if block is None else [reading.one_of("block", block, list(parts))]
+    blocks = list(parts) if block is None else [queries.one_of("block", block, list(parts))]
     anatomies = {name: block_anatomy(results, parts[name], given) for name in blocks}
     placed = {
         each.measure: (name, each) for name in blocks[::-1] for each in anatomies[name].placements[::-1]
@@ -289,7 +290,7 @@ def plot_brain(
             " ".join(notes) or "These features are not voxels, vertices or regions of a known atlas."
         )
     measures = dict.fromkeys(each.measure for name in blocks for each in anatomies[name].placements)
-    block, placement = placed[reading.one_of("measure", measure, list(measures))]
+    block, placement = placed[queries.one_of("measure", measure, list(measures))]
 
     maps = Maps.of(results, "", kind, strategies or list(distinct_maps(results))[:1], condition, block, level)
     painter, norm, label = _painter(placement, maps.salience), maps.norm, maps.label
@@ -303,7 +304,7 @@ def plot_brain(
 
 
 def plot_slices(
-    results: ResultData,
+    results: Results,
     kind: str = "pattern",
     *,
     strategies: Sequence[str] | None = None,
@@ -352,7 +353,7 @@ def plot_slices(
     return _draw(style.prepare_axes(ax, brain_height(placement, len(rows), 6)), rows, maps.norm, maps.label)
 
 
-def block_anatomy(results: ResultData, part: FeatureSpace, annot: Sequence[str] = ()) -> Anatomy:
+def block_anatomy(results: Results, part: FeatureSpace, annot: Sequence[str] = ()) -> Anatomy:
     """Locate one block of the results' features in the brain.
 
     Parameters

@@ -12,12 +12,12 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
+from nipype_confound import queries
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError
 from nipype_confound.plotting import style
-from nipype_confound.report import reading
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 
 KINDS = {"pattern": "Correlation with the model's score", "weight": "Weight, as a share of the largest"}
 DIVERGING = colormaps["RdBu_r"]
@@ -56,7 +56,7 @@ class Maps:
     @classmethod
     def of(
         cls,
-        results: ResultData,
+        results: Results,
         view: str,
         kind: str,
         strategies: Sequence[str] | None,
@@ -85,22 +85,22 @@ class Maps:
         InputError
             If the results have no such maps.
         """
-        known = reading.mapped_strategies(results)
+        known = queries.mapped_strategies(results)
         if not known or results.space is None:
             raise InputError("These results have no maps: no strategy fitted a map of the features.")
         strategies = [strategies] if isinstance(strategies, str) else strategies
-        alike = {reading.one_of("map for", name, known): [name] for name in strategies or ()}
+        alike = {queries.one_of("map for", name, known): [name] for name in strategies or ()}
         alike = alike or distinct_maps(results)
-        names, condition = list(alike), reading.one_of("condition", condition, reading.conditions(results))
+        names, condition = list(alike), queries.one_of("condition", condition, queries.conditions(results))
         parts = {name: (part, columns) for name, part, columns in results.space.placed_parts()}
         suited = sorted(parts, key=lambda name: view not in parts[name][0].views)
-        space, columns = parts[reading.one_of("block", block, suited)]
+        space, columns = parts[queries.one_of("block", block, suited)]
         own = results.maps.drop_vars("feature", errors="ignore").isel(feature=columns)
         levels = list(own["level"].values) if "level" in own.dims else []
         if levels or level is not None:
-            own = own.sel(level=reading.one_of("map for the class", level, levels))
+            own = own.sel(level=queries.one_of("map for the class", level, levels))
         first = own.sel(condition=condition, strategy=names[0])
-        maps = own[f"{reading.one_of('kind of map', kind, list(KINDS))}_map"].sel(condition=condition)
+        maps = own[f"{queries.one_of('kind of map', kind, list(KINDS))}_map"].sel(condition=condition)
         if kind == "weight" and not (names := [n for n in names if maps.sel(strategy=n).notnull().any()]):
             raise InputError(
                 "A curved kernel, or an estimator of your own, has no weight map. Plot the patterns."
@@ -156,7 +156,7 @@ class Maps:
         return None if values is None or np.isnan(values).all() else values
 
 
-def distinct_maps(results: ResultData) -> dict[str, list[str]]:
+def distinct_maps(results: Results) -> dict[str, list[str]]:
     """Group the strategies whose maps are the same, so that each map is drawn once.
 
     Parameters
@@ -169,8 +169,8 @@ def distinct_maps(results: ResultData) -> dict[str, list[str]]:
     dict
         From each group's first strategy to all of its members. The leading strategy comes first.
     """
-    leading, groups, held = reading.leading_strategy(results), dict[str, list[str]](), {}
-    for name in sorted(reading.mapped_strategies(results), key=lambda name: name != leading):
+    leading, groups, held = queries.leading_strategy(results), dict[str, list[str]](), {}
+    for name in sorted(queries.mapped_strategies(results), key=lambda name: name != leading):
         patterns, weights = (results.maps[f"{kind}_map"].sel(strategy=name).values for kind in KINDS)
         held[name] = np.nan_to_num([patterns, _as_shares(weights)])
         twin = next((other for other in groups if np.abs(held[other] - held[name]).max() < _SAME), name)

@@ -20,7 +20,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.plotting import style
 from nipype_confound.plotting.brains import plot_slices
 from nipype_confound.plotting.map_values import ALPHA, DIVERGING, Maps, add_colour_bar
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 
 _PATTERN, _PARTIAL = "#222222", "#D55E00"
 
@@ -35,7 +35,7 @@ _PROJECTIONS = ((1, 2, "P", "A"), (0, 2, "L", "R"), (0, 1, "L", "R"))
 
 
 def plot_pattern(
-    results: ResultData,
+    results: Results,
     strategy: str | None = None,
     *,
     condition: str | None = None,
@@ -97,7 +97,7 @@ def plot_pattern(
 
 
 def plot_regions(
-    results: ResultData,
+    results: Results,
     kind: str = "pattern",
     *,
     strategies: Sequence[str] | None = None,
@@ -146,7 +146,7 @@ def plot_regions(
 
 
 def plot_vertices(
-    results: ResultData,
+    results: Results,
     kind: str = "pattern",
     *,
     strategies: Sequence[str] | None = None,
@@ -215,7 +215,7 @@ def _feature_labels(space: FeatureSpace, chosen: Array) -> list[str]:
 
 
 def plot_matrix(
-    results: ResultData,
+    results: Results,
     kind: str = "pattern",
     *,
     strategies: Sequence[str] | None = None,
@@ -272,7 +272,7 @@ def plot_matrix(
 
 
 def plot_connectome(
-    results: ResultData,
+    results: Results,
     kind: str = "pattern",
     *,
     strategies: Sequence[str] | None = None,

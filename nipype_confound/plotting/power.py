@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from nipype_confound import queries
 from nipype_confound.plotting.style import (
     GUIDE,
     LEVEL_COLOURS,
@@ -15,13 +16,12 @@ from nipype_confound.plotting.style import (
     row_label,
     rows_height,
 )
-from nipype_confound.report import reading
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 
 _POWER_LABEL = "Confounding power (95% interval)"
 
 
-def plot_confounding_power(results: ResultData | pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_confounding_power(results: Results | pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Plot each candidate's confounding power, with its 95% interval.
 
     For pairs of levels, pass the table ``power_by_pair``.
@@ -51,7 +51,7 @@ def plot_confounding_power(results: ResultData | pd.DataFrame, ax: Axes | None =
     return ax
 
 
-def plot_power_by_distance(results: ResultData | pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_power_by_distance(results: Results | pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Plot a continuous variable's confounding power against the distance between two of its intervals.
 
     Several variables share one axis, in units of their intervals' widths.
@@ -83,7 +83,7 @@ def plot_power_by_distance(results: ResultData | pd.DataFrame, ax: Axes | None =
     return legend_above(ax, handles)
 
 
-def plot_auc_by_bias(results: ResultData | pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_auc_by_bias(results: Results | pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Plot the AUC against the training set's bias, where that bias holds and where it is reversed.
 
     Parameters
@@ -144,5 +144,5 @@ def plot_cost_sweep(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return legend_above(ax, handles)
 
 
-def _table(results: ResultData | pd.DataFrame, name: str) -> pd.DataFrame:
-    return results if isinstance(results, pd.DataFrame) else reading.filled_table(results, name)
+def _table(results: Results | pd.DataFrame, name: str) -> pd.DataFrame:
+    return results if isinstance(results, pd.DataFrame) else queries.filled_table(results, name)

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri, stdtrit
 
+from nipype_confound import queries
 from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError
 from nipype_confound.evaluation.brain_age import groups_of
@@ -19,9 +20,7 @@ from nipype_confound.numerics import mean_of_defined
 from nipype_confound.plotting import style
 from nipype_confound.plotting.scores import fit_axis
 from nipype_confound.plotting.style import strategy_styles
-from nipype_confound.report import reading
-from nipype_confound.report.gap import gap_strategy
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 401)
 
@@ -31,7 +30,7 @@ _COLOURS = {"unadapted": style.LEVEL_COLOURS[1], "adapted": style.LEVEL_COLOURS[
 
 
 def plot_predictions(
-    results: ResultData,
+    results: Results,
     strategy: str | None = None,
     *,
     confound: str | None = None,
@@ -60,22 +59,22 @@ def plot_predictions(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    strategy = reading.one_of(
-        "strategy", strategy or reading.leading_strategy(results), reading.strategies(results)
+    strategy = queries.one_of(
+        "strategy", strategy or queries.leading_strategy(results), queries.strategies(results)
     )
     table, target = (
-        reading.scored_predictions(results, condition, strategy=strategy),
+        queries.scored_predictions(results, condition, strategy=strategy),
         results.cohort.target,
     )
     if target.output_levels:
         raise InputError(f"{target.name} is {target.noun}, which have no order. Use plot_confusion.")
-    means = table["predicted"].groupby(reading.positions(results, table)).mean()
+    means = table["predicted"].groupby(queries.positions(results, table)).mean()
     ax, rows, variable = (
         style.prepare_axes(ax),
         means.index.to_numpy(),
-        reading.confound_named(results, confound),
+        queries.confound_named(results, confound),
     )
-    colour = strategy_styles(reading.strategies(results))[strategy][0]
+    colour = strategy_styles(queries.strategies(results))[strategy][0]
     handles = style.scatter_by_level(ax, target.values[rows], means.to_numpy(), variable, rows, colour)
     ax.plot(*[[target.values[rows].min(), target.values[rows].max()]] * 2, **style.GUIDE)
     ax.set(
@@ -87,7 +86,7 @@ def plot_predictions(
 
 
 def plot_confusion(
-    results: ResultData, strategy: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+    results: Results, strategy: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Plot the confusion matrix of the test subjects as sampled, with the observed classes in its rows.
 
@@ -107,11 +106,11 @@ def plot_confusion(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    strategy = reading.one_of(
-        "strategy", strategy or reading.leading_strategy(results), reading.strategies(results)
+    strategy = queries.one_of(
+        "strategy", strategy or queries.leading_strategy(results), queries.strategies(results)
     )
     table, levels = (
-        reading.rows_of(results, "confusion", condition, strategy=strategy),
+        queries.rows_of(results, "confusion", condition, strategy=strategy),
         results.cohort.target.levels,
     )
     shares, counts = (table[column].to_numpy().reshape(len(levels), -1) for column in ("share", "n"))
@@ -127,7 +126,7 @@ def plot_confusion(
     return ax
 
 
-def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
+def plot_roc(results: Results, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
     """Plot each strategy's ROC curve on the test subjects as sampled.
 
     The curves use the pairs of subjects that the AUC compares. For several classes, a curve is the mean of
@@ -149,12 +148,12 @@ def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | No
     """
     if AUC.name not in set(results.metrics["metric"]):
         raise InputError("ROC curves need predictions for test subjects of at least two classes.")
-    table, ax = reading.scored_predictions(results, condition), style.prepare_axes(ax, 4.5)
+    table, ax = queries.scored_predictions(results, condition), style.prepare_axes(ax, 4.5)
     handles: list[Artist] = []
-    styles = strategy_styles(reading.strategies(results))
+    styles = strategy_styles(queries.strategies(results))
     for name, rows in table.groupby("strategy", sort=False):
         test_sets = (
-            [part for _, part in rows.groupby("split")] if reading.is_bias_experiment(results) else [rows]
+            [part for _, part in rows.groupby("split")] if queries.is_bias_experiment(results) else [rows]
         )
         curves, areas = zip(*(_roc(results, part) for part in test_sets), strict=True)
         curve = np.nanmean(curves, axis=0)
@@ -170,7 +169,7 @@ def plot_roc(results: ResultData, *, condition: str | None = None, ax: Axes | No
     return style.legend_above(ax, handles)
 
 
-def _roc(results: ResultData, table: pd.DataFrame) -> tuple[Array, float]:
+def _roc(results: Results, table: pd.DataFrame) -> tuple[Array, float]:
     """Return the sensitivity at each false positive rate, and the AUC."""
     folds = np.unique(table["split"], return_inverse=True)[1]
     by_site = results.provenance["design"] == "leave-one-site-out"
@@ -186,7 +185,7 @@ def _roc(results: ResultData, table: pd.DataFrame) -> tuple[Array, float]:
 
 
 def plot_calibration(
-    results: ResultData,
+    results: Results,
     *,
     strategies: Sequence[str] | None = None,
     condition: str | None = None,
@@ -212,21 +211,21 @@ def plot_calibration(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    target, names = results.cohort.target, reading.chosen_strategies(results, strategies)
+    target, names = results.cohort.target, queries.chosen_strategies(results, strategies)
     if target.output_levels and strategies is None:
         names = names[-1:]
     ax, styles, by_level = (
         style.prepare_axes(ax, 4.5),
-        strategy_styles(reading.strategies(results)),
+        strategy_styles(queries.strategies(results)),
         style.level_styles(),
     )
     handles: list[Artist] = []
     reached: list[float] = []
     for name, (column, level) in product(names, enumerate(target.output_levels or [""])):
-        table = reading.scored_predictions(results, condition, strategy=name)
+        table = queries.scored_predictions(results, condition, strategy=name)
         predicted = target.predictions_in(table).reshape(len(table), -1)[:, column]
         observed = table["observed"].to_numpy(float)
-        units = results.cohort.units[reading.positions(results, table)]
+        units = results.cohort.units[queries.positions(results, table)]
         bins = calibration_bins(
             predicted, (observed == column) * 1.0 if level else observed, units, target.gives_probabilities
         )
@@ -283,7 +282,7 @@ def calibration_bins(predicted: Array, observed: Array, units: Array, is_share: 
 
 
 def plot_gap(
-    results: ResultData, strategy: str | None = None, *, corrected: bool = True, ax: Axes | None = None
+    results: Results, strategy: str | None = None, *, corrected: bool = True, ax: Axes | None = None
 ) -> Axes:
     """Plot each test subject's brain-age gap against their age, with a line for each of the largest groups.
 
@@ -303,14 +302,14 @@ def plot_gap(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    if (default := gap_strategy(results)) is None:
+    if (default := queries.gap_strategy(results)) is None:
         raise InputError("These results have no gap. Run the analysis with --gap.")
-    strategy = reading.one_of("strategy", strategy or default, reading.strategies(results))
-    table, groups = reading.rows_of(results, "predictions", strategy=strategy), groups_of(results.cohort)
+    strategy = queries.one_of("strategy", strategy or default, queries.strategies(results))
+    table, groups = queries.rows_of(results, "predictions", strategy=strategy), groups_of(results.cohort)
     ages, gaps = table["observed"].to_numpy(), table["corrected_gap" if corrected else "gap"].to_numpy()
     members = {"": np.ones(len(table), bool)}
     if groups:
-        codes = groups.codes[reading.positions(results, table)]
+        codes = groups.codes[queries.positions(results, table)]
         members = {level: codes == code for code, level in enumerate(groups.levels) if code in codes}
     ax, handles = style.prepare_axes(ax), []
     largest = sorted(members, key=lambda level: -members[level].sum())[: len(style.LEVEL_COLOURS)]

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from nipype_confound import queries
 from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.plotting import style
 from nipype_confound.plotting.style import LEVEL_COLOURS, plain_label
-from nipype_confound.report import reading
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 
 _BALANCED = 0.1
 
 
 def plot_target_by_confound(
-    results: ResultData, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+    results: Results, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Plot the target against a confound, as shares, boxes or a scatter (Rao's Figs. 3-5).
 
@@ -44,10 +44,10 @@ def plot_target_by_confound(
     Rao et al. (2017). Predictive modelling using neuroimaging data in the presence of confounds. NeuroImage,
     150, 23-49.
     """
-    variable, target = reading.confound_named(results, confound), results.cohort.target
+    variable, target = queries.confound_named(results, confound), results.cohort.target
     ax, shown = style.prepare_axes(ax, style.rows_height(pair_plot_rows(variable, target))), variable
     if condition is not None:
-        rows = reading.positions(results, reading.rows_of(results, "splits", condition, role="train"))
+        rows = queries.positions(results, queries.rows_of(results, "splits", condition, role="train"))
         shown, target = variable.take(rows), target.take(rows)
     pair_plot(variable, target).draw(
         ax, shown, target, style.largest_levels(variable) if variable.levels else None
@@ -109,7 +109,7 @@ def pair_plot_rows(confound: Variable, target: Variable) -> int:
     return min(len(confound.levels), style.MOST_ROWS) or len(target.levels) or 7
 
 
-def plot_balance(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
+def plot_balance(results: Results, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
     """Plot the target's association with each confound, before and after weighting (Rao's Figs. 6 and 9).
 
     Each tick is one training set, and the marker is their mean.
@@ -133,7 +133,7 @@ def plot_balance(results: ResultData, *, condition: str | None = None, ax: Axes 
     Rao et al. (2017). Predictive modelling using neuroimaging data in the presence of confounds. NeuroImage,
     150, 23-49.
     """
-    table = reading.rows_of(results, "balance", condition)
+    table = queries.rows_of(results, "balance", condition)
     sizes = table[["before", "after"]].abs()
     contrasts = sizes.groupby([table["confound"], table["level"].fillna("(r)")], sort=False)
     means, numbers = contrasts.mean(), contrasts.ngroup().to_numpy()
@@ -154,7 +154,7 @@ def plot_balance(results: ResultData, *, condition: str | None = None, ax: Axes 
 
 
 def plot_weights(
-    results: ResultData, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+    results: Results, confound: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Plot the first training set's instance weights against the target (Rao's Fig. A.15).
 
@@ -179,10 +179,10 @@ def plot_weights(
     Rao et al. (2017). Predictive modelling using neuroimaging data in the presence of confounds. NeuroImage,
     150, 23-49.
     """
-    table, target = reading.rows_of(results, "weights", condition), results.cohort.target
+    table, target = queries.rows_of(results, "weights", condition), results.cohort.target
     table = table[table["split"] == table["split"].iloc[0]]
-    ax, rows = style.prepare_axes(ax), reading.positions(results, table)
-    values, variable = target.values[rows].astype(float), reading.confound_named(results, confound)
+    ax, rows = style.prepare_axes(ax), queries.positions(results, table)
+    values, variable = target.values[rows].astype(float), queries.confound_named(results, confound)
     if target.levels:
         values += np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
         style.label_columns(ax, [plain_label(level, 18) for level in target.levels])

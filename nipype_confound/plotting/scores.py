@@ -9,14 +9,14 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from nipype_confound import queries
 from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.data.encoding import binned
 from nipype_confound.evaluation.comparison import uses_features
 from nipype_confound.evaluation.metrics import AUC, HIGHER, LOWER, MSE, Metric
 from nipype_confound.plotting import style
 from nipype_confound.plotting.style import HIGHLIGHT, strategy_styles
-from nipype_confound.report import reading
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import number, p_text
 
 _DIFFERENCE = {"difference": "value", "difference_low": "low", "difference_high": "high"}
@@ -25,7 +25,7 @@ _MOST_STRETCH, _YARDSTICK_STRETCH = 3, 1.5
 _ESTIMATE = ["value", "low", "high"]
 
 
-def plot_scores(results: ResultData, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
+def plot_scores(results: Results, *, condition: str | None = None, ax: Axes | None = None) -> Axes:
     """Plot each strategy's score in the population, beside its score on the test subjects as sampled.
 
     Lines are 95% intervals, and shading marks the recommended strategy. A score far from the rest becomes an
@@ -45,19 +45,17 @@ def plot_scores(results: ResultData, *, condition: str | None = None, ax: Axes |
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    metric = reading.headline(results)
+    metric = queries.headline(results)
     shown = (
         {"population": metric, "as sampled": metric.plain} if metric.as_sampled else {"as sampled": metric}
     )
-    series = {title: reading.scores(results, each, condition) for title, each in shown.items()}
+    series = {title: queries.scores(results, each, condition) for title, each in shown.items()}
     return _strategy_forest(
         results, ax, series, _metric_label(results, metric.plain), _chance(results, metric, condition)
     )
 
 
-def plot_confounding_penalty(
-    results: ResultData, metric: str | None = None, *, ax: Axes | None = None
-) -> Axes:
+def plot_confounding_penalty(results: Results, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Plot each strategy's score after biased and after unbiased training, in a bias experiment.
 
     Parameters
@@ -74,15 +72,15 @@ def plot_confounding_penalty(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    chosen = reading.metric_named(results, metric)
-    series = {f"{name} training": reading.scores(results, chosen, name) for name in ("biased", "unbiased")}
+    chosen = queries.metric_named(results, metric)
+    series = {f"{name} training": queries.scores(results, chosen, name) for name in ("biased", "unbiased")}
     return _strategy_forest(
         results, ax, series, _metric_label(results, chosen), _chance(results, chosen, "biased")
     )
 
 
 def plot_differences(
-    results: ResultData, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+    results: Results, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Plot each strategy's paired difference from the baseline, with its 95% interval.
 
@@ -104,9 +102,9 @@ def plot_differences(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    chosen = reading.metric_named(results, metric)
-    reading.one_of("strategy", results.baseline, reading.strategies(results))
-    rows = reading.scores(results, chosen, condition)[list(_DIFFERENCE)].rename(columns=_DIFFERENCE)
+    chosen = queries.metric_named(results, metric)
+    queries.one_of("strategy", results.baseline, queries.strategies(results))
+    rows = queries.scores(results, chosen, condition)[list(_DIFFERENCE)].rename(columns=_DIFFERENCE)
     rows.loc[results.baseline, "value"] = 0.0
     return _strategy_forest(
         results, ax, {"": rows}, f"Difference in {_metric_label(results, chosen)}", (0, "")
@@ -114,7 +112,7 @@ def plot_differences(
 
 
 def plot_signed_differences(
-    results: ResultData,
+    results: Results,
     confound: str | None = None,
     *,
     level: str | None = None,
@@ -148,9 +146,9 @@ def plot_signed_differences(
     Rao et al. (2017). Predictive modelling using neuroimaging data in the presence of confounds. NeuroImage,
     150, 23-49.
     """
-    name = reading.confound_named(results, confound).name
-    table = reading.rows_of(results, "strata", condition, metric="signed_difference_mse", confound=name)
-    level = reading.one_of("signed differences for level", level, list(table["level"].unique()))
+    name = queries.confound_named(results, confound).name
+    table = queries.rows_of(results, "strata", condition, metric="signed_difference_mse", confound=name)
+    level = queries.one_of("signed differences for level", level, list(table["level"].unique()))
     series = {
         f"{part} targets": rows.set_index("strategy")
         for part, rows in table[table["level"] == level].groupby("target_range", sort=False)
@@ -160,7 +158,7 @@ def plot_signed_differences(
 
 
 def plot_nulls(
-    results: ResultData, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
+    results: Results, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Plot each strategy's permutation null as a histogram, with its true score and its p-value.
 
@@ -180,14 +178,14 @@ def plot_nulls(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    chosen = reading.metric_named(results, metric)
-    nulls = reading.rows_of(results, "nulls", condition, metric=chosen.name).dropna(subset="value")
-    true = reading.scores(results, chosen, condition)
+    chosen = queries.metric_named(results, metric)
+    nulls = queries.rows_of(results, "nulls", condition, metric=chosen.name).dropna(subset="value")
+    true = queries.scores(results, chosen, condition)
     ax, styles = style.prepare_axes(ax, style.rows_height(1.5 * len(true))), strategy_styles(list(true.index))
     shuffled = {name: values.to_numpy() for name, values in nulls.groupby("strategy")["value"]}
     each = [np.r_[row["value"], shuffled.get(name, [])] for name, row in true.iterrows()]
     ranges = np.array([[values[0], values.min(), values.max()] for values in each])
-    span = _axis_limits(ranges, ranges[true.index.isin(reading.chosen_strategies(results))].ravel())
+    span = _axis_limits(ranges, ranges[true.index.isin(queries.chosen_strategies(results))].ravel())
     edges = np.histogram_bin_edges(span or [], 70)
     for place, (name, row) in enumerate(true.iterrows()):
         counts = np.histogram(shuffled.get(name, []), edges)[0]
@@ -204,29 +202,29 @@ def plot_nulls(
     return ax
 
 
-def _chance(results: ResultData, metric: Metric, condition: str | None) -> tuple[float, str] | None:
+def _chance(results: Results, metric: Metric, condition: str | None) -> tuple[float, str] | None:
     """Return the score of predicting the mean, and what to call it."""
     if metric.plain is AUC:
         return 0.5, "chance"
     if results.baselines.empty:
         return None
-    rows = reading.rows_of(results, "baselines", condition, baseline="mean", metric=metric.name)
+    rows = queries.rows_of(results, "baselines", condition, baseline="mean", metric=metric.name)
     return (rows["value"].iloc[0], "predicting the mean") if len(rows) else None
 
 
 def _strategy_forest(
-    results: ResultData,
+    results: Results,
     ax: Axes | None,
     series: Mapping[str, pd.DataFrame],
     label: str,
     guide: tuple[float, str] | None,
 ) -> Axes:
-    essential, highlight = reading.chosen_strategies(results), reading.recommended_strategy(results)
+    essential, highlight = queries.chosen_strategies(results), queries.recommended_strategy(results)
     return _forest_plot(ax, series, label, essential, guide, highlight)
 
 
 def plot_scores_by_level(
-    results: ResultData,
+    results: Results,
     confound: str | None = None,
     *,
     strategies: Sequence[str] | None = None,
@@ -255,9 +253,9 @@ def plot_scores_by_level(
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    variable = binned(reading.confound_named(results, confound), results.provenance["options"].get("bins", 2))
-    metric, names = reading.headline(results).plain, reading.chosen_strategies(results, strategies)
-    table = reading.rows_of(results, "strata", condition, metric=metric.name, confound=variable.name)
+    variable = binned(queries.confound_named(results, confound), results.provenance["options"].get("bins", 2))
+    metric, names = queries.headline(results).plain, queries.chosen_strategies(results, strategies)
+    table = queries.rows_of(results, "strata", condition, metric=metric.name, confound=variable.name)
     table = table[table["target_range"].isna()].set_index("level")
     tested = _test_subjects(results, variable, names[0], condition)
     levels = [variable.levels[code] for code in style.largest_levels(variable)]
@@ -267,7 +265,7 @@ def plot_scores_by_level(
     levels = [level for level in levels if sizes[level]]
     ax, styles = (
         style.prepare_axes(ax, levels_height(len(levels), len(names)) + 0.5),
-        strategy_styles(reading.strategies(results)),
+        strategy_styles(queries.strategies(results)),
     )
     handles: list[Artist] = []
     for index, name in enumerate(names):
@@ -302,10 +300,10 @@ def levels_height(n_levels: int, n_strategies: int) -> float:
 
 
 def _test_subjects(
-    results: ResultData, variable: Variable, strategy: str, condition: str | None
+    results: Results, variable: Variable, strategy: str, condition: str | None
 ) -> pd.DataFrame:
-    table = reading.scored_predictions(results, condition, strategy=strategy)
-    rows = reading.positions(results, table)
+    table = queries.scored_predictions(results, condition, strategy=strategy)
+    rows = queries.positions(results, table)
     levels = np.array(variable.levels, object)[variable.codes[rows]]
     return pd.DataFrame({"row": rows, "level": levels, "observed": table["observed"].to_numpy()})
 
@@ -428,7 +426,7 @@ def _forest_plot(
     return style.legend_above(ax, handles) if handles else ax
 
 
-def _metric_label(results: ResultData, metric: Metric) -> str:
+def _metric_label(results: Results, metric: Metric) -> str:
     units = metric.units.format(style.short_label(results.cohort.target.name))
     better = {HIGHER: "higher is better", LOWER: "lower is better"}.get(metric.direction)
     aside = "; ".join(filter(None, [units, better]))

@@ -38,9 +38,9 @@ class Adaptation:
     @classmethod
     def saved(cls, adapted: Adapted, space: FeatureSpace, path: Path) -> "Adaptation":
         """The page is made first, so that a failure leaves no model without its report."""
-        from nipype_confound.report.contents import Section
-        from nipype_confound.report.gallery import about_the_local_subjects
+        from nipype_confound.report.figures import about_the_local_subjects
         from nipype_confound.report.html import write_page
+        from nipype_confound.report.sections import Section
 
         done = cls(str(path), str(cls.report_beside(path)), adapted)
         sections = [

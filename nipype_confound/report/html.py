@@ -1,34 +1,210 @@
 """Results as HTML: the report of an output folder, and the same parts in a notebook's cell."""
 
+import json
+import re
 from base64 import b64encode
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import cache, cached_property
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from nipype_confound import queries
 from nipype_confound.plotting import style
-from nipype_confound.plotting.svg import FigureSpec
-from nipype_confound.report import contents, glossary, page, reading
+from nipype_confound.plotting.svg import FigureSpec, Panel
 from nipype_confound.report.answers import overview
-from nipype_confound.report.contents import Section
-from nipype_confound.results import ResultData
+from nipype_confound.report.parts import Collapsible, TextTable
+from nipype_confound.report.sections import SECTIONS, TERMS, Part, Section, Term, Unexplained, terms_of
+from nipype_confound.results import Results
 from nipype_confound.wording import printable
+
+_NOUNS = {"Picture": "Figure", "TextTable": "Table"}
+_PIECES = re.compile(r"\[[^\]]{,30}\]|\(?p [=<] \S+|[\d.,-]+ \([\d.,%]+\)|\S+")
+_LONGEST_PIECE = 26
+"""In characters."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    svg: bytes
+
+    @cached_property
+    def markup(self) -> Markup:
+        """Matplotlib has escaped the text in it."""
+        return Markup(self.svg.decode())
+
+    @property
+    def uri(self) -> str:
+        return svg_uri(self.svg)
+
+    @property
+    def width(self) -> float:
+        """In points."""
+        return float(self._root.attrib["width"].removesuffix("pt"))
+
+    @property
+    def panels(self) -> list[Panel]:
+        """None, for a figure that cannot be taken apart."""
+        return [Panel(**box) for box in json.loads(self._root.attrib["data-panels"])]
+
+    @property
+    def labels(self) -> str:
+        """All the text in the figure."""
+        return " ".join(text.text or "" for text in self._root.iterfind(".//{*}text"))
+
+    @property
+    def has_images(self) -> bool:
+        """Then its colours carry values, and a dark page must leave them as they are."""
+        return b"<image" in self.svg
+
+    @cached_property
+    def _root(self) -> ElementTree.Element:
+        return ElementTree.fromstring(self.svg)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A part as it is shown."""
+
+    part: Any
+    terms: Sequence[Term] = ()
+    """Those that first appear in it."""
+    number: int = 0
+    inner: Sequence["Block"] = ()
+
+    @property
+    def kind(self) -> str:
+        return type(self.part).__name__
+
+    @property
+    def label(self) -> str:
+        """As the text cites it, or empty."""
+        return f"{_NOUNS[self.kind]} {self.number}" if self.kind in _NOUNS else ""
+
+    @property
+    def anchor(self) -> str:
+        return anchor(self.label)
+
+    @property
+    def holdings(self) -> str:
+        """The figures and tables inside a fold, such as "Figures 3-5"."""
+        spans = []
+        for kind, noun in _NOUNS.items():
+            if numbers := [block.number for block in self.inner if block.kind == kind]:
+                several = f"{noun}s {numbers[0]}\N{EN DASH}{numbers[-1]}"
+                spans.append(several if numbers[1:] else f"{noun} {numbers[0]}")
+        return ", ".join(spans)
+
+
+def assembled(
+    sections: Sequence[Section],
+    subject: Any,
+    terms: Iterable[Term],
+    draw: Callable[[FigureSpec], bytes | None],
+    subtitle: str,
+) -> dict[str, list[Block]]:
+    """Each section's blocks, by heading. A figure that `draw` declines is left out, but keeps its number."""
+    numbers: Counter[str] = Counter()
+
+    def blocks(parts: Iterable[Part], unexplained: Unexplained) -> Iterator[Block]:
+        for part in parts:
+            if isinstance(
+                part, Collapsible
+            ):  # a reader may never open it, so what it explains stays unexplained
+                met = unexplained.met_in(part.summary)
+                if inner := list(blocks(part.parts, Unexplained(unexplained.terms))):
+                    yield Block(part, met, inner=inner)
+            elif isinstance(part, FigureSpec):
+                numbers["figures"] += 1
+                if svg := draw(part):
+                    picture = Picture(part.name, part.caption, svg)
+                    yield Block(
+                        picture, unexplained.met_in(f"{picture.labels} {part.caption}"), numbers["figures"]
+                    )
+            elif isinstance(part, TextTable):
+                numbers["tables"] += 1
+                text = " ".join([part.caption, *part.header, *(row[0] for row in part.rows[:100]), part.note])
+                yield Block(part, unexplained.met_in(text), numbers["tables"])
+            else:
+                yield Block(part, unexplained.met_in(" ".join(_strings(astuple(part)))))
+
+    unexplained = Unexplained.of(terms)
+    in_the_subtitle = unexplained.met_in(subtitle)
+    filled = {section.heading: list(blocks(section.parts(subject), unexplained)) for section in sections}
+    filled = {heading: shown for heading, shown in filled.items() if shown}
+    for first in list(filled.values())[:1]:
+        if [block.kind for block in first[:2]] == ["Lead", "Picture"]:  # no terms may come between them
+            lead, picture = first[:2]
+            first[:2] = [
+                replace(lead, terms=[*lead.terms, *picture.terms], inner=[replace(picture, terms=())])
+            ]
+        first[0] = replace(first[0], terms=[*first[0].terms, *in_the_subtitle])
+    return filled
+
+
+def pieces(cell: str) -> list[tuple[str, bool]]:
+    """A cell's words, each with whether a line must not break in it. An interval or a p-value is one word."""
+    if len(cell) > 4 * _LONGEST_PIECE:
+        return [(cell, False)]
+    return [(piece, len(piece) <= _LONGEST_PIECE) for piece in _PIECES.findall(cell)]
+
+
+def title_and_rest(caption: str) -> tuple[str, str]:
+    """
+    >>> title_and_rest("ROC curves. The line is at 0.5. It is chance.")
+    ('ROC curves.', 'The line is at 0.5. It is chance.')
+    """
+    title, stop, rest = caption.partition(". ")
+    return title + stop.strip(), rest
+
+
+def with_names(text: str, names: Iterable[str]) -> Markup:
+    """A text with the strategies' names in italics, since several of them are plain words.
+
+    >>> print(with_names("Use adjusted, <not> adjusted-train", ["adjusted"]))
+    Use <i>adjusted</i>, &lt;not&gt; adjusted-train
+    """
+    either = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+    parts = map(printable, re.split(rf"(?<![\w-])({either})(?![\w-])", text))
+    return Markup().join(Markup("<i>{}</i>").format(p) if i % 2 else p for i, p in enumerate(parts))
+
+
+def anchor(text: str) -> str:
+    return re.sub(r"\W+", "-", text.lower())
+
+
+def svg_uri(svg: bytes) -> str:
+    """As the source of an image, an SVG shares no IDs or styles with the notebook that shows it."""
+    return f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _strings(item)
+
 
 _OPEN_IN_A_CELL = ("In short", "Warnings", "Findings", "The brain-age gap")
 
 
-def write_report(results: ResultData, folder: Path, drawn: Mapping[str, bytes] | None = None) -> None:
+def write_report(results: Results, folder: Path, drawn: Mapping[str, bytes] | None = None) -> None:
     """Write ``report.html``, which needs no other file, and each of its figures into ``figures/``.
 
-    `drawn` holds any of `contents.figures` that were drawn beforehand, by name.
+    `drawn` holds any of `sections.figures` that were drawn beforehand, by name.
     """
-    heading, terms = (reading.title(results), overview(results)), glossary.terms_of(results)
-    write_page(folder, *heading, contents.SECTIONS, results, terms, drawn, **_marks(results))
+    heading, terms = (queries.title(results), overview(results)), terms_of(results)
+    write_page(folder, *heading, SECTIONS, results, terms, drawn, **_marks(results))
 
 
 def write_page(
@@ -37,7 +213,7 @@ def write_page(
     subtitle: str,
     sections: Sequence[Section],
     subject: Any,
-    terms: Iterable[glossary.Term] = glossary.TERMS,
+    terms: Iterable[Term] = TERMS,
     drawn: Mapping[str, bytes] | None = None,
     **marks: Any,
 ) -> None:
@@ -54,7 +230,7 @@ def write_page(
         "report.html",
         title=title,
         overview=subtitle,
-        sections=page.assembled(sections, subject, terms, draw, subtitle),
+        sections=assembled(sections, subject, terms, draw, subtitle),
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         dark=style.DARK_MODE,
@@ -63,12 +239,12 @@ def write_page(
     (folder / "report.html").write_text(text, encoding="utf-8")
 
 
-def notebook_html(results: ResultData) -> str:
+def notebook_html(results: Results) -> str:
     """The report's text, tables and first figure, styled without touching the notebook's own page."""
-    sections = page.assembled(
-        contents.SECTIONS,
+    sections = assembled(
+        SECTIONS,
         results,
-        glossary.terms_of(results),
+        terms_of(results),
         lambda figure: figure.svg(results) if figure.name == "scores" else None,
         overview(results),
     )
@@ -77,7 +253,7 @@ def notebook_html(results: ResultData) -> str:
         for heading, blocks in sections.items()
         if any(block.kind != "Prose" for block in blocks)  # what is left of a section of figures
     }
-    heading = {"title": reading.title(results), "overview": overview(results)}
+    heading = {"title": queries.title(results), "overview": overview(results)}
     return render("cell.html", **heading, sections=shown, opened=_OPEN_IN_A_CELL, **_marks(results))
 
 
@@ -86,12 +262,12 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(**values).strip()
 
 
-def _marks(results: ResultData) -> dict[str, Any]:
+def _marks(results: Results) -> dict[str, Any]:
     """What sets a strategy's row in a table apart."""
     colours = {
-        name: colour for name, (colour, _) in style.strategy_styles(reading.strategies(results)).items()
+        name: colour for name, (colour, _) in style.strategy_styles(queries.strategies(results)).items()
     }
-    return {"colours": colours, "recommended": reading.recommended_strategy(results)}
+    return {"colours": colours, "recommended": queries.recommended_strategy(results)}
 
 
 def _asset(name: str) -> Markup:
@@ -109,6 +285,6 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"asset": _asset, "colours": {}, "recommended": None}
-    for function in (page.pieces, page.title_and_rest, page.with_names, page.anchor):
+    for function in (pieces, title_and_rest, with_names, anchor):
         environment.filters[function.__name__] = function
     return environment

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nipype_confound import queries
+from nipype_confound.anatomy.atlas_lookup import Anatomy, SurfacePlacement
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.models.strategies import STRATEGIES
-from nipype_confound.plotting.atlas_lookup import Anatomy, SurfacePlacement
 from nipype_confound.plotting.brains import block_anatomy, brain_height, plot_brain
 from nipype_confound.plotting.map_values import ALPHA, KINDS, Maps, distinct_maps
 from nipype_confound.plotting.maps import MOST_REGIONS, VIEWS, plot_pattern
 from nipype_confound.plotting.svg import FigureSpec
-from nipype_confound.report import reading
-from nipype_confound.report.parts import Bullets, Fold, Prose, TextTable
-from nipype_confound.results import ResultData
+from nipype_confound.report.parts import Bullets, Collapsible, Prose, TextTable
+from nipype_confound.results import Results
 from nipype_confound.wording import counted, number, series
 
 _MOST_BRAINS, _MOST_PEAKS, _WIDTH = 4, 10, 4.3
@@ -49,12 +49,12 @@ class _Subset:
         return {"condition": self.condition, "block": self.block, "level": self.level}
 
 
-def about_the_maps(results: ResultData) -> Iterator[Prose | Bullets | TextTable | FigureSpec | Fold]:
+def about_the_maps(results: Results) -> Iterator[Prose | Bullets | TextTable | FigureSpec | Collapsible]:
     """The leading and the recommended model in the first condition, then every strategy folded away."""
-    if not reading.mapped_strategies(results) or results.space is None:
+    if not queries.mapped_strategies(results) or results.space is None:
         return
     alike, subsets = distinct_maps(results), list(_subsets(results, results.space))
-    recommended = [finding.about for finding in reading.found(results, "recommendation")]
+    recommended = [finding.about for finding in queries.found(results, "recommendation")]
     shown = [name for place, name in enumerate(alike) if not place or set(recommended) & set(alike[name])]
     yield Prose(" ".join([_PATTERNS, *_about_partials(results), *_about_chance(results, shown)]))
     first = [subset for subset in subsets if subset.condition == subsets[0].condition]
@@ -64,10 +64,10 @@ def about_the_maps(results: ResultData) -> Iterator[Prose | Bullets | TextTable 
         yield from _brains(results, subset, shown)
         yield from _strongest(results, subset, shown)
     compared = [figure for subset in subsets for figure in _comparisons(results, subset, list(alike))]
-    yield Fold("Every strategy's patterns and weights", [Prose(_WEIGHTS), *compared])
+    yield Collapsible("Every strategy's patterns and weights", [Prose(_WEIGHTS), *compared])
 
 
-def methods_sentences(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
+def methods_sentences(results: Results, options: Mapping[str, Any]) -> Iterator[str]:
     if "partial_map" not in results.maps:
         return
     has_numbers = any(not confound.is_categorical for confound in results.cohort.confounds)
@@ -82,11 +82,11 @@ def methods_sentences(results: ResultData, options: Mapping[str, Any]) -> Iterat
         )
 
 
-def _subsets(results: ResultData, space: FeatureSpace) -> Iterator[_Subset]:
+def _subsets(results: Results, space: FeatureSpace) -> Iterator[_Subset]:
     parts, levels = space.parts(), results.cohort.target.output_levels
     anatomies = {block: block_anatomy(results, part) for block, part in parts.items()}
     for condition, (place, block), (code, level) in product(
-        reading.conditions(results), enumerate(parts, 1), enumerate(levels or [None])
+        queries.conditions(results), enumerate(parts, 1), enumerate(levels or [None])
     ):
         suffix = condition + f"_block_{place}" * (len(parts) > 1) + f"_class_{code}" * bool(levels)
         which = f", in the block '{block}'" * (len(parts) > 1) + f", for {level} against the rest" * bool(
@@ -96,15 +96,15 @@ def _subsets(results: ResultData, space: FeatureSpace) -> Iterator[_Subset]:
         yield _Subset(condition, block, level, parts[block], anatomies[block], suffix, which)
 
 
-def _has(results: ResultData, name: str) -> bool:
+def _has(results: Results, name: str) -> bool:
     return name in results.maps and bool(results.maps[name].notnull().any())
 
 
-def _is_tested(results: ResultData) -> bool:
+def _is_tested(results: Results) -> bool:
     return _has(results, "p_fwe_map")
 
 
-def _about_partials(results: ResultData) -> Iterator[str]:
+def _about_partials(results: Results) -> Iterator[str]:
     if "partial_map" not in results.maps:
         return
     target, confounds = results.cohort.target.name, series(each.name for each in results.cohort.confounds)
@@ -125,8 +125,8 @@ def _about_partials(results: ResultData) -> Iterator[str]:
     )
 
 
-def _about_chance(results: ResultData, shown: Sequence[str]) -> Iterator[str]:
-    signals = reading.found(results, "signal") if _is_tested(results) else []
+def _about_chance(results: Results, shown: Sequence[str]) -> Iterator[str]:
+    signals = queries.found(results, "signal") if _is_tested(results) else []
     if doubtful := [each.about for each in signals if each.about in shown and each.verdict != "yes"]:
         yield (
             f"No signal beyond the confounds was shown for {series(doubtful)}, and a model of noise or of "
@@ -149,7 +149,7 @@ def _why_identical(alike: Mapping[str, Sequence[str]]) -> Iterator[str]:
             yield f"The maps of {name} are identical to those of {first}, so they are drawn once: {reason}."
 
 
-def _brains(results: ResultData, subset: _Subset, shown: list[str]) -> Iterator[FigureSpec]:
+def _brains(results: Results, subset: _Subset, shown: list[str]) -> Iterator[FigureSpec]:
     """The measures with the strongest patterns come first."""
     salience = Maps.of(results, "", "pattern", shown, **subset.chosen).salience
     by_measure = {each.measure: each for each in subset.anatomy.placements[::-1]}
@@ -176,8 +176,8 @@ def _brains(results: ResultData, subset: _Subset, shown: list[str]) -> Iterator[
 
 
 def _strongest(
-    results: ResultData, subset: _Subset, shown: list[str]
-) -> Iterator[FigureSpec | TextTable | Fold]:
+    results: Results, subset: _Subset, shown: list[str]
+) -> Iterator[FigureSpec | TextTable | Collapsible]:
     n_named = min(len(subset.space.names), MOST_REGIONS)
     for place, name in enumerate(shown):
         peaks = _peaks(results, subset, name, n_named or _MOST_PEAKS)
@@ -194,10 +194,10 @@ def _strongest(
         file_name = f"pattern_{subset.suffix}" + f"_{name}" * bool(place)
         yield FigureSpec(file_name, caption, [plot], 0.7 + 0.17 * max(n_named, 4))
         if peaks:
-            yield Fold("The same as a table", peaks)
+            yield Collapsible("The same as a table", peaks)
 
 
-def _peaks(results: ResultData, subset: _Subset, strategy: str, most: int) -> list[TextTable]:
+def _peaks(results: Results, subset: _Subset, strategy: str, most: int) -> list[TextTable]:
     rows = results.table("peaks")
     for column, value in {"strategy": strategy, **subset.chosen}.items():
         rows = rows[rows[column] == value] if column in rows else rows
@@ -230,8 +230,8 @@ def _peaks(results: ResultData, subset: _Subset, strategy: str, most: int) -> li
     return [TextTable.of(caption, columns, note=f"{note} group/peaks.tsv has every strategy's.")]
 
 
-def _comparisons(results: ResultData, subset: _Subset, distinct: list[str]) -> Iterator[FigureSpec]:
-    mapped = {kind: set(reading.mapped_strategies(results, kind)) for kind in KINDS}
+def _comparisons(results: Results, subset: _Subset, distinct: list[str]) -> Iterator[FigureSpec]:
+    mapped = {kind: set(queries.mapped_strategies(results, kind)) for kind in KINDS}
     caption = "Patterns and weights" if mapped["weight"] else "Patterns"
     caption += f", averaged over the splits{subset.which}."
     unweighted = " A curved kernel, or an estimator of your own, has no weight map."

@@ -11,8 +11,7 @@ from nipype.interfaces.base import InterfaceResult, isdefined
 
 from nipype_confound.errors import listing
 from nipype_confound.execution.scheduler import quiet_nipype
-from nipype_confound.report.html import render
-from nipype_confound.report.page import Block, svg_uri
+from nipype_confound.report.html import Block, render, svg_uri
 from nipype_confound.report.parts import TextTable
 from nipype_confound.wording import number
 

@@ -36,7 +36,7 @@ class Bullets:
 
 
 @dataclass(frozen=True)
-class Fold:
+class Collapsible:
     """Parts that stay folded away under a summary until the reader opens them. They print open."""
 
     summary: str

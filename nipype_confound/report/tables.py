@@ -1,48 +1,51 @@
 """The tables that people read, as text in cells. The terminal and the HTML lay out the same ones."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 
+import numpy as np
 import pandas as pd
 
+from nipype_confound import queries
+from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.evaluation.metrics import METRICS
-from nipype_confound.report import reading
-from nipype_confound.report.parts import TextTable
-from nipype_confound.results import ResultData
-from nipype_confound.wording import counted, estimate, p_text, series
+from nipype_confound.report.parts import Bullets, Collapsible, Prose, TextTable
+from nipype_confound.results import Results
+from nipype_confound.wording import counted, estimate, p_text, percent, series, without_ids
 
 
-def main_tables(results: ResultData) -> list[TextTable]:
+def main_tables(results: Results) -> list[TextTable]:
     """What a command was run for: the comparison, the audit or the ranking."""
     return comparisons(results) or power(results) or audit(results)
 
 
-def comparisons(results: ResultData) -> list[TextTable]:
+def comparisons(results: Results) -> list[TextTable]:
     """Each condition's strategies, then the baselines of the first."""
-    compared = [_comparison(results, condition) for condition in reading.conditions(results)]
+    compared = [_comparison(results, condition) for condition in queries.conditions(results)]
     return [*compared, _baselines(results)] if len(results.baselines) else compared
 
 
-def every_metric(results: ResultData) -> Iterator[TextTable]:
+def every_metric(results: Results) -> Iterator[TextTable]:
     """Rao's Tables 3-6, with the metrics of the test sets apart from the population's."""
     metrics = [METRICS[name] for name in results.metrics["metric"].unique()]
     groups = ([m for m in metrics if bool(m.as_sampled) == of_population] for of_population in (False, True))
-    for group, condition in product(filter(None, groups), reading.conditions(results)):
-        columns = {"strategy": reading.strategies(results)}
+    for group, condition in product(filter(None, groups), queries.conditions(results)):
+        columns = {"strategy": queries.strategies(results)}
         for metric in group:
             columns[metric.label] = [
-                reading.score_text(row) + ("" if pd.isna(row.p_value) else f" p = {p_text(row.p_value)}")
-                for row in reading.scores(results, metric, condition).itertuples()
+                queries.score_text(row) + ("" if pd.isna(row.p_value) else f" p = {p_text(row.p_value)}")
+                for row in queries.scores(results, metric, condition).itertuples()
             ]
         caption = f"Scores {'in the population' if group[0].as_sampled else 'as sampled'} [95% interval]"
         caption += ", with uncorrected p-values" * bool(len(results.nulls))
         yield TextTable.of(_under(condition, caption), columns, stacked=True)
 
 
-def reliance(results: ResultData) -> Iterator[TextTable]:
-    for condition in reading.conditions(results) if len(results.reliance) else ():
-        columns = {"strategy": reading.strategies(results)}
-        for name, rows in reading.rows_of(results, "reliance", condition).groupby("confound", sort=False):
+def reliance(results: Results) -> Iterator[TextTable]:
+    for condition in queries.conditions(results) if len(results.reliance) else ():
+        columns = {"strategy": queries.strategies(results)}
+        for name, rows in queries.rows_of(results, "reliance", condition).groupby("confound", sort=False):
             columns[f"on {name}"] = [
                 f"{row.partial_r2:.1%} (p = {p_text(row.p_value)})" for row in rows.itertuples()
             ]
@@ -51,9 +54,9 @@ def reliance(results: ResultData) -> Iterator[TextTable]:
         yield TextTable.of(_under(condition, caption), columns, note=note)
 
 
-def blocks(results: ResultData) -> Iterator[TextTable]:
-    for condition in reading.conditions(results) if len(results.blocks) else ():
-        table = reading.rows_of(results, "blocks", condition)
+def blocks(results: Results) -> Iterator[TextTable]:
+    for condition in queries.conditions(results) if len(results.blocks) else ():
+        table = queries.rows_of(results, "blocks", condition)
         columns = {"strategy": list(table["strategy"].unique())}
         for name, rows in table.groupby("block", sort=False):
             shares = rows.groupby("strategy", sort=False)["share"].agg(["mean", "min", "max"])
@@ -64,7 +67,7 @@ def blocks(results: ResultData) -> Iterator[TextTable]:
         yield TextTable.of(_under(condition, caption), columns)
 
 
-def audit(results: ResultData) -> list[TextTable]:
+def audit(results: Results) -> list[TextTable]:
     rows = list(results.audit.itertuples())
     columns = {
         "variable": [str(row.variable) for row in rows],
@@ -90,7 +93,7 @@ def audit(results: ResultData) -> list[TextTable]:
     return [TextTable.of("Audit of the whole cohort", columns, note=note)] if rows else []
 
 
-def power(results: ResultData) -> list[TextTable]:
+def power(results: Results) -> list[TextTable]:
     rows = list(results.confounding_power.itertuples())
     columns = {
         "confound": [str(row.confound) for row in rows],
@@ -107,12 +110,12 @@ def power(results: ResultData) -> list[TextTable]:
     return [TextTable.of("Confounding power [95% interval]", columns, note=note)] if rows else []
 
 
-def _comparison(results: ResultData, condition: str) -> TextTable:
-    metric, names = reading.headline(results), reading.strategies(results)
-    columns, rows = {"strategy": names}, reading.scores(results, metric, condition)
+def _comparison(results: Results, condition: str) -> TextTable:
+    metric, names = queries.headline(results), queries.strategies(results)
+    columns, rows = {"strategy": names}, queries.scores(results, metric, condition)
     for each in (metric.plain, metric):
         columns[each.label] = list(
-            map(reading.score_text, reading.scores(results, each, condition).itertuples())
+            map(queries.score_text, queries.scores(results, each, condition).itertuples())
         )
     if metric.as_sampled is None:  # a comparison as sampled would reward reading the confounds
         return TextTable.of(_under(condition, "Scores as sampled [95% interval]"), columns)
@@ -121,10 +124,10 @@ def _comparison(results: ResultData, condition: str) -> TextTable:
         columns["p"] = ["" if pd.isna(p) else p_text(p) for p in p_values]
     if rows["difference"].notna().any():
         columns["difference"] = [
-            "" if pd.isna(row.difference) else reading.difference_text(row) for row in rows.itertuples()
+            "" if pd.isna(row.difference) else queries.difference_text(row) for row in rows.itertuples()
         ]
-    words = {finding.about: reading.remedy_word(finding) for finding in reading.found(results, "remedy")}
-    if words and condition == reading.conditions(results)[0]:
+    words = {finding.about: queries.remedy_word(finding) for finding in queries.found(results, "remedy")}
+    if words and condition == queries.conditions(results)[0]:
         columns["verdict"] = [words.get(name, "") for name in names]
     if "difference" in columns:
         caption += f"; the difference is in {metric.label}, from {results.baseline}"
@@ -138,18 +141,18 @@ def _comparison(results: ResultData, condition: str) -> TextTable:
     return TextTable.of(_under(condition, caption), columns, stacked=True, note=note)
 
 
-def _baselines(results: ResultData) -> TextTable:
-    metric, table = reading.headline(results), reading.rows_of(results, "baselines")
+def _baselines(results: Results) -> TextTable:
+    metric, table = queries.headline(results), queries.rows_of(results, "baselines")
     names = ["the mean" if pd.isna(name) else f"{name} alone" for name in table["confound"]]
     table, columns = table.set_axis(names), {"baseline": list(dict.fromkeys(names))}
     for each in (metric.plain, metric):
         rows = table[table["metric"] == each.name].reindex(columns["baseline"])
-        columns[each.label] = list(map(reading.score_text, rows.itertuples()))
+        columns[each.label] = list(map(queries.score_text, rows.itertuples()))
     caption = "Without a model" if results.is_outside else "Without the features"
-    return TextTable.of(_under(reading.conditions(results)[0], caption), columns, note=_mirrored(results))
+    return TextTable.of(_under(queries.conditions(results)[0], caption), columns, note=_mirrored(results))
 
 
-def _mirrored(results: ResultData) -> str:
+def _mirrored(results: Results) -> str:
     """Why a confound can seem to predict classes that it is unrelated to."""
     cohort = results.cohort
     names = [confound.name for confound in cohort.confounds if confound.is_categorical]
@@ -165,3 +168,143 @@ def _mirrored(results: ResultData) -> str:
 
 def _under(condition: str, caption: str) -> str:
     return caption if condition == "observed" else f"{condition.capitalize()} training. {caption}"
+
+
+_MOST_REASONS, _MOST_LEVELS, _MOST_SITES = 12, 4, 60
+_UNKNOWN = "unknown"
+
+
+def table_one(results: Results) -> Iterator[TextTable]:
+    """A row for everyone, for each class and for each site; a column for each other variable."""
+    cohort = results.cohort
+    by = [variable for variable in (cohort.site, cohort.target) if variable and len(variable.levels) > 1]
+    described = [cohort.target, *(each for each in cohort.confounds if each is not cohort.site)]
+    columns = [(variable, code) for variable in described for code in _shown_levels(variable, cohort)]
+    header = ["group", "n", *(f"{v.name} = {v.levels[code]}" if v.levels else v.name for v, code in columns)]
+
+    def row(name: str, members: Array, divider: Variable | None = None) -> list[str]:
+        cells = ("" if variable is divider else _cell(variable, code, members) for variable, code in columns)
+        return [name, f"{members.sum():,}", *cells]
+
+    rows = [row("All", np.ones(len(cohort), bool))]
+    for variable in by[::-1]:
+        rows.append([variable.name, *[""] * (len(header) - 1)])
+        rows += [row(level, members, variable) for level, members in _members(variable).items()]
+    caption = f"The cohort, by {series(variable.name for variable in by)}" if by else "The cohort"
+    kinds = {"n (% of the row)" if each.levels else "mean (SD)" for each in described}
+    note = f"Cells give {series(sorted(kinds), 'or')}."
+    if cohort.groups is not None:
+        note += f" The rows that n counts form {counted(cohort.units.max() + 1, 'independent group')}."
+    yield TextTable(caption, header, rows, note=note)
+
+
+def left_out(results: Results) -> Iterator[Prose | TextTable | Collapsible]:
+    cohort = results.cohort
+    if not cohort.excluded:
+        yield Prose("Nobody was left out.")
+        return
+    lost = _losses(cohort)
+    by = [column for column in ("site", "class") if column in lost]
+    yield Prose(" ".join(_summary(cohort, lost)))
+    counts = lost["reason"].value_counts()
+    rows = [[str(reason), f"{count:,}"] for reason, count in counts.head(_MOST_REASONS).items()]
+    if len(counts) > _MOST_REASONS:
+        rows.append(["other reasons", f"{counts.iloc[_MOST_REASONS:].sum():,}"])
+    yield TextTable("Left out, by reason", ["reason", "n"], rows)
+    if by:
+        yield _by_site_and_class(cohort, lost)
+    names = {"site": cohort.site.name if cohort.site else "", "class": cohort.target.name}
+    everyone = [
+        [*map(str, labels), ", ".join(who + f" ({n} rows)" * (n > 1) for who, n in Counter(ids).items())]
+        for labels, ids in lost.groupby([*by, "reason"])["id"]
+    ]
+    table = TextTable("Everyone who was left out", [*map(names.__getitem__, by), "reason", "who"], everyone)
+    yield Collapsible(
+        f"The {len(lost):,} who were left out, by name" if len(lost) > 1 else "Who was left out", [table]
+    )
+
+
+def notes(results: Results) -> Iterator[Collapsible]:
+    if items := without_ids(results.provenance["notes"], results.cohort.subjects):
+        yield Collapsible("How the inputs were read", [Bullets(items)])
+
+
+def _members(variable: Variable) -> dict[str, Array]:
+    """Each level's subjects. Beyond sixty, the smallest levels share a row."""
+    sizes = np.bincount(variable.codes, minlength=len(variable.levels))
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_SITES])
+    groups = {variable.levels[code]: variable.codes == code for code in shown}
+    if others := len(sizes) - len(shown):
+        groups[counted(others, "smaller level")] = ~np.isin(variable.codes, shown)
+    return groups
+
+
+def _shown_levels(variable: Variable, cohort: Cohort) -> list[int]:
+    """A column for every class, the second of a confound's two levels, or its largest; one for a number."""
+    if variable is cohort.target or len(variable.levels) < 2:
+        return list(range(len(variable.levels) or 1))
+    largest = np.argsort(-np.bincount(variable.codes), kind="stable")[:_MOST_LEVELS]
+    return [1] if len(variable.levels) == 2 else sorted(largest.tolist())
+
+
+def _cell(variable: Variable, code: int, members: Array) -> str:
+    """A column's numbers have the same decimals: those that give the cohort's SD two or three digits."""
+    values = variable.values[members]
+    if not len(values):
+        return ""
+    if variable.levels:
+        return f"{(values == code).sum():,} ({percent((values == code).mean())})"
+    decimals = max(1 - int(np.floor(np.log10(variable.values.std() / 3 or 1))), 0)
+    spread = f" ({values.std(ddof=1):,.{decimals}f})" if len(values) > 1 else ""
+    return f"{values.mean():,.{decimals}f}{spread}"
+
+
+def _losses(cohort: Cohort) -> pd.DataFrame:
+    """``id`` and ``reason``, with ``site`` and ``class`` where the cohort knows anyone's."""
+    ids, reasons, *levels = cohort.excluded_columns().values()
+    known, lost = dict(zip(cohort.excluded_levels, levels, strict=True)), {"id": ids, "reason": reasons}
+    for column, variable in (("site", cohort.site), ("class", cohort.target)):
+        if variable and any(known.get(variable.name, ())):
+            lost[column] = [level or _UNKNOWN for level in known[variable.name]]
+    return pd.DataFrame(lost)
+
+
+def _summary(cohort: Cohort, lost: pd.DataFrame) -> Iterator[str]:
+    listed = len(cohort) + len(lost)
+    verb = "were" if len(lost) > 1 else "was"
+    yield f"Of {listed:,} listed, {len(lost):,} ({len(lost) / listed:.1%}) {verb} left out."
+    if cohort.site and "site" in lost and len(lost) > 1:
+        counts = lost["site"][lost["site"] != _UNKNOWN].value_counts()
+        if counts.iloc[0] > 1 and (len(counts) == 1 or counts.iloc[0] > counts.iloc[1]):
+            site, count = str(counts.index[0]), counts.iloc[0]
+            yield (
+                f"The largest number, {count:,}, come from {cohort.site.name} {site}, which is "
+                f"{percent(count / (count + _size(cohort.site, site)))} of those listed there."
+            )
+
+
+def _by_site_and_class(cohort: Cohort, lost: pd.DataFrame) -> TextTable:
+    groups, kept = {"All together": lost}, [len(cohort)]
+    by = [
+        variable
+        for column, variable in (("site", cohort.site), ("class", cohort.target))
+        if variable and column in lost
+    ]
+    if cohort.site and "site" in lost:
+        for site in map(str, lost["site"].value_counts().index[:_MOST_SITES]):
+            groups[site] = lost[lost["site"] == site]
+            kept.append(_size(cohort.site, site))
+    columns = {by[0].name if "site" in lost else "group": list(groups), "left out": []}
+    for (name, rows), n_kept in zip(groups.items(), kept, strict=True):
+        share = f" ({percent(len(rows) / (len(rows) + n_kept))})" * (name != _UNKNOWN)
+        columns["left out"].append(f"{len(rows):,}{share}")
+    for level in dict.fromkeys([*cohort.target.levels, *lost["class"]]) if "class" in lost else ():
+        columns[f"{cohort.target.name} = {level}"] = [
+            f"{(rows['class'] == level).sum():,}" for rows in groups.values()
+        ]
+    note = "Percentages are of everyone listed in the group."
+    return TextTable.of(f"Left out, by {series(variable.name for variable in by)}", columns, note=note)
+
+
+def _size(variable: Variable, level: str) -> int:
+    return int((variable.codes == variable.levels.index(level)).sum()) if level in variable.levels else 0

@@ -2,18 +2,18 @@
 
 import textwrap
 
+from nipype_confound.queries import title
 from nipype_confound.report.answers import Answer, answers, overview
-from nipype_confound.report.gap import gap_answers
+from nipype_confound.report.brain_age import gap_answers
 from nipype_confound.report.parts import TextTable
-from nipype_confound.report.reading import title
 from nipype_confound.report.tables import main_tables
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import printable
 
 _WIDTH = 100
 
 
-def summary(results: ResultData) -> str:
+def summary(results: Results) -> str:
     """The main table, then the findings and the warnings."""
     blocks = [
         f"{_wrapped(title(results))}\n{_wrapped(overview(results))}",

@@ -5,13 +5,13 @@ from typing import Unpack
 
 from nipype import Workflow
 
+from nipype_confound.anatomy.atlases import check_annot
 from nipype_confound.execution.nodes import apply_resources, boundary, same
 from nipype_confound.execution.resources import Budget, embedded_budget
 from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.models.strategies import unheeded
 from nipype_confound.options.keywords import PowerKeywords, RunKeywords
 from nipype_confound.options.settings import Settings, with_options_of
-from nipype_confound.plotting.atlases import check_annot
 from nipype_confound.workflows.analysis import init_analysis_wf
 from nipype_confound.workflows.features import INPUT_FIELDS, OUTPUT_FIELDS, init_features_wf
 

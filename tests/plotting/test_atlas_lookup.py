@@ -9,11 +9,11 @@ import pytest
 from support.brains import table_of, without_freesurfer
 
 from nipype_confound import InputError
+from nipype_confound.anatomy import atlases, fsaverage
+from nipype_confound.anatomy.atlas_lookup import AtlasSources, locate_features
+from nipype_confound.anatomy.atlases import RegionName, parse_region_name
 from nipype_confound.data.layouts import Mesh
 from nipype_confound.data.spaces import SurfaceAtlasSpace, SurfaceSpace
-from nipype_confound.plotting import atlases, fsaverage
-from nipype_confound.plotting.atlas_lookup import AtlasSources, locate_features
-from nipype_confound.plotting.atlases import RegionName, parse_region_name
 
 
 @pytest.fixture(autouse=True)

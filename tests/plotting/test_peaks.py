@@ -5,10 +5,10 @@ import numpy as np
 import xarray as xr
 from scipy import ndimage
 
+from nipype_confound.anatomy import fsaverage
+from nipype_confound.anatomy.peaks import peaks_table
 from nipype_confound.data.layouts import Grid, Mesh
 from nipype_confound.data.spaces import SurfaceSpace, VolumeSpace
-from nipype_confound.plotting import fsaverage
-from nipype_confound.plotting.peaks import peaks_table
 
 
 def peaks_of(space, values):

@@ -11,10 +11,10 @@ from PIL import Image
 from support.report_cohorts import tables
 
 from nipype_confound import run_analysis
-from nipype_confound.report.contents import Section
 from nipype_confound.report.html import write_page, write_report
 from nipype_confound.report.notebook import confound_report
 from nipype_confound.report.parts import TextTable
+from nipype_confound.report.sections import Section
 
 pytestmark = pytest.mark.system
 A4_LESS_MARGINS = 680

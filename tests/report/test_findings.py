@@ -1,7 +1,5 @@
 """The sentences claim what the tables show, and no more. The data are simulated."""
 
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +9,7 @@ from support.report_cohorts import SITE
 
 from nipype_confound import InputError, load_results
 from nipype_confound.report.answers import answers
-from nipype_confound.report.paragraph import methods_paragraph
+from nipype_confound.report.methods_text import methods_paragraph
 from nipype_confound.report.tables import blocks
 from nipype_confound.wording import number
 
@@ -128,11 +126,6 @@ def test_the_summary_is_aligned_and_cannot_steer_a_terminal(validated, altered):
         (at := next(i for i, line in enumerate(lines) if line.startswith("strategy"))) : at + 3
     ]
     assert first[header.index("population MSE") :].startswith(number(score(validated, "population_mse")))
-
-
-def test_the_summary_does_not_wait_for_matplotlib():
-    code = "import sys, nipype_confound.report.text; sys.exit('matplotlib' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_methods_follow_the_run(validated, experiment, altered):

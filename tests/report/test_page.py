@@ -13,12 +13,13 @@ from support.report_cohorts import SCRIPT, SITE
 from nipype_confound import load_results
 from nipype_confound.evaluation import association
 from nipype_confound.plotting.svg import FigureSpec
-from nipype_confound.report import cohort, contents, page
-from nipype_confound.report.contents import Section
-from nipype_confound.report.glossary import Term
+from nipype_confound.report import html as page
+from nipype_confound.report import sections as contents
+from nipype_confound.report import tables as cohort
 from nipype_confound.report.html import write_report
-from nipype_confound.report.paragraph import methods_paragraph
-from nipype_confound.report.parts import Fold, Prose
+from nipype_confound.report.methods_text import methods_paragraph
+from nipype_confound.report.parts import Collapsible, Prose
+from nipype_confound.report.sections import Section, Term
 from nipype_confound.report.spelling import condition_in_words, estimator_in_words
 
 EMPTY = b'<svg data-panels="[]" width="9pt"></svg>'
@@ -34,7 +35,7 @@ def with_losses(results, levels):
 def test_a_term_is_explained_once_where_it_is_first_sure_to_be_seen():
     parts = [
         Prose("No AUCs."),
-        Fold("More", [Prose("the AUC"), Prose("AUC")]),
+        Collapsible("More", [Prose("the AUC"), Prose("AUC")]),
         Prose("An AUC."),
         Prose("AUC"),
     ]

@@ -11,8 +11,8 @@ from support.report_cohorts import SCRIPT, SITE, tables
 from nipype_confound import run_analysis, run_audit, run_power
 from nipype_confound.plotting.style import row_label
 from nipype_confound.report.html import write_report
+from nipype_confound.report.methods_text import methods_paragraph
 from nipype_confound.report.notebook import confound_report
-from nipype_confound.report.paragraph import methods_paragraph
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning:nipype_confound.report")
 SAMPLE = {"target_by_confound_1", "target_by_confound_2"}

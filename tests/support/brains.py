@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from nipype_confound.anatomy.peaks import peaks_table
 from nipype_confound.data.spaces import TableSpace
-from nipype_confound.plotting.peaks import peaks_table
 
 
 def table_of(names):

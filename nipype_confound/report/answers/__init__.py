@@ -6,15 +6,15 @@ No verdict is reached here. Other tables lend only the numbers that are quoted b
 from collections.abc import Callable
 from types import ModuleType
 
-from nipype_confound.report import reading
+from nipype_confound import queries
 from nipype_confound.report.answers import chance, confounds, recommendation, strategies
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.answers.reconciling import reconciled
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import counted, series
 
 
-def overview(results: ResultData) -> str:
+def overview(results: Results) -> str:
     """One line on who and what was analysed."""
     if results.is_outside:
         return _outside().overview(results)
@@ -24,20 +24,20 @@ def overview(results: ResultData) -> str:
         counted(len(cohort), "subject")
         + (f" ({len(cohort.excluded):,} left out)" if cohort.excluded else ""),
         counted(len(results.space.labels), "feature") if results.space else "",
-        f"target {reading.target_text(results)}",
+        f"target {queries.target_text(results)}",
         ("confound" if design else "candidate") + "s" * (len(names) > 1) + f" {series(names)}",
         design,
     ]
     return "; ".join(filter(None, parts))
 
 
-def answers(results: ResultData) -> list[Answer]:
+def answers(results: Results) -> list[Answer]:
     """An answer to each question that has findings."""
     if "findings" not in results.tables:
         return _before_findings(results)
     if results.is_outside:
         return _outside().answers(results) + reconciled(results)
-    questions: dict[str, Callable[[ResultData], Answer]] = {
+    questions: dict[str, Callable[[Results], Answer]] = {
         "penalty": strategies.penalty,
         "confound": confounds.confounded,
         "population_score": strategies.population,
@@ -60,7 +60,7 @@ def _outside() -> ModuleType:
     return answers
 
 
-def _before_findings(results: ResultData) -> list[Answer]:
+def _before_findings(results: Results) -> list[Answer]:
     """Format version 1 holds the audit's sentences and no others."""
     caveat = (
         "These results were stored before findings were, and are shown as they were computed. Their "

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from nipype_confound import queries
 from nipype_confound.evaluation.findings import Finding
-from nipype_confound.report import reading
+from nipype_confound.queries import found
 from nipype_confound.report.answers.phrases import OBSTACLES, Answer, Sentences, best_case, metric_of, sized
-from nipype_confound.report.reading import found
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import number, p_text, series
 
 
-def chance(results: ResultData) -> Answer:
+def chance(results: Results) -> Answer:
     question, findings = "Is it better than chance?", found(results, "signal")
     untested = [each for each in findings if each.verdict == "not estimable"]
     if len(untested) == len(findings):
@@ -29,7 +29,7 @@ def chance(results: ResultData) -> Answer:
             f"{_which(others, findings)}.{_best_score(others)}"
         )
     answer += [f"Not tested for {each.about}: {OBSTACLES[str(each.reason)]}." for each in untested]
-    labellings = reading.n_labellings(results)
+    labellings = queries.n_labellings(results)
     return Answer(
         question,
         [*answer, *_against_baselines(results), *(_mismeasurement(results) if shown else ())],
@@ -58,7 +58,7 @@ def _best_score(findings: list[Finding]) -> str:
     return f" A {metric.label} as good as {number(best)} is still compatible with the data."
 
 
-def _against_baselines(results: ResultData) -> Sentences:
+def _against_baselines(results: Results) -> Sentences:
     rivals = {"beats_mean": "predicting the mean", "beats_confounds": "the confounds alone"}
     doubts = {
         "no signal": "the permutation test does not bear it out",
@@ -79,8 +79,8 @@ def _against_baselines(results: ResultData) -> Sentences:
                 yield f"{each.about} does {how} than {rival}: {difference}."
 
 
-def _mismeasurement(results: ResultData) -> Sentences:
-    name = reading.leading_strategy(results)
+def _mismeasurement(results: Results) -> Sentences:
+    name = queries.leading_strategy(results)
     findings = [each for each in found(results, "mismeasurement") if each.strategy == name]
     if findings:
         worst = max(findings, key=lambda each: each.high)

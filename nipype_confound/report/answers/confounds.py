@@ -1,25 +1,25 @@
 """Which variables are confounds, are relied on, or could mislead."""
 
+from nipype_confound import queries
 from nipype_confound.evaluation import findings as candidates
 from nipype_confound.evaluation.findings import Finding
-from nipype_confound.report import reading
+from nipype_confound.queries import found
 from nipype_confound.report.answers.phrases import Answer, Sentences, sized
-from nipype_confound.report.reading import found
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import number, p_text, series
 
 
-def confounded(results: ResultData) -> Answer:
+def confounded(results: Results) -> Answer:
     answer = [candidates.sentence(finding, results.cohort) for finding in found(results, "confound")]
-    if not reading.is_bias_experiment(results):
+    if not queries.is_bias_experiment(results):
         return Answer("Is the sample confounded?", answer)
     caveat = "This describes the whole cohort. The bias of the training samples is imposed by the design."
     return Answer("Is the cohort itself confounded?", answer, caveat)
 
 
-def reliance(results: ResultData) -> Answer:
+def reliance(results: Results) -> Answer:
     findings = found(results, "reliance")
-    names = dict.fromkeys([reading.leading_strategy(results), found(results, "recommendation")[0].about])
+    names = dict.fromkeys([queries.leading_strategy(results), found(results, "recommendation")[0].about])
     answer = [
         text for name in names for text in _reliance_of(name, [f for f in findings if f.strategy == name])
     ]
@@ -48,7 +48,7 @@ def _reliance_of(name: str, findings: list[Finding]) -> Sentences:
         yield f"For {name}, {series(untested)} cannot be tested: given the target, nothing is left to vary."
 
 
-def power(results: ResultData) -> Answer:
+def power(results: Results) -> Answer:
     findings, answer = found(results, "confounding_power"), []
     if shown := [f"{each.about} ({sized(each, 2)})" for each in findings if each.verdict == "yes"]:
         answer.append(f"The confounding power is above 0 for {series(shown)}.")

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from nipype_confound import queries
 from nipype_confound.evaluation.findings import Finding, may_be_confound
-from nipype_confound.report import reading
+from nipype_confound.queries import found
 from nipype_confound.report.answers.phrases import OBSTACLES, Answer, Sentences, metric_of, sized
 from nipype_confound.report.parts import Fact, Lead
-from nipype_confound.report.reading import found
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import number, p_text, percent, series
 
 QUESTION = "What should I use, and report?"
 _RIVALS = {"beats_mean": "predicting the mean", "beats_confounds": "the confounds alone"}
 
 
-def lead(results: ResultData) -> Iterator[Lead]:
+def lead(results: Results) -> Iterator[Lead]:
     """Nothing for results without findings."""
     if found(results, "recommendation"):
         opening, n_warnings = _about_the_strategies(results), len(results.warnings)
@@ -32,7 +32,7 @@ def lead(results: ResultData) -> Iterator[Lead]:
         yield _about_the_candidates(candidates)
 
 
-def recommendation(results: ResultData) -> Answer:
+def recommendation(results: Results) -> Answer:
     """The same as `lead`, with its numbers in a sentence."""
     opening, (finding,) = _about_the_strategies(results), found(results, "recommendation")
     sentences = [f"{opening.headline}."]
@@ -42,7 +42,7 @@ def recommendation(results: ResultData) -> Answer:
     return Answer(QUESTION, [*sentences, *opening.sentences])
 
 
-def _about_the_strategies(results: ResultData) -> Lead:
+def _about_the_strategies(results: Results) -> Lead:
     (finding,), noun = found(results, "recommendation"), "model" if results.is_outside else "strategy"
     if finding.verdict != "yes":
         why = f"No score for the population can be trusted, because {OBSTACLES[str(finding.reason)]}."
@@ -65,7 +65,7 @@ def _about_the_strategies(results: ResultData) -> Lead:
     return Lead(shortfall or headline, sentences, facts, is_cautious=bool(shortfall) or not is_tested)
 
 
-def _shortfall(results: ResultData, name: str) -> str | None:
+def _shortfall(results: Results, name: str) -> str | None:
     """A headline for a choice that is of no proven use. It takes the place of any advice."""
     signal, target = _about(results, "signal", name), results.cohort.target.name
     if signal and signal.verdict == "unclear":
@@ -81,7 +81,7 @@ def _shortfall(results: ResultData, name: str) -> str | None:
     return None
 
 
-def _choice(results: ResultData, finding: Finding, rival: str) -> Sentences:
+def _choice(results: Results, finding: Finding, rival: str) -> Sentences:
     name, baseline = finding.about, results.baseline
     if finding.reason == "none compared":
         yield f"No {rival} was compared with {'it' if name == baseline else baseline}."
@@ -99,7 +99,7 @@ def _choice(results: ResultData, finding: Finding, rival: str) -> Sentences:
         yield f"{name} is the only {rival.removeprefix('other ')} that was shown to beat {baseline}."
 
 
-def _worth(results: ResultData, name: str) -> Sentences:
+def _worth(results: Results, name: str) -> Sentences:
     signal = _about(results, "signal", name)
     beaten = [
         rival
@@ -120,20 +120,20 @@ def _worth(results: ResultData, name: str) -> Sentences:
         yield f"The model does better than {' and than '.join(beaten)}."
 
 
-def _provisos(results: ResultData, finding: Finding) -> Sentences:
+def _provisos(results: Results, finding: Finding) -> Sentences:
     name = finding.about
-    own = number(reading.scores(results, metric_of(finding)).loc[name, "value"])
+    own = number(queries.scores(results, metric_of(finding)).loc[name, "value"])
     if own != number(finding.estimate):
         yield f"Its own score is {own}; the one to report allows for the luck of being chosen."
     if relied := [f.about for f in found(results, "reliance") if f.strategy == name and f.verdict == "yes"]:
         yield f"Its predictions are {'still ' * (name != results.baseline)}associated with {series(relied)}."
     for overlap in (each for each in found(results, "overlap") if each.verdict == "no"):
         yield f"The test subjects speak for only {percent(overlap.estimate)} of the population."
-    if reading.is_bias_experiment(results):
+    if queries.is_bias_experiment(results):
         yield "These findings are about biased training."
 
 
-def _facts(results: ResultData, finding: Finding, signal: Finding | None) -> Iterator[Fact]:
+def _facts(results: Results, finding: Finding, signal: Finding | None) -> Iterator[Fact]:
     metric = metric_of(finding)
     label = metric.label[0].upper() + metric.label[1:]
     units = metric.units.format(results.cohort.target.name)
@@ -155,7 +155,7 @@ def _facts(results: ResultData, finding: Finding, signal: Finding | None) -> Ite
             units,
         )
     if signal and signal.verdict != "not estimable":
-        labellings = reading.n_labellings(results)
+        labellings = queries.n_labellings(results)
         floor = f", the least that {labellings:,} permutations allow" * bool(
             signal.p_value * labellings < 1.001
         )
@@ -175,7 +175,7 @@ def _some(names: list[str]) -> str:
     return series(names if len(names) <= 4 else [*names[:2], f"{len(names) - 2} others"])
 
 
-def _about(results: ResultData, question: str, name: str) -> Finding | None:
+def _about(results: Results, question: str, name: str) -> Finding | None:
     return next((each for each in found(results, question) if each.about == name), None)
 
 

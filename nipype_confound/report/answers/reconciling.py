@@ -1,20 +1,20 @@
 """Why findings that seem to conflict do not: each answers a different question."""
 
+from nipype_confound import queries
 from nipype_confound.evaluation.findings import Finding, may_be_confound
-from nipype_confound.report import reading
+from nipype_confound.queries import found
 from nipype_confound.report.answers.phrases import Answer, Sentences
-from nipype_confound.report.reading import found
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import number, percent, series
 
 
-def reconciled(results: ResultData) -> list[Answer]:
+def reconciled(results: Results) -> list[Answer]:
     """Nothing, where nothing seems to conflict."""
     sentences = [*_used_but_no_confound(results), *_remedies(results), *_signal_without_use(results)]
     return [Answer("How do these findings fit together?", sentences)] if sentences else []
 
 
-def _used_but_no_confound(results: ResultData) -> Sentences:
+def _used_but_no_confound(results: Results) -> Sentences:
     candidates = [each for each in found(results, "confound") if not may_be_confound(each)]
     used = {
         each: f"{each.about} {signs}" for each in candidates if (signs := _signs_of_use(results, each.about))
@@ -42,7 +42,7 @@ def _used_but_no_confound(results: ResultData) -> Sentences:
             )
 
 
-def _signs_of_use(results: ResultData, name: str) -> str:
+def _signs_of_use(results: Results, name: str) -> str:
     signs = [
         f"explains {percent(each.estimate)} of the remaining variance in the predictions of {each.strategy}"
         for each in _reliance(results, name)
@@ -52,14 +52,14 @@ def _signs_of_use(results: ResultData, name: str) -> str:
     return series([*signs, *(f"has a confounding power of {number(each.estimate, 2)}" for each in powers)])
 
 
-def _reliance(results: ResultData, name: str) -> list[Finding]:
+def _reliance(results: Results, name: str) -> list[Finding]:
     findings = [each for each in found(results, "reliance") if each.about == name]
-    return [each for each in findings if each.strategy == reading.leading_strategy(results)]
+    return [each for each in findings if each.strategy == queries.leading_strategy(results)]
 
 
-def _remedies(results: ResultData) -> Sentences:
+def _remedies(results: Results) -> Sentences:
     remedies = [each for each in found(results, "remedy") if each.verdict != "not estimable"]
-    if not remedies or results.is_outside or reading.is_bias_experiment(results):
+    if not remedies or results.is_outside or queries.is_bias_experiment(results):
         return
     candidates, helped = found(results, "confound"), any(each.verdict == "yes" for each in remedies)
     if helped and candidates and not any(map(may_be_confound, candidates)):
@@ -75,8 +75,8 @@ def _remedies(results: ResultData) -> Sentences:
         )
 
 
-def _signal_without_use(results: ResultData) -> Sentences:
-    name = reading.recommended_strategy(results)
+def _signal_without_use(results: Results) -> Sentences:
+    name = queries.recommended_strategy(results)
     has_signal = any(each.about == name and each.verdict == "yes" for each in found(results, "signal"))
     if has_signal and any(f.about == name and f.verdict != "yes" for f in found(results, "beats_mean")):
         yield (

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from nipype_confound import queries
 from nipype_confound.evaluation.findings import Finding
-from nipype_confound.report import reading
+from nipype_confound.queries import found
 from nipype_confound.report.answers.phrases import (
     OBSTACLES,
     Answer,
@@ -13,8 +14,7 @@ from nipype_confound.report.answers.phrases import (
     no_verdict,
     sized,
 )
-from nipype_confound.report.reading import found
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import counted, number, percent, series
 
 _INTERVALS = {
@@ -25,12 +25,12 @@ _INTERVALS = {
 }
 
 
-def penalty(results: ResultData) -> Answer:
+def penalty(results: Results) -> Answer:
     (finding,), question = found(results, "penalty"), "What does biased training cost?"
     if finding.verdict == "not estimable":
         return Answer(question, [no_verdict(finding)])
     metric, name = metric_of(finding), finding.about
-    biased, unbiased = (reading.scores(results, metric, c).loc[name, "value"] for c in ("biased", "unbiased"))
+    biased, unbiased = (queries.scores(results, metric, c).loc[name, "value"] for c in ("biased", "unbiased"))
     outcome = {
         "yes": f"a confounding penalty of {sized(finding, 2)}",
         "no": f"biased training did better, with a penalty of {sized(finding, 2)}",
@@ -47,9 +47,9 @@ def penalty(results: ResultData) -> Answer:
     )
 
 
-def population(results: ResultData) -> Answer:
-    (finding,), plain = found(results, "population_score"), reading.headline(results).plain
-    name, sampled = finding.about, reading.score_text(reading.scores(results, plain).loc[finding.about])
+def population(results: Results) -> Answer:
+    (finding,), plain = found(results, "population_score"), queries.headline(results).plain
+    name, sampled = finding.about, queries.score_text(queries.scores(results, plain).loc[finding.about])
     if finding.verdict == "yes":
         answer = [
             f"For {name}, the estimated {metric_of(finding).label} is {sized(finding)}; on the test subjects "
@@ -86,9 +86,9 @@ def _rest_of_the_population(overlap: Finding) -> str:
     )
 
 
-def remedies(results: ResultData) -> Answer:
+def remedies(results: Results) -> Answer:
     question, findings, baseline = "Did any remedy help?", found(results, "remedy"), results.baseline
-    if baseline not in reading.strategies(results):
+    if baseline not in queries.strategies(results):
         return Answer(question, [f"Not tested: remedies are compared with {baseline}, which was not run."])
     if not findings:
         return Answer(question, ["No remedy was run."])
@@ -106,7 +106,7 @@ def _each_remedy(findings: list[Finding], baseline: str) -> Sentences:
     label = metric_of(findings[0]).label
     by_word: dict[str, list[Finding]] = {}
     for finding in findings:
-        by_word.setdefault(reading.remedy_word(finding), []).append(finding)
+        by_word.setdefault(queries.remedy_word(finding), []).append(finding)
     if "better" not in by_word:
         yield "None was shown to help."
     for word, verb in (("better", "helps"), ("worse", "hurts")):

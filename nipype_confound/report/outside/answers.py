@@ -2,11 +2,12 @@
 
 import math
 
+from nipype_confound import queries
 from nipype_confound.evaluation.findings import Finding
 from nipype_confound.evaluation.metrics import CALIBRATION_SLOPE
 from nipype_confound.evaluation.outside import EXTERNAL
 from nipype_confound.options.table import CORRECTED
-from nipype_confound.report import reading
+from nipype_confound.queries import found
 from nipype_confound.report.answers import confounds, strategies
 from nipype_confound.report.answers.phrases import (
     OBSTACLES,
@@ -17,8 +18,7 @@ from nipype_confound.report.answers.phrases import (
     no_verdict,
     sized,
 )
-from nipype_confound.report.reading import found
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import counted, p_text, percent, series
 
 _MOST_WITH_FIGURES = 3
@@ -35,7 +35,7 @@ _MISCALIBRATED = {
 """By the metric, and whether it lies above its ideal."""
 
 
-def overview(results: ResultData) -> str:
+def overview(results: Results) -> str:
     """One line on who and what was scored."""
     cohort, n_splits = results.cohort, results.predictions["split"].nunique()
     names, design = [confound.name for confound in cohort.confounds], results.provenance["design"]
@@ -46,15 +46,15 @@ def overview(results: ResultData) -> str:
         design = _BY_A_SAVED_MODEL if is_saved else "subjects new to the model, as --external says"
     parts = [
         counted(len(cohort), "subject") + f" ({len(cohort.excluded):,} left out)" * bool(cohort.excluded),
-        counted(len(reading.strategies(results)), "model"),
-        f"target {reading.target_text(results)}",
+        counted(len(queries.strategies(results)), "model"),
+        f"target {queries.target_text(results)}",
         "confound" + "s" * (len(names) > 1) + f" {series(names)}",
         design,
     ]
     return "; ".join(parts)
 
 
-def answers(results: ResultData) -> list[Answer]:
+def answers(results: Results) -> list[Answer]:
     is_confounded = any(len(confound.levels) != 1 for confound in results.cohort.confounds)
     asked = [
         *[strategies.penalty] * bool(found(results, "penalty")),
@@ -68,13 +68,13 @@ def answers(results: ResultData) -> list[Answer]:
     return [answer(results) for answer in asked]
 
 
-def _population(results: ResultData) -> Answer:
+def _population(results: Results) -> Answer:
     answer = strategies.population(results)
     fixed = " Intervals are for these trained models." * (results.provenance["design"] == EXTERNAL)
     return Answer(answer.question, answer.answer, answer.caveat + fixed)
 
 
-def _beyond_the_confounds(results: ResultData) -> Answer:
+def _beyond_the_confounds(results: Results) -> Answer:
     question, findings = "Is it more than the confounds alone would give?", found(results, "signal")
     if not findings:
         return Answer(question, ["Not tested: the only model is of the confounds alone."])
@@ -96,7 +96,7 @@ def _beyond_the_confounds(results: ResultData) -> Answer:
     )
     if results.provenance["design"] == "cross-validation" and results.predictions["split"].nunique() == 1:
         how += " If the models never saw these subjects, --external gives a more powerful test."
-    labellings = reading.n_labellings(results)
+    labellings = queries.n_labellings(results)
     return Answer(
         question,
         [*answer, *_against_the_mean(results)],
@@ -117,7 +117,7 @@ def _difference(finding: Finding) -> str:
     return f"the difference in {metric_of(finding).label} is {sized(finding, 2, '+')}"
 
 
-def _against_the_mean(results: ResultData) -> Sentences:
+def _against_the_mean(results: Results) -> Sentences:
     for each in found(results, "beats_mean"):
         if each.verdict in ("yes", "no"):
             how = "better" if each.verdict == "yes" else "worse"
@@ -129,10 +129,10 @@ def _against_the_mean(results: ResultData) -> Sentences:
             yield f"{each.about} was not shown to do better than predicting the mean: {why}."
 
 
-def _reliance(results: ResultData) -> Answer:
+def _reliance(results: Results) -> Answer:
     if not found(results, "reliance"):
         return Answer("Do the predictions rely on a confound?", ["No confound could be tested."])
-    answer, names = confounds.reliance(results), reading.strategies(results)
+    answer, names = confounds.reliance(results), queries.strategies(results)
     relying = list(dict.fromkeys(str(f.strategy) for f in found(results, "reliance") if f.verdict == "yes"))
     told = {results.baseline, found(results, "recommendation")[0].about}
     sentences = list(answer.answer)
@@ -145,7 +145,7 @@ def _reliance(results: ResultData) -> Answer:
     return Answer(answer.question, sentences, answer.caveat)
 
 
-def _calibration(results: ResultData) -> Answer:
+def _calibration(results: Results) -> Answer:
     findings, answer, unshown = found(results, "miscalibration"), [], {}
     for name in dict.fromkeys(each.about for each in findings):
         own = [each for each in findings if each.about == name]
@@ -180,8 +180,8 @@ def _measured(finding: Finding) -> str:
     return f"{metric_of(finding).label} {value} [{low}, {high}]"
 
 
-def _coverage(results: ResultData) -> Sentences:
-    rows = reading.rows_of(results, "predictions")
+def _coverage(results: Results) -> Sentences:
+    rows = queries.rows_of(results, "predictions")
     if "predicted_low" not in rows or results.cohort.target.gives_probabilities:
         return
     rows = rows.dropna(subset=["predicted_low", "predicted_high"])
@@ -193,13 +193,13 @@ def _coverage(results: ResultData) -> Sentences:
         yield f"The share of subjects within their own predicted interval is {series(shares)}."
 
 
-def _comparison(results: ResultData) -> Answer:
+def _comparison(results: Results) -> Answer:
     question, findings, baseline = "Is any model better?", found(results, "remedy"), results.baseline
     if findings[0].verdict == "not estimable":
         return Answer(question, [no_verdict(findings[0])])
     answer = []
     for each in findings:
-        word = reading.remedy_word(each)
+        word = queries.remedy_word(each)
         if word in ("better", "worse"):
             answer.append(f"{each.about} is {word} than {baseline}: {_difference(each)}.")
         elif word == "same":

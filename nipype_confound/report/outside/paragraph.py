@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from nipype_confound import queries
 from nipype_confound.evaluation.outside import EXTERNAL, N_FOLDS
 from nipype_confound.options.table import CORRECTED
-from nipype_confound.report import reading
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import counted, series
 
 
-def models(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
+def models(results: Results, options: Mapping[str, Any]) -> Iterator[str]:
     design, n_splits = results.provenance["design"], results.predictions["split"].nunique()
-    names, site = reading.strategies(results), results.cohort.site
+    names, site = queries.strategies(results), results.cohort.site
     given = [name for name in names if not (options.get("correct_offset") and name.endswith(CORRECTED))]
     origin = {
         EXTERNAL: ", made by a saved model that was not refitted"
@@ -36,13 +36,13 @@ def models(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
         yield f"{what} (the offset correction), by regressions that were cross-fitted {folds}."
 
 
-def tests(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
-    if any(finding.verdict != "not estimable" for finding in reading.found(results, "remedy")):
+def tests(results: Results, options: Mapping[str, Any]) -> Iterator[str]:
+    if any(finding.verdict != "not estimable" for finding in queries.found(results, "remedy")):
         yield (
             f"A model counted as different from {results.baseline} if their paired interval excluded 0 and "
             "its one-sided p-value, corrected (Holm, 1979) for the other models, was at most 0.05."
         )
-    if not (labellings := reading.n_labellings(results)):
+    if not (labellings := queries.n_labellings(results)):
         return
     yield (
         f"Each score was tested against chance by {labellings:,} permutations, counting the true labelling, "
@@ -54,7 +54,7 @@ def tests(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
             "Since cross-validated predictions depend on other subjects' targets, the permuted scores were "
             "spread about their mean by a factor of √2."
         )
-    if len(reading.found(results, "signal")) > 1:
+    if len(queries.found(results, "signal")) > 1:
         yield (
             "The permutation p-values were corrected for the models by the maximum statistic (Westfall and "
             "Young, 1993)."

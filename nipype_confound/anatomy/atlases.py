@@ -13,12 +13,12 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from nipype_confound.anatomy import fsaverage
+from nipype_confound.anatomy.fsaverage import nilearn_file
 from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import refuse_unreadable
 from nipype_confound.io.sources.scans import hemisphere, other_hemisphere
-from nipype_confound.plotting import fsaverage
-from nipype_confound.plotting.fsaverage import nilearn_file
 
 _SIDES = {"l": "L", "lh": "L", "left": "L", "r": "R", "rh": "R", "right": "R"}
 _FILLERS = {"and", "ctx", "proper", "7networks", "17networks"}

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from nipype_confound import queries
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.encoding import binned
 from nipype_confound.plotting import power, sample, scores
@@ -20,17 +21,16 @@ from nipype_confound.plotting.predictions import (
 )
 from nipype_confound.plotting.style import MOST_POINTS, MOST_ROWS, row_label, rows_height
 from nipype_confound.plotting.svg import FigureSpec, Plot
-from nipype_confound.report import reading
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 
 _MOST_CONFOUNDS, _MOST_PANELS = 5, 12
 _ARROWS = "Any arrow marks a value off the axis."
 
 
-def about_the_comparison(results: ResultData) -> Iterator[FigureSpec]:
+def about_the_comparison(results: Results) -> Iterator[FigureSpec]:
     if results.metrics.empty:
         return
-    metric, is_experiment = reading.headline(results), reading.is_bias_experiment(results)
+    metric, is_experiment = queries.headline(results), queries.is_bias_experiment(results)
     plots: list[Plot] = [scores.plot_confounding_penalty if is_experiment else scores.plot_scores]
     noun = "model" if results.is_outside else "strategy"
     caption = f"Each {noun}'s {(metric if is_experiment else metric.plain).label}, with 95% intervals."
@@ -40,16 +40,16 @@ def about_the_comparison(results: ResultData) -> Iterator[FigureSpec]:
             f" Judge by (b), the difference from {results.baseline} on the same subjects{_after(results)}, "
             "and not by whether the intervals in (a) overlap."
         )
-    if reading.recommended_strategy(results):
+    if queries.recommended_strategy(results):
         caption += f" Shading marks the {noun} to report."
     yield FigureSpec("scores", f"{caption} {_ARROWS}", plots, _strategies_height(results))
 
 
-def about_the_sample(results: ResultData) -> Iterator[FigureSpec]:
+def about_the_sample(results: Results) -> Iterator[FigureSpec]:
     target = results.cohort.target
     for number, confound, which in _shown_confounds(results):
         plots: list[Plot] = [partial(sample.plot_target_by_confound, confound=confound.name)]
-        if reading.is_bias_experiment(results) and not results.is_outside:
+        if queries.is_bias_experiment(results) and not results.is_outside:
             plots = [_titled(plots[0], "whole cohort"), *_by_condition(results, plots[0])]
         note = sample.pair_plot(confound, target).note or _dots(results)
         caption = f"How {target.name} varies with {which}. {note}"
@@ -57,7 +57,7 @@ def about_the_sample(results: ResultData) -> Iterator[FigureSpec]:
         yield FigureSpec(f"target_by_confound_{number}", caption, plots, height, columns=3, shared="xy")
 
 
-def about_the_weights(results: ResultData) -> Iterator[FigureSpec]:
+def about_the_weights(results: Results) -> Iterator[FigureSpec]:
     tables = results.table_names
     if "balance" in tables:
         n_rows = len(results.balance.drop_duplicates(["confound", "level"]))
@@ -78,11 +78,11 @@ def about_the_weights(results: ResultData) -> Iterator[FigureSpec]:
         yield FigureSpec("weights", caption, [sample.plot_weights], 2.6)
 
 
-def about_the_predictions(results: ResultData) -> Iterator[FigureSpec]:
+def about_the_predictions(results: Results) -> Iterator[FigureSpec]:
     if results.metrics.empty:
         return
-    names, after = reading.strategies(results)[:_MOST_PANELS], _after(results)
-    first = f" The first {_MOST_PANELS} are shown." if names != reading.strategies(results) else ""
+    names, after = queries.strategies(results)[:_MOST_PANELS], _after(results)
+    first = f" The first {_MOST_PANELS} are shown." if names != queries.strategies(results) else ""
     columns = 2 if len(names) == 4 else 3
     if "auc" in set(results.metrics["metric"]):
         caption = (
@@ -106,14 +106,14 @@ def about_the_predictions(results: ResultData) -> Iterator[FigureSpec]:
         yield FigureSpec("calibration", caption, [plot_calibration], 3.6)
 
 
-def about_the_confusion(results: ResultData) -> Iterator[FigureSpec]:
+def about_the_confusion(results: Results) -> Iterator[FigureSpec]:
     if "confusion" in results.table_names:
         after = _after(results)
         caption = (
             f"The test subjects of each class, by their predicted class{after}. Darker cells hold more of "
             "their row."
         )
-        panels = [partial(plot_confusion, strategy=name) for name in reading.chosen_strategies(results)]
+        panels = [partial(plot_confusion, strategy=name) for name in queries.chosen_strategies(results)]
         classes = results.cohort.target.levels
         slanted_names = 0.05 * min(max(map(len, classes)), 18)
         yield FigureSpec(
@@ -121,7 +121,7 @@ def about_the_confusion(results: ResultData) -> Iterator[FigureSpec]:
         )
 
 
-def about_chance(results: ResultData) -> Iterator[FigureSpec]:
+def about_chance(results: Results) -> Iterator[FigureSpec]:
     if "nulls" in results.table_names:
         caption = (
             "The permutation test. Histograms show the scores after shuffling the targets in a way that "
@@ -132,7 +132,7 @@ def about_chance(results: ResultData) -> Iterator[FigureSpec]:
         yield FigureSpec("nulls", caption, plots, _strategies_height(results), shared="xy")
 
 
-def about_the_power(results: ResultData) -> Iterator[FigureSpec]:
+def about_the_power(results: Results) -> Iterator[FigureSpec]:
     tables = results.table_names
     for name, caption in (
         (
@@ -154,11 +154,11 @@ def about_the_power(results: ResultData) -> Iterator[FigureSpec]:
         yield FigureSpec("auc_by_bias", caption, [power.plot_auc_by_bias], 3)
 
 
-def about_the_levels(results: ResultData, of_the_site: bool) -> Iterator[FigureSpec]:
+def about_the_levels(results: Results, of_the_site: bool) -> Iterator[FigureSpec]:
     """The site's figure, or the other confounds'."""
     if results.metrics.empty:
         return
-    strata, metric = results.strata, reading.headline(results).plain.name
+    strata, metric = results.strata, queries.headline(results).plain.name
     for number, confound, which in _shown_confounds(results):
         if (confound is results.cohort.site) != of_the_site:
             continue
@@ -174,7 +174,7 @@ def about_the_levels(results: ResultData, of_the_site: bool) -> Iterator[FigureS
             height = _strategies_height(results)
             yield FigureSpec(f"signed_differences_{number}", caption, plots, height, shared="xy")
         elif metric in defined:
-            names = reading.chosen_strategies(results)
+            names = queries.chosen_strategies(results)
             caption = (
                 f"Scores within each level of {which}{_after(results)}, with 95% intervals. Levels run from "
                 f"the best to the worst for {names[-1]}, and n counts their test subjects. Some levels will "
@@ -185,28 +185,28 @@ def about_the_levels(results: ResultData, of_the_site: bool) -> Iterator[FigureS
             yield FigureSpec(f"scores_by_level_{number}", caption, [plot], height)
 
 
-def _shown_confounds(results: ResultData) -> Iterator[tuple[int, Variable, str]]:
+def _shown_confounds(results: Results) -> Iterator[tuple[int, Variable, str]]:
     """Those most associated with the target. File names use their place among the confounds, from 1."""
-    for confound in reading.ranked_confounds(results)[:_MOST_CONFOUNDS]:
+    for confound in queries.ranked_confounds(results)[:_MOST_CONFOUNDS]:
         cut = f" (its {MOST_ROWS} largest levels)" if len(confound.levels) > MOST_ROWS else ""
         yield results.cohort.confounds.index(confound) + 1, confound, confound.name + cut
 
 
-def _dots(results: ResultData) -> str:
+def _dots(results: Results) -> str:
     thinned = f" Beyond {MOST_POINTS:,}, a random sample and the extremes are drawn."
     return "Each dot is a subject." + (thinned if len(results.cohort) > MOST_POINTS else "")
 
 
-def _by_condition(results: ResultData, plot: Plot) -> list[Plot]:
-    if not reading.is_bias_experiment(results):
+def _by_condition(results: Results, plot: Plot) -> list[Plot]:
+    if not queries.is_bias_experiment(results):
         return [plot]
     return [
-        _titled(partial(plot, condition=name), f"{name} training") for name in reading.conditions(results)
+        _titled(partial(plot, condition=name), f"{name} training") for name in queries.conditions(results)
     ]
 
 
 def _titled(plot: Plot, title: str) -> Plot:
-    def titled(results: ResultData, ax: Axes) -> Axes:
+    def titled(results: Results, ax: Axes) -> Axes:
         plot(results, ax=ax)
         ax.set_title(title)
         return ax
@@ -214,14 +214,14 @@ def _titled(plot: Plot, title: str) -> Plot:
     return titled
 
 
-def _predictions(results: ResultData, strategy: str, with_legend: bool, ax: Axes) -> Axes:
+def _predictions(results: Results, strategy: str, with_legend: bool, ax: Axes) -> Axes:
     legend = plot_predictions(results, strategy, ax=ax).get_legend()
     if legend and not with_legend:
         legend.remove()
     return ax
 
 
-def _calibration(results: ResultData, strategy: str, with_legend: bool, ax: Axes) -> Axes:
+def _calibration(results: Results, strategy: str, with_legend: bool, ax: Axes) -> Axes:
     legend = plot_calibration(results, strategies=[strategy], ax=ax).get_legend()
     if legend and not (with_legend and results.cohort.target.output_levels):
         legend.remove()
@@ -229,20 +229,20 @@ def _calibration(results: ResultData, strategy: str, with_legend: bool, ax: Axes
     return ax
 
 
-def _of_table(plot: Plot, table: pd.DataFrame, results: ResultData, ax: Axes) -> Axes:
+def _of_table(plot: Plot, table: pd.DataFrame, results: Results, ax: Axes) -> Axes:
     return plot(table, ax=ax)
 
 
-def _after(results: ResultData) -> str:
-    return " after biased training" if reading.is_bias_experiment(results) else ""
+def _after(results: Results) -> str:
+    return " after biased training" if queries.is_bias_experiment(results) else ""
 
 
-def _first_condition(results: ResultData) -> str:
-    return "biased " if reading.is_bias_experiment(results) else ""
+def _first_condition(results: Results) -> str:
+    return "biased " if queries.is_bias_experiment(results) else ""
 
 
-def _strategies_height(results: ResultData) -> float:
-    return rows_height(1.45 * len(reading.strategies(results)))
+def _strategies_height(results: Results) -> float:
+    return rows_height(1.45 * len(queries.strategies(results)))
 
 
 def about_the_local_subjects(done: Any) -> Iterator[FigureSpec]:

@@ -10,6 +10,8 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
+from nipype_confound.anatomy import atlases, fsaverage
+from nipype_confound.anatomy.atlases import Parcellation, hemisphere_of, parse_region_name
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.spaces import (
     FeatureSpace,
@@ -19,8 +21,6 @@ from nipype_confound.data.spaces import (
     VolumeSpace,
 )
 from nipype_confound.errors import InputError, listing
-from nipype_confound.plotting import atlases, fsaverage
-from nipype_confound.plotting.atlases import Parcellation, hemisphere_of, parse_region_name
 
 _FEWEST_REGIONS = 3
 _MOST_NAMES = 20_000

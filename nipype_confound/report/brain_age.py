@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.evaluation.brain_age import FEWEST_UNITS, LEAST_OVERLAP, OTHERS, TRAINED_ON, groups_of
-from nipype_confound.options.table import BASELINE
+from nipype_confound.queries import gap_strategy
 from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.parts import Prose, TextTable
 from nipype_confound.report.spelling import condition_in_words
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import estimate, number, p_text, series
 
 
-def about_the_gap(results: ResultData) -> Iterator[Any]:
+def about_the_gap(results: Results) -> Iterator[Any]:
     if (strategy := gap_strategy(results)) is None:
         return
     from nipype_confound.plotting.predictions import plot_gap
@@ -37,16 +37,7 @@ def about_the_gap(results: ResultData) -> Iterator[Any]:
     )
 
 
-def gap_strategy(results: ResultData) -> str | None:
-    """The one that the words are about. It is fixed beforehand, so that no result can choose it."""
-    predictions = results.tables.get("predictions", ())
-    if "corrected_gap" not in predictions:
-        return None
-    names = list(results.tables.get("group_gaps", predictions)["strategy"].unique())
-    return BASELINE if BASELINE in names or not names else names[0]
-
-
-def gap_answers(results: ResultData) -> Iterator[Answer]:
+def gap_answers(results: Results) -> Iterator[Answer]:
     strategy, table = gap_strategy(results), results.tables.get("group_gaps", pd.DataFrame())
     if len(table) == 0 or len(rows := table[table["strategy"] == strategy]) < 2:
         return
@@ -60,7 +51,7 @@ def gap_answers(results: ResultData) -> Iterator[Answer]:
     )
 
 
-def gap_methods(results: ResultData, options: Mapping[str, Any]) -> Iterator[str]:
+def gap_methods(results: Results, options: Mapping[str, Any]) -> Iterator[str]:
     if options.get("train_on"):
         condition = condition_in_words(options["train_on"]) or "a stated condition held"
         yield f"Only subjects for whom {condition} were trained on and scored; the others were predicted."
@@ -79,14 +70,14 @@ def gap_methods(results: ResultData, options: Mapping[str, Any]) -> Iterator[str
         )
 
 
-def _given(results: ResultData) -> list[str]:
+def _given(results: Results) -> list[str]:
     cohort, groups = results.cohort, groups_of(results.cohort)
     return [
         each.name for each in (cohort.target, *cohort.confounds) if not groups or each.name != groups.name
     ]
 
 
-def _named(results: ResultData, group: object) -> str:
+def _named(results: Results, group: object) -> str:
     if (named := results.cohort.gap_groups) and named.levels != (TRAINED_ON, OTHERS):
         return f"{named.name} {group}"
     chosen = results.provenance["options"].get("train_on")
@@ -109,7 +100,7 @@ def _verdict(row: Any, group: str, reference: str, given: list[str]) -> str:
     return f"No clear difference of {group} from {reference}: {size}."
 
 
-def _table(results: ResultData) -> TextTable:
+def _table(results: Results) -> TextTable:
     table, target = results.tables["group_gaps"], results.cohort.target.name
     is_first = ~table["strategy"].duplicated()
     differences = [estimate(row.difference, row.low, row.high, 2, "+") for row in table.itertuples()]
@@ -133,7 +124,7 @@ def _table(results: ResultData) -> TextTable:
     )
 
 
-def _bias(results: ResultData, strategy: str) -> str:
+def _bias(results: Results, strategy: str) -> str:
     cohort, rows = results.cohort, results.predictions.query("strategy == @strategy")
     who = "test subjects"
     if cohort.trainable is not None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from nipype_confound import queries
 from nipype_confound.evaluation.association import N_FLIPS
 from nipype_confound.evaluation.audit import MOST_FEATURES, MOST_UNITS
 from nipype_confound.evaluation.cautions import cheaper_nulls
@@ -14,7 +15,8 @@ from nipype_confound.evaluation.scorer import N_DRAWS
 from nipype_confound.models.learners import AveragedRidges, GaussianProcess
 from nipype_confound.models.strategies import STRATEGIES, Strategy
 from nipype_confound.options.table import SHORT_NAMES
-from nipype_confound.report import gap, maps, reading
+from nipype_confound.report import brain_age as gap
+from nipype_confound.report import maps
 from nipype_confound.report.outside import paragraph as outside
 from nipype_confound.report.spelling import (
     condition_in_words,
@@ -22,12 +24,12 @@ from nipype_confound.report.spelling import (
     name_in_words,
     reasons_in_words,
 )
-from nipype_confound.results import ResultData
+from nipype_confound.results import Results
 from nipype_confound.wording import counted, percent, series, without_ids
 
 Sentences = Iterator[str]
 Options = Mapping[str, Any]
-Step = Callable[[ResultData, Options], Sentences]
+Step = Callable[[Results, Options], Sentences]
 _POPULATION_METHODS = {
     "weighting": "weighting the test subjects to resemble it",
     "regression": "regressing the test errors on the target and the confounds, with splines and interactions "
@@ -50,11 +52,11 @@ _SPELLINGS = {
 _KERNELS = {"linear": "a linear", "rbf": "a squared-exponential", "auto": "a linear or squared-exponential"}
 
 
-def methods_paragraph(results: ResultData) -> str:
+def methods_paragraph(results: Results) -> str:
     return " ".join(methods_paragraphs(results))
 
 
-def methods_paragraphs(results: ResultData) -> list[str]:
+def methods_paragraphs(results: Results) -> list[str]:
     """The data, the models, the tests, and the rest."""
     options, has_scores = results.provenance["options"], bool(len(results.metrics))
     paragraphs: list[list[Step]] = [
@@ -71,7 +73,7 @@ def methods_paragraphs(results: ResultData) -> list[str]:
     return list(filter(None, texts))
 
 
-def _subjects(results: ResultData, options: Options) -> Sentences:
+def _subjects(results: Results, options: Options) -> Sentences:
     cohort, target = results.cohort, results.cohort.target
     confounds = series(
         f"{name_in_words(c.name)} ({counted(len(c.levels), 'level') if c.levels else 'continuous'})"
@@ -86,7 +88,7 @@ def _subjects(results: ResultData, options: Options) -> Sentences:
     else:
         yield "Nobody who was listed was excluded."
     name = name_in_words(target.name)
-    yield f"The target was {reading.target_text(results) if name == target.name else name}."
+    yield f"The target was {queries.target_text(results) if name == target.name else name}."
     yield f"As potential confounds we considered {confounds}."
     if cohort.groups is not None:
         yield f"Each of {counted(cohort.units.max() + 1, 'group')} of related rows was kept whole."
@@ -99,7 +101,7 @@ def _selection(query: str | None) -> str:
     return f", selected as those for whom {words}" if words else ", who met our selection criteria"
 
 
-def _features(results: ResultData, options: Options) -> Sentences:
+def _features(results: Results, options: Options) -> Sentences:
     space = results.space
     if space is None:
         return
@@ -117,7 +119,7 @@ def _features(results: ResultData, options: Options) -> Sentences:
     yield from without_ids([sentence], results.cohort.subjects)
 
 
-def _audit(results: ResultData, options: Options) -> Sentences:
+def _audit(results: Results, options: Options) -> Sentences:
     if not (n_tests := len(results.audit)):
         return
     has_features = bool(results.audit["features_p_value"].count())
@@ -140,8 +142,8 @@ def _flips(n_tests: int) -> str:
     return f"These p-values came from {n_flips:,} random sign flips of residuals{corrected}."
 
 
-def _design(results: ResultData, options: Options) -> Sentences:
-    cohort, design, splits = results.cohort, results.provenance["design"], reading.rows_of(results, "splits")
+def _design(results: Results, options: Options) -> Sentences:
+    cohort, design, splits = results.cohort, results.provenance["design"], queries.rows_of(results, "splits")
     n_splits = splits["split"].nunique()
     n_train, n_test = (round((splits["role"] == role).sum() / n_splits) for role in ("train", "test"))
     ranking = cohort.target.ranking.label
@@ -171,11 +173,11 @@ def _design(results: ResultData, options: Options) -> Sentences:
         yield "Test subjects were subsampled until the target and the confounds were unrelated."
 
 
-def _model(results: ResultData, options: Options) -> Sentences:
+def _model(results: Results, options: Options) -> Sentences:
     fits = results.fits[[STRATEGIES[name].learner == GaussianProcess() for name in results.fits["strategy"]]]
     if fits.empty:
         return
-    others = [name for name in reading.strategies(results) if STRATEGIES[name].learner != GaussianProcess()]
+    others = [name for name in queries.strategies(results) if STRATEGIES[name].learner != GaussianProcess()]
     model = f"Except in {series(others)}, the model" if others else "The model"
     if fits["log_marginal_likelihood"].isna().all():
         given = options.get("estimator", "")
@@ -201,9 +203,9 @@ def _model(results: ResultData, options: Options) -> Sentences:
         yield "Predictions were clipped to the range {:g} to {:g}.".format(*options["score_range"])
 
 
-def _averaged_model(results: ResultData, options: Options) -> Sentences:
+def _averaged_model(results: Results, options: Options) -> Sentences:
     if names := [
-        name for name in reading.strategies(results) if STRATEGIES[name].learner == AveragedRidges()
+        name for name in queries.strategies(results) if STRATEGIES[name].learner == AveragedRidges()
     ]:
         calibrated = (
             " Its scores were calibrated by a logistic fit." * results.cohort.target.gives_probabilities
@@ -228,13 +230,13 @@ def _kernel_choice(fits: pd.DataFrame, options: Options) -> Sentences:
         )
 
 
-def _strategies(results: ResultData, options: Options) -> Sentences:
-    used = [STRATEGIES[name] for name in reading.strategies(results)]
+def _strategies(results: Results, options: Options) -> Sentences:
+    used = [STRATEGIES[name] for name in queries.strategies(results)]
     listed = series(strategy.phrase(_in_effect(strategy, results, options)) for strategy in used)
     yield f"We {'compared the strategies' if len(used) > 1 else 'used the strategy'} {listed}."
 
 
-def _in_effect(strategy: Strategy, results: ResultData, options: Options) -> Options:
+def _in_effect(strategy: Strategy, results: Results, options: Options) -> Options:
     """The options without those that these variables make idle, and with the k that a network had."""
     idle = ["density"] if results.cohort.target.gives_probabilities else []
     if all(confound.is_categorical for confound in results.cohort.confounds):
@@ -244,26 +246,26 @@ def _in_effect(strategy: Strategy, results: ResultData, options: Options) -> Opt
         words = condition_in_words(options["adjust_on"])
         options["adjust_on"] = f"values such that {words}" if words else "control status"
     if strategy.uses_option("cost_factor"):
-        options["cost_factor"] = reading.rows_of(results, "fits", strategy=strategy.name)["cost_factor"].iloc[
+        options["cost_factor"] = queries.rows_of(results, "fits", strategy=strategy.name)["cost_factor"].iloc[
             0
         ]
     return options
 
 
-def _scores(results: ResultData, options: Options) -> Sentences:
+def _scores(results: Results, options: Options) -> Sentences:
     cohort = results.cohort
     population = (
         f"given by a reference table of {len(cohort.population.target.values):,} rows"
         if cohort.population
         else "in which the target and the confounds are unrelated"
     )
-    target, metric = cohort.target, reading.headline(results)
+    target, metric = cohort.target, queries.headline(results)
     if metric.as_sampled:
         how = _POPULATION_METHODS[target.population_method]
         yield (
             f"The main outcome was the {metric.plain.label} in a population {population}, estimated by {how}."
         )
-    for overlap in (each for each in reading.found(results, "overlap") if each.reason == "left out"):
+    for overlap in (each for each in queries.found(results, "overlap") if each.reason == "left out"):
         share = percent(overlap.estimate)
         yield f"It describes the {share} of that population in which the classes overlapped."
     if target.output_levels:
@@ -283,8 +285,8 @@ def _scores(results: ResultData, options: Options) -> Sentences:
     )
 
 
-def _choice(results: ResultData, options: Options) -> Sentences:
-    if any(each.verdict != "not estimable" for each in reading.found(results, "remedy")):
+def _choice(results: Results, options: Options) -> Sentences:
+    if any(each.verdict != "not estimable" for each in queries.found(results, "remedy")):
         yield (
             f"Each remedy's difference from {results.baseline} on the same subjects was tested by a t test "
             f"with such a standard error. We kept {results.baseline} unless a difference's interval excluded "
@@ -294,7 +296,7 @@ def _choice(results: ResultData, options: Options) -> Sentences:
         )
 
 
-def _reliance(results: ResultData, options: Options) -> Sentences:
+def _reliance(results: Results, options: Options) -> Sentences:
     if len(results.reliance):
         yield (
             "We also tested whether each model's predictions were associated with each confound, given the "
@@ -302,8 +304,8 @@ def _reliance(results: ResultData, options: Options) -> Sentences:
         )
 
 
-def _permutations(results: ResultData, options: Options) -> Sentences:
-    if not reading.n_labellings(results):
+def _permutations(results: Results, options: Options) -> Sentences:
+    if not queries.n_labellings(results):
         return
     counts = sorted(set(results.nulls.groupby("strategy")["permutation"].max() + 1))
     yield (
@@ -312,7 +314,7 @@ def _permutations(results: ResultData, options: Options) -> Sentences:
         "2017). Each permutation served all splits, and the models were refitted to it."
     )
     yield from cheaper_nulls(results.provenance.get("cheaper_nulls", ()))
-    if len(reading.found(results, "signal")) > 1:
+    if len(queries.found(results, "signal")) > 1:
         yield (
             "The permutation p-values were corrected for the number of strategies by the maximum statistic "
             "(Westfall and Young, 1993)."
@@ -324,16 +326,16 @@ def _permutations(results: ResultData, options: Options) -> Sentences:
         )
 
 
-def _maps(results: ResultData, options: Options) -> Sentences:
-    if reading.mapped_strategies(results):
-        weights = ", as were the weight maps" * bool(reading.mapped_strategies(results, "weight"))
+def _maps(results: Results, options: Options) -> Sentences:
+    if queries.mapped_strategies(results):
+        weights = ", as were the weight maps" * bool(queries.mapped_strategies(results, "weight"))
         yield (
             "Activation patterns (Haufe et al., 2014), as each feature's correlation with the model's score, "
             f"were averaged over the splits{weights}."
         )
 
 
-def _power(results: ResultData, options: Options) -> Sentences:
+def _power(results: Results, options: Options) -> Sentences:
     if results.confounding_power.empty:
         return
     draws = f" over {options['draws']} draws" if "draws" in options else " over repeated draws"
@@ -349,7 +351,7 @@ def _power(results: ResultData, options: Options) -> Sentences:
     )
 
 
-def _software(results: ResultData, options: Options) -> Sentences:
+def _software(results: Results, options: Options) -> Sentences:
     versions = dict(results.provenance["versions"])
     ours, nipype = versions.pop("nipype_confound"), versions.pop("nipype")
     others = series(f"{_SPELLINGS.get(name, name)} {version}" for name, version in versions.items())
@@ -358,3 +360,31 @@ def _software(results: ResultData, options: Options) -> Sentences:
         f"The analysis ran in nipype_confound {ours}{seed}, on Nipype {nipype} (Gorgolewski et al., 2011), "
         f"{others}."
     )
+
+
+REFERENCES = {
+    "Berrett et al., 2020": "Berrett TB, Wang Y, Barber RF, Samworth RJ (2020). The conditional permutation "
+    "test for independence while controlling for confounders. Journal of the Royal Statistical Society, "
+    "Series B 82, 175-197.",
+    "Ferrari et al., 2019": "Ferrari E, Spera G, Palumbo L, Retico A (2019). Tools for assessing and "
+    "mitigating confounding effects in Machine-Learning based studies of MRI data. Proceedings of the "
+    "International Society for Magnetic Resonance in Medicine, abstract 4893.",
+    "Gorgolewski et al., 2011": "Gorgolewski K, Burns CD, Madison C, Clark D, Halchenko YO, Waskom ML, "
+    "Ghosh SS (2011). Nipype: a flexible, lightweight and extensible neuroimaging data processing framework "
+    "in Python. Frontiers in Neuroinformatics 5, 13.",
+    "Haufe et al., 2014": "Haufe S, Meinecke F, Görgen K, Dähne S, Haynes JD, Blankertz B, Bießmann F "
+    "(2014). On the interpretation of weight vectors of linear models in multivariate neuroimaging. "
+    "NeuroImage 87, 96-110.",
+    "Holm, 1979": "Holm S (1979). A simple sequentially rejective multiple test procedure. Scandinavian "
+    "Journal of Statistics 6, 65-70.",
+    "Johnson et al., 2007": "Johnson WE, Li C, Rabinovic A (2007). Adjusting batch effects in microarray "
+    "expression data using empirical Bayes methods. Biostatistics 8, 118-127.",
+    "Rao et al., 2017": "Rao A, Monteiro JM, Mourao-Miranda J, Alzheimer's Disease Initiative (2017). "
+    "Predictive modelling using neuroimaging data in the presence of confounds. NeuroImage 150, 23-49.",
+    "Rubin, 1981": "Rubin DB (1981). The Bayesian bootstrap. The Annals of Statistics 9, 130-134.",
+    "Westfall and Young, 1993": "Westfall PH, Young SS (1993). Resampling-Based Multiple Testing. Wiley.",
+}
+
+
+def cited_in(text: str) -> list[str]:
+    return [reference for words, reference in REFERENCES.items() if words in text]

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from nipype_confound.anatomy import atlases, fsaverage
+from nipype_confound.anatomy.atlas_lookup import on_fsaverage
+from nipype_confound.anatomy.atlases import desikan_killiany
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.spaces import FeatureSpace, SurfaceSpace, VolumeSpace
 from nipype_confound.evaluation.maps import local_peaks, strongest
-from nipype_confound.plotting import atlases, fsaverage
-from nipype_confound.plotting.atlas_lookup import on_fsaverage
-from nipype_confound.plotting.atlases import desikan_killiany
 from nipype_confound.store.results import PATTERN_COLUMNS
 
 MOST_PEAKS = 20

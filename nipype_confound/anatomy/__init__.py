@@ -1,0 +1,1 @@
+"""Where features lie in the brain: atlases, the fsaverage surface, and the named peaks of a map."""
