@@ -57,7 +57,7 @@ def _analyse(function: str, command: str) -> Callable[[Values], None]:
 def _check(values: Values) -> None:
     values.pop("out_dir")
     Settings.of("run", values)
-    from nipype_confound.io.check import check
+    from nipype_confound.api.check import check
     from nipype_confound.wording import printable
 
     for line in check(values):

@@ -6,7 +6,7 @@ import pytest
 from support.files import load, save, save_image
 
 from nipype_confound import InputError, run_analysis, run_evaluation
-from nipype_confound.io.check import check
+from nipype_confound.api.check import check
 
 N = 40
 PERSON = np.arange(N) // 2

@@ -9,7 +9,7 @@ from support.connectomes import REGIONS, edges, matrix, relmat, relmats
 from support.files import SHAPE, inside, load, people, regions, run, save, save_image, save_stats, volumes
 
 from nipype_confound import InputError, interfaces, load_results, plotting, predict, run_analysis
-from nipype_confound.io.check import check
+from nipype_confound.api.check import check
 from nipype_confound.store.features import FeatureFile, write_features
 from nipype_confound.workflows import init_confound_wf
 
