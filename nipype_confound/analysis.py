@@ -25,6 +25,7 @@ from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError
 from nipype_confound.evaluation import cautions
 from nipype_confound.evaluation.audit import audit, spread_sample
+from nipype_confound.evaluation.comparison import traits_in
 from nipype_confound.evaluation.findings import conclude, worded_audit
 from nipype_confound.evaluation.maps import partial_correlations
 from nipype_confound.evaluation.power.measure import confounding_power
@@ -49,7 +50,7 @@ from nipype_confound.options.table import (
     PowerOptions,
     SeedOptions,
 )
-from nipype_confound.results import COLUMNS, Results
+from nipype_confound.results import Results
 
 _OPTIONS = (
     DesignOptions,
@@ -344,12 +345,12 @@ def collect_results(
         tables["splits"] = _splits_table(cohort, plan)
         scorers = {name: Scorer(cohort, plan, name, options) for name in plan.conditions}
         notes += map(str, plan.notes)
-        unfitted = {"fits": pd.DataFrame(columns=COLUMNS["fits"].split())}
-        warnings += cautions.about_the_fits(next(iter(scorers.values())), plan, unfitted | tables)
+        record["traits"] = {name: vars(model) for name, model in traits_in(tables).items()}
+        warnings += cautions.about_the_fits(next(iter(scorers.values())), plan, tables)
         if len(maps := _joined_maps(steps, plan)):
             tables["peaks"] = peaks_table(maps, space)
     tables |= conclude(tables, scorers, seed, record.get("baseline"))
-    tables.pop("draws", None)
+    tables = {name: table for name, table in tables.items() if name not in ("draws", "traits")}
     record |= {
         "design": plan and plan.design,
         "versions": software_versions(),

@@ -13,6 +13,7 @@ import xarray as xr
 from nipype_confound.data.cohort import Cohort
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError, listing
+from nipype_confound.evaluation.comparison import ModelTraits, Traits
 from nipype_confound.options.table import BASELINE
 from nipype_confound.store import results as results_file
 from nipype_confound.store.netcdf import StrPath
@@ -56,7 +57,8 @@ class Results:
     space: FeatureSpace | None
     maps: xr.Dataset
     provenance: Mapping[str, Any]
-    """``command``, ``design``, ``options``, ``sources``, ``versions``, ``notes`` and ``warnings``; and
+    """``command``, ``design``, ``options``, ``sources``, ``versions``, ``notes`` and ``warnings``;
+    each model's ``traits``; and
     ``cheaper_nulls``, the strategies whose permutation test used a cheaper fit. Predictions made elsewhere
     add their ``baseline``."""
 
@@ -112,6 +114,11 @@ class Results:
     def is_outside(self) -> bool:
         """Whether the predictions were made elsewhere, so that there are no features, fits or maps."""
         return "baseline" in self.provenance
+
+    @property
+    def traits(self) -> Traits:
+        """How each model's predictions were made, such as whether it uses the features."""
+        return {name: ModelTraits(**stored) for name, stored in self.provenance.get("traits", {}).items()}
 
     @cached_property
     def dataset(self) -> xr.Dataset:

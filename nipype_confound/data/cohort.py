@@ -1,11 +1,14 @@
 """The subjects of an analysis, their families, and what is known about them apart from their features."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from nipype_confound.data.targets import Target
 
 Array = NDArray[Any]
 
@@ -34,60 +37,6 @@ class Variable:
         return replace(self, values=np.full(n_subjects, -1.0))
 
 
-class Target(Variable):
-    """What is predicted. The kinds are in `data.targets`, whose types the `Any` below stand for.
-
-    `targets` is (labellings, subjects) throughout: the true values, or shuffles of them.
-    """
-
-    noun: ClassVar[str]
-    has_two_classes: ClassVar[bool] = False
-    """Whether the methods that exist only for two classes apply."""
-
-    @property
-    def output_levels(self) -> tuple[str, ...]:
-        """The names of a model's outputs, where it has several."""
-        return ()
-
-    def coded(self, targets: Array) -> Array:
-        """(labellings, outputs, subjects): the numbers that a model learns."""
-        return targets[:, None]
-
-    def decoded(self, outputs: Array) -> Array:
-        """Predictions (labellings, subjects, ...) from a row for each output of each labelling."""
-        return outputs
-
-    def for_density(self, targets: Array, reference: Array, shape: str) -> tuple[Array, Array]:
-        """The sample's and the population's targets, on the scale where `log_density` suits that shape."""
-        return targets, reference
-
-    def log_density(self, terms: Any, targets: Array, new_terms: Any, new_targets: Array) -> Array:
-        """log P(new targets | new terms), by a model of `targets` given `terms`."""
-        raise NotImplementedError
-
-    def calibrated(
-        self, correction: Any, held_out: Callable[[], Array], targets: Array, weights: Array | None
-    ) -> Any:
-        """The correction, extended so that it turns a model's score into a prediction of this target."""
-        raise NotImplementedError
-
-    def spread(self, predicted: Array, model_spread: Array) -> Array:
-        """Each prediction's standard deviation."""
-        raise NotImplementedError
-
-    def table_columns(self, predicted: Array, spread: Array) -> dict[str, Any]:
-        """Predictions as the columns of a table."""
-        return {"predicted": predicted, "predicted_sd": spread}
-
-    def predictions_in(self, rows: Any) -> Array:
-        """The reverse, from a DataFrame."""
-        return rows["predicted"].to_numpy()
-
-    def decisions(self, predicted: Array, threshold: float) -> dict[str, Array]:
-        """Further columns for a table of new subjects' predictions."""
-        return {}
-
-
 Role = Array | tuple[Variable, ...]
 """Either a selection of subjects, as booleans, or some variables."""
 
@@ -108,7 +57,7 @@ class Cohort:
     """IDs, as the participants table spells them."""
     scans: Array
     """Each subject's label in the features file."""
-    target: Target
+    target: "Target"
     confounds: tuple[Variable, ...]
     groups: Array | None = None
     """Integer codes of families or of people scanned more than once."""

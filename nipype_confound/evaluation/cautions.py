@@ -9,70 +9,32 @@ from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.splits import Plan
 from nipype_confound.errors import listing
 from nipype_confound.evaluation.audit import POOR_OVERLAP
+from nipype_confound.evaluation.comparison import Traits, traits_in
 from nipype_confound.evaluation.scorer import Scorer
-from nipype_confound.models.strategies import STRATEGIES, Strategy
 from nipype_confound.options.table import EvaluationOptions
 from nipype_confound.wording import counted, percent, series
-
-
-def unseen_levels(cohort: Cohort, plan: Plan, strategy: Strategy) -> list[tuple[str, str]]:
-    """Each confound and level that is tested in some split where the strategy could not learn it."""
-    if not strategy.needs_confounds:
-        return []
-    unseen = set()
-    for split in plan.splits:
-        fitted = strategy.transform.fitted_rows(cohort, split) if strategy.transform else split.train
-        for confound in (confound for confound in cohort.confounds if confound.is_categorical):
-            codes = np.setdiff1d(confound.codes[split.test], confound.codes[fitted])
-            unseen |= {(confound.name, confound.levels[code]) for code in codes}
-    return sorted(unseen)
-
-
-def extreme_weights(balance: pd.DataFrame) -> pd.Series | None:
-    """The row with the smallest effective share of its subjects, if any weights are extreme."""
-    if balance.empty:
-        return None
-    worst = balance.iloc[int(np.argmin(balance["effective_sample_size"] / balance["n"]))]
-    is_extreme = worst["effective_sample_size"] < worst["n"] / 3 or balance["largest_weight"].max() > 20
-    return worst if is_extreme else None
-
-
-def inert_weights(fits: pd.DataFrame) -> Array:
-    """For each fit with density weights, whether it passes through every training subject."""
-    weighted = fits[fits["strategy"].map(lambda name: STRATEGIES[name].has_density_weights)]
-    if "degrees_of_freedom" not in weighted:
-        return np.empty(0, bool)
-    return (weighted["degrees_of_freedom"] > 0.99 * (weighted["n_train"] - 1)).to_numpy()
-
-
-def adjusted_on_some(cohort: Cohort, strategies: list[str]) -> list[str]:
-    """The strategies whose adjustment saw only a chosen part of each training set."""
-    return [
-        name
-        for name in strategies
-        if cohort.controls is not None and name in STRATEGIES and STRATEGIES[name].uses_option("adjust_on")
-    ]
-
-
-def uncompared(scorer: Scorer) -> Array:
-    """The cohort's rows that r or the AUC leaves out: their fold has one value of the target."""
-    parts = [test.rows[~test.folds.varied] for _, test in scorer.test_sets if test.folds.stay_apart]
-    return np.unique(np.concatenate([np.empty(0, int), *parts]))
-
 
 Sentences = Iterator[str]
 
 
 def about_the_fits(scorer: Scorer, plan: Plan, tables: Mapping[str, pd.DataFrame]) -> Sentences:
-    cohort, strategies = (
-        scorer.cohort,
-        [name for name in tables["fits"]["strategy"].unique() if name in STRATEGIES],
-    )
-    yield from _unseen_levels(cohort, plan, strategies)
-    yield from _adjusted_on_some(cohort, strategies)
-    yield from _troubled_weights(
-        tables.get("balance", pd.DataFrame()), tables["fits"].query("strategy in @strategies")
-    )
+    """Yield the warnings about how the models were fitted and what their scores rest on.
+
+    Parameters
+    ----------
+    scorer : Scorer
+        Of the plan's first condition.
+    plan : Plan
+    tables : mapping of str to DataFrame
+        The stacked tables of every step.
+    """
+    cohort = scorer.cohort
+    ours = {name: model for name, model in traits_in(tables).items() if model.fitted_here}
+    yield from _unseen_levels(cohort, plan, ours)
+    yield from _adjusted_on_controls(cohort, ours)
+    if weighted := [name for name, model in ours.items() if model.has_density_weights]:
+        yield from _extreme_weights(tables.get("balance", pd.DataFrame()))
+        yield from _inert_weights(tables["fits"][tables["fits"]["strategy"].isin(weighted)])
     yield from _lone_levels(cohort)
     yield from _uncompared(scorer)
     yield from _threshold(cohort, scorer.options)
@@ -80,6 +42,7 @@ def about_the_fits(scorer: Scorer, plan: Plan, tables: Mapping[str, pd.DataFrame
 
 
 def cheaper_nulls(strategies: Sequence[str]) -> Sentences:
+    """Yield a note on the strategies whose permutation test used a cheaper fit, if there are any."""
     if strategies:
         yield (
             f"For {series(strategies)}, the permutation test compared a cheaper fit of the true labelling "
@@ -88,6 +51,7 @@ def cheaper_nulls(strategies: Sequence[str]) -> Sentences:
 
 
 def poor_overlap(audit: pd.DataFrame, n_subjects: int) -> Sentences:
+    """Yield a warning for each variable of the audit across which the target overlaps poorly."""
     for row in audit.itertuples():
         if row.gaps or row.overlap < POOR_OVERLAP:
             yield (
@@ -98,11 +62,13 @@ def poor_overlap(audit: pd.DataFrame, n_subjects: int) -> Sentences:
             )
 
 
-def _unseen_levels(cohort: Cohort, plan: Plan, strategies: list[str]) -> Sentences:
+def _unseen_levels(cohort: Cohort, plan: Plan, traits: Traits) -> Sentences:
     affected: dict[str, list[str]] = {}
-    for name in strategies:
-        if unseen := unseen_levels(cohort, plan, STRATEGIES[name]):
-            affected.setdefault(listing(map(" ".join, unseen), 20), []).append(name)
+    for name, model in traits.items():
+        if model.sees_confounds and not model.adjusted_with_tests:
+            controls = cohort.controls if model.adjusted_on_controls else None
+            if unseen := _absent_from_training(cohort, plan, controls):
+                affected.setdefault(listing(map(" ".join, unseen), 20), []).append(name)
     for levels, names in affected.items():
         yield (
             f"{listing(names)} cannot learn the effect of a level that is tested but absent from training: "
@@ -110,8 +76,20 @@ def _unseen_levels(cohort: Cohort, plan: Plan, strategies: list[str]) -> Sentenc
         )
 
 
-def _adjusted_on_some(cohort: Cohort, strategies: list[str]) -> Sentences:
-    if names := adjusted_on_some(cohort, strategies):
+def _absent_from_training(cohort: Cohort, plan: Plan, controls: Array | None) -> list[tuple[str, str]]:
+    """Each confound and level that some split tests, and that its training subjects or controls lack."""
+    unseen = set()
+    for split in plan.splits:
+        fitted = split.train if controls is None else split.train[controls[split.train]]
+        for confound in (confound for confound in cohort.confounds if confound.is_categorical):
+            codes = np.setdiff1d(confound.codes[split.test], confound.codes[fitted])
+            unseen |= {(confound.name, confound.levels[code]) for code in codes}
+    return sorted(unseen)
+
+
+def _adjusted_on_controls(cohort: Cohort, traits: Traits) -> Sentences:
+    names = [name for name, model in traits.items() if model.adjusted_on_controls]
+    if names and cohort.controls is not None:
         headline = cohort.target.headline
         yield (
             f"With --adjust-on, the plain {headline.label} of {listing(names)} can beat chance on pure "
@@ -121,15 +99,22 @@ def _adjusted_on_some(cohort: Cohort, strategies: list[str]) -> Sentences:
         )
 
 
-def _troubled_weights(balance: pd.DataFrame, fits: pd.DataFrame) -> Sentences:
-    is_used = any(STRATEGIES[name].has_density_weights for name in fits["strategy"].unique())
-    if is_used and (worst := extreme_weights(balance)) is not None:
+def _extreme_weights(balance: pd.DataFrame) -> Sentences:
+    if balance.empty:
+        return
+    worst = balance.iloc[int(np.argmin(balance["effective_sample_size"] / balance["n"]))]
+    if worst["effective_sample_size"] < worst["n"] / 3 or balance["largest_weight"].max() > 20:
         yield (
             f"The weights are extreme: up to {balance['largest_weight'].max():.0f} times the mean, with an "
             f"effective sample size as low as {worst['effective_sample_size']:.0f} of {worst['n']}. "
             "Consider --truncate-weights."
         )
-    if (inert := inert_weights(fits)).any():
+
+
+def _inert_weights(fits: pd.DataFrame) -> Sentences:
+    if "degrees_of_freedom" not in fits:
+        return
+    if (inert := fits["degrees_of_freedom"] > 0.99 * (fits["n_train"] - 1)).any():
         yield (
             f"The weights are inert in {inert.sum()} of {len(inert)} splits: the fitted noise is near zero, "
             "so the model passes through every training subject whatever their weight, as images-only does."
@@ -143,7 +128,9 @@ def _lone_levels(cohort: Cohort) -> Sentences:
 
 
 def _uncompared(scorer: Scorer) -> Sentences:
-    rows, cohort = uncompared(scorer), scorer.cohort
+    """The subjects whom r or the AUC leaves out, because their fold has one value of the target."""
+    parts = [test.rows[~test.folds.varied] for _, test in scorer.test_sets if test.folds.stay_apart]
+    rows, cohort = np.unique(np.concatenate([np.empty(0, int), *parts])), scorer.cohort
     if rows.size and (site := cohort.site):
         levels = (site.levels[code] for code in sorted(set(site.codes[rows])))
         yield (
@@ -158,7 +145,7 @@ def _threshold(cohort: Cohort, options: EvaluationOptions) -> Sentences:
     if not is_default and not target.has_two_classes:
         yield f"--threshold has no effect: it is for two classes, and {target.name} is {target.noun}."
     if (rare := target.rare_level()) and (is_default or not target.has_two_classes):
-        advice = "Pass --threshold prevalence for a fair one. " * target.has_two_classes
+        advice = "Pass --threshold prevalence for a fair one. " if target.has_two_classes else ""
         yield (
             f"Only {percent(rare[1])} of the subjects have {target.name} {rare[0]}, so even a good model may "
             f"seldom call that class, which lowers its balanced accuracy. {advice}The AUC is not affected."

@@ -11,7 +11,8 @@ from scipy.special import stdtrit
 from nipype_confound.data.cohort import Array
 from nipype_confound.evaluation.intervals import LEVEL, Estimate, Sampling, Uncertain, by_maximum, holm
 from nipype_confound.evaluation.metrics import METRICS, Metric
-from nipype_confound.models.strategies import STRATEGIES
+from nipype_confound.models.strategies import STRATEGIES, Strategy
+from nipype_confound.models.transforms import PooledAdjustment, Transform
 from nipype_confound.options.table import BASELINE, CORRECTED
 
 ROUNDING = 1e-5
@@ -26,30 +27,111 @@ _COLUMNS = (
 )
 
 
-def uses_features(strategy: str) -> bool:
-    return strategy not in STRATEGIES or STRATEGIES[strategy].uses_features
+@dataclass(frozen=True)
+class ModelTraits:
+    """What the findings and warnings need to know about how a model's predictions were made.
+
+    They travel with the predictions, as the table ``traits``. So a declared strategy, one made by hand and
+    a model from elsewhere are judged alike.
+
+    Parameters
+    ----------
+    uses_features : bool
+        A model that does not is only a yardstick: it is never a remedy, and is not tested for signal.
+    sees_confounds : bool
+        Whether a subject's own confounds enter their prediction.
+    adjusted_on_controls : bool
+        Whether its adjustment is fitted on the controls alone, where the cohort names any.
+    adjusted_with_tests : bool
+        Whether its adjustment is fitted on the test subjects too, and so knows their levels.
+    has_density_weights : bool
+        Whether its training subjects are weighted by P(y) / P(y | c).
+    fitted_here : bool
+        A model that is not may be off in level or scale, so its calibration is judged too.
+    """
+
+    uses_features: bool = True
+    sees_confounds: bool = False
+    adjusted_on_controls: bool = False
+    adjusted_with_tests: bool = False
+    has_density_weights: bool = False
+    fitted_here: bool = True
+
+    @classmethod
+    def of(cls, strategy: Strategy, earlier: Transform | None = None) -> "ModelTraits":
+        """Return a strategy's traits, allowing for an `earlier` adjustment of its features."""
+        transforms = (earlier, strategy.transform) if strategy.uses_features else ()
+        adjustments = [each for each in transforms if each and each.adjusts]
+        return cls(
+            uses_features=strategy.uses_features,
+            sees_confounds=strategy.needs_confounds or bool(adjustments),
+            adjusted_on_controls=any("adjust_on" in each.options for each in adjustments),
+            adjusted_with_tests=set(adjustments) == {PooledAdjustment()},
+            has_density_weights=strategy.has_density_weights,
+        )
+
+    @classmethod
+    def named(cls, name: str, *, fitted_here: bool = True) -> "ModelTraits":
+        """Return the traits that a name implies, where nothing else is known: of a table, or an old file."""
+        if name in STRATEGIES:
+            return replace(cls.of(STRATEGIES[name]), fitted_here=fitted_here)
+        return cls(sees_confounds=name.endswith(CORRECTED), fitted_here=fitted_here)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Return them as the named model's row of the table ``traits``."""
+        return pd.DataFrame([{"strategy": name, **vars(self)}])
 
 
-def ignores_confounds(strategy: str) -> bool:
-    """Whether a subject's prediction comes from their features alone."""
-    if strategy in STRATEGIES:
-        return not STRATEGIES[strategy].needs_confounds
-    return not strategy.endswith(CORRECTED)
+Traits = Mapping[str, ModelTraits]
 
 
-def leading(strategies: list[str], baseline: str = BASELINE) -> str:
-    """The baseline if it was run. Never the best one, whose score is flattered by being chosen."""
-    return min(strategies, key=lambda name: (name != baseline, not uses_features(name)))
+def traits_in(tables: Mapping[str, pd.DataFrame]) -> Traits:
+    """Return the traits of each model that the table ``metrics`` scores, in its order."""
+    rows = tables["traits"].set_index("strategy").to_dict("index") if "traits" in tables else {}
+    return {
+        name: ModelTraits(**rows[name]) if name in rows else ModelTraits.named(name)  # type: ignore[misc]
+        for name in tables["metrics"]["strategy"].unique()
+    }
+
+
+def uses_features(name: str) -> bool:
+    return ModelTraits.named(name).uses_features
+
+
+def leading(names: list[str], baseline: str = BASELINE) -> str:
+    return leading_model({name: ModelTraits.named(name) for name in names}, baseline)
+
+
+def leading_model(traits: Traits, baseline: str = BASELINE) -> str:
+    """Return the model that a report leads with: the baseline, or else the first that uses the features.
+
+    It is never picked by its score, which would then be too good.
+    """
+    return min(traits, key=lambda name: (name != baseline, not traits[name].uses_features))
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """One metric of every strategy in one condition."""
+    """One metric of every model in one condition. A "remedy" is any other that uses the features.
+
+    Parameters
+    ----------
+    metric : Metric
+    estimates : mapping of str to Estimate
+        By model. All share their bootstrap draws, so differences are paired.
+    nulls : mapping of str to ndarray
+        The scores under permuted targets, of the models that were tested.
+    sampling : Sampling
+    traits : mapping of str to ModelTraits
+    baseline : str
+        The model that the others are compared with.
+    """
 
     metric: Metric
     estimates: Mapping[str, Estimate]
     nulls: Mapping[str, Array]
     sampling: Sampling
+    traits: Traits
     baseline: str = BASELINE
 
     @cached_property
@@ -63,23 +145,25 @@ class Comparison:
             return {}
         differences = {}
         for name in (name for name in self.estimates if name != self.baseline):
-            is_allowed_for = self.metric.is_of_pairs and uses_features(name)
+            is_allowed_for = self.metric.is_of_pairs and self.traits[name].uses_features
             sampling = replace(self.sampling, shares_training=False) if is_allowed_for else self.sampling
             differences[name] = sampling.uncertain(self.estimates[name] - self.estimates[self.baseline])
         return differences
 
     @property
     def remedies(self) -> list[str]:
-        return list(filter(uses_features, self.differences))
+        """The models other than the baseline that use the features."""
+        return [name for name in self.differences if self.traits[name].uses_features]
 
     def is_same(self, name: str) -> bool:
+        """Return whether a model differs from the baseline by no more than rounding."""
         difference = self.differences[name]
         return abs(difference.value) + difference.margin <= ROUNDING * abs(self.estimates[name].value)
 
     def rivals(self, side: float) -> list[str]:
-        """The remedies that chance could put on this side of the baseline: all but those clearly not there.
+        """Return the remedies that chance could put on this side of the baseline.
 
-        Leaving those out of a correction adds few false claims, and spares much power.
+        Leaving the others out of a correction adds few false claims, and spares much power.
         """
         return [
             name
@@ -89,7 +173,7 @@ class Comparison:
         ]
 
     def difference_p_values(self, name: str) -> tuple[float, float]:
-        """One-sided on the side where the remedy fell: plain, and by Holm among its rivals."""
+        """Return one-sided p-values for the side where a remedy fell: plain, and by Holm among its rivals."""
         side = np.sign(self.differences[name].value) or 1
         if name not in (rivals := self.rivals(side)):
             return np.nan, np.nan
@@ -97,7 +181,7 @@ class Comparison:
         return p_values[rivals.index(name)], holm(p_values)[rivals.index(name)]
 
     def shown_side(self, name: str) -> int:
-        """1 if the remedy is shown to be better than the baseline, -1 if worse, and otherwise 0."""
+        """Return 1 if the remedy is shown to be better than the baseline, -1 if worse, and otherwise 0."""
         difference = self.differences[name]
         if abs(difference.value) > difference.margin and self.difference_p_values(name)[1] <= LEVEL:
             return int(np.sign(difference.value)) * self.metric.direction
@@ -105,8 +189,9 @@ class Comparison:
 
     @cached_property
     def adjusted_p_values(self) -> dict[str, float]:
-        """The permutation test's, corrected for all the strategies that use the features."""
-        names, direction = [name for name in self.nulls if uses_features(name)], self.metric.direction
+        """The permutation p-values, corrected for all the models that use the features."""
+        names = [name for name in self.nulls if self.traits[name].uses_features]
+        direction = self.metric.direction
         if not (names and direction):
             return {}
         n_shared = min(len(self.nulls[name]) for name in names)
@@ -115,18 +200,18 @@ class Comparison:
         return dict(zip(names, by_maximum(direction * values, direction * nulls), strict=True))
 
     def choice(self) -> str:
-        """The best remedy that is shown to help, or else the leading strategy."""
+        """Return the best remedy that is shown to help, or else the leading strategy."""
         shown = [name for name in self.remedies if self.shown_side(name) > 0]
         signed_scores = {name: self.metric.direction * self.estimates[name].value for name in shown}
         return max(
-            signed_scores, key=signed_scores.__getitem__, default=leading(list(self.estimates), self.baseline)
+            signed_scores, key=signed_scores.__getitem__, default=leading_model(self.traits, self.baseline)
         )
 
     def selection_bias(self) -> float:
-        """How much too good the score of the `choice` is on average: Efron's optimism.
+        """Estimate how much too good the score of the `choice` is on average: Efron's optimism.
 
         The rule is applied to every draw, and the luck of its choice there is averaged. Among equal remedies,
-        where a choice flatters most, the draws show only 1 / √2 of it, because they start from a sample that
+        where that bias is largest, the draws show only 1 / √2 of it, because they start from a sample that
         chance has already spread out. So it is scaled up by that.
         """
         direction = self.metric.direction
@@ -144,7 +229,7 @@ class Comparison:
         return max(2**0.5 * float(np.choose(gains.argmax(axis=0), lucks).mean()), 0.0)
 
     def columns(self, name: str) -> dict[str, float]:
-        """What the ``metrics`` table adds to a strategy's row."""
+        """Return the columns that the table ``metrics`` adds to a strategy's row."""
         values = [np.nan] * 5
         if name in self.differences:
             values = [
@@ -158,7 +243,7 @@ class Comparison:
 def comparisons_of(
     tables: Mapping[str, pd.DataFrame], condition: str, sampling: Sampling, baseline: str = BASELINE
 ) -> dict[str, Comparison]:
-    """A condition's comparison for each metric, from the strategies' joined `Evaluation` tables."""
+    """Return a condition's comparison for each metric, from the stacked tables of `scores.score`."""
 
     def values_of(table: pd.DataFrame) -> dict[tuple[str, str], Array]:
         table = table[table["condition"] == condition]
@@ -170,6 +255,7 @@ def comparisons_of(
     by_split = splits.pivot(index="split", columns=["metric", "strategy"], values="value")
     draws, nulls, rows = values_of(tables["draws"]), values_of(tables["nulls"]), tables["metrics"]
     estimates: dict[str, dict[str, Estimate]] = {}
+    traits = traits_in(tables)
     for row in rows[rows["condition"] == condition].itertuples():
         key, each = (row.metric, row.strategy), np.full(len(sampling.test_sets), np.nan)
         if len(each) and key in by_split:
@@ -181,6 +267,7 @@ def comparisons_of(
             ours,
             {n: nulls[metric, n] for n in ours if (metric, n) in nulls},
             sampling,
+            {name: traits[name] for name in ours},
             baseline,
         )
         for metric, ours in estimates.items()

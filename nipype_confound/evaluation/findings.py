@@ -1,4 +1,7 @@
-"""The rules that give each question a verdict, or withhold one."""
+"""The rules that give each question a verdict, or withhold one.
+
+`conclude` applies them all. Each verdict is a `Finding`, and the report's prose is written from those.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
@@ -13,14 +16,7 @@ from nipype_confound.data.cohort import Cohort
 from nipype_confound.errors import listing
 from nipype_confound.evaluation.association import RELIABILITY
 from nipype_confound.evaluation.audit import POOR_OVERLAP, overlap
-from nipype_confound.evaluation.cautions import adjusted_on_some
-from nipype_confound.evaluation.comparison import (
-    Comparison,
-    comparisons_of,
-    ignores_confounds,
-    leading,
-    uses_features,
-)
+from nipype_confound.evaluation.comparison import Comparison, Traits, comparisons_of, leading_model, traits_in
 from nipype_confound.evaluation.intervals import LEVEL, Estimate, Uncertain, holm
 from nipype_confound.evaluation.metrics import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, MEAN_ERROR, Key
 from nipype_confound.evaluation.scorer import Scorer, baseline_table, score_baselines
@@ -31,6 +27,12 @@ Verdict = Literal["yes", "no", "unclear", "not estimable"]
 NEGLIGIBLE_R = 0.1
 """An association is ruled out, and not merely missed, once its interval lies below this correlation."""
 POOR_RELIABILITY = 0.5
+Tables = Mapping[str, pd.DataFrame]
+FEWEST_UNITS = 10
+"""With fewer independent test units than this, or fewer in a class, no verdict rests on an interval."""
+WHOLE_SUPPORT, LEAST_SUPPORT = 0.9, 0.7
+"""Below the first share of the population, its score comes with a proviso; below the second, no verdict
+rests on an extrapolation."""
 
 
 @dataclass(frozen=True)
@@ -55,108 +57,54 @@ class Finding:
 
 
 def findings_table(findings: Iterable[Finding]) -> pd.DataFrame:
+    """Return findings as the table ``findings``."""
     table = pd.DataFrame(map(vars, findings), columns=[field.name for field in fields(Finding)])
     return table.astype(dict.fromkeys(["estimate", "low", "high", "p_value"], float))
 
 
 def findings_in(table: pd.DataFrame) -> list[Finding]:
+    """Return the rows of the table ``findings``."""
     return [Finding(*row) for row in table[[field.name for field in fields(Finding)]].itertuples(index=False)]
-
-
-def about_a_candidate(row: Any) -> Finding:
-    """From a row of the audit. The estimate is the bias, unless the features are what falls short."""
-    verdict: Verdict = "unclear"
-    evidence, metric = (row.bias_r, row.bias_r_low, row.bias_r_high), "bias_r"
-    if row.bias_p_value > LEVEL:
-        verdict, reason = "no" if row.bias_r_high < NEGLIGIBLE_R else "unclear", "no bias"
-    elif row.p_adjusted <= LEVEL:
-        if np.isnan(row.features_p_value):
-            reason = "no features"
-        elif row.own_p_value > LEVEL:
-            reason = "shared"
-        else:
-            verdict, reason = "yes", None
-    elif not row.features_p_value > LEVEL or row.bias_p_adjusted > LEVEL:
-        reason = "several tested"
-    elif row.overlap < POOR_OVERLAP:
-        verdict, reason = "not estimable", "poor overlap"
-    else:
-        evidence, metric = (row.features_r2, row.features_r2_low, row.features_r2_high), "features_r2"
-        reason = "not in features"
-    return Finding("confound", row.variable, verdict, *evidence, row.p_adjusted, metric, reason=reason)
-
-
-def may_be_confound(finding: Finding) -> bool:
-    return finding.verdict == "yes" or finding.reason in ("no features", "shared", "poor overlap")
-
-
-def about_reliance(reliance: pd.DataFrame) -> Iterator[Finding]:
-    for row in reliance.itertuples():
-        verdict: Verdict = (
-            "yes" if row.p_adjusted <= LEVEL else "no" if row.high < NEGLIGIBLE_R**2 else "unclear"
-        )
-        if (
-            row.high == 1 and verdict != "yes"
-        ):  # the target leaves nothing of the confound, or of the predictions
-            verdict = "not estimable"
-        evidence = row.partial_r2, row.low, row.high, row.p_adjusted
-        yield Finding("reliance", row.confound, verdict, *evidence, "partial_r2", row.strategy)
-
-
-def about_mismeasurement(reliance: pd.DataFrame) -> Iterator[Finding]:
-    """Whether error in a confound's measurement could explain the result. The data can never say yes."""
-    for row in reliance.dropna(subset="reliability").itertuples():
-        verdict: Verdict = "no" if row.reliability_high < POOR_RELIABILITY else "unclear"
-        evidence = row.reliability, row.reliability_low, row.reliability_high
-        yield Finding("mismeasurement", row.confound, verdict, *evidence, np.nan, "reliability", row.strategy)
-
-
-def about_power(power: pd.DataFrame) -> Iterator[Finding]:
-    """The p-value is one-sided, from the lower half of the interval."""
-    errors = np.maximum((power["cp"] - power["cp_low"]).to_numpy() / ndtri(1 - LEVEL / 2), 1e-12)
-    for row, p_value in zip(power.itertuples(), holm(ndtr(-power["cp"].to_numpy() / errors)), strict=True):
-        verdict: Verdict = "yes" if row.cp_low > 0 and p_value <= LEVEL else "unclear"
-        if np.isnan(row.cp):
-            verdict = "not estimable"
-        yield Finding(
-            "confounding_power", row.confound, verdict, row.cp, row.cp_low, row.cp_high, p_value, "cp"
-        )
-
-
-Tables = Mapping[str, pd.DataFrame]
-FEWEST_UNITS = 10
-"""With fewer independent test units than this, or fewer in a class, no verdict rests on an interval."""
-WHOLE_SUPPORT, LEAST_SUPPORT = 0.9, 0.7
-"""Below the first share of the population, its score comes with a proviso; below the second, no verdict
-rests on an extrapolation."""
 
 
 def conclude(
     tables: Tables, scorers: Mapping[str, Scorer], seed: int, baseline: str | None = None
 ) -> dict[str, pd.DataFrame]:
-    """The tables that a run adds or extends once its parts are joined. Without fits, `scorers` is empty.
+    """Compare the models and give each question its verdict.
 
-    The findings about strategies are of the first condition: biased training, in a bias experiment.
-    Models from elsewhere come with their `baseline`, and their calibration is judged too.
+    Parameters
+    ----------
+    tables : mapping of str to DataFrame
+        The stacked tables of every step: the models' traits and scores, the audit, the confounding power.
+    scorers : mapping of str to Scorer
+        By condition; empty where nothing was predicted. The findings about models are of the first
+        condition, which in a bias experiment is biased training.
+    seed : int
+        The one that the models were scored with, so that the baselines' draws pair with theirs.
+    baseline : str, default: "images-only"
+        The model that the others are compared with.
+
+    Returns
+    -------
+    dict of str to DataFrame
+        ``findings``. With `scorers`, also ``baselines``, and ``metrics`` and ``reliance`` completed.
     """
     found = [about_a_candidate(row) for row in tables.get("audit", pd.DataFrame()).itertuples()]
     added: dict[str, pd.DataFrame] = {}
     if scorers:
-        added, about_strategies = _compared(tables, scorers, seed, baseline)
-        added["reliance"], about_reliance = _relied(tables["reliance"], next(iter(scorers)))
-        found += about_strategies + about_reliance
+        traits = traits_in(tables)
+        added, about_models = _compared(tables, traits, scorers, seed, baseline or BASELINE)
+        added["reliance"], about_reliance = _relied(tables["reliance"], traits, next(iter(scorers)))
+        found += about_models + about_reliance
     if len(tables.get("confounding_power", ())):
-        found += about_power(tables["confounding_power"])
+        found += _about_power(tables["confounding_power"])
     return {**added, "findings": findings_table(found)}
 
 
 def _compared(
-    tables: Tables, scorers: Mapping[str, Scorer], seed: int, baseline: str | None
+    tables: Tables, traits: Traits, scorers: Mapping[str, Scorer], seed: int, baseline: str
 ) -> tuple[dict[str, pd.DataFrame], list[Finding]]:
-    compared = {
-        name: comparisons_of(tables, name, scorer.sampling, baseline or BASELINE)
-        for name, scorer in scorers.items()
-    }
+    compared = {name: comparisons_of(tables, name, each.sampling, baseline) for name, each in scorers.items()}
     metrics = tables["metrics"].reset_index(drop=True)
     columns = [compared[row.condition][row.metric].columns(row.strategy) for row in metrics.itertuples()]
     baselines = {name: score_baselines(scorer, seed) for name, scorer in scorers.items()}
@@ -166,20 +114,18 @@ def _compared(
         "baselines": pd.concat(parts, names=["condition"]).reset_index(0).reset_index(drop=True),
     }
     condition, scorer = next(iter(scorers.items()))
-    headline, strategies = (
-        scorer.cohort.target.headline.in_population.name,
-        list(metrics["strategy"].unique()),
-    )
+    headline = scorer.cohort.target.headline.in_population.name
     by_condition = [each.get(headline) for each in compared.values()]
-    judge = _Judge(
-        scorer, strategies, baseline or BASELINE, by_condition, baselines[condition][None].get(Key(headline))
-    )
-    calibrated = (about_calibration(compared[condition], name) for name in strategies if baseline)
-    return added, [*judge.findings(), *(finding for each in calibrated for finding in each)]
+    of_the_mean = baselines[condition][None].get(Key(headline))
+    found = list(_Judge(scorer, traits, baseline, by_condition, of_the_mean).findings())
+    for name, model in traits.items():
+        if not model.fitted_here:
+            found += about_calibration(compared[condition], name)
+    return added, found
 
 
 def about_calibration(compared: Mapping[str, Comparison], name: str) -> Iterator[Finding]:
-    """Whether a model's slope or level is off, corrected for asking about both. The data never say no."""
+    """Judge whether a model's slope or level is off, corrected for asking both. It never answers "no"."""
     measured = {
         each.metric: each.sampling.uncertain(each.estimates[name])
         for metric in (CALIBRATION_SLOPE, CALIBRATION_INTERCEPT, MEAN_ERROR)
@@ -198,12 +144,46 @@ def about_calibration(compared: Mapping[str, Comparison], name: str) -> Iterator
         )
 
 
-def _relied(reliance: pd.DataFrame, condition: str) -> tuple[pd.DataFrame, list[Finding]]:
-    """The reliability is dropped where a strategy saw the confound's measurement, and so shares its error."""
-    reliance, strategies = reliance.copy(), reliance["strategy"]
-    reliance.loc[~strategies.map(ignores_confounds).astype(bool), RELIABILITY] = np.nan
-    rows = reliance[(reliance["condition"] == condition) & strategies.map(uses_features).astype(bool)]
-    return reliance, [*about_reliance(rows), *about_mismeasurement(rows)]
+def _relied(reliance: pd.DataFrame, traits: Traits, condition: str) -> tuple[pd.DataFrame, list[Finding]]:
+    """The reliability is dropped where a model saw the confound's measurement, and so shares its error."""
+    seeing = [name for name, model in traits.items() if model.sees_confounds]
+    judged = [name for name, model in traits.items() if model.uses_features]
+    reliance = reliance.copy()
+    reliance.loc[reliance["strategy"].isin(seeing), RELIABILITY] = np.nan
+    rows = reliance[(reliance["condition"] == condition) & reliance["strategy"].isin(judged)]
+    return reliance, [*_about_reliance(rows), *_about_mismeasurement(rows)]
+
+
+def _about_reliance(reliance: pd.DataFrame) -> Iterator[Finding]:
+    for row in reliance.itertuples():
+        verdict: Verdict = (
+            "yes" if row.p_adjusted <= LEVEL else "no" if row.high < NEGLIGIBLE_R**2 else "unclear"
+        )
+        # A bound of 1 means that the target leaves nothing of the confound, or of the predictions.
+        if row.high == 1 and verdict != "yes":
+            verdict = "not estimable"
+        evidence = row.partial_r2, row.low, row.high, row.p_adjusted
+        yield Finding("reliance", row.confound, verdict, *evidence, "partial_r2", row.strategy)
+
+
+def _about_mismeasurement(reliance: pd.DataFrame) -> Iterator[Finding]:
+    """Whether error in a confound's measurement could explain the result. The data can never say yes."""
+    for row in reliance.dropna(subset="reliability").itertuples():
+        verdict: Verdict = "no" if row.reliability_high < POOR_RELIABILITY else "unclear"
+        evidence = row.reliability, row.reliability_low, row.reliability_high
+        yield Finding("mismeasurement", row.confound, verdict, *evidence, np.nan, "reliability", row.strategy)
+
+
+def _about_power(power: pd.DataFrame) -> Iterator[Finding]:
+    """The p-value is one-sided, from the lower half of the interval."""
+    errors = np.maximum((power["cp"] - power["cp_low"]).to_numpy() / ndtri(1 - LEVEL / 2), 1e-12)
+    for row, p_value in zip(power.itertuples(), holm(ndtr(-power["cp"].to_numpy() / errors)), strict=True):
+        verdict: Verdict = "yes" if row.cp_low > 0 and p_value <= LEVEL else "unclear"
+        if np.isnan(row.cp):
+            verdict = "not estimable"
+        yield Finding(
+            "confounding_power", row.confound, verdict, row.cp, row.cp_low, row.cp_high, p_value, "cp"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,17 +191,15 @@ class _Judge:
     """Gives the verdicts that rest on the headline metric in the population."""
 
     scorer: Scorer
-    strategies: list[str]
+    traits: Traits
     baseline: str
     by_condition: list[Comparison | None]
     mean: Estimate | None
     """The score of predicting the training mean."""
 
     def findings(self) -> Iterator[Finding]:
-        name, metric = (
-            leading(self.strategies, self.baseline),
-            self.scorer.cohort.target.headline.in_population.name,
-        )
+        name = leading_model(self.traits, self.baseline)
+        metric = self.scorer.cohort.target.headline.in_population.name
         for finding in self._all(name) if self.by_condition[0] else self._none(name):
             yield replace(
                 finding, metric=finding.metric or metric, strategy=finding.strategy or finding.about
@@ -231,9 +209,11 @@ class _Judge:
         tested = self.scorer.cohort.target.values[self.scorer.rows]
         lacks_a_class = len(np.unique(tested)) < len(self.scorer.cohort.target.levels)
         reason = "one value" if not np.ptp(tested) else "missing class" if lacks_a_class else "determined"
-        asked = [("penalty", name)] * (len(self.by_condition) > 1) + [("population_score", name)]
-        asked += [("remedy", other) for other in filter(uses_features, self.strategies) if other != name]
-        asked += [("recommendation", name), *(("signal", s) for s in filter(uses_features, self.strategies))]
+        asked = [("penalty", name)] if len(self.by_condition) > 1 else []
+        asked.append(("population_score", name))
+        asked += [("remedy", other) for other in self._with_features(self.traits) if other != name]
+        asked.append(("recommendation", name))
+        asked += [("signal", each) for each in self._with_features(self.traits)]
         return (Finding(question, about, "not estimable", reason=reason) for question, about in asked)
 
     def _all(self, name: str) -> Iterator[Finding]:
@@ -253,9 +233,12 @@ class _Judge:
         yield from map(self._remedy, compared.remedies)
         recommended = self._recommendation(name)
         yield recommended
-        yield from map(self._signal, filter(uses_features, compared.estimates))
-        for about in filter(uses_features, dict.fromkeys([name, recommended.about])):
+        yield from map(self._signal, self._with_features(compared.estimates))
+        for about in self._with_features(dict.fromkeys([name, recommended.about])):
             yield from self._against_baselines(about)
+
+    def _with_features(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if self.traits[name].uses_features]
 
     @property
     def _compared(self) -> Comparison:
@@ -317,7 +300,7 @@ class _Judge:
         if 1 / (len(nulls) + 1) > LEVEL:
             reason = "few permutations" if len(nulls) else "no permutations"
             return replace(finding, verdict="not estimable", p_value=p_value, reason=reason)
-        if adjusted_on_some(self.scorer.cohort, [name]):
+        if self.traits[name].adjusted_on_controls and self.scorer.cohort.controls is not None:
             return replace(finding, verdict="not estimable", reason="adjusted on some")
         return replace(
             finding, verdict="yes" if p_value <= LEVEL else "unclear", p_value=p_value, reason=None
@@ -330,7 +313,7 @@ class _Judge:
         """
         compared, signal = self._compared, self._signal(name)
         rivals = [("beats_mean", self.mean)] if self.mean else []
-        for other in (other for other in compared.estimates if not uses_features(other)):
+        for other in (other for other in compared.estimates if not self.traits[other].uses_features):
             rivals.append(("beats_confounds", compared.estimates[other]))
         doubt = {"unclear": "no signal", "not estimable": "untested"}.get(signal.verdict)
         for question, rival in rivals:
@@ -343,8 +326,39 @@ class _Judge:
             yield finding
 
 
+def about_a_candidate(row: Any) -> Finding:
+    """Judge from a row of the audit whether its variable is a confound.
+
+    The estimate is the sample's bias, unless the evidence in the features is what falls short.
+    """
+    verdict: Verdict = "unclear"
+    evidence, metric = (row.bias_r, row.bias_r_low, row.bias_r_high), "bias_r"
+    if row.bias_p_value > LEVEL:
+        verdict, reason = "no" if row.bias_r_high < NEGLIGIBLE_R else "unclear", "no bias"
+    elif row.p_adjusted <= LEVEL:
+        if np.isnan(row.features_p_value):
+            reason = "no features"
+        elif row.own_p_value > LEVEL:
+            reason = "shared"
+        else:
+            verdict, reason = "yes", None
+    elif not row.features_p_value > LEVEL or row.bias_p_adjusted > LEVEL:
+        reason = "several tested"
+    elif row.overlap < POOR_OVERLAP:
+        verdict, reason = "not estimable", "poor overlap"
+    else:
+        evidence, metric = (row.features_r2, row.features_r2_low, row.features_r2_high), "features_r2"
+        reason = "not in features"
+    return Finding("confound", row.variable, verdict, *evidence, row.p_adjusted, metric, reason=reason)
+
+
+def may_be_confound(finding: Finding) -> bool:
+    """Return whether the audit shows that a variable is a confound, or leaves it a suspect."""
+    return finding.verdict == "yes" or finding.reason in ("no features", "shared", "poor overlap")
+
+
 def worded_audit(audit: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
-    """The audit with its ``gaps``, ``is_confound`` and ``verdict``."""
+    """Return the audit with the columns ``gaps``, ``is_confound`` and ``verdict``."""
     table, findings = audit.copy(), [about_a_candidate(row) for row in audit.itertuples()]
     gaps = [
         listing(
@@ -361,6 +375,7 @@ def worded_audit(audit: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
 
 
 def sentence(finding: Finding, cohort: Cohort) -> str:
+    """Put a finding of `about_a_candidate` into words."""
     name, target = finding.about, cohort.target.name
     tie = f"it is associated with {target}"
     proviso = f" The population is taken to be one in which {name} and {target} are unrelated."

@@ -22,6 +22,7 @@ from nipype_confound.data.permutations import draw_all_permutations, weak_permut
 from nipype_confound.data.splits import Plan, Split, assign_folds
 from nipype_confound.data.targets import Score
 from nipype_confound.evaluation import metrics
+from nipype_confound.evaluation.comparison import ModelTraits
 from nipype_confound.evaluation.metrics import Key, LinearCalibration, Scores, Scoring, TestSet
 from nipype_confound.evaluation.regression import ErrorScoring
 from nipype_confound.evaluation.scorer import Scorer
@@ -144,9 +145,8 @@ def outside_predictions(
     warnings = list(weak_permutation_warnings(shuffles, cohort, plan))
 
     def held_fixed(name: str, rows: pd.DataFrame) -> Predictions:
-        made = Predictions(
-            strategy=name, cohort=cohort, plan=plan, tables={"predictions": rows}, fitted_here=False
-        )
+        tables = {"predictions": rows, "traits": ModelTraits.named(name, fitted_here=False).table(name)}
+        made = Predictions(strategy=name, cohort=cohort, plan=plan, tables=tables, fitted_here=False)
         nulls = {}
         for condition, given in sources.items():
             values = made.values(condition)

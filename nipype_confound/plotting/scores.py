@@ -12,7 +12,6 @@ from matplotlib.lines import Line2D
 from nipype_confound import queries
 from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.data.encoding import binned
-from nipype_confound.evaluation.comparison import uses_features
 from nipype_confound.evaluation.metrics import AUC, HIGHER, LOWER, MSE, Metric
 from nipype_confound.plotting import style
 from nipype_confound.plotting.style import HIGHLIGHT, strategy_styles
@@ -220,7 +219,8 @@ def _strategy_forest(
     guide: tuple[float, str] | None,
 ) -> Axes:
     essential, highlight = queries.chosen_strategies(results), queries.recommended_strategy(results)
-    return _forest_plot(ax, series, label, essential, guide, highlight)
+    yardsticks = [name for name, model in results.traits.items() if not model.uses_features]
+    return _forest_plot(ax, series, label, essential, yardsticks, guide, highlight)
 
 
 def plot_scores_by_level(
@@ -380,6 +380,7 @@ def _forest_plot(
     series: Mapping[str, pd.DataFrame],
     label: str,
     essential: Sequence[str] = (),
+    yardsticks: Sequence[str] = (),
     guide: tuple[float, str] | None = None,
     highlight: str | None = None,
 ) -> Axes:
@@ -397,7 +398,7 @@ def _forest_plot(
     # A strategy is near or far as a whole.
     wholes = np.c_[tables[0]["value"], pd.concat(tables, axis=1).agg(["min", "max"], axis=1)]
     musts = wholes[np.isin(names, essential)].ravel()
-    is_rival = np.array([uses_features(name) or name in essential for name in names])
+    is_rival = np.array([name not in yardsticks or name in essential for name in names])
     span = _axis_limits(wholes[is_rival], np.r_[musts, guide[0]] if guide and not guide[1] else musts)
     for row in wholes[~is_rival]:  # the confounds alone are only a yardstick, and get less room
         if span and np.ptp([*span, *row]) <= _YARDSTICK_STRETCH * np.ptp(span):

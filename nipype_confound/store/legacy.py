@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from nipype_confound.data.splits import TEST, TRAIN
+from nipype_confound.evaluation.comparison import ModelTraits
 from nipype_confound.store.hdf5 import values_of
 from nipype_confound.store.integrity import ContentError
 from nipype_confound.store.views import with_views
@@ -131,6 +132,17 @@ def _results_2(stored: "Stored") -> "Stored":
     return replace(stored, meta={**stored.meta, "cohort": _with_roles(stored.meta["cohort"], stored.dataset)})
 
 
+def _results_2(stored: "Stored") -> "Stored":
+    """Formats 1 and 2 know a model only by its name."""
+    provenance = stored.meta["provenance"]
+    if "metrics" in stored.tables:
+        provenance["traits"] = {
+            name: vars(ModelTraits.named(name, fitted_here="baseline" not in provenance))
+            for name in stored.tables["metrics"]["strategy"].unique()
+        }
+    return stored
+
+
 def _splits_1(stored: "Stored") -> "Stored":
     """Format 1 has a row of roles for each split."""
     keys, roles = stored.meta["splits"], stored.dataset["role"].values
@@ -219,7 +231,7 @@ def _refuse_damaged_model(stored: "Stored") -> "Stored":
 _STEPS: dict[str, list[tuple[int, Callable[["Stored"], "Stored"]]]] = {
     "model": [(2, _model_2), (2, _refuse_damaged_model)],
     "cohort": [(1, _cohort_1), (2, _cohort_2)],
-    "results": [(1, _results_1), (2, _results_2)],
+    "results": [(1, _results_1), (2, _results_2), (2, _results_2)],
     "splits": [(1, _splits_1)],
     "shuffles": [(1, _shuffles_1)],
     "null": [(1, _null_1)],

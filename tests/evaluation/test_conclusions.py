@@ -11,7 +11,7 @@ from support.toy import cohort_of, levels, simulate
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import make_plan
-from nipype_confound.evaluation.comparison import Comparison
+from nipype_confound.evaluation.comparison import Comparison, ModelTraits
 from nipype_confound.evaluation.findings import conclude
 from nipype_confound.evaluation.intervals import Estimate, Sampling
 from nipype_confound.evaluation.metrics import AUC, MSE
@@ -115,7 +115,8 @@ def comparison_of(values, rng, metric=MSE):
     estimates = {
         f"remedy {n}": Estimate(100 + v, base + rng.normal(size=400), none) for n, v in enumerate(values)
     }
-    return Comparison(metric, {"images-only": Estimate(100, base, none), **estimates}, {}, Sampling(1000))
+    estimates = {"images-only": Estimate(100, base, none), **estimates}
+    return Comparison(metric, estimates, {}, Sampling(1000), dict.fromkeys(estimates, ModelTraits()))
 
 
 @pytest.mark.parametrize("metric", [MSE, AUC])

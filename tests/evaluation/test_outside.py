@@ -8,7 +8,7 @@ from support.toy import cohort_of, levels
 
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.permutations import draw_permutations
-from nipype_confound.evaluation.comparison import Comparison
+from nipype_confound.evaluation.comparison import Comparison, ModelTraits
 from nipype_confound.evaluation.findings import about_calibration
 from nipype_confound.evaluation.metrics import METRICS, Key
 from nipype_confound.evaluation.outside import SHARED_TARGETS, outside_predictions, plan_of, with_calibration
@@ -62,7 +62,9 @@ def test_a_calibrated_model_is_seldom_called_miscalibrated():
         scorer = scorer_of(predicted + rng.normal(size=40))
         estimates = scorer.resampled(predicted, seed, strata=False)
         compared = {
-            name: Comparison(METRICS[name], {"cnn": estimates[Key(name)]}, {}, scorer.sampling)
+            name: Comparison(
+                METRICS[name], {"cnn": estimates[Key(name)]}, {}, scorer.sampling, {"cnn": ModelTraits()}
+            )
             for name in ("calibration_slope", "mean_error")
         }
         verdicts.append(any(each.verdict == "yes" for each in about_calibration(compared, "cnn")))

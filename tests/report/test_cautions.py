@@ -6,7 +6,9 @@ from matplotlib.figure import Figure
 from support.report_cohorts import tables
 
 from nipype_confound import plotting, run_analysis
-from nipype_confound.evaluation.cautions import _troubled_weights
+from nipype_confound.data.splits import make_plan
+from nipype_confound.evaluation.cautions import about_the_fits
+from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.report.tables import comparisons
 
 _QUICK = {"nprocs": 1, "quiet": True, "target": "y", "permutations": 0, "draws": 10}
@@ -69,9 +71,13 @@ def test_the_model_that_reads_a_site_equal_to_the_diagnosis_gets_no_verdict():
 
 def test_extreme_weights_are_a_warning_only_where_a_strategy_uses_them(validated):
     balance = validated.balance.assign(effective_sample_size=3.0, largest_weight=50.0)
-    fits = validated.fits
-    assert "extreme" in " ".join(_troubled_weights(balance, fits))
-    assert not list(_troubled_weights(balance, fits[fits["strategy"] != "weighted"]))
+    plan, tables = make_plan(validated.cohort), {**validated.tables, "balance": balance}
+    scorer, unweighted = (
+        Scorer(validated.cohort, plan, "observed"),
+        validated.metrics.query("strategy != 'weighted'"),
+    )
+    assert "extreme" in " ".join(about_the_fits(scorer, plan, tables))
+    assert "extreme" not in " ".join(about_the_fits(scorer, plan, tables | {"metrics": unweighted}))
 
 
 def test_only_folds_that_repeat_the_mix_of_classes_put_a_caution_on_the_plain_auc(by_site, validated):
