@@ -132,7 +132,7 @@ def _results_2(stored: "Stored") -> "Stored":
     return replace(stored, meta={**stored.meta, "cohort": _with_roles(stored.meta["cohort"], stored.dataset)})
 
 
-def _results_2(stored: "Stored") -> "Stored":
+def _traits_2(stored: "Stored") -> "Stored":
     """Formats 1 and 2 know a model only by its name."""
     provenance = stored.meta["provenance"]
     if "metrics" in stored.tables:
@@ -231,7 +231,7 @@ def _refuse_damaged_model(stored: "Stored") -> "Stored":
 _STEPS: dict[str, list[tuple[int, Callable[["Stored"], "Stored"]]]] = {
     "model": [(2, _model_2), (2, _refuse_damaged_model)],
     "cohort": [(1, _cohort_1), (2, _cohort_2)],
-    "results": [(1, _results_1), (2, _results_2), (2, _results_2)],
+    "results": [(1, _results_1), (2, _results_2), (2, _traits_2)],
     "splits": [(1, _splits_1)],
     "shuffles": [(1, _shuffles_1)],
     "null": [(1, _null_1)],
