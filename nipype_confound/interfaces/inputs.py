@@ -16,8 +16,8 @@ from nipype_confound.io.participants.groups import with_stored_lookalikes
 from nipype_confound.io.screening import screen_extracted
 from nipype_confound.io.sources.atlases import atlas_files
 from nipype_confound.io.sources.blocks import join_files
-from nipype_confound.io.sources.edges import edge_features
-from nipype_confound.io.sources.matrices import matrix_files, matrix_sources
+from nipype_confound.io.sources.edges import MatrixSource
+from nipype_confound.io.sources.matrices import find_matrices, matrix_files
 from nipype_confound.io.sources.matrix_files import side_files
 from nipype_confound.io.sources.scans import image_files, scan_names
 from nipype_confound.io.sources.tables import table_sources
@@ -285,12 +285,15 @@ class LoadMatrices(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         options = FeatureOptions.pick(self.inputs.get_traitsfree())
-        if not (sources := matrix_sources(options)):
+        if not (sources := find_matrices(options)):
             raise InputError("Give LoadMatrices matrices or timeseries.")
         names = scan_names(sources[0].scans)
-        edges = edge_features(sources[0], range(len(names)), options)
-        subjects = [name for row, name in enumerate(names) if row not in edges.losses]
-        notes = [*edges.notes, *(f"Left out {names[row]}: {reason}." for row, reason in edges.losses.items())]
+        edges = MatrixSource(sources[0], options).read(range(len(names)))
+        subjects = [name for row, name in enumerate(names) if row not in edges.excluded]
+        notes = [
+            *edges.notes,
+            *(f"Left out {names[row]}: {reason}." for row, reason in edges.excluded.items()),
+        ]
         return {
             "features_file": write_features(
                 folder / "features.nc", subjects, edges.space, edges.values, notes

@@ -54,6 +54,15 @@ def expand(pattern: str | os.PathLike[str]) -> list[str]:
     return sorted(found, key=natural)
 
 
+def expand_all(items: Any) -> list[Any]:
+    """Flatten nested lists and expand the globs in them. Objects in memory stay as they are."""
+    return [
+        found
+        for item in flatten(items)
+        for found in (expand(item) if isinstance(item, str | os.PathLike) else [item])
+    ]
+
+
 def text_of(path: Path) -> str:
     """A text file, gzipped or not, in UTF-8 or in what Excel writes: UTF-16 with a BOM, or Windows-1252."""
     content = path.read_bytes()

@@ -9,14 +9,15 @@ import numpy as np
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.spaces import AtlasSpace, FeatureSpace, VolumeSpace
 from nipype_confound.errors import InputError, listing
+from nipype_confound.io.files import expand_all
 from nipype_confound.io.participants.cohort import make_cohort, needed_columns, screen_variables
 from nipype_confound.io.participants.groups import with_lookalikes, with_stored_lookalikes
 from nipype_confound.io.screening import screen_extracted, screened, suspects_among
-from nipype_confound.io.sources import tables as measures
+from nipype_confound.io.sources.base import SourceRequest, StreamedImages, join_labels
 from nipype_confound.io.sources.blocks import NamedValues, named_parts, patterns_of, pieces_of, side_by_side
 from nipype_confound.io.sources.columns import leak_warnings
-from nipype_confound.io.sources.images import ImageSource, Stack, surveyed, unstacked
-from nipype_confound.io.sources.registry import Sources, join_labels
+from nipype_confound.io.sources.registry import Sources
+from nipype_confound.io.sources.tables import subject_coordinates
 from nipype_confound.io.suspects import Suspect, span, spelled
 from nipype_confound.io.tables.cells import count, fold
 from nipype_confound.io.tables.expressions import columns_of
@@ -26,33 +27,48 @@ from nipype_confound.store.features import FeatureFile, records_adjustment
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """A cohort with its features, and with any images from which more will be extracted."""
+    """A cohort with its features, and with any images from which more will be extracted.
+
+    Attributes
+    ----------
+    cohort : Cohort
+    table : (FeatureSpace, ndarray of shape (n_subjects, n_features)) or None
+        The features that are in memory, in the cohort's order.
+    streamed : StreamedImages or None
+        The images that are not read yet.
+    n_features : int
+        Of both. For the images it is an estimate.
+    sources : list of str
+        The files that are read.
+    account : list of str
+        How each file was read, and a few of the matched pairs.
+    suspects : list of Suspect
+        What the screening found, whatever became of it.
+    table_name : str
+        That of the table's block, if it is one block beside the images.
+    n_blocks : int
+    blocks : sequence of str
+        The patterns of ``--blocks``, if they must wait until the images are read.
+    """
 
     cohort: Cohort
     table: tuple[FeatureSpace, Array] | None = None
-    """Subject x feature values in the cohort's order, from tables, matrices or a stack of images."""
-    images: list[list[str]] | None = None
-    """Each subject's volume, or surface maps with the left one first."""
+    streamed: StreamedImages | None = None
     n_features: int = 0
-    """Exact for `table`, and an estimate for `images`. A mix of sources has both."""
     sources: list[str] = field(default_factory=list)
-    """The files that are read."""
-    stack: Stack | None = None
-    """In place of `table` for a stack of new subjects, whose features a saved model will choose."""
-    regions: Sequence[str] = ()
-    """The names of the atlas's regions, if the images are to be averaged over them."""
     account: list[str] = field(default_factory=list)
-    """How each file was read, and a few of the matched pairs."""
     suspects: list[Suspect] = field(default_factory=list)
-    """What the screening found, whatever became of it."""
     table_name: str = "features"
-    """That of the table's block, if it is one block beside the images."""
     n_blocks: int = 1
     blocks: Sequence[str] = ()
-    """The patterns of ``--blocks``, if they must wait until the images are read."""
+
+    @property
+    def images(self) -> list[list[str]] | None:
+        """Each subject's volume, or surface maps with the left one first, for the nodes to read."""
+        return self.streamed.paths if self.streamed else None
 
     def screened(self, suspects: Sequence[Suspect], outliers: str | None) -> "Inputs":
-        """The inputs that ``--outliers`` leaves."""
+        """Return the inputs that ``--outliers`` leaves."""
         cohort = screened(self.cohort, suspects, outliers)
         left = replace(self, cohort=cohort, suspects=[*self.suspects, *suspects])
         if len(cohort) == len(self.cohort):
@@ -61,8 +77,7 @@ class Inputs:
         return replace(
             left,
             table=self.table and (self.table[0], self.table[1][rows]),
-            images=self.images and [self.images[row] for row in rows],
-            stack=self.stack and replace(self.stack, frames=[self.stack.frames[row] for row in rows]),
+            streamed=self.streamed.take(rows) if self.streamed else None,
         )
 
 
@@ -79,17 +94,31 @@ def gather(
 ) -> Inputs:
     """Read the tables, match subjects to their features, and check the images' headers.
 
-    Without `need_target` the subjects are to be predicted: the participants table is optional, the
-    target is NaN, and `rows_like` gives their features. Without `need_features` there may be none.
-    Features that record an adjustment are refused unless they `may_be_adjusted`, where no model is saved.
-    Images are screened later, once they are extracted. `labels` and `quantities` are columns that become
-    coordinates of the cohort, if there are such columns.
+    Parameters
+    ----------
+    participants : ParticipantOptions
+    features : FeatureOptions
+    masking : MaskOptions
+    need_target : bool, default=True
+        If False the subjects are to be predicted: the participants table is optional, the target is NaN,
+        and `new_subjects.rows_like` gives their features.
+    need_features : bool, default=True
+        If False there may be none.
+    may_be_adjusted : bool, default=False
+        Whether to accept features that record an adjustment for confounds, as where no model is saved.
+    labels, quantities : sequence of str
+        Columns that become coordinates of the cohort, if there are such columns.
+
+    Returns
+    -------
+    Inputs
+        Screened for suspect values, apart from images, which are screened once they are extracted.
     """
     needed = needed_columns(participants, need_target)
     patterns_of(features.blocks)
-    given = Sources.of(features, masking, need_features)
-    joined, paths = given.join(participants, needed)
-    if need_target and not may_be_adjusted and any(map(records_adjustment, [*features.features, *paths])):
+    given = Sources.find(SourceRequest(participants, features, masking, needed, need_target), need_features)
+    joined = given.join()
+    if need_target and not may_be_adjusted and any(map(records_adjustment, expand_all(features.features))):
         raise InputError(
             "These features are adjusted for confounds already, and a model saved from them would misread "
             "new subjects' raw features. Give the raw features, with --strategies adjusted or "
@@ -98,26 +127,18 @@ def gather(
     roster = joined.roster
     roster.refuse_duplicates()
     suspects = screen_variables(roster, participants) if need_target else []
-    tables = given.read(joined, needed if need_target else None, participants.target)
-    paths += [
-        path
-        for source in given.matrices
-        for position in given.positions(joined, source)
-        for path in source.scans[position].files or source.files
-    ]
-    coordinates = measures.subject_coordinates(roster, joined.tables)
+    tables, streamed = given.load(joined)
+    coordinates = subject_coordinates(roster, joined.tables)
     coordinates |= {name: roster.column(name).levels() for name in filter(roster.has, labels)}
     coordinates |= {name: roster.column(name).checked_numbers() for name in filter(roster.has, quantities)}
-    cohort = replace(make_cohort(roster, participants, need_target), coordinates=coordinates)
-    inputs = Inputs(cohort, sources=paths, account=joined.account(), suspects=suspects)
-    if given.images:
-        inputs = _with_images(inputs, given.images, given.positions(joined, given.images), masking)
-    if inputs.stack and need_target:
-        space, values, notes = unstacked(inputs.stack, masking)
-        tables.append(("images", space, values))
-        inputs = replace(
-            inputs, cohort=replace(cohort, notes=(*cohort.notes, *notes)), stack=None, n_features=0
-        )
+    inputs = Inputs(
+        replace(make_cohort(roster, participants, need_target), coordinates=coordinates),
+        streamed=streamed,
+        n_features=streamed.n_features if streamed else 0,
+        sources=given.files(joined),
+        account=joined.account(),
+        suspects=suspects,
+    )
     inputs = _with_tables(inputs, tables, features.blocks if need_target else ())
     del tables  # a mix holds a copy of them
     if need_target and inputs.table is not None:
@@ -138,7 +159,19 @@ def gather(
 
 
 def cohort_for(features: FeatureFile, options: ParticipantOptions) -> Cohort:
-    """The cohort of the participants who are in a features file."""
+    """Make the cohort of the participants who are in a features file.
+
+    Parameters
+    ----------
+    features : FeatureFile
+    options : ParticipantOptions
+        The target is optional.
+
+    Returns
+    -------
+    Cohort
+        Screened, and with rescans and relatives grouped. Its `scans` are the file's own labels.
+    """
     need_target = options.target is not None
     needed, labels = needed_columns(options, need_target), list(features.subjects)
     behind = [*needed, *columns_of(options.target or "")]
@@ -164,34 +197,24 @@ def cohort_for(features: FeatureFile, options: ParticipantOptions) -> Cohort:
 def gather_tables(
     options: ParticipantOptions, features: FeatureOptions
 ) -> tuple[list[str], FeatureSpace, Array, list[str]]:
-    """The subjects of the first table, their features from all the tables, and notes on who was left out."""
-    given = Sources.of(features, MaskOptions(), need_features=True)
-    joined, _ = given.join(options, [])
+    """Return the subjects of the first table, the space and values of all the tables, and notes."""
+    given = Sources.find(SourceRequest(options, features))
+    joined = given.join()
     roster = joined.roster
     roster.refuse_duplicates()
-    space, values = side_by_side(given.read(joined, [], None), features.blocks)
+    space, values = side_by_side(given.load(joined)[0], features.blocks)
     losses = [f"Left out {subject}: {reason}." for subject, reason in roster.excluded]
     return list(roster.ids), space, values, [*roster.warnings, *roster.notes, *losses]
 
 
-def _with_images(inputs: Inputs, source: ImageSource, positions: list[int], masking: MaskOptions) -> Inputs:
-    if source.stack:
-        stack, sources = Stack(source.stack, positions), [*inputs.sources, *source.files]
-        return replace(inputs, n_features=source.stack.layout.size, sources=sources, stack=stack)
-    images = [list(source.scans[position].files) for position in positions]
-    n_features, regions = surveyed(images, masking)
-    sources = [*inputs.sources, *(path for paths in images for path in paths)]
-    return replace(inputs, images=images, n_features=n_features, regions=regions, sources=sources)
-
-
 def _with_tables(inputs: Inputs, tables: Sequence[NamedValues], blocks: Sequence[str]) -> Inputs:
     spaces = [table[:2] for table in tables]
-    if inputs.images:
+    if inputs.streamed:
         # Their blocks are made once they are read, but what is wrong with the patterns is known now.
-        names = np.array(inputs.regions, object)
+        names = np.array(inputs.streamed.regions, object)
         spaces.append(("images", AtlasSpace(names) if len(names) else VolumeSpace(np.zeros(1, int))))
     inputs = replace(inputs, n_blocks=len(pieces_of(named_parts(spaces), blocks)))
-    if inputs.images:
+    if inputs.streamed:
         inputs, blocks = replace(inputs, blocks=blocks), ()
     if not tables:
         return inputs
@@ -204,6 +227,7 @@ _MOST_REASONS = 6
 
 
 def summary_lines(inputs: Inputs) -> list[str]:
+    """Say what was understood of the inputs: the output of ``check``, and the lines that open a run."""
     cohort = inputs.cohort
     return [
         *(f"Warning: {warning}" for warning in cohort.warnings),
@@ -257,9 +281,10 @@ def _features(inputs: Inputs) -> Iterator[str]:
             names = f": {listing(part.names, 2 if part.bounds_test_values else 6)}" if len(part.names) else ""
             line = f"{part.description()}, from {span(values[:, columns])}{names}"
             lines[inputs.table_name if part is space else name] = line
-    if inputs.images is not None:
+    if inputs.streamed and inputs.images is not None:
         n_features = inputs.n_features - (len(inputs.table[0].labels) if inputs.table else 0)
-        kind = f"region means ({listing(inputs.regions, 6)})" if inputs.regions else "values"
+        regions = inputs.streamed.regions
+        kind = f"region means ({listing(regions, 6)})" if regions else "values"
         lines["images"] = f"about {n_features:,} {kind} from each of {count(len(inputs.images), 'scan')}"
     for name, line in lines.items():
         yield f"Features: {line}" if len(lines) == 1 else f"Block '{name}': {line}"

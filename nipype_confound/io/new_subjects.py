@@ -7,21 +7,17 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.data.cohort import Array
-from nipype_confound.data.spaces import FeatureSpace, ImageSpace, Layout, MatrixSpace, TableSpace
+from nipype_confound.data.spaces import FeatureSpace, ImageSpace, MatrixSpace, TableSpace
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.files import refuse_files
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.sources.edges import edges_like
 from nipype_confound.io.sources.freesurfer import current_name
-from nipype_confound.io.sources.image_files import common_layout
-from nipype_confound.io.sources.images import sample_scans
-from nipype_confound.io.sources.masking import Sampler
 from nipype_confound.io.tables.cells import count, fold, quoted
 from nipype_confound.options.table import FeatureOptions
 
 
 def options_like(space: FeatureSpace, options: FeatureOptions) -> FeatureOptions:
-    """The options with which new matrices or time series are read as a model's own were."""
+    """Return the options with which new matrices or time series are read as a model's own were."""
     trained = [part.geometry for part in space.parts().values() if isinstance(part, MatrixSpace)]
     measure = next(filter(None, (geometry["connectivity"] for geometry in trained)), None)
     if measure and options.timeseries:
@@ -31,7 +27,23 @@ def options_like(space: FeatureSpace, options: FeatureOptions) -> FeatureOptions
 
 
 def rows_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Iterator[tuple[int, Array]]:
-    """Each subject's row in the cohort and their values in a model's space, if gathered without a target."""
+    """Yield new subjects' features in a model's space.
+
+    Parameters
+    ----------
+    space : FeatureSpace
+        That of the model.
+    inputs : Inputs
+        From `gather`, without a target.
+    threads : int, default=1
+        For reading images.
+
+    Yields
+    ------
+    row : int
+        The subject's place in the cohort. The frames of a stack come in the file's order.
+    values : ndarray of shape (n_features,)
+    """
     parts = space.parts()
     given = {name: _given_for(name, part, inputs) for name, part in parts.items()}
     held = {name: _like(parts[name], *own, inputs.cohort.subjects) for name, own in given.items() if own}
@@ -63,7 +75,7 @@ def _given_for(name: str, part: FeatureSpace, inputs: Inputs) -> tuple[FeatureSp
         )
 
     _, best, columns = max(space.placed_parts(), key=lambda placed: likeness(*placed[:2]))
-    if isinstance(part, ImageSpace) and (inputs.images or inputs.stack) and best.geometry != part.geometry:
+    if isinstance(part, ImageSpace) and inputs.streamed and best.geometry != part.geometry:
         return None
     return best, values[:, columns]
 
@@ -80,36 +92,16 @@ def _image_rows(space: FeatureSpace, inputs: Inputs, threads: int) -> Iterator[t
             "--matrices or --timeseries" if isinstance(space, MatrixSpace) else "--features or --freesurfer"
         )
         raise InputError(f"The model was trained on {space.description()}. Give the same with {option}.")
-    sampler = Sampler(space.layout, space.geometry.get("fwhm"), space.layout.positions(space.points))
+    if inputs.streamed is None:
+        raise InputError(f"The model was trained on {space.kind} images. Give the new ones with --images.")
     incomplete = []
-    for row, values in _samples(inputs, sampler, threads):
+    for row, values in inputs.streamed.sampled_like(space, threads):
         if not np.isfinite(values).all():
             incomplete.append(f"'{inputs.cohort.subjects[row]}' ({(~np.isfinite(values)).sum():,})")
         yield row, space.features_of(values)
     if incomplete:
         raise InputError(
             f"The model needs values where these subjects' images are NaN: {listing(incomplete)}."
-        )
-
-
-def _samples(inputs: Inputs, sampler: Sampler, threads: int) -> Iterator[tuple[int, Array]]:
-    if inputs.stack is not None:
-        _refuse_other_layout(sampler.layout, inputs.stack.files.layout, inputs.stack.files.path)
-        yield from inputs.stack.samples(sampler)
-        return
-    scans = inputs.images or []
-    _refuse_other_layout(sampler.layout, common_layout(scans[:1]), scans[0][0])
-    problems: dict[str, str] = {}
-    for row, values in enumerate(sample_scans(scans, sampler, problems, threads)):
-        if not problems:
-            yield row, values
-    refuse_files(problems)
-
-
-def _refuse_other_layout(trained: Layout, given: Layout, path: str) -> None:
-    if difference := trained.difference(given):
-        raise InputError(
-            f"{path} does not match the model's images: {difference}. Preprocess it as they were."
         )
 
 

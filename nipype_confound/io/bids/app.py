@@ -11,11 +11,11 @@ from typing import Any
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.bids.dataset import BidsFile, find_files, find_images, one_kind, participants_table
-from nipype_confound.io.sources.edges import described, read_regions
+from nipype_confound.io.sources.edges import read_regions, with_regions
 from nipype_confound.io.sources.image_files import common_layout
 from nipype_confound.io.sources.images import keep_scans
 from nipype_confound.io.sources.masking import Sampler
-from nipype_confound.io.sources.matrices import matrix_sources, read_edges
+from nipype_confound.io.sources.matrices import find_matrices, read_edges
 from nipype_confound.io.sources.matrix_files import read_block
 from nipype_confound.io.sources.scans import find_scans
 from nipype_confound.options.table import (
@@ -87,7 +87,7 @@ def atlas_files(root: Path, file: BidsFile) -> list[str]:
             InputError
         ):  # nobody asked for these files, and a bad matrix is refused with the others
             if regions := read_block(file.path).columns:
-                described({"regions": regions, "named": True}, read_regions(files))
+                with_regions({"regions": regions, "named": True}, read_regions(files))
                 return files
     return []
 
@@ -126,7 +126,7 @@ def check_connectivity(derivatives: StrPath, selection: BidsOptions, given: Mapp
     options = FeatureOptions.pick(
         {**given, "matrices": (), "timeseries": (), option: [file.path for file in files]}
     )
-    (source,) = matrix_sources(options)
+    (source,) = find_matrices(options)
     return len(read_edges(source, range(len(source.scans)), options).values)
 
 

@@ -16,7 +16,7 @@ from nipype_confound.io.outside.columns import Layout, read_layout
 from nipype_confound.io.participants.cohort import make_cohort, needed_columns, screen_variables
 from nipype_confound.io.participants.joining import join_tables
 from nipype_confound.io.participants.roster import Roster
-from nipype_confound.io.sources.registry import participants_table
+from nipype_confound.io.sources.base import participants_table
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.expressions import columns_of
 from nipype_confound.io.tables.table import Table

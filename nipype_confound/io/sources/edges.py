@@ -1,10 +1,9 @@
-"""From edges to features: Fisher's z, missing edges, and the regions' names and networks."""
+"""Connectivity as a source of features: Fisher's z, missing edges, and the regions' names and networks."""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import nibabel as nib
@@ -15,11 +14,22 @@ from nipype_confound.data.cohort import Array
 from nipype_confound.data.layouts import Grid
 from nipype_confound.data.spaces import FeatureSpace, MatrixSpace
 from nipype_confound.errors import InputError, listing
+from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources.atlases import INDICES, NO_REGION, known_columns, read_labels, rows_of
+from nipype_confound.io.sources.base import Features, FeatureSource, SourceRequest
 from nipype_confound.io.sources.image_files import ImageFile
-from nipype_confound.io.sources.matrices import LARGEST_R, MatrixSource, fisher_z, read_edges
+from nipype_confound.io.sources.matrices import (
+    LARGEST_R,
+    MatrixScans,
+    find_matrices,
+    fisher_z,
+    from_array,
+    read_edges,
+)
+from nipype_confound.io.sources.matrix_files import MEAN_FD, mean_displacements, side_files
 from nipype_confound.io.tables.cells import count, fold, quoted
-from nipype_confound.io.tables.reading import read_table
+from nipype_confound.io.tables.reading import read_table, split_datasets
+from nipype_confound.io.tables.table import Table
 from nipype_confound.options.table import FeatureOptions
 
 _SCHAEFER = re.compile(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_\w+")
@@ -55,24 +65,8 @@ def read_regions(sources: Sequence[Any]) -> pd.DataFrame | None:
     return rows.assign(**{axis: centres[axis].to_numpy() for axis in "xyz"})
 
 
-def from_coordinates(frame: pd.DataFrame) -> pd.DataFrame:
-    """Take what an array's coordinates say of its regions.
-
-    Parameters
-    ----------
-    frame : DataFrame
-        One column for each coordinate.
-
-    Returns
-    -------
-    DataFrame
-        With the columns that `read_labels` gives.
-    """
-    return known_columns(read_table(frame.reset_index(drop=True), "regions"))
-
-
-def described(geometry: dict, table: pd.DataFrame | None) -> dict:
-    """A matrix's geometry with its regions' names, networks and positions, as far as they are known."""
+def with_regions(geometry: dict, table: pd.DataFrame | None) -> dict:
+    """Add its regions' names, networks and positions to a matrix's geometry, as far as they are known."""
     regions, further = geometry["regions"], {}
     if table is not None:
         rows = _rows_for(regions, geometry["named"], table)
@@ -137,35 +131,69 @@ def _centres(path: str) -> pd.DataFrame:
 _EMPTY = "the matrix is zero or NaN everywhere"
 
 
-@dataclass(frozen=True, eq=False)
-class EdgeFeatures:
-    space: MatrixSpace
-    values: Array
-    """Of the scans that are left."""
-    losses: dict[int, str]
-    """Why each of the others is left out, by its row."""
-    notes: list[str]
+class MatrixSource(FeatureSource):
+    """Connectivity matrices, or the regions' time series, whose edges are the features.
 
+    Parameters
+    ----------
+    matrices : MatrixScans
+    options : FeatureOptions
+    for_training : bool, default=True
+        If False the edges stay as the files have them, for `edges_like`.
+    """
 
-def edge_features(
-    source: MatrixSource, positions: Sequence[int], options: FeatureOptions, for_training: bool = True
-) -> EdgeFeatures:
-    """The scans at `positions`. Unless they are `for_training`, the rest is left to `edges_like`."""
-    regions = read_regions(options.regions)
-    if regions is None and source.regions is not None:
-        regions = from_coordinates(source.regions)
-    edges = read_edges(source, positions, options)
-    geometry, values = described(edges.geometry, regions), edges.values
-    if not for_training:
-        return EdgeFeatures(MatrixSpace.of_all_edges(geometry), values, {}, edges.notes)
-    geometry["fisher_z"] = geometry["correlations"] and not options.no_fisher_z
-    space = MatrixSpace.of_all_edges(geometry)
-    losses, columns, on_gaps = _without_gaps(space, values, options.missing_edges)
-    values = _compacted(values, np.setdiff1d(np.arange(len(values)), list(losses)), columns)
-    notes = [*edges.notes, *_on_values(space, values, source), *on_gaps]
-    if geometry["fisher_z"]:
-        fisher_z(values, out=values)
-    return EdgeFeatures(space.take(columns), values, losses, notes)
+    uses = ("regions", "no_fisher_z", "missing_edges")
+
+    def __init__(self, matrices: MatrixScans, options: FeatureOptions, for_training: bool = True) -> None:
+        super().__init__(matrices.name, matrices.scans, matrices.files)
+        self._matrices, self._options, self._for_training = matrices, options, for_training
+        self._motion_files: list[str] = []
+        self.extra_columns = (MEAN_FD,) if side_files(matrices.files, "motion") else ()
+
+    def __str__(self) -> str:
+        return str(self._matrices)
+
+    @classmethod
+    def find(cls, request: SourceRequest) -> list["MatrixSource"]:
+        request.features, arrays = split_datasets(request.features)
+        found = [*(from_array(name, array) for name, array in arrays), *find_matrices(request.features)]
+        return [cls(matrices, request.features, request.for_training) for matrices in found]
+
+    def read(self, rows: Sequence[int]) -> Features:
+        matrices, options = self._matrices, self._options
+        regions = read_regions(options.regions)
+        if regions is None and matrices.regions is not None:
+            regions = known_columns(read_table(matrices.regions.reset_index(drop=True), "regions"))
+        edges = read_edges(matrices, rows, options)
+        geometry, values = with_regions(edges.geometry, regions), edges.values
+        if not self._for_training:
+            return Features(MatrixSpace.of_all_edges(geometry), values, notes=edges.notes)
+        geometry["fisher_z"] = geometry["correlations"] and not options.no_fisher_z
+        space = MatrixSpace.of_all_edges(geometry)
+        losses, columns, on_gaps = _without_gaps(space, values, options.missing_edges)
+        values = _compacted(values, np.setdiff1d(np.arange(len(values)), list(losses)), columns)
+        notes = [*edges.notes, *_on_values(space, values, matrices), *on_gaps]
+        if geometry["fisher_z"]:
+            fisher_z(values, out=values)
+        return Features(space.take(columns), values, losses, notes)
+
+    def add_column(self, name: str, roster: Roster, is_wanted: bool) -> None:
+        if not is_wanted:
+            roster.notes.append(
+                f"Head motion is recorded beside {self}. To allow for it, add {name} to --confounds."
+            )
+            return
+        used, means = sorted(set(self.rows(roster))), np.full(len(self.scans), np.nan)
+        means[used] = mean_displacements([self.scans[row] for row in used])
+        roster.lend(Table("the motion files", pd.DataFrame({name: means}), ()), self._link)
+        roster.notes.append(
+            f"'{name}' is the mean framewise displacement in mm, over all the volumes of a scan's runs. "
+            "Where XCP-D filtered the motion, it is the filtered one."
+        )
+        self._motion_files = side_files((path for row in used for path in self.scans[row].files), "motion")
+
+    def files(self, roster: Roster) -> list[str]:
+        return [*self._motion_files, *super().files(roster)]
 
 
 def _without_gaps(
@@ -246,7 +274,7 @@ def _compacted(values: Array, rows: Array, columns: Array) -> Array:
     return kept
 
 
-def _on_values(space: MatrixSpace, values: Array, source: MatrixSource) -> list[str]:
+def _on_values(space: MatrixSpace, values: Array, source: MatrixScans) -> list[str]:
     geometry, opening = space.geometry, f"{source}"[:1].upper() + f"{source}"[1:]
     if geometry["directed"]:
         return [
@@ -270,7 +298,7 @@ def _on_values(space: MatrixSpace, values: Array, source: MatrixSource) -> list[
 
 
 def edges_like(trained: MatrixSpace, given: FeatureSpace, values: Array, subjects: Array) -> Array:
-    """New subjects' edges in a model's order and on its scale."""
+    """Put new subjects' edges in a model's order and on its scale."""
     if not isinstance(given, MatrixSpace):
         raise InputError("The model was trained on edges. Give the new ones with --matrices or --timeseries.")
     ours, theirs = trained.geometry, given.geometry

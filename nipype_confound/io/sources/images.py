@@ -1,11 +1,11 @@
 """Volumes, surface maps and CIFTI maps as a source of features.
 
-Sampled scans waiting on disk for the mask, which depends on the whole cohort.
-
-A shard is scratch: a run of ``.npy`` records, two for each scan. The first says which candidates are not
-zero and the second holds those values, so the background of a volume takes almost no room.
+The mask depends on the whole cohort, so sampled scans wait for it on disk, in shards. A shard is scratch: a
+run of ``.npy`` records, two for each scan. The first says which candidates are not zero and the second holds
+those values, so the background of a volume takes almost no room.
 """
 
+import copy
 import hashlib
 import itertools
 import json
@@ -14,21 +14,22 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, Self, TypeVar
 
 import numpy as np
 
 from nipype_confound.data.cohort import Array
-from nipype_confound.data.spaces import FeatureSpace
+from nipype_confound.data.spaces import ImageSpace, Layout
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import BadFile, refuse_files
+from nipype_confound.io.participants.joining import Joined
+from nipype_confound.io.sources.base import Features, FeatureSource, SourceRequest, StreamedImages
 from nipype_confound.io.sources.freesurfer import one_stream_of_files
 from nipype_confound.io.sources.image_files import ScanFiles, common_layout
 from nipype_confound.io.sources.masking import Sampler, select_features
 from nipype_confound.io.sources.scans import Scan, by_hemisphere, companions, find_scans, listed_files, stem
-from nipype_confound.options.table import FeatureOptions, MaskOptions
+from nipype_confound.options.table import MaskOptions, ParticipantOptions
 from nipype_confound.store import netcdf
 from nipype_confound.store.features import creating_features
 
@@ -157,23 +158,8 @@ def _reused(folder: str, paths: Paths, recipe: str, size: int) -> Array | None:
     return next(read_shards([shard], size)) if is_current else None
 
 
-@dataclass(frozen=True, eq=False)
-class Stack:
-    """Some frames of a stack, in the order wanted."""
-
-    files: ScanFiles
-    frames: Sequence[int]
-
-    def samples(self, sampler: Sampler) -> Iterator[tuple[int, Array]]:
-        """Each wanted frame with its row, in the file's order, as gzip reads only forwards."""
-        rows = {frame: row for row, frame in enumerate(self.frames)}
-        for frame, values in enumerate(sampler.sample(self.files, self.files.n_frames)):
-            if frame in rows:
-                yield rows[frame], values
-
-
 def open_stack(files: Sequence[str], subject_ids: Sequence[str]) -> ScanFiles | None:
-    """The files as a stack, if that is what they are."""
+    """Open the files as a stack, with a frame for each subject; None if they are separate scans."""
     sides = by_hemisphere(files)
     if any(len(side) > 1 for side in sides):
         return None
@@ -189,45 +175,111 @@ def open_stack(files: Sequence[str], subject_ids: Sequence[str]) -> ScanFiles | 
     return stack if stack.n_frames > 1 else None
 
 
-@dataclass(frozen=True, eq=False)
-class ImageSource:
-    scans: list[Scan]
-    """The frames of a stack have no files of their own."""
-    files: list[str]
-    stack: ScanFiles | None = None
-    notes: list[str] = field(default_factory=list)
+class ImageSource(FeatureSource):
+    """A volume, a CIFTI map or a pair of surface maps for each scan. Their features are extracted later."""
+
+    uses = ("mask", "mask_threshold", "fwhm", "atlas", "atlas_labels", "extracted")
+
+    def __init__(self, scans: Sequence[str | Scan], masking: MaskOptions, notes: Sequence[str]) -> None:
+        super().__init__("images", scans)
+        self._masking, self._notes = masking, notes
 
     @classmethod
-    def of(cls, options: FeatureOptions) -> "ImageSource":
+    def find(cls, request: SourceRequest) -> list[FeatureSource]:
+        options = request.features
+        if not options.images:
+            return []
         files, on_streams = one_stream_of_files(listed_files(options.images, options.tissue))
         if stack := open_stack(files, options.subject_ids):
-            return cls([Scan((), subject, subject) for subject in options.subject_ids], files, stack)
+            return [_StackSource(stack, files, request)]
         notes = [f"The images: {on_streams}"] if on_streams else []
         if "_probseg." in files[0]:
             notes.append("The probseg maps are unmodulated: they hold tissue probability, not tissue volume.")
-        return cls(find_scans(files, options.subject_ids), files, notes=notes)
+        return [cls(find_scans(files, options.subject_ids), request.masking, notes)]
+
+    def join(self, joined: Joined | None, people: ParticipantOptions, needed: list[str]) -> Joined:
+        joined = super().join(joined, people, needed)
+        joined.roster.notes += self._notes
+        return joined
+
+    def read(self, rows: Sequence[int]) -> Features | StreamedImages:
+        return _SeparateImages([list(self.scans[row].files) for row in rows], self._masking)
+
+
+class _StackSource(ImageSource):
+    """Files with a frame for each subject, as ``mris_preproc`` and ``fslmerge`` write.
+
+    Frames cannot be shared out among nodes as files can, so for training they are extracted at once.
+    """
+
+    def __init__(self, stack: ScanFiles, files: Sequence[str], request: SourceRequest) -> None:
+        super().__init__(request.features.subject_ids, request.masking, ())
+        self.cohort_files, self._stack, self._for_training = files, stack, request.for_training
 
     def __str__(self) -> str:
-        return "the stack" if self.stack else "the images"
+        return "the stack"
+
+    def read(self, rows: Sequence[int]) -> Features | StreamedImages:
+        frames, masking = _Frames(self._stack, rows), self._masking
+        if not self._for_training:
+            return frames
+        sampler = Sampler.from_options(self._stack.layout, masking)
+        selection = select_features(
+            sampler, lambda: (values for _, values in frames.sampled(sampler)), masking.mask_threshold
+        )
+        values: Array = np.empty((len(rows), len(selection.space.labels)), selection.space.dtype)
+        for row, sampled in frames.sampled(sampler):
+            values[row] = selection.features(sampled)
+        return Features(selection.space, values, notes=selection.notes)
 
 
-def surveyed(images: Sequence[Sequence[str]], masking: MaskOptions) -> tuple[int, list[str]]:
-    """Check the headers. Give an estimate of the number of features, and the names of any regions.
+class _SeparateImages(StreamedImages):
+    paths: list[list[str]]
 
-    Most of a grid is empty, so one image gives a far better figure than the grid's size.
-    """
-    sampler = Sampler.from_options(common_layout(images), masking)
-    filled = [int(np.count_nonzero(values)) for values in sample_scans(images[:1], sampler, problems={})]
-    return min([sampler.most_features, *filled]), list(sampler.names.values())
+    def __init__(self, paths: list[list[str]], masking: MaskOptions) -> None:
+        """Check every header. Most of a grid is empty, so the first image tells the number of features."""
+        sampler = Sampler.from_options(common_layout(paths), masking)
+        filled = [int(np.count_nonzero(values)) for values in sample_scans(paths[:1], sampler, problems={})]
+        self.paths, self.regions = paths, list(sampler.names.values())
+        self.n_features = min([sampler.most_features, *filled])
+
+    def take(self, rows: Sequence[int]) -> Self:
+        taken = copy.copy(self)
+        taken.paths = [self.paths[row] for row in rows]
+        return taken
+
+    def sampled_like(self, space: ImageSpace, threads: int) -> Iterator[tuple[int, Array]]:
+        sampler = _sampler_like(space, common_layout(self.paths[:1]), self.paths[0][0])
+        problems: dict[str, str] = {}
+        for row, values in enumerate(sample_scans(self.paths, sampler, problems, threads)):
+            if not problems:
+                yield row, values
+        refuse_files(problems)
 
 
-def unstacked(stack: Stack, masking: MaskOptions) -> tuple[FeatureSpace, Array, Sequence[str]]:
-    """Extract a stack's features at once, since its frames cannot be shared out as files can."""
-    sampler = Sampler.from_options(stack.files.layout, masking)
-    selection = select_features(
-        sampler, lambda: (values for _, values in stack.samples(sampler)), masking.mask_threshold
-    )
-    values: Array = np.empty((len(stack.frames), len(selection.space.labels)), selection.space.dtype)
-    for row, sampled in stack.samples(sampler):
-        values[row] = selection.features(sampled)
-    return selection.space, values, selection.notes
+class _Frames(StreamedImages):
+    """Some frames of a stack, in the order wanted."""
+
+    def __init__(self, stack: ScanFiles, frames: Sequence[int]) -> None:
+        self._stack, self._frames, self.n_features = stack, frames, stack.layout.size
+
+    def take(self, rows: Sequence[int]) -> Self:
+        return type(self)(self._stack, [self._frames[row] for row in rows])
+
+    def sampled_like(self, space: ImageSpace, threads: int) -> Iterator[tuple[int, Array]]:
+        return self.sampled(_sampler_like(space, self._stack.layout, self._stack.path))
+
+    def sampled(self, sampler: Sampler) -> Iterator[tuple[int, Array]]:
+        """Yield each frame with its row, in the file's order, as gzip reads only forwards."""
+        rows = {frame: row for row, frame in enumerate(self._frames)}
+        for frame, values in enumerate(sampler.sample(self._stack, self._stack.n_frames)):
+            if frame in rows:
+                yield rows[frame], values
+
+
+def _sampler_like(space: ImageSpace, given: Layout, path: str) -> Sampler:
+    if difference := space.layout.difference(given):
+        raise InputError(
+            f"{path} does not match the model's images: {difference}. Preprocess it as they were."
+        )
+    return Sampler(space.layout, space.geometry.get("fwhm"), space.layout.positions(space.points))

@@ -13,7 +13,7 @@ import xarray as xr
 
 from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.files import BadFile, expand, flatten, refuse_files
+from nipype_confound.io.files import BadFile, expand_all, flatten, refuse_files
 from nipype_confound.io.sources.matrix_files import (
     FEWEST_TIME_POINTS,
     RUN,
@@ -34,7 +34,9 @@ from nipype_confound.store import netcdf
 
 
 @dataclass(frozen=True, eq=False)
-class MatrixSource:
+class MatrixScans:
+    """The scans that have a matrix or time series: what each is called, and how to read it."""
+
     name: str
     """That of its block."""
     scans: list[Scan]
@@ -51,7 +53,8 @@ class MatrixSource:
         return {"matrices": "the matrices", "timeseries": "the time series"}.get(self.name, f"'{self.name}'")
 
 
-def matrix_sources(options: FeatureOptions) -> list[MatrixSource]:
+def find_matrices(options: FeatureOptions) -> list[MatrixScans]:
+    """Find the scans of ``--matrices``, and those of ``--timeseries``."""
     given = (("matrices", options.matrices, None), ("timeseries", options.timeseries, options.connectivity))
     return [
         _source(name, list(flatten(items)), measure, options.subject_ids)
@@ -61,12 +64,12 @@ def matrix_sources(options: FeatureOptions) -> list[MatrixSource]:
 
 
 def matrix_files(items: Any) -> list[str]:
-    """The files that names and globs stand for, without their sidecars."""
-    paths = (path for item in flatten(items) if isinstance(item, str | os.PathLike) for path in expand(item))
+    """List the files that names and globs stand for, without their sidecars."""
+    paths = (item for item in expand_all(items) if isinstance(item, str))
     return without_sidecars(list(dict.fromkeys(paths)))
 
 
-def _source(name: str, items: list[Any], measure: str | None, subject_ids: Sequence[str]) -> MatrixSource:
+def _source(name: str, items: list[Any], measure: str | None, subject_ids: Sequence[str]) -> MatrixScans:
     if not all(isinstance(item, str | os.PathLike) for item in items):
         if len(items) > 1 or not isinstance(items[0], xr.DataArray | np.ndarray):
             raise InputError(
@@ -79,7 +82,7 @@ def _source(name: str, items: list[Any], measure: str | None, subject_ids: Seque
     runs = {path: [path] for path in files} if subject_ids else _runs(files)
     found = find_scans(list(runs), subject_ids, may_pair=False)
     scans = [Scan(tuple(runs[scan.files[0]]), scan.label, scan.name) for scan in found]
-    return MatrixSource(name, scans, lambda i: _read_runs(scans[i].files, measure), measure, files)
+    return MatrixScans(name, scans, lambda i: _read_runs(scans[i].files, measure), measure, files)
 
 
 def _read_runs(paths: Sequence[str], measure: str | None) -> list[tuple[str, Matrix]]:
@@ -128,8 +131,8 @@ def from_array(
     measure: str | None = None,
     subject_ids: Sequence[str] = (),
     files: Sequence[str] = (),
-) -> MatrixSource:
-    """Subject x region x region, or subject x time x region."""
+) -> MatrixScans:
+    """Label an array of subject x region x region or, given a `measure`, subject x time x region."""
     what = files[0] if files else f"The array '{name}'"
     if array.ndim != 3 or array.dtype.kind not in "biuf":
         raise InputError(
@@ -158,7 +161,7 @@ def from_array(
         block = Block(values[position], columns, None if measure else rows)
         return [(where, correlated(where, block, measure) if measure else Matrix.checked(where, block))]
 
-    return MatrixSource(
+    return MatrixScans(
         name,
         [Scan((), own, own) for own in ids],
         read,
@@ -213,12 +216,12 @@ class Edges:
     notes: list[str] = field(default_factory=list)
 
 
-def read_edges(source: MatrixSource, positions: Sequence[int], options: FeatureOptions) -> Edges:
+def read_edges(source: MatrixScans, positions: Sequence[int], options: FeatureOptions) -> Edges:
     """Read some scans' edges, and name at once all the files that do not belong with the others.
 
     Parameters
     ----------
-    source : MatrixSource
+    source : MatrixScans
     positions : sequence of int
         Of the scans in the source.
     options : FeatureOptions
@@ -338,7 +341,7 @@ def _regions_of(matrix: Matrix) -> Regions:
     return frozenset(matrix.regions) if matrix.regions else len(matrix.values)
 
 
-def _other_regions(seen: Sequence[_Seen], source: MatrixSource) -> dict[str, str]:
+def _other_regions(seen: Sequence[_Seen], source: MatrixScans) -> dict[str, str]:
     usual = Counter(each.regions for each in seen).most_common(1)[0][0] if seen else 0
     hint = ". Its columns must be the regions, and its rows the time points" if source.measure else ""
 
@@ -399,7 +402,7 @@ def _without_outliers(seen: Sequence[_Seen]) -> dict[str, str]:
     return {each.where: reason for each in seen if each.n_censored is None}
 
 
-def _on_runs(source: MatrixSource, positions: Sequence[int], n_unweighted: int) -> list[str]:
+def _on_runs(source: MatrixScans, positions: Sequence[int], n_unweighted: int) -> list[str]:
     n_several = sum(len(source.scans[position].files) > 1 for position in positions)
     rule = "each edge is their mean, which for correlations is taken of Fisher's z"
     if n_unweighted < n_several:

@@ -1,11 +1,13 @@
-"""Several tables of region measures, joined by subject into one array."""
+"""Tables of region measures as a source of features: read, joined by subject, and made one array."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, groupby
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,10 +15,12 @@ import pandas as pd
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.spaces import BlockSpace, FeatureSpace, TableSpace
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.files import expand, flatten
-from nipype_confound.io.participants.joining import Linked
+from nipype_confound.io.files import expand_all
+from nipype_confound.io.participants.cohort import request_of
+from nipype_confound.io.participants.joining import Joined, Linked, join_tables
 from nipype_confound.io.participants.roster import Roster
-from nipype_confound.io.sources import freesurfer
+from nipype_confound.io.sources import cat12, freesurfer
+from nipype_confound.io.sources.base import Features, Source, SourceRequest, participants_table
 from nipype_confound.io.sources.blocks import NamedValues
 from nipype_confound.io.sources.columns import Choice
 from nipype_confound.io.tables.cells import (
@@ -29,8 +33,14 @@ from nipype_confound.io.tables.cells import (
     refuse_missing_codes,
     tidy,
 )
-from nipype_confound.io.tables.table import Table, is_unnamed
-from nipype_confound.options.table import FeatureOptions
+from nipype_confound.io.tables.reading import (
+    names_a_workbook,
+    read_table,
+    refuse_unused_sheet,
+    with_named_features,
+)
+from nipype_confound.io.tables.table import Table, is_unnamed, subjects_only
+from nipype_confound.options.table import FeatureOptions, ParticipantOptions
 
 _ROUNDING = 1e-4
 _MEASURE = re.compile(
@@ -60,19 +70,135 @@ Parts = dict[str, list[_Part]]
 """The columns that hold each feature, which may be repeated or spread over each site's table."""
 
 
-def table_sources(options: FeatureOptions) -> tuple[list[object], list[str]]:
-    """The tables that the options name, and the FreeSurfer stats files."""
-    sources = [
-        source
-        for item in flatten(options.features)
-        for source in (expand(item) if isinstance(item, str | os.PathLike) else [item])
-    ]
-    stats = [source for source in sources if isinstance(source, str) and source.endswith(".stats")]
-    tables = [source for source in sources if not (isinstance(source, str) and source.endswith(".stats"))]
-    return tables, stats + (freesurfer.find_stats(options.freesurfer, options) if options.freesurfer else [])
+class TableFormat(NamedTuple):
+    """A tool's own files of named measures, which are made into tables with a row for each scan.
+
+    They are then treated as any other table: ``--columns`` chooses among them, and one may be a confound.
+
+    Attributes
+    ----------
+    accepts : callable
+        Says whether a path or an object that was given as ``--features`` is of this format.
+    read : callable
+        From all those that it accepts, and the `FeatureOptions`, makes the tables.
+    """
+
+    accepts: Callable[[Any], bool]
+    read: Callable[[list[Any], FeatureOptions], list[Table]]
 
 
-def read_features(
+def _read_stats(paths: list[str], options: FeatureOptions) -> list[Table]:
+    table = freesurfer.one_stream(freesurfer.read_stats(paths, options))
+    return [replace(table, block="freesurfer") if options.freesurfer else table]
+
+
+TABLE_FORMATS = [
+    TableFormat(cat12.is_region_file, lambda paths, _: cat12.read_region_files(paths)),
+    TableFormat(lambda item: isinstance(item, str) and item.endswith(".stats"), _read_stats),
+]
+"""What none of these accepts is an ordinary table, for `read_table`."""
+
+
+def table_sources(options: FeatureOptions) -> list[Any]:
+    """Return the paths and objects that ``--features`` names, then the stats files of ``--freesurfer``."""
+    stats = freesurfer.find_stats(options.freesurfer, options) if options.freesurfer else []
+    return [*expand_all(options.features), *stats]
+
+
+class TableSource(Source):
+    """All the tables of features together, since one feature may be spread over several.
+
+    Without a participants table, the first of them serves as one.
+    """
+
+    uses = (
+        "columns",
+        "exclude_columns",
+        "regions_only",
+        "feature_id_column",
+        "feature_sheets",
+        "label_by_file",
+    )
+
+    def __init__(self, request: SourceRequest) -> None:
+        self._options, self._items = request.features, table_sources(request.features)
+        self._reserved, self._target = request.needed, request.participants.target
+
+    @classmethod
+    def find(cls, request: SourceRequest) -> list["TableSource"]:
+        return [cls(request)] if request.features.features or request.features.freesurfer else []
+
+    def join(self, joined: Joined | None, people: ParticipantOptions, needed: list[str]) -> Joined:
+        assert joined is None, "tables come first, since they may hold the participants"
+        own = None if people.participants is None else participants_table(people, needed, ())
+        tables = self._tables(people, own)
+        is_chosen_from = bool(self._options.columns or self._options.exclude_columns)
+        if len(tables) > 1 or is_chosen_from:
+            tables = [with_named_features(table) for table in tables]
+        if is_chosen_from and all(table.stored for table in tables):
+            raise InputError(f"{tables[0].name} does not hold a table, so --columns cannot choose from it.")
+        own = tables[0] if own is None else own
+        if own in tables:
+            place = tables.index(own)
+            own = tables[place] = subjects_only(own, is_lone=True)
+        return join_tables(own, tables, people, needed, self._options.feature_id_column)
+
+    def load(self, joined: Joined, for_training: bool) -> Iterator[tuple[str, Features]]:
+        roster, names = joined.roster, []
+        stored = {source: source.table.stored for source in joined.tables if source.table.stored is not None}
+        if len(joined.tables) > 1:
+            for source in stored:
+                roster.drop_absent([source.link], source.table.name)
+        if linked := [source for source in joined.tables if source not in stored]:
+            name, space, values = (
+                _chosen_columns(roster, linked, self._options, self._reserved, self._target)
+                if for_training
+                else _all_columns(roster, linked, self._options)
+            )
+            names.append(name)
+            yield name, Features(space, values)
+        for source, file in stored.items():
+            values = file.read()[roster.positions(source.link)]
+            values = _keep_complete(roster, [source], file.space.labels, values)
+            name = Path(file.path).stem
+            name = file.space.kind if name == "features" else name  # as every node calls its file
+            names.append(f"{name}-{len(names) + 1}" if name in names else name)
+            yield names[-1], Features(file.space, values)
+
+    def files(self, roster: Roster) -> list[str]:
+        return [item for item in self._items if isinstance(item, str)]
+
+    def _tables(self, people: ParticipantOptions, own: Table | None) -> list[Table]:
+        """The ordinary tables in the user's order, and then those of each of `TABLE_FORMATS`."""
+        by_format: dict[TableFormat | None, list[Any]] = defaultdict(list)
+        for item in self._items:
+            by_format[next((each for each in TABLE_FORMATS if each.accepts(item)), None)].append(item)
+        options, ordinary = self._options, by_format[None]
+        sheets = options.feature_sheets or (people.sheet if own is None else None,)
+        refuse_unused_sheet(sheets[0], ordinary, "--feature-sheets" if options.feature_sheets else "--sheet")
+        request = request_of(people, None, "--feature-sheets")
+        as_text = (*request.as_text, options.feature_id_column or "")
+        request = replace(request, as_text=as_text, wanted=request.wanted if own is None else ())
+        tables = [
+            own
+            if own is not None and _is_same(item, people.participants) and sheet in (None, people.sheet)
+            else freesurfer.one_stream(read_table(item, "features", replace(request, sheet=sheet)))
+            for item in ordinary
+            for sheet in (sheets if names_a_workbook(item) else (None,))
+        ]
+        for each in TABLE_FORMATS:
+            if by_format[each]:
+                tables += each.read(by_format[each], options)
+        return tables
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if isinstance(first, str) and isinstance(second, str):
+        return os.path.realpath(first) == os.path.realpath(second)
+    return first is second
+
+
+def _chosen_columns(
     roster: Roster,
     linked: Sequence[Linked],
     options: FeatureOptions,
@@ -98,11 +224,11 @@ def read_features(
     _account_for_unused(roster, linked, {part.source.table for parts in used for part in parts}, reserved)
     by_block = groupby(used, lambda parts: parts[0].source.table.block)
     space = BlockSpace.of({block: _space(list(own)) for block, own in by_block})
-    values = keep_complete(roster, linked, space.names, values[:, : len(used)])
+    values = _keep_complete(roster, linked, space.names, values[:, : len(used)])
     return used[0][0].source.table.block, space, values
 
 
-def read_all_columns(roster: Roster, linked: Sequence[Linked], options: FeatureOptions) -> NamedValues:
+def _all_columns(roster: Roster, linked: Sequence[Linked], options: FeatureOptions) -> NamedValues:
     """Every column, with NaN for what is no measurement. A saved model will choose among them."""
     features = _parts(roster, linked, options)
     values = np.empty((len(roster), len(features)), order="F")
@@ -112,7 +238,7 @@ def read_all_columns(roster: Roster, linked: Sequence[Linked], options: FeatureO
 
 
 def subject_coordinates(roster: Roster, linked: Sequence[Linked]) -> dict[str, Array]:
-    """The user's own coordinates along the subjects, from the first table that has a value."""
+    """Return the user's own coordinates along the subjects, from the first table that has a value."""
     found: dict[str, pd.Series] = {}
     for source in linked:
         for name in source.table.subject_coordinates:
@@ -121,7 +247,7 @@ def subject_coordinates(roster: Roster, linked: Sequence[Linked]) -> dict[str, A
     return {name: _filled(values) for name, values in found.items()}
 
 
-def keep_complete(roster: Roster, linked: Sequence[Linked], labels: Array, values: Array) -> Array:
+def _keep_complete(roster: Roster, linked: Sequence[Linked], labels: Array, values: Array) -> Array:
     """Leave out the subjects who lack a feature, and those whose failed preprocessing left only zeros."""
     missing = ~np.isfinite(values)
     is_blank: Array = np.asarray(~values.any(axis=1) & (len(labels) >= 5))

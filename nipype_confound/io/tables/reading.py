@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,20 +36,20 @@ BLOCK = "nipype_confound_block"
 """The attribute that names the block of a variable that was taken from its Dataset."""
 
 
-def unbundled(options: FeatureOptions) -> tuple[FeatureOptions, dict[str, xr.DataArray]]:
-    """The options with each variable as a table of its own, and the variables that are matrices.
+def split_datasets(options: FeatureOptions) -> tuple[FeatureOptions, list[tuple[str, xr.DataArray]]]:
+    """Return the options with each xarray variable as a table of its own, and the named matrices.
 
     Variables of one value for each subject stay together, as the columns of a table.
     """
     tables: list[Any] = []
-    matrices: dict[str, xr.DataArray] = {}
+    matrices: list[tuple[str, xr.DataArray]] = []
     for source in flatten(options.features):
         dataset = _as_dataset(source)
         wide = {} if dataset is None else _by_subject(dataset)
         if dataset is None or (len(wide) < 2 and all(array.ndim == 2 for array in wide.values())):
             tables.append(source)
             continue
-        matrices |= {name: array for name, array in wide.items() if array.ndim > 2}
+        matrices += [(name, array) for name, array in wide.items() if array.ndim > 2]
         tables += _told_apart({name: array for name, array in wide.items() if array.ndim == 2})
         if narrow := [name for name, array in dataset.items() if array.dims == (_subject(dataset),)]:
             tables.append(dataset[narrow])
@@ -124,6 +125,19 @@ def read_table(source: Any, role: str, request: Request | None = None) -> Table:
     notation = replace(cells.notation, na_values=request.na_values)
     table = subjects_only(Table(name, frame, tuple(id_columns), notation, form=cells.form, notes=cells.notes))
     return replace(table, with_levels=_with_levels(path, table))
+
+
+def names_a_workbook(source: Any) -> bool:
+    """Return whether a source is the path of a workbook, which has sheets."""
+    return isinstance(source, str) and formats.is_workbook(Path(source))
+
+
+def refuse_unused_sheet(sheet: object, sources: Sequence[Any], option: str) -> None:
+    """Refuse an option that names a sheet, if none of the sources is a workbook."""
+    if sheet and not any(map(names_a_workbook, sources)):
+        raise InputError(
+            f"{option} chooses from a workbook, such as an .xlsx file, and none is given for it."
+        )
 
 
 def from_features_file(features: FeatureFile, name: str, request: Request) -> Table:

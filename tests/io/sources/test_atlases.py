@@ -44,7 +44,7 @@ def names_for(option, folder, name, text, values=VALUES):
     atlas = save_image(folder / "atlas.nii", np.array([0, *values], np.int16).reshape(2, 2, 1))
     if option == "atlas_labels":
         image = save_image(folder / "sub-1.nii", np.ones((2, 2, 1), np.float32))
-        return list(load(False, images=image, atlas=atlas, atlas_labels=labels).regions)
+        return list(load(False, images=image, atlas=atlas, atlas_labels=labels).streamed.regions)
     np.savetxt(folder / "sub-1.txt", np.eye(3) + 0.5)
     regions = [labels, atlas] if option == "regions and volume" else labels
     return list(load(False, matrices=folder / "sub-1.txt", regions=regions).table[0].regions)
