@@ -20,11 +20,11 @@ from nipype_confound.data.permutations import (
     weak_permutation_warnings,
 )
 from nipype_confound.data.spaces import FeatureSpace
-from nipype_confound.data.splits import Plan, balance_table
+from nipype_confound.data.splits import Plan
 from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError
 from nipype_confound.evaluation import cautions
-from nipype_confound.evaluation.audit import audit, spread_sample
+from nipype_confound.evaluation.audit import audit, balance_table, spread_sample
 from nipype_confound.evaluation.comparison import traits_in
 from nipype_confound.evaluation.findings import conclude, worded_audit
 from nipype_confound.evaluation.maps import partial_correlations
@@ -248,7 +248,7 @@ def measure_power(
     """
     blocks = features.blocks(block_width(len(cohort)))
     power = confounding_power(blocks, features.shape[1], cohort, options, seed=seed, skip_small=skip_small)
-    return StepResult(tables=power.tables, notes=list(map(str, power.notes)))
+    return StepResult(tables=power.tables, notes=power.notes)
 
 
 def weigh_splits(cohort: Cohort, plan: Plan, options: ModelOptions) -> StepResult:
@@ -344,7 +344,7 @@ def collect_results(
     if plan:
         tables["splits"] = _splits_table(cohort, plan)
         scorers = {name: Scorer(cohort, plan, name, options) for name in plan.conditions}
-        notes += map(str, plan.notes)
+        notes += plan.notes
         record["traits"] = {name: vars(model) for name, model in traits_in(tables).items()}
         warnings += cautions.about_the_fits(next(iter(scorers.values())), plan, tables)
         if len(maps := _joined_maps(steps, plan)):

@@ -139,6 +139,15 @@ def standardised(rows: Array) -> Array:
     return centred / np.where(varies, centred.std(axis=-1, keepdims=True), np.inf)
 
 
+def pearson(first: Array, second: Array, weights: Array | None = None) -> float:
+    """Return Pearson's r of two vectors, taken as 0 where either side is constant."""
+    if np.ptp(first) == 0 or np.ptp(second) == 0:
+        return 0.0
+    covariance = np.cov(first, second, aweights=weights, ddof=0)
+    spread = np.sqrt(covariance[0, 0] * covariance[1, 1])
+    return float(covariance[0, 1] / spread) if spread > 0 else 0.0
+
+
 def batches(n_rows: int, values_per_row: int, most_values: int = 2**21) -> list[slice]:
     """Cut a stack of problems into pieces whose working arrays stay small."""
     size = max(1, most_values // max(values_per_row, 1))

@@ -1,38 +1,51 @@
 """Who trains and who is tested: folds, biased samples and the designs that are made of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import orth
 from scipy.special import expit, logit
 
-from nipype_confound.data.cohort import Array, Cohort, Variable, by_appearance, unit_means
+from nipype_confound.data.cohort import Array, Cohort, by_appearance, unit_means
 from nipype_confound.data.encoding import binned, design_of, level_cells
 from nipype_confound.errors import InputError, listing
-from nipype_confound.numerics import standardised, stream
+from nipype_confound.numerics import pearson, standardised, stream
 from nipype_confound.options.table import DesignOptions
 
 UNUSED, TRAIN, TEST = 0, 1, 2
+_FEWEST_TRAINING = 4
+_FEWEST_UNRELATED = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
+    """One training set and its test set.
+
+    Parameters
+    ----------
+    condition : str
+        "observed", or in a bias experiment "biased" or "unbiased".
+    number : int
+    roles : ndarray of shape (subjects,)
+        UNUSED, TRAIN or TEST for each subject of the cohort.
+    """
+
     condition: str
     number: int
     roles: Array
-    """UNUSED, TRAIN or TEST for each subject of the cohort."""
 
     @classmethod
     def of(cls, train: Array, test: Array, number: int = 0, condition: str = "observed") -> "Split":
-        """From two boolean masks."""
+        """Make a split from two boolean masks."""
         return cls(condition, number, (TRAIN * train + TEST * test).astype(np.int8))
 
     @property
     def key(self) -> str:
+        """Its name in files."""
         return f"{self.condition}-{self.number}"
 
     @property
@@ -42,33 +55,61 @@ class Split:
 
     @cached_property
     def train(self) -> Array:
+        """The cohort's rows that train."""
         return np.flatnonzero(self.roles == TRAIN)
 
     @cached_property
     def test(self) -> Array:
+        """The cohort's rows that are tested."""
         return np.flatnonzero(self.roles == TEST)
 
     @cached_property
     def rows(self) -> Array:
+        """The training rows, then the test rows."""
         return np.concatenate([self.train, self.test])
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A design's splits, with what the later steps need to know about how they were drawn."""
+    """A design's splits, with all that the later steps need to know about how they were drawn.
+
+    Make one with `make_plan`, or with `evaluation.outside.plan_of` for predictions from elsewhere.
+
+    Parameters
+    ----------
+    design : str
+        Its name, for the record. The library asks the other fields, never this.
+    splits : tuple of Split
+    pooled : bool
+        Each subject is tested once, so the test sets are scored together as one.
+    drawn_by_target : bool
+        The targets decided who went where, so a permutation must keep subjects within their sets.
+    notes : tuple of str
+    trainable : ndarray of bool, optional
+        The only subjects who may train, where not all may.
+    folds_are_sites : bool
+        Each split tests one site, so subjects are compared within it and whole sites are resampled.
+    folds_are_unknown : bool
+        The one split stands for a cross-validation, done elsewhere, whose folds were not given.
+    """
 
     design: str
     splits: tuple[Split, ...]
     pooled: bool
-    """Each subject is tested once, so the test sets are scored together as one."""
     drawn_by_target: bool
-    """The targets decided who went where, so a shuffle must keep subjects within their sets."""
     notes: tuple[str, ...] = ()
     trainable: Array | None = None
-    """The only subjects who may train, where not all may."""
+    folds_are_sites: bool = False
+    folds_are_unknown: bool = False
+
+    @property
+    def shares_training(self) -> bool:
+        """Whether test subjects train the models that predict other test subjects."""
+        return len(self.splits) > 1 or self.folds_are_unknown
 
     @property
     def conditions(self) -> dict[str, list[Split]]:
+        """The splits of each condition."""
         names = dict.fromkeys(split.condition for split in self.splits)
         return {name: [split for split in self.splits if split.condition == name] for name in names}
 
@@ -94,193 +135,22 @@ class Plan:
         """Return the rows of a condition's test subjects, end to end in the order of its splits."""
         return np.concatenate([split.test for split in self.conditions[condition]])
 
+    def places(self, condition: str) -> list[slice]:
+        """Return where each of a condition's splits lies among the `tested`."""
+        ends = np.cumsum([0, *(len(split.test) for split in self.conditions[condition])])
+        return [slice(start, stop) for start, stop in pairwise(ends)]
+
+    def scoring_sets(self, condition: str) -> list[slice]:
+        """Return the parts of the `tested` that are scored apart, and whose scores are then averaged."""
+        return [slice(None)] if self.pooled else self.places(condition)
+
     def is_scored(self, condition: str) -> Array | slice:
         """Index those of `tested` who enter the scores."""
         return slice(None) if self.trainable is None else self.trainable[self.tested(condition)]
 
     def fitted(self, with_final: bool) -> list[Split]:
-        """Every split that needs a fit."""
+        """Return every split that needs a fit."""
         return list(dict.fromkeys([*self.splits, self.final] if with_final else self.splits))
-
-
-def assign_folds(cohort: Cohort, n_folds: int, rng: np.random.Generator, *, by_target: bool) -> Array:
-    """A fold for each subject. Units stay whole, and levels, and optionally targets, are spread evenly."""
-    units = cohort.units
-    first = np.unique(units, return_index=True)[1]
-    target = unit_means(cohort.target.values, units) * by_target
-    keys = [level_cells(cohort.confounds, len(cohort))[first], target]
-    if cohort.target.is_categorical:
-        keys.reverse()
-    keys.insert(0, -np.bincount(units))
-    if cohort.trainable is not None:  # so that the training sets are of one size
-        keys.insert(0, -np.bincount(units, cohort.trainable))
-    order = np.lexsort((rng.random(len(first)), *keys[::-1]))
-    # Deal the sorted units out in rounds, one to each fold.
-    rounds = np.tile(rng.permutation(n_folds), (-(-len(order) // n_folds), 1))
-    if by_target and not cohort.target.is_categorical:
-        rounds = rng.permuted(rounds, axis=1)
-    folds = np.empty(len(order), int)
-    folds[order] = rounds.ravel()[: len(order)]
-    return folds[units]
-
-
-def unrelated_subset(cohort: Cohort, rng: np.random.Generator) -> Array:
-    """A mask that thins the cohort at random, where the association comes from, until none is left."""
-    design = design_of(cohort.confounds)
-    kept = np.ones(len(cohort), bool)
-    while (n_kept := kept.sum()) > 4:
-        basis = orth(design[kept] - design[kept].mean(axis=0), rcond=1e-9)
-        outputs = cohort.target.coded(cohort.target.values[None, kept])[0]
-        target, variances = standardised(outputs).T, outputs.var(axis=1)
-        fitted = basis @ (basis.T @ target)
-        explained = np.vecdot(fitted.T, fitted.T).max() / n_kept
-        # r of 0.02 at most, plus a tenth of what further columns would explain by chance.
-        if explained <= 0.02**2 + 0.1 * max(basis.shape[1] - 1, 0) / n_kept:
-            break
-        blame = np.maximum((fitted * target) @ (variances / variances.max()), 0)  # which spares a rare class
-        n_dropped = max(1, int(0.05 * n_kept * np.sqrt(explained)))
-        n_dropped = min(n_dropped, int(np.count_nonzero(blame)))
-        kept[rng.choice(np.flatnonzero(kept), n_dropped, replace=False, p=blame / blame.sum())] = False
-    return kept
-
-
-def bias_direction(cohort: Cohort) -> Array:
-    """The one score that a biased sample ties to the target: the sum of the standardised confounds.
-
-    Levels alternate between +1 and -1 from the largest down, so their names do not matter.
-    """
-    parts = []
-    for confound in cohort.confounds:
-        values = confound.values
-        if confound.is_categorical:
-            codes = by_appearance(confound.codes)
-            ranks = np.argsort(np.argsort(-np.bincount(codes), kind="stable"))
-            values = 1.0 - 2 * (ranks[codes] % 2)
-        parts.append(standardised(values))
-    score = parts[0]
-    for part in parts[1:]:
-        score = score + (part if part @ score >= 0 else -part)  # opposed confounds would cancel
-    return standardised(score)
-
-
-class BiasedSampler:
-    """Draws samples that keep the marginals and aim for a given target-confound correlation.
-
-    Inclusion probabilities are as even as those two demands allow (they have maximum entropy).
-    """
-
-    def __init__(self, pool: Cohort, direction: Array, size: int, bias: float) -> None:
-        self._pool, self._size = pool, size
-        self._target, self._direction = standardised(pool.target.values), standardised(direction)
-        quartiles = design_of([binned(pool.target, 4)])
-        margins = [np.ones(len(pool)), self._target, self._target**2, quartiles, design_of(pool.confounds, 2)]
-        self._margins = orth(np.column_stack(margins), rcond=1e-9)
-        self._bias, product = bias, self._target * self._direction
-        low, high = -30.0, 30.0
-        for _ in range(20):
-            tilt = (low + high) / 2
-            self._probabilities = self._keeping_margins(tilt * product)
-            low, high = (tilt, high) if self._probabilities @ product / size < bias else (low, tilt)
-
-    def draw(self, rng: np.random.Generator) -> Array:
-        """Rows of the pool: the nearest to the aim of a few systematic draws."""
-        draws = [self._systematic(rng) for _ in range(10)]
-        achieved = [standardised(self._target[rows]) @ standardised(self._direction[rows]) for rows in draws]
-        return draws[np.argmin(np.abs(np.array(achieved) / self._size - self._bias))]
-
-    def _systematic(self, rng: np.random.Generator) -> Array:
-        pool = self._pool
-        strata = (binned(pool.target, 4).codes, level_cells(pool.confounds, len(pool)))
-        order = np.lexsort((rng.random(len(pool)), *strata))
-        passed = np.floor(np.cumsum(self._probabilities[order]) + rng.random())
-        picked = np.diff(passed, prepend=0)
-        return np.sort(order[np.argsort(-picked, kind="stable")[: self._size]])
-
-    def _keeping_margins(self, tilt: Array) -> Array:
-        margins, share = self._margins, min(self._size / len(self._pool), 1 - 1e-9)
-        log_odds = logit(share) + tilt
-        for _ in range(100):
-            probabilities = expit(log_odds)
-            hessian = (margins.T * (probabilities * (1 - probabilities) + 1e-6)) @ margins
-            step = margins @ np.linalg.solve(hessian, margins.T @ (share - probabilities))
-            if (largest := np.abs(step).max()) < 1e-6:
-                break
-            log_odds += step / max(largest / 2, 1)
-        return probabilities
-
-
-def effective_sample_size(weights: Array) -> float:
-    """Kish's measure: the size of an unweighted sample that would be as precise."""
-    return float(weights.sum() ** 2 / (weights**2).sum())
-
-
-def standardised_difference(values: Array, first: Array, weights: Array) -> float:
-    """Eq. 31, of the rows in the mask `first` against the rest; NaN where it is undefined."""
-    (mean, variance), (other_mean, other_variance) = (
-        _moments(values[m], weights[m]) for m in (first, ~first)
-    )
-    pooled = (variance + other_variance) / 2
-    return (mean - other_mean) / np.sqrt(pooled) if pooled > 0 else np.nan
-
-
-def correlation(first: Array, second: Array, weights: Array | None = None) -> float:
-    """Pearson's r, taken as 0 where either side is constant."""
-    if np.ptp(first) == 0 or np.ptp(second) == 0:
-        return 0.0
-    covariance = np.cov(first, second, aweights=weights, ddof=0)
-    spread = np.sqrt(covariance[0, 0] * covariance[1, 1])
-    return float(covariance[0, 1] / spread) if spread > 0 else 0.0
-
-
-def balance_table(sample: Cohort, weights: Array) -> pd.DataFrame:
-    """A row for each level against the rest (the first of two), and for each continuous confound.
-
-    Of several classes, a row is about the one that is most out of balance before weighting.
-    """
-    outputs, ones = sample.target.coded(sample.target.values[None])[0], np.ones(len(sample))
-    rows = [
-        {
-            "confound": confound.name,
-            "level": level,
-            "measure": "correlation" if level is None else "standardised_difference",
-            "before": _imbalance(target, column, ones),
-            "after": _imbalance(target, column, weights),
-            "correlation_before": correlation(target, column.astype(float)),
-            "correlation_after": correlation(target, column.astype(float), weights),
-            "n": len(sample),
-            "effective_sample_size": effective_sample_size(weights),
-            "largest_weight": weights.max(),
-        }
-        for confound in sample.confounds
-        for level, column in _contrasts(confound)
-        for target in [max(outputs, key=lambda output: abs(correlation(output, column.astype(float))))]
-    ]
-    return pd.DataFrame(rows)
-
-
-def _contrasts(confound: Variable) -> Iterator[tuple[str | None, Array]]:
-    if not confound.is_categorical:
-        yield None, confound.values
-    for code, level in enumerate(confound.levels[:1] if len(confound.levels) == 2 else confound.levels):
-        yield level, confound.codes == code
-
-
-def _imbalance(target: Array, column: Array, weights: Array) -> float:
-    measure = standardised_difference if column.dtype == bool else correlation
-    return measure(target, column, weights)
-
-
-def _moments(values: Array, weights: Array) -> tuple[float, float]:
-    total = weights.sum()
-    if total == 0:
-        return np.nan, np.nan
-    mean, pairs = weights @ values / total, total**2 - weights @ weights
-    # Eq. 32, with the sum of the weights on top; as printed it would change with the weights' scale.
-    return mean, total / pairs * (weights @ (values - mean) ** 2) if pairs > 0 else 0.0
-
-
-_FEWEST_TRAINING = 4
-_FEWEST_UNRELATED = 10
 
 
 def make_plan(cohort: Cohort, options: DesignOptions | None = None, seed: int = 0) -> Plan:
@@ -338,7 +208,7 @@ def check_tested_once(plan: Plan, option: str) -> None:
         )
 
 
-def cross_validation(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
+def _cross_validation(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     """Folds stratified by the confounds' levels, and by class. A score is not used, so shuffles are free."""
     n_units = cohort.units.max() + 1
     if n_units < options.folds:
@@ -351,7 +221,7 @@ def cross_validation(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     return Plan("cross-validation", splits, pooled=True, drawn_by_target=by_class)
 
 
-def leave_one_site_out(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
+def _leave_one_site_out(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     """Each site is tested in turn. Relatives of its subjects at other sites do not train."""
     if cohort.site is None:
         raise InputError(
@@ -367,10 +237,12 @@ def leave_one_site_out(cohort: Cohort, options: DesignOptions, seed: int) -> Pla
         _refuse_few_unrelated(cohort, split, "leave-one-site-out")
     name = cohort.site.name
     note = f"Each {name} has its own model, so reliance on {name} cannot be tested."
-    return Plan("leave-one-site-out", splits, pooled=True, drawn_by_target=False, notes=(note,))
+    return Plan(
+        "leave-one-site-out", splits, pooled=True, drawn_by_target=False, notes=(note,), folds_are_sites=True
+    )
 
 
-def holdout(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
+def _holdout(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     """The user's own split, which may have been drawn by the target, or a random one.
 
     Those who turn out to be a test subject's rescan or relative do not train.
@@ -390,7 +262,7 @@ def holdout(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     return Plan("holdout", (split,), pooled=True, drawn_by_target=cohort.in_training is not None, notes=notes)
 
 
-def bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
+def _bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
     """Rao 4.3: biased and unbiased samples from one half of a population, tested on the other half."""
     members = np.flatnonzero(unrelated_subset(cohort, stream(seed, "population")))
     population = cohort.take(members)
@@ -420,7 +292,7 @@ def bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
                 )
         drawn = [split.train for split in splits if split.condition == condition]
         achieved[condition] = np.mean(
-            [correlation(cohort.target.values[rows], direction[rows]) for rows in drawn]
+            [pearson(cohort.target.values[rows], direction[rows]) for rows in drawn]
         )
 
     note = (
@@ -434,10 +306,10 @@ def bias_experiment(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
 
 
 DESIGNS: dict[str, Callable[[Cohort, DesignOptions, int], Plan]] = {
-    "cross-validation": cross_validation,
-    "holdout": holdout,
-    "bias-experiment": bias_experiment,
-    "leave-one-site-out": leave_one_site_out,
+    "cross-validation": _cross_validation,
+    "holdout": _holdout,
+    "bias-experiment": _bias_experiment,
+    "leave-one-site-out": _leave_one_site_out,
 }
 
 
@@ -501,3 +373,121 @@ def _check(split: Split, cohort: Cohort) -> None:
         raise InputError(
             f"'{cohort.target.name}' has only one value in the training set of split {split.number}."
         )
+
+
+def assign_folds(cohort: Cohort, n_folds: int, rng: np.random.Generator, *, by_target: bool) -> Array:
+    """Give each subject a fold, keeping units whole and spreading levels, and optionally targets, evenly."""
+    units = cohort.units
+    first = np.unique(units, return_index=True)[1]
+    target = unit_means(cohort.target.values, units) * by_target
+    keys = [level_cells(cohort.confounds, len(cohort))[first], target]
+    if cohort.target.is_categorical:
+        keys.reverse()
+    keys.insert(0, -np.bincount(units))
+    if cohort.trainable is not None:  # so that the training sets are of one size
+        keys.insert(0, -np.bincount(units, cohort.trainable))
+    order = np.lexsort((rng.random(len(first)), *keys[::-1]))
+    # Deal the sorted units out in rounds, one to each fold.
+    rounds = np.tile(rng.permutation(n_folds), (-(-len(order) // n_folds), 1))
+    if by_target and not cohort.target.is_categorical:
+        rounds = rng.permuted(rounds, axis=1)
+    folds = np.empty(len(order), int)
+    folds[order] = rounds.ravel()[: len(order)]
+    return folds[units]
+
+
+def unrelated_subset(cohort: Cohort, rng: np.random.Generator) -> Array:
+    """Return a mask of subjects among whom the target is unrelated to the confounds.
+
+    The cohort is thinned at random, where the association comes from, until none is left.
+    """
+    design = design_of(cohort.confounds)
+    kept = np.ones(len(cohort), bool)
+    while (n_kept := kept.sum()) > 4:
+        basis = orth(design[kept] - design[kept].mean(axis=0), rcond=1e-9)
+        outputs = cohort.target.coded(cohort.target.values[None, kept])[0]
+        target, variances = standardised(outputs).T, outputs.var(axis=1)
+        fitted = basis @ (basis.T @ target)
+        explained = np.vecdot(fitted.T, fitted.T).max() / n_kept
+        # r of 0.02 at most, plus a tenth of what further columns would explain by chance.
+        if explained <= 0.02**2 + 0.1 * max(basis.shape[1] - 1, 0) / n_kept:
+            break
+        blame = np.maximum((fitted * target) @ (variances / variances.max()), 0)  # which spares a rare class
+        n_dropped = max(1, int(0.05 * n_kept * np.sqrt(explained)))
+        n_dropped = min(n_dropped, int(np.count_nonzero(blame)))
+        kept[rng.choice(np.flatnonzero(kept), n_dropped, replace=False, p=blame / blame.sum())] = False
+    return kept
+
+
+def bias_direction(cohort: Cohort) -> Array:
+    """Return the score that a biased sample ties to the target: the sum of the standardised confounds.
+
+    Levels alternate between +1 and -1 from the largest down, so their names do not matter.
+    """
+    parts = []
+    for confound in cohort.confounds:
+        values = confound.values
+        if confound.is_categorical:
+            codes = by_appearance(confound.codes)
+            ranks = np.argsort(np.argsort(-np.bincount(codes), kind="stable"))
+            values = 1.0 - 2 * (ranks[codes] % 2)
+        parts.append(standardised(values))
+    score = parts[0]
+    for part in parts[1:]:
+        score = score + (part if part @ score >= 0 else -part)  # opposed confounds would cancel
+    return standardised(score)
+
+
+class BiasedSampler:
+    """Draw samples that keep the marginals and aim for a given target-confound correlation.
+
+    Inclusion probabilities are as even as those two demands allow (they have maximum entropy).
+
+    Parameters
+    ----------
+    pool : Cohort
+    direction : ndarray of shape (subjects,)
+        The confounds as one score, from `bias_direction`.
+    size : int
+    bias : float
+        The correlation to aim for.
+    """
+
+    def __init__(self, pool: Cohort, direction: Array, size: int, bias: float) -> None:
+        self._pool, self._size = pool, size
+        self._target, self._direction = standardised(pool.target.values), standardised(direction)
+        quartiles = design_of([binned(pool.target, 4)])
+        margins = [np.ones(len(pool)), self._target, self._target**2, quartiles, design_of(pool.confounds, 2)]
+        self._margins = orth(np.column_stack(margins), rcond=1e-9)
+        self._bias, product = bias, self._target * self._direction
+        low, high = -30.0, 30.0
+        for _ in range(20):
+            tilt = (low + high) / 2
+            self._probabilities = self._keeping_margins(tilt * product)
+            low, high = (tilt, high) if self._probabilities @ product / size < bias else (low, tilt)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        """Return rows of the pool: the nearest to the aim of a few systematic draws."""
+        draws = [self._systematic(rng) for _ in range(10)]
+        achieved = [standardised(self._target[rows]) @ standardised(self._direction[rows]) for rows in draws]
+        return draws[np.argmin(np.abs(np.array(achieved) / self._size - self._bias))]
+
+    def _systematic(self, rng: np.random.Generator) -> Array:
+        pool = self._pool
+        strata = (binned(pool.target, 4).codes, level_cells(pool.confounds, len(pool)))
+        order = np.lexsort((rng.random(len(pool)), *strata))
+        passed = np.floor(np.cumsum(self._probabilities[order]) + rng.random())
+        picked = np.diff(passed, prepend=0)
+        return np.sort(order[np.argsort(-picked, kind="stable")[: self._size]])
+
+    def _keeping_margins(self, tilt: Array) -> Array:
+        margins, share = self._margins, min(self._size / len(self._pool), 1 - 1e-9)
+        log_odds = logit(share) + tilt
+        for _ in range(100):
+            probabilities = expit(log_odds)
+            hessian = (margins.T * (probabilities * (1 - probabilities) + 1e-6)) @ margins
+            step = margins @ np.linalg.solve(hessian, margins.T @ (share - probabilities))
+            if (largest := np.abs(step).max()) < 1e-6:
+                break
+            log_odds += step / max(largest / 2, 1)
+        return probabilities

@@ -1,6 +1,10 @@
-"""Which variables are confounds in Rao's sense: they go with the features given the target, and the sample
-misrepresents their association with the target."""
+"""Which variables are confounds, and how far weighting balances them.
 
+A variable is a confound in the sense of Rao et al. (2017) if it goes with the features given the target,
+and the sample misrepresents its association with the target.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +13,10 @@ import pandas as pd
 from nipype_confound.data.cohort import Array, Cohort, Population, Variable
 from nipype_confound.data.encoding import binned
 from nipype_confound.data.features import Features
-from nipype_confound.data.splits import effective_sample_size
 from nipype_confound.evaluation.association import Association, Form, association, forms_of, given_the_target
 from nipype_confound.evaluation.intervals import holm
 from nipype_confound.models.weights import density_weights
-from nipype_confound.numerics import standardised, stream
+from nipype_confound.numerics import pearson, standardised, stream
 from nipype_confound.options.table import WeightOptions
 
 MOST_FEATURES, MOST_UNITS = 2000, 3000
@@ -48,9 +51,20 @@ class AuditRow:
 
 
 def audit(cohort: Cohort, features: Array | None, seed: int) -> pd.DataFrame:
-    """One `AuditRow` for each of the cohort's confounds. `features` is (subjects, a sample of features).
+    """Measure each of the cohort's confounds against the target and the features.
 
-    ``p_adjusted`` is the larger of the two p-values that make a confound, corrected for all the candidates.
+    Parameters
+    ----------
+    cohort : Cohort
+    features : ndarray of shape (subjects, features) or None
+        As from `spread_sample`.
+    seed : int
+
+    Returns
+    -------
+    DataFrame
+        An `AuditRow` for each confound. ``p_adjusted`` is the larger of the two p-values that make a
+        confound, and like ``bias_p_adjusted`` is corrected for all the candidates.
     """
     units = cohort.units
     rows = np.flatnonzero(np.isin(units, stream(seed, "audit").permutation(units.max() + 1)[:MOST_UNITS]))
@@ -76,7 +90,7 @@ def spread_sample(features: Features) -> Array:
 
 
 def overlap(target: Variable, variable: Variable) -> tuple[float, list[tuple[str, str]]]:
-    """The population's share in occupied cells, and the level and target range of each notable empty one.
+    """Return the population's share in occupied cells, and each notable empty cell's level and target range.
 
     Numbers are cut into thirds. A cell is notable if it would hold three subjects without any bias.
     """
@@ -136,3 +150,73 @@ def _difference_from(population: Population, cohort: Cohort, index: int, seed: i
     dilution = in_sample.mean() * (1 - in_sample.mean())
     value, low, high = (min(share / dilution, 1.0) for share in (found.partial_r2, found.low, found.high))
     return Association(value, found.p_value, low, high)
+
+
+def balance_table(sample: Cohort, weights: Array) -> pd.DataFrame:
+    """Measure the target's association with each confound, before and after weighting.
+
+    Parameters
+    ----------
+    sample : Cohort
+    weights : ndarray of shape (subjects,)
+
+    Returns
+    -------
+    DataFrame
+        A row for each level against the rest (the first of two), and for each continuous confound. Of
+        several classes, a row is about the one that is most out of balance before weighting.
+    """
+    outputs, ones = sample.target.coded(sample.target.values[None])[0], np.ones(len(sample))
+    rows = [
+        {
+            "confound": confound.name,
+            "level": level,
+            "measure": "correlation" if level is None else "standardised_difference",
+            "before": _imbalance(target, column, ones),
+            "after": _imbalance(target, column, weights),
+            "correlation_before": pearson(target, column.astype(float)),
+            "correlation_after": pearson(target, column.astype(float), weights),
+            "n": len(sample),
+            "effective_sample_size": effective_sample_size(weights),
+            "largest_weight": weights.max(),
+        }
+        for confound in sample.confounds
+        for level, column in _contrasts(confound)
+        for target in [max(outputs, key=lambda output: abs(pearson(output, column.astype(float))))]
+    ]
+    return pd.DataFrame(rows)
+
+
+def effective_sample_size(weights: Array) -> float:
+    """Return Kish's measure: the size of an unweighted sample that would be as precise."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+def standardised_difference(values: Array, first: Array, weights: Array) -> float:
+    """Return Rao Eq. 31, of the rows in the mask `first` against the rest; NaN where it is undefined."""
+    (mean, variance), (other_mean, other_variance) = (
+        _moments(values[m], weights[m]) for m in (first, ~first)
+    )
+    pooled = (variance + other_variance) / 2
+    return (mean - other_mean) / np.sqrt(pooled) if pooled > 0 else np.nan
+
+
+def _contrasts(confound: Variable) -> Iterator[tuple[str | None, Array]]:
+    if not confound.is_categorical:
+        yield None, confound.values
+    for code, level in enumerate(confound.levels[:1] if len(confound.levels) == 2 else confound.levels):
+        yield level, confound.codes == code
+
+
+def _imbalance(target: Array, column: Array, weights: Array) -> float:
+    measure = standardised_difference if column.dtype == bool else pearson
+    return measure(target, column, weights)
+
+
+def _moments(values: Array, weights: Array) -> tuple[float, float]:
+    total = weights.sum()
+    if total == 0:
+        return np.nan, np.nan
+    mean, pairs = weights @ values / total, total**2 - weights @ weights
+    # Eq. 32, with the sum of the weights on top; as printed it would change with the weights' scale.
+    return mean, total / pairs * (weights @ (values - mean) ** 2) if pairs > 0 else 0.0

@@ -1,19 +1,12 @@
-"""Every metric, declared once, and the test set that it is computed on.
+"""Every metric, declared once; the AUC and r within folds; and the test set that they are computed on.
 
-Scores that compare subjects with one another, whose predictions may come from different models.
+A metric's formula takes a summary of some predictions, made in `regression` or `classification`, and gives
+a value for each row. A row is a permutation of the targets or a bootstrap draw of the weights, so estimates,
+null distributions and intervals all come from the same code. Arrays are (rows or 1, subjects) throughout.
+NaN marks a score that is undefined, such as an empty cell's.
 
-Each fold's model leans towards its own training mean, and so away from its test subjects'. Pooled as they
-are, the predictions of pure noise would score below chance. So subjects are compared within `blocks` that
-share a model, or else after that lean is taken off.
-
-Values are (rows or 1, subjects) throughout.
-
-Every metric, declared once.
-
-A formula takes a view of some predictions, such as `errors.Errors` or `decisions.Decisions`, and gives a
-value for each of its rows. A row is a shuffle of the targets or a bootstrap draw of the weights, so
-estimates, null distributions and intervals all come from the same code. A metric's population form is the
-same formula on a view of the population. NaN marks a score that is undefined, such as an empty cell's.
+A population form, such as ``population_auc`` or ``population_mse``, is the same formula on a summary that
+`population` has carried from the sample to the population.
 """
 
 from collections.abc import Callable
@@ -22,11 +15,240 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import expit
 
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.evaluation import intervals
-from nipype_confound.numerics import mean, mean_of_defined, ratio, standardised, stream, sums_by
+from nipype_confound.numerics import mean, mean_of_defined, ratio, stream, sums_by
+
+HIGHER, LOWER, NEITHER = 1, -1, 0
+
+
+class Key(NamedTuple):
+    """A metric and the stratum that it describes; None stands for all subjects."""
+
+    metric: str
+    confound: str | None = None
+    level: str | None = None
+    target_range: str | None = None
+
+
+Scores = dict[Key, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """A measure of how good predictions are.
+
+    Parameters
+    ----------
+    name : str
+        Its name in the tables.
+    label : str
+        Its name in prose.
+    direction : {HIGHER, LOWER, NEITHER}
+        Which values are better.
+    formula : callable
+        From a summary of the predictions to a value for each row.
+    shape : callable or None
+        How its interval lies about it: one of the shapes in `intervals`. A count has none.
+    units : str
+        With ``{}`` for the target's name.
+    has_population_form : bool
+    is_of_pairs : bool
+        Whether it is a mean over pairs of subjects.
+    ideal : float, optional
+        The best value of a metric that can be too high as well as too low.
+    as_sampled : Metric, optional
+        For a population form, the metric that it is the form of.
+    """
+
+    name: str
+    label: str
+    direction: int
+    formula: Callable[[Any], Array]
+    shape: intervals.Shape | None
+    units: str = ""
+    has_population_form: bool = False
+    is_of_pairs: bool = False
+    ideal: float | None = None
+    as_sampled: "Metric | None" = None
+
+    @cached_property
+    def in_population(self) -> "Metric":
+        """Its population form."""
+        name, label = f"population_{self.name}", f"population {self.label}"
+        return replace(self, name=name, label=label, has_population_form=False, as_sampled=self)
+
+    @property
+    def plain(self) -> "Metric":
+        """Its form for the sample as it is."""
+        return self.as_sampled or self
+
+    def signed_score(self, values: Array) -> Array:
+        """Return the values on a scale where higher is better."""
+        return self.direction * values if self.ideal is None else -np.abs(values - self.ideal)
+
+
+def _of_errors(name: str, label: str, formula: Callable[[Any], Array], units: str) -> Metric:
+    return Metric(name, label, LOWER, formula, intervals.positive, units, has_population_form=True)
+
+
+def _of_decisions(name: str, label: str, formula: Callable[[Any], Array], direction: int = HIGHER) -> Metric:
+    return Metric(name, label, direction, formula, intervals.share, has_population_form=True)
+
+
+def _macro_auc(decisions: Any) -> Array:
+    """The mean over the classes that these subjects allow, each against the rest."""
+    areas = [auc(each.is_member, each.ranked, decisions.weights, each.blocks) for each in decisions.by_class]
+    return mean_of_defined(np.array(areas))
+
+
+MSE = _of_errors("mse", "MSE", lambda errors: errors.mean_square, "{}²")
+MAE = _of_errors("mae", "MAE", lambda errors: errors.mean_size, "{}")
+RMSE = _of_errors("rmse", "RMSE", lambda errors: np.sqrt(errors.mean_square), "{}")
+R2 = Metric(
+    "r2",
+    "R²",
+    HIGHER,
+    lambda errors: 1 - ratio(errors.mean_square, errors.target_variance),
+    intervals.below_one,
+    has_population_form=True,
+)
+R = Metric(
+    "r", "r", HIGHER, lambda e: correlation(e.observed, e.ranked, e.weights, e.blocks), intervals.fisher
+)
+
+# Rao Eq. 37-38, 40 and 39.
+BALANCED_MSE = Metric("balanced_mse", "balanced MSE", LOWER, lambda c: c.balanced, intervals.positive, "{}²")
+DIFFERENCE_MSE = Metric("difference_mse", "difference MSE", NEITHER, lambda c: c.gap, intervals.size, "{}²")
+SIGNED_DIFFERENCE_MSE = Metric(
+    "signed_difference_mse", "signed difference MSE", NEITHER, lambda c: c.signed_gaps, intervals.plain, "{}²"
+)
+COUNT = Metric("n", "n", NEITHER, lambda cells: cells.counts, None)
+
+AUC = replace(_of_decisions("auc", "AUC", _macro_auc), is_of_pairs=True)
+BALANCED_ACCURACY = _of_decisions("balanced_accuracy", "balanced accuracy", lambda d: d.recalls.mean(axis=0))
+SENSITIVITY = _of_decisions("sensitivity", "sensitivity", lambda decisions: decisions.recalls[1])
+SPECIFICITY = _of_decisions("specificity", "specificity", lambda decisions: decisions.recalls[0])
+BRIER = _of_decisions("brier", "Brier score", lambda decisions: decisions.brier, LOWER)
+SHARE_OF_ERRORS = Metric(
+    "share_of_errors", "share of errors", NEITHER, lambda d: d.share_of_errors, intervals.share
+)
+CALIBRATION_SLOPE = Metric(
+    "calibration_slope",
+    "calibration slope",
+    NEITHER,
+    lambda d: np.mean([each.slope for each in d.calibrations], axis=0),
+    intervals.plain,
+    ideal=1,
+)
+CALIBRATION_INTERCEPT = Metric(
+    "calibration_intercept",
+    "calibration intercept",
+    NEITHER,
+    lambda d: d.calibrations[0].intercept,
+    intervals.plain,
+    "log odds",
+    ideal=0,
+)
+MEAN_ERROR = Metric("mean_error", "mean error", NEITHER, lambda line: line.mean_error, intervals.plain, "{}")
+
+
+_DECLARED = (
+    *(MSE, MAE, RMSE, R2, R, BALANCED_MSE, DIFFERENCE_MSE, SIGNED_DIFFERENCE_MSE, COUNT),
+    *(AUC, BALANCED_ACCURACY, SENSITIVITY, SPECIFICITY, BRIER, SHARE_OF_ERRORS),
+    *(CALIBRATION_SLOPE, CALIBRATION_INTERCEPT, MEAN_ERROR),
+)
+METRICS = {
+    metric.name: metric
+    for metric in (*_DECLARED, *(metric.in_population for metric in _DECLARED if metric.has_population_form))
+}
+"""Every metric and population form, by its name in the tables."""
+
+
+def auc(classes: Array, scores: Array, weights: Array, blocks: Array | None = None) -> Array:
+    """Compute the weighted area under the ROC curve, for many rows at once.
+
+    It is the chance that a positive outscores a negative of the same block. Ties count half, and a pair
+    weighs the product of its two weights. With `population.PopulationWeights`, it is the population AUC.
+
+    Parameters
+    ----------
+    classes, scores, weights : ndarray of shape (rows or 1, subjects)
+        The classes are 0 or 1.
+    blocks : ndarray of shape (subjects,), optional
+        Codes of the subjects who may be compared, as from `Folds.comparable`.
+
+    Returns
+    -------
+    ndarray of shape (rows,)
+        NaN where no block has both classes.
+
+    Examples
+    --------
+    >>> auc(np.array([[0, 0, 1, 1]]), np.array([[0.1, 0.6, 0.4, 0.9]]), np.ones((1, 4)))
+    array([0.75])
+    """
+    positive, negative = weights * classes, weights * (1 - classes)
+    wins, pairs = np.zeros((2, max(len(positive), len(scores))))
+    for rows in _members(blocks):
+        wins += _wins(positive[:, rows], negative[:, rows], scores[:, rows])
+        pairs += positive[:, rows].sum(axis=1) * negative[:, rows].sum(axis=1)
+    return ratio(wins, pairs)
+
+
+def roc(classes: Array, scores: Array, blocks: Array, false_positive_rates: Array) -> Array:
+    """Return one row's ROC curve, averaged over the blocks by their pairs, so that its area is `auc`."""
+    curves, pairs = [], []
+    for rows in _members(blocks):
+        positive, ranks = classes[rows], np.unique(-scores[rows], return_inverse=True)[1]
+        if np.ptp(positive):
+            false, true = (np.r_[0, np.bincount(ranks, part).cumsum()] for part in (1 - positive, positive))
+            curves.append(np.interp(false_positive_rates, false / false[-1], true / true[-1]))
+            pairs.append(false[-1] * true[-1])
+    return np.average(curves, axis=0, weights=pairs) if curves else false_positive_rates * np.nan
+
+
+def correlation(observed: Array, predicted: Array, weights: Array, blocks: Array) -> Array:
+    """Compute Pearson's r within each block whose targets vary, and average it by the blocks' sizes.
+
+    Constant predictions have an r of 0. One r of all the deviations would be biased: a block's targets
+    shape the other blocks' spread.
+    """
+    totals = sums_by(blocks, weights)
+    first, second = (
+        values - (sums_by(blocks, values * weights) / totals)[:, blocks] for values in (observed, predicted)
+    )
+    shared, spread, own = (
+        sums_by(blocks, left * right * weights)
+        for left, right in ((first, second), (first, first), (second, second))
+    )
+    varies = spread > 1e-20 * totals * np.abs(observed).max() ** 2
+    each = shared / np.where(varies & (own > 1e-20 * spread), np.sqrt(spread * own), np.inf)
+    return np.nan_to_num(mean(each, totals * varies))
+
+
+def _members(blocks: Array | None) -> list[Array] | list[slice]:
+    if blocks is None or not np.ptp(blocks):
+        return [slice(None)]
+    return [np.flatnonzero(blocks == block) for block in np.unique(blocks)]
+
+
+def _wins(positive: Array, negative: Array, scores: Array) -> Array:
+    order = np.argsort(scores, axis=1)
+    positive, negative, scores = (
+        part[:, order[0]] if len(order) == 1 else np.take_along_axis(part, order, axis=1)
+        for part in (positive, negative, scores)
+    )
+    through = np.cumsum(negative, axis=1)
+    starts = np.diff(scores, axis=1, prepend=-np.inf) > 0
+    if starts.all():
+        return (positive * (through - negative / 2)).sum(axis=1)
+    below = np.maximum.accumulate(np.where(starts, through - negative, 0), axis=1)
+    ends = np.where(np.roll(starts, -1, axis=1), through, np.inf)
+    up_to = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
+    return (positive * (below + up_to)).sum(axis=1) / 2
+
 
 _FEWEST_IN_FOLD = 5
 _MOST_PAIRS = 2000
@@ -36,10 +258,22 @@ _MOST_LEAN = 2.0
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """Which model predicted each subject, and so who can be compared with whom."""
+    """Which model predicted each subject, and so who can be compared with whom.
+
+    Each fold's model leans towards its own training mean, and so away from its test subjects'. Pooled as
+    they are, the predictions of pure noise would score below chance. So the AUC and r compare subjects
+    within a fold, or else after that lean is taken off.
+
+    Parameters
+    ----------
+    codes : ndarray of shape (subjects,)
+        The folds, from 0 with no gap.
+    target : ndarray of shape (subjects,)
+    are_sites : bool
+        Whether each fold is a site.
+    """
 
     codes: Array
-    """From 0, with no gap."""
     target: Array
     are_sites: bool
 
@@ -51,7 +285,7 @@ class Folds:
 
     @cached_property
     def stay_apart(self) -> bool:
-        """Sites do if any can. Other folds do if all are large enough, so that everyone counts."""
+        """Whether to compare within folds: for sites if any varies, and otherwise if all are large enough."""
         if self.are_sites:
             return bool(self.varied.any())
         return bool(self.varied.all() and np.bincount(self.codes).min() >= _FEWEST_IN_FOLD)
@@ -59,7 +293,7 @@ class Folds:
     def comparable(
         self, observed: Array, predicted: Array, stratum: Array | None = None, *, for_ranks: bool = True
     ) -> tuple[Array, Array]:
-        """Scores that can be ranked, and the blocks within which they can.
+        """Return scores that can be ranked, and the blocks within which they can.
 
         A `stratum`, whose columns the values are, has few subjects in a fold, so it pools all but sites.
         """
@@ -70,7 +304,7 @@ class Folds:
 
 
 def without_lean(observed: Array, predicted: Array, folds: Array, for_ranks: bool) -> Array:
-    """The predictions, less the part that follows the mean of the other folds' targets.
+    """Return the predictions, less the part that follows the mean of the other folds' targets.
 
     That part is fitted, because a model need not lean at all, and taking off a lean that is not there would
     hand it the test subjects' targets. So this can lift a score to chance, and never beyond, provided that
@@ -122,261 +356,6 @@ def _weighted_median(values: Array, weights: Array) -> Array:
     return np.take_along_axis(values, middle, axis=1)[:, 0]
 
 
-def auc(classes: Array, scores: Array, weights: Array, blocks: Array | None = None) -> Array:
-    """The weighted chance that a positive outscores a negative of the same block; ties count half."""
-    positive, negative = weights * classes, weights * (1 - classes)
-    wins, pairs = np.zeros((2, max(len(positive), len(scores))))
-    for rows in _members(blocks):
-        wins += _wins(positive[:, rows], negative[:, rows], scores[:, rows])
-        pairs += positive[:, rows].sum(axis=1) * negative[:, rows].sum(axis=1)
-    return ratio(wins, pairs)
-
-
-def roc(classes: Array, scores: Array, blocks: Array, false_positive_rates: Array) -> Array:
-    """The sensitivities of one row, averaged over the blocks by their pairs, so that the area is `auc`."""
-    curves, pairs = [], []
-    for rows in _members(blocks):
-        positive, ranks = classes[rows], np.unique(-scores[rows], return_inverse=True)[1]
-        if np.ptp(positive):
-            false, true = (np.r_[0, np.bincount(ranks, part).cumsum()] for part in (1 - positive, positive))
-            curves.append(np.interp(false_positive_rates, false / false[-1], true / true[-1]))
-            pairs.append(false[-1] * true[-1])
-    return np.average(curves, axis=0, weights=pairs) if curves else false_positive_rates * np.nan
-
-
-def correlation(observed: Array, predicted: Array, weights: Array, blocks: Array) -> Array:
-    """Pearson's r, averaged by size over the blocks whose targets vary. Constant predictions have an r of 0.
-
-    One r of all the deviations would be biased: a block's targets shape the other blocks' spread.
-    """
-    totals = sums_by(blocks, weights)
-    first, second = (
-        values - (sums_by(blocks, values * weights) / totals)[:, blocks] for values in (observed, predicted)
-    )
-    shared, spread, own = (
-        sums_by(blocks, left * right * weights)
-        for left, right in ((first, second), (first, first), (second, second))
-    )
-    varies = spread > 1e-20 * totals * np.abs(observed).max() ** 2
-    each = shared / np.where(varies & (own > 1e-20 * spread), np.sqrt(spread * own), np.inf)
-    return np.nan_to_num(mean(each, totals * varies))
-
-
-def _members(blocks: Array | None) -> list[Array] | list[slice]:
-    if blocks is None or not np.ptp(blocks):
-        return [slice(None)]
-    return [np.flatnonzero(blocks == block) for block in np.unique(blocks)]
-
-
-def _wins(positive: Array, negative: Array, scores: Array) -> Array:
-    order = np.argsort(scores, axis=1)
-    positive, negative, scores = (
-        part[:, order[0]] if len(order) == 1 else np.take_along_axis(part, order, axis=1)
-        for part in (positive, negative, scores)
-    )
-    through = np.cumsum(negative, axis=1)
-    starts = np.diff(scores, axis=1, prepend=-np.inf) > 0
-    if starts.all():
-        return (positive * (through - negative / 2)).sum(axis=1)
-    below = np.maximum.accumulate(np.where(starts, through - negative, 0), axis=1)
-    ends = np.where(np.roll(starts, -1, axis=1), through, np.inf)
-    up_to = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
-    return (positive * (below + up_to)).sum(axis=1) / 2
-
-
-HIGHER, LOWER, NEITHER = 1, -1, 0
-
-
-class Key(NamedTuple):
-    """A metric and the stratum that it describes; None stands for all subjects."""
-
-    metric: str
-    confound: str | None = None
-    level: str | None = None
-    target_range: str | None = None
-
-
-Scores = dict[Key, Array]
-
-
-@dataclass(frozen=True, eq=False)
-class Metric:
-    name: str
-    label: str
-    direction: int
-    """Which values are better: HIGHER, LOWER or NEITHER."""
-    formula: Callable[[Any], Array]
-    shape: intervals.Shape | None
-    """How its interval lies about it. A count has none."""
-    units: str = ""
-    """With ``{}`` for the target's name."""
-    has_population_form: bool = False
-    is_of_pairs: bool = False
-    """Whether it is a mean over pairs of subjects."""
-    ideal: float | None = None
-    """The best value of a metric that can be too high as well as too low."""
-    as_sampled: "Metric | None" = None
-    """For a population form, the metric that it is the form of."""
-
-    @cached_property
-    def in_population(self) -> "Metric":
-        name, label = f"population_{self.name}", f"population {self.label}"
-        return replace(self, name=name, label=label, has_population_form=False, as_sampled=self)
-
-    @property
-    def plain(self) -> "Metric":
-        return self.as_sampled or self
-
-    def signed_score(self, values: Array) -> Array:
-        """The values on a scale where higher is better."""
-        return self.direction * values if self.ideal is None else -np.abs(values - self.ideal)
-
-
-def _of_errors(name: str, label: str, formula: Callable[[Any], Array], units: str) -> Metric:
-    return Metric(name, label, LOWER, formula, intervals.positive, units, has_population_form=True)
-
-
-def _of_decisions(name: str, label: str, formula: Callable[[Any], Array], direction: int = HIGHER) -> Metric:
-    return Metric(name, label, direction, formula, intervals.share, has_population_form=True)
-
-
-def _macro_auc(decisions: Any) -> Array:
-    """The mean over the classes that these subjects allow, each against the rest."""
-    areas = [auc(each.is_member, each.ranked, decisions.weights, each.blocks) for each in decisions.contests]
-    return mean_of_defined(np.array(areas))
-
-
-MSE = _of_errors("mse", "MSE", lambda errors: errors.mean_square, "{}²")
-MAE = _of_errors("mae", "MAE", lambda errors: errors.mean_size, "{}")
-RMSE = _of_errors("rmse", "RMSE", lambda errors: np.sqrt(errors.mean_square), "{}")
-R2 = Metric(
-    "r2",
-    "R²",
-    HIGHER,
-    lambda errors: 1 - ratio(errors.mean_square, errors.target_variance),
-    intervals.below_one,
-    has_population_form=True,
-)
-R = Metric(
-    "r", "r", HIGHER, lambda e: correlation(e.observed, e.ranked, e.weights, e.blocks), intervals.fisher
-)
-
-# Rao Eq. 37-38, 40 and 39.
-BALANCED_MSE = Metric("balanced_mse", "balanced MSE", LOWER, lambda c: c.balanced, intervals.positive, "{}²")
-DIFFERENCE_MSE = Metric("difference_mse", "difference MSE", NEITHER, lambda c: c.gap, intervals.size, "{}²")
-SIGNED_DIFFERENCE_MSE = Metric(
-    "signed_difference_mse", "signed difference MSE", NEITHER, lambda c: c.signed_gaps, intervals.plain, "{}²"
-)
-COUNT = Metric("n", "n", NEITHER, lambda cells: cells.counts, None)
-
-AUC = replace(_of_decisions("auc", "AUC", _macro_auc), is_of_pairs=True)
-BALANCED_ACCURACY = _of_decisions("balanced_accuracy", "balanced accuracy", lambda d: d.recalls.mean(axis=0))
-SENSITIVITY = _of_decisions("sensitivity", "sensitivity", lambda decisions: decisions.recalls[1])
-SPECIFICITY = _of_decisions("specificity", "specificity", lambda decisions: decisions.recalls[0])
-BRIER = _of_decisions("brier", "Brier score", lambda decisions: decisions.brier, LOWER)
-SHARE_OF_ERRORS = Metric("share_of_errors", "share of errors", NEITHER, lambda d: d.blame, intervals.share)
-CALIBRATION_SLOPE = Metric(
-    "calibration_slope",
-    "calibration slope",
-    NEITHER,
-    lambda d: np.mean([each.slope for each in d.calibrations], axis=0),
-    intervals.plain,
-    ideal=1,
-)
-CALIBRATION_INTERCEPT = Metric(
-    "calibration_intercept",
-    "calibration intercept",
-    NEITHER,
-    lambda d: d.calibrations[0].intercept,
-    intervals.plain,
-    "log odds",
-    ideal=0,
-)
-MEAN_ERROR = Metric("mean_error", "mean error", NEITHER, lambda line: line.mean_error, intervals.plain, "{}")
-
-_DECLARED = [value for value in list(globals().values()) if isinstance(value, Metric)]
-METRICS = {
-    metric.name: metric
-    for metric in (*_DECLARED, *(metric.in_population for metric in _DECLARED if metric.has_population_form))
-}
-
-
-_TOLERANCE = 1e-4
-"""Newton's method squares its error, so a last step of this size leaves one of about 1e-8."""
-
-
-@dataclass(frozen=True, eq=False)
-class Calibration:
-    """Logistic, on the predicted log odds. All are (rows or 1, subjects).
-
-    Each fit is unweighted, and a draw takes one weighted step from it.
-    """
-
-    classes: Array
-    log_odds: Array
-    weights: Array
-
-    @property
-    def slope(self) -> Array:
-        """NaN where the classes' predictions do not overlap, since the likelihood then has no maximum."""
-        ends = [np.where(self.classes == value, self.log_odds, np.nan) for value in (0, 1)]
-        lows, highs = (np.array([end.reduce(part, axis=1) for part in ends]) for end in (np.fmin, np.fmax))
-        overlaps = (highs > lows[::-1] + 1e-9).all(axis=0)
-        column, coefficients = standardised(self.log_odds), np.zeros((2, len(overlaps)))
-        for _ in range(50):
-            fitted = expit(coefficients[0, :, None] + coefficients[1, :, None] * column)
-            residuals, spread = self.classes - fitted, fitted * (1 - fitted) + 1e-12
-            centre = mean(column, spread)
-            centred = column - centre[:, None]
-            information = np.einsum("bn,bn,bn->b", centred, centred, spread) + 1e-12
-            turn = np.einsum("bn,bn->b", centred, residuals) / information
-            step = overlaps * np.array([residuals.sum(axis=1) / spread.sum(axis=1) - centre * turn, turn])
-            if np.abs(step).max() < _TOLERANCE:
-                break
-            coefficients += step / np.maximum(np.abs(step).max(axis=0) / 2, 1)
-        slope = coefficients[1] + mean(centred * residuals, self.weights) * column.shape[1] / information
-        return slope / np.where(overlaps, self.log_odds.std(axis=1), np.nan)
-
-    @property
-    def intercept(self) -> Array:
-        """With the slope held at 1: the shift in log odds that makes the mean probability right."""
-        has_both = np.ptp(self.classes, axis=1) > 0
-        shift = np.zeros(len(has_both))
-        for _ in range(50):
-            fitted = expit(self.log_odds + shift[:, None])
-            residuals, information = self.classes - fitted, (fitted * (1 - fitted)).mean(axis=1)
-            step = has_both * residuals.mean(axis=1) / information
-            if np.abs(step).max() < _TOLERANCE:
-                break
-            shift += np.clip(step, -1, 1)
-        return np.where(has_both, shift + mean(residuals, self.weights) / information, np.nan)
-
-
-@dataclass(frozen=True, eq=False)
-class LinearCalibration:
-    """Of a score. All are (rows or 1, subjects)."""
-
-    observed: Array
-    predicted: Array
-    weights: Array
-
-    @property
-    def calibrations(self) -> list["LinearCalibration"]:
-        """Classes have one for each probability."""
-        return [self]
-
-    @property
-    def slope(self) -> Array:
-        """NaN for constant predictions."""
-        centred = self.predicted - mean(self.predicted, self.weights)[:, None]
-        spread = np.where(np.ptp(self.predicted, axis=1) > 0, mean(centred**2, self.weights), np.nan)
-        return mean(centred * self.observed, self.weights) / spread
-
-    @property
-    def mean_error(self) -> Array:
-        return mean(self.predicted - self.observed, self.weights)
-
-
 @dataclass(frozen=True, eq=False)
 class TestSet:
     """Who is scored together, and how they are stratified."""
@@ -385,6 +364,7 @@ class TestSet:
 
     cohort: Cohort
     rows: Array
+    """The test subjects' positions in the cohort."""
     folds: Folds
     strata: tuple[Variable, ...]
     """The confounds, with the continuous ones binned."""
@@ -392,9 +372,12 @@ class TestSet:
     """Where a score is cut into a low and a high range (Rao Eq. 36, 41)."""
     cuts: Array
     """For two classes, the probability from which each subject is called positive."""
+    with_calibration: bool = False
+    """Whether a score's calibration is measured too. That of classes always is."""
 
     @cached_property
     def subjects(self) -> Cohort:
+        """The cohort, cut down to the test subjects."""
         return self.cohort.take(self.rows)
 
 
@@ -408,16 +391,29 @@ class Support:
 
 
 class Scoring(Protocol):
-    """`sources` holds the cohort's row of each subject's target. All are (rows or 1, subjects), and
-    the predictions of several classes have a last axis of probabilities."""
+    """Computes the metrics of one kind of target on one `TestSet`. `Target.scoring` makes it."""
 
     def overall(self, sources: Array, predicted: Array, weights: Array) -> Scores:
-        """The scores of all subjects together, as sampled and in the population."""
+        """Score all the test subjects together, as sampled and in the population.
+
+        Parameters
+        ----------
+        sources : ndarray of shape (rows or 1, subjects)
+            The cohort's row of each test subject's target: their own, unless it is permuted.
+        predicted : ndarray of shape (rows or 1, subjects[, classes])
+        weights : ndarray of shape (rows or 1, subjects)
+            Ones, or bootstrap draws.
+
+        Returns
+        -------
+        dict of Key to ndarray of shape (rows,)
+        """
 
     def by_stratum(self, sources: Array, predicted: Array, weights: Array) -> Scores:
-        """The scores within the confounds' levels, and those that sum them up."""
+        """Score within each level of each confound, and sum those up. The parameters are `overall`'s."""
 
     def confusion(self, predicted: Array) -> Array:
-        """(observed, called): counts of the subjects; empty for a score."""
+        """Count the subjects by observed and called class; empty for a score."""
 
-    def support(self) -> Support: ...
+    def support(self) -> Support:
+        """Return how much of the population the test subjects can speak for."""

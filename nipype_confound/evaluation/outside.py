@@ -1,13 +1,11 @@
-"""Predictions that were made elsewhere: their permutation test, calibration and offset correction.
+"""Predictions that were made elsewhere: their plan, their permutation test and their offset correction.
 
-The evaluation of predictions that cannot be refitted to shuffled targets.
-
-The targets are shuffled as for the refitting test, and the predictions stay as they are. For a model that
-never saw these subjects, that is exact: if the predictions tell nothing of the target beyond the confounds,
-the true labelling is one shuffle among others.
+Their model cannot be refitted, so the targets are permuted and the predictions stay as they are. For a model
+that never saw these subjects, that is exact: if the predictions tell nothing of the target beyond the
+confounds, the true targets are one permutation among others.
 
 Cross-validated predictions are not like that. Subject i's target shaped j's prediction, and j's shaped i's,
-so one chance likeness between the two counts twice in the true score and once in a shuffle's.
+so one chance likeness between the two counts twice in the true score and once in a permuted one.
 """
 
 from dataclasses import replace
@@ -20,11 +18,7 @@ from nipype_confound.data.cohort import Array, Cohort, by_appearance
 from nipype_confound.data.encoding import Encoding
 from nipype_confound.data.permutations import draw_all_permutations, weak_permutation_warnings
 from nipype_confound.data.splits import Plan, Split, assign_folds
-from nipype_confound.data.targets import Score
-from nipype_confound.evaluation import metrics
 from nipype_confound.evaluation.comparison import ModelTraits
-from nipype_confound.evaluation.metrics import Key, LinearCalibration, Scores, Scoring, TestSet
-from nipype_confound.evaluation.regression import ErrorScoring
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.models.corrections import offset_correction, other_classes
 from nipype_confound.models.predictions import Null, Predictions
@@ -34,10 +28,109 @@ from nipype_confound.options.table import CORRECTED
 N_FOLDS = 10
 FEWEST_UNITS = 20
 _LEAST_PROBABILITY = 1e-6
+EXTERNAL = "external"
+"""The design of models that never saw any of the subjects."""
+SHARED_TARGETS = 2**0.5
+"""How much wider a cross-validated score's null distribution can be than that of fixed predictions.
+
+With residual targets e and predictions H e, where H is 0 within a fold, the score rests on e' H e. Its
+variance is tr(H H') + tr(H H), and shuffling against fixed predictions shows only the first term. The second
+is never the larger. That bounds any model that is linear in its targets; others are measured.
+"""
+
+
+def plan_of(cohort: Cohort, folds: Array | None, is_external: bool) -> Plan:
+    """Return the plan that predictions from elsewhere imply.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    folds : ndarray of shape (subjects,) or None
+        Each subject's fold, if that is known.
+    is_external : bool
+        Without folds: whether the model never saw these subjects. Otherwise it was cross-validated on them.
+
+    Returns
+    -------
+    Plan
+    """
+    everyone = np.ones(len(cohort), bool)
+    if folds is None or not np.ptp(folds):
+        design = EXTERNAL if is_external else "cross-validation"
+        splits: tuple[Split, ...] = (Split.of(~everyone, everyone),)
+        return Plan(design, splits, pooled=True, drawn_by_target=False, folds_are_unknown=not is_external)
+    splits = tuple(Split.of(folds != fold, folds == fold, int(fold)) for fold in np.unique(folds))
+    site = cohort.site
+    are_sites = site is not None and np.array_equal(by_appearance(folds), by_appearance(site.codes))
+    design = "leave-one-site-out" if are_sites else "cross-validation"
+    return Plan(design, splits, pooled=True, drawn_by_target=False, folds_are_sites=are_sites)
+
+
+def outside_predictions(
+    table: pd.DataFrame,
+    cohort: Cohort,
+    plan: Plan,
+    *,
+    permutations: int = 500,
+    correct_offset: bool = False,
+    seed: int = 0,
+) -> list[Predictions]:
+    """Prepare predictions that were made elsewhere for `evaluate`.
+
+    Parameters
+    ----------
+    table : DataFrame
+        As ``Results.predictions``: each model's rows follow the plan's test subjects.
+    cohort : Cohort
+    plan : Plan
+        From `plan_of`.
+    permutations : int
+        The size of the test, counting the true targets. The predictions stay fixed under each.
+    correct_offset : bool
+        Follow each model with its cross-fitted offset correction.
+    seed : int
+
+    Returns
+    -------
+    list of Predictions
+    """
+    spread = SHARED_TARGETS if plan.shares_training else 1.0
+    shuffles = draw_all_permutations(cohort, plan, permutations - 1, seed) if permutations > 1 else {}
+    sources = {name: rows[:, plan.tested(name)] for name, rows in shuffles.items()}
+    warnings = list(weak_permutation_warnings(shuffles, cohort, plan))
+
+    def held_fixed(name: str, rows: pd.DataFrame) -> Predictions:
+        tables = {"predictions": rows, "traits": ModelTraits.named(name, fitted_here=False).table(name)}
+        made = Predictions(strategy=name, cohort=cohort, plan=plan, tables=tables, fitted_here=False)
+        nulls = {}
+        for condition, given in sources.items():
+            values = made.values(condition)
+            nulls[condition] = Null(
+                given, np.broadcast_to(values, (len(given), *values.shape)), spread=spread
+            )
+        return replace(made, nulls=nulls, warnings=warnings)
+
+    models = []
+    for name, rows in table.groupby("strategy", sort=False):
+        models.append(held_fixed(str(name), rows))
+        if correct_offset:
+            models.append(held_fixed(f"{name}{CORRECTED}", _offset_corrected(models[-1], seed)))
+    return models
+
+
+def _offset_corrected(model: Predictions, seed: int) -> pd.DataFrame:
+    """A person's interval was the model's own, and says nothing of the corrected prediction."""
+    cohort, plan, rows = model.cohort, model.plan, model.tables["predictions"]
+    corrected = [
+        cross_fitted(Scorer(cohort, plan, name), model.values(name), seed) for name in plan.conditions
+    ]
+    columns = cohort.target.table_columns(np.concatenate(corrected), np.full(len(rows), np.nan))
+    rows = rows.drop(columns=["predicted_low", "predicted_high"], errors="ignore")
+    return rows.assign(strategy=model.strategy + CORRECTED, **columns)
 
 
 def cross_fitted(scorer: Scorer, predicted: Array, seed: int) -> Array:
-    """The corrected predictions, in the scorer's order.
+    """Take the confounds' offsets off some predictions, with each fold's learnt from the other folds.
 
     The folds keep groups whole and are drawn without the targets, so a subject's own has no way in. Where
     each site was left out in turn, it is left out here too, and so stays a new site.
@@ -46,7 +139,7 @@ def cross_fitted(scorer: Scorer, predicted: Array, seed: int) -> Array:
     for part, test in scorer.test_sets:
         subjects, ours = test.subjects, predicted[part]
         folds = test.folds.codes
-        if not scorer.folds_are_sites:
+        if not scorer.plan.folds_are_sites:
             folds = assign_folds(subjects, N_FOLDS, stream(seed, "correction"), by_target=False)
         correct = _probabilities if subjects.target.gives_probabilities else _scores
         for fold in np.unique(folds):
@@ -85,119 +178,3 @@ def _probabilities(predicted: Array, design: Array, sample: Cohort, fitted: Arra
     ).offsets
     corrected = softmax(logs - offsets @ design.T, axis=0).T
     return corrected[:, 1] if predicted.ndim == 1 else corrected
-
-
-EXTERNAL = "external"
-"""The design of models that never saw any of the subjects."""
-SHARED_TARGETS = 2**0.5
-"""How much wider a cross-validated score's null distribution can be than that of fixed predictions.
-
-With residual targets e and predictions H e, where H is 0 within a fold, the score rests on e' H e. Its
-variance is tr(H H') + tr(H H), and shuffling against fixed predictions shows only the first term. The second
-is never the larger. That bounds any model that is linear in its targets; others are measured.
-"""
-
-
-def plan_of(cohort: Cohort, folds: Array | None, is_external: bool) -> Plan:
-    """The splits that predictions imply, from each subject's fold if that is known."""
-    everyone = np.ones(len(cohort), bool)
-    if folds is None or not np.ptp(folds):
-        design = EXTERNAL if is_external else "cross-validation"
-        return Plan(design, (Split.of(~everyone, everyone),), pooled=True, drawn_by_target=False)
-    splits = tuple(Split.of(folds != fold, folds == fold, int(fold)) for fold in np.unique(folds))
-    site = cohort.site
-    are_sites = site is not None and np.array_equal(by_appearance(folds), by_appearance(site.codes))
-    design = "leave-one-site-out" if are_sites else "cross-validation"
-    return Plan(design, splits, pooled=True, drawn_by_target=False)
-
-
-def outside_predictions(
-    table: pd.DataFrame,
-    cohort: Cohort,
-    plan: Plan,
-    *,
-    permutations: int = 500,
-    correct_offset: bool = False,
-    seed: int = 0,
-) -> list[Predictions]:
-    """Prepare predictions that were made elsewhere for `evaluate`.
-
-    Parameters
-    ----------
-    table : DataFrame
-        As ``Results.predictions``: each model's rows follow the plan's test subjects.
-    cohort : Cohort
-    plan : Plan
-        From `plan_of`.
-    permutations : int
-        The size of the test, counting the true targets. The predictions stay fixed under each.
-    correct_offset : bool
-        Follow each model with its cross-fitted offset correction.
-    seed : int
-
-    Returns
-    -------
-    list of Predictions
-    """
-    spread = 1.0 if plan.design == EXTERNAL else SHARED_TARGETS
-    shuffles = draw_all_permutations(cohort, plan, permutations - 1, seed) if permutations > 1 else {}
-    sources = {name: rows[:, plan.tested(name)] for name, rows in shuffles.items()}
-    warnings = list(weak_permutation_warnings(shuffles, cohort, plan))
-
-    def held_fixed(name: str, rows: pd.DataFrame) -> Predictions:
-        tables = {"predictions": rows, "traits": ModelTraits.named(name, fitted_here=False).table(name)}
-        made = Predictions(strategy=name, cohort=cohort, plan=plan, tables=tables, fitted_here=False)
-        nulls = {}
-        for condition, given in sources.items():
-            values = made.values(condition)
-            nulls[condition] = Null(
-                given, np.broadcast_to(values, (len(given), *values.shape)), spread=spread
-            )
-        return replace(made, nulls=nulls, warnings=warnings)
-
-    models = []
-    for name, rows in table.groupby("strategy", sort=False):
-        models.append(held_fixed(str(name), rows))
-        if correct_offset:
-            models.append(held_fixed(f"{name}{CORRECTED}", _offset_corrected(models[-1], seed)))
-    return models
-
-
-def _offset_corrected(model: Predictions, seed: int) -> pd.DataFrame:
-    """A person's interval was the model's own, and says nothing of the corrected prediction."""
-    cohort, plan, rows = model.cohort, model.plan, model.tables["predictions"]
-    corrected = [
-        cross_fitted(Scorer(cohort, plan, name), model.values(name), seed) for name in plan.conditions
-    ]
-    columns = cohort.target.table_columns(np.concatenate(corrected), np.full(len(rows), np.nan))
-    rows = rows.drop(columns=["predicted_low", "predicted_high"], errors="ignore")
-    return rows.assign(strategy=model.strategy + CORRECTED, **columns)
-
-
-def with_calibration(cohort: Cohort) -> Cohort:
-    """A cohort whose scores include calibration. Those of classes always do.
-
-    A model that is fitted here is centred on these subjects, and one from elsewhere need not be.
-    """
-    target = cohort.target
-    if target.gives_probabilities:
-        return cohort
-    return replace(cohort, target=_CalibratedScore(target.name, target.values))
-
-
-class _CalibratedScore(Score):
-    def scoring(self, test: TestSet) -> Scoring:
-        return _CalibratedScoring(test)
-
-
-class _CalibratedScoring(ErrorScoring):
-    def __init__(self, test: TestSet) -> None:
-        super().__init__(test)
-        self._observed = test.cohort.target.values.astype(float)
-
-    def overall(self, sources: Array, predicted: Array, weights: Array) -> Scores:
-        line = LinearCalibration(self._observed[sources], predicted, weights)
-        added = {
-            Key(each.name): each.formula(line) for each in (metrics.CALIBRATION_SLOPE, metrics.MEAN_ERROR)
-        }
-        return super().overall(sources, predicted, weights) | added

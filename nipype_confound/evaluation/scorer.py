@@ -1,6 +1,4 @@
-"""Scores over all the splits of a condition, true, permuted and resampled, and the baselines' scores.
-
-Scores of predictions over all the splits of a condition: true, shuffled and resampled.
+"""Scores over all the splits of a condition: true, permuted and resampled; and the baselines' scores.
 
 Nothing here asks who made the predictions: subjects, folds and values are enough.
 """
@@ -22,68 +20,94 @@ from nipype_confound.numerics import batches, mean_of_defined, ratio, stream
 from nipype_confound.options.table import EvaluationOptions
 
 N_DRAWS = 400
+_N_FOLDS = 10
+
+Baselines = dict[str | None, dict[Key, Estimate]]
+"""The scores by the confound's name; None stands for the mean."""
 
 
 class Scorer:
-    """Scores predictions that are laid end to end in the order of a condition's splits.
+    """Score predictions that are laid end to end, in the order of a condition's splits.
 
-    Where only some subjects may train, `rows` holds only them, and `is_scored` picks their predictions.
+    Each method that takes ``strata`` leaves out the scores by stratum if that is false.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    plan : Plan
+    condition : str
+        One of the plan's: "observed", or in a bias experiment "biased" or "unbiased".
+    options : EvaluationOptions, optional
+    with_calibration : bool, default: False
+        Measure a continuous target's calibration too.
+
+    Attributes
+    ----------
+    rows : ndarray of int
+        The cohort's row for each prediction that is scored. Where only some may train, it holds only them.
+    is_scored : ndarray of bool, or slice
+        Picks those from all the condition's predictions.
     """
 
     def __init__(
-        self, cohort: Cohort, plan: Plan, condition: str, options: EvaluationOptions | None = None
+        self,
+        cohort: Cohort,
+        plan: Plan,
+        condition: str,
+        options: EvaluationOptions | None = None,
+        *,
+        with_calibration: bool = False,
     ) -> None:
-        self.cohort, self.splits, self._plan = cohort, plan.scored.conditions[condition], plan
-        self.is_scored = plan.is_scored(condition)
-        self.folds_are_sites = plan.design == "leave-one-site-out"
-        self.rows = np.concatenate([split.test for split in self.splits])
-        ends = np.cumsum([len(split.test) for split in self.splits])
-        self._parts = [slice(end - len(s.test), end) for end, s in zip(ends, self.splits, strict=True)]
-        self._folds = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
-        self.options = options = options or EvaluationOptions()
+        self.cohort, self.plan, self.options = cohort, plan, options or EvaluationOptions()
+        self.splits, self.is_scored = plan.scored.conditions[condition], plan.is_scored(condition)
+        self.rows, self._parts = plan.scored.tested(condition), plan.scored.places(condition)
+        self._condition, self._with_calibration = condition, with_calibration
+        self._folds = np.repeat(np.arange(len(self.splits)), [len(split.test) for split in self.splits])
+        self._strata = [binned(confound, self.options.bins) for confound in cohort.confounds]
         target = cohort.target.values
-        self._strata = [binned(confound, options.bins) for confound in cohort.confounds]
         self._median = float(np.median(target[np.unique(self.rows)]))
         self._cuts = np.array(
-            [options.cut(target[s.train if len(s.train) else s.test].mean()) for s in self.splits]
+            [self.options.cut(target[s.train if len(s.train) else s.test].mean()) for s in self.splits]
         )
 
     @cached_property
     def test_sets(self) -> list[tuple[slice, TestSet]]:
         """The sets whose scores are averaged, with their places among the predictions."""
-        return [
-            (part, self._test_set(part)) for part in ([slice(None)] if self._plan.pooled else self._parts)
-        ]
+        return [(part, self._test_set(part)) for part in self.plan.scored.scoring_sets(self._condition)]
 
     @cached_property
     def sampling(self) -> Sampling:
-        tested = np.unique(self.rows)
-        n_units = self.cohort.take(tested).target.limiting_units(self.cohort.units[tested])
-        if not self._plan.pooled:
+        """What would vary between studies of this design, from which the intervals follow."""
+        tested, plan = np.unique(self.rows), self.plan
+        n_units = self.cohort.target.take(tested).limiting_units(self.cohort.units[tested])
+        if not plan.pooled:
             return Sampling(n_units, test_sets=by_appearance(np.array([s.test[:1] for s in self.splits])))
-        shares_training = len(self._plan.splits) > 1 or self._plan.design == "cross-validation"
-        return Sampling(n_units, shares_training, len(self.splits) * self.folds_are_sites)
+        return Sampling(n_units, plan.shares_training, len(self.splits) if plan.folds_are_sites else 0)
 
     @cached_property
     def support(self) -> Support:
+        """How much of the population the test subjects can speak for."""
         each = [scoring.support() for _, scoring in self._scorings]
         return Support(float(np.mean([one.share for one in each])), each[0].leaves_out_the_rest)
 
     def estimates(self, predicted: Array, *, strata: bool = True) -> Scores:
+        """Return each score of the true targets, as an array of one value."""
         return self._averaged(None, predicted[None], np.ones((1, len(self.rows))), strata)
 
     def by_split(self, predicted: Array, *, strata: bool = True) -> list[Scores]:
+        """Return the `estimates` of each split alone."""
         ones = np.ones((1, len(self.rows)))
         return [self._score(*one, None, predicted[None], ones, strata) for one in self._split_scorings]
 
     def nulls(self, sources: Array, predicted: Array, *, strata: bool = True) -> Scores:
+        """Return each score under each permutation. The arrays are those of a `Null`."""
         ones = np.ones((1, len(self.rows)))
         return self._in_batches(
             len(sources), 12, lambda batch: self._averaged(sources[batch], predicted[batch], ones, strata)
         )
 
     def confusion(self, predicted: Array) -> pd.DataFrame:
-        """Counts over all the splits, and each one's share of its observed class."""
+        """Count the subjects by observed and called class, over all the splits."""
         counts = np.sum([scoring.confusion(predicted[part]) for part, scoring in self._scorings], axis=0)
         observed, called = np.array(self.cohort.target.levels, object)[
             np.indices(counts.shape).reshape(2, -1)
@@ -94,7 +118,7 @@ class Scorer:
         )
 
     def draws(self, predicted: Array, seed: int, *, strata: bool = True) -> Scores:
-        """A Bayesian bootstrap of the units. Every strategy gets the same weights, so draws pair up."""
+        """Return each score under a Bayesian bootstrap of the units. Models with one seed pair up."""
         units, rng = self.cohort.units, stream(seed, "bootstrap")
         of_sites = stream(seed, "bootstrap", "sites").standard_exponential((N_DRAWS, self.sampling.n_sites))
 
@@ -110,9 +134,9 @@ class Scorer:
         return self._in_batches(N_DRAWS, 2, score)
 
     def resampled(self, predicted: Array, seed: int, *, strata: bool = True) -> dict[Key, Estimate]:
-        """Each defined score, with what its interval is made from."""
+        """Return each defined score, with what its interval is made from."""
         draws = self.draws(predicted, seed, strata=strata)
-        splits = [] if self._plan.pooled else self.by_split(predicted, strata=strata)
+        splits = [] if self.plan.pooled else self.by_split(predicted, strata=strata)
         return {
             key: Estimate(value, draws[key], np.array([part.get(key, [np.nan])[0] for part in splits]))
             for key, (value,) in self.estimates(predicted, strata=strata).items()
@@ -120,6 +144,7 @@ class Scorer:
         }
 
     def interval(self, key: Key, estimate: Estimate, n_units: int | None = None) -> tuple[float, float]:
+        """Return a score's 95% interval. `n_units` is for one that rests on only some of the test units."""
         shape = METRICS[key.metric].shape
         if shape is None:
             return np.nan, np.nan
@@ -151,8 +176,10 @@ class Scorer:
     def _test_set(self, part: slice) -> TestSet:
         rows, folds = self.rows[part], self._folds[part]
         strata = tuple(confound.take(rows) for confound in self._strata)
-        models = Folds(folds - folds[0], self.cohort.target.values[rows], self.folds_are_sites)
-        return TestSet(self.cohort, rows, models, strata, self._median, self._cuts[folds])
+        models = Folds(folds - folds[0], self.cohort.target.values[rows], self.plan.folds_are_sites)
+        return TestSet(
+            self.cohort, rows, models, strata, self._median, self._cuts[folds], self._with_calibration
+        )
 
     def _in_batches(self, n_rows: int, width: int, score: Callable[[slice], Scores]) -> Scores:
         largest = max(len(test.rows) for _, test in self.test_sets)
@@ -192,13 +219,8 @@ def _collect(parts: Iterable[Scores]) -> Mapping[Key, Sequence[Array]]:
     return collected
 
 
-_N_FOLDS = 10
-Baselines = dict[str | None, dict[Key, Estimate]]
-"""The scores by the confound's name; None stands for the mean."""
-
-
 def baseline_predictions(scorer: Scorer, confound: Variable | None) -> Array:
-    """A regression on the confound in each training set, curved where there are the subjects for that."""
+    """Predict from one confound by a regression in each training set; with None, by the training mean."""
     return np.concatenate(
         [
             _regressed(scorer.cohort, confound, split.train, split.test)
@@ -228,6 +250,7 @@ def _regressed(cohort: Cohort, confound: Variable | None, train: Array, test: Ar
 
 
 def score_baselines(scorer: Scorer, seed: int) -> Baselines:
+    """Score the prediction of the training mean, and a regression on each confound alone."""
     confounds = [(None, None), *((confound.name, confound) for confound in scorer.cohort.confounds)]
     return {
         name: scorer.resampled(baseline_predictions(scorer, confound), seed, strata=False)
@@ -236,6 +259,7 @@ def score_baselines(scorer: Scorer, seed: int) -> Baselines:
 
 
 def baseline_table(scorer: Scorer, baselines: Baselines) -> pd.DataFrame:
+    """Return the baselines' scores, with intervals, as the table ``baselines``."""
     rows = [
         (
             "mean" if name is None else "confound",

@@ -11,7 +11,6 @@ from nipype_confound.evaluation import intervals
 from nipype_confound.evaluation.association import RELIABILITY, explaining_reliability, reliance
 from nipype_confound.evaluation.intervals import holm, permutation_p
 from nipype_confound.evaluation.metrics import COUNT, METRICS, Key, Scores
-from nipype_confound.evaluation.outside import with_calibration
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.models.predictions import Null, Predictions, StepResult, labelled, stacked
 from nipype_confound.numerics import mean_of_defined, sums_by
@@ -20,7 +19,7 @@ from nipype_confound.options.table import EvaluationOptions
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Tidy tables. In `split_metrics`, a row with no confound is about all subjects."""
+    """One model's tidy tables, as in `Results`. A `split_metrics` row with no confound is about everyone."""
 
     metrics: pd.DataFrame
     strata: pd.DataFrame
@@ -50,12 +49,10 @@ def score(predictions: Predictions, options: EvaluationOptions | None = None, se
     ----------
     Rao et al. (2017), NeuroImage 150, 23-49, Eq. 35-43.
     """
-    cohort, parts = (
-        predictions.cohort if predictions.fitted_here else with_calibration(predictions.cohort),
-        [],
-    )
-    for condition in predictions.plan.conditions:
-        scorer = Scorer(cohort, predictions.plan, condition, options)
+    cohort, plan, parts = predictions.cohort, predictions.plan, []
+    for condition in plan.conditions:
+        # A model that was fitted here is centred on these subjects, and one from elsewhere need not be.
+        scorer = Scorer(cohort, plan, condition, options, with_calibration=not predictions.fitted_here)
         found = score_condition(scorer, predictions.values(condition), seed, predictions.nulls.get(condition))
         labels = {"condition": condition, "strategy": predictions.strategy}
         parts.append({name: labelled(table, **labels) for name, table in vars(found).items()})
@@ -87,12 +84,12 @@ def score_condition(scorer: Scorer, predicted: Array, seed: int, null: Null | No
         pd.DataFrame(split_scores, columns=["split", *Key._fields, "value"]),
         _overall(nulls, "permutation"),
         _overall({key: estimate.draws for key, estimate in estimates.items()}, "draw"),
-        reliance_table(scorer, predicted, seed),
+        _reliance_table(scorer, predicted, seed),
         scorer.confusion(predicted),
     )
 
 
-def reliance_table(scorer: Scorer, predicted: Array, seed: int) -> pd.DataFrame:
+def _reliance_table(scorer: Scorer, predicted: Array, seed: int) -> pd.DataFrame:
     """For each confound, how the predictions depend on it, and how badly measured it would have to be.
 
     Where each site has its own model, the models' differences would pass for an effect of the site, so the
@@ -101,7 +98,7 @@ def reliance_table(scorer: Scorer, predicted: Array, seed: int) -> pd.DataFrame:
     tested, position = np.unique(scorer.rows, return_inverse=True)
     means = (sums_by(position, predicted.reshape(len(position), -1).T) / np.bincount(position)).T
     subjects = scorer.cohort.take(tested)
-    sites = [subjects.site] if scorer.folds_are_sites and subjects.site else []
+    sites = [subjects.site] if scorer.plan.folds_are_sites and subjects.site else []
     tests = reliance(subjects, means, seed, sites)
     adjusted = holm(np.array([test.p_value for test in tests.values()]))
     factor = intervals.SHARED_TRAINING if scorer.sampling.shares_training else 1.0
@@ -117,7 +114,7 @@ def reliance_table(scorer: Scorer, predicted: Array, seed: int) -> pd.DataFrame:
 
 
 def p_value_table(scorer: Scorer, predicted: Array, null: Null) -> pd.DataFrame:
-    """Each overall metric's ``value`` and ``p_value``, without the work of intervals."""
+    """Return each overall metric's ``value`` and ``p_value``, without the work of intervals."""
     estimates = scorer.estimates(predicted[scorer.is_scored]).items()
     values = {key: value for key, (value,) in estimates if not key.confound and not np.isnan(value)}
     p_values = _tested(scorer, values, null)[0]
@@ -128,30 +125,28 @@ def p_value_table(scorer: Scorer, predicted: Array, null: Null) -> pd.DataFrame:
 def _tested(scorer: Scorer, values: Mapping[Key, float], null: Null) -> tuple[dict[Key, float], Scores]:
     """The p-values and the null scores.
 
-    Only like fits can be ranked, so a `reference` stands in for the true labelling. The nulls are then moved
+    Only like fits can be ranked, so a `reference` stands in for the true targets. The nulls are then moved
     by as much as its score falls short, so that they lie about the true score as they do about its own.
     """
-    nulls, ranked = (
-        scorer.nulls(null.sources[:, scorer.is_scored], null.predicted[:, scorer.is_scored]),
-        values,
-    )
+    nulls = scorer.nulls(null.sources[:, scorer.is_scored], null.predicted[:, scorer.is_scored])
+    ranked = values
     if null.spread != 1:
         nulls = {key: spread_out(each, null.spread) for key, each in nulls.items()}
     if null.reference is not None:
         ranked = {key: value for key, (value,) in scorer.estimates(null.reference[scorer.is_scored]).items()}
-    p_values = {key: p_value(key.metric, ranked[key], nulls[key]) for key in values}
+    p_values = {key: _p_value(key.metric, ranked[key], nulls[key]) for key in values}
     return p_values, {key: nulls[key] + (value - ranked[key]) for key, value in values.items()}
 
 
 def spread_out(null: Array, factor: float) -> Array:
-    """Null scores, each further from their mean by the factor."""
+    """Move null scores further from their mean, by a factor."""
     return null + (factor - 1) * (null - mean_of_defined(null))
 
 
-def p_value(metric: str, value: float, null: Array | None) -> float:
-    """The share of labellings, counting the true one, that do at least as well."""
+def _p_value(metric: str, value: float, null: Array) -> float:
+    """The share of permutations, counting the true targets, that do at least as well."""
     declared = METRICS[metric]
-    if null is None or not (declared.direction or declared.ideal is not None):
+    if not declared.direction and declared.ideal is None:
         return np.nan
     return permutation_p(float(declared.signed_score(np.array(value))), declared.signed_score(null))
 

@@ -146,7 +146,9 @@ def write_plan(path: netcdf.StrPath, plan: Plan, cohort: Cohort) -> str:
         "splits": [(split.condition, split.number) for split in plan.splits],
         "pooled": plan.pooled,
         "drawn_by_target": plan.drawn_by_target,
-        "notes": list(map(str, plan.notes)),
+        "notes": plan.notes,
+        "folds_are_sites": plan.folds_are_sites,
+        "folds_are_unknown": plan.folds_are_unknown,
     }
     return netcdf.write(path, "splits", netcdf.Stored(dataset, meta=meta, view=subject_labels(cohort)))
 
@@ -164,9 +166,10 @@ def read_plan(path: netcdf.StrPath, cohort: Cohort | None = None) -> Plan:
         Split(name, number, each) for (name, number), each in zip(meta["splits"], roles, strict=True)
     )
     trainable = dataset["trainable"].values if "trainable" in dataset else None
-    return Plan(
-        meta["design"], splits, meta["pooled"], meta["drawn_by_target"], tuple(meta["notes"]), trainable
-    )
+    drawn = {
+        name: meta[name] for name in ("pooled", "drawn_by_target", "folds_are_sites", "folds_are_unknown")
+    }
+    return Plan(meta["design"], splits, notes=tuple(meta["notes"]), trainable=trainable, **drawn)
 
 
 def write_shuffles(path: netcdf.StrPath, shuffles: dict[str, Array], cohort: Cohort, notes: list[str]) -> str:

@@ -158,6 +158,16 @@ def _splits_1(stored: "Stored") -> "Stored":
     return replace(stored, dataset=dataset)
 
 
+def _splits_2(stored: "Stored") -> "Stored":
+    """Formats 1 and 2 leave the kind of fold to the design's name."""
+    design, n_splits = stored.meta["design"], len(stored.meta["splits"])
+    folds = {
+        "folds_are_sites": design == "leave-one-site-out",
+        "folds_are_unknown": design == "cross-validation" and n_splits == 1,
+    }
+    return replace(stored, meta={**stored.meta, **folds})
+
+
 def _shuffles_1(stored: "Stored") -> "Stored":
     """Format 1 has an array for each condition."""
     conditions = list(stored.dataset.data_vars)
@@ -232,7 +242,7 @@ _STEPS: dict[str, list[tuple[int, Callable[["Stored"], "Stored"]]]] = {
     "model": [(2, _model_2), (2, _refuse_damaged_model)],
     "cohort": [(1, _cohort_1), (2, _cohort_2)],
     "results": [(1, _results_1), (2, _results_2), (2, _traits_2)],
-    "splits": [(1, _splits_1)],
+    "splits": [(1, _splits_1), (2, _splits_2)],
     "shuffles": [(1, _shuffles_1)],
     "null": [(1, _null_1)],
     "weights": [(1, _weights_1)],

@@ -9,7 +9,8 @@ from support.toy import cohort_of, levels, simulate
 from nipype_confound import InputError
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.permutations import draw_permutations
-from nipype_confound.data.splits import correlation, make_plan
+from nipype_confound.data.splits import make_plan
+from nipype_confound.numerics import pearson
 from nipype_confound.options.table import DESIGN_NAMES, DesignOptions
 
 seeds = st.integers(0, 1000)
@@ -20,7 +21,7 @@ def plan_of(cohort, seed=0, **options):
 
 
 def association(cohort, rows, confound=0):
-    return correlation(cohort.target.values[rows], cohort.confounds[confound].values[rows])
+    return pearson(cohort.target.values[rows], cohort.confounds[confound].values[rows])
 
 
 @given(seeds, st.booleans())
@@ -124,10 +125,10 @@ def test_shuffles_keep_the_association_with_a_number_and_break_the_rest():
     age, own = rng.normal(size=(2, 300))
     cohort = cohort_of(Variable("y", 2 * age + own), Variable("age", age))
     shuffled = cohort.target.values[draw_permutations(cohort, plan_of(cohort), "observed", 50, 0)]
-    assert np.mean([correlation(row, age) for row in shuffled]) == pytest.approx(
+    assert np.mean([pearson(row, age) for row in shuffled]) == pytest.approx(
         association(cohort, slice(None)), abs=0.02
     )
-    kept = np.mean([correlation(row - 2 * age, own) for row in shuffled])
+    kept = np.mean([pearson(row - 2 * age, own) for row in shuffled])
     assert kept < 0.25  # about one in the size of a neighbourhood
 
 

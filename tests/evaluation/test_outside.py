@@ -11,14 +11,14 @@ from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.evaluation.comparison import Comparison, ModelTraits
 from nipype_confound.evaluation.findings import about_calibration
 from nipype_confound.evaluation.metrics import METRICS, Key
-from nipype_confound.evaluation.outside import SHARED_TARGETS, outside_predictions, plan_of, with_calibration
+from nipype_confound.evaluation.outside import SHARED_TARGETS, outside_predictions, plan_of
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.evaluation.scores import score
 
 
 def scorer_of(target):
-    cohort = with_calibration(cohort_of(Variable("y", target), levels("site", np.arange(len(target)) % 2)))
-    return Scorer(cohort, plan_of(cohort, None, True), "observed")
+    cohort = cohort_of(Variable("y", target), levels("site", np.arange(len(target)) % 2))
+    return Scorer(cohort, plan_of(cohort, None, True), "observed", with_calibration=True)
 
 
 def test_cross_validation_widens_the_true_scores_null_by_the_stated_factor():

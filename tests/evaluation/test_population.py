@@ -13,14 +13,15 @@ from nipype_confound import InputError
 from nipype_confound.data.cohort import Population, Variable
 from nipype_confound.data.splits import Plan, Split, make_plan
 from nipype_confound.evaluation.metrics import METRICS, Key
-from nipype_confound.evaluation.outside import with_calibration
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.options.table import DesignOptions, EvaluationOptions
 
 
-def scorer_of(cohort):
+def scorer_of(cohort, **options):
     everyone = np.ones(len(cohort), bool)
-    return Scorer(cohort, Plan("holdout", (Split.of(~everyone, everyone),), True, False), "observed")
+    return Scorer(
+        cohort, Plan("holdout", (Split.of(~everyone, everyone),), True, False), "observed", **options
+    )
 
 
 def scores_of(cohort, predicted):
@@ -140,6 +141,6 @@ def test_every_declared_metric_is_computed_for_some_target():
     computed = set()
     for classes in (False, True):
         cohort, features = simulate(classes=classes)
-        scores = scorer_of(with_calibration(cohort)).estimates(expit(features[:, 0] - 5))
+        scores = scorer_of(cohort, with_calibration=True).estimates(expit(features[:, 0] - 5))
         computed |= {key.metric for key in scores}
     assert computed == set(METRICS)

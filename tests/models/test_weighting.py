@@ -8,13 +8,9 @@ from scipy.stats import norm
 from support.toy import cohort_of, levels, simulate
 
 from nipype_confound.data.cohort import Population, Variable
-from nipype_confound.data.splits import (
-    balance_table,
-    correlation,
-    effective_sample_size,
-    standardised_difference,
-)
+from nipype_confound.evaluation.audit import balance_table, effective_sample_size, standardised_difference
 from nipype_confound.models.weights import density_weights, match
+from nipype_confound.numerics import pearson
 from nipype_confound.options.table import WeightOptions
 
 
@@ -60,8 +56,8 @@ def test_a_population_table_sets_both_the_association_and_the_shares(density):
     cohort = replace(cohort_of(target, site), population=Population(their_target, (their_site,)))
     weights = weights_of(cohort, density=density)
     assert np.average(site.values, weights=weights) == pytest.approx(0.3, abs=0.02)
-    expected = correlation(their_target.values, their_site.values)
-    assert correlation(target.values, site.values, weights) == pytest.approx(expected, abs=0.03)
+    expected = pearson(their_target.values, their_site.values)
+    assert pearson(target.values, site.values, weights) == pytest.approx(expected, abs=0.03)
 
 
 def test_the_flexible_density_balances_a_skewed_score_with_a_ceiling():
@@ -70,7 +66,7 @@ def test_the_flexible_density_balances_a_skewed_score_with_a_ceiling():
     cohort = cohort_of(Variable("mmse", mmse), site)
     gaussian, flexible = (weights_of(cohort, density=density) for density in ("gaussian", "flexible"))
     before, after_gaussian, after = (
-        abs(correlation(latent.values, site.values, w)) for w in (None, gaussian, flexible)
+        abs(pearson(latent.values, site.values, w)) for w in (None, gaussian, flexible)
     )
     assert after < 0.15 * before
     assert after < after_gaussian
