@@ -4,7 +4,9 @@ The evidence is pooled: ``--groups``, IDs and paths that differ only in a sessio
 or families, and features that are too alike. Rows that any of them links are one group.
 """
 
+import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -216,16 +218,55 @@ def _sharing(keys: Sequence[str] | Array) -> Array:
 def _people_in(labels: Array) -> Array:
     """Each ID or path without its sessions and runs, or '' where what is left is not a person's name.
 
-    >>> _people_in(np.array(["sub-01_ses-A", "OAS1_07_MR2", "OAS1_08_MR1"])).tolist()
-    ['sub-01', 'oas1_07', 'oas1_08']
+    >>> _people_in(np.array(["sub-01_ses-A", "OAS1_07_MR2", "OAS1_07_MR1"])).tolist()
+    ['sub-01', 'oas1_07', 'oas1_07']
     """
     folded = pd.Series(labels, dtype=object).str.casefold()
     stated = folded.str.extract(_LONGITUDINAL)[0].combine_first(folded.str.extract(_BIDS)[0])
     guessed = folded.str.replace(_OCCASION, "", regex=True)
-    # In 'siteA_m01' or 'scan_07', what looks like an occasion is the person: many rows share few stems.
-    n_scans = folded.groupby(guessed).nunique()
-    is_person = guessed.map(n_scans) <= max(3, (n_scans > 1).sum())
+    is_person = ~guessed.isin(_impersonal_stems(folded, guessed))
     return stated.combine_first(guessed.where(is_person, "")).where(~folded.duplicated(), "").to_numpy(object)
+
+
+def _impersonal_stems(labels: pd.Series, stems: pd.Series) -> list[str]:
+    """Return the shared stems that name no person. A stem is a label without what looks like an occasion.
+
+    In 'scan_07' or 'MaxMun_d_0051329' that part is the person, and the stem a site or a study. Such a stem
+    has more rows than there are repeated stems, or opens several other stems ('MaxMun_a_0051318'), or has
+    lost its only number, which was as long as those that identify the others.
+    """
+    n_scans = labels.groupby(stems).nunique()
+    repeated = n_scans[n_scans > 1]
+    if repeated.empty:
+        return []
+    words = _distinctive_words(list(n_scans.index))
+    n_opened = Counter(own[:end] for own in words.values() for end in range(1, len(own)))
+    widths = {stem: max(_widths("_".join(own)), default=0) for stem, own in words.items()}
+    usual = int(stems.map(widths).median())
+    lost = labels[stems.map(widths) == 0].str.findall(_OCCASION).str.join("_")
+    numbered = {stems[row] for row, text in lost.items() if usual in _widths(text)}
+    return [
+        str(stem)
+        for stem, n in repeated.items()
+        if n > max(3, len(repeated)) or n_opened[words[str(stem)]] >= 3 or stem in numbered
+    ]
+
+
+def _distinctive_words(labels: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """Each label's words, without those that all begin or end with, such as a folder or an extension."""
+    words = [re.findall(r"[^\W_]+", label) for label in labels]
+    start = _n_shared(words)
+    n_last = _n_shared([own[start:][::-1] for own in words])
+    return {label: tuple(own[start : len(own) - n_last]) for label, own in zip(labels, words, strict=True)}
+
+
+def _n_shared(lists: Sequence[list[str]]) -> int:
+    """How many words all the lists begin with."""
+    return sum(1 for _ in itertools.takewhile(lambda nth: len(set(nth)) == 1, zip(*lists, strict=False)))
+
+
+def _widths(text: str) -> list[int]:
+    return [len(number) for number in re.findall(r"\d+", text)]
 
 
 def _linking_columns(roster: Roster) -> Iterator[tuple[Column, Array]]:

@@ -316,7 +316,7 @@ def read_surface_atlas(
     if len(set(map(hemisphere, paths))) < len(paths) or (path.endswith(".nii") and len(paths) > 1):
         raise InputError(f"--atlas {path} matches {len(paths)} files. Give one, or one for each hemisphere.")
     try:
-        atlas = _read_dlabel(paths[0], notes) if path.endswith(".nii") else _read_hemispheres(paths)
+        atlas = _read_dlabel(paths[0], notes) if path.endswith(".nii") else _read_hemispheres(paths, notes)
     except Exception as error:  # each format and each kind of damage raises its own type
         raise InputError(f"{path}: truncated, damaged, or not an atlas of labels.") from error
     regions = np.concatenate(list(_on_layout(atlas, layout, path, notes)))
@@ -330,7 +330,7 @@ def read_surface_atlas(
     return np.where(np.isin(regions, list(names)), regions, 0), distinct
 
 
-def _read_hemispheres(paths: list[str]) -> _Atlas:
+def _read_hemispheres(paths: list[str], notes: list[str]) -> _Atlas:
     atlas = _Atlas()
     for path in paths:
         if path.endswith(".annot"):
@@ -339,6 +339,8 @@ def _read_hemispheres(paths: list[str]) -> _Atlas:
         else:
             image: Any = nib.load(path)
             keys, names = image.darrays[0].data.astype(int), image.labeltable.get_labels_as_dict()
+            if len(image.darrays) > 1:
+                notes.append(_on_first_map(path, [array.meta.get("Name", "") for array in image.darrays]))
         side, offset = hemisphere(path), max(atlas.names, default=0) + 1
         for key, name in names.items():
             says_side = not side or re.search(rf"(?i)(^|[\W_])({side}h?|left|right)[\W_]", name)
@@ -351,9 +353,7 @@ def _read_dlabel(path: str, notes: list[str]) -> _Atlas:
     image: Any = nib.load(path)
     maps, places = image.header.get_axis(0), image.header.get_axis(1)
     if len(maps) > 1:
-        notes.append(
-            f"{os.path.basename(path)} has {len(maps)} parcellations; the first is used: '{maps.name[0]}'."
-        )
+        notes.append(_on_first_map(path, list(maps.name)))
     keys = np.asarray(image.dataobj[0]).round().astype(int)
     atlas = _Atlas({int(key): name for key, (name, _) in maps.label[0].items()})
     for name, size in places.nvertices.items():
@@ -364,6 +364,11 @@ def _read_dlabel(path: str, notes: list[str]) -> _Atlas:
         atlas.volume, atlas.affine = np.zeros(places.volume_shape, int), places.affine
         atlas.volume[tuple(places.voxel[places.volume_mask].T)] = keys[places.volume_mask]
     return atlas
+
+
+def _on_first_map(path: str, names: Sequence[str]) -> str:
+    which = f": '{names[0]}'" if names[0] else ""
+    return f"{os.path.basename(path)} has {len(names)} parcellations; the first is used{which}."
 
 
 def _on_layout(atlas: _Atlas, layout: Mesh | Brainordinates, path: str, notes: list[str]) -> Iterator[Array]:

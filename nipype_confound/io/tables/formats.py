@@ -50,7 +50,8 @@ class Request:
     as_numbers: tuple[str, ...] = ()
     """Columns that keep their numbers, though these have labels."""
     sheet: str | None = None
-    sheet_option: str = "--sheet"
+    sheet_option: str | None = None
+    """The option that chooses this table's sheet, if one does."""
 
     def is_text(self, position: int, name: str) -> bool:
         is_label = names_an_identifier(name) or squeezed(name) in SESSIONS
@@ -280,7 +281,7 @@ def reader_for(path: Path) -> Reader:
 
 
 def read_workbook(path: Path, request: Request) -> Cells:
-    """The sheet asked for, or else the first table that has most of the wanted columns."""
+    """Read the sheet asked for, or else the one that fits best. Sheets that fit equally are refused."""
     try:
         sheets = pd.read_excel(
             path, None, header=None, dtype=object, keep_default_na=False, engine="calamine"
@@ -299,20 +300,42 @@ def read_workbook(path: Path, request: Request) -> Cells:
         except InputError:
             if name == list(sheets)[-1] and not tables:
                 raise
-    chosen = max(tables, key=lambda name: _promise(*tables[name], request))
+    chosen, *rivals = _best_sheets(tables, request)
+    option = request.sheet_option
+    advice = f"Choose with {option}." if option else "Save the right one as a file of its own."
+    if rivals:
+        raise InputError(
+            f"{path.name}: the sheets {listing(quoted([chosen, *rivals]))} fit equally well. {advice}"
+        )
     others = [name for name in sheets if name != chosen and not sheets[name].empty]
-    note = (
-        f"{path.name}: sheet '{chosen}' is read, and not {listing(quoted(others))}. "
-        f"Choose with {request.sheet_option}."
-    )
+    note = f"{path.name}: sheet '{chosen}' is read, and not {listing(quoted(others))}. {advice}"
     return Cells(*tables[chosen], f"sheet '{chosen}'", (note,) if others else ())
 
 
-def _promise(frame: pd.DataFrame, notation: Notation, request: Request) -> tuple[int, bool]:
-    """How many of the wanted columns a sheet has, and whether it is a table with a column of numbers."""
+def _best_sheets(tables: dict[str, tuple[pd.DataFrame, Notation]], request: Request) -> list[str]:
+    """The sheets that fit best, apart from those that only describe another's columns."""
+    fits = {name: _fit(*table, request) for name, table in tables.items()}
+    best = {name: tables[name][0] for name, fit in fits.items() if fit == max(fits.values())}
+    data = [
+        name
+        for name, frame in best.items()
+        if not any(_describes(frame, other) for other in best.values() if other is not frame)
+    ]
+    return data or list(best)
+
+
+def _describes(frame: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """Whether a leading column mostly names the other's columns, as in a codebook or a summary."""
+    names = set(map(fold, other.columns))
+    listed = ({fold(tidy(cell)) for cell in cells} - {""} for _, cells in frame.iloc[:, :3].items())
+    return any(2 * len(own & names) > len(own) and not all(map(_NUMERIC.fullmatch, own)) for own in listed)
+
+
+def _fit(frame: pd.DataFrame, notation: Notation, request: Request) -> tuple[int, bool, bool]:
+    """How many of the wanted columns a sheet has, whether it has a column of numbers, and any rows."""
     columns = (notation.numbers(cells) for _, cells in frame.iloc[:200, 1:].items())
     has_numbers = any(2 * (abs(numbers) < float("inf")).sum() > len(numbers) for numbers in columns)
-    return len(set(map(fold, frame.columns)) & set(map(fold, request.wanted))), has_numbers
+    return len(set(map(fold, frame.columns)) & set(map(fold, request.wanted))), has_numbers, not frame.empty
 
 
 def _labelled(kind: str, function: str) -> Reader:

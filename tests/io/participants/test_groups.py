@@ -55,6 +55,32 @@ def test_ids_that_differ_only_in_the_occasion_are_one_person(first, second):
     assert load(**tables(ids), groups="none").cohort.groups is None
 
 
+@pytest.mark.parametrize("n_rescans", [0, 20])
+@pytest.mark.parametrize(
+    "others",
+    [
+        [f"MaxMun_d_{51329 + i:07}" for i in range(16)],
+        [f"MaxMun_d_{51329 + i:07}" for i in range(3)],
+        [f"site2_{sex}{i}" for sex in "mf" for i in range(1, 4)],
+    ],
+)
+def test_a_site_whose_ids_look_like_occasions_is_no_person(others, n_rescans):
+    first = [f"Pitt_{50003 + i:07}" for i in range(N - len(others) - n_rescans)]
+    n_rescans = min(n_rescans, len(first))
+    rescans = [f"{name}_v2" for name in first[:n_rescans]]
+    ids = [*first, *others, *rescans]
+    ids += [f"Yale_{i:07}" for i in range(N - len(ids))]
+    cohort = load(**tables(ids)).cohort
+    unit = dict(zip(cohort.subjects, cohort.units, strict=True))
+    assert len(set(unit.values())) == N - n_rescans
+    assert all(unit[name] == unit[name.removesuffix("_v2")] for name in rescans)
+
+
+def test_a_person_who_has_a_name_and_no_number_is_still_one_person():
+    ids = ["pilot_v1", "pilot_v2", *(f"P{i:03}" for i in range(N - 2))]
+    assert groups_of(load(**tables(ids)).cohort, ids) == [0, *range(N - 1)]
+
+
 @pytest.mark.parametrize(
     "form",
     [
@@ -154,8 +180,5 @@ def test_paths_name_the_person_where_the_ids_do_not(tmp_path):
 def test_outside_predictions_are_grouped_by_name(tmp_path):
     people = tables(family_id=PERSON)["participants"]
     table = people.assign(model=people["y"] + np.random.default_rng(1).normal(size=N), fold=np.arange(N) % 4)
-    results = run_evaluation(
-        predictions=save(table, tmp_path / "p.csv"), prediction_columns=["model"], **MODEL, quiet=True
-    )
-    assert groups_of(results.cohort) == list(PERSON)
-    assert any("from their own group" in warning for warning in results.cohort.warnings)
+    with pytest.raises(InputError, match="from their own group"):
+        run_evaluation(predictions=save(table, tmp_path / "p.csv"), prediction_columns=["model"], **MODEL)

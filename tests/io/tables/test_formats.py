@@ -82,15 +82,30 @@ def test_any_sheet_of_a_workbook(tmp_path):
         (regions() / 2).to_excel(writer, sheet_name="rh")
         SWISS.to_excel(writer, sheet_name="people", index=False)
         SWISS.assign(age=SWISS["age"] + 2).to_excel(writer, sheet_name="later", index=False)
-    inputs = load(participants=book, features=book, feature_sheets=["lh", "RH"], **MODEL)
+    inputs = load(participants=book, sheet="people", features=book, feature_sheets=["lh", "RH"], **MODEL)
     assert_read(inputs, np.hstack([regions(), regions() / 2]))
-    assert "sheet 'people' is read, and not 'README', 'lh', 'rh', 'later'" in inputs.cohort.notes[0]
-    assert_read(load(participants=SWISS, features=book, **MODEL))
+    with pytest.raises(InputError, match=r"'people', 'later' fit equally well. Choose with --sheet"):
+        load(participants=book, **MODEL)
+    with pytest.raises(InputError, match=r"'lh', 'rh', .* Choose with --feature-sheets"):
+        load(participants=SWISS, features=book, **MODEL)
     assert load(participants=book, sheet="later", **MODEL).cohort.target.values[0] == 22.25
     with pytest.raises(InputError, match="no sheet 'data', only 'README'"):
         load(participants=book, sheet="data", **MODEL)
     with pytest.raises(InputError, match="--sheet chooses from a workbook"):
         load(participants=SWISS, sheet="data", **MODEL)
+
+
+def test_a_codebook_a_summary_or_a_note_is_no_rival_to_the_data(tmp_path):
+    with pd.ExcelWriter(tmp_path / "f.xlsx") as writer:
+        regions().describe().T.to_excel(writer, sheet_name="summary")
+        pd.DataFrame({"note": ["Exported in May"]}).to_excel(writer, sheet_name="README", index=False)
+        regions().to_excel(writer, sheet_name="data")
+    with pd.ExcelWriter(tmp_path / "p.xlsx") as writer:
+        pd.DataFrame({"column": ["sex", "sex"], "code": [1, 2]}).to_excel(writer, sheet_name="codes")
+        SWISS.to_excel(writer, sheet_name="people", index=False)
+    inputs = load(participants=tmp_path / "p.xlsx", features=tmp_path / "f.xlsx", **MODEL)
+    assert_read(inputs)
+    assert "sheet 'data' is read, and not 'summary', 'README'" in " ".join(inputs.cohort.notes)
 
 
 @pytest.mark.parametrize(("thousands", "decimal"), [",.", ".,", "'.", " ,"])
