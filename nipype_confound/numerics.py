@@ -1,4 +1,7 @@
-"""Named random streams, and sums, regressions and maximisations of many small problems at once."""
+"""Named random streams; and sums, regressions and maximisations of many small problems at once.
+
+A "problem", or row, is usually one permutation of the targets or one bootstrap draw.
+"""
 
 import zlib
 from collections.abc import Callable
@@ -11,19 +14,84 @@ from scipy.special import expit
 
 from nipype_confound.data.cohort import Array
 
+_MOST_PAIRS = 2**22
+"""Values in the table of pairs of columns."""
+_GOLDEN = (np.sqrt(5) - 1) / 2
+MOST_FOR_BFGS = 64
+"""Parameters. With more, a step's cost is kept linear in their number."""
+_N_RECENT = 8
+_MOST_DENSE = 32
+"""Codes. Up to this many, a plain product is quicker than a sparse one."""
+
 
 def stream(seed: int, *purpose: str | int) -> np.random.Generator:
-    """The generator for one purpose, such as ``stream(seed, "shuffle", "biased", 17)``."""
+    """Return the random generator for one purpose, independent of every other purpose's.
+
+    Parameters
+    ----------
+    seed : int
+    *purpose : str or int
+        Such as ``"shuffle", "biased", 17``. No result then depends on the order in which work is done.
+
+    Returns
+    -------
+    numpy.random.Generator
+    """
     keys = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in purpose]
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=keys))
 
 
-_MOST_PAIRS = 2**22
-"""Values in the table of pairs of columns."""
+def standardised(rows: Array) -> Array:
+    """Scale each row to mean 0 and variance 1; a constant row becomes 0."""
+    centred = rows - rows.mean(axis=-1, keepdims=True)
+    varies = np.ptp(rows, axis=-1, keepdims=True) > 0
+    return centred / np.where(varies, centred.std(axis=-1, keepdims=True), np.inf)
+
+
+def pearson(first: Array, second: Array, weights: Array | None = None) -> float:
+    """Return Pearson's r of two vectors, taken as 0 where either side is constant."""
+    if np.ptp(first) == 0 or np.ptp(second) == 0:
+        return 0.0
+    covariance = np.cov(first, second, aweights=weights, ddof=0)
+    spread = np.sqrt(covariance[0, 0] * covariance[1, 1])
+    return float(covariance[0, 1] / spread) if spread > 0 else 0.0
+
+
+def batches(n_rows: int, values_per_row: int, most_values: int = 2**21) -> list[slice]:
+    """Cut a stack of problems into pieces whose working arrays stay small."""
+    size = max(1, most_values // max(values_per_row, 1))
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    """Divide, giving NaN where `bottom` is not positive."""
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def sums_by(codes: Array, values: Array, n_codes: int | None = None) -> Array:
+    """Sum each row's values over the subjects with each code, giving (rows, codes)."""
+    shape = len(codes), n_codes or codes.max() + 1
+    if shape[1] <= _MOST_DENSE:
+        with np.errstate(invalid="ignore"):
+            sums = values @ (codes[:, None] == np.arange(shape[1])).astype(float)
+        if np.isfinite(sums).all():  # or one code's NaN has reached the others
+            return sums
+    return values @ csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), shape)
+
+
+def mean(values: Array, weights: Array) -> Array:
+    """Return each row's weighted mean."""
+    return ratio(np.einsum("bn,bn->b", *np.broadcast_arrays(values, weights)), weights.sum(axis=1))
+
+
+def mean_of_defined(values: Array, weights: Array | float = 1.0, axis: int = 0) -> Array:
+    """Return a weighted mean that skips NaN, and is NaN only if nothing is left."""
+    weights = weights * ~np.isnan(values)
+    return ratio((np.nan_to_num(values) * weights).sum(axis=axis), weights.sum(axis=axis))
 
 
 def times(left: Array, right: Array) -> Array:
-    """``left @ right`` for stacks."""
+    """Return ``left @ right`` for stacks of matrices, quickly where `right` is a stack of one."""
     if len(right) > 1:
         return left @ right
     n_stacked, n_rows, n_inner = left.shape
@@ -38,7 +106,7 @@ class Products:
     """(problems or 1, k, n)"""
 
     def weighted(self, weights: Array) -> Array:
-        """(problems, k, k), from `weights` (problems or 1, n)."""
+        """Return the products (problems, k, k) under `weights` (problems or 1, n)."""
         n_stacked, k, n = self.columns.shape
         if n_stacked > 1 or len(weights) == 1:
             return (self.columns * weights[:, None]) @ self.columns.mT
@@ -63,21 +131,21 @@ class Products:
 
 
 def quadratic_forms(rows: Array, matrices: Array) -> Array:
-    """(problems, n): ``row @ matrix @ row`` for each of the `rows` (n, k) and each problem's matrix."""
+    """Return ``row @ matrix @ row`` as (problems, n), for `rows` (n, k) and each problem's matrix."""
     if rows.shape[1] == 1:
         return matrices[:, 0] * rows.T**2
     return np.array([np.vecdot(rows @ matrix, rows) for matrix in matrices])
 
 
 def stacked_design(per_row: Array, shared: Array) -> Array:
-    """(problems, subjects, 2 + k): ones, each problem's own column, then the shared columns."""
+    """Return designs (problems, subjects, 2 + k): ones, each problem's own column, then the shared ones."""
     columns = np.ones((len(per_row), 2 + shared.shape[1], per_row.shape[1]))
     columns[:, 1], columns[:, 2:] = per_row, shared.T
     return columns.mT
 
 
 def pseudo_inverse(products: Array) -> Array:
-    """Of a stack of symmetric matrices. Most have a plain inverse, which is several times quicker."""
+    """Invert a stack of symmetric matrices, using the slower pseudo-inverse only where it is needed."""
     doubtful: Array
     try:
         inverse = np.linalg.inv(products)
@@ -90,9 +158,19 @@ def pseudo_inverse(products: Array) -> Array:
 
 
 def least_squares_beside(shared: Array, own: Array, response: Array) -> tuple[Array, Array, Array]:
-    """Regress each response on `shared` (subjects, k) and on its `own` columns (problems, j, subjects).
+    """Regress each problem's response on shared columns and on columns of its own.
 
-    Gives the coefficients of each, and the residuals. The shared columns are taken off once for all.
+    Parameters
+    ----------
+    shared : ndarray of shape (subjects, k)
+    own : ndarray of shape (problems, j, subjects)
+    response : ndarray of shape (problems, subjects)
+
+    Returns
+    -------
+    of_shared, of_own : ndarray of shape (problems, k) and (problems, j)
+        The coefficients.
+    residuals : ndarray of shape (problems, subjects)
     """
     solver = np.linalg.pinv(shared.T @ shared, rcond=1e-10, hermitian=True) @ shared.T
     both = np.concatenate([own, response[:, None]], axis=1)
@@ -113,7 +191,21 @@ def least_squares_beside(shared: Array, own: Array, response: Array) -> tuple[Ar
 def logistic_regression(
     design: Array, outcome: Array, weights: Array | None = None, ridge: float = 1e-3
 ) -> Array:
-    """(problems, k), by Newton's method. The faint ridge keeps separated classes finite."""
+    """Fit many logistic regressions at once, by Newton's method.
+
+    Parameters
+    ----------
+    design : ndarray of shape (problems or 1, subjects, k)
+    outcome : ndarray of shape (problems or 1, subjects)
+    weights : ndarray of shape (problems or 1, subjects), optional
+    ridge : float
+        A faint penalty, which keeps the coefficients of separated classes finite.
+
+    Returns
+    -------
+    ndarray of shape (problems, k)
+        The coefficients.
+    """
     weights, columns = np.ones((1, 1)) if weights is None else weights, design.mT
     products, coefficients = Products(columns), np.zeros((max(len(design), len(outcome)), design.shape[2]))
     if len(design) == 1 < len(outcome):  # shuffles differ little, so start from the fit to their mean
@@ -130,34 +222,6 @@ def logistic_regression(
         if size.max() < 1e-7:
             break
     return coefficients
-
-
-def standardised(rows: Array) -> Array:
-    """Each row with mean 0 and variance 1; a constant row becomes 0."""
-    centred = rows - rows.mean(axis=-1, keepdims=True)
-    varies = np.ptp(rows, axis=-1, keepdims=True) > 0
-    return centred / np.where(varies, centred.std(axis=-1, keepdims=True), np.inf)
-
-
-def pearson(first: Array, second: Array, weights: Array | None = None) -> float:
-    """Return Pearson's r of two vectors, taken as 0 where either side is constant."""
-    if np.ptp(first) == 0 or np.ptp(second) == 0:
-        return 0.0
-    covariance = np.cov(first, second, aweights=weights, ddof=0)
-    spread = np.sqrt(covariance[0, 0] * covariance[1, 1])
-    return float(covariance[0, 1] / spread) if spread > 0 else 0.0
-
-
-def batches(n_rows: int, values_per_row: int, most_values: int = 2**21) -> list[slice]:
-    """Cut a stack of problems into pieces whose working arrays stay small."""
-    size = max(1, most_values // max(values_per_row, 1))
-    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
-
-
-_GOLDEN = (np.sqrt(5) - 1) / 2
-MOST_FOR_BFGS = 64
-"""Parameters. With more, a step's cost is kept linear in their number."""
-_N_RECENT = 8
 
 
 def maximise_on_grid(objective: Callable[[Array], Array], grid: Array, n_refinements: int = 22) -> Array:
@@ -183,9 +247,18 @@ def maximise_on_grid(objective: Callable[[Array], Array], grid: Array, n_refinem
 def maximise_smooth(
     objective: Callable[[Array, Array], tuple[Array, Array]], start: Array, max_evaluations: int = 300
 ) -> Array:
-    """BFGS with backtracking, from `start` (problem x parameter).
+    """Maximise many smooth functions at once, by BFGS with backtracking.
 
-    `objective(points, rows)` returns the values and gradients of the problems in `rows`.
+    Parameters
+    ----------
+    objective : callable
+        ``objective(points, rows)`` returns the values and gradients of the problems in ``rows``.
+    start : ndarray of shape (problems, parameters)
+    max_evaluations : int
+
+    Returns
+    -------
+    ndarray of shape (problems, parameters)
     """
     n_problems, n_parameters = start.shape
     curvature = (_Curvature if n_parameters <= MOST_FOR_BFGS else _RecentCurvature)(*start.shape)
@@ -262,33 +335,3 @@ class _RecentCurvature:
         self._steps[oldest], self._changes[oldest], self._scales[oldest] = step, change, 1 / product
         self._level[rows] = product / np.vecdot(change, change)[:, None]
         self._n_learnt[rows] += 1
-
-
-_MOST_DENSE = 32
-"""Codes. Up to this many, a plain product is quicker than a sparse one."""
-
-
-def ratio(top: Array, bottom: Array) -> Array:
-    return top / np.where(bottom > 0, bottom, np.nan)
-
-
-def sums_by(codes: Array, values: Array, n_codes: int | None = None) -> Array:
-    """(rows, codes): the sum of each row's values over the subjects with each code."""
-    shape = len(codes), n_codes or codes.max() + 1
-    if shape[1] <= _MOST_DENSE:
-        with np.errstate(invalid="ignore"):
-            sums = values @ (codes[:, None] == np.arange(shape[1])).astype(float)
-        if np.isfinite(sums).all():  # or one code's NaN has reached the others
-            return sums
-    return values @ csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), shape)
-
-
-def mean(values: Array, weights: Array) -> Array:
-    """Each row's weighted mean."""
-    return ratio(np.einsum("bn,bn->b", *np.broadcast_arrays(values, weights)), weights.sum(axis=1))
-
-
-def mean_of_defined(values: Array, weights: Array | float = 1.0, axis: int = 0) -> Array:
-    """A weighted mean that skips NaN, and is NaN only if nothing is left."""
-    weights = weights * ~np.isnan(values)
-    return ratio((np.nan_to_num(values) * weights).sum(axis=axis), weights.sum(axis=axis))

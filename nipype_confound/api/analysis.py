@@ -12,7 +12,7 @@ import pandas as pd
 from nipype_confound.anatomy.atlases import check_annot
 from nipype_confound.api.speaking import say
 from nipype_confound.data.splits import check_confounds
-from nipype_confound.evaluation.power.measure import check_power
+from nipype_confound.evaluation.power.cells import check_power
 from nipype_confound.execution.nodes import Failure
 from nipype_confound.execution.resources import (
     Needs,

@@ -18,10 +18,12 @@ class Terms:
 
     @property
     def n_linear(self) -> int:
+        """The number of columns before the one-hot blocks."""
         return self.columns.shape[1] - sum(self.block_sizes)
 
     @classmethod
     def bias_only(cls, n_subjects: int) -> "Terms":
+        """Return the column of ones alone."""
         return cls(np.ones((n_subjects, 1)))
 
 
@@ -37,6 +39,7 @@ class Coding:
 
     @classmethod
     def fit(cls, variable: Variable, spline_df: int = 1) -> "Coding":
+        """Learn a variable's levels, or its scale and the knots of a spline with `spline_df` terms."""
         seen, knots = np.empty(0, int), np.empty(0)
         if variable.is_categorical:
             seen = variable.codes[np.sort(np.unique(variable.codes, return_index=True)[1])]
@@ -52,13 +55,14 @@ class Coding:
         return len(self.mean) - bool(self.seen.size)
 
     def raw(self, variable: Variable) -> Array:
+        """Return the variable's one-hot or spline columns, unscaled."""
         columns = _expand(variable, self.seen, self.knots)
         if self.seen.size:
             columns[~columns.any(axis=1)] = self.mean
         return columns
 
     def standardised(self, variable: Variable) -> Array:
-        """Centred columns of unit variance, without the first level's."""
+        """Return centred columns of unit variance, without the first level's."""
         columns = (self.raw(variable) - self.mean) / self.spread
         return columns[:, 1:] if self.seen.size else columns
 
@@ -71,15 +75,16 @@ class Encoding:
 
     @classmethod
     def fit(cls, confounds: Sequence[Variable], spline_df: int = 1) -> "Encoding":
+        """Learn a `Coding` for each confound."""
         return cls(tuple(Coding.fit(confound, spline_df) for confound in confounds))
 
     def design(self, confounds: Sequence[Variable]) -> Array:
-        """Regression columns, centred on the fitted rows and without an intercept."""
+        """Return regression columns, centred on the fitted rows and without an intercept."""
         pairs = zip(self.codings, confounds, strict=True)
         return np.hstack([coding.standardised(confound) for coding, confound in pairs])
 
     def terms(self, confounds: Sequence[Variable]) -> Terms:
-        """Linear terms (Rao Eq. 27), and a one-hot block where there are more than two levels."""
+        """Return linear terms (Rao Eq. 27), and a one-hot block where there are more than two levels."""
         pairs = list(zip(self.codings, confounds, strict=True))
         linear = [coding.standardised(confound) for coding, confound in pairs if coding.seen.size <= 2]
         blocks = [coding.raw(confound) for coding, confound in pairs if coding.seen.size > 2]
@@ -87,19 +92,60 @@ class Encoding:
         return Terms(np.hstack([ones, *linear, *blocks]), tuple(block.shape[1] for block in blocks))
 
 
+class Columns:
+    """A design of straight columns, curved ones, then up to `most_products` products of two confounds."""
+
+    def __init__(self, confounds: Sequence[Variable], spline_df: int, most_products: int) -> None:
+        self._codings: Sequence[Coding] = Encoding.fit(confounds, spline_df).codings
+        widths = [part.shape[1] for part in self._parts(confounds)[0]]
+        self.n_straight, self._pairs = sum(widths), []
+        for first, second in combinations(range(len(widths)), 2):
+            if widths[first] * widths[second] <= most_products:
+                most_products -= widths[first] * widths[second]
+                self._pairs.append((first, second))
+
+    def of(self, confounds: Sequence[Variable]) -> Array:
+        """Return some subjects' columns, starting with a column of ones."""
+        straight, curved = self._parts(confounds)
+        products = [
+            straight[first] * column[:, None]
+            for first, second in self._pairs
+            for column in straight[second].T
+        ]
+        return np.column_stack([np.ones(len(confounds[0].values)), *straight, *curved, *products])
+
+    def _parts(self, confounds: Sequence[Variable]) -> tuple[list[Array], list[Array]]:
+        pairs = [
+            np.split(coding.standardised(confound), [len(confound.levels) or 1], axis=1)
+            for coding, confound in zip(self._codings, confounds, strict=True)
+        ]
+        return [straight for straight, _ in pairs], [curved for _, curved in pairs]
+
+
 def design_of(variables: Sequence[Variable], spline_df: int = 1) -> Array:
-    """Regression columns for the same rows that they are coded from."""
+    """Code variables as standardised regression columns, without an intercept.
+
+    Parameters
+    ----------
+    variables : sequence of Variable
+    spline_df : int, default: 1
+        The number of natural spline terms for a continuous variable; 1 is a straight line.
+
+    Returns
+    -------
+    ndarray of shape (subjects, columns)
+    """
     return Encoding.fit(variables, spline_df).design(variables)
 
 
 def level_cells(variables: Sequence[Variable], n_subjects: int) -> Array:
-    """One code for each combination of the categorical variables' levels."""
+    """Give each subject a code for their combination of the categorical variables' levels."""
     codes = [variable.codes for variable in variables if variable.is_categorical]
     return by_appearance(np.column_stack([np.zeros(n_subjects, int), *codes]))
 
 
 def binned(variable: Variable, n_bins: int) -> Variable:
-    """A number as levels of about equal size, each closed on the right; levels stay as they are.
+    """Cut a number into levels of about equal size, each closed on the right; leave levels as they are.
 
     >>> binned(Variable("year", 20000.0 + np.arange(7)), 3).levels
     ('up to 20002', '20002 to 20004', 'over 20004')
@@ -133,33 +179,3 @@ def _expand(variable: Variable, seen: Array, knots: Array) -> Array:
     cubes = (np.maximum(values - knots, 0) / np.ptp(knots)) ** 3
     differences = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
     return np.hstack([values, differences[:, :-1] - differences[:, -1:]])
-
-
-class Columns:
-    """Each confound's straight columns, then its curved ones, then the products of pairs while they fit."""
-
-    def __init__(self, confounds: Sequence[Variable], spline_df: int, most_products: int) -> None:
-        self._codings: Sequence[Coding] = Encoding.fit(confounds, spline_df).codings
-        widths = [part.shape[1] for part in self._parts(confounds)[0]]
-        self.n_straight, self._pairs = sum(widths), []
-        for first, second in combinations(range(len(widths)), 2):
-            if widths[first] * widths[second] <= most_products:
-                most_products -= widths[first] * widths[second]
-                self._pairs.append((first, second))
-
-    def of(self, confounds: Sequence[Variable]) -> Array:
-        """(subjects, columns), starting with a column of ones."""
-        straight, curved = self._parts(confounds)
-        products = [
-            straight[first] * column[:, None]
-            for first, second in self._pairs
-            for column in straight[second].T
-        ]
-        return np.column_stack([np.ones(len(confounds[0].values)), *straight, *curved, *products])
-
-    def _parts(self, confounds: Sequence[Variable]) -> tuple[list[Array], list[Array]]:
-        pairs = [
-            np.split(coding.standardised(confound), [len(confound.levels) or 1], axis=1)
-            for coding, confound in zip(self._codings, confounds, strict=True)
-        ]
-        return [straight for straight, _ in pairs], [curved for _, curved in pairs]

@@ -1,4 +1,8 @@
-"""The lattice of voxels, the mesh or the grayordinates that a cohort's images share."""
+"""The lattice of voxels, the mesh or the grayordinates that a cohort's images share.
+
+`Grid`, `Mesh` and `Brainordinates` answer the same questions, which are described on `Grid`. A "position"
+is a place in a file's own order, and a "label" is what a `FeatureSpace` calls that place.
+"""
 
 import base64
 import itertools
@@ -31,36 +35,43 @@ class Grid:
 
     @classmethod
     def of(cls, image: Any) -> "Grid":
+        """Return a nibabel image's grid."""
         code = int(image.header["sform_code"]) if isinstance(image.header, nib.Nifti1Header) else 0
         return cls(tuple(int(n) for n in (*image.shape, 1, 1)[:3]), image.affine, code or 2)
 
     @classmethod
     def restored(cls, geometry: Mapping[str, Any]) -> "Grid":
+        """Return the layout that `geometry` stored."""
         return cls(tuple(geometry["shape"]), np.array(geometry["affine"]), geometry.get("code", 2))
 
     def geometry(self) -> dict[str, Any]:
+        """Return the layout as plain JSON values."""
         return {"shape": list(self.shape), "affine": self.affine.tolist(), "code": self.code}
 
     @property
     def size(self) -> int:
+        """The number of places."""
         return int(np.prod(self.shape))
 
     @property
     def voxel_size(self) -> Array:
+        """In mm, along each axis."""
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
     def labels(self, positions: Array) -> Array:
-        """The C-order indices of voxels."""
+        """Return the labels of some positions: for voxels, their C-order indices."""
         return np.ravel_multi_index(np.unravel_index(positions, self.shape, order="F"), self.shape)
 
     def positions(self, labels: Array) -> Array:
+        """Return the positions of some labels."""
         return np.ravel_multi_index(np.unravel_index(labels, self.shape), self.shape, order="F")
 
     def may_be_wall(self, positions: Array | None) -> bool:
+        """Return whether a place that is mostly zero could be the medial wall."""
         return False
 
     def difference(self, other: Any) -> str | None:
-        """How another image's grid differs from this one, whatever the order of its axes."""
+        """Say how another image's grid differs from this one, whatever the order of its axes; None if not."""
         if not isinstance(other, Grid):
             return "a surface map or a CIFTI file among volumes"
         if other.shape == self.shape and np.array_equal(other.affine, self.affine):
@@ -76,7 +87,7 @@ class Grid:
         return f"is shifted or rotated by up to {distance:.3g} mm" if distance > _TOLERANCE_MM else None
 
     def arranged(self, volume: Array, own: "Grid") -> Array:
-        """A volume on the same grid, flipped and transposed into this one's axis order."""
+        """Flip and transpose a volume on the same grid into this one's axis order."""
         return (
             volume
             if np.array_equal(own.affine, self.affine)
@@ -84,7 +95,7 @@ class Grid:
         )
 
     def resampled(self, volume: Array, own: "Grid") -> Array:
-        """A volume from any grid, by nearest neighbour."""
+        """Resample a volume from its `own` grid, by nearest neighbour."""
         from scipy import ndimage
 
         mapping = np.linalg.solve(own.affine, self.affine)
@@ -93,7 +104,7 @@ class Grid:
         )
 
     def smoothed(self, volume: Array, fwhm: float) -> Array:
-        """Gaussian smoothing in which a NaN stays NaN and does not count as zero for its neighbours."""
+        """Smooth by a Gaussian of `fwhm` mm. A NaN stays NaN, and is not taken for zero beside it."""
         from scipy import ndimage
 
         sigma = fwhm / np.sqrt(8 * np.log(2)) / self.voxel_size
@@ -105,7 +116,7 @@ class Grid:
         return np.divide(total, weight, out=np.full_like(total, np.nan), where=finite)
 
     def image(self, values: Array, labels: Array, elsewhere: float = 0) -> nib.Nifti1Image:
-        """A volume with `values` at the C-order indices `labels`."""
+        """Return a volume with `values` at the C-order indices `labels`."""
         volume: Array = np.full(self.size, elsewhere, np.float32)
         volume[labels] = values
         image = nib.Nifti1Image(volume.reshape(self.shape), self.affine)
@@ -114,6 +125,7 @@ class Grid:
         return image
 
     def images(self, values: Array, labels: Array, elsewhere: float = 0) -> dict[tuple[str, str], Any]:
+        """Return a map as images, by hemisphere (if any) and file ending."""
         return {("", ".nii.gz"): self.image(values, labels, elsewhere)}
 
     def __str__(self) -> str:
@@ -197,7 +209,7 @@ class Mesh:
 
 
 def measurements(image: nib.GiftiImage) -> list[Array]:
-    """A GIFTI file's maps, without the surface that CAT12 stores beside them."""
+    """Return a GIFTI file's maps, without the surface that CAT12 stores beside them."""
     arrays = [array.data for array in image.darrays if array.intent not in _GEOMETRY_INTENTS]
     return [column for array in arrays for column in array.reshape(len(array), -1).T]
 

@@ -1,10 +1,13 @@
-"""Shuffles of the targets that keep their association with the confounds (Rao 4.3.4).
+"""Restricted permutations: of the targets, keeping their association with the confounds (Rao 4.3.4).
 
-One shuffle serves all the splits of a condition, because they share subjects. Targets move only
+One permutation serves all the splits of a condition, because they share subjects. Targets move only
 between whole units of one size whose members have the same levels. Continuous confounds have no
 levels, so there targets move only between near neighbours, in proportion to the likelihood under a
 model of the target given the confounds (Berrett et al. 2020). Each guards against the other's
 fault: neighbours still differ a little, and the model is never quite right.
+
+``n_shuffles`` counts the permutations that are drawn: one fewer than the option ``permutations``, which
+counts the true targets too.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,11 +27,11 @@ _MOST_PAIRS = 100_000
 
 
 PermutationReader = Callable[[str, slice], Array]
-"""Gives some of a condition's shuffles, from memory or from a file."""
+"""Gives some of a condition's permutations, from memory or from a file."""
 
 
 def permutation_reader(drawn: Mapping[str, Array]) -> PermutationReader:
-    """Return the reader of shuffles that are in memory."""
+    """Return the reader of permutations that are in memory."""
     return lambda condition, batch: drawn[condition][batch]
 
 
@@ -38,7 +41,29 @@ def draw_all_permutations(cohort: Cohort, plan: Plan, n_shuffles: int, seed: int
 
 
 def draw_permutations(cohort: Cohort, plan: Plan, condition: str, n_shuffles: int, seed: int) -> Array:
-    """(shuffles, subjects): the row whose target each subject receives."""
+    """Draw the permutations of one condition's test.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    plan : Plan
+        If it was drawn by the target, subjects also stay within their training and test sets.
+    condition : str
+    n_shuffles : int
+        The first few are the same however many are drawn.
+    seed : int
+
+    Returns
+    -------
+    ndarray of shape (n_shuffles, subjects)
+        The row whose target each subject receives, so ``target.values[result]`` is the permuted target.
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Section 4.3.4.
+
+    Berrett, Wang, Barber and Samworth (2020), Journal of the Royal Statistical Society B 82, 175-197.
+    """
     blocks, shares = level_cells(cohort.confounds, len(cohort)), []
     if cohort.trainable is not None:  # or those who train would receive the others' targets
         blocks, shares = by_appearance(np.column_stack([blocks, cohort.trainable])), [1.0 * cohort.trainable]
@@ -62,6 +87,20 @@ def draw_permutations(cohort: Cohort, plan: Plan, condition: str, n_shuffles: in
             sources = chain.draw(streams) if chain else np.array([_within(kinds, rng) for rng in streams])
             shuffles[batch, members] = members[sources]
     return shuffles
+
+
+def weak_permutation_warnings(shuffles: Mapping[str, Array], cohort: Cohort, plan: Plan) -> Iterator[str]:
+    """Yield a warning for each condition whose permutations change too few targets to give power."""
+    for condition, rows in shuffles.items():
+        used = np.unique(np.concatenate([split.rows for split in plan.conditions[condition]]))
+        moved = np.mean(cohort.target.values[rows[:50, used]] != cohort.target.values[used])
+        possible = 1 - ((np.unique(cohort.target.values[used], return_counts=True)[1] / len(used)) ** 2).sum()
+        if moved < 0.25 * possible:
+            yield (
+                f"A shuffle changes only {percent(moved)} of the targets in the {condition} samples, because "
+                "few subjects share their confounds, group size and sets. The permutation test has little "
+                "power."
+            )
 
 
 def _within(kinds: Array, rng: np.random.Generator) -> Array:
@@ -124,7 +163,7 @@ class _SwapChain:
     """Pairwise swaps, run backwards from the truth to a hub and then forwards to each shuffle.
 
     That makes the truth and the shuffles exchangeable however short the chain (Besag and Clifford 1989).
-    The log likelihood of a labelling is the sum of ``powers * (designs @ coefficients)``, plus what no
+    The log likelihood of a permutation is the sum of ``powers * (designs @ coefficients)``, plus what no
     swap changes. So the coefficients can be learnt from the pairs themselves, by asking which way round
     each is, with no assumption about the shape of the target's distribution.
     """
@@ -153,17 +192,3 @@ class _SwapChain:
                 np.where(swap, at_left, at_right),
             )
         return sources.T
-
-
-def weak_permutation_warnings(shuffles: Mapping[str, Array], cohort: Cohort, plan: Plan) -> Iterator[str]:
-    """Yield a warning for each condition whose shuffles change too few targets for the test to have power."""
-    for condition, rows in shuffles.items():
-        used = np.unique(np.concatenate([split.rows for split in plan.conditions[condition]]))
-        moved = np.mean(cohort.target.values[rows[:50, used]] != cohort.target.values[used])
-        possible = 1 - ((np.unique(cohort.target.values[used], return_counts=True)[1] / len(used)) ** 2).sum()
-        if moved < 0.25 * possible:
-            yield (
-                f"A shuffle changes only {percent(moved)} of the targets in the {condition} samples, because "
-                "few subjects share their confounds, group size and sets. The permutation test has little "
-                "power."
-            )

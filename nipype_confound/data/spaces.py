@@ -14,10 +14,29 @@ from nipype_confound.data.cohort import Array
 from nipype_confound.data.layouts import Brainordinates, Grid, Mesh
 from nipype_confound.errors import InputError, listing
 
+MOST_BLOCKS = 8
+COORDINATE = "feature_block"
+
+
+Layout = Grid | Mesh | Brainordinates
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureSpace:
-    """Enough about the features to label them, put values back in place, and read new subjects alike."""
+    """What the features are: enough to label them, put values back in place, and read new subjects alike.
+
+    To add a kind, subclass this and list it in `SPACES`.
+
+    Parameters
+    ----------
+    labels : ndarray of shape (features,)
+    geometry : mapping
+        Plain JSON values, such as a volume's ``shape`` and ``affine``.
+    arrays : mapping of str to ndarray
+        One-dimensional arrays. Images have ``mean``, the cohort's mean at each feature.
+    own_coordinates : mapping of str to ndarray
+        The user's further labels for each feature, such as its ``network``.
+    """
 
     kind: ClassVar[str]
     bounds_test_values: ClassVar[bool] = False
@@ -27,11 +46,8 @@ class FeatureSpace:
 
     labels: Array
     geometry: Mapping[str, Any] = field(default_factory=dict)
-    """Plain JSON values, such as a volume's ``shape`` and ``affine``."""
     arrays: Mapping[str, Array] = field(default_factory=dict)
-    """One-dimensional arrays. Images have ``mean``, the cohort's mean at each feature."""
     own_coordinates: Mapping[str, Array] = field(default_factory=dict)
-    """The user's further labels for each feature, such as its ``network``."""
 
     @property
     def noun(self) -> str:
@@ -45,14 +61,15 @@ class FeatureSpace:
 
     @property
     def dtype(self) -> type:
+        """The precision in which the features are held."""
         return np.float64
 
     def description(self) -> str:
-        """Such as '68 tabulated measures'."""
+        """Return a phrase such as '68 tabulated measures'."""
         return f"{len(self.labels):,} {self.noun}"
 
     def coordinates(self) -> dict[str, Array]:
-        """All that describes each feature beside its label."""
+        """Return all that describes each feature beside its label."""
         return dict(self.own_coordinates)
 
     @property
@@ -61,18 +78,18 @@ class FeatureSpace:
         return self.labels
 
     def parts(self) -> dict[str, "FeatureSpace"]:
-        """The blocks, each of which gets a kernel of its own, by name. Their features lie end to end."""
+        """Return the blocks by name. Each gets a kernel of its own, and their features lie end to end."""
         return {"features": self}
 
     def placed_parts(self) -> Iterator[tuple[str, "FeatureSpace", slice]]:
-        """Each block's name, its space, and where its features lie."""
+        """Yield each block's name, its space, and where its features lie."""
         start = 0
         for name, part in self.parts().items():
             yield name, part, slice(start, start + len(part.labels))
             start += len(part.labels)
 
     def take(self, columns: Array) -> Self:
-        """The space of some of the features, given by their positions in rising order."""
+        """Return the space of some of the features, given by their positions in rising order."""
         return replace(
             self,
             labels=self.labels[columns],
@@ -83,33 +100,29 @@ class FeatureSpace:
         )
 
     def map_tables(self, columns: Mapping[str, Array]) -> dict[str, pd.DataFrame]:
-        """Maps as the columns of tables with a row for each feature, by the ending of each file's name."""
+        """Return maps as columns of tables with a row for each feature, by the ending of each file's name."""
         return {".tsv": pd.DataFrame({"name": self.names, **columns})} if len(self.names) else {}
 
     def map_matrices(self, values: Array) -> dict[str, pd.DataFrame]:
-        """One map as region x region tables, likewise."""
+        """Return one map as region x region tables, by the ending of each file's name."""
         return {}
 
     def map_images(self, values: Array, elsewhere: float = 0) -> dict[tuple[str, str], Any]:
-        """One map as nibabel images, by hemisphere (if any) and ending."""
+        """Return one map as nibabel images, by hemisphere (if any) and ending."""
         return {}
 
     def mask_images(self) -> dict[tuple[str, str], Any]:
-        """The images that are one at the voxels or vertices in use, where those are the features."""
+        """Return images that are one at the voxels or vertices in use, where those are the features."""
         return {} if len(self.names) else self.map_images(np.ones(len(self.labels)))
 
     def to_volume(self, values: Array) -> Any:
-        """A float image of one value for each voxel or atlas region, and zero elsewhere."""
+        """Return a float image of one value for each voxel or atlas region, and zero elsewhere."""
         raise InputError("These features did not come from volumes, so they cannot be put into one.")
-
-
-MOST_BLOCKS = 8
-COORDINATE = "feature_block"
 
 
 @dataclass(frozen=True, eq=False)
 class BlockSpace(FeatureSpace):
-    """The labels are ``block:label``. Ask each of the `parts` whether it bounds its test values."""
+    """Several spaces end to end, labelled ``block:label``. Each of the `parts` bounds its own test values."""
 
     kind, noun = "blocks", "features"
 
@@ -117,7 +130,7 @@ class BlockSpace(FeatureSpace):
 
     @classmethod
     def of(cls, blocks: Mapping[str, FeatureSpace]) -> FeatureSpace:
-        """The blocks as one space. A single block is that space itself."""
+        """Join blocks into one space. A single block is that space itself."""
         if len(blocks) == 1:
             return next(iter(blocks.values()))
         check_names(blocks)
@@ -189,7 +202,7 @@ def check_names(names: Collection[str]) -> None:
 
 
 def end_to_end(pieces: Sequence[Array | None], sizes: Sequence[int]) -> Array:
-    """One coordinate of several blocks, some of which may lack it."""
+    """Join one coordinate of several blocks, some of which may lack it."""
     is_numeric = all(piece is None or np.asarray(piece).dtype.kind in "biuf" for piece in pieces)
     blank: Any = np.nan if is_numeric else ""
     filled = [
@@ -211,11 +224,14 @@ def _in_file_name(name: str) -> str:
     return "_block-" + re.sub(r"[^\w-]+", "-", name)[:60]
 
 
-Layout = Grid | Mesh | Brainordinates
+class TableSpace(FeatureSpace):
+    """A table's columns, labelled by their names."""
+
+    kind, noun = "table", "tabulated measures"
 
 
 class ImageSpace(FeatureSpace):
-    """A new subject's image is sampled at `points`, and `features_of` turns the samples into features."""
+    """Features from images, which are sampled at `points` and turned into features by `features_of`."""
 
     bounds_test_values = True
     row_noun = "the image"
@@ -226,6 +242,7 @@ class ImageSpace(FeatureSpace):
 
     @property
     def layout(self) -> Layout:
+        """The grid, mesh or grayordinates that the images share."""
         raise NotImplementedError
 
     @property
@@ -238,10 +255,11 @@ class ImageSpace(FeatureSpace):
         return self.labels
 
     def features_of(self, samples: Array) -> Array:
+        """Turn one value for each point into one for each feature."""
         return samples
 
     def at_points(self, values: Array) -> Array:
-        """The way back: from one value for each feature to one for each point."""
+        """Turn one value for each feature into one for each point."""
         return values
 
     def map_images(self, values: Array, elsewhere: float = 0) -> dict[tuple[str, str], Any]:
@@ -276,7 +294,7 @@ class _RegionMeans(ImageSpace):
 
 
 class VolumeSpace(ImageSpace):
-    """The labels are voxels' flat indices in C order."""
+    """Voxels, labelled by their flat indices in C order."""
 
     kind, noun = "volume", "voxels"
 
@@ -301,11 +319,13 @@ class VolumeSpace(ImageSpace):
 
 
 class AtlasSpace(_RegionMeans, VolumeSpace):
+    """The means of a volume atlas's regions."""
+
     kind = "atlas"
 
 
 class SurfaceSpace(ImageSpace):
-    """The labels are vertices' indices, counted on from the left hemisphere into the right."""
+    """Vertices, labelled by their indices, counted on from the left hemisphere into the right."""
 
     kind, noun, views = "surface", "vertices", ("vertices",)
 
@@ -323,6 +343,8 @@ class SurfaceSpace(ImageSpace):
 
 
 class SurfaceAtlasSpace(_RegionMeans):
+    """The means of a surface atlas's regions."""
+
     kind = "surface atlas"
 
     @property
@@ -331,7 +353,7 @@ class SurfaceAtlasSpace(_RegionMeans):
 
 
 class CiftiSpace(ImageSpace):
-    """The labels are positions along a dense CIFTI file's grayordinates."""
+    """Grayordinates, labelled by their positions along a dense CIFTI file."""
 
     kind, noun, views = "cifti", "grayordinates", ("vertices",)
 
@@ -347,7 +369,7 @@ class CiftiSpace(ImageSpace):
 
 
 class CiftiAtlasSpace(_RegionMeans):
-    """Also for parcellated files, in which each region has one point."""
+    """The means of a CIFTI atlas's regions, or a parcellated file, in which each region has one point."""
 
     kind = "cifti atlas"
 
@@ -365,7 +387,7 @@ ON_LAYOUT: dict[type, tuple[type[ImageSpace], type[ImageSpace]]] = {
 
 
 def all_pairs(n_regions: int, is_directed: bool) -> tuple[Array, Array]:
-    """The rows and columns of the edges: the upper triangle, and then its mirror image if that differs.
+    """Return the edges' rows and columns: the upper triangle, and then its mirror image if directed.
 
     >>> [ends.tolist() for ends in all_pairs(3, is_directed=True)]
     [[0, 0, 1, 1, 2, 2], [1, 2, 2, 0, 0, 1]]
@@ -380,7 +402,7 @@ def _edge_names(regions: Sequence[str], is_directed: bool) -> Array:
 
 
 class MatrixSpace(FeatureSpace):
-    """The labels are ``A -- B``, or ``A -> B`` for row A and column B of a matrix that is not symmetric.
+    """A matrix's edges, labelled ``A -- B``, or ``A -> B`` for row A and column B if it is not symmetric.
 
     The geometry has:
 
@@ -404,6 +426,7 @@ class MatrixSpace(FeatureSpace):
 
     @classmethod
     def of_all_edges(cls, geometry: Mapping[str, Any]) -> "MatrixSpace":
+        """Return the space of every edge between the geometry's regions."""
         return cls(_edge_names(geometry["regions"], geometry["directed"]), geometry)
 
     @property
@@ -411,7 +434,7 @@ class MatrixSpace(FeatureSpace):
         geometry = self.geometry
         measure = (geometry.get("connectivity") or "correlation").replace("-", " ")
         values = f"Fisher's z of the {measure}" if geometry["fisher_z"] else measure
-        edges = f"{'directed ' * geometry['directed']}edges between {len(self.regions):,} regions"
+        edges = f"{'directed ' if geometry['directed'] else ''}edges between {len(self.regions):,} regions"
         return f"{edges} ({values})" if geometry["correlations"] else edges
 
     @property
@@ -420,6 +443,7 @@ class MatrixSpace(FeatureSpace):
 
     @cached_property
     def regions(self) -> Array:
+        """The regions' names, in the matrices' order."""
         return np.array(self.geometry["regions"], object)
 
     @cached_property
@@ -448,7 +472,7 @@ class MatrixSpace(FeatureSpace):
         return places | super().coordinates()
 
     def to_matrix(self, values: Array, elsewhere: float = np.nan) -> Array:
-        """A region x region array, with `elsewhere` on the diagonal and at the edges that were left out."""
+        """Return a region x region array, with `elsewhere` on the diagonal and at omitted edges."""
         matrix = np.full((len(self.regions),) * 2, elsewhere, np.asarray(values).dtype)
         matrix[self.ends] = values
         if not self.geometry["directed"]:
@@ -468,27 +492,6 @@ class MatrixSpace(FeatureSpace):
             return {}
         return Brainordinates.restored(self.geometry).matrix_images(self.to_matrix(values, elsewhere))
 
-
-class TableSpace(FeatureSpace):
-    """The labels are the columns' names."""
-
-    kind, noun = "table", "tabulated measures"
-
-
-__all__ = [
-    "SPACES",
-    "AtlasSpace",
-    "BlockSpace",
-    "CiftiAtlasSpace",
-    "CiftiSpace",
-    "FeatureSpace",
-    "ImageSpace",
-    "MatrixSpace",
-    "SurfaceAtlasSpace",
-    "SurfaceSpace",
-    "TableSpace",
-    "VolumeSpace",
-]
 
 SPACES: dict[str, type[FeatureSpace]] = {
     space.kind: space

@@ -142,7 +142,58 @@ class Target(Variable):
         return []
 
 
+class Score(Target):
+    """A continuous target, such as age or a clinical score."""
+
+    noun = "a score"
+    headline, ranking = metrics.MSE, metrics.R
+    population_method = "regression"
+    gives_probabilities = False
+
+    def for_density(self, targets: Array, reference: Array, shape: str) -> tuple[Array, Array]:
+        """A flexible density works on mid-ranks mapped to a normal shape, which leaves a ratio unchanged."""
+        if shape != "flexible":
+            return targets, reference
+        both = np.hstack([targets, reference])
+        scores = np.empty(both.shape)
+        for row, (values, ordered) in enumerate(zip(both, np.sort(both), strict=True)):
+            ranks = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, side="right")
+            scores[row] = ndtri(ranks / (2 * len(values)))
+        return scores[:, : targets.shape[1]], scores[:, targets.shape[1] :]
+
+    def log_density(self, terms: Terms, targets: Array, new_terms: Terms, new_targets: Array) -> Array:
+        """The predictive density (Rao Eq. 22) of a GP on the terms alone, up to a constant."""
+        fit = fit_gp(Components.empty(targets.shape[1], 0), terms, targets).terms
+        columns = new_terms.columns
+        variance = fit.noise_variance[:, None] * (1 + quadratic_forms(columns, fit.covariance))
+        return -0.5 * (np.log(variance) + (new_targets - fit.coefficients @ columns.T) ** 2 / variance)
+
+    def calibrated(
+        self,
+        correction: ScoreCorrection,
+        held_out: Callable[[], Array],
+        targets: Array,
+        weights: Array | None,
+    ) -> ScoreCorrection:
+        return correction
+
+    def spread(self, predicted: Array, model_spread: Array) -> Array:
+        return model_spread
+
+    def scoring(self, test: TestSet) -> Scoring:
+        return ErrorScoring(test)
+
+    def limiting_units(self, units: Array) -> int:
+        return len(np.unique(units))
+
+    def regressed(self, design: Array, new_design: Array) -> Array:
+        centre = self.values.mean()
+        return centre + new_design @ np.linalg.lstsq(design, self.values - centre, rcond=1e-9)[0]
+
+
 class Classes(Target):
+    """What two classes and several have in common."""
+
     headline = ranking = metrics.AUC
     population_method = "weighting"
     gives_probabilities = True
@@ -220,53 +271,6 @@ class TwoClasses(Classes):
     @property
     def contrast(self) -> tuple[str, ...]:
         return self.levels[::-1]
-
-
-class Score(Target):
-    noun = "a score"
-    headline, ranking = metrics.MSE, metrics.R
-    population_method = "regression"
-    gives_probabilities = False
-
-    def for_density(self, targets: Array, reference: Array, shape: str) -> tuple[Array, Array]:
-        """A flexible density works on mid-ranks mapped to a normal shape, which leaves a ratio unchanged."""
-        if shape != "flexible":
-            return targets, reference
-        both = np.hstack([targets, reference])
-        scores = np.empty(both.shape)
-        for row, (values, ordered) in enumerate(zip(both, np.sort(both), strict=True)):
-            ranks = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, side="right")
-            scores[row] = ndtri(ranks / (2 * len(values)))
-        return scores[:, : targets.shape[1]], scores[:, targets.shape[1] :]
-
-    def log_density(self, terms: Terms, targets: Array, new_terms: Terms, new_targets: Array) -> Array:
-        """The predictive density (Rao Eq. 22) of a GP on the terms alone, up to a constant."""
-        fit = fit_gp(Components.empty(targets.shape[1], 0), terms, targets).terms
-        columns = new_terms.columns
-        variance = fit.noise_variance[:, None] * (1 + quadratic_forms(columns, fit.covariance))
-        return -0.5 * (np.log(variance) + (new_targets - fit.coefficients @ columns.T) ** 2 / variance)
-
-    def calibrated(
-        self,
-        correction: ScoreCorrection,
-        held_out: Callable[[], Array],
-        targets: Array,
-        weights: Array | None,
-    ) -> ScoreCorrection:
-        return correction
-
-    def spread(self, predicted: Array, model_spread: Array) -> Array:
-        return model_spread
-
-    def scoring(self, test: TestSet) -> Scoring:
-        return ErrorScoring(test)
-
-    def limiting_units(self, units: Array) -> int:
-        return len(np.unique(units))
-
-    def regressed(self, design: Array, new_design: Array) -> Array:
-        centre = self.values.mean()
-        return centre + new_design @ np.linalg.lstsq(design, self.values - centre, rcond=1e-9)[0]
 
 
 _SCORED_BY_CLASS = (metrics.AUC, metrics.BALANCED_ACCURACY, metrics.BRIER, metrics.CALIBRATION_SLOPE)
@@ -348,6 +352,21 @@ class SeveralClasses(Classes):
 
 
 def as_target(variable: Variable) -> Target:
-    """The one place that asks which kind a variable is."""
+    """Return a variable as the kind of target that its levels make it.
+
+    Parameters
+    ----------
+    variable : Variable
+
+    Returns
+    -------
+    Target
+        A `Score`, `TwoClasses` or `SeveralClasses`.
+
+    Examples
+    --------
+    >>> as_target(Variable("diagnosis", np.array([0.0, 1.0]), ("control", "patient"))).noun
+    'two classes'
+    """
     kind = SeveralClasses if len(variable.levels) > 2 else TwoClasses if variable.levels else Score
     return kind(variable.name, variable.values, variable.levels)

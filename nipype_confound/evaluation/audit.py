@@ -140,7 +140,9 @@ def _difference_from(population: Population, cohort: Cohort, index: int, seed: i
     in_sample = (np.arange(len(target)) < len(cohort))[:, None]
     forms = [
         Form(
-            form.tested * in_sample, np.hstack([form.tested, form.given, form.given * in_sample]), form.stake
+            form.tested * in_sample,
+            np.hstack([form.tested, form.given, form.given * in_sample]),
+            form.level_share,
         )
         for form in forms_of(both[index], both[:index] + both[index + 1 :], np.ones((len(target), 1)))
     ]

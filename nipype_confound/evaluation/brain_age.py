@@ -1,13 +1,8 @@
-"""The brain-age gap, its age bias, and its comparison between groups.
-
-The brain-age gap: predicted less true age, and the same with the age bias taken off.
+"""The brain-age gap (predicted less true age), its age bias, and its comparison between groups.
 
 A model that knows little guesses near the mean, so it makes the young too old and the old too young.
-
-The brain-age gap compared between groups, among subjects of the same age and confounds.
-
-The line takes off only the straight part of the age bias. What is left would pass for a difference between
-groups that differ in age, so the comparison has a spline of age among its covariates.
+`GapLine` takes off the straight part of that bias. What is left would pass for a difference between groups
+that differ in age, so `compare_gaps` has a spline of age among its covariates.
 """
 
 from dataclasses import dataclass
@@ -21,6 +16,12 @@ from nipype_confound.data.cohort import Array, Cohort, Variable, members_by_size
 from nipype_confound.data.encoding import design_of
 from nipype_confound.evaluation.intervals import holm
 
+FEWEST_UNITS = 5
+LEAST_OVERLAP = 0.1
+"""Of the variance of being in a group, the share that age and the confounds must leave unexplained."""
+_AGE_TERMS, _CONFOUND_TERMS = 4, 3
+TRAINED_ON, OTHERS = "trained-on", "others"
+
 
 @dataclass(frozen=True)
 class GapLine:
@@ -31,7 +32,7 @@ class GapLine:
 
     @classmethod
     def fit(cls, observed: Array, held_out: Array) -> "GapLine":
-        """From a training set. A model's fit to its own subjects is too good, and would hide the bias.
+        """Fit it to held-out predictions of a training set; in-sample ones would hide the bias.
 
         >>> import numpy as np
         >>> GapLine.fit(np.array([20.0, 60.0]), held_out=np.array([30.0, 50.0]))
@@ -42,26 +43,33 @@ class GapLine:
         return cls(float(gaps.mean() - slope * observed.mean()), float(slope))
 
     def columns(self, predicted: Array, observed: Array) -> dict[str, Array]:
+        """Return the columns ``gap`` and ``corrected_gap``."""
         gap = predicted - observed
         return {"gap": gap, "corrected_gap": gap - (self.intercept + self.slope * observed)}
 
 
-FEWEST_UNITS = 5
-LEAST_OVERLAP = 0.1
-"""Of the variance of being in a group, the share that age and the confounds must leave unexplained."""
-_AGE_TERMS, _CONFOUND_TERMS = 4, 3
-TRAINED_ON, OTHERS = "trained-on", "others"
-
-
 def groups_of(cohort: Cohort) -> Variable | None:
-    """The groups to compare: those named, or else the subjects who may train and the rest."""
+    """Return the groups to compare: those named, or else the subjects who may train and the rest."""
     if cohort.gap_groups is not None or cohort.trainable is None or cohort.trainable.all():
         return cohort.gap_groups
     return Variable("group", 1.0 * ~cohort.trainable, (TRAINED_ON, OTHERS))
 
 
 def compare_gaps(tested: Cohort, groups: Variable, gap: Array, corrected: Array) -> pd.DataFrame:
-    """A row for each group. The first is the reference: the group with most subjects who may train."""
+    """Compare the corrected gap between groups, among subjects of the same age and confounds.
+
+    Parameters
+    ----------
+    tested : Cohort
+    groups : Variable
+        With the code -1 for a subject who is in none.
+    gap, corrected : ndarray of shape (subjects,)
+
+    Returns
+    -------
+    DataFrame
+        A row for each group. The first is the reference: the one with most subjects who may train.
+    """
     rows = np.flatnonzero(groups.codes >= 0)
     tested, codes, gap, corrected = tested.take(rows), groups.codes[rows], gap[rows], corrected[rows]
     may_train = np.ones(len(rows)) if tested.trainable is None else tested.trainable

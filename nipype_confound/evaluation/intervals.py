@@ -23,25 +23,29 @@ Shape = Callable[[float, float], tuple[float, float]]
 
 
 def plain(value: float, margin: float) -> tuple[float, float]:
+    """Return an interval that is symmetric about the value."""
     return value - margin, value + margin
 
 
 def size(value: float, margin: float) -> tuple[float, float]:
+    """Return a symmetric interval, cut off at 0."""
     return max(value - margin, 0), value + margin
 
 
 def positive(value: float, margin: float) -> tuple[float, float]:
-    """Symmetric on the log scale."""
+    """Return an interval that is symmetric on the log scale."""
     factor = np.exp(min(margin / value, 50)) if value > 0 else np.nan
     return value / factor, value * factor
 
 
 def below_one(value: float, margin: float) -> tuple[float, float]:
+    """Return an interval that is symmetric on the log scale of 1 less the value, as for R²."""
     low, high = positive(1 - value, margin)
     return 1 - high, 1 - low
 
 
 def fisher(value: float, margin: float) -> tuple[float, float]:
+    """Return a correlation's interval, symmetric in Fisher's z."""
     if abs(value) >= 1 - 1e-12:
         return np.nan, np.nan
     low, high = np.tanh(plain(np.arctanh(value), margin / (1 - value**2)))
@@ -49,7 +53,7 @@ def fisher(value: float, margin: float) -> tuple[float, float]:
 
 
 def share(value: float, margin: float) -> tuple[float, float]:
-    """Wilson's interval, for the number of trials that would give this margin."""
+    """Return Wilson's interval, for the number of trials that would give this margin."""
     if not 1e-12 < value < 1 - 1e-12:
         return np.nan, np.nan
     pull = margin**2 / (value * (1 - value))
@@ -58,7 +62,7 @@ def share(value: float, margin: float) -> tuple[float, float]:
 
 
 def all_or_none(value: float, n_units: int) -> tuple[float, float]:
-    """The exact interval of a share of 0 or 1, which no resampling would move."""
+    """Return the exact interval of a share of 0 or 1, which no resampling would move."""
     reach = 1 - (LEVEL / 2) ** (1 / max(n_units, 1))
     return (1 - reach, 1.0) if value > 0.5 else (0.0, reach)
 
@@ -85,13 +89,15 @@ class Uncertain:
 
     @property
     def margin(self) -> float:
+        """The half-width of the 95% interval, by Student's t."""
         return float(stdtrit(self.freedom, 1 - LEVEL / 2) * self.error)
 
     def interval(self, shape: Shape = plain) -> tuple[float, float]:
+        """Return the 95% interval, or NaN if there is none."""
         return shape(self.value, self.margin) if np.isfinite(self.margin) else (np.nan, np.nan)
 
     def p_value(self, direction: float) -> float:
-        """One-sided, against a true value of 0 or on the other side of it."""
+        """Return the one-sided p-value for a true value on the `direction` side of 0."""
         return float(stdtr(self.freedom, -direction * self.value / max(self.error, 1e-300)))
 
 
@@ -108,7 +114,19 @@ class Sampling:
     """Where scores are averaged over training samples, a code for each one's test set."""
 
     def uncertain(self, estimate: Estimate, n_units: int | None = None) -> Uncertain:
-        """`n_units` is for a score that rests on only some of the test units."""
+        """Give an estimate its standard error, from its draws and what else varies in the design.
+
+        Parameters
+        ----------
+        estimate : Estimate
+        n_units : int, optional
+            For a score that rests on only some of the test units.
+
+        Returns
+        -------
+        Uncertain
+            Where sites are resampled too, the wider of the two answers.
+        """
         n_units = self.n_units if n_units is None else n_units
         by_unit, *by_site = np.array_split(estimate.draws, 2 if self.n_sites else 1)
         variance, freedom = _variance(by_unit, n_units), n_units - 1.0
@@ -147,13 +165,13 @@ def _variance(draws: Array, n_units: int) -> float:
 
 
 def permutation_p(value: float, null: Array) -> float:
-    """The share of labellings, counting the true one, whose value is at least as high."""
+    """Return the share of permutations, counting the true targets, whose value is at least as high."""
     clearly_lower = value - null > 1e-5 * abs(value)  # rounding must not break a tie in the truth's favour
     return float((len(null) + 1 - clearly_lower.sum()) / (len(null) + 1))
 
 
 def holm(p_values: Array) -> Array:
-    """Holm's step-down correction. NaN stands for a test that was not made.
+    """Correct p-values by Holm's step-down method. NaN stands for a test that was not made.
 
     >>> holm(np.array([0.04, 0.01, np.nan]))
     array([0.04, 0.02,  nan])
@@ -165,9 +183,22 @@ def holm(p_values: Array) -> Array:
 
 
 def by_maximum(values: Array, nulls: Array) -> Array:
-    """Step-down p-values from the largest standardised score in each labelling (Westfall and Young 1993).
+    """Correct permutation p-values by the largest standardised score in each permutation, stepping down.
 
-    `values` is (tests,) and `nulls` (tests, shuffles), with the same shuffles for all. Higher is better.
+    Parameters
+    ----------
+    values : ndarray of shape (tests,)
+        Higher is better.
+    nulls : ndarray of shape (tests, permutations)
+        With the same permutations for every test.
+
+    Returns
+    -------
+    ndarray of shape (tests,)
+
+    References
+    ----------
+    Westfall and Young (1993), Resampling-Based Multiple Testing.
     """
     plain = np.array([permutation_p(value, null) for value, null in zip(values, nulls, strict=True)])
     scores = np.column_stack([values, np.where(np.isnan(nulls), values[:, None], nulls)])

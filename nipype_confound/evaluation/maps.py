@@ -1,12 +1,4 @@
-"""Each feature's correlation with the target given the confounds, and the peaks of a map.
-
-Each feature's correlation with the target given the confounds, tested by the maximum statistic.
-
-No model takes part, so one pass over the features serves every strategy. The null distribution is that of the
-largest absolute correlation, over all features and classes, under each restricted shuffle (Westfall and Young
-1993). The shuffles keep the target's tie to the confounds, so the test does not rest on the regression on the
-confounds alone.
-"""
+"""Each feature's correlation with the target given the confounds, and the peaks of a map."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -24,6 +16,8 @@ _MOST_LABELS = 2**25
 _MOST_VALUES = 2**21
 _ROUNDING = 1e-5
 """A shuffle that changes nothing must tie with the truth, whatever float32 makes of it."""
+_MOST_CANDIDATES = 20_000
+APART_MM = 8
 
 Blocks = Callable[[int], Iterable[Array]]
 """Starts a pass over the features, in blocks of (subjects, at most so many features)."""
@@ -31,7 +25,7 @@ Blocks = Callable[[int], Iterable[Array]]
 
 @dataclass(frozen=True, eq=False)
 class Partials:
-    """Both maps are (outputs, features): one output, or one for each of several classes against the rest."""
+    """Partial correlations as (outputs, features): one output, or one for each of several classes."""
 
     partial: Array
     p_fwe: Array
@@ -43,9 +37,31 @@ class Partials:
 def partial_correlations(
     cohort: Cohort, blocks: Blocks, shuffles: Callable[[slice], Array], n_shuffles: int, spline_df: int = 1
 ) -> Partials:
-    """`shuffles` gives some of the rows of `draw_permutations`.
+    """Correlate each feature with the target given the confounds, and correct for all the features.
 
-    A feature that is constant, or nothing but the confounds, has a correlation of 0.
+    No model takes part, so one pass over the features serves every strategy. The null distribution is that of
+    the largest absolute correlation, over all features and classes, under each restricted permutation. Those
+    keep the target's tie to the confounds, so the test does not rest on the regression alone.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    blocks : callable
+        Starts a pass over the features, as `Features.blocks` does.
+    shuffles : callable
+        Gives a slice of the rows of `draw_permutations`.
+    n_shuffles : int
+    spline_df : int, default: 1
+        The fewest spline terms for a continuous confound.
+
+    Returns
+    -------
+    Partials
+        A feature that is constant, or nothing but the confounds, has a correlation of 0.
+
+    References
+    ----------
+    Westfall and Young (1993), Resampling-Based Multiple Testing.
     """
     target, basis = cohort.target, _confounds_basis(cohort, spline_df)
     truth = _unit_residuals(target.coded(target.values[None])[0].T, basis)
@@ -102,12 +118,8 @@ def _unit_residuals(columns: Array, basis: Array) -> Array:
     return columns
 
 
-_MOST_CANDIDATES = 20_000
-APART_MM = 8
-
-
 def strongest(values: Array, most: int) -> Array:
-    """The positions of the largest absolute values, largest first. Zero and NaN never count."""
+    """Return the positions of the largest absolute values, largest first. Zero and NaN never count."""
     strength = np.nan_to_num(np.abs(values))
     kept = np.flatnonzero(strength)
     if len(kept) > most:
@@ -118,10 +130,21 @@ def strongest(values: Array, most: int) -> Array:
 def local_peaks(
     values: Array, neighbours: Callable[[Array], Array], places: Callable[[Array], Array], most: int
 ) -> Array:
-    """The positions of the strongest maxima and minima, each at least 8 mm from any stronger one of its sign.
+    """Find the strongest maxima and minima, each at least 8 mm from any stronger one of its sign.
 
-    For some positions, `neighbours` gives a row of those that touch each, with -1 for none, and `places`
-    gives their coordinates.
+    Parameters
+    ----------
+    values : ndarray of shape (features,)
+    neighbours : callable
+        For some positions, gives a row of those that touch each, with -1 for none.
+    places : callable
+        For some positions, gives their coordinates in mm.
+    most : int
+
+    Returns
+    -------
+    ndarray of int
+        Positions, strongest first.
     """
     candidates = strongest(values, _MOST_CANDIDATES)
     around, signs = neighbours(candidates), np.sign(values[candidates])

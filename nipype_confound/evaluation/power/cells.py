@@ -15,6 +15,10 @@ _STRATUM_WIDTH = 0.5
 """For balancing a continuous confound, in standard deviations."""
 
 
+_DISTANCES = (0, 0.5, 1, 1.5, 2, 3, 4)
+"""The gaps between two intervals, in widths, at which the power is traced."""
+
+
 @dataclass(frozen=True, eq=False)
 class Cells:
     """Independent subjects at two levels of a confound."""
@@ -28,7 +32,7 @@ class Cells:
 
     @classmethod
     def of(cls, cohort: Cohort, first: Array, second: Array, balanced: list[Variable]) -> "Cells":
-        """Those marked in `first` or `second`. Each group gives one member, from its rarest cell."""
+        """Gather those marked in `first` or `second`. Each group gives one member, from its rarest cell."""
         rows = np.flatnonzero(first | second)
         cells = 2 * cohort.target.codes[rows] + second[rows]
         rarest_first = np.argsort(np.bincount(cells)[cells], kind="stable")
@@ -37,6 +41,7 @@ class Cells:
 
     @property
     def counts(self) -> Array:
+        """The size of each of the four cells."""
         return np.bincount(self.cells, minlength=4)
 
     @property
@@ -45,13 +50,13 @@ class Cells:
         return int(self._quotas().sum())
 
     def draw(self, size: int, rng: np.random.Generator) -> Array:
-        """Cell x `size` rows of the cohort. The four subjects in a column share a stratum."""
+        """Draw (4, `size`) rows of the cohort. The four subjects in a column share a stratum."""
         order, ranks = self._shuffled(rng)
         matched = order[ranks < self._quotas()[self.strata[order]]].reshape(4, -1)
         return self.rows[matched[:, rng.permutation(matched.shape[1])[:size]]]
 
     def halves(self, rng: np.random.Generator) -> tuple["Cells", "Cells"]:
-        """Two cohorts with nobody in common, each with half of every cell and stratum."""
+        """Split them at random into two halves, each with half of every cell and stratum."""
         order, ranks = self._shuffled(rng)
         quotas = self._quotas()
         turns = rng.permutation(len(quotas))
@@ -88,10 +93,6 @@ def _bands(variable: Variable) -> Array:
     return np.floor((values - values.mean()) / (_STRATUM_WIDTH * values.std()))
 
 
-_DISTANCES = (0, 0.5, 1, 1.5, 2, 3, 4)
-"""The gaps between two intervals, in widths, at which the power is traced."""
-
-
 @dataclass(frozen=True)
 class Band:
     """A level, or the values from `low` up to but not including `high`."""
@@ -120,7 +121,9 @@ class Band:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class LevelPair:
+    """Two levels or intervals of a confound, and the subjects in them."""
+
     first: Band
     second: Band
     cells: Cells
@@ -132,11 +135,11 @@ class PowerPlan:
 
     confound: Variable
     balanced_on: tuple[str, ...]
-    headline: Comparison
+    headline: LevelPair
     """The one by which the candidate is ranked."""
-    pairs: tuple[Comparison, ...]
+    pairs: tuple[LevelPair, ...]
     """For a confound with more than two levels."""
-    distances: tuple[Comparison, ...]
+    distances: tuple[LevelPair, ...]
     """For a continuous one."""
 
 
@@ -148,7 +151,22 @@ def check_power(cohort: Cohort, options: PowerOptions) -> None:
 def plan_power(
     cohort: Cohort, options: PowerOptions, skip_small: bool = False
 ) -> tuple[list[PowerPlan], list[str]]:
-    """A plan for each of the cohort's confounds, and notes on those that `skip_small` left out."""
+    """Choose the levels to compare for each of the cohort's confounds.
+
+    Parameters
+    ----------
+    cohort : Cohort
+        Of two classes.
+    options : PowerOptions
+    skip_small : bool, default: False
+        Leave out, and do not refuse, a confound whose cells are too small.
+
+    Returns
+    -------
+    plans : list of PowerPlan
+    notes : list of str
+        On the confounds that were left out.
+    """
     if not cohort.target.has_two_classes:
         raise InputError(
             f"Confounding power is defined for two classes, and '{cohort.target.name}' is not a two-class "
@@ -235,15 +253,15 @@ class _Planner:
         names = set(self.options.balance_on) - {self.confound.name}
         return [other for other in self.cohort.confounds if other.name in names]
 
-    def _compare(self, first: Band, second: Band) -> Comparison:
+    def _compare(self, first: Band, second: Band) -> LevelPair:
         values = self.confound.values
         cells = Cells.of(self.cohort, first.holds(values), second.holds(values), self._balanced())
-        return Comparison(first, second, cells)
+        return LevelPair(first, second, cells)
 
-    def _is_filled(self, comparison: Comparison) -> bool:
+    def _is_filled(self, comparison: LevelPair) -> bool:
         return comparison.cells.size >= self.options.min_cell_size
 
-    def _pairs(self) -> list[Comparison]:
+    def _pairs(self) -> list[LevelPair]:
         """Every pair of the levels that have most of their rarer class, the best filled first."""
         counts = np.zeros((len(self.confound.levels), 2))
         np.add.at(counts, (self.confound.codes, self.cohort.target.codes), 1)
@@ -254,7 +272,7 @@ class _Planner:
         pairs = [self._compare(*pair) for pair in combinations(bands, 2)]
         return sorted(pairs, key=lambda pair: (-pair.cells.size, -len(pair.cells.rows)))
 
-    def _named_levels(self, text: str) -> Comparison:
+    def _named_levels(self, text: str) -> LevelPair:
         levels = self.confound.levels
         # A level's name may itself hold a comma.
         for at in (at for at, character in enumerate(text) if character == ","):
@@ -266,7 +284,7 @@ class _Planner:
             f"them. The levels are {listing(levels, most=30)}."
         )
 
-    def _named_ranges(self, text: str) -> Comparison:
+    def _named_ranges(self, text: str) -> LevelPair:
         try:
             ends = [part.split(":") for part in text.split(",")]
             first, second = sorted((float(low or "-inf"), float(high or "inf")) for low, high in ends)
@@ -296,13 +314,13 @@ class _Planner:
         low, high = np.quantile(self.confound.values, [0.05, 0.95])
         return float(f"{low:.3g}"), float(f"{(high - low) / 4:.2g}"), 0
 
-    def _apart(self, start: float, width: float, distance: float) -> Comparison:
+    def _apart(self, start: float, width: float, distance: float) -> LevelPair:
         """The two intervals of Ferrari's Figure 2."""
         edges = np.cumsum([start, width, distance, width]).tolist()
         edges = [float(f"{edge:.12g}") for edge in edges]  # 0.1 + 0.2 must not pass a value of 0.3
         return self._compare(Band.interval(*edges[:2]), Band.interval(*edges[2:]))
 
-    def _outer_thirds(self) -> Comparison:
+    def _outer_thirds(self) -> LevelPair:
         """Cut at the observed values that come nearest to a third and two thirds, so ties stay together."""
         ordered = np.sort(self.confound.values)
         cuts = ordered[ordered > ordered[0]] if ordered[-1] > ordered[0] else ordered

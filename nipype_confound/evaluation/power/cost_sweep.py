@@ -26,7 +26,7 @@ def sweep_predictions(
     form: Form = "symmetric",
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Each test subject's probability of the positive class, for every k and for instance weighting.
+    """Predict each test subject's probability of the positive class, for every k and for instance weighting.
 
     The ``weighted`` method is the same network with k = 1 and the weights P(y) / P(y | level).
     A test subject is ``under_represented`` if their class x level cell is so in the training set.
@@ -54,7 +54,7 @@ def sweep_predictions(
 
 
 def summarise_sweep(predictions: pd.DataFrame) -> pd.DataFrame:
-    """One row for each condition, method and k, over all the splits.
+    """Score a sweep, with one row for each condition, method and k over all the splits.
 
     ``error_share`` is the under-represented cells' share of the errors. It is fair when it equals
     ``subject_share``, their share of the test subjects.

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from nipype_confound.data.cohort import Array, Cohort
-from nipype_confound.evaluation.power.cells import Cells, Comparison, PowerPlan, check_power, plan_power
+from nipype_confound.evaluation.power.cells import Cells, LevelPair, PowerPlan, plan_power
 from nipype_confound.options.table import PowerOptions
 
 Kernel = Callable[[Array], Array]
@@ -38,7 +38,7 @@ class Power:
 
 
 def linear_kernel(blocks: Iterable[Array], shape: tuple[int, int]) -> Kernel:
-    """The kernel of the standardised features, which come as subject x feature blocks."""
+    """Return the kernel of the standardised features, which come as subject x feature blocks."""
     n_subjects, n_features = shape
     standardised = map(_standardised, blocks)
     if n_subjects > max(n_features, _LARGEST_HELD_KERNEL):
@@ -83,7 +83,7 @@ class Experiment:
         self._held_by_train = 4 * size * self.held[..., None] + self.train[..., None, :]
 
     def aucs(self, kernel: Array) -> Array:
-        """Bias x 3 AUCs: on all four cells, on the two that training favoured, and on the other two."""
+        """Return (biases, 3) AUCs: on all four cells, on the two that training favoured, and the rest."""
         kernel = kernel + _INTERCEPT_VARIANCE
         kernel[np.diag_indices_from(kernel)] += RIDGE
         coefficients = np.linalg.solve(kernel.take(self._among_train), self._classes)
@@ -96,12 +96,12 @@ class Experiment:
         return np.column_stack([by_levels.mean(axis=(1, 2, 3)), same.mean(axis=1), reverse.mean(axis=1)])
 
     def repeat(self, kernel: Kernel, cells: Cells, draws: int, rng: np.random.Generator) -> Array:
-        """Draw x bias x 3 AUCs."""
+        """Return the `aucs` of several draws, as (draws, biases, 3)."""
         return np.array([self.aucs(kernel(cells.draw(self.size, rng).ravel())) for _ in range(draws)])
 
 
 def measure_power(kernel: Kernel, cells: Cells, size: int, draws: int, rng: np.random.Generator) -> Power:
-    """The confounding power with `size` subjects drawn from each cell.
+    """Measure the confounding power, with `size` subjects drawn from each cell.
 
     Draws reuse the same people, so their spread says little about another cohort. Two halves of the
     cohort are independent, and each has about twice the variance of the whole. So a quarter of
@@ -128,8 +128,6 @@ def _three_aucs(aucs: Array) -> Array:
     return aucs[:, [0, -1, -1], [0, 1, 2]]
 
 
-__all__ = ["PowerTables", "check_power", "confounding_power"]
-
 _BIASES = (0, 0.25, 0.5, 0.75, 0.9, 1)
 _COUNTS = ("n_negative_first", "n_negative_second", "n_positive_first", "n_positive_second")
 _MEASURES = tuple(item.name for item in fields(Power))
@@ -140,6 +138,8 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class PowerTables:
+    """The tables and notes of `confounding_power`."""
+
     confounding_power: pd.DataFrame
     """One row for each candidate, the most powerful first."""
     power_by_pair: pd.DataFrame
@@ -152,6 +152,7 @@ class PowerTables:
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables, by name."""
         return {name: table for name, table in vars(self).items() if isinstance(table, pd.DataFrame)}
 
 
@@ -164,9 +165,27 @@ def confounding_power(
     seed: int,
     skip_small: bool = False,
 ) -> PowerTables:
-    """Rank the cohort's confounds. `blocks` are subject x feature arrays, and are read once.
+    """Rank the cohort's confounds by how far each could mislead a classifier.
 
-    A candidate whose cells are too small is refused, or with `skip_small` left out with a note.
+    Parameters
+    ----------
+    blocks : iterable of ndarray of shape (subjects, some features)
+        They are read once.
+    n_features : int
+    cohort : Cohort
+        Of two classes.
+    options : PowerOptions
+    seed : int
+    skip_small : bool, default: False
+        Leave out with a note, and do not refuse, a confound whose cells are too small.
+
+    Returns
+    -------
+    PowerTables
+
+    References
+    ----------
+    Ferrari et al. (2019), Proceedings of the ISMRM, abstract 4893.
     """
     plans, notes = plan_power(cohort, options, skip_small)
     meter = _Meter(linear_kernel(blocks if plans else (), (len(cohort), n_features)), options, seed)
@@ -196,7 +215,7 @@ class _Meter:
     options: PowerOptions
     seed: int
 
-    def row(self, plan: PowerPlan, comparison: Comparison, size: int | None = None) -> Row:
+    def row(self, plan: PowerPlan, comparison: LevelPair, size: int | None = None) -> Row:
         size, rng = size or self._size(comparison), np.random.default_rng(self.seed)
         power = measure_power(self.kernel, comparison.cells, size, self.options.draws, rng)
         return {
@@ -224,11 +243,11 @@ class _Meter:
             for bias, three in zip(experiment.biases, aucs, strict=True)
         ]
 
-    def _size(self, comparison: Comparison) -> int:
+    def _size(self, comparison: LevelPair) -> int:
         return min(comparison.cells.size, self.options.max_cell_size)
 
 
-def _spacing(apart: Comparison) -> Row:
+def _spacing(apart: LevelPair) -> Row:
     width, distance = np.diff([apart.first.low, apart.first.high, apart.second.low]).round(12)
     return {"start": apart.first.low, "width": width, "distance": distance}
 
