@@ -35,7 +35,7 @@ class BadFile(InputError):
 
 
 def flatten(nested: Any) -> Iterator[Any]:
-    """The leaves of the nested lists that Nipype's interfaces emit."""
+    """Yield the leaves of the nested lists that Nipype's interfaces emit."""
     if isinstance(nested, list | tuple):
         for item in nested:
             yield from flatten(item)
@@ -44,7 +44,7 @@ def flatten(nested: Any) -> Iterator[Any]:
 
 
 def expand(pattern: str | os.PathLike[str]) -> list[str]:
-    """The files that a name or a glob stands for. Links are not followed, as their names hold the IDs."""
+    """List the files that a name or a glob stands for. Links are not followed, as their names hold IDs."""
     path = os.path.abspath(pattern)
     if os.path.lexists(path) or not glob.has_magic(path):
         return [path]
@@ -64,7 +64,7 @@ def expand_all(items: Any) -> list[Any]:
 
 
 def text_of(path: Path) -> str:
-    """A text file, gzipped or not, in UTF-8 or in what Excel writes: UTF-16 with a BOM, or Windows-1252."""
+    """Read a text file, gzipped or not, in UTF-8 or as Excel writes: UTF-16 with a BOM, or Windows-1252."""
     content = path.read_bytes()
     try:
         content = gzip.decompress(content) if path.suffix.lower() == ".gz" else content
@@ -74,6 +74,7 @@ def text_of(path: Path) -> str:
 
 
 def why_unreadable(path: str) -> str | None:
+    """Say why a file cannot be opened, or return None if it can."""
     if not os.path.exists(path):
         return (
             "a link whose content is absent (try `datalad get`)" if os.path.islink(path) else "no such file"
@@ -86,11 +87,12 @@ def why_unreadable(path: str) -> str | None:
 
 
 def refuse_unreadable(paths: Iterable[str]) -> None:
+    """Refuse files that are absent, empty or not permitted, naming them all."""
     refuse_files({path: reason for path in paths if (reason := why_unreadable(path))})
 
 
 def refuse_files(problems: Mapping[str, str]) -> None:
-    """Name all the bad files at once, so that they can be mended in one go."""
+    """Refuse the files in `problems`, each with its reason, so that all can be mended in one go."""
     lines = [f"{path}: {reason}." for path, reason in problems.items()]
     if len(lines) > _MOST_LISTED:
         lines[_MOST_LISTED:] = [f"and {len(lines) - _MOST_LISTED} more."]
@@ -106,6 +108,8 @@ _DIMENSIONS = re.compile(rb"""AppliesToMatrixDimension\s*=\s*["']([^"']*)["']"""
 
 @dataclass(frozen=True, eq=False)
 class CiftiFile:
+    """An open CIFTI file, whose XML is parsed once for all the files that share it."""
+
     image: Any
     """As NIfTI, whose data have four dimensions of one before those of the axes."""
     axes: list[Any]
@@ -114,11 +118,12 @@ class CiftiFile:
 
     @property
     def values(self) -> Any:
+        """The data, left on disk, with a dimension for each axis."""
         return self.image.dataobj.reshape(tuple(map(len, self.axes)))
 
 
 def open_cifti(path: str) -> CiftiFile | None:
-    """None for an image of another format."""
+    """Open a CIFTI file, or return None for an image of another format."""
     if not path.endswith(".nii") or not nib.Nifti2Image.path_maybe_image(path)[0]:
         return None
     image: Any = nib.Nifti2Image.from_filename(path)

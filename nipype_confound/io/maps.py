@@ -22,7 +22,17 @@ from nipype_confound.store.results import PATTERN_COLUMNS
 def write_map(values: Array, space: FeatureSpace, stem: Path) -> list[Path]:
     """Write one value for each feature in the form that the features came in.
 
-    `stem` is a path with no extension. Regions of an atlas give both a table and a volume.
+    Parameters
+    ----------
+    values : ndarray of shape (n_features,)
+    space : FeatureSpace
+    stem : Path
+        A path with no extension.
+
+    Returns
+    -------
+    list of Path
+        The files written. Regions of an atlas give both a table and a volume.
     """
     return _write_tables(space.map_tables({"value": values}), stem) + _write_alone(values, space, stem)
 
@@ -36,7 +46,7 @@ def write_inference(maps: xr.Dataset, space: FeatureSpace, folder: Path) -> None
     if "pattern_map" not in maps:
         return
     for condition, strategy in product(maps["condition"].values, maps["strategy"].values):
-        for label, own in each_class(maps.sel(condition=condition, strategy=strategy)):
+        for label, own in _each_class(maps.sel(condition=condition, strategy=strategy)):
             columns = {column: own[name].values for column, name in PATTERN_COLUMNS.items() if name in own}
             if np.isnan(columns["value"]).all():
                 continue
@@ -50,11 +60,14 @@ def write_inference(maps: xr.Dataset, space: FeatureSpace, folder: Path) -> None
 def write_partials(
     maps: xr.Dataset, space: FeatureSpace, folder: Path, with_tables: bool = False
 ) -> list[Path]:
-    """Outside the mask a p-value is 1, since a threshold would take a 0 for a finding."""
+    """Write the maps of partial association and of their p-values, and return the files.
+
+    Outside the mask a p-value is 1, since a threshold would take a 0 for a finding.
+    """
     if "partial_map" not in maps:
         return []
     written = []
-    for label, own in each_class(maps):
+    for label, own in _each_class(maps):
         partial, p_fwe = own["partial_map"].values, own["p_fwe_map"].values
         if with_tables:
             tables = space.map_tables({"partial": partial, "p_fwe": p_fwe})
@@ -65,7 +78,7 @@ def write_partials(
     return written
 
 
-def each_class(maps: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
+def _each_class(maps: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
     """Each class's maps, with its number and name for their files; or else the only maps."""
     if "level" not in maps.dims:
         yield "", maps

@@ -16,6 +16,8 @@ _LARGEST_MINORITY = 0.45
 
 
 class Gravity(IntEnum):
+    """How much a suspect value matters, which decides what ``--outliers`` does with it."""
+
     UNUSUAL = 1
     """Could be real. It is named, and always used."""
     IMPOSSIBLE = 2
@@ -39,7 +41,8 @@ class Suspect:
 
 
 def spelled(number: float) -> str:
-    """
+    """Format a number for a message, to about four significant digits.
+
     >>> spelled(1965.0), spelled(2.47613), spelled(4.3e15)
     ('1965', '2.476', '4.3e+15')
     """
@@ -47,10 +50,11 @@ def spelled(number: float) -> str:
 
 
 def span(values: Array) -> str:
+    """Format the range of some values, as '21 to 80'."""
     return f"{spelled(values.min())} to {spelled(values.max())}"
 
 
-def ordinary_part(distinct: Array, is_apart: Callable[[float, Array], bool]) -> Array:
+def _ordinary_part(distinct: Array, is_apart: Callable[[float, Array], bool]) -> Array:
     """Of sorted distinct values, the majority in the middle, up to the first gap on either side.
 
     ``is_apart(value, rest)`` judges a gap. Counting each value once keeps a ceiling, or a measure that
@@ -83,7 +87,7 @@ def _is_cut(value: float, rest: Array, is_apart: Callable[[float, Array], bool])
     return len(rest) >= FEWEST_VALUES and is_apart(value, rest)
 
 
-def gap_to(value: float, rest: Array) -> float:
+def _gap_to(value: float, rest: Array) -> float:
     """How far a value lies beyond the sorted `rest`, in their standard deviations."""
     return float(max(value - rest[-1], rest[0] - value) / rest.std())
 
@@ -114,12 +118,25 @@ _ENOUGH_TO_FILL_GAPS = 40
 
 
 def in_variable(name: str, values: Array, subjects: Array) -> list[Suspect]:
-    """The suspects in a target or a confound that is a quantity."""
+    """Find the suspect values of a target or a confound that is a quantity."""
     return list(_Column(name, values, subjects, n_features=0).suspects())
 
 
 def in_features(names: Array, values: Array, subjects: Array) -> list[Suspect]:
-    """The suspects among subject x feature values."""
+    """Find suspect values, one feature at a time.
+
+    Parameters
+    ----------
+    names : ndarray of shape (n_features,)
+        A name tells whether 0 can be a measurement.
+    values : ndarray of shape (n_subjects, n_features)
+    subjects : ndarray of shape (n_subjects,)
+
+    Returns
+    -------
+    list of Suspect
+        Missing-value codes, zeros for an absent region, and values that a wide gap parts from the rest.
+    """
     is_signed = bool(((values < 0) & (values % 1 != 0)).any(axis=0).mean() > 0.25) if values.size else False
     return [
         suspect
@@ -187,7 +204,7 @@ class _Column:
         for value, gravity in self._absences(measured).items() if measured[0] <= 0 else ():
             yield self._suspect(value, measured[measured > 0], gravity, is_code=value == 0)
             measured = measured[measured != value]
-        ordinary = ordinary_part(measured, _is_remote)
+        ordinary = _ordinary_part(measured, _is_remote)
         remote = measured[(measured < ordinary[0]) | (measured > ordinary[-1])]
         if Zero.of(self.name) is Zero.REAL:
             remote = remote[remote != 0]
@@ -272,7 +289,7 @@ class _Column:
         is_count = positive[-1] <= 40 and (positive % 1 == 0).all()
         if self.is_signed or (is_count and self.n_features):
             return {}
-        gap = gap_to(0, ordinary_part(positive, _is_remote))
+        gap = _gap_to(0, _ordinary_part(positive, _is_remote))
         if is_rare and gap > (5 if is_count else 2):
             return {0: Gravity.IMPOSSIBLE if self.n_features else Gravity.DECISIVE}
         return {0: Gravity.DECISIVE} if not is_rare and is_many and gap > 3 and not is_count else {}
@@ -291,7 +308,7 @@ class _Column:
         may_be_real = self.n_features and 0 <= ordinary[0] < value < 100 * ordinary[-1]
         if may_be_real and not _is_remote(value, ordinary, 2 * _REMOTE_IN_LOGS):
             return False
-        return bool(gap_to(value, ordinary) > needed)
+        return bool(_gap_to(value, ordinary) > needed)
 
     def _suspect(self, value: float, ordinary: Array, gravity: Gravity, is_code: bool = False) -> Suspect:
         return Suspect(
@@ -305,12 +322,12 @@ class _Column:
 
 def _is_remote(value: float, rest: Array, in_logs: float = _REMOTE_IN_LOGS) -> bool:
     """Above a positive measure, such as a ventricle's volume, a value must be remote as a ratio too."""
-    if gap_to(value, rest) <= _REMOTE:
+    if _gap_to(value, rest) <= _REMOTE:
         return False
     if value < rest[0] or rest[0] < 0:
         return True
     logs = np.log(rest[rest > 0])
-    return value > 100 * rest[-1] or (len(logs) > 1 and gap_to(np.log(value), logs) > in_logs)
+    return value > 100 * rest[-1] or (len(logs) > 1 and _gap_to(np.log(value), logs) > in_logs)
 
 
 FEWEST_FEATURES = 5
@@ -336,12 +353,13 @@ class Sketches:
         return len(self._peaks)
 
     def add(self, values: Array) -> Array:
-        """Sketch a scan, and hand it on."""
+        """Keep a sample of a scan's values, and return the scan unchanged."""
         self._samples.append(values.take(_sketched(len(values))).astype(np.float32))
         self._peaks.append(max(np.fmax.reduce(values), -np.fmin.reduce(values)))
         return values
 
     def suspects(self, subjects: Array, noun: str = "the image") -> list[Suspect]:
+        """Find the scans that are in other units, are unlike the rest, or have an extreme peak."""
         if len(subjects) <= FEWEST_VALUES:
             return []
         samples = np.array(self._samples)
@@ -364,7 +382,7 @@ class Sketches:
 
 
 def in_rows(values: Array, subjects: Array, noun: str) -> list[Suspect]:
-    """The subjects who are odd in most of their features. `noun` is what to call a row."""
+    """Find the subjects who are odd in most of their features. `noun` is what to call a row."""
     centre = np.median(values, axis=0)
     deviations = np.abs(values - centre)
     spread, level = 1.4826 * np.median(deviations, axis=0), np.median(np.abs(values), axis=0)
@@ -390,11 +408,13 @@ def in_rows(values: Array, subjects: Array, noun: str) -> list[Suspect]:
 
 
 def other_units(subject: str, noun: str, ratio: float) -> Suspect:
+    """Describe a subject whose values are `ratio` times the usual ones."""
     what = f"{noun} holds about {spelled(float(f'{ratio:.2g}'))} times the usual values"
     return Suspect((subject,), what, "it may be in other units", Gravity.DECISIVE)
 
 
 def unlike(subject: str, noun: str, distance: float) -> Suspect:
+    """Describe a subject whose values lie `distance` standard deviations from the usual ones."""
     what = f"{noun} is typically {spelled(round(distance))} standard deviations from the usual values"
     gravity = Gravity.DECISIVE if distance > WHOLLY_UNLIKE else Gravity.UNUSUAL
     return Suspect((subject,), what, "it may be another measure, or processed otherwise", gravity)
@@ -413,7 +433,7 @@ def _smaller_of_two_scales(ratios: Array) -> Array:
 
 def _stands_apart(sizes: Array) -> Array:
     logs = np.log(np.clip(sizes, 1e-30, 1e300))
-    ordinary = ordinary_part(np.unique(logs), lambda value, rest: gap_to(value, rest) > _APART_IN_LOGS)
+    ordinary = _ordinary_part(np.unique(logs), lambda value, rest: _gap_to(value, rest) > _APART_IN_LOGS)
     return (logs < ordinary[0]) | (logs > ordinary[-1])
 
 

@@ -16,7 +16,7 @@ from nipype_confound.io.sources.image_files import common_layout
 from nipype_confound.io.sources.images import keep_scans
 from nipype_confound.io.sources.masking import Sampler
 from nipype_confound.io.sources.matrices import find_matrices, read_edges
-from nipype_confound.io.sources.matrix_files import read_block
+from nipype_confound.io.sources.matrix_files import read_labelled_values
 from nipype_confound.io.sources.scans import find_scans
 from nipype_confound.options.table import (
     LISTED_AS_SOURCES,
@@ -34,7 +34,7 @@ _SUFFIXES = {"matrices": ("relmat", "conmat"), "timeseries": ("timeseries",)}
 def find_connectivity(
     root: Path, selection: BidsOptions, given: Mapping[str, Any]
 ) -> tuple[str, list[BidsFile]]:
-    """The option that takes the files, and the files. There are none if the selection is of images."""
+    """Return the option that takes the files, and the files: none if the selection is of images."""
     is_partial = given.get("connectivity", "correlation") != "correlation"
     option = "timeseries" if is_partial or selection.suffix == "timeseries" else "matrices"
     if selection.label or selection.suffix not in (None, *_SUFFIXES[option]):
@@ -43,13 +43,13 @@ def find_connectivity(
     files = [
         file for file in files if (kind := dict(file.kind))["suffix"] in _SUFFIXES[option] and "seg" in kind
     ]
-    is_asked = is_partial or selection.suffix or selection.task or selection.seg or atlas_label(given)
+    is_asked = is_partial or selection.suffix or selection.task or selection.seg or _atlas_label(given)
     hints = selection.datatype != "anat" or any(
         given.get(name) for name in ("mask", "mask_threshold", "fwhm")
     )
     if not files or (hints and not is_asked and _selects_images(root, selection)):
         return option, []
-    if label := atlas_label(given):
+    if label := _atlas_label(given):
         selection = replace(selection, seg=label)
     if selection.desc is None and any("desc" not in dict(file.kind) for file in files):
         selection = replace(selection, desc="none")  # desc-26volumes is a matrix of a part of the scan
@@ -65,14 +65,14 @@ def _selects_images(root: Path, selection: BidsOptions) -> bool:
         return False
 
 
-def atlas_label(given: Mapping[str, Any]) -> str | None:
+def _atlas_label(given: Mapping[str, Any]) -> str | None:
     """``--atlas`` names a file for images, and may be a label for matrices."""
     atlas = str(given.get("atlas") or "")
     return atlas if re.fullmatch(r"[^\W_]+", atlas) else None
 
 
 def atlas_files(root: Path, file: BidsFile) -> list[str]:
-    """The table and the volume that the derivative has of a matrix's atlas, if they describe its regions."""
+    """Find the table and the volume of a matrix's atlas in the derivative, if they fit its regions."""
     label = dict(file.kind)["seg"]
     folders = [root, *root.glob("atlases"), *root.glob("sourcedata/atlases")]
     paths = sorted(
@@ -86,7 +86,7 @@ def atlas_files(root: Path, file: BidsFile) -> list[str]:
         with suppress(
             InputError
         ):  # nobody asked for these files, and a bad matrix is refused with the others
-            if regions := read_block(file.path).columns:
+            if regions := read_labelled_values(file.path).columns:
                 with_regions({"regions": regions, "named": True}, read_regions(files))
                 return files
     return []
@@ -95,7 +95,7 @@ def atlas_files(root: Path, file: BidsFile) -> list[str]:
 def bids_options(
     derivatives: StrPath, out_dir: StrPath | None, selection: BidsOptions, given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The group level's keywords for `run_analysis`: those `given`, with the files and the participants."""
+    """Return the group level's keywords for `run_analysis`: those `given`, the files and the participants."""
     root, options = Path(os.path.abspath(derivatives)), ParticipantOptions.pick(given)
     if selection.raw and options.participants is not None:
         raise InputError("--raw is where to find the participants, so give it or --participants, not both.")
@@ -110,7 +110,7 @@ def bids_options(
     found: dict[str, Any] = {option: [file.path for file in files]}
     if option != "images":
         found |= {"regions": given.get("regions") or atlas_files(root, files[0])}
-        found |= {"atlas": None} if atlas_label(given) else {}
+        found |= {"atlas": None} if _atlas_label(given) else {}
     if options.participants is None:
         found["participants"] = participants_table(root, files, selection, options)
     if option == "images" and out_dir is not None and any(Path(out_dir).glob("sub-*/*.shard")):

@@ -32,6 +32,8 @@ Kind = frozenset[tuple[str, str]]
 
 
 class BidsFile(NamedTuple):
+    """A file of a BIDS derivative, with the entities in its name."""
+
     path: str
     subject: str
     session: str
@@ -41,14 +43,14 @@ class BidsFile(NamedTuple):
 
 
 def find_images(derivatives: str, selection: BidsOptions) -> list[BidsFile]:
-    """The files of the one kind of image that the selection leaves, or an error that lists the choices."""
+    """Find the one kind of image that the selection leaves. Several kinds are refused, and listed."""
     if not (files := find_files(derivatives, selection, _IMAGES)):
         raise InputError(f"{derivatives} has no images in sub-*/ or sub-*/{selection.datatype}/.")
     return one_kind(files, selection, derivatives)
 
 
 def find_files(derivatives: str, selection: BidsOptions, extensions: str) -> list[BidsFile]:
-    """The selected subjects' files whose extension matches a regular expression."""
+    """Find the selected subjects' files whose extension matches a regular expression."""
     name, folders = (
         re.compile(f"{_NAME}(?:{extensions})"),
         _subject_folders(derivatives, selection.participant_label),
@@ -65,9 +67,9 @@ def one_kind(
     of_runs: Sequence[str] = ("run",),
     alike: Sequence[str] = (),
 ) -> list[BidsFile]:
-    """Subjects may differ in an entity such as acq, unless it must be `alike`, but nobody may have two kinds.
+    """Keep the files that the selection names, and refuse a subject who then has two kinds.
 
-    The entities `of_runs` make no kind.
+    Subjects may differ in an entity such as acq, unless it must be `alike`. Those `of_runs` make no kind.
     """
     files = _in_sessions(files, [session.removeprefix("ses-") for session in selection.session])
     chosen = _selected_kinds({file.kind for file in files}, selection, f"{derivatives} has no {noun}")
@@ -166,7 +168,7 @@ _SUBJECT, _SESSION = "participant_id", "session_id"
 def participants_table(
     derivatives: Path, files: Sequence[BidsFile], selection: BidsOptions, options: ParticipantOptions
 ) -> Path | pd.DataFrame:
-    """The participants file itself, or a DataFrame if a column that the options name is in another file."""
+    """Return the participants file, or a DataFrame if the options name a column of another file."""
     if selection.raw and not Path(selection.raw).is_dir():
         raise InputError(f"--raw {selection.raw}: no such folder.")
     roots = (

@@ -26,12 +26,15 @@ _CHECKED_BYTES = 2**22
 
 @dataclass(frozen=True)
 class Manifest:
+    """The list of the files that we wrote in an output folder, by which they are told from the user's."""
+
     command: str | None = None
     files: Mapping[str, str | None] = field(default_factory=dict)
     """The fingerprint of each file, by its path within the folder."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Read a folder's manifest."""
         path = folder / MANIFEST
         if not path.exists():
             return cls()
@@ -50,6 +53,7 @@ class Manifest:
         return cls(command, {path.relative_to(folder).as_posix(): _fingerprint(path) for path in paths})
 
     def write(self, folder: Path) -> None:
+        """Save the manifest in a folder."""
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
         (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n")
 

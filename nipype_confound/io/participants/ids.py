@@ -38,11 +38,27 @@ class _Hit(NamedTuple):
 
 
 def match_subjects(subjects: Iterable[str], labels: Sequence[str], source: str) -> list[str | None]:
-    """Give each label's subject, or None.
+    """Find the subject whose ID each label holds.
 
     An ID matches whole words of a label. Case, separators, ``sub-``, SPM's and CAT12's prefixes and
     leading zeros may differ, provided that only one ID fits.
 
+    Parameters
+    ----------
+    subjects : iterable of str
+        The known IDs.
+    labels : sequence of str
+        File names, or another table's IDs.
+    source : str
+        What a refusal calls the labels.
+
+    Returns
+    -------
+    list of str or None
+        Each label's subject.
+
+    Examples
+    --------
     >>> match_subjects(["sub-1", "IXI002"], ["mwc1IXI002-T1", "sub-10_T1w", "01"], "the images")
     ['IXI002', None, 'sub-1']
     """

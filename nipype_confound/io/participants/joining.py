@@ -11,11 +11,11 @@ import pandas as pd
 from nipype_confound.errors import InputError
 from nipype_confound.io.participants.ids import is_spelled, match_subjects
 from nipype_confound.io.participants.matching import (
-    Claim,
-    Reading,
-    Side,
+    IdColumn,
+    IdEvidence,
+    IdMatch,
     candidates,
-    choose_reading,
+    choose_id_match,
     match_scans,
     no_match,
     refuse_unlike_row_numbers,
@@ -42,10 +42,10 @@ from nipype_confound.io.tables.table import (
 from nipype_confound.options.table import ParticipantOptions
 
 
-def contradictions(roster: Roster, table: Table, link: int) -> Iterator[str]:
-    """Where both tables say what a subject's sex or site is, a wrong join shows as disagreement.
+def _contradictions(roster: Roster, table: Table, link: int) -> Iterator[str]:
+    """Check that two tables agree about sex and site, which a wrong join would break.
 
-    It is refused, except for a site that mostly agrees: some subjects are recruited and scanned at two.
+    Disagreement is refused, unless a site mostly agrees: some people are recruited and scanned at two.
     """
     for name in named(table.frame.columns, ("sex", "gender", "site", "siteid")):
         if roster.table.find(name) is None:
@@ -69,7 +69,7 @@ def contradictions(roster: Roster, table: Table, link: int) -> Iterator[str]:
         yield fault
 
 
-def other_occasions(roster: Roster, table: Table, session_column: str | None) -> Iterator[str]:
+def _other_occasions(roster: Roster, table: Table, session_column: str | None) -> Iterator[str]:
     """A column that is not surely a session, but says that the two tables are of different occasions."""
     for name in filter(hints_at_a_session, table.frame.columns):
         if name != session_column and roster.table.find(name):
@@ -93,7 +93,7 @@ class Linked:
 
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
+class LinkedScans:
     """A source's scans, and how they are found in the roster."""
 
     source: str
@@ -104,15 +104,17 @@ class Labelled:
 
 @dataclass(frozen=True, eq=False)
 class Joined:
+    """The roster of participants, with the sources that are linked to it."""
+
     roster: Roster
     tables: list[Linked] = field(default_factory=list)
-    first_rows: Labelled | None = None
+    first_rows: LinkedScans | None = None
     """Those of the first table that is not the participants' own."""
-    scans: list[Labelled] = field(default_factory=list)
+    scans: list[LinkedScans] = field(default_factory=list)
     """The sources whose scans are not a table's rows."""
 
     def account(self) -> list[str]:
-        """A line on each table, and one with a few of the matched pairs."""
+        """Describe each table in a line, and show a few of the matched pairs."""
         roster = self.roster
         lines = [_described(roster.table, roster.id_column, roster.session_column)]
         others = [source for source in self.tables if source.table is not roster.table]
@@ -128,6 +130,7 @@ class Joined:
 
 
 def join_nothing(table: Table, options: ParticipantOptions, needed: Sequence[str]) -> Joined:
+    """Make the roster of a participants table alone, where there are no features."""
     _refuse_unknown_session(options, [table])
     table = _with_events_merged(table, options, needed)
     return Joined(_roster(table, options, needed, candidates(table, options.id_column)[0], ()))
@@ -142,15 +145,35 @@ def join_scans(
     names: Sequence[str] = (),
     paths: Sequence[str] = (),
 ) -> Joined:
-    """Join the participants to scans that have one label each, such as a file's name."""
+    """Join the participants to scans that have one label each, such as a file's name.
+
+    Parameters
+    ----------
+    table : Table
+        The participants.
+    options : ParticipantOptions
+    needed : sequence of str
+        The columns in which every participant must have a value.
+    source : str
+        What messages call the scans.
+    labels : sequence of str
+        For each scan, the text in which to look for an ID.
+    names, paths : sequence of str, optional
+        What to call each scan, and its file.
+
+    Returns
+    -------
+    Joined
+        Without those who have no scan.
+    """
     _refuse_unknown_session(options, [table])
     table = _with_events_merged(table, options, needed)
-    scans = Side(source, None, np.array(labels, dtype=object), Claim.PERSON)
-    reading = _reading(table, candidates(table, options.id_column, options.session_column), [scans])
-    roster = _roster(table, options, needed, reading.people, sessions_in(labels))
-    link = roster.link(match_scans(reading, _sessions(table, roster.session_column), None, names, paths))
+    scans = IdColumn(source, None, np.array(labels, dtype=object), IdEvidence.PERSON)
+    id_match = _id_match(table, candidates(table, options.id_column, options.session_column), [scans])
+    roster = _roster(table, options, needed, id_match.people, sessions_in(labels))
+    link = roster.link(match_scans(id_match, _sessions(table, roster.session_column), None, names, paths))
     roster.drop_absent([link], source)
-    return Joined(roster, scans=[Labelled(source, link, _shortened(paths) or names or labels)])
+    return Joined(roster, scans=[LinkedScans(source, link, _shortened(paths) or names or labels)])
 
 
 def join_further(
@@ -164,16 +187,16 @@ def join_further(
     """Join one more source of scans, and leave out those who are not in it."""
     roster, table = joined.roster, joined.roster.table
     asked = options.id_column if options.id_column and table.find(options.id_column) else None
-    scans = Side(source, None, np.array(labels, dtype=object), Claim.PERSON)
-    reading = _reading(table, candidates(table, asked, roster.session_column), [scans])
-    link = roster.link(match_scans(reading, _sessions(table, roster.session_column), None, names, paths))
+    scans = IdColumn(source, None, np.array(labels, dtype=object), IdEvidence.PERSON)
+    id_match = _id_match(table, candidates(table, asked, roster.session_column), [scans])
+    link = roster.link(match_scans(id_match, _sessions(table, roster.session_column), None, names, paths))
     roster.drop_absent([link], source)
     if fold(options.session_column or "") != NO_SESSIONS:
-        _keep_to_one_session(joined, Labelled(source, link, names))
-    return replace(joined, scans=[*joined.scans, Labelled(source, link, _shortened(paths) or names)])
+        _keep_to_one_session(joined, LinkedScans(source, link, names))
+    return replace(joined, scans=[*joined.scans, LinkedScans(source, link, _shortened(paths) or names)])
 
 
-def _keep_to_one_session(joined: Joined, later: Labelled) -> None:
+def _keep_to_one_session(joined: Joined, later: LinkedScans) -> None:
     """Where the participants have no sessions, those of two sources may still tell that they differ."""
     roster, first = joined.roster, joined.first_rows or next(iter(joined.scans), None)
     if first is None:
@@ -200,7 +223,24 @@ def join_tables(
     needed: Sequence[str],
     id_column: str | None,
 ) -> Joined:
-    """Join the participants to tables of features, of which `table` may itself be one."""
+    """Join the participants to tables of features.
+
+    Parameters
+    ----------
+    table : Table
+        The participants. It may also be among `tables`.
+    tables : sequence of Table
+    options : ParticipantOptions
+    needed : sequence of str
+        The columns in which every participant must have a value. Any of the tables may hold them.
+    id_column : str or None
+        That of the feature tables, if the user named it.
+
+    Returns
+    -------
+    Joined
+        Without those who are in none of `tables`.
+    """
     _refuse_unknown_session(options, [table, *tables])
     merged = _with_events_merged(table, options, needed)
     table, tables = merged, [merged if each is table else each for each in tables]
@@ -209,22 +249,22 @@ def join_tables(
     people = candidates(table, own_id, options.session_column)
     if id_column and not any(each.find(id_column) for each in tables):
         raise unknown_column(id_column, tables)
-    readings = {
-        each: _reading(table, people, _candidates_among(each, options, id_column, people), each)
+    id_matches = {
+        each: _id_match(table, people, _candidates_among(each, options, id_column, people), each)
         for each in tables
         if each is not table
     }
-    first = next(iter(readings.values()), None)
+    first = next(iter(id_matches.values()), None)
     if options.session_column is None:
         shared = (
-            shared_session(table, reading.people.column or "", each, reading.source.column or "")
-            for each, reading in readings.items()
+            shared_session(table, id_match.people.column or "", each, id_match.source.column or "")
+            for each, id_match in id_matches.items()
         )
         options = replace(options, session_column=next(filter(None, shared), None))
     known = [
         session
-        for each, reading in readings.items()
-        if (name := find_session(each, reading.source.column or "", options.session_column))
+        for each, id_match in id_matches.items()
+        if (name := find_session(each, id_match.source.column or "", options.session_column))
         for session in set(each.column(name).text)
     ]
     known += sessions_in(list(first.labels)) if first else []
@@ -235,17 +275,17 @@ def join_tables(
         if each is table:
             linked.append(Linked(table, roster.link_to_itself(), roster.id_column, roster.session_column))
             continue
-        column = readings[each].source.column or ""
+        column = id_matches[each].source.column or ""
         asked = options.session_column or roster.session_column
         session = find_session(each, column, asked, () if own_sessions is None else set(own_sessions.text))
         roster.notes += each.notes
-        matches = match_scans(readings[each], own_sessions, _sessions(each, session))
+        matches = match_scans(id_matches[each], own_sessions, _sessions(each, session))
         linked.append(Linked(each, roster.link(matches), column, session))
         roster.lend(each, linked[-1].link)
-        roster.warnings += contradictions(roster, each, linked[-1].link)
+        roster.warnings += _contradictions(roster, each, linked[-1].link)
         if options.session_column is None:
-            roster.warnings += other_occasions(roster, each, session)
-        labels.append(Labelled(each.name, linked[-1].link, matches.names))
+            roster.warnings += _other_occasions(roster, each, session)
+        labels.append(LinkedScans(each.name, linked[-1].link, matches.names))
     names = [each.name for each in tables]
     sources = " or ".join(names) if len(names) <= 2 else "the feature tables"
     roster.drop_absent([source.link for source in linked], sources)
@@ -260,7 +300,7 @@ def _with_events_merged(table: Table, options: ParticipantOptions, needed: Seque
 
 
 def _roster(
-    table: Table, options: ParticipantOptions, needed: Sequence[str], ids: Side, sessions: Sequence[str]
+    table: Table, options: ParticipantOptions, needed: Sequence[str], ids: IdColumn, sessions: Sequence[str]
 ) -> Roster:
     column = ids.column or ""
     roster = Roster(table, options, column, find_session(table, column, options.session_column, sessions))
@@ -275,8 +315,8 @@ def _roster(
 
 
 def _candidates_among(
-    table: Table, options: ParticipantOptions, asked: str | None, people: Sequence[Side]
-) -> list[Side]:
+    table: Table, options: ParticipantOptions, asked: str | None, people: Sequence[IdColumn]
+) -> list[IdColumn]:
     """A feature table's candidates. The column that --id-column names counts too, if it matches anyone."""
     if asked and table.find(asked):
         return candidates(table, asked, options.session_column)
@@ -290,17 +330,17 @@ def _candidates_among(
     )
 
 
-def _reading(
-    table: Table, people: Sequence[Side], sources: Sequence[Side], features: Table | None = None
-) -> Reading:
+def _id_match(
+    table: Table, people: Sequence[IdColumn], sources: Sequence[IdColumn], features: Table | None = None
+) -> IdMatch:
     try:
-        reading = choose_reading(people, sources)
+        id_match = choose_id_match(people, sources)
     except InputError:
         _refuse_other_shapes(people, features)
         raise
-    if reading is not None:
-        refuse_unlike_row_numbers(reading)
-        return reading
+    if id_match is not None:
+        refuse_unlike_row_numbers(id_match)
+        return id_match
     _refuse_other_shapes(people, features)
     if (people[0].column == ROW_NUMBER) != (sources[0].column == ROW_NUMBER):
         numbered = people[0] if people[0].column == ROW_NUMBER else sources[0]
@@ -312,7 +352,7 @@ def _reading(
     raise no_match(people[0], sources[0], table)
 
 
-def _refuse_other_shapes(people: Sequence[Side], features: Table | None) -> None:
+def _refuse_other_shapes(people: Sequence[IdColumn], features: Table | None) -> None:
     """Name the true cause, where a table's rows are not subjects."""
     if features is None:
         return

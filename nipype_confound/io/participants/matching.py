@@ -22,7 +22,7 @@ _MOST_CANDIDATES = 8
 _LEADING = 10
 
 
-class Claim(IntEnum):
+class IdEvidence(IntEnum):
     """How strongly a column's name or place says that it holds the subjects' IDs."""
 
     NONE = 0
@@ -32,13 +32,13 @@ class Claim(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class IdColumn:
     """A column that may hold the IDs, or the labels of files."""
 
     source: str
     column: str | None
     labels: Array
-    claim: Claim
+    evidence: IdEvidence
     is_index: bool = False
     with_sessions: Array | None = None
     """The labels with their sessions, for a table whose IDs spell both."""
@@ -48,6 +48,7 @@ class Side:
 
     @cached_property
     def numbers(self) -> list[int] | None:
+        """The distinct labels as sorted integers, or None unless all are whole numbers."""
         held = set(self.labels) - {""}
         return sorted(map(int, held)) if held and all(label.isdecimal() for label in held) else None
 
@@ -56,11 +57,15 @@ class Side:
         """Whether it counts from 0 or 1, under a name that does not make the numbers people's."""
         numbers = self.numbers
         return bool(
-            numbers and self.claim < Claim.PERSON and numbers[0] <= 1 and numbers[-1] < 1.25 * len(numbers)
+            numbers
+            and self.evidence < IdEvidence.PERSON
+            and numbers[0] <= 1
+            and numbers[-1] < 1.25 * len(numbers)
         )
 
     @property
     def counts_rows(self) -> bool:
+        """Whether it is a counter under a name that is given to row numbers."""
         return self.is_counter and not self.is_index and naming.names_a_row_number(self.column or "id")
 
     @property
@@ -70,32 +75,37 @@ class Side:
 
     @property
     def is_unnamed_index(self) -> bool:
+        """Whether it is a DataFrame's index of integers, which has no name."""
         return self.is_index and self.column in (ROW_NUMBER, "index") and self.numbers is not None
 
 
-def candidates(table: Table, asked: str | None = None, session: str | None = None) -> list[Side]:
-    """The columns of a table that could hold the subjects' IDs, likeliest first."""
+def candidates(table: Table, asked: str | None = None, session: str | None = None) -> list[IdColumn]:
+    """List the columns of a table that could hold the subjects' IDs, likeliest first."""
 
-    def side(name: str, claim: Claim) -> Side:
+    def side(name: str, evidence: IdEvidence) -> IdColumn:
         column = table.column(name)
         found = find_session(table, column.name, session)
         visits = with_sessions(column.text, table.column(found).text) if found else None
-        return Side(table.name, column.name, column.text, claim, column.name in table.extras, visits)
+        return IdColumn(table.name, column.name, column.text, evidence, column.name in table.extras, visits)
 
     if asked is not None:
-        return [side(asked, Claim.OPTION)]
-    claims = {name: _claim(name) or Claim.SOME_ID for name in table.id_columns if _could_lead(table, name)}
-    further = {name: _claim(name) for name in _other_candidates(table) if name not in table.id_columns}
-    claims |= dict(sorted(further.items(), key=lambda item: -item[1])[:_MOST_CANDIDATES])
-    if not any(claims.values()):
-        claims = {table.id_columns[0]: Claim.SOME_ID, **claims}
-    return [side(*item) for item in claims.items()]
+        return [side(asked, IdEvidence.OPTION)]
+    evidence = {
+        name: _evidence_of(name) or IdEvidence.SOME_ID
+        for name in table.id_columns
+        if _could_lead(table, name)
+    }
+    further = {name: _evidence_of(name) for name in _other_candidates(table) if name not in table.id_columns}
+    evidence |= dict(sorted(further.items(), key=lambda item: -item[1])[:_MOST_CANDIDATES])
+    if not any(evidence.values()):
+        evidence = {table.id_columns[0]: IdEvidence.SOME_ID, **evidence}
+    return [side(*item) for item in evidence.items()]
 
 
-def _claim(name: str) -> Claim:
+def _evidence_of(name: str) -> IdEvidence:
     if naming.names_a_person(name):
-        return Claim.PERSON
-    return Claim.SOME_ID if naming.names_an_identifier(name) else Claim.NONE
+        return IdEvidence.PERSON
+    return IdEvidence.SOME_ID if naming.names_an_identifier(name) else IdEvidence.NONE
 
 
 def _could_lead(table: Table, name: str) -> bool:
@@ -138,11 +148,11 @@ def _other_candidates(table: Table) -> Iterator[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
-    """One way to join the participants to a source of features."""
+class IdMatch:
+    """One way to join the participants to a source: a column of IDs on each side, and who is who."""
 
-    people: Side
-    source: Side
+    people: IdColumn
+    source: IdColumn
     labels: Array
     owners: Sequence[str | None]
 
@@ -156,6 +166,7 @@ class Reading:
 
     @cached_property
     def examples(self) -> list[tuple[str, str]]:
+        """Each matched label, after the ID of its subject."""
         return [(owner, label) for owner, label in zip(self.owners, self.labels, strict=True) if owner]
 
     @cached_property
@@ -165,13 +176,15 @@ class Reading:
 
     @property
     def strength(self) -> int:
+        """2 if more than a number matches, 1 if the numbers are spelt alike, and otherwise 0."""
         return 2 if self.is_spelled else int(all(owner == label for owner, label in self.examples))
 
     @property
-    def sides(self) -> tuple[Side, Side]:
+    def sides(self) -> tuple[IdColumn, IdColumn]:
+        """The participants' column and the source's."""
         return self.people, self.source
 
-    def disagrees_with(self, other: "Reading") -> bool:
+    def disagrees_with(self, other: "IdMatch") -> bool:
         """Whether the two give some participant different scans, or some scan different participants."""
         shared = self.pairs & other.pairs
         return any(
@@ -180,24 +193,25 @@ class Reading:
             for end in (0, 1)
         )
 
-    def beats(self, other: "Reading") -> bool:
-        """Whether this reading has evidence that the other lacks, and lacks none that it has."""
+    def beats(self, other: "IdMatch") -> bool:
+        """Whether this match has evidence that the other lacks, and lacks none that it has."""
         differing = [(own, its) for own, its in zip(self.sides, other.sides, strict=True) if own is not its]
         if self.is_spelled and not other.is_spelled and any(side.is_counter for side in other.sides):
             # Whole IDs may be a relative's, and the numbers the subjects' own, so a name must settle it.
             return self._has_one_name or all(
-                own.claim >= Claim.PERSON or its.is_position for own, its in differing
+                own.evidence >= IdEvidence.PERSON or its.is_position for own, its in differing
             )
         if any(own.is_counter for own, _ in differing):
             return False
-        is_personal = all(own.claim >= Claim.PERSON for own, _ in differing)
+        is_personal = all(own.evidence >= IdEvidence.PERSON for own, _ in differing)
         if is_personal and all(side.is_counter for side in other.sides):
             return True
-        is_chance = not other.is_spelled and any(its.claim is Claim.NONE for _, its in differing)
+        is_chance = not other.is_spelled and any(its.evidence is IdEvidence.NONE for _, its in differing)
         # Of two names such as participant_id and subject, the one that both tables use is the better.
         margin = 0 if self._has_one_name and not other._has_one_name else 1
         is_better_named = all(
-            own.claim >= its.claim + (margin if own.claim >= Claim.PERSON else 1) for own, its in differing
+            own.evidence >= its.evidence + (margin if own.evidence >= IdEvidence.PERSON else 1)
+            for own, its in differing
         )
         return is_better_named and (self.strength >= other.strength or is_chance)
 
@@ -210,28 +224,47 @@ class Reading:
         return f"{self.people} with {self.source} ('{owner}' is '{label}'; {len(self.examples):,} match)"
 
 
-def choose_reading(people: Sequence[Side], sources: Sequence[Side]) -> Reading | None:
-    """The reading to join by, or None if there is none. Rivals and unsupported guesses are refused."""
-    readings = [reading for own in people for its in sources if (reading := _read(own, its)) is not None]
-    most = max((len(reading.examples) for reading in readings), default=0)
-    readings = [
-        reading
-        for reading in readings
-        if len(reading.examples) >= (0.5 if not reading.is_spelled else 0.1) * most
-        or min(side.claim for side in reading.sides) >= Claim.PERSON
+def choose_id_match(people: Sequence[IdColumn], sources: Sequence[IdColumn]) -> IdMatch | None:
+    """Choose the columns to join by, having tried every pair.
+
+    Parameters
+    ----------
+    people, sources : sequence of IdColumn
+        The candidates in the participants table, and in the source.
+
+    Returns
+    -------
+    IdMatch or None
+        None if no pair matches anyone.
+
+    Raises
+    ------
+    InputError
+        If two pairs that are as good would give subjects different scans, or the only one is a guess.
+    """
+    id_matches = [id_match for own in people for its in sources if (id_match := _read(own, its)) is not None]
+    most = max((len(id_match.examples) for id_match in id_matches), default=0)
+    id_matches = [
+        id_match
+        for id_match in id_matches
+        if len(id_match.examples) >= (0.5 if not id_match.is_spelled else 0.1) * most
+        or min(side.evidence for side in id_match.sides) >= IdEvidence.PERSON
     ]
-    if not any(reading.people.claim and (reading.source.claim or reading.is_spelled) for reading in readings):
+    if not any(
+        id_match.people.evidence and (id_match.source.evidence or id_match.is_spelled)
+        for id_match in id_matches
+    ):
         return None
     rivals = {
-        one: [other for other in readings if other is not one and one.disagrees_with(other)]
-        for one in readings
+        one: [other for other in id_matches if other is not one and one.disagrees_with(other)]
+        for one in id_matches
     }
-    winners = [one for one in readings if all(map(one.beats, rivals[one]))]
+    winners = [one for one in id_matches if all(map(one.beats, rivals[one]))]
     if not winners:
         first = next(
             one
-            for one in readings
-            if not any(other.beats(one) for other in rivals[one]) or one is readings[-1]
+            for one in id_matches
+            if not any(other.beats(one) for other in rivals[one]) or one is id_matches[-1]
         )
         raise _ambiguity(first, next(other for other in rivals[first] if not first.beats(other)))
     doubts = {one: _doubt(one, people, sources, winners) for one in winners}
@@ -241,23 +274,25 @@ def choose_reading(people: Sequence[Side], sources: Sequence[Side]) -> Reading |
     return next(one for one in sure if len(one.examples) >= 0.9 * max(len(each.examples) for each in sure))
 
 
-def refuse_unlike_row_numbers(reading: Reading) -> None:
+def refuse_unlike_row_numbers(id_match: IdMatch) -> None:
     """Refuse a join by row numbers, unless both tables number their rows alike.
 
     A filtered or sorted DataFrame keeps its old numbers, and one that is made from an array counts anew.
 
     Parameters
     ----------
-    reading : Reading
+    id_match : IdMatch
         The join that would be made.
     """
-    people, source = reading.sides
-    if min(people.claim, source.claim) is Claim.OPTION or np.array_equal(people.labels, source.labels):
+    people, source = id_match.sides
+    if min(people.evidence, source.evidence) is IdEvidence.OPTION or np.array_equal(
+        people.labels, source.labels
+    ):
         return
-    if not all(side.is_unnamed_index or side.counts_rows for side in reading.sides):
+    if not all(side.is_unnamed_index or side.counts_rows for side in id_match.sides):
         return
     # Numbers that start well above 0, or are the same on both sides and lack 0, were not made by counting.
-    starts = [side.numbers[0] / len(side.numbers) for side in reading.sides if side.numbers]
+    starts = [side.numbers[0] / len(side.numbers) for side in id_match.sides if side.numbers]
     are_ids = min(starts, default=1) > 0.1 or (min(starts) > 0 and people.numbers == source.numbers)
     if people.counts_rows or not are_ids:
         raise InputError(
@@ -268,7 +303,8 @@ def refuse_unlike_row_numbers(reading: Reading) -> None:
         )
 
 
-def no_match(people: Side, source: Side, table: Table) -> InputError:
+def no_match(people: IdColumn, source: IdColumn, table: Table) -> InputError:
+    """Make the error for a source that holds none of the subjects, suggesting a better column."""
     return InputError(
         f"No subject of {people.source} is in {source.source}: column '{people.column}' holds "
         f"{listing(quoted(people.labels), 3)}, against {listing(quoted(source.labels), 3)}. "
@@ -276,7 +312,7 @@ def no_match(people: Side, source: Side, table: Table) -> InputError:
     )
 
 
-def _better_column(table: Table, source: Side) -> str:
+def _better_column(table: Table, source: IdColumn) -> str:
     labels = list(source.labels[:200])
     for name, cells in table.frame.iloc[:, :50].items():
         try:
@@ -289,7 +325,7 @@ def _better_column(table: Table, source: Side) -> str:
     return f"Name the column of IDs with --id-column{' and --feature-id-column' if source.column else ''}."
 
 
-def _read(people: Side, source: Side) -> Reading | None:
+def _read(people: IdColumn, source: IdColumn) -> IdMatch | None:
     if (people.column == ROW_NUMBER) != (source.column == ROW_NUMBER):
         return None
     visits = (
@@ -300,54 +336,54 @@ def _read(people: Side, source: Side) -> Reading | None:
         try:
             found = [] if labels is None else match_subjects(whose, list(labels), source.source)
         except InputError:
-            if min(people.claim, source.claim) >= Claim.PERSON:
+            if min(people.evidence, source.evidence) >= IdEvidence.PERSON:
                 raise
             return None
         if labels is not None and any(found):
-            return Reading(people, source, labels, [whose[key] if key else None for key in found])
+            return IdMatch(people, source, labels, [whose[key] if key else None for key in found])
     return None
 
 
 def _doubt(
-    reading: Reading, people: Sequence[Side], sources: Sequence[Side], agreeing: Sequence[Reading]
+    id_match: IdMatch, people: Sequence[IdColumn], sources: Sequence[IdColumn], agreeing: Sequence[IdMatch]
 ) -> str:
-    """Why a reading that has no rival still cannot be trusted; empty if it can."""
-    if reading.is_spelled:
+    """Why a match that has no rival still cannot be trusted; empty if it can."""
+    if id_match.is_spelled:
         return ""
     for side, others, option in (
-        (reading.people, people, "--id-column"),
-        (reading.source, sources, "--feature-id-column"),
+        (id_match.people, people, "--id-column"),
+        (id_match.source, sources, "--feature-id-column"),
     ):
         unused = [
             other
             for other in others
             if not any(other in each.sides for each in agreeing)
-            and (other.claim or (not other.numbers and re.search(r"\d", "".join(other.labels[:20]))))
+            and (other.evidence or (not other.numbers and re.search(r"\d", "".join(other.labels[:20]))))
         ]
-        is_shifted = side.is_counter and (side.numbers or [1])[0] == 0 and not reading.strength
-        are_both_rows = all(each.counts_rows for each in reading.sides) and not unused
-        if side.claim is Claim.NONE or is_shifted or (side.counts_rows and not are_both_rows):
+        is_shifted = side.is_counter and (side.numbers or [1])[0] == 0 and not id_match.strength
+        are_both_rows = all(each.counts_rows for each in id_match.sides) and not unused
+        if side.evidence is IdEvidence.NONE or is_shifted or (side.counts_rows and not are_both_rows):
             cause = "may only number the rows"
-        elif side.is_counter and unused and not reading.strength:
+        elif side.is_counter and unused and not id_match.strength:
             cause = f"may only count the records, and column '{unused[0].column}' matches nobody"
-        elif side is reading.source and side.claim < Claim.PERSON and _is_stray_number(reading):
+        elif side is id_match.source and side.evidence < IdEvidence.PERSON and _is_stray_number(id_match):
             cause = "may not name subjects at all: only a small number in each label fits"
         else:
             continue
         return (
-            f"The only match is {reading}, but '{side.column}' {cause}. If it does hold the subjects' IDs, "
+            f"The only match is {id_match}, but '{side.column}' {cause}. If it does hold the subjects' IDs, "
             f"pass {option} '{side.column}'; otherwise spell the IDs alike on both sides."
         )
     return ""
 
 
-def _is_stray_number(reading: Reading) -> bool:
+def _is_stray_number(id_match: IdMatch) -> bool:
     return all(
-        has_foreign_words(label) and not re.search(r"\d{3}", label) for _, label in reading.examples[:9]
+        has_foreign_words(label) and not re.search(r"\d{3}", label) for _, label in id_match.examples[:9]
     )
 
 
-def _ambiguity(first: Reading, second: Reading) -> InputError:
+def _ambiguity(first: IdMatch, second: IdMatch) -> InputError:
     options = ["--id-column"] * (first.people is not second.people)
     options += ["--feature-id-column"] * (first.source is not second.source)
     return InputError(
@@ -357,8 +393,11 @@ def _ambiguity(first: Reading, second: Reading) -> InputError:
 
 
 @dataclass(frozen=True, eq=False)
-class Matches:
-    """Every row is matched, used or not, so that nobody inherits the scan of someone left out."""
+class ScanMatches:
+    """Which of a source's scans belong to each row of the participants table.
+
+    Every row is matched, used or not, so that nobody inherits the scan of someone left out.
+    """
 
     source: str
     labels: Sequence[str]
@@ -375,24 +414,40 @@ class Matches:
 
 
 def match_scans(
-    reading: Reading,
+    id_match: IdMatch,
     own_sessions: Column | None,
     its_sessions: Column | None = None,
     names: Sequence[str] = (),
     paths: Sequence[str] = (),
-) -> Matches:
-    """`its_sessions` is the source's column of sessions; without one they are looked for in the labels."""
-    labels, source = list(reading.labels), reading.source.source
+) -> ScanMatches:
+    """Give each row of the participants table the person's scans at that row's session.
+
+    Parameters
+    ----------
+    id_match : IdMatch
+        Whose each scan is.
+    own_sessions : Column or None
+        The participants' sessions.
+    its_sessions : Column, optional
+        The source's. By default they are looked for in its labels.
+    names, paths : sequence of str, optional
+        What to call each scan, and its file.
+
+    Returns
+    -------
+    ScanMatches
+    """
+    labels, source = list(id_match.labels), id_match.source.source
     if not names:
         names = (
-            labels if its_sessions is None else list(with_sessions(reading.source.labels, its_sessions.text))
+            labels if its_sessions is None else list(with_sessions(id_match.source.labels, its_sessions.text))
         )
     notes: list[str] = []
     warnings: list[str] = []
-    pairs = sorted(reading.pairs)
+    pairs = sorted(id_match.pairs)
     if own_sessions is not None:
         own = [session_key(session) for session in own_sessions.text]
-        its = _in_labels(reading, own_sessions) if its_sessions is None else list(its_sessions.text)
+        its = _in_labels(id_match, own_sessions) if its_sessions is None else list(its_sessions.text)
         keys = [session_key(session) for session in its]
         if any(own[row] and own[row] == keys[i] for row, i in pairs):
             pairs = [(row, i) for row, i in pairs if own[row] in ("", keys[i])]
@@ -402,20 +457,20 @@ def match_scans(
     by_row = defaultdict(list)
     for row, position in pairs:
         by_row[row].append(position)
-    unowned = [i for i, owner in enumerate(reading.owners) if not owner]
-    rows = {row for row, _ in reading.pairs}
-    return Matches(source, labels, names, paths, dict(by_row), rows, unowned, notes, warnings)
+    unowned = [i for i, owner in enumerate(id_match.owners) if not owner]
+    rows = {row for row, _ in id_match.pairs}
+    return ScanMatches(source, labels, names, paths, dict(by_row), rows, unowned, notes, warnings)
 
 
-def _in_labels(reading: Reading, own: Column) -> list[str]:
+def _in_labels(id_match: IdMatch, own: Column) -> list[str]:
     """The session that each label spells, as ``OAS2_0001_MR2`` and ``sub-01_ses-2`` do."""
-    people, labels = reading.people.labels, list(reading.labels)
+    people, labels = id_match.people.labels, list(id_match.labels)
     sessions = dict.fromkeys(people, "") | {
         visit: session
         for visit, session in zip(with_sessions(people, own.text), own.text, strict=True)
         if session
     }
-    found = match_subjects(sessions, labels, reading.source.source)
+    found = match_subjects(sessions, labels, id_match.source.source)
     spelled = [sessions[key] if key else "" for key in found]
     return [session or entity for session, entity in zip(spelled, sessions_in(labels), strict=True)]
 

@@ -10,8 +10,13 @@ import pandas as pd
 
 from nipype_confound.data.cohort import Array, Cohort, Population, Variable, by_appearance
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.participants.matching import Matches
-from nipype_confound.io.participants.visits import session_key, sessions_in, telling_apart, with_sessions
+from nipype_confound.io.participants.matching import ScanMatches
+from nipype_confound.io.participants.visits import (
+    distinguishing_column,
+    session_key,
+    sessions_in,
+    with_sessions,
+)
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.expressions import classes_of, columns_of, evaluate
 from nipype_confound.io.tables.table import Table, unknown_column
@@ -101,7 +106,19 @@ _RESPELLED = "IDs are spelled differently"
 
 
 class Roster:
-    """The entries still in use, in the order of their IDs. Each is one row of the table and one scan."""
+    """The participants who are still in use, in the order of their IDs, and why the others are not.
+
+    An entry is one row of the table with one scan in each linked source.
+
+    Parameters
+    ----------
+    table : Table
+        The participants.
+    options : ParticipantOptions
+        Its `query` is applied at once.
+    id_column : str
+    session_column : str or None
+    """
 
     def __init__(
         self, table: Table, options: ParticipantOptions, id_column: str, session_column: str | None
@@ -138,37 +155,40 @@ class Roster:
 
     @property
     def ids(self) -> Array:
+        """Each entry's ID, which includes the session where a person's scans may repeat."""
         return self._entries["id"].to_numpy(object)
 
     @property
     def people(self) -> Array:
+        """Each entry's person, as the table's column of IDs has it."""
         return self._entries["person"].to_numpy(object)
 
     def positions(self, link: int) -> Array:
-        """Each entry's position among the labels of a linked source, or -1."""
+        """Return each entry's position among the labels of a linked source, or -1."""
         return self._entries[link].to_numpy()
 
     def scan_labels(self) -> list[Array]:
-        """For each linked source, the path or the label of each entry's scan, or ''."""
+        """Return, for each linked source, the path or the label of each entry's scan, or ''."""
         return [labels[self.positions(link)] for link, labels in self._scan_labels.items()]
 
     def column_names(self) -> list[str]:
-        """The columns of the participants and of the linked tables, apart from ambiguous names."""
+        """List the columns of the participants and of the linked tables, apart from ambiguous names."""
         found = [Counter(map(fold, table.frame.columns)) for table, _ in self._homes()]
         twice = {name for counts in found for name, n in counts.items() if n > 1}
         names = dict.fromkeys(name for table, _ in self._homes() for name in table.frame.columns)
         return [name for name in names if fold(name) not in twice]
 
     def has(self, name: str) -> bool:
+        """Whether some table has a column, or all the columns of a condition."""
         return all(any(table.find(own) for table, _ in self._homes()) for own in self.columns_behind(name))
 
     def columns_behind(self, name: str) -> list[str]:
-        """The columns of a condition such as ``CDR > 0``, unless a column really has that name."""
+        """List the columns of a condition such as ``CDR > 0``, unless a column really has that name."""
         is_column = any(table.find(name) for table, _ in self._homes())
         return [name] if is_column else columns_of(name) or [name]
 
     def column(self, name: str) -> Column:
-        """A column of the participants table, or else of the feature tables, or else a condition on those."""
+        """Return a column of the participants, or else of the feature tables, or else a condition."""
         homes = [(table, rows) for table, rows in self._homes() if table.find(name) is not None]
         if not homes and columns_of(name):
             classes, notes = classes_of(name, self.column)
@@ -225,7 +245,7 @@ class Roster:
             raise InputError(f"No subject is left: {tally([why for _, why in self.excluded])}.")
 
     def levels_of_excluded(self, name: str) -> list[str]:
-        """What a column of the participants table, or a condition on some, says of those left out."""
+        """Return what a column of the participants table, or a condition, says of those left out."""
         if not self._excluded_rows or not all(map(self.table.find, self.columns_behind(name))):
             return [""] * len(self.excluded)
         table = self.table
@@ -256,7 +276,7 @@ class Roster:
                 f"since no session is found in {source}."
             )
 
-    def link(self, matches: Matches) -> int:
+    def link(self, matches: ScanMatches) -> int:
         """Give each entry its scan in a source, and return the link's number for `positions`."""
         labels, names = matches.labels, matches.names
         taken = {position for found in matches.by_row.values() for position in found}
@@ -298,11 +318,12 @@ class Roster:
         self._lenders.append((table, link))
 
     def link_to_itself(self) -> int:
+        """Link the participants table as a source of features, and return the link's number."""
         self._scanned, self._namesakes = set(self._selected), set()
         return self._add_link([[row] for row in self._entries["row"]], ())
 
     def find_namesakes(self, needed: Sequence[str]) -> None:
-        """Two people with one ID stay ambiguous when one of them is left out for a missing value."""
+        """Remember IDs that two people share, which stay ambiguous when one of them is left out."""
         if self.session_column is None and not self._entries["id"].is_unique:
             for column in map(self.column, filter(self.has, needed)):
                 known = ~column.missing
@@ -310,6 +331,7 @@ class Roster:
                 self._namesakes.update(n_values.index[n_values > 1])
 
     def refuse_duplicates(self) -> None:
+        """Refuse an ID that more than one entry has."""
         if twice := list(self._entries["id"][self._entries["id"].duplicated()].unique()):
             raise self._repeated_ids(twice)
 
@@ -325,7 +347,7 @@ class Roster:
             )
 
     def large_losses(self) -> list[str]:
-        """Warnings that many of those who were matched are left out, or that many were not matched."""
+        """Return warnings if many of those who were matched are left out, or many were not matched."""
         matched = self._selected if self._scanned is None else self._selected & self._scanned
         lost, warnings = matched - set(self.people), []
         many = max(3, LARGE_SHARE * len(matched))
@@ -352,7 +374,7 @@ class Roster:
         keys = [natural(name) for name in self.ids]
         self._entries = self._entries.iloc[sorted(range(len(keys)), key=keys.__getitem__)]
 
-    def _note_respelling(self, link: int, matches: Matches) -> None:
+    def _note_respelling(self, link: int, matches: ScanMatches) -> None:
         entries = zip(self.ids, self.people, self.positions(link), strict=True)
         for own, person, i in entries:
             if i >= 0 and matches.names[i] != own and matches.labels[i] != person:
@@ -371,7 +393,7 @@ class Roster:
             self._sort()
         return link
 
-    def _too_many(self, name: str, matches: Matches, found: Sequence[int]) -> InputError:
+    def _too_many(self, name: str, matches: ScanMatches, found: Sequence[int]) -> InputError:
         repeats = "" if self.repeats else ", or pass --repeated-scans if they are different sessions"
         if matches.paths:
             noun = "image" if matches.source == "the images" else "file"
@@ -396,7 +418,7 @@ class Roster:
         frame = self.table.frame
         n_levels = frame.loc[:, ~frame.columns.duplicated(keep=False)].iloc[:, :50].nunique()
         few = n_levels[n_levels <= max(2, len(frame) / 4)].sort_values(kind="stable")
-        telling = telling_apart(self.table, self.id_column, list(few.index))
+        telling = distinguishing_column(self.table, self.id_column, list(few.index))
         return InputError(
             f"{fault}{f': once for each {telling!r}' if telling else ''}. If those are different people, "
             "give each an ID of their own in every file, or name a better --id-column. If they are visits, "
@@ -405,7 +427,8 @@ class Roster:
 
 
 def tally(reasons: Sequence[str], most: int = 4) -> str:
-    """
+    """List the commonest reasons, each with its count.
+
     >>> tally(["no scan", "no age", "no age"])
     'no age (2), no scan (1)'
     """

@@ -51,7 +51,7 @@ _MOST_CLASSES, _FEWEST_IN_A_CLASS = 20, 5
 
 
 def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
-    """A score, two classes in the order (negative, positive), or several classes."""
+    """Read a column as a score, as two classes in the order (negative, positive), or as several."""
     target = _as_levels(column)
     if len(target.levels) == 1:
         raise InputError(
@@ -82,6 +82,7 @@ def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -
 
 
 def read_confound(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
+    """Read a column as a quantity or as levels, adding to `notes` how that was decided."""
     coded = _as_levels(column)
     if _is_declared(column, options):
         _check_levels(column, coded, options, notes)
@@ -167,7 +168,7 @@ def read_groups(column: Column, option: str, options: ParticipantOptions, notes:
 
 
 def coded_like(column: Column, variable: Variable) -> Variable:
-    """Another table's column, in the terms of one of the cohort's variables."""
+    """Code another table's column as one of the cohort's variables is coded."""
     if not variable.is_categorical:
         return Variable(variable.name, column.checked_numbers())
     levels = np.array(spelled_like(column.levels(), variable.levels, variable.name), object)

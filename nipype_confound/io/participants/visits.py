@@ -19,7 +19,8 @@ _NO_VISIT = re.compile(
 
 
 def session_key(session: str) -> str:
-    """
+    """Normalise a session's label, so that its spellings compare equal.
+
     >>> session_key("ses-01"), session_key("Baseline")
     ('1', 'baseline')
     """
@@ -27,19 +28,19 @@ def session_key(session: str) -> str:
 
 
 def sessions_in(labels: Sequence[str]) -> list[str]:
-    """Each label's ``ses-`` entity, or nothing."""
+    """Return each label's ``ses-`` entity, or ''."""
     found = (re.search(r"(?<![^\W_])ses-((?:[^\W_]|\+)+)", label) for label in labels)
     return [match[1] if match else "" for match in found]
 
 
 def with_sessions(people: Sequence[str] | Array, sessions: Sequence[str] | Array) -> Array:
-    """IDs such as ``sub-01_ses-2``."""
+    """Join people and sessions into IDs such as ``sub-01_ses-2``."""
     pairs = zip(people, (session.removeprefix("ses-") for session in sessions), strict=True)
     return np.array([f"{who}_ses-{when}" if who and when else who for who, when in pairs], dtype=object)
 
 
 def find_session(table: Table, id_column: str, asked: str | None, known: Collection[str] = ()) -> str | None:
-    """The column of sessions: the one asked for, or one with a customary name whose values bear it out.
+    """Find the column of sessions: the one asked for, or a customary one whose values bear it out.
 
     `known` are the sessions of the other side of the join.
     """
@@ -49,13 +50,13 @@ def find_session(table: Table, id_column: str, asked: str | None, known: Collect
         return own
     names = [name for name in named(table.frame.columns, SESSIONS) if name != id_column]
     hinted = _with_few_values(table, filter(hints_at_a_session, table.frame.columns))
-    if (telling := telling_apart(table, id_column, [*names, *hinted])) is not None:
+    if (telling := distinguishing_column(table, id_column, [*names, *hinted])) is not None:
         return telling
     return next((name for name in names if _may_hold_one_session_each(table, name, known)), None)
 
 
 def shared_session(first: Table, first_id: str, second: Table, second_id: str) -> str | None:
-    """A column of any name that both tables have, and that tells a person's rows apart in one of them."""
+    """Find a column that both tables have, and that tells a person's rows apart in one of them."""
     for table, id_column, other in ((first, first_id, second), (second, second_id, first)):
         if not table.frame[id_column].is_unique and find_session(table, id_column, None) is None:
             theirs = set(map(fold, other.frame.columns))
@@ -64,7 +65,7 @@ def shared_session(first: Table, first_id: str, second: Table, second_id: str) -
                 for name in table.frame.columns[:50]
                 if fold(name) in theirs and not _NO_VISIT.search(name)
             ]
-            if telling := telling_apart(table, id_column, _with_few_values(table, shared)):
+            if telling := distinguishing_column(table, id_column, _with_few_values(table, shared)):
                 return telling
     return None
 
@@ -75,8 +76,8 @@ def _with_few_values(table: Table, names: Iterable[str]) -> list[str]:
     return [name for name in once if table.frame[name].nunique() <= min(_MOST_SESSIONS, len(table) / 4)]
 
 
-def telling_apart(table: Table, id_column: str, names: Sequence[str]) -> str | None:
-    """The first of the columns that best distinguish one ID's rows, if it distinguishes most of them."""
+def distinguishing_column(table: Table, id_column: str, names: Sequence[str]) -> str | None:
+    """Return the column that best distinguishes one ID's rows, if it distinguishes most of them."""
     ids = table.column(id_column).text
     has_id = ids != ""
     n_people = len(set(ids[has_id]))

@@ -298,7 +298,7 @@ class _Atlas:
 
 
 def atlas_files(path: str | None) -> list[str]:
-    """A file of one hemisphere stands for both, if the other lies beside it."""
+    """List an atlas's files. That of one hemisphere stands for both, if the other lies beside it."""
     paths = expand(path) if path else []
     others = [other_hemisphere(own) for own in paths if own.endswith(SURFACE_ATLASES[:2])]
     return sorted({*paths, *filter(os.path.lexists, others)}, key=hemisphere)
@@ -307,7 +307,23 @@ def atlas_files(path: str | None) -> list[str]:
 def read_surface_atlas(
     path: str, layout: Mesh | Brainordinates, notes: list[str]
 ) -> tuple[Array, dict[int, str]]:
-    """The region of each vertex or grayordinate, and the regions' names."""
+    """Read an ``.annot``, ``.label.gii`` or ``.dlabel.nii`` atlas.
+
+    Parameters
+    ----------
+    path : str
+        Of a file with several maps, the first is used.
+    layout : Mesh or Brainordinates
+        That of the images.
+    notes : list of str
+        Receives what the user should know.
+
+    Returns
+    -------
+    regions : ndarray of int
+        The region of each vertex or grayordinate, or 0.
+    names : dict of int to str
+    """
     if not path.endswith(SURFACE_ATLASES):
         raise InputError(
             f"{path}: an atlas for surface maps or CIFTI must be one of {', '.join(SURFACE_ATLASES)}."

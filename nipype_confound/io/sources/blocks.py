@@ -24,7 +24,8 @@ Piece = tuple[str, Array]
 
 
 def patterns_of(blocks: Sequence[str]) -> list[tuple[str, str]]:
-    """
+    """Split each ``NAME=PATTERN`` of ``--blocks`` in two, refusing any other form.
+
     >>> patterns_of(["cortex=*_thickness", "deep=Left-*", "deep=Right-*"])[1]
     ('deep', 'Left-*')
     """
@@ -39,7 +40,7 @@ def patterns_of(blocks: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def named_parts(sources: Iterable[tuple[str, FeatureSpace]]) -> dict[str, FeatureSpace]:
-    """Each source as a block under its name, or as the blocks that it has."""
+    """Return each source as a block under its name, or as the blocks that it has."""
     parts = [
         pair
         for name, space in sources
@@ -52,7 +53,7 @@ def named_parts(sources: Iterable[tuple[str, FeatureSpace]]) -> dict[str, Featur
 
 
 def pieces_of(sources: Mapping[str, FeatureSpace], blocks: Sequence[str]) -> dict[str, list[Piece]]:
-    """What each block is made of. A feature goes to the first pattern that fits, or stays in its source."""
+    """Deal the features out to blocks. Each goes to the first pattern that fits, or stays in its source."""
     free = {name: np.ones(len(space.labels), bool) for name, space in sources.items()}
     chosen: dict[str, dict[str, Array]] = {}
     for block, pattern in patterns_of(blocks):
@@ -87,7 +88,7 @@ def pieces_of(sources: Mapping[str, FeatureSpace], blocks: Sequence[str]) -> dic
 
 
 def arranged(sources: Mapping[str, FeatureSpace], blocks: Sequence[str] = ()) -> tuple[FeatureSpace, Array]:
-    """The one space of several sources, and where each of its features is among theirs, laid end to end."""
+    """Return the one space of several sources, and where its features are among theirs, end to end."""
     sizes = [len(space.labels) for space in sources.values()]
     starts = dict(zip(sources, np.cumsum([0, *sizes]), strict=False))
     pieces = pieces_of(sources, blocks)
@@ -100,7 +101,20 @@ def arranged(sources: Mapping[str, FeatureSpace], blocks: Sequence[str] = ()) ->
 
 
 def side_by_side(tables: Sequence[NamedValues], blocks: Sequence[str] = ()) -> tuple[FeatureSpace, Array]:
-    """The same for named sources with their subject x feature values, which are copied at most once."""
+    """Put several sources' features into one array, copying them at most once.
+
+    Parameters
+    ----------
+    tables : sequence of (str, FeatureSpace, ndarray)
+        Each source's name, space and values, for the same subjects.
+    blocks : sequence of str
+        The patterns of ``--blocks``.
+
+    Returns
+    -------
+    space : FeatureSpace
+    values : ndarray of shape (n_subjects, n_features)
+    """
     if len(tables) == 1 and not blocks:
         return tables[0][1:]
     space, order = arranged(named_parts((name, own) for name, own, _ in tables), blocks)

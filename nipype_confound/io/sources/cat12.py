@@ -17,11 +17,12 @@ _PREFIX = re.compile(r"^catROIs?_")
 
 
 def is_region_file(source: object) -> bool:
+    """Whether a source is the path of an XML file, as CAT12's region files are."""
     return isinstance(source, str) and source.lower().endswith(".xml")
 
 
 def read_region_files(paths: Sequence[str]) -> list[Table]:
-    """A table of the volumes and one of the surface measures. A column is ``atlas_region_measure``."""
+    """Read a table of the volumes and one of surface measures. A column is ``atlas_region_measure``."""
     rows: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
     problems = {}
     for path in paths:

@@ -25,7 +25,7 @@ _BEYOND_CHANCE = 20
 
 
 class Known:
-    """A column that must not be a feature. Missing values of a feature are passed over throughout."""
+    """A target or a confound, to be recognised among the features. Missing values are passed over."""
 
     def __init__(self, column: Column) -> None:
         self.name, self._numbers = column.name, column.numbers
@@ -38,6 +38,7 @@ class Known:
         self._sorted = values[self._order]
 
     def is_copied_by(self, feature: Array) -> bool:
+        """Whether the feature holds the same numbers, apart from rounding."""
         known = ~np.isnan(feature) & ~np.isnan(self._numbers)
         spread = np.ptp(feature[known]) if known.any() else 0
         return bool(spread > 0 and (np.abs(feature - self._numbers)[known] <= _ROUNDING * spread).all())
@@ -136,7 +137,7 @@ _PHENOTYPE = re.compile(
 
 
 class Choice:
-    """Columns are judged by name first, and then by their values."""
+    """Decides which columns are features: by name in `wanted`, and then by their values in `admits`."""
 
     def __init__(
         self,
@@ -162,7 +163,7 @@ class Choice:
         self._whole_brain: list[str] = []
 
     def wanted(self, columns: Mapping[str, tuple[str, Table]]) -> list[str]:
-        """Those of the features that the options choose. Each comes with its column's name and table."""
+        """Return the features that the options choose. Each is given with its column's name and table."""
         options = self._options
         usual = {key for key, (name, table) in columns.items() if name not in table.extras}
         chosen = set(_matching(options.columns, columns, "--columns")) or usual
@@ -186,6 +187,7 @@ class Choice:
         return wanted
 
     def admits(self, name: str, values: Array, table: Table) -> bool:
+        """Whether a column's values can be a feature: they are no IDs, and repeat no target or confound."""
         is_anatomy = table.form == freesurfer.FORM and name not in table.extras
         if np.isnan(values).all():
             self._unusable.append(name)

@@ -21,7 +21,7 @@ from nipype_confound.options.table import FeatureOptions
 _MARK = ".long."
 
 
-def chosen_runs(folders: Sequence[str]) -> tuple[list[bool], str]:
+def _chosen_runs(folders: Sequence[str]) -> tuple[list[bool], str]:
     """Which of the folders to use, and a note if that is not all of them.
 
     The streams are never mixed. The ``.long.`` runs are used, unless most time points lack one.
@@ -43,10 +43,10 @@ def chosen_runs(folders: Sequence[str]) -> tuple[list[bool], str]:
 
 
 def one_stream(table: Table) -> Table:
-    """A table whose rows are FreeSurfer's folders, with each time point once and under its own name."""
+    """Keep one of FreeSurfer's longitudinal streams in a table, with each time point under its own name."""
     name = table.id_columns[0]
     folders = table.column(name).text
-    is_used, note = chosen_runs(list(folders))
+    is_used, note = _chosen_runs(list(folders))
     if not note:
         return table
     parts = [folder.partition(_MARK) for folder in folders]
@@ -56,13 +56,13 @@ def one_stream(table: Table) -> Table:
 
 
 def one_stream_of_files(paths: Sequence[str]) -> tuple[list[str], str]:
-    """The same for files inside the subjects' folders, such as ``*/surf/lh.thickness.fsaverage.mgh``."""
+    """Keep one stream among files such as ``*/surf/lh.thickness.fsaverage.mgh``, and give a note."""
     split = [PurePath(path).parts for path in paths]
     depths = {i - len(parts) for parts in split for i, part in enumerate(parts[:-1]) if _MARK in part}
     if len(depths) != 1 or any(len(parts) < -min(depths) for parts in split):
         return list(paths), ""
     folders = [parts[min(depths)] for parts in split]
-    is_used, note = chosen_runs(folders)
+    is_used, note = _chosen_runs(folders)
     return [path for path, used in zip(paths, is_used, strict=True) if used], note
 
 
@@ -108,12 +108,12 @@ def is_whole_brain(name: str) -> bool:
 
 
 def current_name(name: str) -> str:
-    """A region's name in FreeSurfer 7, given its name in version 6 or 7."""
+    """Return a region's name in FreeSurfer 7, given its name in version 6 or 7."""
     return name.replace("Thalamus-Proper", "Thalamus").replace("G&S_", "G_and_S_").replace("&", "_and_")
 
 
 def find_stats(folder: str, options: FeatureOptions) -> list[str]:
-    """The stats files in a SUBJECTS_DIR that the options call for."""
+    """List the stats files in a SUBJECTS_DIR that the options call for."""
     if not os.path.isdir(folder):
         raise InputError(f"{folder}: no such folder.")
     names = _file_names(options)
@@ -151,7 +151,7 @@ def read_stats(paths: Sequence[str], options: FeatureOptions) -> Table:
     paths, usual = list(dict.fromkeys(paths)), ("aseg", options.parcellation)
     paths.sort(key=lambda path: (_kind(path) not in usual, os.path.basename(path)))
     folders = _subject_folders(paths)
-    is_used, _ = chosen_runs([folder.name for folder in folders])
+    is_used, _ = _chosen_runs([folder.name for folder in folders])
     # The row of an unused run only shows `one_stream` that the folder is there.
     whole_brain: dict[Path, _Values] = {folder: {} for folder in folders}
     regions: dict[str, dict[Path, _Values]] = defaultdict(lambda: defaultdict(dict))

@@ -94,7 +94,7 @@ class ImageFile:
                 raise BadFile(self.path, "truncated")
 
     def frames(self, dtype: type = np.float32) -> Iterator[Array]:
-        """Each frame, scaled as its header says: a 3-D volume, or one value for each vertex."""
+        """Yield each frame, scaled as its header says: a 3-D volume, or one value for each vertex."""
         shape = self.layout.shape if isinstance(self.layout, Grid) else -1
         with _reading(self.path):
             for frame in self._maps or self._stored_frames():
@@ -129,6 +129,7 @@ class ScanFiles:
             self.layout = Mesh(left.sides + right.sides, left.sizes + right.sizes, left.extension)
 
     def check(self, layout: Layout, n_frames: int = 1) -> None:
+        """Raise `BadFile` unless the scan has this layout and this many frames, and is whole."""
         if difference := layout.difference(self.layout):
             raise BadFile(self.path, difference + _REGISTER)
         if self.n_frames != n_frames:
@@ -144,7 +145,7 @@ class ScanFiles:
             file.check_length()
 
     def frames(self, layout: Layout) -> Iterator[Array]:
-        """Each scan's values, in the order of `layout`."""
+        """Yield each scan's values, in the order of `layout`."""
         for number, parts in enumerate(zip(*(file.frames() for file in self.files), strict=True), start=1):
             for file, part in zip(self.files, parts, strict=True):
                 if not _has_signal(part):

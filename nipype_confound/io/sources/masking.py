@@ -37,6 +37,7 @@ class Sampler:
 
     @classmethod
     def from_options(cls, layout: Layout, options: MaskOptions) -> "Sampler":
+        """Read the mask or the atlas, on the images' layout."""
         if options.mask and options.mask_threshold is not None:
             raise InputError("Give --mask or --mask-threshold, not both.")
         if options.atlas_labels and not options.atlas:
@@ -77,14 +78,16 @@ class Sampler:
 
     @property
     def size(self) -> int:
+        """The number of candidate voxels or vertices."""
         return self.layout.size if self.positions is None else len(self.positions)
 
     @property
     def most_features(self) -> int:
+        """The number of features, if none is left out later."""
         return len(self.names) or self.size
 
     def sample(self, scan: ScanFiles, n_frames: int = 1) -> Iterator[Array]:
-        """The candidates' values in each frame."""
+        """Yield the candidates' values in each frame, after any smoothing."""
         scan.check(self.layout, n_frames)
         for frame in scan.frames(self.layout):
             smooth = (
@@ -96,7 +99,7 @@ class Sampler:
             yield values if self.positions is None else values.take(self.positions)
 
     def digest(self) -> str:
-        """Equal for two samplers that take the same values from a scan."""
+        """Return a hash that is equal for two samplers that take the same values from a scan."""
         recipe = json.dumps([__version__, self.layout.geometry(), self.fwhm or 0]).encode()
         return hashlib.sha256(
             recipe + (b"" if self.positions is None else self.positions.tobytes())
@@ -114,13 +117,27 @@ class Selection:
     notes: tuple[str, ...] = ()
 
     def features(self, sampled: Array) -> Array:
+        """Turn one scan's sampled values into its features."""
         return self.space.features_of(sampled.take(self.columns))
 
 
 def select_features(
     sampler: Sampler, samples: Callable[[], Iterable[Array]], threshold: float | None
 ) -> Selection:
-    """Choose the features from a pass over the cohort in order, so that no sum depends on batching."""
+    """Choose the features from a pass over the cohort in order, so that no sum depends on batching.
+
+    Parameters
+    ----------
+    sampler : Sampler
+    samples : callable
+        Returns each scan's sampled values in turn. It is called again if a scan is in other units.
+    threshold : float or None
+        What the mean image must exceed.
+
+    Returns
+    -------
+    Selection
+    """
     sketches = Sketches()
     mean, share_nonzero = _summarise(samples, sampler, sketches)
     unit, notes = sampler.layout.unit, list(sampler.notes)

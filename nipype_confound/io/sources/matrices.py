@@ -17,14 +17,14 @@ from nipype_confound.io.files import BadFile, expand_all, flatten, refuse_files
 from nipype_confound.io.sources.matrix_files import (
     FEWEST_TIME_POINTS,
     RUN,
-    Block,
+    LabelledValues,
     Matrix,
     correlated,
+    count_volumes,
     load_array,
     read_matrix,
     read_time_series,
     side_files,
-    volumes_behind,
 )
 from nipype_confound.io.sources.scans import Scan, find_scans, without_sidecars
 from nipype_confound.io.tables.cells import count, quoted, tidy
@@ -88,7 +88,7 @@ def _source(name: str, items: list[Any], measure: str | None, subject_ids: Seque
 def _read_runs(paths: Sequence[str], measure: str | None) -> list[tuple[str, Matrix]]:
     if measure:
         return [(path, read_time_series(path, measure)) for path in paths]
-    lengths = [volumes_behind(path) if len(paths) > 1 else 0 for path in paths]
+    lengths = [count_volumes(path) if len(paths) > 1 else 0 for path in paths]
     return [
         (path, replace(read_matrix(path), n_time_points=n)) for path, n in zip(paths, lengths, strict=True)
     ]
@@ -158,7 +158,7 @@ def from_array(
 
     def read(position: int) -> list[tuple[str, Matrix]]:
         where = f"{files[0] if files else name} of '{ids[position]}'"
-        block = Block(values[position], columns, None if measure else rows)
+        block = LabelledValues(values[position], columns, None if measure else rows)
         return [(where, correlated(where, block, measure) if measure else Matrix.checked(where, block))]
 
     return MatrixScans(
@@ -189,6 +189,7 @@ Regions = frozenset[str] | int
 
 
 def fisher_z(values: Array, out: Array | None = None) -> Array:
+    """Apply Fisher's z to correlations, having clipped them to `LARGEST_R`."""
     return np.arctanh(np.clip(values, -LARGEST_R, LARGEST_R, out=out), out=out)
 
 
@@ -210,6 +211,8 @@ class _Seen:
 
 @dataclass(frozen=True, eq=False)
 class Edges:
+    """A cohort's edges as they were read, with what is known of their regions and their scale."""
+
     values: Array
     """Subject x edge in the order of `all_pairs`, as the files have them. An empty matrix is all NaN."""
     geometry: dict

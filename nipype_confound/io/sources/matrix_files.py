@@ -26,7 +26,7 @@ _CHANCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class LabelledValues:
     """Numbers in two dimensions, with the names of their columns and rows where these are known."""
 
     values: Array
@@ -34,7 +34,7 @@ class Block:
     rows: tuple[str, ...] | None = None
 
 
-def read_block(path: str) -> Block:
+def read_labelled_values(path: str) -> LabelledValues:
     """Read a matrix or time series from delimited text.
 
     Parameters
@@ -45,7 +45,7 @@ def read_block(path: str) -> Block:
 
     Returns
     -------
-    Block
+    LabelledValues
     """
     if reason := why_unreadable(path):
         raise BadFile(path, reason)
@@ -70,7 +70,7 @@ def read_block(path: str) -> Block:
     values = np.vstack([top, np.column_stack([side[1:], core])])[int(has_header) :, int(has_side) :]
     columns = _names(first, top) if has_header else _commented(comments, separator, len(top))
     rows = _names(leading, side)[has_header:] if has_side else None
-    return Block(values, columns and columns[has_side:], rows)
+    return LabelledValues(values, columns and columns[has_side:], rows)
 
 
 def _parsed(
@@ -243,7 +243,7 @@ def mean_displacements(scans: Sequence[Scan]) -> list[float]:
     return means
 
 
-def censored_rows(path: str, n_rows: int) -> Array | None:
+def _censored_rows(path: str, n_rows: int) -> Array | None:
     """Mark the rows of a time series that XCP-D censored, and then filled in by interpolation.
 
     Parameters
@@ -274,7 +274,7 @@ def censored_rows(path: str, n_rows: int) -> Array | None:
     return flags
 
 
-def volumes_behind(path: str) -> int:
+def count_volumes(path: str) -> int:
     """Count the volumes from which XCP-D computed a matrix.
 
     Parameters
@@ -297,7 +297,7 @@ def _by_volume(path: str, suffix: str) -> Array:
     """The column that XCP-D censors by, from the side files of a matrix or a time series."""
     columns = []
     for file in side_files([path], suffix):
-        block = read_block(file)
+        block = read_labelled_values(file)
         names = block.columns or ()
         if not (held := [name for name in _COLUMNS[suffix] if name in names]):
             raise BadFile(file, "has no column 'framewise_displacement', as XCP-D's has. Move it elsewhere")
@@ -313,7 +313,7 @@ _SPARSE = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """NaN stands for a missing value."""
+    """One run's region x region matrix. NaN stands for a missing value."""
 
     values: Array
     regions: tuple[str, ...] | None = None
@@ -327,8 +327,8 @@ class Matrix:
     """Whether it is of time series without names, which are smooth along the rows and not down them."""
 
     @classmethod
-    def checked(cls, where: str, block: Block, parcels: Brainordinates | None = None) -> "Matrix":
-        """A square block, with its rows in the order of its columns and both of its triangles filled."""
+    def checked(cls, where: str, block: LabelledValues, parcels: Brainordinates | None = None) -> "Matrix":
+        """Make a matrix of square values, with its rows in its columns' order and both triangles filled."""
         values, (n_rows, n_columns) = np.array(block.values, float), block.values.shape
         if n_rows != n_columns or n_rows < 2:
             hint = ". Give time series with --timeseries" if min(n_rows, n_columns) > 1 else ""
@@ -347,6 +347,7 @@ class Matrix:
 
     @cached_property
     def off_diagonal(self) -> Array:
+        """The values of both triangles."""
         return self.values[~np.eye(len(self.values), dtype=bool)]
 
     @cached_property
@@ -356,6 +357,7 @@ class Matrix:
 
     @property
     def is_bounded(self) -> bool:
+        """Whether every edge lies between -1 and 1."""
         return self.peak <= 1 + 1e-5
 
     @cached_property
@@ -366,7 +368,7 @@ class Matrix:
 
     @cached_property
     def may_be_correlation(self) -> bool:
-        """Many programs blank the diagonal. Negative values tell correlations from shares of streamlines."""
+        """Whether it is surely of correlations, or is bounded and signed with a blank diagonal."""
         is_blank = not np.nan_to_num(np.diag(self.values)).any()
         return self.is_surely_correlation or (self.is_bounded and is_blank and bool((self.values < 0).any()))
 
@@ -377,6 +379,7 @@ class Matrix:
         return largest if largest > ROUNDING * (1 if self.is_surely_correlation else self.peak) else 0
 
     def in_order(self, regions: Sequence[str] | None) -> Array:
+        """Return the values in the order of some regions, if both have names."""
         if self.regions is None or regions is None or self.regions == tuple(regions):
             return self.values
         place = {name: position for position, name in enumerate(self.regions)}
@@ -396,36 +399,41 @@ class Matrix:
 
 
 def read_matrix(path: str) -> Matrix:
+    """Read a matrix from text, ``.npy`` or ``.pconn.nii``."""
     return Matrix.checked(path, *_read(path, ParcelsAxis, ".pconn.nii"))
 
 
 def read_time_series(path: str, measure: str) -> Matrix:
+    """Read time series from text, ``.npy`` or ``.ptseries.nii``, and compute their connectivity.
+
+    The volumes that XCP-D censored are left out.
+    """
     block, parcels = _read(path, SeriesAxis, ".ptseries.nii")
     block = _upright(block)
-    censored = censored_rows(path, len(block.values))
+    censored = _censored_rows(path, len(block.values))
     if censored is None:
         return replace(correlated(path, block, measure), parcels=parcels)
     if censored.any() and (n_left := int((~censored).sum())) < FEWEST_TIME_POINTS:
         raise BadFile(path, f"has only {n_left} volumes that XCP-D did not censor. Leave this run out")
-    matrix = correlated(path, Block(block.values[~censored], block.columns), measure)
+    matrix = correlated(path, LabelledValues(block.values[~censored], block.columns), measure)
     return replace(matrix, parcels=parcels, n_censored=int(censored.sum()))
 
 
-def _upright(block: Block) -> Block:
+def _upright(block: LabelledValues) -> LabelledValues:
     """Time series as columns, which they are already unless only the rows have regions' names."""
     if block.rows and _are_regions(block.rows) and (not block.columns or _counts(block.columns)):
-        return Block(block.values.T, block.rows)
-    return Block(block.values, block.columns)
+        return LabelledValues(block.values.T, block.rows)
+    return LabelledValues(block.values, block.columns)
 
 
-def correlated(where: str, block: Block, measure: str) -> Matrix:
+def correlated(where: str, block: LabelledValues, measure: str) -> Matrix:
     """Compute the connectivity of regions' time series.
 
     Parameters
     ----------
     where : str
         What a refusal calls them.
-    block : Block
+    block : LabelledValues
         Time x region. A first column of times is skipped, and so are rows without values.
     measure : {"correlation", "partial-correlation"}
 
@@ -477,7 +485,7 @@ def _is_smooth_across(series: Array) -> bool:
     return bool(is_unbroken and across > max(total / 2, down + total / 4))
 
 
-def _read(path: str, first_axis: type, extension: str) -> tuple[Block, Brainordinates | None]:
+def _read(path: str, first_axis: type, extension: str) -> tuple[LabelledValues, Brainordinates | None]:
     if reason := why_unreadable(path):
         raise BadFile(path, reason)
     if path.endswith((".mat", ".xlsx", ".xls", ".npz", ".pkl", ".rds")):
@@ -486,9 +494,9 @@ def _read(path: str, first_axis: type, extension: str) -> tuple[Block, Brainordi
         values = np.squeeze(load_array(path))
         if values.ndim != 2:
             raise BadFile(path, f"holds an array of the shape {values.shape}, and needs two dimensions")
-        return Block(values), None
+        return LabelledValues(values), None
     if not path.endswith((".nii", ".nii.gz")):
-        return read_block(path), None
+        return read_labelled_values(path), None
     try:
         cifti = open_cifti(path)
         kinds = [type(axis) for axis in cifti.axes] if cifti else []
@@ -500,11 +508,11 @@ def _read(path: str, first_axis: type, extension: str) -> tuple[Block, Brainordi
             path, f"is not a {extension} file. Parcellate it first, as wb_command -cifti-parcellate does"
         )
     names = [tuple(map(str, axis.name)) if isinstance(axis, ParcelsAxis) else None for axis in cifti.axes]
-    return Block(held, names[1], names[0]), cifti.layout
+    return LabelledValues(held, names[1], names[0]), cifti.layout
 
 
 def load_array(path: str) -> Array:
-    """A ``.npy`` file of real numbers, left on disk."""
+    """Open a ``.npy`` file of real numbers, leaving it on disk."""
     try:
         values = np.load(path, mmap_mode="r")
     except (OSError, ValueError, EOFError) as error:

@@ -47,17 +47,18 @@ class Scan:
 
 
 def stem(path: str) -> str:
+    """Return a file's name without its folder and its extensions."""
     return _EXTENSION.sub("", os.path.basename(path))
 
 
 def hemisphere(path: str) -> str:
-    """'L', 'R', or nothing if the name does not say."""
+    """Return 'L' or 'R', or '' if a file's name does not say."""
     mark = _HEMISPHERE.search(os.path.basename(path))
     return "".join(filter(None, mark.groups())).upper() if mark else ""
 
 
 def other_hemisphere(path: str) -> str:
-    """The same file's name for the other side."""
+    """Return the path that the other hemisphere's file would have."""
     folder, name = os.path.split(path)
     swap = str.maketrans("lrLR", "rlRL")
     return os.path.join(folder, _HEMISPHERE.sub(lambda mark: mark[0].translate(swap), name, count=1))
@@ -123,7 +124,7 @@ def without_sidecars(files: Sequence[str]) -> list[str]:
 
 
 def image_files(images: Any, tissue: int | None = None) -> list[str]:
-    """The files to read: one class of a segmentation, and one of FreeSurfer's streams."""
+    """List the images to read: one class of a segmentation, and one of FreeSurfer's streams."""
     return one_stream_of_files(listed_files(images, tissue))[0]
 
 
@@ -164,7 +165,20 @@ def _of_class(files: list[str], classes: list[int], tissue: int | None, grey: in
 
 
 def find_scans(files: Sequence[str], subject_ids: Sequence[str] = (), *, may_pair: bool = True) -> list[Scan]:
-    """Pair the hemispheres and label the scans, by `subject_ids` in order or else by their paths."""
+    """Make scans of files, pairing the hemispheres.
+
+    Parameters
+    ----------
+    files : sequence of str
+    subject_ids : sequence of str, optional
+        One for each scan, in order. By default a scan is labelled by what is distinctive in its path.
+    may_pair : bool, default=True
+        Whether files that are named for the two hemispheres are one scan.
+
+    Returns
+    -------
+    list of Scan
+    """
     files = files if subject_ids else list(dict.fromkeys(files))
     sides = by_hemisphere(files) if may_pair else [list(files)]
     if not subject_ids:
@@ -180,7 +194,7 @@ def find_scans(files: Sequence[str], subject_ids: Sequence[str] = (), *, may_pai
 
 
 def by_hemisphere(files: Sequence[str]) -> list[list[str]]:
-    """The files of each side, left first; a single list unless every name gives a side."""
+    """Return the files of each side, left first, or a single list unless every name gives a side."""
     sides = [hemisphere(path) for path in files]
     if not all(sides):
         return [list(files)]
@@ -235,7 +249,7 @@ def _bids_name(name: str) -> str | None:
 
 
 def scan_names(scans: Sequence[Scan]) -> list[str]:
-    """The scans' IDs, where there is no table of participants."""
+    """Return the scans' IDs, where there is no table of participants. A repeated one is refused."""
     files = defaultdict(list)
     for scan in scans:
         files[scan.name].append(scan.files[0] if scan.files else scan.label)

@@ -1,8 +1,6 @@
 """What a table's cells mean: numbers, levels and missing values.
 
-Which spellings in a column of levels are one level, which may be, and which only mark a missing value.
-
-Every function takes text that `cells.fold` has folded.
+The functions that compare spellings of levels take text that `fold` has normalised.
 """
 
 import math
@@ -193,7 +191,7 @@ def doubtful_pairs(spellings: Collection[str], name: str = "") -> Iterator[tuple
     return ((first, second) for first, second in pairs if keys[first] != keys[second])
 
 
-def numbers_among_words(spellings: Collection[str], name: str = "") -> list[str]:
+def _numbers_among_words(spellings: Collection[str], name: str = "") -> list[str]:
     """Find the numbers in a column that also has the sexes, or yes and no, in words.
 
     Parameters
@@ -238,19 +236,19 @@ _MISSING_CODES = (-999999, -99999, -9999, -999, -888, -777, -99, -9, 999, 9999, 
 
 
 def tidy(cell: object) -> str:
-    """A cell's text, without stray spaces. A whole number has no decimal point."""
+    """Return a cell's text without stray spaces. A whole number has no decimal point."""
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
     return " ".join(unicodedata.normalize("NFC", str(cell)).replace("\u200b", "").split())
 
 
 def fold(cell: object) -> str:
-    """What two spellings of one name or level have in common."""
+    """Normalise a name or a level for comparison, ignoring case, spacing and a final full stop."""
     return unicodedata.normalize("NFKC", tidy(cell)).casefold().rstrip(".")
 
 
 def natural(text: str) -> tuple[list[str | int], str]:
-    """A sort key that puts sub-2 before sub-10."""
+    """Return a sort key that puts sub-2 before sub-10."""
     parts = re.split(r"(\d+)", text.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], text
 
@@ -265,7 +263,7 @@ class Notation:
     """Whether the other mark is known to separate thousands. Spaces and apostrophes always do."""
 
     def numbers(self, cells: pd.Series) -> Array:
-        """NaN for a missing cell, and infinity for one that is not a number."""
+        """Read cells as numbers, with NaN for a missing cell and infinity for text."""
         if pd.api.types.is_numeric_dtype(cells):
             values = cells.to_numpy(float, na_value=np.nan)
         else:
@@ -298,7 +296,7 @@ class Notation:
 
 
 def texts(cells: pd.Series) -> Array:
-    """Tidy text, which is empty for a missing cell."""
+    """Read cells as tidy text, which is empty for a missing cell."""
     codes, distinct = pd.factorize(cells)
     spelled = ["" if text.casefold() in _FOLDED_MISSING else text for text in map(tidy, distinct)]
     return np.array([*spelled, ""], dtype=object)[codes]
@@ -323,19 +321,22 @@ class Column:
 
     @property
     def missing(self) -> Array:
+        """Which cells are missing."""
         return np.isnan(self.numbers)
 
     @property
     def is_numeric(self) -> bool:
+        """Whether every cell is a number or missing."""
         return not np.isinf(self.numbers).any()
 
     def take(self, rows: Array) -> "Column":
-        """Some rows; row -1 is a missing cell."""
+        """Return some rows. Row -1 gives a missing cell."""
         return replace(
             self, text=np.append(self.text, "")[rows], numbers=np.append(self.numbers, np.nan)[rows]
         )
 
     def filled_from(self, other: "Column") -> "Column":
+        """Return the column with its missing cells taken from another."""
         return replace(
             self,
             text=np.where(self.missing, other.text, self.text),
@@ -367,14 +368,14 @@ class Column:
 
     def refuse_two_codings(self) -> None:
         """Refuse 1 and 2 beside 'M' and 'F', since nothing says which is which."""
-        if numbers := numbers_among_words({fold(own) for own in set(self.spellings())}, fold(self.name)):
+        if numbers := _numbers_among_words({fold(own) for own in set(self.spellings())}, fold(self.name)):
             raise InputError(
                 f"{self} holds numbers ({listing(numbers, 4)}) as well as words, and nothing says what they "
                 "stand for. Write each level in one way, or pass a number that means missing to --na-values."
             )
 
     def checked_numbers(self, advice: str = "") -> Array:
-        """The numbers, having refused text and missing-value codes."""
+        """Return the numbers, having refused text and missing-value codes."""
         if not self.is_numeric:
             raise not_a_number(str(self), self.text[np.isinf(self.numbers)], advice)
         refuse_missing_codes(str(self), self.numbers)
@@ -435,7 +436,7 @@ def is_spoiled(cell: str) -> bool:
 
 
 def not_a_number(where: str, cells: Sequence[str] | Array, advice: str = "") -> InputError:
-    """The error for the cells that should have been numbers."""
+    """Make the error for cells that should have been numbers."""
     found = f"{where} holds '{cells[0]}'" + (
         f" and {len(cells) - 1} more such cells" if len(cells) > 1 else ""
     )
@@ -449,7 +450,7 @@ def not_a_number(where: str, cells: Sequence[str] | Array, advice: str = "") -> 
 
 
 def missing_codes(values: Array) -> list[float]:
-    """The customary codes for a missing value that lie far from the column's other values."""
+    """Find the customary codes for a missing value that lie far from a column's other values."""
     is_code = np.isin(values, _MISSING_CODES)
     if not is_code.any():
         return []
@@ -465,6 +466,7 @@ def _stands_apart(code: float, rest: Array) -> bool:
 
 
 def refuse_missing_codes(where: str, values: Array, subjects: Array | None = None) -> None:
+    """Refuse a column that holds a code such as -9999, and point to ``--na-values``."""
     for code in missing_codes(values):
         who = "" if subjects is None else f" ({listing(quoted(subjects[values == code]), 3)})"
         raise InputError(
@@ -474,8 +476,10 @@ def refuse_missing_codes(where: str, values: Array, subjects: Array | None = Non
 
 
 def count(number: int, noun: str) -> str:
+    """Spell a number with its noun, as in '1 subject' or '1,200 subjects'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def quoted(names: Iterable[object]) -> list[str]:
+    """Put each name in single quotation marks."""
     return [f"'{name}'" for name in names]

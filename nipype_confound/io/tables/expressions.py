@@ -133,7 +133,7 @@ def classes_of(condition: str, column: Callable[[str], Column]) -> tuple[Column,
 
 
 def names_in(expression: str) -> list[str]:
-    """The words of an expression that could be columns."""
+    """List the words of an expression that could be columns."""
     return [
         ticked or bare
         for ticked, bare in re.findall(r"`([^`]*)`|'[^']*'|\"[^\"]*\"|(\w+)", expression)

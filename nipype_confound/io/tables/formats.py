@@ -40,7 +40,7 @@ csv.field_size_limit(2**31 - 1)
 
 @dataclass(frozen=True)
 class Request:
-    """What the options tell a reader."""
+    """What the options tell a reader of table files."""
 
     na_values: tuple[str, ...] = ()
     as_text: tuple[str, ...] = ()
@@ -54,6 +54,7 @@ class Request:
     """The option that chooses this table's sheet, if one does."""
 
     def is_text(self, position: int, name: str) -> bool:
+        """Whether a column must be read as text, so that an ID such as '007' keeps its zeros."""
         is_label = names_an_identifier(name) or squeezed(name) in SESSIONS
         return position < 2 or is_label or fold(name) in map(fold, self.as_text)
 
@@ -69,6 +70,7 @@ class Cells:
 
 
 def read_text(path: Path, request: Request) -> Cells:
+    """Read delimited text, finding its separator, its header and its decimal mark."""
     text = text_of(path)
     if "\0" in text:
         raise InputError(f"{path.name} holds NUL bytes, so it is not UTF-8 text. Save it as CSV.")
@@ -78,7 +80,7 @@ def read_text(path: Path, request: Request) -> Cells:
         raise InputError(f"{path.name}: a quotation mark is opened and never closed.") from None
 
 
-def find_table(path: Path, cells: pd.DataFrame) -> tuple[pd.DataFrame, Notation]:
+def _find_table(path: Path, cells: pd.DataFrame) -> tuple[pd.DataFrame, Notation]:
     """The table in a sheet, and the notation of numbers that it stores as text."""
     sample = cells.head(_SAMPLE_LINES).to_numpy()
     rows = [[tidy(cell) for cell in row] for row in sample]
@@ -270,17 +272,19 @@ _NOT_TABLES = {
 
 
 def is_workbook(path: Path) -> bool:
+    """Whether a file's extension is that of a spreadsheet."""
     return path.suffix.lower() in _WORKBOOKS
 
 
 def reader_for(path: Path) -> Reader:
+    """Return the reader for a file's extension. Formats that hold no table are refused, with advice."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _NOT_TABLES:
         raise InputError(f"{path.name} {_NOT_TABLES[suffix]}")
     return _READERS.get(suffix, read_text)
 
 
-def read_workbook(path: Path, request: Request) -> Cells:
+def _read_workbook(path: Path, request: Request) -> Cells:
     """Read the sheet asked for, or else the one that fits best. Sheets that fit equally are refused."""
     try:
         sheets = pd.read_excel(
@@ -292,11 +296,11 @@ def read_workbook(path: Path, request: Request) -> Cells:
         chosen = next((name for name in sheets if fold(name) == fold(request.sheet)), None)
         if chosen is None:
             raise InputError(f"{path.name} has no sheet '{request.sheet}', only {listing(quoted(sheets))}.")
-        return Cells(*find_table(path, sheets[chosen]), f"sheet '{chosen}'")
+        return Cells(*_find_table(path, sheets[chosen]), f"sheet '{chosen}'")
     tables = {}
     for name, cells in sheets.items():
         try:
-            tables[name] = find_table(path, cells)
+            tables[name] = _find_table(path, cells)
         except InputError:
             if name == list(sheets)[-1] and not tables:
                 raise
@@ -358,7 +362,7 @@ def _labelled(kind: str, function: str) -> Reader:
 
 
 _READERS: dict[str, Reader] = {
-    **dict.fromkeys(_WORKBOOKS, read_workbook),
+    **dict.fromkeys(_WORKBOOKS, _read_workbook),
     **dict.fromkeys((".sav", ".zsav"), _labelled("SPSS", "read_sav")),
     ".dta": _labelled("Stata", "read_dta"),
     ".sas7bdat": _labelled("SAS", "read_sas7bdat"),

@@ -103,14 +103,28 @@ def _told_apart(arrays: dict[str, xr.DataArray]) -> list[xr.DataArray]:
 
 
 def read_table(source: Any, role: str, request: Request | None = None) -> Table:
-    """Read a file, a DataFrame or an xarray object. `role` names it in messages if it has no file name."""
+    """Read a file, a DataFrame or an xarray object as a table with a row for each subject.
+
+    Parameters
+    ----------
+    source : path-like, DataFrame, Series, DataArray or Dataset
+    role : str
+        Such as 'participants' or 'features'. It names a source that has no file name.
+    request : Request, optional
+        The sheet, the missing-value codes, and the columns that must stay text.
+
+    Returns
+    -------
+    Table
+        Without blank rows, descriptions under the header, and rows named as summaries.
+    """
     request = request or Request()
     if not isinstance(source, str | os.PathLike):
         return subjects_only(_from_memory(source, role, Notation(na_values=request.na_values)))
     path = Path(source)
     refuse_unreadable([str(path)])
     if path.suffix.lower() in (".nc", ".nc4") and role == "features":
-        return from_features_file(FeatureFile(path), path.name, request)
+        return _from_features_file(FeatureFile(path), path.name, request)
     cells = formats.reader_for(path)(path, request)
     name = f"{path.name} [{request.sheet}]" if request.sheet and formats.is_workbook(path) else path.name
     frame = without_padding(cells.frame)
@@ -140,7 +154,7 @@ def refuse_unused_sheet(sheet: object, sources: Sequence[Any], option: str) -> N
         )
 
 
-def from_features_file(features: FeatureFile, name: str, request: Request) -> Table:
+def _from_features_file(features: FeatureFile, name: str, request: Request) -> Table:
     """A netCDF file of subject x feature. One that came from images stays on disk, and keeps its space."""
     labels = pd.DataFrame({"subject": features.subjects, **features.subject_coordinates})
     table = Table(
@@ -158,7 +172,7 @@ def from_features_file(features: FeatureFile, name: str, request: Request) -> Ta
 
 
 def with_named_features(table: Table) -> Table:
-    """The table with its stored features as columns, which can be chosen among and joined to others.
+    """Return the table with its stored features as columns, to be chosen among and joined to others.
 
     Voxels, vertices, edges and blocks stay as they are.
     """

@@ -53,7 +53,7 @@ class Table:
         return len(self.frame)
 
     def find(self, name: str) -> str | None:
-        """The table's own spelling of a column's name."""
+        """Return the table's own spelling of a column's name, or None if it has no such column."""
         names, folded = list(self.frame.columns), fold(name)
         found = [own for own in names if own == name] or [own for own in names if fold(own) == folded]
         if len(found) > 1:
@@ -61,6 +61,7 @@ class Table:
         return found[0] if found else None
 
     def column(self, name: str) -> Column:
+        """Return a column by its name, whatever the case. An unknown name is refused."""
         own = name if name in self._read else self.find(name)
         if own is None:
             raise unknown_column(name, [self])
@@ -74,11 +75,12 @@ class Table:
         return self._read[own]
 
     def changed(self, frame: pd.DataFrame, note: str) -> "Table":
-        """The table with other cells, and a note on why."""
+        """Return the table with other cells, and a note on why."""
         return replace(self, frame=frame.reset_index(drop=True), notes=(*self.notes, f"{self.name}: {note}"))
 
 
 def unknown_column(name: str, tables: Sequence[Table]) -> InputError:
+    """Make the error for a column that none of the tables has, with the nearest names."""
     known = [own for table in tables for own in table.frame.columns if own]
     return InputError(f"{tables[0].name} has no column '{name}'. Nearest: {nearest(name, known)}.")
 
@@ -134,25 +136,29 @@ _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
 
 
 def squeezed(name: str) -> str:
+    """Return a name in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def named(names: Iterable[str], customary: Sequence[str]) -> list[str]:
-    """Those of the names that are customary ones, in the customary order."""
+    """Return those of the names that are customary ones, in the customary order."""
     found = dict.fromkeys(name for name in names if squeezed(name) in customary)
     return sorted(found, key=lambda name: customary.index(squeezed(name)))
 
 
 def is_unnamed(name: str) -> bool:
+    """Whether a column's name is empty, or is pandas' 'Unnamed: 0'."""
     return bool(_UNNAMED.fullmatch(name))
 
 
 def names_a_person(name: str) -> bool:
+    """Whether a column is named for people's IDs, as 'participant_id' and 'PTID' are."""
     return bool(_PERSON.fullmatch(squeezed(name)))
 
 
 def names_an_identifier(name: str) -> bool:
-    """
+    """Whether a column is named for IDs of any kind: of people, scans, records or families.
+
     >>> [names_an_identifier(name) for name in ("IMAGEUID", "record_id", "FID", "choroid", "CC_Mid")]
     [True, True, True, False, False]
     """
@@ -160,10 +166,12 @@ def names_an_identifier(name: str) -> bool:
 
 
 def names_a_row_number(name: str) -> bool:
+    """Whether a column is named as counters of rows are, such as 'index', 'X' or 'No'."""
     return bool(_ROW_NUMBER.fullmatch(squeezed(name)))
 
 
 def hints_at_a_session(name: str) -> bool:
+    """Whether a column's name suggests a visit or a time point."""
     return bool(_OCCASION.search(squeezed(name)))
 
 
@@ -250,7 +258,8 @@ def subjects_only(table: Table, is_lone: bool = False) -> Table:
 
 
 def shape(label: str) -> str:
-    """
+    """Reduce a label to its pattern, with '9' for each word that has a digit and 'a' for the others.
+
     >>> shape("sub-01"), shape("NDAR_INV0A1"), shape("Group mean")
     ('a-9', 'a_9', 'a a')
     """
