@@ -1,138 +1,304 @@
-"""The real and simulated cohorts on which remedies are compared, and a quick way to fit them."""
+"""The simulated and public cohorts that several benchmarks use, and short ways to the core's predictions.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+The public data are IXI (CC BY-SA 3.0), ABIDE I (Di Martino et al. 2014; CC BY-NC-SA) and AOMIC (CC0).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.special import ndtri
 
-from nipype_confound.data.cohort import Array, Cohort, Variable
-from nipype_confound.data.splits import Split, make_plan
-from nipype_confound.data.targets import as_target
+from nipype_confound.analysis import cohort_of
+from nipype_confound.data.cohort import Array, Cohort, Population
+from nipype_confound.data.features import FeatureArray, as_features
+from nipype_confound.data.spaces import BlockSpace
+from nipype_confound.data.splits import Plan, Split
 from nipype_confound.io.inputs import gather
-from nipype_confound.models.fitting import SplitFitter
-from nipype_confound.models.gp.kernels import Components
-from nipype_confound.models.strategies import STRATEGIES
-from nipype_confound.models.study import accumulate, block_width, empty_sum
-from nipype_confound.models.transforms import TRANSFORMS
-from nipype_confound.options.table import (
-    DesignOptions,
-    FeatureOptions,
-    MaskOptions,
-    ModelOptions,
-    ParticipantOptions,
-)
+from nipype_confound.models.cross_predict import cross_predict
+from nipype_confound.models.predictions import Predictions
+from nipype_confound.models.strategies import Strategy
+from nipype_confound.options.table import FeatureOptions, MaskOptions, ModelOptions, ParticipantOptions
+
+Sample = tuple[Cohort, Array]
+"""A cohort and its features."""
 
 
-@dataclass(frozen=True)
-class Setting:
-    name: str
-    load: Callable[[int], tuple[Cohort, Array]]
-    """From a seed, which only a simulation uses."""
-    train_size: int
-    bias: float = 0.55
-
-    def experiments(self, n_seeds: int):
-        """Yield the cohort, its features and each split of the bias experiment: 8 a seed and condition."""
-        options = DesignOptions(design="bias-experiment", train_size=self.train_size, bias=self.bias)
-        for seed in range(n_seeds):
-            cohort, features = self.load(seed)
-            for split in make_plan(cohort, options, seed).splits:
-                yield cohort, features, split
+def levels(codes: Any, names: Sequence[str] = ()) -> pd.Categorical:
+    """Return integer codes as a categorical column, whose levels keep the order of the codes."""
+    codes = np.asarray(codes, int)
+    return pd.Categorical.from_codes(codes, list(names) or list(map(str, range(codes.max() + 1))))
 
 
-def components_of(cohort: Cohort, features: Array, split: Split, transform: str | None) -> Components:
-    if transform is None:
-        return Components.empty(len(split.train), len(split.test))
-
-    def blocks():
-        width = block_width(len(cohort))
-        return (features[:, start : start + width] for start in range(0, features.shape[1], width))
-
-    total = empty_sum(len(split.train), len(split.test), features.shape[1])
-    accumulate([TRANSFORMS[transform](cohort, split, 1, blocks)], blocks, [total], is_bounded=False)
-    return total.components()
+def cohort_from(target: Any, groups: Array | None = None, **confounds: Any) -> Cohort:
+    """Make a cohort of columns: arrays for quantities, and `levels` for classes and categories."""
+    people = pd.DataFrame({"y": target, **confounds, "family": groups}).rename("sub-{:05d}".format)
+    return cohort_of(people, "y", list(confounds), None if groups is None else "family")
 
 
-def problems(cohort: Cohort, features: Array, split: Split, names: list[str]) -> dict[str, SplitFitter]:
-    """What the workflow's nodes fit, without the files between them."""
-    transforms = {STRATEGIES[name].transform for name in names}
-    components = {transform: components_of(cohort, features, split, transform) for transform in transforms}
-    return {
-        name: SplitFitter(
-            cohort, split, STRATEGIES[name], components[STRATEGIES[name].transform], ModelOptions(), 0
-        )
-        for name in names
-    }
+def with_population(cohort: Cohort, table: Cohort) -> Cohort:
+    """Return the cohort with another as its ``--population``."""
+    return replace(cohort, population=Population(table.target, table.confounds))
 
 
-def cohort_of(target: Variable, *confounds: Variable, groups: Array | None = None) -> Cohort:
-    subjects = np.array([f"sub-{number:05d}" for number in range(len(target.values))], dtype=object)
-    return Cohort(subjects, subjects, as_target(target), confounds, groups)
+def as_blocks(blocks: Sequence[Array], cohort: Cohort) -> FeatureArray:
+    """Join arrays as features in which each gets a kernel of its own."""
+    spaces = {f"block{number}": as_features(block, cohort).space for number, block in enumerate(blocks)}
+    return FeatureArray(np.hstack(blocks), BlockSpace.of(spaces))
 
 
-def settings(data: Path) -> tuple[list[Setting], list[Setting]]:
-    """The six settings of the headline, and further ones that guard against choosing for those alone."""
-
-    def real(tables: list[str], participants: str, **options):
-        people = ParticipantOptions(participants=data / participants, **options)
-        inputs = gather(people, FeatureOptions(features=[data / name for name in tables]), MaskOptions())
-        return lambda seed: (inputs.cohort, inputs.table[1])
-
-    def ixi(source: str, query: str, confound: str = "site"):
-        table, key = {
-            "ANTs": ("ixi/antsxnetThickness.csv", "scan_id"),
-            "classic": ("ixi/antsThickness.csv", "scan_id"),
-            "FreeSurfer": ("ixi/IXI_aparc_thickness.csv", "participant_id"),
-        }[source]
-        return real(
-            [table], "ixi/participants.tsv", id_column=key, query=query, target="age", confounds=confound
-        )
-
-    def abide(query: str, target: str, confound: str):
-        tables = [
-            "abide/aseg_table.tsv",
-            *(f"abide/{side}.aparc_table_thickness.tsv" for side in ("lh", "rh")),
-        ]
-        options = {"id_column": "FILE_ID", "na_values": "-9999", "target": target, "confounds": confound}
-        return real(tables, "abide/Phenotypic_V1_0b_preprocessed1.csv", query=query, **options)
-
-    older, everyone = "age > 47 and site != 'IOP'", "site != 'IOP'"
-    headline = [
-        Setting("IXI, ANTs, over 47", ixi("ANTs", older), 74),
-        Setting("IXI, FreeSurfer, over 47", ixi("FreeSurfer", older), 74),
-        Setting("IXI, ANTs, all ages", ixi("ANTs", everyone), 100),
-        Setting("IXI, FreeSurfer, all ages", ixi("FreeSurfer", everyone), 100),
-        Setting(
-            "ABIDE, age, NYU and UM_1", abide("SITE_ID in ['NYU', 'UM_1']", "AGE_AT_SCAN", "SITE_ID"), 50
-        ),
-        Setting("simulated, 30,000 voxels", lambda seed: simulated(seed, 30_000), 100),
-    ]
-    further = [
-        Setting("IXI, classic ANTs, all ages", ixi("classic", everyone), 100),
-        Setting("IXI, ANTs, sex as confound", ixi("ANTs", everyone, "sex"), 100),
-        Setting("ABIDE, age, NYU and USM", abide("SITE_ID in ['NYU', 'USM']", "AGE_AT_SCAN", "SITE_ID"), 40),
-        Setting(
-            "ABIDE, age, 20 sites, sex as confound",
-            abide("AGE_AT_SCAN < 40", "AGE_AT_SCAN", "SEX"),
-            150,
-            0.35,
-        ),
-        Setting("ABIDE, IQ, age as confound", abide("AGE_AT_SCAN < 40", "FIQ", "AGE_AT_SCAN"), 150),
-        Setting("simulated, 100 regions, weak signal", lambda seed: simulated(seed, 100, signal=0.6), 100),
-    ]
-    return headline, further
+def fit_split(
+    sample: Sample, split: Split, strategy: str | Strategy, kernel: str = "linear", **keywords: Any
+) -> Predictions:
+    """Run `cross_predict` on one split. A model that it is asked for is of that split's training set."""
+    (cohort, features), plan = sample, Plan("holdout", (split,), pooled=True, drawn_by_target=False)
+    return cross_predict(features, cohort, plan, strategy, options=ModelOptions(kernel=kernel), **keywords)
 
 
-def simulated(seed: int, n_features: int, signal: float = 1.5) -> tuple[Cohort, Array]:
-    """400 simulated subjects: 20 shared factors, a pattern for the target, one for the site, and noise."""
+def by_subject(predictions: Predictions) -> pd.DataFrame:
+    """Return the table of cross-validated predictions in the cohort's order."""
+    return predictions.tables["predictions"].set_index("participant_id").loc[predictions.cohort.subjects]
+
+
+# Public cohorts
+
+IXI_TABLES = {
+    "ANTs": ("antsxnetThickness.csv", "scan_id"),
+    "classic ANTs": ("antsThickness.csv", "scan_id"),
+    "FreeSurfer": ("IXI_aparc_thickness.csv", "participant_id"),
+}
+"""Each pipeline's table of cortical thickness, and the participants' column that matches its rows."""
+ABIDE_PEOPLE = "abide/Phenotypic_V1_0b_preprocessed1.csv"
+ABIDE_EDGES = "abide/connectivity/aal116_pearson.npz"
+THICKNESS = ("lh.aparc_table_thickness.tsv", "rh.aparc_table_thickness.tsv")
+ANATOMY = ("aseg_table.tsv", *THICKNESS)
+SIZES = tuple(f"{side}.aparc_table_{measure}.tsv" for side in ("lh", "rh") for measure in ("area", "volume"))
+
+
+@cache
+def _read(participants: Path, tables: tuple[Path, ...], **options: Any) -> Sample:
+    """Match and screen the subjects as `run_analysis` does."""
+    people = ParticipantOptions(participants=participants, **options)
+    inputs = gather(people, FeatureOptions(features=list(tables)), MaskOptions())
+    assert inputs.table is not None
+    return inputs.cohort, inputs.table[1]
+
+
+def ixi(data: Path, pipeline: str, target: str, *confounds: str, **options: Any) -> Sample:
+    """Read IXI's thicknesses from one of the `IXI_TABLES`. The `options` are those about participants."""
+    table, key = IXI_TABLES[pipeline]
+    options |= {"id_column": key, "target": target, "confounds": confounds}
+    return _read(data / "ixi/participants.tsv", (data / "ixi" / table,), **options)
+
+
+def abide(data: Path, tables: Sequence[str], target: str, *confounds: str, **options: Any) -> Sample:
+    """Read some of ABIDE's FreeSurfer tables."""
+    options |= {"id_column": "FILE_ID", "na_values": "-9999", "target": target, "confounds": confounds}
+    return _read(data / ABIDE_PEOPLE, tuple(data / "abide" / name for name in tables), **options)
+
+
+@cache
+def abide_edges(data: Path) -> pd.DataFrame:
+    """Read the 6,670 correlations between AAL regions, of ABIDE's subjects who have them all."""
+    stored = np.load(data / ABIDE_EDGES)
+    return pd.DataFrame(stored["r"].astype(np.float32), stored["ids"]).dropna()
+
+
+def abide_connectomes(data: Path, scratch: Path, step: int = 1) -> dict[str, Any]:
+    """Write every `step`-th of ABIDE's 871 matrices to a file, and return the options that predict autism."""
+    stored, folder = np.load(data / ABIDE_EDGES), scratch / f"abide-matrices-{step}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for subject, edges in zip(stored["ids"][::step], stored["r"][::step], strict=True):
+        matrix = np.zeros((116, 116), np.float32)
+        matrix[np.triu_indices(116, 1)] = edges
+        np.save(folder / f"{subject}.npy", matrix + matrix.T + np.eye(116, dtype=np.float32))
+    people = {"participants": data / ABIDE_PEOPLE, "id_column": "FILE_ID"}
+    return {"matrices": folder / "*.npy", **people, "target": "DX_GROUP", "positive_class": "1"}
+
+
+def aomic(data: Path, target: str, confound: str) -> Sample:
+    """Read AOMIC's FreeSurfer volumes."""
+    tables = tuple(sorted((data / "aomic/derivatives/fs_stats").glob("*measure-volume*.tsv")))
+    return _read(data / "aomic/participants.tsv", tables, target=target, confounds=confound)
+
+
+def unscreened_ixi(data: Path, pipeline: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Read IXI's participants and their regions' thicknesses, leaving out only who has none."""
+    (table, key), people = IXI_TABLES[pipeline], pd.read_csv(data / "ixi/participants.tsv", sep="\t")
+    regions = pd.read_csv(data / "ixi" / table, index_col=0).select_dtypes("number")
+    regions = regions.filter(regex="^(?!.*(Mean|eTIV|BrainSeg))").dropna()
+    return people[people[key].isin(regions.index)].set_index(key), regions
+
+
+def unscreened_abide(data: Path, *measures: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Read all of ABIDE's participants and their cortical regions' measures."""
+    names = [f"abide/{side}.aparc_table_{measure}.tsv" for measure in measures for side in ("lh", "rh")]
+    regions = pd.concat([pd.read_csv(data / name, sep="\t", index_col=0) for name in names], axis=1)
+    regions = regions.filter(regex="^[lr]h_(?!MeanThickness)").dropna()
+    return pd.read_csv(data / ABIDE_PEOPLE, index_col="FILE_ID").loc[regions.index], regions
+
+
+def abide_modalities(data: Path) -> tuple[pd.DataFrame, Array, Array]:
+    """Read ABIDE's participants with no missing edge, their thicknesses, and their edges as Fisher's z."""
+    (people, thickness), edges = unscreened_abide(data, "thickness"), abide_edges(data)
+    edges = edges[edges.index.isin(people.index)]
+    fisher_z = np.arctanh(np.clip(edges.to_numpy(float), -0.999, 0.999))
+    return people.loc[edges.index], thickness.loc[edges.index].to_numpy(), fisher_z
+
+
+# Simulated cohorts without bias, for bias experiments
+
+
+def factor_model(seed: int, n_features: int, signal: float = 1.5) -> Sample:
+    """Simulate 400 subjects: 20 shared factors, a pattern for the target, one for the site, and noise."""
     rng = np.random.default_rng([seed, n_features])
     target, site = rng.normal(size=400), rng.permutation(400) % 2
     factors = np.column_stack(
         [signal * target + rng.normal(size=400), 2.0 * site, rng.normal(size=(400, 20))]
     )
     patterns = rng.normal(size=(22, n_features)).astype(np.float32)
-    features = 0.15 * factors.astype(np.float32) @ patterns + rng.standard_normal(
-        (400, n_features), np.float32
-    )
-    return cohort_of(Variable("score", 50 + 10 * target), Variable("site", site, ("A", "B"))), features
+    features = 0.15 * factors.astype(np.float32) @ patterns
+    features += rng.standard_normal((400, n_features), np.float32)
+    return cohort_from(50 + 10 * target, site=levels(site, "AB")), features
+
+
+def spread_signal(seed: int, n_features: int, noise: float, nuisance: float = 0) -> Sample:
+    """Simulate 500 subjects whose score is a sum of all features, under three `nuisance` factors."""
+    rng = np.random.default_rng([seed, n_features])
+    features, site = rng.normal(size=(500, n_features)), rng.permutation(500) % 2
+    score = features @ rng.normal(size=n_features) / n_features**0.5 + noise * rng.normal(size=500)
+    factors = np.column_stack([0.4 * site, nuisance * rng.normal(size=(500, 3))])
+    features += factors @ rng.normal(size=(4, n_features))
+    return cohort_from(score, site=levels(site, "AB")), features
+
+
+def curved_signal(seed: int, n_sites: int = 0) -> Sample:
+    """Simulate 600 subjects with 300 correlated features, in which a skewed score levels off.
+
+    Sites shift and scale each feature. Without them age is the confound, and acts partly as the score does.
+    """
+    rng = np.random.default_rng([seed, n_sites, 1])
+    score, patterns = rng.gamma(6, size=600), rng.normal(size=(300, 300)) / np.arange(1, 301)[:, None] ** 0.6
+    effect, other = rng.normal(size=(2, 300)) @ patterns
+    features = 0.5 * np.outer(np.tanh((score - 6) / 4), effect) + rng.normal(size=(600, 300)) @ patterns
+    if n_sites:
+        site = rng.permutation(600) % n_sites
+        shifts = 0.3 * rng.normal(size=(n_sites, 300)) @ patterns
+        features = features * rng.uniform(0.8, 1.25, (n_sites, 300))[site] + shifts[site]
+        return cohort_from(score, site=levels(site, "ABCD"[:n_sites])), features
+    age = rng.uniform(-1, 1, 600)
+    features += np.outer(age, 0.15 * effect + 0.4 * other)
+    return cohort_from(score, age=60 + 20 * age), features
+
+
+# Simulated cohorts with bias, and the populations behind them
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A simulated study with a known truth.
+
+    It draws subjects as a biased study would recruit them, and as the population has them. Features depend
+    on the target and the confounds in the same way in both (Rao Eq. 13).
+    """
+
+    n: int = 160
+    n_features: int = 30
+    target: str = "gaussian"
+    """Or ceiling, skewed, classes or three classes."""
+    prevalence: float = 0.5
+    cause: str = "site"
+    """What the target is tied to and the features carry: site, sites, age, curved age or sex x site."""
+    tie: float = 0.6
+    """The cause's correlation with the target before that is bent or cut. The population's is 0."""
+    signal: float = 0.2
+    effect: float = 0.3
+    """The sizes of the target's and the cause's patterns in the features, whose noise has a size of 1."""
+    slope_by_site: float = 0.0
+    noisy_scanner: bool = False
+    """A scanner twice as noisy has 20% of the sample, and 80% of a population that is given as a table."""
+    reliability: float = 1.0
+    n_bystanders: int = 0
+    """Further candidates, which are tied to the target and absent from the features."""
+    adjust_on_controls: bool = False
+    design: str = "cross-validation"
+    folds: int = 5
+    strategies: tuple[str, ...] = ("images-only", "offset-corrected", "confounds-only")
+
+    def study(self, rng: np.random.Generator, n_fresh: int) -> Sample:
+        """Draw the `n` subjects, then `n_fresh` from the population, then as many recruited as before."""
+        patterns = rng.normal(size=(4, self.n_features))
+        people, features = zip(
+            self._draw(rng, self.n, patterns, in_population=False, is_fresh=False),
+            self._draw(rng, n_fresh, patterns, in_population=True, is_fresh=True),
+            self._draw(rng, n_fresh, patterns, in_population=False, is_fresh=True),
+            strict=True,
+        )
+        cohort = cohort_from(**pd.concat(people, ignore_index=True))
+        if self.noisy_scanner:
+            table = self._draw(rng, 2000, patterns, in_population=True, is_fresh=True)[0]
+            cohort = with_population(cohort, cohort_from(**table))
+        if self.adjust_on_controls:
+            cohort = cohort.with_roles(adjust_on=cohort.target.values == 0)
+        return cohort, np.vstack(features)
+
+    @property
+    def carried(self) -> set[str]:
+        """The confounds that the features depend on, given the target."""
+        names = {"sites": {"site"}, "curved age": {"age"}, "sex x site": {"sex", "site"}}
+        has_effect = self.effect or self.slope_by_site or self.noisy_scanner
+        return names.get(self.cause, {self.cause}) if has_effect else set()
+
+    def _draw(
+        self, rng: np.random.Generator, n: int, patterns: Array, *, in_population: bool, is_fresh: bool
+    ) -> tuple[pd.DataFrame, Array]:
+        noise, offsets = np.ones(n), np.zeros(1)
+        if self.cause in ("age", "curved age"):
+            age = rng.uniform(-1, 1, n) * 3**0.5 if self.cause == "curved age" else rng.normal(size=n)
+            cause = (1 - age**2) / 0.8**0.5 if self.cause == "curved age" else age
+            measured = self.reliability**0.5 * age + (1 - self.reliability) ** 0.5 * rng.normal(size=n)
+            confounds = {"age": 50 + 10 * measured}
+        elif self.cause == "sites":
+            site = rng.permutation(n) % 6
+            cause, confounds = (site - 2.5) / (35 / 12) ** 0.5, {"site": levels(site, "ABCDEF")}
+            if self.design == "leave-one-site-out":  # each site has its own pattern, and fresh sites are new
+                offsets = 2 * self.effect * rng.normal(size=(n, self.n_features))
+                offsets = offsets if is_fresh else offsets[site]
+        else:
+            share = (0.8 if in_population else 0.2) if self.noisy_scanner else 0.5
+            site, sex = 1.0 * (rng.permutation(n) < share * n), rng.integers(2, size=n)
+            cause, confounds = 2 * site - 1, {"site": levels(site, "AB")}
+            noise += site * self.noisy_scanner
+            if self.cause == "sex x site":
+                cause, confounds["sex"] = cause * (2 * sex - 1), levels(sex, "FM")
+
+        latent = self.tie * cause + (1 - self.tie**2) ** 0.5 * rng.normal(size=n)
+        for number in range(self.n_bystanders):
+            confounds[f"bystander {number + 1}"] = 0.4 * latent + rng.normal(size=n)
+        if in_population:  # without even a chance correlation, the fresh subjects tell the truth more exactly
+            latent = rng.permutation(latent)
+            latent -= np.polyfit(cause, latent, 1)[0] * (cause - cause.mean())
+        target, severity = self._target(latent)
+        slope = self.signal * (1 + self.slope_by_site * cause)
+        features = np.outer(slope * severity, patterns[0]) + offsets
+        # Half of the cause's pattern is the target's, so that a model cannot easily tell them apart.
+        features += np.outer(self.effect * cause, 0.5 * patterns[0] + 0.75**0.5 * patterns[1])
+        features += noise[:, None] * rng.normal(size=(n, self.n_features))
+        return pd.DataFrame({"target": target, **confounds}), features
+
+    def _target(self, latent: Array) -> tuple[Any, Array]:
+        """The target, and the function of it that the features carry."""
+        if self.target == "classes":
+            classes = 1.0 * (latent > ndtri(1 - self.prevalence))
+            return levels(classes, ("control", "patient")), 2 * (classes - self.prevalence)
+        if self.target == "three classes":
+            classes = 1.0 * np.searchsorted(ndtri([0.4, 0.75]), latent)
+            return levels(classes, ("control", "mild", "severe")), 1.25 * (classes - 0.85)
+        if self.target == "ceiling":  # 30% of the scores are at the top, and the brain saturates with them
+            score = np.minimum(np.round(28.45 + 2 * latent), 30)
+            return score, np.where(score == 30, 1.16, (score - 28.45) / 2)
+        return np.exp(0.5 * latent) if self.target == "skewed" else latent, latent

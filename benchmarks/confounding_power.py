@@ -1,113 +1,92 @@
-"""Confounding power on ABIDE I, and the coverage of its interval.
+"""The confounding power of Ferrari et al. (2019) on ABIDE I, and the coverage of its interval."""
 
-    python benchmarks/confounding_power.py ABIDE_FOLDER [--cohorts 200]
-
-The folder holds Phenotypic_V1_0b_preprocessed1.csv and the FreeSurfer tables aseg_table.tsv and
-?h.aparc_table_thickness.tsv. ABIDE is shared under CC BY-NC-SA (Di Martino et al. 2014).
-"""
-
-import argparse
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from cohorts import ANATOMY, Sample, abide, cohort_from, levels
+from harness import Run, Tables, main
 
-from nipype_confound.data.cohort import Array, Cohort, Variable
-from nipype_confound.evaluation.power.cells import Cells
-from nipype_confound.evaluation.power.measure import Kernel, confounding_power, linear_kernel, measure_power
-from nipype_confound.io.inputs import gather
-from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions, PowerOptions
+from nipype_confound.analysis import measure_power
+from nipype_confound.data.cohort import Cohort, Variable
+from nipype_confound.data.features import as_features
+from nipype_confound.options.table import PowerOptions
 
-TABLES = ("aseg_table.tsv", "lh.aparc_table_thickness.tsv", "rh.aparc_table_thickness.tsv")
 BANDS = {"AGE_AT_SCAN": ":12,20:", "FIQ": ":101,116:"}
-DEFAULTS = PowerOptions()
-Sample = tuple[Kernel, Array, Array]
-"""A cohort's kernel, classes and levels."""
+AUTISM = ("DX_GROUP", "AGE_AT_SCAN", "SITE_ID", "SEX", "FIQ")
 
 
-def load_abide(folder: Path, target: str, *confounds: str) -> tuple[Array, Cohort]:
-    participants = ParticipantOptions(
-        participants=folder / "Phenotypic_V1_0b_preprocessed1.csv",
-        id_column="FILE_ID",
-        target=target,
-        confounds=confounds,
-        categorical=("DX_GROUP", "SEX"),
-        na_values=("-9999",),
+def _read(run: Run, *columns: str) -> Sample:
+    return abide(run.data, ANATOMY, *columns, categorical=("DX_GROUP", "SEX"))
+
+
+def _coin(cohort: Cohort, rng: np.random.Generator) -> Variable:
+    return Variable("coin", rng.integers(2, size=len(cohort)), ("heads", "tails"))
+
+
+def _power(run: Run, sample: Sample, seed: int = 0, **options: Any) -> pd.DataFrame:
+    (cohort, features), small = sample, {"draws": 10, "max_cell_size": 12, "max_levels": 2}
+    found = measure_power(
+        cohort, as_features(features, cohort), PowerOptions(**options, **run.size({}, small)), seed
     )
-    inputs = gather(participants, FeatureOptions(features=[folder / name for name in TABLES]), MaskOptions())
-    return inputs.table[1], inputs.cohort
+    return found.tables["confounding_power"].set_index("confound")
 
 
-def rank(features: Array, cohort: Cohort, balance_on: tuple[str, ...] = ()) -> None:
-    bands = [
-        f"{confound.name}={BANDS[confound.name]}" for confound in cohort.confounds if confound.name in BANDS
-    ]
-    options = PowerOptions(compare=bands, balance_on=balance_on)
-    start = time.process_time()
-    power = confounding_power([features], features.shape[1], cohort, options, seed=0)
-    print(f"\n{cohort.target.name}, {len(cohort)} subjects, {time.process_time() - start:.1f} s of one core")
-    table = power.confounding_power.filter(regex="^(?!n_)")
-    print(table.round(2).to_string(index=False), *power.notes, sep="\n")
-
-
-def tossed(features: Array, cohort: Cohort, n_cohorts: int) -> Iterator[Sample]:
-    """The real subjects, with a new coin toss each time."""
-    kernel, rng = linear_kernel([features], features.shape), np.random.default_rng(0)
-    for _ in range(n_cohorts):
-        yield kernel, cohort.target.codes, rng.integers(2, size=len(cohort))
-
-
-def simulated(per_cell: int, confound_effect: float, n_cohorts: int) -> Iterator[Sample]:
-    """New subjects each time, with 30 features. The class shifts one by 1 sd, and the level another."""
-    rng = np.random.default_rng(0)
-    classes, levels = np.divmod(np.arange(4 * per_cell) % 4, 2)
-    for _ in range(n_cohorts):
-        features = rng.normal(size=(len(classes), 30))
-        features[:, :2] += np.column_stack([classes, confound_effect * levels])
-        yield linear_kernel([features], features.shape), classes, levels
-
-
-def coverage(samples: Iterator[Sample], truth: float | None = None) -> dict[str, float]:
-    """Where the truth is not known, the mean over the cohorts stands for it."""
-    powers = []
-    for seed, (kernel, classes, levels) in enumerate(samples):
-        cells = Cells(np.arange(len(classes)), 2 * classes + levels, np.zeros_like(classes))
-        size = min(cells.size, DEFAULTS.max_cell_size)
-        powers.append(measure_power(kernel, cells, size, DEFAULTS.draws, np.random.default_rng(seed)))
-    table = pd.DataFrame(powers)
-    truth = table["cp"].mean() if truth is None else truth
-    return {
-        "mean_cp": table["cp"].mean(),
-        "coverage": ((table["cp_low"] <= truth) & (truth <= table["cp_high"])).mean(),
-        "half_width": (table["cp_high"] - table["cp"]).mean(),
-        "needed": 1.96 * table["cp"].std(),
+def ranking(run: Run) -> Tables:
+    """The candidates' power for autism and for sex."""
+    cohort, features = _read(run, *AUTISM)
+    with_coin = replace(cohort, confounds=(*cohort.confounds, _coin(cohort, np.random.default_rng(0))))
+    cases = {
+        "autism": ((with_coin, features), ()),
+        "autism, balanced on age": (
+            (replace(cohort, confounds=cohort.confounds[:2]), features),
+            ("AGE_AT_SCAN",),
+        ),
+        "sex": (_read(run, "SEX", "FIQ"), ()),
     }
+    for name, (sample, balance_on) in run.chosen(cases):
+        bands = [f"{each.name}={BANDS[each.name]}" for each in sample[0].confounds if each.name in BANDS]
+        start, table = time.process_time(), _power(run, sample, compare=bands, balance_on=balance_on)
+        title = f"{name}, {len(sample[0])} subjects, {time.process_time() - start:.1f} CPU seconds"
+        yield title, table.filter(regex="^(cp|auc|first|second)").round(2)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("abide", type=Path)
-    parser.add_argument("--cohorts", type=int, default=200, help="for each coverage figure; 0 skips them")
-    arguments = parser.parse_args()
+def coverage(run: Run) -> Tables:
+    """How often the 95% interval holds the power. Where that is unknown, the cohorts' mean stands for it."""
+    seeds = run.seeds(200, 2)
 
-    features, cohort = load_abide(arguments.abide, "DX_GROUP", "AGE_AT_SCAN", "SITE_ID", "SEX", "FIQ")
-    coin = Variable("coin", np.random.default_rng(0).integers(2, size=len(cohort)), ("heads", "tails"))
-    rank(features, replace(cohort, confounds=(*cohort.confounds, coin)))
-    rank(features, replace(cohort, confounds=cohort.confounds[:2]), balance_on=("AGE_AT_SCAN",))
-    rank(*load_abide(arguments.abide, "SEX", "FIQ"))
-    if n_cohorts := arguments.cohorts:
-        rows = {"ABIDE, coin toss": coverage(tossed(features, cohort, n_cohorts), truth=0)}
-        for per_cell, effect in [(12, 0), (50, 0), (12, 1), (50, 1)]:
-            samples = simulated(per_cell, effect, n_cohorts)
-            rows[f"simulated, {per_cell} a cell, effect {effect}"] = coverage(samples, None if effect else 0)
-        print(f"\nThe 95% interval over {n_cohorts} cohorts")
-        print(pd.DataFrame(rows).T.round(3).to_string())
+    def tossed() -> Iterator[Sample]:
+        """The real subjects, with a new coin toss each time."""
+        (cohort, features), rng = _read(run, *AUTISM), np.random.default_rng(0)
+        for _ in seeds:
+            yield replace(cohort, confounds=(_coin(cohort, rng),)), features
+
+    def simulated(per_cell: int, effect: float) -> Iterator[Sample]:
+        """New subjects each time, with 30 features. The class shifts one by 1 sd, and the level another."""
+        rng, (classes, level) = np.random.default_rng(0), np.divmod(np.arange(4 * per_cell) % 4, 2)
+        for _ in seeds:
+            features = rng.normal(size=(len(classes), 30))
+            features[:, :2] += np.column_stack([classes, effect * level])
+            yield cohort_from(levels(classes), level=levels(level)), features
+
+    def covered(samples: Iterable[Sample], has_effect: bool) -> dict[str, float]:
+        table = pd.concat(_power(run, sample, seed) for seed, sample in enumerate(samples))
+        truth = table["cp"].mean() if has_effect else 0
+        return {
+            "mean CP": table["cp"].mean(),
+            "covered, %": 100 * ((table["cp_low"] <= truth) & (truth <= table["cp_high"])).mean(),
+            "half-width": (table["cp_high"] - table["cp"]).mean(),
+            "1.96 sd": 1.96 * table["cp"].std(),
+        }
+
+    cases = {"ABIDE, coin toss": (tossed(), False)}
+    for per_cell, effect in ((12, 0), (50, 0), (12, 1), (50, 1)):
+        cases[f"simulated, {per_cell} a cell, effect {effect}"] = simulated(per_cell, effect), bool(effect)
+    yield f"{len(seeds)} cohorts", {name: covered(*case) for name, case in run.chosen(cases)}
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, [ranking, coverage])

@@ -1,38 +1,36 @@
-"""The tests of predictions that cannot be refitted, beside mlconfound's. `claims.py --outside` runs this.
+"""The tests of predictions that cannot be refitted, beside mlconfound's.
 
 Each simulated cohort is predicted by a model of another cohort, or by cross-validation on itself. Where the
 features carry no signal, the rate of "beyond the confounds" is the test's level, and otherwise its power.
 The same goes for "reliance" and the confounds' effect on the features.
 """
 
-import time
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
-from scenarios import Scenario
+from cohorts import Scenario
+from harness import Estimate, Run, Tables, is_installed, main
 from scipy.spatial.distance import cdist
 from scipy.special import expit
+from sklearn.ensemble import RandomForestRegressor
 
+from nipype_confound.analysis import evaluate
 from nipype_confound.data.cohort import Array, Cohort
-from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import assign_folds
-from nipype_confound.evaluation.association import reliance
-from nipype_confound.evaluation.metrics import Key
-from nipype_confound.evaluation.outside import SHARED_TARGETS, cross_fitted, held_fixed, plan_of
-from nipype_confound.evaluation.scorer import Scorer
-from nipype_confound.evaluation.scores import p_value, spread_out
+from nipype_confound.evaluation.outside import EXTERNAL, outside_predictions, plan_of
 
-N_SHUFFLES = 99
+N_PERMUTATIONS, N_RIVALLED = 100, 120
+"""mlconfound is slow, and gets only the first cohorts."""
 Learner = Callable[[Array, Array, Array], Array]
 """From training features, their targets and new features to predictions."""
 
 
 def ridge(train: Array, target: Array, test: Array) -> Array:
+    """Ridge regression with a fixed penalty."""
     train, test = train - train.mean(axis=0), test - train.mean(axis=0)
     kernel = train @ train.T + 3 * train.shape[1] * np.eye(len(train))
     return target.mean() + test @ (train.T @ np.linalg.solve(kernel, target - target.mean()))
@@ -45,19 +43,20 @@ def selected(train: Array, target: Array, test: Array) -> Array:
 
 
 def neighbours(train: Array, target: Array, test: Array) -> Array:
+    """The mean of the ten nearest training subjects."""
     return target[np.argsort(cdist(test, train))[:, :10]].mean(axis=1)
 
 
 def forest(train: Array, target: Array, test: Array) -> Array:
-    from sklearn.ensemble import RandomForestRegressor
-
+    """A small random forest."""
     trees = RandomForestRegressor(20, max_features="sqrt", min_samples_leaf=3, random_state=0)
     return trees.fit(train, target).predict(test)
 
 
 @dataclass(frozen=True)
 class Case:
-    name: str
+    """Simulated cohorts, and the model that predicts them."""
+
     scenario: Scenario
     learner: Learner = ridge
     folds: int = 5
@@ -66,7 +65,7 @@ class Case:
     is_corrected: bool = False
 
 
-_SITE = Scenario("", signal=0)
+_SITE = Scenario(signal=0)
 _NOISE, _AGE = replace(_SITE, effect=0), replace(_SITE, cause="age")
 _CURVED, _CLASSES = replace(_SITE, cause="curved age"), replace(_SITE, target="classes")
 _SIGNAL = replace(_SITE, signal=0.09, effect=0.12)
@@ -82,21 +81,21 @@ _BOTH_WAYS = {
     "weak signal and age": replace(_SIGNAL, cause="age"),
     "classes, weak signal and site": replace(_SIGNAL, target="classes"),
 }
-CASES = [
-    *(Case(f"external: {name}", scenario, folds=0) for name, scenario in _BOTH_WAYS.items()),
-    Case("external: site only, corrected", _SITE, folds=0, is_corrected=True),
-    Case("external: three classes, site only", replace(_SITE, target="three classes", tie=0.5), folds=0),
-    *(Case(f"cross-validated: {name}", scenario) for name, scenario in _BOTH_WAYS.items()),
-    Case("cross-validated: site only, corrected", _SITE, is_corrected=True),
-    Case("cross-validated: noise, 500 features", replace(_NOISE, n_features=500)),
-    Case("cross-validated: noise, 500 features, 2 folds", replace(_NOISE, n_features=500), folds=2),
-    Case("cross-validated: noise, 500 features, n = 40", replace(_NOISE, n_features=500, n=40)),
-    Case("cross-validated: classes, noise, 500 features", replace(_CLASSES, effect=0, n_features=500)),
-    Case("cross-validated: noise, one a fold, not told", replace(_NOISE, n=60), folds=60, tells_folds=False),
-    Case("cross-validated: noise, 10 of 500 selected", replace(_NOISE, n_features=500), selected),
-    Case("cross-validated: noise, nearest neighbours", _NOISE, neighbours),
-    Case("cross-validated: noise, forest", _NOISE, forest),
-]
+CASES = {
+    **{f"external: {name}": Case(scenario, folds=0) for name, scenario in _BOTH_WAYS.items()},
+    "external: site only, corrected": Case(_SITE, folds=0, is_corrected=True),
+    "external: three classes, site only": Case(replace(_SITE, target="three classes", tie=0.5), folds=0),
+    **{f"cross-validated: {name}": Case(scenario) for name, scenario in _BOTH_WAYS.items()},
+    "cross-validated: site only, corrected": Case(_SITE, is_corrected=True),
+    "cross-validated: noise, 500 features": Case(replace(_NOISE, n_features=500)),
+    "cross-validated: noise, 500 features, 2 folds": Case(replace(_NOISE, n_features=500), folds=2),
+    "cross-validated: noise, 500 features, n = 40": Case(replace(_NOISE, n_features=500, n=40)),
+    "cross-validated: classes, noise, 500 features": Case(replace(_CLASSES, effect=0, n_features=500)),
+    "cross-validated: noise, one a fold, not told": Case(replace(_NOISE, n=60), folds=60, tells_folds=False),
+    "cross-validated: noise, 10 of 500 selected": Case(replace(_NOISE, n_features=500), selected),
+    "cross-validated: noise, nearest neighbours": Case(_NOISE, neighbours),
+    "cross-validated: noise, forest": Case(_NOISE, forest),
+}
 _RIVALLED = {
     "external: site only": ["beyond"],
     "external: curved age only": ["beyond", "reliance"],
@@ -110,13 +109,12 @@ _RIVALLED = {
 """The questions that mlconfound is asked too."""
 
 
-def predicted_cohort(case: Case, seed: int) -> tuple[Cohort, Array, Array | None]:
-    """The subjects, their predictions and any folds."""
-    scenario, rng = case.scenario, np.random.default_rng([seed, zlib.crc32(case.name.encode())])
-    everyone, features = scenario.study(rng, scenario.n)
+def predicted_cohort(case: Case, rng: np.random.Generator) -> tuple[Cohort, Array, Array | None]:
+    """Return the subjects, their predictions and any folds."""
+    everyone, features = case.scenario.study(rng, case.scenario.n)
     ours, _, others = np.arange(len(everyone)).reshape(3, -1)
     cohort, target = everyone.take(ours), everyone.target
-    columns = target.columns(target.values)
+    columns = np.eye(3)[target.codes] if target.output_levels else target.values[:, None]
     folds = assign_folds(cohort, case.folds, rng, by_target=target.is_categorical) if case.folds else None
     pairs = [(others, ours)] if folds is None else [(ours[folds != k], ours[folds == k]) for k in set(folds)]
     predicted = np.empty((len(ours), columns.shape[1]))
@@ -124,36 +122,33 @@ def predicted_cohort(case: Case, seed: int) -> tuple[Cohort, Array, Array | None
         predicted[test] = np.transpose(
             [case.learner(features[train], y[train], features[test]) for y in columns.T]
         )
-    if target.gives_probabilities:
+    if target.is_categorical:
         predicted = expit(4 * predicted - 2)
     if target.output_levels:
         return cohort, predicted / predicted.sum(axis=1, keepdims=True), folds
     return cohort, predicted[:, 0], folds
 
 
-def beyond(case: Case, cohort: Cohort, predicted: Array, folds: Array | None, seed: int) -> dict[str, float]:
-    """The p-values of the headline metric, with and without the allowance for cross-validation."""
-    plan = plan_of(cohort, folds if case.tells_folds else None, is_external=folds is None)
-    scorer, key = Scorer(cohort, plan, "observed"), Key(cohort.target.headline.in_population.name)
-    predicted = predicted[scorer.rows]
-    if case.is_corrected:
-        predicted = cross_fitted(scorer, predicted, seed)
-    shuffles = draw_permutations(cohort, plan, "observed", N_SHUFFLES, seed)
-    (value,) = scorer.estimates(predicted, strata=False)[key]
-    null = scorer.nulls(*held_fixed(scorer, predicted, shuffles), strata=False)[key]
-    return {
-        "beyond: --external": p_value(key.metric, value, null),
-        "beyond: default": p_value(key.metric, value, spread_out(null, SHARED_TARGETS)),
-    }
+def ours(
+    case: Case, cohort: Cohort, predicted: Array, folds: Array | None, seed: int
+) -> Iterator[tuple[str, float]]:
+    """Yield the population metric's p-value with and without the allowance for folds, then the reliance's."""
+    plan = plan_of(cohort, folds if case.tells_folds else None, is_external=False)
+    metric, parts = "population_auc" if cohort.target.is_categorical else "population_mse", []
+    for split in plan.splits:
+        labels = {"participant_id": cohort.subjects[split.test], **split.labels, "strategy": "model"}
+        values = cohort.target.table_columns(predicted[split.test], np.full(len(split.test), np.nan))
+        parts.append(pd.DataFrame({**labels, "observed": cohort.target.values[split.test], **values}))
+    options = {"permutations": N_PERMUTATIONS, "correct_offset": case.is_corrected, "seed": seed}
+    for name, own in (("no allowance", replace(plan, design=EXTERNAL)), ("default", plan)):
+        results = evaluate(outside_predictions(pd.concat(parts), cohort, own, **options)[-1:], seed=seed)
+        yield f"beyond: {name}", results.metrics.set_index("metric").loc[metric, "p_value"]
+    if not case.is_corrected:
+        yield "reliance: ours", results.reliance["p_value"].item()
 
 
-def relies(cohort: Cohort, predicted: Array, seed: int) -> dict[str, float]:
-    (test,) = reliance(cohort, predicted, seed).values()
-    return {"reliance: ours": test.p_value}
-
-
-def of_mlconfound(question: str, cohort: Cohort, predicted: Array, seed: int) -> dict[str, float]:
-    """Spisak's full or partial confounder test, with its defaults but for the number of permutations."""
+def of_mlconfound(question: str, cohort: Cohort, predicted: Array, seed: int) -> float:
+    """Return the p-value of Spisak's full or partial confounder test, with its defaults."""
     from mlconfound.stats import full_confound_test, partial_confound_test
 
     target, (confound,) = cohort.target, cohort.confounds
@@ -164,43 +159,41 @@ def of_mlconfound(question: str, cohort: Cohort, predicted: Array, seed: int) ->
             target.values,
             predicted,
             confound.values,
-            N_SHUFFLES,
+            N_PERMUTATIONS - 1,
             **kinds,
             random_state=seed,
             progress=False,
             n_jobs=1,
         )
-    return {f"{question}: mlconfound": found.p}
+    return found.p
 
 
-def outcomes(case: Case, seeds: range, n_rival: int) -> Iterator[tuple[str, int, str, bool, float]]:
-    """mlconfound is slow, and gets only the first `n_rival` cohorts."""
-    for count, seed in enumerate(seeds):
-        cohort, predicted, folds = predicted_cohort(case, seed)
-        tests = [partial(beyond, case, cohort, predicted, folds)]
-        tests += [partial(relies, cohort, predicted)] * (not case.is_corrected)
-        for question in _RIVALLED.get(case.name, ()) if count < n_rival else ():
-            tests.append(partial(of_mlconfound, question, cohort, predicted))
-        for test in tests:
-            start, p_values = time.process_time(), test(seed)
-            seconds = time.process_time() - start
-            yield from ((case.name, seed, name, p <= 0.05, seconds) for name, p in p_values.items())
-
-
-def records_of(case: Case, seeds: range, n_rival: int) -> pd.DataFrame:
-    return pd.DataFrame(
-        outcomes(case, seeds, n_rival), columns=["case", "seed", "test", "rejects", "seconds"]
+def rejections(run: Run) -> Tables:
+    """How often each test rejects at the 5% level, in percent."""
+    has_rival, table = is_installed("mlconfound"), {}
+    quick = (
+        "weak signal and site",
+        "corrected",
+        "three classes",
+        "not told",
+        "selected",
+        "neighbours",
+        "forest",
     )
+    for name, case in run.chosen(CASES, quick):
+        rows = []
+        for seed in run.seeds(480):
+            cohort, predicted, folds = predicted_cohort(
+                case, np.random.default_rng([seed, zlib.crc32(name.encode())])
+            )
+            rows.append(dict(ours(case, cohort, predicted, folds, seed)))
+            if has_rival and seed < N_RIVALLED:
+                for question in _RIVALLED.get(name, ()):
+                    rows[-1][f"{question}: mlconfound"] = of_mlconfound(question, cohort, predicted, seed)
+        p_values = pd.DataFrame(rows)
+        table[name] = {test: Estimate.mean_of(100.0 * (p.dropna() <= 0.05)) for test, p in p_values.items()}
+    yield f"{N_PERMUTATIONS} permutations", table
 
 
-def show(records: pd.DataFrame) -> None:
-    rejects = records.groupby(["case", "test"], sort=False)["rejects"]
-    cells = [
-        f"{100 * rate:.1f} ±{100 * error:.1f}"
-        for rate, error in zip(rejects.mean(), rejects.sem(), strict=True)
-    ]
-    table = pd.Series(cells, rejects.mean().index).unstack(fill_value="")
-    print("Rejections at 5%, in percent", table.loc[records["case"].unique()].to_string(), sep="\n")
-    times = 1000 * records.groupby("test")["seconds"].median()
-    print(f"\nMedian milliseconds for one test; 'beyond' and mlconfound's have {N_SHUFFLES + 1} permutations")
-    print(times.round(1).to_string())
+if __name__ == "__main__":
+    main(__doc__, [rejections])

@@ -1,4 +1,4 @@
-"""The benchmark and the example, on ABIDE I (Di Martino et al. 2014; CC BY-NC-SA)."""
+"""Confounding power and the example, on ABIDE I (Di Martino et al. 2014; CC BY-NC-SA)."""
 
 import runpy
 import sys
@@ -15,10 +15,12 @@ ROOT = Path(__file__).parents[3]
 
 
 def test_confounding_power_orders_the_known_confounds(shared):
-    load_abide = runpy.run_path(str(ROOT / "benchmarks/confounding_power.py"))["load_abide"]
+    cohorts = runpy.run_path(str(ROOT / "benchmarks/cohorts.py"))
 
     def ranking(target, *confounds):
-        features, cohort = load_abide(shared / "data/abide", target, *confounds)
+        cohort, features = cohorts["abide"](
+            shared / "data", cohorts["ANATOMY"], target, *confounds, categorical=("DX_GROUP", "SEX")
+        )
         coin = Variable("coin", np.random.default_rng(0).integers(2, size=len(cohort)), ("heads", "tails"))
         cohort = replace(cohort, confounds=(*cohort.confounds, coin))
         options = PowerOptions(compare="FIQ=:101,116:", max_levels=2)
