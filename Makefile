@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-system lint docs keywords
+.PHONY: demo test test-system lint docs
 
 # Analyse a simulated cohort; open demo-output/report.html afterwards.
 demo: $(VENV)/.installed
@@ -29,11 +29,6 @@ NOTEBOOKS ?= cache
 docs: $(VENV)/.installed-docs
 	rm -rf build/docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site -D nb_execution_mode=$(NOTEBOOKS) . build/docs
-
-# After adding an option: spell out each function's keywords, for editors.
-keywords: $(VENV)/.installed
-	$(BIN)/python -c 'from nipype_confound.options.signatures import keywords_source as s; print(s(), end="")' > keywords.tmp
-	mv keywords.tmp nipype_confound/options/keywords.py
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

@@ -6,21 +6,15 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from nipype_confound._version import __version__
-from nipype_confound.errors import InputError, RunError
-from nipype_confound.options.base import Options, flag
-from nipype_confound.options.settings import Settings, groups_of, unused_by
-from nipype_confound.options.table import (
-    BidsOptions,
-    ComparisonOptions,
-    MaskOptions,
-    ResourceOptions,
-    SeedOptions,
-)
+from nipype_confound.errors import InputError, RunError, listing
+from nipype_confound.options.base import Declaration, flag, no_effect
+from nipype_confound.options.settings import Settings, commands_offering, groups_of
+from nipype_confound.options.table import BidsOptions, MaskOptions
 
 Values = dict[str, Any]
 _ALIASES = {"participant_label": ["--participant_label"], "nprocs": ["--n_cpus"], "work_dir": ["-w"]}
@@ -28,7 +22,7 @@ _ALIASES = {"participant_label": ["--participant_label"], "nprocs": ["--n_cpus"]
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0 on success, 2 for a refused input, 1 for a failed run and 130 after an interruption."""
-    values = vars(_parser().parse_args(arguments))
+    values = _parse(arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may be outside the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -43,30 +37,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _analyse(function: str, command: str) -> Callable[[Values], None]:
-    def handler(values: Values) -> None:
-        out_dir = values.pop("out_dir")
-        Settings.of(command, values)
-        _show(
-            getattr(importlib.import_module("nipype_confound"), function)(out_dir=out_dir, **values), out_dir
-        )
-
-    return handler
+def _analyse(function: str, command: str, values: Values) -> None:
+    out_dir = values.pop("out_dir")
+    Settings.of(command, values)
+    _show(getattr(importlib.import_module("nipype_confound"), function)(out_dir=out_dir, **values), out_dir)
 
 
 def _check(values: Values) -> None:
-    values.pop("out_dir")
+    out_dir = values.pop("out_dir")
     Settings.of("run", values)
     from nipype_confound.api.check import check
     from nipype_confound.wording import printable
 
-    for line in check(values):
+    for line in check(values, out_dir):
         print(printable(line), flush=True)
 
 
 def _demo(values: Values) -> None:
     out_dir = values.pop("out_dir")
-    Settings.of("run", {"target": "score", "confounds": ["site"], **values})
+    Settings.of("demo", values)
     from nipype_confound.demo import run_demo
 
     _show(run_demo(out_dir, **values), out_dir)
@@ -88,9 +77,8 @@ def _bids(values: Values) -> None:
         derivative.claim_folder(out_dir)
         print(f"Checked and extracted {len(kept)} scans into {out_dir}.")
     else:
-        _analyse("run_analysis", "run")(
-            {**app.bids_options(derivatives, out_dir, selection, values), "out_dir": out_dir}
-        )
+        found = app.bids_options(derivatives, out_dir, selection, values)
+        _analyse("run_analysis", "run", {**found, "out_dir": out_dir})
 
 
 def _predict(values: Values) -> None:
@@ -142,128 +130,90 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, value)
 
 
+_POSITIONALS: dict[str, Values] = {
+    "OUT": {"dest": "out_dir", "help": "the folder to write, as a BIDS derivative"},
+    "[OUT]": {"dest": "out_dir", "nargs": "?", "help": "the folder that run would write; nothing is written"},
+    "DERIVATIVES": {"dest": "derivatives", "help": "a BIDS derivative of images, or XCP-D's"},
+    "{participant,group}": {
+        "dest": "level",
+        "choices": ("participant", "group"),
+        "help": "the level of analysis",
+    },
+    "MODEL": {"dest": "model", "help": "a file from an output folder's models/"},
+    "NEW_MODEL": {"dest": "new_model", "help": "the .nc file to write; its report goes beside it"},
+}
+_COMMANDS: dict[str, tuple[str, Callable[[Values], None], str]] = {
+    "demo": ("OUT", _demo, "analyse a simulated cohort; no download"),
+    "run": ("OUT", partial(_analyse, "run_analysis", "run"), "compare strategies for dealing with confounds"),
+    "check": ("[OUT]", _check, "show how the inputs of run would be read, without fitting anything"),
+    "bids": ("DERIVATIVES OUT {participant,group}", _bids, "run on a BIDS derivative, as a BIDS App"),
+    "audit": (
+        "OUT",
+        partial(_analyse, "run_audit", "audit"),
+        "test which variables are confounds, without fitting a model",
+    ),
+    "power": (
+        "OUT",
+        partial(_analyse, "run_power", "power"),
+        "rank variables by how far they could mislead a classifier",
+    ),
+    "evaluate": (
+        "OUT",
+        partial(_analyse, "run_evaluation", "evaluate"),
+        "score predictions made by any model; needs no images",
+    ),
+    "predict": ("MODEL OUT", _predict, "apply a saved model to new subjects"),
+    "adapt": ("MODEL NEW_MODEL", _adapt, "calibrate a saved model to a new site, from a few local subjects"),
+}
+"""Each command's positional arguments, its handler and its help. Its options are in `options.table`."""
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="nipype-confound", description="Predict a score or a diagnosis from confounded brain images."
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    out = ("out_dir", {"metavar": "OUT", "help": "the folder to write, as a BIDS derivative"})
-
-    def add(
-        name: str,
-        text: str,
-        handler: Callable[[Values], None],
-        groups: Iterable[type[Options]],
-        *positionals: Any,
-    ) -> None:
-        usage = " ".join(["%(prog)s", *(details["metavar"] for _, details in positionals), "[options]"])
+    for name, (positionals, handler, text) in _COMMANDS.items():
+        usage, takes = f"%(prog)s {positionals} [options]", "run" if name == "check" else name
         command = commands.add_parser(name, help=text, description=text, usage=usage, allow_abbrev=False)
-        command.set_defaults(handler=handler)
-        for positional, details in positionals:
-            command.add_argument(positional, **details)
-        for group in groups:
-            _add_options(command, group, unused_by(name))
-
-    derivatives = (
-        "derivatives",
-        {"metavar": "DERIVATIVES", "help": "a BIDS derivative of images, or XCP-D's"},
-    )
-    level = (
-        "level",
-        {
-            "metavar": "{participant,group}",
-            "choices": ("participant", "group"),
-            "help": "the level of analysis",
-        },
-    )
-    model = ("model", {"metavar": "MODEL", "help": "a file from an output folder's models/"})
-    add(
-        "demo",
-        "analyse a simulated cohort; no download",
-        _demo,
-        [ComparisonOptions, SeedOptions, ResourceOptions],
-        out,
-    )
-    add(
-        "run",
-        "compare strategies for dealing with confounds",
-        _analyse("run_analysis", "run"),
-        groups_of("run"),
-        out,
-    )
-    ignored = ("out_dir", {"metavar": "[OUT]", "nargs": "?", "help": "ignored; nothing is written"})
-    add(
-        "check",
-        "show how the inputs of run would be read, without fitting anything",
-        _check,
-        groups_of("run"),
-        ignored,
-    )
-    add(
-        "bids",
-        "run on a BIDS derivative, as a BIDS App",
-        _bids,
-        [BidsOptions, *groups_of("run")],
-        derivatives,
-        out,
-        level,
-    )
-    add(
-        "audit",
-        "test which variables are confounds, without fitting a model",
-        _analyse("run_audit", "audit"),
-        groups_of("audit"),
-        out,
-    )
-    add(
-        "power",
-        "rank variables by how far they could mislead a classifier",
-        _analyse("run_power", "power"),
-        groups_of("power"),
-        out,
-    )
-    add(
-        "evaluate",
-        "score predictions made by any model; needs no images",
-        _analyse("run_evaluation", "evaluate"),
-        groups_of("evaluate"),
-        out,
-    )
-    add("predict", "apply a saved model to new subjects", _predict, groups_of("predict"), model, out)
-    new_model = (
-        "new_model",
-        {"metavar": "NEW_MODEL", "help": "the .nc file to write; its report goes beside it"},
-    )
-    add(
-        "adapt",
-        "calibrate a saved model to a new site, from a few local subjects",
-        _adapt,
-        groups_of("adapt"),
-        model,
-        new_model,
-    )
+        command.set_defaults(handler=handler, command=takes)
+        for metavar in positionals.split():
+            command.add_argument(metavar=metavar, **_POSITIONALS[metavar])
+        for group in groups_of(takes):
+            section = command.add_argument_group(group.__doc__)
+            for option, declared in group.offered(takes).items():
+                section.add_argument(
+                    flag(option), *_ALIASES.get(option, []), dest=option, **_argument(declared)
+                )
     return parser
 
 
-def _add_options(
-    command: argparse.ArgumentParser, group: type[Options], leaving_out: Collection[str]
-) -> None:
-    section = command.add_argument_group(group.__doc__)
-    defaults: Values = {item.name: item.default for item in fields(group)}
-    for name, declared in group.declarations().items():
-        if name in leaving_out:
-            continue
-        text, default = declared.help.replace("%", "%%"), defaults[name]
-        details: Values = {"action": "store_true"}
-        if declared.kind is not bool:
-            details = {
-                "type": declared.kind if declared.kind in (int, float) else str,
-                "metavar": declared.metavar or "{" + ",".join(declared.choices) + "}",
-                **({"nargs": "+", "action": "extend"} if declared.many else {"action": _Once}),
-            }
-            if default not in (None, ()):
-                text += f" (default: {' '.join(map(str, default)) if declared.many else default})"
-        section.add_argument(
-            flag(name), *_ALIASES.get(name, []), dest=name, default=argparse.SUPPRESS, help=text, **details
-        )
+def _parse(arguments: Sequence[str] | None) -> Values:
+    """Read the command line. Of another command's option, say whose it is."""
+    parser = _parser()
+    known, others = parser.parse_known_args(arguments)
+    values = vars(known)
+    command = values.pop("command")
+    for word in others:
+        name = word.partition("=")[0].removeprefix("--").replace("-", "_")
+        if word.startswith("--") and (owners := commands_offering(name)) and command not in owners:
+            parser.exit(2, f"{parser.prog}: {no_effect(name, listing(owners), f'on {command}')}\n")
+    if others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    return values
+
+
+def _argument(declared: Declaration) -> Values:
+    """The keywords of ``add_argument`` for an option. One that is not given is left out of the values."""
+    text, default = declared.help.replace("%", "%%"), declared.default
+    details: Values = {"action": "store_true"}
+    if declared.kind is not bool:
+        details = {
+            "type": declared.kind if declared.kind in (int, float) else str,
+            "metavar": declared.metavar or "{" + ",".join(declared.choices) + "}",
+            **({"nargs": "+", "action": "extend"} if declared.many else {"action": _Once}),
+        }
+        if default not in (None, ()):
+            text += f" (default: {' '.join(map(str, default)) if declared.many else default})"
+    return {"default": argparse.SUPPRESS, "help": text, **details}

@@ -16,7 +16,7 @@ from support.toy import first_rows_train, fitter_of, frames, simulate
 
 from nipype_confound import InputError, load_results, run_analysis, run_audit, run_power, simulate_cohort
 from nipype_confound.cli import main
-from nipype_confound.models.strategies import STRATEGIES, unheeded
+from nipype_confound.models.strategies import STRATEGIES
 
 QUICK = {
     "target": "y",
@@ -248,18 +248,3 @@ def test_a_simulated_cohort_is_reused_until_its_recipe_changes(tmp_path):
     assert simulate_cohort(tmp_path, n_subjects=3).images[0].stat().st_mtime_ns == written
     assert simulate_cohort(tmp_path, n_subjects=2).images == sorted(tmp_path.glob("sub-*"))
     assert first.stat().st_mtime_ns != written
-
-
-@pytest.mark.parametrize(
-    ("options", "strategies", "ignoring"),
-    [
-        (["adjust_on"], ["images-only", "adjusted", "adjusted-train"], ["adjusted"]),
-        (["adjust_on"], ["images-only", "adjusted-train"], []),
-        (["adjust_on", "truncate_weights", "folds"], ["images-only"], ["images-only"] * 2),
-        (["truncate_weights", "spline_df"], ["images-only", "weighted"], []),
-    ],
-)
-def test_an_ignored_option_is_named_where_it_would_be_expected_to_act(options, strategies, ignoring):
-    assert [
-        sentence.split("effect on ")[1].split(".")[0] for sentence in unheeded(options, strategies)
-    ] == ignoring

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from support.toy import frames, simulate
 
 from nipype_confound import InputError, load_results, run_analysis, run_evaluation
-from nipype_confound.api.analysis import score_model
+from nipype_confound.api.saved import score_model
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.targets import as_target
 from nipype_confound.interfaces import EvaluatePredictions

@@ -116,7 +116,12 @@ def test_a_saved_classifier_of_several_classes_repeats_the_run(tmp_path, no_repo
     )
     names = ["images-confounds", "offset-corrected", "confounds-only"]
     results = run(
-        people, estimator=LogisticRegression(), strategies=names, split_column="split", out_dir=tmp_path
+        people,
+        estimator=LogisticRegression(),
+        strategies=names,
+        split_column="split",
+        folds=None,
+        out_dir=tmp_path,
     )
     for name, own in results.predictions.groupby("strategy"):
         again = predict(tmp_path / "models" / f"{name}.nc", features=FEATURES[~CONTROLS], participants=people)
@@ -149,7 +154,7 @@ def test_the_interface_takes_a_short_name_and_the_gap():
         ({"estimator": "math:pi"}, "gives a float"),
         ({"estimator": "sklearn.neighbors:KNeighborsRegressor"}, "takes no sample_weight"),
         ({"gap": True, "target": "group"}, "--gap is for a score"),
-        ({"gap": True, "design": "bias-experiment"}, "--gap cannot be used"),
+        ({"gap": True, "design": "bias-experiment", "folds": None}, "--gap cannot be used"),
         ({"gap_by": "group"}, "needs --gap"),
     ],
 )

@@ -91,9 +91,9 @@ def _fill(app: Sphinx, page: str, source: list[str]) -> None:
 
 def _keep_options_plain(app: Sphinx, what: str, name: str, item: Any, options: Any, lines: list[str]) -> None:
     """A function's options are described by their command-line help, which is not reStructuredText."""
-    if "Options" in lines:
-        start = lines.index("Options")
-        lines[start:] = [f"    {plain(line)}" if line.startswith(" ") else line for line in lines[start:]]
+    if "Other Parameters" in lines:
+        own = slice(lines.index("Other Parameters"), lines.index("Returns"))
+        lines[own] = [f"    {plain(line)}" if line.startswith(" ") else line for line in lines[own]]
 
 
 def _leave_traits_to_tables(

@@ -1,22 +1,15 @@
 """The functions that analyse a cohort or its predictions: check the inputs, then run the workflow."""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Unpack
+from typing import Any
 
-import pandas as pd
-
-from nipype_confound.anatomy.atlases import check_annot
-from nipype_confound.api.speaking import say
-from nipype_confound.data.splits import check_confounds
-from nipype_confound.evaluation.power.cells import check_power
+from nipype_confound.api import say
+from nipype_confound.api.check import check_before_reading, checked_folder, checked_work
 from nipype_confound.execution.nodes import Failure
 from nipype_confound.execution.resources import (
     Needs,
-    Workload,
     check_disk,
     estimate_needs,
     serial_if_small,
@@ -26,62 +19,195 @@ from nipype_confound.execution.resources import (
 from nipype_confound.execution.runner import INPUTS_FOLDER, WORKFLOW_NAME, execute, work_folder
 from nipype_confound.interfaces.evaluation import record_of, staged
 from nipype_confound.interfaces.inputs import checked_inputs
-from nipype_confound.io.bids import derivative
 from nipype_confound.io.inputs import Inputs, summary_lines
-from nipype_confound.io.outside.reading import Outside, people_like, read_outside, read_predicted
-from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.models.checks import checked_plan
-from nipype_confound.models.model import Model
-from nipype_confound.options.keywords import AuditKeywords, EvaluateKeywords, PowerKeywords, RunKeywords
-from nipype_confound.options.settings import Settings, with_options_of
-from nipype_confound.options.table import EvaluationOptions
+from nipype_confound.io.outside.reading import read_outside
+from nipype_confound.models.checks import needs_met_by
+from nipype_confound.options.base import refuse_idle
+from nipype_confound.options.settings import Settings, StrPath, keywords, with_options_of
+from nipype_confound.options.table import DEFAULT_STRATEGIES
 from nipype_confound.results import Results, load_results
 from nipype_confound.workflows.analysis import init_outside_wf
-from nipype_confound.workflows.base import idle_options, init_whole_wf
+from nipype_confound.workflows.base import init_whole_wf
 from nipype_confound.workflows.features import init_loaded_wf, stage_inputs
-
-StrPath = str | os.PathLike[str]
 
 
 @with_options_of("run")
-def run_analysis(*, out_dir: StrPath | None = None, **options: Unpack[RunKeywords]) -> Results:
+def run_analysis(
+    *,
+    participants: Any = None,
+    target: str | None = None,
+    confounds: str | Sequence[str] = (),
+    features: Any = (),
+    images: Any = (),
+    design: str | None = None,
+    strategies: str | Sequence[str] = DEFAULT_STRATEGIES,
+    permutations: int = 500,
+    estimator: Any = None,
+    seed: int = 0,
+    out_dir: StrPath | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Results:
     """Compare strategies for predicting a target from confounded features.
 
-    The `options` are those of ``nipype-confound run``, with underscores: ``participants``, ``target``,
-    ``confounds``, ``features`` or ``images``, ``design``, ``strategies``, ``permutations``, ``seed``
-    and so on. Tables may be paths, DataFrames indexed by subject, or xarray objects.
+    The options are those of ``nipype-confound run``, with underscores. One that would have no effect is
+    refused.
 
-    A scikit-learn `estimator` stands in for the Gaussian process. Without `out_dir`, no report is
-    written and no file is left.
+    Parameters
+    ----------
+    participants : path-like or pandas.DataFrame
+        A row for each subject. It may be left out if the first table of `features` has these columns.
+    target : str
+        The column to predict: a score, classes, or a condition such as ``"CDR > 0"``.
+    confounds : str or sequence of str
+        Columns, such as the site, whose tie to the target a model should get no credit for.
+    features : path-like, pandas.DataFrame, xarray object, or a sequence of them
+        Tables of region measures, indexed by subject.
+    images : path-like or sequence of path-like
+        Files or globs of volumes, surface maps or CIFTI maps.
+    design : {'cross-validation', 'holdout', 'bias-experiment', 'leave-one-site-out'}, optional
+        How subjects are split. The default is cross-validation, or holdout with `split_column`.
+    strategies : str or sequence of str
+        Those to compare. The default is Rao's four, ``offset-corrected`` and ``confounds-only``.
+    permutations : int, default: 500
+        The size of the permutation test, counting the true targets as one. 0 skips it.
+    estimator : scikit-learn estimator or str, optional
+        A model to replace the Gaussian process, or its name, such as ``"ridge"``.
+    seed : int, default: 0
+        The seed of every random draw.
+    out_dir : path-like, optional
+        The folder for the report, tables and models. By default no file is left.
+    quiet : bool, default: False
+        Print nothing.
+
+    Returns
+    -------
+    Results
+        The scores, findings, predictions and maps of every strategy.
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49.
+
+    Examples
+    --------
+    On simulated subjects:
+
+    >>> import numpy as np, pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> people = pd.DataFrame({"score": rng.normal(size=60), "site": ["A", "B"] * 30}).rename("sub-{}".format)
+    >>> features = pd.DataFrame({name: people["score"] + rng.normal(size=60) for name in ("left", "right")})
+    >>> results = run_analysis(
+    ...     participants=people, features=features, target="score", confounds="site",
+    ...     strategies="adjusted", folds=3, permutations=20, quiet=True,
+    ... )
+    >>> results.findings.query("question == 'signal'")["verdict"].item()
+    'yes'
     """
-    return _run(Settings.of("run", options), out_dir)
+    return _run(Settings.of("run", keywords(locals(), "out_dir")), out_dir)
 
 
 @with_options_of("audit")
-def run_audit(*, out_dir: StrPath | None = None, **options: Unpack[AuditKeywords]) -> Results:
-    """Find which of the ``confounds`` really are confounds, with no model. See `Results.audit`."""
-    return _run(Settings.of("audit", options), out_dir)
+def run_audit(
+    *,
+    participants: Any = None,
+    target: str | None = None,
+    confounds: str | Sequence[str] = (),
+    features: Any = (),
+    images: Any = (),
+    seed: int = 0,
+    out_dir: StrPath | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Results:
+    """Find which variables really are confounds, without fitting a model.
+
+    Parameters
+    ----------
+    participants, target : as for `run_analysis`
+    confounds : str or sequence of str
+        The columns to judge.
+    features, images : as for `run_analysis`
+        Without either, only the associations with the target are tested.
+    seed, out_dir, quiet : as for `run_analysis`
+
+    Returns
+    -------
+    Results
+        Its `audit` table has a verdict for each variable.
+
+    Examples
+    --------
+    On simulated subjects:
+
+    >>> import numpy as np, pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> people = pd.DataFrame({"score": rng.normal(size=60), "site": ["A", "B"] * 30}).rename("sub-{}".format)
+    >>> audit = run_audit(participants=people, target="score", confounds="site", nprocs=1, quiet=True).audit
+    >>> audit["variable"].tolist()
+    ['site']
+    """
+    return _run(Settings.of("audit", keywords(locals(), "out_dir")), out_dir)
 
 
 @with_options_of("power")
-def run_power(*, out_dir: StrPath | None = None, **options: Unpack[PowerKeywords]) -> Results:
-    """Rank the ``confounds`` of a two-class target by Ferrari's confounding power."""
-    return _run(Settings.of("power", options), out_dir)
+def run_power(
+    *,
+    participants: Any = None,
+    target: str | None = None,
+    confounds: str | Sequence[str] = (),
+    features: Any = (),
+    images: Any = (),
+    seed: int = 0,
+    out_dir: StrPath | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Results:
+    """Rank variables by how far they could mislead a classifier: their confounding power.
+
+    Parameters
+    ----------
+    participants : as for `run_analysis`
+    target : str
+        A column of two classes, or a condition.
+    confounds : str or sequence of str
+        The columns to rank.
+    features, images, seed, out_dir, quiet : as for `run_analysis`
+
+    Returns
+    -------
+    Results
+        Its `confounding_power` table has the ranking.
+
+    References
+    ----------
+    Ferrari, Spera, Palumbo and Retico (2019).
+
+    Examples
+    --------
+    On simulated subjects:
+
+    >>> import numpy as np, pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> people = pd.DataFrame({"score": rng.normal(size=60), "site": ["A", "B"] * 30}).rename("sub-{}".format)
+    >>> features = pd.DataFrame({name: people["score"] + rng.normal(size=60) for name in ("left", "right")})
+    >>> results = run_power(
+    ...     participants=people, features=features, target="score > 0", confounds="site",
+    ...     draws=10, nprocs=1, quiet=True,
+    ... )
+    >>> results.confounding_power["confound"].tolist()
+    ['site']
+    """
+    return _run(Settings.of("power", keywords(locals(), "out_dir")), out_dir)
 
 
 def _run(settings: Settings, out_dir: StrPath | None) -> Results:
-    if out_dir is not None:
-        out_dir = os.path.abspath(os.path.expanduser(out_dir))
-        derivative.check_folder(out_dir, settings.command)
-    check_annot(settings.anatomy.annot)
+    out_dir = checked_folder(out_dir, settings.command)
+    warnings = check_before_reading(settings)
     inputs = checked_inputs(
-        settings.participants,
-        settings.features,
-        settings.masking,
-        idle_options(settings),
-        settings.command,
+        settings.participants, settings.features, settings.masking, warnings, settings.command
     )
-    work = _checked_work(settings, inputs)
+    work = checked_work(settings, inputs)
     needs = estimate_needs(work) if work else None
     if work and settings.own_model.loaded is None:
         settings = replace(settings, resources=serial_if_small(work))
@@ -123,20 +249,6 @@ def _run(settings: Settings, out_dir: StrPath | None) -> Results:
     return results
 
 
-def _checked_work(settings: Settings, inputs: Inputs) -> Workload | None:
-    """Make every refusal that the nodes would make, before any of them runs."""
-    cohort = inputs.cohort
-    check_confounds(cohort)
-    if settings.command == "power":
-        check_power(cohort, settings.power)
-    if settings.command != "run":
-        return None
-    plan = checked_plan(cohort, settings)
-    is_double = inputs.images is None and inputs.table is not None and inputs.table[1].itemsize == 8
-    sizes = inputs.n_features, inputs.n_blocks, 8 if is_double else 4
-    return Workload(settings, plan, *sizes, inputs.images is not None)
-
-
 def _space_lines(needs: Needs | None) -> list[str]:
     if not needs or needs.disk_gb <= 1:
         return []
@@ -146,65 +258,70 @@ def _space_lines(needs: Needs | None) -> list[str]:
 
 
 @with_options_of("evaluate")
-def run_evaluation(*, out_dir: StrPath | None = None, **options: Unpack[EvaluateKeywords]) -> Results:
-    """Score ``predictions`` that any model made of a ``target``, given the ``confounds``.
+def run_evaluation(
+    *,
+    predictions: Any = None,
+    participants: Any = None,
+    target: str | None = None,
+    confounds: str | Sequence[str] = (),
+    external: bool = False,
+    permutations: int = 500,
+    seed: int = 0,
+    out_dir: StrPath | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Results:
+    """Score predictions that any model made, and test whether they rest on the confounds.
 
-    The `options` are those of ``nipype-confound evaluate``, with underscores. Tables may be paths or
-    DataFrames indexed by subject. Each model is a ``strategy`` in the results. Without `out_dir`, no report
-    is written and no file is left.
+    Parameters
+    ----------
+    predictions : path-like or pandas.DataFrame
+        A row for each subject, and a column for each model.
+    participants : path-like or pandas.DataFrame, optional
+        The target and the confounds, if they are not among the `predictions`.
+    target, confounds : as for `run_analysis`
+    external : bool, default: False
+        The models never saw any of these subjects, which allows a sharper test.
+    permutations, seed, out_dir, quiet : as for `run_analysis`
+
+    Returns
+    -------
+    Results
+        Each model is a ``strategy`` in its tables.
+
+    Examples
+    --------
+    On simulated subjects:
+
+    >>> import numpy as np, pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> people = pd.DataFrame({"score": rng.normal(size=60), "site": ["A", "B"] * 30}).rename("sub-{}".format)
+    >>> predictions = pd.DataFrame({"network": people["score"] + rng.normal(size=60)})
+    >>> results = run_evaluation(
+    ...     predictions=predictions, participants=people, target="score", confounds="site",
+    ...     external=True, permutations=20, quiet=True,
+    ... )
+    >>> results.findings.query("question == 'signal'")[["about", "verdict"]].values.tolist()
+    [['network', 'yes']]
     """
-    settings = Settings.of("evaluate", options)
-    if out_dir is not None:
-        out_dir = os.path.abspath(os.path.expanduser(out_dir))
-        derivative.check_folder(out_dir, settings.command)
+    settings = Settings.of("evaluate", keywords(locals(), "out_dir"))
+    out_dir = checked_folder(out_dir, settings.command)
     outside = read_outside(settings.outside, settings.participants)
+    refuse_idle([settings.evaluation], needs_met_by(outside.cohort))
     say(summary_lines(Inputs(outside.cohort, account=outside.account)), settings)
     say(map(str, outside.plan.notes), settings)
-    return _scored(outside, settings, out_dir)
-
-
-def check_target(model: Model, settings: Settings) -> None:
-    """Refuse, before the new subjects are predicted, a target or confounds that cannot be read."""
-    people_like(model, settings.participants)
-
-
-def score_model(table: pd.DataFrame, model: Model, settings: Settings, sources: Sequence[str]) -> Results:
-    """Score the `table` of a saved model's predictions, as those of a fixed model. It is not refitted."""
-    people = people_like(model, settings.participants)
-    outside = read_predicted(table, model, people)
-    threshold = {"threshold": model.threshold} if model.target.has_two_classes else {}
-    settings = replace(settings, participants=people, evaluation=EvaluationOptions.pick(threshold))
-    return _scored(
-        replace(outside, sources=list(dict.fromkeys([*sources, *outside.sources]))), settings, None
-    )
-
-
-def write_scores(results: Results, staging: Path) -> None:
-    """Put the scores in the folder of `predict`, whose own ``predictions.tsv`` has everyone."""
-    from nipype_confound.report.html import write_report
-
-    derivative.describe(staging, results.provenance)
-    results.write(staging / "group" / "results.nc")
-    for name in dict.fromkeys([*results.table_names, "excluded"]):
-        if name != "predictions":
-            write_tsv(results.table(name), staging / "group" / f"{name}.tsv")
-    write_report(results, staging)
-
-
-def _scored(outside: Outside, settings: Settings, out_dir: str | None) -> Results:
-    """One node does nearly all the work, so there are no workers unless the user asks for them."""
+    # One node does nearly all the work, so there are no workers unless the user asks for them.
     resources = replace(settings.resources, plugin=settings.resources.plugin or "Linear")
     workflow = init_outside_wf(
         settings=settings, budget=unsized_budget(resources), out_dir=out_dir, name=WORKFLOW_NAME
     )
-    record = record_of(outside) | {"options": settings.evaluation.values() | settings.randomness.values()}
     with work_folder(resources, out_dir) as work_dir:
         try:
             (work_dir / INPUTS_FOLDER).mkdir(exist_ok=True)
             files = staged(outside, work_dir / INPUTS_FOLDER)
         except OSError as error:
             raise Failure.of(error).to_error(work_dir) from error
-        workflow.get_node("inputnode").inputs.trait_set(**files, record=json.dumps(record))
+        workflow.get_node("inputnode").inputs.trait_set(**files, record=json.dumps(record_of(outside)))
         folder = work_dir / WORKFLOW_NAME / "analysis_wf"
         execute(workflow, resources, work_dir, last=folder / ("write" if out_dir else "collect"))
         return load_results(folder / "collect" / "results.nc")

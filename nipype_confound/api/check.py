@@ -1,13 +1,20 @@
-"""The ``check`` command: all that a run does with its inputs, short of fitting."""
+"""What a run refuses before it starts, and the ``check`` command, which goes no further."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 
+from nipype_confound.anatomy.atlases import check_annot
 from nipype_confound.data.cohort import Array
+from nipype_confound.data.splits import check_confounds
+from nipype_confound.evaluation.power.cells import plan_power
+from nipype_confound.execution.resources import Workload, estimate_needs, serial_if_small, sized_budget
+from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.io.files import refuse_files
 from nipype_confound.io.inputs import Inputs, gather, summary_lines
 from nipype_confound.io.participants.groups import with_lookalikes
@@ -15,14 +22,68 @@ from nipype_confound.io.screening import KEPT, SuspectValuesError, rule_on, susp
 from nipype_confound.io.sources.image_files import common_layout
 from nipype_confound.io.sources.images import sample_scans
 from nipype_confound.io.sources.masking import Sampler, select_features
-from nipype_confound.models.checks import checked_plan, without_repeats
-from nipype_confound.models.strategies import unheeded
-from nipype_confound.options.settings import Settings
+from nipype_confound.models.checks import check_strategy_options, checked_plan, without_repeats
+from nipype_confound.options.settings import Settings, StrPath
 
 
-def check(options: Mapping[str, Any]) -> Iterator[str]:
-    """The summary of the inputs of `run`, line by line. What `run` would refuse is raised after it."""
+def checked_folder(out_dir: StrPath | None, command: str) -> str | None:
+    """Return the absolute path of an output folder, refusing one that the command may not write."""
+    if out_dir is None:
+        return None
+    out_dir = os.path.abspath(os.path.expanduser(out_dir))
+    check_folder(out_dir, command)
+    return out_dir
+
+
+def check_before_reading(settings: Settings) -> list[str]:
+    """Refuse options that no subjects could make right, and return any warnings about the others."""
+    check_annot(settings.anatomy.annot)
+    return check_strategy_options(settings)
+
+
+def checked_work(settings: Settings, inputs: Inputs) -> Workload | None:
+    """Make every refusal that the nodes would make, and return the size of any fitting that is asked for."""
+    cohort = inputs.cohort
+    check_confounds(cohort)
+    if settings.command == "power":
+        plan_power(cohort, settings.power)
+    if settings.command != "run":
+        return None
+    plan = checked_plan(cohort, settings)
+    if cohort.target.has_two_classes:
+        plan_power(cohort, settings.power, skip_small=True)
+    is_double = inputs.images is None and inputs.table is not None and inputs.table[1].itemsize == 8
+    sizes = inputs.n_features, inputs.n_blocks, 8 if is_double else 4
+    return Workload(settings, plan, *sizes, inputs.images is not None)
+
+
+def check(options: Mapping[str, Any], out_dir: StrPath | None = None) -> Iterator[str]:
+    """Show how the inputs of `run_analysis` would be read, without fitting or writing anything.
+
+    Parameters
+    ----------
+    options : mapping
+        The keywords of `run_analysis`.
+    out_dir : path-like, optional
+        The folder that the run would write.
+
+    Yields
+    ------
+    str
+        The summary, line by line.
+
+    Raises
+    ------
+    InputError
+        Whatever the run would refuse; after the summary, if the inputs can be read at all.
+    """
     settings = Settings.of("run", options)
+    out_dir = checked_folder(out_dir, settings.command)
+    doubts = check_before_reading(settings)
+    if settings.resources.plugin:
+        from nipype_confound.execution.runner import check_plugin  # it imports Nipype
+
+        check_plugin(settings.resources, Path(settings.resources.work_dir or out_dir or ""))
     outliers = settings.participants.outliers
     try:
         inputs = gather(settings.participants, settings.features, settings.masking)
@@ -33,9 +94,13 @@ def check(options: Mapping[str, Any]) -> Iterator[str]:
     cohort = without_repeats(inputs.cohort)
     warnings = tuple(warning for warning in cohort.warnings if outliers or not warning.startswith(KEPT))
     yield from summary_lines(replace(inputs, cohort=replace(cohort, warnings=warnings)))
-    yield from unheeded([name for name, value in options.items() if value], settings.comparison.strategies)
+    yield from doubts
     rule_on(inputs.suspects, outliers)
-    yield from checked_plan(cohort, settings).notes
+    work = checked_work(settings, replace(inputs, cohort=cohort))
+    assert work is not None
+    yield from work.plan.notes
+    resources = serial_if_small(work) if settings.own_model.loaded is None else settings.resources
+    sized_budget(resources, estimate_needs(work))
     yield "The inputs can be analysed. Nothing was fitted or written."
 
 

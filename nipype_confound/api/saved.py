@@ -1,58 +1,84 @@
 """The functions that take a saved model."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import pandas as pd
 
-from nipype_confound.api.speaking import say
+from nipype_confound.analysis import audit_confounds, evaluate
+from nipype_confound.api import say
 from nipype_confound.errors import InputError
+from nipype_confound.evaluation.outside import outside_predictions
 from nipype_confound.io.adaptation import adapt_model
 from nipype_confound.io.bids import derivative
 from nipype_confound.io.inputs import summary_lines
+from nipype_confound.io.outside.reading import people_like, read_predicted
 from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.options.keywords import AdaptKeywords, PredictKeywords
-from nipype_confound.options.settings import Settings, with_options_of
+from nipype_confound.models.model import Model
+from nipype_confound.options.base import Need
+from nipype_confound.options.settings import Settings, StrPath, keywords, with_options_of
+from nipype_confound.options.table import EvaluationOptions
 from nipype_confound.report.adaptation import Adaptation
+from nipype_confound.results import Results
 from nipype_confound.store.model import is_adapted_model, read_model
-
-StrPath = str | os.PathLike[str]
 
 
 @with_options_of("predict")
 def predict(
-    model: StrPath, *, out_dir: StrPath | None = None, **options: Unpack[PredictKeywords]
+    model: StrPath,
+    *,
+    features: Any = (),
+    images: Any = (),
+    participants: Any = None,
+    target: str | None = None,
+    out_dir: StrPath | None = None,
+    quiet: bool = False,
+    **options: Any,
 ) -> pd.DataFrame:
-    """Apply a saved model to new subjects' ``features`` or ``images``; some need ``participants`` too.
+    """Apply a saved model to new subjects.
 
-    With a ``target`` and an `out_dir`, the predictions are scored as well, for `load_results` to read there.
+    With a `target` and an `out_dir`, the predictions are scored as well, for `load_results` to read there.
     A target that cannot be scored is refused.
 
     Parameters
     ----------
     model : path-like
         A file from an output folder's ``models``, or from `adapt`.
+    features, images : as for `run_analysis`
+        The kinds of features that the model was trained on.
+    participants : path-like or pandas.DataFrame, optional
+        The subjects' confounds, for a strategy that needs them, and any target.
+    target : str, optional
+        The column of true values.
     out_dir : path-like, optional
         The folder to write. By default nothing is written.
-    **options
-        Those of ``nipype-confound predict``, with underscores.
+    quiet : bool, default: False
+        Print nothing.
 
     Returns
     -------
     pandas.DataFrame
         A row for each subject: their prediction, with its interval or its class.
+
+    Examples
+    --------
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> predict(study.fit.model_files[0], images=study.images[:2], quiet=True)["participant_id"].tolist()
+    ['sub-000', 'sub-001']
     """
-    settings = Settings.of("predict", options)
+    given = keywords(locals(), "model", "out_dir")
+    is_scored = target is not None and out_dir is not None
+    settings = Settings.of("predict", given, {Need.SCORING: is_scored})
     if out_dir is not None:
         derivative.check_folder(out_dir, "predict")
     saved, space = read_model(model, settings.saved_model.trust)
-    is_scored = settings.participants.target is not None and out_dir is not None
     if is_scored:
-        from nipype_confound.api import analysis as outside  # it needs Nipype
-
-        outside.check_target(saved, settings)
+        people_like(saved, settings.participants)  # it refuses an unreadable target before the work
     table, inputs = predict_subjects(
         saved,
         space,
@@ -66,7 +92,7 @@ def predict(
     if out_dir is None:
         return table
     sources = [os.path.abspath(model), *inputs.sources]
-    results = outside.score_model(table, saved, settings, sources) if is_scored else None
+    results = score_model(table, saved, settings, sources) if is_scored else None
     with derivative.publishing(out_dir, "predict") as staging:
         if results is None:
             derivative.describe(
@@ -74,17 +100,58 @@ def predict(
             )
             write_tsv(pd.DataFrame(inputs.cohort.excluded_columns()), staging / "group" / "excluded.tsv")
         else:
-            outside.write_scores(results, staging)
+            _write_scores(results, staging)
         write_tsv(table, staging / "group" / "predictions.tsv")
     return table
 
 
-@with_options_of("adapt")
-def adapt(model: StrPath, new_model: StrPath, **options: Unpack[AdaptKeywords]) -> Adaptation:
-    """Calibrate a saved model to a new site, from a few local subjects and without the training data.
+def score_model(table: pd.DataFrame, model: Model, settings: Settings, sources: Sequence[str]) -> Results:
+    """Score a saved model's predictions as those of a fixed model, which is not refitted."""
+    people = people_like(model, settings.participants)
+    outside = read_predicted(table, model, people)
+    options = EvaluationOptions.pick({"threshold": model.threshold} if model.target.has_two_classes else {})
+    provenance = {
+        "command": settings.command,
+        "options": replace(settings, participants=people).record()
+        | options.values()
+        | {"seed": settings.seed},
+        "sources": list(dict.fromkeys([*sources, *outside.sources])),
+        "baseline": outside.baseline,
+    }
+    return evaluate(
+        outside_predictions(outside.predictions, outside.cohort, outside.plan, seed=settings.seed),
+        options=options,
+        seed=settings.seed,
+        others=[audit_confounds(outside.cohort, seed=settings.seed)],
+        provenance=provenance,
+    )
 
-    The subjects are given as for `predict`, with their ``target``. A model that takes the site's effect off
-    the features can do without one, if you pass ``assume_alike``.
+
+def _write_scores(results: Results, staging: Path) -> None:
+    """Put the scores in the folder of `predict`, whose own ``predictions.tsv`` has everyone."""
+    from nipype_confound.report.html import write_report
+
+    derivative.describe(staging, results.provenance)
+    results.write(staging / "group" / "results.nc")
+    for name in dict.fromkeys([*results.table_names, "excluded"]):
+        if name != "predictions":
+            write_tsv(results.table(name), staging / "group" / f"{name}.tsv")
+    write_report(results, staging)
+
+
+@with_options_of("adapt")
+def adapt(
+    model: StrPath,
+    new_model: StrPath,
+    *,
+    features: Any = (),
+    images: Any = (),
+    participants: Any = None,
+    target: str | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Adaptation:
+    """Calibrate a saved model to a new site, from a few local subjects and without the training data.
 
     Parameters
     ----------
@@ -92,15 +159,28 @@ def adapt(model: StrPath, new_model: StrPath, **options: Unpack[AdaptKeywords]) 
         A file from an output folder's ``models``, or from an earlier `adapt`.
     new_model : path-like
         The ``.nc`` file to write. Its report goes beside it.
-    **options
-        Those of ``nipype-confound adapt``, with underscores.
+    features, images, participants : as for `predict`
+    target : str, optional
+        The column of true values. A model that takes the site's effect off the features can do without
+        one, if you pass `assume_alike`.
+    quiet : bool, default: False
+        Print nothing.
 
     Returns
     -------
     Adaptation
         The two files, and a check on the local subjects.
+
+    Examples
+    --------
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> local = {"participants": study.participants, "query": "site == 'North'", "images": study.images}
+    >>> done = adapt(study.fit.model_files[0], study.folder / "north.nc", target="score", quiet=True, **local)
+    >>> Path(done.model_file).name
+    'north.nc'
     """
-    settings = Settings.of("adapt", options)
+    settings = Settings.of("adapt", keywords(locals(), "model", "new_model"))
     path = Path(os.path.abspath(os.path.expanduser(new_model)))
     saved, space = read_model(model, settings.saved_model.trust)
     _refuse_unsuited_path(path, model)

@@ -14,6 +14,7 @@ from nipype_confound.data.cohort import Array, Cohort, by_appearance, unit_means
 from nipype_confound.data.encoding import binned, design_of, level_cells
 from nipype_confound.errors import InputError, listing
 from nipype_confound.numerics import pearson, standardised, stream
+from nipype_confound.options.base import refuse_idle
 from nipype_confound.options.table import DesignOptions
 
 UNUSED, TRAIN, TEST = 0, 1, 2
@@ -167,14 +168,11 @@ def make_plan(cohort: Cohort, options: DesignOptions | None = None, seed: int = 
     Plan
     """
     options = options or DesignOptions()
-    design = options.design or ("cross-validation" if cohort.in_training is None else "holdout")
+    design = options.chosen(has_own_split=cohort.in_training is not None)
     check_confounds(cohort)
     if cohort.in_training is not None and design != "holdout":
         raise InputError(f"--split-column belongs to --design holdout, not {design}.")
-    if options.train_size and (
-        cohort.in_training is not None or design not in ("holdout", "bias-experiment")
-    ):
-        raise InputError("--train-size belongs to bias-experiment, and to holdout without --split-column.")
+    refuse_idle([options], options.needs_met(has_own_split=cohort.in_training is not None))
     plan = DESIGNS[design](cohort, options, seed)
     if cohort.trainable is not None:
         check_tested_once(plan, "--train-on")

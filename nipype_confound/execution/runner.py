@@ -77,12 +77,12 @@ def work_folder(resources: ResourceOptions, out_dir: str | None) -> Iterator[Pat
         If the folder is busy or cannot be written, or the plugin cannot work with it.
     """
     if not (resources.work_dir or out_dir):
-        _check_plugin(resources, None)
+        check_plugin(resources, None)
         with tempfile.TemporaryDirectory(prefix="nipype_confound-") as temporary:
             yield Path(temporary)
         return
     folder = Path(resources.work_dir or f"{out_dir}.nipype-work")
-    _check_plugin(resources, folder)
+    check_plugin(resources, folder)
     if out_dir and folder.resolve().is_relative_to(Path(out_dir).resolve()):
         raise InputError(
             "--work-dir must be outside the output folder: Nipype stores your environment in it."
@@ -198,13 +198,11 @@ def _frozen_heap() -> Iterator[None]:
         gc.unfreeze()
 
 
-def _check_plugin(resources: ResourceOptions, work_dir: Path | None) -> None:
+def check_plugin(resources: ResourceOptions, work_dir: Path | None) -> None:
     """Refuse a plugin that cannot work here. `work_dir` is None where it would be a temporary folder."""
     name = plugin_name(resources)
     if name not in _PLUGINS:
         raise InputError(f"--plugin: '{name}' is not one of {', '.join(_PLUGINS)}.")
-    if resources.sbatch_args and not name.startswith("SLURM"):
-        raise InputError("--sbatch-args needs --plugin SLURM or --plugin SLURMGraph.")
     split_sbatch_args(resources.sbatch_args)
     if name in _LOCAL:
         return

@@ -12,7 +12,6 @@ import sys
 import uuid
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -35,7 +34,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.execution.nodes import limited_threads, recording_failure
 from nipype_confound.io.files import flatten
 from nipype_confound.io.sources.scans import companions
-from nipype_confound.options.base import Declaration, Options
+from nipype_confound.options.base import Declaration, Need, Options
 from nipype_confound.store import netcdf
 from nipype_confound.store.hdf5 import digest
 from nipype_confound.store.lineage import (
@@ -128,18 +127,12 @@ class NestedFiles(File):
         return super().validate(owner, name, value, return_pathlike)
 
 
-def traits_of(group: type[Options]) -> dict[str, Any]:
-    """Return a trait for each option of a group, with its default, range and help."""
-    defaults = {item.name: item.default for item in fields(group)}
-    return {name: _trait(declared, defaults[name]) for name, declared in group.declarations().items()}
-
-
-def _trait(declared: Declaration, default: Any) -> Any:
+def _trait(declared: Declaration) -> Any:
     # Nipype hashes any text that names a file by that file; only paths should be treated so.
     metadata: dict[str, Any] = {"desc": declared.help, "hash_files": declared.kind is os.PathLike}
     if declared.many:
         return InputMultiObject(_single(declared, None), **metadata)
-    return _single(declared, default, usedefault=default is not None, **metadata)
+    return _single(declared, declared.default, usedefault=declared.default is not None, **metadata)
 
 
 def _single(declared: Declaration, default: Any, **metadata: Any) -> Any:
@@ -200,12 +193,31 @@ class InputSpec(BaseInterfaceInputSpec):
         return [path for path in flatten([given[name] for name in sorted(given)]) if isinstance(path, str)]
 
 
-def option_traits(*groups: type[Options], only: Collection[str] = ()) -> Any:
-    """Make a base for an input spec, with a trait for each option in the groups, or for `only` some."""
+def option_traits(
+    *groups: type[Options],
+    only: Collection[str] = (),
+    command: str | None = None,
+    unmet: Collection[Need] = (),
+) -> Any:
+    """Make a base for an input spec, with a trait for each option in the groups.
+
+    Parameters
+    ----------
+    *groups : subclasses of Options
+    only : collection of str, optional
+        Take just these options.
+    command : str, optional
+        Take just those that this command offers, less those with an `unmet` need.
+    unmet : collection of Need, optional
+
+    Returns
+    -------
+    type
+    """
     declared = {
-        name: trait
+        name: _trait(each)
         for group in groups
-        for name, trait in traits_of(group).items()
+        for name, each in (group.offered(command, unmet) if command else group.declarations()).items()
         if name in only or not only
     }
     metaclass: Any = type(InputSpec)
@@ -283,4 +295,4 @@ class Step(SimpleInterface):
 
     def _options(self, group: type[Group]) -> Group:
         """The inputs that belong to one group of options."""
-        return group.pick({name: self._given(name) for name in group.declarations()})
+        return group.pick(self.inputs.get_traitsfree())

@@ -19,15 +19,19 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.interfaces.base import InputSpec, Step, option_traits
 from nipype_confound.io.maps import write_subject_maps
 from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.models.checks import needs_met_by
 from nipype_confound.models.gp.kernels import made_for, most_rank
 from nipype_confound.models.strategies import STRATEGIES, transforms_of
 from nipype_confound.models.study import Study, block_width
 from nipype_confound.models.transforms import EarlierAdjustment, Transform, adjustment_rows
+from nipype_confound.options.base import refuse_idle
 from nipype_confound.options.table import (
     AdjustmentOptions,
     DesignOptions,
+    EvaluationOptions,
     KernelOptions,
     ModelOptions,
+    PowerOptions,
     SeedOptions,
     WeightOptions,
 )
@@ -112,6 +116,25 @@ def build_kernels(
         path, work, kernels, study.cohort.subjects, made_for(len(study.parts), kernel), most, outliers
     )
     return str(path)
+
+
+_DEPEND_ON_THE_COHORT = (ModelOptions, EvaluationOptions, PowerOptions)
+
+
+class _CheckOptionsInputSpec(option_traits(*_DEPEND_ON_THE_COHORT)):  # type: ignore[misc]
+    cohort_file = File(exists=True, mandatory=True, desc="the subjects, from LoadInputs")
+
+
+class CheckOptions(Step):
+    """Refuse options that have no effect on a cohort, which an embedded workflow sees only as it runs."""
+
+    input_spec = _CheckOptionsInputSpec
+    output_spec = TraitedSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        cohort = read_cohort(self.inputs.cohort_file)
+        refuse_idle(map(self._options, _DEPEND_ON_THE_COHORT), needs_met_by(cohort))
+        return {}
 
 
 class _MakeSplitsInputSpec(option_traits(DesignOptions, SeedOptions)):  # type: ignore[misc]

@@ -24,7 +24,9 @@ from nipype_confound.interfaces.design import (
 from nipype_confound.io.maps import write_partials
 from nipype_confound.io.outside.reading import Outside, read_outside
 from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.models.checks import needs_met_by
 from nipype_confound.models.predictions import Predictions, stacked
+from nipype_confound.options.base import refuse_idle
 from nipype_confound.options.table import (
     AdjustmentOptions,
     ComparisonOptions,
@@ -185,7 +187,7 @@ def _models(step: Step, table: pd.DataFrame, cohort: Cohort, plan: Plan) -> list
     return outside_predictions(table, cohort, plan, **options)
 
 
-class _EvaluatePredictionsInputSpec(option_traits(*_GROUPS)):  # type: ignore[misc]
+class _EvaluatePredictionsInputSpec(option_traits(*_GROUPS, command="evaluate")):  # type: ignore[misc]
     pass
 
 
@@ -218,6 +220,7 @@ class EvaluatePredictions(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         outside = read_outside(self._options(OutsideOptions), self._options(ParticipantOptions))
+        refuse_idle([self._options(EvaluationOptions)], needs_met_by(outside.cohort))
         options = {name: value for group in _GROUPS for name, value in self._options(group).values().items()}
         results = evaluate(
             _models(self, outside.predictions, outside.cohort, outside.plan),

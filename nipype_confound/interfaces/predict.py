@@ -6,10 +6,11 @@ from typing import Any
 
 from nipype.interfaces.base import File, TraitedSpec
 
-from nipype_confound.interfaces.base import Step, option_traits
+from nipype_confound.interfaces.base import InputSpec, Step, option_traits
 from nipype_confound.io.adaptation import adapt_model
 from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.options.base import Need
 from nipype_confound.options.table import (
     AdaptOptions,
     FeatureOptions,
@@ -24,11 +25,18 @@ from nipype_confound.store.model import read_model
 _LOG = logging.getLogger("nipype.interface")
 
 
-class _ModelInputSpec(option_traits(ParticipantOptions, FeatureOptions, SavedModelOptions)):  # type: ignore[misc]
+_READING = (ParticipantOptions, FeatureOptions, SavedModelOptions)
+_ApplySpec: Any = option_traits(
+    *_READING, NewSiteOptions, GapOptions, command="predict", unmet=[Need.SCORING]
+)
+_AdaptSpec: Any = option_traits(*_READING, AdaptOptions, command="adapt")
+
+
+class _ModelInputSpec(InputSpec):
     model_file = File(exists=True, mandatory=True, desc="a file from the models folder, or from AdaptModel")
 
 
-class _ApplyModelInputSpec(_ModelInputSpec, option_traits(NewSiteOptions, GapOptions)):  # type: ignore[misc]
+class _ApplyModelInputSpec(_ModelInputSpec, _ApplySpec):
     pass
 
 
@@ -66,7 +74,7 @@ class ApplyModel(Step):
         return {"predictions_table": str(folder / "predictions.tsv")}
 
 
-class _AdaptModelInputSpec(_ModelInputSpec, option_traits(AdaptOptions)):  # type: ignore[misc]
+class _AdaptModelInputSpec(_ModelInputSpec, _AdaptSpec):
     pass
 
 

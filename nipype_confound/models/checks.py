@@ -5,19 +5,57 @@ import numpy as np
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.encoding import design_of
 from nipype_confound.data.splits import Plan, check_tested_once, make_plan
-from nipype_confound.errors import InputError
-from nipype_confound.models.strategies import strategies_of
+from nipype_confound.errors import InputError, listing
+from nipype_confound.models.strategies import STRATEGIES, as_strategy, strategies_of, strategy_options
+from nipype_confound.options.base import Need, flag, no_effect, refuse_idle
 from nipype_confound.options.settings import Settings
 
 
 def checked_plan(cohort: Cohort, settings: Settings) -> Plan:
     """The splits of a run, having refused a design or any strategy that these subjects cannot support."""
+    check_strategy_options(settings)
+    refuse_idle([settings.model, settings.evaluation, settings.power], needs_met_by(cohort))
     plan = make_plan(cohort, settings.design, settings.seed)
     for strategy in strategies_of(settings):
         strategy.check(cohort, plan, settings.model)
     if settings.gap.gap:
         check_gap(cohort, plan)
     return plan
+
+
+def needs_met_by(cohort: Cohort) -> dict[Need, bool]:
+    """Return what a cohort provides of the options' needs, for `refuse_idle`."""
+    return {
+        Need.SCORE: not cohort.target.is_categorical,
+        Need.TWO_CLASSES: cohort.target.has_two_classes,
+        Need.CONTINUOUS: not all(each.is_categorical for each in (*cohort.confounds, *cohort.preserved)),
+    }
+
+
+def check_strategy_options(settings: Settings) -> list[str]:
+    """Refuse an option that no part of any chosen strategy uses.
+
+    Returns
+    -------
+    list of str
+        A warning for each option of an adjustment that some of the chosen adjustments do not use.
+    """
+    chosen = [as_strategy(name) for name in settings.comparison.strategies]
+    refusals, warnings = [], []
+    for option in settings.model.given() | settings.participants.given():
+        if option not in strategy_options():
+            continue
+        using = [strategy for strategy in STRATEGIES.values() if strategy.uses_option(option)]
+        names = listing((strategy.name for strategy in using), len(using))
+        if not any(strategy.uses_option(option) for strategy in chosen):
+            refusals.append(no_effect(option, f"--strategies {names}"))
+        elif all(strategy.adjusts_features for strategy in using):
+            others = [each.name for each in chosen if each.adjusts_features and not each.uses_option(option)]
+            if others:
+                warnings.append(f"{flag(option)} has no effect on {listing(others)}. It applies to {names}.")
+    if refusals:
+        raise InputError("\n".join(refusals))
+    return warnings
 
 
 def check_gap(cohort: Cohort, plan: Plan) -> None:

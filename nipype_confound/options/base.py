@@ -4,10 +4,10 @@ import difflib
 import math
 import numbers
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from nipype_confound.errors import InputError, listing
 
@@ -30,25 +30,88 @@ class RoleKind(Enum):
         return self in (RoleKind.SPLIT, RoleKind.CONDITION)
 
 
+class Need(Enum):
+    """What must hold for an option to have an effect. Its value completes "It applies to ...".
+
+    Each is judged where it is first known, by a call of `refuse_idle`.
+    """
+
+    CROSS_VALIDATION = "--design cross-validation"
+    BIAS_EXPERIMENT = "--design bias-experiment"
+    DRAWN_TRAINING_SET = "--design bias-experiment, and to holdout without --split-column"
+    GAP = "the brain-age gap, and so needs --gap"
+    SLURM = "Slurm's jobs, and so needs --plugin SLURM or --plugin SLURMGraph"
+    QUEUE = "the queue of --plugin SLURM or SLURMGraph; in your own workflow, set plugin_args"
+    OWN_RUN = "a run of its own; in your workflow, set base_dir"
+    SCORING = "scoring the predictions, which needs --target and an output folder"
+
+    TABLES = "tables, from --features or --freesurfer"
+    STATS = "FreeSurfer's stats files, from --freesurfer or --features"
+    IMAGES = "--images"
+    ATLAS = "--images, while a matrix's regions are described with --regions"
+    MATRICES = "--matrices and --timeseries"
+    TIMESERIES = "--timeseries"
+    SCANS = "--images, --matrices and --timeseries"
+
+    SCORE = "a target that is a score"
+    TWO_CLASSES = "a target of two classes"
+    CONTINUOUS = "a continuous confound, such as age"
+
+
 @dataclass(frozen=True)
 class Declaration:
-    """What the command line, the interfaces and the checks need to know about one option."""
+    """One line of the table: all that the command line, the functions and the interfaces know of an option.
 
+    Parameters
+    ----------
+    default : object
+        A tuple makes it an option of several values.
+    help : str
+    kind : type, default: str
+        ``str``, ``int``, ``float``, ``bool``, ``os.PathLike`` for a path or data in memory, or ``object``.
+    choices : tuple of str, optional
+    low, high : float, optional
+        The range of a number.
+    metavar : str, optional
+        What ``--help`` calls its value.
+    implied : object, optional
+        The value that an empty default stands for.
+    commands : frozenset of str, default: those of its group
+        The commands that offer it.
+    needs : Need, optional
+        What it has no effect without. The parts of a strategy name their own options, in `Part.options`.
+    role : RoleKind, optional
+        How the columns that it names are read.
+    """
+
+    default: Any
     help: str
     kind: type = str
-    """``str``, ``int``, ``float``, ``bool``, ``os.PathLike`` for a path or data in memory, or ``object``."""
-    many: bool = False
     choices: tuple[str, ...] = ()
     low: float = -math.inf
     high: float = math.inf
     metavar: str | None = None
+    implied: Any = None
+    commands: frozenset[str] | None = None
+    needs: Need | None = None
     role: RoleKind | None = None
+
+    @property
+    def many(self) -> bool:
+        """Whether it takes several values."""
+        return isinstance(self.default, tuple)
+
+    def is_given(self, value: Any) -> bool:
+        """Return whether a value asks for anything but the default."""
+        items = tuple(_items(value if self.many or value is None else [value]))
+        if not all(isinstance(item, str | numbers.Real) for item in items):
+            return True
+        return items not in ((), tuple(_items(self.default)), tuple(_items(self.implied)))
 
 
 def option(default: Any, help: str, **declaration: Any) -> Any:
-    """Declare a field of an `Options` group. A default that is a tuple makes it a list of values."""
-    declared = Declaration(help, many=isinstance(default, tuple), **declaration)
-    return field(default=default, metadata={"declaration": declared})
+    """Declare a field of an `Options` group, with the arguments of `Declaration`."""
+    return field(default=default, metadata={"declaration": Declaration(default, help, **declaration)})
 
 
 def flag(name: str) -> str:
@@ -65,7 +128,10 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """A group of options that checks itself when it is made."""
+    """A group of options that checks itself when it is made. Its docstring is its heading in ``--help``."""
+
+    commands: ClassVar[frozenset[str]] = frozenset()
+    """The commands that offer its options, unless an option names its own."""
 
     def __post_init__(self) -> None:
         for name, declared in self.declarations().items():
@@ -78,7 +144,17 @@ class Options:
 
     @classmethod
     def declarations(cls) -> dict[str, Declaration]:
+        """Return each option's line of the table, by its name."""
         return {item.name: item.metadata["declaration"] for item in fields(cls)}
+
+    @classmethod
+    def offered(cls, command: str, unmet: Collection[Need] = ()) -> dict[str, Declaration]:
+        """Return the options that a command offers, but for those whose need can never be met there."""
+        return {
+            name: declared
+            for name, declared in cls.declarations().items()
+            if command in (declared.commands or cls.commands) and declared.needs not in unmet
+        }
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
@@ -86,13 +162,47 @@ class Options:
         return cls(**{name: values[name] for name in cls.declarations() if values.get(name) is not None})
 
     def values(self) -> dict[str, Any]:
-        """The options that are set, with lists for tuples, as interfaces and JSON take them."""
+        """Return the options that are set, with lists for tuples, as interfaces and JSON take them."""
         held = {name: getattr(self, name) for name in self.declarations()}
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in held.items()
             if value is not None
         }
+
+    def given(self) -> dict[str, Any]:
+        """Return the options that differ from their defaults."""
+        declared = self.declarations()
+        return {name: value for name, value in self.values().items() if declared[name].is_given(value)}
+
+
+def refuse_idle(groups: Iterable[Options], met: Mapping[Need, object]) -> None:
+    """Refuse every given option that would have no effect, and name what would give it one.
+
+    Parameters
+    ----------
+    groups : iterable of Options
+    met : mapping
+        Whether each need is met. One that is absent is not judged.
+
+    Examples
+    --------
+    >>> from nipype_confound.options.table import DesignOptions
+    >>> refuse_idle([DesignOptions(folds=10)], {Need.CROSS_VALIDATION: False})
+    >>> refuse_idle([DesignOptions(folds=3)], {Need.CROSS_VALIDATION: False})  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    nipype_confound.errors.InputError: --folds has no effect here... It applies to --design cross-validation.
+    """
+    needs = {name: group.declarations()[name].needs for group in groups for name in group.given()}
+    if idle := [
+        no_effect(name, need.value) for name, need in needs.items() if need and not met.get(need, True)
+    ]:
+        raise InputError("\n".join(idle))
+
+
+def no_effect(name: str, applies_to: str, where: str = "here") -> str:
+    """Word the refusal of an option without effect."""
+    return f"{flag(name)} has no effect {where}, so leave it out. It applies to {applies_to}."
 
 
 def refuse_unknown(values: Mapping[str, Any], groups: Iterable[type[Options]]) -> None:

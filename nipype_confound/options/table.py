@@ -1,4 +1,8 @@
-"""The table of options: each one's default and help, its commands, and when it has an effect."""
+"""The table of options: each one's default and help, its commands, and when it has an effect.
+
+To add an option, add a field to a group. The command line, the functions' signatures and docstrings, and the
+traits of the interfaces that take the group all follow from it.
+"""
 
 import os
 import pkgutil
@@ -9,19 +13,38 @@ from os import PathLike
 from typing import Any
 
 from nipype_confound.errors import InputError
-from nipype_confound.options.base import Options, RoleKind, option
+from nipype_confound.options.base import Need, Options, RoleKind, option
+
+# The commands that offer an option. `check` takes those of `run`.
+_DEMO = frozenset({"demo"})
+_EVALUATE = frozenset({"evaluate"})
+_PREDICT = frozenset({"predict"})
+_ADAPT = frozenset({"adapt"})
+_FITTING = frozenset({"run", "bids"})
+_ANALYSING = _FITTING | {"audit", "power"}
+_REPORTING = _ANALYSING | _EVALUATE
+_SCORING = _REPORTING | _PREDICT
+_WITH_SUBJECTS = _SCORING | _ADAPT
+_WITH_FEATURES = _ANALYSING | _PREDICT | _ADAPT
+_NAMING_SCANS = _WITH_FEATURES - {"bids"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ParticipantOptions(Options):
     """participants"""
 
+    commands = _WITH_SUBJECTS
+
     participants: Any = option(None, "table with one row for each subject", kind=PathLike, metavar="FILE")
     target: str | None = option(
         None, "column to predict: a score, classes, or a condition such as 'CDR > 0'", metavar="COL"
     )
     confounds: tuple[str, ...] = option(
-        (), "columns, such as site, whose tie to the target the model should get no credit for", metavar="COL"
+        (),
+        "columns, such as site, whose tie to the target the model should get no credit for",
+        metavar="COL",
+        commands=_SCORING,
+        needs=Need.SCORING,
     )
     id_column: str | None = option(None, "column whose IDs match the features", metavar="COL")
     session_column: str | None = option(
@@ -34,10 +57,18 @@ class ParticipantOptions(Options):
         None, "use only the rows that meet this pandas expression, such as 'age > 47'", metavar="EXPR"
     )
     categorical: tuple[str, ...] = option(
-        (), "numeric columns that are codes for categories, such as sites numbered 1 to 5", metavar="COL"
+        (),
+        "numeric columns that are codes for categories, such as sites numbered 1 to 5",
+        metavar="COL",
+        commands=_SCORING,
+        needs=Need.SCORING,
     )
     continuous: tuple[str, ...] = option(
-        (), "numeric columns that are quantities, though they look like codes", metavar="COL"
+        (),
+        "numeric columns that are quantities, though they look like codes",
+        metavar="COL",
+        commands=_SCORING,
+        needs=Need.SCORING,
     )
     na_values: tuple[str, ...] = option((), "further spellings of a missing value, such as -999", metavar="V")
     outliers: str | None = option(
@@ -45,7 +76,9 @@ class ParticipantOptions(Options):
         "drop or keep subjects with suspect values (default: drop the impossible, refuse the decisive)",
         choices=("drop", "keep"),
     )
-    positive_class: str | None = option(None, "the class that counts as positive", metavar="LEVEL")
+    positive_class: str | None = option(
+        None, "the class that counts as positive", metavar="LEVEL", commands=_SCORING, needs=Need.SCORING
+    )
     groups: str | None = option(
         None,
         "column of families, or other groups that must stay together in training or in test; 'none' if all "
@@ -56,42 +89,54 @@ class ParticipantOptions(Options):
         False, "use every scan of a subject, and keep them together in training or in test", kind=bool
     )
     split_column: str | None = option(
-        None, "column of 'train' and 'test', for holdout", metavar="COL", role=RoleKind.SPLIT
+        None,
+        "column of 'train' and 'test', for holdout",
+        metavar="COL",
+        role=RoleKind.SPLIT,
+        commands=_FITTING,
     )
     site_column: str | None = option(
         None,
         "the confound that is the site, for combat and leave-one-site-out (default: the one named like it)",
         metavar="COL",
+        commands=_REPORTING | _ADAPT,
     )
     adjust_on: str | None = option(
         None,
         "the subjects from whom adjusted-train, combat and adapt learn what to remove, such as 'dx == 0'",
         role=RoleKind.CONDITION,
         metavar="EXPR",
+        commands=_FITTING | _ADAPT,
     )
     preserve: tuple[str, ...] = option(
         (),
         "columns whose effects combat keeps in the features, such as age; never the target",
         metavar="COL",
         role=RoleKind.COVARIATES,
+        commands=_FITTING,
     )
     train_on: str | None = option(
         None,
         "pandas expression for the rows, such as controls, that models are trained on; everyone is predicted",
         role=RoleKind.CONDITION,
         metavar="EXPR",
+        commands=_FITTING,
     )
     gap_by: str | None = option(
         None,
         "with --gap: column of the groups to compare (default: those of --train-on and the rest)",
         role=RoleKind.GROUPS,
         metavar="COL",
+        commands=_FITTING,
+        needs=Need.GAP,
     )
     population: Any = option(
         None,
         "table of the target and confounds in the population of interest (default: they are unrelated there)",
         kind=PathLike,
         metavar="FILE",
+        commands=_SCORING,
+        needs=Need.SCORING,
     )
 
     @classmethod
@@ -115,11 +160,17 @@ class ParticipantOptions(Options):
 class FeatureOptions(Options):
     """features"""
 
+    commands = _WITH_FEATURES
+
     features: tuple[Any, ...] = option(
         (), "tables of region measures, CAT12's XML files, or netCDF files", kind=PathLike, metavar="TABLE"
     )
     images: tuple[str, ...] = option(
-        (), "volumes, surface maps or CIFTI maps", kind=PathLike, metavar="FILE_OR_GLOB"
+        (),
+        "volumes, surface maps or CIFTI maps",
+        kind=PathLike,
+        metavar="FILE_OR_GLOB",
+        commands=_NAMING_SCANS,
     )
     freesurfer: str | None = option(None, "a FreeSurfer SUBJECTS_DIR", kind=PathLike, metavar="DIR")
     matrices: tuple[Any, ...] = option(
@@ -127,57 +178,101 @@ class FeatureOptions(Options):
         "each subject's connectivity matrix: text, .npy or .pconn.nii",
         kind=PathLike,
         metavar="FILE_OR_GLOB",
+        commands=_NAMING_SCANS,
     )
     timeseries: tuple[Any, ...] = option(
-        (), "each subject's time series, with a column for each region", kind=PathLike, metavar="FILE_OR_GLOB"
+        (),
+        "each subject's time series, with a column for each region",
+        kind=PathLike,
+        metavar="FILE_OR_GLOB",
+        commands=_NAMING_SCANS,
     )
     blocks: tuple[str, ...] = option(
         (),
         "treat the features that match as a source with a weight of its own, as in 'area=*_area'",
         metavar="NAME=PATTERN",
+        commands=_FITTING,
     )
-    columns: tuple[str, ...] = option((), "use only these columns, such as '*_thickness'", metavar="PATTERN")
-    exclude_columns: tuple[str, ...] = option((), "leave these columns out", metavar="PATTERN")
-    regions_only: bool = option(False, "leave out FreeSurfer's whole-brain measures, such as eTIV", kind=bool)
-    feature_id_column: str | None = option(None, "the feature tables' column of IDs", metavar="COL")
+    columns: tuple[str, ...] = option(
+        (),
+        "use only these columns, such as '*_thickness'",
+        metavar="PATTERN",
+        commands=_ANALYSING,
+        needs=Need.TABLES,
+    )
+    exclude_columns: tuple[str, ...] = option(
+        (), "leave these columns out", metavar="PATTERN", commands=_ANALYSING, needs=Need.TABLES
+    )
+    regions_only: bool = option(
+        False,
+        "leave out FreeSurfer's whole-brain measures, such as eTIV",
+        kind=bool,
+        commands=_ANALYSING,
+        needs=Need.TABLES,
+    )
+    feature_id_column: str | None = option(
+        None, "the feature tables' column of IDs", metavar="COL", needs=Need.TABLES
+    )
     feature_sheets: tuple[str, ...] = option(
-        (), "the sheets to read from workbooks of features", metavar="NAME"
+        (), "the sheets to read from workbooks of features", metavar="NAME", needs=Need.TABLES
     )
     label_by_file: bool = option(
-        False, "name features by file too, where tables give different measures the same names", kind=bool
+        False,
+        "name features by file too, where tables give different measures the same names",
+        kind=bool,
+        needs=Need.TABLES,
     )
     measures: tuple[str, ...] = option(
         (),
         "what to read from FreeSurfer's stats files (default: thickness aseg)",
         choices=("thickness", "area", "volume", "meancurv", "aseg"),
+        implied=("thickness", "aseg"),
+        needs=Need.STATS,
     )
-    parcellation: str = option("aparc", "FreeSurfer's cortical atlas, such as aparc.a2009s", metavar="NAME")
+    parcellation: str = option(
+        "aparc", "FreeSurfer's cortical atlas, such as aparc.a2009s", metavar="NAME", needs=Need.STATS
+    )
     tissue: int | None = option(
         None,
         "which tissue map to use, counting from 1, where a segmentation gave several",
         kind=int,
         low=1,
         metavar="N",
+        needs=Need.IMAGES,
     )
     subject_ids: tuple[str, ...] = option(
-        (), "the subjects of the images or matrices, or of a stack's frames, in order", metavar="ID"
+        (),
+        "the subjects of the images or matrices, or of a stack's frames, in order",
+        metavar="ID",
+        needs=Need.SCANS,
     )
     regions: tuple[Any, ...] = option(
         (),
         "for matrices: a table of the regions' name, network, x, y and z; an atlas volume; or both",
         kind=PathLike,
         metavar="FILE",
+        needs=Need.MATRICES,
     )
     connectivity: str = option(
-        "correlation", "what to compute from --timeseries", choices=("correlation", "partial-correlation")
+        "correlation",
+        "what to compute from --timeseries",
+        choices=("correlation", "partial-correlation"),
+        commands=_ANALYSING,
+        needs=Need.TIMESERIES,
     )
     no_fisher_z: bool = option(
-        False, "leave the matrices' correlations as they are, without Fisher's z", kind=bool
+        False,
+        "leave the matrices' correlations as they are, without Fisher's z",
+        kind=bool,
+        commands=_ANALYSING,
+        needs=Need.MATRICES,
     )
     missing_edges: str | None = option(
         None,
         "what to leave out where some subjects lack some edges (default: whichever loses less)",
         choices=("drop-subjects", "drop-edges"),
+        commands=_ANALYSING,
+        needs=Need.MATRICES,
     )
 
 
@@ -190,11 +285,13 @@ MATRIX_OPTIONS = ("matrices", "timeseries", "regions", "connectivity", "no_fishe
 class MaskOptions(Options):
     """images"""
 
+    commands = _ANALYSING
+
     mask: str | None = option(
-        None, "image that is non-zero at the voxels to use", kind=PathLike, metavar="FILE"
+        None, "image that is non-zero at the voxels to use", kind=PathLike, metavar="FILE", needs=Need.IMAGES
     )
     mask_threshold: float | None = option(
-        None, "use the voxels where the mean image exceeds this", kind=float, metavar="P"
+        None, "use the voxels where the mean image exceeds this", kind=float, metavar="P", needs=Need.IMAGES
     )
     fwhm: float | None = option(
         None,
@@ -202,21 +299,32 @@ class MaskOptions(Options):
         kind=float,
         low=0,
         metavar="MM",
+        needs=Need.IMAGES,
     )
     atlas: str | None = option(
-        None, "label volume, .annot or .dlabel.nii; features are region means", kind=PathLike, metavar="FILE"
+        None,
+        "label volume, .annot or .dlabel.nii; features are region means",
+        kind=PathLike,
+        metavar="FILE",
+        needs=Need.ATLAS,
     )
     atlas_labels: str | None = option(
-        None, "table of the atlas's indices and names", kind=PathLike, metavar="FILE"
+        None, "table of the atlas's indices and names", kind=PathLike, metavar="FILE", needs=Need.ATLAS
     )
     extracted: str | None = option(
-        None, "output folder of the BIDS participant level, to reuse", kind=PathLike, metavar="DIR"
+        None,
+        "output folder of the BIDS participant level, to reuse",
+        kind=PathLike,
+        metavar="DIR",
+        needs=Need.IMAGES,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class BidsOptions(Options):
     """BIDS selection"""
+
+    commands = frozenset({"bids"})
 
     participant_label: tuple[str, ...] = option((), "subjects to use (default: all)", metavar="LABEL")
     session: tuple[str, ...] = option((), "sessions to use (default: all)", metavar="LABEL")
@@ -251,6 +359,8 @@ DESIGN_NAMES = ("cross-validation", "holdout", "bias-experiment", "leave-one-sit
 class SeedOptions(Options):
     """randomness"""
 
+    commands = _REPORTING | _DEMO
+
     seed: int = option(0, "seed of every random draw", kind=int, low=0, metavar="N")
 
 
@@ -258,14 +368,23 @@ class SeedOptions(Options):
 class DesignOptions(Options):
     """design"""
 
+    commands = _FITTING
+
     design: str | None = option(
         None,
         "how subjects are split (default: cross-validation, or holdout with --split-column)",
         choices=DESIGN_NAMES,
     )
-    folds: int = option(10, "folds of cross-validation", kind=int, low=2, metavar="N")
+    folds: int = option(
+        10, "folds of cross-validation", kind=int, low=2, metavar="N", needs=Need.CROSS_VALIDATION
+    )
     train_size: int | None = option(
-        None, "number of training subjects, in holdout and bias-experiment", kind=int, low=4, metavar="N"
+        None,
+        "number of training subjects, in holdout and bias-experiment",
+        kind=int,
+        low=4,
+        metavar="N",
+        needs=Need.DRAWN_TRAINING_SET,
     )
     samples: int = option(
         4,
@@ -274,6 +393,7 @@ class DesignOptions(Options):
         low=1,
         high=500,
         metavar="N",
+        needs=Need.BIAS_EXPERIMENT,
     )
     bias: float = option(
         0.5,
@@ -282,19 +402,35 @@ class DesignOptions(Options):
         low=-1,
         high=1,
         metavar="R",
+        needs=Need.BIAS_EXPERIMENT,
     )
     decorrelate_test: bool = option(
         False, "leave out test subjects until target and confounds are unrelated among the rest", kind=bool
     )
+
+    def chosen(self, has_own_split: bool) -> str:
+        """Return the name of the design, where subjects are or are not split by the user's own column."""
+        return self.design or ("holdout" if has_own_split else "cross-validation")
+
+    def needs_met(self, has_own_split: bool) -> dict[Need, bool]:
+        """Return what that design provides, for `refuse_idle`."""
+        design = self.chosen(has_own_split)
+        return {
+            Need.CROSS_VALIDATION: design == "cross-validation",
+            Need.BIAS_EXPERIMENT: design == "bias-experiment",
+            Need.DRAWN_TRAINING_SET: design in ("holdout", "bias-experiment") and not has_own_split,
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
 class ComparisonOptions(Options):
     """comparison"""
 
+    commands = _FITTING | _DEMO
+
     strategies: tuple[str, ...] = option(
         DEFAULT_STRATEGIES,
-        "those to compare, such as the defaults, adjusted-train, adjusted-weighted, combat, matched, "
+        "those to compare, among the defaults, adjusted-train, adjusted-weighted, combat, matched, "
         "bias-aware and prior-corrected",
         metavar="NAME",
     )
@@ -329,6 +465,7 @@ class AdjustmentOptions(Options):
         low=1,
         high=10,
         metavar="N",
+        needs=Need.CONTINUOUS,
     )
 
 
@@ -340,6 +477,7 @@ class WeightOptions(Options):
         "gaussian",
         "the target's shape, for the weights: gaussian is a bell; flexible suits skewed or bounded scores",
         choices=("gaussian", "flexible"),
+        needs=Need.SCORE,
     )
     truncate_weights: float | None = option(
         None, "cap the weights at this quantile, such as 0.95", kind=float, low=0.5, high=1, metavar="Q"
@@ -361,6 +499,8 @@ class KernelOptions(Options):
 class ModelOptions(AdjustmentOptions, WeightOptions, KernelOptions):
     """models"""
 
+    commands = _FITTING
+
     score_range: tuple[float, ...] = option(
         (), "clip predictions to LOW HIGH, such as 0 30 for the MMSE", kind=float, metavar="LIMIT"
     )
@@ -371,6 +511,7 @@ class ModelOptions(AdjustmentOptions, WeightOptions, KernelOptions):
         kind=float,
         low=0,
         metavar="SD",
+        needs=Need.CONTINUOUS,
     )
     cost_factor: float | None = option(
         None,
@@ -378,6 +519,7 @@ class ModelOptions(AdjustmentOptions, WeightOptions, KernelOptions):
         kind=float,
         low=1,
         metavar="K",
+        implied=10,
     )
     choose_cost_factor: bool = option(
         False, "for bias-aware: choose that factor within each training set", kind=bool
@@ -397,19 +539,20 @@ class ModelOptions(AdjustmentOptions, WeightOptions, KernelOptions):
         if self.choose_cost_factor and self.cost_factor is not None:
             raise InputError("Pass --cost-factor or --choose-cost-factor, not both.")
 
+    def changed(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        return self.given()
+
     def weights_recipe(self) -> dict[str, Any]:
         """The options that decide density weights."""
         return {name: getattr(self, name) for name in (*WeightOptions.declarations(), "spline_df")}
-
-    def changed(self) -> dict[str, Any]:
-        """The options that are not at their defaults."""
-        defaults = ModelOptions().values()
-        return {name: value for name, value in self.values().items() if value != defaults.get(name)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationOptions(Options):
     """evaluation"""
+
+    commands = _FITTING | _EVALUATE
 
     bins: int = option(
         2,
@@ -418,11 +561,13 @@ class EvaluationOptions(Options):
         low=2,
         high=20,
         metavar="N",
+        needs=Need.CONTINUOUS,
     )
     threshold: str | float = option(
         "0.5",
         "probability from which a subject is called positive, or 'prevalence' for that of the training set",
         metavar="P",
+        needs=Need.TWO_CLASSES,
     )
 
     def __post_init__(self) -> None:
@@ -435,6 +580,8 @@ class EvaluationOptions(Options):
             raise InputError(
                 f"--threshold must be 'prevalence' or a number between 0 and 1, not {self.threshold!r}."
             )
+        if self.threshold != "prevalence":
+            object.__setattr__(self, "threshold", str(float(self.threshold)))
 
     def cut(self, prevalence: float) -> float:
         """The threshold for a model whose training set had this share of positives."""
@@ -444,6 +591,8 @@ class EvaluationOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class GapOptions(Options):
     """brain-age gap"""
+
+    commands = _FITTING | _PREDICT
 
     gap: bool = option(
         False,
@@ -456,12 +605,16 @@ class GapOptions(Options):
 class ReportOptions(Options):
     """report"""
 
+    commands = _REPORTING
+
     title: str | None = option(None, "heading of the report", metavar="TEXT")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ResourceOptions(Options):
     """resources"""
+
+    commands = _REPORTING | _DEMO
 
     nprocs: int | None = option(
         None,
@@ -481,16 +634,27 @@ class ResourceOptions(Options):
         None, "Nipype plugin, such as Linear, MultiProc, SLURM or SLURMGraph", metavar="NAME"
     )
     sbatch_args: str | None = option(
-        None, "further arguments for every Slurm job, as in --sbatch-args='--time=60'", metavar="TEXT"
+        None,
+        "further arguments for every Slurm job, as in --sbatch-args='--time=60'",
+        metavar="TEXT",
+        needs=Need.SLURM,
     )
     work_dir: str | None = option(
         None,
         "folder for the cache that lets a run resume (default: OUT.nipype-work, removed after success)",
         kind=PathLike,
         metavar="DIR",
+        needs=Need.OWN_RUN,
     )
-    quiet: bool = option(False, "show no progress", kind=bool)
-    max_jobs: int = option(200, "the most jobs in a cluster's queue at once", kind=int, low=1, metavar="N")
+    quiet: bool = option(
+        False,
+        "print no summary of the inputs, and no progress",
+        kind=bool,
+        commands=_REPORTING | _DEMO | _PREDICT | _ADAPT,
+    )
+    max_jobs: int = option(
+        200, "the most jobs in a cluster's queue at once", kind=int, low=1, metavar="N", needs=Need.QUEUE
+    )
 
 
 SHORT_NAMES = {
@@ -505,6 +669,8 @@ SHORT_NAMES = {
 @dataclass(frozen=True, kw_only=True)
 class EstimatorOptions(Options):
     """your own model"""
+
+    commands = _FITTING
 
     estimator: Any = option(
         None,
@@ -581,19 +747,26 @@ def _check_name(name: str) -> None:
 class PowerOptions(Options):
     """confounding power"""
 
+    commands = _FITTING | {"power"}
+
     compare: tuple[str, ...] = option(
         (),
         "the two levels or ranges to compare, as in site=NYU,UM_1 or age=:12,20: "
         "(default: the best-filled pair of levels; the lowest and highest thirds)",
         metavar="COL=A,B",
+        needs=Need.TWO_CLASSES,
     )
     intervals: tuple[str, ...] = option(
         (),
         "two intervals of a continuous confound: the first one's start, their width and the gap between them",
         metavar="COL=START,WIDTH,DISTANCE",
+        needs=Need.TWO_CLASSES,
     )
     balance_on: tuple[str, ...] = option(
-        (), "confounds to match the compared subjects on, so that age is not mistaken for site", metavar="COL"
+        (),
+        "confounds to match the compared subjects on, so that age is not mistaken for site",
+        metavar="COL",
+        needs=Need.TWO_CLASSES,
     )
     min_cell_size: int = option(
         10,
@@ -601,19 +774,34 @@ class PowerOptions(Options):
         kind=int,
         low=6,
         metavar="N",
+        needs=Need.TWO_CLASSES,
     )
     max_cell_size: int = option(
-        50, "the most subjects to draw for one class at one level", kind=int, low=6, metavar="N"
+        50,
+        "the most subjects to draw for one class at one level",
+        kind=int,
+        low=6,
+        metavar="N",
+        needs=Need.TWO_CLASSES,
     )
     max_levels: int = option(
-        5, "compare every pair among this many of the largest levels", kind=int, low=2, metavar="N"
+        5,
+        "compare every pair among this many of the largest levels",
+        kind=int,
+        low=2,
+        metavar="N",
+        needs=Need.TWO_CLASSES,
     )
-    draws: int = option(60, "random draws of the cells to average over", kind=int, low=10, metavar="N")
+    draws: int = option(
+        60, "random draws of the cells to average over", kind=int, low=10, metavar="N", needs=Need.TWO_CLASSES
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class AnatomyOptions(Options):
     """anatomy"""
+
+    commands = _FITTING
 
     annot: tuple[Any, ...] = option(
         (),
@@ -631,6 +819,8 @@ CORRECTED = "-offset-corrected"
 @dataclass(frozen=True, kw_only=True)
 class OutsideOptions(Options):
     """predictions"""
+
+    commands = _EVALUATE
 
     predictions: Any = option(
         None,
@@ -674,6 +864,8 @@ class OutsideOptions(Options):
 class NewSiteOptions(Options):
     """a new site"""
 
+    commands = _PREDICT
+
     unseen_level: str = option(
         "refuse",
         "for a site, or another level, that training lacked: 'average' predicts it, with wider intervals",
@@ -684,6 +876,8 @@ class NewSiteOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class AdaptOptions(Options):
     """adapting without a target"""
+
+    commands = _ADAPT
 
     assume_alike: bool = option(
         False,
@@ -696,6 +890,8 @@ class AdaptOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class SavedModelOptions(Options):
     """the saved model"""
+
+    commands = _PREDICT | _ADAPT
 
     trust: tuple[str, ...] = option(
         (), "types in a saved estimator of your own that may be loaded, which runs their code", metavar="TYPE"

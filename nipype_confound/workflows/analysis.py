@@ -25,10 +25,21 @@ from nipype_confound.options.table import PowerOptions, WeightOptions
 def init_power_wf(
     *, power: PowerOptions, seed: int, threads: int = 1, is_optional: bool = False, name: str = "power_wf"
 ) -> Workflow:
-    """Measure the confounding power of each of a cohort's confounds.
+    """Measure the confounding power of each of a cohort's confounds (Ferrari et al. 2019).
 
-    If it `is_optional`, a candidate whose cells are too small gets a note instead of a refusal, and a target
-    that is not two classes gets no output.
+    Parameters
+    ----------
+    power : PowerOptions
+    seed : int
+    threads : int, default: 1
+    is_optional : bool, default: False
+        Give a note, and no refusal, for a candidate whose cells are too small, and no output for a target
+        that is not two classes.
+    name : str, default: 'power_wf'
+
+    Returns
+    -------
+    nipype.Workflow
 
     Inputs
     ------
@@ -63,7 +74,17 @@ _STUDY = ("features_file", "cohort_file", "splits_file", "kernel_files", "estima
 
 
 def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) -> Workflow:
-    """Fit one strategy to every split and shuffle, and score it.
+    """Fit one strategy to every split and permutation, and score it.
+
+    Parameters
+    ----------
+    strategy : Strategy
+        The workflow is named after it. Its nodes get only the options that it uses.
+    settings, budget : as for `init_analysis_wf`
+
+    Returns
+    -------
+    nipype.Workflow
 
     Inputs
     ------
@@ -154,6 +175,21 @@ def init_analysis_wf(
 ) -> Workflow:
     """Audit the confounds, do what the command asks besides, and write the results.
 
+    Parameters
+    ----------
+    settings : Settings
+    budget : Budget
+        The threads and memory of each node, and into how many nodes a slow step is divided.
+    out_dir : str or None
+        The folder to write. With None, the results stay in the work folder.
+    with_power : bool, default: True
+        Whether to measure confounding power. False saves a node where the target is not two classes.
+    name : str, default: 'analysis_wf'
+
+    Returns
+    -------
+    nipype.Workflow
+
     Inputs
     ------
     cohort_file, features_file
@@ -223,7 +259,16 @@ def init_analysis_wf(
 
 
 def init_comparison_wf(*, settings: Settings, budget: Budget, name: str = "comparison_wf") -> Workflow:
-    """Make the splits, weights, shuffles and kernels once, and run every strategy on them.
+    """Make the splits, weights, permutations and kernels once, and run every strategy on them.
+
+    Parameters
+    ----------
+    settings, budget : as for `init_analysis_wf`
+    name : str, default: 'comparison_wf'
+
+    Returns
+    -------
+    nipype.Workflow
 
     Inputs
     ------
@@ -314,7 +359,16 @@ _GIVEN = ("cohort_file", "splits_file", "fit_file")
 
 
 def init_outside_wf(*, settings: Settings, budget: Budget, out_dir: str | None, name: str) -> Workflow:
-    """The analysis of every command, with given predictions in the place of the strategies' fits.
+    """Score predictions that were made elsewhere, audit the confounds, and write the results.
+
+    Parameters
+    ----------
+    settings, budget, out_dir : as for `init_analysis_wf`
+    name : str
+
+    Returns
+    -------
+    nipype.Workflow
 
     Inputs
     ------

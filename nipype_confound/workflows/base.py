@@ -1,56 +1,99 @@
 """The whole analysis as one workflow: to embed after preprocessing, or to run on checked inputs."""
 
 import os
-from typing import Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from nipype import Workflow
 
 from nipype_confound.anatomy.atlases import check_annot
-from nipype_confound.execution.nodes import apply_resources, boundary, same
+from nipype_confound.execution.nodes import Job, apply_resources, boundary, same
 from nipype_confound.execution.resources import Budget, embedded_budget
+from nipype_confound.interfaces.design import CheckOptions
 from nipype_confound.io.bids.derivative import check_folder
-from nipype_confound.models.strategies import unheeded
-from nipype_confound.options.keywords import PowerKeywords, RunKeywords
-from nipype_confound.options.settings import Settings, with_options_of
+from nipype_confound.models.checks import check_strategy_options
+from nipype_confound.options.base import Need
+from nipype_confound.options.settings import Settings, StrPath, keywords, with_options_of
 from nipype_confound.workflows.analysis import init_analysis_wf
 from nipype_confound.workflows.features import INPUT_FIELDS, OUTPUT_FIELDS, init_features_wf
 
+_UNMET = (Need.OWN_RUN, Need.QUEUE)
+"""The user runs an embedded workflow, in a folder and with a plugin of their own."""
 
-@with_options_of("run")
+
+@with_options_of("run", unmet=_UNMET)
 def init_confound_wf(
     *,
-    out_dir: str | os.PathLike[str] | None = None,
+    participants: Any = None,
+    target: str | None = None,
+    confounds: str | Sequence[str] = (),
+    features: Any = (),
+    images: Any = (),
+    out_dir: StrPath | None = None,
     name: str = "confound_wf",
-    **options: Unpack[RunKeywords],
+    **options: Any,
 ) -> Workflow:
-    """The analysis of `run_analysis`, with the same `options`, as a part of your own workflow.
+    """Build the analysis of `run_analysis` as a part of your own workflow.
 
-    Inputs
-    ------
-    participants, images, features, subject_ids, freesurfer, aseg_stats, aparc_stats, matrices, timeseries
-        Connect these or give them as options. The outputs of SPM, CAT12, FreeSurfer and ANTs
-        interfaces connect as they are.
-
-    Outputs
-    -------
-    results_file
-        What `load_results` reads.
-    report
-        The HTML report, where there is an `out_dir`. Under upstream ``iterables``, each iteration writes a
+    Parameters
+    ----------
+    participants, features, images : path-like, or a sequence of them, optional
+        As for `run_analysis`, but only files. They may be connected instead.
+    target, confounds : as for `run_analysis`
+    out_dir : path-like, optional
+        The folder for the report, tables and models. Under upstream ``iterables``, each iteration writes a
         folder of its own there, such as ``fwhm_4``.
+    name : str, default: 'confound_wf'
+
+    Returns
+    -------
+    nipype.Workflow
+        Its ``inputnode`` has ``participants``, ``images``, ``features``, ``subject_ids``, ``freesurfer``,
+        ``aseg_stats``, ``aparc_stats``, ``matrices`` and ``timeseries``, to which the outputs of SPM, CAT12,
+        FreeSurfer and ANTs interfaces connect as they are. Its ``outputnode`` has ``results_file``, which
+        `load_results` reads, and ``report``, where there is an `out_dir`.
+
+    Examples
+    --------
+    >>> analysis = init_confound_wf(participants="participants.tsv", target="age", confounds="site")
+    >>> analysis.inputs.inputnode.images = ["mwp1sub-01.nii", "mwp1sub-02.nii"]
+    >>> analysis.get_node("outputnode").outputs.copyable_trait_names()
+    ['results_file', 'report']
     """
-    return _init_embedded_wf(Settings.of("run", options), out_dir, name)
+    return _init_embedded_wf("run", keywords(locals(), "out_dir", "name"), out_dir, name)
 
 
-@with_options_of("power")
+@with_options_of("power", unmet=_UNMET)
 def init_confounding_power_wf(
     *,
-    out_dir: str | os.PathLike[str] | None = None,
+    participants: Any = None,
+    target: str | None = None,
+    confounds: str | Sequence[str] = (),
+    features: Any = (),
+    images: Any = (),
+    out_dir: StrPath | None = None,
     name: str = "confounding_power_wf",
-    **options: Unpack[PowerKeywords],
+    **options: Any,
 ) -> Workflow:
-    """The analysis of `run_power`, with the inputs and outputs of `init_confound_wf`."""
-    return _init_embedded_wf(Settings.of("power", options), out_dir, name)
+    """Build the analysis of `run_power` as a part of your own workflow.
+
+    Parameters
+    ----------
+    participants, features, images, out_dir : as for `init_confound_wf`
+    target, confounds : as for `run_power`
+    name : str, default: 'confounding_power_wf'
+
+    Returns
+    -------
+    nipype.Workflow
+        With the ``inputnode`` and ``outputnode`` of `init_confound_wf`.
+
+    Examples
+    --------
+    >>> init_confounding_power_wf(participants="participants.tsv", target="dx", confounds="site").name
+    'confounding_power_wf'
+    """
+    return _init_embedded_wf("power", keywords(locals(), "out_dir", "name"), out_dir, name)
 
 
 def init_whole_wf(
@@ -62,7 +105,20 @@ def init_whole_wf(
     with_power: bool = True,
     name: str,
 ) -> Workflow:
-    """The one graph of every command, standalone or embedded. Only the loading of the inputs differs."""
+    """Join the loading of the inputs to their analysis. Standalone and embedded runs share this graph.
+
+    Parameters
+    ----------
+    features_wf : nipype.Workflow
+        From `init_features_wf` or `init_loaded_wf`.
+    settings, budget, out_dir, with_power : as for `init_analysis_wf`
+    name : str
+
+    Returns
+    -------
+    nipype.Workflow
+        Its ``outputnode`` has ``results_file`` and ``report``.
+    """
     analysis_wf = init_analysis_wf(settings=settings, budget=budget, out_dir=out_dir, with_power=with_power)
     outputnode = boundary("outputnode", "results_file", "report")
     workflow = Workflow(name)
@@ -73,17 +129,11 @@ def init_whole_wf(
     return workflow
 
 
-def idle_options(settings: Settings) -> list[str]:
-    """A warning for each given option that a strategy ignores."""
-    people = settings.participants
-    given = [
-        *settings.model.changed(),
-        *(name for name in ("adjust_on", "preserve") if getattr(people, name)),
-    ]
-    return list(unheeded(given, settings.comparison.strategies)) if settings.command == "run" else []
-
-
-def _init_embedded_wf(settings: Settings, out_dir: str | os.PathLike[str] | None, name: str) -> Workflow:
+def _init_embedded_wf(
+    command: str, options: Mapping[str, Any], out_dir: StrPath | None, name: str
+) -> Workflow:
+    # The user's own plugin may be Slurm's.
+    settings = Settings.of(command, options, dict.fromkeys(_UNMET, False) | {Need.SLURM: True})
     check_annot(settings.anatomy.annot)
     budget = embedded_budget(settings.resources)
     if out_dir is not None:
@@ -95,7 +145,7 @@ def _init_embedded_wf(settings: Settings, out_dir: str | os.PathLike[str] | None
         masking=settings.masking,
         n_jobs=budget.n_jobs,
         threads=budget.threads,
-        warnings=idle_options(settings),
+        warnings=check_strategy_options(settings),
         command=settings.command,
     )
     inputnode = boundary("inputnode", *INPUT_FIELDS)
@@ -108,5 +158,11 @@ def _init_embedded_wf(settings: Settings, out_dir: str | os.PathLike[str] | None
         name=name,
     )
     workflow.connect([(inputnode, features_wf, same(*INPUT_FIELDS, into="inputnode"))])
+    if command == "run" and (
+        given := settings.model.given() | settings.evaluation.given() | settings.power.given()
+    ):
+        checking = Job(CheckOptions(**given), "check_options", mem_gb=0.3)
+        checking.run_without_submitting = True
+        workflow.connect([(features_wf, checking, same("cohort_file", out_of="outputnode"))])
     apply_resources(workflow, settings.resources)
     return workflow

@@ -33,7 +33,20 @@ _LOADED = ("images", "subject_ids", "features_file", "ready_name", "blocks")
 def init_images_wf(
     *, masking: MaskOptions, n_jobs: int = 1, threads: int = 1, name: str = "images_wf"
 ) -> Workflow:
-    """Extract features from checked images, in `n_jobs` shares. The values do not depend on `n_jobs`.
+    """Extract features from images that have been checked.
+
+    Parameters
+    ----------
+    masking : MaskOptions
+    n_jobs : int, default: 1
+        Into how many nodes the reading of images is divided. The values do not depend on it.
+    threads : int, default: 1
+        Of each such node.
+    name : str, default: 'images_wf'
+
+    Returns
+    -------
+    nipype.Workflow
 
     Inputs
     ------
@@ -92,6 +105,21 @@ def init_features_wf(
 
     Each input may be connected, or given in the options. Each kind of source becomes a block.
 
+    Parameters
+    ----------
+    participants : ParticipantOptions
+    features : FeatureOptions
+        Any tables in these two must be files.
+    masking, n_jobs, threads : as for `init_images_wf`
+    warnings : sequence of str, optional
+        About the other options, to be recorded with the cohort's own.
+    command : {'run', 'power'}, default: 'run'
+    name : str, default: 'features_wf'
+
+    Returns
+    -------
+    nipype.Workflow
+
     Inputs
     ------
     participants
@@ -138,7 +166,19 @@ def init_loaded_wf(
     threads: int = 1,
     name: str = "features_wf",
 ) -> Workflow:
-    """`init_features_wf` for inputs that are `loaded` already: these are the outputs of its first node."""
+    """Extract the features of inputs that have been read and matched already.
+
+    Parameters
+    ----------
+    loaded : mapping
+        From `stage_inputs`.
+    participants, masking, n_jobs, threads, name : as for `init_features_wf`
+
+    Returns
+    -------
+    nipype.Workflow
+        With no inputs, and the outputs of `init_features_wf`.
+    """
     load = boundary("load", *_LOADED, "cohort_file", "record")
     load.inputs.trait_set(**loaded)
     workflow = Workflow(name)
@@ -191,7 +231,10 @@ def _refuse_data_in_memory(participants: ParticipantOptions, features: FeatureOp
 
 
 def stage_inputs(inputs: Inputs, work_dir: Path) -> dict[str, Any]:
-    """Put what was read into the work folder. Nodes then re-run exactly when its content changes."""
+    """Write what was read into the work folder, and return the outputs that `LoadInputs` would give.
+
+    A file whose content is unchanged is left alone, so that the nodes which read it stay cached.
+    """
     folder = work_dir / INPUTS_FOLDER
     folder.mkdir(exist_ok=True)
 

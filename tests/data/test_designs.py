@@ -83,7 +83,7 @@ def test_decorrelated_test_sets_are_unrelated_to_every_confound():
     [
         ({}, {"folds": 100}, "100 folds need"),
         ({}, {"design": "bias-experiment", "train_size": 70}, "--train-size must be below"),
-        ({}, {"train_size": 30}, "--train-size belongs to"),
+        ({}, {"train_size": 30}, "--train-size has no effect"),
         (
             {"roles": {"split_column": np.arange(80) < 40}},
             {"design": "cross-validation"},

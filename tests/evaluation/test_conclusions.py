@@ -22,7 +22,7 @@ from nipype_confound.options.table import DesignOptions
 
 def concluded(cohort, predictions, n_shuffles=39, **design):
     """The findings, by question and what they are about. `predictions` are by strategy, for each subject."""
-    plan, parts = make_plan(cohort, DesignOptions(folds=3, **design), 0), defaultdict(list)
+    plan, parts = make_plan(cohort, DesignOptions(**design or {"folds": 3}), 0), defaultdict(list)
     scorers = {name: Scorer(cohort, plan, name) for name in plan.conditions}
     for condition, scorer in scorers.items():
         sources = draw_permutations(cohort, plan, condition, n_shuffles, 0)[:, scorer.rows]

@@ -51,7 +51,9 @@ def test_the_line_is_least_squares():
 def test_nobody_is_predicted_by_a_model_that_knew_their_family(design, seed):
     cohort = simulate(seed, n=120, n_sites=4, families=True)[0]
     cohort = cohort.with_roles(train_on=np.random.default_rng(seed).random(120) < 0.6)
-    plan = make_plan(cohort, DesignOptions(design=design, folds=4), seed)
+    plan = make_plan(
+        cohort, DesignOptions(design=design, folds=4 if design == "cross-validation" else 10), seed
+    )
     for split in plan.fitted(with_final=True):
         assert cohort.trainable[split.train].all()
         assert not set(cohort.groups[split.train]) & set(cohort.groups[split.test])

@@ -62,7 +62,8 @@ def test_it_reads_every_image_and_refuses_as_a_run_would(study, tmp_path, capsys
     assert "times the usual values for 'sub-7'" in said.err
     assert main([*arguments, "--outliers", "drop"]) == 0
     assert "23 subjects; 1 left out" in capsys.readouterr().out
-    assert main([*arguments, "--outliers", "drop", "--design", "holdout", "--train-size", "40"]) == 2
+    assert main([*arguments, "--outliers", "drop", "--folds", "24"]) == 2
+    assert "24 folds need" in capsys.readouterr().err
 
 
 def test_an_option_of_one_value_cannot_be_given_two(study, capsys):

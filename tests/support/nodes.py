@@ -57,7 +57,8 @@ class Nodes:
 
     @cached_property
     def splits_file(self):
-        return self._run(ni.MakeSplits, "split", "cohort_file", folds=3).splits_file
+        folds = {} if "design" in self._inputs.get("split", {}) else {"folds": 3}
+        return self._run(ni.MakeSplits, "split", "cohort_file", **folds).splits_file
 
     @cached_property
     def weights_file(self):

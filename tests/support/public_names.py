@@ -42,7 +42,6 @@ def written_names(folder):
         "strategies": ["images-only", "weighted"],
         "folds": 2,
         "permutations": 3,
-        "draws": 10,
         "nprocs": 1,
     }
     for target in ("score", "dx"):
@@ -53,6 +52,7 @@ def written_names(folder):
             target=target,
             confounds=["site", "age"],
             out_dir=out,
+            draws=10 if target == "dx" else None,
             **options,
         )
         yield f"{target} files", [path.relative_to(out).as_posix() for path in out.rglob("*.*")]

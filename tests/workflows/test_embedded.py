@@ -43,7 +43,7 @@ def test_embedded_and_standalone_results_are_equal(tmp_path, classes, estimator)
         people, sep="\t", index=False
     )
     options = QUICK | {"participants": people, "confounds": ["site", "centre", "age"], "estimator": estimator}
-    options |= {"permutations": 4, "min_cell_size": 6, "draws": 10, "caliper": 0.5}
+    options |= {"permutations": 4} | ({"min_cell_size": 6, "draws": 10} if classes else {})
     source, workflow = Node(IdentityInterface(["table"]), "source"), parent(tmp_path)
     source.inputs.table = str(regions)
     workflow.connect(
@@ -59,7 +59,6 @@ def test_embedded_and_standalone_results_are_equal(tmp_path, classes, estimator)
     assert embedded.provenance == standalone.provenance
     assert embedded.provenance["sources"] == [str(people), str(regions)]
     assert "'centre' repeats 'site' and was dropped." in embedded.provenance["notes"]
-    assert "--caliper has no effect on images-only. It applies to matched." in embedded.warnings
 
 
 def test_each_iteration_gets_its_own_folder(tmp_path):

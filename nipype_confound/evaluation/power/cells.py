@@ -143,11 +143,6 @@ class PowerPlan:
     """For a continuous one."""
 
 
-def check_power(cohort: Cohort, options: PowerOptions) -> None:
-    """Refuse at once whatever `confounding_power` would refuse."""
-    plan_power(cohort, options)
-
-
 def plan_power(
     cohort: Cohort, options: PowerOptions, skip_small: bool = False
 ) -> tuple[list[PowerPlan], list[str]]:

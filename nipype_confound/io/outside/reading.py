@@ -22,11 +22,10 @@ from nipype_confound.io.tables.expressions import columns_of
 from nipype_confound.io.tables.table import Table
 from nipype_confound.models.checks import without_repeats
 from nipype_confound.models.model import Model
-from nipype_confound.options.base import flag, nearest
+from nipype_confound.options.base import nearest
 from nipype_confound.options.table import BASELINE, CORRECTED, OutsideOptions, ParticipantOptions
 
 MOST_MODELS, FEWEST_SUBJECTS = 40, 4
-FOR_TRAINING = ("split_column", "adjust_on", "train_on", "preserve", "gap_by")
 _MOST_CORRECTIONS = 0.1
 """The share of targets that may have been corrected since the predictions were made."""
 
@@ -45,8 +44,6 @@ class Outside:
 
 def read_outside(options: OutsideOptions, people: ParticipantOptions, classes: Sequence[str] = ()) -> Outside:
     """`classes` are those that the subjects must have, for a model that is known to tell several apart."""
-    if idle := [name for name in FOR_TRAINING if people.values().get(name)]:
-        raise InputError(f"{flag(idle[0])} is for training a model. Choose whom to score with --query.")
     if people.participants is options.predictions or _is_same_path(people.participants, options.predictions):
         people = replace(people, participants=None)
     needed, layout = needed_columns(people, need_target=True), read_layout(options, people)
@@ -296,7 +293,6 @@ def people_like(model: Model, people: ParticipantOptions) -> ParticipantOptions:
     said = set(map(fold, (*people.categorical, *people.continuous)))
     variables = [replace(model.target, name=target)] * bool(table.find(target)) + known
     unsaid = [variable for variable in variables if fold(variable.name) not in said]
-    defaults = ParticipantOptions()
     return replace(
         people,
         confounds=confounds,
@@ -304,7 +300,6 @@ def people_like(model: Model, people: ParticipantOptions) -> ParticipantOptions:
         continuous=(*people.continuous, *(v.name for v in unsaid if not v.is_categorical)),
         positive_class=people.positive_class
         or (model.target.levels[1] if model.target.has_two_classes else None),
-        **{name: getattr(defaults, name) for name in FOR_TRAINING if hasattr(defaults, name)},
     )
 
 

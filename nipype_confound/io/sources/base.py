@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from nipype_confound.io.sources.scans import Scan, scan_names
 from nipype_confound.io.tables.expressions import columns_of
 from nipype_confound.io.tables.reading import read_table, refuse_unused_sheet
 from nipype_confound.io.tables.table import Table
+from nipype_confound.options.base import Need
 from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 
 
@@ -115,8 +116,8 @@ class Source(ABC):
     Most formats should subclass `FeatureSource`, which does the joining.
     """
 
-    uses: ClassVar[tuple[str, ...]] = ()
-    """Which it reads of the options that only some sources read. One that no source reads is refused."""
+    meets: Sequence[Need] = ()
+    """The needs of options that it meets. An option whose need no source meets is refused."""
     extra_columns: Sequence[str] = ()
     """What it can say about its subjects beside the features, such as their head motion."""
 

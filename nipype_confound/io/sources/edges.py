@@ -30,6 +30,7 @@ from nipype_confound.io.sources.matrix_files import MEAN_FD, mean_displacements,
 from nipype_confound.io.tables.cells import count, fold, quoted
 from nipype_confound.io.tables.reading import read_table, split_datasets
 from nipype_confound.io.tables.table import Table
+from nipype_confound.options.base import Need
 from nipype_confound.options.table import FeatureOptions
 
 _SCHAEFER = re.compile(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_\w+")
@@ -142,7 +143,7 @@ class MatrixSource(FeatureSource):
         If False the edges stay as the files have them, for `edges_like`.
     """
 
-    uses = ("regions", "no_fisher_z", "missing_edges")
+    meets = (Need.SCANS, Need.MATRICES)
 
     def __init__(self, matrices: MatrixScans, options: FeatureOptions, for_training: bool = True) -> None:
         super().__init__(matrices.name, matrices.scans, matrices.files)

@@ -29,6 +29,7 @@ from nipype_confound.io.sources.freesurfer import one_stream_of_files
 from nipype_confound.io.sources.image_files import ScanFiles, common_layout
 from nipype_confound.io.sources.masking import Sampler, select_features
 from nipype_confound.io.sources.scans import Scan, by_hemisphere, companions, find_scans, listed_files, stem
+from nipype_confound.options.base import Need
 from nipype_confound.options.table import MaskOptions, ParticipantOptions
 from nipype_confound.store import netcdf
 from nipype_confound.store.features import creating_features
@@ -178,7 +179,7 @@ def open_stack(files: Sequence[str], subject_ids: Sequence[str]) -> ScanFiles | 
 class ImageSource(FeatureSource):
     """A volume, a CIFTI map or a pair of surface maps for each scan. Their features are extracted later."""
 
-    uses = ("mask", "mask_threshold", "fwhm", "atlas", "atlas_labels", "extracted")
+    meets = (Need.SCANS, Need.IMAGES, Need.ATLAS)
 
     def __init__(self, scans: Sequence[str | Scan], masking: MaskOptions, notes: Sequence[str]) -> None:
         super().__init__("images", scans)

@@ -21,11 +21,11 @@ from nipype_confound.io.sources.images import ImageSource
 from nipype_confound.io.sources.tables import TableSource
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.tables.expressions import names_in
-from nipype_confound.options.base import flag
-from nipype_confound.options.table import FeatureOptions
+from nipype_confound.options.base import Need, refuse_idle
 
 SOURCES: list[type[Source]] = [TableSource, MatrixSource, ImageSource]
 """In the order of their blocks. The later ones choose their files first, so add a new format at the end."""
+_MET_BY_SOURCES = (Need.TABLES, Need.STATS, Need.SCANS, Need.IMAGES, Need.ATLAS, Need.MATRICES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Sources:
     Examples
     --------
     >>> import pandas as pd
-    >>> from nipype_confound.options.table import ParticipantOptions
+    >>> from nipype_confound.options.table import FeatureOptions, ParticipantOptions
     >>> table = pd.DataFrame({"participant_id": ["sub-1", "sub-2"], "insula": [2.5, 2.7]})
     >>> sources = Sources.find(SourceRequest(ParticipantOptions(), FeatureOptions(features=(table,))))
     >>> [(name, space, values)], _ = sources.load(sources.join())
@@ -56,7 +56,9 @@ class Sources:
             raise InputError(
                 "Give the brain measures with --features, --images, --freesurfer, --matrices or --timeseries."
             )
-        _refuse_unused_options(request, {name for source in members for name in source.uses})
+        met = {need: any(need in source.meets for source in members) for need in _MET_BY_SOURCES}
+        met[Need.TIMESERIES] = bool(request.features.timeseries)
+        refuse_idle([request.features, request.masking], met)
         return cls(request, members)
 
     def join(self) -> Joined:
@@ -112,30 +114,3 @@ class Sources:
 
 def _names(expression: str | None) -> set[str]:
     return set(map(fold, names_in(expression or "")))
-
-
-def _refuse_unused_options(request: SourceRequest, used: set[str]) -> None:
-    options, usual = request.features, FeatureOptions()
-    if unused := [name for name in request.masking.values() if name not in used]:
-        has_matrices = "regions" in used
-        others = (
-            "not to tables"
-            if "columns" in used
-            else "not to matrices"
-            if has_matrices
-            else "and none are given"
-        )
-        advice = (
-            " Describe a matrix's regions with --regions." if has_matrices and "atlas" in unused[0] else ""
-        )
-        raise InputError(f"{flag(unused[0])} applies to --images, {others}.{advice}")
-    if options.timeseries:
-        used = used | {"connectivity"}
-    for names, what in (
-        (TableSource.uses, "tables"),
-        (("connectivity",), "--timeseries"),
-        (MatrixSource.uses, "--matrices and --timeseries"),
-    ):
-        for name in names:
-            if name not in used and getattr(options, name) != getattr(usual, name):
-                raise InputError(f"{flag(name)} applies to {what}, and none are given.")

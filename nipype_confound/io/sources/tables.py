@@ -40,6 +40,7 @@ from nipype_confound.io.tables.reading import (
     with_named_features,
 )
 from nipype_confound.io.tables.table import Table, is_unnamed, subjects_only
+from nipype_confound.options.base import Need
 from nipype_confound.options.table import FeatureOptions, ParticipantOptions
 
 _ROUNDING = 1e-4
@@ -87,6 +88,10 @@ class TableFormat(NamedTuple):
     read: Callable[[list[Any], FeatureOptions], list[Table]]
 
 
+def _is_stats(item: Any) -> bool:
+    return isinstance(item, str) and item.endswith(".stats")
+
+
 def _read_stats(paths: list[str], options: FeatureOptions) -> list[Table]:
     table = freesurfer.one_stream(freesurfer.read_stats(paths, options))
     return [replace(table, block="freesurfer") if options.freesurfer else table]
@@ -94,7 +99,7 @@ def _read_stats(paths: list[str], options: FeatureOptions) -> list[Table]:
 
 TABLE_FORMATS = [
     TableFormat(cat12.is_region_file, lambda paths, _: cat12.read_region_files(paths)),
-    TableFormat(lambda item: isinstance(item, str) and item.endswith(".stats"), _read_stats),
+    TableFormat(_is_stats, _read_stats),
 ]
 """What none of these accepts is an ordinary table, for `read_table`."""
 
@@ -111,17 +116,9 @@ class TableSource(Source):
     Without a participants table, the first of them serves as one.
     """
 
-    uses = (
-        "columns",
-        "exclude_columns",
-        "regions_only",
-        "feature_id_column",
-        "feature_sheets",
-        "label_by_file",
-    )
-
     def __init__(self, request: SourceRequest) -> None:
         self._options, self._items = request.features, table_sources(request.features)
+        self.meets = (Need.TABLES, Need.STATS) if any(map(_is_stats, self._items)) else (Need.TABLES,)
         self._reserved, self._target = request.needed, request.participants.target
 
     @classmethod

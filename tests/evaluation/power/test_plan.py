@@ -9,7 +9,7 @@ from support.cells import cohort_of, four_cells, site
 from nipype_confound import InputError
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.targets import Score
-from nipype_confound.evaluation.power.cells import check_power, plan_power
+from nipype_confound.evaluation.power.cells import plan_power
 from nipype_confound.options.table import PowerOptions
 
 CLASSES = np.arange(180) % 2
@@ -42,19 +42,19 @@ def test_small_cells_are_refused_with_their_counts():
     with pytest.raises(
         InputError, match="control has 40 at A and 3 at B; diagnosis patient has 25 at A and 12"
     ):
-        check_power(cohort_of(classes, site(levels)), PowerOptions())
+        plan_power(cohort_of(classes, site(levels)), PowerOptions())
 
 
 def test_a_group_counts_once():
     classes, levels = four_cells(18, 18, 18, 18)
     with pytest.raises(InputError, match=r"has 9 at A.*one subject from each group"):
-        check_power(cohort_of(classes, site(levels), groups=np.arange(72) // 2), PowerOptions())
+        plan_power(cohort_of(classes, site(levels), groups=np.arange(72) // 2), PowerOptions())
 
 
 @pytest.mark.parametrize("constant", [Variable("x", np.ones(180)), Variable("x", np.zeros(180), ("only",))])
 def test_a_constant_candidate_is_refused(constant):
     with pytest.raises(InputError, match="'x' cannot be measured"):
-        check_power(cohort_of(CLASSES, constant), PowerOptions())
+        plan_power(cohort_of(CLASSES, constant), PowerOptions())
 
 
 @pytest.mark.parametrize(
@@ -77,11 +77,11 @@ def test_a_constant_candidate_is_refused(constant):
 )
 def test_refusals_say_what_is_wrong(options, message):
     with pytest.raises(InputError, match=message):
-        check_power(COHORT, PowerOptions(**options))
+        plan_power(COHORT, PowerOptions(**options))
 
 
 def test_it_needs_two_classes_and_a_candidate():
     with pytest.raises(InputError, match="'score' is not a two-class"):
-        check_power(replace(COHORT, target=Score("score", np.arange(180.0))), PowerOptions())
+        plan_power(replace(COHORT, target=Score("score", np.arange(180.0))), PowerOptions())
     with pytest.raises(InputError, match="--confounds"):
-        check_power(cohort_of(CLASSES), PowerOptions())
+        plan_power(cohort_of(CLASSES), PowerOptions())

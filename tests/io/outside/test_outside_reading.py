@@ -151,7 +151,6 @@ def test_several_classes_are_found_by_name_in_any_order():
         ({"cnn": GUESS}, "age", {"baseline": "svr"}, "no model is named 'svr'"),
         ({"cnn": GUESS, "fold": FOLDS}, "age", {"external": True}, "has 5 folds, and --external"),
         ({"cnn": GUESS}, "age", {"query": "age < 35", "correct_offset": True}, "needs 20 independent"),
-        ({"cnn": GUESS}, "age", {"split_column": "site"}, "for training a model"),
         ({f"roi_{k}": GUESS + k for k in range(41)}, "age", {}, "up to 40 models"),
         (pd.DataFrame({"cnn": np.r_[GUESS, OTHER]}, IDS.append(IDS)), "age", {}, "2 rows for 'sub-00'"),
     ],

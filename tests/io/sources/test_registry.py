@@ -84,7 +84,7 @@ def test_a_new_source_is_joined_to_the_others_and_loses_those_with_gaps(tmp_path
 
 
 def test_an_option_that_the_new_source_does_not_read_is_refused(tmp_path, registered):
-    with pytest.raises(InputError, match="--columns applies to tables"):
+    with pytest.raises(InputError, match=r"--columns has no effect.*applies to tables"):
         load(participants=people(), target="age", features=saved(tmp_path, regions()), columns=["insula"])
 
 
