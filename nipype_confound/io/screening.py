@@ -9,10 +9,24 @@ import numpy as np
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io import suspects as scans
-from nipype_confound.io import suspects as values
 from nipype_confound.io.participants.roster import without
-from nipype_confound.io.suspects import ALWAYS_DECISIVE, CODES, DECISIVE, Gravity, Suspect, Zero, spelled
+from nipype_confound.io.suspects import (
+    ALWAYS_DECISIVE,
+    CODES,
+    DECISIVE,
+    FEWEST_FEATURES,
+    OTHER_UNITS,
+    UNLIKE,
+    Gravity,
+    Sketches,
+    Suspect,
+    Zero,
+    in_features,
+    in_rows,
+    other_units,
+    spelled,
+    unlike,
+)
 from nipype_confound.io.tables.cells import count, quoted
 from nipype_confound.models.model import Model
 from nipype_confound.options.table import ParticipantOptions
@@ -27,14 +41,16 @@ class SuspectValuesError(InputError):
 
 
 @dataclass(frozen=True)
-class Ruling:
+class ScreeningOutcome:
+    """What ``--outliers`` makes of the suspects: who is left out, and what to tell the user."""
+
     dropped: dict[str, str]
     """The reason for each subject who is left out."""
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
 
 
-def rule_on(suspects: Sequence[Suspect], outliers: str | None) -> Ruling:
+def rule_on(suspects: Sequence[Suspect], outliers: str | None) -> ScreeningOutcome:
     """Decide what becomes of the subjects who have suspect values.
 
     Parameters
@@ -46,7 +62,7 @@ def rule_on(suspects: Sequence[Suspect], outliers: str | None) -> Ruling:
 
     Returns
     -------
-    Ruling
+    ScreeningOutcome
         Who is left out, and what to say.
     """
     unusual, impossible, decisive = ([s for s in suspects if s.gravity is gravity] for gravity in Gravity)
@@ -72,11 +88,11 @@ def rule_on(suspects: Sequence[Suspect], outliers: str | None) -> Ruling:
         codes = _codes(unusual)
         advice = f" If that means missing, pass --na-values {codes}." if codes else ""
         notes.append(f"Unusual, but possible, and so used: {_listed(unusual)}.{advice}")
-    return Ruling(dropped, tuple(notes), tuple(warnings))
+    return ScreeningOutcome(dropped, tuple(notes), tuple(warnings))
 
 
 def screened(cohort: Cohort, suspects: Sequence[Suspect], outliers: str | None) -> Cohort:
-    """The cohort that ``--outliers`` leaves, with what there is to say about it."""
+    """Return the cohort that ``--outliers`` leaves, with notes on the suspects."""
     ruling = rule_on(suspects, outliers)
     noted = replace(cohort, notes=cohort.notes + ruling.notes, warnings=cohort.warnings + ruling.warnings)
     return without(noted, ruling.dropped)
@@ -94,6 +110,7 @@ def screen_extracted(cohort: Cohort, features: FeatureFile, options: Participant
 
 
 def suspects_among(space: FeatureSpace, table: Array, subjects: Array) -> list[Suspect]:
+    """Find the suspect values and scans among subject x feature values, one block at a time."""
     return _by_block(space, lambda _, columns: table[:, columns], subjects)
 
 
@@ -105,7 +122,7 @@ def _by_block(
         suspect
         for _, part, columns in space.placed_parts()
         for suspect in (
-            scans.Sketches(read(part, columns)).suspects(subjects, part.row_noun)
+            Sketches(read(part, columns)).suspects(subjects, part.row_noun)
             if part.bounds_test_values
             else suspects_in_table(part.names, read(part, columns), subjects)
         )
@@ -113,10 +130,11 @@ def _by_block(
 
 
 def suspects_in_table(names: Array, table: Array, subjects: Array) -> list[Suspect]:
-    whole = scans.in_rows(table[:, :: 1 + len(names) // 2000], subjects, "the row of features")
+    """Find suspect rows of named measures, and then suspect cells in the other rows."""
+    whole = in_rows(table[:, :: 1 + len(names) // 2000], subjects, "the row of features")
     named = [suspect.subjects[0] for suspect in whole if suspect.gravity is Gravity.DECISIVE]
     others = ~np.isin(subjects, named) if named else slice(None)
-    return whole + values.in_features(names, table[others], subjects[others])
+    return whole + in_features(names, table[others], subjects[others])
 
 
 def _refusal(suspects: Sequence[Suspect]) -> InputError:
@@ -216,14 +234,12 @@ def in_new_subjects(
 def _as_a_whole(
     subject: str, noun: str, row: Array, scores: Array, mean: Array, spread: Array
 ) -> Suspect | None:
-    distance = np.median(np.abs(scores)) if len(row) >= scans.FEWEST_FEATURES else 0
+    distance = np.median(np.abs(scores)) if len(row) >= FEWEST_FEATURES else 0
     has_level = np.abs(mean) > 2 * spread
-    ratio = (
-        np.median(np.abs(row[has_level] / mean[has_level])) if has_level.sum() >= scans.FEWEST_FEATURES else 1
-    )
-    if distance > 1 and not 1 / scans.OTHER_UNITS < ratio < scans.OTHER_UNITS:
-        return scans.other_units(subject, noun, ratio)
-    return scans.unlike(subject, noun, distance) if distance > 2 * scans.UNLIKE else None
+    ratio = np.median(np.abs(row[has_level] / mean[has_level])) if has_level.sum() >= FEWEST_FEATURES else 1
+    if distance > 1 and not 1 / OTHER_UNITS < ratio < OTHER_UNITS:
+        return other_units(subject, noun, ratio)
+    return unlike(subject, noun, distance) if distance > 2 * UNLIKE else None
 
 
 def _in_columns(

@@ -13,7 +13,7 @@ from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.participants.cohort import request_of
 from nipype_confound.io.participants.roster import Roster
-from nipype_confound.io.sources.columns import Known
+from nipype_confound.io.sources.columns import ReservedColumn
 from nipype_confound.io.tables import table as naming
 from nipype_confound.io.tables.cells import Column, count, fold, is_spoiled, quoted
 from nipype_confound.io.tables.formats import Request
@@ -39,7 +39,7 @@ _A_PREDICTION = re.compile(r"pred|prob|hat$|estimat|brainage")
 
 
 def fold_column(table: Table, asked: str | None) -> str | None:
-    """The one that is asked for, or else one that is named like it."""
+    """Find the column of folds: the one that is asked for, or else one that is named like it."""
     if asked is not None:
         return None if fold(asked) == "none" else asked
     named = (name for name in table.frame.columns if _FOLD.fullmatch(naming.squeezed(name)))
@@ -47,7 +47,7 @@ def fold_column(table: Table, asked: str | None) -> str | None:
 
 
 def training_rows(table: Table) -> tuple[str, np.ndarray] | None:
-    """A column of 'train' and 'test', and the rows that it says were trained on."""
+    """Find a column of 'train' and 'test', and the rows that it says were trained on."""
     for name in table.frame.columns:
         if _SET.fullmatch(naming.squeezed(name)) and _marks_sets(column := table.column(name)):
             return name, np.isin([fold(cell) for cell in column.text], _TRAINING)
@@ -55,7 +55,7 @@ def training_rows(table: Table) -> tuple[str, np.ndarray] | None:
 
 
 def truth_columns(table: Table, target: str) -> list[str]:
-    """Those that are named as the true values, which many programs save beside their predictions."""
+    """List the columns that are named as the true values, which many programs save beside predictions."""
     return [
         name
         for name in table.frame.columns
@@ -64,7 +64,7 @@ def truth_columns(table: Table, target: str) -> list[str]:
 
 
 def by_sight(table: Table, roster: Roster, reserved: Collection[str], target: str) -> list[str]:
-    """The columns that hold predictions. The roster gets a note on the others."""
+    """List the columns that hold predictions. The roster gets a note on the others."""
     taken = set(map(fold, reserved))
     names = [name for name in table.frame.columns if not naming.is_unnamed(name) and fold(name) not in taken]
     if table is not roster.table:  # a copy of what is known about the subjects
@@ -142,6 +142,8 @@ _PROBABILITY = "probability_"
 
 @dataclass(frozen=True, eq=False)
 class Layout:
+    """A table of predictions with a column for each model, whether it came so or as one of our own."""
+
     table: Table
     """One row for each subject."""
     chosen: list[str]
@@ -159,6 +161,7 @@ class _AsText(Request):
 
 
 def read_layout(options: OutsideOptions, people: ParticipantOptions) -> Layout:
+    """Read the table of ``--predictions``, and choose the columns that the options name."""
     if options.predictions is None:
         raise InputError("Give the table of predictions with --predictions.")
     request = request_of(people, options.prediction_sheet, "--prediction-sheet")
@@ -236,11 +239,12 @@ Models = dict[str, Array]
 
 
 def scores(columns: Sequence[Column], target: Variable, notes: list[str]) -> Models:
+    """Read each column as one model's predictions of a score."""
     return {column.name: _numbers(column, target) for column in columns}
 
 
 def probabilities(columns: Sequence[Column], target: Variable, notes: list[str]) -> Models:
-    """Of the positive class, or (subjects, classes) where there are several."""
+    """Read columns as each model's probabilities: of the positive class, or of each of several."""
     values = {column.name: _probabilities(column, target) for column in columns}
     source, by_stem = columns[0].source, defaultdict[str, dict[str, str]](dict)
     for name in values:
@@ -261,7 +265,7 @@ def probabilities(columns: Sequence[Column], target: Variable, notes: list[str])
 
 
 def doubts(models: Models, target: Variable) -> Iterator[str]:
-    """Warnings about predictions that are too good, reversed, or are not on the target's scale."""
+    """Yield warnings about predictions that are too good, reversed, or not on the target's scale."""
     truth = target.values
     for name, predicted in models.items() if len(truth) >= 20 else ():
         if target.is_categorical:
@@ -306,7 +310,7 @@ def _is_copy(values: Array, target: Variable) -> bool:
         return True
     if len(values) < _FEWEST_TO_TELL:
         return False
-    known = Known(Column("", target.name, truth.astype(str).astype(object), truth))
+    known = ReservedColumn(Column("", target.name, truth.astype(str).astype(object), truth))
     return abs(_correlation(values, truth)) > _COPY or known.is_recoded_by(values, is_target=False)
 
 

@@ -39,7 +39,7 @@ _SEXES = frozenset(("m", "f", "w", "male", "female", "man", "woman", "men", "wom
 
 
 def needed_columns(options: ParticipantOptions, need_target: bool) -> list[str]:
-    """The columns in which every subject must have a value."""
+    """List the columns in which every subject must have a value."""
     if need_target and not options.target:
         raise InputError("Name the column to predict with --target.")
     target = options.target if need_target else None
@@ -50,8 +50,8 @@ def needed_columns(options: ParticipantOptions, need_target: bool) -> list[str]:
     return [name for name in named if name]
 
 
-def request_of(options: ParticipantOptions, sheet: str | None, option: str = "--sheet") -> Request:
-    """What a reader needs to know of the options."""
+def request_of(options: ParticipantOptions, sheet: str | None, option: str | None = "--sheet") -> Request:
+    """Collect what a reader of tables needs to know of the options. `option` is what chooses the sheet."""
     covariates = (*options.confounds, *options.named_as(RoleKind.COVARIATES))
     wanted = tuple(filter(None, (options.target, *columns_of(options.target or ""), *covariates)))
     labels = (
@@ -91,7 +91,20 @@ def screen_variables(roster: Roster, options: ParticipantOptions) -> list[Suspec
 
 
 def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) -> Cohort:
-    """Describe the roster's entries. Without `need_target` they are new subjects, however few or alike."""
+    """Make the cohort of a roster's entries.
+
+    Parameters
+    ----------
+    roster : Roster
+    options : ParticipantOptions
+    need_target : bool
+        If False they are new subjects, who may be few or alike, and whose target is NaN.
+
+    Returns
+    -------
+    Cohort
+        With its target, confounds, groups, site and population.
+    """
     roster.refuse_duplicates()
     roster.refuse_shared_scans()
     notes: list[str] = []
@@ -211,7 +224,7 @@ def _site_name(
 
 
 def likeliest_site(confounds: tuple[Variable, ...]) -> str:
-    """The name of the one confound that looks like a site, by its name and levels; empty if none does."""
+    """Return the one confound that looks like a site, by its name and levels, or '' if none does."""
     possible = [
         confound
         for confound in confounds
@@ -243,7 +256,7 @@ def _in_training(roster: Roster, name: str, groups: Array | None) -> Array:
 def _population(
     options: ParticipantOptions, target: Variable, confounds: tuple[Variable, ...], notes: list[str]
 ) -> Population:
-    table = read_table(options.population, "population", request_of(options, sheet=None))
+    table = read_table(options.population, "population", request_of(options, sheet=None, option=None))
     columns = [
         classes_of(name, table.column)[0] if columns_of(name) and not table.find(name) else table.column(name)
         for name in (variable.name for variable in (target, *confounds))

@@ -24,7 +24,7 @@ _BEYOND_CHANCE = 20
 """The subjects that it takes before a feature's order, or its levels, could not agree by chance."""
 
 
-class Known:
+class ReservedColumn:
     """A target or a confound, to be recognised among the features. Missing values are passed over."""
 
     def __init__(self, column: Column) -> None:
@@ -97,7 +97,7 @@ def leak_warnings(variables: Sequence[Column], names: Array, values: Array) -> I
     str
         A warning for each confound that is among the features.
     """
-    for position, known in enumerate(map(Known, variables)):
+    for position, known in enumerate(map(ReservedColumn, variables)):
         pairs = zip(names, values.T, strict=True)
         if leaks := [name for name, own in pairs if known.is_recoded_by(own, is_target=not position)]:
             fault = f"The feature {listing(quoted(leaks))} only recodes '{known.name}'."
@@ -149,7 +149,7 @@ class Choice:
     ) -> None:
         self._roster, self._linked, self._options = roster, linked, options
         self._reserved = {
-            fold(own): Known(roster.column(own))
+            fold(own): ReservedColumn(roster.column(own))
             for name in reserved
             for own in (name, *roster.columns_behind(name))
         }

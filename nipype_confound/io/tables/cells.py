@@ -105,8 +105,10 @@ def meanings(spellings: Collection[str], name: str = "") -> dict[str, str]:
 
     Examples
     --------
-    >>> meanings(["m", "male", "nyu 1", "nyu_1", "nyu_2", "a", "ab"])
-    {'m': 'male', 'male': 'male', 'nyu 1': 'nyu1', 'nyu_1': 'nyu1', 'nyu_2': 'nyu2', 'a': 'a', 'ab': 'ab'}
+    >>> meanings(["m", "male", "f"])
+    {'m': 'male', 'male': 'male', 'f': 'female'}
+    >>> meanings(["nyu 1", "nyu_1", "a", "ab"])
+    {'nyu 1': 'nyu1', 'nyu_1': 'nyu1', 'a': 'a', 'ab': 'ab'}
     """
     bare = {spelling: _bare(spelling) for spelling in spellings}
     words = {word for word in bare.values() if len(word) > 1}

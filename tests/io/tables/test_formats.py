@@ -88,6 +88,8 @@ def test_any_sheet_of_a_workbook(tmp_path):
         load(participants=book, **MODEL)
     with pytest.raises(InputError, match=r"'lh', 'rh', .* Choose with --feature-sheets"):
         load(participants=SWISS, features=book, **MODEL)
+    with pytest.raises(InputError, match=r"fit equally well. Save the right one as a file of its own"):
+        load(participants=SWISS, population=book, **MODEL)
     assert load(participants=book, sheet="later", **MODEL).cohort.target.values[0] == 22.25
     with pytest.raises(InputError, match="no sheet 'data', only 'README'"):
         load(participants=book, sheet="data", **MODEL)
