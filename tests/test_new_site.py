@@ -123,7 +123,7 @@ def test_a_saved_combat_that_preserves_repeats_its_test_predictions(trained):
     expected = trained[1].predictions.query("strategy == 'combat'")
     found = predict(trained[0] / "combat.nc", **of(expected["participant_id"]))
     np.testing.assert_allclose(found["predicted"], expected["predicted"])
-    assert [c.name for c in read_model(trained[0] / "combat.nc")[0].needed_confounds] == ["site", "age", "iq"]
+    assert [c.name for c in read_model(trained[0] / "combat.nc").needed_confounds] == ["site", "age", "iq"]
 
 
 @pytest.mark.parametrize("name", ["images-only", "combat", "offset-corrected"])
@@ -225,7 +225,7 @@ def test_only_an_earlier_adaptation_is_overwritten(models, no_figures):
             adapt(models / "images-only.nc", path, target="y", **of(LOCAL))
     for people, outliers in ((PEOPLE, None), (TYPO, "drop")):
         adapt(models / "images-only.nc", "d.nc", target="y", outliers=outliers, **of(LOCAL, people))
-    assert read_model("d.nc")[0].local_sites[0].n_people == 11
+    assert read_model("d.nc").local_sites[0].n_people == 11
 
 
 def test_the_interfaces_chain(models, no_figures):
@@ -242,13 +242,13 @@ def test_the_interfaces_chain(models, no_figures):
 
 @pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_model_with_no_record_of_its_sites_adapts_or_says_why_not(path, tmp_path, no_figures):
-    model, _ = read_model(path)
+    model = read_model(path)
     subjects = pd.read_csv(path.parent / "simulated_subjects.tsv", sep="\t", index_col=0).assign(site="new")
     assert np.isfinite(predict(path, features=subjects, unseen_level="average")["predicted"]).all()
     if model.sites is None and model.target.is_categorical:
         with pytest.raises(InputError, match="does not record where each class scored"):
             adapt(path, tmp_path / "new.nc", features=subjects.assign(y=model.target.levels[0]), target="y")
-        if not model.regressors:
+        if not model.adjustments:
             return
         adapt(path, tmp_path / "new.nc", features=subjects, assume_alike=True)
     else:
@@ -283,7 +283,7 @@ def test_classes_adapt_from_controls_and_another_unseen_level_is_averaged(tmp_pa
     controls = people.loc[AT_D].query("dx == 'control'").index[:10]
     assert list(adapt(model, new, target="dx", **of(controls, people)).scores) == ["model", "brier"]
     later = people.loc[AT_D].query("dx == 'control'").index.difference(controls)
-    trained_controls = read_model(model)[0].sites.anchors[0, 0]
+    trained_controls = read_model(model).sites.anchors[0, 0]
     before, after = (
         logit(predict(each, unseen_level="average", **of(later, people))["predicted"]).mean()
         for each in (model, new)

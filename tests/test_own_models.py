@@ -13,7 +13,7 @@ from nipype_confound import InputError, load_results, predict, run_analysis, run
 from nipype_confound.cli import main
 from nipype_confound.interfaces import WeightedGPR
 from nipype_confound.interfaces.example import ExampleStudy
-from nipype_confound.messages.estimators import NOT_LINEAR
+from nipype_confound.models.cross_predict import NOT_LINEAR
 from nipype_confound.report import html
 
 PEOPLE, FEATURES = frames(*simulate(n=90))

@@ -1,5 +1,6 @@
 """The subjects of an analysis, their families, and what is known about them apart from their features."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -250,3 +251,31 @@ def usual_values(values: Array, units: Array) -> tuple[Array, Array]:
         differs = np.logical_or.reduceat(differs[order], np.unique(units[order], return_index=True)[1])
     columns = columns[np.count_nonzero(differs, axis=0) <= most]
     return columns, usual[columns]
+
+
+_SITE_NAMES = (
+    "site",
+    "cent(er|re)",
+    "hospital|clinic(?!al)|institut|location",
+    "scanner",
+    "batch|cohort|study|dataset",
+)
+"""From the most telling to the least."""
+_NAMES_A_TRAIT = re.compile(
+    r"(?<![a-z])(pt)?(sex|gender|(is.?)?(fe)?male|dx|diagnos|group|hand|ethnic|race|educ|age|smok|medic|apoe|marr?i)"
+)
+_SEXES = frozenset(("m", "f", "w", "male", "female", "man", "woman", "men", "women"))
+
+
+def likeliest_site(confounds: tuple[Variable, ...]) -> str:
+    """Return the name of the one confound that looks like a site by its name and levels, or else ''."""
+    possible = [
+        confound
+        for confound in confounds
+        if confound.is_categorical
+        and not _NAMES_A_TRAIT.search(confound.name.casefold())
+        and not _SEXES.issuperset(level.casefold().rstrip(".") for level in confound.levels)
+    ]
+    named = [[c for c in possible if re.search(pattern, c.name.casefold())] for pattern in _SITE_NAMES]
+    likeliest = next(filter(None, [*named, [c for c in possible if len(c.levels) > 2], possible]), [])
+    return likeliest[0].name if len(likeliest) == 1 else ""

@@ -5,18 +5,36 @@ from typing import Any, Self, get_args
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 
-from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.encoding import Terms
+from nipype_confound.data.splits import Split
+from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError
 from nipype_confound.estimators.base import Columns, ConfoundEstimator, read_classes, read_scores
 from nipype_confound.estimators.transformers import weights_of
-from nipype_confound.models.gp.kernels import LINEAR, Candidates, Expansion, FeatureStack, Rbf
-from nipype_confound.models.gp.regression import fit_gp
+from nipype_confound.models.disclosure import exact_form
+from nipype_confound.models.gp.kernels import Candidates, FeatureStack
+from nipype_confound.models.learners import GaussianProcess, SplitData
+from nipype_confound.models.model import FittedModel
 from nipype_confound.models.network import DEFAULT_COST_FACTOR, Form, confound_levels, fit_network
-from nipype_confound.options.table import KernelOptions, WeightOptions
+from nipype_confound.models.transforms import FeatureMap, Removal, Transform
+from nipype_confound.options.table import ModelOptions, WeightOptions
+
+
+class _Standardising(Transform):
+    """The strategies' standardising, less their dropping of rare features, which is for shared models."""
+
+    def _rare_features(self, train: Array) -> Array:
+        return np.empty(0, int)
+
+
+def _standardised(features: Array, target: Array) -> tuple[Cohort, Array, FeatureMap]:
+    """Return the subjects as a cohort, their standardised features, and what standardises new ones."""
+    rows = np.arange(len(features))
+    sample, split = Cohort(rows, rows, as_target(Variable("y", target)), ()), Split.of(rows >= 0, rows < 0)
+    return sample, *_Standardising().prepared(sample, split, 1, lambda: [features]).apply(features)
 
 
 class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
@@ -76,42 +94,56 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
         return self._fit_weighted(features, target)
 
     def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
-        """The posterior mean and, if asked for, the standard deviation with the noise in it."""
-        scaled = (self._features(X) - self._mean) * self._inverse_sd
-        projections, norms = scaled @ self._loadings, (scaled**2).sum(axis=1)
-        if self._expansion:
-            projections, norms = self._expansion.projections(projections, norms), np.ones(len(norms))
-        mean, spread = self._readout.predict(projections, norms, np.ones((len(scaled), 1)))
+        """Predict the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (subjects, features)
+        return_std : bool, default: False
+
+        Returns
+        -------
+        mean : ndarray of shape (subjects,)
+            The posterior mean.
+        std : ndarray of shape (subjects,)
+            The standard deviation, with the noise in it. Only with `return_std`.
+        """
+        features = self._features(X)
+        mean, spread = self._model.predict(features, ())
         return (mean, spread) if return_std else mean
 
     def _fit_weighted(self, features: Array, target: Array) -> Self:
-        scaler, kernel = StandardScaler().fit(features), KernelOptions(kernel=self.kernel).kernel
-        self._mean, self._inverse_sd = scaler.mean_, (np.ptp(features, axis=0) > 0) / scaler.scale_
-        scaled, stack = (features - self._mean) * self._inverse_sd, FeatureStack(len(target))
+        options, stack = ModelOptions(kernel=self.kernel), FeatureStack(len(target))
+        sample, scaled, feature_map = _standardised(features, target)
         stack.add(scaled)
-        candidates = Candidates.of([stack], kernel)
-        (((_, width), _),) = candidates.choose(target[None, None], kernel)
-        components = candidates.components((0, width))
-        fit = fit_gp(components, Terms.bias_only(len(target)), target[None], self.weights_[None])
-        self._readout = readout = fit.readout()
-        variances = readout.noise_variance * np.array([1, readout.signal, fit.prior[0, 0, 0]])
-        self.noise_sd_, self.signal_sd_, self.bias_sd_ = np.sqrt(variances).tolist()
-        self.log_marginal_likelihood_ = float(fit.log_marginal_likelihood[0])
-        self._expansion: Expansion | None = None
-        self.length_scale_: float | None = None
-        if width == LINEAR:
-            self._loadings = scaled.T @ components.duals(fit.loadings())
-            self.coef_ = self._loadings[:, 0] * self._inverse_sd
-            self.intercept_ = float(readout.term_coefficients[0] - self._mean @ self.coef_)
-            return self
-        curved = Rbf(candidates.components((0, LINEAR)), width)
-        self._loadings, self._expansion = (
-            scaled[curved.landmarks].T,
-            curved.expansion(components, fit.loadings()),
+        kernels = Candidates.of([stack], options.kernel).narrowed(options.kernel)
+        terms, removal = Terms.bias_only(len(target)), Removal.of_nothing(len(target))
+        data = SplitData(sample, kernels, terms, Terms.bias_only(0), removal, options, seed=0)
+        ((data, _),) = data.by_kernel(target[None], options.kernel)
+        solution = GaussianProcess().fit(data, target[None], self.weights_[None]).solution()
+        duals, expansion = exact_form([solution], data)
+        loadings = duals.T @ scaled
+        self._model = FittedModel(
+            strategy="weighted",
+            target=sample.target.take(np.empty(0, int)),
+            feature_map=feature_map,
+            loadings=loadings,
+            expansion=expansion,
+            readouts=(solution.readout,),
         )
-        self.length_scale_ = float(np.sqrt(self._expansion.squared_length / 2))
+        statistics = solution.statistics
+        self.noise_sd_, self.signal_sd_ = statistics["noise_sd"], statistics["signal_sd"]
+        self.bias_sd_, self.log_marginal_likelihood_ = (
+            statistics["bias_sd"],
+            statistics["log_marginal_likelihood"],
+        )
+        self.length_scale_ = float(np.sqrt(expansion.squared_length / 2)) if expansion else None
         for name in ("coef_", "intercept_"):  # those of an earlier fit
             self.__dict__.pop(name, None)
+        if expansion is None:
+            self.coef_ = loadings[0] * feature_map.inverse_sd
+            at_the_mean = self._model.predict(feature_map.mean[None], ())[0][0]
+            self.intercept_ = float(at_the_mean - feature_map.mean @ self.coef_)
         return self
 
 
@@ -171,9 +203,9 @@ class BiasAwareClassifier(ClassifierMixin, ConfoundEstimator):
         features, variables = self._fit_inputs(X, confounds)
         check_consistent_length(features, groups)
         self.classes_, codes = read_classes(y, features)
-        self._scaler = StandardScaler().set_output(transform="default").fit(features)
+        _, scaled, self._feature_map = _standardised(features, codes)
         self.network_ = fit_network(
-            self._scaler.transform(features),
+            scaled,
             codes,
             confound_levels(variables),
             cost_factor=None if self.cost_factor == "auto" else float(self.cost_factor),
@@ -186,7 +218,8 @@ class BiasAwareClassifier(ClassifierMixin, ConfoundEstimator):
 
     def predict_proba(self, X: Any) -> Array:
         features = self._features(X)
-        probability = self.network_.probability(self._scaler.transform(features))
+        scaled = self._feature_map.apply(features, np.empty((len(features), 0)), None)
+        probability = self.network_.probability(scaled)
         return np.column_stack([1 - probability, probability])
 
     def predict(self, X: Any) -> Array:

@@ -34,10 +34,9 @@ from nipype_confound.interfaces.design import (
 )
 from nipype_confound.io.maps import write_map
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.messages import estimators
 from nipype_confound.models.cross_predict import StrategyFitter, cross_predict
 from nipype_confound.models.mapping import MAP_KINDS
-from nipype_confound.models.predictions import Predictions, labelled
+from nipype_confound.models.predictions import labelled
 from nipype_confound.models.strategies import STRATEGIES, Strategy, strategy_options, unheeded
 from nipype_confound.options.table import (
     BASELINE,
@@ -52,11 +51,10 @@ from nipype_confound.options.table import (
     imported,
 )
 from nipype_confound.store.cohort import read_weights
-from nipype_confound.store.estimator import UnsavableError, types_to_trust
 from nipype_confound.store.fits import read_kernel, read_nulls, write_fit, write_null
 from nipype_confound.store.hdf5 import digest
 from nipype_confound.store.lineage import Lineage, options_mark, spline_mark
-from nipype_confound.store.model import write_model
+from nipype_confound.store.model import with_storable_model, write_model
 
 _LOG = logging.getLogger("nipype.interface")
 
@@ -212,7 +210,7 @@ class WeightedGPR(ModelStep):
             kernels=self._with_kernels(fitter, study.plan.fitted(inputs.save_model), folder).kernels,
             weights=fitter.weights,
         )
-        fit = _savable(fit, type(inputs.own_estimator()).__name__)
+        fit = with_storable_model(fit)
         name, tables, space = fit.strategy, fit.tables, study.features.space
         written = {kind: folder / f"{kind}.tsv" for kind in ("predictions", "group_gaps") if kind in tables}
         for kind, path in written.items():
@@ -222,25 +220,13 @@ class WeightedGPR(ModelStep):
                 folder / "fit.nc", name, tables, fit.maps, study.cohort, space, fit.notes, fit.warnings
             ),
             **{f"{kind}_table": str(path) for kind, path in written.items()},
-            "model_files": [write_model(folder / f"{name}.nc", *fit.model)] if fit.model else [],
+            "model_files": [write_model(folder / f"{name}.nc", fit.model)] if fit.model else [],
             "map_files": [
                 str(path)
                 for label, values in _each_map(fit.maps, list(study.plan.conditions))
                 for path in write_map(values, space, folder / f"{name}_{label}")
             ],
         }
-
-
-def _savable(fit: Predictions, estimator_name: str) -> Predictions:
-    """Drop a user's estimator that cannot be stored, or say what opening it will need."""
-    if fit.model is None or not (predictor := fit.model[0].predictor).takes_features:
-        return fit
-    try:
-        types = types_to_trust(predictor.readouts)
-    except UnsavableError as error:
-        warning = estimators.not_saved(estimator_name, str(error))
-        return replace(fit, model=None, warnings=[*fit.warnings, warning])
-    return replace(fit, notes=[estimators.needs_trust(types)]) if types else fit
 
 
 def _each_map(maps: xr.Dataset, conditions: list[str]) -> Iterator[tuple[str, np.ndarray]]:

@@ -19,8 +19,8 @@ from nipype_confound.options.table import (
     ParticipantOptions,
     SavedModelOptions,
 )
-from nipype_confound.report.adaptation import Adaptation
-from nipype_confound.store.model import read_model
+from nipype_confound.report.adaptation import write_adaptation_report
+from nipype_confound.store.model import read_model, write_model
 
 _LOG = logging.getLogger("nipype.interface")
 
@@ -63,10 +63,10 @@ class ApplyModel(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         participants, features = self._options(ParticipantOptions), self._options(FeatureOptions)
-        model, space = read_model(self.inputs.model_file, self._options(SavedModelOptions).trust)
+        model = read_model(self.inputs.model_file, self._options(SavedModelOptions).trust)
         new_site, gap = self._options(NewSiteOptions), self._options(GapOptions).gap
         table, inputs = predict_subjects(
-            model, space, participants, features, new_site, gap, self.inputs.num_threads
+            model, participants, features, new_site, gap, self.inputs.num_threads
         )
         for warning in inputs.cohort.warnings:
             _LOG.warning(warning)
@@ -102,10 +102,13 @@ class AdaptModel(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         participants, features = self._options(ParticipantOptions), self._options(FeatureOptions)
-        model, space = read_model(self.inputs.model_file, self._options(SavedModelOptions).trust)
+        model = read_model(self.inputs.model_file, self._options(SavedModelOptions).trust)
         options = self._options(AdaptOptions)
-        adapted = adapt_model(model, space, participants, features, options, self.inputs.num_threads)
+        adapted = adapt_model(model, participants, features, options, self.inputs.num_threads)
         for warning in adapted.inputs.cohort.warnings:
             _LOG.warning(warning)
-        saved = Adaptation.saved(adapted, space, folder / "adapted.nc")
-        return {"model_file": saved.model_file, "report_file": saved.report_file}
+        report = write_adaptation_report(adapted, folder / "adapted.nc")
+        return {
+            "model_file": write_model(report.model_file, adapted.model),
+            "report_file": report.report_file,
+        }

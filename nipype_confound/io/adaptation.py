@@ -1,4 +1,4 @@
-"""Local subjects, read and checked, and the model that is adapted to them."""
+"""A new site's local subjects, read and checked for a model that is to be adapted to them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,51 +6,62 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nipype_confound.data.cohort import Array, Cohort, Variable
-from nipype_confound.data.spaces import FeatureSpace
+from nipype_confound.errors import InputError, listing
 from nipype_confound.io.inputs import Inputs
-from nipype_confound.io.prediction import is_training_sample
+from nipype_confound.io.prediction import NewSubjects, about_the_training_sample
 from nipype_confound.io.screening import in_new_subjects
 from nipype_confound.io.suspects import Gravity, Suspect, in_variable, spelled
 from nipype_confound.io.tables.cells import fold
-from nipype_confound.io.trained import NewSubjects, site_column
-from nipype_confound.messages import sites
-from nipype_confound.models.adaptation import FEWEST_PEOPLE, Adapter, LocalSubjects, NewSite
-from nipype_confound.models.model import Model, same_name
+from nipype_confound.models.adaptation import Adapter, LocalSubjects, adapted_model
+from nipype_confound.models.model import FittedModel, same_name
+from nipype_confound.models.new_sites import FEWEST_PEOPLE, NewSite, is_training_sample
 from nipype_confound.models.site_effects import LocalSite
 from nipype_confound.options.table import AdaptOptions, FeatureOptions, ParticipantOptions
-
-_NO_SCANNER_EXPLAINS = 10
-"""An error of this many standard deviations, those within and between sites together."""
 
 
 @dataclass(frozen=True, eq=False)
 class Adapted:
-    model: Model
+    """An adapted model, with the subjects that it was adapted to."""
+
+    model: FittedModel
     """The new one, whose last local site is this."""
     adapter: Adapter
     inputs: Inputs
 
     @property
     def local(self) -> LocalSite:
+        """What was learnt of the site."""
         return self.model.local_sites[-1]
 
 
 def adapt_model(
-    model: Model,
-    space: FeatureSpace,
+    model: FittedModel,
     participants: ParticipantOptions,
     features: FeatureOptions,
     options: AdaptOptions,
     threads: int = 1,
 ) -> Adapted:
-    known, given = site_column(model), participants.site_column
+    """Read and screen one site's subjects, and have a model adapted to them.
+
+    Parameters
+    ----------
+    model : FittedModel
+    participants, features, options
+        The options that say where the subjects are, and what may be assumed of them.
+    threads : int
+        For reading images.
+
+    Returns
+    -------
+    Adapted
+    """
+    known, given = model.site_name, participants.site_column
     if known and given and not same_name(known, given):
-        raise sites.other_site_column(given, known)
+        raise InputError(f"--site-column is '{given}', and the model's site is '{known}'. Rename the column.")
     site = NewSite(model, known or given or "")
     _refuse_unsuited(site, participants, options)
     subjects = NewSubjects.read(
         model,
-        space,
         participants,
         features,
         site_column=site.column,
@@ -64,9 +75,11 @@ def adapt_model(
     rows, values = (np.concatenate(part) for part in zip(*subjects.batches(threads), strict=True))
     values = values[np.argsort(rows)]
     if is_training_sample(model, model.standardised(values, confounds).mean(axis=0), len(values)):
-        raise sites.training_sample(len(values), "Adapt it to subjects that it has not seen.")
+        raise InputError(
+            f"{about_the_training_sample(len(values))} Adapt it to subjects that it has not seen."
+        )
 
-    suspects = list(in_new_subjects(model, space, values, confounds, cohort.subjects))
+    suspects = list(in_new_subjects(model, values, confounds, cohort.subjects))
     if targets is not None and not model.target.is_categorical:
         suspects += _in_targets(site, cohort, site.positions(values, confounds)[0][:, 0], suspects)
         in_target = in_variable(participants.target or "", targets, cohort.subjects)
@@ -82,96 +95,111 @@ def adapt_model(
         np.ones(len(left), bool) if left.controls is None else left.controls,
     )
     adapter = Adapter(site, local_subjects, level)
-    local = adapter.learn(adapter.everyone)
-    if _is_training_site(site, level):
-        local = _no_surer_than(model, local)
-    others = [
-        other for other in model.local_sites if level and other.level and not same_name(other.level, level)
-    ]
+    adapted = adapted_model(adapter)
     noted = replace(
         left,
         target=left.confounds[-1] if participants.target else left.target,  # type: ignore[arg-type]
         confounds=left.confounds[:-1] if participants.target else left.confounds,
-        warnings=(*left.warnings, *_warnings(site, local, participants)),
-        notes=(*left.notes, *_notes(site, local, participants)),
+        warnings=(*left.warnings, *_warnings(adapter, adapted.local_sites[-1], participants)),
+        notes=(*left.notes, *_notes(site, level, participants)),
     )
-    return Adapted(replace(model, local_sites=(*others, local)), adapter, replace(inputs, cohort=noted))
+    return Adapted(adapted, adapter, replace(inputs, cohort=noted))
 
 
 def _refuse_unsuited(site: NewSite, participants: ParticipantOptions, options: AdaptOptions) -> None:
-    model = site.model
-    if participants.target and not site.can_be_calibrated:
-        raise sites.no_record_of_classes(model.strategy, site.takes_terms)
-    if not participants.target and not site.takes_terms:
-        raise sites.needs_a_target(model.strategy, model.target.name)
-    if not participants.target and not options.assume_alike:
-        raise sites.not_known_to_be_alike(model.target.name)
-    if participants.target and options.assume_alike:
-        raise sites.alike_with_a_target()
-    if any(same_name(participants.target or "", confound.name) for confound in model.confounds):
-        raise sites.confound_for_a_target(participants.target or "", model.target.name)
-    if participants.adjust_on and not (site.takes_terms or model.predictor.gap_line):
-        raise sites.idle_controls(model.strategy)
+    model, given = site.model, participants.target
+    strategy, target = model.strategy, model.target.name
+    if given and not site.can_be_calibrated:
+        cause = "it has no held-out scores" if strategy == "bias-aware" else "an earlier release saved it"
+        remedy = "Adapt another strategy's model" if strategy == "bias-aware" else "Train it again"
+        if site.takes_terms:
+            remedy += ", or pass --assume-alike in place of --target to learn the site from the features"
+        raise InputError(
+            f"This {strategy} model does not record where each class scored in training, since {cause}, so "
+            f"the local subjects' classes cannot calibrate it. {remedy}."
+        )
+    if not given and not site.takes_terms:
+        raise InputError(
+            f"{strategy} takes no site's effect off the features, so it can learn a new site only from its "
+            f"errors. Name the local subjects' '{target}' with --target. Without one, adapt a model of "
+            "combat, adjusted or adjusted-train with --assume-alike, or use predict --unseen-level average."
+        )
+    if not given and not options.assume_alike:
+        raise InputError(
+            f"Without a target, any way in which the local subjects differ from the training's, in "
+            f"'{target}' too, is taken for the scanner's and removed from every prediction. Name their "
+            f"'{target}' with --target, or use predict --unseen-level average. If you know that they are "
+            "like the training sites' subjects, as controls often are in a study of diagnosis, pass "
+            "--assume-alike."
+        )
+    if given and options.assume_alike:
+        raise InputError("--assume-alike is for adapting without --target. With a target, leave it out.")
+    if any(same_name(given or "", confound.name) for confound in model.confounds):
+        raise InputError(f"'{given}' is one of the model's confounds. Its target is '{target}'.")
+    if participants.adjust_on and not (site.takes_terms or model.gap_line):
+        raise InputError(
+            f"--adjust-on chooses who gives the site's effect on the features, which {strategy} does not "
+            "remove. To calibrate on some of the subjects, choose them with --query."
+        )
 
 
 def _one_site(subjects: NewSubjects, is_named: bool) -> str:
     column, labels, adapted = subjects.site_column, subjects.sites, subjects.model.local_sites
     if labels is None:
         if is_named or any(local.level for local in adapted):
-            raise sites.no_site_column(column)
+            raise InputError(
+                f"The local subjects' table needs a column '{column}', with the name of their site."
+            )
         return ""
-    if (labels == "").any():
-        raise sites.no_site_for(column, subjects.inputs.cohort.subjects[labels == ""])
+    subjects.refuse_empty_sites()
     if len(levels := sorted(set(labels))) > 1:
-        raise sites.several_sites(column, levels)
+        raise InputError(
+            f"The local subjects come from {len(levels)} sites ({listing(levels)}), and adapt learns one at "
+            f"a time. Choose it with --query \"{column} == '{levels[0]}'\", then adapt the new model to the "
+            "next."
+        )
     return levels[0]
 
 
-def _is_training_site(site: NewSite, level: str) -> bool:
-    return any(same_name(level, known) for known in site.model.trained_levels(site.column))
-
-
-def _no_surer_than(model: Model, local: LocalSite) -> LocalSite:
-    """Subjects who trained a model have errors that are too small, and would give too narrow an interval."""
-    if local.calibration is None or model.predictor.margin is None:
-        return local
-    margin = float(np.fmax(local.calibration.margin, model.predictor.margin))
-    return replace(local, calibration=replace(local.calibration, margin=margin))
-
-
 def _refuse_too_few(cohort: Cohort) -> None:
-    if (n_people := len(np.unique(cohort.units))) < FEWEST_PEOPLE:
-        raise sites.too_few_local(n_people, FEWEST_PEOPLE)
-    if (
-        cohort.controls is not None
-        and (n_people := len(np.unique(cohort.units[cohort.controls]))) < FEWEST_PEOPLE
-    ):
-        raise sites.too_few_local(n_people, FEWEST_PEOPLE, "--adjust-on")
+    units = {"": cohort.units}
+    if cohort.controls is not None:
+        units[" meet --adjust-on"] = cohort.units[cohort.controls]
+    for which, own in units.items():
+        if (n_people := len(np.unique(own))) < FEWEST_PEOPLE:
+            raise InputError(
+                f"Too few local subjects: {n_people}{which}, counting each person or group once. adapt needs "
+                f"at least {FEWEST_PEOPLE}, and gains most of what it can with 10 to 20. With fewer, use "
+                "predict --unseen-level average."
+            )
 
 
-def _coded(target: Variable, model: Model) -> Array:
+def _coded(target: Variable, model: FittedModel) -> Array:
     if not model.target.is_categorical:
         return target.values
     codes = {fold(level): code for code, level in enumerate(model.target.levels)}
     if others := [level for level in target.levels if fold(level) not in codes]:
-        raise sites.other_classes(target.name, others, model.target.levels)
+        raise InputError(
+            f"'{target.name}' holds {listing(others)}, and the model's classes are "
+            f"{listing(model.target.levels, 20)}. Spell them alike."
+        )
     return np.array([codes[fold(level)] for level in target.levels], float)[target.codes]
 
 
 def _in_targets(site: NewSite, cohort: Cohort, predicted: Array, earlier: list[Suspect]) -> list[Suspect]:
-    """Among so few, one mistyped target would shift every later prediction."""
-    target, prior = cohort.confounds[-1], site.prior(None)
+    """Find mistyped targets. Among so few subjects, one would shift every later prediction."""
+    target = cohort.confounds[-1]
     named = [who for suspect in earlier if suspect.gravity is Gravity.DECISIVE for who in suspect.subjects]
     is_sound = ~np.isin(cohort.subjects, named)  # wrong features make the target look wrong too
     if not is_sound.any():
         return []
-    errors, reach = (
-        target.values - predicted,
-        _NO_SCANNER_EXPLAINS * np.sqrt(prior.noise + prior.shift_variance),
-    )
+    errors, reach = target.values - predicted, site.largest_error
     if abs(np.median(errors[is_sound])) > reach:
-        raise sites.another_target(
-            target.name, site.model.target.name, np.median(target.values), np.median(predicted)
+        raise InputError(
+            f"'{target.name}' has a median of {np.median(target.values):.4g}, where the model predicts "
+            f"{np.median(predicted):.4g}. No scanner explains that. Check that it is the model's "
+            f"'{site.model.target.name}', in the same units, and that the features are made as the training "
+            "ones were."
         )
     return [
         Suspect(
@@ -184,24 +212,42 @@ def _in_targets(site: NewSite, cohort: Cohort, predicted: Array, earlier: list[S
     ]
 
 
-def _warnings(site: NewSite, local: LocalSite, participants: ParticipantOptions) -> Iterator[str]:
+def _warnings(adapter: Adapter, local: LocalSite, participants: ParticipantOptions) -> Iterator[str]:
+    site = adapter.site
     model, reach = site.model, site.prior(local.terms).reach
-    if local.terms and model.regressors and model.regressors.on_controls and not participants.adjust_on:
-        yield sites.trained_on_controls(model.strategy)
-    if local.calibration and _is_training_site(site, local.level):
-        yield sites.at_a_training_site(site.column, local.level)
+    if local.terms and model.adjustments[-1].on_controls and not participants.adjust_on:
+        yield (
+            f"{model.strategy} learnt each training site from the subjects of --adjust-on, and learns this "
+            "one from every local subject. If they include patients, name the controls with --adjust-on."
+        )
+    if local.calibration and adapter.is_at_training_site:
+        yield (
+            f"The model was trained at {site.column} {local.level}, and cannot tell if these subjects were "
+            "among those who trained it. If they were, their scores here are too good. So no interval is "
+            "made narrower than the model's own."
+        )
     if local.calibration and site.scale.has_slope and abs(local.calibration.seen_shift[0]) > 1.5 * reach:
-        yield sites.far_shift(local.calibration.seen_shift[0], reach)
+        yield (
+            f"The local subjects' errors average {local.calibration.seen_shift[0]:+.3g}, and 95% of sites "
+            f"were expected within {reach:.3g}. A scanner can do that, but check the target's units, and "
+            "that the features are made as the training ones were."
+        )
 
 
-def _notes(site: NewSite, local: LocalSite, participants: ParticipantOptions) -> Iterator[str]:
+def _notes(site: NewSite, level: str, participants: ParticipantOptions) -> Iterator[str]:
     model = site.model
     if participants.target and not same_name(participants.target, model.target.name):
-        yield sites.other_name(participants.target, model.target.name)
+        yield f"The local '{participants.target}' is taken to be the model's '{model.target.name}'."
     known = [*model.trained_levels(site.column), *(other.level for other in model.local_sites)]
-    if local.level and any(same_name(level, local.level) for level in known):
-        yield sites.replaces_site(site.column, local.level)
+    if level and any(same_name(each, level) for each in known):
+        yield (
+            f"The model already knew {site.column} {level}. The local subjects take the place of what it "
+            "knew."
+        )
     elif any(not other.level for other in model.local_sites):
-        yield sites.REPLACES_UNNAMED
+        yield "This takes the place of the model's earlier adaptation, whose site had no name."
     if not (model.sites and len(model.sites.counts)):
-        yield sites.NO_RECORD
+        yield (
+            "The model has no record of two or more training sites, so a new site is expected to differ as "
+            "much as scanners commonly do."
+        )

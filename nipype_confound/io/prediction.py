@@ -1,31 +1,29 @@
-"""New subjects, predicted by a saved model a few at a time."""
+"""New subjects for a saved model: read in its terms, placed at its sites, and screened."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
 from nipype_confound.data.cohort import Array, Variable
-from nipype_confound.data.spaces import FeatureSpace
-from nipype_confound.errors import InputError
-from nipype_confound.io.inputs import Inputs
-from nipype_confound.io.placement import TRAINED, placed
+from nipype_confound.errors import InputError, listing
+from nipype_confound.io.inputs import Inputs, gather
+from nipype_confound.io.new_subjects import options_like, rows_like
 from nipype_confound.io.screening import in_new_subjects
 from nipype_confound.io.suspects import Suspect
-from nipype_confound.io.trained import NewSubjects, site_column
-from nipype_confound.messages import sites
-from nipype_confound.models.adaptation import NewSite, are_unlike
-from nipype_confound.models.model import Model, same_name
-from nipype_confound.options.table import FeatureOptions, NewSiteOptions, ParticipantOptions
+from nipype_confound.io.tables.cells import spelled_like
+from nipype_confound.models.model import FittedModel, same_name, unlearnt_levels
+from nipype_confound.models.new_sites import TRAINED, UNSEEN, NewSite, are_unlike, is_training_sample
+from nipype_confound.options.table import FeatureOptions, MaskOptions, NewSiteOptions, ParticipantOptions
 
-_SAME_MEAN = 0.01
-"""In standard errors. Another sample would have to come this close in every feature."""
+_VALUES_AT_ONCE = 2**23
+_REMEDIES = "Calibrate it to that site with `adapt`, or pass --unseen-level average for wider intervals."
 
 
 def predict_subjects(
-    model: Model,
-    space: FeatureSpace,
+    model: FittedModel,
     participants: ParticipantOptions,
     features: FeatureOptions,
     new_site: NewSiteOptions,
@@ -33,28 +31,50 @@ def predict_subjects(
     threads: int = 1,
     is_scored: bool = False,
 ) -> tuple[pd.DataFrame, Inputs]:
-    """A table of predictions, and the inputs with their notes and exclusions.
+    """Read and screen new subjects, a few at a time, and have a model predict them.
 
-    If the predictions are to be scored, the model's own training sample is refused.
+    Parameters
+    ----------
+    model : FittedModel
+    participants, features, new_site
+        The options that say where the subjects are, and what to do at an unseen site.
+    gap : bool
+        Whether the brain-age gap must be given.
+    threads : int
+        For reading images.
+    is_scored : bool
+        Whether the predictions will be scored. The model's own training sample is then refused.
+
+    Returns
+    -------
+    predictions : DataFrame
+    inputs : Inputs
+        With the notes, warnings and exclusions.
     """
-    average, site = new_site.unseen_level == "average", NewSite(model, site_column(model))
-    needs_site = not (average or model.local_sites)
-    if gap and model.predictor.gap_line is None:
+    average, site = new_site.unseen_level == "average", NewSite(model, model.site_name)
+    if gap and model.gap_line is None:
         raise InputError(
             f"This {model.strategy} model was trained without --gap, so it cannot correct the age bias. "
             "Train it with --gap."
         )
-    has_gap = model.predictor.gap_line is not None and (gap or participants.target)
-    ages = [participants.target or model.target.name] if has_gap else []
+    has_gap = model.gap_line is not None and (gap or participants.target)
+    age = participants.target or model.target.name
     subjects = NewSubjects.read(
-        model, space, participants, features, site_column=site.column, needs_site=needs_site, quantities=ages
+        model,
+        participants,
+        features,
+        site_column=site.column,
+        needs_site=not (average or model.local_sites),
+        quantities=[age] if has_gap else [],
     )
-    if gap and ages[0] not in subjects.inputs.cohort.coordinates:
+    cohort = subjects.inputs.cohort
+    ages = cohort.coordinates.get(age) if has_gap else None
+    if gap and ages is None:
         raise InputError(
-            f"--gap needs each subject's '{ages[0]}'. Give it in --participants, "
-            "or name its column with --target."
+            f"--gap needs each subject's '{age}'. Give it in --participants, or name its column with "
+            "--target."
         )
-    cohort, placement = subjects.inputs.cohort, placed(subjects, average)
+    placement = _placed(subjects, average)
     confounds = subjects.confounds(placement.places != TRAINED, average)
     parts, positions, totals = [], np.zeros(len(cohort)), np.zeros(())
     suspects: list[Suspect] = []
@@ -62,31 +82,24 @@ def predict_subjects(
         for place in np.unique(placement.places[batch]):
             is_here = placement.places[batch] == place
             rows, values = batch[is_here], batch_values if is_here.all() else batch_values[is_here]
-            own, local = (
-                [confound.take(rows) for confound in confounds],
-                model.local_sites[place] if place >= 0 else None,
-            )
+            own, local = [confound.take(rows) for confound in confounds], site.local_site(place)
             harmonised = site.harmonised(values, own, local.terms if local else None)
-            suspects += in_new_subjects(model, space, values, own, cohort.subjects[rows], harmonised)
+            suspects += in_new_subjects(model, values, own, cohort.subjects[rows], harmonised)
             if len(cohort) == model.statistics.get("n_train"):
                 totals = totals + model.standardised(values, own).sum(axis=0)
-            forecast = (
-                site.at_training_site(values, own) if place == TRAINED else site.forecast(values, own, local)
-            )
-            columns = model.columns_of(forecast.predicted, forecast.spread, forecast.margins)
-            if ages and ages[0] in cohort.coordinates:
-                columns |= site.gap_columns(forecast, cohort.coordinates[ages[0]][rows], local)
+            columns, positions[rows] = site.predict(values, own, place, None if ages is None else ages[rows])
             parts.append(pd.DataFrame({"participant_id": cohort.subjects[rows], **columns}, rows))
-            positions[rows] = forecast.positions[:, 0]
     has_trained = is_training_sample(model, totals / len(cohort), len(cohort))
     if has_trained and is_scored:
-        way_out = "Score other subjects, or read these subjects' held-out scores in the report of their run."
-        raise sites.training_sample(len(cohort), way_out)
+        raise InputError(
+            f"{about_the_training_sample(len(cohort))} Score other subjects, or read these subjects' "
+            "held-out scores in the report of their run."
+        )
     inputs = subjects.inputs.screened(suspects, participants.outliers)
     is_kept = np.isin(cohort.subjects, inputs.cohort.subjects)
     warnings = (
         *inputs.cohort.warnings,
-        *([sites.is_training_sample(len(cohort))] if has_trained else []),
+        *([about_the_training_sample(len(cohort))] if has_trained else []),
         *placement.warnings,
         *_other_unseen_levels(subjects, confounds),
         *_unlike_the_local_subjects(model, placement.places[is_kept], positions[is_kept]),
@@ -95,30 +108,199 @@ def predict_subjects(
     return pd.concat(parts).sort_index()[is_kept].reset_index(drop=True), replace(inputs, cohort=noted)
 
 
-def is_training_sample(model: Model, means: Array, n_subjects: int) -> bool:
-    """Tell whether subjects are exactly those that a model was trained on, from what it must store anyway.
+@dataclass(frozen=True, eq=False)
+class NewSubjects:
+    """New subjects, matched to their features and coded as a saved model needs them."""
 
-    Parameters
-    ----------
-    model : Model
-        The saved model.
-    means : ndarray of shape (n_features,)
-        The subjects' mean of each feature, after `Model.standardised`. In training it was 0.
-    n_subjects : int
-        Their number.
+    model: FittedModel
+    site_column: str
+    inputs: Inputs
+    """The cohort's confounds are those that the model needs, and then any target."""
 
-    Returns
-    -------
-    bool
-        True if they have the training sample's size and means. False does not show that none of them
-        trained the model.
-    """
-    feature_map = model.feature_map
-    if feature_map is None or n_subjects != model.statistics.get("n_train"):
-        return False
-    # Any two cohorts that were each put in z scores or ranks have the same means.
-    is_telling = np.ptp(feature_map.mean) * feature_map.inverse_sd.max() > _SAME_MEAN
-    return bool(is_telling and (np.abs(means) * np.sqrt(n_subjects) < _SAME_MEAN).all())
+    @classmethod
+    def read(
+        cls,
+        model: FittedModel,
+        participants: ParticipantOptions,
+        features: FeatureOptions,
+        *,
+        site_column: str,
+        needs_site: bool,
+        target: str | None = None,
+        quantities: Sequence[str] = (),
+    ) -> "NewSubjects":
+        """Read the table of subjects, and find their features.
+
+        Without `needs_site` the table may lack the site, even if the model uses it. Everyone needs a
+        `target`. `quantities` are further columns, which may be absent or have gaps.
+        """
+        needed = [c for c in model.needed_confounds if needs_site or not same_name(c.name, site_column)]
+        needed += [replace(model.target, name=target)] if target else []
+        names = tuple(variable.name for variable in needed)
+        may_be_lent = features.features or features.matrices or features.timeseries
+        if names and participants.participants is None and not may_be_lent:
+            raise InputError(
+                f"{model.strategy} needs each subject's {listing(names)}. Give them with --participants."
+            )
+        asked = replace(
+            participants,
+            target=None,
+            confounds=names,
+            categorical=tuple(variable.name for variable in needed if variable.is_categorical),
+            continuous=tuple(variable.name for variable in needed if not variable.is_categorical),
+            preserve=(),
+        )
+        inputs = gather(
+            asked,
+            options_like(model.space, features),
+            MaskOptions(),
+            need_target=False,
+            need_features=model.feature_map is not None,
+            labels=[site_column] if site_column else [],
+            quantities=quantities,
+        )
+        cohort = inputs.cohort
+        confounds = tuple(map(_spelled_like, cohort.confounds, needed))
+        coordinates = dict(cohort.coordinates)
+        if site_column in coordinates:
+            known = [*model.trained_levels(site_column), *(local.level for local in model.local_sites)]
+            labels = spelled_like(coordinates[site_column].astype(str), known, site_column)
+            coordinates[site_column] = np.array(labels, object)
+        cohort = replace(cohort, confounds=confounds, coordinates=coordinates)
+        return cls(model, site_column, replace(inputs, cohort=cohort))
+
+    @property
+    def sites(self) -> Array | None:
+        """Each subject's site, with '' for an empty cell; None if there is no such column."""
+        labels = self.inputs.cohort.coordinates.get(self.site_column)
+        return None if labels is None else labels.astype(str).astype(object)
+
+    def refuse_empty_sites(self) -> None:
+        """Refuse subjects whose cell in the site's column is empty."""
+        if self.sites is not None and len(nowhere := self.inputs.cohort.subjects[self.sites == ""]):
+            raise InputError(
+                f"'{self.site_column}' is empty for {listing(nowhere)}. Fill it in, or leave them out with "
+                "--query."
+            )
+
+    def confounds(self, is_at_new_site: Array, average: bool) -> list[Variable]:
+        """Return the confounds in the model's codes. With `average`, any may have an unseen level."""
+        given = [c for c in self.inputs.cohort.confounds if not same_name(c.name, self.site_column)]
+        labels = np.where(is_at_new_site, "", "" if self.sites is None else self.sites)
+        levels, codes = np.unique(labels, return_inverse=True)
+        given.append(Variable(self.site_column, codes, tuple(map(str, levels))))
+        return self.model.recoded(given, [c.name for c in given] if average else [self.site_column])
+
+    def batches(self, threads: int) -> Iterator[tuple[Array, Array]]:
+        """Yield a few rows of the cohort at a time, with their features in the model's space."""
+        nothing = enumerate(np.empty((len(self.inputs.cohort), 0)))
+        stream = (
+            nothing if self.model.feature_map is None else rows_like(self.model.space, self.inputs, threads)
+        )
+        while batch := list(islice(stream, max(1, _VALUES_AT_ONCE // (1 + len(self.model.space.labels))))):
+            rows, values = zip(*batch, strict=True)
+            yield np.array(rows), np.array(values)
+
+
+def _spelled_like(new: Variable, known: Variable) -> Variable:
+    """'male' becomes 'M' for a model that was trained on 'M'."""
+    if not (new.is_categorical and known.is_categorical):
+        return new
+    levels, codes = np.unique(spelled_like(new.levels, known.levels, known.name), return_inverse=True)
+    return replace(new, values=codes[new.codes].astype(float), levels=tuple(map(str, levels)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Placement:
+    places: Array
+    """For each subject: `TRAINED`, `UNSEEN`, or a position among the model's `local_sites`."""
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def _placed(subjects: NewSubjects, average: bool) -> _Placement:
+    """Find each subject's site. Only a model that needs no site takes an unseen one as average unasked."""
+    model, column, labels = subjects.model, subjects.site_column, subjects.sites
+    if labels is None:
+        return _placed_without_labels(subjects, average)
+    adapted = {local.level.casefold(): place for place, local in enumerate(model.local_sites)}
+    if adapted and not average:
+        subjects.refuse_empty_sites()
+    known = dict.fromkeys(map(str.casefold, model.trained_levels(column)), TRAINED) | adapted
+    places = np.array([known.get(label.casefold(), UNSEEN) if label else UNSEEN for label in labels])
+    unseen = sorted(set(labels[places == UNSEEN]) - {""})
+    if not (places == UNSEEN).any():
+        return _Placement(places)
+    if "" in adapted and len(unseen) == 1:
+        is_local = (places == UNSEEN) & (labels != "")
+        return _Placement(
+            np.where(is_local, adapted[""], places), notes=(_taken_as_local("", is_local.sum()),)
+        )
+    if "" in adapted and not average:
+        raise InputError(
+            f"The model was adapted to one site, which had no name, and these subjects come from "
+            f"{len(unseen)} new ones: {column} {listing(unseen)}. Choose that site's subjects with --query, "
+            "or adapt the model to each, with the site in the local subjects' table."
+        )
+    if average:
+        return _Placement(places, (_taken_as_average(model, column, unseen),))
+    if adapted:
+        raise InputError(
+            f"The model is adapted to {column} {listing(local.level for local in model.local_sites)}, and "
+            f"knows nothing of {listing(unseen)}. If that is the same site, spell it alike. "
+            f"Otherwise: {_REMEDIES}"
+        )
+    if len(model.seen_codes(column)):
+        raise unlearnt_levels(model.strategy, column, unseen, model.trained_levels(column))
+    if not unseen:
+        return _Placement(np.full(len(places), TRAINED))
+    if model.allows_for_new_sites:
+        return _Placement(
+            np.where(labels == "", TRAINED, places), (_taken_as_average(model, column, unseen),)
+        )
+    warning = (
+        f"The model was not trained on {column} {listing(unseen)}. At a new site all predictions may be off "
+        f"alike, which the intervals do not allow for. {_REMEDIES}"
+    )
+    return _Placement(np.full(len(places), TRAINED), (warning,))
+
+
+def _placed_without_labels(subjects: NewSubjects, average: bool) -> _Placement:
+    model, n_subjects = subjects.model, len(subjects.inputs.cohort)
+    adapted = [local.level for local in model.local_sites]
+    if len(adapted) > 1:
+        raise InputError(
+            f"The model is adapted to {listing(adapted)}. Say where each subject was scanned, in a column "
+            f"'{subjects.site_column}' of --participants."
+        )
+    if adapted:
+        return _Placement(np.zeros(n_subjects, int), notes=(_taken_as_local(adapted[0], n_subjects),))
+    if average:
+        return _Placement(np.full(n_subjects, UNSEEN), (_taken_as_average(model, subjects.site_column, []),))
+    return _Placement(np.full(n_subjects, TRAINED))
+
+
+def about_the_training_sample(n_subjects: int) -> str:
+    """Say that some subjects are the very ones that trained a model."""
+    return (
+        f"These {n_subjects:,} subjects are the model's training sample: they have its size, and its mean of "
+        "every feature. Their errors and gaps are smaller than a new subject's."
+    )
+
+
+def _taken_as_average(model: FittedModel, column: str, levels: Sequence[str]) -> str:
+    whose = f"{column} {listing(levels)}" if column and levels else "these subjects' site"
+    are_classes = model.target.is_categorical
+    doubt = "The probabilities are drawn towards even odds" if are_classes else "The intervals are widened"
+    return (
+        f"The model was not trained on {whose}, which is taken as average. Those predictions may all be off "
+        f"alike, so do not compare them with others. {doubt} to allow for that."
+    )
+
+
+def _taken_as_local(level: str, n_subjects: int) -> str:
+    site = f"'{level}', the site" if level else "the site"
+    return f"Subjects taken to be from {site} that the model was adapted to: {n_subjects:,}."
 
 
 def _other_unseen_levels(subjects: NewSubjects, recoded: list[Variable]) -> Iterator[str]:
@@ -126,10 +308,17 @@ def _other_unseen_levels(subjects: NewSubjects, recoded: list[Variable]) -> Iter
         own = next(confound for confound in recoded if same_name(confound.name, given.name))
         if given.is_categorical and not same_name(given.name, subjects.site_column) and (own.codes < 0).any():
             levels = [given.levels[code] for code in np.unique(given.codes[own.codes < 0])]
-            yield sites.taken_as_average(given.name, levels, subjects.model.target.is_categorical)
+            yield _taken_as_average(subjects.model, given.name, levels)
 
 
-def _unlike_the_local_subjects(model: Model, places: Array, positions: Array) -> Iterator[str]:
-    for place, local in enumerate(() if model.target.is_categorical else model.local_sites):
+def _unlike_the_local_subjects(model: FittedModel, places: Array, positions: Array) -> Iterator[str]:
+    if model.target.is_categorical:
+        return
+    for place, local in enumerate(model.local_sites):
         if local.calibration and are_unlike(local, own := positions[places == place]):
-            yield sites.unlike_the_local_subjects(local.level, own.mean(), local.calibration.centre)
+            yield (
+                f"These subjects{f' from {local.level}' if local.level else ''} are unlike those that the "
+                f"model was adapted to: before calibration their predictions average {own.mean():.3g}, "
+                f"against {local.calibration.centre:.3g}. The calibration and its intervals hold for people "
+                "like the local subjects. Adapt to a random sample of these."
+            )

@@ -28,7 +28,7 @@ from nipype_confound.io.suspects import (
     unlike,
 )
 from nipype_confound.io.tables.cells import count, quoted
-from nipype_confound.models.model import Model
+from nipype_confound.models.model import FittedModel
 from nipype_confound.options.table import ParticipantOptions
 from nipype_confound.store.features import FeatureFile
 
@@ -181,19 +181,18 @@ _BY_CHANCE = 1e-3
 
 
 def in_new_subjects(
-    model: Model,
-    space: FeatureSpace,
+    model: FittedModel,
     values: Array,
     confounds: Sequence[Variable],
     subjects: Array,
     harmonised: Array | None = None,
 ) -> Iterator[Suspect]:
-    """`confounds` are coded as `Model.recoded` gives them. `harmonised` are the values at an adapted site.
+    """`confounds` are coded by `FittedModel.recoded`. `harmonised` are the values at an adapted site.
 
     Each block is judged apart. Single voxels, vertices and edges are not judged, as the model bounds them.
     """
     found: list[Suspect] = []
-    for confound, coding in zip(confounds, model.codings, strict=True):
+    for confound, (_, coding) in zip(confounds, model.uses, strict=True):
         if not confound.is_categorical:
             trained = _Trained(confound.name, coding.mean[0], coding.spread[0])
             distances = np.abs(confound.values - trained.mean) / trained.spread
@@ -208,7 +207,7 @@ def in_new_subjects(
     named = [who for suspect in found if suspect.gravity is Gravity.DECISIVE for who in suspect.subjects]
     rows = np.flatnonzero(~np.isin(subjects, named))
     standardised = model.standardised(values if harmonised is None else harmonised, confounds)
-    for _, part, columns in space.placed_parts():
+    for _, part, columns in model.space.placed_parts():
         used = columns.start + np.flatnonzero(model.feature_map.inverse_sd[columns] > 0)
         mean, spread = model.feature_map.mean[used], 1 / model.feature_map.inverse_sd[used]
         wholes = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,14 +17,13 @@ from nipype_confound.data.permutations import (
 )
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.evaluation.brain_age import compare_gaps, groups_of
-from nipype_confound.messages import estimators
 from nipype_confound.models.checks import check_gap
 from nipype_confound.models.corrections import interval_columns
 from nipype_confound.models.disclosure import HoldsSubjectsError
-from nipype_confound.models.fitting import Fitted, SplitFitter
-from nipype_confound.models.gp.kernels import LINEAR, Components, most_rank
-from nipype_confound.models.learners import GaussianProcess, Learner
-from nipype_confound.models.mapping import SplitFit, average_maps, build_model, kept_fit, project_fits
+from nipype_confound.models.fitting import SplitFit, SplitFitter
+from nipype_confound.models.gp.kernels import LINEAR, Candidates, Components, most_rank
+from nipype_confound.models.learners import GaussianProcess, Learner, PlainFeatures
+from nipype_confound.models.mapping import average_maps, build_model, project_fits
 from nipype_confound.models.predictions import Null, NullPiece, Predictions, labelled
 from nipype_confound.models.strategies import Strategy, as_strategy
 from nipype_confound.models.study import Kernels, Study
@@ -35,6 +33,12 @@ from nipype_confound.numerics import batches
 from nipype_confound.options.table import BASELINE, EvaluationOptions, ModelOptions
 
 _SLOW_BATCH = 125
+NOT_LINEAR = (
+    "A model that is not linear was fitted to adjusted features. Adjustment takes off only a confound's mean "
+    "effect, and such a model can read the confound back out of what is left, as from each site's spread or "
+    "its repeated values. So do not take its plain scores to be free of the confounds: read its population "
+    "score, its permutation p-value and its reliance on each confound."
+)
 
 
 def cross_predict(
@@ -111,25 +115,36 @@ def cross_predict(
     if kernels is None and transform and fitter.strategy.uses_kernels:
         own, outliers = study.kernels([transform], splits, fitter.kernel)
         fitter, warnings = replace(fitter, kernels=own), outliers
-    fits = []
-    for split in splits:
-        is_saved = with_model and split is plan.final
-        fitted = fitter.fit(split, gap=gap, for_saving=is_saved)
-        fits.append(kept_fit(study, fitter.strategy, split, fitted, is_saved, save_subjects))
-        del fitted  # or its kernel would be held while the next one is read
-    if fitter.has_adjusted_features and not all(fit.fitted.is_linear for fit in fits):
-        warnings.append(estimators.NOT_LINEAR)
+    fits = [
+        fitter.fit(
+            split,
+            gap=gap,
+            with_maps=True,
+            for_saving=with_model and split is plan.final,
+            may_hold_subjects=save_subjects,
+        )
+        for split in splits
+    ]
+    if fitter.has_adjusted_features and not all(fit.is_linear for fit in fits):
+        warnings.append(NOT_LINEAR)
     if fitter.strategy.learner != asked.learner:
-        warnings.append(estimators.baseline_is_built_in(fitter.name))
+        warnings.append(
+            f"Your estimator could not be fitted to the confounds alone, so {fitter.name} is the built-in "
+            "Gaussian process. The other strategies use your estimator."
+        )
 
     projection, saved = project_fits(study, transform, fits) if transform else None, None
     if with_model:
         cut = EvaluationOptions(threshold=threshold).cut(cohort.target.values[plan.final.train].mean())
         try:
-            model, space = build_model(study, fitter.strategy, fits[-1], projection, save_subjects)
-            saved = replace(model, strategy=fitter.name, threshold=cut), space
+            model = build_model(study, fitter.strategy, fits[-1], projection, save_subjects)
+            saved = replace(model, strategy=fitter.name, threshold=cut)
         except HoldsSubjectsError as error:
-            warnings.append(estimators.holds_subjects(fitter.name, str(error)))
+            warnings.append(
+                f"models/ has no {fitter.name} model, because its file would give away training subjects: "
+                f"{error}. The results are not affected. --save-subjects saves it anyway, to be shared only "
+                "as the data would be."
+            )
 
     nulls = {}
     if permutations > 1:
@@ -202,12 +217,30 @@ class StrategyFitter:
         was_adjusted = self.strategy.uses_features and self.study.features.adjustment is not None
         return self.strategy.adjusts_features or was_adjusted
 
-    def fit(self, split: Split, *, gap: bool = False, for_saving: bool = False) -> Fitted:
-        """Fit the true targets. Given weights lack the whole cohort, which is weighed by their recipe."""
-        given = self.weights
-        is_given = given is not None and (given.is_changed or split in self.study.plan.splits)
-        weights = given.of_split(split, self.study.cohort.subjects) if given and is_given else None
-        return self._on(split).fit(weights, gap=gap, for_saving=for_saving)
+    def fit(
+        self,
+        split: Split,
+        *,
+        gap: bool = False,
+        with_maps: bool = False,
+        for_saving: bool = False,
+        may_hold_subjects: bool = False,
+    ) -> SplitFit:
+        """Fit the true targets, as `SplitFitter.fit` does.
+
+        Given weights lack the whole cohort, which is weighed by their recipe.
+        """
+        given, plan = self.weights, self.study.plan
+        is_given = given is not None and (given.is_changed or split in plan.splits)
+        is_first = split in [splits[0] for splits in plan.conditions.values()]
+        return self._on(split).fit(
+            given.of_split(split, self.study.cohort.subjects) if given and is_given else None,
+            gap=gap,
+            with_redraws=with_maps and is_first and self.strategy.uses_features,
+            for_saving=for_saving,
+            n_features=self.study.features.shape[1],
+            may_hold_subjects=may_hold_subjects,
+        )
 
     def permutation_batches(self, n_shuffles: int) -> list[tuple[Split, slice]]:
         """Divide the permutations into pieces of work, which do not depend on who shares them."""
@@ -252,13 +285,13 @@ class StrategyFitter:
             weighting=replace(self.options, **((self.weights and self.weights.recipe) or {})),
         )
 
-    def _features(self, split: Split) -> Any:
+    def _features(self, split: Split) -> Components | Candidates | PlainFeatures:
         transform, takes_kernel = self.strategy.transform, self.strategy.learner.takes_kernel
         if transform is None:
             empty = Components.empty(len(split.train), len(split.test))
-            return empty if takes_kernel else (empty.basis, empty.test_scores)
+            return empty if takes_kernel else PlainFeatures(empty.basis, empty.test_scores)
         if not takes_kernel:
-            return self.study.transformed(transform, split)
+            return PlainFeatures(*self.study.transformed(transform, split))
         assert self.kernels is not None
         return self.kernels(transform, split, self.kernel)
 
@@ -279,28 +312,28 @@ def _tables(fitter: StrategyFitter, fits: Sequence[SplitFit], gap: bool) -> Mapp
     cohort, parts, name = fitter.study.cohort, fitter.study.features.space.parts(), fitter.name
     predictions, statistics, blocks = [], [], []
     for fit in fits:
-        split, fitted = fit.split, fit.fitted
+        split = fit.split
         labels = {**split.labels, "strategy": name}
         values = {
             "observed": cohort.target.values[split.test],
-            **cohort.target.table_columns(fitted.predicted, fitted.predicted_sd),
-            **interval_columns(fitted.predicted, fitted.margin, fitter.options.score_range),
+            **cohort.target.table_columns(fit.predicted, fit.predicted_sd),
+            **interval_columns(fit.predicted, fit.margin, fitter.options.score_range),
         }
         if cohort.trainable is not None:
             values["scored"] = cohort.trainable[split.test]
-        n_train = len(split.train) if fitted.weights is None else np.count_nonzero(fitted.weights)
+        n_train = len(split.train) if fit.weights is None else np.count_nonzero(fit.weights)
         unknown = {"log_marginal_likelihood": np.nan, "noise_sd": np.nan}
-        statistics.append({**labels, **unknown, **fitted.statistics, "n_train": n_train})
-        if line := fitted.predictor.gap_line:
-            values |= line.columns(fitted.predicted, values["observed"])
+        statistics.append({**labels, **unknown, **fit.statistics, "n_train": n_train})
+        if line := fit.gap_line:
+            values |= line.columns(fit.predicted, values["observed"])
             statistics[-1] |= {"gap_intercept": line.intercept, "gap_slope": line.slope}
         predictions.append(pd.DataFrame({"participant_id": cohort.subjects[split.test], **labels, **values}))
         if fitter.kernel != "linear":
-            statistics[-1]["kernel_width"] = np.nan if fitted.width == LINEAR else fitted.width
-        if len(fitted.block_shares) > 1:
+            statistics[-1]["kernel_width"] = np.nan if fit.width == LINEAR else fit.width
+        if len(fit.block_shares) > 1:
             blocks += [
                 {**labels, "block": block, "n_features": len(part.labels), "share": share}
-                for (block, part), share in zip(parts.items(), fitted.block_shares, strict=True)
+                for (block, part), share in zip(parts.items(), fit.block_shares, strict=True)
             ]
     tables = {"predictions": pd.concat(predictions), "fits": pd.DataFrame(statistics)}
     if gap and fitter.strategy.uses_features and (groups := groups_of(cohort)):

@@ -1,13 +1,13 @@
 """What a saved model may hold: what prediction needs, and nothing that describes one or two people."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nipype_confound.data.cohort import FEWEST_BEHIND_A_STATISTIC, Array, Cohort, Variable, usual_values
 from nipype_confound.data.encoding import Coding, Encoding
-from nipype_confound.models.fitting import Fitted
 from nipype_confound.models.gp.compact import (
     TOLERANCE,
     CompactGP,
@@ -18,11 +18,12 @@ from nipype_confound.models.gp.compact import (
 )
 from nipype_confound.models.gp.kernels import Components, Expansion, Rbf
 from nipype_confound.models.gp.regression import GPReadout
-from nipype_confound.models.learners import Readout, SplitData
-from nipype_confound.models.model import MOST_LOADINGS, Model
-from nipype_confound.models.sklearn_adapter import EstimatorReadout, keeps_training_rows
-from nipype_confound.models.transforms import FeatureMap
+from nipype_confound.models.model import MOST_LOADINGS, FittedModel, Readout
+from nipype_confound.models.transforms import FeatureMap, Regressors
 from nipype_confound.numerics import stream
+
+if TYPE_CHECKING:
+    from nipype_confound.models.learners import Solution, SplitData
 
 _MOST_AXES, _PEOPLE_PER_AXIS = 8, 15
 """Limits on the axes that are kept for the variance."""
@@ -34,63 +35,74 @@ class HoldsSubjectsError(Exception):
     """A model cannot be saved without its subjects' data. The message says why."""
 
 
-@dataclass(frozen=True, eq=False)
-class SavedForm:
-    """A fit's readouts as they are saved, and the weights on the training subjects that give its loadings."""
+def saved_form(
+    model: FittedModel,
+    solutions: Sequence["Solution"],
+    data: "SplitData",
+    weights: Array | None,
+    n_features: int,
+    may_hold_subjects: bool,
+) -> tuple[FittedModel, Array]:
+    """Reduce the fit of a kernel to what prediction needs.
 
-    readouts: tuple[Readout, ...]
-    duals: Array
-    """(training subjects, loadings)"""
-    expansion: Expansion | None = None
-
-
-def saved_form(fitted: Fitted, n_features: int, may_hold_subjects: bool) -> SavedForm:
-    """Reduce a fit to what prediction needs.
-
-    A linear model's predictions stay exact. A curved one's stay within `inducing.TOLERANCE`.
+    A linear model's predictions stay exact. A curved one's stay within `compact.TOLERANCE`.
 
     Parameters
     ----------
-    fitted : Fitted
-        With its `data`.
+    model : FittedModel
+        With the exact readouts.
+    solutions : sequence of Solution
+        One for each output.
+    data : SplitData
+    weights : ndarray of shape (training subjects,) or None
+        What they were fitted to.
     n_features : int
     may_hold_subjects : bool
         Whether the user allows that. A curved model is then saved exactly.
 
     Returns
     -------
-    SavedForm
+    model : FittedModel
+        With the readouts to save, and loadings that have no features yet.
+    duals : ndarray of shape (training subjects, projections)
+        Their product with the training features gives the loadings.
 
     Raises
     ------
     HoldsSubjectsError
         If the model needs what it may not hold.
     """
-    data = fitted.data
-    assert data is not None
-    if fitted.predictor.takes_features:
-        if not may_hold_subjects:
-            _refuse_estimator_with_subjects(fitted, data)
-        return SavedForm(fitted.predictor.readouts, np.empty((len(data.sample), 0)))
-    if data.linear:
-        kernel = Rbf(data.linear(), data.width)
-        return (
-            _exact_curved(fitted, data, kernel)
-            if may_hold_subjects
-            else _curved(fitted, data, kernel, n_features)
+    weights = np.ones(len(data.sample)) if weights is None else weights
+    if data.linear and may_hold_subjects:
+        duals, expansion = exact_form(solutions, data)
+        model = replace(model, expansion=expansion)
+    elif data.linear:
+        model, duals = _curved(model, solutions, data, weights, n_features)
+    else:
+        readouts, loadings = zip(
+            *(_linear(each, data, weights, n_features) for each in solutions), strict=True
         )
-    readouts, loadings = zip(
-        *(_linear(fitted, data, k, n_features) for k in range(len(fitted.learnt))), strict=True
-    )
-    if not may_hold_subjects:
-        directions = np.column_stack([each.direction for each in fitted.learnt if each.direction is not None])
-        _refuse_weights_of_two(data.features, directions, data.sample.units)
-    return SavedForm(readouts, data.features.duals(np.hstack(loadings)))
+        if not may_hold_subjects:
+            directions = np.column_stack([solution.direction for solution in solutions])
+            _refuse_weights_of_two(data.features, directions, data.sample.units)
+        model, duals = replace(model, readouts=readouts), data.features.duals(np.hstack(loadings))
+    return replace(model, loadings=np.empty((duals.shape[1], 0))), duals
 
 
-def _linear(fitted: Fitted, data: SplitData, output: int, n_features: int) -> tuple[Readout, Array]:
-    exact, loadings, components = fitted.learnt[output].readout, fitted.learnt[output].loadings, data.features
-    assert loadings is not None
+def exact_form(solutions: Sequence["Solution"], data: "SplitData") -> tuple[Array, Expansion | None]:
+    """Return the duals and any expansion that repeat a fit exactly, and so hold its subjects."""
+    loadings = np.hstack([solution.loadings for solution in solutions])
+    if data.linear is None:
+        return data.features.duals(loadings), None
+    kernel = Rbf(data.linear(), data.width)
+    landmarks = np.arange(len(data.sample))[:, None] == kernel.landmarks
+    return landmarks, kernel.expansion(data.features, loadings)
+
+
+def _linear(
+    solution: "Solution", data: "SplitData", weights: Array, n_features: int
+) -> tuple[Readout, Array]:
+    exact, loadings, components = solution.readout, solution.loadings, data.features
     if not isinstance(exact, GPReadout):
         return exact, loadings
     if _needs_no_variance(exact, data):
@@ -100,33 +112,35 @@ def _linear(fitted: Fitted, data: SplitData, output: int, n_features: int) -> tu
     units = data.sample.units
     most = min(_MOST_AXES, (units.max() + 1) // _PEOPLE_PER_AXIS, MOST_LOADINGS // n_features)
     axes = np.equal.outer(np.arange(len(loadings)), shared_axes(components, units, most))
-    return _compact(fitted, data, components, axes), np.hstack([loadings[:, :1], axes])
+    return _compact(solution, data, weights, components, axes), np.hstack([loadings[:, :1], axes])
 
 
-def _needs_no_variance(exact: GPReadout, data: SplitData) -> bool:
+def _needs_no_variance(exact: GPReadout, data: "SplitData") -> bool:
     """From the features, that is. A probability's standard deviation follows from the probability."""
     return data.sample.target.is_categorical or exact.signal == 0 or not data.features.eigenvalues.size
 
 
-def _is_small_beside_the_cohort(data: SplitData) -> bool:
+def _is_small_beside_the_cohort(data: "SplitData") -> bool:
     """Whether the exact variance holds only the covariance of a few features, to which everyone adds."""
     units, basis = data.sample.units, data.features.basis
     return (
         basis.shape[1] <= min(_MOST_EXACT_AXES, (units.max() + 1) / _PEOPLE_PER_EXACT_AXIS)
         and np.vecdot(basis, basis).max() < _NEARLY_ALL
-        and not _has_rare_terms(data)
+        and not has_rare_terms(data)
     )
 
 
-def _has_rare_terms(data: SplitData) -> bool:
+def has_rare_terms(data: "SplitData") -> bool:
+    """Return whether a confound among the predictors differs in only one or two people."""
     terms = data.terms.columns
     return bool(np.ptp(terms[:, usual_values(terms, data.sample.units)[0]], axis=0).any())
 
 
-def _compact(fitted: Fitted, data: SplitData, linear: Components, axes: Array) -> CompactGP:
-    exact, loadings = fitted.learnt[0].readout, fitted.learnt[0].loadings
-    assert isinstance(exact, GPReadout) and loadings is not None
-    weights = np.ones(len(data.sample)) if fitted.weights is None else fitted.weights
+def _compact(
+    solution: "Solution", data: "SplitData", weights: Array, linear: Components, axes: Array
+) -> CompactGP:
+    exact, loadings = solution.readout, solution.loadings
+    assert isinstance(exact, GPReadout)
     used, removed = weights > 0, np.column_stack([np.ones(len(weights)), data.removal.design])
     terms, scores = data.terms.columns[used], linear.train_scores[used]
     variances = held_out_variances(
@@ -141,30 +155,31 @@ def _compact(fitted: Fitted, data: SplitData, linear: Components, axes: Array) -
     return CompactGP.fit(exact, variances, scores @ axes, np.vecdot(scores, scores), terms, bool(data.linear))
 
 
-def _exact_curved(fitted: Fitted, data: SplitData, kernel: Rbf) -> SavedForm:
-    loadings = np.hstack([each.loadings for each in fitted.learnt if each.loadings is not None])
-    landmarks = np.arange(len(data.sample))[:, None] == kernel.landmarks
-    return SavedForm(fitted.predictor.readouts, landmarks, kernel.expansion(data.features, loadings))
-
-
-def _curved(fitted: Fitted, data: SplitData, kernel: Rbf, n_features: int) -> SavedForm:
-    exact = [each.readout for each in fitted.learnt if isinstance(each.readout, GPReadout)]
+def _curved(
+    model: FittedModel, solutions: Sequence["Solution"], data: "SplitData", weights: Array, n_features: int
+) -> tuple[FittedModel, Array]:
+    assert data.linear is not None
+    kernel = Rbf(data.linear(), data.width)
+    exact = [each.readout for each in solutions if isinstance(each.readout, GPReadout)]
     if _needs_no_variance(exact[0], data):
         readouts = tuple(map(CompactGP.of_the_mean, exact))
     else:
-        readouts = (_compact(fitted, data, kernel.linear, np.empty((len(kernel.linear.eigenvalues), 0))),)
-    predictor, sample = replace(fitted.predictor, readouts=readouts, round_scores=False), data.sample
+        no_axes = np.empty((len(kernel.linear.eigenvalues), 0))
+        readouts = (_compact(solutions[0], data, weights, kernel.linear, no_axes),)
+    unrounded, sample = replace(model, readouts=readouts, round_scores=False), data.sample
     spread = sample.target.coded(sample.target.values[None].astype(float))[0].std(axis=1)
 
     def errors_of(rows: Array, *outputs: Array) -> Array:
-        confounds = sample.take(rows).confounds
-        first, second = (predictor.predict(each, np.zeros(len(rows)), confounds)[0] for each in outputs)
+        confounds, norms = sample.take(rows).confounds, np.zeros(len(rows))
+        first, second = (
+            unrounded.predict_projected(np.hsplit(each, len(readouts)), norms, confounds)[0]
+            for each in outputs
+        )
         return (np.abs(first - second).reshape(len(rows), -1) / np.maximum(spread, 1e-300)).max(axis=1)
 
-    directions = np.column_stack([each.direction for each in fitted.learnt if each.direction is not None])
-    weights = np.ones(len(sample)) if fitted.weights is None else np.maximum(fitted.weights, 1e-9)
+    directions = np.column_stack([solution.direction for solution in solutions])
     # Averaged ridges have no one penalty, and are checked under a usual one.
-    noises = 1 / np.outer(weights, [each.signal or 1 for each in exact])
+    noises = 1 / np.outer(np.maximum(weights, 1e-9), [each.signal or 1 for each in exact])
     found = synthetic_expansion(
         kernel, kernel.expansion(data.features, directions), noises, sample.units, n_features, errors_of
     )
@@ -173,7 +188,7 @@ def _curved(fitted: Fitted, data: SplitData, kernel: Rbf, n_features: int) -> Sa
             f"its curved kernel follows single subjects so closely that no form without them predicts within "
             f"{TOLERANCE:.0%} of the target's standard deviation of it (a linear kernel needs no subjects)"
         )
-    return SavedForm(readouts, kernel.linear.duals(found[1]), found[0])
+    return replace(model, readouts=readouts, expansion=found[0]), kernel.linear.duals(found[1])
 
 
 def _refuse_weights_of_two(components: Components, directions: Array, units: Array) -> None:
@@ -187,21 +202,7 @@ def _refuse_weights_of_two(components: Components, directions: Array, units: Arr
         )
 
 
-def _refuse_estimator_with_subjects(fitted: Fitted, data: SplitData) -> None:
-    if _has_rare_terms(data):
-        raise HoldsSubjectsError(
-            "your estimator has learnt a level of a confound that one or two people have"
-        )
-    used = np.ones(len(data.sample), bool) if fitted.weights is None else fitted.weights > 0
-    inputs = np.hstack([data.features[0], data.terms.columns[:, 1:]])[used]
-    outputs = data.sample.target.coded(data.sample.target.values[None].astype(float))[0]
-    for readout, targets in zip(fitted.predictor.readouts, outputs, strict=True):
-        assert isinstance(readout, EstimatorReadout)
-        if keeps_training_rows(readout, inputs, targets[used], data.sample.units[used]):
-            raise HoldsSubjectsError("your estimator keeps rows of its training data")
-
-
-def without_rare_levels(model: Model, sample: Cohort, n_adjusted_earlier: int = 0) -> Model:
+def without_rare_levels(model: FittedModel, sample: Cohort, n_adjusted_earlier: int = 0) -> FittedModel:
     """Make a model forget each level of a confound that only one or two people had.
 
     Such a level's effect is those people's own features or target. It becomes a level that was not seen.
@@ -210,15 +211,15 @@ def without_rare_levels(model: Model, sample: Cohort, n_adjusted_earlier: int = 
 
     Parameters
     ----------
-    model : Model
+    model : FittedModel
     sample : Cohort
         The subjects from whom it learnt the confounds' effects.
     n_adjusted_earlier : int
-        How many subjects fitted any earlier adjustment.
+        If its first adjustment was made by `AdjustConfounds`, how many subjects fitted that.
 
     Returns
     -------
-    Model
+    FittedModel
 
     Raises
     ------
@@ -226,7 +227,7 @@ def without_rare_levels(model: Model, sample: Cohort, n_adjusted_earlier: int = 
         If a confound that it uses has no other levels, or is a number that differs in only one or two people.
     """
     variables = {variable.name: variable for variable in (*sample.confounds, *sample.preserved)}
-    n_own = len(model.uses) - len(model.earlier_confounds)
+    n_own = len(model.uses) - (len(model.adjustments[0].uses) if n_adjusted_earlier else 0)
     common: dict[Coding, Coding] = {}
     for position, (known, coding) in enumerate(model.uses):
         if position < n_own:
@@ -251,17 +252,18 @@ def _people_behind(variable: Variable, coding: Coding, units: Array) -> Array:
     return np.zeros(int(is_rare))
 
 
-def _recoded(old: Model, codings: Mapping[Coding, Coding]) -> Model:
+def _recoded(old: FittedModel, codings: Mapping[Coding, Coding]) -> FittedModel:
     """The same model in other codings. Each design is a linear function of its new form."""
 
     def recoded(encoding: Encoding) -> Encoding:
         return Encoding(tuple(codings.get(coding, coding) for coding in encoding.codings))
 
-    regressors, before = old.regressors, old.predictor.covariates
-    if regressors:
+    def readjusted(regressors: Regressors) -> Regressors:
         kept = regressors.preserved
         kept = kept and replace(kept, encoding=recoded(kept.encoding))
-        regressors = replace(regressors, encoding=recoded(regressors.encoding), preserved=kept)
+        return replace(regressors, encoding=recoded(regressors.encoding), preserved=kept)
+
+    before = old.covariates
     offsets = before.offsets and recoded(before.offsets)
     after = replace(
         before,
@@ -269,15 +271,10 @@ def _recoded(old: Model, codings: Mapping[Coding, Coding]) -> Model:
         offsets=offsets,
         population_mean=np.zeros(sum(coding.width for coding in offsets.codings) if offsets else 0),
     )
-    new = replace(
-        old,
-        regressors=regressors,
-        earlier_encoding=old.earlier_encoding and recoded(old.earlier_encoding),
-        predictor=replace(old.predictor, covariates=after),
-    )
+    new = replace(old, adjustments=tuple(map(readjusted, old.adjustments)), covariates=after)
     made_up = _made_up_subjects(new.uses)
     own, n_rows = made_up[: len(old.confounds)], len(made_up[0].values)
-    readouts, output = old.predictor.readouts, old.predictor.output
+    readouts, output = old.readouts, old.correction
     if before.predictors:
         new_terms, old_terms = (each.terms(own, n_rows).columns for each in (after, before))
         change = np.linalg.lstsq(new_terms, old_terms, rcond=1e-9)[0]
@@ -286,11 +283,8 @@ def _recoded(old: Model, codings: Mapping[Coding, Coding]) -> Model:
         constant, change = _affine_map(after.design(own, n_rows), before.design(own, n_rows))
         intercept = output.intercept - output.slope * (output.offsets @ constant)
         output = replace(output, offsets=output.offsets @ change.T, intercept=intercept)
-    return replace(
-        new,
-        feature_map=_recoded_map(old, new, made_up) if old.removed_variables else old.feature_map,
-        predictor=replace(new.predictor, readouts=readouts, output=output),
-    )
+    feature_map = _recoded_map(old, new, made_up) if old.adjustments else old.feature_map
+    return replace(new, feature_map=feature_map, readouts=readouts, correction=output)
 
 
 def _with_other_terms(readout: Readout, change: Array) -> CompactGP:
@@ -302,18 +296,18 @@ def _with_other_terms(readout: Readout, change: Array) -> CompactGP:
     )
 
 
-def _recoded_map(old: Model, new: Model, made_up: Sequence[Variable]) -> FeatureMap:
+def _recoded_map(old: FittedModel, new: FittedModel, made_up: Sequence[Variable]) -> FeatureMap:
     """Its mean is that of the levels that remain, and takes in the `adjusted_mean`."""
-    before, design = old.feature_map, new.design(made_up)[0]
+    before, last = old.feature_map, old.adjustments[-1]
+    old_design, design = (model.design(made_up, len(made_up[0].values))[0] for model in (old, new))
     assert before is not None
     shares, scales, rest = np.zeros(design.shape[1]), before.site_scales, before.adjusted_mean
-    if old.regressors and new.regressors and (site := new.regressors.site) is not None:
-        was, now = (each.encoding.codings[site] for each in (old.regressors, new.regressors))
+    if last.site is not None:
+        was, now = (each.encoding.codings[last.site] for each in (last, new.adjustments[-1]))
         shares[: len(now.seen)], scales = now.mean, scales[np.append(np.isin(was.seen, now.seen), True)]
-    constant, change = _affine_map(design - shares, old.design(made_up)[0])
+    constant, change = _affine_map(design - shares, old_design)
     effects, n_sites = change @ before.effects, len(scales) - 1
-    if old.regressors:
-        rest = rest - constant[old.regressors.kept_columns] @ before.effects[old.regressors.kept_columns]
+    rest = rest - constant[last.kept_columns] @ before.effects[last.kept_columns]
     mean = before.mean + constant @ before.effects - shares @ effects
     effects[:n_sites] += scales[:n_sites] * rest
     centre = shares @ effects if n_sites else rest

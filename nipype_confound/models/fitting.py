@@ -1,9 +1,9 @@
-"""One strategy on one split: weigh, learn, correct. True and shuffled targets take the same path."""
+"""One strategy on one split: weigh, learn, correct. True and permuted targets take the same path."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,88 +11,123 @@ from nipype_confound.data.cohort import Array, Cohort, by_appearance
 from nipype_confound.data.splits import Split
 from nipype_confound.evaluation.brain_age import GapLine
 from nipype_confound.models.corrections import ScoreCorrection, conformal_margin, to_score_range
-from nipype_confound.models.gp.kernels import LINEAR, Candidates, share_grid
-from nipype_confound.models.learners import Learner, LearntModel, SplitData, target_batches
-from nipype_confound.models.model import Covariates, Predictor
-from nipype_confound.models.site_effects import SiteRecord, record_sites
+from nipype_confound.models.disclosure import HoldsSubjectsError
+from nipype_confound.models.gp.kernels import LINEAR, Candidates, Components
+from nipype_confound.models.learners import Learner, PlainFeatures, Solution, SplitData
+from nipype_confound.models.mapping import redrawn_duals
+from nipype_confound.models.model import Covariates, FittedModel
+from nipype_confound.models.site_effects import record_sites
 from nipype_confound.models.strategies import Strategy
 from nipype_confound.models.transforms import Removal
 from nipype_confound.models.weights import density_weights
-from nipype_confound.numerics import stream
+from nipype_confound.numerics import batches, stream
 from nipype_confound.options.table import ModelOptions, WeightOptions
 
 
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """The fit to the true targets."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SplitFit:
+    """What is kept of a split's fit to the true targets, once its kernel is out of memory.
 
+    The fit was made among the subjects. Its *duals* are weights on the training subjects, whose product with
+    their features, in a second pass, gives the maps and a model's loadings.
+
+    Parameters
+    ----------
+    split : Split
+    predicted, predicted_sd : ndarray
+        For the test subjects.
+    margin : float or None
+        The half-width of a subject's 95% interval; None for classes.
+    gap_line : GapLine or None
+    weights : ndarray or None
+        Of the training subjects.
+    statistics : dict of str to float
+    is_linear : bool
+        Whether the score is linear in the transformed features.
+    width : int
+        Of the squared-exponential kernel, or `LINEAR`.
+    block_factors, block_shares : ndarray of shape (blocks,)
+        What each block's kernel was multiplied by, and its share of the sum.
+    map_duals : ndarray of shape (training subjects, 2 * outputs)
+        For each output's weight map and activation pattern.
+    redrawn_duals : ndarray of shape (training subjects, redraws * outputs)
+        For the pattern's interval. Only a condition's first split has any.
+    model_duals : ndarray of shape (training subjects, projections)
+        For the loadings of `model`.
+    model : FittedModel or None
+        Of a fit that is to be saved. It lacks all that concerns the features, which `build_model` adds.
+    withheld : str
+        Why a fit that was to be saved has no model.
+    """
+
+    split: Split
     predicted: Array
     predicted_sd: Array
     margin: float | None
-    """Half the width of a person's interval; None for classes."""
+    gap_line: GapLine | None
     weights: Array | None
-    learnt: tuple[LearntModel, ...]
-    """One for each of the target's outputs."""
-    predictor: Predictor
-    data: SplitData | None
-    """What it was fitted to, with the chosen kernel. A caller drops this to free the memory."""
+    statistics: dict[str, float]
+    is_linear: bool
     width: int
-    """Of the squared-exponential kernel, or `LINEAR`."""
     block_factors: Array
-    """On each block's kernel."""
     block_shares: Array
-    sites: SiteRecord | None
-    """Only in a fit that is to be saved."""
-
-    @property
-    def is_linear(self) -> bool:
-        return self.width == LINEAR and all(learnt.is_linear for learnt in self.learnt)
-
-    @property
-    def statistics(self) -> dict[str, float]:
-        """Over several outputs, the likelihoods add up and the rest are averaged."""
-        each = [learnt.statistics for learnt in self.learnt]
-        return {
-            name: float(
-                (np.sum if name == "log_marginal_likelihood" else np.mean)([one[name] for one in each])
-            )
-            for name in each[0]
-        }
+    map_duals: Array
+    redrawn_duals: Array
+    model_duals: Array
+    model: FittedModel | None = None
+    withheld: str = ""
 
 
 class _Trained(NamedTuple):
-    """A learner and its correction, with a row for each output of each labelling."""
+    """A learner and its correction, with a row for each output of each permutation."""
 
     learner: Learner
     held_out: Callable[[], Array]
-    output: ScoreCorrection
+    correction: ScoreCorrection
     error_variance: Array | None = None
     """Where the correction knows it, and the learner does not."""
 
 
 class SplitFitter:
-    """A strategy and a split, ready for any labelling of the cohort."""
+    """A strategy and a split, ready for the true targets or any permutation of them.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    split : Split
+    strategy : Strategy
+    features : Components, Candidates or PlainFeatures
+        The split's transformed features, in the form that the learner takes.
+    options : ModelOptions
+    seed : int
+    earlier : Removal, optional
+        What the features had lost before the strategy's transform.
+    weighting : ModelOptions, optional
+        The options of the weights, where those are not the model's.
+    """
 
     def __init__(
         self,
         cohort: Cohort,
         split: Split,
         strategy: Strategy,
-        features: Any,
+        features: Components | Candidates | PlainFeatures,
         options: ModelOptions,
         seed: int,
         *,
         earlier: Removal | None = None,
         weighting: ModelOptions | None = None,
     ) -> None:
-        """`features` are as `SplitData` takes them, or `Candidates`.
-
-        `earlier` is what they had lost before the strategy's transform. `weighting` holds the options of the
-        weights, where those are not the model's.
-        """
         self._split, self._strategy, self._weighting = split, strategy, weighting or options
         sample, self._tested = cohort.take(split.train), cohort.take(split.test)
-        self._target, self._covariates = sample.target, Covariates.fit(sample, strategy, options.spline_df)
+        self._target, self._learner = sample.target, strategy.learner
+        self._kernel = strategy.kernel(options.kernel)
+        self._covariates = Covariates.fit(
+            sample,
+            options.spline_df,
+            as_predictors=strategy.confounds_as_predictors,
+            as_offsets=strategy.correction.uses_confounds,
+        )
         both = (sample, self._tested)
         terms, test_terms = (self._covariates.terms(part.confounds, len(part)) for part in both)
         self._design, self._test_design = (
@@ -103,96 +138,149 @@ class SplitFitter:
             removal = strategy.transform.removal(sample, options.spline_df, len(split.test))
         removal = earlier.then(removal) if earlier else removal
         self._data = SplitData(sample, features, terms, test_terms, removal, options, seed)
-        self._learner = strategy.learner
         population = self._covariates.population(sample)
         self._correction = strategy.correction.prepared(self._target, self._design, population)
 
-    def predict(self, labellings: Array, stand_in: Learner | None = None) -> Array:
-        """Refit everything for each row of `labellings` (rows, cohort), and predict the test subjects.
+    def predict(self, permuted: Array, stand_in: Learner | None = None) -> Array:
+        """Refit everything to each permutation of the targets, and predict the test subjects.
 
-        A `stand_in` takes the place of the strategy's learner.
+        Parameters
+        ----------
+        permuted : ndarray of shape (permutations, cohort)
+        stand_in : Learner, optional
+            Takes the place of the strategy's learner.
+
+        Returns
+        -------
+        ndarray of shape (permutations, test subjects[, classes])
         """
-        data, train, n_outputs = self._data, self._split.train, len(self._target.output_levels) or 1
-        n_columns = data.terms.columns.shape[1] + data.removal.design.shape[1]
-        learner, parts = stand_in or self._learner, []
-        for own_data, _, chosen in self._by_kernel(labellings[:, train]):
-            rank = len(getattr(own_data.features, "eigenvalues", ()))
-            decomposed = rank if self._strategy.weighter and not stand_in else 0
-            for batch in target_batches(len(chosen), n_outputs, len(train), n_columns, decomposed):
-                targets = labellings[chosen[batch]][:, train]
-                trained = self._learn(learner, own_data, targets, self._weights(targets))
-                parts.append((chosen[batch], self._test_predictions(trained)))
+        train, learner, parts = self._split.train, stand_in or self._learner, []
+        for data, chosen in self._data.by_kernel(permuted[:, train], self._kernel):
+            decomposes_each = bool(self._strategy.weighter and learner.takes_kernel and not stand_in)
+            for batch in _batches(data, len(chosen), decomposes_each):
+                targets = permuted[chosen[batch]][:, train]
+                trained = self._learn(learner, data, targets, self._weights(targets))
+                scores = trained.learner.test_scores()
+                parts.append((chosen[batch], self._predictions(trained, scores, self._test_design)))
         order, predicted = (np.concatenate(each) for each in zip(*parts, strict=True))
         return predicted[np.argsort(order)]
 
-    def fit(self, weights: Array | None = None, *, gap: bool = False, for_saving: bool = False) -> Fitted:
-        """Fit the true targets, with the strategy's own weights unless others are given."""
-        targets, options = self._target.values[None].astype(float), self._data.options
-        stacked = self._weights(targets) if weights is None else weights[None]
-        ((data, mixture, _),) = self._by_kernel(targets)
-        trained = self._learn(self._learner, data, targets, stacked)
-        learnt = self._described(trained, data, targets, stacked)
-        is_score, held_out = not self._target.is_categorical, None
-        if is_score or (for_saving and self._learner.has_held_out_scores):
-            held_out = self._held_out_predictions(trained, data, targets, stacked)
-        margin = self._margin(held_out, data, targets, stacked) if is_score and held_out is not None else None
-        predictor = Predictor(
-            self._covariates,
-            tuple(each.readout for each in learnt),
-            trained.output,
-            self._target.take(np.empty(0, int)),
-            options.score_range,
-            options.round_scores,
-            margin,
-            GapLine.fit(targets[0], held_out) if gap and held_out is not None else None,
-        )
-        if predictor.takes_features:
-            projections, norms = data.features[1], np.zeros(len(self._tested))
-        else:
-            projections = np.hstack([data.features.test_scores @ each.loadings for each in learnt])
-            norms = data.features.test_norms
-        predicted, spread = predictor.predict(projections, norms, self._tested.confounds)
-        factors = np.ones((1, 1)) if data is self._data else self._data.features.factors
-        shares = share_grid(factors.shape[1])[mixture]
-        weights, sites = None if stacked is None else stacked[0], None
-        if for_saving and held_out is not None:
-            sites = record_sites(data.sample, held_out, self._with_sites_left_out(trained, data), weights)
-        return Fitted(
-            predicted,
-            spread,
-            margin,
-            weights,
-            learnt,
-            predictor,
-            data,
-            data.width,
-            factors[mixture],
-            shares,
-            sites,
-        )
+    def fit(
+        self,
+        weights: Array | None = None,
+        *,
+        gap: bool = False,
+        with_redraws: bool = False,
+        for_saving: bool = False,
+        n_features: int = 1,
+        may_hold_subjects: bool = False,
+    ) -> SplitFit:
+        """Fit the true targets, and predict the test subjects.
 
-    def _described(
+        Parameters
+        ----------
+        weights : ndarray of shape (training subjects,), optional
+            In place of the strategy's own.
+        gap : bool
+            Also fit the line that corrects the brain-age gap.
+        with_redraws : bool
+            Also redraw the pattern, for its interval.
+        for_saving : bool
+            Also keep a model for new subjects.
+        n_features : int
+            How many features that model will have, which limits the axes that it keeps.
+        may_hold_subjects : bool
+            Let that model hold its subjects' data, where it cannot do without.
+
+        Returns
+        -------
+        SplitFit
+        """
+        targets = self._target.values[None].astype(float)
+        stacked = self._weights(targets) if weights is None else weights[None]
+        ((data, _),) = self._data.by_kernel(targets, self._kernel)
+        trained = self._learn(self._learner, data, targets, stacked)
+        solutions = self._solutions(trained, data, targets, stacked)
+        model = self._model(trained, solutions, data, stacked, gap, for_saving)
+        projections = [solution.test_projections(data.features) for solution in solutions]
+        predicted, spread = model.predict_projected(
+            projections, data.features.test_norms, self._tested.confounds
+        )
+        no_duals = np.empty((len(data.sample), 0))
+        fit = SplitFit(
+            split=self._split,
+            predicted=predicted,
+            predicted_sd=spread,
+            margin=model.margin,
+            gap_line=model.gap_line,
+            weights=None if stacked is None else stacked[0],
+            statistics=_joined_statistics(solutions),
+            is_linear=data.width == LINEAR and all(solution.is_linear for solution in solutions),
+            width=data.width,
+            block_factors=data.block_factors,
+            block_shares=data.block_shares,
+            map_duals=np.hstack([solution.map_duals(data.features) for solution in solutions]),
+            redrawn_duals=redrawn_duals(data.components, data.sample, seed=0) if with_redraws else no_duals,
+            model_duals=no_duals,
+        )
+        if not for_saving:
+            return fit
+        model = replace(model, statistics={**fit.statistics, "n_train": len(data.sample)})
+        try:
+            model, duals = self._learner.saved_form(
+                model, solutions, data, fit.weights, n_features, may_hold_subjects
+            )
+        except HoldsSubjectsError as error:
+            return replace(fit, withheld=str(error))
+        return replace(fit, model=model, model_duals=duals)
+
+    def _solutions(
         self, trained: _Trained, data: SplitData, targets: Array, weights: Array | None
-    ) -> tuple[LearntModel, ...]:
+    ) -> list[Solution]:
         outputs = self._target.coded(targets)[0]
         if len(outputs) > 1:
-            return tuple(
-                self._learner.fit(data, row[None], weights).describe().without_variance() for row in outputs
-            )
-        learnt, variance = trained.learner.describe(), trained.error_variance
-        return (learnt if variance is None else learnt.with_noise(float(variance[0])),)
+            return [
+                self._learner.fit(data, row[None], weights).solution().without_variance() for row in outputs
+            ]
+        solution, variance = trained.learner.solution(), trained.error_variance
+        return [solution if variance is None else solution.with_noise(float(variance[0]))]
 
-    def _by_kernel(self, targets: Array) -> Iterator[tuple[SplitData, int, Array]]:
-        """Each kernel that some labellings choose, the row of its blocks' shares, and those labellings."""
-        features = self._data.features
-        if not isinstance(features, Candidates):
-            yield self._data, 0, np.arange(len(targets))
-            return
-        kernel = self._strategy.kernel(self._data.options.kernel)
-        for (mixture, width), chosen in features.choose(self._target.coded(targets), kernel):
-            linear = None if width == LINEAR else partial(features.components, (mixture, LINEAR))
-            own = features.components((mixture, width))
-            yield replace(self._data, features=own, linear=linear, width=width), mixture, chosen
+    def _model(
+        self,
+        trained: _Trained,
+        solutions: Sequence[Solution],
+        data: SplitData,
+        weights: Array | None,
+        gap: bool,
+        for_saving: bool,
+    ) -> FittedModel:
+        """Join the fitted parts, and add what only held-out predictions can tell."""
+        sample, is_score = data.sample, not self._target.is_categorical
+        nobody, targets = sample.take(np.empty(0, int)), self._target.values[None].astype(float)
+        model = FittedModel(
+            strategy=self._strategy.name,
+            target=nobody.target,
+            confounds=nobody.confounds,
+            site_name=sample.site.name if sample.site else "",
+            covariates=self._covariates,
+            readouts=tuple(solution.readout for solution in solutions),
+            correction=trained.correction,
+            score_range=data.options.score_range,
+            round_scores=data.options.round_scores,
+        )
+        if not is_score and not (for_saving and self._learner.has_held_out_scores):
+            return model
+        held_out = self._held_out_predictions(trained, data, targets, weights)
+        if is_score:
+            # A strategy's own weights aim at the population; the others get the usual ones.
+            aimed = density_weights(sample, targets, WeightOptions()) if weights is None else weights
+            model = replace(model, margin=conformal_margin(targets[0] - held_out, aimed[0]))
+        if gap:
+            model = replace(model, gap_line=GapLine.fit(targets[0], held_out))
+        if for_saving:
+            by_site, own = self._with_sites_left_out(trained, data), None if weights is None else weights[0]
+            model = replace(model, sites=record_sites(sample, held_out, by_site, own))
+        return model
 
     def _weights(self, targets: Array) -> Array | None:
         if self._strategy.weighter is None:
@@ -214,7 +302,7 @@ class SplitFitter:
     def _held_out_predictions(
         self, trained: _Trained, data: SplitData, targets: Array, weights: Array | None
     ) -> Array:
-        """Each training subject's, from a fit without their unit."""
+        """Predict each training subject from a fit without their unit."""
         if data.removal.is_pooled:  # a test subject stays in that adjustment, so a held-out one must too
             as_adjusted = replace(data, removal=Removal(data.removal.design[:, :0]))
             rows = self._target.coded(targets)[0]
@@ -222,38 +310,25 @@ class SplitFitter:
             held_out = self._learner.fit(as_adjusted, rows, row_weights).held_out_scores()
         else:
             held_out = trained.held_out()
-        return self._predictions(trained.output, held_out, self._design)[0]
+        return self._predictions(trained, held_out, self._design)[0]
 
     def _with_sites_left_out(self, trained: _Trained, data: SplitData) -> Array | None:
-        """The same from fits without their whole site, unless an adjustment needs that site's own terms."""
+        """Predict each from a fit without their whole site, unless an adjustment needs that site's terms."""
         sample = data.sample
         if sample.site is None or np.ptp(sample.site.codes) == 0 or data.removal.design.size:
             return None
-        try:
-            scores = trained.learner.held_out_scores(by_appearance(sample.site.codes))
-        except ValueError:  # the other sites may be too few for a user's estimator
-            if self._learner.takes_kernel:
-                raise
+        if (scores := trained.learner.scores_without_site(by_appearance(sample.site.codes))) is None:
             return None
         design = self._covariates.design(sample.with_unknown_site().confounds, len(sample))
-        return self._predictions(trained.output, scores, design)[0]
+        return self._predictions(trained, scores, design)[0]
 
-    def _margin(self, held_out: Array, data: SplitData, targets: Array, weights: Array | None) -> float:
-        """Of a person's interval. A strategy's own weights aim at the population; others get the usual."""
-        if weights is None:
-            weights = density_weights(data.sample, targets, WeightOptions())
-        return conformal_margin(targets[0] - held_out, weights[0])
-
-    def _test_predictions(self, trained: _Trained) -> Array:
-        return self._predictions(trained.output, trained.learner.test_scores(), self._test_design)
-
-    def _predictions(self, output: ScoreCorrection, scores: Array, design: Array) -> Array:
-        predicted = self._target.decoded(output.apply(scores, design))
+    def _predictions(self, trained: _Trained, scores: Array, design: Array) -> Array:
+        predicted = self._target.decoded(trained.correction.apply(scores, design))
         return to_score_range(predicted, self._data.options.score_range, self._data.options.round_scores)
 
 
 def _held_out_scores(learner: Learner, data: SplitData, rows: Array, weights: Array | None) -> Array:
-    """An adjustment on controls draws them together, which would pass for signal unless refitted."""
+    """Refit any adjustment on controls too: it draws them together, which would pass for signal."""
     if data.removal.controls is None:
         return learner.held_out_scores()
     scores = np.empty(rows.shape)
@@ -261,3 +336,25 @@ def _held_out_scores(learner: Learner, data: SplitData, rows: Array, weights: Ar
         refitted = learner.fit(inner, rows[:, among], None if weights is None else weights[:, among])
         scores[:, ~among] = refitted.test_scores()
     return scores
+
+
+def _joined_statistics(solutions: Sequence[Solution]) -> dict[str, float]:
+    """Add up the outputs' likelihoods, and average their other statistics."""
+    joined = {}
+    for name in solutions[0].statistics:
+        values = [solution.statistics[name] for solution in solutions]
+        joined[name] = float(np.sum(values) if name == "log_marginal_likelihood" else np.mean(values))
+    return joined
+
+
+def _batches(data: SplitData, n_permutations: int, decomposes_each: bool) -> list[slice]:
+    """Divide the permutations into batches that are fitted together.
+
+    Those that share a decomposition gain from large products. Those with their own do not, and are
+    quicker in batches whose memory is used again than in ones that the system must supply afresh.
+    """
+    n_outputs, n_train = len(data.sample.target.output_levels) or 1, len(data.sample)
+    n_columns = data.terms.columns.shape[1] + data.removal.design.shape[1]
+    if decomposes_each and (rank := len(data.features.eigenvalues)):
+        return batches(n_permutations, n_outputs * n_train * (4 + n_columns + rank), 2**20)
+    return batches(n_permutations, n_outputs * (8 * n_train + 8 * n_columns**2), 2**24)

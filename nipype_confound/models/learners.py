@@ -1,10 +1,10 @@
-"""The models that a strategy can fit. Each takes many labellings of one training set at once."""
+"""The learners that a strategy can hold. Each fits many permutations of the targets at once."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -12,10 +12,9 @@ from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.encoding import Terms, design_of
 from nipype_confound.data.splits import Plan, assign_folds
 from nipype_confound.errors import InputError
-from nipype_confound.messages import estimators
+from nipype_confound.models import disclosure
 from nipype_confound.models.base import Part, require_two_classes
-from nipype_confound.models.gp.compact import CompactGP
-from nipype_confound.models.gp.kernels import Components, Rbf
+from nipype_confound.models.gp.kernels import LINEAR, Candidates, Components, Rbf, share_grid
 from nipype_confound.models.gp.regression import (
     GPReadout,
     fit_gp,
@@ -24,106 +23,175 @@ from nipype_confound.models.gp.regression import (
     reweighted_predictions,
 )
 from nipype_confound.models.gp.ridges import average_ridges
-from nipype_confound.models.network import DEFAULT_COST_FACTOR, Network, confound_levels, fit_network
-from nipype_confound.models.sklearn_adapter import Constant, EstimatorReadout, as_estimator
+from nipype_confound.models.model import FittedModel, Readout
+from nipype_confound.models.network import DEFAULT_COST_FACTOR, confound_levels, fit_network
 from nipype_confound.models.transforms import Removal
-from nipype_confound.numerics import batches, stream
+from nipype_confound.numerics import stream
 from nipype_confound.options.table import ModelOptions
 
-Readout = GPReadout | CompactGP | Network | EstimatorReadout
+
+class PlainFeatures(NamedTuple):
+    """A split's transformed features themselves, for a learner that takes no kernel."""
+
+    train_scores: Array
+    test_scores: Array
+
+    @classmethod
+    def from_features(cls, train: Array, test: Array) -> "PlainFeatures":
+        """Hold the features as they are."""
+        return cls(train, test)
+
+    @property
+    def test_norms(self) -> Array:
+        """Each test subject's squared length."""
+        return np.vecdot(self.test_scores, self.test_scores)
 
 
 @dataclass(frozen=True, eq=False)
 class SplitData:
-    """Everything about one split that stays the same when the targets are shuffled."""
+    """Everything about one split that stays the same when the targets are permuted.
+
+    Parameters
+    ----------
+    sample : Cohort
+        The training subjects.
+    features : Components or PlainFeatures
+        Both have ``train_scores`` and ``test_scores``. Until `by_kernel`, they may be `Candidates`.
+    terms, test_terms : Terms
+        An intercept, and any confounds that are predictors.
+    removal : Removal
+        What has been regressed out of the features.
+    options : ModelOptions
+    seed : int
+    linear : callable, optional
+        Where `features` are of a curved kernel, gives the linear one that they were made from.
+    width : int
+        Of that curved kernel.
+    block_factors, block_shares : ndarray of shape (blocks,)
+        What each block's kernel was multiplied by, and its share of the sum.
+    """
 
     sample: Cohort
-    """The training subjects."""
     features: Any
-    """`Components`, or for the user's estimator the (training, test) features themselves."""
     terms: Terms
     test_terms: Terms
     removal: Removal
     options: ModelOptions
     seed: int
     linear: Callable[[], Components] | None = None
-    """Where `features` are of a curved kernel, the linear one that they were made from."""
-    width: int = 0
+    width: int = LINEAR
+    block_factors: Array = field(default_factory=lambda: np.ones(1))
+    block_shares: Array = field(default_factory=lambda: np.ones(1))
+
+    def by_kernel(self, targets: Array, kernel: str) -> Iterator[tuple["SplitData", Array]]:
+        """Yield the data with each kernel that some rows of `targets` find likeliest, and those rows."""
+        if not isinstance(candidates := self.features, Candidates):
+            yield self, np.arange(len(targets))
+            return
+        shares = share_grid(candidates.factors.shape[1])
+        for (mixture, width), rows in candidates.choose(self.sample.target.coded(targets), kernel):
+            chosen = replace(
+                self,
+                features=candidates.components((mixture, width)),
+                linear=None if width == LINEAR else partial(candidates.components, (mixture, LINEAR)),
+                width=width,
+                block_factors=candidates.factors[mixture],
+                block_shares=shares[mixture],
+            )
+            yield chosen, rows
+
+    @property
+    def components(self) -> Components:
+        """The decomposed kernel, which for plain features is the linear one."""
+        features = self.features
+        return features if isinstance(features, Components) else Components.from_features(*features)
 
     @cached_property
     def inner_folds(self) -> list[tuple[Array, "SplitData"]]:
         """Five splits of the training set, each with its own adjustment, and the mask of who trains in it."""
-        return list(self._inner_folds())
-
-    def _inner_folds(self) -> Iterator[tuple[Array, "SplitData"]]:
-        is_raw = not isinstance(self.features, Components)
-        train = self.features[0] if is_raw else (self.linear() if self.linear else self.features).train_scores
+        train = (self.linear() if self.linear else self.features).train_scores
         folds = assign_folds(self.sample, 5, stream(self.seed, "inner"), by_target=False)
-        for among in (folds != fold for fold in np.unique(folds)):
-            features = self.removal.refitted(train, among)
-            parts = features[among], features[~among]
-            terms, test_terms = (
-                replace(self.terms, columns=self.terms.columns[rows]) for rows in (among, ~among)
-            )
-            yield (
-                among,
-                replace(
-                    self,
-                    sample=self.sample.take(np.flatnonzero(among)),
-                    features=parts if is_raw else self._curved(Components.from_features(*parts)),
-                    terms=terms,
-                    test_terms=test_terms,
-                ),
-            )
+        return [(folds != fold, self._inner_fold(train, folds != fold)) for fold in np.unique(folds)]
 
-    def _curved(self, linear: Components) -> Components:
-        return Rbf(linear, self.width).components() if self.linear else linear
+    def _inner_fold(self, train: Array, among: Array) -> "SplitData":
+        adjusted = self.removal.refitted(train, among)
+        features = self.features.from_features(adjusted[among], adjusted[~among])
+        return replace(
+            self,
+            sample=self.sample.take(np.flatnonzero(among)),
+            features=Rbf(features, self.width).components() if self.linear else features,
+            terms=replace(self.terms, columns=self.terms.columns[among]),
+            test_terms=replace(self.terms, columns=self.terms.columns[~among]),
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class LearntModel:
-    """The model for one labelling, in a form that can be mapped and saved."""
+class Solution:
+    """What a learner found for one output of the true targets, in terms of the kernel's components.
+
+    Parameters
+    ----------
+    readout : Readout
+        It takes ``scores @ loadings``.
+    loadings : ndarray of shape (components, projections)
+    direction : ndarray of shape (components,)
+        The score's slope along each component.
+    statistics : dict of str to float
+        For the table of fits.
+    is_linear : bool
+        Whether the score is linear in what the learner was given.
+    """
 
     readout: Readout
-    loadings: Array | None = None
-    """(components, k): the readout takes ``scores @ loadings``."""
-    direction: Array | None = None
-    """The score's slope along each component."""
+    loadings: Array
+    direction: Array
     statistics: dict[str, float] = field(default_factory=dict)
-    train_scores: Array | None = None
-    """Each training subject's score, from a model that has no `direction`."""
     is_linear: bool = True
-    """Whether the score is linear in what the learner was given."""
 
     @classmethod
-    def linear(cls, intercept: float, coefficients: Array, noise_variance: float = 0.0) -> "LearntModel":
+    def linear(cls, intercept: float, coefficients: Array, noise_variance: float = 0.0) -> "Solution":
         """Describe ``intercept + component scores @ coefficients``, as a GP that is sure of them."""
         readout = GPReadout(
             np.array([intercept]), np.zeros((1, 1)), signal=0.0, noise_variance=noise_variance
         )
         return cls(readout, np.column_stack([coefficients, np.zeros_like(coefficients)]), coefficients)
 
-    def without_variance(self) -> "LearntModel":
-        """Without the loadings that only a GP's variance needs."""
-        if self.loadings is None or not isinstance(self.readout, GPReadout):
+    def test_projections(self, features: Any) -> Array:
+        """Return what the readout takes for the split's test subjects."""
+        return features.test_scores @ self.loadings
+
+    def map_duals(self, features: Any) -> Array:
+        """Return the training subjects' weights that give a weight map and an activation pattern, as columns.
+
+        The pattern (Haufe et al. 2014) is scaled to be each feature's correlation with the model's score.
+        """
+        scores = features.basis @ (np.sqrt(features.eigenvalues) * self.direction)
+        scores -= scores.mean()
+        spread = np.sqrt(len(scores) * (scores @ scores))
+        return np.column_stack([features.duals(self.direction[:, None]), scores / (spread or np.inf)])
+
+    def without_variance(self) -> "Solution":
+        """Return it without the loadings that only a GP's variance needs."""
+        if not isinstance(self.readout, GPReadout):
             return self
         return replace(self, loadings=self.loadings[:, : 1 + len(self.readout.term_coefficients)])
 
-    def with_noise(self, variance: float) -> "LearntModel":
+    def with_noise(self, variance: float) -> "Solution":
+        """Return it with the variance of its errors, as a correction has found that."""
         assert isinstance(self.readout, GPReadout)
         statistics = {**self.statistics, "noise_sd": variance**0.5}
         return replace(self, readout=replace(self.readout, noise_variance=variance), statistics=statistics)
 
 
 class Learner(Part):
-    """A model of the target, fitted to many labellings of one training set at once.
+    """A model of the target, fitted to many permutations of one training set's targets at once.
 
-    A subclass writes `_learn`, `test_scores`, `held_out_scores` and `describe`. One whose score is linear
-    in the features describes itself by `LearntModel.linear`, and is then mapped, saved and adapted.
+    A subclass writes `_learn`, `test_scores`, `held_out_scores` and `solution`. One whose score is linear
+    in the features returns `Solution.linear`, and is then mapped, saved and adapted.
     """
 
     takes_kernel: ClassVar[bool] = True
-    """Whether `SplitData.features` are `Components`, and not the transformed features themselves."""
+    """Whether `SplitData.features` are `Components`, and not `PlainFeatures`."""
     takes_weights: ClassVar[bool] = False
     has_held_out_scores: ClassVar[bool] = True
     is_slow: ClassVar[bool] = False
@@ -156,9 +224,25 @@ class Learner(Part):
         """Return (labellings, training subjects), each from a fit without their unit or one of `units`."""
         raise NotImplementedError
 
-    def describe(self) -> LearntModel:
-        """Return the first labelling's model."""
+    def solution(self) -> Solution:
+        """Return what was found for the first row of the targets."""
         raise NotImplementedError
+
+    def scores_without_site(self, sites: Array) -> Array | None:
+        """Return `held_out_scores` from fits without each whole site, or None if it cannot make those."""
+        return self.held_out_scores(sites)
+
+    def saved_form(
+        self,
+        model: FittedModel,
+        solutions: Sequence[Solution],
+        data: SplitData,
+        weights: Array | None,
+        n_features: int,
+        may_hold_subjects: bool,
+    ) -> tuple[FittedModel, Array]:
+        """Reduce a fit to what prediction needs. See `disclosure.saved_form`, which serves any kernel."""
+        return disclosure.saved_form(model, solutions, data, weights, n_features, may_hold_subjects)
 
     def check_weights(self, cohort: Cohort, strategy: str) -> None:
         """Raise `InputError` if it cannot be fitted with instance weights."""
@@ -199,7 +283,7 @@ class GaussianProcess(Learner):
         units = data.sample.units if units is None else units
         return held_out_predictions(self._fit, data.terms, self._targets, units, data.removal.design)
 
-    def describe(self) -> LearntModel:
+    def solution(self) -> Solution:
         fit, readout = self._fit, self._fit.readout()
         statistics = {
             "log_marginal_likelihood": float(fit.log_marginal_likelihood[0]),
@@ -208,7 +292,7 @@ class GaussianProcess(Learner):
             "bias_sd": float(np.sqrt(readout.noise_variance * fit.prior[0, 0, 0])),
             "degrees_of_freedom": float(fit.shrinkage[0].sum()),
         }
-        return LearntModel(readout, fit.loadings(), fit.coefficients[0], statistics)
+        return Solution(readout, fit.loadings(), fit.coefficients[0], statistics)
 
 
 class Reweighted(GaussianProcess):
@@ -246,8 +330,8 @@ class AveragedRidges(Learner):
     def held_out_scores(self, units: Array | None = None) -> Array:
         return self._level[:, None] + (self._fit if units is None else self._fit_by(units)).held_out
 
-    def describe(self) -> LearntModel:
-        return LearntModel.linear(self._intercept[0], self._fit.coefficients[0])
+    def solution(self) -> Solution:
+        return Solution.linear(self._intercept[0], self._fit.coefficients[0])
 
 
 class BiasAware(Learner):
@@ -279,133 +363,10 @@ class BiasAware(Learner):
     def test_scores(self) -> Array:
         return np.array([network.probability(self._components.test_scores) for network in self._networks])
 
-    def describe(self) -> LearntModel:
+    def solution(self) -> Solution:
         network = self._networks[0]
         hidden = np.tanh(self._components.train_scores @ network.first_layer + network.hidden_bias)
         direction = network.first_layer @ (network.second_layer * (1 - hidden**2).mean(axis=0))
-        return LearntModel(
+        return Solution(
             network, network.first_layer, direction, {"cost_factor": network.cost_factor}, is_linear=False
         )
-
-
-class UserEstimator(Learner):
-    """Any scikit-learn regressor or classifier, cloned for each fit.
-
-    Parameters
-    ----------
-    estimator : estimator or str
-        Or the short name of a ready-made one.
-    """
-
-    takes_kernel, takes_weights, is_slow = False, True, True
-
-    def __init__(self, estimator: Any) -> None:
-        self._choice = estimator
-
-    @property
-    def name(self) -> str:
-        """What a message calls it."""
-        return self._choice if isinstance(self._choice, str) else type(self._choice).__name__
-
-    def check(self, cohort: Cohort, plan: Plan, options: ModelOptions, strategy: str) -> None:
-        from sklearn.base import BaseEstimator, is_classifier, is_regressor
-
-        estimator = self._for(cohort)
-        name = type(estimator).__name__
-        if options.kernel != "linear":
-            raise InputError(
-                f"--kernel is for our Gaussian process, which {name} replaces. Leave one of them out."
-            )
-        if not isinstance(estimator, BaseEstimator) or not (
-            is_regressor(estimator) or is_classifier(estimator)
-        ):
-            raise InputError(f"estimator must be a scikit-learn regressor or classifier, not {name}.")
-        if is_classifier(estimator) and not cohort.target.is_categorical:
-            raise InputError(f"{name} is a classifier, but the target is a score.")
-
-    def check_weights(self, cohort: Cohort, strategy: str) -> None:
-        from nipype_confound.models.sklearn_adapter import fault_with_weights, part_without_weights
-
-        estimator = self._for(cohort)
-        if part := part_without_weights(estimator):
-            raise estimators.part_takes_no_weights(type(estimator).__name__, part, strategy)
-        if fault := fault_with_weights(estimator):
-            raise estimators.fails_with_weights(type(estimator).__name__, fault, strategy)
-
-    def fits_confounds_alone(self, sample: Cohort) -> bool:
-        from nipype_confound.models.sklearn_adapter import fits_the_confounds
-
-        return fits_the_confounds(self._for(sample), sample)
-
-    def _for(self, cohort: Cohort) -> Any:
-        return as_estimator(self._choice, cohort.target.is_categorical)
-
-    def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
-        self._data, self._targets = data, targets
-        self._weights = np.ones(targets.shape) if weights is None else weights
-        train, test = data.features
-        self._train = np.hstack([train, data.terms.columns[:, 1:]])
-        self._test = np.hstack([test, data.test_terms.columns[:, 1:]])
-        self._estimator = self._for(data.sample)
-        self.gives_probabilities = hasattr(self._estimator, "predict_proba")
-
-    def test_scores(self) -> Array:
-        everyone = np.ones(len(self._train), bool)
-        return np.array([self._fitted(row, everyone).scores(self._test) for row in range(len(self._targets))])
-
-    def held_out_scores(self, units: Array | None = None) -> Array:
-        sample = self._data.sample if units is None else replace(self._data.sample, groups=units)
-        folds = assign_folds(
-            sample, 5, stream(self._data.seed, "inner"), by_target=sample.target.is_categorical
-        )
-        scores = np.empty(self._targets.shape)
-        for row in range(len(scores)):
-            for fold in np.unique(folds):
-                scores[row, folds == fold] = self._fitted(row, folds != fold).scores(
-                    self._train[folds == fold]
-                )
-        return scores
-
-    def describe(self) -> LearntModel:
-        """Its pattern is of the score that the features give, with any confounds held at their means."""
-        readout, n_features = (
-            self._fitted(0, np.ones(len(self._train), bool)),
-            self._data.features[0].shape[1],
-        )
-        inputs = self._train
-        if inputs.shape[1] > n_features:
-            inputs = inputs.copy()
-            inputs[:, n_features:] = inputs[:, n_features:].mean(axis=0)
-        return LearntModel(
-            readout, train_scores=readout.unsquashed(inputs), is_linear=readout.is_linear(inputs)
-        )
-
-    def _fitted(self, row: int, among: Array) -> EstimatorReadout:
-        from nipype_confound.models.sklearn_adapter import fitted_copy
-
-        data, among = self._data, among & (self._weights[row] > 0)
-        targets, weights = self._targets[row, among], self._weights[row, among]
-        if np.ptp(targets) == 0:
-            return EstimatorReadout(Constant(float(targets[0])), self._train.shape[1])
-        model = fitted_copy(
-            self._estimator,
-            self._train[among],
-            targets,
-            weights if np.ptp(weights) else None,
-            seed=data.seed,
-            units=data.sample.units[among],
-        )
-        return EstimatorReadout(model, self._train.shape[1])
-
-
-def target_batches(
-    n_labellings: int, n_outputs: int, n_train: int, n_columns: int, own_rank: int
-) -> list[slice]:
-    """`n_columns` counts the confounds' columns. `own_rank` is the kernel's, if each labelling decomposes it.
-
-    Labellings that share a decomposition gain from large products. Those with their own do not, and are
-    quicker in batches whose memory is used again than in ones that the system must supply afresh.
-    """
-    if own_rank:
-        return batches(n_labellings, n_outputs * n_train * (4 + n_columns + own_rank), 2**20)
-    return batches(n_labellings, n_outputs * (8 * n_train + 8 * n_columns**2), 2**24)

@@ -1,248 +1,314 @@
 """A fitted strategy that stands alone: from a new subject's features and confounds to a prediction."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.encoding import Coding, Encoding, Terms
+from nipype_confound.data.spaces import FeatureSpace, TableSpace
 from nipype_confound.data.targets import Target
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.brain_age import GapLine
 from nipype_confound.models.corrections import ScoreCorrection, interval_columns, to_score_range
 from nipype_confound.models.gp.kernels import Expansion
-from nipype_confound.models.learners import Readout
-from nipype_confound.models.network import Network
 from nipype_confound.models.site_effects import LocalSite, SiteRecord
-from nipype_confound.models.sklearn_adapter import EstimatorReadout
-from nipype_confound.models.strategies import Strategy
 from nipype_confound.models.transforms import NO_COLUMNS, FeatureMap, Regressors
-
-
-@dataclass(frozen=True, eq=False)
-class Covariates:
-    """How a strategy uses the confounds beside the transformed features; None where it does not."""
-
-    predictors: Encoding | None
-    offsets: Encoding | None
-    population_mean: Array
-    """Of the offsets' columns."""
-
-    @classmethod
-    def fit(cls, sample: Cohort, strategy: Strategy, spline_df: int) -> "Covariates":
-        predictors = Encoding.fit(sample.confounds) if strategy.confounds_as_predictors else None
-        if not strategy.correction.uses_confounds:
-            return cls(predictors, None, np.empty(0))
-        offsets = Encoding.fit(sample.confounds, spline_df)
-        return cls(predictors, offsets, offsets.design((sample.population or sample).confounds).mean(axis=0))
-
-    def terms(self, confounds: Sequence[Variable], n_subjects: int) -> Terms:
-        return self.predictors.terms(confounds) if self.predictors else Terms.bias_only(n_subjects)
-
-    def design(self, confounds: Sequence[Variable], n_subjects: int) -> Array:
-        return (
-            self.offsets.design(confounds) - self.population_mean
-            if self.offsets
-            else np.empty((n_subjects, 0))
-        )
-
-    def population(self, sample: Cohort) -> tuple[Array, Array] | None:
-        """The targets and the design of the population's table, if there is one."""
-        if (table := sample.population) is None:
-            return None
-        return table.target.values, self.design(table.confounds, len(table.target.values))
-
-
-@dataclass(frozen=True, eq=False)
-class Predictor:
-    covariates: Covariates
-    readouts: tuple[Readout, ...]
-    """One for each of the target's outputs. Ours share the projections equally, in order."""
-    output: ScoreCorrection
-    target: Target
-    score_range: tuple[float, ...]
-    round_scores: bool
-    margin: float | None
-    """Half the width of a person's interval: None for classes, and NaN in a model saved without one."""
-    gap_line: GapLine | None = None
-
-    @property
-    def takes_features(self) -> bool:
-        """Whether it is a user's estimator, whose projections are the transformed features themselves."""
-        return isinstance(self.readouts[0], EstimatorReadout)
-
-    def predict(self, projections: Array, norms: Array, confounds: Sequence[Variable]) -> tuple[Array, Array]:
-        terms = self.covariates.terms(confounds, len(norms))
-        design = self.covariates.design(confounds, len(norms))
-        n_outputs = len(self.readouts)
-        shares = [projections] * n_outputs if self.takes_features else np.hsplit(projections, n_outputs)
-        parts = zip(self.readouts, shares, strict=True)
-        scores, spreads = zip(*(_read(readout, own, norms, terms) for readout, own in parts), strict=True)
-        predicted = self.target.decoded(self.output.apply(np.array(scores), design))[0]
-        predicted = to_score_range(predicted, self.score_range, self.round_scores)
-        return predicted, self.target.spread(predicted, spreads[0])
-
-
-def _read(readout: Readout, projections: Array, norms: Array, terms: Terms) -> tuple[Array, Array]:
-    if isinstance(readout, EstimatorReadout):
-        return readout.scores(np.hstack([projections, terms.columns[:, 1:]])), np.full(len(norms), np.nan)
-    if isinstance(readout, Network):
-        return readout.from_projections(projections), np.full(len(norms), np.nan)
-    return readout.predict(projections, norms, terms.columns)
-
 
 MOST_LOADINGS = 2**20
 """Values in the axes that a saved model keeps for its variance."""
 
 
+class Readout(Protocol):
+    """What a learner leaves behind for one output: a function from a subject's projections to a score."""
+
+    kind: ClassVar[str]
+    """Its name in a model's file."""
+
+    def predict(self, projections: Array, norms: Array, terms: Array) -> tuple[Array, Array]:
+        """Score some subjects.
+
+        Parameters
+        ----------
+        projections : ndarray of shape (subjects, k)
+            Of their transformed features, on this output's loadings.
+        norms : ndarray of shape (subjects,)
+            The squared lengths of their transformed features.
+        terms : ndarray of shape (subjects, terms)
+            A column of ones, and then any confounds that are predictors.
+
+        Returns
+        -------
+        scores, standard_deviations : ndarray of shape (subjects,)
+            The second is NaN where the model has none.
+        """
+
+
 @dataclass(frozen=True, eq=False)
-class Model:
+class Covariates:
+    """How a model codes the confounds that it uses beside the features.
+
+    Parameters
+    ----------
+    predictors : Encoding, optional
+        For the learner.
+    offsets : Encoding, optional
+        For the correction.
+    population_mean : ndarray
+        Of the offsets' columns.
+    """
+
+    predictors: Encoding | None = None
+    offsets: Encoding | None = None
+    population_mean: Array = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def fit(cls, sample: Cohort, spline_df: int, *, as_predictors: bool, as_offsets: bool) -> "Covariates":
+        """Learn the codings from the training subjects."""
+        predictors = Encoding.fit(sample.confounds) if as_predictors else None
+        if not as_offsets:
+            return cls(predictors)
+        offsets = Encoding.fit(sample.confounds, spline_df)
+        return cls(predictors, offsets, offsets.design((sample.population or sample).confounds).mean(axis=0))
+
+    @property
+    def codings(self) -> tuple[Coding, ...]:
+        """One for each confound, or none if they are not used."""
+        encoding = self.predictors or self.offsets
+        return encoding.codings if encoding else ()
+
+    def terms(self, confounds: Sequence[Variable], n_subjects: int) -> Terms:
+        """Return the learner's terms: an intercept, and any confounds that are predictors."""
+        return self.predictors.terms(confounds) if self.predictors else Terms.bias_only(n_subjects)
+
+    def design(self, confounds: Sequence[Variable], n_subjects: int) -> Array:
+        """Return the correction's columns, measured from the population's mean."""
+        if self.offsets is None:
+            return np.empty((n_subjects, 0))
+        return self.offsets.design(confounds) - self.population_mean
+
+    def population(self, sample: Cohort) -> tuple[Array, Array] | None:
+        """Return the targets and the design of the population's table, if there is one."""
+        if (table := sample.population) is None:
+            return None
+        return table.target.values, self.design(table.confounds, len(table.target.values))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedModel:
+    """A strategy's fitted parts. This is what is predicted from, saved and adapted.
+
+    A subject's features are adjusted and standardised, projected on the loadings, read out as a score, and
+    corrected. It holds no subject's target or confounds.
+
+    Parameters
+    ----------
+    strategy : str
+    target : Target
+    confounds : tuple of Variable
+        Of these two, only the names and levels are kept.
+    site_name : str
+        The confound that is the site; empty if none is.
+    space : FeatureSpace
+        What its features are.
+    adjustments : tuple of Regressors
+        Those that the features had, in order: that of `AdjustConfounds`, and then the strategy's own.
+    feature_map : FeatureMap, optional
+        The adjustments and the standardising, folded into one, with the last adjustment's effects first.
+        Kept apart, their means could differ by one subject's features. None for the confounds alone.
+    bound : float or ndarray, optional
+        The limit on a standardised value, for images. Mixed blocks have one for each feature.
+    scale : ndarray, optional
+        For several blocks, what each standardised feature is multiplied by.
+    loadings : ndarray of shape (projections, features), optional
+        The readouts share them equally, in order. Without them each is given the features themselves.
+    expansion : Expansion, optional
+        For a squared-exponential kernel. The loadings are then its landmarks, or the axes that they lie on.
+    covariates : Covariates
+    readouts : tuple of Readout
+        One for each of the target's outputs.
+    correction : ScoreCorrection
+    score_range, round_scores
+        As the options of those names.
+    margin : float, optional
+        The half-width of a subject's 95% interval. None for classes, and NaN in a model saved without one.
+    threshold : float
+        The probability from which a subject is called positive.
+    gap_line : GapLine, optional
+    statistics : mapping of str to float
+        Of the fit, with ``n_train``.
+    sites : SiteRecord, optional
+        How its held-out errors differed among the training sites.
+    local_sites : tuple of LocalSite
+        The sites that it has been adapted to. `models.new_sites` applies them.
+    allows_for_new_sites : bool
+        Whether it is less sure of a site that it was not trained on, unasked. Older models are not.
+    """
+
     strategy: str
     target: Target
-    """Only its name and levels are kept; the same goes for the confounds."""
-    confounds: tuple[Variable, ...]
-    regressors: Regressors | None
-    feature_map: FeatureMap | None
-    """None for a model of the confounds alone."""
-    loadings: Array
-    """(k, features): what the transformed features are projected on."""
-    predictor: Predictor
-    statistics: dict[str, float]
-    bound: float | Array | None
-    """The limit on a transformed value, for images; of mixed blocks, each feature's."""
-    earlier_confounds: tuple[Variable, ...] = ()
-    """Those that the training features were already adjusted for. The feature map has their effects last."""
-    earlier_encoding: Encoding | None = None
+    confounds: tuple[Variable, ...] = ()
+    site_name: str = ""
+    space: FeatureSpace = field(default_factory=lambda: TableSpace(np.empty(0, object)))
+    adjustments: tuple[Regressors, ...] = ()
+    feature_map: FeatureMap | None = None
+    bound: float | Array | None = None
     scale: Array | None = None
-    """For several blocks, what each transformed feature is multiplied by."""
-    threshold: float = 0.5
-    """The probability from which a subject is called positive."""
+    loadings: Array | None = None
     expansion: Expansion | None = None
-    """For a squared-exponential kernel. The loadings are then its landmarks, or the axes that they lie on."""
+    covariates: Covariates = field(default_factory=Covariates)
+    readouts: tuple[Readout, ...]
+    correction: ScoreCorrection = field(default_factory=lambda: ScoreCorrection.identity(1, 0))
+    score_range: tuple[float, ...] = ()
+    round_scores: bool = False
+    margin: float | None = None
+    threshold: float = 0.5
+    gap_line: GapLine | None = None
+    statistics: Mapping[str, float] = field(default_factory=dict)
     sites: SiteRecord | None = None
-    """None in the first release's files, and for a model that has no held-out predictions."""
     local_sites: tuple[LocalSite, ...] = ()
-    """The sites that it has been adapted to. `models.adaptation` applies them."""
     allows_for_new_sites: bool = True
-    """Whether it is less sure of a site that it was not trained on, unasked. Older models are not."""
-
-    @property
-    def needed_confounds(self) -> tuple[Variable, ...]:
-        return tuple({_key(confound.name): confound for confound, _ in self.uses}.values())
-
-    @property
-    def removed_variables(self) -> tuple[Variable, ...]:
-        """The confounds of any adjustment of the features."""
-        return (*(self.confounds if self.regressors else ()), *self.earlier_confounds)
-
-    def take(self, columns: Array) -> "Model":
-        """Return the same model of fewer features, among which are all that it uses."""
-        assert self.feature_map is not None
-        return replace(
-            self,
-            feature_map=self.feature_map.take(columns),
-            loadings=self.loadings[:, columns],
-            bound=self.bound[columns] if isinstance(self.bound, np.ndarray) else self.bound,
-            scale=None if self.scale is None else self.scale[columns],
-        )
 
     def predict(self, features: Array, confounds: Sequence[Variable]) -> tuple[Array, Array]:
-        """Predictions and their standard deviations. `confounds` are coded as `recoded` gives them."""
-        transformed = self.standardised(features, confounds)
+        """Predict subjects of the training sites.
+
+        Parameters
+        ----------
+        features : ndarray of shape (subjects, features)
+            Raw, in the model's `space`.
+        confounds : sequence of Variable
+            As `recoded` gives them.
+
+        Returns
+        -------
+        predicted : ndarray of shape (subjects,) or (subjects, classes)
+        predicted_sd : ndarray of shape (subjects,)
+        """
+        transformed, n_outputs = self.standardised(features, confounds), len(self.readouts)
         if self.bound is not None:
             transformed = np.clip(transformed, -self.bound, self.bound)
         if self.scale is not None:
             transformed *= self.scale
-        own = confounds[: min(len(self.confounds), len(confounds) - len(self.earlier_confounds))]
-        projections = transformed if self.predictor.takes_features else transformed @ self.loadings.T
         norms = (transformed**2).sum(axis=1)
+        if self.loadings is None:
+            return self.predict_projected([transformed] * n_outputs, norms, confounds)
+        projections = transformed @ self.loadings.T
         if self.expansion:
             projections = self.expansion.projections(projections, norms)
             if self.expansion.points is None:  # the exact variance takes the kernel's own diagonal
                 norms = np.ones(len(norms))
-        return self.predictor.predict(projections, norms, own)
+        return self.predict_projected(np.hsplit(projections, n_outputs), norms, confounds)
+
+    def predict_projected(
+        self, projections: Sequence[Array], norms: Array, confounds: Sequence[Variable]
+    ) -> tuple[Array, Array]:
+        """Finish `predict` from each output's projections, which a fit has from its kernel."""
+        confounds = confounds[: len(self.covariates.codings)]
+        terms = self.covariates.terms(confounds, len(norms)).columns
+        design = self.covariates.design(confounds, len(norms))
+        outputs = zip(self.readouts, projections, strict=True)
+        scores, spreads = zip(*(readout.predict(own, norms, terms) for readout, own in outputs), strict=True)
+        predicted = self.target.decoded(self.correction.apply(np.array(scores), design))[0]
+        predicted = to_score_range(predicted, self.score_range, self.round_scores)
+        return predicted, self.target.spread(predicted, spreads[0])
 
     def standardised(self, features: Array, confounds: Sequence[Variable]) -> Array:
-        """The features after any adjustment, in the training sample's standard deviations."""
-        nothing = np.empty((len(features), 0))
+        """Return the features after any adjustment, in the training sample's standard deviations."""
         if self.feature_map is None:
-            return nothing
-        design, sites = self.design(confounds) if self.removed_variables else (nothing, None)
-        kept = self.regressors.kept_columns if self.regressors else NO_COLUMNS
-        return self.feature_map.apply(features.astype(float), design, sites, kept)
+            return np.empty((len(features), 0))
+        design, sites = self.design(confounds, len(features))
+        kept = self.adjustments[-1].kept_columns if self.adjustments else NO_COLUMNS
+        return self.feature_map.apply(np.asarray(features, float), design, sites, kept)
 
-    def design(self, confounds: Sequence[Variable]) -> tuple[Array, Array | None]:
-        """The columns whose effects the feature map takes off, and ComBat's sites."""
-        n_own = len(confounds) - len(self.earlier_confounds)
-        nothing = np.empty((len(confounds[0].values), 0))
-        design, sites = self.regressors.of(confounds[:n_own]) if self.regressors else (nothing, None)
-        if self.earlier_encoding:
-            design = np.hstack([design, self.earlier_encoding.design(confounds[n_own:])])
-        return design, sites
-
-    @property
-    def codings(self) -> list[Coding]:
-        """How each of the `recoded` confounds was distributed in training."""
-        return [coding for _, coding in self.uses]
+    def design(self, confounds: Sequence[Variable], n_subjects: int) -> tuple[Array, Array | None]:
+        """Return the columns whose effects the feature map takes off, and each subject's site for ComBat."""
+        designs, sites, start = [np.empty((n_subjects, 0))], None, len(self.covariates.codings)
+        for adjustment in reversed(self.adjustments):
+            stop = start + len(adjustment.uses)
+            design, own_sites = adjustment.of(confounds[start:stop])
+            designs.append(design)
+            sites, start = own_sites if sites is None else sites, stop
+        return np.hstack(designs), sites
 
     def columns_of(self, predicted: Array, spread: Array, margins: Any) -> dict[str, Array]:
-        """Predictions, and the interval or class that follows from them, as the columns of a table."""
+        """Return predictions, with the interval or class that follows from them, as a table's columns."""
         return {
             **self.target.table_columns(predicted, spread),
-            **interval_columns(predicted, margins, self.predictor.score_range),
+            **interval_columns(predicted, margins, self.score_range),
             **self.target.decisions(predicted, self.threshold),
         }
 
-    def recoded(self, given: Sequence[Variable], may_be_unseen: Sequence[str] = ()) -> list[Variable]:
-        """New subjects' confounds in this model's codes.
-
-        A level that it has not learnt is refused, except in the confounds named, where its code is -1.
-        """
-        by_name, lenient = (
-            {_key(confound.name): confound for confound in given},
-            set(map(_key, may_be_unseen)),
+    def take(self, columns: Array, space: FeatureSpace) -> "FittedModel":
+        """Return the same model of fewer features, among which are all that it uses."""
+        assert self.feature_map is not None
+        return replace(
+            self,
+            space=space,
+            feature_map=self.feature_map.take(columns),
+            loadings=None if self.loadings is None else self.loadings[:, columns],
+            bound=self.bound[columns] if isinstance(self.bound, np.ndarray) else self.bound,
+            scale=None if self.scale is None else self.scale[columns],
         )
+
+    @property
+    def is_harmonised(self) -> bool:
+        """Whether ComBat takes the site's effect off its features."""
+        return any(adjustment.site is not None for adjustment in self.adjustments)
+
+    @property
+    def uses(self) -> list[tuple[Variable, Coding]]:
+        """Each use of a variable in a prediction, with its coding, in the order of `recoded`."""
+        uses = list(zip(self.confounds, self.covariates.codings, strict=False))
+        return uses + [use for adjustment in reversed(self.adjustments) for use in adjustment.uses]
+
+    @property
+    def needed_confounds(self) -> tuple[Variable, ...]:
+        """The variables that a new subject must have."""
+        return tuple({_key(confound.name): confound for confound, _ in self.uses}.values())
+
+    def recoded(self, given: Sequence[Variable], may_be_unseen: Sequence[str] = ()) -> list[Variable]:
+        """Put new subjects' confounds in this model's codes and order.
+
+        Parameters
+        ----------
+        given : sequence of Variable
+            At least the `needed_confounds`, which are found by name.
+        may_be_unseen : sequence of str
+            The confounds in which a level that the model has not learnt gets the code -1.
+
+        Returns
+        -------
+        list of Variable
+            One for each of `uses`.
+
+        Raises
+        ------
+        InputError
+            If any other confound has such a level.
+        """
+        by_name = {_key(confound.name): confound for confound in given}
+        lenient = set(map(_key, may_be_unseen))
         return [
             self._recoded(known, coding, by_name[_key(known.name)], _key(known.name) in lenient)
             for known, coding in self.uses
         ]
 
     def seen_codes(self, name: str) -> Array:
-        """Those of a confound's levels whose effects it has learnt; none if it does not use the confound."""
+        """Return the codes of a confound's levels whose effects it has learnt, if it uses the confound."""
         return next(
             (coding.seen for known, coding in self.uses if same_name(known.name, name)), np.empty(0, int)
         )
 
     def trained_levels(self, name: str) -> list[str]:
-        """The levels of a confound that it was trained on, whether or not it uses them."""
+        """Return the levels of a confound that it was trained on, whether or not it uses them."""
         variables = (*(known for known, _ in self.uses), *self.confounds)
         levels = next((known.levels for known in variables if same_name(known.name, name)), ())
         seen = self.seen_codes(name)
         if not len(seen) and self.sites and same_name(self.sites.site_name, name):
             seen = self.sites.seen
         return [level for code, level in enumerate(levels) if code in seen or not len(seen)]
-
-    @property
-    def uses(self) -> list[tuple[Variable, Coding]]:
-        """Each variable that enters a prediction, with its coding, in the order of `recoded`."""
-        covariates, preserved = (
-            self.predictor.covariates,
-            self.regressors.preserved if self.regressors else None,
-        )
-        own = self.regressors.encoding if self.regressors else covariates.predictors or covariates.offsets
-        stages = (
-            (self.confounds, own),
-            (preserved.variables, preserved.encoding) if preserved else ((), None),
-            (self.earlier_confounds, self.earlier_encoding),
-        )
-        return [
-            pair
-            for confounds, encoding in stages
-            if encoding
-            for pair in zip(confounds, encoding.codings, strict=True)
-        ]
 
     def _recoded(self, known: Variable, coding: Coding, new: Variable, may_be_unseen: bool) -> Variable:
         if not known.is_categorical:
@@ -270,6 +336,7 @@ def unlearnt_levels(strategy: str, confound: str, unseen: Iterable[str], seen: I
 
 
 def same_name(first: str, second: str) -> bool:
+    """Return whether two names differ only in case and surrounding space."""
     return _key(first) == _key(second)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from scipy.special import expit
@@ -83,6 +83,7 @@ _INNER_FOLDS = 3
 class Network:
     """One layer of tanh units under a logistic output."""
 
+    kind: ClassVar[str] = "network"
     first_layer: Array
     """Feature x hidden unit."""
     hidden_bias: Array
@@ -93,10 +94,13 @@ class Network:
 
     def probability(self, features: Array) -> Array:
         """The probability of class 1, for each row."""
-        return self.from_projections(features @ self.first_layer)
+        return self._from_projections(features @ self.first_layer)
 
-    def from_projections(self, projections: Array) -> Array:
-        """The same, from ``features @ first_layer``, which can be summed a block of voxels at a time."""
+    def predict(self, projections: Array, norms: Array, terms: Array) -> tuple[Array, Array]:
+        """Return that probability from ``features @ first_layer``, as a `Readout` with no spread."""
+        return self._from_projections(projections), np.full(len(norms), np.nan)
+
+    def _from_projections(self, projections: Array) -> Array:
         return expit(np.tanh(projections + self.hidden_bias) @ self.second_layer + self.output_bias)
 
 

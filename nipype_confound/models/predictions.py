@@ -10,7 +10,7 @@ import xarray as xr
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.data.splits import Plan
-from nipype_confound.models.model import Model
+from nipype_confound.models.model import FittedModel
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -84,7 +84,7 @@ class Predictions(StepResult):
         By condition. Without them nothing is tested.
     space : FeatureSpace, optional
         What the features of `maps` are.
-    model : Model, optional
+    model : FittedModel, optional
         The fit to all who may train, for new subjects.
     fitted_here : bool
         A model that was is centred on these subjects. Any other has its calibration scored too.
@@ -95,7 +95,7 @@ class Predictions(StepResult):
     plan: Plan
     nulls: Mapping[str, Null] = field(default_factory=dict)
     space: FeatureSpace | None = None
-    model: tuple[Model, FeatureSpace] | None = None
+    model: FittedModel | None = None
     fitted_here: bool = True
 
     @property

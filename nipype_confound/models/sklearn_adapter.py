@@ -1,6 +1,4 @@
-"""A scikit-learn estimator in the place of the GP: routing its weights, checking it, and reading its scores.
-
-Getting instance weights to every model inside a scikit-learn estimator.
+"""scikit-learn's estimators: routing weights through them, trying them out, and finding subjects in them.
 
 Searches, votes, stacks and boosting hand ``sample_weight`` on to the models that they hold. Only a `Pipeline`
 does not, so each one is lent a `fit` that does. Metadata routing would need a request on every part, and
@@ -12,7 +10,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
@@ -38,92 +35,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.encoding import Encoding
+from nipype_confound.models.user_estimator import EstimatorReadout
 from nipype_confound.numerics import stream
-
-
-@dataclass(frozen=True, eq=False)
-class EstimatorReadout:
-    """It takes the transformed features themselves, followed by any confounds that are predictors."""
-
-    estimator: Any
-    n_inputs: int
-
-    def scores(self, inputs: Array) -> Array:
-        """The probability of the positive class where there is one, or else the model's own number."""
-        if not len(inputs):
-            return np.empty(0)
-        if hasattr(self.estimator, "predict_proba"):
-            return self.estimator.predict_proba(inputs)[:, 1]
-        return self.unsquashed(inputs)
-
-    def unsquashed(self, inputs: Array) -> Array:
-        """The score before it becomes a probability, as far as the estimator gives that away."""
-        if hasattr(self.estimator, "decision_function"):
-            return np.ravel(self.estimator.decision_function(inputs))
-        if hasattr(self.estimator, "predict_proba"):
-            return self.estimator.predict_proba(inputs)[:, 1]
-        return np.ravel(self.estimator.predict(inputs))
-
-    def is_linear(self, inputs: Array) -> bool:
-        """Whether the score half way between two of these subjects is always half way between theirs."""
-        some = inputs[:: -(-len(inputs) // 50)].astype(float)
-        ends, middles = np.split(self.unsquashed(np.vstack([some, (some[1:] + some[:-1]) / 2])), [len(some)])
-        bends = np.abs(middles - (ends[1:] + ends[:-1]) / 2)
-        return bool(bends.max() <= 1e-3 * ends.std() + 1e-6 * np.abs(ends).max())
-
-
-@dataclass(frozen=True, eq=False)
-class Constant:
-    """In the place of an estimator whose training targets were all the same."""
-
-    value: float
-
-    def predict(self, inputs: Array) -> Array:
-        return np.full(len(inputs), self.value)
-
-
-@dataclass(frozen=True, eq=False)
-class PlainForest:
-    """A random forest as arrays over all its nodes.
-
-    scikit-learn's trees follow their indices unchecked, so those from a file must be trusted. These need not.
-    """
-
-    roots: Array
-    children: Array
-    """(nodes, 2). A leaf is its own child."""
-    features: Array
-    thresholds: Array
-    values: Array
-
-    @classmethod
-    def of(cls, forest: Any) -> "PlainForest":
-        trees = [each.tree_ for each in forest.estimators_]
-        roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
-        children = []
-        for root, tree in zip(roots, trees, strict=True):
-            pairs = np.column_stack([tree.children_left, tree.children_right])
-            children.append(root + np.where(pairs < 0, np.arange(len(pairs))[:, None], pairs))
-        return cls(
-            roots,
-            np.vstack(children),
-            np.concatenate([np.maximum(tree.feature, 0) for tree in trees]),
-            np.concatenate([tree.threshold for tree in trees]),
-            np.concatenate([tree.value[:, 0, -1] for tree in trees]),
-        )
-
-    def predict(self, inputs: Array) -> Array:
-        """For a classifier, the probability of the positive class."""
-        inputs, subjects = inputs.astype(np.float32), np.arange(len(inputs))[:, None]  # as the trees round
-        nodes = np.tile(self.roots, (len(inputs), 1))
-        while True:
-            goes_right = inputs[subjects, self.features[nodes]] > self.thresholds[nodes]
-            below = self.children[nodes, goes_right.astype(int)]
-            if (below < nodes).any():
-                raise ValueError("a tree leads back to an earlier node")
-            if (below == nodes).all():
-                return self.values[nodes].mean(axis=1)
-            nodes = below
 
 
 def keeps_training_rows(readout: EstimatorReadout, inputs: Array, targets: Array, units: Array) -> bool:
@@ -372,7 +285,6 @@ def _ridge(for_classes: bool) -> Any:
 
 def _svr(for_classes: bool) -> Any:
     """C and epsilon are in the target's units, so a score is standardised too."""
-    from sklearn.compose import TransformedTargetRegressor
     from sklearn.preprocessing import StandardScaler
     from sklearn.svm import SVC, SVR
 

@@ -9,8 +9,9 @@ from nipype_confound.data.splits import Plan
 from nipype_confound.errors import InputError, listing
 from nipype_confound.models.base import Part
 from nipype_confound.models.corrections import Correction, OffsetCorrection, PriorCorrection, to_score_range
-from nipype_confound.models.learners import AveragedRidges, BiasAware, GaussianProcess, Learner, UserEstimator
+from nipype_confound.models.learners import AveragedRidges, BiasAware, GaussianProcess, Learner
 from nipype_confound.models.transforms import Harmonisation, PooledAdjustment, TrainingAdjustment, Transform
+from nipype_confound.models.user_estimator import UserEstimator
 from nipype_confound.models.weights import DensityWeighter, Matcher, Weighter
 from nipype_confound.options.base import flag
 from nipype_confound.options.settings import Settings

@@ -18,7 +18,6 @@ from nipype_confound.models.gp.kernels import (
     decompose,
     made_for,
 )
-from nipype_confound.models.learners import LearntModel
 from nipype_confound.models.transforms import Blocks, FeatureMap, Transform
 from nipype_confound.numerics import batches
 
@@ -99,18 +98,6 @@ def passes(splits: Sequence[Split], n_features: int, memory_gb: float) -> list[s
     """Group the splits so that the sums of one pass fit in `memory_gb`."""
     largest = max((sum_bytes(len(split.rows), len(split.train), n_features) for split in splits), default=1)
     return batches(len(splits), largest, int(memory_gb * 2**30))
-
-
-def map_duals(components: Components, learnt: LearntModel) -> Array:
-    """(training subjects, 2): what projects the features onto a weight map and an activation pattern.
-
-    The pattern (Haufe et al. 2014) is scaled to be each feature's correlation with the model's score.
-    """
-    assert learnt.direction is not None
-    scores = components.basis @ (np.sqrt(components.eigenvalues) * learnt.direction)
-    scores -= scores.mean()
-    spread = np.sqrt(len(scores) * (scores @ scores))
-    return np.column_stack([components.duals(learnt.direction[:, None]), scores / (spread or np.inf)])
 
 
 def project(

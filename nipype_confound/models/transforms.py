@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import orth
 
 from nipype_confound.data.cohort import Array, Cohort, Variable, usual_values
-from nipype_confound.data.encoding import Encoding, design_of
+from nipype_confound.data.encoding import Coding, Encoding, design_of
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError, listing
 from nipype_confound.models.base import Part
@@ -54,6 +54,8 @@ class Preserved:
 class Regressors:
     """How a subject's confounds become the columns whose effects are taken off the features."""
 
+    confounds: tuple[Variable, ...]
+    """Only their names and levels are kept."""
     encoding: Encoding
     site: int | None = None
     """Position of the confound that ComBat treats as the site."""
@@ -75,6 +77,14 @@ class Regressors:
         return np.hstack([sites, *others]).astype(float), np.where(
             sites.any(axis=1), sites.argmax(axis=1), -1
         )
+
+    @property
+    def uses(self) -> list[tuple[Variable, Coding]]:
+        """The variables that `of` takes, each with its coding."""
+        uses = list(zip(self.confounds, self.encoding.codings, strict=True))
+        if self.preserved:
+            uses += zip(self.preserved.variables, self.preserved.encoding.codings, strict=True)
+        return uses
 
     @property
     def kept_columns(self) -> slice:
@@ -189,7 +199,7 @@ class Transform(Part):
         n_train = len(self.split.train)
         rows = block[self.split.rows if with_test else self.split.train]
         train = rows[:n_train]
-        rare = usual_values(train, self._units)[0]
+        rare = self._rare_features(train)
         mean = np.full(n_train, 1 / n_train, rows.dtype) @ train
         rows -= mean
         raw_squares = squares = np.einsum("ij,ij->j", train, train)
@@ -211,6 +221,10 @@ class Transform(Part):
         inverse_sd = np.sqrt(n_train / np.where(kept, squares, np.inf)).astype(rows.dtype)
         rows *= inverse_sd
         return rows, replace(adjustment, inverse_sd=inverse_sd)
+
+    def _rare_features(self, train: Array) -> Array:
+        """Return the features in which only one or two people differ from the rest."""
+        return usual_values(train, self._units)[0]
 
     def _adjust(self, rows: Array, block: Array, mean: Array) -> FeatureMap:
         """Adjust `rows`, which have lost `mean`, in place; the training rows stay centred, but unscaled."""
@@ -234,7 +248,8 @@ class PooledAdjustment(Transform):
         super()._prepare(cohort, split, spline_df, blocks)
         fitted = self.fitted_rows(cohort, split)
         encoding = Encoding.fit(cohort.take(fitted).confounds, spline_df)
-        self.regressors = Regressors(encoding, on_controls=len(fitted) < len(split.train))
+        names = cohort.take(np.empty(0, int)).confounds
+        self.regressors = Regressors(names, encoding, on_controls=len(fitted) < len(split.train))
         design = self.regressors.of(cohort.confounds)[0]
         self._centre = design[split.train].mean(axis=0)
         self._design = design[split.rows] - self._centre
@@ -307,6 +322,7 @@ class Harmonisation(_OnControls):
         fitted, everyone = cohort.take(self._fitted), cohort.take(split.rows)
         site = cohort.confounds.index(cohort.site)
         self.regressors = Regressors(
+            cohort.take(np.empty(0, int)).confounds,
             Encoding.fit(fitted.confounds, spline_df),
             site,
             len(self._fitted) < len(split.train),
@@ -420,6 +436,11 @@ class EarlierAdjustment:
         return cls(
             confounds, encoding, on_controls, np.concatenate(offsets), np.hstack(effects), design, fitted
         )
+
+    @property
+    def regressors(self) -> Regressors:
+        """How a new subject's confounds become its design."""
+        return Regressors(self.confounds, self.encoding, on_controls=self.on_controls)
 
     def residuals(self, block: Array, columns: slice) -> Array:
         """In the features' own units. A feature that is nothing but a confound becomes exactly zero.

@@ -11,86 +11,49 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Array
-from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.io.adaptation import Adapted
-from nipype_confound.messages import sites
-from nipype_confound.models.adaptation import Forecast
+from nipype_confound.models.adaptation import cross_validate_adaptation, median_site_effect
 from nipype_confound.report.parts import Bullets, Prose, TextTable
-from nipype_confound.store.model import write_model
 from nipype_confound.wording import counted, number, printable, series, without_ids
 
 _TITLE = "A model adapted to a new site"
 _HEADINGS = {"mae": "MAE", "mean_error": "Mean error", "width": "Interval's width", "brier": "Brier score"}
+_NO_TARGET = (
+    "As --assume-alike says, the local subjects are taken to resemble those from whom the training sites "
+    "were learnt. If their mean target differs, every prediction at this site is off alike, and nothing "
+    "here can show it."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Adaptation:
     """The files that `adapt` wrote, and its check on the local subjects.
 
-    The tables are empty where no target was given.
+    Attributes
+    ----------
+    model_file, report_file : str
+    predictions, scores, curve : DataFrame
+        They are empty where no target was given.
     """
 
     model_file: str
     report_file: str
     _adapted: Adapted
 
-    @classmethod
-    def saved(cls, adapted: Adapted, space: FeatureSpace, path: Path) -> "Adaptation":
-        """The page is made first, so that a failure leaves no model without its report."""
-        from nipype_confound.report.figures import about_the_local_subjects
-        from nipype_confound.report.html import write_page
-        from nipype_confound.report.sections import Section
-
-        done = cls(str(path), str(cls.report_beside(path)), adapted)
-        sections = [
-            Section("Warnings", [_warnings]),
-            Section("What was learnt", [_learnt]),
-            Section("On the local subjects", [_checked, about_the_local_subjects]),
-            Section("Inputs", [_inputs]),
-        ]
-        with TemporaryDirectory() as folder:
-            write_page(Path(folder), _TITLE, done._overview(), sections, done)
-            page = Path(folder, "report.html").read_bytes()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_model(path, adapted.model, space)
-        Path(done.report_file).write_bytes(page)
-        return done
-
-    @staticmethod
-    def report_beside(model_file: Path) -> Path:
-        return model_file.with_name(f"{model_file.stem}_report.html")
-
-    @staticmethod
-    def is_report(path: Path) -> bool:
-        return path.is_file() and _TITLE.encode() in path.read_bytes()
-
-    @cached_property
+    @property
     def predictions(self) -> pd.DataFrame:
         """Each local subject, as predicted `unadapted`, and `adapted` to the other local subjects."""
-        model, subjects = self._adapted.model, self._adapted.inputs.cohort.subjects
-        parts = [
-            pd.DataFrame(
-                {"participant_id": subjects, "model": name, "observed": self._targets}
-                | model.columns_of(forecast.predicted, forecast.spread, forecast.margins)
-            )
-            for name, forecast in self._forecasts.items()
-        ]
-        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+        return self._cross_validated[0]
 
-    @cached_property
+    @property
     def scores(self) -> pd.DataFrame:
-        """Of those predictions and, for a score, of guessing the other local subjects' mean."""
-        rows = [{"model": name, **self._scored(forecast)} for name, forecast in self._forecasts.items()]
-        if rows and not self._adapted.model.target.is_categorical:
-            errors = self._targets - self._held_out[1]
-            rows.append({"model": "local mean", "mae": np.abs(errors).mean()})
-        return pd.DataFrame(rows)
+        """The errors of those predictions and, for a score, of guessing the other local subjects' mean."""
+        return self._cross_validated[1]
 
     @cached_property
     def curve(self) -> pd.DataFrame:
         """For a score: the MAE by the number of local subjects, as far as these subjects show it."""
-        has_curve = self._forecasts and not self._adapted.model.target.is_categorical
+        has_curve = self._has_targets and not self._adapted.model.target.is_categorical
         return self._adapted.adapter.curve() if has_curve else pd.DataFrame()
 
     def __repr__(self) -> str:
@@ -102,39 +65,15 @@ class Adaptation:
         return text
 
     @property
-    def _targets(self) -> Array:
-        targets = self._adapted.adapter.subjects.targets
-        return np.empty(0) if targets is None else targets
+    def _has_targets(self) -> bool:
+        return self._adapted.adapter.subjects.targets is not None
 
     @cached_property
-    def _held_out(self) -> tuple[Forecast, Array]:
-        return self._adapted.adapter.held_out()
-
-    @property
-    def _forecasts(self) -> dict[str, Forecast]:
-        if not len(self._targets):
-            return {}
-        return {"unadapted": self._adapted.adapter.unadapted, "adapted": self._held_out[0]}
-
-    def _scored(self, forecast: Forecast) -> dict[str, float]:
-        target = self._adapted.model.target
-        if target.is_categorical:
-            errors = target.coded(self._targets[None])[0].T - forecast.predicted.reshape(
-                len(self._targets), -1
-            )
-            return {"brier": (errors**2).sum(axis=1).mean()}
-        errors, margins = forecast.predicted - self._targets, forecast.margins
-        assert margins is not None
-        covered = np.nan if np.isnan(margins).any() else (np.abs(errors) <= margins).mean()
-        return {
-            "mae": np.abs(errors).mean(),
-            "mean_error": errors.mean(),
-            "width": 2 * margins.mean(),
-            "coverage": covered,
-        }
+    def _cross_validated(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return cross_validate_adaptation(self._adapted.adapter, self._adapted.inputs.cohort.subjects)
 
     def _table(self) -> TextTable | None:
-        scores, n_scans = self.scores, len(self._targets)
+        scores, n_scans = self.scores, len(self._adapted.inputs.cohort)
         if scores.empty:
             return None
         columns = {"Model": list(scores["model"])} | {
@@ -163,20 +102,16 @@ class Adaptation:
         return f"The {model.strategy} model of '{model.target.name}', adapted to {where} with {people}."
 
     def _cautions(self) -> list[str]:
-        return [*self._adapted.inputs.cohort.warnings, *([] if len(self._targets) else [sites.NO_TARGET])]
+        return [*self._adapted.inputs.cohort.warnings, *([] if self._has_targets else [_NO_TARGET])]
 
     def _findings(self) -> Iterator[str]:
         model, local = self._adapted.model, self._adapted.local
         if local.terms and model.feature_map:
-            is_used = model.feature_map.inverse_sd > 0
-            shifts, scales = (
-                (local.terms.shift * model.feature_map.inverse_sd)[is_used],
-                local.terms.scale[is_used],
-            )
-            scaled = f", and is divided by {number(np.median(scales))}" if (scales != 1).any() else ""
+            shift, scale = median_site_effect(model.feature_map, local.terms)
+            scaled = "" if scale is None else f", and is divided by {number(scale)}"
             yield (
                 f"The site's effect on the features is learnt from {local.terms.n_people:,} of them. The "
-                f"median feature moves by {number(np.median(np.abs(shifts)), 2)} standard deviations{scaled}."
+                f"median feature moves by {number(shift, 2)} standard deviations{scaled}."
             )
         if (calibration := local.calibration) is None:
             return
@@ -201,8 +136,50 @@ class Adaptation:
             f"A person's 95% interval is their prediction ± {number(calibration.margin)}, or wider for a "
             "prediction far from that mean. It holds for people like the local subjects."
         )
-        if model.predictor.gap_line:
+        if model.gap_line:
             yield f"Corrected gaps at this site move by {number(-local.gap_shift, sign='+')}."
+
+
+def write_adaptation_report(adapted: Adapted, model_file: Path) -> Adaptation:
+    """Write the page that goes beside an adapted model. Do so first, so that no model is left without one.
+
+    Parameters
+    ----------
+    adapted : Adapted
+    model_file : Path
+        Where the model will be written.
+
+    Returns
+    -------
+    Adaptation
+    """
+    from nipype_confound.report.figures import about_the_local_subjects
+    from nipype_confound.report.html import write_page
+    from nipype_confound.report.sections import Section
+
+    done = Adaptation(str(model_file), str(report_beside(model_file)), adapted)
+    sections = [
+        Section("Warnings", [_warnings]),
+        Section("What was learnt", [_learnt]),
+        Section("On the local subjects", [_checked, about_the_local_subjects]),
+        Section("Inputs", [_inputs]),
+    ]
+    with TemporaryDirectory() as folder:
+        write_page(Path(folder), _TITLE, done._overview(), sections, done)
+        page = Path(folder, "report.html").read_bytes()
+    model_file.parent.mkdir(parents=True, exist_ok=True)
+    Path(done.report_file).write_bytes(page)
+    return done
+
+
+def report_beside(model_file: Path) -> Path:
+    """Return the path of an adapted model's report."""
+    return model_file.with_name(f"{model_file.stem}_report.html")
+
+
+def is_adaptation_report(path: Path) -> bool:
+    """Return whether a file is a report that `adapt` wrote."""
+    return path.is_file() and _TITLE.encode() in path.read_bytes()
 
 
 def _warnings(done: Adaptation) -> Iterator[Any]:

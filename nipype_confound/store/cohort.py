@@ -14,8 +14,7 @@ from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError
 from nipype_confound.models.weights import GivenWeights
 from nipype_confound.store import netcdf
-from nipype_confound.store.hdf5 import digest
-from nipype_confound.store.integrity import damaged
+from nipype_confound.store.integrity import weights_content
 from nipype_confound.store.views import free_name, storable, with_views
 
 
@@ -90,9 +89,9 @@ def unpack_cohort(stored: netcdf.Stored) -> Cohort:
         site_name=meta["site_name"],
         population=Population(members[0], tuple(members[1:])) if members else None,
         excluded=tuple((subject, reason) for subject, reason in meta["excluded"]),
-        excluded_levels=meta.get("excluded_levels", {}),
+        excluded_levels=meta["excluded_levels"],
         notes=tuple(meta["notes"]),
-        warnings=tuple(meta.get("warnings", ())),
+        warnings=tuple(meta["warnings"]),
         coordinates={
             name: dataset[at].values for name, at in stored_as.items() if name not in meta["variables"]
         },
@@ -192,16 +191,17 @@ def write_weights(
     path: netcdf.StrPath, tables: Mapping[str, pd.DataFrame], cohort: Cohort, recipe: Mapping[str, Any]
 ) -> str:
     view = with_views(subject_labels(cohort), tables)
-    meta = {"recipe": recipe, "content": weights_digest(view["weight"])}
+    meta = {"recipe": recipe, "content": weights_content(view["weight"])}
     return netcdf.write(path, "weights", netcdf.Stored(tables=tables, meta=meta, view=view))
 
 
 @netcdf.decoder
 def read_weights(path: netcdf.StrPath) -> GivenWeights:
     """Ours, or ours with other values that a user has saved with xarray."""
-    is_ours = netcdf.is_as_written(path)
-    if is_ours and not netcdf.meta_of(path, "weights").get("recipe"):
-        return GivenWeights(str(path), netcdf.read(path, "weights").dataset["weight"], None, is_changed=False)
+    if netcdf.is_as_written(path):
+        stored = netcdf.read(path, "weights")
+        weights = with_views(xr.Dataset(), stored.tables)["weight"]
+        return GivenWeights(str(path), weights, stored.meta["recipe"], is_changed=False)
     with netcdf.open_with_xarray(path) as opened:
         dataset = opened.load()
     if "weight" not in dataset or set(dataset["weight"].dims) != {"condition", "split", "subject"}:
@@ -210,11 +210,5 @@ def read_weights(path: netcdf.StrPath) -> GivenWeights:
         )
     weights = dataset["weight"].transpose("condition", "split", "subject").reset_coords(drop=True)
     meta = json.loads(dataset.attrs.get("meta", "{}"))
-    is_changed = meta.get("content") != weights_digest(weights)
-    if is_ours and is_changed:
-        raise damaged(path, "its weights are not those that were written")
+    is_changed = meta.get("content") != weights_content(weights)
     return GivenWeights(str(path), weights, None if is_changed else meta["recipe"], is_changed)
-
-
-def weights_digest(weights: xr.DataArray) -> str:
-    return digest(weights["subject"].values, np.nan_to_num(weights.values, nan=-1))

@@ -12,7 +12,7 @@ import numpy as np
 
 from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError
-from nipype_confound.models.sklearn_adapter import Constant, EstimatorReadout, PlainForest
+from nipype_confound.models.user_estimator import Constant, EstimatorReadout, PlainForest
 from nipype_confound.options.table import look_for_modules_in
 from nipype_confound.store import netcdf
 
@@ -34,11 +34,11 @@ _READS_FILES = "sklearn.feature_extraction.text."
 
 
 class UnsavableError(Exception):
-    """The message says why."""
+    """An estimator cannot be stored. The message is a warning for the user."""
 
 
 def pack_estimators(readouts: Sequence[Any]) -> netcdf.Stored:
-    """With each one's scores for a few made-up subjects, by which loading tells that it is the same model."""
+    """Pack estimators with their scores for a few made-up subjects, by which loading checks them."""
     from skops.io import dumps
 
     data = dumps([_plain(readout.estimator) for readout in readouts], compression=zipfile.ZIP_DEFLATED)
@@ -52,7 +52,7 @@ def pack_estimators(readouts: Sequence[Any]) -> netcdf.Stored:
 def unpack_estimators(
     stored: netcdf.Stored, path: netcdf.StrPath, trust: Collection[str] = ()
 ) -> tuple[EstimatorReadout, ...]:
-    """`trust` names the types that the user allows, beyond those that skops and we know to be harmless."""
+    """Load estimators, allowing the types in `trust` beyond those that are known to be harmless."""
     try:
         if unknown := [name for name in _types_to_trust(stored) if name not in trust]:
             raise InputError(
@@ -72,18 +72,21 @@ def unpack_estimators(
 
 
 def types_to_trust(readouts: Sequence[Any]) -> list[str]:
-    """Try saving and loading estimators that were fitted here, and say what a later loading must trust."""
+    """Try saving and loading estimators that were fitted here, and return what a later loading must trust."""
     try:
         stored = pack_estimators(readouts)
         names = _types_to_trust(stored)
-        if any("<" in name for name in names):
-            raise UnsavableError("it holds a lambda, or something else that is defined inside a function")
-        _loaded(stored, names)
-    except UnsavableError:
-        raise
+        if not any("<" in name for name in names):
+            _loaded(stored, names)
+            return names
+        reason = "it holds a lambda, or something else that is defined inside a function"
     except Exception as error:  # each object that refuses does so in its own way
-        raise UnsavableError(f"{type(error).__name__}: {error}".rstrip(".")) from None
-    return names
+        reason = f"{type(error).__name__}: {error}".rstrip(".")
+    raise UnsavableError(
+        f"Your {type(readouts[0].estimator).__name__} could not be saved ({reason}), so there is no file for "
+        "it in models/. The results are not affected. To save it, define each of its classes and functions "
+        "at the top level of a module."
+    )
 
 
 def _types_to_trust(stored: netcdf.Stored) -> list[str]:

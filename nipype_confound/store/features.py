@@ -20,8 +20,8 @@ from nipype_confound.data.spaces import COORDINATE, SPACES, BlockSpace, FeatureS
 from nipype_confound.errors import InputError, listing
 from nipype_confound.models.transforms import EarlierAdjustment
 from nipype_confound.store import netcdf
-from nipype_confound.store.hdf5 import create_variable, digest
-from nipype_confound.store.integrity import damaged, decoding
+from nipype_confound.store.hdf5 import create_variable
+from nipype_confound.store.integrity import decoding, features_content
 from nipype_confound.store.views import free_name, storable
 
 _MARK = "adjusted_for_confounds"
@@ -278,7 +278,7 @@ def creating_features(
     dataset = packed.dataset.assign_coords(subject=np.asarray(subjects, dtype=object)).assign(besides.dataset)
     with netcdf.creating(path, "features", netcdf.Stored(dataset)) as file:
         yield (array := _Filling(file, dtype))
-        content = _content(subjects, space, array.checksums)
+        content = features_content(subjects, space.labels, array.checksums)
         netcdf.set_meta(file, {**packed.meta, **besides.meta, "notes": list(notes), "content": content})
 
 
@@ -303,7 +303,7 @@ def features_digest(path: netcdf.StrPath) -> str:
     checksums = np.zeros(features.shape[0], np.uint32)
     for block in features.blocks(max(1, _SLAB_BYTES // (8 * len(checksums)))):
         _add_checksums(checksums, block)
-    return _content(features.subjects, features.space, checksums)
+    return features_content(features.subjects, features.space.labels, checksums)
 
 
 class FeatureFile:
@@ -323,7 +323,6 @@ class FeatureFile:
             with decoding(path):
                 held, self.space, labels = stored.dataset["subject"].values, unpack_space(stored), {}
                 meta = {"notes": stored.meta["notes"], **stored.meta}
-            _verify_content(path)
         self.notes: list[str] = meta["notes"]
         self.is_adjusted = "adjustment" in meta
         self.subjects = np.asarray(held, dtype=object) if subjects is None else subjects
@@ -382,23 +381,5 @@ class FeatureFile:
             )
 
 
-@netcdf.until_changed
-def _verify_content(path: netcdf.StrPath) -> None:
-    """Format 2 has no checksum of the whole file, but its digest covers the labels and the values."""
-    if netcdf.version_of(path, "features") != 2:
-        return
-    stored = netcdf.read(path, "features", skip=("features", "adjustment_effects"))
-    with netcdf.opening(path, "features") as file:
-        checksums = np.array([crc32(row) for row in file["features"]], np.uint32)
-        content = _content(stored.dataset["subject"].values, unpack_space(stored), checksums)
-        if content != stored.meta["content"]:
-            raise damaged(path, "its features are not those that were written")
-
-
 def _add_checksums(checksums: Array, values: Array) -> None:
     checksums[:] = [crc32(row, int(so_far)) for row, so_far in zip(values, checksums, strict=True)]
-
-
-def _content(subjects: Any, space: FeatureSpace, checksums: Array) -> str:
-    order = np.argsort(np.asarray(subjects, dtype=object))
-    return digest(np.asarray(subjects, dtype=object)[order], space.labels, checksums[order])

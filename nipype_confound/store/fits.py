@@ -21,7 +21,7 @@ from nipype_confound.models.gp.kernels import KERNELS, LINEAR, Candidates, Choic
 from nipype_confound.models.predictions import Null, NullPiece, Predictions
 from nipype_confound.models.transforms import Transform
 from nipype_confound.numerics import batches
-from nipype_confound.store import legacy, netcdf
+from nipype_confound.store import netcdf
 from nipype_confound.store.hdf5 import create_variable
 from nipype_confound.store.results import MAPS, labelled
 
@@ -83,34 +83,29 @@ def write_null(
         netcdf.set_meta(file, meta | {"references": references})
 
 
-def read_reference(paths: Sequence[netcdf.StrPath], splits: Sequence[Split]) -> Array | None:
-    """The true labelling's predictions by the fit that the shuffles had, where that is a cheaper one."""
-    found = {}
-    for path in paths:
-        with netcdf.opening(path, "null") as file:
-            meta = netcdf.read_meta(file)
-            for split in (split for split in splits if split.key in meta.get("references", ())):
-                found[split] = file["reference"][meta["starts"][split.key] :][: len(split.test)]
-    return np.concatenate([found[split] for split in splits]) if len(found) == len(splits) else None
+def read_nulls(paths: Sequence[netcdf.StrPath], strategy: str, plan: Plan) -> dict[str, Null]:
+    """Join the parts of a permutation test, for each condition."""
+    return {condition: _read_null(paths, strategy, splits) for condition, splits in plan.conditions.items()}
 
 
-def read_null(paths: Sequence[netcdf.StrPath], strategy: str, splits: Sequence[Split]) -> tuple[Array, Array]:
-    """The sources and predictions, as (shuffles, test subjects of all `splits` end to end)."""
-    starts = _starts(splits)
-    with netcdf.streaming(paths[0], "null") as (arrays, meta):
+def _read_null(paths: Sequence[netcdf.StrPath], strategy: str, splits: Sequence[Split]) -> Null:
+    starts, references = _starts(splits), {}
+    with netcdf.streaming(paths[0], "null", strategy=strategy) as (arrays, meta):
         shape = meta["n_shuffles"], sum(len(split.test) for split in splits)
         by_level = arrays["predicted"].shape[2:]
     sources, predicted = np.full(shape, -1, np.int32), np.empty((*shape, *by_level))
     for path in paths:
-        with netcdf.streaming(path, "null") as (arrays, meta):
-            if meta.get("lacks_lineage") and meta["strategy"] != strategy:
-                raise InputError(f"{path} holds permutations of {meta['strategy']}, not of {strategy}.")
+        with netcdf.streaming(path, "null", strategy=strategy) as (arrays, meta):
             for piece in (piece for piece in meta["pieces"] if piece[0] in starts):
                 place, stored = _place(piece, starts), _place(piece, meta["starts"])
                 sources[place], predicted[place] = arrays["sources"][stored], arrays["predicted"][stored]
+            for split in (split for split in splits if split.key in meta["references"]):
+                references[split] = arrays["reference"][meta["starts"][split.key] :][: len(split.test)]
     if (sources < 0).any():
         raise InputError(f"Some parts of the permutations of {strategy} are missing from null_files.")
-    return sources, predicted
+    if len(references) < len(splits):
+        return Null(sources, predicted)
+    return Null(sources, predicted, np.concatenate([references[split] for split in splits]))
 
 
 def _starts(splits: Sequence[Split]) -> dict[str, int]:
@@ -132,7 +127,7 @@ def read_fit(path: netcdf.StrPath, cohort: Cohort, plan: Plan, *, with_maps: boo
         raise InputError(f"{path} was fitted to other splits than those of the splits_file.")
     if not np.array_equal(rows["observed"], cohort.target.values[tested]):
         raise InputError(f"{path} was fitted to another target than that of the cohort_file.")
-    said = {kind: stored.meta.get(kind, ()) for kind in ("notes", "warnings")}
+    said = {kind: stored.meta[kind] for kind in ("notes", "warnings")}
     return Predictions(
         strategy=stored.meta["strategy"],
         cohort=cohort,
@@ -141,14 +136,6 @@ def read_fit(path: netcdf.StrPath, cohort: Cohort, plan: Plan, *, with_maps: boo
         maps=stored.dataset,
         **said,
     )
-
-
-def read_nulls(paths: Sequence[netcdf.StrPath], strategy: str, plan: Plan) -> dict[str, Null]:
-    """Join the parts of a permutation test, for each condition."""
-    return {
-        condition: Null(*read_null(paths, strategy, splits), read_reference(paths, splits))
-        for condition, splits in plan.conditions.items()
-    }
 
 
 def write_kernels(
@@ -199,12 +186,9 @@ def read_kernel(
     """The one kernel where there is no choice, or else the means to read each candidate."""
     name = _name(transform, split)
     for path in paths:
-        with netcdf.opening(path, "kernels") as file:
-            meta = netcdf.read_meta(file)
-            if name in meta.get("shapes", ()) and kernel == "linear":
-                return Components(**legacy.flat_kernel(file[name], meta["shapes"][name]))
-            if _name(transform, split, (0, KERNELS[kernel][-1])) in meta.get("ranks", ()):
-                read = partial(_read_candidate, path, meta["ranks"], transform, split)
+        with netcdf.streaming(path, "kernels", name=name, split=split) as (_, meta):
+            if _name(transform, split, (0, KERNELS[kernel][-1])) in meta["ranks"]:
+                read = partial(_read_candidate, path, transform, split)
                 return Candidates(np.array(meta["factors"][name]), read).narrowed(kernel)
     raise InputError(
         f"The kernel files hold no {kernel} kernel of '{transform.name}' features for the split {split.key}. "
@@ -212,28 +196,20 @@ def read_kernel(
     )
 
 
-def _read_candidate(
-    path: netcdf.StrPath, ranks: dict[str, int], transform: Transform, split: Split, choice: Choice
-) -> Components:
+def _read_candidate(path: netcdf.StrPath, transform: Transform, split: Split, choice: Choice) -> Components:
     name = _name(transform, split, choice)
-    index, rank = list(ranks).index(name), ranks[name]
-    with netcdf.opening(path, "kernels") as file:
-        coordinates, eigenvalues = file["coordinate"][index][:, :rank], file["eigenvalue"][index][:rank]
-        return Components(
-            coordinates[split.train],
-            eigenvalues,
-            coordinates[split.test],
-            file["test_norm"][index][split.test],
-        )
+    with netcdf.streaming(path, "kernels", name=name, split=split) as (arrays, meta):
+        index, rank = list(meta["ranks"]).index(name), meta["ranks"][name]
+        coordinates, eigenvalues = arrays["coordinate"][index][:, :rank], arrays["eigenvalue"][index][:rank]
+        norms = arrays["test_norm"][index]
+        return Components(coordinates[split.train], eigenvalues, coordinates[split.test], norms[split.test])
 
 
 def _name(transform: Transform, split: Split, choice: Choice = (0, LINEAR)) -> str:
-    mixture, width = choice
-    return (
-        f"{transform.name}_{split.key}"
-        + f"_mixture-{mixture}" * bool(mixture)
-        + f"_rbf-{width}" * (width != LINEAR)
-    )
+    (mixture, width), name = choice, f"{transform.name}_{split.key}"
+    if mixture:
+        name += f"_mixture-{mixture}"
+    return name if width == LINEAR else f"{name}_rbf-{width}"
 
 
 def _padded_scores(components: Components, split: Split, rows: slice, width: int) -> Array:

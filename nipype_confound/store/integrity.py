@@ -15,10 +15,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 import h5py
+import numpy as np
+import xarray as xr
 from h5py import h5d, h5l, h5o, h5z
 from isal.isal_zlib import crc32
+from numpy.typing import ArrayLike
 
 from nipype_confound.errors import InputError
+from nipype_confound.store.hdf5 import digest
 
 StrPath = str | os.PathLike[str]
 
@@ -105,6 +109,18 @@ def verify_checksum(path: StrPath) -> bool:
         if trailer != b"%s%08x" % (_LABEL, checksum(file, n_bytes)):
             raise damaged(path, "its bytes do not match its checksum")
     return True
+
+
+def features_content(subjects: ArrayLike, labels: np.ndarray, checksums: np.ndarray) -> str:
+    """Return a digest of some features, from each subject's checksum, whatever the order of the subjects."""
+    ids = np.asarray(subjects, dtype=object)
+    order = np.argsort(ids)
+    return digest(ids[order], labels, checksums[order])
+
+
+def weights_content(weights: xr.DataArray) -> str:
+    """Return a digest of instance weights by condition, split and subject."""
+    return digest(weights["subject"].values, np.nan_to_num(weights.values, nan=-1))
 
 
 def check_text_heaps(path: StrPath) -> None:

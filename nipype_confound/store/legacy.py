@@ -11,17 +11,21 @@ from typing import TYPE_CHECKING, Any
 import h5py
 import numpy as np
 import xarray as xr
+from isal.isal_zlib import crc32
 
-from nipype_confound.data.splits import TEST, TRAIN
+from nipype_confound.data.cohort import Variable, likeliest_site
+from nipype_confound.data.splits import TEST, TRAIN, Split
+from nipype_confound.errors import InputError
 from nipype_confound.evaluation.comparison import ModelTraits
 from nipype_confound.store.hdf5 import values_of
-from nipype_confound.store.integrity import ContentError
+from nipype_confound.store.integrity import ContentError, features_content, weights_content
 from nipype_confound.store.views import with_views
 
 if TYPE_CHECKING:
     from nipype_confound.store.netcdf import Stored
 
 Meta = dict[str, Any]
+Streamed = tuple[Mapping[str, Any], Meta]
 
 _MODEL_ENTRIES = {
     *("space", "strategy", "variables", "earlier_variables", "earlier_codings", "statistics", "bound"),
@@ -52,6 +56,8 @@ def upgrade(stored: "Stored", file: h5py.File, kind: str, version: int) -> "Stor
     """
     if version == 1:
         _spell_tables(stored, file)
+    if version == 2 and kind == "weights":
+        _verify_weights_2(stored, file)
     if version < 3 and "space" in stored.meta:
         _upgrade_space(stored)
     for last_version, step in _STEPS.get(kind, ()):
@@ -60,15 +66,46 @@ def upgrade(stored: "Stored", file: h5py.File, kind: str, version: int) -> "Stor
     return stored
 
 
-def flat_kernel(flat: h5py.Dataset, shapes: Mapping[str, list[int]]) -> dict[str, np.ndarray]:
-    """Return the parts of a kernel of format 1, which lie end to end.
+def upgrade_streamed(file: h5py.File, meta: Meta, kind: str, version: int, **known: Any) -> Streamed:
+    """Do as `upgrade` does, for the kinds of file whose arrays are read a slice at a time.
 
-    `upgrade` cannot lay them out by subject, since the file does not say whose rows they are.
+    Parameters
+    ----------
+    file : h5py.File
+    meta : dict
+        Its JSON attribute.
+    kind : {"shuffles", "null", "kernels"}
+    version : int
+    **known
+        What the reader wants of the file: a null's ``strategy``, or a kernel's ``name`` and ``split``.
+        Format 1 does not record enough to be upgraded without them.
+
+    Returns
+    -------
+    arrays : mapping of str to array
+        The file itself, unless its layout is an older one.
+    meta : dict
     """
-    parts, start = {}, 0
-    for part, shape in shapes.items():
-        parts[part] = flat[start : (start := start + math.prod(shape))].reshape(shape)
-    return parts
+    if version < 3 and kind == "null":
+        meta = {"references": []} | meta
+    return _STREAMED_1[kind](file, meta, **known) if version == 1 else (file, meta)
+
+
+def verify_features(file: h5py.File, meta: Meta, version: int) -> None:
+    """Check features of format 2, which has no checksum of the file, against their own digest."""
+    if version == 2:
+        checksums = np.array([crc32(row) for row in file["features"]], np.uint32)
+        if (
+            features_content(values_of(file["subject"]), values_of(file["feature"]), checksums)
+            != meta["content"]
+        ):
+            raise ContentError("its features are not those that were written")
+
+
+def _verify_weights_2(stored: "Stored", file: h5py.File) -> None:
+    subjects = xr.Dataset(coords={"subject": values_of(file["subject"])})
+    if weights_content(with_views(subjects, stored.tables)["weight"]) != stored.meta["content"]:
+        raise ContentError("its weights are not those that were written")
 
 
 def _spell_tables(stored: "Stored", file: h5py.File) -> None:
@@ -121,7 +158,7 @@ def _with_roles(meta: Meta, dataset: xr.Dataset) -> Meta:
         roles["preserve"] = {"array": "preserved", "variables": meta["preserved"]}
     if meta.get("gap_groups"):
         roles["gap_by"] = {"array": "gap_group", "variables": [meta["gap_groups"]]}
-    return {**meta, "roles": roles}
+    return {"excluded_levels": {}, "warnings": [], **meta, "roles": roles}
 
 
 def _cohort_2(stored: "Stored") -> "Stored":
@@ -168,34 +205,13 @@ def _splits_2(stored: "Stored") -> "Stored":
     return replace(stored, meta={**stored.meta, **folds})
 
 
-def _shuffles_1(stored: "Stored") -> "Stored":
-    """Format 1 has an array for each condition."""
-    conditions = list(stored.dataset.data_vars)
-    sources = np.array([stored.dataset[condition].values for condition in conditions])
-    dataset = xr.Dataset({"source": (("condition", "permutation", "subject"), sources)})
-    return replace(stored, dataset=dataset, meta={**stored.meta, "conditions": conditions})
-
-
-def _null_1(stored: "Stored") -> "Stored":
-    """Format 1 lays the pieces end to end, and has no lineage to say whose they are."""
-    meta, starts, n_subjects = stored.meta, {}, 0
-    for key, _, _, n_columns in meta["pieces"]:
-        if key not in starts:
-            starts[key], n_subjects = n_subjects, n_subjects + n_columns
-    dataset = xr.Dataset()
-    for name in ("sources", "predicted"):
-        flat, end = stored.dataset[name].values, 0
-        whole = np.full((meta["n_shuffles"], n_subjects), -1, flat.dtype)
-        for key, first, n_rows, n_columns in meta["pieces"]:
-            piece = flat[end : (end := end + n_rows * n_columns)].reshape(n_rows, n_columns)
-            whole[first : first + n_rows, starts[key] : starts[key] + n_columns] = piece
-        dataset[name] = (("permutation", "subject"), whole)
-    return replace(stored, dataset=dataset, meta={**meta, "starts": starts, "lacks_lineage": True})
-
-
 def _weights_1(stored: "Stored") -> "Stored":
-    """Format 1 has the tables alone."""
-    return replace(stored, dataset=with_views(xr.Dataset(), stored.tables))
+    """Format 1 does not say how they were made."""
+    return replace(stored, meta={**stored.meta, "recipe": None})
+
+
+def _fit_2(stored: "Stored") -> "Stored":
+    return replace(stored, meta={"notes": [], "warnings": [], **stored.meta})
 
 
 def _model_2(stored: "Stored") -> "Stored":
@@ -238,13 +254,80 @@ def _refuse_damaged_model(stored: "Stored") -> "Stored":
     return stored
 
 
+def _model_parts_2(stored: "Stored") -> "Stored":
+    """Formats 1 and 2 keep an earlier adjustment apart from the model's own, and do not name the site."""
+    meta = dict(stored.meta)
+    confounds, own, adjustments = meta["variables"][1:], meta.pop("adjustment"), []
+    earlier = {"variables": meta.pop("earlier_variables"), "codings": meta.pop("earlier_codings")}
+    if earlier["codings"]:
+        adjustments.append(earlier | {"site": None, "on_controls": False, "preserved": None})
+    if own:
+        adjustments.append(own | {"variables": confounds})
+    if meta["local_sites"]:
+        site_name = meta["local_sites"][0]["column"]
+    elif meta["sites"]:
+        site_name = meta["sites"]["site_name"]
+    elif own and own["site"] is not None:
+        site_name = confounds[own["site"]]["name"]
+    else:
+        variables = (Variable(each["name"], np.empty(0), tuple(each["levels"])) for each in confounds)
+        site_name = likeliest_site(tuple(variables))
+    if meta["learner"] == "estimator":
+        meta["n_projections"] = None
+    return replace(stored, meta=meta | {"adjustments": adjustments, "site_name": site_name})
+
+
 _STEPS: dict[str, list[tuple[int, Callable[["Stored"], "Stored"]]]] = {
-    "model": [(2, _model_2), (2, _refuse_damaged_model)],
+    "model": [(2, _model_2), (2, _refuse_damaged_model), (2, _model_parts_2)],
     "cohort": [(1, _cohort_1), (2, _cohort_2)],
     "results": [(1, _results_1), (2, _results_2), (2, _traits_2)],
     "splits": [(1, _splits_1), (2, _splits_2)],
-    "shuffles": [(1, _shuffles_1)],
-    "null": [(1, _null_1)],
+    "fit": [(2, _fit_2)],
     "weights": [(1, _weights_1)],
 }
 """For each kind of file, its steps in order, each with the last format version that needs it."""
+
+
+def _shuffles_1(file: h5py.File, meta: Meta) -> Streamed:
+    """Format 1 has an array for each condition."""
+    conditions = [name for name, item in file.items() if len(item.shape) == 2]
+    return {"source": np.array([file[name][...] for name in conditions])}, meta | {"conditions": conditions}
+
+
+def _null_1(file: h5py.File, meta: Meta, strategy: str) -> Streamed:
+    """Format 1 lays the pieces end to end, and has no lineage that would refuse another strategy's."""
+    if meta["strategy"] != strategy:
+        raise InputError(f"{file.filename} holds permutations of {meta['strategy']}, not of {strategy}.")
+    arrays, starts, n_subjects = {}, {}, 0
+    for key, _, _, n_columns in meta["pieces"]:
+        if key not in starts:
+            starts[key], n_subjects = n_subjects, n_subjects + n_columns
+    for name in ("sources", "predicted"):
+        flat, end = file[name][...], 0
+        arrays[name] = whole = np.full((meta["n_shuffles"], n_subjects), -1, flat.dtype)
+        for key, first, n_rows, n_columns in meta["pieces"]:
+            piece = flat[end : (end := end + n_rows * n_columns)].reshape(n_rows, n_columns)
+            whole[first : first + n_rows, starts[key] : starts[key] + n_columns] = piece
+    return arrays, meta | {"starts": starts}
+
+
+def _kernels_1(file: h5py.File, meta: Meta, name: str, split: Split) -> Streamed:
+    """Format 1 lays each kernel's parts end to end, and does not say whose rows they are."""
+    if name not in meta["shapes"]:
+        return {}, meta | {"ranks": {}}
+    parts, start = {}, 0
+    for part, shape in meta["shapes"][name].items():
+        parts[part] = file[name][start : (start := start + math.prod(shape))].reshape(shape)
+    rank, n_subjects = len(parts["eigenvalues"]), len(split.roles)
+    coordinates, norms = np.zeros((n_subjects, rank)), np.zeros(n_subjects)
+    coordinates[split.train], coordinates[split.test] = parts["basis"], parts["test_scores"]
+    norms[split.test] = parts["test_norms"]
+    arrays = {"coordinate": [coordinates], "eigenvalue": [parts["eigenvalues"]], "test_norm": [norms]}
+    return arrays, meta | {"ranks": {name: rank}, "factors": {name: [[1.0]]}}
+
+
+_STREAMED_1: dict[str, Callable[..., Streamed]] = {
+    "shuffles": _shuffles_1,
+    "null": _null_1,
+    "kernels": _kernels_1,
+}

@@ -16,9 +16,10 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.models.strategies import Strategy
 from nipype_confound.options.table import ParticipantOptions
 from nipype_confound.store import netcdf
-from nipype_confound.store.cohort import read_cohort, read_plan, read_weights, weights_digest
+from nipype_confound.store.cohort import read_cohort, read_plan, read_weights
 from nipype_confound.store.features import features_digest
 from nipype_confound.store.hdf5 import digest
+from nipype_confound.store.integrity import weights_content
 
 Lineage = dict[str, str]
 """A mark is some words for a message, then ``#`` and a digest; either may be absent."""
@@ -124,7 +125,7 @@ def _of_splits(path: netcdf.StrPath) -> Lineage:
 def _of_weights(path: netcdf.StrPath) -> Lineage:
     given = read_weights(path)
     if given.is_changed:
-        return {"weights": f"your own#{weights_digest(given.weights)}"}
+        return {"weights": f"your own#{weights_content(given.weights)}"}
     return {"weights": options_mark(given.recipe)} if given.recipe else {}
 
 

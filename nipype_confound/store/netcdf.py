@@ -35,7 +35,7 @@ from nipype_confound.store.integrity import (
     decoding,
     verify_checksum,
 )
-from nipype_confound.store.legacy import upgrade
+from nipype_confound.store.legacy import upgrade, upgrade_streamed, verify_features
 from nipype_confound.store.views import with_views
 
 
@@ -205,14 +205,15 @@ def read(path: StrPath, kind: str, *, skip: tuple[str, ...] = ()) -> Stored:
 
 
 @contextmanager
-def streaming(path: StrPath, kind: str) -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
-    """Give a file's arrays, of which only the slices that are taken are read, and its JSON attribute."""
+def streaming(
+    path: StrPath, kind: str, **known: Any
+) -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
+    """Give a file's arrays, of which only the slices that are taken are read, and its JSON attribute.
+
+    `known` is for `legacy.upgrade_streamed`.
+    """
     with opening(path, kind) as file:
-        if _version(file) > 1:
-            yield file, read_meta(file)
-        else:  # its layout has to be upgraded, in memory
-            stored = read(path, kind)
-            yield {str(name): array.values for name, array in stored.dataset.items()}, stored.meta
+        yield upgrade_streamed(file, read_meta(file), kind, _version(file), **known)
 
 
 def decoder(reader: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -224,12 +225,6 @@ def decoder(reader: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
             return reader(*arguments, **keywords)
 
     return read_or_refuse
-
-
-def version_of(path: StrPath, kind: str) -> int:
-    """Return the format version of a file of ours."""
-    with opening(path, kind) as file:
-        return _version(file)
 
 
 def until_changed(reader: Callable[..., Result], most: int = 16) -> Callable[..., Result]:
@@ -315,6 +310,8 @@ def _inspected(path: StrPath, may_be_sparse: bool) -> bool:
                 "Upgrade nipype_confound."
             )
         is_ours = _SEAL in file or version == 1
+        if is_ours and text_of(file.attrs["kind"]) == "features":
+            verify_features(file, read_meta(file), version)
     if is_ours and version >= _FIRST_WITH_CHECKSUM and not has_checksum:
         raise damaged(path, "its checksum is gone, so it was cut short or changed in place")
     return is_ours

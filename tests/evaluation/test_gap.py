@@ -21,7 +21,7 @@ def test_the_line_knows_nothing_of_the_test_subjects_ages(name):
     (cohort, features), split = simulate(), first_rows_train(80, 60)
     changed = replace(cohort.target, values=cohort.target.values + 50 * (np.arange(80) >= 60))
     one, other = (
-        fitter_of(each, features, split, name).fit(gap=True).predictor.gap_line
+        fitter_of(each, features, split, name).fit(gap=True).gap_line
         for each in (cohort, replace(cohort, target=changed))
     )
     assert one == other
@@ -37,7 +37,7 @@ def test_the_line_comes_from_held_out_predictions():
     fitted = SplitFitter(
         cohort, split, STRATEGIES["images-only"].with_estimator(model), parts, ModelOptions(), 0
     ).fit(gap=True)
-    assert fitted.predictor.gap_line.slope == pytest.approx(-1, abs=0.2)
+    assert fitted.gap_line.slope == pytest.approx(-1, abs=0.2)
 
 
 def test_the_line_is_least_squares():

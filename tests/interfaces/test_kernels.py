@@ -13,7 +13,7 @@ from nipype_confound.models.gp import kernels as rbf
 from nipype_confound.models.gp import regression as reweighted
 from nipype_confound.store.cohort import read_cohort, read_plan
 from nipype_confound.store.features import FeatureFile, write_features
-from nipype_confound.store.fits import read_reference
+from nipype_confound.store.fits import read_nulls
 from nipype_confound.store.model import read_model
 
 SPLITS = ("cohort_file", "splits_file")
@@ -52,7 +52,7 @@ def test_a_saved_model_repeats_its_holdout_predictions(
     path = with_noise_block(nodes, n_voxels) if n_voxels else nodes.features_file
     fit = interfaces.WeightedGPR(**nodes.files(*SPLITS), features_file=path, strategy=strategy, kernel=kernel)
     outputs = run_in(tmp_path, fit)
-    cohort, (model, _) = read_cohort(nodes.cohort_file), read_model(outputs.model_files[0])
+    cohort, model = read_cohort(nodes.cohort_file), read_model(outputs.model_files[0])
     found = model.predict(FeatureFile(path).read(), model.recoded(cohort.confounds))
     expected, tested = (
         pd.read_csv(outputs.predictions_table, sep="\t"),
@@ -92,8 +92,8 @@ def test_linear_kernels_do_not_serve_a_curved_model(tmp_path):
 
 def test_the_true_labelling_takes_the_cheap_fit_that_its_shuffles_take(tmp_path, monkeypatch):
     nodes = Nodes(tmp_path)
-    splits = read_plan(nodes.splits_file).splits
-    assert read_reference([nodes.null_files], splits) is None
+    plan = read_plan(nodes.splits_file)
+    assert read_nulls([nodes.null_files], "weighted", plan)["observed"].reference is None
     monkeypatch.setattr(reweighted, "FROM_RANK", 5)
     unmoved = xr.load_dataset(nodes.shuffles_file)["source"].values[0]
     monkeypatch.setattr(
@@ -107,7 +107,8 @@ def test_the_true_labelling_takes_the_cheap_fit_that_its_shuffles_take(tmp_path,
         for part in (0, 1)
     ]
     shuffled = xr.concat([xr.load_dataset(part).predicted for part in parts], "part").max("part")
-    np.testing.assert_allclose(shuffled.sel(permutation=1), read_reference(parts, splits), rtol=1e-7)
+    reference = read_nulls(parts, "weighted", plan)["observed"].reference
+    np.testing.assert_allclose(shuffled.sel(permutation=1), reference, rtol=1e-7)
     evaluate = interfaces.StratifiedEvaluation(**nodes.files(*SPLITS, "fit_file"), null_files=parts)
     metrics = pd.read_csv(run_in(tmp_path, evaluate).metrics_table, sep="\t").set_index("metric")
     assert list(metrics.loc[["mse", "population_mse", "r"], "p_value"]) == [1, 1, 1]

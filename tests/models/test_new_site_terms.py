@@ -9,7 +9,8 @@ import pytest
 from support.toy import cohort_of, levels
 
 from nipype_confound.data.cohort import Variable
-from nipype_confound.models.adaptation import Adapter, LocalSubjects, NewSite
+from nipype_confound.models.adaptation import Adapter, LocalSubjects
+from nipype_confound.models.new_sites import NewSite
 from nipype_confound.models.site_effects import record_sites
 from nipype_confound.store.model import read_model
 
@@ -18,10 +19,10 @@ FORMATS = Path(__file__).parents[1] / "formats"
 
 def stored(name):
     """The model, and its simulated subjects' features and confounds at an unseen site."""
-    model, space = read_model(FORMATS / f"{name}.nc")
+    model = read_model(FORMATS / f"{name}.nc")
     table = pd.read_csv((FORMATS / name).parent / "simulated_subjects.tsv", sep="\t")
     given = [Variable("site", np.zeros(len(table)), ("new",)), Variable("age", table["age"].to_numpy())]
-    return model, table[list(space.names)].to_numpy(), model.recoded(given, ["site"])
+    return model, table[list(model.space.names)].to_numpy(), model.recoded(given, ["site"])
 
 
 def adapter_of(model, features, confounds, targets=None):
@@ -34,7 +35,8 @@ def adapter_of(model, features, confounds, targets=None):
 def test_a_regressions_shift_is_the_local_mean_residual_shrunk():
     model, features, confounds = stored("1/adjusted-train")
     site, unit = NewSite(model, "site"), 1 / model.feature_map.inverse_sd
-    centred = features - model.feature_map.residuals(features, model.design(confounds)[0]).mean(axis=0)
+    design = model.design(confounds, len(features))[0]
+    centred = features - model.feature_map.residuals(features, design).mean(axis=0)
     few, many, far = (
         site.terms(centred + size * unit, confounds, n).shift / unit
         for size, n in ((0.2, 5), (0.2, 500), (5, 5))
@@ -74,7 +76,7 @@ def test_a_held_out_subjects_own_target_does_not_move_their_forecast():
 
 def test_a_rounded_predictions_interval_holds_the_unrounded_ones():
     model, features, confounds = stored("2-curved-blocks/images-only")
-    rounding = replace(model, predictor=replace(model.predictor, round_scores=True))
+    rounding = replace(model, round_scores=True)
     targets, rows = np.arange(len(features)) % 3.0, np.arange(len(features))
     plain, rounded = (
         adapter_of(each, features, confounds, targets).tried(rows, rows) for each in (model, rounding)

@@ -21,6 +21,7 @@ from nipype_confound.data.splits import Plan
 from nipype_confound.errors import InputError
 from nipype_confound.estimators import DensityWeighted
 from nipype_confound.models.fitting import SplitFitter
+from nipype_confound.models.learners import PlainFeatures
 from nipype_confound.models.sklearn_adapter import fitted_copy, part_without_weights
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.table import ModelOptions
@@ -77,7 +78,12 @@ CASES = {
 def test_the_weighted_strategy_equals_a_fit_weighted_by_hand(case):
     estimator, by_hand = CASES[case]
     fitter = SplitFitter(
-        COHORT, SPLIT, STRATEGIES["weighted"].with_estimator(estimator), (X, NEW), ModelOptions(), 0
+        COHORT,
+        SPLIT,
+        STRATEGIES["weighted"].with_estimator(estimator),
+        PlainFeatures(X, NEW),
+        ModelOptions(),
+        0,
     )
     fitted = fitter.fit()
     np.testing.assert_allclose(fitted.predicted, by_hand(X, Y, fitted.weights, NEW))
@@ -163,6 +169,11 @@ def test_wrappers_are_judged_by_what_they_do_with_the_weights():
 def test_a_site_too_small_to_train_on_does_not_cost_the_fit():
     cohort = replace(COHORT, confounds=(levels("site", np.arange(80) < 2),))
     fitter = SplitFitter(
-        cohort, SPLIT, STRATEGIES["images-only"].with_estimator(SEARCH), (X, NEW), ModelOptions(), 0
+        cohort,
+        SPLIT,
+        STRATEGIES["images-only"].with_estimator(SEARCH),
+        PlainFeatures(X, NEW),
+        ModelOptions(),
+        0,
     )
-    assert not fitter.fit(for_saving=True).sites.were_left_out
+    assert not fitter.fit(for_saving=True, may_hold_subjects=True).model.sites.were_left_out

@@ -194,12 +194,11 @@ def test_an_earlier_adjustment_forgets_a_level_of_one_person_too(tmp_path):
     fit = interfaces.WeightedGPR(
         **nodes.files("features_file", "cohort_file", "splits_file"), strategy="combat"
     )
-    model = read_model(run_in(tmp_path, fit).model_files[0])[0]
+    model = read_model(run_in(tmp_path, fit).model_files[0])
     model = replace(
         model,
         feature_map=earlier.before(model.feature_map),
-        earlier_confounds=(scanner,),
-        earlier_encoding=earlier.encoding,
+        adjustments=(earlier.regressors, *model.adjustments),
     )
     forgetful = without_rare_levels(model, cohort.take(train), len(train))
     others, given = np.flatnonzero(codes < 2), [*cohort.confounds, scanner]

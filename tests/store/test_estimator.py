@@ -23,12 +23,11 @@ from sklearn.svm import SVR
 
 from nipype_confound.errors import InputError
 from nipype_confound.models.sklearn_adapter import (
-    EstimatorReadout,
-    PlainForest,
     as_estimator,
     fitted_copy,
     keeps_training_rows,
 )
+from nipype_confound.models.user_estimator import EstimatorReadout, PlainForest
 from nipype_confound.options.table import imported
 from nipype_confound.store import netcdf
 from nipype_confound.store.estimator import UnsavableError, pack_estimators, types_to_trust, unpack_estimators

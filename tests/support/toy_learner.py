@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 from nipype_confound.models.corrections import OffsetCorrection
-from nipype_confound.models.learners import Learner, LearntModel
+from nipype_confound.models.learners import Learner, Solution
 from nipype_confound.models.strategies import STRATEGIES, Strategy
 
 PENALTY = 10.0
@@ -29,9 +29,9 @@ class Ridge(Learner):
             scores[:, out] = intercepts[:, None] + slopes @ train[out].T
         return scores
 
-    def describe(self):
+    def solution(self):
         errors = self._targets[0] - self.held_out_scores()[0]
-        return LearntModel.linear(self._intercepts[0], self._slopes[0], errors.var())
+        return Solution.linear(self._intercepts[0], self._slopes[0], errors.var())
 
 
 def _ridge(scores, targets):

@@ -21,7 +21,7 @@ from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.expressions import columns_of
 from nipype_confound.io.tables.table import Table
 from nipype_confound.models.checks import without_repeats
-from nipype_confound.models.model import Model
+from nipype_confound.models.model import FittedModel
 from nipype_confound.options.base import nearest
 from nipype_confound.options.table import BASELINE, CORRECTED, OutsideOptions, ParticipantOptions
 
@@ -276,7 +276,7 @@ def _baseline(models: list[str], options: OutsideOptions) -> str:
     return found[0]
 
 
-def people_like(model: Model, people: ParticipantOptions) -> ParticipantOptions:
+def people_like(model: FittedModel, people: ParticipantOptions) -> ParticipantOptions:
     """The options that read the target and the confounds as the model's were, where the user has not said."""
     if people.participants is None:
         raise InputError("--target is read from the table of subjects. Give that with --participants.")
@@ -303,7 +303,7 @@ def people_like(model: Model, people: ParticipantOptions) -> ParticipantOptions:
     )
 
 
-def read_predicted(table: pd.DataFrame, model: Model, people: ParticipantOptions) -> Outside:
+def read_predicted(table: pd.DataFrame, model: FittedModel, people: ParticipantOptions) -> Outside:
     """`table` is that of `predict`, and `people` are from `people_like`."""
     kept = [name for name in table if name.startswith(("participant_id", "predicted", "probability_"))]
     predictions = table[kept].assign(strategy=model.strategy)

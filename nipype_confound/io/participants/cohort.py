@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nipype_confound.data.cohort import Array, Cohort, Population, Role, Variable
+from nipype_confound.data.cohort import Array, Cohort, Population, Role, Variable, likeliest_site
 from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.brain_age import OTHERS, TRAINED_ON
@@ -24,18 +24,6 @@ from nipype_confound.options.base import RoleKind, flag
 from nipype_confound.options.table import ParticipantOptions
 
 _TRAINS = {"train": True, "training": True, "test": False, "testing": False}
-_SITE_NAMES = (
-    "site",
-    "cent(er|re)",
-    "hospital|clinic(?!al)|institut|location",
-    "scanner",
-    "batch|cohort|study|dataset",
-)
-"""From the most telling to the least."""
-_NAMES_A_TRAIT = re.compile(
-    r"(?<![a-z])(pt)?(sex|gender|(is.?)?(fe)?male|dx|diagnos|group|hand|ethnic|race|educ|age|smok|medic|apoe|marr?i)"
-)
-_SEXES = frozenset(("m", "f", "w", "male", "female", "man", "woman", "men", "women"))
 
 
 def needed_columns(options: ParticipantOptions, need_target: bool) -> list[str]:
@@ -221,20 +209,6 @@ def _site_name(
     if name and sum(confound.is_categorical for confound in confounds) > 1:
         notes.append(f"'{name}' is taken to be the site. Change that with --site-column.")
     return name
-
-
-def likeliest_site(confounds: tuple[Variable, ...]) -> str:
-    """Return the one confound that looks like a site, by its name and levels, or '' if none does."""
-    possible = [
-        confound
-        for confound in confounds
-        if confound.is_categorical
-        and not _NAMES_A_TRAIT.search(fold(confound.name))
-        and not _SEXES.issuperset(map(fold, confound.levels))
-    ]
-    named = [[c for c in possible if re.search(pattern, fold(c.name))] for pattern in _SITE_NAMES]
-    likeliest = next(filter(None, [*named, [c for c in possible if len(c.levels) > 2], possible]), [])
-    return likeliest[0].name if len(likeliest) == 1 else ""
 
 
 def _in_training(roster: Roster, name: str, groups: Array | None) -> Array:

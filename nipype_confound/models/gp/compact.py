@@ -19,6 +19,7 @@ Constantine, Dow and Wang (2014). Active subspace methods in theory and practice
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import orth, pinvh
@@ -36,6 +37,7 @@ _FEWEST_FOLDS, _PEOPLE_PER_FOLD = 40, 100
 class CompactGP:
     """A GP as a function of a subject's projections: on its weights, and then on a few orthonormal axes."""
 
+    kind: ClassVar[str] = "compact gp"
     term_coefficients: Array
     term_covariance: Array
     noise_variance: float

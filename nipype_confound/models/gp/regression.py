@@ -17,6 +17,7 @@ problem is diagonal in these coordinates, and serves as the starting point and t
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import orth
@@ -65,6 +66,7 @@ class Spectrum:
 class GPReadout:
     """One fitted GP, as a function of a subject's projections on the columns of `GPFit.loadings`."""
 
+    kind: ClassVar[str] = "gp"
     term_coefficients: Array
     term_covariance: Array
     signal: float
