@@ -24,7 +24,6 @@ LAYERS = [
     {"io"},
     {"store"},
     {"data", "models", "evaluation", "numerics"},
-    {"messages"},
     {"options"},
     {"errors", "_version", "wording"},
 ]

@@ -19,7 +19,7 @@ Columns = Sequence[Hashable] | None
 
 
 def as_table(confounds: Any, n_subjects: int) -> pd.DataFrame:
-    """One complete row for each subject."""
+    """Return the confounds as a table, refusing any but one complete row for each subject."""
     table = pd.DataFrame(confounds).infer_objects()
     if len(table) != n_subjects or table.empty:
         raise InputError(f"confounds has shape {table.shape}, but there are {n_subjects} subjects.")
@@ -32,7 +32,7 @@ def as_table(confounds: Any, n_subjects: int) -> pd.DataFrame:
 
 
 def positions(wanted: Columns, columns: pd.Index, parameter: str) -> list[int]:
-    """Where some columns are, given their names or their positions."""
+    """Find some columns, given their names or their positions."""
     found = []
     for column in [wanted] if isinstance(wanted, str | int) else () if wanted is None else wanted:
         if column in columns:
@@ -52,6 +52,7 @@ class Schema:
 
     @classmethod
     def of(cls, table: pd.DataFrame, categorical: Columns) -> "Schema":
+        """Learn the levels of the columns that are text, or are named as `categorical`."""
         coded = table.columns[positions(categorical, table.columns, "categorical")]
         numeric = table.select_dtypes("number").columns.difference(coded, sort=False)
         return cls(
@@ -64,6 +65,7 @@ class Schema:
         )
 
     def variables(self, table: pd.DataFrame) -> tuple[Variable, ...]:
+        """Code a table of confounds by those levels."""
         if set(table.columns) != set(self.levels):
             raise InputError(
                 f"The confounds were {listing(self.levels)} in fit, but are now {listing(table.columns)}."
@@ -149,11 +151,12 @@ def _refuse_reordered(features: pd.Index, confounds: pd.Index) -> None:
 
 
 def read_scores(y: Any, features: Array) -> Array:
+    """Return a continuous target, checked against the features."""
     return check_array(_one_column(y, features), ensure_2d=False, dtype=np.float64, input_name="y")
 
 
 def read_classes(y: Any, features: Array) -> tuple[Array, Array]:
-    """The two classes in sorted order, and each subject's position among them."""
+    """Return the two classes in sorted order, and each subject's position among them."""
     y = check_array(_one_column(y, features), ensure_2d=False, dtype=None, input_name="y")
     check_classification_targets(y)
     classes, codes = np.unique(y, return_inverse=True)

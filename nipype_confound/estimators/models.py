@@ -38,15 +38,15 @@ def _standardised(features: Array, target: Array) -> tuple[Cohort, Array, Featur
 
 
 class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
-    """A GP on standardised features, in which a subject's noise variance is sigma^2 / w.
+    """Gaussian process regression on standardised features, in which a subject's noise is sigma^2 / w.
 
     Parameters
     ----------
-    weighting
-        ``"density"`` takes w = P(y) / P(y | confounds), as in Rao 4.2.4. None needs no confounds,
-        and takes w from the ``weights`` given to `fit`, or else 1.
-    kernel
-        ``"linear"``, ``"rbf"`` with its width chosen by marginal likelihood, or ``"auto"`` for the likeliest.
+    weighting : "density" or None, default: "density"
+        ``"density"`` takes w = P(y) / P(y | confounds). None needs no confounds, and takes w from the
+        ``weights`` given to `fit`, or else 1.
+    kernel : {"linear", "rbf", "auto"}, default: "linear"
+        The width of ``"rbf"`` is chosen by marginal likelihood, and ``"auto"`` takes the likeliest kernel.
     density, truncate_weights
         As for `DensityWeighted`.
     confound_columns, categorical
@@ -54,13 +54,29 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
 
     Attributes
     ----------
-    coef_ : (features,), in the features' own units; only for the linear kernel
-    intercept_ : float; likewise
-    length_scale_ : float, of the rbf kernel on the standardised features; None for the linear kernel
-    signal_sd_, bias_sd_ : float, the amplitudes of the kernel and of the constant
-    weights_ : (training subjects,)
-    noise_sd_ : float, for a subject of weight 1
+    coef_ : ndarray of shape (features,)
+        In the features' own units. Only for the linear kernel.
+    intercept_ : float
+        Only for the linear kernel.
+    length_scale_ : float or None
+        Of the rbf kernel, on the standardised features.
+    signal_sd_, bias_sd_ : float
+        The amplitudes of the kernel and of the constant.
+    noise_sd_ : float
+        For a subject of weight 1.
+    weights_ : ndarray of shape (training subjects,)
     log_marginal_likelihood_ : float
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Section 4.2.4.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(40, 3))
+    >>> model = WeightedGPRegressor().fit(X, 2 * X[:, 0], confounds=["A", "B"] * 20)
+    >>> model.coef_[0].round(1).item()
+    2.0
     """
 
     def __init__(
@@ -81,7 +97,20 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
         self.truncate_weights = truncate_weights
 
     def fit(self, X: Any, y: Any, confounds: Any = None, weights: Any = None) -> Self:
-        """`weights` are precisions. They are not scikit-learn's ``sample_weight``, which counts repeats."""
+        """Weigh the subjects, and fit the GP.
+
+        Parameters
+        ----------
+        X : array-like of shape (subjects, features)
+        y : array-like of shape (subjects,)
+        confounds : array-like of shape (subjects, confounds), optional
+        weights : array-like of shape (subjects,), optional
+            Precisions. They are not scikit-learn's ``sample_weight``, which counts repeats.
+
+        Returns
+        -------
+        self
+        """
         if self.weighting is None:
             features = self._features(X, reset=True)
             target, self.weights_ = read_scores(y, features), _checked(weights, len(features))
@@ -158,26 +187,39 @@ def _checked(weights: Any, n_subjects: int) -> Array:
 
 
 class BiasAwareClassifier(ClassifierMixin, ConfoundEstimator):
-    """A small network on standardised features, trained on the bias-aware cost of Ferrari et al. (2019).
+    """A small network on standardised features, trained on a bias-aware cost.
 
     Parameters
     ----------
-    cost_factor
+    cost_factor : float or "auto", default: 10
         k, at least 1, which is plain squared loss. ``"auto"`` chooses it by cross-validation inside
         the training set, keeping together any ``groups`` given to `fit`.
-    form
+    form : {"symmetric", "printed"}, default: "symmetric"
         ``"symmetric"`` stresses errors in every under-represented class x level cell. ``"printed"``
         stresses those of the second class at the first level, both in sorted order.
-    random_state
+    random_state : int, RandomState or None, default: 0
         Decides the starting weights and the inner folds.
     confound_columns, categorical
         As for `ConfoundAdjuster`.
 
     Attributes
     ----------
-    classes_ : (2,)
-    cost_factor_ : float, the k that was used
-    network_ : the fitted `Network`, which acts on standardised features
+    classes_ : ndarray of shape (2,)
+    cost_factor_ : float
+        The k that was used.
+    network_ : Network
+        It acts on standardised features.
+
+    References
+    ----------
+    Ferrari et al. (2019), Proceedings of the ISMRM, abstract 4893.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(60, 3))
+    >>> model = BiasAwareClassifier().fit(X, X[:, 0] > 0, confounds=["A", "B"] * 30)
+    >>> model.predict([[2, 0, 0], [-2, 0, 0]]).tolist()
+    [True, False]
     """
 
     def __init__(
@@ -196,6 +238,21 @@ class BiasAwareClassifier(ClassifierMixin, ConfoundEstimator):
         self.categorical = categorical
 
     def fit(self, X: Any, y: Any, confounds: Any = None, groups: Any = None) -> Self:
+        """Train the network.
+
+        Parameters
+        ----------
+        X : array-like of shape (subjects, features)
+        y : array-like of shape (subjects,)
+            Of two classes.
+        confounds : array-like of shape (subjects, confounds), optional
+        groups : array-like of shape (subjects,), optional
+            Families, or people who were scanned more than once.
+
+        Returns
+        -------
+        self
+        """
         if self.cost_factor != "auto" and not (isinstance(self.cost_factor, Real) and self.cost_factor >= 1):
             raise InputError(f"cost_factor must be 'auto' or at least 1, not {self.cost_factor!r}.")
         if self.form not in get_args(Form):
@@ -217,12 +274,14 @@ class BiasAwareClassifier(ClassifierMixin, ConfoundEstimator):
         return self
 
     def predict_proba(self, X: Any) -> Array:
+        """Return the probabilities (subjects, 2) of `classes_`."""
         features = self._features(X)
         scaled = self._feature_map.apply(features, np.empty((len(features), 0)), None)
         probability = self.network_.probability(scaled)
         return np.column_stack([1 - probability, probability])
 
     def predict(self, X: Any) -> Array:
+        """Return each subject's likelier class."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 

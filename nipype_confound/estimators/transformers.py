@@ -28,21 +28,30 @@ from nipype_confound.options.table import AdjustmentOptions, WeightOptions
 
 
 class ConfoundAdjuster(OneToOneFeatureMixin, TransformerMixin, ConfoundEstimator):
-    """Replace each feature by its residual from a regression on the confounds (Rao Eq. 6).
+    """Replace each feature by its residual from a regression on the confounds.
 
     Parameters
     ----------
-    spline_df
+    spline_df : int, default: 1
         Spline terms for each continuous confound; 1 is linear.
-    confound_columns
+    confound_columns : sequence of str or int, optional
         Names or positions of the columns of ``X`` that hold the confounds. They are dropped.
-    categorical
+    categorical : sequence of str or int, optional
         Names or positions, among the confounds, of numbers that are codes for levels.
 
     Attributes
     ----------
-    mean_ : (features,)
-    effects_ : (confound terms, features)
+    mean_ : ndarray of shape (features,)
+    effects_ : ndarray of shape (confound terms, features)
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Eq. 6.
+
+    Examples
+    --------
+    >>> ConfoundAdjuster().fit_transform([[1], [3], [11], [13]], confounds=list("AABB")).ravel().round(6)
+    array([-1.,  1., -1.,  1.])
     """
 
     __metadata_request__fit: ClassVar = {"confounds": True, "controls": True}
@@ -54,7 +63,20 @@ class ConfoundAdjuster(OneToOneFeatureMixin, TransformerMixin, ConfoundEstimator
         self.categorical = categorical
 
     def fit(self, X: Any, y: Any = None, confounds: Any = None, controls: Any = None) -> Self:
-        """Fit on every row, or on those where `controls` is True. `y` is never read."""
+        """Learn the confounds' effects on each feature.
+
+        Parameters
+        ----------
+        X : array-like of shape (subjects, features)
+        y : ignored
+        confounds : array-like of shape (subjects, confounds), optional
+        controls : array-like of bool, optional
+            The subjects to learn from; by default, all.
+
+        Returns
+        -------
+        self
+        """
         features, variables = self._fit_inputs(X, confounds)
         if controls is not None:
             controls = np.asarray(controls)
@@ -67,13 +89,26 @@ class ConfoundAdjuster(OneToOneFeatureMixin, TransformerMixin, ConfoundEstimator
         return self
 
     def transform(self, X: Any, confounds: Any = None) -> Array:
+        """Take the learnt effects off the features.
+
+        Parameters
+        ----------
+        X : array-like of shape (subjects, features)
+        confounds : array-like of shape (subjects, confounds), optional
+
+        Returns
+        -------
+        ndarray of shape (subjects, features)
+        """
         features, variables = self._new_inputs(X, confounds)
         return features - self.mean_ - self._encoding.design(variables) @ self.effects_
 
     def fit_transform(self, X: Any, y: Any = None, confounds: Any = None, controls: Any = None) -> Array:
+        """Call `fit`, and then `transform` on the same subjects."""
         return self.fit(X, y, confounds, controls).transform(X, confounds)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the features' names, without the `confound_columns`."""
         names = super().get_feature_names_out(input_features)
         return names if self.confound_columns is None else np.delete(names, self._confound_positions)
 
@@ -86,8 +121,29 @@ def instance_weights(
     density: str = "gaussian",
     truncate_weights: float | None = None,
 ) -> Array:
-    """P(y) / P(y | confounds), with a mean of 1 (Rao Eq. 19). A `y` with two values is two classes.
+    """Weigh subjects by P(y) / P(y | confounds), so that the target is unrelated to the confounds.
 
+    Parameters
+    ----------
+    y : array-like of shape (subjects,)
+        With two values, it is two classes.
+    confounds : array-like of shape (subjects, confounds)
+    categorical
+        As for `ConfoundAdjuster`.
+    density, truncate_weights
+        As for `DensityWeighted`.
+
+    Returns
+    -------
+    ndarray of shape (subjects,)
+        With a mean of 1.
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Eq. 19.
+
+    Examples
+    --------
     >>> instance_weights([0, 0, 0, 1, 0, 1, 1, 1], list("AAAABBBB")).round(2)
     array([0.67, 0.67, 0.67, 2.  , 2.  , 0.67, 0.67, 0.67])
     """
@@ -99,6 +155,7 @@ def instance_weights(
 
 
 def weights_of(target: Variable, confounds: tuple[Variable, ...], options: WeightOptions) -> Array:
+    """Return the density weights of a target and confounds that are coded already."""
     rows = np.arange(len(target.values))
     return density_weights(Cohort(rows, rows, as_target(target), confounds), target.values[None], options)[0]
 
@@ -119,19 +176,31 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
 
     Parameters
     ----------
-    estimator
+    estimator : estimator
         It must take ``sample_weight``. In a pipeline, a search, a vote or a stack, each model must.
-    density
-        Of a continuous target: ``"gaussian"``, or ``"flexible"`` for skewed or bounded scores.
-    truncate_weights
+    density : {"gaussian", "flexible"}, default: "gaussian"
+        Of a continuous target. ``"flexible"`` is for skewed or bounded scores.
+    truncate_weights : float, optional
         Cap the weights at this quantile, such as 0.95.
     confound_columns, categorical
         As for `ConfoundAdjuster`.
 
     Attributes
     ----------
-    estimator_ : the fitted clone of `estimator`
-    weights_ : (training subjects,)
+    estimator_ : estimator
+        The fitted clone.
+    weights_ : ndarray of shape (training subjects,)
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Eq. 19.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y = np.arange(8.0)[:, None], [0, 0, 0, 1, 0, 1, 1, 1]
+    >>> DensityWeighted(LogisticRegression()).fit(X, y, confounds=list("AAAABBBB")).weights_.round(2)
+    array([0.67, 0.67, 0.67, 2.  , 2.  , 0.67, 0.67, 0.67])
     """
 
     def __init__(
@@ -150,6 +219,18 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
         self.categorical = categorical
 
     def fit(self, X: Any, y: Any, confounds: Any = None) -> Self:
+        """Weigh the subjects, and fit a clone of the estimator.
+
+        Parameters
+        ----------
+        X : array-like of shape (subjects, features)
+        y : array-like of shape (subjects,)
+        confounds : array-like of shape (subjects, confounds), optional
+
+        Returns
+        -------
+        self
+        """
         if part := part_without_weights(self.estimator):
             raise InputError(f"{part}.fit takes no sample_weight, so it cannot be weighted.")
         features, variables = self._fit_inputs(X, confounds)
@@ -159,17 +240,21 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
         return self
 
     def predict(self, X: Any) -> Array:
+        """Return the fitted estimator's predictions."""
         return self._ask("predict", X)
 
     @available_if(_inner_has("predict_proba"))
     def predict_proba(self, X: Any) -> Array:
+        """Return the fitted estimator's probabilities."""
         return self._ask("predict_proba", X)
 
     @available_if(_inner_has("decision_function"))
     def decision_function(self, X: Any) -> Array:
+        """Return the fitted estimator's decision function."""
         return self._ask("decision_function", X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the fitted estimator's own score, weighted only by any `sample_weight` given here."""
         features = self._features(X)
         with config_context(enable_metadata_routing=False):  # or a Pipeline would want a request for them
             return self.estimator_.score(
@@ -178,6 +263,7 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
 
     @property
     def classes_(self) -> Array:
+        """The fitted classifier's classes."""
         return self.estimator_.classes_
 
     def _ask(self, method: str, X: Any) -> Any:

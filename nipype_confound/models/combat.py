@@ -67,7 +67,7 @@ class ComBat:
         self._priors = _Priors.of_sums(sums, n_features)
 
     def fit(self, block: Array) -> tuple[Array, Array, Array]:
-        """The effects to subtract (sites + k, features), the scales to divide by, and the pooled SD."""
+        """Return a block's effects to subtract (sites + k, features), scales to divide by, and pooled SD."""
         estimates = self._estimate(block)
         shifts, scales = self._priors.shrunk(estimates, self._counts)
         return np.vstack([shifts, estimates.covariate_effects]), scales, estimates.pooled_sd
@@ -84,7 +84,7 @@ class ComBat:
 
 
 def terms_of_a_further_site(residuals: Array, pooled_sd: Array) -> tuple[Array, Array]:
-    """Its shift and scale, from its subjects' features less the training mean and the covariates' effects."""
+    """Return a new site's shift and scale, from features less the training mean and covariates' effects."""
     standard, count = residuals / np.where(pooled_sd > 0, pooled_sd, np.inf), np.array([[len(residuals)]])
     estimates = _Estimates(
         residuals[:0], pooled_sd, standard.mean(axis=0)[None], standard.var(axis=0, ddof=1)[None]

@@ -22,16 +22,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class ScoreCorrection:
-    """``intercept + slope * (score - offsets . confounds)``, with one row for each labelling."""
+    """``intercept + slope * (score - offsets . confounds)``, with one row for each permutation."""
 
     offsets: Array
     slope: Array
     intercept: Array
     logistic: bool
     n_classes: int = 1
-    """With several, each labelling has a row for each class, and a softmax joins them."""
+    """With several, each permutation has a row for each class, and a softmax joins them."""
 
     def apply(self, scores: Array, design: Array) -> Array:
+        """Correct scores (rows, subjects), given the confounds' design (subjects, columns)."""
         values = self.intercept[:, None] + self.slope[:, None] * (scores - self.offsets @ design.T)
         if self.n_classes > 1:
             by_class = values.reshape(len(values) // self.n_classes, self.n_classes, values.shape[1])
@@ -39,8 +40,11 @@ class ScoreCorrection:
         return expit(values) if self.logistic else values
 
     @classmethod
-    def identity(cls, n_labellings: int, n_columns: int) -> "ScoreCorrection":
-        return cls(np.zeros((n_labellings, n_columns)), np.ones(n_labellings), np.zeros(n_labellings), False)
+    def identity(cls, n_permutations: int, n_columns: int) -> "ScoreCorrection":
+        """Return the correction that changes nothing."""
+        return cls(
+            np.zeros((n_permutations, n_columns)), np.ones(n_permutations), np.zeros(n_permutations), False
+        )
 
 
 class Correction(Part):
@@ -66,13 +70,13 @@ class Correction(Part):
     def fit(
         self, held_out: Callable[[], Array], targets: Array, weights: Array | None, are_probabilities: bool
     ) -> tuple[ScoreCorrection, Array | None]:
-        """Learn the correction for each labelling.
+        """Learn the correction for each permutation.
 
         Parameters
         ----------
         held_out : callable
-            Gives the training subjects' held-out scores, a row for each output of each labelling.
-        targets, weights : ndarray of shape (labellings, subjects)
+            Gives the training subjects' held-out scores, a row for each output of each permutation.
+        targets, weights : ndarray of shape (permutations, subjects)
         are_probabilities : bool
             Whether the learner's scores are that already.
 
@@ -80,7 +84,7 @@ class Correction(Part):
         -------
         correction : ScoreCorrection
         error_variance : ndarray or None
-            For each labelling, where the correction knows it and the learner does not.
+            For each permutation, where the correction knows it and the learner does not.
         """
         n_rows = len(targets) * (len(self._target.output_levels) or 1)
         identity = ScoreCorrection.identity(n_rows, 0)
@@ -120,7 +124,7 @@ def offset_correction(
     Held-out scores are regressed on the target and the confounds together. By Rao Eq. 13 that
     relation is the same in the sample as in the population, so a biased sample can tell it. Both
     corrections are estimates from few subjects, and going only part of the way gives smaller errors.
-    `besides` (labellings, subjects, k) are further columns that describe the target.
+    `besides` (permutations, subjects, k) are further columns that describe the target.
     """
     own = standardised(targets)[:, None]
     own = own if besides is None else np.concatenate([own, besides.mT], axis=1)
@@ -136,12 +140,12 @@ def offset_correction(
 
 
 def other_classes(coded: Array) -> Array | None:
-    """`besides`, for several classes: one class's score depends on all, and any may be tied to a confound."""
+    """Return `offset_correction`'s ``besides``: one class's score depends on all the classes."""
     return np.repeat(coded, coded.shape[1], axis=0).mT if coded.shape[1] > 1 else None
 
 
 def calibrate(held_out: Array, classes: Array, weights: Array | None) -> tuple[Array, Array]:
-    """Platt's slope and intercept. The slope stays positive, so that the subjects' order is kept."""
+    """Fit Platt's slope and intercept. The slope stays positive, so that the subjects' order is kept."""
     weights = np.ones(classes.shape) if weights is None else weights
     positives = (weights * classes).sum(axis=1, keepdims=True)
     negatives = weights.sum(axis=1, keepdims=True) - positives
@@ -156,14 +160,14 @@ def calibrate(held_out: Array, classes: Array, weights: Array | None) -> tuple[A
 
 
 def calibrate_together(held_out: Array, classes: Array, weights: Array | None) -> tuple[Array, Array]:
-    """Each class's slope and intercept, under which a softmax of the scores is most likely.
+    """Fit each class's slope and intercept, under which a softmax of the scores is most likely.
 
-    The arrays are (labellings, classes, subjects). As in `calibrate`, the classes are softened a little, and
+    The arrays are (permutations, classes, subjects). As in `calibrate`, the classes are softened, and
     the slopes stay positive. They must be free to differ: a class between two others, as MCI lies between
     controls and dementia, has a score that is mostly noise.
     """
-    n_labellings, n_classes, n_subjects = classes.shape
-    weights = np.ones((n_labellings, 1, n_subjects)) if weights is None else weights[:, None]
+    n_permutations, n_classes, n_subjects = classes.shape
+    weights = np.ones((n_permutations, 1, n_subjects)) if weights is None else weights[:, None]
     doubt = (classes / ((weights * classes).sum(axis=2, keepdims=True) + n_classes)).sum(
         axis=1, keepdims=True
     )
@@ -172,7 +176,7 @@ def calibrate_together(held_out: Array, classes: Array, weights: Array | None) -
     scores = held_out - centre
     # The parameters are the slopes and then the intercepts. Each has a column, which acts on one class.
     columns, owner = np.concatenate([scores, np.ones_like(scores)], axis=1), np.tile(np.arange(n_classes), 2)
-    ridge, point = np.repeat([0.02, 1e-6], n_classes), np.zeros((n_labellings, 2 * n_classes))
+    ridge, point = np.repeat([0.02, 1e-6], n_classes), np.zeros((n_permutations, 2 * n_classes))
     for _ in range(50):
         probability = softmax(point[:, :n_classes, None] * scores + point[:, n_classes:, None], axis=1)
         gradient = (weights * columns * (softened - probability)[:, owner]).sum(axis=2) - ridge * point
@@ -191,7 +195,7 @@ def calibrate_together(held_out: Array, classes: Array, weights: Array | None) -
 
 
 def to_score_range(predicted: Array, score_range: tuple[float, ...], round_scores: bool) -> Array:
-    """Round and clip, as Rao et al. did for the MMSE."""
+    """Round predictions and clip them to the score's range, as Rao et al. did for the MMSE."""
     predicted = np.round(predicted) if round_scores else predicted
     return np.clip(predicted, score_range[0], score_range[1]) if score_range else predicted
 
@@ -221,10 +225,10 @@ class PriorCorrection(Correction):
         return self._prior.swapped(held_out(), targets)
 
     def _prepare(self, target: "Target", design: Array, population: tuple[Array, Array] | None) -> None:
-        self._prior = (ClassPrior if target.is_categorical else NormalPrior)(target, design, population)
+        self._prior = (_ClassPrior if target.is_categorical else _NormalPrior)(target, design, population)
 
 
-class NormalPrior:
+class _NormalPrior:
     """The target is normal about a linear function of the confounds; without a table, about its own mean."""
 
     def __init__(self, target: "Target", design: Array, population: tuple[Array, Array] | None) -> None:
@@ -237,6 +241,7 @@ class NormalPrior:
             self._table = values.mean(), fit.coefficients[:, 1:], fit.noise_variance
 
     def swapped(self, held_out: Array, targets: Array) -> tuple[ScoreCorrection, Array]:
+        """Return the correction to this prior from the sample's, and the variance of its errors."""
         design, level, spread = self._design, targets.mean(axis=1), targets.var(axis=1) + 1e-100
         likelihood = ScoreLikelihood.of(held_out, targets, design)
         offsets = likelihood.offsets * _offset_share(design, self._table is not None)
@@ -254,7 +259,7 @@ class NormalPrior:
         return correction, on_prior * variance * (1 + (design.shape[1] + 2) / len(design))
 
 
-class ClassPrior:
+class _ClassPrior:
     """The log odds are linear in the confounds; without a table, they are the sample's overall odds."""
 
     def __init__(self, target: "Target", design: Array, population: tuple[Array, Array] | None) -> None:
@@ -270,6 +275,7 @@ class ClassPrior:
             self._table = fit.intercept_, fit.coef_
 
     def swapped(self, held_out: Array, targets: Array) -> tuple[ScoreCorrection, None]:
+        """Return the correction to this prior from the sample's."""
         coded, design = self._target.coded(targets), self._design
         rows = coded.reshape(held_out.shape)
         output = offset_correction(held_out, rows, design, offset_share=1, besides=other_classes(coded))
@@ -291,7 +297,7 @@ _MOST_WEIGHT, _MOST_SHARE = 5, 1 / 16
 
 
 def conformal_margin(errors: Array, weights: Array) -> float:
-    """How far from their predictions 95% of the population's targets lie.
+    """Return the half-width of the interval that holds 95% of the population's targets.
 
     The new person counts as one more error, larger than all, with the weight that a member of the population
     has on average. If that weight alone is over 5%, no held-out error is large enough. The margin is then at
@@ -314,7 +320,7 @@ def conformal_margin(errors: Array, weights: Array) -> float:
 def interval_columns(
     predicted: Array, margin: float | None, score_range: tuple[float, ...]
 ) -> dict[str, Array]:
-    """The interval's ends, as columns of a table. Classes have no margin, and no such columns."""
+    """Return the interval's ends as columns of a table. Classes have no margin, and no such columns."""
     if margin is None:
         return {}
     low, high = (to_score_range(predicted + sign * margin, score_range, False) for sign in (-1, 1))

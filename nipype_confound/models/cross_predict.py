@@ -242,10 +242,12 @@ class StrategyFitter:
             may_hold_subjects=may_hold_subjects,
         )
 
-    def permutation_batches(self, n_shuffles: int) -> list[tuple[Split, slice]]:
+    def permutation_batches(self, n_permutations: int) -> list[tuple[Split, slice]]:
         """Divide the permutations into pieces of work, which do not depend on who shares them."""
         sizes = (1, _SLOW_BATCH) if self.strategy.is_slow else (len(self.study.cohort), 2**23)
-        return [(split, batch) for split in self.study.plan.splits for batch in batches(n_shuffles, *sizes)]
+        return [
+            (split, batch) for split in self.study.plan.splits for batch in batches(n_permutations, *sizes)
+        ]
 
     def permuted(
         self, work: Sequence[tuple[Split, slice]], shuffles: PermutationReader

@@ -195,7 +195,7 @@ class Learner(Part):
     takes_weights: ClassVar[bool] = False
     has_held_out_scores: ClassVar[bool] = True
     is_slow: ClassVar[bool] = False
-    """Whether each labelling needs an optimisation of its own."""
+    """Whether each permutation needs an optimisation of its own."""
     gives_probabilities: bool = False
 
     def fit(self, data: SplitData, targets: Array, weights: Array | None) -> Self:
@@ -204,7 +204,7 @@ class Learner(Part):
         Parameters
         ----------
         data : SplitData
-        targets : ndarray of shape (labellings, training subjects)
+        targets : ndarray of shape (permutations, training subjects)
             Scores, or 0 and 1 for a class.
         weights : ndarray of the same shape, or None
         """
@@ -217,11 +217,11 @@ class Learner(Part):
         raise NotImplementedError
 
     def test_scores(self) -> Array:
-        """Return the scores (labellings, test subjects)."""
+        """Return the scores (permutations, test subjects)."""
         raise NotImplementedError
 
     def held_out_scores(self, units: Array | None = None) -> Array:
-        """Return (labellings, training subjects), each from a fit without their unit or one of `units`."""
+        """Return (permutations, training subjects), each from a fit without their unit or one of `units`."""
         raise NotImplementedError
 
     def solution(self) -> Solution:

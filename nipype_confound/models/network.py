@@ -14,7 +14,7 @@ Form = Literal["symmetric", "printed"]
 
 
 def confound_levels(confounds: Sequence[Variable]) -> Array:
-    """One code for each combination of levels, with a continuous confound cut at its median.
+    """Return one code for each combination of levels, with a continuous confound cut at its median.
 
     The codes follow the order of the levels, because the printed form singles out code 0.
     """
@@ -23,7 +23,7 @@ def confound_levels(confounds: Sequence[Variable]) -> Array:
 
 
 def representation(classes: Array, levels: Array, among: Array | slice = slice(None)) -> Array:
-    """The size of each subject's class x level cell, over its size were the two unrelated.
+    """Return the size of each subject's class x level cell, over its size were the two unrelated.
 
     Sizes are counted `among` some rows, such as the training set. A level that is absent there gets 1.
 
@@ -48,7 +48,7 @@ def protected(classes: Array, levels: Array, form: Form) -> Array:
 
 
 def bias_aware_cost(errors: Array, factors: Array) -> Array:
-    """Each subject's MSLF_c, from output - class. `factors` is k for the protected and 1 for the rest.
+    """Return each subject's MSLF_c from output - class. `factors` is k for the protected, and else 1.
 
     >>> bias_aware_cost(np.array([0.25, -0.5, 0.75]), np.array([4, 4, 1]))
     array([0.0625, 1.    , 0.5625])
@@ -57,7 +57,7 @@ def bias_aware_cost(errors: Array, factors: Array) -> Array:
 
 
 def continuous_cost(errors: Array, factors: Array, ramp: float) -> tuple[Array, Array]:
-    """MSLF_c less its jump at an error of one half, and the derivative that the two have in common.
+    """Return MSLF_c less its jump at an error of one half, and the derivative that the two share.
 
     Back-propagation cannot see the jump, (k - 1) / 4, so this is the function that gradient descent
     on MSLF_c really lowers. A corner is left, at which a line search would stall. So the factor
@@ -93,7 +93,7 @@ class Network:
     """The k with which it was trained."""
 
     def probability(self, features: Array) -> Array:
-        """The probability of class 1, for each row."""
+        """Return the probability of class 1, for each row."""
         return self._from_projections(features @ self.first_layer)
 
     def predict(self, projections: Array, norms: Array, terms: Array) -> tuple[Array, Array]:
@@ -114,10 +114,11 @@ class Training:
     weights: Array
 
     def take(self, rows: Array) -> "Training":
+        """Return the problem of some subjects."""
         return Training(self.inputs[rows], self.classes[rows], self.is_protected[rows], self.weights[rows])
 
     def objective(self, parameters: Array, cost_factor: float, ramp: float) -> tuple[float, Array]:
-        """The summed cost plus weight decay, and its gradient by back-propagation."""
+        """Return the summed cost plus weight decay, and its gradient by back-propagation."""
         network = _unpack(parameters, cost_factor)
         first, second = network.first_layer, network.second_layer
         hidden = np.tanh(self.inputs @ first + network.hidden_bias)
@@ -138,6 +139,7 @@ class Training:
         return self.weights @ costs + _WEIGHT_DECAY * decay, gradient
 
     def fit(self, cost_factor: float, seed: int) -> Network:
+        """Minimise the objective, from seeded starting weights."""
         from scipy.optimize import minimize  # slow to import, and most runs fit no network
 
         parameters = self.start(seed)

@@ -55,16 +55,16 @@ class Null:
 
 @dataclass(frozen=True, eq=False)
 class NullPiece:
-    """Some shuffles of one split. Both arrays are (shuffles, test subjects)."""
+    """Predictions of one split under some permutations. Both arrays are (permutations, test subjects)."""
 
     split_key: str
-    first_shuffle: int
+    first: int
     sources: Array
     """The cohort's row whose target each test subject received."""
     predicted: Array
     """For several classes, this has a last axis of their probabilities."""
     reference: Array | None = None
-    """The true labelling's predictions, where a cheaper fit than the strategy's own made these."""
+    """The true targets' predictions, where a cheaper fit than the strategy's own made these."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,6 +1,6 @@
 """How a model's errors differ among sites, and what that says of a new one.
 
-A new site's errors, as one more draw from the sites that training showed.
+A new site's errors are one more draw from the sites that training showed::
 
     error = shift + slope * (position - centre) + noise
 
@@ -22,27 +22,28 @@ _SUREST = 1e-9
 
 
 class Scale:
-    """A score. Positions on a scale are (subjects, dimensions)."""
+    """The scale on which a site shifts predictions; for a score, its own. Positions are (subjects, axes)."""
 
     has_slope: ClassVar[bool] = True
 
     def positions(self, predicted: Array) -> Array:
+        """Put predictions on the scale."""
         return predicted[:, None]
 
     def predictions(self, positions: Array, doubt: Array) -> Array:
-        """The reverse, where each subject's position is uncertain by the variance `doubt`."""
+        """Turn positions back into predictions, where each is uncertain by the variance `doubt`."""
         return positions[:, 0]
 
     def anchors(self, positions: Array, target: Target) -> Array:
-        """What `aims` must know of the training sample."""
+        """Return what `aims` must know of the training sample."""
         return np.empty((0, 1))
 
     def aims(self, targets: Array, anchors: Array) -> Array:
-        """Where subjects with these targets lie on average, at a site that shifts nothing."""
+        """Return where subjects with these targets lie on average, at a site that shifts nothing."""
         return targets[:, None]
 
 
-class LogOdds(Scale):
+class _LogOdds(Scale):
     """Two classes. A subject is compared with the training subjects of the same class.
 
     The mix of classes among the local subjects then moves nothing, and they may all be controls.
@@ -64,7 +65,7 @@ class LogOdds(Scale):
         return anchors[targets.astype(np.intp)]
 
 
-class CentredLogs(LogOdds):
+class _CentredLogs(_LogOdds):
     """Several classes: each log probability, less the mean of them all."""
 
     def positions(self, predicted: Array) -> Array:
@@ -76,9 +77,10 @@ class CentredLogs(LogOdds):
 
 
 def scale_of(target: Target) -> Scale:
+    """Return the scale that suits a kind of target."""
     if not target.is_categorical:
         return Scale()
-    return LogOdds() if target.has_two_classes else CentredLogs()
+    return _LogOdds() if target.has_two_classes else _CentredLogs()
 
 
 def _moderated(log_odds: Array, variance: Array) -> Array:
@@ -117,7 +119,7 @@ class SiteRecord:
 def record_sites(
     sample: Cohort, held_out: Array | None, site_held_out: Array | None, weights: Array | None
 ) -> SiteRecord | None:
-    """From predictions of the training subjects, made without their own unit or without their whole site.
+    """Summarise each site's errors, from predictions made without a subject's unit or whole site.
 
     The second are far more telling: a model learns to undo the shifts of the sites that it has seen.
     """
@@ -189,13 +191,13 @@ class SitePrior:
 
     @classmethod
     def imagined(cls, noise: float) -> Self:
-        """For a model with no record of two or more sites."""
+        """Return the prior of a model with no record of two or more sites."""
         shift = _IMAGINED_SHIFT**2 * noise
         return cls(noise, _IMAGINED_LOG_VARIANCE**2, shift, _IMAGINED_SITES, 0, _IMAGINED_SLOPE**2)
 
     @classmethod
     def of(cls, record: SiteRecord) -> Self:
-        """Each variance among sites is a moment estimate, less what sampling within the sites explains."""
+        """Estimate each variance among sites by moments, less what sampling within the sites explains."""
         imagined, n_sites = cls.imagined(record.noise), len(record.counts)
         if not n_sites:
             return imagined
@@ -219,7 +221,7 @@ class SitePrior:
         )
 
     def less_sure(self, variance: float) -> Self:
-        """With a further source of shift."""
+        """Return the prior with a further source of shift."""
         return replace(self, shift_variance=self.shift_variance + variance)
 
     @property
@@ -244,9 +246,11 @@ class Calibration:
     """Half the width of the interval of a subject at the centre."""
 
     def applied(self, positions: Array) -> Array:
+        """Return the calibrated positions."""
         return positions + self.shift + self.slope * (positions - self.centre)
 
     def margins(self, positions: Array) -> Array:
+        """Return the half-width of each subject's interval, which grows away from the centre."""
         from_slope = self.slope_variance * (positions[:, 0] - self.centre) ** 2
         return np.sqrt(self.margin**2 + NORMAL_REACH**2 * from_slope)
 
@@ -254,7 +258,7 @@ class Calibration:
 def calibrated(
     prior: SitePrior, positions: Array, errors: Array, weights: Array, has_slope: bool
 ) -> Calibration:
-    """The posterior. `weights` add up to 1 over each person's scans, so that a person counts once."""
+    """Return the posterior of a site's errors. `weights` add up to 1 over each person's scans."""
     n_people, n_dimensions = weights.sum(), errors.shape[1]
     centre, seen = weights @ positions[:, 0] / n_people, weights @ errors / n_people
     deviations = (positions[:, 0] - centre) * has_slope
@@ -327,6 +331,8 @@ class FeatureTerms:
 
 @dataclass(frozen=True, eq=False)
 class LocalSite:
+    """What a model has learnt of one site by adapting to it."""
+
     column: str
     level: str
     """Empty where the local subjects' table named no site."""

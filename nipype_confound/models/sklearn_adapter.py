@@ -178,7 +178,7 @@ def fitted_copy(
     seed: int | None = None,
     units: Array | None = None,
 ) -> Any:
-    """A fitted clone. `seed` fills each unset ``random_state``. A search by groups gets `units`."""
+    """Fit a clone. `seed` fills each unset ``random_state``, and a search by groups gets `units`."""
     model, keywords = clone(estimator), {}
     for part in _parts(model):
         if seed is not None and vars(part).get("random_state", seed) is None:
@@ -198,7 +198,7 @@ def fitted_copy(
 
 
 def part_without_weights(estimator: Any) -> str | None:
-    """The name of a model that weights would not reach, if there is one.
+    """Return the name of a model in the estimator that weights would not reach, if there is one.
 
     >>> from sklearn.neighbors import KNeighborsRegressor
     >>> part_without_weights(Pipeline([("last", KNeighborsRegressor())]))
@@ -273,7 +273,7 @@ def _outermost(value: Any) -> Iterator[Any]:
 
 
 def as_estimator(choice: Any, for_classes: bool) -> Any:
-    """A short name's estimator. Anything else is left as it is."""
+    """Return the estimator of a short name. Anything else is left as it is."""
     return READY_MADE[choice](for_classes) if isinstance(choice, str) else choice
 
 
@@ -317,13 +317,13 @@ _SMALL = (100, 50)
 
 
 def fault_with_weights(estimator: Any) -> str | None:
-    """The error that weights cause in a small fit which succeeds without them."""
+    """Return the error that weights cause in a small fit which succeeds without them, if any."""
     fault = _fault(estimator, weighted=True)
     return fault if fault and not _fault(estimator, weighted=False) else None
 
 
 def fits_the_confounds(estimator: Any, sample: Cohort) -> bool:
-    """One that was made for many features, as with ``PCA(10)``, may fail on a few confounds alone."""
+    """Try it on the confounds alone, where one made for many features, as with ``PCA(10)``, may fail."""
     columns = Encoding.fit(sample.confounds).terms(sample.confounds).columns[:, 1:]
     try:
         with warnings.catch_warnings(action="ignore"):

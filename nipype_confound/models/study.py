@@ -26,7 +26,7 @@ FAR_OUTSIDE = 10
 
 
 def block_width(n_subjects: int) -> int:
-    """Small cohorts want blocks that stay in the cache; large ones, few additions to a large kernel.
+    """Return how many features to read at once: few for the cache, or many for a large kernel.
 
     Neither width is a power of two: such rows compete for the same cache lines, which can double the time.
     """
@@ -34,7 +34,7 @@ def block_width(n_subjects: int) -> int:
 
 
 def voxel_bound(n_train: int) -> float:
-    """The largest standardised value of a test voxel: more than any training voxel can reach.
+    """Return the limit on a test voxel's standardised value: more than any training voxel can reach.
 
     At the brain's edge a voxel is nearly always empty, and one new subject with tissue there can lie
     a million standard deviations out, which alone would decide the prediction.
@@ -85,12 +85,12 @@ def accumulate(
 
 
 def empty_sum(n_train: int, n_test: int, n_features: int) -> KernelSum | FeatureStack:
-    """Whichever side is smaller."""
+    """Return an empty kernel, or an empty stack of features where they are fewer than the subjects."""
     return FeatureStack(n_train) if n_features < n_train else KernelSum(n_train, n_test)
 
 
 def sum_bytes(n_subjects: int, n_train: int, n_features: int) -> int:
-    """The size of one split's sum."""
+    """Return the size of one split's sum."""
     return 8 * n_subjects * min(n_train, n_features)
 
 
@@ -103,7 +103,7 @@ def passes(splits: Sequence[Split], n_features: int, memory_gb: float) -> list[s
 def project(
     transforms: Sequence[Transform], duals: Sequence[Array], blocks: Blocks, n_features: int
 ) -> tuple[list[Array], FeatureMap]:
-    """Each split's ``duals.T @ transformed training features``, and the last split's `FeatureMap`."""
+    """Return each split's ``duals.T @ transformed training features``, and the last one's `FeatureMap`."""
     projected: list[Array] = []
     maps, start = [], 0
     for block in blocks():

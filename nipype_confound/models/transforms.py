@@ -1,9 +1,7 @@
 """Feature transforms: standardising, adjustment for confounds (Rao Eq. 4 and 6), and harmonisation.
 
-Feature transforms: drop what hardly varies in training, adjust (Rao Eq. 4, 6) or harmonise, standardise.
-
-A feature is dropped unless three people differ from the rest in it: its weight would describe them alone.
 A transform is prepared once from the subjects, and then applied to one block of features after another.
+A feature is dropped unless three people differ from the rest in it: its weight would describe them alone.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -40,6 +38,7 @@ class Preserved:
 
     @classmethod
     def of(cls, sample: Cohort, spline_df: int) -> "Preserved | None":
+        """Return the codings of a sample's preserved covariates, if it has any."""
         if not sample.preserved:
             return None
         names = [covariate.name for covariate in sample.preserved]
@@ -64,7 +63,7 @@ class Regressors:
     preserved: Preserved | None = None
 
     def of(self, variables: Sequence[Variable]) -> tuple[Array, Array | None]:
-        """The design and, for ComBat, each subject's site, with -1 for one that was not seen.
+        """Return the design and, for ComBat, each subject's site, with -1 for one that was not seen.
 
         `variables` are the confounds, and then the preserved covariates.
         """
@@ -117,7 +116,7 @@ class FeatureMap:
 
     @classmethod
     def joined(cls, parts: Sequence["FeatureMap"]) -> "FeatureMap":
-        """Of features that lie end to end."""
+        """Join the maps of features that lie end to end."""
         return cls(
             **{
                 name: np.concatenate([getattr(part, name) for part in parts], axis=-1)
@@ -138,9 +137,11 @@ class FeatureMap:
         )
 
     def residuals(self, features: Array, design: Array) -> Array:
+        """Return the features less their mean and the confounds' effects."""
         return features - self.mean - design @ self.effects
 
     def apply(self, features: Array, design: Array, sites: Array | None, kept: slice = NO_COLUMNS) -> Array:
+        """Adjust and standardise raw features. The effects of the design's `kept` columns are put back."""
         adjusted = self.residuals(features, design) / self.site_scales[-1 if sites is None else sites]
         if kept != NO_COLUMNS:
             adjusted += design[:, kept] @ self.effects[kept]
@@ -195,7 +196,7 @@ class Transform(Part):
         self._earlier = orth(design[self.split.train] - design[self.split.train].mean(axis=0), rcond=1e-9)
 
     def apply(self, block: Array, *, with_test: bool = True) -> tuple[Array, FeatureMap]:
-        """From a block of the whole cohort, the split's rows transformed, training rows first."""
+        """Return a block's rows in the split, transformed and training rows first, and what was learnt."""
         n_train = len(self.split.train)
         rows = block[self.split.rows if with_test else self.split.train]
         train = rows[:n_train]
@@ -370,12 +371,12 @@ class Removal:
         return cls(np.empty((n_train, 0)))
 
     def then(self, later: "Removal") -> "Removal":
-        """A later regression on the same columns undoes the earlier one's choice of subjects."""
+        """Join it with a later regression, which undoes this one's choice of subjects."""
         last = later if later.design.size else self
         return Removal(np.hstack([self.design, later.design]), last.controls, last.is_pooled)
 
     def refitted(self, features: Array, among: Array) -> Array:
-        """The features as they would be, had the regression seen only the controls in the mask `among`.
+        """Return the features as if the regression had seen only the controls in the mask `among`.
 
         A regression's residuals do not depend on what was taken off along its design before.
         """
@@ -386,7 +387,7 @@ class Removal:
 
 
 def adjustment_rows(cohort: Cohort, rows: Array) -> Array:
-    """Those of `rows` that may fit an adjustment: the controls, where the cohort names any."""
+    """Return those of `rows` that may fit an adjustment: the controls, where the cohort names any."""
     chosen = rows if cohort.controls is None else rows[cohort.controls[rows]]
     if len(chosen) < _FEWEST_CONTROLS:
         raise InputError(
@@ -397,13 +398,16 @@ def adjustment_rows(cohort: Cohort, rows: Array) -> Array:
 
 
 def adjustment_solver(design: Array) -> Array:
-    """The (k, subjects) operator from features to the confounds' effects, beside a free intercept."""
+    """Return the (k, subjects) operator from features to the confounds' effects, with an intercept."""
     return np.linalg.pinv(design - design.mean(axis=0), rcond=1e-9)
 
 
 @dataclass(frozen=True, eq=False)
 class EarlierAdjustment:
-    """``adjusted = raw - offset - encoding.design(confounds) @ effects``"""
+    """The regression that `AdjustConfounds` took off some features, before any strategy saw them.
+
+    ``adjusted = raw - offset - encoding.design(confounds) @ effects``
+    """
 
     confounds: tuple[Variable, ...]
     """Only their names and levels count."""
@@ -426,6 +430,7 @@ class EarlierAdjustment:
         on_controls: bool,
         blocks: Iterable[Array],
     ) -> "EarlierAdjustment":
+        """Regress each block of features on the confounds, in some `rows`."""
         encoding = Encoding.fit([confound.take(rows) for confound in confounds], spline_df)
         design = encoding.design(confounds)  # centred on the fitted rows
         solver, offsets, effects = adjustment_solver(design[rows]), [], []
@@ -443,7 +448,7 @@ class EarlierAdjustment:
         return Regressors(self.confounds, self.encoding, on_controls=self.on_controls)
 
     def residuals(self, block: Array, columns: slice) -> Array:
-        """In the features' own units. A feature that is nothing but a confound becomes exactly zero.
+        """Adjust a block, in its own units. A feature that is nothing but a confound becomes zero.
 
         So does one that differs in only one or two subjects, which its residuals would hide from a fit.
         """
@@ -454,7 +459,7 @@ class EarlierAdjustment:
         return (residuals * is_left).astype(block.dtype)
 
     def then(self, later: "EarlierAdjustment") -> "EarlierAdjustment":
-        """This one and a further one of its residuals, as one."""
+        """Join it with a further adjustment of its residuals."""
         return EarlierAdjustment(
             (*self.confounds, *later.confounds),
             Encoding((*self.encoding.codings, *later.encoding.codings)),
@@ -466,10 +471,11 @@ class EarlierAdjustment:
         )
 
     def removal(self, train: Array) -> Removal:
+        """Return what it took off a training set's features."""
         if self.on_controls:
             return Removal(self.design[train], self.fitted[train])
         return Removal(self.design[train], is_pooled=self.fitted.sum() > self.fitted[train].sum())
 
     def before(self, later: FeatureMap) -> FeatureMap:
-        """A map of the adjusted features, as one of the raw features. Its regressors come after `later`'s."""
+        """Turn a map of the adjusted features into one of the raw features, with its own effects last."""
         return replace(later, mean=later.mean + self.offset, effects=np.vstack([later.effects, self.effects]))

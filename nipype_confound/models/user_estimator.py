@@ -198,7 +198,7 @@ class EstimatorReadout:
         return self.scores(np.hstack([projections, terms[:, 1:]])), np.full(len(norms), np.nan)
 
     def scores(self, inputs: Array) -> Array:
-        """The probability of the positive class where there is one, or else the model's own number."""
+        """Return the probability of the positive class where there is one, or else the model's number."""
         if not len(inputs):
             return np.empty(0)
         if hasattr(self.estimator, "predict_proba"):
@@ -206,7 +206,7 @@ class EstimatorReadout:
         return self.unsquashed(inputs)
 
     def unsquashed(self, inputs: Array) -> Array:
-        """The score before it becomes a probability, as far as the estimator gives that away."""
+        """Return the score before it becomes a probability, as far as the estimator gives that away."""
         if hasattr(self.estimator, "decision_function"):
             return np.ravel(self.estimator.decision_function(inputs))
         if hasattr(self.estimator, "predict_proba"):
@@ -214,7 +214,7 @@ class EstimatorReadout:
         return np.ravel(self.estimator.predict(inputs))
 
     def is_linear(self, inputs: Array) -> bool:
-        """Whether the score half way between two of these subjects is always half way between theirs."""
+        """Test whether the score half way between two subjects is always half way between theirs."""
         some = inputs[:: -(-len(inputs) // 50)].astype(float)
         ends, middles = np.split(self.unsquashed(np.vstack([some, (some[1:] + some[:-1]) / 2])), [len(some)])
         bends = np.abs(middles - (ends[1:] + ends[:-1]) / 2)
@@ -228,6 +228,7 @@ class Constant:
     value: float
 
     def predict(self, inputs: Array) -> Array:
+        """Return the one value for each subject."""
         return np.full(len(inputs), self.value)
 
 
@@ -247,6 +248,7 @@ class PlainForest:
 
     @classmethod
     def of(cls, forest: Any) -> "PlainForest":
+        """Copy a fitted forest's trees."""
         trees = [each.tree_ for each in forest.estimators_]
         roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         children = []
@@ -262,7 +264,7 @@ class PlainForest:
         )
 
     def predict(self, inputs: Array) -> Array:
-        """For a classifier, the probability of the positive class."""
+        """Return the trees' mean, which for a classifier is the probability of the positive class."""
         inputs, subjects = inputs.astype(np.float32), np.arange(len(inputs))[:, None]  # as the trees round
         nodes = np.tile(self.roots, (len(inputs), 1))
         while True:

@@ -20,7 +20,7 @@ FEWEST_PAIRS = 2
 
 
 def match(sample: Cohort, classes: Array, caliper: float, rng: np.random.Generator) -> Array:
-    """Whether each subject has a partner, for each row of `classes` (labellings, subjects).
+    """Mark the subjects who have a partner, for each row of `classes` (permutations, subjects).
 
     As many pairs as possible are made and, among such pairings, the closest is taken.
     """
@@ -44,17 +44,34 @@ def match(sample: Cohort, classes: Array, caliper: float, rng: np.random.Generat
     return matched
 
 
-def matching_weights(sample: Cohort, classes: Array, caliper: float, rng: np.random.Generator) -> Array:
-    """1 for the matched and 0 for the rest. A shuffle that leaves too few pairs keeps everyone."""
+def _matching_weights(sample: Cohort, classes: Array, caliper: float, rng: np.random.Generator) -> Array:
+    """Return 1 for the matched and 0 for the rest. A permutation with too few pairs keeps everyone."""
     matched = match(sample, classes, caliper, rng)
     return (matched | (matched.sum(axis=1, keepdims=True) < 2 * FEWEST_PAIRS)).astype(float)
 
 
 def density_weights(sample: Cohort, targets: Array, options: WeightOptions, spline_df: int = 1) -> Array:
-    """Weights of mean 1 for each row of `targets` (labellings, subjects).
+    """Weigh the subjects so that they resemble the population.
 
     Where the population has no table, target and confounds are unrelated in it, and the weight is
     P(y) / P(y | c). Otherwise it is P_population(y | c) P_population(c) / (P(y | c) P(c)).
+
+    Parameters
+    ----------
+    sample : Cohort
+    targets : ndarray of shape (permutations, subjects)
+    options : WeightOptions
+    spline_df : int
+        Columns for each continuous confound.
+
+    Returns
+    -------
+    ndarray of shape (permutations, subjects)
+        Each row has a mean of 1.
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Eq. 28-30.
     """
     population = sample.population
     reference = targets if population is None else np.tile(population.target.values, (len(targets), 1))
@@ -79,12 +96,12 @@ def density_weights(sample: Cohort, targets: Array, options: WeightOptions, spli
 
 
 class Weighter(Part):
-    """Gives each training subject a weight, for any labelling of them."""
+    """Gives each training subject a weight, for any permutation of them."""
 
     def weights(
         self, sample: Cohort, targets: Array, options: ModelOptions, rng: np.random.Generator
     ) -> Array:
-        """Return (labellings, subjects) weights for `targets` of the same shape."""
+        """Return (permutations, subjects) weights for `targets` of the same shape."""
         raise NotImplementedError
 
 
@@ -113,7 +130,7 @@ class Matcher(Weighter):
     def weights(
         self, sample: Cohort, targets: Array, options: ModelOptions, rng: np.random.Generator
     ) -> Array:
-        return matching_weights(sample, targets, options.caliper, rng)
+        return _matching_weights(sample, targets, options.caliper, rng)
 
     def check(self, cohort: Cohort, plan: Plan, options: ModelOptions, strategy: str) -> None:
         require_two_classes(cohort, strategy)
@@ -143,7 +160,7 @@ class GivenWeights:
     is_changed: bool
 
     def of_split(self, split: Split, subjects: Array) -> Array:
-        """The training subjects' weights. For the whole cohort, each subject's mean over the splits."""
+        """Return the training subjects' weights; for the whole cohort, each one's mean over the splits."""
         if split.condition == "final":
             weights = self.weights.mean(["condition", "split"]).fillna(1)
         else:

@@ -19,22 +19,24 @@ from nipype_confound.store.views import free_name, storable, with_views
 
 
 def write_cohort(path: netcdf.StrPath, cohort: Cohort) -> str:
+    """Write a cohort, and return the file's absolute path."""
     return netcdf.write(path, "cohort", pack_cohort(cohort))
 
 
 @netcdf.decoder
 def read_cohort(path: netcdf.StrPath) -> Cohort:
+    """Read a cohort."""
     return unpack_cohort(netcdf.read(path, "cohort"))
 
 
 def subject_labels(cohort: Cohort, taken: Iterable[str] = ()) -> xr.Dataset:
-    """The subjects, with the target, the confounds and the user's further labels as coordinates."""
+    """Return the subjects, with the target, the confounds and the user's labels as coordinates."""
     dataset = pack_cohort(cohort, taken).dataset
     return xr.Dataset(coords=dataset.coords)
 
 
 def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
-    """`taken` are names that the file uses for something else."""
+    """Lay a cohort out for a file, which uses the names in `taken` for something else."""
     variables = (cohort.target, *cohort.confounds)
     columns = {name: storable(values) for name, values in cohort.coordinates.items()}
     columns = {variable.name: _spelt(variable) for variable in variables} | {
@@ -76,6 +78,7 @@ def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
 
 
 def unpack_cohort(stored: netcdf.Stored) -> Cohort:
+    """Return the cohort that `pack_cohort` laid out."""
     dataset, meta = stored.dataset, stored.meta
     stored_as = meta["stored_as"]
     (target, *confounds), members = _variables(stored)
@@ -128,7 +131,7 @@ def _variables(stored: netcdf.Stored) -> tuple[list[Variable], list[Variable]]:
 
 
 def write_plan(path: netcdf.StrPath, plan: Plan, cohort: Cohort) -> str:
-    """``train`` and ``test`` say who is which, by condition, split and subject."""
+    """Write a plan, in which ``train`` and ``test`` say who is which, by condition, split and subject."""
     conditions, numbers = list(plan.conditions), sorted({split.number for split in plan.splits})
     roles = np.zeros((len(conditions), len(numbers), len(cohort)), np.int8)
     for split in plan.splits:
@@ -154,6 +157,7 @@ def write_plan(path: netcdf.StrPath, plan: Plan, cohort: Cohort) -> str:
 
 @netcdf.decoder
 def read_plan(path: netcdf.StrPath, cohort: Cohort | None = None) -> Plan:
+    """Read a plan, refusing one of other subjects than the `cohort`'s."""
     stored = netcdf.read(path, "splits")
     dataset, meta = stored.dataset, stored.meta
     if cohort is not None and not np.array_equal(dataset["subject"].values, cohort.subjects):
@@ -172,7 +176,7 @@ def read_plan(path: netcdf.StrPath, cohort: Cohort | None = None) -> Plan:
 
 
 def write_shuffles(path: netcdf.StrPath, shuffles: dict[str, Array], cohort: Cohort, notes: list[str]) -> str:
-    """``source`` is the position, along ``subject``, of the one whose target each subject receives."""
+    """Write permutations. ``source`` is the position of the subject whose target each one receives."""
     sources = np.array(list(shuffles.values()))
     dataset = xr.Dataset(
         {"source": (("condition", "permutation", "subject"), sources)},
@@ -183,6 +187,7 @@ def write_shuffles(path: netcdf.StrPath, shuffles: dict[str, Array], cohort: Coh
 
 
 def read_shuffles(path: netcdf.StrPath, condition: str, batch: slice) -> Array:
+    """Read some permutations of one condition."""
     with netcdf.streaming(path, "shuffles") as (arrays, meta):
         return arrays["source"][meta["conditions"].index(condition), batch]
 
@@ -190,6 +195,7 @@ def read_shuffles(path: netcdf.StrPath, condition: str, batch: slice) -> Array:
 def write_weights(
     path: netcdf.StrPath, tables: Mapping[str, pd.DataFrame], cohort: Cohort, recipe: Mapping[str, Any]
 ) -> str:
+    """Write the tables of weights and balance, with the options that made them."""
     view = with_views(subject_labels(cohort), tables)
     meta = {"recipe": recipe, "content": weights_content(view["weight"])}
     return netcdf.write(path, "weights", netcdf.Stored(tables=tables, meta=meta, view=view))
@@ -197,7 +203,7 @@ def write_weights(
 
 @netcdf.decoder
 def read_weights(path: netcdf.StrPath) -> GivenWeights:
-    """Ours, or ours with other values that a user has saved with xarray."""
+    """Read weights: ours, or ours with other values that a user has saved with xarray."""
     if netcdf.is_as_written(path):
         stored = netcdf.read(path, "weights")
         weights = with_views(xr.Dataset(), stored.tables)["weight"]

@@ -35,6 +35,7 @@ _ARRAYS = {
 
 
 def pack_adjustment(adjustment: EarlierAdjustment) -> netcdf.Stored:
+    """Lay an adjustment out for the file of the features that it made."""
     arrays = {f"adjustment_{name}": (dims, getattr(adjustment, name)) for name, dims in _ARRAYS.items()}
     meta = {
         "variables": pack_variables(adjustment.confounds),
@@ -53,7 +54,7 @@ def records_adjustment(source: object) -> bool:
     return isinstance(source, xr.Dataset | xr.DataArray) and _MARK in source.coords
 
 
-def read_adjustment(path: netcdf.StrPath, rows: Array) -> EarlierAdjustment | None:
+def _read_adjustment(path: netcdf.StrPath, rows: Array) -> EarlierAdjustment | None:
     """Return the adjustment of some rows of a features file, or None if its features are raw."""
     if not netcdf.is_as_written(path):
         if records_adjustment(os.fspath(path)):
@@ -73,30 +74,34 @@ def read_adjustment(path: netcdf.StrPath, rows: Array) -> EarlierAdjustment | No
 
 
 def pack_variables(variables: Sequence[Variable]) -> list[dict[str, Any]]:
-    """Their names and levels, without any subject's values."""
+    """Return variables' names and levels, without any subject's values."""
     return [{"name": variable.name, "levels": variable.levels} for variable in variables]
 
 
 def unpack_variables(stored: Sequence[dict[str, Any]]) -> tuple[Variable, ...]:
+    """Return variables of no subjects, from their names and levels."""
     return tuple(Variable(each["name"], np.empty(0), tuple(each["levels"])) for each in stored)
 
 
 def pack_encoding(encoding: Encoding | None) -> list[dict[str, Any]] | None:
+    """Return an encoding in a form for JSON."""
     if encoding is None:
         return None
     return [{"seen": c.seen, "knots": c.knots, "mean": c.mean, "spread": c.spread} for c in encoding.codings]
 
 
 def unpack_encoding(codings: list[dict[str, Any]] | None) -> Encoding | None:
+    """Return the encoding that `pack_encoding` gave."""
     return None if codings is None else Encoding(tuple(Coding(**with_arrays(coding)) for coding in codings))
 
 
 def with_arrays(values: dict[str, Any]) -> dict[str, Any]:
+    """Turn the lists among some values from JSON into arrays."""
     return {name: np.array(value) if isinstance(value, list) else value for name, value in values.items()}
 
 
 def feature_labels(space: FeatureSpace) -> xr.Dataset:
-    """The features, with their places and the user's further labels as coordinates."""
+    """Return the features, with their places and the user's further labels as coordinates."""
     coordinates = {
         free_name(name): ("feature", storable(values)) for name, values in space.coordinates().items()
     }
@@ -104,6 +109,7 @@ def feature_labels(space: FeatureSpace) -> xr.Dataset:
 
 
 def pack_space(space: FeatureSpace) -> netcdf.Stored:
+    """Lay a feature space out for a file."""
     parts = space.parts()
     prefixes = ["space"] if len(parts) == 1 else [f"space{number}" for number in range(len(parts))]
     arrays = {
@@ -120,6 +126,7 @@ def pack_space(space: FeatureSpace) -> netcdf.Stored:
 
 
 def unpack_space(stored: netcdf.Stored) -> FeatureSpace:
+    """Return the feature space that `pack_space` laid out."""
     dataset, meta = stored.dataset, stored.meta["space"]
     labels = dataset["feature"].values
     if "blocks" not in meta:
@@ -127,13 +134,13 @@ def unpack_space(stored: netcdf.Stored) -> FeatureSpace:
     blocks, start = {}, 0
     for number, block in enumerate(meta["blocks"]):
         columns = slice(start, start + block["size"])
-        own = labels_within(block, labels[columns])
+        own = _labels_within(block, labels[columns])
         blocks[block["name"]], start = _restored(dataset, block, f"space{number}", own, columns), columns.stop
     return BlockSpace(labels, blocks=blocks)
 
 
-def labels_within(block: Mapping[str, Any], labels: Array) -> Array:
-    """A block's own labels, from those that start with its name."""
+def _labels_within(block: Mapping[str, Any], labels: Array) -> Array:
+    """Return a block's own labels, from those that start with its name."""
     own = [label.removeprefix(f"{block['name']}:") for label in labels]
     return np.array(own, np.int64 if block["numbered"] else object)
 
@@ -158,8 +165,8 @@ def _restored(
 _SUBJECT_DIMENSIONS = ("subject", "subjects", "subject_id", "participant", "participant_id")
 
 
-class OwnFeatures:
-    """The file's one numeric array of two dimensions, or else the one named ``features``."""
+class _OwnFeatures:
+    """A user's netCDF features: the one numeric array of two dimensions, or the one named ``features``."""
 
     def __init__(self, path: netcdf.StrPath) -> None:
         self._path = path
@@ -175,6 +182,7 @@ class OwnFeatures:
             self.space = self._space(array, meta.get("space", {}))
 
     def read(self, rows: slice, columns: slice) -> Array:
+        """Read some subjects' values of some features."""
         with self._opening() as (array, _):
             return np.ascontiguousarray(array[rows, columns].values, self.space.dtype)
 
@@ -193,7 +201,7 @@ class OwnFeatures:
                 )
             block = described.get(name, {"name": name, "numbered": False})
             own = array[:, columns[0] : columns[-1] + 1].drop_vars(COORDINATE)
-            blocks[name] = _part(own.assign_coords({dim: labels_within(block, own[dim].values)}), block)
+            blocks[name] = _part(own.assign_coords({dim: _labels_within(block, own[dim].values)}), block)
         return BlockSpace.of(blocks)
 
     def _distinct(self, array: xr.DataArray, dim: object) -> Array:
@@ -296,7 +304,7 @@ def write_features(
 
 
 def features_digest(path: netcdf.StrPath) -> str:
-    """Equal for two files of the same labels and values, whoever wrote them."""
+    """Return a digest that is equal for two files of the same labels and values, whoever wrote them."""
     if netcdf.is_as_written(path) and (content := netcdf.meta_of(path, "features").get("content")):
         return content
     features = FeatureFile(path)
@@ -314,7 +322,7 @@ class FeatureFile:
 
     def __init__(self, path: netcdf.StrPath, subjects: Array | None = None) -> None:
         self.path = path
-        self._own = None if netcdf.is_as_written(path) else OwnFeatures(path)
+        self._own = None if netcdf.is_as_written(path) else _OwnFeatures(path)
         if self._own:
             held, self.space, labels = self._own.subjects, self._own.space, self._own.subject_coordinates
             meta: Mapping[str, Any] = {"notes": []}
@@ -335,15 +343,16 @@ class FeatureFile:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of subjects and of features."""
         return len(self.subjects), len(self.space.labels)
 
     @cached_property
     def adjustment(self) -> EarlierAdjustment | None:
         """What `AdjustConfounds` has done to the features."""
-        return read_adjustment(self.path, self.positions)
+        return _read_adjustment(self.path, self.positions)
 
     def read(self, columns: slice = slice(None)) -> Array:
-        """The values as they are, which in a user's file may be missing."""
+        """Read the values as they are, which in a user's file may be missing."""
         values = self._read(slice(None), columns)
         return values if self._in_order else values[self.positions]
 

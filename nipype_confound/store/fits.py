@@ -1,10 +1,4 @@
-"""The files of a strategy's kernels, its fit and its permutation test.
-
-Decomposed kernels on disk, by kernel, subject and principal component.
-
-A training subject's ``coordinate`` is their entry in the component's unit vector, and a test subject's is
-their score on it.
-"""
+"""The files of a strategy's fit, its permutation test and its kernels."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -36,7 +30,7 @@ def write_fit(
     notes: Sequence[str] = (),
     warnings: Sequence[str] = (),
 ) -> str:
-    """It is labelled as the results are, for this strategy alone. `maps` are by condition and feature."""
+    """Write one strategy's fit, labelled as the results are. `maps` are by condition and feature."""
     view = labelled(tables, cohort, space, maps).squeeze("strategy")
     meta = {"strategy": strategy, "notes": notes, "warnings": warnings}
     return netcdf.write(path, "fit", netcdf.Stored(maps, tables, meta, view))
@@ -49,20 +43,20 @@ def write_null(
     path: netcdf.StrPath,
     pieces: Iterable[NullPiece],
     strategy: str,
-    n_shuffles: int,
+    n_permutations: int,
     splits: Sequence[Split],
     cohort: Cohort,
 ) -> None:
-    """The splits' test subjects lie end to end along ``subject``. What other jobs make takes no room."""
+    """Write a job's part of a permutation test. The splits' test subjects lie end to end."""
     sizes, starts = [len(split.test) for split in splits], _starts(splits)
     labels = {
-        "permutation": 1 + np.arange(n_shuffles),
+        "permutation": 1 + np.arange(n_permutations),
         "subject": cohort.subjects[np.concatenate([split.test for split in splits])],
         "condition": ("subject", np.repeat([split.condition for split in splits], sizes)),
         "split": ("subject", np.repeat([split.number for split in splits], sizes)),
     }
     by_level = {"level": np.array(levels, dtype=object)} if (levels := cohort.target.output_levels) else {}
-    dims, chunks = ("permutation", "subject"), tuple(np.minimum(_CHUNK, (n_shuffles, sum(sizes))))
+    dims, chunks = ("permutation", "subject"), tuple(np.minimum(_CHUNK, (n_permutations, sum(sizes))))
     held, references = [], list[str]()
     with netcdf.creating(path, "null", netcdf.Stored(view=xr.Dataset(coords=labels | by_level))) as file:
         sources = create_variable(file, "sources", dims, np.int32, fillvalue=-1, chunks=chunks)
@@ -71,7 +65,7 @@ def write_null(
             file, "predicted", (*dims, *by_level), float, fillvalue=np.nan, chunks=chunks
         )
         for piece in pieces:
-            held.append((piece.split_key, piece.first_shuffle, *piece.sources.shape))
+            held.append((piece.split_key, piece.first, *piece.sources.shape))
             place = _place(held[-1], starts)
             sources[place], predicted[place] = piece.sources, piece.predicted
             if piece.reference is not None:
@@ -79,7 +73,7 @@ def write_null(
                     create_variable(file, "reference", ("subject", *by_level), float, fillvalue=np.nan)
                 file["reference"][place[1]] = piece.reference
                 references.append(piece.split_key)
-        meta = {"strategy": strategy, "n_shuffles": n_shuffles, "pieces": held, "starts": starts}
+        meta = {"strategy": strategy, "n_shuffles": n_permutations, "pieces": held, "starts": starts}
         netcdf.set_meta(file, meta | {"references": references})
 
 
@@ -147,10 +141,11 @@ def write_kernels(
     most: int,
     notes: list[str],
 ) -> None:
-    """Store each of the `choices` for each transform and split as it is made.
+    """Store each of the `choices` for each transform and split as it is made, which may add to `notes`.
 
-    The making may add to `notes`. Components past a kernel's rank, up to `most`, are zero, and so are the
-    subjects outside its split.
+    A training subject's ``coordinate`` is their entry in the component's unit vector, and a test subject's is
+    their score on it. Components past a kernel's rank, up to `most`, are zero, and so are the subjects
+    outside its split.
     """
     every = [(*item, choice) for item in work for choice in choices]
     labels = {
@@ -183,7 +178,7 @@ def write_kernels(
 def read_kernel(
     paths: Sequence[netcdf.StrPath], transform: Transform, split: Split, kernel: str
 ) -> Components | Candidates:
-    """The one kernel where there is no choice, or else the means to read each candidate."""
+    """Read a split's one kernel where there is no choice, or else return the means to read each."""
     name = _name(transform, split)
     for path in paths:
         with netcdf.streaming(path, "kernels", name=name, split=split) as (_, meta):

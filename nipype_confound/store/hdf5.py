@@ -1,13 +1,10 @@
 """Writing HDF5 so that a full disk or Ctrl-C is an ordinary exception, and arrays as netCDF variables.
 
-Writing an HDF5 file so that a full disk or Ctrl-C is an ordinary exception.
-
 When a write of its own records fails, HDF5 keeps a broken handle and crashes the process later. So it
 writes through a Python stream that never reports a failure, and the error is raised once the file is closed.
 
-One array as a netCDF variable: an HDF5 dataset whose axes are attached to dimension scales.
-
-h5py does this several times as quickly as the netCDF libraries do, and a run writes hundreds of small arrays.
+A netCDF variable is an HDF5 dataset whose axes are attached to dimension scales. h5py makes one several times
+as quickly as the netCDF libraries do, and a run writes hundreds of small arrays.
 """
 
 import hashlib
@@ -97,7 +94,7 @@ class _Stream(io.FileIO):
 
 @contextmanager
 def new_file(path: Path) -> Iterator[h5py.File]:
-    """An empty netCDF file, open for writing. Write text to it only within `uninterrupted`."""
+    """Open an empty netCDF file for writing. Write text to it only within `uninterrupted`."""
     with _Stream(path) as stream, ExitStack() as opened:
         with uninterrupted():
             file = h5py.File(stream, "w", track_order=True)
@@ -112,6 +109,7 @@ _SMALLEST_COMPRESSED = 2**16
 
 @uninterrupted()
 def add_dimension(group: h5py.Group, name: str, size: int) -> None:
+    """Add a netCDF dimension that has no labels."""
     group.create_dataset(name, (size,), ">f4").make_scale(_UNLABELLED.format(size))
 
 
@@ -124,7 +122,7 @@ def create_variable(
     shape: tuple[int, ...] | None = None,
     **layout: Any,
 ) -> h5py.Dataset:
-    """An empty variable. With a `shape` it may introduce dimensions; a coordinate must be the first to."""
+    """Create an empty variable. With a `shape` it may introduce dimensions, a coordinate first."""
     shape = tuple(len(group[dim]) for dim in dims) if shape is None else shape
     variable = group.create_dataset(name, shape, dtype, **layout)
     if dims == (name,):
@@ -162,21 +160,24 @@ def add_array(
 
 
 def dims_of(array: h5py.Dataset) -> list[str]:
+    """Return the names of an array's dimensions."""
     return json.loads(text_of(array.attrs["dims"]))
 
 
 def values_of(array: h5py.Dataset) -> np.ndarray:
+    """Read a whole array, with any text decoded."""
     if h5py.check_string_dtype(array.dtype):
         return np.asarray(array.asstr()[...], dtype=object)
     return array[...].astype(bool) if "dtype" in array.attrs else array[...]
 
 
 def text_of(attribute: bytes | str) -> str:
+    """Return an attribute as text."""
     return attribute.decode() if isinstance(attribute, bytes) else attribute
 
 
 def digest(*parts: object) -> str:
-    """Of arrays and plain values. Numbers count by their value, whatever their type.
+    """Return a short hash of arrays and plain values. Numbers count by value, whatever their type.
 
     >>> digest(np.array([1, 2])) == digest(np.array([1.0, 2.0])) != digest(np.array([2, 1]))
     True

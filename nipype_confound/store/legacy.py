@@ -148,7 +148,7 @@ def _results_1(stored: "Stored") -> "Stored":
     return replace(stored, dataset=_named_variables(stored.dataset, stored.meta["cohort"], "cohort_value"))
 
 
-def _with_roles(meta: Meta, dataset: xr.Dataset) -> Meta:
+def _with_roles(meta: Mapping[str, Any], dataset: xr.Dataset) -> Meta:
     """Formats 1 and 2 have a layout of its own for each role."""
     selections = {"split_column": "in_training", "adjust_on": "controls", "train_on": "trainable"}
     roles: Meta = {

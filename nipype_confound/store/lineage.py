@@ -31,7 +31,7 @@ COHORT_SOURCE = "cohort's features"
 
 
 def lineage_of(path: netcdf.StrPath, kind: str) -> Lineage:
-    """A file of version 1, or a user's own, has only the marks of its own content."""
+    """Return a file's lineage. One of format 1, or a user's own, has only its own content's marks."""
     return dict(_lineage_of(path, kind))
 
 
@@ -48,7 +48,7 @@ def _lineage_of(path: netcdf.StrPath, kind: str) -> Lineage:
 
 
 def agreed(lineages: Mapping[str, Lineage]) -> Lineage:
-    """The marks of several sources, by their names. Refuse any two that disagree."""
+    """Join the marks of several named sources, refusing any two that disagree."""
     quarrels = []
     for (first, ours), (second, theirs) in combinations(lineages.items(), 2):
         if aspects := [aspect for aspect in ours if theirs.get(aspect, ours[aspect]) != ours[aspect]]:
@@ -62,10 +62,12 @@ def agreed(lineages: Mapping[str, Lineage]) -> Lineage:
 
 
 def only(lineage: Lineage, aspects: Iterable[str]) -> Lineage:
+    """Return a lineage's marks of some aspects."""
     return {aspect: lineage[aspect] for aspect in aspects if aspect in lineage}
 
 
 def without(lineage: Lineage, aspects: Iterable[str]) -> Lineage:
+    """Return a lineage's marks of all but some aspects."""
     return only(lineage, [aspect for aspect in lineage if aspect not in set(aspects)])
 
 
@@ -78,7 +80,7 @@ def options_mark(options: Mapping[str, Any]) -> str:
 
 
 def spline_mark(strategies: Iterable[Strategy], spline_df: int) -> Lineage:
-    """The one option that kernels depend on, where they are of adjusted features."""
+    """Mark the one option that kernels depend on, where they are of adjusted features."""
     return {"spline_df": str(spline_df)} if any(each.adjusts_features for each in strategies) else {}
 
 

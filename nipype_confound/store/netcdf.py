@@ -40,7 +40,8 @@ from nipype_confound.store.views import with_views
 
 
 @uninterrupted()
-def add_table(group: h5py.Group, table: pd.DataFrame) -> None:
+def _add_table(group: h5py.Group, table: pd.DataFrame) -> None:
+    """Write a table into a group, one array for each column."""
     group.attrs["columns"] = json.dumps(list(table.columns))
     for name, column in table.items():
         if pd.api.types.is_numeric_dtype(column):
@@ -50,6 +51,7 @@ def add_table(group: h5py.Group, table: pd.DataFrame) -> None:
 
 
 def read_table(group: h5py.Group) -> pd.DataFrame:
+    """Read the table in a group."""
     return pd.DataFrame(
         {name: _column(group, _stored_name(name)) for name in json.loads(text_of(group.attrs["columns"]))}
     )
@@ -135,7 +137,7 @@ def creating(path: StrPath, kind: str, content: Stored) -> Iterator[h5py.File]:
             dims, is_sent = tuple(map(str, variable.dims)), kind == "model"
             add_array(file, str(name), dims, variable.values, is_read=is_read, compress=is_sent)
         for name, table in content.tables.items():
-            add_table(file.create_group(name, track_order=True), table)
+            _add_table(file.create_group(name, track_order=True), table)
         yield file
 
 
@@ -186,11 +188,12 @@ def stamping(lineage: Mapping[str, str]) -> Iterator[None]:
 
 
 def read_lineage(file: h5py.File) -> dict[str, str]:
+    """Return the lineage that an open file records."""
     return json.loads(text_of(file.attrs.get("lineage", "{}")))
 
 
 def is_as_written(path: StrPath) -> bool:
-    """Whether we wrote a file as it is now. Otherwise it is a user's own, or one that they saved again."""
+    """Return whether we wrote a file as it is now, and no user has made it or saved it again."""
     return _inspected(path, False)
 
 
@@ -255,17 +258,19 @@ _remembered = until_changed(_read)
 
 
 def meta_of(path: StrPath, kind: str) -> dict[str, Any]:
-    """A file's JSON attribute, without its arrays."""
+    """Read a file's JSON attribute, without its arrays."""
     with opening(path, kind) as file:
         return read_meta(file)
 
 
 @uninterrupted()
 def set_meta(file: h5py.File, meta: Mapping[str, Any]) -> None:
+    """Write an open file's JSON attribute."""
     file.attrs["meta"] = json.dumps(meta, default=lambda value: value.tolist())
 
 
 def read_meta(file: h5py.File) -> dict[str, Any]:
+    """Read an open file's JSON attribute."""
     return json.loads(text_of(file.attrs["meta"]))
 
 

@@ -26,6 +26,7 @@ MAPS = ("weight_map", *PATTERN_COLUMNS.values())
 
 
 def labelled(tables: Tables, cohort: Cohort, space: FeatureSpace | None, maps: xr.Dataset) -> xr.Dataset:
+    """Return the tables' main columns and the maps as one labelled dataset."""
     features = feature_labels(space) if space else xr.Dataset()
     dataset = subject_labels(cohort, _names_in(features)).assign(observed=("subject", cohort.target.values))
     dataset = with_views(dataset, tables).assign_coords(features.coords)
@@ -47,6 +48,7 @@ def write_results(
     space: FeatureSpace | None,
     provenance: Mapping[str, Any],
 ) -> str:
+    """Write an analysis's results, with the `dataset` from `labelled` at the root."""
     features = pack_space(space) if space else netcdf.Stored()
     people = pack_cohort(cohort, _names_in(features.dataset))
     dataset = dataset.assign({**people.dataset.data_vars, **features.dataset.data_vars})
@@ -58,6 +60,7 @@ def write_results(
 def read_results(
     path: netcdf.StrPath,
 ) -> tuple[Tables, Cohort, FeatureSpace | None, xr.Dataset, dict[str, Any]]:
+    """Read results of any format version: tables, cohort, feature space, maps and provenance."""
     stored = netcdf.read(path, "results", skip=(*VIEWED, "probability"))
     dataset = stored.dataset
     return (

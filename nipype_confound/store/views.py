@@ -65,7 +65,7 @@ def with_views(dataset: xr.Dataset, tables: Mapping[str, pd.DataFrame]) -> xr.Da
 
 
 def free_name(name: str, taken: Iterable[str] = ()) -> str:
-    """A user's name as that of a coordinate. One that we use too gets an underscore at its end.
+    """Make a user's name fit for a coordinate. One that we use too gets an underscore at its end.
 
     >>> [free_name(name) for name in ("site", "weight", "volume / eTIV")]
     ['site', 'weight_', 'volume_eTIV']
@@ -77,6 +77,6 @@ def free_name(name: str, taken: Iterable[str] = ()) -> str:
 
 
 def storable(labels: Array) -> Array:
-    """Numbers stay numbers, and any other label becomes text."""
+    """Return labels that netCDF can hold: numbers stay numbers, and any other becomes text."""
     labels = np.asarray(labels)
     return labels if labels.dtype.kind in "biuf" else np.array([str(label) for label in labels], dtype=object)

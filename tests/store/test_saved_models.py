@@ -1,5 +1,6 @@
 """Models and results that are read back: in a new process, and from earlier releases."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,6 @@ from support.toy import FOR_SCORES, frames, simulate
 from nipype_confound import InputError, cli, load_results, predict, run_analysis
 from nipype_confound.interfaces import ApplyModel
 from nipype_confound.models.strategies import STRATEGIES
-from nipype_confound.store import netcdf
 from nipype_confound.store.netcdf import FORMAT_VERSION
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -181,15 +181,15 @@ def test_a_target_that_cannot_be_scored_is_refused(tmp_path):
     assert not (tmp_path / "command").exists()
 
 
-def test_a_model_saved_without_an_interval_leaves_its_ends_empty(trained, tmp_path, monkeypatch):
-    models, predictions, _, features = trained
-    stored = netcdf.read(models / "images-only.nc", "model")
-    meta = {name: value for name, value in stored.meta.items() if name != "margin"}
-    with monkeypatch.context() as patch:
-        patch.setattr(netcdf, "FORMAT_VERSION", 2)
-        path = netcdf.write(tmp_path / "old.nc", "model", netcdf.Stored(stored.dataset, meta=meta))
-    found = predict(path, features=features)
-    assert_repeats(found, predictions, "images-only")
+def test_a_model_saved_without_an_interval_leaves_its_ends_empty(tmp_path):
+    sample = FORMATS / "2-curved-blocks" / "images-only.nc"
+    with h5py.File(shutil.copyfile(sample, tmp_path / "old.nc"), "r+") as file:
+        meta = json.loads(file.attrs["meta"])
+        del meta["margin"]
+        file.attrs["meta"] = json.dumps(meta)
+    subjects = sample.with_name("simulated_subjects.tsv")
+    found, whole = (predict(path, features=subjects) for path in (tmp_path / "old.nc", sample))
+    pd.testing.assert_frame_equal(found[COLUMNS], whole[COLUMNS])
     assert found[INTERVAL].isna().all(axis=None)
 
 

@@ -1,13 +1,9 @@
 """A fitted GP without its training subjects: a summary of its variance, and synthetic inducing points.
 
-A fitted GP in the form that is saved: its exact mean, and a variance from a few summaries of a subject.
-
 The exact variance needs an axis for each training subject, and those axes span the subjects. So it is
 replaced by a sum of a few terms, fitted to the exact variances of training subjects when they are held out.
 
-A curved model without its training subjects: the same kernel, on synthetic inducing points.
-
-The exact model is a sum of bumps, one on each subject. Its stand-in is the nearest sum, in the kernel's own
+A curved model is a sum of bumps, one on each subject. Its stand-in is the nearest sum, in the kernel's own
 norm, of bumps on points that are nobody. With more features than subjects, the points lie on the few axes
 along which the model changes most, since all the axes together would span the subjects.
 
@@ -203,7 +199,7 @@ _MOST_LEVERAGE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
-class Bumps:
+class _Bumps:
     """A curved model, in units of its kernel's length: ``exp(-|x - centres|^2) @ weights``."""
 
     centres: Array
@@ -216,21 +212,21 @@ class Bumps:
 
 
 @dataclass(frozen=True, eq=False)
-class StandIn:
-    """Bumps on synthetic points, which lie on some orthonormal `axes` (components, k)."""
+class _StandIn:
+    """_Bumps on synthetic points, which lie on some orthonormal `axes` (components, k)."""
 
     axes: Array
-    bumps: Bumps
+    bumps: _Bumps
 
     @classmethod
-    def of(cls, exact: Bumps, units: Array, n_axes: int | None) -> "StandIn":
+    def of(cls, exact: _Bumps, units: Array, n_axes: int | None) -> "_StandIn":
         """Approximate a model whose centres are subjects, on `n_axes` axes or else on all."""
         rng = stream(0, "inducing points")
         axes = np.eye(exact.centres.shape[1]) if n_axes is None else _active_axes(exact, n_axes)
         axes = axes @ np.linalg.qr(rng.standard_normal((axes.shape[1],) * 2))[0]  # none is anyone's own
         inside = exact.centres @ axes
         outside = np.vecdot(exact.centres, exact.centres) - np.vecdot(inside, inside)
-        projected = Bumps(inside, exact.weights * np.exp(-outside)[:, None])
+        projected = _Bumps(inside, exact.weights * np.exp(-outside)[:, None])
 
         n_fitted = int(np.clip(len(np.unique(units)) // _PEOPLE_PER_POINT, 1, _MOST_FITTED))
         drawn = _like(inside, n_fitted + _N_RANDOM, rng)
@@ -240,7 +236,7 @@ class StandIn:
         is_nobody = _squared_distances(points, inside) >= clearances
         points = points[is_nobody.all(axis=1)]
         return cls(
-            axes, Bumps(points, _solved(np.exp(-_squared_distances(points, points)), projected.at(points)))
+            axes, _Bumps(points, _solved(np.exp(-_squared_distances(points, points)), projected.at(points)))
         )
 
     def at(self, positions: Array, norms: Array) -> Array:
@@ -285,7 +281,7 @@ def synthetic_expansion(
     """
     length = np.sqrt(exact.squared_length)
     positions, n_people = kernel.linear.train_scores / length, len(np.unique(units))
-    norms, whole = np.vecdot(positions, positions), Bumps(positions[kernel.landmarks], exact.loadings)
+    norms, whole = np.vecdot(positions, positions), _Bumps(positions[kernel.landmarks], exact.loadings)
     trials = list(_trials(whole, kernel.landmarks, noises, units))
     checked = np.concatenate([rows for *_, rows in trials])
     sizes = (
@@ -295,13 +291,13 @@ def synthetic_expansion(
     for n_axes in dict.fromkeys(sizes):
         errors, distances = [], []
         for model, own_units, rows in trials:
-            trial = StandIn.of(model, own_units, n_axes)
+            trial = _StandIn.of(model, own_units, n_axes)
             errors.append(errors_of(rows, model.at(positions[rows]), trial.at(positions[rows], norms[rows])))
             distances.append(trial.distances(positions[rows]))
         differences, as_new = np.concatenate(errors), np.concatenate(distances)
         if (error := np.quantile(differences, COVERED)) > least:
             continue
-        found = StandIn.of(whole, units[kernel.landmarks], n_axes)
+        found = _StandIn.of(whole, units[kernel.landmarks], n_axes)
         nearness = (found.distances(positions[checked]) + 1e-6) / (as_new + 1e-6)
         if n_axes is None or (nearness.mean() >= _NEAREST_SPAN and nearness.min() >= _NEAREST_SPAN_OF_ONE):
             best, least = found, error
@@ -314,8 +310,8 @@ def synthetic_expansion(
 
 
 def _trials(
-    whole: Bumps, landmarks: Array, noises: Array, units: Array
-) -> Iterator[tuple[Bumps, Array, Array]]:
+    whole: _Bumps, landmarks: Array, noises: Array, units: Array
+) -> Iterator[tuple[_Bumps, Array, Array]]:
     """Models like `whole`, each with its centres' units, and the rows of some subjects who are no centre."""
     if len(landmarks) < len(units):
         yield whole, units[landmarks], np.setdiff1d(np.arange(len(units)), landmarks)[: 4 * _ENOUGH_CHECKED]
@@ -330,10 +326,10 @@ def _trials(
             _solved(among[np.ix_(kept, kept)] + np.diag(noise[kept]), target[kept])
             for noise, target in zip(noises.T, targets.T, strict=True)
         ]
-        yield Bumps(whole.centres[kept], np.column_stack(weights)), units[kept], np.flatnonzero(~kept)
+        yield _Bumps(whole.centres[kept], np.column_stack(weights)), units[kept], np.flatnonzero(~kept)
 
 
-def _active_axes(model: Bumps, n_axes: int) -> Array:
+def _active_axes(model: _Bumps, n_axes: int) -> Array:
     """The subjects' clear components and the model's slope at their mean, then the axes of its other slopes.
 
     A subject who would have an axis nearly to themselves is given less say, until nobody has. Until the last
@@ -366,7 +362,7 @@ def _like(positions: Array, n_points: int, rng: np.random.Generator) -> Array:
     return rng.standard_normal((n_points, len(tamed))) @ tamed / np.sqrt(len(tamed))
 
 
-def _fitted_points(model: Bumps, start: Array, clearances: Array) -> Array:
+def _fitted_points(model: _Bumps, start: Array, clearances: Array) -> Array:
     """Move the points so that their best sum of bumps comes nearest to the model.
 
     A penalty keeps them at squared distances of `clearances` from its centres, on which they would settle.

@@ -1,15 +1,8 @@
 """A split's linear and squared-exponential kernels, decomposed, and the choice among them.
 
-The squared-exponential kernel, which follows from the linear one with no second pass over the features.
-
-    k(a, b) = exp(-|a - b|^2 / (width * m))        m: the training subjects' mean squared length
-
-It is exact for a few thousand subjects. Beyond that it is the Nystrom form on some of them, the landmarks.
-
-The kernels that a fit chooses among by marginal likelihood: mixtures of blocks, each linear or curved.
-
-The candidates do not depend on the targets. So each is decomposed once for a split, and every shuffle makes
-its own choice among them at the cost of a matrix product.
+A fit chooses by marginal likelihood among mixtures of the blocks' kernels, each linear or curved. These
+candidates do not depend on the targets. So each is decomposed once for a split, and every permutation makes
+its own choice at the cost of a matrix product.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,7 +22,7 @@ _LARGEST_EVD = 32_766
 
 @dataclass(frozen=True, eq=False)
 class Components:
-    """The training kernel is ``basis @ diag(eigenvalues) @ basis.T``, largest eigenvalue first."""
+    """A split's kernel, decomposed as ``basis @ diag(eigenvalues) @ basis.T``, largest eigenvalue first."""
 
     basis: Array
     """(training subjects, components), orthonormal"""
@@ -41,6 +34,7 @@ class Components:
 
     @property
     def train_scores(self) -> Array:
+        """The training subjects' coordinates on the components."""
         return self.basis * np.sqrt(self.eigenvalues)
 
     @property
@@ -49,11 +43,12 @@ class Components:
         return self.basis.mean(axis=0) * np.sqrt(self.eigenvalues)
 
     def duals(self, loadings: Array) -> Array:
-        """Weights on training subjects, such that ``train.T @ duals`` acts as `loadings` do on scores."""
+        """Return weights on training subjects, so that ``train.T @ duals`` acts as `loadings` on scores."""
         return self.basis @ (loadings / np.sqrt(self.eigenvalues)[:, None])
 
     @classmethod
     def empty(cls, n_train: int, n_test: int) -> "Components":
+        """Return the kernel of no features."""
         return cls(np.empty((n_train, 0)), np.empty(0), np.empty((n_test, 0)), np.zeros(n_test))
 
     @classmethod
@@ -70,7 +65,7 @@ class Components:
     def from_kernel(
         cls, train_kernel: Array, test_kernel: Array, test_norms: Array, precision: DTypeLike = float
     ) -> "Components":
-        """`precision` is that of the products, and decides which eigenvalues are only rounding."""
+        """Decompose a kernel. The `precision` of its products decides which eigenvalues are rounding."""
         eigenvalues, basis = _leading(train_kernel, precision)
         return cls(basis, eigenvalues, test_kernel @ basis / np.sqrt(eigenvalues), test_norms)
 
@@ -84,6 +79,7 @@ class KernelSum:
         self._precision: DTypeLike = float
 
     def add(self, block: Array) -> None:
+        """Add a block of transformed features."""
         train, test = block[: len(self._train)], block[len(self._train) :]
         self._train += train @ train.T
         self._test += test @ train.T
@@ -92,10 +88,12 @@ class KernelSum:
 
     @property
     def trace(self) -> float:
+        """The training kernel's trace."""
         return float(np.trace(self._train))
 
     @classmethod
     def mixed(cls, sums: Sequence["KernelSum"], factors: Array) -> "KernelSum":
+        """Add up several blocks' kernels, each times its factor."""
         total = cls(*sums[0]._test.shape[::-1])
         for part, factor in zip(sums, factors, strict=True):
             total._train += factor * part._train
@@ -105,35 +103,41 @@ class KernelSum:
         return total
 
     def components(self) -> Components:
+        """Decompose the sum."""
         return Components.from_kernel(self._train, self._test, self._norms, self._precision)
 
 
 class FeatureStack:
-    """The same for fewer features than subjects, where no subject x subject matrix is needed."""
+    """Stands in for `KernelSum` with fewer features than subjects, by keeping the features themselves."""
 
     def __init__(self, n_train: int) -> None:
         self._n_train = n_train
         self._blocks: list[Array] = []
 
     def add(self, block: Array) -> None:
+        """Add a block of transformed features."""
         self._blocks.append(block)
 
     def features(self) -> tuple[Array, Array]:
+        """Return the training and the test subjects' features."""
         stacked = self._blocks[0] if len(self._blocks) == 1 else np.hstack(self._blocks)
         return stacked[: self._n_train], stacked[self._n_train :]
 
     @property
     def trace(self) -> float:
+        """The training kernel's trace."""
         return float(sum(np.square(block[: self._n_train], dtype=float).sum() for block in self._blocks))
 
     @classmethod
     def mixed(cls, stacks: Sequence["FeatureStack"], factors: Array) -> "FeatureStack":
+        """Join several blocks, so that each one's kernel is multiplied by its factor."""
         total = cls(stacks[0]._n_train)
         for part, factor in zip(stacks, factors, strict=True):
             total._blocks += [np.sqrt(factor) * block for block in part._blocks]
         return total
 
     def components(self) -> Components:
+        """Decompose their kernel."""
         return Components.from_features(*self.features())
 
 
@@ -149,8 +153,8 @@ WIDTHS = (2, 4, 8, 32)
 FEWEST_LANDMARKS = 1000
 
 
-def n_landmarks(n_train: int, linear_rank: int) -> int:
-    """Everyone, unless that would take several times the room of the linear kernel."""
+def _n_landmarks(n_train: int, linear_rank: int) -> int:
+    """Count the landmarks: everyone, unless that takes several times the room of the linear kernel."""
     enough = max(FEWEST_LANDMARKS, linear_rank)
     return n_train if n_train <= 2 * enough else enough
 
@@ -167,22 +171,28 @@ class Expansion:
     """(landmarks, axes): synthetic landmarks, on some axes. The products given are then with those axes."""
 
     def projections(self, products: Array, norms: Array) -> Array:
+        """Return a readout's projections, from subjects' products and their squared lengths."""
         products = products if self.points is None else products @ self.points.T
         return _kernel(products, norms, self.landmark_norms, self.squared_length) @ self.loadings
 
 
 class Rbf:
-    """One width's kernel on a split, from the split's linear kernel."""
+    """A split's squared-exponential kernel, which follows from its linear one with no pass over the features.
+
+    ``k(a, b) = exp(-|a - b|^2 / (width * m))``, where m is the training subjects' mean squared length. It is
+    exact for a few thousand subjects. Beyond that it is the Nystrom form on some of them, the landmarks.
+    """
 
     def __init__(self, linear: Components, width: float) -> None:
         self.linear, self._scores = linear, linear.train_scores
         self._norms = np.vecdot(self._scores, self._scores)
         self._squared_length = width * (float(self._norms.mean()) or 1.0)
         n_train = len(self._norms)
-        chosen = stream(0, "landmarks").permutation(n_train)[: n_landmarks(n_train, len(linear.eigenvalues))]
+        chosen = stream(0, "landmarks").permutation(n_train)[: _n_landmarks(n_train, len(linear.eigenvalues))]
         self.landmarks = np.sort(chosen)
 
     def components(self) -> Components:
+        """Decompose the kernel."""
         among, linear = self._among_landmarks(), self.linear
         tested, ones = (
             self._with_landmarks(linear.test_scores, linear.test_norms),
@@ -199,7 +209,7 @@ class Rbf:
         return Components(found.basis, found.eigenvalues, found.test_scores, ones)
 
     def expansion(self, components: Components, loadings: Array) -> Expansion:
-        """For new subjects, the equivalent of ``components.test_scores @ loadings``."""
+        """Return what gives new subjects the equivalent of ``components.test_scores @ loadings``."""
         if len(self.landmarks) == len(self._norms):
             weights = components.duals(loadings)
         else:
@@ -229,7 +239,7 @@ Choice = tuple[int, int]
 
 
 def share_grid(n_blocks: int) -> Array:
-    """(mixtures, blocks): equal shares, then each block weighed up or down against the rest, and alone.
+    """Return (mixtures, blocks): equal shares, then each block weighed up or down, and alone.
 
     >>> share_grid(2)[:, 0].round(2)
     array([0.5 , 0.2 , 0.8 , 0.06, 0.94, 0.  , 1.  ])
@@ -244,21 +254,21 @@ def share_grid(n_blocks: int) -> Array:
 
 
 def made_for(n_blocks: int, kernel: str) -> list[Choice]:
-    """What is decomposed for a split, in order. A curved kernel needs the linear one beside it."""
+    """List what is decomposed for a split, in order. A curved kernel needs the linear one beside it."""
     widths = dict.fromkeys([LINEAR, *KERNELS[kernel]])
     return [(mixture, width) for mixture in range(len(share_grid(n_blocks))) for width in widths]
 
 
 def most_rank(n_train: int, n_features: int, kernel: str) -> int:
-    """The most components that any of a split's candidates has."""
+    """Return the most components that any of a split's candidates has."""
     linear = min(n_train, n_features)
-    return linear if kernel == "linear" else n_landmarks(n_train, linear)
+    return linear if kernel == "linear" else _n_landmarks(n_train, linear)
 
 
 def decompose(
     sums: Sequence[KernelSum] | Sequence[FeatureStack], kernel: str
 ) -> Iterator[tuple[Array, Components]]:
-    """Each of `made_for`, after the factors on its blocks' kernels.
+    """Yield each of `made_for`, as the factors on its blocks' kernels and its components.
 
     A block's share is of the kernel's trace, so its number of features gives it no say.
     """
@@ -281,7 +291,7 @@ class Candidates:
 
     @classmethod
     def of(cls, sums: Sequence[KernelSum] | Sequence[FeatureStack], kernel: str) -> "Candidates":
-        """All of them in memory, for a small problem."""
+        """Decompose them all in memory, for a small problem."""
         return cls.held(dict(zip(made_for(len(sums), kernel), decompose(sums, kernel), strict=True)))
 
     @classmethod
@@ -295,7 +305,7 @@ class Candidates:
         return self.components((0, LINEAR)) if len(self.factors) == 1 and kernel == "linear" else self
 
     def choose(self, outputs: Array, kernel: str) -> Iterator[tuple[Choice, Array]]:
-        """Each candidate that some of `outputs` (labellings, outputs, subjects) prefer, and those rows."""
+        """Yield each candidate that some of `outputs` (permutations, outputs, subjects) prefer, and which."""
         choices = [(mixture, width) for mixture in range(len(self.factors)) for width in KERNELS[kernel]]
         rows = outputs.reshape(-1, outputs.shape[2])
         likelihoods = [best_log_likelihood(self.components(choice), rows) for choice in choices]
@@ -305,7 +315,7 @@ class Candidates:
 
 
 def best_log_likelihood(components: Components, targets: Array) -> Array:
-    """Of each row, given the features and a free mean, at its best signal and noise; up to a constant."""
+    """Return each row's log likelihood, up to a constant, at its best signal, noise and mean."""
     n_subjects, eigenvalues = targets.shape[1], components.eigenvalues
     centred = targets - targets.mean(axis=1, keepdims=True)
     inside, ones = centred @ components.basis, components.basis.sum(axis=0)

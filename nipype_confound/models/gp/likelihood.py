@@ -1,8 +1,6 @@
 """The GP's marginal likelihood (Rao Eq. 24 and B.2), maximised for many targets at once.
 
-The GP's marginal likelihood (Rao Eq. 24 and B.2), maximised for many targets at once.
-
-With weights folded in, the covariance of the targets is
+With weights folded in, the covariance of the targets is::
 
     noise_variance * (I + signal * K + Z A Z')
 
@@ -10,16 +8,13 @@ where K is the features' kernel, Z the terms and A their prior. In K's eigenbasi
 parts are diagonal and the third has low rank, so one evaluation is O(n). The noise variance, and
 each linear term's prior given the others, have closed forms; only `signal` needs a search.
 
-The likelihood and its derivatives for a GP with a confound of several levels, by the smaller of two sides.
+A confound of several levels has the ARD squared-exponential kernel on a one-hot coding (Rao 4.2.3). That is
+an amplitude times 1 within a level and r_i * r_j between levels i and j, where r_i = exp(-1 / (2 l_i^2)) lies
+between 0 and 1. So it is just a prior on the levels' offsets. It has no closed form, so BFGS finds it.
 
-One side takes the levels as terms in the kernel's eigenbasis, and costs their number cubed. The other takes
-the kernel's components as terms once each level's own offset is allowed for, and is linear in the levels.
-
-The ARD squared-exponential kernel on a one-hot coding (Rao 4.2.3), and its hyperparameters.
-
-On one-hot rows that kernel is an amplitude times 1 within a level and r_i * r_j between levels i
-and j, where r_i = exp(-1 / (2 l_i^2)) lies between 0 and 1. So it is just a prior on the levels'
-offsets, and fits the low-rank scheme of `likelihood`. It has no closed form, so BFGS finds it.
+Its derivatives come from the smaller of two sides. One takes the levels as terms in the kernel's eigenbasis,
+and costs their number cubed. The other takes the kernel's components as terms once each level's own offset is
+allowed for, and is linear in the levels.
 """
 
 from dataclasses import dataclass, replace
@@ -74,6 +69,7 @@ class Rotated:
         return products
 
     def take(self, rows: Array) -> "Rotated":
+        """Return the problems of some targets."""
         if len(self.eigenvalues) == 1:
             return replace(self, targets=self.targets[rows], outside=self.outside[rows])
         terms = Products(self.terms.columns[rows])
@@ -81,6 +77,7 @@ class Rotated:
         return Rotated(self.eigenvalues[rows], terms, *(part[rows] for part in parts))
 
     def with_first_terms(self, n_terms: int) -> "Rotated":
+        """Return the problems without the later terms."""
         kept = np.r_[:n_terms, self.n_terms]
         terms = Products(self.terms.columns[:, :n_terms])
         return replace(self, terms=terms, outside=self.outside[:, kept[:, None], kept])
@@ -113,14 +110,14 @@ def posterior(moments: Array, log_determinant: Array, prior: Array, n_subjects: 
 
 
 def by_prior(moments: Array, fit: Posterior) -> Array:
-    """(targets, terms, terms): the log likelihood's derivative by each entry of the terms' prior."""
+    """Return the log likelihood's derivative by each entry of the prior (targets, terms, terms)."""
     squares = moments[:, :-1, :-1]
     pull = (moments[:, :-1, -1:] - squares @ fit.coefficients[:, :, None]) / fit.noise_sd[:, None, None]
     return (pull * pull.mT - squares + squares @ fit.covariance @ squares) / 2
 
 
-def fit_linear_terms(rotated: Rotated) -> tuple[Array, Array, Array]:
-    """The best `signal` (targets,), the best variance of each term (targets, terms), and their likelihood."""
+def _fit_linear_terms(rotated: Rotated) -> tuple[Array, Array, Array]:
+    """Return the best signal (targets,), each term's best variance, and their likelihood."""
     n_sweeps = 1 if rotated.n_terms == 1 else 3
 
     def likelihood(log_ratio: Array) -> Array:
@@ -179,12 +176,15 @@ def _profiled(residual: Array, log_determinant: Array, n_subjects: Array) -> Arr
 
 
 class Slopes(NamedTuple):
+    """The log likelihood and its derivatives, for each target."""
+
     log_likelihood: Array
     by_log_signal: Array
     by_prior: Array
 
 
-def dense_slopes(rotated: Rotated, signal: Array, prior: Array) -> Slopes:
+def _dense_slopes(rotated: Rotated, signal: Array, prior: Array) -> Slopes:
+    """Differentiate the log likelihood with the levels as terms."""
     moments, log_determinant = rotated.moments(signal)
     fit = posterior(moments, log_determinant, prior, rotated.n_subjects)
     contrast = np.column_stack([-fit.coefficients, np.ones(len(signal))]) / fit.noise_sd[:, None]
@@ -199,7 +199,7 @@ def dense_slopes(rotated: Rotated, signal: Array, prior: Array) -> Slopes:
 
 
 @dataclass(frozen=True, eq=False)
-class LevelMeans:
+class _LevelMeans:
     """One block's prior, as an offset of its own for each level and a further term that is r at each.
 
     The columns are the components' scores, the other terms, that further term, and the target.
@@ -216,6 +216,7 @@ class LevelMeans:
 
     @classmethod
     def if_cheaper(cls, rotated: Rotated, block: slice) -> Self | None:
+        """Return this form of the problem, where it is cheaper than `_dense_slopes`."""
         n_components, levels = rotated.eigenvalues.shape[1], np.arange(block.start, block.stop)
         if len(rotated.eigenvalues) > 1 or n_components >= len(levels):
             return None
@@ -235,7 +236,7 @@ class LevelMeans:
     def slopes(
         self, rows: Array, signal: Array, others: Array, amplitude: Array, r: Array
     ) -> tuple[Slopes, Array, Array]:
-        """With the derivatives by the block's `amplitude` and `r`. `others` is the other terms' prior."""
+        """Differentiate, by the block's `amplitude` and `r` too. `others` is the other terms' prior."""
         sums, products, components = self.sums[rows], self.products[rows], np.arange(self.n_components)
         sums[:, -2] = self.counts * r
         products[:, -2] = products[:, :, -2] = (sums @ r[:, :, None])[:, :, 0]
@@ -265,9 +266,9 @@ _MOST_SIZE = 11.0
 
 
 def fit_hyperparameters(rotated: Rotated, block_sizes: tuple[int, ...]) -> tuple[Array, Array]:
-    """The best `signal` (targets,) and prior of the terms (targets, terms, terms)."""
+    """Return the best signal (targets,) and prior of the terms (targets, terms, terms)."""
     n_linear = rotated.n_terms - sum(block_sizes)
-    signal, variances, likelihood = fit_linear_terms(rotated.with_first_terms(n_linear))
+    signal, variances, likelihood = _fit_linear_terms(rotated.with_first_terms(n_linear))
     prior = np.zeros((len(signal), rotated.n_terms, rotated.n_terms))
     prior[:, np.arange(n_linear), np.arange(n_linear)] = variances
     if block_sizes:
@@ -291,7 +292,7 @@ class _Search:
         self.has_features = float(rotated.eigenvalues.size > 0)
         self.block_sizes, self.largest = block_sizes, int(np.argmax(block_sizes))
         first = n_linear + sum(block_sizes[: self.largest])
-        self.means = LevelMeans.if_cheaper(rotated, slice(first, first + max(block_sizes)))
+        self.means = _LevelMeans.if_cheaper(rotated, slice(first, first + max(block_sizes)))
 
     def start(self, signal: Array, variances: Array) -> Array:
         ratio = signal * self.rotated.mean_eigenvalue
@@ -309,7 +310,7 @@ class _Search:
         ratio, blocks = self._ratio(points), self._blocks(points)
         if self.means is None:
             rotated, prior = self.rotated.take(rows), self._prior(points, blocks)
-            slopes = dense_slopes(rotated, ratio / rotated.mean_eigenvalue, prior)
+            slopes = _dense_slopes(rotated, ratio / rotated.mean_eigenvalue, prior)
         else:
             size, angles = blocks.pop(self.largest)
             amplitude, prior = np.sinh(size) ** 2 * (1 + ratio), self._prior(points, blocks)

@@ -1,18 +1,7 @@
 """Weighted Gaussian process regression (Rao Eq. 20-27 and 33-34), and its held-out predictions.
 
-Weighted Gaussian process regression with a linear kernel (Rao Eq. 20-27, 33-34 and B.2).
-
 Targets are the rows of a matrix, so that permutations are fitted together. Each row gets its own
 hyperparameters. A subject of weight w has the noise variance sigma^2 / w; one of weight 0 is left out.
-
-A weighted GP's mean for many labellings, without the decomposition that each one's weights would need.
-
-It keeps the unweighted fit's ratio of signal to noise, and solves the weighted ridge problem
-
-    (S' W S + I / signal) coefficients = S' W y      (S, y: scores and targets, less their weighted means)
-
-by conjugate gradients. All labellings step together, so each step is two matrix products. The unweighted
-problem is diagonal in these coordinates, and serves as the starting point and the preconditioner.
 """
 
 from dataclasses import dataclass
@@ -44,6 +33,7 @@ class Spectrum:
 
     @classmethod
     def of(cls, components: Components, weights: Array | None) -> "Spectrum":
+        """Decompose the kernel under each row of weights."""
         if weights is None or np.abs(weights - 1).max() < 1e-9:  # as they are in an unbiased sample
             ones = np.ones((1, len(components.basis)))
             return cls(ones, components.basis[None], components.eigenvalues[None], None)
@@ -73,7 +63,7 @@ class GPReadout:
     noise_variance: float
 
     def predict(self, projections: Array, norms: Array, terms: Array) -> tuple[Array, Array]:
-        """The mean, and the standard deviation with the noise in it (Eq. 22-23)."""
+        """Return the mean, and the standard deviation with the noise in it (Eq. 22-23)."""
         n_terms = terms.shape[1]
         new_terms = terms - projections[:, 1 : 1 + n_terms]
         unknown = np.maximum(norms - (projections[:, 1 + n_terms :] ** 2).sum(axis=1), 0)
@@ -99,6 +89,7 @@ class GPFit:
 
     @property
     def log_marginal_likelihood(self) -> Array:
+        """For each target (Eq. 24)."""
         root_weights = self.spectrum.root_weights
         return self.terms.log_likelihood + np.log(np.where(root_weights > 0, root_weights, 1)).sum(axis=1)
 
@@ -110,11 +101,11 @@ class GPFit:
         return self._unrotated(rest * self._gain[:, None])[:, 0]
 
     def predict(self, scores: Array, terms: Terms) -> Array:
-        """(targets, subjects): the posterior mean (Eq. 23, 33)."""
+        """Return the posterior mean (targets, subjects), by Eq. 23 and 33."""
         return self.coefficients @ scores.T + self.terms.coefficients @ terms.columns.T
 
     def loadings(self) -> Array:
-        """What the first target's `GPReadout` projects on: the mean, the terms, then the variance's axes.
+        """Return what the first target's readout projects on: the mean, the terms, the variance's axes.
 
         Dropping trailing columns leaves the mean exact and can only widen the standard deviation.
         """
@@ -124,6 +115,7 @@ class GPFit:
         return np.column_stack([self.coefficients[0], self._unrotated(explained_terms)[0].T, axes])
 
     def readout(self) -> GPReadout:
+        """Return the first target's GP, as a function of those projections."""
         terms = self.terms
         return GPReadout(
             terms.coefficients[0], terms.covariance[0], float(self.signal[0]), float(terms.noise_variance[0])
@@ -140,7 +132,24 @@ class GPFit:
 
 
 def fit_gp(components: Components, terms: Terms, targets: Array, weights: Array | None = None) -> GPFit:
-    """Maximise the marginal likelihood for each row of `targets` and `weights` (targets, subjects)."""
+    """Fit a GP to each row of the targets, by maximising its marginal likelihood.
+
+    Parameters
+    ----------
+    components : Components
+    terms : Terms
+        An intercept, and any confounds that are predictors.
+    targets : ndarray of shape (targets, subjects)
+    weights : ndarray of the same shape, optional
+
+    Returns
+    -------
+    GPFit
+
+    References
+    ----------
+    Rao et al. (2017), NeuroImage 150, 23-49, Eq. 20-27, 33-34 and B.2.
+    """
     spectrum = Spectrum.of(components, weights)
     terms_inside, terms_outside = spectrum.split(terms.columns.T[None])
     target_inside, target_outside = spectrum.split(targets[:, None])
@@ -160,7 +169,7 @@ def fit_gp(components: Components, terms: Terms, targets: Array, weights: Array 
 
 
 def held_out_predictions(fit: GPFit, terms: Terms, targets: Array, units: Array, removed: Array) -> Array:
-    """(targets, subjects), in closed form and with the hyperparameters held fixed.
+    """Predict each unit from the others (targets, subjects), with the hyperparameters held fixed.
 
     Centring and adjustment saw the left-out subject, which lets a flexible model recover that
     subject's target from the others. So the intercept and the `removed` design (subjects, k) get a
@@ -266,18 +275,36 @@ class _Precision:
 
 
 FROM_RANK, _FROM_PRODUCTS = 250, 2e8
-"""Beyond this rank of the kernel, or this many subjects x rank^2, a decomposition for each shuffle takes
+"""Beyond this rank of the kernel, or this many subjects x rank^2, a decomposition for each permutation takes
 minutes, and soon hours."""
 _TOLERANCE, _MOST_STEPS = 1e-6, 300
 
 
 def is_large(n_train: int, rank: int) -> bool:
-    """Return whether a weighted GP's permutation test needs this fit."""
+    """Return whether a weighted GP's permutation test needs `reweighted_predictions`."""
     return rank > FROM_RANK or n_train * rank**2 > _FROM_PRODUCTS
 
 
 def reweighted_predictions(components: Components, targets: Array, weights: Array, signal: Array) -> Array:
-    """(labellings, test subjects), from `targets` and `weights` (labellings, training subjects)."""
+    """Return a weighted GP's mean for many permutations, without a decomposition for each one's weights.
+
+    It keeps the unweighted fit's ratio of signal to noise, and solves the weighted ridge problem::
+
+        (S' W S + I / signal) coefficients = S' W y      (S, y: scores and targets, less their weighted means)
+
+    by conjugate gradients. All permutations step together, so each step is two matrix products. The
+    unweighted problem is diagonal in these coordinates, and serves as the start and the preconditioner.
+
+    Parameters
+    ----------
+    components : Components
+    targets, weights : ndarray of shape (permutations, training subjects)
+    signal : ndarray of shape (permutations,)
+
+    Returns
+    -------
+    ndarray of shape (permutations, test subjects)
+    """
     scores, ridge = components.train_scores, 1 / np.maximum(signal, 1e-300)[:, None]
     shares = weights / weights.sum(axis=1, keepdims=True)
     diagonal = weights.mean(axis=1, keepdims=True) * components.eigenvalues + ridge

@@ -6,7 +6,7 @@ likelihood. That suits a signal spread over all the components, and shrinks too 
 carry it. So a third part is the mean of the two fits, averaged by how much its held-out scores say about the
 target beyond the confounds, and rescaled.
 
-The grid does not depend on the targets, so all that a shuffle costs is matrix products.
+The grid does not depend on the targets, so all that a permutation costs is matrix products.
 """
 
 from collections.abc import Iterator
@@ -42,6 +42,7 @@ class ScoreLikelihood:
 
     @classmethod
     def of(cls, held_out: Array, targets: Array, design: Array) -> "ScoreLikelihood":
+        """Regress each row of held-out scores on its targets and the confounds' design."""
         n_subjects, design = len(design), design - design.mean(axis=0)
         inverse = np.linalg.pinv(design, rcond=1e-9).T
         scores, centred = (rows - rows.mean(axis=1, keepdims=True) for rows in (held_out, targets))
@@ -64,13 +65,13 @@ class ScoreLikelihood:
         )
 
     def gain(self, prior_variance: Array) -> Array:
-        """The slope of the target's posterior mean on the score, under a normal prior."""
+        """Return the slope of the target's posterior mean on the score, under a normal prior."""
         return self.by_target * prior_variance / (self.by_target**2 * prior_variance + self.noise_variance)
 
 
 @dataclass(frozen=True, eq=False)
 class RidgeFit:
-    """One for each row of the targets."""
+    """A ridge regression, or an average of several, for each row of the targets."""
 
     coefficients: Array
     """(targets, components), acting on centred scores"""
@@ -79,7 +80,7 @@ class RidgeFit:
     log_weight: Array
 
     def towards(self, other: "RidgeFit", share: Array | float) -> "RidgeFit":
-        """A weighted mean, which has the weight of both."""
+        """Return a mean with `share` of the other fit, which has the weight of both."""
         share = np.reshape(share, (-1, 1))
         return RidgeFit(
             self.coefficients + share * (other.coefficients - self.coefficients),
@@ -88,13 +89,14 @@ class RidgeFit:
         )
 
     def averaged_with(self, other: "RidgeFit") -> "RidgeFit":
+        """Return the mean of two fits, by their weights."""
         return self.towards(other, expit(other.log_weight - self.log_weight))
 
 
 def average_ridges(
     components: Components, targets: Array, design: Array, units: Array, removed: Array
 ) -> RidgeFit:
-    """`design` has the confounds, and `removed` any columns that were regressed out of the features."""
+    """Fit the average. `design` has the confounds, and `removed` what the features were adjusted for."""
     ridges = Ridges(components, targets, design, units, removed)
     total, mean_scores = components.eigenvalues.sum(), components.mean_scores
     mean_diagonal = max(total / len(units) - mean_scores @ mean_scores, 1e-12 * total) or 1.0
@@ -138,7 +140,7 @@ class Ridges:
         self._refit_free = self._left_out(self._blocks(free, free))
 
     def both(self, signal: float) -> Iterator[RidgeFit]:
-        """The fits without and with the confounds, each weighted by its restricted likelihood."""
+        """Return the fits without and with the confounds, each weighted by its restricted likelihood."""
         basis, eigenvalues = self._components.basis, self._components.eigenvalues
         shrinkage = signal * eigenvalues / (1 + signal * eigenvalues)
         # With D = I + signal * K, `solved` is D^-1 y, and `followed` has the blocks of I - D^-1.

@@ -1,1 +1,0 @@
-"""The words for the refusals and notes of the library."""
