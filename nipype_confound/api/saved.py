@@ -18,13 +18,18 @@ from nipype_confound.io.inputs import summary_lines
 from nipype_confound.io.outside.reading import people_like, read_predicted
 from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.models.model import Model
+from nipype_confound.models.model import FittedModel
 from nipype_confound.options.base import Need
 from nipype_confound.options.settings import Settings, StrPath, keywords, with_options_of
 from nipype_confound.options.table import EvaluationOptions
-from nipype_confound.report.adaptation import Adaptation
+from nipype_confound.report.adaptation import (
+    Adaptation,
+    is_adaptation_report,
+    report_beside,
+    write_adaptation_report,
+)
 from nipype_confound.results import Results
-from nipype_confound.store.model import is_adapted_model, read_model
+from nipype_confound.store.model import is_adapted_model, read_model, write_model
 
 
 @with_options_of("predict")
@@ -76,12 +81,11 @@ def predict(
     settings = Settings.of("predict", given, {Need.SCORING: is_scored})
     if out_dir is not None:
         derivative.check_folder(out_dir, "predict")
-    saved, space = read_model(model, settings.saved_model.trust)
+    saved = read_model(model, settings.saved_model.trust)
     if is_scored:
         people_like(saved, settings.participants)  # it refuses an unreadable target before the work
     table, inputs = predict_subjects(
         saved,
-        space,
         settings.participants,
         settings.features,
         settings.new_site,
@@ -105,7 +109,9 @@ def predict(
     return table
 
 
-def score_model(table: pd.DataFrame, model: Model, settings: Settings, sources: Sequence[str]) -> Results:
+def score_model(
+    table: pd.DataFrame, model: FittedModel, settings: Settings, sources: Sequence[str]
+) -> Results:
     """Score a saved model's predictions as those of a fixed model, which is not refitted."""
     people = people_like(model, settings.participants)
     outside = read_predicted(table, model, people)
@@ -182,11 +188,13 @@ def adapt(
     """
     settings = Settings.of("adapt", keywords(locals(), "model", "new_model"))
     path = Path(os.path.abspath(os.path.expanduser(new_model)))
-    saved, space = read_model(model, settings.saved_model.trust)
+    saved = read_model(model, settings.saved_model.trust)
     _refuse_unsuited_path(path, model)
-    adapted = adapt_model(saved, space, settings.participants, settings.features, settings.adapting)
+    adapted = adapt_model(saved, settings.participants, settings.features, settings.adapting)
     say(summary_lines(adapted.inputs), settings)
-    return Adaptation.saved(adapted, space, path)
+    adaptation = write_adaptation_report(adapted, path)
+    write_model(path, adapted.model)
+    return adaptation
 
 
 def _refuse_unsuited_path(path: Path, model: StrPath) -> None:
@@ -195,8 +203,8 @@ def _refuse_unsuited_path(path: Path, model: StrPath) -> None:
         raise InputError(f"The new model is one file, whose name ends in .nc, not {path}.")
     if path.exists() and path.samefile(model):
         raise InputError(f"{path} is the model to adapt. Give the new one another name.")
-    for own in (path, Adaptation.report_beside(path)):
-        if own.exists() and not (is_adapted_model(own) if own is path else Adaptation.is_report(own)):
+    for own in (path, report_beside(path)):
+        if own.exists() and not (is_adapted_model(own) if own is path else is_adaptation_report(own)):
             raise InputError(f"{own} exists, and adapt did not write it. Give the new model another name.")
     existing = next(folder for folder in path.parents if os.path.lexists(folder))
     if not existing.is_dir() or not os.access(existing, os.W_OK):

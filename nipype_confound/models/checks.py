@@ -12,7 +12,7 @@ from nipype_confound.options.settings import Settings
 
 
 def checked_plan(cohort: Cohort, settings: Settings) -> Plan:
-    """The splits of a run, having refused a design or any strategy that these subjects cannot support."""
+    """Return a run's splits, having refused a design or strategy that these subjects cannot support."""
     check_strategy_options(settings)
     refuse_idle([settings.model, settings.evaluation, settings.power], needs_met_by(cohort))
     plan = make_plan(cohort, settings.design, settings.seed)
@@ -59,6 +59,7 @@ def check_strategy_options(settings: Settings) -> list[str]:
 
 
 def check_gap(cohort: Cohort, plan: Plan) -> None:
+    """Refuse the brain-age gap for classes, or for a design that predicts a subject several times."""
     if cohort.target.is_categorical:
         raise InputError(
             f"--gap is for a score such as age, and '{cohort.target.name}' has {cohort.target.noun}."
@@ -66,7 +67,7 @@ def check_gap(cohort: Cohort, plan: Plan) -> None:
     check_tested_once(plan, "--gap")
 
 
-def repeated_confounds(cohort: Cohort) -> dict[int, str]:
+def _repeated_confounds(cohort: Cohort) -> dict[int, str]:
     """Return a note on each confound that only restates an earlier one, by position."""
     designs = [design_of([confound]) for confound in cohort.confounds]
     names = [confound.name for confound in cohort.confounds]
@@ -84,8 +85,8 @@ def repeated_confounds(cohort: Cohort) -> dict[int, str]:
 
 
 def without_repeats(cohort: Cohort) -> Cohort:
-    """Drop them, and note it."""
-    repeats = repeated_confounds(cohort)
+    """Return the cohort without the confounds that restate an earlier one, and with a note on each."""
+    repeats = _repeated_confounds(cohort)
     kept = [index for index in range(len(cohort.confounds)) if index not in repeats]
     return cohort.with_confounds(kept, list(repeats.values()))
 
