@@ -20,8 +20,9 @@ from scipy.stats import ttest_ind, zscore
 
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.splits import make_plan
-from nipype_confound.models.adaptation import Adapter, LocalSubjects, NewSite
+from nipype_confound.models.adaptation import Adapter, LocalSubjects
 from nipype_confound.models.cross_predict import cross_predict
+from nipype_confound.models.new_sites import NewSite
 from nipype_confound.models.predictions import Predictions
 from nipype_confound.models.strategies import as_strategy
 from nipype_confound.numerics import stream
@@ -182,7 +183,7 @@ def left_out(sample: Sample, strategy: str, how: str) -> Iterator[tuple[int, Ada
         is_new = cohort.site.codes == code
         own, others = cohort.take(is_new), cohort.take(~is_new)
         plan = make_plan(others, DesignOptions(folds=2))
-        model, _ = cross_predict(features[~is_new], others, plan, strategy, with_model=True).model
+        model = cross_predict(features[~is_new], others, plan, strategy, with_model=True).model
         confounds = list(own.with_unknown_site().confounds) if model.uses else []
         targets = None if how == "no target" else own.target.values
         site = NewSite(replace(model, sites=None) if how == "no record" else model, cohort.site.name)
@@ -210,7 +211,7 @@ def trials(sample: Sample, strategy: str, how: str, sizes: Sequence[int], draws:
             errors = {name: np.abs(true - guess) for name, guess in guesses.items()}
             row = {name: (error**power).mean() for name, error in errors.items()}
             if forecast.margins is not None:
-                row["cover, unadapted"] = (errors["unadapted"] <= model.predictor.margin).mean()
+                row["cover, unadapted"] = (errors["unadapted"] <= model.margin).mean()
                 row["cover, as average"] = (errors["unadapted"] <= adapter.unadapted.margins[tested]).mean()
                 row["cover"] = (errors["adapted"] <= forecast.margins).mean()
             rows.append(row | {"site": code, "n": size})

@@ -283,7 +283,7 @@ def saved_models(run: Run) -> Tables:
         fit = fit_split((cohort, features), Split.of(~is_new, is_new), "images-only", kernel, with_model=True)
         if fit.model is None:
             return {"saved": "no"}
-        exact, (model, _) = fit.tables["predictions"], fit.model
+        exact, model = fit.tables["predictions"], fit.model
         predicted, spread = model.predict(features[is_new], [])
         errors = 100 * np.abs(predicted - exact["predicted"]) / target[~is_new].std()
         low, median, high = np.quantile(spread / exact["predicted_sd"], [0.025, 0.5, 0.975])

@@ -139,7 +139,7 @@ def true_scores(scenario: Scenario, everyone: Sample, plan: Plan, seed: int) -> 
         guesses = {"mean": np.full(len(fresh), own.target.values[split.train].mean())}
         for name in scenario.strategies:
             sample = own, features[: scenario.n]
-            model, _ = fit_split(sample, split, name, seed=seed, with_model=True, save_subjects=True).model
+            model = fit_split(sample, split, name, seed=seed, with_model=True, save_subjects=True).model
             confounds = model.recoded(fresh.confounds, may_be_unseen=["site"])
             guesses[name] = model.predict(features[scenario.n :], confounds)[0]
         for name, guess in guesses.items():
