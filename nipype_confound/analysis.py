@@ -25,7 +25,6 @@ from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError
 from nipype_confound.evaluation import cautions
 from nipype_confound.evaluation.audit import audit, balance_table, spread_sample
-from nipype_confound.evaluation.comparison import traits_in
 from nipype_confound.evaluation.findings import conclude, worded_audit
 from nipype_confound.evaluation.maps import partial_correlations
 from nipype_confound.evaluation.power.measure import confounding_power
@@ -34,7 +33,7 @@ from nipype_confound.evaluation.scores import score
 from nipype_confound.io.bids.derivative import software_versions
 from nipype_confound.models.checks import checked_plan
 from nipype_confound.models.cross_predict import cross_predict
-from nipype_confound.models.predictions import Predictions, StepResult, labelled, stacked
+from nipype_confound.models.predictions import Predictions, StepResult, labelled, stacked, traits_in
 from nipype_confound.models.strategies import strategies_of, transforms_of
 from nipype_confound.models.study import Study, block_width
 from nipype_confound.models.weights import density_weights

@@ -13,7 +13,7 @@ import xarray as xr
 from nipype_confound.data.cohort import Cohort
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError, listing
-from nipype_confound.evaluation.comparison import ModelTraits, Traits
+from nipype_confound.models.predictions import ModelTraits, Traits
 from nipype_confound.options.table import BASELINE
 from nipype_confound.store import results as results_file
 from nipype_confound.store.netcdf import StrPath

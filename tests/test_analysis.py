@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,8 @@ from nipype_confound import InputError, adapt, predict, run_analysis
 from nipype_confound.analysis import analyse, cohort_of, evaluate
 from nipype_confound.data.splits import make_plan
 from nipype_confound.models.cross_predict import cross_predict
+from nipype_confound.models.strategies import STRATEGIES
+from nipype_confound.options.table import DesignOptions
 
 PEOPLE, FEATURES = frames(*simulate())
 COHORT = cohort_of(PEOPLE, "y", ["site", "age"])
@@ -67,6 +70,26 @@ def test_the_core_imports_neither_nipype_nor_matplotlib():
 def test_features_that_do_not_fit_the_cohort_are_refused(features, message):
     with pytest.raises(InputError, match=message):
         cross_predict(features, COHORT, make_plan(COHORT))
+
+
+def test_a_model_is_judged_by_what_it_does_whatever_its_name():
+    is_new_site = np.arange(len(PEOPLE)) >= 70
+    cohort = cohort_of(PEOPLE.assign(site=PEOPLE["site"].mask(is_new_site, "new")), "y", ["site", "age"])
+    cohort = cohort.with_roles(adjust_on=~is_new_site)
+    plan, names = make_plan(cohort, DesignOptions(folds=3)), {"confounds-only": "a", "adjusted-train": "b"}
+
+    def judged(names):
+        strategies = ["images-only", *(replace(STRATEGIES[old], name=new) for old, new in names.items())]
+        return evaluate([cross_predict(FEATURES, cohort, plan, each, permutations=20) for each in strategies])
+
+    declared, renamed = judged({name: name for name in names}), judged(names)
+    pd.testing.assert_frame_equal(renamed.findings, declared.findings.replace(names))
+    assert "a" not in set(renamed.findings["about"])
+    assert (
+        renamed.findings.query("question == 'signal' and about == 'b'")["reason"].item() == "adjusted on some"
+    )
+    assert renamed.warnings == [text.replace("adjusted-train", "b") for text in declared.warnings]
+    assert any(text.startswith("b cannot learn") and "site new" in text for text in renamed.warnings)
 
 
 def sklearn_ridge(people, features):

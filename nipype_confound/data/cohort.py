@@ -14,9 +14,23 @@ if TYPE_CHECKING:
 Array = NDArray[Any]
 
 
+FEWEST_BEHIND_A_STATISTIC = 3
+"""A statistic of fewer people than this describes them, and is kept out of a saved model."""
+_NEGLIGIBLE = 0.01
+
+
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """A target or a confound. A categorical one holds positions in `levels`."""
+    """A target or a confound.
+
+    Parameters
+    ----------
+    name : str
+    values : ndarray of shape (subjects,)
+        Numbers, or positions in `levels`.
+    levels : tuple of str
+        Empty for a continuous variable.
+    """
 
     name: str
     values: Array
@@ -24,17 +38,20 @@ class Variable:
 
     @property
     def is_categorical(self) -> bool:
+        """Whether it has levels."""
         return bool(self.levels)
 
     @property
     def codes(self) -> Array:
+        """The values as integer positions in `levels`."""
         return self.values.astype(np.intp)
 
     def take(self, rows: Array) -> Self:
+        """Return the variable for some subjects."""
         return replace(self, values=self.values[rows])
 
     def unknown(self, n_subjects: int) -> Self:
-        """Subjects of a level that is not among `levels`. Its code is -1."""
+        """Return subjects of a level that is not among `levels`. Its code is -1."""
         return replace(self, values=np.full(n_subjects, -1.0))
 
 
@@ -52,31 +69,52 @@ class Population:
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """One row for each scan, sorted by ID so that no result depends on the order of a file."""
+    """The subjects of an analysis, and all that is known about them apart from their features.
+
+    There is one row for each scan. A cohort that is read from files is sorted by ID, so that no result
+    depends on a file's order. `analysis.cohort_of` makes one from a DataFrame.
+
+    Parameters
+    ----------
+    subjects : ndarray of str
+        IDs, as the participants table spells them.
+    scans : ndarray
+        Each subject's label in the features.
+    target : Target
+    confounds : tuple of Variable
+    groups : ndarray of int, optional
+        Codes of families, or of people who were scanned more than once.
+    roles : mapping
+        What each option that gives columns a role, such as ``train_on``, says of the subjects.
+    site_name : str, optional
+        The confound that is the site: empty if none is, and None if that was never decided.
+    population : Population, optional
+        Without it, the target and the confounds are taken to be unrelated in the population.
+    excluded : tuple of (str, str)
+        The ID and the reason, for everyone who was left out.
+    excluded_levels : mapping
+        For the classes and each categorical confound, by its name: the level of each of `excluded`, or ''.
+    notes : tuple of str
+        What the user should know about how the inputs were read.
+    warnings : tuple of str
+        What is so doubtful about the inputs that it stands above the results.
+    coordinates : mapping of str to ndarray
+        The user's further labels for each subject, which are only handed on to the results.
+    """
 
     subjects: Array
-    """IDs, as the participants table spells them."""
     scans: Array
-    """Each subject's label in the features file."""
     target: "Target"
     confounds: tuple[Variable, ...]
     groups: Array | None = None
-    """Integer codes of families or of people scanned more than once."""
     roles: Mapping[str, Role] = field(default_factory=dict)
-    """What each option that gives columns a role, such as ``train_on``, says of the subjects."""
     site_name: str | None = None
-    """The confound that is the site: empty if none is, and None if that was never decided."""
     population: Population | None = None
     excluded: tuple[tuple[str, str], ...] = ()
-    """ID and reason, for everyone who was left out."""
     excluded_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """For the classes and each categorical confound, by its name: the level of each of `excluded`, or ''."""
     notes: tuple[str, ...] = ()
-    """What the user should know about how the inputs were read."""
     warnings: tuple[str, ...] = ()
-    """What is so doubtful about the inputs that it stands above the results."""
     coordinates: Mapping[str, Array] = field(default_factory=dict)
-    """The user's further labels for each subject, which are only handed on to the results."""
 
     def __len__(self) -> int:
         return len(self.subjects)
@@ -133,14 +171,14 @@ class Cohort:
         return max(candidates, key=lambda confound: len(confound.levels), default=None)
 
     def with_unknown_site(self) -> "Cohort":
-        """The same subjects, as if all came from a site that no model has seen."""
+        """Return the same subjects, as if all came from a site that no model has seen."""
         site = self.site
         return replace(
             self, confounds=tuple(c.unknown(len(self)) if c is site else c for c in self.confounds)
         )
 
     def excluded_columns(self) -> dict[str, list[str | None]]:
-        """A table of those left out: ID, reason, then each of `excluded_levels`, with None for unknown."""
+        """Tabulate those left out: ID, reason, then each of `excluded_levels`, with None for unknown."""
         columns: dict[str, list[str | None]] = {
             "participant_id": [subject for subject, _ in self.excluded],
             "reason": [reason for _, reason in self.excluded],
@@ -150,7 +188,7 @@ class Cohort:
         return columns
 
     def with_confounds(self, kept: Sequence[int], notes: Sequence[str] = ()) -> "Cohort":
-        """The same cohort with only some of its confounds, given by position."""
+        """Return the same cohort with only some of its confounds, given by position."""
         population = self.population and replace(
             self.population, confounds=tuple(self.population.confounds[index] for index in kept)
         )
@@ -165,7 +203,7 @@ class Cohort:
         )
 
     def take(self, rows: Array) -> "Cohort":
-        """The same cohort, cut down to some rows."""
+        """Return the same cohort, cut down to some rows."""
 
         def cut(role: Role) -> Role:
             return tuple(variable.take(rows) for variable in role) if isinstance(role, tuple) else role[rows]
@@ -194,13 +232,8 @@ def by_appearance(labels: Array) -> Array:
     return np.argsort(np.argsort(first))[codes.ravel()]
 
 
-FEWEST_BEHIND_A_STATISTIC = 3
-"""A statistic of fewer people than this describes them, and is kept out of a saved model."""
-_NEGLIGIBLE = 0.01
-
-
 def members_by_size(units: Array, *order_by: Array) -> list[Array]:
-    """For each size of unit, a (units, size) array of rows, each unit's sorted by the given keys.
+    """Return a (units, size) array of rows for each size of unit, each unit's sorted by the given keys.
 
     >>> members_by_size(np.array([0, 1, 0]))
     [array([[1]]), array([[0, 2]])]
@@ -211,7 +244,7 @@ def members_by_size(units: Array, *order_by: Array) -> list[Array]:
 
 
 def unit_means(values: Array, units: Array) -> Array:
-    """The mean of each unit, for codes that run from 0 with no gap."""
+    """Return the mean of each unit, for codes that run from 0 with no gap."""
     return np.bincount(units, values) / np.bincount(units)
 
 

@@ -9,8 +9,8 @@ from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.splits import Plan
 from nipype_confound.errors import listing
 from nipype_confound.evaluation.audit import POOR_OVERLAP
-from nipype_confound.evaluation.comparison import Traits, traits_in
 from nipype_confound.evaluation.scorer import Scorer
+from nipype_confound.models.predictions import Traits, traits_in
 from nipype_confound.options.table import EvaluationOptions
 from nipype_confound.wording import counted, percent, series
 

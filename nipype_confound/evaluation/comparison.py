@@ -11,9 +11,8 @@ from scipy.special import stdtrit
 from nipype_confound.data.cohort import Array
 from nipype_confound.evaluation.intervals import LEVEL, Estimate, Sampling, Uncertain, by_maximum, holm
 from nipype_confound.evaluation.metrics import METRICS, Metric
-from nipype_confound.models.strategies import STRATEGIES, Strategy
-from nipype_confound.models.transforms import PooledAdjustment, Transform
-from nipype_confound.options.table import BASELINE, CORRECTED
+from nipype_confound.models.predictions import ModelTraits, Traits, traits_in
+from nipype_confound.options.table import BASELINE
 
 ROUNDING = 1e-5
 """Differences below this share of a score come from rounding: voxels are held in single precision."""
@@ -25,73 +24,6 @@ _COLUMNS = (
     "difference_p_adjusted",
     "p_adjusted",
 )
-
-
-@dataclass(frozen=True)
-class ModelTraits:
-    """What the findings and warnings need to know about how a model's predictions were made.
-
-    They travel with the predictions, as the table ``traits``. So a declared strategy, one made by hand and
-    a model from elsewhere are judged alike.
-
-    Parameters
-    ----------
-    uses_features : bool
-        A model that does not is only a yardstick: it is never a remedy, and is not tested for signal.
-    sees_confounds : bool
-        Whether a subject's own confounds enter their prediction.
-    adjusted_on_controls : bool
-        Whether its adjustment is fitted on the controls alone, where the cohort names any.
-    adjusted_with_tests : bool
-        Whether its adjustment is fitted on the test subjects too, and so knows their levels.
-    has_density_weights : bool
-        Whether its training subjects are weighted by P(y) / P(y | c).
-    fitted_here : bool
-        A model that is not may be off in level or scale, so its calibration is judged too.
-    """
-
-    uses_features: bool = True
-    sees_confounds: bool = False
-    adjusted_on_controls: bool = False
-    adjusted_with_tests: bool = False
-    has_density_weights: bool = False
-    fitted_here: bool = True
-
-    @classmethod
-    def of(cls, strategy: Strategy, earlier: Transform | None = None) -> "ModelTraits":
-        """Return a strategy's traits, allowing for an `earlier` adjustment of its features."""
-        transforms = (earlier, strategy.transform) if strategy.uses_features else ()
-        adjustments = [each for each in transforms if each and each.adjusts]
-        return cls(
-            uses_features=strategy.uses_features,
-            sees_confounds=strategy.needs_confounds or bool(adjustments),
-            adjusted_on_controls=any("adjust_on" in each.options for each in adjustments),
-            adjusted_with_tests=set(adjustments) == {PooledAdjustment()},
-            has_density_weights=strategy.has_density_weights,
-        )
-
-    @classmethod
-    def named(cls, name: str, *, fitted_here: bool = True) -> "ModelTraits":
-        """Return the traits that a name implies, where nothing else is known: of a table, or an old file."""
-        if name in STRATEGIES:
-            return replace(cls.of(STRATEGIES[name]), fitted_here=fitted_here)
-        return cls(sees_confounds=name.endswith(CORRECTED), fitted_here=fitted_here)
-
-    def table(self, name: str) -> pd.DataFrame:
-        """Return them as the named model's row of the table ``traits``."""
-        return pd.DataFrame([{"strategy": name, **vars(self)}])
-
-
-Traits = Mapping[str, ModelTraits]
-
-
-def traits_in(tables: Mapping[str, pd.DataFrame]) -> Traits:
-    """Return the traits of each model that the table ``metrics`` scores, in its order."""
-    rows = tables["traits"].set_index("strategy").to_dict("index") if "traits" in tables else {}
-    return {
-        name: ModelTraits(**rows[name]) if name in rows else ModelTraits.named(name)  # type: ignore[misc]
-        for name in tables["metrics"]["strategy"].unique()
-    }
 
 
 def uses_features(name: str) -> bool:

@@ -16,10 +16,11 @@ from nipype_confound.data.cohort import Cohort
 from nipype_confound.errors import listing
 from nipype_confound.evaluation.association import RELIABILITY
 from nipype_confound.evaluation.audit import POOR_OVERLAP, overlap
-from nipype_confound.evaluation.comparison import Comparison, Traits, comparisons_of, leading_model, traits_in
+from nipype_confound.evaluation.comparison import Comparison, comparisons_of, leading_model
 from nipype_confound.evaluation.intervals import LEVEL, Estimate, Uncertain, holm
 from nipype_confound.evaluation.metrics import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, MEAN_ERROR, Key
 from nipype_confound.evaluation.scorer import Scorer, baseline_table, score_baselines
+from nipype_confound.models.predictions import Traits, traits_in
 from nipype_confound.options.table import BASELINE
 from nipype_confound.wording import p_text
 

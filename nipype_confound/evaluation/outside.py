@@ -18,10 +18,9 @@ from nipype_confound.data.cohort import Array, Cohort, by_appearance
 from nipype_confound.data.encoding import Encoding
 from nipype_confound.data.permutations import draw_all_permutations, weak_permutation_warnings
 from nipype_confound.data.splits import Plan, Split, assign_folds
-from nipype_confound.evaluation.comparison import ModelTraits
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.models.corrections import offset_correction, other_classes
-from nipype_confound.models.predictions import Null, Predictions
+from nipype_confound.models.predictions import ModelTraits, Null, Predictions
 from nipype_confound.numerics import stream
 from nipype_confound.options.table import CORRECTED
 
@@ -101,7 +100,7 @@ def outside_predictions(
 
     def held_fixed(name: str, rows: pd.DataFrame) -> Predictions:
         tables = {"predictions": rows, "traits": ModelTraits.named(name, fitted_here=False).table(name)}
-        made = Predictions(strategy=name, cohort=cohort, plan=plan, tables=tables, fitted_here=False)
+        made = Predictions(strategy=name, cohort=cohort, plan=plan, tables=tables)
         nulls = {}
         for condition, given in sources.items():
             values = made.values(condition)

@@ -52,7 +52,7 @@ def score(predictions: Predictions, options: EvaluationOptions | None = None, se
     cohort, plan, parts = predictions.cohort, predictions.plan, []
     for condition in plan.conditions:
         # A model that was fitted here is centred on these subjects, and one from elsewhere need not be.
-        scorer = Scorer(cohort, plan, condition, options, with_calibration=not predictions.fitted_here)
+        scorer = Scorer(cohort, plan, condition, options, with_calibration=not predictions.traits.fitted_here)
         found = score_condition(scorer, predictions.values(condition), seed, predictions.nulls.get(condition))
         labels = {"condition": condition, "strategy": predictions.strategy}
         parts.append({name: labelled(table, **labels) for name, table in vars(found).items()})

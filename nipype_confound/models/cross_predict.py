@@ -24,10 +24,10 @@ from nipype_confound.models.fitting import SplitFit, SplitFitter
 from nipype_confound.models.gp.kernels import LINEAR, Candidates, Components, most_rank
 from nipype_confound.models.learners import GaussianProcess, Learner, PlainFeatures
 from nipype_confound.models.mapping import average_maps, build_model, project_fits
-from nipype_confound.models.predictions import Null, NullPiece, Predictions, labelled
+from nipype_confound.models.predictions import ModelTraits, Null, NullPiece, Predictions, labelled
 from nipype_confound.models.strategies import Strategy, as_strategy
 from nipype_confound.models.study import Kernels, Study
-from nipype_confound.models.transforms import PooledAdjustment, TrainingAdjustment
+from nipype_confound.models.transforms import PooledAdjustment, TrainingAdjustment, Transform
 from nipype_confound.models.weights import GivenWeights
 from nipype_confound.numerics import batches
 from nipype_confound.options.table import BASELINE, EvaluationOptions, ModelOptions
@@ -201,10 +201,20 @@ class StrategyFitter:
     @property
     def name(self) -> str:
         """The strategy's name, allowing for an adjustment that the features have had already."""
+        return self.strategy.name_after(self._earlier) if self._earlier else self.strategy.name
+
+    @property
+    def traits(self) -> ModelTraits:
+        """The strategy's traits, with the same allowance."""
+        return ModelTraits.of(self.strategy, self._earlier)
+
+    @property
+    def _earlier(self) -> Transform | None:
+        """The transform that an adjustment which the features have had already amounts to."""
         if (earlier := self.study.features.adjustment) is None:
-            return self.strategy.name
+            return None
         saw_tests = any(earlier.fitted[split.test].any() for split in self.study.plan.splits)
-        return self.strategy.name_after(PooledAdjustment() if saw_tests else TrainingAdjustment())
+        return PooledAdjustment() if saw_tests else TrainingAdjustment()
 
     @property
     def kernel(self) -> str:
@@ -337,7 +347,11 @@ def _tables(fitter: StrategyFitter, fits: Sequence[SplitFit], gap: bool) -> Mapp
                 {**labels, "block": block, "n_features": len(part.labels), "share": share}
                 for (block, part), share in zip(parts.items(), fit.block_shares, strict=True)
             ]
-    tables = {"predictions": pd.concat(predictions), "fits": pd.DataFrame(statistics)}
+    tables = {
+        "predictions": pd.concat(predictions),
+        "fits": pd.DataFrame(statistics),
+        "traits": fitter.traits.table(name),
+    }
     if gap and fitter.strategy.uses_features and (groups := groups_of(cohort)):
         rows = np.concatenate([fit.split.test for fit in fits])
         gaps = (tables["predictions"][column].to_numpy() for column in ("gap", "corrected_gap"))

@@ -1,7 +1,7 @@
 """What the steps of an analysis hand on: predictions of test subjects, and tables about them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -11,6 +11,9 @@ from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.data.splits import Plan
 from nipype_confound.models.model import FittedModel
+from nipype_confound.models.strategies import STRATEGIES, Strategy
+from nipype_confound.models.transforms import PooledAdjustment, Transform
+from nipype_confound.options.table import CORRECTED
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,6 +70,75 @@ class NullPiece:
     """The true targets' predictions, where a cheaper fit than the strategy's own made these."""
 
 
+@dataclass(frozen=True)
+class ModelTraits:
+    """What the findings and warnings need to know about how a model's predictions were made.
+
+    They travel with the predictions, as the table ``traits``. So a declared strategy, one made by hand and
+    a model from elsewhere are judged alike.
+
+    Parameters
+    ----------
+    uses_features : bool
+        A model that does not is only a yardstick: it is never a remedy, and is not tested for signal.
+    sees_confounds : bool
+        Whether a subject's own confounds enter their prediction.
+    adjusted_on_controls : bool
+        Whether its adjustment is fitted on the controls alone, where the cohort names any.
+    adjusted_with_tests : bool
+        Whether its adjustment is fitted on the test subjects too, and so knows their levels.
+    has_density_weights : bool
+        Whether its training subjects are weighted by P(y) / P(y | c).
+    fitted_here : bool
+        A model that is not may be off in level or scale, so its calibration is judged too.
+    """
+
+    uses_features: bool = True
+    sees_confounds: bool = False
+    adjusted_on_controls: bool = False
+    adjusted_with_tests: bool = False
+    has_density_weights: bool = False
+    fitted_here: bool = True
+
+    @classmethod
+    def of(cls, strategy: Strategy, earlier: Transform | None = None) -> "ModelTraits":
+        """Return a strategy's traits, allowing for an `earlier` adjustment of its features."""
+        transforms = (earlier, strategy.transform) if strategy.uses_features else ()
+        adjustments = [each for each in transforms if each and each.adjusts]
+        return cls(
+            uses_features=strategy.uses_features,
+            sees_confounds=strategy.needs_confounds or bool(adjustments),
+            adjusted_on_controls=any("adjust_on" in each.options for each in adjustments),
+            adjusted_with_tests=set(adjustments) == {PooledAdjustment()},
+            has_density_weights=strategy.has_density_weights,
+        )
+
+    @classmethod
+    def named(cls, name: str, *, fitted_here: bool = True) -> "ModelTraits":
+        """Return the traits that a name implies, where nothing else is known: of a table, or an old file."""
+        if name in STRATEGIES:
+            return replace(cls.of(STRATEGIES[name]), fitted_here=fitted_here)
+        return cls(sees_confounds=name.endswith(CORRECTED), fitted_here=fitted_here)
+
+    @classmethod
+    def recorded(cls, tables: Mapping[str, pd.DataFrame], name: str) -> "ModelTraits":
+        """Return a model's row of the table ``traits``; without one, what its name implies."""
+        rows: dict = tables["traits"].set_index("strategy").to_dict("index") if "traits" in tables else {}
+        return cls(**rows[name]) if name in rows else cls.named(name)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Return them as the named model's row of the table ``traits``."""
+        return pd.DataFrame([{"strategy": name, **vars(self)}])
+
+
+Traits = Mapping[str, ModelTraits]
+
+
+def traits_in(tables: Mapping[str, pd.DataFrame]) -> Traits:
+    """Return the traits of each model that the table ``metrics`` scores, in its order."""
+    return {name: ModelTraits.recorded(tables, name) for name in tables["metrics"]["strategy"].unique()}
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Predictions(StepResult):
     """One model's predictions of subjects that it was not trained on, made here or elsewhere.
@@ -78,16 +150,15 @@ class Predictions(StepResult):
     cohort : Cohort
     plan : Plan
     tables : mapping of str to DataFrame
-        ``predictions`` has a row for each test subject of each split, in the plan's order. A model that was
-        fitted here adds ``fits`` and, where they apply, ``blocks`` and ``group_gaps``.
+        ``predictions`` has a row for each test subject of each split, in the plan's order, and ``traits``
+        one row. A model that was fitted here adds ``fits`` and, where they apply, ``blocks`` and
+        ``group_gaps``.
     nulls : mapping of str to Null
         By condition. Without them nothing is tested.
     space : FeatureSpace, optional
         What the features of `maps` are.
     model : FittedModel, optional
         The fit to all who may train, for new subjects.
-    fitted_here : bool
-        A model that was is centred on these subjects. Any other has its calibration scored too.
     """
 
     strategy: str
@@ -96,7 +167,11 @@ class Predictions(StepResult):
     nulls: Mapping[str, Null] = field(default_factory=dict)
     space: FeatureSpace | None = None
     model: FittedModel | None = None
-    fitted_here: bool = True
+
+    @property
+    def traits(self) -> ModelTraits:
+        """How the predictions were made."""
+        return ModelTraits.recorded(self.tables, self.strategy)
 
     @property
     def has_cheaper_null(self) -> bool:

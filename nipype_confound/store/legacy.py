@@ -16,7 +16,7 @@ from isal.isal_zlib import crc32
 from nipype_confound.data.cohort import Variable, likeliest_site
 from nipype_confound.data.splits import TEST, TRAIN, Split
 from nipype_confound.errors import InputError
-from nipype_confound.evaluation.comparison import ModelTraits
+from nipype_confound.models.predictions import ModelTraits
 from nipype_confound.store.hdf5 import values_of
 from nipype_confound.store.integrity import ContentError, features_content, weights_content
 from nipype_confound.store.views import with_views

@@ -11,12 +11,13 @@ from support.toy import cohort_of, levels, simulate
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import make_plan
-from nipype_confound.evaluation.comparison import Comparison, ModelTraits
+from nipype_confound.evaluation.comparison import Comparison
 from nipype_confound.evaluation.findings import conclude
 from nipype_confound.evaluation.intervals import Estimate, Sampling
 from nipype_confound.evaluation.metrics import AUC, MSE
 from nipype_confound.evaluation.scorer import Scorer, baseline_predictions
 from nipype_confound.evaluation.scores import Null, score_condition
+from nipype_confound.models.predictions import ModelTraits
 from nipype_confound.options.table import DesignOptions
 
 

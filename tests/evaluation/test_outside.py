@@ -8,12 +8,13 @@ from support.toy import cohort_of, levels
 
 from nipype_confound.data.cohort import Variable
 from nipype_confound.data.permutations import draw_permutations
-from nipype_confound.evaluation.comparison import Comparison, ModelTraits
+from nipype_confound.evaluation.comparison import Comparison
 from nipype_confound.evaluation.findings import about_calibration
 from nipype_confound.evaluation.metrics import METRICS, Key
 from nipype_confound.evaluation.outside import SHARED_TARGETS, outside_predictions, plan_of
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.evaluation.scores import score
+from nipype_confound.models.predictions import ModelTraits
 
 
 def scorer_of(target):

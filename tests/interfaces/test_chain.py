@@ -12,9 +12,15 @@ from support.nodes import Nodes, run_in
 from support.toy import frames, simulate
 
 from nipype_confound import InputError, interfaces, predict, run_analysis, run_audit
+from nipype_confound.models.predictions import ModelTraits
+from nipype_confound.store import netcdf
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "six_nodes.py"))
 STUDY = ("features_file", "cohort_file", "splits_file")
+
+
+def traits_of(fit, name):
+    return ModelTraits.recorded(netcdf.read(fit.fit_file, "fit").tables, name)
 
 
 def table(path):
@@ -135,12 +141,15 @@ def test_adjusting_first_equals_the_strategy_that_adjusts(tmp_path, classes, fit
     np.testing.assert_allclose(predictions_of(nodes, first), predictions_of(nodes, within), rtol=1e-5)
     assert set(table(first.predictions_table)["strategy"]) == {strategy}
     assert Path(first.model_files[0]).stem == strategy
+    assert traits_of(first, strategy) == traits_of(within, strategy)
 
 
 def test_a_fit_with_no_declared_twin_is_named_by_its_parts(nodes, tmp_path):
     study = nodes.files(*STUDY, "weights_file") | {"features_file": nodes.adjusted.features_file}
     fit = run_in(tmp_path, interfaces.WeightedGPR(**study, strategy="offset-corrected"))
     assert set(table(fit.predictions_table)["strategy"]) == {"adjusted-offset-corrected-weighted"}
+    traits = traits_of(fit, "adjusted-offset-corrected-weighted")
+    assert traits.sees_confounds and traits.has_density_weights
 
 
 def test_adjusted_features_are_audited_but_give_no_model_that_forgets_the_adjustment(nodes, tmp_path):
