@@ -24,7 +24,7 @@ from nipype_confound.data.cohort import Array
 from nipype_confound.data.lookalikes import compared_columns, find_lookalikes
 from nipype_confound.data.splits import Split
 from nipype_confound.io.screening import suspects_in_table
-from nipype_confound.io.suspects import Gravity, Sketches, Suspect, in_variable
+from nipype_confound.io.suspects import ScanSamples, Severity, Suspect, in_variable
 
 STUDIES = {
     "IXI": "ixi/*hickness.csv",
@@ -73,19 +73,19 @@ def _screened(cells: pd.DataFrame | pd.Series) -> list[Suspect]:
 
 
 def _screened_images(images: Any) -> list[Suspect]:
-    return Sketches(images).suspects(np.arange(len(images)))
+    return ScanSamples(images).suspects(np.arange(len(images)))
 
 
 def _outcomes(findings: Iterable[Sequence[Suspect]]) -> dict[str, float]:
-    gravest = Counter(max((suspect.gravity for suspect in found), default=0) for found in findings)
+    gravest = Counter(max((suspect.severity for suspect in found), default=0) for found in findings)
     names = {
-        "refused": Gravity.DECISIVE,
-        "lose a subject": Gravity.IMPOSSIBLE,
-        "with a note": Gravity.UNUSUAL,
+        "refused": Severity.DECISIVE,
+        "lose a subject": Severity.IMPOSSIBLE,
+        "with a note": Severity.UNUSUAL,
     }
     n_samples = gravest.total()
     return {"samples": n_samples} | {
-        name: 100 * gravest[gravity] / n_samples for name, gravity in names.items()
+        name: 100 * gravest[severity] / n_samples for name, severity in names.items()
     }
 
 

@@ -18,7 +18,7 @@ from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.io.files import refuse_files
 from nipype_confound.io.inputs import Inputs, gather, summary_lines
 from nipype_confound.io.participants.groups import with_lookalikes
-from nipype_confound.io.screening import KEPT, SuspectValuesError, rule_on, suspects_in_table
+from nipype_confound.io.screening import KEPT, SuspectValuesError, apply_outlier_policy, suspects_in_table
 from nipype_confound.io.sources.image_files import common_layout
 from nipype_confound.io.sources.images import sample_scans
 from nipype_confound.io.sources.masking import Sampler, select_features
@@ -95,7 +95,7 @@ def check(options: Mapping[str, Any], out_dir: StrPath | None = None) -> Iterato
     warnings = tuple(warning for warning in cohort.warnings if outliers or not warning.startswith(KEPT))
     yield from summary_lines(replace(inputs, cohort=replace(cohort, warnings=warnings)))
     yield from doubts
-    rule_on(inputs.suspects, outliers)
+    apply_outlier_policy(inputs.suspects, outliers)
     work = checked_work(settings, replace(inputs, cohort=cohort))
     assert work is not None
     yield from work.plan.notes

@@ -10,7 +10,7 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.io.inputs import Inputs
 from nipype_confound.io.prediction import NewSubjects, about_the_training_sample
 from nipype_confound.io.screening import in_new_subjects
-from nipype_confound.io.suspects import Gravity, Suspect, in_variable, spelled
+from nipype_confound.io.suspects import Severity, Suspect, in_variable, spelled
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.models.adaptation import Adapter, LocalSubjects, adapted_model
 from nipype_confound.models.model import FittedModel, same_name
@@ -189,7 +189,7 @@ def _coded(target: Variable, model: FittedModel) -> Array:
 def _in_targets(site: NewSite, cohort: Cohort, predicted: Array, earlier: list[Suspect]) -> list[Suspect]:
     """Find mistyped targets. Among so few subjects, one would shift every later prediction."""
     target = cohort.confounds[-1]
-    named = [who for suspect in earlier if suspect.gravity is Gravity.DECISIVE for who in suspect.subjects]
+    named = [who for suspect in earlier if suspect.severity is Severity.DECISIVE for who in suspect.subjects]
     is_sound = ~np.isin(cohort.subjects, named)  # wrong features make the target look wrong too
     if not is_sound.any():
         return []
@@ -206,7 +206,7 @@ def _in_targets(site: NewSite, cohort: Cohort, predicted: Array, earlier: list[S
             (cohort.subjects[row],),
             f"'{target.name}' is {spelled(target.values[row])}",
             f"the model predicts {spelled(predicted[row])}",
-            Gravity.DECISIVE,
+            Severity.DECISIVE,
         )
         for row in np.flatnonzero(is_sound & (np.abs(errors) > reach))
     ]

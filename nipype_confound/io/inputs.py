@@ -237,6 +237,7 @@ def summary_lines(inputs: Inputs) -> list[str]:
         *_variables(cohort),
         *_features(inputs),
         *cohort.notes,
+        *(note for note in (inputs.streamed.notes if inputs.streamed else ()) if note not in cohort.notes),
     ]
 
 

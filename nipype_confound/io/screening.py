@@ -17,8 +17,8 @@ from nipype_confound.io.suspects import (
     FEWEST_FEATURES,
     OTHER_UNITS,
     UNLIKE,
-    Gravity,
-    Sketches,
+    ScanSamples,
+    Severity,
     Suspect,
     Zero,
     in_features,
@@ -50,7 +50,7 @@ class ScreeningOutcome:
     warnings: tuple[str, ...]
 
 
-def rule_on(suspects: Sequence[Suspect], outliers: str | None) -> ScreeningOutcome:
+def apply_outlier_policy(suspects: Sequence[Suspect], outliers: str | None) -> ScreeningOutcome:
     """Decide what becomes of the subjects who have suspect values.
 
     Parameters
@@ -65,7 +65,7 @@ def rule_on(suspects: Sequence[Suspect], outliers: str | None) -> ScreeningOutco
     ScreeningOutcome
         Who is left out, and what to say.
     """
-    unusual, impossible, decisive = ([s for s in suspects if s.gravity is gravity] for gravity in Gravity)
+    unusual, impossible, decisive = ([s for s in suspects if s.severity is severity] for severity in Severity)
     if decisive and outliers is None:
         raise _refusal(decisive)
     dropped: dict[str, str] = {}
@@ -93,7 +93,7 @@ def rule_on(suspects: Sequence[Suspect], outliers: str | None) -> ScreeningOutco
 
 def screened(cohort: Cohort, suspects: Sequence[Suspect], outliers: str | None) -> Cohort:
     """Return the cohort that ``--outliers`` leaves, with notes on the suspects."""
-    ruling = rule_on(suspects, outliers)
+    ruling = apply_outlier_policy(suspects, outliers)
     noted = replace(cohort, notes=cohort.notes + ruling.notes, warnings=cohort.warnings + ruling.warnings)
     return without(noted, ruling.dropped)
 
@@ -122,7 +122,7 @@ def _by_block(
         suspect
         for _, part, columns in space.placed_parts()
         for suspect in (
-            Sketches(read(part, columns)).suspects(subjects, part.row_noun)
+            ScanSamples(read(part, columns)).suspects(subjects, part.row_noun)
             if part.bounds_test_values
             else suspects_in_table(part.names, read(part, columns), subjects)
         )
@@ -132,7 +132,7 @@ def _by_block(
 def suspects_in_table(names: Array, table: Array, subjects: Array) -> list[Suspect]:
     """Find suspect rows of named measures, and then suspect cells in the other rows."""
     whole = in_rows(table[:, :: 1 + len(names) // 2000], subjects, "the row of features")
-    named = [suspect.subjects[0] for suspect in whole if suspect.gravity is Gravity.DECISIVE]
+    named = [suspect.subjects[0] for suspect in whole if suspect.severity is Severity.DECISIVE]
     others = ~np.isin(subjects, named) if named else slice(None)
     return whole + in_features(names, table[others], subjects[others])
 
@@ -204,7 +204,7 @@ def in_new_subjects(
     if model.feature_map is None:
         return
     # A wrong confound makes every adjusted feature look wrong too.
-    named = [who for suspect in found if suspect.gravity is Gravity.DECISIVE for who in suspect.subjects]
+    named = [who for suspect in found if suspect.severity is Severity.DECISIVE for who in suspect.subjects]
     rows = np.flatnonzero(~np.isin(subjects, named))
     standardised = model.standardised(values if harmonised is None else harmonised, confounds)
     for _, part, columns in model.space.placed_parts():
@@ -217,14 +217,14 @@ def in_new_subjects(
             for row in rows
         }
         yield from filter(None, wholes.values())
-        others = [row for row, whole in wholes.items() if not whole or whole.gravity < Gravity.DECISIVE]
+        others = [row for row, whole in wholes.items() if not whole or whole.severity < Severity.DECISIVE]
         if others and not part.bounds_test_values:
             cells = np.ix_(others, used)
             trained_columns = list(map(_Trained, part.names[used - columns.start], mean, spread))
             is_named = np.array([wholes[row] is not None for row in others])
             for suspect in _in_columns(trained_columns, values[cells], standardised[cells], subjects[others]):
                 # A subject who is unlike the others throughout is named once, not for each feature.
-                if suspect.gravity is Gravity.DECISIVE or not set(suspect.subjects) <= set(
+                if suspect.severity is Severity.DECISIVE or not set(suspect.subjects) <= set(
                     subjects[others][is_named]
                 ):
                     yield suspect
@@ -267,7 +267,7 @@ class _Trained:
                 f"it varied in training, around {spelled(self.mean)}. If it cannot be measured, train a "
                 "model without it"
             )
-            yield Suspect(tuple(subjects), f"'{self.name}' is {spelled(values[0])}", why, Gravity.DECISIVE)
+            yield Suspect(tuple(subjects), f"'{self.name}' is {spelled(values[0])}", why, Severity.DECISIVE)
             return
         is_far = distances > _FAR_FOR_A_CODE
         for value in np.unique(values[is_far | (values <= 0) & (self.mean > self.spread)]):
@@ -280,7 +280,7 @@ class _Trained:
                     f"'{self.name}' is {spelled(value)}",
                     f"{spelled(round(distance))} standard deviations out; "
                     f"the training mean is {spelled(self.mean)}",
-                    Gravity.DECISIVE if is_missing or distance > reach else Gravity.UNUSUAL,
+                    Severity.DECISIVE if is_missing or distance > reach else Severity.UNUSUAL,
                 )
 
     def _rules_out(self, value: float, n_subjects: int, chance: float) -> bool:

@@ -15,7 +15,7 @@ FEWEST_VALUES = 8
 _LARGEST_MINORITY = 0.45
 
 
-class Gravity(IntEnum):
+class Severity(IntEnum):
     """How much a suspect value matters, which decides what ``--outliers`` does with it."""
 
     UNUSUAL = 1
@@ -35,7 +35,7 @@ class Suspect:
     """Such as ``'age' is 1965``."""
     why: str
     """Such as ``its other values run from 21 to 80``."""
-    gravity: Gravity
+    severity: Severity
     code: float | None = None
     """The value, if it may stand for a missing one."""
 
@@ -201,8 +201,8 @@ class _Column:
             return
         codes = self._codes(distinct)
         measured = distinct[~np.isin(distinct, list(codes))] if codes else distinct
-        for value, gravity in self._absences(measured).items() if measured[0] <= 0 else ():
-            yield self._suspect(value, measured[measured > 0], gravity, is_code=value == 0)
+        for value, severity in self._absences(measured).items() if measured[0] <= 0 else ():
+            yield self._suspect(value, measured[measured > 0], severity, is_code=value == 0)
             measured = measured[measured != value]
         ordinary = _ordinary_part(measured, _is_remote)
         remote = measured[(measured < ordinary[0]) | (measured > ordinary[-1])]
@@ -221,13 +221,13 @@ class _Column:
                 if is_clear
                 else self._is_heaped(code, ordinary)
             )
-            gravity = Gravity.DECISIVE if decides else Gravity.IMPOSSIBLE if is_clear else Gravity.UNUSUAL
-            yield self._suspect(code, ordinary, gravity, is_code=True)
+            severity = Severity.DECISIVE if decides else Severity.IMPOSSIBLE if is_clear else Severity.UNUSUAL
+            yield self._suspect(code, ordinary, severity, is_code=True)
         for value in remote:
             if self._decides(value, ordinary, n_remote):
-                yield self._suspect(value, ordinary, Gravity.DECISIVE)
+                yield self._suspect(value, ordinary, Severity.DECISIVE)
             elif self._are_few(n_remote):
-                yield self._suspect(value, ordinary, Gravity.UNUSUAL)
+                yield self._suspect(value, ordinary, Severity.UNUSUAL)
 
     def _codes(self, distinct: Array) -> dict[float, bool]:
         """The customary codes at either end, and for each whether it could hardly be a real value.
@@ -270,7 +270,7 @@ class _Column:
         is_alone = np.abs(ordinary - code).min() > 2 * np.diff(ordinary).min(initial=1)
         return bool(is_alone and (self.values == code).sum() >= _HEAP)
 
-    def _absences(self, measured: Array) -> dict[float, Gravity]:
+    def _absences(self, measured: Array) -> dict[float, Severity]:
         """The values that stand for no measurement, as 0 does in FreeSurfer's tables for a missing region."""
         zero, positive, below = Zero.of(self.name), measured[measured > 0], measured[measured <= 0]
         if zero is Zero.REAL or len(positive) < 2:
@@ -280,19 +280,19 @@ class _Column:
         # A thickness that was centred, or a lesion's load, runs on down to zero. A size does not.
         is_size = low > 0.4 * middle and len(below) <= max(2, _FEW * len(positive))
         if zero is Zero.IMPOSSIBLE and is_size:
-            return dict.fromkeys(below, Gravity.IMPOSSIBLE)
+            return dict.fromkeys(below, Severity.IMPOSSIBLE)
         if measured[0] < 0 or len(positive) < FEWEST_VALUES:
             return {}
         is_rare, is_many = (self.values == 0).mean() <= 0.25, len(positive) >= 2 * FEWEST_VALUES
         if zero is Zero.UNLIKELY and is_size and (is_rare or (is_many and low > high - low)):
-            return {0: Gravity.IMPOSSIBLE}
+            return {0: Severity.IMPOSSIBLE}
         is_count = positive[-1] <= 40 and (positive % 1 == 0).all()
         if self.is_signed or (is_count and self.n_features):
             return {}
         gap = _gap_to(0, _ordinary_part(positive, _is_remote))
         if is_rare and gap > (5 if is_count else 2):
-            return {0: Gravity.IMPOSSIBLE if self.n_features else Gravity.DECISIVE}
-        return {0: Gravity.DECISIVE} if not is_rare and is_many and gap > 3 and not is_count else {}
+            return {0: Severity.IMPOSSIBLE if self.n_features else Severity.DECISIVE}
+        return {0: Severity.DECISIVE} if not is_rare and is_many and gap > 3 and not is_count else {}
 
     def _are_few(self, n_held: int) -> bool:
         return n_held <= max(2, _FEW * len(self.values))
@@ -310,12 +310,12 @@ class _Column:
             return False
         return bool(_gap_to(value, ordinary) > needed)
 
-    def _suspect(self, value: float, ordinary: Array, gravity: Gravity, is_code: bool = False) -> Suspect:
+    def _suspect(self, value: float, ordinary: Array, severity: Severity, is_code: bool = False) -> Suspect:
         return Suspect(
             tuple(self.subjects[self.values == value]),
             f"'{self.name}' is {spelled(value)}",
             f"its other values run from {span(ordinary)}",
-            gravity,
+            severity,
             value if is_code else None,
         )
 
@@ -340,7 +340,7 @@ _APART_IN_LOGS = 3
 _WILD_VOXEL = _TWO_SCALES = 20
 
 
-class Sketches:
+class ScanSamples:
     """Enough of each scan to compare it with the others: a fixed sample of its values, and its peak."""
 
     def __init__(self, scans: Iterable[Array] = ()) -> None:
@@ -374,7 +374,7 @@ class Sketches:
                 (subjects[row],),
                 f"{noun} reaches {spelled(peaks[row])}",
                 f"the others peak near {spelled(usual)}",
-                Gravity.UNUSUAL,
+                Severity.UNUSUAL,
             )
             for row in np.flatnonzero(_stands_apart(peaks) & (peaks > _WILD_VOXEL * usual))
             if (subjects[row],) not in named
@@ -410,14 +410,14 @@ def in_rows(values: Array, subjects: Array, noun: str) -> list[Suspect]:
 def other_units(subject: str, noun: str, ratio: float) -> Suspect:
     """Describe a subject whose values are `ratio` times the usual ones."""
     what = f"{noun} holds about {spelled(float(f'{ratio:.2g}'))} times the usual values"
-    return Suspect((subject,), what, "it may be in other units", Gravity.DECISIVE)
+    return Suspect((subject,), what, "it may be in other units", Severity.DECISIVE)
 
 
 def unlike(subject: str, noun: str, distance: float) -> Suspect:
     """Describe a subject whose values lie `distance` standard deviations from the usual ones."""
     what = f"{noun} is typically {spelled(round(distance))} standard deviations from the usual values"
-    gravity = Gravity.DECISIVE if distance > WHOLLY_UNLIKE else Gravity.UNUSUAL
-    return Suspect((subject,), what, "it may be another measure, or processed otherwise", gravity)
+    severity = Severity.DECISIVE if distance > WHOLLY_UNLIKE else Severity.UNUSUAL
+    return Suspect((subject,), what, "it may be another measure, or processed otherwise", severity)
 
 
 def _smaller_of_two_scales(ratios: Array) -> Array:

@@ -15,7 +15,7 @@ from nipype_confound.io.participants.cohort import request_of
 from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources.columns import ReservedColumn
 from nipype_confound.io.tables import table as naming
-from nipype_confound.io.tables.cells import Column, count, fold, is_spoiled, quoted
+from nipype_confound.io.tables.cells import Column, count, fold, is_malformed_number, quoted
 from nipype_confound.io.tables.formats import Request
 from nipype_confound.io.tables.reading import read_table
 from nipype_confound.io.tables.table import Table
@@ -63,7 +63,9 @@ def truth_columns(table: Table, target: str) -> list[str]:
     ]
 
 
-def by_sight(table: Table, roster: Roster, reserved: Collection[str], target: str) -> list[str]:
+def guess_prediction_columns(
+    table: Table, roster: Roster, reserved: Collection[str], target: str
+) -> list[str]:
     """List the columns that hold predictions. The roster gets a note on the others."""
     taken = set(map(fold, reserved))
     names = [name for name in table.frame.columns if not naming.is_unnamed(name) and fold(name) not in taken]
@@ -128,7 +130,7 @@ def _describes(name: str) -> bool:
 
 def _holds_numbers(column: Column) -> bool:
     """A few cells of text, or a unit after every number, are a fault to report and no reason to pass over."""
-    return bool(np.isfinite(column.numbers).any() or any(map(is_spoiled, column.text[:20])))
+    return bool(np.isfinite(column.numbers).any() or any(map(is_malformed_number, column.text[:20])))
 
 
 def _marks_sets(column: Column) -> bool:
@@ -141,7 +143,7 @@ _PROBABILITY = "probability_"
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class PredictionTable:
     """A table of predictions with a column for each model, whether it came so or as one of our own."""
 
     table: Table
@@ -160,7 +162,7 @@ class _AsText(Request):
         return True
 
 
-def read_layout(options: OutsideOptions, people: ParticipantOptions) -> Layout:
+def read_prediction_table(options: OutsideOptions, people: ParticipantOptions) -> PredictionTable:
     """Read the table of ``--predictions``, and choose the columns that the options name."""
     if options.predictions is None:
         raise InputError("Give the table of predictions with --predictions.")
@@ -170,7 +172,7 @@ def read_layout(options: OutsideOptions, people: ParticipantOptions) -> Layout:
     table = read_table(options.predictions, "predictions", _AsText(**vars(request)))
     if all(name in table.frame for name in _OUR_COLUMNS):
         return _by_strategy(table, options.prediction_columns)
-    return Layout(table, matching(options.prediction_columns, table.frame.columns, table, "column"))
+    return PredictionTable(table, matching(options.prediction_columns, table.frame.columns, table, "column"))
 
 
 def matching(patterns: Sequence[str], names: Iterable[str], table: Table, noun: str) -> list[str]:
@@ -188,7 +190,7 @@ def matching(patterns: Sequence[str], names: Iterable[str], table: Table, noun: 
     return list(dict.fromkeys(found))
 
 
-def _by_strategy(table: Table, patterns: Sequence[str]) -> Layout:
+def _by_strategy(table: Table, patterns: Sequence[str]) -> PredictionTable:
     """A run's ``predictions.tsv`` has a row for each subject, split and strategy."""
     keys = [name for name in _PLACE if name in table.frame]
     rows = table.frame.assign(**{name: table.column(name).text for name in (*keys, "strategy")})
@@ -213,7 +215,7 @@ def _by_strategy(table: Table, patterns: Sequence[str]) -> Layout:
     every_test = replace(table, frame=wide.reset_index(), id_columns=("participant_id",))
     is_repeat = every_test.frame["participant_id"].duplicated()
     if not is_repeat.any():
-        return Layout(every_test, chosen, is_ours=True)
+        return PredictionTable(every_test, chosen, is_ours=True)
     if len(keys) < len(_PLACE) or set(rows["condition"]) - {"biased", "unbiased"}:
         repeated = every_test.frame["participant_id"][is_repeat].unique()
         raise InputError(
@@ -221,7 +223,7 @@ def _by_strategy(table: Table, patterns: Sequence[str]) -> Layout:
             "cross-validation, or average each subject's predictions."
         )
     once = replace(every_test, frame=every_test.frame[~is_repeat].reset_index(drop=True))
-    return Layout(once, chosen, every_test, is_ours=True)
+    return PredictionTable(once, chosen, every_test, is_ours=True)
 
 
 _COPY, _NEAR_COPY = 0.9999, 0.995

@@ -10,9 +10,17 @@ from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.outside import FEWEST_UNITS, plan_of
-from nipype_confound.io.outside import columns as checking
-from nipype_confound.io.outside import columns as choosing
-from nipype_confound.io.outside.columns import Layout, read_layout
+from nipype_confound.io.outside.columns import (
+    PredictionTable,
+    doubts,
+    fold_column,
+    guess_prediction_columns,
+    probabilities,
+    read_prediction_table,
+    scores,
+    training_rows,
+    truth_columns,
+)
 from nipype_confound.io.participants.cohort import make_cohort, needed_columns, screen_variables
 from nipype_confound.io.participants.joining import join_tables
 from nipype_confound.io.participants.roster import Roster
@@ -32,6 +40,8 @@ _MOST_CORRECTIONS = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Outside:
+    """Predictions that were made elsewhere, with their cohort and their folds."""
+
     cohort: Cohort
     plan: Plan
     predictions: pd.DataFrame
@@ -43,10 +53,22 @@ class Outside:
 
 
 def read_outside(options: OutsideOptions, people: ParticipantOptions, classes: Sequence[str] = ()) -> Outside:
-    """`classes` are those that the subjects must have, for a model that is known to tell several apart."""
+    """Read predictions that were made elsewhere, and match them to their subjects.
+
+    Parameters
+    ----------
+    options : OutsideOptions
+    people : ParticipantOptions
+    classes : sequence of str, optional
+        Those that the subjects must have, for a model that is known to tell several apart.
+
+    Returns
+    -------
+    Outside
+    """
     if people.participants is options.predictions or _is_same_path(people.participants, options.predictions):
         people = replace(people, participants=None)
-    needed, layout = needed_columns(people, need_target=True), read_layout(options, people)
+    needed, layout = needed_columns(people, need_target=True), read_prediction_table(options, people)
     table = layout.table
     own = table if people.participants is None else participants_table(people, needed, ())
     joined = join_tables(own, [table], people, needed, options.prediction_id_column)
@@ -60,17 +82,17 @@ def read_outside(options: OutsideOptions, people: ParticipantOptions, classes: S
             else roster.column(name)
         )
 
-    folds = None if layout.every_test else choosing.fold_column(table, options.fold_column)
+    folds = None if layout.every_test else fold_column(table, options.fold_column)
     reserved = [
         linked.id_column,
         linked.session_column,
         folds,
         *(c for n in needed for c in roster.columns_behind(n)),
     ]
-    names = layout.chosen or choosing.by_sight(
+    names = layout.chosen or guess_prediction_columns(
         table, roster, list(filter(None, reserved)), str(people.target)
     )
-    if trained := choosing.training_rows(table):
+    if trained := training_rows(table):
         roster.drop(trained[1][roster.positions(linked.link)], f"trained on, according to '{trained[0]}'")
     for name in names:
         roster.drop(column(name).missing, f"no prediction in '{name}'")
@@ -82,7 +104,7 @@ def read_outside(options: OutsideOptions, people: ParticipantOptions, classes: S
             f"The model tells {listing(quoted(classes))} apart, and these subjects have "
             f"{listing(quoted(cohort.target.levels))}. To be scored, they need the same classes."
         )
-    for name in choosing.truth_columns(table, cohort.target.name) if table is not own else ():
+    for name in truth_columns(table, cohort.target.name) if table is not own else ():
         if name not in names:
             cohort = _checked_against(column(name), cohort, layout.is_ours)
 
@@ -173,7 +195,7 @@ def _plan(cohort: Cohort, column: Column | None, options: OutsideOptions, is_our
     return replace(plan, notes=(f"The {len(distinct):,} folds are those of '{column.name}'.",))
 
 
-def _experiment(layout: Layout, positions: Array, options: OutsideOptions) -> tuple[Plan, Array]:
+def _experiment(layout: PredictionTable, positions: Array, options: OutsideOptions) -> tuple[Plan, Array]:
     """A bias experiment's test sets, and the table's row for each of their subjects in turn."""
     assert layout.every_test is not None
     if options.external:
@@ -202,9 +224,7 @@ def _predictions(
         raise _too_many(table, f"{len(columns):,} columns of numbers")
     if gaps := [column for column in columns if column.missing.any()]:
         raise InputError(f"{gaps[0]} lacks some of the predictions that the other strategies have.")
-    models = (checking.probabilities if target.gives_probabilities else checking.scores)(
-        columns, target, notes
-    )
+    models = (probabilities if target.gives_probabilities else scores)(columns, target, notes)
     if len(models) > MOST_MODELS:
         raise _too_many(table, f"{len(models):,} models")
     sizes = [len(split.test) for split in plan.splits]
@@ -223,7 +243,7 @@ def _predictions(
         for name, predicted in models.items()
     ]
     _refuse_divided_groups(cohort, plan)
-    warnings = (*cohort.warnings, *checking.doubts(models, target))
+    warnings = (*cohort.warnings, *doubts(models, target))
     return replace(cohort, notes=(*cohort.notes, *notes), warnings=warnings), pd.concat(
         parts, ignore_index=True
     )

@@ -14,7 +14,7 @@ from nipype_confound.io.participants import variables
 from nipype_confound.io.participants.groups import declared_column, declared_groups, with_named_groups
 from nipype_confound.io.participants.roster import Roster, varying_only
 from nipype_confound.io.participants.variables import preserved_covariates
-from nipype_confound.io.screening import rule_on
+from nipype_confound.io.screening import apply_outlier_policy
 from nipype_confound.io.suspects import Suspect, in_variable
 from nipype_confound.io.tables.cells import Column, count, fold, quoted, refuse_missing_codes, spelled_like
 from nipype_confound.io.tables.expressions import classes_of, columns_of
@@ -70,7 +70,7 @@ def screen_variables(roster: Roster, options: ParticipantOptions) -> list[Suspec
         suspect for column in quantities for suspect in in_variable(column.name, column.numbers, roster.ids)
     ]
     suspects += _codes_in_conditions(roster, options, names)
-    ruling = rule_on(suspects, options.outliers)
+    ruling = apply_outlier_policy(suspects, options.outliers)
     roster.notes += ruling.notes
     roster.warnings += ruling.warnings
     is_dropped = np.isin(roster.ids, list(ruling.dropped))
@@ -253,6 +253,6 @@ def _unsuspected(columns: list[Column], rows: Array, outliers: str | None, notes
     """Which of the population's rows ``--outliers`` leaves. One age of 1965 would shift every estimate."""
     names = np.array([f"row {row + 1} of --population" for row in rows], object)
     suspects = [suspect for column in columns for suspect in in_variable(column.name, column.numbers, names)]
-    ruling = rule_on(suspects, outliers)
+    ruling = apply_outlier_policy(suspects, outliers)
     notes += [*ruling.warnings, *ruling.notes]
     return ~np.isin(names, list(ruling.dropped))

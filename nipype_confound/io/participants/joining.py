@@ -83,7 +83,7 @@ def _other_occasions(roster: Roster, table: Table, session_column: str | None) -
 
 
 @dataclass(frozen=True, eq=False)
-class Linked:
+class LinkedTable:
     """A feature table, and how its rows are found in the roster."""
 
     table: Table
@@ -107,7 +107,7 @@ class Joined:
     """The roster of participants, with the sources that are linked to it."""
 
     roster: Roster
-    tables: list[Linked] = field(default_factory=list)
+    tables: list[LinkedTable] = field(default_factory=list)
     first_rows: LinkedScans | None = None
     """Those of the first table that is not the participants' own."""
     scans: list[LinkedScans] = field(default_factory=list)
@@ -273,14 +273,16 @@ def join_tables(
     linked, labels = [], []
     for each in tables:
         if each is table:
-            linked.append(Linked(table, roster.link_to_itself(), roster.id_column, roster.session_column))
+            linked.append(
+                LinkedTable(table, roster.link_to_itself(), roster.id_column, roster.session_column)
+            )
             continue
         column = id_matches[each].source.column or ""
         asked = options.session_column or roster.session_column
         session = find_session(each, column, asked, () if own_sessions is None else set(own_sessions.text))
         roster.notes += each.notes
         matches = match_scans(id_matches[each], own_sessions, _sessions(each, session))
-        linked.append(Linked(each, roster.link(matches), column, session))
+        linked.append(LinkedTable(each, roster.link(matches), column, session))
         roster.lend(each, linked[-1].link)
         roster.warnings += _contradictions(roster, each, linked[-1].link)
         if options.session_column is None:

@@ -98,6 +98,8 @@ class StreamedImages(ABC):
     """Each subject's files, where the nodes can share them out."""
     regions: Sequence[str] = ()
     """The names of the atlas's regions, if the images are to be averaged over them."""
+    notes: Sequence[str] = ()
+    """How the mask or the atlas was read. The extracted features carry the same notes."""
     n_features: int
     """An estimate."""
 

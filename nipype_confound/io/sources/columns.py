@@ -9,7 +9,7 @@ import pandas as pd
 
 from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.participants.joining import Linked
+from nipype_confound.io.participants.joining import LinkedTable
 from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources import freesurfer
 from nipype_confound.io.tables import table as naming
@@ -136,13 +136,13 @@ _PHENOTYPE = re.compile(
 )
 
 
-class Choice:
+class ColumnSelector:
     """Decides which columns are features: by name in `wanted`, and then by their values in `admits`."""
 
     def __init__(
         self,
         roster: Roster,
-        linked: Sequence[Linked],
+        linked: Sequence[LinkedTable],
         options: FeatureOptions,
         reserved: Sequence[str],
         target: str | None,

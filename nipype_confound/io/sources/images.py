@@ -40,7 +40,7 @@ Result = TypeVar("Result")
 Paths = Sequence[str]
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+def _in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Like `map`, with only a few results waiting at any time."""
     if threads == 1:
         yield from map(function, items)
@@ -71,7 +71,7 @@ def sample_scans(
         except BadFile as error:
             return error
 
-    for result in in_threads(read, scans, threads):
+    for result in _in_threads(read, scans, threads):
         if isinstance(result, BadFile):
             problems[result.path] = result.reason
         else:
@@ -79,6 +79,7 @@ def sample_scans(
 
 
 def write_shard(path: netcdf.StrPath, samples: Iterable[Array]) -> str:
+    """Write sampled scans to one scratch file, and return its path."""
     with netcdf.replacing(path) as partial, partial.open("wb") as stream:
         for values in samples:
             nonzero = values != 0
@@ -87,7 +88,8 @@ def write_shard(path: netcdf.StrPath, samples: Iterable[Array]) -> str:
     return os.path.abspath(path)
 
 
-def read_shards(paths: Iterable[netcdf.StrPath], size: int) -> Iterator[Array]:
+def _read_shards(paths: Iterable[netcdf.StrPath], size: int) -> Iterator[Array]:
+    """Yield the sampled scans in some shards, each of `size` values."""
     for path in paths:
         with open(path, "rb") as stream:
             while stream.peek(1):
@@ -111,8 +113,8 @@ def assemble(
     threshold: float | None,
 ) -> str:
     """Choose the features from the whole cohort's shards, and write the features file."""
-    selection = select_features(sampler, lambda: read_shards(shards, sampler.size), threshold)
-    rows = map(selection.features, read_shards(shards, sampler.size))
+    selection = select_features(sampler, lambda: _read_shards(shards, sampler.size), threshold)
+    rows = map(selection.features, _read_shards(shards, sampler.size))
     batch = max(1, _BATCH_BYTES // (4 * len(selection.space.labels)))
     with creating_features(path, subjects, selection.space, selection.space.dtype, selection.notes) as array:
         for start in range(0, len(subjects), batch):
@@ -156,7 +158,7 @@ def _reused(folder: str, paths: Paths, recipe: str, size: int) -> Array | None:
         is_current = json.loads(Path(f"{shard}.json").read_text()) == _sidecar(shard, paths, recipe)
     except (OSError, ValueError):
         return None
-    return next(read_shards([shard], size)) if is_current else None
+    return next(_read_shards([shard], size)) if is_current else None
 
 
 def open_stack(files: Sequence[str], subject_ids: Sequence[str]) -> ScanFiles | None:
@@ -241,7 +243,7 @@ class _SeparateImages(StreamedImages):
         """Check every header. Most of a grid is empty, so the first image tells the number of features."""
         sampler = Sampler.from_options(common_layout(paths), masking)
         filled = [int(np.count_nonzero(values)) for values in sample_scans(paths[:1], sampler, problems={})]
-        self.paths, self.regions = paths, list(sampler.names.values())
+        self.paths, self.regions, self.notes = paths, list(sampler.names.values()), sampler.notes
         self.n_features = min([sampler.most_features, *filled])
 
     def take(self, rows: Sequence[int]) -> Self:

@@ -15,7 +15,7 @@ from nipype_confound.data.spaces import ON_LAYOUT, ImageSpace, Layout
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.sources.atlases import SURFACE_ATLASES, read_surface_atlas, region_names
 from nipype_confound.io.sources.image_files import ImageFile, ScanFiles
-from nipype_confound.io.suspects import Gravity, Sketches
+from nipype_confound.io.suspects import ScanSamples, Severity
 from nipype_confound.io.tables.cells import count
 from nipype_confound.options.table import MaskOptions
 
@@ -112,7 +112,7 @@ class Selection:
 
     space: ImageSpace
     columns: Array
-    sketches: Sketches
+    sketches: ScanSamples
     """Of the scans that it was drawn from."""
     notes: tuple[str, ...] = ()
 
@@ -138,7 +138,7 @@ def select_features(
     -------
     Selection
     """
-    sketches = Sketches()
+    sketches = ScanSamples()
     mean, share_nonzero = _summarise(samples, sampler, sketches)
     unit, notes = sampler.layout.unit, list(sampler.notes)
     keep = np.isfinite(mean)
@@ -174,12 +174,12 @@ def _nearly_empty(mean: Array, unit: str) -> list[str]:
 
 
 def _summarise(
-    samples: Callable[[], Iterable[Array]], sampler: Sampler, sketches: Sketches
+    samples: Callable[[], Iterable[Array]], sampler: Sampler, sketches: ScanSamples
 ) -> tuple[Array, Array]:
     """The mean image, and how often each voxel is filled. A scan in other units has no say in either."""
     mean, share_nonzero = _averaged(map(sketches.add, samples()), sampler.size)
     suspects = sketches.suspects(np.arange(len(sketches)))
-    if odd := {suspect.subjects[0] for suspect in suspects if suspect.gravity is Gravity.DECISIVE}:
+    if odd := {suspect.subjects[0] for suspect in suspects if suspect.severity is Severity.DECISIVE}:
         is_finite = np.isfinite(mean)
         mean, share_nonzero = _averaged((v for i, v in enumerate(samples()) if i not in odd), sampler.size)
         mean[~is_finite] = np.nan
@@ -197,7 +197,7 @@ def _averaged(samples: Iterable[Array], size: int) -> tuple[Array, Array]:
 
 
 def _selection(
-    sampler: Sampler, columns: Array, mean: Array, sketches: Sketches, notes: list[str]
+    sampler: Sampler, columns: Array, mean: Array, sketches: ScanSamples, notes: list[str]
 ) -> Selection:
     labels = sampler.layout.labels(columns if sampler.positions is None else sampler.positions[columns])
     order = np.argsort(labels)

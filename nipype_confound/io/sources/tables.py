@@ -17,16 +17,16 @@ from nipype_confound.data.spaces import BlockSpace, FeatureSpace, TableSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import expand_all
 from nipype_confound.io.participants.cohort import request_of
-from nipype_confound.io.participants.joining import Joined, Linked, join_tables
+from nipype_confound.io.participants.joining import Joined, LinkedTable, join_tables
 from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources import cat12, freesurfer
 from nipype_confound.io.sources.base import Features, Source, SourceRequest, participants_table
 from nipype_confound.io.sources.blocks import NamedValues
-from nipype_confound.io.sources.columns import Choice
+from nipype_confound.io.sources.columns import ColumnSelector
 from nipype_confound.io.tables.cells import (
     count,
     fold,
-    is_spoiled,
+    is_malformed_number,
     missing_codes,
     not_a_number,
     quoted,
@@ -54,7 +54,7 @@ _MEASURE = re.compile(
 class _Part(NamedTuple):
     """One table's column of a feature."""
 
-    source: Linked
+    source: LinkedTable
     name: str
     cells: pd.Series
     prefix: str = ""
@@ -197,7 +197,7 @@ def _is_same(first: Any, second: Any) -> bool:
 
 def _chosen_columns(
     roster: Roster,
-    linked: Sequence[Linked],
+    linked: Sequence[LinkedTable],
     options: FeatureOptions,
     reserved: Sequence[str],
     target: str | None,
@@ -205,7 +205,7 @@ def _chosen_columns(
     """The features of the subjects who have them all. The `reserved` columns are never features."""
     blocks = list(dict.fromkeys(source.table.block for source in linked))
     features = _parts(roster, sorted(linked, key=lambda source: blocks.index(source.table.block)), options)
-    choice = Choice(roster, linked, options, reserved, target)
+    choice = ColumnSelector(roster, linked, options, reserved, target)
     wanted = choice.wanted({key: (parts[0].name, parts[0].source.table) for key, parts in features.items()})
     values = np.empty((len(roster), len(wanted)), order="F")
     used: list[list[_Part]] = []
@@ -225,7 +225,7 @@ def _chosen_columns(
     return used[0][0].source.table.block, space, values
 
 
-def _all_columns(roster: Roster, linked: Sequence[Linked], options: FeatureOptions) -> NamedValues:
+def _all_columns(roster: Roster, linked: Sequence[LinkedTable], options: FeatureOptions) -> NamedValues:
     """Every column, with NaN for what is no measurement. A saved model will choose among them."""
     features = _parts(roster, linked, options)
     values = np.empty((len(roster), len(features)), order="F")
@@ -234,7 +234,7 @@ def _all_columns(roster: Roster, linked: Sequence[Linked], options: FeatureOptio
     return Table.block, _space(list(features.values())), values
 
 
-def subject_coordinates(roster: Roster, linked: Sequence[Linked]) -> dict[str, Array]:
+def subject_coordinates(roster: Roster, linked: Sequence[LinkedTable]) -> dict[str, Array]:
     """Return the user's own coordinates along the subjects, from the first table that has a value."""
     found: dict[str, pd.Series] = {}
     for source in linked:
@@ -244,7 +244,7 @@ def subject_coordinates(roster: Roster, linked: Sequence[Linked]) -> dict[str, A
     return {name: _filled(values) for name, values in found.items()}
 
 
-def _keep_complete(roster: Roster, linked: Sequence[Linked], labels: Array, values: Array) -> Array:
+def _keep_complete(roster: Roster, linked: Sequence[LinkedTable], labels: Array, values: Array) -> Array:
     """Leave out the subjects who lack a feature, and those whose failed preprocessing left only zeros."""
     missing = ~np.isfinite(values)
     is_blank: Array = np.asarray(~values.any(axis=1) & (len(labels) >= 5))
@@ -270,7 +270,7 @@ def _keep_complete(roster: Roster, linked: Sequence[Linked], labels: Array, valu
 
 
 def _account_for_unused(
-    roster: Roster, linked: Sequence[Linked], used: set[Table], reserved: Sequence[str]
+    roster: Roster, linked: Sequence[LinkedTable], used: set[Table], reserved: Sequence[str]
 ) -> None:
     """A table may give no feature if it describes the subjects, or if its columns were left out by choice."""
     variables = {fold(own) for name in reserved for own in (name, *roster.columns_behind(name))}
@@ -300,7 +300,7 @@ def _filled(values: pd.Series) -> Array:
     return values.to_numpy() if values.dtype.kind in "biufmM" else values.astype(object).fillna("").to_numpy()
 
 
-def _parts(roster: Roster, linked: Sequence[Linked], options: FeatureOptions) -> Parts:
+def _parts(roster: Roster, linked: Sequence[LinkedTable], options: FeatureOptions) -> Parts:
     """Tables that give different measures the same column names are told apart by their own names."""
     if options.label_by_file:
         return _by_name(linked, {source.table: _stem(source.table) for source in linked})
@@ -332,7 +332,7 @@ def _stem(table: Table) -> str:
     return re.sub(r"\W+", "_", re.sub(r"\.\w+(\.gz)?(?= \[|$)", "", table.name)).strip("_")
 
 
-def _by_name(linked: Sequence[Linked], tags: dict[Table, str]) -> Parts:
+def _by_name(linked: Sequence[LinkedTable], tags: dict[Table, str]) -> Parts:
     features = defaultdict(list)
     for source in linked:
         prefix = f"{tags[source.table]}_" if source.table in tags else ""
@@ -386,7 +386,7 @@ def _numbers(roster: Roster, part: _Part, strict: bool) -> Array:
     unread = np.isinf(values)
     if strict and unread.any():
         cells = [tidy(cell) for cell in part.cells.iloc[rows[unread]]]
-        if np.isfinite(values).any() or all(map(is_spoiled, cells)):
+        if np.isfinite(values).any() or all(map(is_malformed_number, cells)):
             advice = f"If it is not a feature, pass --exclude-columns '{part.name}'."
             raise not_a_number(str(part), cells, advice)
     values[unread] = np.nan

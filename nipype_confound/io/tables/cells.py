@@ -432,7 +432,7 @@ def spelled_like(levels: Iterable[str], known: Sequence[str], name: str) -> list
     return [by_case.get(fold(level), by_key.get(keys[level], level)) for level in levels]
 
 
-def is_spoiled(cell: str) -> bool:
+def is_malformed_number(cell: str) -> bool:
     """Whether text is a number with something wrong, such as '2.5 mm', and not a date or a label."""
     return bool(_WITH_A_UNIT.fullmatch(cell)) and not DATE.match(cell)
 

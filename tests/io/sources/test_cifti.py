@@ -9,6 +9,7 @@ from support.files import AFFINE, load, masked, people, read_like, save_surface,
 
 from nipype_confound import InputError, run_analysis
 from nipype_confound.interfaces import MaskImages
+from nipype_confound.io.inputs import summary_lines
 from nipype_confound.io.maps import write_map
 from nipype_confound.plotting import plot_vertices
 
@@ -139,6 +140,14 @@ def test_a_dlabel_is_laid_on_the_maps_by_vertex_and_voxel(tmp_path):
     features = masked(tmp_path, dscalars(tmp_path), atlas=atlas)
     assert list(features.space.names) == ["right", "left", "deep"]
     np.testing.assert_allclose(features.read()[0], [region_means(1)[3], region_means(1)[1], 1.5], 1e-6)
+
+
+def test_the_opening_summary_names_the_map_of_a_dlabel_that_has_several(tmp_path):
+    table = {key: (name, (0, 0, 0, 1)) for key, name in enumerate(["???", "front", "back"])}
+    keys = [np.resize([1, 2], len(BRAIN)), np.ones(len(BRAIN))]
+    atlas = save_cifti(tmp_path / "atlas.dlabel.nii", keys, LabelAxis(["fine", "coarse"], table), BRAIN)
+    lines = summary_lines(load(False, images=dscalars(tmp_path), atlas=atlas))
+    assert lines.count("atlas.dlabel.nii has 2 parcellations; the first is used: 'fine'.") == 1
 
 
 def test_an_atlas_that_does_not_fit_is_refused(tmp_path):
