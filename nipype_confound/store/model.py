@@ -230,7 +230,7 @@ def _unpack_features(stored: netcdf.Stored) -> dict[str, Any]:
     """Return those parts, as keywords of `FittedModel`."""
     meta, arrays = stored.meta, {name: array.values for name, array in stored.dataset.items()}
     n_projections = meta["n_projections"]
-    if "space" not in meta and "mean" not in arrays:
+    if "mean" not in arrays and "loadings" not in arrays:  # a model of the confounds alone
         return {"loadings": None if n_projections is None else np.empty((n_projections, 0))}
     n_features = len(arrays["mean"])
     neutral = {"site_scales": np.ones((1, n_features)), "adjusted_mean": np.zeros(n_features)}
