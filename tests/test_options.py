@@ -10,7 +10,7 @@ import pytest
 from nipype_confound import InputError, adapt, predict, run_analysis, run_audit, run_evaluation, run_power
 from nipype_confound.api.check import check
 from nipype_confound.cli import main
-from nipype_confound.interfaces import AdaptModel, ApplyModel, EvaluatePredictions
+from nipype_confound.interfaces import AdaptModel, ApplyModel, EvaluatePredictions, LoadTables
 from nipype_confound.models.strategies import STRATEGIES, strategy_options
 from nipype_confound.options.base import flag
 from nipype_confound.options.settings import COMMANDS, options_of
@@ -93,11 +93,12 @@ def test_another_commands_option_is_refused_by_name(study, capsys):
         (ApplyModel, {"train_on", "adjust_on", "columns", "confounds"}),
         (AdaptModel, {"train_on", "preserve", "columns", "confounds"}),
         (EvaluatePredictions, {"train_on", "adjust_on", "split_column", "gap_by"}),
+        (LoadTables, {"images", "matrices", "tissue", "no_fisher_z"}),
     ],
 )
 def test_an_interface_has_no_input_that_it_would_ignore(interface, absent):
     inputs = set(interface().inputs.copyable_trait_names())
-    assert {"participants", "query"} <= inputs
+    assert {"id_column", "na_values"} <= inputs
     assert not inputs & absent
 
 
@@ -160,6 +161,12 @@ def test_check_refuses_what_run_would(study, options, message):
         list(check(study | options))
     with pytest.raises(InputError, match=message):
         run_analysis(**study | options)
+
+
+def test_check_refuses_a_run_that_would_not_fit_in_memory(study, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "400")
+    with pytest.raises(InputError, match=r"the budget is 0\.3 GiB"):
+        list(check(study))
 
 
 def test_an_adjustment_that_lacks_an_option_of_the_others_is_named(study):

@@ -37,7 +37,7 @@ from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.cross_predict import StrategyFitter, cross_predict
 from nipype_confound.models.mapping import MAP_KINDS
 from nipype_confound.models.predictions import labelled
-from nipype_confound.models.strategies import STRATEGIES, Strategy, strategy_options, unheeded
+from nipype_confound.models.strategies import STRATEGIES, Strategy, strategy_options
 from nipype_confound.options.table import (
     BASELINE,
     SHORT_NAMES,
@@ -119,18 +119,16 @@ class ModelStep(Step):
         options, strategy = self._options(ModelOptions), self._strategy
         weights = read_weights(path) if (path := self._given("weights_file")) else None
         study = load_study(self.inputs, options.spline_df)
-        changed = options.changed()
-        for name in changed.keys() & WeightOptions.declarations():
-            if weights and weights.recipe and weights.recipe.get(name) != changed[name]:
+        given = options.given()
+        for name in given.keys() & WeightOptions.declarations():
+            if weights and weights.recipe and weights.recipe.get(name) != given[name]:
                 raise InputError(
-                    f"{weights.source} was not made with {name}={changed[name]}. Set that on DensityWeights."
+                    f"{weights.source} was not made with {name}={given[name]}. Set that on DensityWeights."
                 )
-        if strategy.adjusts_features and study.cohort.controls is not None:
-            changed["adjust_on"] = True
-        if strategy.adjusts_features and study.cohort.preserved:
-            changed["preserve"] = True
-        for sentence in unheeded(changed, [strategy]):
-            _LOG.warning(sentence)
+        for name in (*given, *(study.cohort.roles if strategy.adjusts_features else ())):
+            # Not refused: one node may be iterated over strategies, of which only some use the option.
+            if name in strategy_options() and not strategy.uses_option(name):
+                _LOG.warning("%s has no effect on %s.", name, strategy.name)
         strategy = strategy.with_estimator(self.inputs.own_estimator())
         return StrategyFitter.of(study, strategy, options, self._seed, weights=weights)
 

@@ -22,6 +22,7 @@ from nipype_confound.io.sources.matrix_files import side_files
 from nipype_confound.io.sources.scans import image_files, scan_names
 from nipype_confound.io.sources.tables import table_sources
 from nipype_confound.models.checks import without_repeats
+from nipype_confound.options.base import Need
 from nipype_confound.options.table import (
     LISTED_AS_SOURCES,
     MATRIX_OPTIONS,
@@ -33,18 +34,19 @@ from nipype_confound.store.cohort import read_cohort, write_cohort
 from nipype_confound.store.features import FeatureFile, write_features
 from nipype_confound.store.lineage import COHORT_SOURCE, Lineage
 
+_FOR_TABLES = [
+    name for name, each in FeatureOptions.declarations().items() if each.needs in (Need.TABLES, Need.STATS)
+]
+_TableOptionsSpec: Any = option_traits(FeatureOptions, only=[*_FOR_TABLES, "blocks"])
 _FeatureSpec: Any = option_traits(FeatureOptions)
 _ParticipantSpec: Any = option_traits(ParticipantOptions)
 _MaskSpec: Any = option_traits(MaskOptions)
 
 
-class _SourcesSpec(_FeatureSpec):
+class _TablesSpec(_TableOptionsSpec):
     """Takes whatever shape an upstream node emits."""
 
-    images = NestedFiles(desc="volumes, surface maps or stacks, in a list of any nesting")
     features = NestedFiles(desc="tables of region measures, or CAT12's files of them")
-    matrices = NestedFiles(desc="region x region matrices")
-    timeseries = NestedFiles(desc="time x region tables")
     freesurfer = NestedFiles(desc="a SUBJECTS_DIR, or the same one for each subject")
     aseg_stats = NestedFiles(desc="aseg.stats files, as ReconAll gives them")
     aparc_stats = NestedFiles(desc="cortical stats files, as ReconAll gives them")
@@ -73,7 +75,10 @@ class _SourcesSpec(_FeatureSpec):
         return [*super().users_files(), *flatten(found)]
 
 
-class _LoadInputsInputSpec(_SourcesSpec, _ParticipantSpec, _MaskSpec):
+class _LoadInputsInputSpec(_TablesSpec, _FeatureSpec, _ParticipantSpec, _MaskSpec):
+    images = NestedFiles(desc="volumes, surface maps or stacks, in a list of any nesting")
+    matrices = NestedFiles(desc="region x region matrices")
+    timeseries = NestedFiles(desc="time x region tables")
     warnings = traits.List(traits.Str(), usedefault=True, hash_files=False, desc="about the other options")
     command = traits.Enum("run", "power", usedefault=True, desc="what the inputs are for")
 
@@ -174,10 +179,8 @@ _ReadingSpec: Any = option_traits(
 )
 
 
-class _LoadTablesInputSpec(_SourcesSpec, _ReadingSpec):
-    images = NestedFiles(desc="refused: images are for MaskImages")
-    matrices = NestedFiles(desc="refused: matrices are for LoadMatrices")
-    timeseries = NestedFiles(desc="refused: time series are for LoadMatrices")
+class _LoadTablesInputSpec(_TablesSpec, _ReadingSpec):
+    pass
 
 
 class _LoadTablesOutputSpec(TraitedSpec):
@@ -203,10 +206,6 @@ class LoadTables(Step):
     output_spec = _LoadTablesOutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        if self._given("images"):
-            raise InputError("LoadTables reads tables and FreeSurfer's stats. Give images to MaskImages.")
-        if self._given("matrices") or self._given("timeseries"):
-            raise InputError("LoadTables reads tables and FreeSurfer's stats. Give matrices to LoadMatrices.")
         reading = ParticipantOptions.pick(self.inputs.get_traitsfree())
         subjects, space, values, notes = gather_tables(reading, self.inputs.feature_options())
         return {"features_file": write_features(folder / "features.nc", subjects, space, values, notes)}

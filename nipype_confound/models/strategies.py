@@ -1,19 +1,18 @@
 """The strategies for dealing with confounds, each a combination of parts."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nipype_confound.data.cohort import Cohort
 from nipype_confound.data.splits import Plan
-from nipype_confound.errors import InputError, listing
+from nipype_confound.errors import InputError
 from nipype_confound.models.base import Part
 from nipype_confound.models.corrections import Correction, OffsetCorrection, PriorCorrection, to_score_range
 from nipype_confound.models.learners import AveragedRidges, BiasAware, GaussianProcess, Learner
 from nipype_confound.models.transforms import Harmonisation, PooledAdjustment, TrainingAdjustment, Transform
 from nipype_confound.models.user_estimator import UserEstimator
 from nipype_confound.models.weights import DensityWeighter, Matcher, Weighter
-from nipype_confound.options.base import flag
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.table import BASELINE, ModelOptions
 
@@ -256,22 +255,3 @@ def strategy_options() -> list[str]:
 def transforms_of(strategies: Iterable[str | Strategy]) -> list[Transform]:
     """Return the distinct feature transforms that some strategies need."""
     return list(dict.fromkeys(filter(None, (as_strategy(each).transform for each in strategies))))
-
-
-def unheeded(options: Iterable[str], strategies: Iterable[str | Strategy]) -> Iterator[str]:
-    """Yield a sentence for each given option that a strategy ignores although it might be expected not to.
-
-    That is every strategy where none uses the option, and otherwise those that treat the features alike.
-    """
-    chosen = list(map(as_strategy, strategies))
-    for option in (option for option in options if option in strategy_options()):
-        using = [strategy for strategy in STRATEGIES.values() if strategy.uses_option(option)]
-        ignoring = [strategy for strategy in chosen if not strategy.uses_option(option)]
-        if len(ignoring) < len(chosen):
-            adjusts = all(strategy.adjusts_features for strategy in using)
-            ignoring = [strategy for strategy in ignoring if adjusts and strategy.adjusts_features]
-        if ignoring:
-            yield (
-                f"{flag(option)} has no effect on {listing((strategy.name for strategy in ignoring), 20)}. "
-                f"It applies to {listing(strategy.name for strategy in using)}."
-            )

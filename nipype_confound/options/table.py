@@ -539,10 +539,6 @@ class ModelOptions(AdjustmentOptions, WeightOptions, KernelOptions):
         if self.choose_cost_factor and self.cost_factor is not None:
             raise InputError("Pass --cost-factor or --choose-cost-factor, not both.")
 
-    def changed(self) -> dict[str, Any]:
-        """The options that are not at their defaults."""
-        return self.given()
-
     def weights_recipe(self) -> dict[str, Any]:
         """The options that decide density weights."""
         return {name: getattr(self, name) for name in (*WeightOptions.declarations(), "spline_df")}

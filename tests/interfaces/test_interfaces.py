@@ -162,11 +162,6 @@ def test_a_whole_number_is_taken_in_any_spelling():
     assert [interfaces.MakeSplits(folds=folds).inputs.folds for folds in ("5", 5.0, np.int64(5))] == [5, 5, 5]
 
 
-def test_load_tables_points_images_to_mask_images(study):
-    with pytest.raises(InputError, match="Give images to MaskImages"):
-        interfaces.LoadTables(images=study[0]).run()
-
-
 @pytest.mark.parametrize("name", interfaces.__all__)
 def test_every_interface_has_an_example_of_itself_for_the_doctests_to_run(name):
     examples = doctest.DocTestParser().get_examples(getattr(interfaces, name).__doc__)
