@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-system lint docs
+.PHONY: demo test test-system benchmarks lint docs
 
 # Analyse a simulated cohort; open demo-output/report.html afterwards.
 demo: $(VENV)/.installed
@@ -17,6 +17,11 @@ test: $(VENV)/.installed-test
 # The tests that need ANTs, Slurm, Chromium, Jupyter or a fresh install. .ci/run lists the programs.
 test-system: $(VENV)/.installed-test $(VENV)/.installed-docs
 	$(BIN)/pytest -m system
+
+# Every benchmark on tiny sizes, to see that it still runs. They read the public data in ../shared/data.
+BENCHMARKS := $(filter-out %/cohorts.py %/harness.py,$(wildcard benchmarks/*.py))
+benchmarks: $(VENV)/.installed-benchmark
+	set -e; for script in $(BENCHMARKS); do OMP_NUM_THREADS=1 $(BIN)/python $$script --quick; done
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
