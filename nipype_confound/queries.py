@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -63,6 +64,60 @@ def strategies(results: Results) -> list[str]:
 
 
 @_remembered
+def fitted_strategies(results: Results) -> list[str]:
+    """Return the strategies whose fits the results hold. There are none if only predictions were given."""
+    fitted = set(results.fits["strategy"])
+    return [name for name in strategies(results) if name in fitted]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The words for the things that a report compares. The defaults are for our strategies."""
+
+    model: str = "strategy"
+    models: str = "strategies"
+    every_model: str = "every strategy that uses them"
+    rival: str = "remedy"
+    rivals: str = "remedies"
+    wins: str = "helps"
+    to_win: str = "help"
+    loses: str = "hurts"
+    evidence: str = "The features predict"
+    comparison_question: str = "Did any remedy help?"
+    chance_question: str = "Is it better than chance?"
+
+
+def vocabulary(results: Results) -> Vocabulary:
+    """Return the words for strategies or, where the results do not say how they were fitted, for models."""
+    if fitted_strategies(results):
+        return Vocabulary()
+    return Vocabulary(
+        model="model",
+        models="models",
+        every_model="every model that was tested",
+        rival="other model",
+        rivals="other models",
+        wins=f"is better than {results.baseline}",
+        to_win=f"be better than {results.baseline}",
+        loses=f"is worse than {results.baseline}",
+        evidence="The predictions follow",
+        comparison_question="Is any model better?",
+        chance_question="Is it more than the confounds alone would give?",
+    )
+
+
+@_remembered
+def n_splits(results: Results) -> int:
+    """Count the splits of one condition."""
+    return results.predictions["split"].nunique()
+
+
+def has_unknown_folds(results: Results) -> bool:
+    """Return whether the predictions are taken as cross-validated, though their folds were not given."""
+    return results.provenance["design"] == "cross-validation" and n_splits(results) == 1
+
+
+@_remembered
 def leading_strategy(results: Results) -> str:
     return leading(list(filled_table(results, "metrics")["strategy"].unique()), results.baseline)
 
@@ -113,7 +168,7 @@ def remedy_word(finding: Finding) -> str:
 
 
 @_remembered
-def n_labellings(results: Results) -> int:
+def n_permutations(results: Results) -> int:
     """The permutations, counting the true labelling; 0 without a test."""
     nulls = results.nulls
     return int(nulls["permutation"].max()) + 1 if len(nulls) else 0
@@ -196,3 +251,8 @@ def gap_strategy(results: Results) -> str | None:
         return None
     names = list(results.tables.get("group_gaps", predictions)["strategy"].unique())
     return BASELINE if BASELINE in names or not names else names[0]
+
+
+def has_map(results: Results, name: str) -> bool:
+    """Return whether an array of the maps, such as ``p_fwe_map``, is there and has any value."""
+    return name in results.maps and bool(results.maps[name].notnull().any())

@@ -135,7 +135,7 @@ class Results:
         return cls(*results_file.read_results(path))
 
     def __repr__(self) -> str:
-        from nipype_confound.report.text import summary  # only here, because the report builds on results
+        from nipype_confound.report.summary import summary  # only here, because the report builds on results
 
         return summary(self)
 

@@ -9,9 +9,7 @@ import pandas as pd
 
 from nipype_confound.evaluation.brain_age import FEWEST_UNITS, LEAST_OVERLAP, OTHERS, TRAINED_ON, groups_of
 from nipype_confound.queries import gap_strategy
-from nipype_confound.report.answers.phrases import Answer
-from nipype_confound.report.parts import Prose, TextTable
-from nipype_confound.report.spelling import condition_in_words
+from nipype_confound.report.parts import Answer, Prose, TextTable
 from nipype_confound.results import Results
 from nipype_confound.wording import estimate, number, p_text, series
 
@@ -53,8 +51,10 @@ def gap_answers(results: Results) -> Iterator[Answer]:
 
 def gap_methods(results: Results, options: Mapping[str, Any]) -> Iterator[str]:
     if options.get("train_on"):
-        condition = condition_in_words(options["train_on"]) or "a stated condition held"
-        yield f"Only subjects for whom {condition} were trained on and scored; the others were predicted."
+        yield (
+            f'Only subjects who met the condition "{options["train_on"]}" were trained on and scored; the '
+            "others were predicted."
+        )
     if gap_strategy(results) is None:
         return
     target = results.cohort.target.name

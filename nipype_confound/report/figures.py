@@ -32,7 +32,7 @@ def about_the_comparison(results: Results) -> Iterator[FigureSpec]:
         return
     metric, is_experiment = queries.headline(results), queries.is_bias_experiment(results)
     plots: list[Plot] = [scores.plot_confounding_penalty if is_experiment else scores.plot_scores]
-    noun = "model" if results.is_outside else "strategy"
+    noun = queries.vocabulary(results).model
     caption = f"Each {noun}'s {(metric if is_experiment else metric.plain).label}, with 95% intervals."
     if results.metrics["difference"].notna().any() and metric.as_sampled:
         plots = [_titled(plots[0], "(a) Score"), _titled(scores.plot_differences, "(b) Paired difference")]
@@ -49,7 +49,7 @@ def about_the_sample(results: Results) -> Iterator[FigureSpec]:
     target = results.cohort.target
     for number, confound, which in _shown_confounds(results):
         plots: list[Plot] = [partial(sample.plot_target_by_confound, confound=confound.name)]
-        if queries.is_bias_experiment(results) and not results.is_outside:
+        if queries.is_bias_experiment(results) and queries.fitted_strategies(results):
             plots = [_titled(plots[0], "whole cohort"), *_by_condition(results, plots[0])]
         note = sample.pair_plot(confound, target).note or _dots(results)
         caption = f"How {target.name} varies with {which}. {note}"
@@ -99,7 +99,7 @@ def about_the_predictions(results: Results) -> Iterator[FigureSpec]:
         "and each group's mean outcome is drawn with its 95% interval. On the dashed line, a prediction can "
         "be taken at face value. A model corrected for the population may be off it in a biased sample."
     )
-    if results.is_outside and len(names) > 1:
+    if len(names) > 1 and not queries.fitted_strategies(results):
         plots = [partial(_calibration, strategy=name, with_legend=name == names[0]) for name in names]
         yield FigureSpec("calibration", caption + first, plots, 2.3, columns, shared="xy")
     else:

@@ -19,9 +19,9 @@ from markupsafe import Markup
 from nipype_confound import queries
 from nipype_confound.plotting import style
 from nipype_confound.plotting.svg import FigureSpec, Panel
-from nipype_confound.report.answers import overview
 from nipype_confound.report.parts import Collapsible, TextTable
 from nipype_confound.report.sections import SECTIONS, TERMS, Part, Section, Term, Unexplained, terms_of
+from nipype_confound.report.summary import overview
 from nipype_confound.results import Results
 from nipype_confound.wording import printable
 

@@ -67,21 +67,6 @@ def about_the_maps(results: Results) -> Iterator[Prose | Bullets | TextTable | F
     yield Collapsible("Every strategy's patterns and weights", [Prose(_WEIGHTS), *compared])
 
 
-def methods_sentences(results: Results, options: Mapping[str, Any]) -> Iterator[str]:
-    if "partial_map" not in results.maps:
-        return
-    has_numbers = any(not confound.is_categorical for confound in results.cohort.confounds)
-    yield (
-        "Each feature's partial correlation with the target was computed in the whole cohort, given the "
-        f"confounds{' (continuous ones as natural cubic splines)' * has_numbers}."
-    )
-    if _is_tested(results):
-        yield (
-            "Its two-sided p-value was corrected for all features by the maximum statistic over "
-            f"{options['permutations']:,} restricted permutations, counting the true labelling."
-        )
-
-
 def _subsets(results: Results, space: FeatureSpace) -> Iterator[_Subset]:
     parts, levels = space.parts(), results.cohort.target.output_levels
     anatomies = {block: block_anatomy(results, part) for block, part in parts.items()}
@@ -96,12 +81,8 @@ def _subsets(results: Results, space: FeatureSpace) -> Iterator[_Subset]:
         yield _Subset(condition, block, level, parts[block], anatomies[block], suffix, which)
 
 
-def _has(results: Results, name: str) -> bool:
-    return name in results.maps and bool(results.maps[name].notnull().any())
-
-
 def _is_tested(results: Results) -> bool:
-    return _has(results, "p_fwe_map")
+    return queries.has_map(results, "p_fwe_map")
 
 
 def _about_partials(results: Results) -> Iterator[str]:
@@ -185,7 +166,7 @@ def _strongest(
             yield from peaks
             continue
         caption = f"The {counted(n_named, 'feature')} with the strongest pattern in {name}{subset.which}."
-        if _has(results, "pattern_low"):
+        if queries.has_map(results, "pattern_low"):
             caption += " Lines are 95% intervals, which allow for refitting the model."
         if "partial_map" in results.maps:
             caption += " Diamonds are the partial correlations with the target, given the confounds."

@@ -1,29 +1,24 @@
 """A methods paragraph for a paper, built from the options that a run really used."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
 from nipype_confound import queries
+from nipype_confound.data.cohort import Cohort
 from nipype_confound.evaluation.association import N_FLIPS
 from nipype_confound.evaluation.audit import MOST_FEATURES, MOST_UNITS
 from nipype_confound.evaluation.cautions import cheaper_nulls
 from nipype_confound.evaluation.comparison import uses_features
+from nipype_confound.evaluation.outside import EXTERNAL, N_FOLDS
 from nipype_confound.evaluation.scorer import N_DRAWS
 from nipype_confound.models.learners import AveragedRidges, GaussianProcess
 from nipype_confound.models.strategies import STRATEGIES, Strategy
-from nipype_confound.options.table import SHORT_NAMES
-from nipype_confound.report import brain_age as gap
-from nipype_confound.report import maps
-from nipype_confound.report.outside import paragraph as outside
-from nipype_confound.report.spelling import (
-    condition_in_words,
-    estimator_in_words,
-    name_in_words,
-    reasons_in_words,
-)
+from nipype_confound.options.table import CORRECTED, SHORT_NAMES
+from nipype_confound.report.brain_age import gap_methods
 from nipype_confound.results import Results
 from nipype_confound.wording import counted, percent, series, without_ids
 
@@ -49,24 +44,28 @@ _SPELLINGS = {
     "nibabel": "NiBabel",
     "nilearn": "Nilearn",
 }
+_MOST_REASONS = 6
 _KERNELS = {"linear": "a linear", "rbf": "a squared-exponential", "auto": "a linear or squared-exponential"}
 
 
-def methods_paragraph(results: Results) -> str:
-    return " ".join(methods_paragraphs(results))
-
-
 def methods_paragraphs(results: Results) -> list[str]:
-    """The data, the models, the tests, and the rest."""
-    options, has_scores = results.provenance["options"], bool(len(results.metrics))
-    paragraphs: list[list[Step]] = [
-        [_subjects, _features, _audit],
-        [_design, _model, _averaged_model, _strategies] if has_scores else [],
-        [_scores, _choice, _permutations, _reliance] if has_scores else [],
-        [gap.gap_methods, _maps, maps.methods_sentences, _power, _software],
-    ]
-    if results.is_outside:
-        paragraphs[1:3] = [[outside.models], [_scores, outside.tests, _reliance]]
+    """Describe an analysis for the methods section of a paper.
+
+    Parameters
+    ----------
+    results : Results
+
+    Returns
+    -------
+    list of str
+        A paragraph each on the data, the models, the tests and the rest, where there is something to say.
+    """
+    paragraphs: list[list[Step]] = [[_subjects, _features, _audit]]
+    if len(results.metrics):
+        paragraphs.append([_design, _model, _averaged_model, _strategies, _offset_correction])
+        paragraphs.append([_scores, _choice, _permutations, _reliance])
+    paragraphs.append([gap_methods, _maps, _partial_correlations, _power, _software])
+    options = results.provenance["options"]
     texts = (
         " ".join(sentence for step in steps for sentence in step(results, options)) for steps in paragraphs
     )
@@ -74,31 +73,32 @@ def methods_paragraphs(results: Results) -> list[str]:
 
 
 def _subjects(results: Results, options: Options) -> Sentences:
-    cohort, target = results.cohort, results.cohort.target
+    cohort = results.cohort
     confounds = series(
-        f"{name_in_words(c.name)} ({counted(len(c.levels), 'level') if c.levels else 'continuous'})"
+        f"{c.name} ({counted(len(c.levels), 'level') if c.levels else 'continuous'})"
         for c in cohort.confounds
     )
     rows = counted(len(cohort), "scan" if options.get("repeated_scans") else "subject")
-    yield f"We analysed {rows}{_selection(options.get('query'))}."
+    selection = f', selected by the condition "{options["query"]}"' if options.get("query") else ""
+    yield f"We analysed {rows}{selection}."
     if cohort.excluded:
-        reasons = reasons_in_words(reason for _, reason in cohort.excluded)
         listed = len(cohort) + len(cohort.excluded)
-        yield f"Of the {listed:,} listed, we excluded {len(cohort.excluded):,}: {reasons}."
+        yield f"Of the {listed:,} listed, we excluded {len(cohort.excluded):,}: {_reasons(cohort)}."
     else:
         yield "Nobody who was listed was excluded."
-    name = name_in_words(target.name)
-    yield f"The target was {queries.target_text(results) if name == target.name else name}."
+    yield f"The target was {queries.target_text(results)}."
     yield f"As potential confounds we considered {confounds}."
     if cohort.groups is not None:
         yield f"Each of {counted(cohort.units.max() + 1, 'group')} of related rows was kept whole."
 
 
-def _selection(query: str | None) -> str:
-    if not query:
-        return ""
-    words = condition_in_words(query)
-    return f", selected as those for whom {words}" if words else ", who met our selection criteria"
+def _reasons(cohort: Cohort) -> str:
+    """Count those left out under the commonest reasons, as they were recorded."""
+    counts = Counter(reason for _, reason in cohort.excluded).most_common()
+    parts = [f"{count:,} ({reason})" for reason, count in counts[:_MOST_REASONS]]
+    if rest := sum(count for _, count in counts[_MOST_REASONS:]):
+        parts.append(f"{rest:,} for other reasons")
+    return series(parts)
 
 
 def _features(results: Results, options: Options) -> Sentences:
@@ -143,6 +143,9 @@ def _flips(n_tests: int) -> str:
 
 
 def _design(results: Results, options: Options) -> Sentences:
+    if not queries.fitted_strategies(results):
+        yield from _origin(results, options)
+        return
     cohort, design, splits = results.cohort, results.provenance["design"], queries.rows_of(results, "splits")
     n_splits = splits["split"].nunique()
     n_train, n_test = (round((splits["role"] == role).sum() / n_splits) for role in ("train", "test"))
@@ -154,7 +157,7 @@ def _design(results: Results, options: Options) -> Sentences:
     if design == "cross-validation":
         yield f"We used {options.get('folds', n_splits)}-fold cross-validation. {pooling}"
     elif design == "leave-one-site-out" and cohort.site:
-        yield f"Each level of {name_in_words(cohort.site.name)} was left out in turn. {pooling}"
+        yield f"Each level of {cohort.site.name} was left out in turn. {pooling}"
     elif design == "holdout":
         chosen = "a random" if cohort.in_training is None else "a predefined"
         yield f"Models were trained on {n_train:,} subjects and tested on {n_test:,}, in {chosen} split."
@@ -173,6 +176,39 @@ def _design(results: Results, options: Options) -> Sentences:
         yield "Test subjects were subsampled until the target and the confounds were unrelated."
 
 
+def _origin(results: Results, options: Options) -> Sentences:
+    """Say how predictions were made, as far as is known without their training sets."""
+    design, n_splits = results.provenance["design"], queries.n_splits(results)
+    names, site = queries.strategies(results), results.cohort.site
+    given = [name for name in names if not (options.get("correct_offset") and name.endswith(CORRECTED))]
+    origin = {
+        EXTERNAL: ", made by a saved model that was not refitted"
+        if results.provenance["command"] == "predict"
+        else ", made without training on any of these subjects",
+        "cross-validation": f", from {n_splits:,}-fold cross-validation"
+        if n_splits > 1
+        else ", treating them as cross-validated in unknown folds",
+        "leave-one-site-out": f", made with each level of {site and site.name} left out in turn",
+        "bias-experiment": ", from biased and unbiased training samples",
+    }[design]
+    yield f"We scored the predictions of {counted(len(given), 'model')} ({series(given)}){origin}."
+
+
+def _offset_correction(results: Results, options: Options) -> Sentences:
+    if not options.get("correct_offset"):
+        return
+    what = (
+        "The confounds' effect on the predicted log odds, given the class, was taken off in part"
+        if results.cohort.target.gives_probabilities
+        else "The mean error and part of the confounds' effect on the predictions, given the target, "
+        "were taken off, and the predictions were rescaled"
+    )
+    folds = (
+        "over the sites" if results.provenance["design"] == "leave-one-site-out" else f"in {N_FOLDS} folds"
+    )
+    yield f"{what} (the offset correction), by regressions that were cross-fitted {folds}."
+
+
 def _model(results: Results, options: Options) -> Sentences:
     fits = results.fits[[STRATEGIES[name].learner == GaussianProcess() for name in results.fits["strategy"]]]
     if fits.empty:
@@ -180,8 +216,8 @@ def _model(results: Results, options: Options) -> Sentences:
     others = [name for name in queries.strategies(results) if STRATEGIES[name].learner != GaussianProcess()]
     model = f"Except in {series(others)}, the model" if others else "The model"
     if fits["log_marginal_likelihood"].isna().all():
-        given = options.get("estimator", "")
-        yield f"{model} was {SHORT_NAMES.get(given) or estimator_in_words(given)}."
+        given = " ".join(options.get("estimator", "a scikit-learn estimator").split())
+        yield f"{model} was {SHORT_NAMES.get(given, given)}."
     else:
         yield (
             f"{model} was Gaussian process regression with {_KERNELS[options.get('kernel', 'linear')]} "
@@ -205,7 +241,7 @@ def _model(results: Results, options: Options) -> Sentences:
 
 def _averaged_model(results: Results, options: Options) -> Sentences:
     if names := [
-        name for name in queries.strategies(results) if STRATEGIES[name].learner == AveragedRidges()
+        name for name in queries.fitted_strategies(results) if STRATEGIES[name].learner == AveragedRidges()
     ]:
         calibrated = (
             " Its scores were calibrated by a logistic fit." * results.cohort.target.gives_probabilities
@@ -231,7 +267,8 @@ def _kernel_choice(fits: pd.DataFrame, options: Options) -> Sentences:
 
 
 def _strategies(results: Results, options: Options) -> Sentences:
-    used = [STRATEGIES[name] for name in queries.strategies(results)]
+    if not (used := [STRATEGIES[name] for name in queries.fitted_strategies(results)]):
+        return
     listed = series(strategy.phrase(_in_effect(strategy, results, options)) for strategy in used)
     yield f"We {'compared the strategies' if len(used) > 1 else 'used the strategy'} {listed}."
 
@@ -243,8 +280,7 @@ def _in_effect(strategy: Strategy, results: Results, options: Options) -> Option
         idle += ["spline_df", "caliper"]
     options = {name: value for name, value in options.items() if name not in idle}
     if options.get("adjust_on"):
-        words = condition_in_words(options["adjust_on"])
-        options["adjust_on"] = f"values such that {words}" if words else "control status"
+        options["adjust_on"] = f'"{options["adjust_on"]}"'
     if strategy.uses_option("cost_factor"):
         options["cost_factor"] = queries.rows_of(results, "fits", strategy=strategy.name)["cost_factor"].iloc[
             0
@@ -276,7 +312,7 @@ def _scores(results: Results, options: Options) -> Sentences:
     if target.has_two_classes:
         cut = options.get("threshold", 0.5)
         if cut == "prevalence":
-            is_unsplit = results.is_outside and results.predictions["split"].nunique() == 1
+            is_unsplit = queries.n_splits(results) == 1 and not queries.fitted_strategies(results)
             cut = "the prevalence among these subjects" if is_unsplit else "the training set's prevalence"
         yield f"Subjects were called positive from a probability of {cut}."
     yield (
@@ -287,12 +323,13 @@ def _scores(results: Results, options: Options) -> Sentences:
 
 def _choice(results: Results, options: Options) -> Sentences:
     if any(each.verdict != "not estimable" for each in queries.found(results, "remedy")):
+        words = queries.vocabulary(results)
         yield (
-            f"Each remedy's difference from {results.baseline} on the same subjects was tested by a t test "
-            f"with such a standard error. We kept {results.baseline} unless a difference's interval excluded "
-            "0 and its one-sided p-value, corrected (Holm, 1979) for the remedies that were not clearly "
-            "worse, was at most 0.05. The reported score allows for that choice by a bootstrap estimate of "
-            "its optimism."
+            f"Each {words.rival}'s difference from {results.baseline} on the same subjects was tested by a t "
+            f"test with such a standard error. We kept {results.baseline} unless a difference's interval "
+            f"excluded 0 and its one-sided p-value, corrected (Holm, 1979) for the {words.rivals} that were "
+            "not clearly worse, was at most 0.05. The reported score allows for that choice by a bootstrap "
+            "estimate of its optimism."
         )
 
 
@@ -305,19 +342,28 @@ def _reliance(results: Results, options: Options) -> Sentences:
 
 
 def _permutations(results: Results, options: Options) -> Sentences:
-    if not queries.n_labellings(results):
+    if not queries.n_permutations(results):
         return
     counts = sorted(set(results.nulls.groupby("strategy")["permutation"].max() + 1))
     yield (
         f"Each score was tested against chance by {series((f'{n:,}' for n in counts), 'or')} permutations, "
         "counting the true labelling, that kept the target's association with the confounds (Rao et al., "
-        "2017). Each permutation served all splits, and the models were refitted to it."
+        "2017)."
     )
+    if queries.fitted_strategies(results):
+        yield "Each permutation served all splits, and the models were refitted to it."
+    else:
+        yield "The predictions were held fixed."
+        if results.provenance["design"] != EXTERNAL:
+            yield (
+                "Since cross-validated predictions depend on other subjects' targets, the permuted scores "
+                "were spread about their mean by a factor of √2."
+            )
     yield from cheaper_nulls(results.provenance.get("cheaper_nulls", ()))
     if len(queries.found(results, "signal")) > 1:
         yield (
-            "The permutation p-values were corrected for the number of strategies by the maximum statistic "
-            "(Westfall and Young, 1993)."
+            f"The permutation p-values were corrected for the number of {queries.vocabulary(results).models} "
+            "by the maximum statistic (Westfall and Young, 1993)."
         )
     if not all(confound.is_categorical for confound in results.cohort.confounds):
         yield (
@@ -332,6 +378,21 @@ def _maps(results: Results, options: Options) -> Sentences:
         yield (
             "Activation patterns (Haufe et al., 2014), as each feature's correlation with the model's score, "
             f"were averaged over the splits{weights}."
+        )
+
+
+def _partial_correlations(results: Results, options: Options) -> Sentences:
+    if "partial_map" not in results.maps:
+        return
+    has_numbers = any(not confound.is_categorical for confound in results.cohort.confounds)
+    yield (
+        "Each feature's partial correlation with the target was computed in the whole cohort, given the "
+        f"confounds{' (continuous ones as natural cubic splines)' * has_numbers}."
+    )
+    if queries.has_map(results, "p_fwe_map"):
+        yield (
+            "Its two-sided p-value was corrected for all features by the maximum statistic over "
+            f"{options['permutations']:,} restricted permutations, counting the true labelling."
         )
 
 

@@ -31,6 +31,15 @@ class Prose:
 
 
 @dataclass(frozen=True)
+class Answer:
+    """A reader's question, the sentences that answer it, and a caveat on how far they go."""
+
+    question: str
+    answer: list[str]
+    caveat: str = ""
+
+
+@dataclass(frozen=True)
 class Bullets:
     items: Sequence[str]
 

@@ -6,16 +6,25 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from nipype_confound import queries
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report import brain_age as gap
 from nipype_confound.report import figures as gallery
-from nipype_confound.report import maps, tables
+from nipype_confound.report import maps, recommendation, tables
 from nipype_confound.report import tables as cohort
-from nipype_confound.report.answers import answers, recommendation
-from nipype_confound.report.answers.phrases import Answer
 from nipype_confound.report.methods_text import cited_in, methods_paragraphs
-from nipype_confound.report.parts import Bullets, Collapsible, Lead, Prose, Quotable, TextTable, Warnings
+from nipype_confound.report.parts import (
+    Answer,
+    Bullets,
+    Collapsible,
+    Lead,
+    Prose,
+    Quotable,
+    TextTable,
+    Warnings,
+)
+from nipype_confound.report.summary import all_answers
 from nipype_confound.results import Results
 
 Part = Lead | Prose | Bullets | Quotable | Answer | TextTable | FigureSpec | Collapsible
@@ -65,7 +74,7 @@ def _warnings(results: Results) -> Iterator[Part]:
 
 
 def _findings(results: Results) -> Iterator[Part]:
-    return (answer for answer in answers(results) if answer.question != recommendation.QUESTION)
+    return (answer for answer in all_answers(results) if answer.question != recommendation.QUESTION)
 
 
 def _methods(results: Results) -> Iterator[Part]:
@@ -191,7 +200,7 @@ def terms_of(results: Results) -> list[Term]:
         f"The score to expect in a population {where}. It is estimated from the test subjects.",
         r"population (AUC|MSE|score)|population's score",
     )
-    names = [] if results.is_outside else results.metrics["strategy"].unique()
+    names = queries.fitted_strategies(results)
     summaries = {name: STRATEGIES[name].summary for name in names if name in STRATEGIES}
     return [population, *TERMS, *(Term(name, f"{s[0].upper()}{s[1:]}.") for name, s in summaries.items())]
 

@@ -148,7 +148,7 @@ def _baselines(results: Results) -> TextTable:
     for each in (metric.plain, metric):
         rows = table[table["metric"] == each.name].reindex(columns["baseline"])
         columns[each.label] = list(map(queries.score_text, rows.itertuples()))
-    caption = "Without a model" if results.is_outside else "Without the features"
+    caption = "Without the features" if results.space else "Without a model"
     return TextTable.of(_under(queries.conditions(results)[0], caption), columns, note=_mirrored(results))
 
 
@@ -156,7 +156,7 @@ def _mirrored(results: Results) -> str:
     """Why a confound can seem to predict classes that it is unrelated to."""
     cohort = results.cohort
     names = [confound.name for confound in cohort.confounds if confound.is_categorical]
-    are_our_folds = results.provenance["design"] == "cross-validation" and not results.is_outside
+    are_our_folds = results.provenance["design"] == "cross-validation" and queries.fitted_strategies(results)
     if not (names and cohort.target.is_categorical and are_our_folds):
         return ""
     return (

@@ -6,8 +6,7 @@ from itertools import product
 import pytest
 
 from nipype_confound.evaluation.findings import Finding, findings_table
-from nipype_confound.report.answers.recommendation import lead, recommendation
-from nipype_confound.report.answers.reconciling import reconciled
+from nipype_confound.report.recommendation import lead, recommendation, reconciled
 
 METRIC = "population_mse"
 

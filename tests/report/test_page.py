@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from nipype_confound.report.spelling import condition_in_words, estimator_in_words
 from support.report_cohorts import SCRIPT, SITE
 
 from nipype_confound import load_results
@@ -20,7 +21,6 @@ from nipype_confound.report.html import write_report
 from nipype_confound.report.methods_text import methods_paragraph
 from nipype_confound.report.parts import Collapsible, Prose
 from nipype_confound.report.sections import Section, Term
-from nipype_confound.report.spelling import condition_in_words, estimator_in_words
 
 EMPTY = b'<svg data-panels="[]" width="9pt"></svg>'
 

@@ -1,4 +1,4 @@
-"""What a report opens with: the strategy to use and the numbers to report, or why there are none."""
+"""What a report opens with: the model to use and the numbers to report, and how the findings fit together."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,13 +6,12 @@ from dataclasses import replace
 from nipype_confound import queries
 from nipype_confound.evaluation.findings import Finding, may_be_confound
 from nipype_confound.queries import found
-from nipype_confound.report.answers.phrases import OBSTACLES, Answer, Sentences, metric_of, sized
-from nipype_confound.report.parts import Fact, Lead
+from nipype_confound.report.answers import OBSTACLES, RIVALS, Sentences, metric_of, with_interval
+from nipype_confound.report.parts import Answer, Fact, Lead
 from nipype_confound.results import Results
 from nipype_confound.wording import number, p_text, percent, series
 
 QUESTION = "What should I use, and report?"
-_RIVALS = {"beats_mean": "predicting the mean", "beats_confounds": "the confounds alone"}
 
 
 def lead(results: Results) -> Iterator[Lead]:
@@ -20,7 +19,7 @@ def lead(results: Results) -> Iterator[Lead]:
     if found(results, "recommendation"):
         opening, n_warnings = _about_the_strategies(results), len(results.warnings)
         pointer = f"Read the {f'{n_warnings} warnings' if n_warnings > 1 else 'warning'} below."
-        yield replace(opening, sentences=[*opening.sentences, *[pointer] * bool(n_warnings)])
+        yield replace(opening, sentences=[*opening.sentences, pointer]) if n_warnings else opening
     elif powers := found(results, "confounding_power"):
         names = [each.about for each in powers if each.verdict == "yes"]
         yield Lead(
@@ -38,19 +37,19 @@ def recommendation(results: Results) -> Answer:
     sentences = [f"{opening.headline}."]
     if finding.verdict == "yes":
         verb = "If you report a score, report" if _shortfall(results, finding.about) else "Report"
-        sentences[0] += f" {verb} a {metric_of(finding).label} of {sized(finding)}."
+        sentences[0] += f" {verb} a {metric_of(finding).label} of {with_interval(finding)}."
     return Answer(QUESTION, [*sentences, *opening.sentences])
 
 
 def _about_the_strategies(results: Results) -> Lead:
-    (finding,), noun = found(results, "recommendation"), "model" if results.is_outside else "strategy"
+    (finding,), words = found(results, "recommendation"), queries.vocabulary(results)
     if finding.verdict != "yes":
         why = f"No score for the population can be trusted, because {OBSTACLES[str(finding.reason)]}."
-        return Lead(f"No {noun} can be recommended", [why], is_cautious=True)
+        return Lead(f"No {words.model} can be recommended", [why], is_cautious=True)
     name, shortfall = finding.about, _shortfall(results, finding.about)
     signal = _about(results, "signal", name)
     is_tested = signal is not None and signal.verdict != "not estimable"
-    rival = "other model" if results.is_outside else "remedy"
+    rival = words.rival
     headline = (
         f"Keep {name}: no {rival} was shown to help" if finding.reason == "none helps" else f"Use {name}"
     )
@@ -72,7 +71,7 @@ def _shortfall(results: Results, name: str) -> str | None:
         if any(each.verdict == "yes" for each in found(results, "signal")):
             return f"{name} was not shown to predict {target} beyond the confounds"
         return f"No model was shown to predict {target} beyond the confounds"
-    for question, rival in _RIVALS.items():
+    for question, rival in RIVALS.items():
         each = _about(results, question, name)
         if each and each.verdict == "no":
             return f"{name} does worse than {rival}"
@@ -103,7 +102,7 @@ def _worth(results: Results, name: str) -> Sentences:
     signal = _about(results, "signal", name)
     beaten = [
         rival
-        for question, rival in _RIVALS.items()
+        for question, rival in RIVALS.items()
         if (f := _about(results, question, name)) and f.verdict == "yes"
     ]
     if signal is None:
@@ -155,7 +154,7 @@ def _facts(results: Results, finding: Finding, signal: Finding | None) -> Iterat
             units,
         )
     if signal and signal.verdict != "not estimable":
-        labellings = queries.n_labellings(results)
+        labellings = queries.n_permutations(results)
         floor = f", the least that {labellings:,} permutations allow" * bool(
             signal.p_value * labellings < 1.001
         )
@@ -189,3 +188,87 @@ def _signed(value: float, digits: int, sign: str) -> str:
 
 def _p(p_value: float) -> str:
     return "p < 0.0001" if p_value < 1e-4 else f"p = {p_text(p_value)}"
+
+
+def reconciled(results: Results) -> list[Answer]:
+    """Nothing, where nothing seems to conflict."""
+    sentences = [*_used_but_no_confound(results), *_remedies(results), *_signal_without_use(results)]
+    return [Answer("How do these findings fit together?", sentences)] if sentences else []
+
+
+def _used_but_no_confound(results: Results) -> Sentences:
+    candidates = [each for each in found(results, "confound") if not may_be_confound(each)]
+    used = {
+        each: f"{each.about} {signs}" for each in candidates if (signs := _signs_of_use(results, each.about))
+    }
+    if unbiased := [text for each, text in used.items() if each.reason == "no bias"]:
+        they, them, were = ("they", "them", "were") if unbiased[1:] else ("it", "it", "was")
+        confounds = "confounds" if unbiased[1:] else "a confound"
+        unlike = " unlike in your population" * bool(results.cohort.population)
+        yield (
+            f"{'. '.join(unbiased)}. So a model can read {them} from the features, which does not "
+            f"make {them} {confounds}: {they} must also go with {results.cohort.target.name} in the "
+            f"sample{unlike}, and {they} {were} not found to. Here {they} can shift a subject's prediction "
+            f"without flattering the score. In a less balanced sample {they} could mislead."
+        )
+    for each, text in used.items():
+        if each.reason == "not in features":
+            yield (
+                f"{text}, although the audit did not find it in the features as a whole. A model can use a "
+                f"trace that is too faint for the audit, so it is safer to treat {each.about} as a confound."
+            )
+        elif each.reason != "no bias":
+            yield (
+                f"{text}. The evidence that it is a confound here falls short after the correction for the "
+                "number of variables, but it is safer to treat it as one."
+            )
+
+
+def _signs_of_use(results: Results, name: str) -> str:
+    signs = [
+        f"explains {percent(each.estimate)} of the remaining variance in the predictions of {each.strategy}"
+        for each in _reliance(results, name)
+        if each.verdict == "yes"
+    ]
+    powers = (f for f in found(results, "confounding_power") if f.about == name and f.verdict == "yes")
+    return series([*signs, *(f"has a confounding power of {number(each.estimate, 2)}" for each in powers)])
+
+
+def _reliance(results: Results, name: str) -> list[Finding]:
+    findings = [each for each in found(results, "reliance") if each.about == name]
+    return [each for each in findings if each.strategy == queries.leading_strategy(results)]
+
+
+def _remedies(results: Results) -> Sentences:
+    remedies = [each for each in found(results, "remedy") if each.verdict != "not estimable"]
+    if not remedies or not queries.fitted_strategies(results) or queries.is_bias_experiment(results):
+        return
+    candidates, helped = found(results, "confound"), any(each.verdict == "yes" for each in remedies)
+    if helped and candidates and not any(map(may_be_confound, candidates)):
+        yield (
+            "A remedy can help although no confound was shown. It can take off variation that is only noise "
+            "to the model, or a bias too small for the audit to find."
+        )
+    if not helped and (names := [each.about for each in candidates if each.verdict == "yes"]):
+        yield (
+            f"The sample is confounded by {series(names)}, yet no remedy was shown to help. A remedy can "
+            "remove signal along with the confound, and a small gain needs many subjects to show. The "
+            "population's score allows for the confounding in either case."
+        )
+
+
+def _signal_without_use(results: Results) -> Sentences:
+    name = queries.recommended_strategy(results)
+    has_signal = any(each.about == name and each.verdict == "yes" for each in found(results, "signal"))
+    if has_signal and any(f.about == name and f.verdict != "yes" for f in found(results, "beats_mean")):
+        yield (
+            f"{name} passes the permutation test without being shown to beat the mean. The test asks whether "
+            "it has learnt anything beyond the confounds. Errors from leaning on them can outweigh that, as "
+            "can predictions that are all too high or too low."
+        )
+    if any(each.about == name and each.reason == "no signal" for each in found(results, "beats_mean")):
+        yield (
+            f"By its interval {name} beats the mean, yet it does not pass the permutation test. The claim "
+            "needs both. The test has little power when few subjects have like confounds, since the shuffles "
+            "then change few targets."
+        )

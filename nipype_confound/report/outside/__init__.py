@@ -1,1 +1,0 @@
-"""What the report says of predictions that were made elsewhere."""
