@@ -1,4 +1,4 @@
-"""What the text, the tables and the figures all need to know about a `Results`."""
+"""Look-ups in a `Results` that the report's text, its tables and the figures share."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -36,6 +36,7 @@ def _remembered(read: Callable[[Results], _Value]) -> Callable[[Results], _Value
 
 
 def title(results: Results) -> str:
+    """Return the user's title, or one that names the command and the target."""
     headings = {"run": "Predicting {}", "audit": "Confounds of {}", "power": "Confounding power for {}"}
     heading = headings.get(results.provenance["command"], "Scoring predictions of {}")
     default = heading.format(results.cohort.target.name)
@@ -43,31 +44,33 @@ def title(results: Results) -> str:
 
 
 def target_text(results: Results) -> str:
-    """The target's name, and which class is the positive one."""
+    """Name the target and, for two classes, the positive one."""
     target = results.cohort.target
     return f"{target.name} ({' against '.join(target.contrast)})" if target.contrast else target.name
 
 
 def is_bias_experiment(results: Results) -> bool:
+    """Return whether models were trained on both biased and unbiased samples."""
     return results.provenance["design"] == "bias-experiment"
 
 
 @_remembered
 def conditions(results: Results) -> list[str]:
-    """In a bias experiment, ``biased`` comes first."""
+    """List the conditions of training. In a bias experiment, ``biased`` comes first."""
     return list(results.metrics["condition"].unique())
 
 
 @_remembered
 def strategies(results: Results) -> list[str]:
+    """List the strategies or models that were scored."""
     return list(results.metrics["strategy"].unique())
 
 
 @_remembered
 def fitted_strategies(results: Results) -> list[str]:
-    """Return the strategies whose fits the results hold. There are none if only predictions were given."""
-    fitted = set(results.fits["strategy"])
-    return [name for name in strategies(results) if name in fitted]
+    """List the strategies that were fitted here, as against models whose predictions were given."""
+    given = {name for name, traits in results.traits.items() if not traits.fitted_here}
+    return [name for name in strategies(results) if name not in given]
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class Vocabulary:
 
 
 def vocabulary(results: Results) -> Vocabulary:
-    """Return the words for strategies or, where the results do not say how they were fitted, for models."""
+    """Return the words for strategies or, where none was fitted here, for models in general."""
     if fitted_strategies(results):
         return Vocabulary()
     return Vocabulary(
@@ -119,16 +122,17 @@ def has_unknown_folds(results: Results) -> bool:
 
 @_remembered
 def leading_strategy(results: Results) -> str:
+    """Return the strategy that the findings lead with: the baseline, if it was run."""
     return leading(list(filled_table(results, "metrics")["strategy"].unique()), results.baseline)
 
 
 def recommended_strategy(results: Results) -> str | None:
-    """None where the findings recommend none."""
+    """Return the strategy that the findings recommend, if any."""
     return next((each.about for each in found(results, "recommendation") if each.verdict == "yes"), None)
 
 
 def chosen_strategies(results: Results, names: Sequence[str] | None = None) -> list[str]:
-    """A user's choice of strategies. None stands for the leading one and then the recommended one."""
+    """Check a user's choice of strategies. None stands for the leading and the recommended one."""
     if names:
         return [one_of("strategy", name, strategies(results)) for name in names]
     return list(dict.fromkeys(filter(None, [leading_strategy(results), recommended_strategy(results)])))
@@ -136,7 +140,7 @@ def chosen_strategies(results: Results, names: Sequence[str] | None = None) -> l
 
 @_remembered
 def headline(results: Results) -> Metric:
-    """The population's metric, or the nearest to it that is defined for these test subjects."""
+    """Return the population's main metric, or the nearest that is defined for these test subjects."""
     defined, metric = list(filled_table(results, "metrics")["metric"]), results.cohort.target.headline
     return next(
         (each for each in (metric.in_population, metric) if each.name in defined), METRICS[defined[0]]
@@ -144,12 +148,13 @@ def headline(results: Results) -> Metric:
 
 
 def metric_named(results: Results, name: str | None) -> Metric:
-    """A user's choice of metric; None stands for the headline."""
+    """Check a user's choice of metric. None stands for the headline."""
     known = list(filled_table(results, "metrics")["metric"].unique())
     return METRICS[one_of("metric", name, known)] if name else headline(results)
 
 
 def found(results: Results, question: str) -> list[Finding]:
+    """Return the findings on one question, such as ``signal``."""
     return [finding for finding in _findings(results) if finding.question == question]
 
 
@@ -159,7 +164,7 @@ def _findings(results: Results) -> list[Finding]:
 
 
 def remedy_word(finding: Finding) -> str:
-    """How a remedy compares with images-only."""
+    """Say how a model compares with the baseline: better, worse, same, unclear or not estimable."""
     return (
         "same"
         if finding.reason == "same"
@@ -169,17 +174,18 @@ def remedy_word(finding: Finding) -> str:
 
 @_remembered
 def n_permutations(results: Results) -> int:
-    """The permutations, counting the true labelling; 0 without a test."""
+    """Count the permutations, with the true labelling as one. It is 0 without a test."""
     nulls = results.nulls
     return int(nulls["permutation"].max()) + 1 if len(nulls) else 0
 
 
 def filled_table(results: Results, name: str) -> pd.DataFrame:
+    """Return a table, and refuse if it has no rows."""
     return results.table(one_of("table", name, results.table_names))
 
 
 def rows_of(results: Results, name: str, condition: str | None = None, **labels: object) -> pd.DataFrame:
-    """A table's rows for one condition, by default the first, and for the given values of other columns."""
+    """Select a table's rows by condition, by default the first, and by the values of other columns."""
     table = results.tables[one_of("table", name, results.table_names)]
     condition = one_of("condition", condition, conditions(results))
     wanted = np.ones(len(table), bool)
@@ -189,13 +195,13 @@ def rows_of(results: Results, name: str, condition: str | None = None, **labels:
 
 
 def scored_predictions(results: Results, condition: str | None = None, **labels: object) -> pd.DataFrame:
-    """The rows of ``predictions`` that the scores rest on, chosen as by `rows_of`."""
+    """Select, as `rows_of` does, the predictions that the scores rest on."""
     rows = rows_of(results, "predictions", condition, **labels)
     return rows[rows["scored"]] if "scored" in rows else rows
 
 
 def scores(results: Results, metric: Metric, condition: str | None = None) -> pd.DataFrame:
-    """One metric's row for each strategy. An undefined score is NaN."""
+    """Return one metric's row for each strategy. An undefined score is NaN."""
     rows = rows_of(results, "metrics", condition, metric=metric.name)
     return rows.set_index("strategy").reindex(strategies(results))
 
@@ -211,32 +217,36 @@ def one_of(kind: str, choice: Any, known: list[Any]) -> Any:
 
 @_remembered
 def ranked_confounds(results: Results) -> list[Variable]:
-    """From the most to the least associated with the target."""
+    """List the confounds from the most to the least associated with the target."""
     strength = dict(zip(results.audit["variable"], results.audit["target_r"], strict=True))
     return sorted(results.cohort.confounds, key=lambda confound: -strength.get(confound.name, 0))
 
 
 def confound_named(results: Results, name: str | None) -> Variable:
+    """Check a user's choice of confound. None stands for the one most associated with the target."""
     known = {confound.name: confound for confound in ranked_confounds(results)}
     return known[one_of("confound", name, list(known))]
 
 
 def score_text(row: Any) -> str:
+    """Write a row's score with its interval."""
     return estimate(row.value, row.low, row.high)
 
 
 def difference_text(row: Any) -> str:
+    """Write a row's paired difference with its interval, or 0 if it is only rounding."""
     if max(abs(row.difference_low), abs(row.difference_high)) <= ROUNDING * abs(row.value):
         return "0"
     return estimate(row.difference, row.difference_low, row.difference_high, digits=2, sign="+")
 
 
 def positions(results: Results, table: pd.DataFrame) -> Array:
-    """The cohort's row for each row of a table."""
+    """Return the cohort's row for each row of a table."""
     return pd.Index(results.cohort.subjects).get_indexer(pd.Index(table["participant_id"]))
 
 
 def mapped_strategies(results: Results, kind: str = "pattern") -> list[str]:
+    """List the strategies that have a map of a kind, ``pattern`` or ``weight``."""
     if f"{kind}_map" not in results.maps:
         return []
     maps = results.maps[f"{kind}_map"]
@@ -245,7 +255,7 @@ def mapped_strategies(results: Results, kind: str = "pattern") -> list[str]:
 
 
 def gap_strategy(results: Results) -> str | None:
-    """The one that the words are about. It is fixed beforehand, so that no result can choose it."""
+    """Return the strategy whose brain-age gap is reported, if any. No result has a say in the choice."""
     predictions = results.tables.get("predictions", ())
     if "corrected_gap" not in predictions:
         return None

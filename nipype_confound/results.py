@@ -50,17 +50,37 @@ def _table(name: str, description: str) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
-    """The tables of an analysis as DataFrames, and `dataset`, their labelled xarray view."""
+    """What an analysis found: its tables as DataFrames, and `dataset`, their labelled xarray view.
+
+    Get one from `run_analysis` or `load_results`. It prints as a summary, and shows itself as HTML in a
+    notebook. Each table is a property, such as `metrics` or `findings`, that returns a copy.
+
+    Parameters
+    ----------
+    tables : mapping of str to pandas.DataFrame
+        By the names of their TSV files.
+    cohort : Cohort
+        The subjects who were analysed, and those who were left out.
+    space : FeatureSpace or None
+        What the features are, if there are any.
+    maps : xarray.Dataset
+        Patterns, weights and partial correlations, by feature.
+    provenance : mapping
+        ``command``, ``design``, ``options``, ``sources``, ``versions``, ``notes`` and ``warnings``; each
+        model's ``traits``; and ``cheaper_nulls``, the strategies whose permutation test used a cheaper fit.
+        Predictions made elsewhere add their ``baseline``.
+
+    Examples
+    --------
+    >>> results = load_results("out")  # doctest: +SKIP
+    >>> results.metrics.query("metric == 'population_mse'")  # doctest: +SKIP
+    """
 
     tables: Mapping[str, pd.DataFrame]
     cohort: Cohort
     space: FeatureSpace | None
     maps: xr.Dataset
     provenance: Mapping[str, Any]
-    """``command``, ``design``, ``options``, ``sources``, ``versions``, ``notes`` and ``warnings``;
-    each model's ``traits``; and
-    ``cheaper_nulls``, the strategies whose permutation test used a cheaper fit. Predictions made elsewhere
-    add their ``baseline``."""
 
     metrics = _table(
         "metrics", "Each metric over all splits, with its p-value, interval and paired difference."
@@ -91,18 +111,30 @@ class Results:
     excluded = _table("excluded", "Everyone who was left out, with the reason.")
 
     def table(self, name: str) -> pd.DataFrame:
-        """A copy of any table, by the name of its TSV file."""
+        """Return a copy of any table.
+
+        Parameters
+        ----------
+        name : str
+            The name of its TSV file, such as ``"metrics"``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With its columns but no rows, if the run did not fill it.
+        """
         if name in self.tables:
             return self.tables[name].copy()
         return pd.DataFrame(columns=COLUMNS[name].split())
 
     @property
     def table_names(self) -> list[str]:
-        """The tables that have rows."""
+        """The names of the tables that have rows."""
         return [name for name, table in self.tables.items() if len(table)]
 
     @property
     def warnings(self) -> list[str]:
+        """What to check before relying on these results."""
         return list(self.provenance["warnings"])
 
     @property
@@ -126,12 +158,24 @@ class Results:
         return results_file.labelled(self.tables, self.cohort, self.space, self.maps)
 
     def write(self, path: StrPath) -> str:
+        """Write everything to one netCDF file, which `load_results` reads.
+
+        Parameters
+        ----------
+        path : str or path-like
+
+        Returns
+        -------
+        str
+            The file's path.
+        """
         return results_file.write_results(
             path, self.dataset, self.tables, self.cohort, self.space, self.provenance
         )
 
     @classmethod
     def read(cls, path: StrPath) -> Self:
+        """Read a ``results.nc`` of any format version. `load_results` also takes an output folder."""
         return cls(*results_file.read_results(path))
 
     def __repr__(self) -> str:
@@ -146,7 +190,22 @@ class Results:
 
 
 def load_results(path: str | os.PathLike[str]) -> Results:
-    """Read the results in an output folder, or a ``results.nc`` itself."""
+    """Read the results of an earlier run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        An output folder, or a ``results.nc`` itself.
+
+    Returns
+    -------
+    Results
+
+    Raises
+    ------
+    InputError
+        If there are no results there, or the file is damaged.
+    """
     path = Path(path).expanduser()
     if path.is_dir():
         if not (path / "group" / "results.nc").exists():

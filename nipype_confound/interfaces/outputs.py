@@ -184,14 +184,14 @@ class DrawFigures(Step):
     )
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        from nipype_confound.report.sections import figures
+        from nipype_confound.report.sections import figures_of
 
         results, part, n_parts = (
             Results.read(self.inputs.results_file),
             self.inputs.part,
             self.inputs.n_parts,
         )
-        every = figures(results)
+        every = figures_of(results)
         brains = [name for name in every if name.startswith(_ON_A_BRAIN)]
         if not brains or n_parts == 1:
             ours = share(list(every), part, n_parts, in_turn=True)

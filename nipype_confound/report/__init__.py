@@ -1,1 +1,1 @@
-"""Figures, the HTML report and notebook display."""
+"""Results in words, tables and figures: for the terminal, ``report.html`` and a notebook."""

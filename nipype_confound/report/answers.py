@@ -53,6 +53,7 @@ _MISCALIBRATED = {
 
 
 def confounded(results: Results) -> Answer:
+    """Say whether each candidate is a confound, in the audit's words."""
     answer = list(results.audit["verdict"])
     if not queries.is_bias_experiment(results):
         return Answer("Is the sample confounded?", answer)
@@ -61,6 +62,7 @@ def confounded(results: Results) -> Answer:
 
 
 def penalty(results: Results) -> Answer:
+    """Say how much worse the leading model scores after biased training."""
     (finding,), question = found(results, "penalty"), "What does biased training cost?"
     if finding.verdict == "not estimable":
         return Answer(question, [_no_verdict(finding)])
@@ -83,6 +85,7 @@ def penalty(results: Results) -> Answer:
 
 
 def population(results: Results) -> Answer:
+    """Give the leading model's score in the population, beside its score as sampled."""
     (finding,), plain = found(results, "population_score"), queries.headline(results).plain
     name, sampled = finding.about, queries.score_text(queries.scores(results, plain).loc[finding.about])
     if finding.verdict == "yes":
@@ -179,7 +182,7 @@ def chance(results: Results) -> Answer:
         )
     answer += [f"Not tested for {each.about}: {OBSTACLES[str(each.reason)]}." for each in untested]
     answer += _against_baselines(results)
-    if shown:
+    if shown and queries.fitted_strategies(results):  # an unknown model may have been given the confound
         answer += _mismeasurement(results)
     return Answer(question, answer, " ".join(_limits_of_the_test(results)))
 
@@ -214,7 +217,7 @@ def _limits_of_the_test(results: Results) -> Sentences:
 
 
 def _best_score(findings: list[Finding]) -> str:
-    """The best score that any of their intervals admits."""
+    """Give the best score that any of the findings' intervals admits."""
     metric, ends = metric_of(findings[0]), [end for each in findings for end in (each.low, each.high)]
     if np.isnan(ends).any():
         return ""
@@ -250,6 +253,7 @@ def _mismeasurement(results: Results) -> Sentences:
 
 
 def reliance(results: Results) -> Answer:
+    """Say whose predictions are associated with a confound, given the target."""
     question, findings = "Do the predictions rely on a confound?", found(results, "reliance")
     if not findings:
         return Answer(question, ["No confound could be tested."])
@@ -291,6 +295,7 @@ def _reliance_of(name: str, findings: list[Finding]) -> Sentences:
 
 
 def calibration(results: Results) -> Answer:
+    """Say whose predictions are off in slope or on average."""
     findings, answer, unshown = found(results, "miscalibration"), [], {}
     for name in dict.fromkeys(each.about for each in findings):
         own = [each for each in findings if each.about == name]
@@ -318,7 +323,7 @@ def _fault(finding: Finding) -> str:
 
 
 def _measured(finding: Finding) -> str:
-    """To the decimal that the interval's width calls for, since these values lie near 0 or 1."""
+    """Write an estimate near 0 or 1, to the decimal that its interval's width calls for."""
     width = finding.high - finding.low
     decimals = max(1 - math.floor(math.log10(width / 2)), 0) if width > 1e-6 else 2
     value, low, high = (f"{part:z.{decimals}f}" for part in (finding.estimate, finding.low, finding.high))
@@ -339,6 +344,7 @@ def _coverage(results: Results) -> Sentences:
 
 
 def power(results: Results) -> Answer:
+    """Say which variables have a confounding power above 0."""
     findings, answer = found(results, "confounding_power"), []
     if shown := [f"{each.about} ({with_interval(each, 2)})" for each in findings if each.verdict == "yes"]:
         answer.append(f"The confounding power is above 0 for {series(shown)}.")
@@ -354,15 +360,17 @@ def power(results: Results) -> Answer:
 
 
 def metric_of(finding: Finding) -> Metric:
+    """Return the metric that a finding's estimate is in."""
     return METRICS[str(finding.metric)]
 
 
 def with_interval(finding: Finding, digits: int = 3, sign: str = "") -> str:
+    """Write a finding's estimate with its interval."""
     return estimate(finding.estimate, finding.low, finding.high, digits, sign)
 
 
 def _best_case(finding: Finding) -> str:
-    """The largest gain that a difference's interval admits."""
+    """Give the largest gain that a difference's interval admits."""
     metric = metric_of(finding)
     gain = finding.high if metric.direction == HIGHER else -finding.low
     if gain <= 0:

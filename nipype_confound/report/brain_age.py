@@ -14,7 +14,8 @@ from nipype_confound.results import Results
 from nipype_confound.wording import estimate, number, p_text, series
 
 
-def about_the_gap(results: Results) -> Iterator[Any]:
+def gap_section(results: Results) -> Iterator[Any]:
+    """Yield the report's section on the brain-age gap, if one was computed."""
     if (strategy := gap_strategy(results)) is None:
         return
     from nipype_confound.plotting.predictions import plot_gap
@@ -36,6 +37,7 @@ def about_the_gap(results: Results) -> Iterator[Any]:
 
 
 def gap_answers(results: Results) -> Iterator[Answer]:
+    """Say whether the gap differs between the groups, if any were compared."""
     strategy, table = gap_strategy(results), results.tables.get("group_gaps", pd.DataFrame())
     if len(table) == 0 or len(rows := table[table["strategy"] == strategy]) < 2:
         return
@@ -50,6 +52,7 @@ def gap_answers(results: Results) -> Iterator[Answer]:
 
 
 def gap_methods(results: Results, options: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the methods' sentences on who was trained on, and on how the gap was corrected and compared."""
     if options.get("train_on"):
         yield (
             f'Only subjects who met the condition "{options["train_on"]}" were trained on and scored; the '

@@ -1,4 +1,4 @@
-"""Which figures a report has."""
+"""Which figures a report has, with their captions. `plotting` draws them."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -27,7 +27,8 @@ _MOST_CONFOUNDS, _MOST_PANELS = 5, 12
 _ARROWS = "Any arrow marks a value off the axis."
 
 
-def about_the_comparison(results: Results) -> Iterator[FigureSpec]:
+def comparison_figure(results: Results) -> Iterator[FigureSpec]:
+    """Yield the figure of each model's score and paired difference."""
     if results.metrics.empty:
         return
     metric, is_experiment = queries.headline(results), queries.is_bias_experiment(results)
@@ -45,7 +46,8 @@ def about_the_comparison(results: Results) -> Iterator[FigureSpec]:
     yield FigureSpec("scores", f"{caption} {_ARROWS}", plots, _strategies_height(results))
 
 
-def about_the_sample(results: Results) -> Iterator[FigureSpec]:
+def sample_figures(results: Results) -> Iterator[FigureSpec]:
+    """Yield a figure of the target against each of the main confounds."""
     target = results.cohort.target
     for number, confound, which in _shown_confounds(results):
         plots: list[Plot] = [partial(sample.plot_target_by_confound, confound=confound.name)]
@@ -57,7 +59,8 @@ def about_the_sample(results: Results) -> Iterator[FigureSpec]:
         yield FigureSpec(f"target_by_confound_{number}", caption, plots, height, columns=3, shared="xy")
 
 
-def about_the_weights(results: Results) -> Iterator[FigureSpec]:
+def weighting_figures(results: Results) -> Iterator[FigureSpec]:
+    """Yield the figures of the instance weights, and of the balance that they bring."""
     tables = results.table_names
     if "balance" in tables:
         n_rows = len(results.balance.drop_duplicates(["confound", "level"]))
@@ -78,7 +81,8 @@ def about_the_weights(results: Results) -> Iterator[FigureSpec]:
         yield FigureSpec("weights", caption, [sample.plot_weights], 2.6)
 
 
-def about_the_predictions(results: Results) -> Iterator[FigureSpec]:
+def prediction_figures(results: Results) -> Iterator[FigureSpec]:
+    """Yield the ROC curves or the predictions against the target, and the calibration."""
     if results.metrics.empty:
         return
     names, after = queries.strategies(results)[:_MOST_PANELS], _after(results)
@@ -106,7 +110,8 @@ def about_the_predictions(results: Results) -> Iterator[FigureSpec]:
         yield FigureSpec("calibration", caption, [plot_calibration], 3.6)
 
 
-def about_the_confusion(results: Results) -> Iterator[FigureSpec]:
+def confusion_figure(results: Results) -> Iterator[FigureSpec]:
+    """Yield the confusion matrices, for classes."""
     if "confusion" in results.table_names:
         after = _after(results)
         caption = (
@@ -121,7 +126,8 @@ def about_the_confusion(results: Results) -> Iterator[FigureSpec]:
         )
 
 
-def about_chance(results: Results) -> Iterator[FigureSpec]:
+def permutation_figure(results: Results) -> Iterator[FigureSpec]:
+    """Yield the figure of the permutation test's null distributions."""
     if "nulls" in results.table_names:
         caption = (
             "The permutation test. Histograms show the scores after shuffling the targets in a way that "
@@ -132,7 +138,8 @@ def about_chance(results: Results) -> Iterator[FigureSpec]:
         yield FigureSpec("nulls", caption, plots, _strategies_height(results), shared="xy")
 
 
-def about_the_power(results: Results) -> Iterator[FigureSpec]:
+def power_figures(results: Results) -> Iterator[FigureSpec]:
+    """Yield the figures of confounding power."""
     tables = results.table_names
     for name, caption in (
         (
@@ -154,8 +161,8 @@ def about_the_power(results: Results) -> Iterator[FigureSpec]:
         yield FigureSpec("auc_by_bias", caption, [power.plot_auc_by_bias], 3)
 
 
-def about_the_levels(results: Results, of_the_site: bool) -> Iterator[FigureSpec]:
-    """The site's figure, or the other confounds'."""
+def level_figures(results: Results, of_the_site: bool) -> Iterator[FigureSpec]:
+    """Yield the scores by level: of the site, or else of each other confound."""
     if results.metrics.empty:
         return
     strata, metric = results.strata, queries.headline(results).plain.name
@@ -186,7 +193,7 @@ def about_the_levels(results: Results, of_the_site: bool) -> Iterator[FigureSpec
 
 
 def _shown_confounds(results: Results) -> Iterator[tuple[int, Variable, str]]:
-    """Those most associated with the target. File names use their place among the confounds, from 1."""
+    """Yield the confounds most associated with the target, each with its place from 1 and its name."""
     for confound in queries.ranked_confounds(results)[:_MOST_CONFOUNDS]:
         cut = f" (its {MOST_ROWS} largest levels)" if len(confound.levels) > MOST_ROWS else ""
         yield results.cohort.confounds.index(confound) + 1, confound, confound.name + cut
@@ -246,6 +253,7 @@ def _strategies_height(results: Results) -> float:
 
 
 def about_the_local_subjects(done: Any) -> Iterator[FigureSpec]:
+    """Yield the figures of an adaptation's check on the subjects of the new site."""
     if done.curve.empty:
         return
     caption = "Each local subject's prediction, before adapting and after adapting to the others."

@@ -33,13 +33,15 @@ _LONGEST_PIECE = 26
 
 @dataclass(frozen=True)
 class Picture:
+    """A figure that has been drawn, as an SVG."""
+
     name: str
     caption: str
     svg: bytes
 
     @cached_property
     def markup(self) -> Markup:
-        """Matplotlib has escaped the text in it."""
+        """The SVG as it stands in a page. Matplotlib has escaped its text."""
         return Markup(self.svg.decode())
 
     @property
@@ -48,12 +50,12 @@ class Picture:
 
     @property
     def width(self) -> float:
-        """In points."""
+        """The width in points."""
         return float(self._root.attrib["width"].removesuffix("pt"))
 
     @property
     def panels(self) -> list[Panel]:
-        """None, for a figure that cannot be taken apart."""
+        """The panels that a phone shows one by one, if there are several."""
         return [Panel(**box) for box in json.loads(self._root.attrib["data-panels"])]
 
     @property
@@ -63,7 +65,7 @@ class Picture:
 
     @property
     def has_images(self) -> bool:
-        """Then its colours carry values, and a dark page must leave them as they are."""
+        """Whether colours carry values, so that a dark page must leave them as they are."""
         return b"<image" in self.svg
 
     @cached_property
@@ -73,7 +75,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Block:
-    """A part as it is shown."""
+    """A part of a page as the templates need it: with its number, its new terms and any inner blocks."""
 
     part: Any
     terms: Sequence[Term] = ()
@@ -87,7 +89,7 @@ class Block:
 
     @property
     def label(self) -> str:
-        """As the text cites it, or empty."""
+        """The name by which the text cites it, such as "Table 2", or nothing."""
         return f"{_NOUNS[self.kind]} {self.number}" if self.kind in _NOUNS else ""
 
     @property
@@ -96,7 +98,7 @@ class Block:
 
     @property
     def holdings(self) -> str:
-        """The figures and tables inside a fold, such as "Figures 3-5"."""
+        """The figures and tables inside a `Collapsible`, such as "Figures 3-5"."""
         spans = []
         for kind, noun in _NOUNS.items():
             if numbers := [block.number for block in self.inner if block.kind == kind]:
@@ -105,14 +107,14 @@ class Block:
         return ", ".join(spans)
 
 
-def assembled(
+def assemble(
     sections: Sequence[Section],
     subject: Any,
     terms: Iterable[Term],
     draw: Callable[[FigureSpec], bytes | None],
     subtitle: str,
 ) -> dict[str, list[Block]]:
-    """Each section's blocks, by heading. A figure that `draw` declines is left out, but keeps its number."""
+    """Number, draw and annotate each section's parts. A figure that `draw` declines keeps its number."""
     numbers: Counter[str] = Counter()
 
     def blocks(parts: Iterable[Part], unexplained: Unexplained) -> Iterator[Block]:
@@ -152,14 +154,15 @@ def assembled(
 
 
 def pieces(cell: str) -> list[tuple[str, bool]]:
-    """A cell's words, each with whether a line must not break in it. An interval or a p-value is one word."""
+    """Split a cell into words, each with whether it must stay whole. An interval or a p-value is one."""
     if len(cell) > 4 * _LONGEST_PIECE:
         return [(cell, False)]
     return [(piece, len(piece) <= _LONGEST_PIECE) for piece in _PIECES.findall(cell)]
 
 
 def title_and_rest(caption: str) -> tuple[str, str]:
-    """
+    """Split a caption after its first sentence.
+
     >>> title_and_rest("ROC curves. The line is at 0.5. It is chance.")
     ('ROC curves.', 'The line is at 0.5. It is chance.')
     """
@@ -168,7 +171,7 @@ def title_and_rest(caption: str) -> tuple[str, str]:
 
 
 def with_names(text: str, names: Iterable[str]) -> Markup:
-    """A text with the strategies' names in italics, since several of them are plain words.
+    """Put the strategies' names in italics, since several of them are plain words.
 
     >>> print(with_names("Use adjusted, <not> adjusted-train", ["adjusted"]))
     Use <i>adjusted</i>, &lt;not&gt; adjusted-train
@@ -179,11 +182,12 @@ def with_names(text: str, names: Iterable[str]) -> Markup:
 
 
 def anchor(text: str) -> str:
+    """Turn a heading or a label into an element's ID."""
     return re.sub(r"\W+", "-", text.lower())
 
 
 def svg_uri(svg: bytes) -> str:
-    """As the source of an image, an SVG shares no IDs or styles with the notebook that shows it."""
+    """Encode an SVG as the source of an image, so that it shares no IDs or styles with a notebook."""
     return f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
 
 
@@ -201,7 +205,13 @@ _OPEN_IN_A_CELL = ("In short", "Warnings", "Findings", "The brain-age gap")
 def write_report(results: Results, folder: Path, drawn: Mapping[str, bytes] | None = None) -> None:
     """Write ``report.html``, which needs no other file, and each of its figures into ``figures/``.
 
-    `drawn` holds any of `sections.figures` that were drawn beforehand, by name.
+    Parameters
+    ----------
+    results : Results
+    folder : Path
+        It is made if need be.
+    drawn : mapping of str to bytes, optional
+        Any of `sections.figures_of` that were drawn beforehand, by name.
     """
     heading, terms = (queries.title(results), overview(results)), terms_of(results)
     write_page(folder, *heading, SECTIONS, results, terms, drawn, **_marks(results))
@@ -217,7 +227,22 @@ def write_page(
     drawn: Mapping[str, bytes] | None = None,
     **marks: Any,
 ) -> None:
-    """Write any page in the report's form. The sections' sources and figures are called with `subject`."""
+    """Write any page in the report's form, as ``report.html`` and ``figures/``.
+
+    Parameters
+    ----------
+    folder : Path
+    title, subtitle : str
+    sections : sequence of Section
+    subject : object
+        What the sections' sources and figures are called with.
+    terms : iterable of Term
+        The glossary.
+    drawn : mapping of str to bytes, optional
+        As for `write_report`.
+    **marks
+        The strategies' ``colours``, and the name of the ``recommended`` one.
+    """
     (folder / "figures").mkdir(parents=True, exist_ok=True)
 
     def draw(figure: FigureSpec) -> bytes:
@@ -230,7 +255,7 @@ def write_page(
         "report.html",
         title=title,
         overview=subtitle,
-        sections=assembled(sections, subject, terms, draw, subtitle),
+        sections=assemble(sections, subject, terms, draw, subtitle),
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         dark=style.DARK_MODE,
@@ -240,8 +265,18 @@ def write_page(
 
 
 def notebook_html(results: Results) -> str:
-    """The report's text, tables and first figure, styled without touching the notebook's own page."""
-    sections = assembled(
+    """Show the report's text, tables and first figure, styled without touching the notebook's own page.
+
+    Parameters
+    ----------
+    results : Results
+
+    Returns
+    -------
+    str
+        HTML for a cell's output.
+    """
+    sections = assemble(
         SECTIONS,
         results,
         terms_of(results),
@@ -263,7 +298,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def _marks(results: Results) -> dict[str, Any]:
-    """What sets a strategy's row in a table apart."""
+    """Return the templates' values that set a strategy's row in a table apart."""
     colours = {
         name: colour for name, (colour, _) in style.strategy_styles(queries.strategies(results)).items()
     }

@@ -1,4 +1,4 @@
-"""The report's section on what the models use, and its sentences for the methods paragraph."""
+"""The report's section on what the models use: their patterns and weights."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,8 +49,8 @@ class _Subset:
         return {"condition": self.condition, "block": self.block, "level": self.level}
 
 
-def about_the_maps(results: Results) -> Iterator[Prose | Bullets | TextTable | FigureSpec | Collapsible]:
-    """The leading and the recommended model in the first condition, then every strategy folded away."""
+def maps_section(results: Results) -> Iterator[Prose | Bullets | TextTable | FigureSpec | Collapsible]:
+    """Yield the maps of the leading and the recommended model, and then every strategy's, collapsed."""
     if not queries.mapped_strategies(results) or results.space is None:
         return
     alike, subsets = distinct_maps(results), list(_subsets(results, results.space))
@@ -73,11 +73,13 @@ def _subsets(results: Results, space: FeatureSpace) -> Iterator[_Subset]:
     for condition, (place, block), (code, level) in product(
         queries.conditions(results), enumerate(parts, 1), enumerate(levels or [None])
     ):
-        suffix = condition + f"_block_{place}" * (len(parts) > 1) + f"_class_{code}" * bool(levels)
-        which = f", in the block '{block}'" * (len(parts) > 1) + f", for {level} against the rest" * bool(
-            levels
-        )
-        which += f", after {condition} training" * (condition != "observed")
+        suffix, which = condition, ""
+        if len(parts) > 1:
+            suffix, which = f"{suffix}_block_{place}", f", in the block '{block}'"
+        if levels:
+            suffix, which = f"{suffix}_class_{code}", f"{which}, for {level} against the rest"
+        if condition != "observed":
+            which += f", after {condition} training"
         yield _Subset(condition, block, level, parts[block], anatomies[block], suffix, which)
 
 
@@ -118,9 +120,9 @@ def _about_chance(results: Results, shown: Sequence[str]) -> Iterator[str]:
 def _why_identical(alike: Mapping[str, Sequence[str]]) -> Iterator[str]:
     for first, (_, *others) in alike.items():
         for name in others:
-            pair = [STRATEGIES[each] for each in (first, name)]
+            pair = [STRATEGIES[each] for each in (first, name) if each in STRATEGIES]
             reason = "their fits came out the same"
-            if pair[0].transform == pair[1].transform and pair[0].learner == pair[1].learner:
+            if pair[1:] and pair[0].transform == pair[1].transform and pair[0].learner == pair[1].learner:
                 if pair[0].weighter != pair[1].weighter:
                     reason = "weighting the subjects made no difference to the fit"
                 elif pair[0].confounds_as_predictors != pair[1].confounds_as_predictors:
@@ -131,7 +133,7 @@ def _why_identical(alike: Mapping[str, Sequence[str]]) -> Iterator[str]:
 
 
 def _brains(results: Results, subset: _Subset, shown: list[str]) -> Iterator[FigureSpec]:
-    """The measures with the strongest patterns come first."""
+    """Yield the patterns on the brain, with the measures that have the strongest first."""
     salience = Maps.of(results, "", "pattern", shown, **subset.chosen).salience
     by_measure = {each.measure: each for each in subset.anatomy.placements[::-1]}
     placements = sorted(by_measure.values(), key=lambda each: -salience[each.shown].max())
@@ -142,11 +144,10 @@ def _brains(results: Results, subset: _Subset, shown: list[str]) -> Iterator[Fig
         word = "_".join(re.findall("[a-z0-9]+", placement.measure))[:30]
         name = "_".join(filter(None, ["brain", subset.suffix, word]))
         names.add(name := f"{name}_{place}" if name in names else name)
+        measure = f" ({placement.measure})" if placement.measure else ""
         caption = (
-            f"The pattern on the brain{f' ({placement.measure})' * bool(placement.measure)}{subset.which}. "
-        )
-        caption += (
-            f"It is averaged over the splits, and drawn on {placement.description}. L is left, R right."
+            f"The pattern on the brain{measure}{subset.which}. It is averaged over the splits, and drawn on "
+            f"{placement.description}. L is left, R right."
         )
         if _is_tested(results):
             caption += f" The partial correlation is coloured only where its corrected p is at most {ALPHA}."
@@ -170,9 +171,10 @@ def _strongest(
             caption += " Lines are 95% intervals, which allow for refitting the model."
         if "partial_map" in results.maps:
             caption += " Diamonds are the partial correlations with the target, given the confounds."
-        caption += " Their p-values are corrected for all the features." * _is_tested(results)
+        if _is_tested(results):
+            caption += " Their p-values are corrected for all the features."
         plot = partial(plot_pattern, strategy=name, **subset.chosen)
-        file_name = f"pattern_{subset.suffix}" + f"_{name}" * bool(place)
+        file_name = f"pattern_{subset.suffix}" + (f"_{name}" if place else "")
         yield FigureSpec(file_name, caption, [plot], 0.7 + 0.17 * max(n_named, 4))
         if peaks:
             yield Collapsible("The same as a table", peaks)
@@ -203,8 +205,10 @@ def _peaks(results: Results, subset: _Subset, strategy: str, most: int) -> list[
     if "p_fwe" in rows:
         columns["corrected p"] = cells("p_fwe", lambda value: number(value, 2))
     note = "The strongest of many values tend to be overestimates, and the intervals do not allow for that."
-    note += " Peaks of one sign are at least 8 mm apart." * ("x" in rows)
-    note += " Regions are Desikan-Killiany's, in the template." * ("region" in columns)
+    if "x" in rows:
+        note += " Peaks of one sign are at least 8 mm apart."
+    if "region" in columns:
+        note += " Regions are Desikan-Killiany's, in the template."
     caption = (
         f"The {'strongest features' if is_named else 'peaks'} of the pattern of {strategy}{subset.which}"
     )
@@ -215,10 +219,12 @@ def _comparisons(results: Results, subset: _Subset, distinct: list[str]) -> Iter
     mapped = {kind: set(queries.mapped_strategies(results, kind)) for kind in KINDS}
     caption = "Patterns and weights" if mapped["weight"] else "Patterns"
     caption += f", averaged over the splits{subset.which}."
-    unweighted = " A curved kernel, or an estimator of your own, has no weight map."
+    unweighted = ""
+    if mapped["weight"] != mapped["pattern"]:
+        unweighted = " A curved kernel, or an estimator of your own, has no weight map."
     for name in subset.space.views:
         view = VIEWS[name]
         plots = [partial(view.plot, kind=kind, **subset.chosen) for kind in KINDS if mapped[kind]]
-        note = view.note + unweighted * (mapped["weight"] != mapped["pattern"])
+        note = view.note + unweighted
         height = view.height(len(distinct), len(subset.space.labels))
         yield FigureSpec(f"{name}_{subset.suffix}", f"{caption} {note}", plots, height, shared=view.shared)

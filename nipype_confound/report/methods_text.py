@@ -12,10 +12,9 @@ from nipype_confound.data.cohort import Cohort
 from nipype_confound.evaluation.association import N_FLIPS
 from nipype_confound.evaluation.audit import MOST_FEATURES, MOST_UNITS
 from nipype_confound.evaluation.cautions import cheaper_nulls
-from nipype_confound.evaluation.comparison import uses_features
 from nipype_confound.evaluation.outside import EXTERNAL, N_FOLDS
 from nipype_confound.evaluation.scorer import N_DRAWS
-from nipype_confound.models.learners import AveragedRidges, GaussianProcess
+from nipype_confound.models.learners import AveragedRidges, GaussianProcess, Learner
 from nipype_confound.models.strategies import STRATEGIES, Strategy
 from nipype_confound.options.table import CORRECTED, SHORT_NAMES
 from nipype_confound.report.brain_age import gap_methods
@@ -95,10 +94,10 @@ def _subjects(results: Results, options: Options) -> Sentences:
 def _reasons(cohort: Cohort) -> str:
     """Count those left out under the commonest reasons, as they were recorded."""
     counts = Counter(reason for _, reason in cohort.excluded).most_common()
-    parts = [f"{count:,} ({reason})" for reason, count in counts[:_MOST_REASONS]]
+    parts = [f"{reason} ({count:,})" for reason, count in counts[:_MOST_REASONS]]
     if rest := sum(count for _, count in counts[_MOST_REASONS:]):
-        parts.append(f"{rest:,} for other reasons")
-    return series(parts)
+        parts.append(f"other reasons ({rest:,})")
+    return "; ".join(without_ids(parts, (subject for subject, _ in cohort.excluded)))
 
 
 def _features(results: Results, options: Options) -> Sentences:
@@ -123,7 +122,7 @@ def _audit(results: Results, options: Options) -> Sentences:
     if not (n_tests := len(results.audit)):
         return
     has_features = bool(results.audit["features_p_value"].count())
-    features = " and with the features given the target" * has_features
+    features = " and with the features given the target" if has_features else ""
     yield (
         f"Each potential confound was tested for an association with the target{features} (Rao et al., "
         f"2017), whether linear, curved or in interaction. {_flips(n_tests)}"
@@ -137,7 +136,7 @@ def _audit(results: Results, options: Options) -> Sentences:
 
 
 def _flips(n_tests: int) -> str:
-    corrected = ", corrected for the number of variables (Holm, 1979)" * (n_tests > 1)
+    corrected = ", corrected for the number of variables (Holm, 1979)" if n_tests > 1 else ""
     n_flips = max(N_FLIPS, 50 * n_tests - 1)
     return f"These p-values came from {n_flips:,} random sign flips of residuals{corrected}."
 
@@ -209,11 +208,20 @@ def _offset_correction(results: Results, options: Options) -> Sentences:
     yield f"{what} (the offset correction), by regressions that were cross-fitted {folds}."
 
 
+def _declared(results: Results) -> list[Strategy]:
+    """List the strategies that were fitted here and can be described, as one made by hand cannot."""
+    return [STRATEGIES[name] for name in queries.fitted_strategies(results) if name in STRATEGIES]
+
+
+def _declared_with(results: Results, learner: Learner) -> list[str]:
+    return [strategy.name for strategy in _declared(results) if strategy.learner == learner]
+
+
 def _model(results: Results, options: Options) -> Sentences:
-    fits = results.fits[[STRATEGIES[name].learner == GaussianProcess() for name in results.fits["strategy"]]]
-    if fits.empty:
+    names = _declared_with(results, GaussianProcess())
+    if (fits := results.fits[results.fits["strategy"].isin(names)]).empty:
         return
-    others = [name for name in queries.strategies(results) if STRATEGIES[name].learner != GaussianProcess()]
+    others = [name for name in queries.strategies(results) if name not in names]
     model = f"Except in {series(others)}, the model" if others else "The model"
     if fits["log_marginal_likelihood"].isna().all():
         given = " ".join(options.get("estimator", "a scikit-learn estimator").split())
@@ -240,11 +248,11 @@ def _model(results: Results, options: Options) -> Sentences:
 
 
 def _averaged_model(results: Results, options: Options) -> Sentences:
-    if names := [
-        name for name in queries.fitted_strategies(results) if STRATEGIES[name].learner == AveragedRidges()
-    ]:
+    if names := _declared_with(results, AveragedRidges()):
         calibrated = (
-            " Its scores were calibrated by a logistic fit." * results.cohort.target.gives_probabilities
+            " Its scores were calibrated by a logistic fit."
+            if results.cohort.target.gives_probabilities
+            else ""
         )
         yield (
             f"{series(names)} averaged Gaussian process fits with and without the confounds as fixed "
@@ -254,7 +262,10 @@ def _averaged_model(results: Results, options: Options) -> Sentences:
 
 
 def _kernel_choice(fits: pd.DataFrame, options: Options) -> Sentences:
-    kernel, fits = options.get("kernel", "linear"), fits[fits["strategy"].map(uses_features)]
+    kernel, fits = (
+        options.get("kernel", "linear"),
+        fits[[STRATEGIES[name].uses_features for name in fits["strategy"]]],
+    )
     if kernel == "linear" or "kernel_width" not in fits:
         return
     chosen = "The kernel and its width were" if kernel == "auto" else "Its width, one of four, was"
@@ -267,14 +278,14 @@ def _kernel_choice(fits: pd.DataFrame, options: Options) -> Sentences:
 
 
 def _strategies(results: Results, options: Options) -> Sentences:
-    if not (used := [STRATEGIES[name] for name in queries.fitted_strategies(results)]):
+    if not (used := _declared(results)):
         return
     listed = series(strategy.phrase(_in_effect(strategy, results, options)) for strategy in used)
     yield f"We {'compared the strategies' if len(used) > 1 else 'used the strategy'} {listed}."
 
 
 def _in_effect(strategy: Strategy, results: Results, options: Options) -> Options:
-    """The options without those that these variables make idle, and with the k that a network had."""
+    """Return the options that had an effect on a strategy, with the cost factor that a network used."""
     idle = ["density"] if results.cohort.target.gives_probabilities else []
     if all(confound.is_categorical for confound in results.cohort.confounds):
         idle += ["spline_df", "caliper"]
@@ -374,7 +385,7 @@ def _permutations(results: Results, options: Options) -> Sentences:
 
 def _maps(results: Results, options: Options) -> Sentences:
     if queries.mapped_strategies(results):
-        weights = ", as were the weight maps" * bool(queries.mapped_strategies(results, "weight"))
+        weights = ", as were the weight maps" if queries.mapped_strategies(results, "weight") else ""
         yield (
             "Activation patterns (Haufe et al., 2014), as each feature's correlation with the model's score, "
             f"were averaged over the splits{weights}."
@@ -385,9 +396,10 @@ def _partial_correlations(results: Results, options: Options) -> Sentences:
     if "partial_map" not in results.maps:
         return
     has_numbers = any(not confound.is_categorical for confound in results.cohort.confounds)
+    splines = " (continuous ones as natural cubic splines)" if has_numbers else ""
     yield (
         "Each feature's partial correlation with the target was computed in the whole cohort, given the "
-        f"confounds{' (continuous ones as natural cubic splines)' * has_numbers}."
+        f"confounds{splines}."
     )
     if queries.has_map(results, "p_fwe_map"):
         yield (
@@ -401,14 +413,14 @@ def _power(results: Results, options: Options) -> Sentences:
         return
     draws = f" over {options['draws']} draws" if "draws" in options else " over repeated draws"
     balanced = f", holding {series(options['balance_on'])} equal" if options.get("balance_on") else ""
+    corrected = ""
+    if len(results.confounding_power) > 1:
+        corrected = ", and the p-values were corrected for the number of variables (Holm, 1979)"
     yield (
         "Confounding power (a reconstruction of Ferrari et al., 2019) was the fall in a linear "
         "classifier's AUC when the bias of its training set was reversed, divided by its AUC without bias, "
         f"averaged{draws} of equal class-by-level cells{balanced}. Its 95% interval and one-sided "
-        "p-value came from the variance between disjoint halves of the cohort"
-        + ", and the p-values were corrected for the number of variables (Holm, 1979)"
-        * (len(results.confounding_power) > 1)
-        + "."
+        f"p-value came from the variance between disjoint halves of the cohort{corrected}."
     )
 
 
@@ -448,4 +460,5 @@ REFERENCES = {
 
 
 def cited_in(text: str) -> list[str]:
+    """Return the references of the works that a text cites."""
     return [reference for words, reference in REFERENCES.items() if words in text]

@@ -64,7 +64,7 @@ def workflow_html(workflow: Workflow) -> str:
 
 
 def interface_html(result: InterfaceResult) -> str | None:
-    """Each output with its description, and the head of each table. Other interfaces are left to IPython."""
+    """Show one of our interfaces' outputs, and the head of each table. Return None for any other."""
     interface = result.interface
     ancestors = getattr(interface, "__mro__", ())
     if result.outputs is None or not any(a.__module__.startswith("nipype_confound.") for a in ancestors):

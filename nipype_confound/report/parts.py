@@ -1,4 +1,4 @@
-"""The parts of a page that are text. Figures are in `plotting.svg`. Nothing here imports matplotlib."""
+"""The parts of a page that are text. `plotting.svg.FigureSpec` describes a figure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class TextTable:
+    """A table whose cells are already text."""
+
     caption: str
     header: list[str]
     rows: list[list[str]]
@@ -19,6 +21,7 @@ class TextTable:
     def of(
         cls, caption: str, columns: dict[str, list[str]], stacked: bool = False, note: str = ""
     ) -> "TextTable":
+        """Make a table from its columns, by heading."""
         rows = [list(row) for row in zip(*columns.values(), strict=True)]
         return cls(caption, list(columns), rows, stacked, note)
 
@@ -41,12 +44,14 @@ class Answer:
 
 @dataclass(frozen=True)
 class Bullets:
+    """An unordered list."""
+
     items: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Collapsible:
-    """Parts that stay folded away under a summary until the reader opens them. They print open."""
+    """Parts that stay hidden under a summary until the reader opens them. They print open."""
 
     summary: str
     parts: Sequence[Any]
@@ -75,6 +80,8 @@ class Lead:
 
 @dataclass(frozen=True)
 class Warnings(Bullets):
+    """A list that the page marks as warnings."""
+
     pass
 
 

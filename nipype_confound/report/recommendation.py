@@ -15,9 +15,9 @@ QUESTION = "What should I use, and report?"
 
 
 def lead(results: Results) -> Iterator[Lead]:
-    """Nothing for results without findings."""
+    """Yield what a page opens with: the model to report, or else the verdict on the confounds."""
     if found(results, "recommendation"):
-        opening, n_warnings = _about_the_strategies(results), len(results.warnings)
+        opening, n_warnings = _strategy_lead(results), len(results.warnings)
         pointer = f"Read the {f'{n_warnings} warnings' if n_warnings > 1 else 'warning'} below."
         yield replace(opening, sentences=[*opening.sentences, pointer]) if n_warnings else opening
     elif powers := found(results, "confounding_power"):
@@ -28,26 +28,26 @@ def lead(results: Results) -> Iterator[Lead]:
             else "No variable was shown to be able to mislead a classifier"
         )
     elif candidates := found(results, "confound"):
-        yield _about_the_candidates(candidates)
+        yield _audit_lead(candidates)
 
 
 def recommendation(results: Results) -> Answer:
-    """The same as `lead`, with its numbers in a sentence."""
-    opening, (finding,) = _about_the_strategies(results), found(results, "recommendation")
+    """Give the advice of `lead` as an answer, with its numbers in a sentence."""
+    opening, (finding,) = _strategy_lead(results), found(results, "recommendation")
     sentences = [f"{opening.headline}."]
     if finding.verdict == "yes":
-        verb = "If you report a score, report" if _shortfall(results, finding.about) else "Report"
+        verb = "If you report a score, report" if _cautious_headline(results, finding.about) else "Report"
         sentences[0] += f" {verb} a {metric_of(finding).label} of {with_interval(finding)}."
     return Answer(QUESTION, [*sentences, *opening.sentences])
 
 
-def _about_the_strategies(results: Results) -> Lead:
+def _strategy_lead(results: Results) -> Lead:
     (finding,), words = found(results, "recommendation"), queries.vocabulary(results)
     if finding.verdict != "yes":
         why = f"No score for the population can be trusted, because {OBSTACLES[str(finding.reason)]}."
         return Lead(f"No {words.model} can be recommended", [why], is_cautious=True)
-    name, shortfall = finding.about, _shortfall(results, finding.about)
-    signal = _about(results, "signal", name)
+    name, shortfall = finding.about, _cautious_headline(results, finding.about)
+    signal = _finding_about(results, "signal", name)
     is_tested = signal is not None and signal.verdict != "not estimable"
     rival = words.rival
     headline = (
@@ -59,20 +59,24 @@ def _about_the_strategies(results: Results) -> Lead:
         headline = f"{name} has yet to be tested against chance"
     elif finding.reason == "none compared":
         headline = f"{name} predicts {results.cohort.target.name} beyond the confounds"
-    sentences = [*_choice(results, finding, rival), *_worth(results, name), *_provisos(results, finding)]
+    sentences = [
+        *_choice(results, finding, rival),
+        *_evidence_of_use(results, name),
+        *_provisos(results, finding),
+    ]
     facts = list(_facts(results, finding, signal))
     return Lead(shortfall or headline, sentences, facts, is_cautious=bool(shortfall) or not is_tested)
 
 
-def _shortfall(results: Results, name: str) -> str | None:
-    """A headline for a choice that is of no proven use. It takes the place of any advice."""
-    signal, target = _about(results, "signal", name), results.cohort.target.name
+def _cautious_headline(results: Results, name: str) -> str | None:
+    """Return a headline in place of any advice, if the chosen model is of no proven use."""
+    signal, target = _finding_about(results, "signal", name), results.cohort.target.name
     if signal and signal.verdict == "unclear":
         if any(each.verdict == "yes" for each in found(results, "signal")):
             return f"{name} was not shown to predict {target} beyond the confounds"
         return f"No model was shown to predict {target} beyond the confounds"
     for question, rival in RIVALS.items():
-        each = _about(results, question, name)
+        each = _finding_about(results, question, name)
         if each and each.verdict == "no":
             return f"{name} does worse than {rival}"
         if each and each.verdict == "unclear" and each.reason != "untested":
@@ -85,25 +89,26 @@ def _choice(results: Results, finding: Finding, rival: str) -> Sentences:
     if finding.reason == "none compared":
         yield f"No {rival} was compared with {'it' if name == baseline else baseline}."
     elif finding.reason == "none helps":
-        if _shortfall(results, name):
+        if _cautious_headline(results, name):
             yield f"No {rival} was shown to beat {baseline}."
         elif unclear := [each.about for each in found(results, "remedy") if each.verdict == "unclear"]:
-            yield f"{_some(unclear)} could not be told apart from {baseline}, and may yet differ from it."
+            names = _first_few(unclear)
+            yield f"{names} could not be told apart from {baseline}, and may yet differ from it."
     elif others := [f.about for f in found(results, "remedy") if f.verdict == "yes" and f.about != name]:
         yield (
-            f"{name} beat {baseline}, and so did {_some(others)}. Of these {name} scored best, but they "
+            f"{name} beat {baseline}, and so did {_first_few(others)}. Of these {name} scored best, but they "
             "were not tested against one another."
         )
     else:
         yield f"{name} is the only {rival.removeprefix('other ')} that was shown to beat {baseline}."
 
 
-def _worth(results: Results, name: str) -> Sentences:
-    signal = _about(results, "signal", name)
+def _evidence_of_use(results: Results, name: str) -> Sentences:
+    signal = _finding_about(results, "signal", name)
     beaten = [
         rival
         for question, rival in RIVALS.items()
-        if (f := _about(results, question, name)) and f.verdict == "yes"
+        if (f := _finding_about(results, question, name)) and f.verdict == "yes"
     ]
     if signal is None:
         return
@@ -112,8 +117,8 @@ def _worth(results: Results, name: str) -> Sentences:
     elif signal.verdict == "unclear":
         yield f"The permutation test could not tell {name} from what chance and the confounds would give."
         if others := [each.about for each in found(results, "signal") if each.verdict == "yes"]:
-            yield f"It did find more than that for {_some(others)}."
-    elif _shortfall(results, name):
+            yield f"It did find more than that for {_first_few(others)}."
+    elif _cautious_headline(results, name):
         yield f"{name} predicts more than the confounds would give, but that does not make it useful."
     elif beaten:
         yield f"The model does better than {' and than '.join(beaten)}."
@@ -125,7 +130,8 @@ def _provisos(results: Results, finding: Finding) -> Sentences:
     if own != number(finding.estimate):
         yield f"Its own score is {own}; the one to report allows for the luck of being chosen."
     if relied := [f.about for f in found(results, "reliance") if f.strategy == name and f.verdict == "yes"]:
-        yield f"Its predictions are {'still ' * (name != results.baseline)}associated with {series(relied)}."
+        verb = "are" if name == results.baseline else "are still"
+        yield f"Its predictions {verb} associated with {series(relied)}."
     for overlap in (each for each in found(results, "overlap") if each.verdict == "no"):
         yield f"The test subjects speak for only {percent(overlap.estimate)} of the population."
     if queries.is_bias_experiment(results):
@@ -138,12 +144,12 @@ def _facts(results: Results, finding: Finding, signal: Finding | None) -> Iterat
     units = metric.units.format(results.cohort.target.name)
     direction = f"{'higher' if metric.direction > 0 else 'lower'} is better"
     yield Fact(
-        label + f" of {finding.about}" * bool(_shortfall(results, finding.about)),
+        label + (f" of {finding.about}" if _cautious_headline(results, finding.about) else ""),
         number(finding.estimate),
         f"{_interval(finding)}; {direction}",
         units,
     )
-    if finding.reason == "helps" and (gain := _about(results, "remedy", finding.about)):
+    if finding.reason == "helps" and (gain := _finding_about(results, "remedy", finding.about)):
         aside = f"{_interval(gain, 2, '+')}; corrected {_p(gain.p_value)}"
         yield Fact(f"Difference from {results.baseline}", _signed(gain.estimate, 2, "+"), aside, units)
     for penalty in (each for each in found(results, "penalty") if each.verdict != "not estimable"):
@@ -154,14 +160,12 @@ def _facts(results: Results, finding: Finding, signal: Finding | None) -> Iterat
             units,
         )
     if signal and signal.verdict != "not estimable":
-        labellings = queries.n_permutations(results)
-        floor = f", the least that {labellings:,} permutations allow" * bool(
-            signal.p_value * labellings < 1.001
-        )
+        count = queries.n_permutations(results)
+        floor = f", the least that {count:,} permutations allow" if signal.p_value * count < 1.001 else ""
         yield Fact("Permutation test against chance", _p(signal.p_value), f"corrected{floor}")
 
 
-def _about_the_candidates(candidates: list[Finding]) -> Lead:
+def _audit_lead(candidates: list[Finding]) -> Lead:
     if names := [each.about for each in candidates if each.verdict == "yes"]:
         return Lead(f"{series(names)} {'are confounds' if names[1:] else 'is a confound'} in this sample")
     if names := [each.about for each in candidates if may_be_confound(each)]:
@@ -169,12 +173,12 @@ def _about_the_candidates(candidates: list[Finding]) -> Lead:
     return Lead("No variable was shown to be a confound in this sample")
 
 
-def _some(names: list[str]) -> str:
-    """The findings name them all; an opening has room for four."""
+def _first_few(names: list[str]) -> str:
+    """List at most four names. The findings list them all."""
     return series(names if len(names) <= 4 else [*names[:2], f"{len(names) - 2} others"])
 
 
-def _about(results: Results, question: str, name: str) -> Finding | None:
+def _finding_about(results: Results, question: str, name: str) -> Finding | None:
     return next((each for each in found(results, question) if each.about == name), None)
 
 
@@ -191,7 +195,7 @@ def _p(p_value: float) -> str:
 
 
 def reconciled(results: Results) -> list[Answer]:
-    """Nothing, where nothing seems to conflict."""
+    """Explain why findings that seem to conflict do not. The list is empty where none seem to."""
     sentences = [*_used_but_no_confound(results), *_remedies(results), *_signal_without_use(results)]
     return [Answer("How do these findings fit together?", sentences)] if sentences else []
 
@@ -204,7 +208,7 @@ def _used_but_no_confound(results: Results) -> Sentences:
     if unbiased := [text for each, text in used.items() if each.reason == "no bias"]:
         they, them, were = ("they", "them", "were") if unbiased[1:] else ("it", "it", "was")
         confounds = "confounds" if unbiased[1:] else "a confound"
-        unlike = " unlike in your population" * bool(results.cohort.population)
+        unlike = " unlike in your population" if results.cohort.population else ""
         yield (
             f"{'. '.join(unbiased)}. So a model can read {them} from the features, which does not "
             f"make {them} {confounds}: {they} must also go with {results.cohort.target.name} in the "

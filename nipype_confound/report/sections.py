@@ -9,10 +9,7 @@ from typing import Any
 from nipype_confound import queries
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.plotting.svg import FigureSpec
-from nipype_confound.report import brain_age as gap
-from nipype_confound.report import figures as gallery
-from nipype_confound.report import maps, recommendation, tables
-from nipype_confound.report import tables as cohort
+from nipype_confound.report import brain_age, figures, maps, recommendation, tables
 from nipype_confound.report.methods_text import cited_in, methods_paragraphs
 from nipype_confound.report.parts import (
     Answer,
@@ -34,19 +31,29 @@ Source = Callable[[Any], Iterable[Part]]
 
 @dataclass(frozen=True)
 class Section:
-    """It is left out where its sources give no part."""
+    """A heading of the report, and the functions that supply its parts.
+
+    Parameters
+    ----------
+    heading : str
+    sources : sequence of callable
+        Each takes the results and yields parts. A section that gets none is left out.
+    introduction : str, optional
+        A paragraph to put before the parts.
+    """
 
     heading: str
     sources: Sequence[Source]
     introduction: str = ""
 
     def parts(self, subject: Any) -> list[Part]:
+        """Gather the parts that the sources give for `subject`, which is usually a `Results`."""
         parts = [part for source in self.sources for part in source(subject)]
         return [Prose(self.introduction), *parts] if parts and self.introduction else parts
 
 
-def folded(summary: str, *sources: Source) -> Source:
-    """The sources' parts, folded away under a summary."""
+def collapsed(summary: str, *sources: Source) -> Source:
+    """Make a source that puts the parts of others in one `Collapsible`."""
 
     def source(subject: Any) -> Iterator[Part]:
         if parts := Section(summary, sources).parts(subject):
@@ -55,8 +62,18 @@ def folded(summary: str, *sources: Source) -> Source:
     return source
 
 
-def figures(results: Results) -> dict[str, FigureSpec]:
-    """The report's figures by name, not yet drawn. ``figure.svg(results)`` draws one, in any process."""
+def figures_of(results: Results) -> dict[str, FigureSpec]:
+    """List the report's figures, without drawing them.
+
+    Parameters
+    ----------
+    results : Results
+
+    Returns
+    -------
+    dict of str to FigureSpec
+        By name. ``figure.svg(results)`` draws one, in any process.
+    """
 
     def within(parts: Iterable[Part]) -> Iterator[FigureSpec]:
         for part in parts:
@@ -83,40 +100,40 @@ def _methods(results: Results) -> Iterator[Part]:
 
 
 SECTIONS = (
-    Section("In short", [recommendation.lead, gallery.about_the_comparison]),
+    Section("In short", [recommendation.lead, figures.comparison_figure]),
     Section("Warnings", [_warnings]),
     Section("Findings", [_findings]),
-    Section("Who was analysed", [cohort.table_one, cohort.left_out, cohort.notes]),
+    Section("Who was analysed", [tables.table_one, tables.left_out, tables.notes]),
     Section(
         "Scores",
         [
             tables.comparisons,
-            folded("Every metric", tables.every_metric),
-            folded("The permutation test", gallery.about_chance),
+            collapsed("Every metric", tables.every_metric),
+            collapsed("The permutation test", figures.permutation_figure),
         ],
     ),
-    Section("The brain-age gap", [gap.about_the_gap]),
+    Section("The brain-age gap", [brain_age.gap_section]),
     Section(
         "The confounds",
         [
             tables.audit,
             tables.reliance,
-            folded("The target against each confound", gallery.about_the_sample),
-            folded("What weighting does to the sample", gallery.about_the_weights),
+            collapsed("The target against each confound", figures.sample_figures),
+            collapsed("What weighting does to the sample", figures.weighting_figures),
         ],
     ),
     Section(
         "Predictions and errors",
         [
-            gallery.about_the_predictions,
-            partial(gallery.about_the_levels, of_the_site=True),
-            folded("Scores by level of the confounds", partial(gallery.about_the_levels, of_the_site=False)),
-            folded("Which class was predicted for whom", gallery.about_the_confusion),
+            figures.prediction_figures,
+            partial(figures.level_figures, of_the_site=True),
+            collapsed("Scores by level of the confounds", partial(figures.level_figures, of_the_site=False)),
+            collapsed("Which class was predicted for whom", figures.confusion_figure),
         ],
     ),
-    Section("What the models use", [tables.blocks, maps.about_the_maps]),
+    Section("What the models use", [tables.blocks, maps.maps_section]),
     Section(
-        "Confounding power", [tables.power, folded("Confounding power in figures", gallery.about_the_power)]
+        "Confounding power", [tables.power, collapsed("Confounding power in figures", figures.power_figures)]
     ),
     Section(
         "Methods",
@@ -128,12 +145,15 @@ SECTIONS = (
 
 @dataclass(frozen=True)
 class Term:
+    """A term of the glossary, which a page explains beside the part in which it first appears."""
+
     name: str
     meaning: str
     pattern: str = ""
     """A regular expression for it in a text, if that is more than its name."""
 
     def position_in(self, text: str) -> int | None:
+        """Find the term's first use in a text."""
         found = re.search(rf"(?<![\w-])(?:{self.pattern or re.escape(self.name)})(?![\w-])", text, re.I)
         return found.start() if found else None
 
@@ -189,7 +209,7 @@ TERMS = (
 
 
 def terms_of(results: Results) -> list[Term]:
-    """The common terms, and those whose meaning depends on the results."""
+    """Return the common terms, with the population's score and the strategies of these results."""
     where = (
         "that you described"
         if results.cohort.population
@@ -216,7 +236,7 @@ class Unexplained:
         return cls({term.name: term for term in terms})
 
     def met_in(self, text: str) -> list[Term]:
-        """Those that appear in the text, in its order. They then count as explained."""
+        """Return the terms that appear in a text, in its order, and count them as explained."""
         places = {name: at for name, term in self.terms.items() if (at := term.position_in(text)) is not None}
         met = [self.terms[name] for name in sorted(places, key=places.__getitem__)]
         self.terms = {name: term for name, term in self.terms.items() if name not in places}

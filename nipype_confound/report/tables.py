@@ -16,18 +16,18 @@ from nipype_confound.wording import counted, estimate, p_text, percent, series, 
 
 
 def main_tables(results: Results) -> list[TextTable]:
-    """What a command was run for: the comparison, the audit or the ranking."""
+    """Return the tables that a command was run for: the comparison, the ranking by power, or the audit."""
     return comparisons(results) or power(results) or audit(results)
 
 
 def comparisons(results: Results) -> list[TextTable]:
-    """Each condition's strategies, then the baselines of the first."""
+    """Tabulate each condition's headline scores, and then the baselines of the first."""
     compared = [_comparison(results, condition) for condition in queries.conditions(results)]
     return [*compared, _baselines(results)] if len(results.baselines) else compared
 
 
 def every_metric(results: Results) -> Iterator[TextTable]:
-    """Rao's Tables 3-6, with the metrics of the test sets apart from the population's."""
+    """Tabulate every metric, as sampled and in the population, as in Tables 3-6 of Rao et al. (2017)."""
     metrics = [METRICS[name] for name in results.metrics["metric"].unique()]
     groups = ([m for m in metrics if bool(m.as_sampled) == of_population] for of_population in (False, True))
     for group, condition in product(filter(None, groups), queries.conditions(results)):
@@ -38,11 +38,13 @@ def every_metric(results: Results) -> Iterator[TextTable]:
                 for row in queries.scores(results, metric, condition).itertuples()
             ]
         caption = f"Scores {'in the population' if group[0].as_sampled else 'as sampled'} [95% interval]"
-        caption += ", with uncorrected p-values" * bool(len(results.nulls))
+        if len(results.nulls):
+            caption += ", with uncorrected p-values"
         yield TextTable.of(_under(condition, caption), columns, stacked=True)
 
 
 def reliance(results: Results) -> Iterator[TextTable]:
+    """Tabulate each confound's share of each model's predictions, given the target."""
     for condition in queries.conditions(results) if len(results.reliance) else ():
         columns = {"strategy": queries.strategies(results)}
         for name, rows in queries.rows_of(results, "reliance", condition).groupby("confound", sort=False):
@@ -55,6 +57,7 @@ def reliance(results: Results) -> Iterator[TextTable]:
 
 
 def blocks(results: Results) -> Iterator[TextTable]:
+    """Tabulate each block of features' share of the kernel."""
     for condition in queries.conditions(results) if len(results.blocks) else ():
         table = queries.rows_of(results, "blocks", condition)
         columns = {"strategy": list(table["strategy"].unique())}
@@ -68,6 +71,7 @@ def blocks(results: Results) -> Iterator[TextTable]:
 
 
 def audit(results: Results) -> list[TextTable]:
+    """Tabulate each candidate confound's association with the target and the features."""
     rows = list(results.audit.itertuples())
     columns = {
         "variable": [str(row.variable) for row in rows],
@@ -94,6 +98,7 @@ def audit(results: Results) -> list[TextTable]:
 
 
 def power(results: Results) -> list[TextTable]:
+    """Tabulate each variable's confounding power, and the AUCs behind it."""
     rows = list(results.confounding_power.itertuples())
     columns = {
         "confound": [str(row.confound) for row in rows],
@@ -137,7 +142,8 @@ def _comparison(results: Results, condition: str) -> TextTable:
         "verdict": "The verdict is on the difference, after a correction for their number.",
     }
     note = " ".join(text for column, text in notes.items() if column in columns)
-    caption += "; p is corrected" * ("p" in columns and "p_adjusted" in rows)
+    if "p" in columns and "p_adjusted" in rows:
+        caption += "; p is corrected"
     return TextTable.of(_under(condition, caption), columns, stacked=True, note=note)
 
 
@@ -149,11 +155,13 @@ def _baselines(results: Results) -> TextTable:
         rows = table[table["metric"] == each.name].reindex(columns["baseline"])
         columns[each.label] = list(map(queries.score_text, rows.itertuples()))
     caption = "Without the features" if results.space else "Without a model"
-    return TextTable.of(_under(queries.conditions(results)[0], caption), columns, note=_mirrored(results))
+    return TextTable.of(
+        _under(queries.conditions(results)[0], caption), columns, note=_stratification_note(results)
+    )
 
 
-def _mirrored(results: Results) -> str:
-    """Why a confound can seem to predict classes that it is unrelated to."""
+def _stratification_note(results: Results) -> str:
+    """Explain, where it can happen, why a confound seems to predict classes that it is unrelated to."""
     cohort = results.cohort
     names = [confound.name for confound in cohort.confounds if confound.is_categorical]
     are_our_folds = results.provenance["design"] == "cross-validation" and queries.fitted_strategies(results)
@@ -175,7 +183,7 @@ _UNKNOWN = "unknown"
 
 
 def table_one(results: Results) -> Iterator[TextTable]:
-    """A row for everyone, for each class and for each site; a column for each other variable."""
+    """Describe the cohort as a paper's Table 1 does, with a row for everyone, each class and each site."""
     cohort = results.cohort
     by = [variable for variable in (cohort.site, cohort.target) if variable and len(variable.levels) > 1]
     described = [cohort.target, *(each for each in cohort.confounds if each is not cohort.site)]
@@ -199,6 +207,7 @@ def table_one(results: Results) -> Iterator[TextTable]:
 
 
 def left_out(results: Results) -> Iterator[Prose | TextTable | Collapsible]:
+    """Count the subjects who were left out by reason, site and class, and name them."""
     cohort = results.cohort
     if not cohort.excluded:
         yield Prose("Nobody was left out.")
@@ -215,7 +224,10 @@ def left_out(results: Results) -> Iterator[Prose | TextTable | Collapsible]:
         yield _by_site_and_class(cohort, lost)
     names = {"site": cohort.site.name if cohort.site else "", "class": cohort.target.name}
     everyone = [
-        [*map(str, labels), ", ".join(who + f" ({n} rows)" * (n > 1) for who, n in Counter(ids).items())]
+        [
+            *map(str, labels),
+            ", ".join(who + (f" ({n} rows)" if n > 1 else "") for who, n in Counter(ids).items()),
+        ]
         for labels, ids in lost.groupby([*by, "reason"])["id"]
     ]
     table = TextTable("Everyone who was left out", [*map(names.__getitem__, by), "reason", "who"], everyone)
@@ -225,6 +237,7 @@ def left_out(results: Results) -> Iterator[Prose | TextTable | Collapsible]:
 
 
 def notes(results: Results) -> Iterator[Collapsible]:
+    """List the notes on how the inputs were read, with no subject's ID."""
     if items := without_ids(results.provenance["notes"], results.cohort.subjects):
         yield Collapsible("How the inputs were read", [Bullets(items)])
 
@@ -296,7 +309,7 @@ def _by_site_and_class(cohort: Cohort, lost: pd.DataFrame) -> TextTable:
             kept.append(_size(cohort.site, site))
     columns = {by[0].name if "site" in lost else "group": list(groups), "left out": []}
     for (name, rows), n_kept in zip(groups.items(), kept, strict=True):
-        share = f" ({percent(len(rows) / (len(rows) + n_kept))})" * (name != _UNKNOWN)
+        share = f" ({percent(len(rows) / (len(rows) + n_kept))})" if name != _UNKNOWN else ""
         columns["left out"].append(f"{len(rows):,}{share}")
     for level in dict.fromkeys([*cohort.target.levels, *lost["class"]]) if "class" in lost else ():
         columns[f"{cohort.target.name} = {level}"] = [

@@ -13,7 +13,7 @@ from nipype_confound.anatomy.atlases import desikan_killiany
 from nipype_confound.data.layouts import Grid
 from nipype_confound.data.spaces import VolumeSpace
 from nipype_confound.plotting.svg import FigureSpec
-from nipype_confound.report.maps import about_the_maps
+from nipype_confound.report.maps import maps_section
 from nipype_confound.report.parts import Bullets, Collapsible, TextTable
 
 CORTEX = [f"{side.lower()}h_{key}_thickness" for side, key in desikan_killiany().regions]
@@ -149,12 +149,12 @@ def test_regions_are_the_strongest_of_the_model_shown(three_models, strategy):
 def test_identical_maps_are_drawn_once_and_explained(three_models):
     ax = drawn(plotting.plot_regions, three_models)
     assert ax.images[0].get_array().shape == (20, 2)
-    (note,) = next(part for part in about_the_maps(three_models) if isinstance(part, Bullets)).items
+    (note,) = next(part for part in maps_section(three_models) if isinstance(part, Bullets)).items
     assert "offset-corrected are identical to those of images-only" in note and "only its predictions" in note
 
 
 def test_the_report_has_a_brain_for_each_measure_and_a_table(three_models):
-    parts = list(about_the_maps(three_models))
+    parts = list(maps_section(three_models))
     folded = [each for part in parts if isinstance(part, Collapsible) for each in part.parts]
     names = [part.name for part in [*parts, *folded] if isinstance(part, FigureSpec)]
     assert names[:3] == ["brain_observed_thickness", "brain_observed_subcortex", "pattern_observed"]
@@ -169,14 +169,14 @@ def test_a_model_without_weights_keeps_its_patterns(three_models):
     curved = replace(
         three_models, maps=three_models.maps.assign(weight_map=weights.where(weights.strategy == "adjusted"))
     )
-    figure = list(about_the_maps(curved))[-1].parts[-1]
+    figure = list(maps_section(curved))[-1].parts[-1]
     assert "no weight map" in figure.caption
     assert [drawn(plot, curved).images[0].get_array().shape[1] for plot in figure.plots] == [2, 1]
 
 
 def test_labels_that_have_gone_leave_a_note(validated, tmp_path):
     results = only(validated, NAMES[0], annot=[str(tmp_path / "lh.gone.annot")])
-    parts = list(about_the_maps(results))
+    parts = list(maps_section(results))
     assert "lh.gone.annot" in next(part for part in parts if isinstance(part, Bullets)).items[0]
     assert "brain_observed_thickness" in [part.name for part in parts if isinstance(part, FigureSpec)]
 

@@ -5,17 +5,16 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support.report_cohorts import SITE
+from support.report_cohorts import SITE, methods_paragraph
 
 from nipype_confound import InputError, load_results
-from nipype_confound.report.answers import answers
-from nipype_confound.report.methods_text import methods_paragraph
+from nipype_confound.report.summary import all_answers
 from nipype_confound.report.tables import blocks
 from nipype_confound.wording import number
 
 
 def answer(results, word):
-    (found,) = (each for each in answers(results) if word in each.question)
+    (found,) = (each for each in all_answers(results) if word in each.question)
     return " ".join(found.answer)
 
 
@@ -98,7 +97,7 @@ def test_a_bias_experiment_opens_with_the_penalty(experiment, altered, verdict, 
     results = altered(
         experiment, "findings", "question == 'penalty'", verdict=verdict, estimate=0.2, low=0.1, high=0.3
     )
-    assert expected in answers(results)[0].answer[0]
+    assert expected in next(all_answers(results)).answer[0]
 
 
 def test_results_without_findings_still_show_their_tables_and_audit():

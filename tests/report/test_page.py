@@ -7,20 +7,15 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pandas as pd
-import pytest
-from nipype_confound.report.spelling import condition_in_words, estimator_in_words
-from support.report_cohorts import SCRIPT, SITE
+from support.report_cohorts import SCRIPT, SITE, methods_paragraph
 
 from nipype_confound import load_results
 from nipype_confound.evaluation import association
 from nipype_confound.plotting.svg import FigureSpec
-from nipype_confound.report import html as page
-from nipype_confound.report import sections as contents
-from nipype_confound.report import tables as cohort
-from nipype_confound.report.html import write_report
-from nipype_confound.report.methods_text import methods_paragraph
+from nipype_confound.report.html import assemble, write_report
 from nipype_confound.report.parts import Collapsible, Prose
-from nipype_confound.report.sections import Section, Term
+from nipype_confound.report.sections import Section, Term, figures_of
+from nipype_confound.report.tables import left_out, table_one
 
 EMPTY = b'<svg data-panels="[]" width="9pt"></svg>'
 
@@ -39,13 +34,13 @@ def test_a_term_is_explained_once_where_it_is_first_sure_to_be_seen():
         Prose("An AUC."),
         Prose("AUC"),
     ]
-    (blocks,) = page.assembled([Section("A", [lambda _: parts])], None, [Term("AUC", "")], None, "").values()
+    (blocks,) = assemble([Section("A", [lambda _: parts])], None, [Term("AUC", "")], None, "").values()
     assert [len(block.terms) for block in blocks] == [0, 0, 1, 0]
     assert [len(block.terms) for block in blocks[1].inner] == [1, 0]
 
 
 def test_figures_drawn_elsewhere_are_used_and_everything_is_numbered_in_order(validated, tmp_path):
-    names = list(contents.figures(validated))
+    names = list(figures_of(validated))
     write_report(validated, tmp_path, dict.fromkeys(names, EMPTY))
     assert {path.read_bytes() for path in tmp_path.glob("figures/*")} == {EMPTY}
     text = (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -80,7 +75,7 @@ def test_table_one_agrees_with_pandas(experiment):
             for v in (subjects.target, *subjects.confounds)
         }
     )
-    (table,) = cohort.table_one(experiment)
+    (table,) = table_one(experiment)
     assert table.header == ["group", "n", "y = no", "y = yes", "age"]
     rows = {row[0]: row[1:] for row in table.rows}
     assert list(rows) == ["All", "y", "no", "yes", "site", "A", "B"]
@@ -93,7 +88,7 @@ def test_table_one_agrees_with_pandas(experiment):
 
 def test_those_left_out_are_counted_by_site_and_class_and_all_named(experiment):
     results = with_losses(experiment, {"site": [*"AAAAA", "Gone"], "y": ["yes"] * 4 + ["no"] * 2})
-    prose, reasons, by_site, fold = cohort.left_out(results)
+    prose, reasons, by_site, fold = left_out(results)
     assert (
         "Of 247 listed, 7 (2.8%) were left out. The largest number, 5, come from site A, which is 4%"
         in prose.text
@@ -111,19 +106,18 @@ def test_those_left_out_are_counted_by_site_and_class_and_all_named(experiment):
 
 
 def test_losses_without_levels_are_still_listed(validated):
-    *_, fold = cohort.left_out(with_losses(validated, {}))
+    *_, fold = left_out(with_losses(validated, {}))
     assert fold.parts[0].header == ["reason", "who"]
-    *_, fold = cohort.left_out(with_losses(validated, {SITE: [SCRIPT]}))
+    *_, fold = left_out(with_losses(validated, {SITE: [SCRIPT]}))
     assert fold.parts[0].header == [SITE, "reason", "who"]
 
 
-def test_the_methods_give_each_test_its_own_count_and_the_exclusions_in_words(validated, altered):
+def test_the_methods_give_each_test_its_own_count_and_quote_the_selection(validated, altered):
     text = methods_paragraph(altered(with_losses(validated, {}), options={"query": "age >= 18 & qc == 'ok'"}))
     assert text.count(f"{association.N_FLIPS} random sign flips") == 2
     assert "Each score was tested against chance by 20 permutations" in text
-    assert "for whom age was at least 18 and qc was ok" in text
-    assert "we excluded 7: 6 did not meet the selection criteria and 1 had missing values" in text
-    assert not re.search("--|[=>]=", text)
+    assert """selected by the condition "age >= 18 & qc == 'ok'".""" in text
+    assert "we excluded 7: not selected by --query (6); no value for 'age' (1)." in text
 
 
 def test_the_stated_flips_are_those_made_for_many_candidates(validated):
@@ -137,29 +131,11 @@ def test_the_stated_flips_are_those_made_for_many_candidates(validated):
     assert f"{round(1 / smallest) - 1} random sign flips" in methods_paragraph(many)
 
 
-@pytest.mark.parametrize(
-    ("code", "words"),
-    [
-        ("site not in ['A', 'B']", "site was none of A or B"),
-        (
-            "~(age > 5) | fd.abs() < 0.2",
-            "it was not so that (age was above 5) or the absolute value of fd was below 0.2",
-        ),
-        ("`scan id`.str.startswith('a&b')", "scan id began with a&b"),
-        ("age.between(-1, 5) and passed", "age was from -1 to 5 and passed was true"),
-        ("age % 2 == 0", None),
-    ],
-)
-def test_a_condition_is_put_in_words_or_not_at_all(code, words):
-    assert condition_in_words(code) == words
-
-
-def test_an_estimator_is_named_without_its_code():
-    search = "GridSearchCV(cv=3, estimator=Ridge(), param_grid={'alpha': [1, 10]})"
-    assert estimator_in_words(search) == "GridSearchCV (with cv 3) around Ridge"
-    assert (
-        estimator_in_words("Pipeline(steps=[('a', Select(f=<function f at 0x1>))])") == "Pipeline and Select"
+def test_the_methods_quote_an_estimator_of_your_own(validated, altered):
+    results = altered(
+        validated, "fits", log_marginal_likelihood=np.nan, options={"estimator": "SVR(C=2,\n  tol=1)"}
     )
+    assert "model was SVR(C=2, tol=1)." in methods_paragraph(results)
 
 
 def test_a_backend_that_starts_while_a_figure_is_drawn_stays_interactive():

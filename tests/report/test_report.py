@@ -6,12 +6,11 @@ from xml.etree import ElementTree
 import matplotlib
 import pytest
 from sklearn.linear_model import Ridge
-from support.report_cohorts import SCRIPT, SITE, tables
+from support.report_cohorts import SCRIPT, SITE, methods_paragraph, tables
 
 from nipype_confound import run_analysis, run_audit, run_power
 from nipype_confound.plotting.style import row_label
 from nipype_confound.report.html import write_report
-from nipype_confound.report.methods_text import methods_paragraph
 from nipype_confound.report.notebook import confound_report
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning:nipype_confound.report")

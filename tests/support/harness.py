@@ -18,7 +18,7 @@ import psutil
 from nipype_confound import cli, load_results, predict, run_analysis  # noqa: F401  (before the forks)
 from nipype_confound.interfaces import base
 from nipype_confound.report import html
-from nipype_confound.report import sections as report_contents
+from nipype_confound.report import sections
 
 PATIENCE = 240
 """Seconds after which waiting counts as a hang."""
@@ -156,7 +156,7 @@ class Command:
         sys.stderr = (self._folder / "errors").open("a", buffering=1)
         os.dup2(sys.stderr.fileno(), 2)
         sys.unraisablehook = sys.__unraisablehook__
-        report_contents.figures = lambda results: {}
+        sections.figures_of = lambda results: {}
         html.write_report = lambda results, folder, drawn: (folder / "report.html").write_text(repr(results))
         limited_threads = base.limited_threads  # the first thing that every step calls, in its own folder
 

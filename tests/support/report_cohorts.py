@@ -6,6 +6,8 @@ import numpy as np
 import xarray as xr
 from support.toy import frames, simulate
 
+from nipype_confound.report.methods_text import methods_paragraphs
+
 SITE = "_site $^$"  # not valid as mathematics, and hidden from a legend by default
 SCRIPT = "<script>document.title='run'</script>"
 CONTROL = "\x1b[2JNorth"
@@ -30,3 +32,7 @@ def with_map(results, space, values):
         {"condition": ["observed"], "strategy": ["images-only"], "feature": space.labels},
     )
     return replace(results, space=space, maps=xr.Dataset({"pattern_map": maps, "weight_map": maps}))
+
+
+def methods_paragraph(results):
+    return " ".join(methods_paragraphs(results))
