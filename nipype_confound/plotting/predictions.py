@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri, stdtrit
 
 from nipype_confound import queries
@@ -384,6 +383,6 @@ def plot_local_curve(done: Any, ax: Axes | None = None) -> Axes:
             curve["n_local"], curve["local_mean_mae"], "s--", color="0.5", markersize=4, label="local mean"
         ),
     ]
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.locator_params("x", integer=True)
     ax.set(xlabel="Local subjects", ylabel="Mean absolute error", ylim=(0, 1.1 * ax.get_ylim()[1]))
     return style.legend_above(ax, handles)

@@ -48,6 +48,9 @@ MOST_ROWS = 30
 SMALL = 8
 """Points, for legends and notes. Nothing is smaller."""
 MOST_POINTS, _EXTREMES = 1500, 5
+_MOST_BINS = 5
+_DIGIT = 0.64
+"""The width of a digit in the widest of the usual fonts, as a share of the font's size."""
 _CHARACTER = 5.0
 """Points. The usual width of a character in a label."""
 
@@ -91,10 +94,34 @@ def prepare_axes(ax: Axes | None, height: float = 3.6) -> Axes:
 
         ax = pyplot.subplots(figsize=(7.5, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
-    for axis, most in ((ax.xaxis, min(1 + characters_across(ax) // 11, 5)), (ax.yaxis, 5)):
+    for axis in (ax.xaxis, ax.yaxis):
         if axis.isDefault_majloc:
-            axis.set(major_locator=MaxNLocator(most, steps=[1, 2, 5, 10]), major_formatter=_TickFormatter())
+            axis.set_major_locator(_SpacedLocator(_MOST_BINS, steps=[1, 2, 5, 10]))
+            axis.set_major_formatter(_TickFormatter())
     return ax
+
+
+class _SpacedLocator(MaxNLocator):
+    """Place round ticks within the view: on an x axis, only as many as leave a gap between their labels."""
+
+    def __call__(self) -> Any:
+        axis: Any = self.axis
+        start, end = sorted(axis.get_view_interval())
+        if axis.axis_name == "y":
+            return self._within(start, end)
+        size = axis.majorTicks[0].label1.get_fontsize()
+        width = axis.axes.bbox.width * 72 / axis.axes.figure.dpi
+        self.set_params(nbins=min(max(int(1 + width / (5.5 * size)), 2), _MOST_BINS))
+        if len(ticks := self._within(start, end)) < 2:
+            return ticks
+        longest = max(map(len, axis.get_major_formatter().format_ticks(ticks)))
+        spacing = width * (ticks[1] - ticks[0]) / (end - start)
+        stride = int(_DIGIT * size * (longest + 1) / spacing) + 1
+        return ticks[np.abs(ticks).argmin() % stride :: stride]  # 0 stays, if it is there
+
+    def _within(self, start: float, end: float) -> Array:
+        ticks, slack = np.asarray(self.tick_values(start, end)), 1e-9 * (end - start)
+        return ticks[(start - slack <= ticks) & (ticks <= end + slack)]
 
 
 class _TickFormatter(ScalarFormatter):
@@ -107,6 +134,10 @@ class _TickFormatter(ScalarFormatter):
     def __call__(self, x: float, pos: int | None = None) -> str:
         power = super().get_offset().removeprefix("1")
         return "0" if power and x == 0 else super().__call__(x, pos) + power
+
+    def format_ticks(self, values: Any) -> list[str]:
+        """A lone 0 says nothing of the scale, and would get as many decimals as the view needs."""
+        return ["0"] if list(values) == [0] else super().format_ticks(values)
 
     def get_offset(self) -> str:
         return ""

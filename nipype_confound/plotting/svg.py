@@ -10,11 +10,14 @@ from typing import Any
 from xml.sax.saxutils import quoteattr
 
 import matplotlib.style
+import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.transforms import Bbox
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Affine2D, Bbox
 
 from nipype_confound.plotting import style
 
@@ -59,6 +62,40 @@ class Panel:
     height: float
     labels_from: int | None
     shift: float
+
+
+class _AxisRoom(Artist):
+    """Stand in for a panel's two axes in the layout, with the room that their labels were measured to need.
+
+    That room does not change with the panel's size. Left to itself, matplotlib would place and measure every
+    tick again for each spine, each axis label and each pass of the layout, which takes as long as drawing.
+    """
+
+    def __init__(self, ax: Axes) -> None:
+        super().__init__()
+        self.set_clip_on(False)
+        ax.apply_aspect()
+        ax.spines[:].set_in_layout(False)
+        self._frame, renderer = ax.bbox, RendererSVG(1, 1, io.StringIO())
+        self._reach = np.zeros(4)
+        """How far the labels lie beyond the frame: left, below, right and above."""
+        for side, axis in enumerate((ax.yaxis, ax.xaxis)):
+            labels = axis.get_ticklabels()
+            if any(text.get_rotation() for text in labels):
+                continue  # how far a slanted label juts out depends on the panel's width
+            boxes = [text.get_window_extent(renderer) for text in labels]
+            reach = np.abs(Bbox.union([ax.bbox, *boxes]).extents - ax.bbox.extents)
+            if axis is ax.xaxis and boxes and isinstance(axis.get_major_locator(), MaxNLocator):
+                reach[2] = max(box.width for box in boxes) / 2  # a tick may yet move to the very end
+            offset = np.eye(2)[side] * -(reach[side] + axis.labelpad)
+            axis.set_label_coords(*np.eye(2)[1 - side] / 2, ax.transAxes + Affine2D().translate(*offset))
+            if axis.label.get_text():
+                reach[side] += axis.labelpad + axis.label.get_window_extent(renderer).size[side]
+            self._reach = np.maximum(self._reach, reach)
+            axis.set_in_layout(False)
+
+    def get_window_extent(self, renderer: Any = None) -> Bbox:
+        return Bbox.from_extents(*self._frame.extents + self._reach * [-1, -1, 1, 1])
 
 
 @dataclass(frozen=True)
@@ -106,6 +143,9 @@ class FigureSpec:
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
             figure = FigureCanvasSVG(Figure(dpi=72)).figure
             panels = self._draw(results, figure)
+            for ax in panels:
+                if ax.axison:
+                    ax.add_artist(_AxisRoom(ax))
             # Once, here: a figure that has its own engine is drawn twice when it is saved.
             ConstrainedLayoutEngine(w_pad=0.06, h_pad=0.06, wspace=0.04, compress=True).execute(figure)
             boxes = [self._box(panels, index) for index in range(len(panels))] if len(panels) > 1 else []
@@ -153,8 +193,10 @@ class FigureSpec:
     def _box(self, panels: Sequence[Axes], index: int) -> Panel:
         """Measure a panel, with room on its left for any labels that it borrows."""
         renderer, ax = RendererSVG(1, 1, io.StringIO()), panels[index]
-        box, lender, shift = ax.get_tightbbox(renderer), None, 0.0
+        box, lender, shift = ax.get_tightbbox(renderer, for_layout_only=True), None, 0.0
         assert box is not None
+        texts = [text for text in (ax.title, ax.xaxis.label, ax.yaxis.label) if text.get_text()]
+        box = Bbox.union([box, *(text.get_window_extent(renderer) for text in texts)])
         if self._borrows_labels(index):
             lender = index - index % self.columns
             shift = ax.bbox.x0 - panels[lender].bbox.x0

@@ -28,14 +28,18 @@ def comparisons(results: Results) -> list[TextTable]:
 
 def every_metric(results: Results) -> Iterator[TextTable]:
     """Tabulate every metric, as sampled and in the population, as in Tables 3-6 of Rao et al. (2017)."""
+    cells = {
+        (row.condition, row.strategy, row.metric): queries.score_text(row)
+        + ("" if pd.isna(row.p_value) else f" p = {p_text(row.p_value)}")
+        for row in results.metrics.itertuples()
+    }
     metrics = [METRICS[name] for name in results.metrics["metric"].unique()]
     groups = ([m for m in metrics if bool(m.as_sampled) == of_population] for of_population in (False, True))
     for group, condition in product(filter(None, groups), queries.conditions(results)):
         columns = {"strategy": queries.strategies(results)}
         for metric in group:
             columns[metric.label] = [
-                queries.score_text(row) + ("" if pd.isna(row.p_value) else f" p = {p_text(row.p_value)}")
-                for row in queries.scores(results, metric, condition).itertuples()
+                cells.get((condition, n, metric.name), "n/a") for n in columns["strategy"]
             ]
         caption = f"Scores {'in the population' if group[0].as_sampled else 'as sampled'} [95% interval]"
         if len(results.nulls):

@@ -208,7 +208,7 @@ def test_the_calibration_plot_has_predictions_across_and_outcomes_up(validated):
 
 
 @pytest.mark.parametrize("ends", [(0, 1), (1.50e6, 1.51e6), (-3e-7, 2e-7), (4e9, 9e10)])
-@pytest.mark.parametrize("inches", [2.5, 4], ids=["a third of a page", "one column"])
+@pytest.mark.parametrize("inches", [1.2, 4], ids=["narrow", "one column"])
 def test_tick_labels_are_whole_numbers_and_never_touch(ends, inches):
     ax = style.prepare_axes(Figure((inches, 2)).subplots())
     ax.set_xlim(ends)

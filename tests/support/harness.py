@@ -17,8 +17,7 @@ import psutil
 
 from nipype_confound import cli, load_results, predict, run_analysis  # noqa: F401  (before the forks)
 from nipype_confound.interfaces import base
-from nipype_confound.report import html
-from nipype_confound.report import sections
+from nipype_confound.report import html, sections
 
 PATIENCE = 240
 """Seconds after which waiting counts as a hang."""
