@@ -145,6 +145,12 @@ def _cohort_1(stored: "Stored") -> "Stored":
 
 
 def _results_1(stored: "Stored") -> "Stored":
+    """Format 1 has no findings, and none can be drawn from its intervals and p-values."""
+    stored.meta["provenance"]["warnings"].append(
+        "These results were stored before findings were, and are shown as they were computed. Their "
+        "intervals omit the training sets, and nothing is corrected for multiplicity. Run again for the "
+        "other findings."
+    )
     return replace(stored, dataset=_named_variables(stored.dataset, stored.meta["cohort"], "cohort_value"))
 
 
