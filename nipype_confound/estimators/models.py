@@ -5,6 +5,7 @@ from typing import Any, Self, get_args
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 
 from nipype_confound.data.cohort import Array, Cohort, Variable
@@ -19,7 +20,7 @@ from nipype_confound.models.gp.kernels import Candidates, FeatureStack
 from nipype_confound.models.learners import GaussianProcess, SplitData
 from nipype_confound.models.model import FittedModel
 from nipype_confound.models.network import DEFAULT_COST_FACTOR, Form, confound_levels, fit_network
-from nipype_confound.models.transforms import FeatureMap, Removal, Transform
+from nipype_confound.models.transforms import Removal, Transform
 from nipype_confound.options.table import ModelOptions, WeightOptions
 
 
@@ -28,13 +29,6 @@ class _Standardising(Transform):
 
     def _rare_features(self, train: Array) -> Array:
         return np.empty(0, int)
-
-
-def _standardised(features: Array, target: Array) -> tuple[Cohort, Array, FeatureMap]:
-    """Return the subjects as a cohort, their standardised features, and what standardises new ones."""
-    rows = np.arange(len(features))
-    sample, split = Cohort(rows, rows, as_target(Variable("y", target)), ()), Split.of(rows >= 0, rows < 0)
-    return sample, *_Standardising().prepared(sample, split, 1, lambda: [features]).apply(features)
 
 
 class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
@@ -143,7 +137,13 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
 
     def _fit_weighted(self, features: Array, target: Array) -> Self:
         options, stack = ModelOptions(kernel=self.kernel), FeatureStack(len(target))
-        sample, scaled, feature_map = _standardised(features, target)
+        rows = np.arange(len(target))
+        sample, everyone = (
+            Cohort(rows, rows, as_target(Variable("y", target)), ()),
+            Split.of(rows >= 0, rows < 0),
+        )
+        transform = _Standardising().prepared(sample, everyone, options.spline_df, lambda: [features])
+        scaled, feature_map = transform.apply(features)
         stack.add(scaled)
         kernels = Candidates.of([stack], options.kernel).narrowed(options.kernel)
         terms, removal = Terms.bias_only(len(target)), Removal.of_nothing(len(target))
@@ -260,9 +260,9 @@ class BiasAwareClassifier(ClassifierMixin, ConfoundEstimator):
         features, variables = self._fit_inputs(X, confounds)
         check_consistent_length(features, groups)
         self.classes_, codes = read_classes(y, features)
-        _, scaled, self._feature_map = _standardised(features, codes)
+        self._scaler = StandardScaler().set_output(transform="default").fit(features)
         self.network_ = fit_network(
-            scaled,
+            self._scaler.transform(features),
             codes,
             confound_levels(variables),
             cost_factor=None if self.cost_factor == "auto" else float(self.cost_factor),
@@ -276,8 +276,7 @@ class BiasAwareClassifier(ClassifierMixin, ConfoundEstimator):
     def predict_proba(self, X: Any) -> Array:
         """Return the probabilities (subjects, 2) of `classes_`."""
         features = self._features(X)
-        scaled = self._feature_map.apply(features, np.empty((len(features), 0)), None)
-        probability = self.network_.probability(scaled)
+        probability = self.network_.probability(self._scaler.transform(features))
         return np.column_stack([1 - probability, probability])
 
     def predict(self, X: Any) -> Array:

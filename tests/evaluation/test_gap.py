@@ -12,6 +12,7 @@ from nipype_confound.data.splits import make_plan
 from nipype_confound.errors import InputError
 from nipype_confound.evaluation.brain_age import GapLine, compare_gaps, groups_of
 from nipype_confound.models.fitting import SplitFitter
+from nipype_confound.models.learners import PlainFeatures
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.table import DesignOptions, ModelOptions
 
@@ -33,7 +34,7 @@ def test_the_line_comes_from_held_out_predictions():
 
     cohort, features = simulate(n=400, signal=0, age=False)
     noise, split = np.random.default_rng(1).normal(size=features.shape), first_rows_train(400, 300)
-    parts, model = (noise[:300], noise[300:]), KNeighborsRegressor(1)
+    parts, model = PlainFeatures(noise[:300], noise[300:]), KNeighborsRegressor(1)
     fitted = SplitFitter(
         cohort, split, STRATEGIES["images-only"].with_estimator(model), parts, ModelOptions(), 0
     ).fit(gap=True)
