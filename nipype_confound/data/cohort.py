@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self, cast
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,6 +68,26 @@ class Population:
     confounds: tuple[Variable, ...]
 
 
+class Cause(StrEnum):
+    """The kinds of reason for leaving a subject out. The values are stored, so they never change."""
+
+    NOT_SELECTED = "not-selected"
+    NO_ID = "no-id"
+    UNMATCHED = "unmatched"
+    MISSING = "missing"
+    IMPLAUSIBLE = "implausible"
+    EMPTY = "empty"
+    TRAINED_ON = "trained-on"
+    OTHER = "other"
+
+
+class Reason(NamedTuple):
+    """Why a subject was left out: a code to count by, and words for the user."""
+
+    cause: Cause
+    text: str
+
+
 @dataclass(frozen=True, eq=False)
 class Cohort:
     """The subjects of an analysis, and all that is known about them apart from their features.
@@ -110,7 +131,7 @@ class Cohort:
     roles: Mapping[str, Role] = field(default_factory=dict)
     site_name: str | None = None
     population: Population | None = None
-    excluded: tuple[tuple[str, str], ...] = ()
+    excluded: tuple[tuple[str, Reason], ...] = ()
     excluded_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -181,7 +202,7 @@ class Cohort:
         """Tabulate those left out: ID, reason, then each of `excluded_levels`, with None for unknown."""
         columns: dict[str, list[str | None]] = {
             "participant_id": [subject for subject, _ in self.excluded],
-            "reason": [reason for _, reason in self.excluded],
+            "reason": [reason.text for _, reason in self.excluded],
         }
         for name, levels in self.excluded_levels.items():
             columns[f"{name}_" if name in columns else name] = [level or None for level in levels]

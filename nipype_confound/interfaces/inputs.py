@@ -291,7 +291,7 @@ class LoadMatrices(Step):
         subjects = [name for row, name in enumerate(names) if row not in edges.excluded]
         notes = [
             *edges.notes,
-            *(f"Left out {names[row]}: {reason}." for row, reason in edges.excluded.items()),
+            *(f"Left out {names[row]}: {reason.text}." for row, reason in edges.excluded.items()),
         ]
         return {
             "features_file": write_features(

@@ -203,7 +203,7 @@ def gather_tables(
     roster = joined.roster
     roster.refuse_duplicates()
     space, values = side_by_side(given.load(joined)[0], features.blocks)
-    losses = [f"Left out {subject}: {reason}." for subject, reason in roster.excluded]
+    losses = [f"Left out {subject}: {reason.text}." for subject, reason in roster.excluded]
     return list(roster.ids), space, values, [*roster.warnings, *roster.notes, *losses]
 
 
@@ -244,10 +244,10 @@ def summary_lines(inputs: Inputs) -> list[str]:
 def _left_out(cohort: Cohort) -> Iterator[str]:
     by_reason = defaultdict(list)
     for subject, reason in cohort.excluded:
-        by_reason[reason].append(subject)
+        by_reason[reason.text].append(subject)
     commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))
-    for reason, subjects in commonest[:_MOST_REASONS]:
-        yield f"  {reason} ({len(subjects):,}): {listing(subjects, 4)}"
+    for text, subjects in commonest[:_MOST_REASONS]:
+        yield f"  {text} ({len(subjects):,}): {listing(subjects, 4)}"
     if others := [subject for _, subjects in commonest[_MOST_REASONS:] for subject in subjects]:
         yield f"  other reasons ({len(others):,}): {listing(others, 4)}"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.cohort import Array, Cause, Cohort, Reason, Variable
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.participants.roster import without
@@ -44,7 +44,7 @@ class SuspectValuesError(InputError):
 class ScreeningOutcome:
     """What ``--outliers`` makes of the suspects: who is left out, and what to tell the user."""
 
-    dropped: dict[str, str]
+    dropped: dict[str, Reason]
     """The reason for each subject who is left out."""
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -68,20 +68,28 @@ def apply_outlier_policy(suspects: Sequence[Suspect], outliers: str | None) -> S
     unusual, impossible, decisive = ([s for s in suspects if s.severity is severity] for severity in Severity)
     if decisive and outliers is None:
         raise _refusal(decisive)
-    dropped: dict[str, str] = {}
+    dropped: dict[str, Reason] = {}
     notes, warnings = [], []
     if outliers == "keep":
         warnings += [f"{KEPT}: {_listed(decisive + impossible)}."] if decisive or impossible else []
     else:
         if impossible:
-            dropped |= {who: f"no measurement: {s.what}" for s in impossible[::-1] for who in s.subjects}
+            dropped |= {
+                who: Reason(Cause.IMPLAUSIBLE, f"no measurement: {s.what}")
+                for s in impossible[::-1]
+                for who in s.subjects
+            }
             notes.append(
                 f"Left out {count(len(dropped), 'subject')} with values that are no measurements: "
                 f"{_listed(impossible)}. To drop a feature instead, pass --exclude-columns. "
                 "If the values are real, pass --outliers keep."
             )
         if decisive:
-            wrong = {who: f"--outliers drop: {s.what}" for s in decisive[::-1] for who in s.subjects}
+            wrong = {
+                who: Reason(Cause.IMPLAUSIBLE, f"--outliers drop: {s.what}")
+                for s in decisive[::-1]
+                for who in s.subjects
+            }
             notes.append(f"--outliers drop left out {count(len(wrong), 'subject')}: {_listed(decisive)}.")
             dropped |= wrong
     if unusual := [suspect for suspect in unusual if set(suspect.subjects) - set(dropped)]:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from nipype_confound import queries
-from nipype_confound.data.cohort import Cohort
+from nipype_confound.data.cohort import Cause, Cohort
 from nipype_confound.evaluation.association import N_FLIPS
 from nipype_confound.evaluation.audit import MOST_FEATURES, MOST_UNITS
 from nipype_confound.evaluation.cautions import cheaper_nulls
@@ -43,7 +43,6 @@ _SPELLINGS = {
     "nibabel": "NiBabel",
     "nilearn": "Nilearn",
 }
-_MOST_REASONS = 6
 _KERNELS = {"linear": "a linear", "rbf": "a squared-exponential", "auto": "a linear or squared-exponential"}
 
 
@@ -91,13 +90,22 @@ def _subjects(results: Results, options: Options) -> Sentences:
         yield f"Each of {counted(cohort.units.max() + 1, 'group')} of related rows was kept whole."
 
 
+_CAUSES = {
+    Cause.NOT_SELECTED: "did not meet the selection criteria",
+    Cause.NO_ID: "had no identifier",
+    Cause.UNMATCHED: "lacked a matching scan or record",
+    Cause.MISSING: "had missing values",
+    Cause.IMPLAUSIBLE: "had implausible values",
+    Cause.EMPTY: "had empty features",
+    Cause.TRAINED_ON: "had been used for training",
+    Cause.OTHER: "could not be used for other reasons",
+}
+
+
 def _reasons(cohort: Cohort) -> str:
-    """Count those left out under the commonest reasons, as they were recorded."""
-    counts = Counter(reason for _, reason in cohort.excluded).most_common()
-    parts = [f"{reason} ({count:,})" for reason, count in counts[:_MOST_REASONS]]
-    if rest := sum(count for _, count in counts[_MOST_REASONS:]):
-        parts.append(f"other reasons ({rest:,})")
-    return "; ".join(without_ids(parts, (subject for subject, _ in cohort.excluded)))
+    """Count those left out under each cause, the commonest first."""
+    counts = Counter(reason.cause for _, reason in cohort.excluded).most_common()
+    return series(f"{count:,} {_CAUSES[cause]}" for cause, count in counts)
 
 
 def _features(results: Results, options: Options) -> Sentences:

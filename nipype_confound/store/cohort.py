@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from nipype_confound.data.cohort import Array, Cohort, Population, Role, Variable
+from nipype_confound.data.cohort import Array, Cause, Cohort, Population, Reason, Role, Variable
 from nipype_confound.data.splits import TEST, TRAIN, Plan, Split
 from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError
@@ -91,7 +91,7 @@ def unpack_cohort(stored: netcdf.Stored) -> Cohort:
         roles={option: _role(dataset, entry) for option, entry in meta["roles"].items()},
         site_name=meta["site_name"],
         population=Population(members[0], tuple(members[1:])) if members else None,
-        excluded=tuple((subject, reason) for subject, reason in meta["excluded"]),
+        excluded=tuple((subject, Reason(Cause(cause), text)) for subject, (cause, text) in meta["excluded"]),
         excluded_levels=meta["excluded_levels"],
         notes=tuple(meta["notes"]),
         warnings=tuple(meta["warnings"]),

@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 from isal.isal_zlib import crc32
 
-from nipype_confound.data.cohort import Variable, likeliest_site
+from nipype_confound.data.cohort import Cause, Variable, likeliest_site
 from nipype_confound.data.splits import TEST, TRAIN, Split
 from nipype_confound.errors import InputError
 from nipype_confound.models.predictions import ModelTraits
@@ -167,12 +167,36 @@ def _with_roles(meta: Mapping[str, Any], dataset: xr.Dataset) -> Meta:
     return {"excluded_levels": {}, "warnings": [], **meta, "roles": roles}
 
 
+_CAUSES: dict[str | tuple[str, ...], Cause] = {
+    "not selected by --query": Cause.NOT_SELECTED,
+    "no ID in ": Cause.NO_ID,
+    ("not in ", "in "): Cause.UNMATCHED,
+    ("no value for ", "no prediction in ", "has missing edges"): Cause.MISSING,
+    ("--outliers drop", "no measurement: "): Cause.IMPLAUSIBLE,
+    ("every feature is zero", "the matrix is zero or NaN"): Cause.EMPTY,
+    "trained on, ": Cause.TRAINED_ON,
+}
+"""By how the sentences of formats 1 and 2 begin."""
+
+
+def _with_causes(meta: Mapping[str, Any]) -> Meta:
+    """Formats 1 and 2 have only a sentence for each subject who was left out."""
+
+    def cause(text: str) -> Cause:
+        return next((own for start, own in _CAUSES.items() if text.startswith(start)), Cause.OTHER)
+
+    return {**meta, "excluded": [(subject, (cause(text), text)) for subject, text in meta["excluded"]]}
+
+
 def _cohort_2(stored: "Stored") -> "Stored":
-    return replace(stored, meta=_with_roles(stored.meta, stored.dataset))
+    return replace(stored, meta=_with_roles(_with_causes(stored.meta), stored.dataset))
 
 
 def _results_2(stored: "Stored") -> "Stored":
-    return replace(stored, meta={**stored.meta, "cohort": _with_roles(stored.meta["cohort"], stored.dataset)})
+    return replace(
+        stored,
+        meta={**stored.meta, "cohort": _with_roles(_with_causes(stored.meta["cohort"]), stored.dataset)},
+    )
 
 
 def _traits_2(stored: "Stored") -> "Stored":

@@ -10,6 +10,7 @@ import pandas as pd
 from support.report_cohorts import SCRIPT, SITE, methods_paragraph
 
 from nipype_confound import load_results
+from nipype_confound.data.cohort import Cause, Reason
 from nipype_confound.evaluation import association
 from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report.html import assemble, write_report
@@ -22,7 +23,8 @@ EMPTY = b'<svg data-panels="[]" width="9pt"></svg>'
 
 def with_losses(results, levels):
     """Seven subjects left out, five of them at site A."""
-    lost = [(f"x{i}", "not selected by --query" if i else "no value for 'age'") for i in range(7)]
+    unselected = Reason(Cause.NOT_SELECTED, "not selected by --query")
+    lost = [(f"x{i}", unselected if i else Reason(Cause.MISSING, "no value for 'age'")) for i in range(7)]
     known = {name: [*values, *[None] * (7 - len(values))] for name, values in levels.items()}
     return replace(results, cohort=replace(results.cohort, excluded=tuple(lost), excluded_levels=known))
 
@@ -117,7 +119,7 @@ def test_the_methods_give_each_test_its_own_count_and_quote_the_selection(valida
     assert text.count(f"{association.N_FLIPS} random sign flips") == 2
     assert "Each score was tested against chance by 20 permutations" in text
     assert """selected by the condition "age >= 18 & qc == 'ok'".""" in text
-    assert "we excluded 7: not selected by --query (6); no value for 'age' (1)." in text
+    assert "we excluded 7: 6 did not meet the selection criteria and 1 had missing values." in text
 
 
 def test_the_stated_flips_are_those_made_for_many_candidates(validated):

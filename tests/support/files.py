@@ -22,6 +22,11 @@ def load(need_target=True, **options):
     return gather(*groups(**options), need_target=need_target, need_features=False)
 
 
+def reasons(cohort):
+    """The words for each subject who was left out."""
+    return {subject: reason.text for subject, reason in cohort.excluded}
+
+
 def people(n=12):
     return pd.DataFrame(
         {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.cohort import Array, Cause, Cohort, Reason, Variable
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.outside import FEWEST_UNITS, plan_of
@@ -93,11 +93,14 @@ def read_outside(options: OutsideOptions, people: ParticipantOptions, classes: S
         table, roster, list(filter(None, reserved)), str(people.target)
     )
     if trained := training_rows(table):
-        roster.drop(trained[1][roster.positions(linked.link)], f"trained on, according to '{trained[0]}'")
+        roster.drop(
+            trained[1][roster.positions(linked.link)],
+            Reason(Cause.TRAINED_ON, f"trained on, according to '{trained[0]}'"),
+        )
     for name in names:
-        roster.drop(column(name).missing, f"no prediction in '{name}'")
+        roster.drop(column(name).missing, Reason(Cause.MISSING, f"no prediction in '{name}'"))
     if folds:
-        roster.drop(column(folds).missing, f"no value for '{folds}'")
+        roster.drop(column(folds).missing, Reason(Cause.MISSING, f"no value for '{folds}'"))
     cohort = _cohort(roster, people, options)
     if classes and set(map(fold, classes)) != set(map(fold, cohort.target.levels)):
         raise InputError(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from nipype_confound.data.cohort import Cause, Reason
 from nipype_confound.errors import InputError
 from nipype_confound.io.participants.ids import is_spelled, match_subjects
 from nipype_confound.io.participants.matching import (
@@ -207,7 +208,7 @@ def _keep_to_one_session(joined: Joined, later: LinkedScans) -> None:
     )
     differs = (ours != "") & (theirs != "") & (ours != theirs)
     if differs.any() and roster.repeats:
-        roster.drop(differs, f"in {later.source} only at other sessions")
+        roster.drop(differs, Reason(Cause.UNMATCHED, f"in {later.source} only at other sessions"))
     elif differs.any():
         raise InputError(
             f"For {count(int(differs.sum()), 'subject')}, such as '{roster.ids[differs][0]}', "

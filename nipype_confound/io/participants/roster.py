@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Array, Cohort, Population, Variable, by_appearance
+from nipype_confound.data.cohort import Array, Cause, Cohort, Population, Reason, Variable, by_appearance
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.participants.matching import ScanMatches
 from nipype_confound.io.participants.visits import (
@@ -27,7 +27,7 @@ LARGE_SHARE = 0.2
 """Of the subjects who are in both the table and the features: losing this many is a warning."""
 
 
-def without(cohort: Cohort, reasons: Mapping[str, str]) -> Cohort:
+def without(cohort: Cohort, reasons: Mapping[str, Reason]) -> Cohort:
     """Leave out the subjects in `reasons`, and then the levels and confounds that nobody is left to have."""
     if not reasons:
         return cohort
@@ -124,7 +124,7 @@ class Roster:
         self, table: Table, options: ParticipantOptions, id_column: str, session_column: str | None
     ) -> None:
         self.table, self.id_column, self.session_column = table, id_column, session_column
-        self.excluded: list[tuple[str, str]] = []
+        self.excluded: list[tuple[str, Reason]] = []
         self._excluded_rows: dict[int, int] = {}  # by place in `excluded`, since IDs there may repeat
         self.notes: list[str] = list(table.notes)
         self.warnings: list[str] = []
@@ -140,10 +140,10 @@ class Roster:
         self._first_sessions: Array = np.full(len(table), "")  # of each scan of the first link
         self._entries = pd.DataFrame({"row": range(len(table)), "id": names, "person": people})
         self._sort()
-        self._losses: dict[str, str] = {}
-        self.drop(self.ids == "", f"no ID in column '{id_column}'")
+        self._losses: dict[str, Reason] = {}
+        self.drop(self.ids == "", Reason(Cause.NO_ID, f"no ID in column '{id_column}'"))
         if options.query:
-            self.drop(~self.satisfying(options.query, "--query"), "not selected by --query")
+            self.select(options.query)
         self._selected = set(self.people)
         self._scanned: set[str] | None = None
         self._scanned_in: dict[int, set[str]] = {}
@@ -229,10 +229,14 @@ class Roster:
         """Mark the entries for which a condition is true, and not false or unknown."""
         return self.truth_of(expression, option).to_numpy(bool, na_value=False)
 
-    def drop(self, unwanted: Array, reason: str | Sequence[str]) -> None:
+    def select(self, query: str) -> None:
+        """Leave out the entries that do not satisfy ``--query``."""
+        self.drop(~self.satisfying(query, "--query"), Reason(Cause.NOT_SELECTED, "not selected by --query"))
+
+    def drop(self, unwanted: Array, reason: Reason | list[Reason]) -> None:
         """Leave entries out, for one reason or each for its own."""
         lost = self._entries[unwanted]
-        reasons = [reason] * len(lost) if isinstance(reason, str) else reason
+        reasons = [reason] * len(lost) if isinstance(reason, Reason) else reason
         names = [
             (name if self.repeats else self._row_names[row]) or f"row {row + 1} of {self.table.name}"
             for name, row in zip(lost["id"], lost["row"], strict=True)
@@ -242,7 +246,7 @@ class Roster:
         self._losses |= zip(lost["person"], reasons, strict=True)
         self._entries = self._entries[~unwanted]
         if not len(self):
-            raise InputError(f"No subject is left: {tally([why for _, why in self.excluded])}.")
+            raise InputError(f"No subject is left: {_tally([why.text for _, why in self.excluded])}.")
 
     def levels_of_excluded(self, name: str) -> list[str]:
         """Return what a column of the participants table, or a condition, says of those left out."""
@@ -257,7 +261,7 @@ class Roster:
         """Leave out those who lack a value, in the columns that are at hand."""
         for name in filter(self.has, names):
             column = self.column(name)
-            self.drop(column.missing, f"no value for '{column.name}'")
+            self.drop(column.missing, Reason(Cause.MISSING, f"no value for '{column.name}'"))
 
     def drop_absent(self, links: Sequence[int], source: str) -> None:
         """Leave out those who are in none of the linked sources."""
@@ -267,7 +271,7 @@ class Roster:
             f"in {source} only at other sessions" if person in scanned else f"not in {source}"
             for person in self.people[absent]
         ]
-        self.drop(absent, reasons)
+        self.drop(absent, [Reason(Cause.UNMATCHED, text) for text in reasons])
         if namesakes := sorted(self._namesakes.intersection(self.ids), key=natural):
             raise self._repeated_ids(namesakes)
         if self.repeats and (shared := self._entries.duplicated(list(links), keep=False).to_numpy()).any():
@@ -304,7 +308,8 @@ class Roster:
         self._strangers |= {labels[i] for i in matches.unowned if labels[i]}
         listed = {name for name, _ in self.excluded}
         unlisted = (names[i] or f"row {i + 1} of {matches.source}" for i in strangers)
-        self.excluded += [(name, f"not in {self.table.name}") for name in unlisted if name not in listed]
+        reason = Reason(Cause.UNMATCHED, f"not in {self.table.name}")
+        self.excluded += [(name, reason) for name in unlisted if name not in listed]
         link = self._add_link(choices, names)
         self._scan_labels[link] = np.array([*(matches.paths or labels), ""], object)
         if not any(note.startswith(_RESPELLED) for note in self.notes):
@@ -354,7 +359,7 @@ class Roster:
         if len(lost) >= many:
             warnings.append(
                 f"Only {len(matched) - len(lost):,} of the {len(matched):,} matched subjects are used. "
-                f"Left out: {tally([self._losses[person] for person in sorted(lost)])}."
+                f"Left out: {_tally([self._losses[person].text for person in sorted(lost)])}."
             )
         unmatched = self._selected - matched
         if min(len(unmatched), len(self._strangers)) >= many:
@@ -426,10 +431,10 @@ class Roster:
         )
 
 
-def tally(reasons: Sequence[str], most: int = 4) -> str:
+def _tally(reasons: Sequence[str], most: int = 4) -> str:
     """List the commonest reasons, each with its count.
 
-    >>> tally(["no scan", "no age", "no age"])
+    >>> _tally(["no scan", "no age", "no age"])
     'no age (2), no scan (1)'
     """
     return listing((f"{why} ({n:,})" for why, n in Counter(reasons).most_common()), most)

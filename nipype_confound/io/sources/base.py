@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Array
+from nipype_confound.data.cohort import Array, Cause, Reason
 from nipype_confound.data.spaces import FeatureSpace, ImageSpace
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import expand_all
@@ -79,7 +79,7 @@ class Features:
         What the columns are. It comes with the values, since a mask or a set of edges depends on who is read.
     values : ndarray of shape (n_scans, n_features)
         A row for each scan that was asked for and is not `excluded`. One with NaN is not trained on.
-    excluded : mapping of int to str
+    excluded : mapping of int to Reason
         Why a scan cannot be used, by its place among those asked for.
     notes : sequence of str
         What the user should know about how they were read.
@@ -87,7 +87,7 @@ class Features:
 
     space: FeatureSpace
     values: Array
-    excluded: Mapping[int, str] = field(default_factory=dict)
+    excluded: Mapping[int, Reason] = field(default_factory=dict)
     notes: Sequence[str] = ()
 
 
@@ -242,7 +242,7 @@ class FeatureSource(Source):
             roster.drop(np.isin(range(len(roster)), lost), [features.excluded[row] for row in lost])
         if isinstance(features, Features) and for_training:
             has_gaps = np.array([not np.isfinite(row).all() for row in features.values])
-            roster.drop(has_gaps, f"has missing values in {self}")
+            roster.drop(has_gaps, Reason(Cause.MISSING, f"has missing values in {self}"))
             features = Features(features.space, features.values[~has_gaps]) if has_gaps.any() else features
         yield self.name, features
 

@@ -10,7 +10,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Array
+from nipype_confound.data.cohort import Array, Cause, Reason
 from nipype_confound.data.layouts import Grid
 from nipype_confound.data.spaces import FeatureSpace, MatrixSpace
 from nipype_confound.errors import InputError, listing
@@ -129,7 +129,7 @@ def _centres(path: str) -> pd.DataFrame:
     return places.groupby(volume[voxels].round().astype(int)).mean().rename_axis("index")
 
 
-_EMPTY = "the matrix is zero or NaN everywhere"
+_EMPTY = Reason(Cause.EMPTY, "the matrix is zero or NaN everywhere")
 
 
 class MatrixSource(FeatureSource):
@@ -199,7 +199,7 @@ class MatrixSource(FeatureSource):
 
 def _without_gaps(
     space: MatrixSpace, values: Array, choice: str | None
-) -> tuple[dict[int, str], Array, list[str]]:
+) -> tuple[dict[int, Reason], Array, list[str]]:
     """The subjects to leave out, the edges to keep, and notes. By default the smaller share goes."""
     is_empty = np.array([np.isnan(row).all() for row in values])
     losses, n_used = dict.fromkeys(np.flatnonzero(is_empty).tolist(), _EMPTY), int((~is_empty).sum())
@@ -241,7 +241,7 @@ def _without_gaps(
         f"Left out {subjects} with missing edges{f'; their empty regions are {emptiest}' * bool(n_empty)}. "
         f"--missing-edges drop-edges leaves out {edges} instead."
     )
-    losses |= dict.fromkeys(rows, "has missing edges")
+    losses |= dict.fromkeys(rows, Reason(Cause.MISSING, "has missing edges"))
     return losses, np.flatnonzero(~nobodys), [*notes, note]
 
 

@@ -77,7 +77,7 @@ class Sources:
             if not roster.has(name) and (name in wanted or people.target is not None):
                 source.add_column(name, roster, name in wanted)
         if late_query:
-            roster.drop(~roster.satisfying(late_query, "--query"), "not selected by --query")
+            roster.select(late_query)
         roster.drop_missing(needed)
         return joined
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Array
+from nipype_confound.data.cohort import Array, Cause, Reason
 from nipype_confound.data.spaces import BlockSpace, FeatureSpace, TableSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import expand_all
@@ -251,12 +251,12 @@ def _keep_complete(roster: Roster, linked: Sequence[LinkedTable], labels: Array,
     unwanted: Array = missing.any(axis=1) | is_blank
     absent = {source.table.name: roster.positions(source.link) < 0 for source in linked}
 
-    def reason(row: int) -> str:
+    def reason(row: int) -> Reason:
         if is_blank[row]:
-            return "every feature is zero"
-        lacking = [name for name, rows in absent.items() if rows[row]]
-        columns = listing(quoted(labels[missing[row]]), 2)
-        return f"not in {listing(lacking, 2)}" if lacking else f"no value for {columns}"
+            return Reason(Cause.EMPTY, "every feature is zero")
+        if lacking := [name for name, rows in absent.items() if rows[row]]:
+            return Reason(Cause.UNMATCHED, f"not in {listing(lacking, 2)}")
+        return Reason(Cause.MISSING, f"no value for {listing(quoted(labels[missing[row]]), 2)}")
 
     if missing.any():
         worst = missing.sum(axis=0).argmax()

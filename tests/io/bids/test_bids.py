@@ -8,6 +8,7 @@ import pytest
 from support.files import groups, inside, load, masked, people, save, save_image, volume, volumes
 
 from nipype_confound import InputError
+from nipype_confound.data.cohort import Cause
 from nipype_confound.io.bids.app import bids_options, extract_participants
 from nipype_confound.io.bids.dataset import find_images
 from nipype_confound.io.sources import images as shards
@@ -77,7 +78,7 @@ def test_tables_come_from_the_raw_dataset(tmp_path):
     )
     inputs = group_level(derivatives, target="mmse", confounds=["sex"])
     assert list(inputs.cohort.target.values) == [21, 25, 30]
-    assert inputs.cohort.excluded == (("sub-4", "no value for 'MMSE'"),)
+    assert inputs.cohort.excluded == (("sub-4", (Cause.MISSING, "no value for 'MMSE'")),)
     assert any("unmodulated" in note for note in inputs.cohort.notes)
     assert str(tmp_path / "phenotype/tests.tsv") in inputs.sources
 

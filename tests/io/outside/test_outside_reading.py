@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, softmax
+from support.files import reasons
 
 from nipype_confound import InputError
 from nipype_confound.io.outside.reading import read_outside
@@ -76,8 +77,8 @@ def test_a_lone_column_named_as_the_target_is_the_prediction():
 def test_subjects_who_lack_a_prediction_or_were_trained_on_are_left_out_for_every_model():
     roles = np.where(np.arange(N) < 5, "train", "test")
     outside = read({"cnn": GUESS, "svr": np.where(np.arange(N) == 9, np.nan, OTHER), "split": roles})
-    assert dict(outside.cohort.excluded)["sub-09"] == "no prediction in 'svr'"
-    assert "trained on" in dict(outside.cohort.excluded)["sub-04"]
+    assert reasons(outside.cohort)["sub-09"] == "no prediction in 'svr'"
+    assert "trained on" in reasons(outside.cohort)["sub-04"]
     np.testing.assert_equal(models(outside)["cnn"], np.delete(GUESS, [0, 1, 2, 3, 4, 9]))
 
 

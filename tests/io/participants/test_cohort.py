@@ -1,11 +1,16 @@
+import json
+import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 from support.files import groups, load, masked, people, regions, volumes
 
 from nipype_confound import InputError
+from nipype_confound.data.cohort import Cause, Reason
 from nipype_confound.io.inputs import cohort_for, gather
 from nipype_confound.io.participants.roster import without
 from nipype_confound.options.base import RoleKind, option
@@ -177,7 +182,7 @@ def test_a_condition_makes_two_classes(tmp_path):
     assert inputs.cohort.target.levels == ("False", "True")
     assert list(inputs.cohort.target.codes) == [0, 1, 1] * 3
     assert list(inputs.cohort.population.target.codes) == [0, 1, 1]
-    assert inputs.cohort.excluded[0] == ("sub-3", "no value for 'cdr > 0'")
+    assert inputs.cohort.excluded[0] == ("sub-3", (Cause.MISSING, "no value for 'cdr > 0'"))
     assert list(inputs.table[0].labels) == list(regions().columns)
     features = masked(tmp_path, volumes(tmp_path, 12))
     in_a_node = cohort_for(features, groups(participants=table, **options)[0])
@@ -216,8 +221,12 @@ def test_a_new_option_that_names_columns_is_read_narrowed_stored_and_traced(tmp_
         return gather(options, FeatureOptions(), MaskOptions(), need_features=False).cohort
 
     found = read(calibrate_on="sex == 'F'", stratify_by="HAND")
-    assert [reason for _, reason in found.excluded] == ["no value for 'hand'"]
-    stored = read_cohort(write_cohort(tmp_path / "a.nc", without(found, {found.subjects[0]: "suspect"})))
+    assert [reason.text for _, reason in found.excluded] == ["no value for 'hand'"]
+    stored = read_cohort(
+        write_cohort(
+            tmp_path / "a.nc", without(found, {found.subjects[0]: Reason(Cause.IMPLAUSIBLE, "suspect")})
+        )
+    )
     (hand,) = stored.variables("stratify_by")
     assert [hand.levels[code] for code in hand.codes] == list(table["hand"][1:11])
     assert list(stored.selection("calibrate_on")) == list(table["sex"][1:11] == "F")
@@ -227,6 +236,21 @@ def test_a_new_option_that_names_columns_is_read_narrowed_stored_and_traced(tmp_
     files = [write_cohort(tmp_path / f"{sex}.nc", read(calibrate_on=f"sex == '{sex}'")) for sex in "FM"]
     with pytest.raises(InputError, match=r"differ in the calibrate_on\."):
         agreed({path: lineage_of(path, "cohort") for path in files})
+
+
+def test_the_sentences_of_an_older_format_get_their_causes(tmp_path):
+    path = shutil.copy(Path(__file__).parents[2] / "formats/nodes-2/cohort.nc", tmp_path)
+    causes = {
+        "not selected by --query": Cause.NOT_SELECTED,
+        "in the images only at other sessions": Cause.UNMATCHED,
+        "no value for 'not in use'": Cause.MISSING,
+        "--outliers drop: 'age' is 1965": Cause.IMPLAUSIBLE,
+        "moved": Cause.OTHER,
+    }
+    with h5py.File(path, "r+") as file:
+        meta = json.loads(file.attrs["meta"]) | {"excluded": list(zip("abcde", causes, strict=True))}
+        file.attrs["meta"] = json.dumps(meta)
+    assert {reason.text: reason.cause for _, reason in read_cohort(path).excluded} == causes
 
 
 def test_the_excluded_keep_their_site_and_class(tmp_path):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.files import load, save, volumes
+from support.files import load, reasons, save, volumes
 
 from nipype_confound import InputError
 
@@ -118,7 +118,7 @@ def test_a_reading_without_rivals_stands(tmp_path, own, its):
 
 def test_a_phantom_does_not_stand_in_for_a_subject_without_a_scan(tmp_path):
     inputs = joined(tmp_path, scores(subject=IDS), brains(subject=[*IDS[:2], "phantom_3", *IDS[3:]]))
-    assert dict(inputs.cohort.excluded) == {"phantom_3": "not in p.csv", "sub-003": "not in f.csv"}
+    assert reasons(inputs.cohort) == {"phantom_3": "not in p.csv", "sub-003": "not in f.csv"}
 
 
 def test_one_id_for_two_people_is_refused_even_if_one_lacks_a_score(tmp_path):

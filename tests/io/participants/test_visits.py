@@ -4,6 +4,7 @@ import pytest
 from support.files import load, people, regions, volumes
 
 from nipype_confound import InputError
+from nipype_confound.data.cohort import Cause
 
 
 def visits(column, names=("baseline", "year_2")):
@@ -28,7 +29,7 @@ def test_each_visit_meets_its_own_scan(column):
     assert f"sessions in '{column}'" in inputs.account[0]
     first = load(features=features, query=f"{column} == 'baseline'", **options)
     np.testing.assert_array_equal(first.table[1], regions())
-    assert first.cohort.excluded[0] == ("sub-1_ses-year_2", "not selected by --query")
+    assert first.cohort.excluded[0] == ("sub-1_ses-year_2", (Cause.NOT_SELECTED, "not selected by --query"))
     with pytest.raises(InputError, match="only at other sessions"):
         load(features=features[:12], query=f"{column} == 'baseline'", **options)
 

@@ -6,7 +6,19 @@ import pytest
 import xarray as xr
 from nipype import Node, Workflow
 from support.connectomes import REGIONS, edges, matrix, relmat, relmats
-from support.files import SHAPE, inside, load, people, regions, run, save, save_image, save_stats, volumes
+from support.files import (
+    SHAPE,
+    inside,
+    load,
+    people,
+    reasons,
+    regions,
+    run,
+    save,
+    save_image,
+    save_stats,
+    volumes,
+)
 
 from nipype_confound import InputError, interfaces, load_results, plotting, predict, run_analysis
 from nipype_confound.api.check import check
@@ -35,7 +47,7 @@ def test_each_source_is_a_block_of_the_subjects_who_are_in_all(tmp_path):
     )
     (space, values), kept = inputs.table, [3, 4, 6, 7, 8, 9, 10, 11]
     assert sizes(space) == {"features": 2, "freesurfer": 4, "matrices": 10} and inputs.n_blocks == 4
-    assert dict(inputs.cohort.excluded) == {
+    assert reasons(inputs.cohort) == {
         "sub-1": "not in the images",
         "sub-2": "not in the features",
         "sub-5": "the matrix is zero or NaN everywhere",

@@ -6,6 +6,7 @@ import pytest
 from support.files import load, people, save_stats
 
 from nipype_confound import InputError
+from nipype_confound.data.cohort import Cause
 
 
 def test_versions_6_and_7_make_one_table(tmp_path):
@@ -19,7 +20,7 @@ def test_versions_6_and_7_make_one_table(tmp_path):
     assert list(space.labels) == ["Left-Thalamus", "Left-Hippocampus", *cortical]
     np.testing.assert_array_equal(values[0], [7001, 4001, 2.01, 3.01])
     assert list(inputs.cohort.confounds[0].values) == [1e6 + 1, 1e6 + 4, 1e6 + 9]
-    assert inputs.cohort.excluded == (("sub-4", f"no value for '{cortical[1]}'"),)
+    assert inputs.cohort.excluded == (("sub-4", (Cause.MISSING, f"no value for '{cortical[1]}'")),)
     areas = load(participants=people(4), freesurfer=tmp_path, target="age", measures="area").table[1]
     assert list(areas[:, 0]) == [501, 502, 503]
 

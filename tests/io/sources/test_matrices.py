@@ -23,6 +23,7 @@ from support.connectomes import (
 from support.files import load, people, read_like, save, save_image
 
 from nipype_confound import InputError
+from nipype_confound.data.cohort import Cause
 from nipype_confound.io.maps import write_map
 
 EVERYONE = range(1, 13)
@@ -173,7 +174,7 @@ def test_correlations_that_are_all_lopsided_are_not_taken_for_directed_edges():
 def test_the_user_chooses_between_subjects_and_edges(tmp_path, empty):
     files = relmats(tmp_path, changed={3: without_region(3, "Thalamus").fillna(empty)})
     by_default = cohort(matrices=files)
-    assert by_default.cohort.excluded == (("sub-3", "has missing edges"),)
+    assert by_default.cohort.excluded == (("sub-3", (Cause.MISSING, "has missing edges")),)
     assert "'Thalamus' (1). --missing-edges drop-edges leaves out 4 edges (40%)" in " ".join(
         by_default.cohort.notes
     )
@@ -187,7 +188,7 @@ def test_a_region_that_most_lack_goes_and_an_empty_matrix_takes_no_edge_with_it(
     changed = {n: without_region(n, "Thalamus") for n in range(1, 9)} | {12: matrix(12) * np.nan}
     inputs = cohort(matrices=relmats(tmp_path, changed=changed))
     assert inputs.table[1].shape == (11, 6)
-    assert inputs.cohort.excluded == (("sub-12", "the matrix is zero or NaN everywhere"),)
+    assert inputs.cohort.excluded == (("sub-12", (Cause.EMPTY, "the matrix is zero or NaN everywhere")),)
     everyone = relmats(tmp_path, changed={n: without_region(n, "Thalamus") for n in EVERYONE})
     assert cohort(matrices=everyone, missing_edges="drop-subjects").table[1].shape == (12, 6)
 

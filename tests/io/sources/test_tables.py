@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from support.files import load, people, regions, save
+from support.files import load, people, reasons, regions, save
 
 from nipype_confound import InputError
 from nipype_confound.io.tables.table import write_tsv
@@ -160,7 +160,7 @@ def test_everyone_left_out_has_a_reason():
     inputs = load(
         participants=table, features=features, na_values=-9999, query="~(age > 36) or age.isna()", **MODEL
     )
-    assert dict(inputs.cohort.excluded) == {
+    assert reasons(inputs.cohort) == {
         "sub-2": "no value for 'age'",
         "sub-3": "no value for 'sex'",
         "row 4 of the participants": "no ID in column 'participant_id'",
