@@ -12,7 +12,7 @@ import pandas as pd
 
 from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.errors import InputError, listing
-from nipype_confound.evaluation.comparison import ROUNDING, leading
+from nipype_confound.evaluation.comparison import ROUNDING, leading_model
 from nipype_confound.evaluation.findings import Finding, findings_in
 from nipype_confound.evaluation.metrics import METRICS, Metric
 from nipype_confound.options.table import BASELINE
@@ -123,7 +123,8 @@ def has_unknown_folds(results: Results) -> bool:
 @_remembered
 def leading_strategy(results: Results) -> str:
     """Return the strategy that the findings lead with: the baseline, if it was run."""
-    return leading(list(filled_table(results, "metrics")["strategy"].unique()), results.baseline)
+    names = filled_table(results, "metrics")["strategy"].unique()
+    return leading_model({name: results.traits[name] for name in names}, results.baseline)
 
 
 def recommended_strategy(results: Results) -> str | None:

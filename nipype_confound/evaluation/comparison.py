@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from nipype_confound.data.cohort import Array
 from nipype_confound.evaluation.intervals import LEVEL, Estimate, Sampling, Uncertain, by_maximum, holm
 from nipype_confound.evaluation.metrics import METRICS, Metric
-from nipype_confound.models.predictions import ModelTraits, Traits, traits_in
+from nipype_confound.models.predictions import Traits, traits_in
 from nipype_confound.options.table import BASELINE
 
 ROUNDING = 1e-5
@@ -24,14 +24,6 @@ _COLUMNS = (
     "difference_p_adjusted",
     "p_adjusted",
 )
-
-
-def uses_features(name: str) -> bool:
-    return ModelTraits.named(name).uses_features
-
-
-def leading(names: list[str], baseline: str = BASELINE) -> str:
-    return leading_model({name: ModelTraits.named(name) for name in names}, baseline)
 
 
 def leading_model(traits: Traits, baseline: str = BASELINE) -> str:

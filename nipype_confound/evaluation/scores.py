@@ -134,7 +134,7 @@ def _tested(scorer: Scorer, values: Mapping[Key, float], null: Null) -> tuple[di
         nulls = {key: spread_out(each, null.spread) for key, each in nulls.items()}
     if null.reference is not None:
         ranked = {key: value for key, (value,) in scorer.estimates(null.reference[scorer.is_scored]).items()}
-    p_values = {key: _p_value(key.metric, ranked[key], nulls[key]) for key in values}
+    p_values = {key: p_value(key.metric, ranked[key], nulls[key]) for key in values}
     return p_values, {key: nulls[key] + (value - ranked[key]) for key, value in values.items()}
 
 
@@ -143,8 +143,8 @@ def spread_out(null: Array, factor: float) -> Array:
     return null + (factor - 1) * (null - mean_of_defined(null))
 
 
-def _p_value(metric: str, value: float, null: Array) -> float:
-    """The share of permutations, counting the true targets, that do at least as well."""
+def p_value(metric: str, value: float, null: Array) -> float:
+    """Return the share of permutations, counting the true targets, that do at least as well."""
     declared = METRICS[metric]
     if not declared.direction and declared.ideal is None:
         return np.nan
