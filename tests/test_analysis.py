@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from dataclasses import replace
 
 import numpy as np
@@ -129,3 +130,10 @@ def test_a_new_learner_reaches_the_command_the_report_and_the_saved_model(tmp_pa
     adapted = adapt(model, tmp_path / "local.nc", features=features, participants=elsewhere, target="y")
     shifted = predict(adapted.model_file, features=features, participants=elsewhere)["predicted"]
     assert (shifted - expected).mean() > 5
+
+
+def test_the_architecture_pages_example_runs():
+    page = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text(encoding="utf-8")
+    names = {"people": PEOPLE.rename(columns={"y": "score"}), "features": FEATURES}
+    exec(page.split("```python")[1].split("```")[0], names)
+    assert names["results"].metrics.set_index("metric").loc["mse", "p_value"] == 0.01
