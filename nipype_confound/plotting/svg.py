@@ -84,11 +84,12 @@ class _AxisRoom(Artist):
             if any(text.get_rotation() for text in labels):
                 continue  # how far a slanted label juts out depends on the panel's width
             boxes = [text.get_window_extent(renderer) for text in labels]
-            reach = np.abs(Bbox.union([ax.bbox, *boxes]).extents - ax.bbox.extents)
+            reach = np.abs(np.subtract(Bbox.union([ax.bbox, *boxes]).extents, ax.bbox.extents))
             if axis is ax.xaxis and boxes and isinstance(axis.get_major_locator(), MaxNLocator):
                 reach[2] = max(box.width for box in boxes) / 2  # a tick may yet move to the very end
-            offset = np.eye(2)[side] * -(reach[side] + axis.labelpad)
-            axis.set_label_coords(*np.eye(2)[1 - side] / 2, ax.transAxes + Affine2D().translate(*offset))
+            gap = reach[side] + axis.labelpad
+            (x, y), offset = ((0.5, 0.0), (0, -gap)) if axis is ax.xaxis else ((0.0, 0.5), (-gap, 0))
+            axis.set_label_coords(x, y, ax.transAxes + Affine2D().translate(*offset))
             if axis.label.get_text():
                 reach[side] += axis.labelpad + axis.label.get_window_extent(renderer).size[side]
             self._reach = np.maximum(self._reach, reach)

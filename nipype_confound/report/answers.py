@@ -198,7 +198,7 @@ def _limits_of_the_test(results: Results) -> Sentences:
         "unnamed or poorly measured."
     )
     if not queries.fitted_strategies(results):
-        yield "No model was refitted."
+        yield "The targets were shuffled among subjects with like confounds, and no model was refitted."
         if results.provenance["design"] == EXTERNAL:
             yield "The test holds only if none of these subjects was used to train, tune or choose a model."
         else:
