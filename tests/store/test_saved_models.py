@@ -162,6 +162,15 @@ def test_a_stored_adaptation_and_a_stored_estimator_still_predict(name):
     assert found[["predicted", *INTERVAL]].notna().all(axis=None)
 
 
+@pytest.mark.parametrize("name", ["wide", "curved", "estimator", "adapted"])
+def test_stored_models_without_their_subjects_still_predict(name):
+    subjects = "simulated_new_site_narrow.tsv" if name == "curved" else "simulated_new_site.tsv"
+    found = predict(FORMATS / "3" / f"{name}.nc", features=FORMATS / "3" / subjects)
+    expected = pd.read_csv(FORMATS / "3" / "new_site_predictions.tsv", sep="\t", index_col="model").loc[name]
+    pd.testing.assert_frame_equal(found, expected[found.columns].reset_index(drop=True), check_dtype=False)
+    assert found[["predicted", *INTERVAL]].notna().all(axis=None)
+
+
 def test_stored_scores_of_outside_predictions_open_whole():
     folder = FORMATS / "2-sites-and-gap"
     results = load_results(folder / "outside.nc")
