@@ -66,9 +66,9 @@ class Setting:
     train_size: int
     bias: float = 0.55
 
-    def experiments(self, run: Run, seeds: range, samples: int = 8) -> Iterator[tuple[int, Sample, Split]]:
-        """Yield each seed's cohort with each of its splits."""
-        sizes = {"train_size": self.train_size, "samples": run.size(samples, 2)}
+    def experiments(self, run: Run, seeds: range, samples: int = 4) -> Iterator[tuple[int, Sample, Split]]:
+        """Yield each seed's cohort with each of its splits: `samples` for each half and condition."""
+        sizes = {"train_size": self.train_size, "samples": run.size(samples, 1)}
         options = DesignOptions(design="bias-experiment", bias=self.bias, **sizes)
         for seed in seeds:
             sample = self.load(run.data, seed)

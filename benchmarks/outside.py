@@ -21,7 +21,7 @@ from sklearn.ensemble import RandomForestRegressor
 from nipype_confound.analysis import evaluate
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.splits import assign_folds
-from nipype_confound.evaluation.outside import EXTERNAL, outside_predictions, plan_of
+from nipype_confound.evaluation.outside import outside_predictions, plan_of
 
 N_PERMUTATIONS, N_RIVALLED = 100, 120
 """mlconfound is slow, and gets only the first cohorts."""
@@ -132,16 +132,20 @@ def predicted_cohort(case: Case, rng: np.random.Generator) -> tuple[Cohort, Arra
 def ours(
     case: Case, cohort: Cohort, predicted: Array, folds: Array | None, seed: int
 ) -> Iterator[tuple[str, float]]:
-    """Yield the population metric's p-value with and without the allowance for folds, then the reliance's."""
-    plan = plan_of(cohort, folds if case.tells_folds else None, is_external=False)
-    metric, parts = "population_auc" if cohort.target.is_categorical else "population_mse", []
-    for split in plan.splits:
-        labels = {"participant_id": cohort.subjects[split.test], **split.labels, "strategy": "model"}
-        values = cohort.target.table_columns(predicted[split.test], np.full(len(split.test), np.nan))
-        parts.append(pd.DataFrame({**labels, "observed": cohort.target.values[split.test], **values}))
+    """Yield the population metric's p-value with ``--external`` and without, then that of reliance."""
+    metric = "population_auc" if cohort.target.is_categorical else "population_mse"
     options = {"permutations": N_PERMUTATIONS, "correct_offset": case.is_corrected, "seed": seed}
-    for name, own in (("no allowance", replace(plan, design=EXTERNAL)), ("default", plan)):
-        results = evaluate(outside_predictions(pd.concat(parts), cohort, own, **options)[-1:], seed=seed)
+    plans = {
+        "--external": plan_of(cohort, None, is_external=True),
+        "default": plan_of(cohort, folds if case.tells_folds else None, is_external=False),
+    }
+    for name, plan in plans.items():
+        parts = []
+        for split in plan.splits:
+            labels = {"participant_id": cohort.subjects[split.test], **split.labels, "strategy": "model"}
+            values = cohort.target.table_columns(predicted[split.test], np.full(len(split.test), np.nan))
+            parts.append(pd.DataFrame({**labels, "observed": cohort.target.values[split.test], **values}))
+        results = evaluate(outside_predictions(pd.concat(parts), cohort, plan, **options)[-1:], seed=seed)
         yield f"beyond: {name}", results.metrics.set_index("metric").loc[metric, "p_value"]
     if not case.is_corrected:
         yield "reliance: ours", results.reliance["p_value"].item()

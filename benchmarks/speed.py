@@ -258,12 +258,12 @@ def scikit_learn_fit(folder: Path, n_train: int) -> float:
 
 def paper(run: Run) -> Tables:
     """The job of Rao et al., beside the machine's floor, himalaya and scikit-learn."""
-    n_train, n_voxels, samples, n_permutations = run.size((100, N_VOXELS, 8, 500), (20, 200, 2, 3))
+    n_train, n_voxels, samples, n_permutations = run.size((100, N_VOXELS, 4, 500), (20, 200, 1, 3))
     options, out_dir = simulate_images(run.scratch, 4 * n_train, n_voxels), run.scratch / "paper-job"
     options |= {"design": "bias-experiment", "train_size": n_train, "samples": samples}
     options |= {"strategies": run.size(PAPER_STRATEGIES, "images-only"), "permutations": n_permutations}
     options |= run.size({}, {"nprocs": 1})
-    ours, folder, n_splits = measure(out_dir, options), options["mask"].parent, 2 * samples
+    ours, folder, n_splits = measure(out_dir, options), options["mask"].parent, 4 * samples
     parts = floor(folder, 3 * n_train, n_train, 2 * n_splits, n_splits * n_permutations)
     yield f"{4 * n_train} images of {n_voxels:,} voxels", {"run": _against_floor(ours, parts)}
     if run.no_peers:
