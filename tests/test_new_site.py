@@ -56,7 +56,7 @@ def models(trained, tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("nipype_confound.report.figures.about_the_local_subjects", lambda _: [])
+    monkeypatch.setattr("nipype_confound.report.figures.adaptation_figures", lambda _: [])
 
 
 def of(subjects, people=PEOPLE, features=FEATURES):

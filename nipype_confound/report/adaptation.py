@@ -153,7 +153,7 @@ def write_adaptation_report(adapted: Adapted, model_file: Path) -> Adaptation:
     -------
     Adaptation
     """
-    from nipype_confound.report.figures import about_the_local_subjects
+    from nipype_confound.report.figures import adaptation_figures
     from nipype_confound.report.html import write_page
     from nipype_confound.report.sections import Section
 
@@ -161,7 +161,7 @@ def write_adaptation_report(adapted: Adapted, model_file: Path) -> Adaptation:
     sections = [
         Section("Warnings", [_warnings]),
         Section("What was learnt", [_learnt]),
-        Section("On the local subjects", [_checked, about_the_local_subjects]),
+        Section("On the local subjects", [_checked, adaptation_figures]),
         Section("Inputs", [_inputs]),
     ]
     with TemporaryDirectory() as folder:

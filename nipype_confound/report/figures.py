@@ -252,7 +252,7 @@ def _strategies_height(results: Results) -> float:
     return rows_height(1.45 * len(queries.strategies(results)))
 
 
-def about_the_local_subjects(done: Any) -> Iterator[FigureSpec]:
+def adaptation_figures(done: Any) -> Iterator[FigureSpec]:
     """Yield the figures of an adaptation's check on the subjects of the new site."""
     if done.curve.empty:
         return
