@@ -231,7 +231,12 @@ def test_a_new_option_that_names_columns_is_read_narrowed_stored_and_traced(tmp_
     assert [hand.levels[code] for code in hand.codes] == list(table["hand"][1:11])
     assert list(stored.selection("calibrate_on")) == list(table["sex"][1:11] == "F")
     with pytest.raises(InputError, match="--calibrate-on selects nobody"):
-        without(found, dict.fromkeys(found.subjects[found.selection("calibrate_on")], "suspect"))
+        without(
+            found,
+            dict.fromkeys(
+                found.subjects[found.selection("calibrate_on")], Reason(Cause.IMPLAUSIBLE, "suspect")
+            ),
+        )
 
     files = [write_cohort(tmp_path / f"{sex}.nc", read(calibrate_on=f"sex == '{sex}'")) for sex in "FM"]
     with pytest.raises(InputError, match=r"differ in the calibrate_on\."):
@@ -257,7 +262,7 @@ def test_the_excluded_keep_their_site_and_class(tmp_path):
     table = people().assign(reason=["a", "b"] * 6, score=[0.0, 1.5, 2.5] * 4)
     table.loc[0, "site"], table.loc[1, "score"] = None, None
     found = load(participants=table, target="score > 0", confounds=["site", "reason", "age"]).cohort
-    found = without(found, {found.subjects[0]: "suspect"})
+    found = without(found, {found.subjects[0]: Reason(Cause.IMPLAUSIBLE, "suspect")})
     columns = read_cohort(write_cohort(tmp_path / "cohort.nc", found)).excluded_columns()
     assert list(columns) == ["participant_id", "reason", "score > 0", "site", "reason_"]
     assert columns["score > 0"] == [None, "False", "True"]
