@@ -12,7 +12,7 @@ import errno, os, resource, signal
 import numpy as np
 from nipype_confound.store import hdf5
 from nipype_confound.store import netcdf
-from nipype_confound.store.arrays import add_array
+from nipype_confound.store.hdf5 import add_array
 
 def write(n_labels):
     with netcdf.creating("file.nc", "test", netcdf.Stored()) as file:
