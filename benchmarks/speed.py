@@ -368,7 +368,7 @@ def everyday(run: Run) -> Tables:
         **{f"1,200 subjects, {n} sites": partial(sites, 1200, 20, n) for n in (50, 100, 200)},
         "50,000 subjects": partial(sites, 50_000, 500, 20, confounds=["site", "age"], memory_gb=4),
     }
-    yield "jobs", {name: case() for name, case in run.chosen(cases)}
+    yield "jobs", {name: case() for name, case in run.chosen(cases, ("ABIDE", "again", "800", "50,000"))}
 
 
 def larger(run: Run) -> Tables:
@@ -392,14 +392,14 @@ def larger(run: Run) -> Tables:
         f"4,000 x {N_VOXELS:,} voxels": partial(images, 4000, N_VOXELS, memory_gb=6),
         **{f"{n:,} x 500 regions": partial(table, n) for n in (12_500, 25_000, 50_000)},
     }
-    yield "ten folds", {name: case() for name, case in run.chosen(cases)}
+    yield "ten folds", {name: case() for name, case in run.chosen(cases, ("permutations", "50,000"))}
 
 
 def connectomes(run: Run) -> Tables:
     """ABIDE's matrices, beside the decompositions of exact weighted shuffles, and larger ones."""
 
     def of_abide() -> dict[str, float]:
-        options = abide_connectomes(run.data, run.scratch, step=run.size(1, 8))
+        options = abide_connectomes(run.data, run.scratch, step=run.size(1, 12))
         measured = job(run, options, confounds="SITE_ID", missing_edges="drop-edges")
         rows = np.random.default_rng(0).normal(size=(run.size(784, 50),) * 2)
         exact = 5000 * min(seconds(lambda: np.linalg.eigh(rows @ rows.T)) for _ in range(3))
