@@ -16,10 +16,11 @@ from support import toy_learner
 from support.nodes import write_study
 from support.toy import frames, simulate
 
-from nipype_confound import InputError, adapt, predict, run_analysis
+from nipype_confound import InputError, RunError, adapt, predict, run_analysis
 from nipype_confound.analysis import analyse, cohort_of, evaluate
 from nipype_confound.data.splits import make_plan
 from nipype_confound.models.cross_predict import cross_predict
+from nipype_confound.models.learners import Learner
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.table import DesignOptions
 
@@ -137,3 +138,18 @@ def test_the_architecture_pages_example_runs():
     names = {"people": PEOPLE.rename(columns={"y": "score"}), "features": FEATURES}
     exec(page.split("```python")[1].split("```")[0], names)
     assert names["results"].metrics.set_index("metric").loc["mse", "p_value"] == 0.01
+
+
+def test_a_learner_that_lacks_a_method_is_told_which():
+    class Unfinished(toy_learner.Ridge):
+        held_out_scores = Learner.held_out_scores
+
+    with pytest.raises(NotImplementedError, match=r"Unfinished\(\) needs held_out_scores"):
+        cross_predict(FEATURES, COHORT, make_plan(COHORT), replace(toy_learner.PLAIN, learner=Unfinished()))
+
+
+def test_a_failure_in_a_temporary_folder_does_not_promise_to_resume(monkeypatch):
+    monkeypatch.setattr("nipype_confound.interfaces.fitting.cross_predict", lambda *_, **__: 1 / 0)
+    options = {"strategies": "images-only", "permutations": 0, "folds": 2, "nprocs": 1}
+    with pytest.raises(RunError, match=r"ZeroDivisionError.*\nPass --work-dir to keep the details"):
+        run_analysis(participants=PEOPLE, features=FEATURES, target="y", confounds="site", **options)

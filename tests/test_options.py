@@ -71,7 +71,7 @@ def test_a_command_offers_its_own_options_alone(command, capsys):
 def test_the_help_names_every_strategy(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "1000")
     (line,) = re.findall(r"--strategies NAME \[NAME \.\.\.\]\s+(.*)", help_of("run", capsys))
-    assert set(STRATEGIES) <= set(re.findall(r"[\w-]+", line))
+    assert set(STRATEGIES) <= set(re.findall(r"[\w-]+", line)), "name it in options/table.py"
 
 
 def test_the_parts_of_strategies_name_options_that_exist():

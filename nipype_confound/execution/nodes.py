@@ -32,6 +32,8 @@ DISK_LAG = 60
 _HEADROOM_GB = 0.5  # a scheduler kills a job that exceeds its request, and the sizes are estimates
 Connection = tuple[Any, Any, list[tuple[Any, str]]]
 
+TEMPORARY_PREFIX = "nipype_confound-temporary-"
+"""Of the name of a work folder that does not outlast its run."""
 _RESUME = "Earlier results are untouched, and the same command resumes the work."
 _DISK_FULL = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 
@@ -352,9 +354,14 @@ class Failure:
             "run": self.message,
             "disk": f"The disk that holds {work_dir} is full. Make room, or pass another --work-dir.",
             "memory": "A step ran out of memory. Lower --nprocs or --memory-gb.",
-            "unforeseen": f"A step failed: {self.message}\nThe details are in {work_dir}.",
+            "unforeseen": f"A step failed: {self.message}\n",
         }
-        return RunError(f"{causes[self.kind]} {_RESUME}")
+        cause = causes[self.kind]
+        if work_dir.name.startswith(TEMPORARY_PREFIX):
+            return RunError(f"{cause.rstrip()}\nPass --work-dir to keep the details, and to resume the work.")
+        if self.kind == "unforeseen":
+            cause += f"The details are in {work_dir}."
+        return RunError(f"{cause} {_RESUME}")
 
 
 @contextmanager

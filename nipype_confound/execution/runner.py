@@ -19,7 +19,7 @@ from tqdm import TqdmWarning, tqdm
 from nipype_confound.errors import InputError
 from nipype_confound.execution.local import MultiProc
 from nipype_confound.execution.nipype_private import all_nodes
-from nipype_confound.execution.nodes import DISK_LAG, Failure, Job, wait_for_files
+from nipype_confound.execution.nodes import DISK_LAG, TEMPORARY_PREFIX, Failure, Job, wait_for_files
 from nipype_confound.execution.resources import core_budget, memory_budget, plugin_name, split_sbatch_args
 from nipype_confound.execution.scheduler import quiet_nipype
 from nipype_confound.execution.slurm import Slurm, SlurmGraph
@@ -78,7 +78,7 @@ def work_folder(resources: ResourceOptions, out_dir: str | None) -> Iterator[Pat
     """
     if not (resources.work_dir or out_dir):
         check_plugin(resources, None)
-        with tempfile.TemporaryDirectory(prefix="nipype_confound-") as temporary:
+        with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX) as temporary:
             yield Path(temporary)
         return
     folder = Path(resources.work_dir or f"{out_dir}.nipype-work")

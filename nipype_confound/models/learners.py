@@ -1,5 +1,6 @@
 """The learners that a strategy can hold. Each fits many permutations of the targets at once."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -56,7 +57,9 @@ class SplitData:
     sample : Cohort
         The training subjects.
     features : Components or PlainFeatures
-        Both have ``train_scores`` and ``test_scores``. Until `by_kernel`, they may be `Candidates`.
+        ``train_scores`` and ``test_scores`` are a learner's inputs, subjects by columns. Those of `Components`
+        are the principal components of the transformed training features, the largest first.
+        Until `by_kernel`, they may be `Candidates`.
     terms, test_terms : Terms
         An intercept, and any confounds that are predictors.
     removal : Removal
@@ -149,8 +152,18 @@ class Solution:
     is_linear: bool = True
 
     @classmethod
-    def linear(cls, intercept: float, coefficients: Array, noise_variance: float = 0.0) -> "Solution":
-        """Describe ``intercept + component scores @ coefficients``, as a GP that is sure of them."""
+    def linear(cls, intercept: float, coefficients: Array, noise_variance: float) -> "Solution":
+        """Describe the model ``intercept + features.train_scores @ coefficients``.
+
+        Parameters
+        ----------
+        intercept : float
+        coefficients : ndarray of shape (components,)
+            One for every component of `SplitData.features`, with 0 for any that the model ignores.
+        noise_variance : float
+            The variance of its errors on new subjects, such as that of its held-out ones. Its root is
+            ``predicted_sd``.
+        """
         readout = GPReadout(
             np.array([intercept]), np.zeros((1, 1)), signal=0.0, noise_variance=noise_variance
         )
@@ -183,7 +196,7 @@ class Solution:
         return replace(self, readout=replace(self.readout, noise_variance=variance), statistics=statistics)
 
 
-class Learner(Part):
+class Learner(Part, ABC):
     """A model of the target, fitted to many permutations of one training set's targets at once.
 
     A subclass writes `_learn`, `test_scores`, `held_out_scores` and `solution`. One whose score is linear
@@ -194,6 +207,7 @@ class Learner(Part):
     """Whether `SplitData.features` are `Components`, and not `PlainFeatures`."""
     takes_weights: ClassVar[bool] = False
     has_held_out_scores: ClassVar[bool] = True
+    """False only for a classifier that `gives_probabilities`: any other is calibrated by them."""
     is_slow: ClassVar[bool] = False
     """Whether each permutation needs an optimisation of its own."""
     gives_probabilities: bool = False
@@ -212,21 +226,31 @@ class Learner(Part):
         fitted._learn(data, targets, weights)
         return fitted
 
+    @abstractmethod
     def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
         """Fit, and keep in attributes what the other methods need."""
-        raise NotImplementedError
 
+    @abstractmethod
     def test_scores(self) -> Array:
-        """Return the scores (permutations, test subjects)."""
-        raise NotImplementedError
+        """Return the test subjects' predictions before any correction, a row for each permutation."""
 
     def held_out_scores(self, units: Array | None = None) -> Array:
-        """Return (permutations, training subjects), each from a fit without their unit or one of `units`."""
-        raise NotImplementedError
+        """Predict each training subject from a fit that left out their whole group.
 
+        Parameters
+        ----------
+        units : ndarray of shape (training subjects,), default: ``data.sample.units``
+            Each subject's group, as a code from 0: their family, or for a new site their site.
+
+        Returns
+        -------
+        ndarray of shape (permutations, training subjects)
+        """
+        raise NotImplementedError(f"{self!r} needs held_out_scores, for its intervals and corrections.")
+
+    @abstractmethod
     def solution(self) -> Solution:
         """Return what was found for the first row of the targets."""
-        raise NotImplementedError
 
     def scores_without_site(self, sites: Array) -> Array | None:
         """Return `held_out_scores` from fits without each whole site, or None if it cannot make those."""
@@ -331,7 +355,7 @@ class AveragedRidges(Learner):
         return self._level[:, None] + (self._fit if units is None else self._fit_by(units)).held_out
 
     def solution(self) -> Solution:
-        return Solution.linear(self._intercept[0], self._fit.coefficients[0])
+        return Solution.linear(self._intercept[0], self._fit.coefficients[0], noise_variance=0.0)
 
 
 class BiasAware(Learner):

@@ -70,7 +70,7 @@ class SourceRequest:
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class LoadedFeatures:
     """Features in memory, as `FeatureSource.read` returns them.
 
     Attributes
@@ -146,7 +146,9 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def load(self, joined: Joined, for_training: bool) -> Iterator[tuple[str, Features | StreamedImages]]:
+    def load(
+        self, joined: Joined, for_training: bool
+    ) -> Iterator[tuple[str, LoadedFeatures | StreamedImages]]:
         """Yield each block's name and features, with a row for each participant who is left by then."""
 
     @abstractmethod
@@ -189,7 +191,7 @@ class FeatureSource(Source):
     ...
     ...     def read(self, rows):
     ...         archive = np.load(self.cohort_files[0])
-    ...         return Features(TableSpace(archive["names"].astype(object)), archive["values"][rows])
+    ...         return LoadedFeatures(TableSpace(archive["names"].astype(object)), archive["values"][rows])
     """
 
     _link: int
@@ -203,7 +205,7 @@ class FeatureSource(Source):
         return f"the {self.name}"
 
     @abstractmethod
-    def read(self, rows: Sequence[int]) -> Features | StreamedImages:
+    def read(self, rows: Sequence[int]) -> LoadedFeatures | StreamedImages:
         """Read the features of some scans.
 
         Parameters
@@ -213,7 +215,7 @@ class FeatureSource(Source):
 
         Returns
         -------
-        Features or StreamedImages
+        LoadedFeatures or StreamedImages
             Their space and their values.
         """
 
@@ -233,17 +235,21 @@ class FeatureSource(Source):
         self._link = joined.scans[-1].link
         return joined
 
-    def load(self, joined: Joined, for_training: bool) -> Iterator[tuple[str, Features | StreamedImages]]:
+    def load(
+        self, joined: Joined, for_training: bool
+    ) -> Iterator[tuple[str, LoadedFeatures | StreamedImages]]:
         roster = joined.roster
         features = self.read(self.rows(roster))
-        if isinstance(features, Features):
+        if isinstance(features, LoadedFeatures):
             roster.notes += features.notes
             lost = sorted(features.excluded)
             roster.drop(np.isin(range(len(roster)), lost), [features.excluded[row] for row in lost])
-        if isinstance(features, Features) and for_training:
+        if isinstance(features, LoadedFeatures) and for_training:
             has_gaps = np.array([not np.isfinite(row).all() for row in features.values])
             roster.drop(has_gaps, Reason(Cause.MISSING, f"has missing values in {self}"))
-            features = Features(features.space, features.values[~has_gaps]) if has_gaps.any() else features
+            features = (
+                LoadedFeatures(features.space, features.values[~has_gaps]) if has_gaps.any() else features
+            )
         yield self.name, features
 
     def files(self, roster: Roster) -> list[str]:

@@ -16,7 +16,7 @@ from nipype_confound.data.spaces import FeatureSpace, MatrixSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources.atlases import INDICES, NO_REGION, known_columns, read_labels, rows_of
-from nipype_confound.io.sources.base import Features, FeatureSource, SourceRequest
+from nipype_confound.io.sources.base import FeatureSource, LoadedFeatures, SourceRequest
 from nipype_confound.io.sources.image_files import ImageFile
 from nipype_confound.io.sources.matrices import (
     LARGEST_R,
@@ -160,7 +160,7 @@ class MatrixSource(FeatureSource):
         found = [*(from_array(name, array) for name, array in arrays), *find_matrices(request.features)]
         return [cls(matrices, request.features, request.for_training) for matrices in found]
 
-    def read(self, rows: Sequence[int]) -> Features:
+    def read(self, rows: Sequence[int]) -> LoadedFeatures:
         matrices, options = self._matrices, self._options
         regions = read_regions(options.regions)
         if regions is None and matrices.regions is not None:
@@ -168,7 +168,7 @@ class MatrixSource(FeatureSource):
         edges = read_edges(matrices, rows, options)
         geometry, values = with_regions(edges.geometry, regions), edges.values
         if not self._for_training:
-            return Features(MatrixSpace.of_all_edges(geometry), values, notes=edges.notes)
+            return LoadedFeatures(MatrixSpace.of_all_edges(geometry), values, notes=edges.notes)
         geometry["fisher_z"] = geometry["correlations"] and not options.no_fisher_z
         space = MatrixSpace.of_all_edges(geometry)
         losses, columns, on_gaps = _without_gaps(space, values, options.missing_edges)
@@ -176,7 +176,7 @@ class MatrixSource(FeatureSource):
         notes = [*edges.notes, *_on_values(space, values, matrices), *on_gaps]
         if geometry["fisher_z"]:
             fisher_z(values, out=values)
-        return Features(space.take(columns), values, losses, notes)
+        return LoadedFeatures(space.take(columns), values, losses, notes)
 
     def add_column(self, name: str, roster: Roster, is_wanted: bool) -> None:
         if not is_wanted:

@@ -24,7 +24,7 @@ from nipype_confound.data.spaces import ImageSpace, Layout
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import BadFile, refuse_files
 from nipype_confound.io.participants.joining import Joined
-from nipype_confound.io.sources.base import Features, FeatureSource, SourceRequest, StreamedImages
+from nipype_confound.io.sources.base import FeatureSource, LoadedFeatures, SourceRequest, StreamedImages
 from nipype_confound.io.sources.freesurfer import one_stream_of_files
 from nipype_confound.io.sources.image_files import ScanFiles, common_layout
 from nipype_confound.io.sources.masking import Sampler, select_features
@@ -205,7 +205,7 @@ class ImageSource(FeatureSource):
         joined.roster.notes += self._notes
         return joined
 
-    def read(self, rows: Sequence[int]) -> Features | StreamedImages:
+    def read(self, rows: Sequence[int]) -> LoadedFeatures | StreamedImages:
         return _SeparateImages([list(self.scans[row].files) for row in rows], self._masking)
 
 
@@ -222,7 +222,7 @@ class _StackSource(ImageSource):
     def __str__(self) -> str:
         return "the stack"
 
-    def read(self, rows: Sequence[int]) -> Features | StreamedImages:
+    def read(self, rows: Sequence[int]) -> LoadedFeatures | StreamedImages:
         frames, masking = _Frames(self._stack, rows), self._masking
         if not self._for_training:
             return frames
@@ -233,7 +233,7 @@ class _StackSource(ImageSource):
         values: Array = np.empty((len(rows), len(selection.space.labels)), selection.space.dtype)
         for row, sampled in frames.sampled(sampler):
             values[row] = selection.features(sampled)
-        return Features(selection.space, values, notes=selection.notes)
+        return LoadedFeatures(selection.space, values, notes=selection.notes)
 
 
 class _SeparateImages(StreamedImages):

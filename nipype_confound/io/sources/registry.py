@@ -9,7 +9,7 @@ import numpy as np
 from nipype_confound.errors import InputError
 from nipype_confound.io.participants.joining import Joined, join_nothing
 from nipype_confound.io.sources.base import (
-    Features,
+    LoadedFeatures,
     Source,
     SourceRequest,
     StreamedImages,
@@ -100,7 +100,7 @@ class Sources:
         blocks, images = [], None
         for name, features, ids in loaded:
             kept = np.flatnonzero(np.isin(ids, roster.ids))
-            if isinstance(features, Features):
+            if isinstance(features, LoadedFeatures):
                 values = features.values if len(kept) == len(ids) else features.values[kept]
                 blocks.append((name, features.space, values))
             else:

@@ -20,7 +20,7 @@ from nipype_confound.io.participants.cohort import request_of
 from nipype_confound.io.participants.joining import Joined, LinkedTable, join_tables
 from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources import cat12, freesurfer
-from nipype_confound.io.sources.base import Features, Source, SourceRequest, participants_table
+from nipype_confound.io.sources.base import LoadedFeatures, Source, SourceRequest, participants_table
 from nipype_confound.io.sources.blocks import NamedValues
 from nipype_confound.io.sources.columns import ColumnSelector
 from nipype_confound.io.tables.cells import (
@@ -140,7 +140,7 @@ class TableSource(Source):
             own = tables[place] = subjects_only(own, is_lone=True)
         return join_tables(own, tables, people, needed, self._options.feature_id_column)
 
-    def load(self, joined: Joined, for_training: bool) -> Iterator[tuple[str, Features]]:
+    def load(self, joined: Joined, for_training: bool) -> Iterator[tuple[str, LoadedFeatures]]:
         roster, names = joined.roster, []
         stored = {source: source.table.stored for source in joined.tables if source.table.stored is not None}
         if len(joined.tables) > 1:
@@ -153,14 +153,14 @@ class TableSource(Source):
                 else _all_columns(roster, linked, self._options)
             )
             names.append(name)
-            yield name, Features(space, values)
+            yield name, LoadedFeatures(space, values)
         for source, file in stored.items():
             values = file.read()[roster.positions(source.link)]
             values = _keep_complete(roster, [source], file.space.labels, values)
             name = Path(file.path).stem
             name = file.space.kind if name == "features" else name  # as every node calls its file
             names.append(f"{name}-{len(names) + 1}" if name in names else name)
-            yield names[-1], Features(file.space, values)
+            yield names[-1], LoadedFeatures(file.space, values)
 
     def files(self, roster: Roster) -> list[str]:
         return [item for item in self._items if isinstance(item, str)]

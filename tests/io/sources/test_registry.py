@@ -12,7 +12,7 @@ from support.files import load, people, regions, volumes
 from nipype_confound import InputError, predict, run_analysis
 from nipype_confound.data.spaces import TableSpace
 from nipype_confound.io.sources import registry, tables
-from nipype_confound.io.sources.base import Features, FeatureSource
+from nipype_confound.io.sources.base import FeatureSource, LoadedFeatures
 from nipype_confound.io.sources.scans import find_scans
 from nipype_confound.io.tables.table import Table
 
@@ -37,7 +37,7 @@ class JsonSource(FeatureSource):
 
     def read(self, rows):
         frame = pd.DataFrame([read_json(self.scans[row].files[0]) for row in rows])
-        return Features(TableSpace(frame.columns.to_numpy(object)), frame.to_numpy(float))
+        return LoadedFeatures(TableSpace(frame.columns.to_numpy(object)), frame.to_numpy(float))
 
 
 @pytest.fixture
