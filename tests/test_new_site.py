@@ -244,6 +244,10 @@ def test_the_interfaces_chain(models, no_figures):
 def test_a_model_with_no_record_of_its_sites_adapts_or_says_why_not(path, tmp_path, no_figures):
     model = read_model(path)
     subjects = pd.read_csv(path.parent / "simulated_subjects.tsv", sep="\t", index_col=0).assign(site="new")
+    if len(subjects) < 5:  # too few to adapt to
+        subjects = pd.read_csv(FORMATS / "2" / "simulated_subjects.tsv", sep="\t", index_col=0).assign(
+            site="new"
+        )
     assert np.isfinite(predict(path, features=subjects, unseen_level="average")["predicted"]).all()
     if model.sites is None and model.target.is_categorical:
         with pytest.raises(InputError, match="does not record where each class scored"):

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 
+from nipype_confound import execution  # noqa: F401  (refuses Windows before anything fails there)
 from nipype_confound.options.settings import Settings
 from nipype_confound.wording import printable
 

@@ -57,8 +57,8 @@ class SplitData:
     sample : Cohort
         The training subjects.
     features : Components or PlainFeatures
-        ``train_scores`` and ``test_scores`` are a learner's inputs, subjects by columns. Those of `Components`
-        are the principal components of the transformed training features, the largest first.
+        ``train_scores`` and ``test_scores`` are a learner's inputs, subjects by columns. Those of
+        `Components` are principal components of the transformed training features, the largest first.
         Until `by_kernel`, they may be `Candidates`.
     terms, test_terms : Terms
         An intercept, and any confounds that are predictors.

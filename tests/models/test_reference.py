@@ -93,7 +93,7 @@ def test_all_of_abide_runs_with_twenty_sites_and_sex(shared):
         permutations=3,
         nprocs=1,
     )
-    assert len(results.predictions) == 8 * 1035
+    assert len(results.predictions) == 8 * 1027  # eight of the 1,035 have a thickness or a volume of 0
     assert np.isfinite(results.predictions[["predicted", "predicted_sd"]]).all(axis=None)
     assert np.isfinite(results.metrics[["value", "low", "high"]]).all(axis=None)
     assert any("overlaps poorly across SITE_ID" in warning for warning in results.warnings)
