@@ -269,7 +269,7 @@ def unit_means(values: Array, units: Array) -> Array:
     return np.bincount(units, values) / np.bincount(units)
 
 
-def usual_values(values: Array, units: Array) -> tuple[Array, Array]:
+def usual_values(values: Array, units: Array, ranges: Array | None = None) -> tuple[Array, Array]:
     """Find the columns in which all but one or two people have the same value, as at a rarely lesioned voxel.
 
     A difference under a hundredth of the column's largest, such as smoothing leaves, does not count.
@@ -279,6 +279,8 @@ def usual_values(values: Array, units: Array) -> tuple[Array, Array]:
     values : ndarray of shape (subjects, columns)
     units : ndarray of shape (subjects,)
         Codes of people or families. With fewer than five, no value is the usual one.
+    ranges : ndarray of shape (columns,), optional
+        An upper bound on each column's range, which saves a pass over the values.
 
     Returns
     -------
@@ -295,16 +297,19 @@ def usual_values(values: Array, units: Array) -> tuple[Array, Array]:
     most, firsts = FEWEST_BEHIND_A_STATISTIC - 1, np.unique(units, return_index=True)[1]
     if len(firsts) <= 2 * most:
         return np.empty(0, int), values[0, :0]
-    some = values[firsts[:: max(1, len(firsts) // 16)]]  # these rule out most columns cheaply
-    usual = np.sort(some[: 2 * most + 1], axis=0)[most]
-    negligible = _NEGLIGIBLE * np.maximum(values.max(axis=0) - usual, usual - values.min(axis=0))
-    columns = np.flatnonzero((np.abs(some - usual) > negligible).sum(axis=0) <= most)
-    differs = np.abs(values[:, columns] - usual[columns]) > negligible[columns]
+    # Two people can set at most two pairs apart, which rules out most columns cheaply.
+    some = values[firsts[:: max(1, len(firsts) // 16)][:16]]
+    half, ranges = len(some) // 2, np.ptp(values, axis=0) if ranges is None else ranges
+    is_apart = np.abs(some[:half] - some[half : 2 * half]) > 2.001 * _NEGLIGIBLE * ranges
+    columns = np.flatnonzero(is_apart.sum(axis=0, dtype=np.int8) <= most)
+    usual = np.sort(some[: 2 * most + 1, columns], axis=0)[most]
+    distances = np.abs(values[:, columns] - usual)
+    differs = distances > _NEGLIGIBLE * distances.max(axis=0)
     if len(firsts) < len(units):
         order = np.argsort(units)
         differs = np.logical_or.reduceat(differs[order], np.unique(units[order], return_index=True)[1])
-    columns = columns[np.count_nonzero(differs, axis=0) <= most]
-    return columns, usual[columns]
+    is_rare = np.count_nonzero(differs, axis=0) <= most
+    return columns[is_rare], usual[is_rare]
 
 
 _SITE_NAMES = (

@@ -27,7 +27,7 @@ from nipype_confound.options.table import ModelOptions, WeightOptions
 class _Standardising(Transform):
     """The strategies' standardising, less their dropping of rare features, which is for shared models."""
 
-    def _rare_features(self, train: Array) -> Array:
+    def _rare_features(self, train: Array, ranges: Array) -> Array:
         return np.empty(0, int)
 
 

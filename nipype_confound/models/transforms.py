@@ -200,10 +200,10 @@ class Transform(Part):
         n_train = len(self.split.train)
         rows = block[self.split.rows if with_test else self.split.train]
         train = rows[:n_train]
-        rare = self._rare_features(train)
         mean = np.full(n_train, 1 / n_train, rows.dtype) @ train
         rows -= mean
         raw_squares = squares = np.einsum("ij,ij->j", train, train)
+        rare = self._rare_features(train, np.sqrt(2 * raw_squares))
         doubtful = np.flatnonzero(raw_squares <= n_train * (1e-3 * mean) ** 2)
         constant = doubtful[(train[:, doubtful] == train[0, doubtful]).all(axis=0)]
 
@@ -223,9 +223,9 @@ class Transform(Part):
         rows *= inverse_sd
         return rows, replace(adjustment, inverse_sd=inverse_sd)
 
-    def _rare_features(self, train: Array) -> Array:
+    def _rare_features(self, train: Array, ranges: Array) -> Array:
         """Return the features in which only one or two people differ from the rest."""
-        return usual_values(train, self._units)[0]
+        return usual_values(train, self._units, ranges)[0]
 
     def _adjust(self, rows: Array, block: Array, mean: Array) -> FeatureMap:
         """Adjust `rows`, which have lost `mean`, in place; the training rows stay centred, but unscaled."""
