@@ -26,6 +26,8 @@ _MARKER = "SIMULATED.txt"
 
 @dataclass(frozen=True)
 class SimulatedCohort:
+    """The files that `simulate_cohort` wrote."""
+
     participants: Path
     """A table of ``participant_id``, ``site``, ``sex``, ``score`` and ``diagnosis``."""
     images: list[Path]
@@ -41,6 +43,27 @@ def simulate_cohort(
     Grey matter around both hippocampi rises with a memory ``score``, and a ``diagnosis`` marks the
     lower half of the scores. One of two sites shifts grey matter in a broad pattern of its own, and
     the site's correlation with the score is about `bias`. Sex affects nothing.
+
+    Parameters
+    ----------
+    folder : str or path-like
+        A new or empty folder, or one that this function filled before.
+    n_subjects : int, default: 200
+    bias : float, default: 0.6
+        From 0 to below 1.
+    seed : int, default: 0
+
+    Returns
+    -------
+    SimulatedCohort
+        The paths of the ``participants`` table, the ``images`` and the planted ``effect``.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     simulate_cohort(folder, n_subjects=3).images[0].name
+    'sub-001_desc-simulated_GM.nii.gz'
     """
     folder = Path(folder)
     if not 0 <= bias < 1:

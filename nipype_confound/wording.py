@@ -53,6 +53,7 @@ def estimate(value: float, low: float, high: float, digits: int = 3, sign: str =
 
 
 def p_text(p_value: float) -> str:
+    """Write a p-value to three significant digits, or "n/a" if there is none."""
     return "n/a" if pd.isna(p_value) else f"{p_value:.3g}"
 
 
@@ -66,6 +67,7 @@ def series(items: Iterable[object], last: str = "and") -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in "1,027 subjects"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

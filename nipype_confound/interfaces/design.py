@@ -49,11 +49,15 @@ from nipype_confound.store.lineage import Lineage, only, spline_mark
 
 
 class SplitsInputSpec(InputSpec):
+    """The inputs of a step that takes a cohort and its splits."""
+
     cohort_file = File(exists=True, mandatory=True, desc="the subjects, from LoadCohort")
     splits_file = File(exists=True, mandatory=True, desc="the splits, from MakeSplits")
 
 
 class FeaturesInputSpec(SplitsInputSpec):
+    """The inputs of a step that takes their features too."""
+
     features_file = File(
         exists=True,
         mandatory=True,
@@ -62,6 +66,8 @@ class FeaturesInputSpec(SplitsInputSpec):
 
 
 class PartInputSpec(InputSpec):
+    """The inputs of a step whose work several nodes may share."""
+
     part = traits.Range(low=0, value=0, usedefault=True, desc="which share of the work to do, from 0")
     n_parts = traits.Range(low=1, value=1, usedefault=True, desc="how many nodes share the work")
 
@@ -172,6 +178,8 @@ class MakeSplits(Step):
 
 
 class PermutationsInputSpec(SplitsInputSpec, option_traits(SeedOptions)):  # type: ignore[misc]
+    """The inputs of a step that draws permutations."""
+
     permutations = traits.Range(
         low=2, high=100_000, value=500, usedefault=True, desc="labellings, counting the true one"
     )

@@ -60,6 +60,8 @@ _LOG = logging.getLogger("nipype.interface")
 
 
 class ModelInputSpec(FeaturesInputSpec, option_traits(ModelOptions, SeedOptions)):  # type: ignore[misc]
+    """The inputs of a step that fits a strategy."""
+
     strategy = traits.Enum(BASELINE, list(STRATEGIES), usedefault=True, desc="what to fit")
     weights_file = File(exists=True, desc="from DensityWeights; weighs the subjects under any strategy")
     kernel_files = InputMultiObject(File(exists=True), desc="from BuildKernels; built here if not given")
