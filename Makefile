@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-system benchmarks lint docs
+.PHONY: demo test test-slow test-system benchmarks lint docs
 
 # Analyse a simulated cohort; open demo-output/report.html afterwards.
 demo: $(VENV)/.installed
@@ -12,7 +12,11 @@ demo: $(VENV)/.installed
 
 # The tests and doctests. There is a worker for each core, so each gets one BLAS thread.
 test: $(VENV)/.installed-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto -m "not system" --doctest-modules tests nipype_confound
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto -m "not system and not slow" --doctest-modules tests nipype_confound
+
+# The tests that run whole cohorts, the examples, or every design.
+test-slow: $(VENV)/.installed-test
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto -m "slow and not system"
 
 # The tests that need ANTs, Slurm, Chromium, Jupyter or a fresh install. .ci/run lists the programs.
 test-system: $(VENV)/.installed-test $(VENV)/.installed-docs

@@ -113,6 +113,7 @@ def test_a_new_learner_is_fitted_permuted_mapped_and_judged():
     assert np.isfinite(results.maps["weight_map"]).all()
 
 
+@pytest.mark.slow
 def test_a_new_learner_reaches_the_command_the_report_and_the_saved_model(tmp_path):
     people, regions = write_study(tmp_path)
     arguments = f"run out --participants {people} --features {regions} --target y --confounds site --folds 2"

@@ -35,6 +35,7 @@ def with_split(participants, n_train=60):
     return participants.assign(split=np.where(np.arange(len(participants)) < n_train, "train", "test"))
 
 
+@pytest.mark.slow
 def test_the_demo_finds_the_planted_effect_and_stores_what_it_shows(tmp_path, capsys):
     out = tmp_path / "demo"
     assert (
@@ -109,6 +110,7 @@ def test_maps_are_the_primal_weights_and_each_features_correlation_with_the_scor
         {"design": "bias-experiment", "samples": 1},
     ],
 )
+@pytest.mark.slow
 def test_two_classes_work_in_every_design_and_strategy(design):
     participants, features = frames(*simulate(n=180, n_sites=3, classes=True))
     results = run(participants, features, strategies=list(STRATEGIES), permutations=2, draws=10, **design)

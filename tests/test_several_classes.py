@@ -21,6 +21,7 @@ def tables(n=120):
     return {"participants": people, "features": regions}
 
 
+@pytest.mark.slow
 def test_every_strategy_saves_a_model_that_repeats_its_probabilities(tmp_path, monkeypatch):
     monkeypatch.setattr(html, "write_report", lambda _, folder, drawn: (folder / "report.html").touch())
     data = tables()
@@ -57,6 +58,7 @@ def test_every_strategy_saves_a_model_that_repeats_its_probabilities(tmp_path, m
     ],
     ids=["blocks", "sites", "experiment", "population"],
 )
+@pytest.mark.slow
 def test_every_design_finds_the_signal(options):
     results = run_analysis(**tables(240), **QUICK, **options, strategies=["weighted"], permutations=10)
     aucs = results.metrics.query("strategy == 'weighted' and metric == 'population_auc'")

@@ -123,6 +123,7 @@ def test_a_file_is_checksummed_once_when_it_is_made_and_once_when_it_is_reused(
     [(Path.unlink, 1), (cut_short, 2), (flip_a_bit, 2)],
     ids=["deleted", "truncated", "changed"],
 )
+@pytest.mark.slow
 def test_damaged_cache_files_are_made_again(data, out, clean_out, tmp_path, damage, nprocs):
     """Each kind of file is damaged in a node of its own, none of which feeds another."""
     work = tmp_path / "work"

@@ -62,6 +62,7 @@ def test_a_mac_runs_in_parallel_without_forking(monkeypatch):
     assert plugin_name(ResourceOptions(nprocs=2)) == "MultiProc" and not can_fork()
 
 
+@pytest.mark.slow
 def test_a_script_without_a_guard_runs_once_and_in_silence(script):
     process = script()
     assert (process.communicate(timeout=PATIENCE)[0], process.returncode) == ("", 0)

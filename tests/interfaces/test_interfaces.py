@@ -73,6 +73,7 @@ def written(base_dir):
     return {node: (base_dir / "by_hand" / node / name).stat().st_mtime_ns for node, name in TABLES.items()}
 
 
+@pytest.mark.slow
 def test_six_interfaces_agree_across_plugins_and_use_the_cache(study, tmp_path):
     images, people, *_ = study
     linear, parallel = tmp_path / "linear", tmp_path / "parallel"

@@ -58,6 +58,7 @@ def test_the_command_agrees_with_gpml(shared, tmp_path, case, features, confound
         pd.testing.assert_series_equal(ours[expected.index], expected, **tolerance)
 
 
+@pytest.mark.slow
 def test_ixi_shows_the_pattern_of_table_c9(shared):
     ixi = shared / "data" / "ixi"
     runs = [
@@ -82,6 +83,7 @@ def test_ixi_shows_the_pattern_of_table_c9(shared):
     np.testing.assert_allclose(pd.concat(runs)["p_value"], 1 / 40)
 
 
+@pytest.mark.slow
 def test_all_of_abide_runs_with_twenty_sites_and_sex(shared):
     results = run_analysis(
         features=[shared / "data" / name for name in ABIDE],

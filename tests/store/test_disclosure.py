@@ -102,6 +102,7 @@ def test_a_curved_model_holds_nobody_and_is_within_two_percent_on_new_subjects(t
         assert_spans_nobody(model_file(tmp_path), values)
 
 
+@pytest.mark.slow
 def test_a_curved_model_that_needs_its_subjects_is_saved_only_when_asked(tmp_path):
     people, features = curved_cohort(150, 40, 0.1)
     people["y"] = (standardised(features)[:, :40] ** 2).sum(axis=1)
@@ -115,6 +116,7 @@ def test_a_curved_model_that_needs_its_subjects_is_saved_only_when_asked(tmp_pat
 
 
 @pytest.mark.parametrize("options", [{}, {"spline_df": 3, "preserve": ["hand"], "strategies": ["combat"]}])
+@pytest.mark.slow
 def test_levels_of_one_or_two_people_are_forgotten_and_the_others_stay_exact(tmp_path, options):
     people, features = frames(*simulate(n=140, p=300, n_sites=3))
     people["hand"] = np.resize(["left", "right"], 140)

@@ -56,6 +56,7 @@ def trained(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("classes", "p"), [(False, 100), (True, 12)])
+@pytest.mark.slow
 def test_every_model_repeats_its_holdout_predictions_in_a_new_process(tmp_path, classes, p):
     predictions, people, features = holdout(tmp_path, classes, p, spline_df=3)
     people.to_csv(tmp_path / "people.csv")

@@ -61,6 +61,7 @@ def test_embedded_and_standalone_results_are_equal(tmp_path, classes, estimator)
     assert "'centre' repeats 'site' and was dropped." in embedded.provenance["notes"]
 
 
+@pytest.mark.slow
 def test_each_iteration_gets_its_own_folder(tmp_path):
     people, first = write_study(tmp_path)
     (deep := tmp_path / ("long" * 20)).mkdir()
@@ -140,6 +141,7 @@ def define(request, tmp_path, monkeypatch):
     sys.modules.pop("my_estimators", None)
 
 
+@pytest.mark.slow
 def test_the_cache_sees_the_code_of_a_users_estimator(tmp_path, define):
     people, regions = write_study(tmp_path)
     options = QUICK | {"participants": people, "features": regions, "confounds": ["site"]}

@@ -28,6 +28,7 @@ def predicted_by(tmp_path, monkeypatch):
     return run_example
 
 
+@pytest.mark.slow
 def test_spm(predicted_by, tmp_path, monkeypatch):
     def segment(self, runtime):
         for number, path in enumerate(map(Path, self.inputs.channel_files)):
@@ -46,12 +47,14 @@ def test_spm(predicted_by, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_freesurfer(predicted_by, tmp_path):
     for number in range(1, N + 1):
         save_stats(tmp_path / "subjects" / f"sub-{number}", number)
     assert len(predicted_by("freesurfer_regions.py", "subjects", "participants.tsv", "out")) == N
 
 
+@pytest.mark.slow
 def test_bids(predicted_by, tmp_path):
     name = "sub-{0}/anat/sub-{0}_space-MNI152NLin2009cAsym_label-GM_probseg.nii.gz"
     volumes(tmp_path / "derivatives" / "smriprep", N, name)

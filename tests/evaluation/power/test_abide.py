@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from nipype_confound.data.cohort import Variable
 from nipype_confound.evaluation.power.measure import confounding_power
@@ -14,6 +15,7 @@ from nipype_confound.options.table import PowerOptions
 ROOT = Path(__file__).parents[3]
 
 
+@pytest.mark.slow
 def test_confounding_power_orders_the_known_confounds(shared):
     cohorts = runpy.run_path(str(ROOT / "benchmarks/cohorts.py"))
 
