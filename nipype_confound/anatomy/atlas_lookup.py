@@ -217,7 +217,7 @@ def on_fsaverage(space: SurfaceSpace | SurfaceAtlasSpace) -> dict[str, Array]:
         From each side to its vertices' features, with -1 for none. It is empty for any other mesh.
     """
     features = fsaverage.by_side(space.layout, space.points, space.at_points(np.arange(len(space.labels))))
-    mean = np.append(space.arrays["mean"], np.nan)
+    mean = np.append(space.arrays["mean"].astype(float), np.nan)
     return (
         {} if any(fsaverage.is_another_mesh(mean[own], side) for side, own in features.items()) else features
     )

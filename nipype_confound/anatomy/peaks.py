@@ -113,7 +113,7 @@ def _among_vertices(space: SurfaceSpace) -> Finder:
 
     def find(values: Array) -> tuple[Array, dict[str, Any]]:
         peaks = local_peaks(
-            np.append(values, 0)[features], neighbours.__getitem__, points.__getitem__, MOST_PEAKS
+            np.pad(values, (0, 1))[features], neighbours.__getitem__, points.__getitem__, MOST_PEAKS
         )
         sides, vertices = np.array(list(by_side), object)[peaks // size], peaks % size
         places = {"name": list(map(name, sides, vertices)), "hemisphere": sides, "vertex": vertices}

@@ -187,7 +187,7 @@ class _SlicePainter:
     def picture(self, values: Array, norm: Normalize) -> Array:
         """RGBA bytes. A feature whose value is NaN shows only the anatomy."""
         shifted = np.nan_to_num(_OFFSET + np.clip(values / norm.vmax, -1, 1))
-        volume = np.append(shifted, 0).astype(np.float32)[self._features]
+        volume = np.pad(shifted, (0, 1)).astype(np.float32)[self._features]
         if volume.any():
             image = nib.Nifti1Image(volume, self._affine)
             self._display.add_overlay(image, threshold=0.5, cmap=self.colours, vmin=1, vmax=3)
