@@ -15,7 +15,6 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.comparison import ROUNDING, leading_model
 from nipype_confound.evaluation.findings import Finding, findings_in
 from nipype_confound.evaluation.metrics import METRICS, Metric
-from nipype_confound.options.table import BASELINE
 from nipype_confound.results import Results
 from nipype_confound.wording import estimate
 
@@ -122,7 +121,11 @@ def has_unknown_folds(results: Results) -> bool:
 
 @_remembered
 def leading_strategy(results: Results) -> str:
-    """Return the strategy that the findings lead with: the baseline, if it was run."""
+    """Return the model that the findings are about: the headline, or the baseline where one is chosen."""
+    return next((each.about for each in found(results, "population_score")), None) or _uncorrected(results)
+
+
+def _uncorrected(results: Results) -> str:
     names = filled_table(results, "metrics")["strategy"].unique()
     return leading_model({name: results.traits[name] for name in names}, results.baseline)
 
@@ -133,10 +136,14 @@ def recommended_strategy(results: Results) -> str | None:
 
 
 def chosen_strategies(results: Results, names: Sequence[str] | None = None) -> list[str]:
-    """Check a user's choice of strategies. None stands for the leading and the recommended one."""
+    """Check a user's choice of strategies. None stands for the baseline and the recommended one."""
     if names:
         return [one_of("strategy", name, strategies(results)) for name in names]
-    return list(dict.fromkeys(filter(None, [leading_strategy(results), recommended_strategy(results)])))
+    return list(
+        dict.fromkeys(
+            filter(None, [_uncorrected(results), recommended_strategy(results) or leading_strategy(results)])
+        )
+    )
 
 
 @_remembered
@@ -261,7 +268,8 @@ def gap_strategy(results: Results) -> str | None:
     if "corrected_gap" not in predictions:
         return None
     names = list(results.tables.get("group_gaps", predictions)["strategy"].unique())
-    return BASELINE if BASELINE in names or not names else names[0]
+    leading = leading_strategy(results)
+    return leading if leading in names or not names else names[0]
 
 
 def has_map(results: Results, name: str) -> bool:

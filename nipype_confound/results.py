@@ -143,6 +143,12 @@ class Results:
         return self.provenance.get("baseline", BASELINE)
 
     @property
+    def headline(self) -> str | None:
+        """The model to use and report, which the findings recommend. None where nothing was predicted."""
+        findings = self.table("findings")
+        return next(iter(findings.loc[findings["question"] == "recommendation", "about"]), None)
+
+    @property
     def is_outside(self) -> bool:
         """Whether the predictions were made elsewhere, so that there are no features, fits or maps."""
         return "baseline" in self.provenance

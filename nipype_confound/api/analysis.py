@@ -68,7 +68,8 @@ def run_analysis(
     design : {'cross-validation', 'holdout', 'bias-experiment', 'leave-one-site-out'}, optional
         How subjects are split. The default is cross-validation, or holdout with `split_column`.
     strategies : str or sequence of str
-        Those to compare. The default is Rao's four, ``offset-corrected`` and ``confounds-only``.
+        Those to compare. By default ``prior-corrected``, which is the model to report, ``images-only``,
+        ``adjusted-train``, ``weighted`` and ``confounds-only``. ``"paper"`` is Rao's four, as published.
     permutations : int, default: 500
         The size of the permutation test, counting the true targets as one. 0 skips it.
     estimator : scikit-learn estimator or str, optional
@@ -99,7 +100,7 @@ def run_analysis(
     >>> features = pd.DataFrame({name: people["score"] + rng.normal(size=60) for name in ("left", "right")})
     >>> results = run_analysis(
     ...     participants=people, features=features, target="score", confounds="site",
-    ...     strategies="adjusted", folds=3, permutations=20, quiet=True,
+    ...     strategies="weighted", folds=3, permutations=20, quiet=True,
     ... )
     >>> results.findings.query("question == 'signal'")["verdict"].item()
     'yes'

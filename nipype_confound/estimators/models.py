@@ -145,10 +145,10 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
         transform = _Standardising().prepared(sample, everyone, options.spline_df, lambda: [features])
         scaled, feature_map = transform.apply(features)
         stack.add(scaled)
-        kernels = Candidates.of([stack], options.kernel).narrowed(options.kernel)
+        kernels = Candidates.of([stack], self.kernel).narrowed(self.kernel)
         terms, removal = Terms.bias_only(len(target)), Removal.of_nothing(len(target))
         data = SplitData(sample, kernels, terms, Terms.bias_only(0), removal, options, seed=0)
-        ((data, _),) = data.by_kernel(target[None], options.kernel)
+        ((data, _),) = data.by_kernel(target[None], self.kernel)
         solution = GaussianProcess().fit(data, target[None], self.weights_[None]).solution()
         duals, expansion = exact_form([solution], data)
         loadings = duals.T @ scaled

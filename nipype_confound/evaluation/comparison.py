@@ -26,12 +26,38 @@ _COLUMNS = (
 )
 
 
-def leading_model(traits: Traits, baseline: str = BASELINE) -> str:
-    """Return the model that a report leads with: the baseline, or else the first that uses the features.
+PREFERENCE = (
+    *("prior-corrected", "offset-corrected", "weighted", BASELINE),
+    *("matched", "combat", "adjusted-train", "bias-aware", "images-confounds"),
+)
+"""The order in which strategies become the headline. Those after the baseline can do much worse than it."""
 
-    It is never picked by its score, which would then be too good.
-    """
+
+def leading_model(traits: Traits, baseline: str = BASELINE) -> str:
+    """Return the baseline, or else the first model that uses the features."""
     return min(traits, key=lambda name: (name != baseline, not traits[name].uses_features))
+
+
+def headline_model(traits: Traits) -> str | None:
+    """Return the model to report, by a rule that looks at no score.
+
+    Parameters
+    ----------
+    traits : mapping of str to ModelTraits
+
+    Returns
+    -------
+    str or None
+        The first of `PREFERENCE` that was fitted here. Any other follows those, and one that was adjusted
+        together with its test subjects comes after all that use the features. None if every model was made
+        elsewhere: nothing is known of those beforehand, so `Comparison.choice` picks one.
+    """
+
+    def place(name: str) -> tuple[bool, bool, int]:
+        model = traits[name]
+        return not model.uses_features, model.adjusted_with_tests, (*PREFERENCE, name).index(name)
+
+    return min((name for name, model in traits.items() if model.fitted_here), key=place, default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,16 +149,18 @@ class Comparison:
         nulls = np.array([self.nulls[name][:n_shared] for name in names])
         return dict(zip(names, by_maximum(direction * values, direction * nulls), strict=True))
 
+    @cached_property
     def choice(self) -> str:
-        """Return the best remedy that is shown to help, or else the leading strategy."""
+        """Of models made elsewhere, the best that is shown to beat the baseline, or else the baseline."""
         shown = [name for name in self.remedies if self.shown_side(name) > 0]
         signed_scores = {name: self.metric.direction * self.estimates[name].value for name in shown}
         return max(
             signed_scores, key=signed_scores.__getitem__, default=leading_model(self.traits, self.baseline)
         )
 
+    @cached_property
     def selection_bias(self) -> float:
-        """Estimate how much too good the score of the `choice` is on average: Efron's optimism.
+        """How much too good the score of the `choice` is on average: Efron's optimism.
 
         The rule is applied to every draw, and the luck of its choice there is averaged. Among equal remedies,
         where that bias is largest, the draws show only 1 / √2 of it, because they start from a sample that
@@ -151,6 +179,13 @@ class Comparison:
             needed = stdtrit(difference.freedom, 1 - level) * difference.error
             gains[row] = np.where(gain > needed, gain, -np.inf)
         return max(2**0.5 * float(np.choose(gains.argmax(axis=0), lucks).mean()), 0.0)
+
+    def choice_columns(self, name: str) -> dict[str, float]:
+        """Return the allowance for the `choice`, as columns of ``metrics``. Only the chosen row has any."""
+        if name != self.choice:
+            return {}
+        corrected = self.estimates[name].value - self.metric.direction * self.selection_bias
+        return {"selection_bias": self.selection_bias, "corrected_estimate": corrected}
 
     def columns(self, name: str) -> dict[str, float]:
         """Return the columns that the table ``metrics`` adds to a strategy's row."""

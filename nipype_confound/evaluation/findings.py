@@ -16,7 +16,7 @@ from nipype_confound.data.cohort import Cohort
 from nipype_confound.errors import listing
 from nipype_confound.evaluation.association import RELIABILITY
 from nipype_confound.evaluation.audit import POOR_OVERLAP, overlap
-from nipype_confound.evaluation.comparison import Comparison, comparisons_of, leading_model
+from nipype_confound.evaluation.comparison import Comparison, comparisons_of, headline_model, leading_model
 from nipype_confound.evaluation.intervals import LEVEL, Estimate, Uncertain, holm
 from nipype_confound.evaluation.metrics import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, MEAN_ERROR, Key
 from nipype_confound.evaluation.scorer import Scorer, baseline_table, score_baselines
@@ -108,16 +108,20 @@ def _compared(
     compared = {name: comparisons_of(tables, name, each.sampling, baseline) for name, each in scorers.items()}
     metrics = tables["metrics"].reset_index(drop=True)
     columns = [compared[row.condition][row.metric].columns(row.strategy) for row in metrics.itertuples()]
+    condition, scorer = next(iter(scorers.items()))
+    main = scorer.cohort.target.headline.in_population.name
+    if headline_model(traits) is None:
+        for row, own in zip(metrics.itertuples(), columns, strict=True):
+            if (row.condition, row.metric) == (condition, main):
+                own |= compared[condition][main].choice_columns(row.strategy)
     baselines = {name: score_baselines(scorer, seed) for name, scorer in scorers.items()}
     parts = {name: baseline_table(scorers[name], scores) for name, scores in baselines.items()}
     added = {
         "metrics": metrics.join(pd.DataFrame(columns)),
         "baselines": pd.concat(parts, names=["condition"]).reset_index(0).reset_index(drop=True),
     }
-    condition, scorer = next(iter(scorers.items()))
-    headline = scorer.cohort.target.headline.in_population.name
-    by_condition = [each.get(headline) for each in compared.values()]
-    of_the_mean = baselines[condition][None].get(Key(headline))
+    by_condition = [each.get(main) for each in compared.values()]
+    of_the_mean = baselines[condition][None].get(Key(main))
     found = list(_Judge(scorer, traits, baseline, by_condition, of_the_mean).findings())
     for name, model in traits.items():
         if not model.fitted_here:
@@ -199,7 +203,7 @@ class _Judge:
     """The score of predicting the training mean."""
 
     def findings(self) -> Iterator[Finding]:
-        name = leading_model(self.traits, self.baseline)
+        name = headline_model(self.traits) or self._uncorrected
         metric = self.scorer.cohort.target.headline.in_population.name
         for finding in self._all(name) if self.by_condition[0] else self._none(name):
             yield replace(
@@ -210,20 +214,25 @@ class _Judge:
         tested = self.scorer.cohort.target.values[self.scorer.rows]
         lacks_a_class = len(np.unique(tested)) < len(self.scorer.cohort.target.levels)
         reason = "one value" if not np.ptp(tested) else "missing class" if lacks_a_class else "determined"
-        asked = [("penalty", name)] if len(self.by_condition) > 1 else []
+        asked = [("penalty", self._uncorrected)] if len(self.by_condition) > 1 else []
         asked.append(("population_score", name))
-        asked += [("remedy", other) for other in self._with_features(self.traits) if other != name]
+        asked += [
+            ("remedy", other) for other in self._with_features(self.traits) if other != self._uncorrected
+        ]
         asked.append(("recommendation", name))
-        asked += [("signal", each) for each in self._with_features(self.traits)]
+        asked += [("signal", each) for each in self._with_features([name, *self.traits])]
         return (Finding(question, about, "not estimable", reason=reason) for question, about in asked)
 
     def _all(self, name: str) -> Iterator[Finding]:
         compared, support = self._compared, self.scorer.support
         for unbiased in filter(None, self.by_condition[1:]):
-            loss = unbiased.estimates[name] - compared.estimates[name]
+            loss = unbiased.estimates[self._uncorrected] - compared.estimates[self._uncorrected]
             penalty = self.scorer.sampling.uncertain(loss)
             yield self._by_interval(
-                "penalty", name, replace(penalty, value=compared.metric.direction * loss.value), 1
+                "penalty",
+                self._uncorrected,
+                replace(penalty, value=compared.metric.direction * loss.value),
+                1,
             )
         is_whole = support.share >= WHOLE_SUPPORT
         rest = None if is_whole else "left out" if support.leaves_out_the_rest else "extrapolated"
@@ -231,15 +240,25 @@ class _Judge:
             "overlap", name, "yes" if is_whole else "no", support.share, metric="share", reason=rest
         )
         yield self._score("population_score", name)
-        yield from map(self._remedy, compared.remedies)
+        yield from (self._against(compared, "remedy", other) for other in compared.remedies)
         recommended = self._recommendation(name)
         yield recommended
-        yield from map(self._signal, self._with_features(compared.estimates))
-        for about in self._with_features(dict.fromkeys([name, recommended.about])):
+        if recommended.reason == "fixed":
+            with_headline = replace(compared, baseline=name)
+            yield from (
+                self._against(with_headline, "beats_headline", each) for each in with_headline.remedies
+            )
+        yield from map(self._signal, self._with_features([name, *compared.estimates]))
+        for about in self._with_features([name, recommended.about]):
             yield from self._against_baselines(about)
 
     def _with_features(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if self.traits[name].uses_features]
+        return [name for name in dict.fromkeys(names) if self.traits[name].uses_features]
+
+    @property
+    def _uncorrected(self) -> str:
+        """The model that the confounding penalty is of, and that the remedies are compared with."""
+        return leading_model(self.traits, self.baseline)
 
     @property
     def _compared(self) -> Comparison:
@@ -269,9 +288,9 @@ class _Judge:
             question, name, verdict, difference.value, *difference.interval(), reason=self._obstacle
         )
 
-    def _remedy(self, name: str) -> Finding:
-        compared = self._compared
-        finding = self._by_interval("remedy", name, compared.differences[name], compared.metric.direction)
+    def _against(self, compared: Comparison, question: str, name: str) -> Finding:
+        """Whether a model beats the comparison's baseline."""
+        finding = self._by_interval(question, name, compared.differences[name], compared.metric.direction)
         finding = replace(finding, p_value=compared.difference_p_values(name)[1])
         if self._obstacle:
             return finding
@@ -284,7 +303,9 @@ class _Judge:
     def _recommendation(self, default: str) -> Finding:
         if self._obstacle:
             return self._score("recommendation", default)
-        name, selection_bias = self._compared.choice(), self._compared.selection_bias()
+        if headline_model(self.traits):
+            return replace(self._score("recommendation", default), reason="fixed")
+        name, selection_bias = self._compared.choice, self._compared.selection_bias
         estimate, metric = self._compared.estimates[name], self._compared.metric
         corrected = replace(estimate, value=estimate.value - metric.direction * selection_bias)
         reason = "helps" if name != default else "none helps" if self._compared.remedies else "none compared"

@@ -17,7 +17,7 @@ from nipype_confound.data.splits import Plan
 from nipype_confound.errors import InputError
 from nipype_confound.models.gp.kernels import made_for, most_rank
 from nipype_confound.models.model import MOST_LOADINGS
-from nipype_confound.models.strategies import STRATEGIES, transforms_of
+from nipype_confound.models.strategies import STRATEGIES, kernels_of, strategies_of, transforms_of
 from nipype_confound.models.study import block_width, sum_bytes
 from nipype_confound.models.transforms import Harmonisation
 from nipype_confound.options.settings import Settings
@@ -189,7 +189,9 @@ def estimate_needs(work: Workload) -> Needs:
     Needs
         The estimates.
     """
-    comparison, kernel, plan = work.settings.comparison, work.settings.model.kernel, work.plan
+    comparison, plan = work.settings.comparison, work.plan
+    kernels = kernels_of(strategies_of(work.settings), work.settings.model.kernel).values()
+    kernel = next((each for each in kernels if each != "linear"), "linear")
     n_features, n_blocks = work.n_features, work.n_blocks
     has_estimator = work.settings.own_model.loaded is not None
     names, splits = comparison.strategies, plan.fitted(with_final=True)

@@ -1,6 +1,6 @@
 """Interfaces that prepare an analysis: splits, weights, permutations, adjusted features and kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from nipype_confound.io.maps import write_subject_maps
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.checks import needs_met_by
 from nipype_confound.models.gp.kernels import made_for, most_rank
-from nipype_confound.models.strategies import STRATEGIES, transforms_of
+from nipype_confound.models.strategies import STRATEGIES, kernels_of
 from nipype_confound.models.study import Study, block_width
 from nipype_confound.models.transforms import EarlierAdjustment, Transform, adjustment_rows
 from nipype_confound.options.base import refuse_idle
@@ -112,15 +112,18 @@ def permutations_in(path: str, cohort: Cohort) -> PermutationReader:
 
 
 def build_kernels(
-    study: Study, path: Path, work: Sequence[tuple[Transform, Split]], kernel: str, memory_gb: float = 1
+    study: Study,
+    path: Path,
+    work: Sequence[tuple[Transform, Split]],
+    wanted: Mapping[Transform, str],
+    memory_gb: float = 1,
 ) -> str:
-    """Decompose the kernels of each transform and split into a file, one after another."""
+    """Decompose the `wanted` kernel of each transform and split into a file, one after another."""
     outliers: list[str] = []
-    kernels = study.decompositions(work, kernel, memory_gb, outliers)
-    most = max([1, *(most_rank(len(split.train), study.features.shape[1], kernel) for _, split in work)])
-    write_kernels(
-        path, work, kernels, study.cohort.subjects, made_for(len(study.parts), kernel), most, outliers
-    )
+    kernels, n_features = study.decompositions(work, wanted, memory_gb, outliers), study.features.shape[1]
+    ranks = [most_rank(len(split.train), n_features, wanted[transform]) for transform, split in work]
+    choices = {transform: made_for(len(study.parts), kernel) for transform, kernel in wanted.items()}
+    write_kernels(path, work, kernels, study.cohort.subjects, choices, max([1, *ranks]), outliers)
     return str(path)
 
 
@@ -268,11 +271,10 @@ class BuildKernels(Step):
         inputs = self.inputs
         study = load_study(inputs, self._options(AdjustmentOptions).spline_df)
         splits = study.plan.fitted(inputs.with_final)
-        work = [(transform, split) for split in splits for transform in transforms_of(inputs.strategies)]
+        wanted = kernels_of(inputs.strategies, self._options(KernelOptions).kernel)
+        work = [(transform, split) for split in splits for transform in wanted]
         ours = share(work, inputs.part, inputs.n_parts)
-        return {
-            "kernel_file": build_kernels(study, folder / "kernels.nc", ours, inputs.kernel, inputs.memory_gb)
-        }
+        return {"kernel_file": build_kernels(study, folder / "kernels.nc", ours, wanted, inputs.memory_gb)}
 
 
 class _DensityWeightsInputSpec(SplitsInputSpec, option_traits(WeightOptions, AdjustmentOptions)):  # type: ignore[misc]

@@ -139,7 +139,7 @@ class ModelStep(Step):
         paths, transform = self._given("kernel_files"), fitter.strategy.transform
         if not paths and transform and fitter.strategy.uses_kernels:
             work = [(transform, split) for split in splits]
-            paths = [build_kernels(fitter.study, folder / "kernels.nc", work, fitter.kernel)]
+            paths = [build_kernels(fitter.study, folder / "kernels.nc", work, {transform: fitter.kernel})]
         return replace(fitter, kernels=partial(read_kernel, paths))
 
 

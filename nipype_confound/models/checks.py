@@ -14,7 +14,7 @@ from nipype_confound.options.settings import Settings
 def checked_plan(cohort: Cohort, settings: Settings) -> Plan:
     """Return a run's splits, having refused a design or strategy that these subjects cannot support."""
     check_strategy_options(settings)
-    refuse_idle([settings.model, settings.evaluation, settings.power], needs_met_by(cohort))
+    refuse_idle([settings.given_model, settings.evaluation, settings.power], needs_met_by(cohort))
     plan = make_plan(cohort, settings.design, settings.seed)
     for strategy in strategies_of(settings):
         strategy.check(cohort, plan, settings.model)
@@ -42,7 +42,7 @@ def check_strategy_options(settings: Settings) -> list[str]:
     """
     chosen = [as_strategy(name) for name in settings.comparison.strategies]
     refusals, warnings = [], []
-    for option in settings.model.given() | settings.participants.given():
+    for option in settings.given_model.given() | settings.participants.given():
         if option not in strategy_options():
             continue
         using = [strategy for strategy in STRATEGIES.values() if strategy.uses_option(option)]

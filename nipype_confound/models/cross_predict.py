@@ -113,7 +113,7 @@ def cross_predict(
         check_gap(cohort, plan)
     splits, transform, warnings = plan.fitted(with_model), fitter.strategy.transform, list[str]()
     if kernels is None and transform and fitter.strategy.uses_kernels:
-        own, outliers = study.kernels([transform], splits, fitter.kernel)
+        own, outliers = study.kernels({transform: fitter.kernel}, splits)
         fitter, warnings = replace(fitter, kernels=own), outliers
     fits = [
         fitter.fit(

@@ -67,7 +67,7 @@ class Covariates:
     @classmethod
     def fit(cls, sample: Cohort, spline_df: int, *, as_predictors: bool, as_offsets: bool) -> "Covariates":
         """Learn the codings from the training subjects."""
-        predictors = Encoding.fit(sample.confounds) if as_predictors else None
+        predictors = Encoding.fit(sample.confounds, spline_df) if as_predictors else None
         if not as_offsets:
             return cls(predictors)
         offsets = Encoding.fit(sample.confounds, spline_df)

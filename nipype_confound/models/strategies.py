@@ -32,6 +32,8 @@ class Strategy:
     learner : Learner, default: GaussianProcess
     correction : Correction, default: none but the calibration of classes
     confounds_as_predictors : bool
+    own_kernel : {"linear", "rbf", "auto"}, default: "linear"
+        What it is fitted with unless the option ``kernel`` is given.
     source : str
         The publication that a methods paragraph cites for it.
 
@@ -53,6 +55,7 @@ class Strategy:
     learner: Learner = GaussianProcess()
     correction: Correction = Correction()
     confounds_as_predictors: bool = False
+    own_kernel: str = "linear"
     source: str = field(default="", compare=False)
 
     @property
@@ -99,11 +102,13 @@ class Strategy:
         """Return whether one of the `strategy_options` has an effect on it."""
         if option == "kernel" and not self.uses_features:
             return False
+        if option == "spline_df" and self.confounds_as_predictors:
+            return True
         return any(option in part.options for part in self.parts)
 
-    def kernel(self, asked: str) -> str:
-        """Return the kernel that it is fitted with, when this one is asked for."""
-        return asked if self.uses_option("kernel") else "linear"
+    def kernel(self, asked: str | None) -> str:
+        """Return the kernel that it is fitted with, when this one or none is asked for."""
+        return (asked or self.own_kernel) if self.uses_option("kernel") else "linear"
 
     def with_density_weights(self) -> "Strategy":
         """Return the same model, with density weights in place of any of its own."""
@@ -117,7 +122,8 @@ class Strategy:
         if estimator is None:
             return self
         learner = UserEstimator(estimator)
-        if self.learner != GaussianProcess():
+        is_only_its_learner = replace(STRATEGIES[BASELINE], learner=self.learner) == self
+        if is_only_its_learner and self.learner != GaussianProcess():
             raise InputError(
                 f"{self.name} has its own model and cannot use {learner.name}. Leave it out of strategies."
             )
@@ -224,9 +230,10 @@ STRATEGIES = {
         ),
         Strategy(
             "prior-corrected",
-            "averaged kernel ridge regressions, with the population's prior in place of the sample's",
+            "the features, less the confounds' effect, with the population's prior in place of the sample's",
             learner=AveragedRidges(),
             correction=PriorCorrection(),
+            own_kernel="auto",
         ),
     )
 }
@@ -250,6 +257,24 @@ def strategy_options() -> list[str]:
     """Return the options that have an effect on some strategies and not on others."""
     parts = (part for strategy in STRATEGIES.values() for part in strategy.parts)
     return list(dict.fromkeys(option for part in parts for option in part.options))
+
+
+def kernels_of(strategies: Iterable[str | Strategy], asked: str | None) -> dict[Transform, str]:
+    """Return the kernel to decompose for each transform, so that all the strategies that share it are served.
+
+    Examples
+    --------
+    >>> kernels_of(["images-only", "adjusted-train", "prior-corrected"], None)
+    {Transform(): 'auto', TrainingAdjustment(): 'linear'}
+    """
+    kernels: dict[Transform, str] = {}
+    for strategy in map(as_strategy, strategies):
+        if strategy.transform and strategy.uses_kernels:
+            kernel = strategy.kernel(asked)
+            kernels[strategy.transform] = (
+                kernel if kernels.get(strategy.transform, kernel) == kernel else "auto"
+            )
+    return kernels
 
 
 def transforms_of(strategies: Iterable[str | Strategy]) -> list[Transform]:

@@ -1,6 +1,6 @@
 """A cohort with its splits and features, and the passes over the features that make kernels and maps."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -184,10 +184,8 @@ class Study:
             accumulate([self.prepared(transform, split, part)], part.blocks, [stack], part.is_bounded)
         return stack.features()
 
-    def kernels(
-        self, transforms: Sequence[Transform], splits: Sequence[Split], kernel: str
-    ) -> tuple[Kernels, list[str]]:
-        """Decompose the kernels of every transform and split, and hold them in memory.
+    def kernels(self, wanted: Mapping[Transform, str], splits: Sequence[Split]) -> tuple[Kernels, list[str]]:
+        """Decompose the kernel that is `wanted` of each transform, for every split, and hold them in memory.
 
         Returns
         -------
@@ -195,9 +193,11 @@ class Study:
         warnings : list of str
             Of test values that lie far outside the training range.
         """
-        work, outliers = [(transform, split) for split in splits for transform in transforms], list[str]()
-        made, choices = self.decompositions(work, kernel, 1, outliers), made_for(len(self.parts), kernel)
-        held = {item: Candidates.held({choice: _by_rows(*next(made)) for choice in choices}) for item in work}
+        work, outliers = [(transform, split) for split in splits for transform in wanted], list[str]()
+        made, held = self.decompositions(work, wanted, 1, outliers), {}
+        for transform, split in work:
+            choices = made_for(len(self.parts), wanted[transform])
+            held[transform, split] = Candidates.held({choice: _by_rows(*next(made)) for choice in choices})
 
         def kernels(transform: Transform, split: Split, asked: str) -> Components | Candidates:
             return held[transform, split].narrowed(asked)
@@ -205,7 +205,11 @@ class Study:
         return kernels, list(outlying_values(outliers))
 
     def decompositions(
-        self, work: Sequence[tuple[Transform, Split]], kernel: str, memory_gb: float, outliers: list[str]
+        self,
+        work: Sequence[tuple[Transform, Split]],
+        wanted: Mapping[Transform, str],
+        memory_gb: float,
+        outliers: list[str],
     ) -> Iterator[tuple[Array, Components]]:
         """Yield each candidate kernel of one transform and split after another, as `decompose` does.
 
@@ -224,8 +228,8 @@ class Study:
                     outliers.append(
                         f"{labels[part.columns][far.feature]} in {self.cohort.subjects[far.subject]}"
                     )
-            while by_part[0]:
-                yield from decompose([sums.pop(0) for sums in by_part], kernel)  # type: ignore[arg-type]
+            for transform, _ in work[batch]:
+                yield from decompose([sums.pop(0) for sums in by_part], wanted[transform])  # type: ignore[arg-type]
 
 
 def _by_rows(factors: Array, components: Components) -> tuple[Array, Components]:

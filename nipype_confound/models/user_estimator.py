@@ -43,7 +43,7 @@ class UserEstimator(Learner):
 
         estimator = self._for(cohort)
         name = type(estimator).__name__
-        if options.kernel != "linear":
+        if options.kernel not in (None, "linear"):
             raise InputError(
                 f"--kernel is for our Gaussian process, which {name} replaces. Leave one of them out."
             )
@@ -179,6 +179,9 @@ class _EstimatorSolution(Solution):
 
     def test_projections(self, features: Any) -> Array:
         return features.test_scores
+
+    def with_noise(self, variance: float) -> Solution:
+        return replace(self, statistics={**self.statistics, "noise_sd": variance**0.5})
 
     def map_duals(self, features: Any) -> Array:
         scores = standardised(self.train_scores)

@@ -103,10 +103,10 @@ class Declaration:
 
     def is_given(self, value: Any) -> bool:
         """Return whether a value asks for anything but the default."""
-        items = tuple(_items(value if self.many or value is None else [value]))
+        items = tuple(items_of(value if self.many or value is None else [value]))
         if not all(isinstance(item, str | numbers.Real) for item in items):
             return True
-        return items not in ((), tuple(_items(self.default)), tuple(_items(self.implied)))
+        return items not in ((), tuple(items_of(self.default)), tuple(items_of(self.implied)))
 
 
 def option(default: Any, help: str, **declaration: Any) -> Any:
@@ -137,7 +137,7 @@ class Options:
         for name, declared in self.declarations().items():
             value = getattr(self, name)
             if declared.many:
-                value = tuple(_checked(name, item, declared) for item in _items(value))
+                value = tuple(_checked(name, item, declared) for item in items_of(value))
             elif value is not None:
                 value = _checked(name, value, declared)
             object.__setattr__(self, name, value)
@@ -213,7 +213,8 @@ def refuse_unknown(values: Mapping[str, Any], groups: Iterable[type[Options]]) -
             raise InputError(f"There is no option '{name}'. Nearest: {nearest(name, known)}.")
 
 
-def _items(value: Any) -> Iterable[Any]:
+def items_of(value: Any) -> Iterable[Any]:
+    """Return an option's several values, of which a lone name, path or table is one."""
     if value is None:
         return ()
     single = isinstance(value, str | os.PathLike) or getattr(value, "ndim", 1) != 1 or hasattr(value, "dims")

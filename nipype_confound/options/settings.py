@@ -13,12 +13,14 @@ from nipype_confound.options.base import (
     Need,
     Options,
     flag,
+    items_of,
     nearest,
     no_effect,
     refuse_idle,
 )
 from nipype_confound.options.table import (
     LISTED_AS_SOURCES,
+    PAPER_OPTIONS,
     AdaptOptions,
     AnatomyOptions,
     BidsOptions,
@@ -69,6 +71,8 @@ class Settings:
     anatomy: AnatomyOptions
     resources: ResourceOptions
     command: str = "run"
+    presets: tuple[str, ...] = ()
+    """The options of the models that ``--strategies paper`` has set, and the user has not."""
 
     @classmethod
     def of(cls, command: str, values: Mapping[str, Any], met: Mapping[Need, bool] | None = None) -> Self:
@@ -97,8 +101,11 @@ class Settings:
             if name not in offered:
                 _refuse_foreign(command, name, value)
         own = {name: value for name, value in values.items() if name in offered}
-        groups: dict[str, Any] = {name: group.pick(own) for name, group in _GROUPS.items()}
-        settings = cls(**groups, command=command)
+        presets = {}
+        if "paper" in items_of(own.get("strategies")):
+            presets = {name: value for name, value in PAPER_OPTIONS.items() if own.get(name) is None}
+        groups: dict[str, Any] = {name: group.pick(own | presets) for name, group in _GROUPS.items()}
+        settings = cls(**groups, command=command, presets=tuple(presets))
         people = settings.participants
         if command not in ("predict", "adapt", "demo"):
             for name in ("target", "confounds"):
@@ -119,6 +126,11 @@ class Settings:
         """The seed of every random draw."""
         return self.randomness.seed
 
+    @property
+    def given_model(self) -> ModelOptions:
+        """The options of the models without the `presets`, which are never refused for having no effect."""
+        return ModelOptions.pick(self.model.values() | dict.fromkeys(self.presets))
+
     def record(self) -> dict[str, Any]:
         """Return the options that decide the results, as plain values."""
         taken = [
@@ -130,7 +142,7 @@ class Settings:
 
 
 _GROUPS: dict[str, type[Options]] = {
-    name: group for name, group in get_type_hints(Settings).items() if name != "command"
+    name: group for name, group in get_type_hints(Settings).items() if name not in ("command", "presets")
 }
 
 

@@ -9,6 +9,7 @@ import pkgutil
 import sys
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from os import PathLike
 from typing import Any
 
@@ -351,7 +352,9 @@ class BidsOptions(Options):
 
 BASELINE = "images-only"
 PAPER_STRATEGIES = ("images-only", "adjusted", "images-confounds", "weighted")
-DEFAULT_STRATEGIES = (*PAPER_STRATEGIES, "offset-corrected", "confounds-only")
+PAPER_OPTIONS = {"spline_df": 1, "truncate_weights": 1.0}
+"""The defaults under ``--strategies paper``, where Rao et al. differ from ours."""
+DEFAULT_STRATEGIES = ("prior-corrected", "images-only", "adjusted-train", "weighted", "confounds-only")
 DESIGN_NAMES = ("cross-validation", "holdout", "bias-experiment", "leave-one-site-out")
 
 
@@ -430,8 +433,8 @@ class ComparisonOptions(Options):
 
     strategies: tuple[str, ...] = option(
         DEFAULT_STRATEGIES,
-        "those to compare, among the defaults, adjusted-train, adjusted-weighted, combat, matched, "
-        "bias-aware and prior-corrected",
+        "those to compare, among the defaults, offset-corrected, combat, matched, bias-aware, adjusted, "
+        "adjusted-weighted and images-confounds; 'paper' is Rao's four, with the options as published",
         metavar="NAME",
     )
     permutations: int = option(
@@ -445,7 +448,8 @@ class ComparisonOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "strategies", tuple(dict.fromkeys(self.strategies)))
+        names = [PAPER_STRATEGIES if name == "paper" else [name] for name in self.strategies]
+        object.__setattr__(self, "strategies", tuple(dict.fromkeys(chain(*names))))
         if not self.strategies:
             raise InputError("--strategies needs at least one name.")
 
@@ -459,8 +463,8 @@ class AdjustmentOptions(Options):
     """adjustment"""
 
     spline_df: int = option(
-        1,
-        "how much a continuous confound's effect may curve: 1 is a straight line, and 3 suits age",
+        3,
+        "how much a continuous confound's effect may curve: 1 is a straight line",
         kind=int,
         low=1,
         high=10,
@@ -488,9 +492,10 @@ class WeightOptions(Options):
 class KernelOptions(Options):
     """kernel"""
 
-    kernel: str = option(
-        "linear",
-        "the model's shape: linear, rbf (curved), or auto to choose within each training set",
+    kernel: str | None = option(
+        None,
+        "every model's shape: linear, rbf (curved), or auto to let each training set decide (default: auto "
+        "for prior-corrected, and linear for the others)",
         choices=("linear", "rbf", "auto"),
     )
 

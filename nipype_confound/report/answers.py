@@ -150,7 +150,7 @@ def _each_remedy(findings: list[Finding], baseline: str, words: queries.Vocabula
         yield f"None was shown to {words.to_win}."
     for word, verb in (("better", words.wins), ("worse", words.loses)):
         for finding in by_word.get(word, ()):
-            yield f"{finding.about} {verb}: {_difference(finding)}."
+            yield f"{finding.about} {verb}: {difference_phrase(finding)}."
     if "same" in by_word:
         yield f"{series(finding.about for finding in by_word['same'])} scored the same as {baseline}."
     for finding in by_word.get("unclear", ()):
@@ -238,13 +238,17 @@ def _against_baselines(results: Results) -> Sentences:
                 yield f"{each.about} was not shown to do better than {rival}: {why}."
             elif each.verdict != "not estimable":
                 how = "better" if each.verdict == "yes" else "worse"
-                yield f"{each.about} does {how} than {rival}: {_difference(each)}."
+                yield f"{each.about} does {how} than {rival}: {difference_phrase(each)}."
 
 
 def _mismeasurement(results: Results) -> Sentences:
-    name = queries.leading_strategy(results)
-    findings = [each for each in found(results, "mismeasurement") if each.strategy == name]
-    if findings:
+    """Of the leading model, or of the baseline where that one sees the confounds and so has no such bound."""
+    by_model = {
+        name: [each for each in found(results, "mismeasurement") if each.strategy == name]
+        for name in (queries.leading_strategy(results), results.baseline)
+    }
+    if name := next((name for name, findings in by_model.items() if findings), None):
+        findings = by_model[name]
         worst = max(findings, key=lambda each: each.high)
         yield (
             f"To explain the success of {name} by itself, {worst.about} would have to be measured with a "
@@ -382,5 +386,6 @@ def _no_verdict(finding: Finding) -> str:
     return f"No verdict: {OBSTACLES[str(finding.reason)]}."
 
 
-def _difference(finding: Finding) -> str:
+def difference_phrase(finding: Finding) -> str:
+    """Give a finding's paired difference, with its interval."""
     return f"the difference in {metric_of(finding).label} is {with_interval(finding, 2, '+')}"

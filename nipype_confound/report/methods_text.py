@@ -222,7 +222,12 @@ def _declared(results: Results) -> list[Strategy]:
 
 
 def _declared_with(results: Results, learner: Learner) -> list[str]:
-    return [strategy.name for strategy in _declared(results) if strategy.learner == learner]
+    """List the strategies that had a learner. The user's estimator counts as the GP wherever it stands."""
+    replaced = [AveragedRidges()] if results.provenance["options"].get("estimator") else []
+    learners = {each.name: each.learner for each in _declared(results)}
+    return [
+        name for name, own in learners.items() if (GaussianProcess() if own in replaced else own) == learner
+    ]
 
 
 def _model(results: Results, options: Options) -> Sentences:
@@ -257,6 +262,7 @@ def _model(results: Results, options: Options) -> Sentences:
 
 def _averaged_model(results: Results, options: Options) -> Sentences:
     if names := _declared_with(results, AveragedRidges()):
+        kernel = STRATEGIES[names[0]].kernel(options.get("kernel"))
         calibrated = (
             " Its scores were calibrated by a logistic fit."
             if results.cohort.target.gives_probabilities
@@ -264,7 +270,7 @@ def _averaged_model(results: Results, options: Options) -> Sentences:
         )
         yield (
             f"{series(names)} averaged Gaussian process fits with and without the confounds as fixed "
-            f"effects, on {_KERNELS[options.get('kernel', 'linear')]} kernel, over a grid of "
+            f"effects, on {_KERNELS[kernel]} kernel, over a grid of "
             f"penalties.{calibrated}"
         )
 
@@ -341,15 +347,22 @@ def _scores(results: Results, options: Options) -> Sentences:
 
 
 def _choice(results: Results, options: Options) -> Sentences:
+    reasons = [each.reason for each in queries.found(results, "recommendation")]
+    if "fixed" in reasons and queries.strategies(results)[1:]:
+        yield f"The primary model, {results.headline}, was fixed before any score was seen."
     if any(each.verdict != "not estimable" for each in queries.found(results, "remedy")):
         words = queries.vocabulary(results)
         yield (
             f"Each {words.rival}'s difference from {results.baseline} on the same subjects was tested by a t "
-            f"test with such a standard error. We kept {results.baseline} unless a difference's interval "
-            f"excluded 0 and its one-sided p-value, corrected (Holm, 1979) for the {words.rivals} that were "
-            "not clearly worse, was at most 0.05. The reported score allows for that choice by a bootstrap "
-            "estimate of its optimism."
+            "test with such a standard error. It counted if its interval excluded 0 and its one-sided "
+            f"p-value, corrected (Holm, 1979) for the {words.rivals} that were not clearly worse, was at "
+            "most 0.05."
         )
+        if "fixed" not in reasons:
+            yield (
+                f"We kept {results.baseline} unless a difference counted. The reported score allows for that "
+                "choice by a bootstrap estimate of its optimism."
+            )
 
 
 def _reliance(results: Results, options: Options) -> Sentences:

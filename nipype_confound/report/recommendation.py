@@ -6,7 +6,14 @@ from dataclasses import replace
 from nipype_confound import queries
 from nipype_confound.evaluation.findings import Finding, may_be_confound
 from nipype_confound.queries import found
-from nipype_confound.report.answers import OBSTACLES, RIVALS, Sentences, metric_of, with_interval
+from nipype_confound.report.answers import (
+    OBSTACLES,
+    RIVALS,
+    Sentences,
+    difference_phrase,
+    metric_of,
+    with_interval,
+)
 from nipype_confound.report.parts import Answer, Fact, Lead
 from nipype_confound.results import Results
 from nipype_confound.wording import number, p_text, percent, series
@@ -86,7 +93,9 @@ def _cautious_headline(results: Results, name: str) -> str | None:
 
 def _choice(results: Results, finding: Finding, rival: str) -> Sentences:
     name, baseline = finding.about, results.baseline
-    if finding.reason == "none compared":
+    if finding.reason == "fixed":
+        yield from _beside_the_headline(results, name)
+    elif finding.reason == "none compared":
         yield f"No {rival} was compared with {'it' if name == baseline else baseline}."
     elif finding.reason == "none helps":
         if _cautious_headline(results, name):
@@ -101,6 +110,16 @@ def _choice(results: Results, finding: Finding, rival: str) -> Sentences:
         )
     else:
         yield f"{name} is the only {rival.removeprefix('other ')} that was shown to beat {baseline}."
+
+
+def _beside_the_headline(results: Results, name: str) -> Sentences:
+    if others := found(results, "beats_headline"):
+        yield f"{name} was fixed as the model to report before any score was seen."
+        better = [each for each in others if each.verdict == "yes"]
+        for each in better:
+            yield f"{each.about} was shown to beat it: {difference_phrase(each)}."
+        if not better:
+            yield "No other strategy was shown to beat it."
 
 
 def _evidence_of_use(results: Results, name: str) -> Sentences:
@@ -149,8 +168,8 @@ def _facts(results: Results, finding: Finding, signal: Finding | None) -> Iterat
         f"{_interval(finding)}; {direction}",
         units,
     )
-    if finding.reason == "helps" and (gain := _finding_about(results, "remedy", finding.about)):
-        aside = f"{_interval(gain, 2, '+')}; corrected {_p(gain.p_value)}"
+    if gain := _finding_about(results, "remedy", finding.about):
+        aside = _interval(gain, 2, "+") + (f"; corrected {_p(gain.p_value)}" if gain.verdict == "yes" else "")
         yield Fact(f"Difference from {results.baseline}", _signed(gain.estimate, 2, "+"), aside, units)
     for penalty in (each for each in found(results, "penalty") if each.verdict != "not estimable"):
         yield Fact(

@@ -12,7 +12,7 @@ from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.evaluation.metrics import METRICS
 from nipype_confound.report.parts import Bullets, Collapsible, Prose, TextTable
 from nipype_confound.results import Results
-from nipype_confound.wording import counted, estimate, p_text, percent, series, without_ids
+from nipype_confound.wording import counted, estimate, number, p_text, percent, series, without_ids
 
 
 def main_tables(results: Results) -> list[TextTable]:
@@ -129,6 +129,10 @@ def _comparison(results: Results, condition: str) -> TextTable:
     if metric.as_sampled is None:  # a comparison as sampled would reward reading the confounds
         return TextTable.of(_under(condition, "Scores as sampled [95% interval]"), columns)
     caption = "Scores [95% interval]"
+    if "selection_bias" in rows and rows["selection_bias"].any():
+        columns["allowing for the choice"] = [
+            "" if pd.isna(value) else number(value) for value in rows["corrected_estimate"]
+        ]
     if (p_values := rows.get("p_adjusted", rows["p_value"])).notna().any():
         columns["p"] = ["" if pd.isna(p) else p_text(p) for p in p_values]
     if rows["difference"].notna().any():
@@ -143,6 +147,7 @@ def _comparison(results: Results, condition: str) -> TextTable:
     notes = {
         "p": f"p is the permutation test's, for the {metric.label}"
         + (", corrected for the number tested." if "p_adjusted" in rows else ", uncorrected."),
+        "allowing for the choice": "The allowance takes off the luck of a model that is chosen by its score.",
         "verdict": "The verdict is on the difference, after a correction for their number.",
     }
     note = " ".join(text for column, text in notes.items() if column in columns)

@@ -137,17 +137,17 @@ def write_kernels(
     work: Sequence[tuple[Transform, Split]],
     kernels: Iterable[tuple[Array, Components]],
     subjects: Array,
-    choices: Sequence[Choice],
+    choices: Mapping[Transform, Sequence[Choice]],
     most: int,
     notes: list[str],
 ) -> None:
-    """Store each of the `choices` for each transform and split as it is made, which may add to `notes`.
+    """Store each of a transform's `choices` for each split as it is made, which may add to `notes`.
 
     A training subject's ``coordinate`` is their entry in the component's unit vector, and a test subject's is
     their score on it. Components past a kernel's rank, up to `most`, are zero, and so are the subjects
     outside its split.
     """
-    every = [(*item, choice) for item in work for choice in choices]
+    every = [(transform, split, choice) for transform, split in work for choice in choices[transform]]
     labels = {
         "kernel": np.array([_name(*item) for item in every], dtype=object),
         "transform": ("kernel", np.array([transform.name for transform, _, _ in every], dtype=object)),

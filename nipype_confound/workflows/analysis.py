@@ -19,7 +19,7 @@ from nipype_confound.interfaces.outputs import CollectResults, DescribeRun, Draw
 from nipype_confound.interfaces.power import ConfoundingPower
 from nipype_confound.models.strategies import STRATEGIES, Strategy, strategy_options, transforms_of
 from nipype_confound.options.settings import Settings
-from nipype_confound.options.table import PowerOptions, WeightOptions
+from nipype_confound.options.table import KernelOptions, PowerOptions, WeightOptions
 
 
 def init_power_wf(
@@ -335,7 +335,7 @@ def init_comparison_wf(*, settings: Settings, budget: Budget, name: str = "compa
         interface = BuildKernels(
             strategies=list(names),
             spline_df=settings.model.spline_df,
-            kernel=settings.model.kernel,
+            **KernelOptions.pick(settings.model.values()).values(),
             memory_gb=budget.kernel_pass_gb,
             part=part,
             n_parts=budget.n_jobs,

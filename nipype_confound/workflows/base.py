@@ -159,7 +159,7 @@ def _init_embedded_wf(
     )
     workflow.connect([(inputnode, features_wf, same(*INPUT_FIELDS, into="inputnode"))])
     if command == "run" and (
-        given := settings.model.given() | settings.evaluation.given() | settings.power.given()
+        given := settings.given_model.given() | settings.evaluation.given() | settings.power.given()
     ):
         checking = Job(CheckOptions(**given), "check_options", mem_gb=0.3)
         checking.run_without_submitting = True
