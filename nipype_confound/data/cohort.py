@@ -269,6 +269,37 @@ def unit_means(values: Array, units: Array) -> Array:
     return np.bincount(units, values) / np.bincount(units)
 
 
+def repeat_weights(values: Array, units: Array) -> Array:
+    """Return how much of an independent subject each row is, given how alike the rows of its group are.
+
+    It is the inverse of Kish's design effect, 1 + (m - 1) r, for a group of m rows and the intraclass
+    correlation r of the values. Exact copies share one subject's weight, and unlike rows each keep their own.
+
+    Parameters
+    ----------
+    values : ndarray of shape (subjects, columns)
+    units : ndarray of shape (subjects,)
+        Codes of people or families, from 0 with no gap.
+
+    Returns
+    -------
+    ndarray of shape (subjects,)
+
+    Examples
+    --------
+    >>> repeat_weights(np.array([[1.0], [1.0], [5.0]]), np.array([0, 0, 1]))
+    array([0.5, 0.5, 1. ])
+    """
+    sizes = np.bincount(units)
+    if sizes.max() == 1 or not (total := values.var(axis=0, ddof=1).sum()):
+        return np.ones(len(units))
+    within = sum(
+        len(rows.flat) * values[rows].var(axis=1).mean(axis=0).sum() for rows in members_by_size(units)
+    )
+    correlation = max(1 - within / (len(units) - len(sizes)) / total, 0)
+    return 1 / (1 + (sizes[units] - 1) * correlation)
+
+
 def usual_values(values: Array, units: Array, ranges: Array | None = None) -> tuple[Array, Array]:
     """Find the columns in which all but one or two people have the same value, as at a rarely lesioned voxel.
 

@@ -15,9 +15,17 @@ from nipype_confound.data.splits import Plan, assign_folds
 from nipype_confound.errors import InputError
 from nipype_confound.models import disclosure
 from nipype_confound.models.base import Part, require_two_classes
-from nipype_confound.models.gp.kernels import LINEAR, Candidates, Components, Rbf, share_grid
+from nipype_confound.models.gp.kernels import (
+    LINEAR,
+    Candidates,
+    Components,
+    Rbf,
+    best_log_likelihood,
+    share_grid,
+)
 from nipype_confound.models.gp.regression import (
     GPReadout,
+    GroupedGP,
     fit_gp,
     held_out_predictions,
     is_large,
@@ -91,8 +99,8 @@ class SplitData:
         if not isinstance(candidates := self.features, Candidates):
             yield self, np.arange(len(targets))
             return
-        shares = share_grid(candidates.factors.shape[1])
-        for (mixture, width), rows in candidates.choose(self.sample.target.coded(targets), kernel):
+        shares, outputs = share_grid(candidates.factors.shape[1]), self.sample.target.coded(targets)
+        for (mixture, width), rows in candidates.choose(outputs, kernel, self._log_likelihood):
             chosen = replace(
                 self,
                 features=candidates.components((mixture, width)),
@@ -102,6 +110,17 @@ class SplitData:
                 block_shares=shares[mixture],
             )
             yield chosen, rows
+
+    def grouped(self, components: Components) -> GroupedGP | None:
+        """Return the GP of a kernel that allows for the subjects' groups; None if no two share one."""
+        units, removed = self.sample.units, self.removal.design
+        if not 1 < units.max() + 1 < len(units):
+            return None
+        return GroupedGP(components, self.terms, units, removed[:, :0] if self.removal.is_pooled else removed)
+
+    def _log_likelihood(self, components: Components, targets: Array) -> Array:
+        grouped = self.grouped(components)
+        return grouped.best_log_likelihood(targets) if grouped else best_log_likelihood(components, targets)
 
     @property
     def components(self) -> Components:
@@ -285,6 +304,8 @@ class Learner(Part, ABC):
 class GaussianProcess(Learner):
     """Gaussian process regression, with hyperparameters that maximise the marginal likelihood.
 
+    Where subjects come in groups it is a `GroupedGP`.
+
     References
     ----------
     Rao et al. (2017), NeuroImage 150, 23-49, Eq. 20-27 and 33-34.
@@ -294,7 +315,23 @@ class GaussianProcess(Learner):
 
     def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
         self._data, self._targets = data, targets
-        self._fit = fit_gp(data.features, data.terms, targets, weights)
+        if grouped := data.grouped(data.features):
+            self._fit = grouped.fit(targets, weights)
+        else:
+            self._fit = fit_gp(data.features, data.terms, targets, weights)
+
+    def saved_form(
+        self,
+        model: FittedModel,
+        solutions: Sequence[Solution],
+        data: SplitData,
+        weights: Array | None,
+        n_features: int,
+        may_hold_subjects: bool,
+    ) -> tuple[FittedModel, Array]:
+        if grouped := data.grouped(data.features):
+            weights = grouped.repeat_weights * (1 if weights is None else weights)
+        return super().saved_form(model, solutions, data, weights, n_features, may_hold_subjects)
 
     def stand_in(self, n_train: int, rank: int) -> Learner | None:
         return Reweighted() if is_large(n_train, rank) else None
@@ -327,7 +364,8 @@ class Reweighted(GaussianProcess):
 
     def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
         super()._learn(data, targets, None)
-        self._weights = np.ones(targets.shape) if weights is None else weights
+        given = np.ones(targets.shape) if weights is None else weights
+        self._weights = given * self._fit.spectrum.root_weights**2
 
     def test_scores(self) -> Array:
         return reweighted_predictions(self._data.features, self._targets, self._weights, self._fit.signal)

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from scipy.special import expit
 
-from nipype_confound.data.cohort import Array, Variable, by_appearance
+from nipype_confound.data.cohort import Array, Variable, by_appearance, repeat_weights
 from nipype_confound.data.encoding import binned
 
 Form = Literal["symmetric", "printed"]
@@ -169,11 +169,14 @@ def fit_network(
     """Train on subject x feature values, `classes` of 0 and 1, and integer codes of the confound's `levels`.
 
     A `cost_factor` of 1 is plain squared loss. With None it is chosen by cross-validation within
-    these subjects, keeping `groups` together. The features should share a scale.
+    these subjects, keeping `groups` together, whose rows count by their `repeat_weights`. The features
+    should share a scale.
     """
     centre = features.mean(axis=0)
-    axes = _leading_axes(features - centre)
-    weights = np.ones(len(classes)) if sample_weight is None else sample_weight / np.mean(sample_weight)
+    weights = np.ones(len(classes)) if groups is None else repeat_weights(features, by_appearance(groups))
+    axes = _leading_axes(features - centre, round(weights.sum()))
+    if sample_weight is not None:
+        weights *= sample_weight / np.mean(sample_weight)
     training = Training((features - centre) @ axes, classes, protected(classes, levels, form), weights)
     if cost_factor is None:
         cost_factor = _choose_cost_factor(training, levels, groups, seed)
@@ -182,7 +185,7 @@ def fit_network(
     return replace(network, first_layer=first_layer, hidden_bias=network.hidden_bias - centre @ first_layer)
 
 
-def _leading_axes(centred: Array) -> Array:
+def _leading_axes(centred: Array, n_independent: int) -> Array:
     """Feature x component: the leading principal axes, scaled so that the scores' variances sum to 1.
 
     k acts on training errors alone. A network with as many inputs as subjects makes none, and k
@@ -191,7 +194,7 @@ def _leading_axes(centred: Array) -> Array:
     n_subjects, n_features = centred.shape
     is_wide = n_features > n_subjects
     spread, vectors = np.linalg.eigh(centred @ centred.T if is_wide else centred.T @ centred)
-    leading = np.flatnonzero(spread > 1e-10 * spread[-1])[-max(2, n_subjects // _SUBJECTS_PER_COMPONENT) :]
+    leading = np.flatnonzero(spread > 1e-10 * spread[-1])[-max(2, n_independent // _SUBJECTS_PER_COMPONENT) :]
     spread, vectors = spread[leading], vectors[:, leading]
     axes = centred.T @ vectors / np.sqrt(spread) if is_wide else vectors
     return axes / np.sqrt(spread.sum() / n_subjects)

@@ -304,11 +304,13 @@ class Candidates:
         """Return the one linear kernel where there is nothing to choose, or else all of them."""
         return self.components((0, LINEAR)) if len(self.factors) == 1 and kernel == "linear" else self
 
-    def choose(self, outputs: Array, kernel: str) -> Iterator[tuple[Choice, Array]]:
+    def choose(
+        self, outputs: Array, kernel: str, log_likelihood: Callable[[Components, Array], Array]
+    ) -> Iterator[tuple[Choice, Array]]:
         """Yield each candidate that some of `outputs` (permutations, outputs, subjects) prefer, and which."""
         choices = [(mixture, width) for mixture in range(len(self.factors)) for width in KERNELS[kernel]]
         rows = outputs.reshape(-1, outputs.shape[2])
-        likelihoods = [best_log_likelihood(self.components(choice), rows) for choice in choices]
+        likelihoods = [log_likelihood(self.components(choice), rows) for choice in choices]
         best = np.reshape(likelihoods, (len(choices), *outputs.shape[:2])).sum(axis=2).argmax(axis=0)
         for index in np.unique(best):
             yield choices[index], np.flatnonzero(best == index)

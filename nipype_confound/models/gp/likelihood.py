@@ -76,6 +76,13 @@ class Rotated:
         parts = (self.targets, self.outside, self.n_subjects)
         return Rotated(self.eigenvalues[rows], terms, *(part[rows] for part in parts))
 
+    def with_signal(self, signal: Array) -> "Rotated":
+        """Return the problems of the terms alone, with the kernel at this signal taken into the noise."""
+        terms = Products(self.terms.columns[:, :, :0])
+        return Rotated(
+            self.eigenvalues[:, :0], terms, self.targets[:, :0], self.moments(signal)[0], self.n_subjects
+        )
+
     def with_first_terms(self, n_terms: int) -> "Rotated":
         """Return the problems without the later terms."""
         kept = np.r_[:n_terms, self.n_terms]
@@ -219,6 +226,9 @@ class _LevelMeans:
         """Return this form of the problem, where it is cheaper than `_dense_slopes`."""
         n_components, levels = rotated.eigenvalues.shape[1], np.arange(block.start, block.stop)
         if len(rotated.eigenvalues) > 1 or n_components >= len(levels):
+            return None
+        among_levels = rotated.moments(np.zeros(1))[0][:, block, block]
+        if not np.allclose(among_levels, np.diag(among_levels[0].diagonal())):  # as after `with_signal`
             return None
         # The products of the scores, all the terms and the target.
         n_targets, scores, roots = len(rotated.targets), slice(n_components), np.sqrt(rotated.eigenvalues[0])

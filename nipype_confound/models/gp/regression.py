@@ -2,16 +2,21 @@
 
 Targets are the rows of a matrix, so that permutations are fitted together. Each row gets its own
 hyperparameters. A subject of weight w has the noise variance sigma^2 / w; one of weight 0 is left out.
+
+The marginal likelihood takes the rows to be independent. It would read a person's rescans, which agree in
+features and target, as proof that there is no noise. So with groups, held-out errors choose the signal.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import orth
+from scipy.special import softmax
 
-from nipype_confound.data.cohort import Array, members_by_size
+from nipype_confound.data.cohort import Array, members_by_size, repeat_weights
 from nipype_confound.data.encoding import Terms
 from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.gp.likelihood import Posterior, Rotated, fit_hyperparameters, posterior
@@ -151,6 +156,11 @@ def fit_gp(components: Components, terms: Terms, targets: Array, weights: Array 
     Rao et al. (2017), NeuroImage 150, 23-49, Eq. 20-27, 33-34 and B.2.
     """
     spectrum = Spectrum.of(components, weights)
+    rotated = _rotated(spectrum, terms, targets)
+    return _fitted(spectrum, rotated, *fit_hyperparameters(rotated, terms.block_sizes))
+
+
+def _rotated(spectrum: Spectrum, terms: Terms, targets: Array) -> Rotated:
     terms_inside, terms_outside = spectrum.split(terms.columns.T[None])
     target_inside, target_outside = spectrum.split(targets[:, None])
 
@@ -160,12 +170,81 @@ def fit_gp(components: Components, terms: Terms, targets: Array, weights: Array 
     outside[:, -1, :-1] = outside[:, :-1, -1] = times(target_outside, terms_outside.mT)[:, 0]
     outside[:, -1, -1] = np.einsum("bki,bki->b", target_outside, target_outside)
     n_subjects = (spectrum.root_weights > 0).sum(axis=1)
-    rotated = Rotated(spectrum.eigenvalues, Products(terms_inside), target_inside[:, 0], outside, n_subjects)
+    return Rotated(spectrum.eigenvalues, Products(terms_inside), target_inside[:, 0], outside, n_subjects)
 
-    signal, prior = fit_hyperparameters(rotated, terms.block_sizes)
-    return GPFit(
-        spectrum, rotated, signal, prior, posterior(*rotated.moments(signal), prior, rotated.n_subjects)
-    )
+
+def _fitted(spectrum: Spectrum, rotated: Rotated, signal: Array, prior: Array) -> GPFit:
+    terms = posterior(*rotated.moments(signal), prior, rotated.n_subjects)
+    return GPFit(spectrum, rotated, signal, prior, terms)
+
+
+_RATIOS = np.geomspace(1e-3, 1e5, 17)
+"""Of signal to noise, for a centred kernel with a mean diagonal of 1."""
+_LOG_PRIOR = -0.5 * (np.log(_RATIOS) / 2.5) ** 2
+"""Held-out errors are noisy, and level off at both ends of the grid."""
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedGP:
+    """The GP of subjects who come in groups: the scans of one person, or the members of one family.
+
+    Each row counts by its `repeat_weights`. The ratio of signal to noise is averaged, on the log scale,
+    over a grid on which each ratio counts by the likelihood of its errors when whole groups are left out.
+    Repeats only ever make the marginal likelihood too sure, so its own choice is the upper limit.
+
+    Parameters
+    ----------
+    components : Components
+    terms : Terms
+    units : ndarray of shape (subjects,)
+        Each subject's group, as a code from 0.
+    removed : ndarray of shape (subjects, columns)
+        What was regressed out of the features.
+    """
+
+    components: Components
+    terms: Terms
+    units: Array
+    removed: Array
+
+    @cached_property
+    def repeat_weights(self) -> Array:
+        """How much of an independent subject each row is. It does not depend on the targets."""
+        scores = self.components.train_scores
+        return repeat_weights(scores if scores.size else self.terms.columns, self.units)
+
+    def fit(self, targets: Array, weights: Array | None) -> GPFit:
+        """Fit each row of the targets, as `fit_gp` does."""
+        shares = self.repeat_weights
+        spectrum = Spectrum.of(self.components, shares[None] if weights is None else shares * weights)
+        rotated = _rotated(spectrum, self.terms, targets)
+        signal = fit_hyperparameters(rotated.with_first_terms(1), ())[0]
+        if self.components.eigenvalues.size:
+            chosen = softmax(self._log_likelihoods(spectrum, targets), axis=1) @ np.log(self._signals)
+            signal = np.minimum(signal, np.exp(chosen))
+        rotated = replace(rotated, n_subjects=(spectrum.root_weights > 0) @ shares)
+        prior = fit_hyperparameters(rotated.with_signal(signal), self.terms.block_sizes)[1]
+        return _fitted(spectrum, rotated, signal, prior)
+
+    def best_log_likelihood(self, targets: Array) -> Array:
+        """Return each row's held-out log likelihood at its best signal, by which kernels are compared."""
+        spectrum = Spectrum.of(self.components, self.repeat_weights[None])
+        return self._log_likelihoods(spectrum, targets).max(axis=1)
+
+    @cached_property
+    def _signals(self) -> Array:
+        return _RATIOS / (self.components.train_scores.var(axis=0).sum() or 1)
+
+    def _log_likelihoods(self, spectrum: Spectrum, targets: Array) -> Array:
+        """(targets, ratios). Any further terms are given the variance of signal and noise together."""
+        strengths = (signal * spectrum.eigenvalues for signal in self._signals)
+        priors = ((1 + ratio) * np.eye(self.terms.columns.shape[1])[None] for ratio in _RATIOS)
+        fits = ((each / (1 + each), prior) for each, prior in zip(strengths, priors, strict=True))
+        squares = [
+            np.vecdot((targets - predicted) ** 2, spectrum.root_weights**2)
+            for predicted in _held_out(spectrum, fits, self.terms, targets, self.units, self.removed)
+        ]
+        return _LOG_PRIOR - self.repeat_weights.sum() / 2 * np.log(np.array(squares).T + 1e-100)
 
 
 def held_out_predictions(fit: GPFit, terms: Terms, targets: Array, units: Array, removed: Array) -> Array:
@@ -175,32 +254,44 @@ def held_out_predictions(fit: GPFit, terms: Terms, targets: Array, units: Array,
     subject's target from the others. So the intercept and the `removed` design (subjects, k) get a
     flat prior, which is the same as refitting those steps, and their own part is then taken off.
     """
-    spectrum, n_subjects = fit.spectrum, targets.shape[1]
+    return next(_held_out(fit.spectrum, [(fit.shrinkage, fit.prior)], terms, targets, units, removed))
+
+
+def _held_out(
+    spectrum: Spectrum,
+    fits: Iterable[tuple[Array, Array]],
+    terms: Terms,
+    targets: Array,
+    units: Array,
+    removed: Array,
+) -> Iterator[Array]:
+    """Yield `held_out_predictions` for each shrinkage and prior, whose first axes may be 1."""
+    n_subjects, members = targets.shape[1], members_by_size(units)
     flat = orth(np.column_stack([np.ones(n_subjects), removed]), rcond=1e-9).T
     n_flat, root_weights = len(flat), spectrum.root_weights
     centred = (targets - targets.mean(axis=1, keepdims=True)) * root_weights
 
-    # Mixed by the square root of their prior, the terms have a ridge of 1. The flat columns have none.
-    columns = np.vstack([flat, terms.columns[:, 1:].T])
-    mixing = np.tile(np.eye(len(columns)), (len(targets) if len(columns) > n_flat else 1, 1, 1))
-    if len(columns) > n_flat:
-        variances, axes = np.linalg.eigh(fit.prior[:, 1:, 1:])
-        mixing[:, n_flat:, n_flat:] = (axes * np.sqrt(np.maximum(variances, 0))[:, None]).mT
+    columns = np.vstack([flat, terms.columns[:, 1:].T]) * root_weights[:, None]
+    inside, target_inside = times(columns, spectrum.basis), times(centred[:, None], spectrum.basis)
 
-    def residuals(basis: Array, shrinkage: Array, mixing: Array) -> Array:
-        weighted = columns[: mixing.shape[1]] * root_weights[:, None]
-        inside, target_inside = times(weighted, basis), times(centred[:, None], basis)
-        moments = weighted @ weighted.mT - Products(inside).weighted(shrinkage)
-        ridge = np.diag(np.arange(mixing.shape[1]) >= n_flat)
+    def residuals(shrinkage: Array, mixing: Array) -> Array:
+        n_columns, rank = mixing.shape[1], shrinkage.shape[1]
+        weighted, within = columns[:, :n_columns], inside[:, :n_columns, :rank]
+        moments = weighted @ weighted.mT - Products(within).weighted(shrinkage)
+        ridge = np.diag(np.arange(n_columns) >= n_flat)
         whitener = _inverse_root(mixing @ moments @ mixing.mT + ridge) @ mixing
-        precision = _Precision(basis, shrinkage, weighted, inside, whitener)
-        scaled = precision.block_solve(precision.times(centred[:, None], target_inside), units)
+        precision = _Precision(spectrum.basis[:, :, :rank], shrinkage, weighted, within, whitener)
+        scaled = precision.block_solve(precision.times(centred[:, None], target_inside[:, :, :rank]), members)
         return scaled / np.where(root_weights > 0, root_weights, np.inf)
 
-    without_model = residuals(spectrum.basis[:1, :, :0], fit.shrinkage[:1, :0], mixing[:1, :n_flat, :n_flat])
-    with_model = residuals(spectrum.basis, fit.shrinkage, mixing)
     level = np.average(targets, axis=1, weights=np.broadcast_to(root_weights**2, targets.shape))
-    return level[:, None] + without_model - with_model
+    without_model = level[:, None] + residuals(np.empty((1, 0)), np.eye(n_flat)[None])
+    for shrinkage, prior in fits:
+        # Mixed by the square root of their prior, the terms have a ridge of 1. The flat columns have none.
+        mixing = np.tile(np.eye(columns.shape[1]), (len(prior) if prior.shape[1] > 1 else 1, 1, 1))
+        variances, axes = np.linalg.eigh(prior[: len(mixing), 1:, 1:])
+        mixing[:, n_flat:, n_flat:] = (axes * np.sqrt(np.maximum(variances, 0))[:, None]).mT
+        yield without_model - residuals(shrinkage, mixing)
 
 
 def _inverse_root(matrices: Array) -> Array:
@@ -228,23 +319,28 @@ class _Precision:
         followed = (inside - times(effects, self.inside)) * shrinkage
         return (vectors - times(effects, self.columns) - times(followed, self.basis.mT))[:, 0]
 
-    def block_solve(self, duals: Array, units: Array) -> Array:
-        """Divide the duals by each unit's block."""
+    def block_solve(self, duals: Array, members_of_units: list[Array]) -> Array:
+        """Divide the duals by each unit's block. The units are as `members_by_size` gives them."""
         residuals = np.zeros_like(duals)
         tiny = 1e-11  # a block vanishes where a unit is alone at its level; its residual is then 0
-        for members in members_by_size(units):
-            if members.shape[1] == 1:
+        n_blocks, n_axes = len(self._loadings), self.basis.shape[2] + self.whitener.shape[1]
+        for members in members_of_units:
+            n_units, size = members.shape
+            if size == 1:
                 alone, diagonal = members[:, 0], self._diagonal()
                 residuals[:, alone] = (duals / np.where(diagonal > tiny, diagonal, np.inf))[:, alone]
                 continue
-            for row in range(len(duals)):
-                factor, own = self._factor(row)[members], duals[row, members, None]
-                if members.shape[1] > factor.shape[2]:  # Woodbury's identity, for a unit as large as a site
-                    small = (1 + tiny) * np.eye(factor.shape[2]) - factor.mT @ factor
+            for batch in batches(n_blocks, members.size * n_axes, 2**18):
+                factor, rows = self._factor(batch, members.ravel()), batch if n_blocks > 1 else slice(None)
+                factor = factor.reshape(len(factor), n_units, size, n_axes)
+                # Targets that share their blocks are solved together, as columns.
+                own = duals[rows][:, members].reshape(len(factor), -1, n_units, size).transpose(0, 2, 3, 1)
+                if size > n_axes:  # Woodbury's identity, for a unit as large as a site
+                    small = (1 + tiny) * np.eye(n_axes) - factor.mT @ factor
                     solved = own + factor @ np.linalg.solve(small, factor.mT @ own)
                 else:
-                    solved = np.linalg.solve((1 + tiny) * np.eye(own.shape[1]) - factor @ factor.mT, own)
-                residuals[row, members] = solved[:, :, 0]
+                    solved = np.linalg.solve((1 + tiny) * np.eye(size) - factor @ factor.mT, own)
+                residuals[rows, members] = solved.transpose(0, 3, 1, 2).reshape(-1, n_units, size)
         return residuals
 
     @cached_property
@@ -267,11 +363,15 @@ class _Precision:
             diagonal[:, rows] -= self.shrinkage @ basis[0] ** 2 + np.einsum("bkn,bkn->bn", low_rank, low_rank)
         return diagonal
 
-    def _factor(self, row: int) -> Array:
-        """(subjects, k): one target's F, for a precision of I - F F'."""
+    def _factor(self, batch: slice, subjects: Array) -> Array:
+        """(targets, subjects, k): some targets' F, for a precision of I - F F'."""
         parts = (self.basis, self.shrinkage, self.columns, self._loadings)
-        basis, shrinkage, columns, loadings = (part[row % len(part)] for part in parts)
-        return np.hstack([basis * np.sqrt(shrinkage), np.hstack([columns.T, basis]) @ loadings.T])
+        basis, shrinkage, columns, loadings = (part[batch] if len(part) > 1 else part for part in parts)
+        basis, columns, rank = basis[:, subjects], columns[:, :, subjects].mT, basis.shape[2]
+        factor = np.empty((len(loadings), len(subjects), rank + loadings.shape[1]))
+        factor[:, :, :rank] = basis * np.sqrt(shrinkage)[:, None]
+        factor[:, :, rank:] = np.concatenate([columns, basis], axis=2) @ loadings.mT
+        return factor
 
 
 FROM_RANK, _FROM_PRODUCTS = 250, 2e8
