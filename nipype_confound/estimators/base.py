@@ -106,6 +106,13 @@ class ConfoundEstimator(BaseEstimator):
     def _features(self, X: Any, *, reset: bool = False) -> Array:
         return self._separate(X, reset=reset)[0]
 
+    def _named_like(self, X: Any, features: Array) -> Any:
+        """The features as the columns of `X`, with their names and types, if that is a DataFrame."""
+        if not isinstance(X, pd.DataFrame):
+            return features
+        confounds = [] if self.confound_columns is None else self._confound_positions
+        return X.iloc[:, np.delete(np.arange(X.shape[1]), confounds)]
+
     def _separate(self, X: Any, *, reset: bool) -> tuple[Array, pd.DataFrame | None]:
         """The features, and the `confound_columns` if there are any."""
         if not reset:

@@ -178,6 +178,7 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
     ----------
     estimator : estimator
         It must take ``sample_weight``. In a pipeline, a search, a vote or a stack, each model must.
+        It gets a DataFrame if `X` is one, without the `confound_columns`.
     density : {"gaussian", "flexible"}, default: "gaussian"
         Of a continuous target. ``"flexible"`` is for skewed or bounded scores.
     truncate_weights : float, optional
@@ -236,7 +237,9 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
         features, variables = self._fit_inputs(X, confounds)
         target = _target(y, features, two_classes=is_classifier(self.estimator))
         self.weights_ = weights_of(target, variables, WeightOptions.pick(vars(self)))
-        self.estimator_ = fitted_copy(self.estimator, features, np.asarray(y).ravel(), self.weights_)
+        self.estimator_ = fitted_copy(
+            self.estimator, self._named_like(X, features), np.asarray(y).ravel(), self.weights_
+        )
         return self
 
     def predict(self, X: Any) -> Array:
@@ -255,7 +258,7 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the fitted estimator's own score, weighted only by any `sample_weight` given here."""
-        features = self._features(X)
+        features = self._named_like(X, self._features(X))
         with config_context(enable_metadata_routing=False):  # or a Pipeline would want a request for them
             return self.estimator_.score(
                 features, y, **({} if sample_weight is None else {"sample_weight": sample_weight})
@@ -267,7 +270,7 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
         return self.estimator_.classes_
 
     def _ask(self, method: str, X: Any) -> Any:
-        features = self._features(X)
+        features = self._named_like(X, self._features(X))
         return getattr(self.estimator_, method)(features)
 
     def __sklearn_tags__(self) -> Tags:

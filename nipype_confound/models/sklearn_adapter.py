@@ -182,7 +182,7 @@ def fitted_copy(
     model, keywords = clone(estimator), {}
     for part in _parts(model):
         if seed is not None and vars(part).get("random_state", seed) is None:
-            part.random_state = seed
+            part.random_state = seed % 2**32  # scikit-learn takes no larger one
         if weights is not None and type(part) is Pipeline:
             part.__class__ = _WeightedPipeline
     if weights is not None:

@@ -53,11 +53,14 @@ def unpack_estimators(
     stored: netcdf.Stored, path: netcdf.StrPath, trust: Collection[str] = ()
 ) -> tuple[EstimatorReadout, ...]:
     """Load estimators, allowing the types in `trust` beyond those that are known to be harmless."""
+    other_version = ""
     try:
+        other_version = _about_other_version(stored)
         if unknown := [name for name in _types_to_trust(stored) if name not in trust]:
             raise InputError(
                 f"{path} holds an estimator with types that are not known to be safe, and loading it would "
-                f"run their code. If you trust where the file came from, pass --trust {' '.join(unknown)}"
+                f"run their code. {other_version}If you trust where the file came from, pass --trust "
+                + " ".join(unknown)
             )
         if trust:
             look_for_modules_in(os.getcwd())
@@ -66,8 +69,8 @@ def unpack_estimators(
         raise
     except Exception as error:  # the estimator's own code may fail in any way
         raise InputError(
-            f"{path}: its estimator cannot be used here. {type(error).__name__}: {error}. It needs the "
-            "modules, and perhaps the versions, with which it was trained."
+            f"{path}: its estimator cannot be used here. {type(error).__name__}: {error}. {other_version}"
+            "It needs the modules with which it was trained."
         ) from None
 
 
@@ -89,16 +92,38 @@ def types_to_trust(readouts: Sequence[Any]) -> list[str]:
     )
 
 
+def _contents(stored: netcdf.Stored) -> list[dict[str, Any]]:
+    """Every entry in the archive's list of contents. Nothing is built."""
+    nodes: list[dict[str, Any]] = []
+
+    def listed(node: dict[str, Any]) -> dict[str, Any]:
+        nodes.append(node)
+        return node
+
+    with zipfile.ZipFile(io.BytesIO(stored.dataset["estimator"].values.tobytes())) as archive:
+        json.loads(archive.read("schema.json"), object_hook=listed)
+    return nodes
+
+
+def _about_other_version(stored: netcdf.Stored) -> str:
+    """Name the scikit-learn that saved the estimator, unless it is the one here."""
+    import sklearn
+
+    saved = (node["_sklearn_version"]["content"] for node in _contents(stored) if "_sklearn_version" in node)
+    version = json.loads(next(saved, "null"))
+    if version in (None, sklearn.__version__):
+        return ""
+    return (
+        f"It was saved by scikit-learn {version}, and may not load in {sklearn.__version__}, which is here: "
+        f"install scikit-learn=={version}, or train it again. "
+    )
+
+
 def _types_to_trust(stored: netcdf.Stored) -> list[str]:
-    """This reads only the archive's list of contents."""
     from skops.io import get_untrusted_types
 
-    data, types = stored.dataset["estimator"].values.tobytes(), set()
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        json.loads(
-            archive.read("schema.json"),
-            object_hook=lambda node: types.add(f"{node.get('__module__')}.{node.get('__class__')}"),
-        )
+    data = stored.dataset["estimator"].values.tobytes()
+    types = {f"{node.get('__module__')}.{node.get('__class__')}" for node in _contents(stored)}
     file_readers = {name for name in types if name.startswith(_READS_FILES)}
     return sorted((set(get_untrusted_types(data=data)) - _harmless()) | file_readers)
 
