@@ -8,16 +8,21 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any, NoReturn
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError, RunError, listing
 from nipype_confound.options.base import Declaration, flag, no_effect
 from nipype_confound.options.settings import Settings, commands_offering, groups_of
-from nipype_confound.options.table import BidsOptions, MaskOptions
+from nipype_confound.options.table import LISTED_AS_SOURCES, BidsOptions, MaskOptions
 
 Values = dict[str, Any]
 _ALIASES = {"participant_label": ["--participant_label"], "nprocs": ["--n_cpus"], "work_dir": ["-w"]}
+
+_FEATURES = ("features", "freesurfer", *LISTED_AS_SOURCES)
+_FIRST = "Put OUT and any MODEL before the options"
+_LEVELS = ("participant", "group")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,12 +49,25 @@ def _analyse(function: str, command: str, values: Values) -> None:
 
 
 def _check(values: Values) -> None:
-    out_dir = values.pop("out_dir")
+    """Check `run`, or `bids` if a derivative is named where `run` would have features."""
+    first, out_dir, level = (values.pop(name) for name in ("first", "out_dir", "level"))
+    if out_dir in _LEVELS and level is None:
+        out_dir, level = None, out_dir
+    is_bids = bool(
+        level or out_dir or (first and os.path.isdir(first) and not any(map(values.get, _FEATURES)))
+    )
+    if level == "participant":
+        raise InputError("The participant level is itself a check of the files. Check the group level.")
+    if is_bids:
+        selection, values = _selection(values)
     Settings.of("run", values)
     from nipype_confound.api.check import check
+    from nipype_confound.io.bids.app import bids_options
     from nipype_confound.wording import printable
 
-    for line in check(values, out_dir):
+    if is_bids:
+        values = bids_options(first, out_dir, selection, values)
+    for line in check(values, out_dir if is_bids else first):
         print(printable(line), flush=True)
 
 
@@ -63,8 +81,7 @@ def _demo(values: Values) -> None:
 
 def _bids(values: Values) -> None:
     derivatives, out_dir, level = (values.pop(name) for name in ("derivatives", "out_dir", "level"))
-    selection = BidsOptions.pick(values)
-    values = {name: value for name, value in values.items() if name not in BidsOptions.declarations()}
+    selection, values = _selection(values)
     masking = Settings.of("run", values).masking if level == "group" else MaskOptions.pick(values)
     from nipype_confound.io.bids import app, derivative
 
@@ -79,6 +96,12 @@ def _bids(values: Values) -> None:
     else:
         found = app.bids_options(derivatives, out_dir, selection, values)
         _analyse("run_analysis", "run", {**found, "out_dir": out_dir})
+
+
+def _selection(values: Values) -> tuple[BidsOptions, Values]:
+    """The options that select a derivative's files, and the others."""
+    others = {name: value for name, value in values.items() if name not in BidsOptions.declarations()}
+    return BidsOptions.pick(values), others
 
 
 def _predict(values: Values) -> None:
@@ -108,6 +131,11 @@ def _show(results: object, out_dir: str) -> None:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message += (
+            f". {_FIRST}"
+            if message.startswith("the following arguments") and "COMMAND" not in message
+            else ""
+        )
         self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
 
 
@@ -132,11 +160,17 @@ class _Once(argparse.Action):
 
 _POSITIONALS: dict[str, Values] = {
     "OUT": {"dest": "out_dir", "help": "the folder to write, as a BIDS derivative"},
-    "[OUT]": {"dest": "out_dir", "nargs": "?", "help": "the folder that run would write; nothing is written"},
+    "[OUT|DERIVATIVES]": {
+        "dest": "first",
+        "nargs": "?",
+        "help": "as for run, or for bids; nothing is written",
+    },
+    "[OUT]": {"dest": "out_dir", "nargs": "?", "help": "as for bids"},
+    "[group]": {"dest": "level", "nargs": "?", "choices": _LEVELS, "help": "as for bids"},
     "DERIVATIVES": {"dest": "derivatives", "help": "a BIDS derivative of images, or XCP-D's"},
     "{participant,group}": {
         "dest": "level",
-        "choices": ("participant", "group"),
+        "choices": _LEVELS,
         "help": "the level of analysis",
     },
     "MODEL": {"dest": "model", "help": "a file from an output folder's models/"},
@@ -145,7 +179,11 @@ _POSITIONALS: dict[str, Values] = {
 _COMMANDS: dict[str, tuple[str, Callable[[Values], None], str]] = {
     "demo": ("OUT", _demo, "analyse a simulated cohort; no download"),
     "run": ("OUT", partial(_analyse, "run_analysis", "run"), "compare strategies for dealing with confounds"),
-    "check": ("[OUT]", _check, "show how the inputs of run would be read, without fitting anything"),
+    "check": (
+        "[OUT|DERIVATIVES] [OUT] [group]",
+        _check,
+        "show how the inputs of run or bids would be read, without fitting anything",
+    ),
     "bids": ("DERIVATIVES OUT {participant,group}", _bids, "run on a BIDS derivative, as a BIDS App"),
     "audit": (
         "OUT",
@@ -180,9 +218,9 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(handler=handler, command=takes)
         for metavar in positionals.split():
             command.add_argument(metavar=metavar, **_POSITIONALS[metavar])
-        for group in groups_of(takes):
+        for group in [*groups_of(takes), *([BidsOptions] if name == "check" else [])]:
             section = command.add_argument_group(group.__doc__)
-            for option, declared in group.offered(takes).items():
+            for option, declared in group.offered("bids" if group is BidsOptions else takes).items():
                 section.add_argument(
                     flag(option), *_ALIASES.get(option, []), dest=option, **_argument(declared)
                 )
@@ -191,16 +229,26 @@ def _parser() -> argparse.ArgumentParser:
 
 def _parse(arguments: Sequence[str] | None) -> Values:
     """Read the command line. Of another command's option, say whose it is."""
-    parser = _parser()
-    known, others = parser.parse_known_args(arguments)
+    parser, words = _parser(), list(sys.argv[1:] if arguments is None else arguments)
+    known, others = parser.parse_known_args(words)
     values = vars(known)
     command = values.pop("command")
     for word in others:
         name = word.partition("=")[0].removeprefix("--").replace("-", "_")
         if word.startswith("--") and (owners := commands_offering(name)) and command not in owners:
             parser.exit(2, f"{parser.prog}: {no_effect(name, listing(owners), f'on {command}')}\n")
+    # In '--target age sex', argparse would take 'sex' for OUT. Those of `bids` are told by their level.
+    if "--" not in words and not values.get("level"):
+        leading = list(takewhile(lambda word: not word.startswith("-"), words))
+        places = [values.get(name) for name in ("first", "model", "new_model", "out_dir")]
+        others = [word for word in places if word is not None][len(leading) - 1 :] + others
     if others:
-        parser.error(f"unrecognized arguments: {' '.join(others)}")
+        advice = (
+            ""
+            if any(word.startswith("-") for word in others)
+            else f". {_FIRST}, and quote a value that has spaces"
+        )
+        parser.error(f"unrecognized arguments: {' '.join(others)}{advice}")
     return values
 
 

@@ -34,7 +34,7 @@ from nipype_confound.workflows.features import init_loaded_wf, stage_inputs
 @with_options_of("run")
 def run_analysis(
     *,
-    participants: Any = None,
+    participants: Any = (),
     target: str | None = None,
     confounds: str | Sequence[str] = (),
     features: Any = (),
@@ -55,8 +55,9 @@ def run_analysis(
 
     Parameters
     ----------
-    participants : path-like or pandas.DataFrame
-        A row for each subject. It may be left out if the first table of `features` has these columns.
+    participants : path-like, pandas.DataFrame, or a sequence of them
+        A row for each subject. Several tables are joined by ID. It may be left out if the first table of
+        `features` has these columns.
     target : str
         The column to predict: a score, classes, or a condition such as ``"CDR > 0"``.
     confounds : str or sequence of str
@@ -111,7 +112,7 @@ def run_analysis(
 @with_options_of("audit")
 def run_audit(
     *,
-    participants: Any = None,
+    participants: Any = (),
     target: str | None = None,
     confounds: str | Sequence[str] = (),
     features: Any = (),
@@ -154,7 +155,7 @@ def run_audit(
 @with_options_of("power")
 def run_power(
     *,
-    participants: Any = None,
+    participants: Any = (),
     target: str | None = None,
     confounds: str | Sequence[str] = (),
     features: Any = (),
@@ -262,7 +263,7 @@ def _space_lines(needs: Needs | None) -> list[str]:
 def run_evaluation(
     *,
     predictions: Any = None,
-    participants: Any = None,
+    participants: Any = (),
     target: str | None = None,
     confounds: str | Sequence[str] = (),
     external: bool = False,
@@ -278,7 +279,7 @@ def run_evaluation(
     ----------
     predictions : path-like or pandas.DataFrame
         A row for each subject, and a column for each model.
-    participants : path-like or pandas.DataFrame, optional
+    participants : path-like, pandas.DataFrame, or a sequence of them, optional
         The target and the confounds, if they are not among the `predictions`.
     target, confounds : as for `run_analysis`
     external : bool, default: False

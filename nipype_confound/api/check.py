@@ -127,8 +127,7 @@ def _with_images_read(inputs: Inputs, settings: Settings, outliers: str | None) 
         regions = np.unique(sampler.atlas[selection.columns])
         suspects = suspects_in_table(space.names, np.array([*region_means.values()])[:, regions], subjects)
     cohort = replace(inputs.cohort, notes=inputs.cohort.notes + selection.notes)
-    n_features = len(space.labels) + (len(inputs.table[0].labels) if inputs.table else 0)
-    read = replace(inputs, cohort=cohort, n_features=n_features)
+    read = replace(inputs, cohort=cohort, space=space)
     try:
         read = read.screened(suspects, outliers)
     except SuspectValuesError:

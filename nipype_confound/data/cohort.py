@@ -31,11 +31,14 @@ class Variable:
         Numbers, or positions in `levels`.
     levels : tuple of str
         Empty for a continuous variable.
+    limits : (float, float)
+        Of a censored target. A value at a limit stands for any beyond it, so predictions stop there too.
     """
 
     name: str
     values: Array
     levels: tuple[str, ...] = ()
+    limits: tuple[float, float] = (-np.inf, np.inf)
 
     @property
     def is_categorical(self) -> bool:

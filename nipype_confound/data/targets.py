@@ -369,4 +369,4 @@ def as_target(variable: Variable) -> Target:
     'two classes'
     """
     kind = SeveralClasses if len(variable.levels) > 2 else TwoClasses if variable.levels else Score
-    return kind(variable.name, variable.values, variable.levels)
+    return kind(variable.name, variable.values, variable.levels, variable.limits)

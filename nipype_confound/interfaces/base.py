@@ -32,7 +32,7 @@ from nipype.interfaces.base import (
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
 from nipype_confound.execution.nodes import limited_threads, recording_failure
-from nipype_confound.io.files import flatten
+from nipype_confound.io.files import expand_all, flatten
 from nipype_confound.io.sources.scans import companions
 from nipype_confound.options.base import Declaration, Need, Options
 from nipype_confound.store import netcdf
@@ -111,7 +111,7 @@ class Number(traits.BaseRange):
 
     def validate(self, owner: Any, name: str, value: Any) -> Any:
         with contextlib.suppress(TypeError, ValueError, OverflowError):
-            if (number := self._kind(value)) == float(value):
+            if (number := self._kind(value)) == value or float(number) == float(value):
                 return super().validate(owner, name, number)
         return self.error(owner, name, value)
 
@@ -190,7 +190,10 @@ class InputSpec(BaseInterfaceInputSpec):
     def users_files(self) -> Iterable[str]:
         """Return the files that are read, other than those of other nodes."""
         given = self.trait_get(hash_files=True)
-        return [path for path in flatten([given[name] for name in sorted(given)]) if isinstance(path, str)]
+        named = [path for path in flatten([given[name] for name in sorted(given)]) if isinstance(path, str)]
+        return named + expand_all(
+            [path for path in flatten(given.get("participants")) if isinstance(path, str)]
+        )
 
 
 def option_traits(

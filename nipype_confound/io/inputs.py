@@ -36,8 +36,8 @@ class Inputs:
         The features that are in memory, in the cohort's order.
     streamed : StreamedImages or None
         The images that are not read yet.
-    n_features : int
-        Of both. For the images it is an estimate.
+    space : FeatureSpace or None
+        That of the images, if they have all been looked at.
     sources : list of str
         The files that are read.
     account : list of str
@@ -49,23 +49,34 @@ class Inputs:
     n_blocks : int
     blocks : sequence of str
         The patterns of ``--blocks``, if they must wait until the images are read.
+    model_features : str or None
+        For new subjects, what their model takes of all that was read.
     """
 
     cohort: Cohort
     table: tuple[FeatureSpace, Array] | None = None
     streamed: StreamedImages | None = None
-    n_features: int = 0
+    space: FeatureSpace | None = None
     sources: list[str] = field(default_factory=list)
     account: list[str] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
     table_name: str = "features"
     n_blocks: int = 1
     blocks: Sequence[str] = ()
+    model_features: str | None = None
 
     @property
     def images(self) -> list[list[str]] | None:
         """Each subject's volume, or surface maps with the left one first, for the nodes to read."""
         return self.streamed.paths if self.streamed else None
+
+    @property
+    def n_features(self) -> int:
+        """The number of features to train on. For images that are not read yet, it is an estimate."""
+        n_ready = len(self.table[0].labels) if self.table else 0
+        if self.space is not None:
+            return n_ready + len(self.space.labels)
+        return n_ready + (self.streamed.n_features if self.streamed else 0)
 
     def screened(self, suspects: Sequence[Suspect], outliers: str | None) -> "Inputs":
         """Return the inputs that ``--outliers`` leaves."""
@@ -130,11 +141,12 @@ def gather(
     tables, streamed = given.load(joined)
     coordinates = subject_coordinates(roster, joined.tables)
     coordinates |= {name: roster.column(name).levels() for name in filter(roster.has, labels)}
-    coordinates |= {name: roster.column(name).checked_numbers() for name in filter(roster.has, quantities)}
+    for name in filter(roster.has, quantities):
+        column = roster.column(name)
+        coordinates[name] = np.where(column.is_bound, np.nan, column.checked_numbers())
     inputs = Inputs(
         replace(make_cohort(roster, participants, need_target), coordinates=coordinates),
         streamed=streamed,
-        n_features=streamed.n_features if streamed else 0,
         sources=given.files(joined),
         account=joined.account(),
         suspects=suspects,
@@ -147,14 +159,14 @@ def gather(
         cohort = with_lookalikes(inputs.cohort, participants, table[0], lambda columns: table[1][:, columns])
         inputs = replace(inputs, cohort=cohort)
     files = (
-        participants.participants,
+        *expand_all(participants.participants),
         participants.population,
         masking.mask,
         masking.atlas,
         masking.atlas_labels,
     )
     sources = [path for path in files if isinstance(path, str)] + inputs.sources
-    sources += getattr(participants.participants, "attrs", {}).get("sources", [])
+    sources += [path for own in files for path in getattr(own, "attrs", {}).get("sources", [])]
     return replace(inputs, sources=list(dict.fromkeys(sources)))
 
 
@@ -219,8 +231,7 @@ def _with_tables(inputs: Inputs, tables: Sequence[NamedValues], blocks: Sequence
     if not tables:
         return inputs
     space, values = side_by_side(tables, blocks)
-    n_features = inputs.n_features + len(space.labels)
-    return replace(inputs, table=(space, values), table_name=tables[0][0], n_features=n_features)
+    return replace(inputs, table=(space, values), table_name=tables[0][0])
 
 
 _MOST_REASONS = 6
@@ -268,25 +279,41 @@ def _variables(cohort: Cohort) -> Iterator[str]:
 def _described(variable: Variable) -> str:
     values = variable.values
     if not variable.is_categorical:
-        return f"'{variable.name}': a quantity from {span(values)}, median {spelled(np.median(values))}"
+        low, high = (
+            spelled(end) + more * (end in variable.limits)
+            for end, more in ((float(values.min()), " or less"), (float(values.max()), " or more"))
+        )
+        return f"'{variable.name}': a quantity from {low} to {high}, median {spelled(np.median(values))}"
     sizes = np.bincount(variable.codes, minlength=len(variable.levels))
     levels = (f"{level} ({size:,})" for level, size in zip(variable.levels, sizes, strict=True))
     return f"'{variable.name}': {count(len(variable.levels), 'level')}, {listing(levels, 6)}"
 
 
+def _rounded(estimate: int) -> int:
+    return estimate if estimate < 10_000 else int(float(f"{estimate:.2g}"))
+
+
 def _features(inputs: Inputs) -> Iterator[str]:
+    if inputs.model_features is not None:
+        yield f"Features: {inputs.model_features}"
+        return
     lines = {}
-    if inputs.table is not None and not np.isnan(inputs.cohort.target.values).all():
+    if inputs.table is not None:
         space, values = inputs.table
         for name, part, columns in space.placed_parts():
             names = f": {listing(part.names, 2 if part.bounds_test_values else 6)}" if len(part.names) else ""
             line = f"{part.description()}, from {span(values[:, columns])}{names}"
             lines[inputs.table_name if part is space else name] = line
     if inputs.streamed and inputs.images is not None:
-        n_features = inputs.n_features - (len(inputs.table[0].labels) if inputs.table else 0)
-        regions = inputs.streamed.regions
-        kind = f"region means ({listing(regions, 6)})" if regions else "values"
-        lines["images"] = f"about {n_features:,} {kind} from each of {count(len(inputs.images), 'scan')}"
+        if inputs.space is not None:
+            regions, size = inputs.space.names, f"{len(inputs.space.labels):,}"
+        else:
+            regions, size = (
+                np.array(inputs.streamed.regions),
+                f"about {_rounded(inputs.streamed.n_features):,}",
+            )
+        kind = f"region means ({listing(regions, 6)})" if len(regions) else "values"
+        lines["images"] = f"{size} {kind} from each of {count(len(inputs.images), 'scan')}"
     for name, line in lines.items():
         yield f"Features: {line}" if len(lines) == 1 else f"Block '{name}': {line}"
     if inputs.blocks:

@@ -138,7 +138,7 @@ class NewSubjects:
         needed += [replace(model.target, name=target)] if target else []
         names = tuple(variable.name for variable in needed)
         may_be_lent = features.features or features.matrices or features.timeseries
-        if names and participants.participants is None and not may_be_lent:
+        if names and not participants.participants and not may_be_lent:
             raise InputError(
                 f"{model.strategy} needs each subject's {listing(names)}. Give them with --participants."
             )
@@ -167,7 +167,8 @@ class NewSubjects:
             labels = spelled_like(coordinates[site_column].astype(str), known, site_column)
             coordinates[site_column] = np.array(labels, object)
         cohort = replace(cohort, confounds=confounds, coordinates=coordinates)
-        return cls(model, site_column, replace(inputs, cohort=cohort))
+        taken = "none" if model.feature_map is None else f"the model's {model.space.description()}"
+        return cls(model, site_column, replace(inputs, cohort=cohort, model_features=taken))
 
     @property
     def sites(self) -> Array | None:

@@ -1,5 +1,6 @@
 """Screening subjects for suspect values, and refusing, dropping or keeping them as ``--outliers`` asks."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,7 @@ from nipype_confound.io.suspects import (
     ALWAYS_DECISIVE,
     CODES,
     DECISIVE,
+    FAR_OUT,
     FEWEST_FEATURES,
     OTHER_UNITS,
     UNLIKE,
@@ -74,22 +76,14 @@ def apply_outlier_policy(suspects: Sequence[Suspect], outliers: str | None) -> S
         warnings += [f"{KEPT}: {_listed(decisive + impossible)}."] if decisive or impossible else []
     else:
         if impossible:
-            dropped |= {
-                who: Reason(Cause.IMPLAUSIBLE, f"no measurement: {s.what}")
-                for s in impossible[::-1]
-                for who in s.subjects
-            }
+            dropped |= _reasons("no measurement", impossible)
             notes.append(
                 f"Left out {count(len(dropped), 'subject')} with values that are no measurements: "
                 f"{_listed(impossible)}. To drop a feature instead, pass --exclude-columns. "
                 "If the values are real, pass --outliers keep."
             )
         if decisive:
-            wrong = {
-                who: Reason(Cause.IMPLAUSIBLE, f"--outliers drop: {s.what}")
-                for s in decisive[::-1]
-                for who in s.subjects
-            }
+            wrong = _reasons("--outliers drop", decisive)
             notes.append(f"--outliers drop left out {count(len(wrong), 'subject')}: {_listed(decisive)}.")
             dropped |= wrong
     if unusual := [suspect for suspect in unusual if set(suspect.subjects) - set(dropped)]:
@@ -97,6 +91,19 @@ def apply_outlier_policy(suspects: Sequence[Suspect], outliers: str | None) -> S
         advice = f" If that means missing, pass --na-values {codes}." if codes else ""
         notes.append(f"Unusual, but possible, and so used: {_listed(unusual)}.{advice}")
     return ScreeningOutcome(dropped, tuple(notes), tuple(warnings))
+
+
+def _reasons(ruling: str, suspects: Sequence[Suspect]) -> dict[str, Reason]:
+    """Each subject's reason. One fault, such as a thickness of 0, is one reason in however many columns."""
+    by_fault = defaultdict(list)
+    for suspect in suspects:
+        by_fault[suspect.fault or suspect.what].append(suspect)
+    reasons: dict[str, Reason] = {}
+    for fault, own in by_fault.items():
+        text = own[0].what if len({suspect.what for suspect in own}) == 1 else fault
+        named = (who for suspect in own for who in suspect.subjects)
+        reasons = dict.fromkeys(named, Reason(Cause.IMPLAUSIBLE, f"{ruling}: {text}")) | reasons
+    return reasons
 
 
 def screened(cohort: Cohort, suspects: Sequence[Suspect], outliers: str | None) -> Cohort:
@@ -289,6 +296,7 @@ class _Trained:
                     f"{spelled(round(distance))} standard deviations out; "
                     f"the training mean is {spelled(self.mean)}",
                     Severity.DECISIVE if is_missing or distance > reach else Severity.UNUSUAL,
+                    fault=f"a value is {spelled(value)}" if is_missing else FAR_OUT,
                 )
 
     def _rules_out(self, value: float, n_subjects: int, chance: float) -> bool:

@@ -12,6 +12,7 @@ from nipype_confound.data.cohort import Array
 
 FEWEST_VALUES = 8
 """The distinct values that it takes to say what is ordinary."""
+FAR_OUT = "a value lies far from all others"
 _LARGEST_MINORITY = 0.45
 
 
@@ -38,6 +39,8 @@ class Suspect:
     severity: Severity
     code: float | None = None
     """The value, if it may stand for a missing one."""
+    fault: str = ""
+    """What it shares with others of its kind, in whichever column, such as ``a feature is 0``."""
 
 
 def spelled(number: float) -> str:
@@ -317,6 +320,7 @@ class _Column:
             f"its other values run from {span(ordinary)}",
             severity,
             value if is_code else None,
+            f"{'a feature' if self.n_features else 'a value'} is {spelled(value)}" if is_code else FAR_OUT,
         )
 
 
@@ -410,14 +414,16 @@ def in_rows(values: Array, subjects: Array, noun: str) -> list[Suspect]:
 def other_units(subject: str, noun: str, ratio: float) -> Suspect:
     """Describe a subject whose values are `ratio` times the usual ones."""
     what = f"{noun} holds about {spelled(float(f'{ratio:.2g}'))} times the usual values"
-    return Suspect((subject,), what, "it may be in other units", Severity.DECISIVE)
+    fault = f"{noun} may be in other units"
+    return Suspect((subject,), what, "it may be in other units", Severity.DECISIVE, fault=fault)
 
 
 def unlike(subject: str, noun: str, distance: float) -> Suspect:
     """Describe a subject whose values lie `distance` standard deviations from the usual ones."""
     what = f"{noun} is typically {spelled(round(distance))} standard deviations from the usual values"
     severity = Severity.DECISIVE if distance > WHOLLY_UNLIKE else Severity.UNUSUAL
-    return Suspect((subject,), what, "it may be another measure, or processed otherwise", severity)
+    why = "it may be another measure, or processed otherwise"
+    return Suspect((subject,), what, why, severity, fault=f"{noun} is unlike all others")
 
 
 def _smaller_of_two_scales(ratios: Array) -> Array:

@@ -64,6 +64,13 @@ def check_gap(cohort: Cohort, plan: Plan) -> None:
         raise InputError(
             f"--gap is for a score such as age, and '{cohort.target.name}' has {cohort.target.noun}."
         )
+    bounds = [(sign, end) for sign, end in zip("><", cohort.target.limits, strict=True) if np.isfinite(end)]
+    if bounds:
+        query = " and ".join(f"`{cohort.target.name}` {sign} {end:g}" for sign, end in bounds)
+        raise InputError(
+            f"--gap needs each subject's exact '{cohort.target.name}', and some have only a bound. "
+            f"Leave those out with --query '{query}'."
+        )
     check_tested_once(plan, "--gap")
 
 

@@ -36,7 +36,9 @@ class ParticipantOptions(Options):
 
     commands = _WITH_SUBJECTS
 
-    participants: Any = option(None, "table with one row for each subject", kind=PathLike, metavar="FILE")
+    participants: tuple[Any, ...] = option(
+        (), "table with one row for each subject; several are joined by ID", kind=PathLike, metavar="FILE"
+    )
     target: str | None = option(
         None, "column to predict: a score, classes, or a condition such as 'CDR > 0'", metavar="COL"
     )
@@ -139,6 +141,11 @@ class ParticipantOptions(Options):
         commands=_SCORING,
         needs=Need.SCORING,
     )
+
+    def __post_init__(self) -> None:
+        if hasattr(self.participants, "ndim"):  # a Series is one table, and not a list of them
+            object.__setattr__(self, "participants", (self.participants,))
+        super().__post_init__()
 
     @classmethod
     def roles(cls) -> dict[str, RoleKind]:

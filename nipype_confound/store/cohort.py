@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,7 @@ def pack_cohort(cohort: Cohort, taken: Iterable[str] = ()) -> netcdf.Stored:
     meta = {
         "variables": [variable.name for variable in variables],
         "levels": [variable.levels for variable in variables],
+        "limits": [limit if np.isfinite(limit) else None for limit in cohort.target.limits],
         "stored_as": stored_as,
         "roles": roles,
         "site_name": cohort.site_name,
@@ -82,6 +84,8 @@ def unpack_cohort(stored: netcdf.Stored) -> Cohort:
     dataset, meta = stored.dataset, stored.meta
     stored_as = meta["stored_as"]
     (target, *confounds), members = _variables(stored)
+    low, high = meta.get("limits", (None, None))
+    target = replace(target, limits=(-np.inf if low is None else low, np.inf if high is None else high))
     return Cohort(
         dataset["subject"].values,
         dataset["scan"].values,

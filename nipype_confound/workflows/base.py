@@ -24,7 +24,7 @@ _UNMET = (Need.OWN_RUN, Need.QUEUE)
 @with_options_of("run", unmet=_UNMET)
 def init_confound_wf(
     *,
-    participants: Any = None,
+    participants: Any = (),
     target: str | None = None,
     confounds: str | Sequence[str] = (),
     features: Any = (),
@@ -66,7 +66,7 @@ def init_confound_wf(
 @with_options_of("power", unmet=_UNMET)
 def init_confounding_power_wf(
     *,
-    participants: Any = None,
+    participants: Any = (),
     target: str | None = None,
     confounds: str | Sequence[str] = (),
     features: Any = (),

@@ -123,7 +123,7 @@ def init_features_wf(
     Inputs
     ------
     participants
-        The table of subjects.
+        The table of subjects, or several to be joined by ID.
     images
         Volumes, surface maps or stacks in a list of any nesting: the outputs of NewSegment,
         DARTELNorm2MNI, Smooth, CAT12Segment, Atropos or MRISPreproc. Of several tissue classes, grey
@@ -217,7 +217,7 @@ def _is_empty(value: Any) -> bool:
 
 def _refuse_data_in_memory(participants: ParticipantOptions, features: FeatureOptions) -> None:
     tables = (
-        participants.participants,
+        *participants.participants,
         participants.population,
         *features.features,
         *features.matrices,

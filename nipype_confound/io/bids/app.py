@@ -97,7 +97,7 @@ def bids_options(
 ) -> dict[str, Any]:
     """Return the group level's keywords for `run_analysis`: those `given`, the files and the participants."""
     root, options = Path(os.path.abspath(derivatives)), ParticipantOptions.pick(given)
-    if selection.raw and options.participants is not None:
+    if selection.raw and options.participants:
         raise InputError("--raw is where to find the participants, so give it or --participants, not both.")
     if named := [name for name in LISTED_AS_SOURCES if given.get(name)]:
         raise InputError(
@@ -111,7 +111,7 @@ def bids_options(
     if option != "images":
         found |= {"regions": given.get("regions") or atlas_files(root, files[0])}
         found |= {"atlas": None} if _atlas_label(given) else {}
-    if options.participants is None:
+    if not options.participants:
         found["participants"] = participants_table(root, files, selection, options)
     if option == "images" and out_dir is not None and any(Path(out_dir).glob("sub-*/*.shard")):
         found["extracted"] = os.path.abspath(out_dir)

@@ -252,7 +252,8 @@ def _read(path: Path, asked: set[str], sessions: Sequence[str], with_levels: set
     for name in table.frame.columns:
         if fold(name) in asked - {_SESSION}:
             column = table.column(name)
-            frame[name] = pd.Series(column.numbers if column.is_numeric else column.text).mask(column.missing)
+            cells = column.numbers if column.is_numeric and not column.bounds else column.text
+            frame[name] = pd.Series(cells).mask(column.missing)
     if table.find(_SESSION) is None:
         return frame
     frame[_SESSION] = [session.removeprefix("ses-") for session in table.column(_SESSION).text]

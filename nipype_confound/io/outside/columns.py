@@ -167,7 +167,7 @@ def read_prediction_table(options: OutsideOptions, people: ParticipantOptions) -
     if options.predictions is None:
         raise InputError("Give the table of predictions with --predictions.")
     request = request_of(people, options.prediction_sheet, "--prediction-sheet")
-    if people.participants is not None:
+    if people.participants:
         request = replace(request, wanted=options.prediction_columns)
     table = read_table(options.predictions, "predictions", _AsText(**vars(request)))
     if all(name in table.frame for name in _OUR_COLUMNS):

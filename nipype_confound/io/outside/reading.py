@@ -10,6 +10,7 @@ from nipype_confound.data.cohort import Array, Cause, Cohort, Reason, Variable
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.outside import FEWEST_UNITS, plan_of
+from nipype_confound.io.files import expand_all
 from nipype_confound.io.outside.columns import (
     PredictionTable,
     doubts,
@@ -23,6 +24,7 @@ from nipype_confound.io.outside.columns import (
 )
 from nipype_confound.io.participants.cohort import make_cohort, needed_columns, screen_variables
 from nipype_confound.io.participants.joining import join_tables
+from nipype_confound.io.participants.merging import is_only_table
 from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources.base import participants_table
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
@@ -66,11 +68,11 @@ def read_outside(options: OutsideOptions, people: ParticipantOptions, classes: S
     -------
     Outside
     """
-    if people.participants is options.predictions or _is_same_path(people.participants, options.predictions):
-        people = replace(people, participants=None)
+    if is_only_table(options.predictions, people):
+        people = replace(people, participants=())
     needed, layout = needed_columns(people, need_target=True), read_prediction_table(options, people)
     table = layout.table
-    own = table if people.participants is None else participants_table(people, needed, ())
+    own = participants_table(people, needed, ()) if people.participants else table
     joined = join_tables(own, [table], people, needed, options.prediction_id_column)
     roster, (linked,) = joined.roster, joined.tables
 
@@ -118,14 +120,10 @@ def read_outside(options: OutsideOptions, people: ParticipantOptions, classes: S
         rows = roster.positions(linked.link)[np.concatenate([split.test for split in plan.splits])]
     cohort, predictions = _predictions(cohort, plan, table, names, rows)
     models = list(predictions["strategy"].unique())
-    files = (options.predictions, people.participants, people.population)
+    files = (options.predictions, *expand_all(people.participants), people.population)
     sources = [path for path in files if isinstance(path, str)]
     account = [*joined.account(), f"Predictions of {count(len(models), 'model')}: {listing(models, 12)}"]
     return Outside(cohort, plan, predictions, _baseline(models, options), sources, account)
-
-
-def _is_same_path(first: object, second: object) -> bool:
-    return isinstance(first, str) and isinstance(second, str) and first == second
 
 
 def _cohort(roster: Roster, people: ParticipantOptions, options: OutsideOptions) -> Cohort:
@@ -239,7 +237,7 @@ def _predictions(
                 **{key: values.to_numpy() for key, values in place.items()},
                 "strategy": name,
                 "observed": target.values,
-                **target.table_columns(predicted, np.full(len(tested), np.nan)),
+                **target.table_columns(np.clip(predicted, *target.limits), np.full(len(tested), np.nan)),
                 **({} if target.gives_probabilities else dict(_interval(table, name, rows))),
             }
         )
@@ -301,7 +299,7 @@ def _baseline(models: list[str], options: OutsideOptions) -> str:
 
 def people_like(model: FittedModel, people: ParticipantOptions) -> ParticipantOptions:
     """The options that read the target and the confounds as the model's were, where the user has not said."""
-    if people.participants is None:
+    if not people.participants:
         raise InputError("--target is read from the table of subjects. Give that with --participants.")
     table, target = participants_table(people, [str(people.target)], ()), str(people.target)
     for name in [target] if table.find(target) else columns_of(target) or [target]:

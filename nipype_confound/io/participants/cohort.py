@@ -104,7 +104,7 @@ def make_cohort(roster: Roster, options: ParticipantOptions, need_target: bool) 
         confounds = tuple(variables.read_confound(column, options, notes) for column in columns)
     else:
         target = Variable(options.target or "target", np.full(len(roster), np.nan))
-        confounds = tuple(variables.read_plainly(column, options) for column in columns)
+        confounds = tuple(variables.read_plainly(column, options, notes) for column in columns)
     groups = declared_groups(roster, options, notes)
     roles = _read_roles(roster, options, confounds, groups, notes)
     cohort = Cohort(

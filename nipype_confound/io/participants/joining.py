@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Cause, Reason
+from nipype_confound.data.cohort import Array, Cause, Reason
 from nipype_confound.errors import InputError
 from nipype_confound.io.participants.ids import is_spelled, match_subjects
 from nipype_confound.io.participants.matching import (
@@ -43,15 +43,15 @@ from nipype_confound.io.tables.table import (
 from nipype_confound.options.table import ParticipantOptions
 
 
-def _contradictions(roster: Roster, table: Table, link: int) -> Iterator[str]:
-    """Check that two tables agree about sex and site, which a wrong join would break.
+def contradictions(people: Table, rows: Array, table: Table, its_rows: Array) -> Iterator[str]:
+    """Check that the joined rows of two tables agree about sex and site, which a wrong join would break.
 
     Disagreement is refused, unless a site mostly agrees: some people are recruited and scanned at two.
     """
     for name in named(table.frame.columns, ("sex", "gender", "site", "siteid")):
-        if roster.table.find(name) is None:
+        if people.find(name) is None:
             continue
-        own, its = roster.column(name), table.column(name).take(roster.positions(link))
+        own, its = people.column(name).take(rows), table.column(name).take(its_rows)
         known = ~own.missing & ~its.missing
         if known.sum() < 10:
             continue
@@ -62,7 +62,7 @@ def _contradictions(roster: Roster, table: Table, link: int) -> Iterator[str]:
         if n_odd <= max(2, min(0.1 * known.sum(), by_chance / 2)):
             continue
         fault = (
-            f"{roster.table.name} and {table.name} disagree about '{name}' for at least {n_odd:,} "
+            f"{people.name} and {table.name} disagree about '{name}' for at least {n_odd:,} "
             f"of {known.sum():,} subjects. Check that their IDs mean the same people."
         )
         if n_odd > by_chance / 2 or not fold(name).startswith("site"):
@@ -117,9 +117,9 @@ class Joined:
     def account(self) -> list[str]:
         """Describe each table in a line, and show a few of the matched pairs."""
         roster = self.roster
-        lines = [_described(roster.table, roster.id_column, roster.session_column)]
+        lines = [*roster.table.account, described(roster.table, roster.id_column, roster.session_column)]
         others = [source for source in self.tables if source.table is not roster.table]
-        lines += [_described(source.table, source.id_column, source.session_column) for source in others[:8]]
+        lines += [described(source.table, source.id_column, source.session_column) for source in others[:8]]
         lines += [f"and {count(len(others) - 8, 'more table')}."] if len(others) > 8 else []
         for own in (shown := [*filter(None, [self.first_rows]), *self.scans]):
             positions, where = roster.positions(own.link), f" in {own.source}" * (len(shown) > 1)
@@ -285,7 +285,7 @@ def join_tables(
         matches = match_scans(id_matches[each], own_sessions, _sessions(each, session))
         linked.append(LinkedTable(each, roster.link(matches), column, session))
         roster.lend(each, linked[-1].link)
-        roster.warnings += _contradictions(roster, each, linked[-1].link)
+        roster.warnings += contradictions(roster.table, roster.rows, each, roster.positions(linked[-1].link))
         if options.session_column is None:
             roster.warnings += _other_occasions(roster, each, session)
         labels.append(LinkedScans(each.name, linked[-1].link, matches.names))
@@ -394,7 +394,8 @@ def _sessions(table: Table, name: str | None) -> Column | None:
     return None if name is None else table.column(name)
 
 
-def _described(table: Table, id_column: str, session_column: str | None) -> str:
+def described(table: Table, id_column: str, session_column: str | None) -> str:
+    """Say in a line how a table was read."""
     size = ", ".join(filter(None, [table.form, count(len(table), "row")]))
     passed_over = named(table.frame.columns, SESSIONS)
     sessions = f"; sessions in '{session_column}'" if session_column else ""

@@ -42,6 +42,8 @@ class IdColumn:
     is_index: bool = False
     with_sessions: Array | None = None
     """The labels with their sessions, for a table whose IDs spell both."""
+    option: str | None = "--feature-id-column"
+    """What names it, in a source. Without an option, only its header can."""
 
     def __str__(self) -> str:
         return f"column '{self.column}' of {self.source}" if self.column else self.source
@@ -322,7 +324,11 @@ def _better_column(table: Table, source: IdColumn) -> str:
         is_own = not naming.is_unnamed(str(name)) and name not in table.extras
         if is_own and 2 * len(matched) > min(len(labels), len(cells), 200):
             return f"Try --id-column '{name}'."
-    return f"Name the column of IDs with --id-column{' and --feature-id-column' if source.column else ''}."
+    return f"Name the column of IDs with --id-column{f' and {_naming(source)}' if source.column else ''}."
+
+
+def _naming(source: IdColumn) -> str:
+    return source.option or f"the header participant_id in {source.source}"
 
 
 def _read(people: IdColumn, source: IdColumn) -> IdMatch | None:
@@ -352,7 +358,7 @@ def _doubt(
         return ""
     for side, others, option in (
         (id_match.people, people, "--id-column"),
-        (id_match.source, sources, "--feature-id-column"),
+        (id_match.source, sources, id_match.source.option),
     ):
         unused = [
             other
@@ -370,9 +376,10 @@ def _doubt(
             cause = "may not name subjects at all: only a small number in each label fits"
         else:
             continue
+        remedy = f"pass {option} '{side.column}'" if option else "rename it participant_id"
         return (
             f"The only match is {id_match}, but '{side.column}' {cause}. If it does hold the subjects' IDs, "
-            f"pass {option} '{side.column}'; otherwise spell the IDs alike on both sides."
+            f"{remedy}; otherwise spell the IDs alike on both sides."
         )
     return ""
 
@@ -385,7 +392,7 @@ def _is_stray_number(id_match: IdMatch) -> bool:
 
 def _ambiguity(first: IdMatch, second: IdMatch) -> InputError:
     options = ["--id-column"] * (first.people is not second.people)
-    options += ["--feature-id-column"] * (first.source is not second.source)
+    options += [_naming(first.source)] * (first.source is not second.source)
     return InputError(
         f"The subjects can be matched in two ways, which give them different brains:\n  {first}\n  {second}\n"
         f"Name the right column with {' and '.join(options)}."

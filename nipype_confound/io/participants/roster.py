@@ -127,7 +127,7 @@ class Roster:
         self.excluded: list[tuple[str, Reason]] = []
         self._excluded_rows: dict[int, int] = {}  # by place in `excluded`, since IDs there may repeat
         self.notes: list[str] = list(table.notes)
-        self.warnings: list[str] = []
+        self.warnings: list[str] = list(table.warnings)
         self.repeats = options.repeated_scans or fold(options.groups) == fold(id_column)
         people = table.column(id_column).text
         visits = with_sessions(people, table.column(session_column).text) if session_column else people
@@ -141,7 +141,10 @@ class Roster:
         self._entries = pd.DataFrame({"row": range(len(table)), "id": names, "person": people})
         self._sort()
         self._losses: dict[str, Reason] = {}
-        self.drop(self.ids == "", Reason(Cause.NO_ID, f"no ID in column '{id_column}'"))
+        self._note_rows_without_ids(str(table.column(id_column)), np.flatnonzero(people == "").tolist())
+        self._entries = self._entries[self.ids != ""]
+        if not len(self):
+            raise InputError(f"{table.column(id_column)} is empty. Name the column of IDs with --id-column.")
         if options.query:
             self.select(options.query)
         self._selected = set(self.people)
@@ -162,6 +165,11 @@ class Roster:
     def people(self) -> Array:
         """Each entry's person, as the table's column of IDs has it."""
         return self._entries["person"].to_numpy(object)
+
+    @property
+    def rows(self) -> Array:
+        """Each entry's row in the table."""
+        return self._entries["row"].to_numpy()
 
     def positions(self, link: int) -> Array:
         """Return each entry's position among the labels of a linked source, or -1."""
@@ -237,10 +245,7 @@ class Roster:
         """Leave entries out, for one reason or each for its own."""
         lost = self._entries[unwanted]
         reasons = [reason] * len(lost) if isinstance(reason, Reason) else reason
-        names = [
-            (name if self.repeats else self._row_names[row]) or f"row {row + 1} of {self.table.name}"
-            for name, row in zip(lost["id"], lost["row"], strict=True)
-        ]
+        names = lost["id"] if self.repeats else self._row_names[lost["row"].to_numpy()]
         self._excluded_rows |= enumerate(lost["row"], len(self.excluded))
         self.excluded += zip(names, reasons, strict=True)
         self._losses |= zip(lost["person"], reasons, strict=True)
@@ -307,9 +312,9 @@ class Roster:
         self._scanned = (self._scanned or set()) | self._scanned_in[self._n_links]
         self._strangers |= {labels[i] for i in matches.unowned if labels[i]}
         listed = {name for name, _ in self.excluded}
-        unlisted = (names[i] or f"row {i + 1} of {matches.source}" for i in strangers)
         reason = Reason(Cause.UNMATCHED, f"not in {self.table.name}")
-        self.excluded += [(name, reason) for name in unlisted if name not in listed]
+        self.excluded += [(names[i], reason) for i in strangers if names[i] and names[i] not in listed]
+        self._note_rows_without_ids(matches.source, [i for i in strangers if not names[i]])
         link = self._add_link(choices, names)
         self._scan_labels[link] = np.array([*(matches.paths or labels), ""], object)
         if not any(note.startswith(_RESPELLED) for note in self.notes):
@@ -373,11 +378,19 @@ class Roster:
 
     def _homes(self) -> list[tuple[Table, Array]]:
         lenders = [(table, self.positions(link)) for table, link in self._lenders]
-        return [(self.table, self._entries["row"].to_numpy()), *lenders]
+        return [(self.table, self.rows), *lenders]
 
     def _sort(self) -> None:
         keys = [natural(name) for name in self.ids]
         self._entries = self._entries.iloc[sorted(range(len(keys)), key=keys.__getitem__)]
+
+    def _note_rows_without_ids(self, source: str, rows: Sequence[int]) -> None:
+        """They are nobody, so they are not counted among the subjects who are left out."""
+        if rows:
+            numbers = listing((row + 1 for row in rows), 4)
+            self.notes.append(
+                f"{source} has no ID in {count(len(rows), 'row')} ({numbers}), which are skipped."
+            )
 
     def _note_respelling(self, link: int, matches: ScanMatches) -> None:
         entries = zip(self.ids, self.people, self.positions(link), strict=True)

@@ -14,9 +14,9 @@ from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.suspects import CODES
 from nipype_confound.io.tables.cells import (
     Column,
+    count,
     doubtful_pairs,
     fold,
-    natural,
     quoted,
     refuse_missing_codes,
     spelled_like,
@@ -71,6 +71,7 @@ def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -
         raise _codes_or_quantity(column, target)
     if (
         len(target.levels) <= 5
+        and column.is_numeric
         and (column.numbers % 1 == 0).all()
         and not _is_among(column, options.continuous)
     ):
@@ -78,7 +79,7 @@ def read_target(column: Column, options: ParticipantOptions, notes: list[str]) -
             f"'{column.name}' has {len(target.levels)} whole values and is read as a score. "
             f"If they are classes, pass --categorical '{column.name}'."
         )
-    return _quantity(column)
+    return _score(column, notes)
 
 
 def read_confound(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
@@ -96,7 +97,7 @@ def read_confound(column: Column, options: ParticipantOptions, notes: list[str])
         return coded
     advice = f"If the values are categories, pass --categorical '{column.name}'."
     if _is_among(column, options.continuous) or _is_spoiled_number(column, coded):
-        return _quantity(column, advice)
+        return _quantity(column, notes, advice)
     if not column.is_numeric:
         _check_levels(column, coded, options, notes)
         return coded
@@ -111,10 +112,10 @@ def read_confound(column: Column, options: ParticipantOptions, notes: list[str])
             raise _codes_or_quantity(column, coded)
         if n_levels <= min(_FEW_LEVELS, len(values) / 3):
             notes.append(f"'{column.name}' has {n_levels} whole values and is read as a quantity. {advice}")
-    return _quantity(column)
+    return _quantity(column, notes)
 
 
-def read_plainly(column: Column, options: ParticipantOptions) -> Variable:
+def read_plainly(column: Column, options: ParticipantOptions, notes: list[str]) -> Variable:
     """Read a confound of subjects to be predicted, who may be too few to judge its kind by.
 
     Parameters
@@ -123,6 +124,8 @@ def read_plainly(column: Column, options: ParticipantOptions) -> Variable:
         One value for each new subject.
     options : ParticipantOptions
         They say which columns the model holds to be categorical.
+    notes : list of str
+        Receives a note on top-coded values.
 
     Returns
     -------
@@ -132,7 +135,7 @@ def read_plainly(column: Column, options: ParticipantOptions) -> Variable:
     is_text = not column.is_numeric and not _is_among(column, options.continuous)
     if is_text or _is_declared(column, options):
         return _coded(column, column.spellings())
-    return Variable(column.name, column.checked_numbers())
+    return _quantity(column, notes)
 
 
 def read_groups(column: Column, option: str, options: ParticipantOptions, notes: list[str]) -> Variable:
@@ -170,7 +173,7 @@ def read_groups(column: Column, option: str, options: ParticipantOptions, notes:
 def coded_like(column: Column, variable: Variable) -> Variable:
     """Code another table's column as one of the cohort's variables is coded."""
     if not variable.is_categorical:
-        return Variable(variable.name, column.checked_numbers())
+        return Variable(variable.name, np.clip(column.checked_numbers(), *variable.limits))
     levels = np.array(spelled_like(column.levels(), variable.levels, variable.name), object)
     codes = pd.Index(variable.levels).get_indexer(pd.Index(levels))
     if (codes < 0).any():
@@ -189,8 +192,37 @@ def may_be_quantity(column: Column, options: ParticipantOptions) -> bool:
     return not (is_code or column.lists_levels or _is_declared(column, options))
 
 
-def _quantity(column: Column, advice: str = "") -> Variable:
+def _quantity(column: Column, notes: list[str], advice: str = "") -> Variable:
+    if column.is_bound.any():
+        values = listing(f"{value:g}" for value in np.unique(column.numbers[column.is_bound]))
+        notes.append(f"{_about_bounds(column)}, which is read as {values}.")
     return Variable(column.name, column.checked_numbers(advice))
+
+
+def _score(column: Column, notes: list[str]) -> Variable:
+    """A censored target is predicted up to its bound, which makes it exactly known for every subject.
+
+    Leaving the censored out would select subjects by their target. Exact values beyond the bound are capped
+    too, or the target would mean another thing at a site that does not apply it.
+    """
+    low, high = column.limits
+    if column.is_bound.any():
+        ends = [
+            f"{end:g} means {end:g} or {more}"
+            for end, more in ((low, "less"), (high, "more"))
+            if np.isfinite(end)
+        ]
+        notes.append(
+            f"{_about_bounds(column)}. So it is capped, and its predictions are too: {' and '.join(ends)}, "
+            "and the scores say nothing of errors beyond that."
+        )
+    return Variable(column.name, np.clip(column.checked_numbers(), low, high), limits=(low, high))
+
+
+def _about_bounds(column: Column) -> str:
+    cells = column.text[column.is_bound]
+    spellings = " or ".join(quoted(column.in_order(set(cells))))
+    return f"For {count(len(cells), 'subject')}, '{column.name}' is given only as {spellings}"
 
 
 def _is_among(column: Column, names: Sequence[str]) -> bool:
@@ -209,7 +241,7 @@ def _as_levels(column: Column) -> Variable:
 
 def _coded(column: Column, cells: Array) -> Variable:
     refuse_missing_codes(str(column), np.where(column.numbers < 0, column.numbers, np.nan))
-    levels = sorted(set(cells), key=float) if column.is_numeric else sorted(set(cells), key=natural)
+    levels = column.in_order(set(cells))
     return Variable(column.name, pd.Index(levels).get_indexer(cells).astype(float), tuple(levels))
 
 
@@ -234,7 +266,7 @@ def _check_levels(column: Column, coded: Variable, options: ParticipantOptions, 
 
 def _codes_among_levels(column: Column, coded: Variable) -> list[str]:
     """Levels such as -1 or 999 among 1, 2 and 3. A scale of -1 to 1 has none, and a site may be number 9."""
-    if not column.is_numeric:
+    if not column.is_numeric or column.bounds:
         return []
     numbers = np.array(coded.levels, float)
     highest = 10 * len(numbers) if _NAMES_A_CODE.search(column.name) else 2 * len(numbers)
@@ -261,7 +293,7 @@ def _codes_or_quantity(column: Column, coded: Variable) -> InputError:
 
 
 def _is_spoiled_number(column: Column, coded: Variable) -> bool:
-    """Whether text is more likely a quantity with '89+' or '61 y' in it than a set of categories."""
+    """Whether text is more likely a quantity with '55-60' or '61 y' in it than a set of categories."""
     if column.is_numeric:
         return False
     with_digit = sum(bool(re.match(r"\W*\d", level)) for level in coded.levels)
@@ -273,7 +305,7 @@ def _several_classes(column: Column, target: Variable, positive: str | None, not
     levels, counts = np.array(target.levels), np.bincount(target.codes)
     as_score = f" If they are labels for numbers, pass --continuous '{column.name}'."
     as_score *= column.is_coded or column.is_numeric
-    sizes = np.array([f"'{level}' ({count})" for level, count in zip(levels, counts, strict=True)])
+    sizes = np.array([f"'{level}' ({size})" for level, size in zip(levels, counts, strict=True)])
     if len(levels) > _MOST_CLASSES:
         raise InputError(
             f"{column} has {len(levels)} classes ({listing(levels)}), and a target can have {_MOST_CLASSES}. "

@@ -12,12 +12,11 @@ from nipype_confound.data.cohort import Array, Cause, Reason
 from nipype_confound.data.spaces import FeatureSpace, ImageSpace
 from nipype_confound.errors import InputError
 from nipype_confound.io.files import expand_all
-from nipype_confound.io.participants.cohort import request_of
 from nipype_confound.io.participants.joining import Joined, join_further, join_scans
+from nipype_confound.io.participants.merging import read_participants
 from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources.scans import Scan, scan_names
 from nipype_confound.io.tables.expressions import columns_of
-from nipype_confound.io.tables.reading import read_table, refuse_unused_sheet
 from nipype_confound.io.tables.table import Table
 from nipype_confound.options.base import Need
 from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
@@ -100,8 +99,11 @@ class StreamedImages(ABC):
     """The names of the atlas's regions, if the images are to be averaged over them."""
     notes: Sequence[str] = ()
     """How the mask or the atlas was read. The extracted features carry the same notes."""
-    n_features: int
-    """An estimate."""
+
+    @property
+    @abstractmethod
+    def n_features(self) -> int:
+        """An estimate, for which some of the images may be read."""
 
     @abstractmethod
     def take(self, rows: Sequence[int]) -> Self:
@@ -225,7 +227,7 @@ class FeatureSource(Source):
 
     def join(self, joined: Joined | None, people: ParticipantOptions, needed: list[str]) -> Joined:
         labels, names = self.labels, [scan.name for scan in self.scans]
-        if people.participants is None:
+        if not people.participants:
             labels = names = scan_names(self.scans)
         paths = [path for scan in self.scans for path in scan.files[:1]]
         if joined is None:
@@ -258,9 +260,8 @@ class FeatureSource(Source):
 
 def participants_table(options: ParticipantOptions, needed: Sequence[str], names: Sequence[str]) -> Table:
     """Read the participants table or, if none is given, make one of the subjects `names`."""
-    if options.participants is not None:
-        refuse_unused_sheet(options.sheet, [options.participants], "--sheet")
-        return read_table(options.participants, "participants", request_of(options, options.sheet))
+    if options.participants:
+        return read_participants(options, needed)
     if needed or options.query or not names:
         raise InputError("Give the table of subjects with --participants.")
     return Table("the files' names", pd.DataFrame({"participant_id": names}), ("participant_id",))
@@ -279,6 +280,6 @@ def join_labels(
     for name in needed:
         for own in [name] if table.find(name) else columns_of(name) or [name]:
             table.column(own)
-    if options.participants is None:
+    if not options.participants:
         options = replace(options, id_column=None, session_column=None)
     return join_scans(table, options, needed, source, labels, names, paths)

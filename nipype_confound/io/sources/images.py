@@ -14,6 +14,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
 
@@ -35,6 +36,7 @@ from nipype_confound.store import netcdf
 from nipype_confound.store.features import creating_features
 
 _BATCH_BYTES = 2**25
+_FEWEST_SURVEYED, _MOST_SURVEYED = 4, 128
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Paths = Sequence[str]
@@ -240,11 +242,29 @@ class _SeparateImages(StreamedImages):
     paths: list[list[str]]
 
     def __init__(self, paths: list[list[str]], masking: MaskOptions) -> None:
-        """Check every header. Most of a grid is empty, so the first image tells the number of features."""
-        sampler = Sampler.from_options(common_layout(paths), masking)
-        filled = [int(np.count_nonzero(values)) for values in sample_scans(paths[:1], sampler, problems={})]
+        """Check every header."""
+        self._sampler = sampler = Sampler.from_options(common_layout(paths), masking)
         self.paths, self.regions, self.notes = paths, list(sampler.names.values()), sampler.notes
-        self.n_features = min([sampler.most_features, *filled])
+        self._threshold = masking.mask_threshold
+
+    @cached_property
+    def n_features(self) -> int:
+        """Tissue maps fill the same voxels, so a few tell the number. Lesions do not, and more are read."""
+        sampler, threshold = self._sampler, self._threshold
+        if sampler.names or (sampler.positions is not None and threshold is None):
+            return sampler.most_features
+        order = np.random.default_rng(0).permutation(len(self.paths))[:_MOST_SURVEYED]
+        total, n_filled, n_read = np.zeros(sampler.size), np.zeros(sampler.size, np.uint8), 0
+        for n_read, values in enumerate(
+            sample_scans((self.paths[row] for row in order), sampler, {}), start=1
+        ):
+            total += values
+            n_filled += values != 0
+            if n_read == _FEWEST_SURVEYED and 20 * (n_filled == 1).sum() < np.count_nonzero(n_filled):
+                break
+        if threshold is not None:
+            return int((total > threshold * n_read).sum())
+        return min(_filled_in_any(n_filled[np.isfinite(total)], n_read, len(self.paths)), sampler.size)
 
     def take(self, rows: Sequence[int]) -> Self:
         taken = copy.copy(self)
@@ -260,11 +280,25 @@ class _SeparateImages(StreamedImages):
         refuse_files(problems)
 
 
+def _filled_in_any(n_filled: Array, n_read: int, n_scans: int) -> int:
+    """Extrapolate how many voxels any of `n_scans` fills, as Chao and others do species from a survey."""
+    once, twice = int((n_filled == 1).sum()), int((n_filled == 2).sum())
+    seen = int(np.count_nonzero(n_filled))
+    if n_read < _MOST_SURVEYED or not once:
+        return seen
+    unseen = once**2 / (2 * (twice + 1))
+    return seen + round(unseen * (1 - (1 - once / (once + n_read * unseen)) ** (n_scans - n_read)))
+
+
 class _Frames(StreamedImages):
     """Some frames of a stack, in the order wanted."""
 
     def __init__(self, stack: ScanFiles, frames: Sequence[int]) -> None:
-        self._stack, self._frames, self.n_features = stack, frames, stack.layout.size
+        self._stack, self._frames = stack, frames
+
+    @property
+    def n_features(self) -> int:
+        return self._stack.layout.size
 
     def take(self, rows: Sequence[int]) -> Self:
         return type(self)(self._stack, [self._frames[row] for row in rows])

@@ -1,6 +1,5 @@
 """Tables of region measures as a source of features: read, joined by subject, and made one array."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +17,7 @@ from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import expand_all
 from nipype_confound.io.participants.cohort import request_of
 from nipype_confound.io.participants.joining import Joined, LinkedTable, join_tables
+from nipype_confound.io.participants.merging import is_only_table
 from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources import cat12, freesurfer
 from nipype_confound.io.sources.base import LoadedFeatures, Source, SourceRequest, participants_table
@@ -127,7 +127,7 @@ class TableSource(Source):
 
     def join(self, joined: Joined | None, people: ParticipantOptions, needed: list[str]) -> Joined:
         assert joined is None, "tables come first, since they may hold the participants"
-        own = None if people.participants is None else participants_table(people, needed, ())
+        own = participants_table(people, needed, ()) if people.participants else None
         tables = self._tables(people, own)
         is_chosen_from = bool(self._options.columns or self._options.exclude_columns)
         if len(tables) > 1 or is_chosen_from:
@@ -178,7 +178,7 @@ class TableSource(Source):
         request = replace(request, as_text=as_text, wanted=request.wanted if own is None else ())
         tables = [
             own
-            if own is not None and _is_same(item, people.participants) and sheet in (None, people.sheet)
+            if own is not None and is_only_table(item, people) and sheet in (None, people.sheet)
             else freesurfer.one_stream(read_table(item, "features", replace(request, sheet=sheet)))
             for item in ordinary
             for sheet in (sheets if names_a_workbook(item) else (None,))
@@ -187,12 +187,6 @@ class TableSource(Source):
             if by_format[each]:
                 tables += each.read(by_format[each], options)
         return tables
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    if isinstance(first, str) and isinstance(second, str):
-        return os.path.realpath(first) == os.path.realpath(second)
-    return first is second
 
 
 def _chosen_columns(
@@ -251,12 +245,16 @@ def _keep_complete(roster: Roster, linked: Sequence[LinkedTable], labels: Array,
     unwanted: Array = missing.any(axis=1) | is_blank
     absent = {source.table.name: roster.positions(source.link) < 0 for source in linked}
 
+    is_joined = ~np.any(list(absent.values()), axis=0)
+    with_gaps = labels[missing[is_joined].any(axis=0)]
+    gaps = listing(quoted(with_gaps)) if len(with_gaps) == 1 else "some of the features"
+
     def reason(row: int) -> Reason:
         if is_blank[row]:
             return Reason(Cause.EMPTY, "every feature is zero")
         if lacking := [name for name, rows in absent.items() if rows[row]]:
             return Reason(Cause.UNMATCHED, f"not in {listing(lacking, 2)}")
-        return Reason(Cause.MISSING, f"no value for {listing(quoted(labels[missing[row]]), 2)}")
+        return Reason(Cause.MISSING, f"no value for {gaps}")
 
     if missing.any():
         worst = missing.sum(axis=0).argmax()

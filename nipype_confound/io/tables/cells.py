@@ -7,10 +7,11 @@ import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -255,6 +256,30 @@ def natural(text: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], text
 
 
+_VALUE = r"(?P<value>[+\u2212-]?[\d.,]*\d)"
+_UNIT = r"(\s?(y|yo|yrs?|years?|months?|days?)(\s(old|of\sage))?)?"
+_BOUNDS = {
+    (1, True): rf"(>|over|above|(older|more|greater|higher)\sthan)\s?{_VALUE}{_UNIT}",
+    (-1, True): rf"(<|under|below|(younger|less|fewer|lower)\sthan)\s?{_VALUE}{_UNIT}",
+    (1, False): rf"""(?P<before>(>=|=>|\u2265|at\sleast)\s?)?{_VALUE}{_UNIT}
+        (?(before)|\s?(\+|plus|(or|and|&)\s?(older|over|above|more|greater|higher|up)){_UNIT})""",
+    (-1, False): rf"""(?P<before>(<=|=<|\u2264|at\smost|up\sto)\s?)?{_VALUE}{_UNIT}
+        (?(before)|\s?(or|and|&)\s?(younger|under|below|less|fewer|lower){_UNIT})""",
+}
+"""The spellings of a bound, by its side and by whether it is strict."""
+_MOST_BEYOND = 0.2
+"""Of a column's distinct values, the share that may pass a bound, as where only some sites apply it."""
+
+
+class Bound(NamedTuple):
+    """All that a top-coded or bottom-coded cell, such as '89+' or '<5', tells of its value."""
+
+    value: float
+    side: int
+    """1 if the true value is above, and -1 if it is below."""
+    is_strict: bool
+
+
 @dataclass(frozen=True)
 class Notation:
     """How one table writes numbers and missing values."""
@@ -272,6 +297,18 @@ class Notation:
             codes, distinct = pd.factorize(cells)
             values = np.array([*map(self._number, distinct), np.nan])[codes]
         return np.where(np.isin(values, self._codes), np.nan, values) if self._codes else values
+
+    def bound(self, cell: str) -> Bound | None:
+        """Read a cell that gives only a bound.
+
+        >>> Notation().bound("90 or older"), Notation().bound("55-60")
+        (Bound(value=90.0, side=1, is_strict=False), None)
+        """
+        for (side, is_strict), pattern in _BOUNDS.items():
+            found = re.fullmatch(pattern, fold(cell), re.VERBOSE)
+            if found and math.isfinite(value := self._number(found["value"])):
+                return Bound(value, side, is_strict)
+        return None
 
     def _number(self, cell: object) -> float:
         if isinstance(cell, int | float | np.number) and not isinstance(cell, bool):
@@ -317,6 +354,8 @@ class Column:
     """Whether its data type says that it is categorical."""
     lists_levels: bool = False
     """Whether a BIDS sidecar lists its values as Levels, as it may for a rating too."""
+    bounds: Mapping[str, Bound] = field(default_factory=dict)
+    """The cells that give only a bound, by their text. Their number is that bound."""
 
     def __str__(self) -> str:
         return f"{self.source}: column '{self.name}'"
@@ -343,6 +382,7 @@ class Column:
             self,
             text=np.where(self.missing, other.text, self.text),
             numbers=np.where(self.missing, other.numbers, self.numbers),
+            bounds={**other.bounds, **self.bounds},
         )
 
     def without_marks(self) -> "Column":
@@ -354,10 +394,49 @@ class Column:
         is_mark = np.array([folded.get(text) in marks for text in self.text], bool)
         return replace(self, numbers=np.where(is_mark, np.nan, self.numbers))
 
+    def with_bounds(self, notation: Notation) -> "Column":
+        """Return the column as numbers, if its only text is bounds such as '89+' at its range's ends."""
+        bounds = {}
+        for text in dict.fromkeys(self.text[np.isinf(self.numbers)]):
+            if (bound := notation.bound(text)) is None:
+                return self
+            bounds[text] = bound
+        if not bounds:
+            return self
+        cells = zip(self.text, self.numbers, strict=True)
+        numbers = np.array([bounds[text].value if text in bounds else number for text, number in cells])
+        distinct, bounded = np.unique(numbers[~self.missing]), replace(self, numbers=numbers, bounds=bounds)
+        shares_beyond = [np.mean(own.side * (distinct - own.value) > 0) for own in bounds.values()]
+        return bounded if max(shares_beyond) <= _MOST_BEYOND and np.less(*bounded.limits) else self
+
+    @property
+    def is_bound(self) -> Array:
+        """Which cells give only a bound."""
+        return np.isin(self.text, list(self.bounds))
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The range within which every cell's value is known exactly."""
+        held = [self.bounds[text] for text in set(self.text[self.is_bound])]
+        return (
+            max((own.value for own in held if own.side < 0), default=-math.inf),
+            min((own.value for own in held if own.side > 0), default=math.inf),
+        )
+
+    def in_order(self, levels: Iterable[str]) -> list[str]:
+        """Sort some of the column's levels, by their values if it is numeric."""
+        levels = sorted(levels, key=natural)
+        if not self.is_numeric:
+            return levels
+        return sorted(levels, key=lambda own: self.bounds[own][:2] if own in self.bounds else (float(own), 0))
+
     def spellings(self) -> Array:
         """Return each cell as it is written, except that '1.0' is '1' and a missing cell is empty."""
         cells = zip(self.text, self.numbers, strict=True)
-        spelled = [tidy(number) if math.isfinite(number) else text for text, number in cells]
+        spelled = [
+            tidy(number) if math.isfinite(number) and text not in self.bounds else text
+            for text, number in cells
+        ]
         return np.where(self.missing, "", np.array(spelled, object))
 
     def levels(self) -> Array:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from functools import reduce
 from itertools import pairwise
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ _PIECE = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`|[&|]""")
 _CONDITION = re.compile(r"[<>]|[=!]=|\sin\s|\.\w+\(")
 _METHODS = ("isna", "notna", "isnull", "notnull", "isin", "between", "abs")
 _TEXT_METHODS = ("str", "contains", "startswith", "endswith")
+_MOST_DEPTH = 100
+"""Each level of an expression takes several of the 1,000 frames that Python allows."""
 _ISO_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?(?!\d)")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -76,7 +79,7 @@ def evaluate(expression: str, column: Callable[[str], Column], option: str) -> t
     notes : list of str
         On levels that the condition names and the table lacks.
     """
-    where = f'{option} "{expression}"'
+    where = f'{option} "{shorten(expression, 200, placeholder=" ...")}"'
     tree, backticked = _parsed(expression, where)
     evaluator = _Evaluator(tree, lambda name: column(backticked.get(name, name)), where)
     try:
@@ -141,6 +144,11 @@ def names_in(expression: str) -> list[str]:
     ]
 
 
+def in_backticks(name: str) -> str:
+    """Spell a column's name for a condition, with backticks if it needs them."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
 def _parsed(expression: str, where: str) -> tuple[ast.Expression, dict[str, str]]:
     """Parse as pandas does, where & and | bind like ``and`` and ``or`` and backticks quote a name."""
     backticked: dict[str, str] = {}
@@ -152,13 +160,24 @@ def _parsed(expression: str, where: str) -> tuple[ast.Expression, dict[str, str]
         backticked[name] = piece[1]
         return name
 
+    too_deep = InputError(
+        f"{where} is too long a chain of operations. To select many values, list them: "
+        "\"participant_id in ['sub-01', 'sub-02']\"."
+    )
     try:
         tree = ast.parse(_PIECE.sub(as_python, expression).strip(), mode="eval")
+    except (RecursionError, MemoryError):  # Python's parser raises either
+        raise too_deep from None
     except (SyntaxError, ValueError):
         raise InputError(
             f"{where} is not an expression. Compare with ==, put text in quotes and odd column names "
             "in backticks: \"site == 'Guys' and `age (years)` > 50\"."
         ) from None
+    level: list[ast.AST] = [tree]
+    for _ in range(_MOST_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise too_deep
     for node in ast.walk(tree):
         is_unknown_method = isinstance(node, ast.Attribute) and node.attr not in _METHODS + _TEXT_METHODS
         if is_unknown_method or (isinstance(node, ast.Call) and not isinstance(node.func, ast.Attribute)):
@@ -291,10 +310,10 @@ class _Evaluator(ast.NodeVisitor):
 
     def _has_level(self, column: Column, level: str) -> BooleanArray:
         column.refuse_two_codings()
-        if column.is_numeric and not column.missing.all() and not _is_mark(level):
+        if column.is_numeric and not (column.missing.all() or column.bounds or _is_mark(level)):
             raise InputError(
                 f"{self._where} compares with '{level}', and {column} holds only numbers "
-                f"({listing(sorted(set(column.levels()) - {''}, key=float), 4)}). Compare with one of those."
+                f"({listing(column.in_order(set(column.levels()) - {''}), 4)}). Compare with one of those."
             )
         level = tidy(_number(level)) if np.isfinite(_number(level)) else level
         cells = column.spellings()
@@ -322,7 +341,9 @@ class _Evaluator(ast.NodeVisitor):
             raise InputError(
                 f"{self._where} compares two constants. Put a column's name in backticks, not quotes."
             )
-        return _unless(compare(left, right), np.isnan(left) | np.isnan(right))
+        truth, signs = np.atleast_2d(compare(left, right), np.sign(left - right))
+        is_open = (truth[0] != truth[-1]) | (signs[0] * signs[-1] < 0)
+        return _unless(truth[0], is_open | np.isnan(signs[0]))
 
     def _ranks(self, *sides: Column | str) -> list[Any]:
         """Text has an order only as dates that start with the year, or as labels such as ses-2 and ses-10."""
@@ -345,20 +366,32 @@ class _Evaluator(ast.NodeVisitor):
         return [np.vectorize(lambda own: ranks.get(own, np.nan), otypes=[float])(side) for side in cells]
 
     def _numbers(self, value: Any) -> Any:
-        """An array or a number, with NaN for what is missing."""
+        """An array or a number, with NaN for what is missing. Bounds make two rows: see `_extremes`."""
         if isinstance(value, BooleanArray):
             return value.to_numpy(float, na_value=np.nan)
         if isinstance(value, np.ndarray):
             return value
         if isinstance(value, Column):
-            # A condition that names an odd cell, as "FIQ != -9999" and "age != '89+'" do, is dealing with it.
+            # A condition that names an odd cell, as "FIQ != -9999" does, is dealing with it.
             column, named = _as_flags(value), {fold(own).lstrip("-") for own in self._named}
             is_named = np.array([fold(own).lstrip("-") in named for own in column.spellings()], bool)
             replace(column, numbers=np.where(is_named, np.nan, column.numbers)).checked_numbers()
-            return np.where(np.isinf(column.numbers), np.nan, column.numbers)
+            return (
+                _extremes(column)
+                if column.bounds
+                else np.where(np.isinf(column.numbers), np.nan, column.numbers)
+            )
         if isinstance(value, list) or not np.isfinite(number := _number(value)):
             raise InputError(f"{self._where} needs a number in the place of {value!r}.")
         return number
+
+
+def _extremes(column: Column) -> Array:
+    """The nearest and the furthest value that each cell may stand for. '89+' may or may not be over 95."""
+    ends = np.tile(column.numbers, (2, 1))
+    for text, (value, side, is_strict) in column.bounds.items():
+        ends[:, column.text == text] = [[value + side * is_strict * 1e-9 * max(abs(value), 1)], [side * 1e30]]
+    return ends
 
 
 def _unless(values: Array, is_unknown: Array) -> BooleanArray:
@@ -389,7 +422,7 @@ def _is_text(value: Any) -> bool:
 def _is_missing(value: Any) -> BooleanArray:
     if not isinstance(value, Column | BooleanArray | np.ndarray):
         raise TypeError("it needs a column where it has a constant.")
-    missing = value.missing if isinstance(value, Column) else pd.isna(value)
+    missing = value.missing if isinstance(value, Column) else np.atleast_2d(pd.isna(value))[0]
     return _unless(missing, np.zeros(len(missing)))
 
 

@@ -47,6 +47,11 @@ class Table:
     """Voxels, vertices, edges or atlas regions, which keep their own space and are not among the columns."""
     block: str = "features"
     """The tables of one block share a kernel."""
+    origins: Mapping[str, str] = field(default_factory=dict)
+    """Of several tables that were joined: the name of the one that each column comes from."""
+    account: tuple[str, ...] = ()
+    """How each of those was read and matched."""
+    warnings: tuple[str, ...] = ()
     _read: dict[str, Column] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -69,9 +74,10 @@ class Table:
             cells = self.frame[own]
             cells = cells.astype(object) if pd.api.types.is_bool_dtype(cells) else cells
             is_coded = isinstance(cells.dtype, pd.CategoricalDtype)
-            self._read[own] = Column(
-                self.name, own, texts(cells), self.notation.numbers(cells), is_coded, own in self.with_levels
-            ).without_marks()
+            source = self.origins.get(own, self.name)
+            numbers = self.notation.numbers(cells)
+            column = Column(source, own, texts(cells), numbers, is_coded, own in self.with_levels)
+            self._read[own] = column.without_marks().with_bounds(self.notation)
         return self._read[own]
 
     def changed(self, frame: pd.DataFrame, note: str) -> "Table":

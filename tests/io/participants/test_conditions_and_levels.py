@@ -89,7 +89,7 @@ def test_conditions_on_text(values, query, n_left):
     ("values", "query", "message"),
     [
         ([9, 18], "x > '9 years'", "needs a number"),
-        (["89+", 61, 40], "x > '50'", r"holds '89\+'"),
+        (["55-60", 61, 40], "x > '50'", "holds '55-60'"),
         ([1, 2], "x != 'M'", "holds only numbers"),
         (["M", "F", 1, 2], "x == 'M'", "numbers .1, 2. as well as words"),
         (["mild", "severe"], "x > 'mild'", "order of the alphabet"),
