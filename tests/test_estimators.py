@@ -7,6 +7,7 @@ import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
+from scipy.special import logit
 from scipy.stats import multivariate_normal
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
@@ -17,9 +18,12 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from nipype_confound import InputError
+from nipype_confound.analysis import analyse, cohort_of
 from nipype_confound.estimators import (
     BiasAwareClassifier,
     ConfoundAdjuster,
+    ConfoundCorrectedClassifier,
+    ConfoundCorrectedRegressor,
     DensityWeighted,
     WeightedGPRegressor,
     instance_weights,
@@ -31,6 +35,8 @@ ESTIMATORS = [
     DensityWeighted(Ridge()),
     DensityWeighted(LogisticRegression()),
     BiasAwareClassifier(),
+    ConfoundCorrectedRegressor(),
+    ConfoundCorrectedClassifier(),
 ]
 
 
@@ -78,6 +84,8 @@ def test_routed_and_column_confounds_match_a_loop_over_folds(estimator, routing)
         if hasattr(fitted, "transform"):
             adjusted = fitted.transform(X, CONFOUNDS)
             expected.append(Ridge().fit(adjusted[train], y[train]).score(adjusted[test], y[test]))
+        elif isinstance(fitted, ConfoundCorrectedRegressor | ConfoundCorrectedClassifier):
+            expected.append(fitted.score(X.iloc[test], y[test], confounds=CONFOUNDS.iloc[test]))
         else:
             expected.append(fitted.score(X.iloc[test], y[test]))
     routed = cross_validate(pipeline(estimator), X, y, cv=folds, params={"confounds": CONFOUNDS})
@@ -197,3 +205,28 @@ def test_classifier_does_better_than_squared_loss_where_the_bias_is_reversed():
         for k in (1, "auto")
     )
     assert aware > plain + 0.1
+
+
+@pytest.mark.parametrize("estimator", [None, Ridge()], ids=repr)
+def test_corrected_regressor_is_the_headline_of_a_run(estimator):
+    cohort = cohort_of(CONFOUNDS.assign(y=SCORE), "y", ["site", "age"])
+    results = analyse(X, cohort, strategies="prior-corrected", estimator=estimator, folds=2, permutations=0)
+    rows = results.predictions.query("split == 0")
+    test = rows["participant_id"].astype(int).to_numpy()
+    train = np.setdiff1d(np.arange(len(X)), test)
+    model = ConfoundCorrectedRegressor(estimator).fit(X.iloc[train], SCORE[train], CONFOUNDS.iloc[train])
+    np.testing.assert_allclose(model.predict(X.iloc[test], CONFOUNDS.iloc[test]), rows["predicted"])
+
+
+def test_correction_helps_any_estimator_where_the_bias_is_reversed(routing):
+    features, score, confounds = simulate(300, bias=2.5)
+    new_features, new_score, new_confounds = simulate(1000, bias=-2.5, seed=1)
+    plain = LogisticRegression().fit(scale(features), score > 25).score(scale(new_features), new_score > 25)
+    model = make_pipeline(StandardScaler(), ConfoundCorrectedClassifier(LogisticRegression()))
+    search = GridSearchCV(model, {"confoundcorrectedclassifier__estimator__C": [0.1, 1]}, cv=2)
+    best = search.fit(features, score > 25, confounds=confounds).best_estimator_
+    assert best.score(new_features, new_score > 25, confounds=new_confounds) > plain + 0.1
+    with pytest.warns(UserWarning, match="did not see: C"):
+        unseen = best.predict_proba(new_features, confounds=new_confounds.assign(site="C"))[:, 1]
+    known = [best.predict_proba(new_features, confounds=new_confounds.assign(site=s))[:, 1] for s in "AB"]
+    np.testing.assert_allclose(logit(unseen), logit(known).mean(axis=0), atol=1e-6)
