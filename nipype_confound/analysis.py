@@ -342,7 +342,7 @@ def collect_results(
     if plan:
         tables["splits"] = _splits_table(cohort, plan)
         scorers = {name: Scorer(cohort, plan, name, options) for name in plan.conditions}
-        notes += plan.notes
+        notes += [*plan.notes, *cautions.scored_with_tests(traits_in(tables))]
         record["traits"] = {name: vars(model) for name, model in traits_in(tables).items()}
         warnings += cautions.about_the_fits(next(iter(scorers.values())), plan, tables)
         if len(maps := _joined_maps(steps, plan)):

@@ -173,7 +173,10 @@ _POSITIONALS: dict[str, Values] = {
         "choices": _LEVELS,
         "help": "the level of analysis",
     },
-    "MODEL": {"dest": "model", "help": "a file from an output folder's models/"},
+    "MODEL": {
+        "dest": "model",
+        "help": "an output folder, for its headline model, or a file from its models/",
+    },
     "NEW_MODEL": {"dest": "new_model", "help": "the .nc file to write; its report goes beside it"},
 }
 _COMMANDS: dict[str, tuple[str, Callable[[Values], None], str]] = {

@@ -10,7 +10,7 @@ import pandas as pd
 
 from nipype_confound.analysis import audit_confounds, evaluate
 from nipype_confound.api import say
-from nipype_confound.errors import InputError
+from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.outside import outside_predictions
 from nipype_confound.io.adaptation import adapt_model
 from nipype_confound.io.bids import derivative
@@ -28,7 +28,7 @@ from nipype_confound.report.adaptation import (
     report_beside,
     write_adaptation_report,
 )
-from nipype_confound.results import Results
+from nipype_confound.results import Results, load_results
 from nipype_confound.store.model import is_adapted_model, read_model, write_model
 
 
@@ -52,7 +52,7 @@ def predict(
     Parameters
     ----------
     model : path-like
-        A file from an output folder's ``models``, or from `adapt`.
+        A run's output folder, for its headline model; or a file from its ``models``, or from `adapt`.
     features, images : as for `run_analysis`
         The kinds of features that the model was trained on.
     participants : path-like or pandas.DataFrame, optional
@@ -81,6 +81,7 @@ def predict(
     settings = Settings.of("predict", given, {Need.SCORING: is_scored})
     if out_dir is not None:
         derivative.check_folder(out_dir, "predict")
+    model = _model_file(model)
     saved = read_model(model, settings.saved_model.trust)
     if is_scored:
         people_like(saved, settings.participants)  # it refuses an unreadable target before the work
@@ -107,6 +108,21 @@ def predict(
             _write_scores(results, staging)
         write_tsv(table, staging / "group" / "predictions.tsv")
     return table
+
+
+def _model_file(model: StrPath) -> StrPath:
+    """An output folder stands for the model that its findings recommend."""
+    if not (folder := Path(model).expanduser()).is_dir():
+        return model
+    name = load_results(folder).headline
+    if not (path := folder / "models" / f"{name}.nc").exists():
+        others = listing(sorted(each.name for each in folder.glob("models/*.nc")), 20)
+        raise InputError(
+            f"{folder} holds no model of {name}, its headline. Name a file from its models/: {others}."
+            if others
+            else f"{folder} holds no saved model."
+        )
+    return path
 
 
 def score_model(
@@ -162,7 +178,7 @@ def adapt(
     Parameters
     ----------
     model : path-like
-        A file from an output folder's ``models``, or from an earlier `adapt`.
+        As for `predict`.
     new_model : path-like
         The ``.nc`` file to write. Its report goes beside it.
     features, images, participants : as for `predict`
@@ -188,6 +204,7 @@ def adapt(
     """
     settings = Settings.of("adapt", keywords(locals(), "model", "new_model"))
     path = Path(os.path.abspath(os.path.expanduser(new_model)))
+    model = _model_file(model)
     saved = read_model(model, settings.saved_model.trust)
     _refuse_unsuited_path(path, model)
     adapted = adapt_model(saved, settings.participants, settings.features, settings.adapting)

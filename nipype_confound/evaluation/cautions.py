@@ -50,6 +50,16 @@ def cheaper_nulls(strategies: Sequence[str]) -> Sentences:
         )
 
 
+def scored_with_tests(traits: Traits) -> Sentences:
+    """Yield a note on the strategies whose adjustment saw the test subjects, if there are any."""
+    if names := [name for name, model in traits.items() if model.fitted_here and model.adjusted_with_tests]:
+        yield (
+            f"The scores of {series(names)} are of an adjustment that saw the test subjects, as in Rao et "
+            "al. (2017). They describe no model for new subjects, so none is saved under that name: run "
+            "adjusted-train for one."
+        )
+
+
 def poor_overlap(audit: pd.DataFrame, n_subjects: int) -> Sentences:
     """Yield a warning for each variable of the audit across which the target overlaps poorly."""
     for row in audit.itertuples():

@@ -139,7 +139,11 @@ class Comparison:
 
     @cached_property
     def adjusted_p_values(self) -> dict[str, float]:
-        """The permutation p-values, corrected for all the models that use the features."""
+        """The permutation p-values, corrected for all the models that use the features.
+
+        The headline is fixed beforehand, so it is tested first and pays nothing for the others. They count
+        only if it does, which keeps the chance of any false claim at the level.
+        """
         names = [name for name in self.nulls if self.traits[name].uses_features]
         direction = self.metric.direction
         if not (names and direction):
@@ -147,7 +151,12 @@ class Comparison:
         n_shared = min(len(self.nulls[name]) for name in names)
         values = np.array([self.estimates[name].value for name in names])
         nulls = np.array([self.nulls[name][:n_shared] for name in names])
-        return dict(zip(names, by_maximum(direction * values, direction * nulls), strict=True))
+        is_first = np.array(names) == headline_model(self.traits)
+        adjusted = np.zeros(len(names))
+        for stage in filter(np.any, (is_first, ~is_first)):
+            own = by_maximum(direction * values[stage], direction * nulls[stage])
+            adjusted[stage] = np.maximum(own, adjusted.max())
+        return dict(zip(names, adjusted, strict=True))
 
     @cached_property
     def choice(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtrit
 
 from nipype_confound.data.cohort import Cohort
 from nipype_confound.errors import listing
@@ -130,23 +130,25 @@ def _compared(
 
 
 def about_calibration(compared: Mapping[str, Comparison], name: str) -> Iterator[Finding]:
-    """Judge whether a model's slope or level is off, corrected for asking both. It never answers "no"."""
+    """Judge whether a model's slope or level is off. It never answers "no".
+
+    Asking both is allowed for in the intervals (Bonferroni), so that each verdict is that of its interval.
+    """
     measured = {
         each.metric: each.sampling.uncertain(each.estimates[name])
         for metric in (CALIBRATION_SLOPE, CALIBRATION_INTERCEPT, MEAN_ERROR)
         if (each := compared.get(metric.name)) and name in each.estimates
     }
-    gaps = [
-        replace(value, value=abs(value.value - (metric.ideal or 0))) for metric, value in measured.items()
-    ]
-    p_values = holm(np.array([2 * gap.p_value(1) for gap in gaps]))
-    for (metric, value), p_value in zip(measured.items(), p_values, strict=True):
-        verdict: Verdict = "yes" if p_value <= LEVEL else "unclear"
+    reason = "both asked" if len(measured) > 1 else None
+    for metric, value in measured.items():
+        gap = replace(value, value=abs(value.value - (metric.ideal or 0)))
+        margin = float(stdtrit(value.freedom, 1 - LEVEL / 2 / len(measured)) * value.error)
+        verdict: Verdict = "yes" if gap.value > margin else "unclear"
         if value.freedom + 1 < FEWEST_UNITS and not compared[metric.name].sampling.n_sites:
             verdict = "not estimable"
-        yield Finding(
-            "miscalibration", name, verdict, value.value, *value.interval(), p_value, metric.name, name
-        )
+        p_value = min(2 * len(measured) * gap.p_value(1), 1)
+        evidence = value.value, value.value - margin, value.value + margin, p_value
+        yield Finding("miscalibration", name, verdict, *evidence, metric.name, name, reason)
 
 
 def _relied(reliance: pd.DataFrame, traits: Traits, condition: str) -> tuple[pd.DataFrame, list[Finding]]:

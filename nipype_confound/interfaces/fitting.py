@@ -171,7 +171,8 @@ class WeightedGPR(ModelStep):
     """Fit Gaussian process regression to each split, by marginal likelihood.
 
     `strategy` says how the confounds enter. Classes get calibrated probabilities. The saved model uses
-    the `weights_file`, and repeats what `AdjustConfounds` did, so it takes new subjects' raw features.
+    the `weights_file`, and repeats what `AdjustConfounds` did, so it takes new subjects' raw features. No
+    model's adjustment can see those subjects, so that of ``adjusted`` is named ``adjusted-train``.
     An `estimator` stands in for the Gaussian process. `gap` adds the brain-age gap to the predictions, and
     compares it between the cohort's groups.
 
@@ -220,7 +221,7 @@ class WeightedGPR(ModelStep):
                 folder / "fit.nc", name, tables, fit.maps, study.cohort, space, fit.notes, fit.warnings
             ),
             **{f"{kind}_table": str(path) for kind, path in written.items()},
-            "model_files": [write_model(folder / f"{name}.nc", fit.model)] if fit.model else [],
+            "model_files": [write_model(folder / f"{fit.model.strategy}.nc", fit.model)] if fit.model else [],
             "map_files": [
                 str(path)
                 for label, values in _each_map(fit.maps, list(study.plan.conditions))

@@ -220,7 +220,7 @@ class _Placement:
 
 
 def _placed(subjects: NewSubjects, average: bool) -> _Placement:
-    """Find each subject's site. Only a model that needs no site takes an unseen one as average unasked."""
+    """Find each subject's site. Only a model whose score needs none takes a new one as average unasked."""
     model, column, labels = subjects.model, subjects.site_column, subjects.sites
     if labels is None:
         return _placed_without_labels(subjects, average)
@@ -251,7 +251,7 @@ def _placed(subjects: NewSubjects, average: bool) -> _Placement:
             f"knows nothing of {listing(unseen)}. If that is the same site, spell it alike. "
             f"Otherwise: {_REMEDIES}"
         )
-    if len(model.seen_codes(column)):
+    if model.needs_known_level(column):
         raise unlearnt_levels(model.strategy, column, unseen, model.trained_levels(column))
     if not unseen:
         return _Placement(np.full(len(places), TRAINED))

@@ -301,6 +301,14 @@ class FittedModel:
             (coding.seen for known, coding in self.uses if same_name(known.name, name)), np.empty(0, int)
         )
 
+    def needs_known_level(self, name: str) -> bool:
+        """Return whether an unseen level of a confound leaves its learner's inputs unknown.
+
+        A correction of the score can do without the level, if the model allows for that in its intervals.
+        """
+        only_corrects = not (self.adjustments or self.covariates.predictors) and self.allows_for_new_sites
+        return bool(len(self.seen_codes(name))) and not only_corrects
+
     def trained_levels(self, name: str) -> list[str]:
         """Return the levels of a confound that it was trained on, whether or not it uses them."""
         variables = (*(known for known, _ in self.uses), *self.confounds)

@@ -138,7 +138,8 @@ class Settings:
         ]
         values = {key: value for name in taken for key, value in getattr(self, name).values().items()}
         values |= self.own_model.record()
-        return {key: _plain(value) for key, value in values.items() if key not in LISTED_AS_SOURCES}
+        record = {key: _plain(value) for key, value in values.items() if key not in LISTED_AS_SOURCES}
+        return {"kernel": None} | record if "model" in taken else record  # None: each strategy's own
 
 
 _GROUPS: dict[str, type[Options]] = {

@@ -876,7 +876,8 @@ class NewSiteOptions(Options):
 
     unseen_level: str = option(
         "refuse",
-        "for a site, or another level, that training lacked: 'average' predicts it, with wider intervals",
+        "for a level that training lacked: 'average' predicts it, with wider intervals; prior-corrected and "
+        "images-only do that for a new site unasked",
         choices=("refuse", "average"),
     )
 

@@ -62,23 +62,28 @@ def confounded(results: Results) -> Answer:
 
 
 def penalty(results: Results) -> Answer:
-    """Say how much worse the leading model scores after biased training."""
+    """Say how much worse the baseline scores after biased training."""
     (finding,), question = found(results, "penalty"), "What does biased training cost?"
     if finding.verdict == "not estimable":
         return Answer(question, [_no_verdict(finding)])
     metric, name = metric_of(finding), finding.about
-    biased, unbiased = (queries.scores(results, metric, c).loc[name, "value"] for c in ("biased", "unbiased"))
+    biased, unbiased = (
+        queries.scores(results, metric, c)["value"].map(number) for c in ("biased", "unbiased")
+    )
     outcome = {
         "yes": f"a confounding penalty of {with_interval(finding, 2)}",
         "no": f"biased training did better, with a penalty of {with_interval(finding, 2)}",
         "unclear": f"no confounding penalty was shown, though it could be up to {number(finding.high, 2)}",
     }[finding.verdict]
+    answer = [
+        f"The {metric.label} of {name} is {biased[name]} after biased training and {unbiased[name]} after "
+        f"unbiased training: {outcome}."
+    ]
+    if (leading := queries.leading_strategy(results)) != name:
+        answer.append(f"For {leading}, it is {biased[leading]} and {unbiased[leading]}.")
     return Answer(
         question,
-        [
-            f"The {metric.label} of {name} is {number(biased)} after biased training and "
-            f"{number(unbiased)} after unbiased training: {outcome}."
-        ],
+        answer,
         f"Each score is a mean over {counted(results.predictions['split'].nunique(), 'training sample')}. "
         "The findings below are about biased training.",
     )
@@ -210,10 +215,10 @@ def _limits_of_the_test(results: Results) -> Sentences:
     if queries.has_unknown_folds(results):
         yield "If the models never saw these subjects, --external gives a more powerful test."
     count = queries.n_permutations(results)
-    yield (
-        f"P-values are corrected for the number of {queries.vocabulary(results).models}; with {count:,} "
-        f"permutations the smallest possible is {p_text(1 / count)}."
-    )
+    corrected = f"P-values are corrected for the number of {queries.vocabulary(results).models}"
+    if found(results, "beats_headline"):
+        corrected = f"The other strategies count only if {results.headline} does, and allow for their number"
+    yield f"{corrected}; with {count:,} permutations the smallest possible p is {p_text(1 / count)}."
 
 
 def _best_score(findings: list[Finding]) -> str:
@@ -310,11 +315,14 @@ def calibration(results: Results) -> Answer:
     if unshown:
         told = unshown.values() if len(unshown) <= _MOST_WITH_FIGURES else unshown
         answer.append(f"No miscalibration was shown for {series(told)}.")
+    is_widened = any(each.reason == "both asked" for each in findings)
+    allowance = "These intervals are of 97.5%, to allow" if is_widened else "The verdicts allow"
     return Answer(
         "Are the predictions calibrated?",
         [*(answer or [f"No verdict: {OBSTACLES['too few']}."]), *_coverage(results)],
-        "Ideally the target rises with the predictions at a slope of 1, and they are right on average. This "
-        "is of the subjects as sampled, and is not corrected for the number of models.",
+        "Ideally the target rises with the predictions at a slope of 1, and they are right on average. "
+        f"{allowance} for asking both. This is of the subjects as sampled, and is not corrected for the "
+        "number of models.",
     )
 
 

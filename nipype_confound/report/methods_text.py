@@ -241,7 +241,7 @@ def _model(results: Results, options: Options) -> Sentences:
         yield f"{model} was {SHORT_NAMES.get(given, given)}."
     else:
         yield (
-            f"{model} was Gaussian process regression with {_KERNELS[options.get('kernel', 'linear')]} "
+            f"{model} was Gaussian process regression with {_KERNELS[options.get('kernel') or 'linear']} "
             "kernel on standardised features, with hyperparameters that maximised the marginal likelihood "
             "of each training set (Rao et al., 2017)."
         )
@@ -277,7 +277,7 @@ def _averaged_model(results: Results, options: Options) -> Sentences:
 
 def _kernel_choice(fits: pd.DataFrame, options: Options) -> Sentences:
     kernel, fits = (
-        options.get("kernel", "linear"),
+        options.get("kernel") or "linear",
         fits[[STRATEGIES[name].uses_features for name in fits["strategy"]]],
     )
     if kernel == "linear" or "kernel_width" not in fits:
@@ -393,9 +393,14 @@ def _permutations(results: Results, options: Options) -> Sentences:
             )
     yield from cheaper_nulls(results.provenance.get("cheaper_nulls", ()))
     if len(queries.found(results, "signal")) > 1:
+        whose = "The permutation p-values"
+        if queries.found(results, "beats_headline"):
+            whose = (
+                "The primary model was tested first. The others' p-values counted only if its own did, and"
+            )
         yield (
-            f"The permutation p-values were corrected for the number of {queries.vocabulary(results).models} "
-            "by the maximum statistic (Westfall and Young, 1993)."
+            f"{whose} were corrected for the number of {queries.vocabulary(results).models} by the maximum "
+            "statistic (Westfall and Young, 1993)."
         )
     if not all(confound.is_categorical for confound in results.cohort.confounds):
         yield (

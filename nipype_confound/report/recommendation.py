@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nipype_confound import queries
+from nipype_confound.evaluation.cautions import scored_with_tests
 from nipype_confound.evaluation.findings import Finding, may_be_confound
 from nipype_confound.queries import found
 from nipype_confound.report.answers import (
@@ -62,9 +63,10 @@ def _strategy_lead(results: Results) -> Lead:
     )
     if not is_tested:
         headline += "; it has yet to be tested against chance"
-    if finding.reason == "none compared" and not is_tested:
+    is_alone = finding.reason == "none compared" or not queries.strategies(results)[1:]
+    if is_alone and not is_tested:
         headline = f"{name} has yet to be tested against chance"
-    elif finding.reason == "none compared":
+    elif is_alone:
         headline = f"{name} predicts {results.cohort.target.name} beyond the confounds"
     sentences = [
         *_choice(results, finding, rival),
@@ -148,6 +150,8 @@ def _provisos(results: Results, finding: Finding) -> Sentences:
     own = number(queries.scores(results, metric_of(finding)).loc[name, "value"])
     if own != number(finding.estimate):
         yield f"Its own score is {own}; the one to report allows for the luck of being chosen."
+    if finding.reason == "fixed":
+        yield from scored_with_tests({name: results.traits[name]})
     if relied := [f.about for f in found(results, "reliance") if f.strategy == name and f.verdict == "yes"]:
         verb = "are" if name == results.baseline else "are still"
         yield f"Its predictions {verb} associated with {series(relied)}."
@@ -181,7 +185,8 @@ def _facts(results: Results, finding: Finding, signal: Finding | None) -> Iterat
     if signal and signal.verdict != "not estimable":
         count = queries.n_permutations(results)
         floor = f", the least that {count:,} permutations allow" if signal.p_value * count < 1.001 else ""
-        yield Fact("Permutation test against chance", _p(signal.p_value), f"corrected{floor}")
+        basis = "of the model fixed in advance" if finding.reason == "fixed" else "corrected"
+        yield Fact("Permutation test against chance", _p(signal.p_value), f"{basis}{floor}")
 
 
 def _audit_lead(candidates: list[Finding]) -> Lead:
@@ -270,7 +275,7 @@ def _remedies(results: Results) -> Sentences:
     if helped and candidates and not any(map(may_be_confound, candidates)):
         yield (
             "A remedy can help although no confound was shown. It can take off variation that is only noise "
-            "to the model, or a bias too small for the audit to find."
+            "to the model, or a bias too small for the audit to find. Its own model may also suit the data."
         )
     if not helped and (names := [each.about for each in candidates if each.verdict == "yes"]):
         yield (

@@ -17,6 +17,7 @@ from nipype_confound.interfaces.evaluation import (
 from nipype_confound.interfaces.fitting import RestrictedPermutation, SaveEstimator, WeightedGPR
 from nipype_confound.interfaces.outputs import CollectResults, DescribeRun, DrawFigures, WriteDerivative
 from nipype_confound.interfaces.power import ConfoundingPower
+from nipype_confound.models.predictions import ModelTraits
 from nipype_confound.models.strategies import STRATEGIES, Strategy, strategy_options, transforms_of
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.table import KernelOptions, PowerOptions, WeightOptions
@@ -110,6 +111,7 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
             **model,
             threshold=settings.evaluation.threshold,
             gap=settings.gap.gap,
+            save_model=not ModelTraits.of(strategy).adjusted_with_tests,
             save_subjects=settings.own_model.save_subjects,
         ),
         "fit",

@@ -21,7 +21,7 @@ from nipype_confound.models.predictions import ModelTraits
 from nipype_confound.options.table import DesignOptions
 
 
-def concluded(cohort, predictions, n_shuffles=39, **design):
+def concluded(cohort, predictions, n_shuffles=39, fitted_here=True, **design):
     """The findings, by question and what they are about. `predictions` are by strategy, for each subject."""
     plan, parts = make_plan(cohort, DesignOptions(**design or {"folds": 3}), 0), defaultdict(list)
     scorers = {name: Scorer(cohort, plan, name) for name in plan.conditions}
@@ -32,6 +32,7 @@ def concluded(cohort, predictions, n_shuffles=39, **design):
             null = (sources, np.tile(values, (n_shuffles, 1))) if n_shuffles else None
             for name, table in vars(score_condition(scorer, values, 0, null and Null(*null))).items():
                 parts[name].append(table.assign(condition=condition, strategy=strategy))
+    parts["traits"] = [ModelTraits.named(name, fitted_here=fitted_here).table(name) for name in predictions]
     tables = conclude({name: pd.concat(pieces) for name, pieces in parts.items()}, scorers, 0)
     return tables["findings"].set_index(["question", "about"]).sort_index()
 
@@ -40,7 +41,7 @@ def noise(seed, n=150):
     return np.random.default_rng([seed, 1]).normal(size=n)
 
 
-def test_a_remedy_is_recommended_only_if_it_is_shown_to_help():
+def test_a_model_from_elsewhere_is_recommended_only_if_it_is_shown_to_help():
     cohort, _ = simulate(n=150)
     target = cohort.target.values
     plain = target + 2 * noise(0)
@@ -49,7 +50,7 @@ def test_a_remedy_is_recommended_only_if_it_is_shown_to_help():
         "weighted": target + 4 * noise(1),
         "combat": plain + 0.01 * noise(2),
     }
-    found = concluded(cohort, {"images-only": plain, **others})
+    found = concluded(cohort, {"images-only": plain, **others}, fitted_here=False)
     assert found.loc["remedy", "verdict"].to_dict() == {
         "adjusted": "no",
         "combat": "unclear",
@@ -58,9 +59,42 @@ def test_a_remedy_is_recommended_only_if_it_is_shown_to_help():
     assert found.loc[("remedy", "adjusted"), "reason"] == "same"
     assert list(found.loc["recommendation"].index) == ["images-only"]
 
-    found = concluded(cohort, {"images-only": plain, **others, "someone else's": target + noise(3)})
+    found = concluded(
+        cohort, {"images-only": plain, **others, "someone else's": target + noise(3)}, fitted_here=False
+    )
     assert list(found.loc["recommendation"].index) == ["someone else's"]
     assert found.loc["beats_mean", "verdict"].eq("yes").all()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["prior-corrected", "offset-corrected", "images-only"],
+        ["offset-corrected", "weighted", "images-only"],
+        ["weighted", "images-only", "adjusted"],
+        ["images-only", "adjusted-train", "combat"],
+        ["made by hand", "adjusted", "confounds-only"],
+    ],
+)
+def test_the_headline_is_fixed_however_badly_it_scores(names):
+    cohort, _ = simulate(n=150)
+    errors = dict(zip(names[::-1], (0.5, 1, 3), strict=True))
+    found = concluded(cohort, {name: cohort.target.values + size * noise(0) for name, size in errors.items()})
+    for question in ("recommendation", "population_score", "beats_mean"):
+        assert list(found.loc[question].index) == names[:1]
+    assert found.loc["beats_headline", "verdict"].eq("yes").all()
+
+
+def test_the_headline_is_tested_first_and_the_others_only_after_it():
+    cohort, _ = simulate(n=150)
+    others = {name: noise(seed) for seed, name in enumerate(["weighted", "combat", "matched"], 1)}
+    weak = {"prior-corrected": 0.1 * cohort.target.values + noise(0)}
+
+    def p_values(predictions):
+        return concluded(cohort, predictions, 199).loc["signal", "p_value"]
+
+    together = p_values(weak | others | {"images-only": cohort.target.values})
+    assert 1 / 200 < p_values(weak).item() == together["prior-corrected"] == together["images-only"]
 
 
 def test_noise_does_not_beat_the_confounds_although_its_error_is_lower():
@@ -124,12 +158,12 @@ def comparison_of(values, rng, metric=MSE):
 def test_idle_remedies_are_seldom_chosen_and_the_choice_does_not_flatter(metric):
     rng = np.random.default_rng(0)
     idle = [comparison_of(rng.normal(size=6), rng, metric) for _ in range(200)]
-    assert sum(each.choice() != "images-only" for each in idle) <= 18  # 5% exceeds this once in 170 times
+    assert sum(each.choice != "images-only" for each in idle) <= 18  # 5% exceeds this once in 170 times
 
     own, reported = [], []
     for _ in range(200):  # four remedies that truly gain 3, of which the luckiest is chosen
         compared = comparison_of(3 * metric.direction + rng.normal(size=4), rng, metric)
-        name, selection_bias = compared.choice(), compared.selection_bias()
+        name, selection_bias = compared.choice, compared.selection_bias
         own.append(metric.direction * (compared.estimates[name].value - 100) - 3)
         reported.append(own[-1] - selection_bias)
     assert np.mean(own) > 0.9

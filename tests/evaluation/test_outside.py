@@ -68,5 +68,8 @@ def test_a_calibrated_model_is_seldom_called_miscalibrated():
             )
             for name in ("calibration_slope", "mean_error")
         }
-        verdicts.append(any(each.verdict == "yes" for each in about_calibration(compared, "cnn")))
+        found = list(about_calibration(compared, "cnn"))
+        for each, ideal in zip(found, (1, 0), strict=True):
+            assert (each.verdict == "yes") == (not each.low <= ideal <= each.high) == (each.p_value < 0.05)
+        verdicts.append(any(each.verdict == "yes" for each in found))
     assert np.mean(verdicts) <= 0.11  # 5%, and 2.7 standard errors

@@ -18,9 +18,9 @@ def answer(results, word):
     return " ".join(found.answer)
 
 
-def score(results, metric, condition="observed"):
+def score(results, metric, strategy="images-only"):
     rows = results.metrics.set_index(["condition", "strategy", "metric"])
-    return rows.loc[(condition, "images-only", metric), "value"]
+    return rows.loc[("observed", strategy, metric), "value"]
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,8 @@ def test_the_population_leads_and_an_extrapolation_is_named(validated, altered):
         return answer(altered(validated, "findings", "question == 'overlap'", **values), "population")
 
     text = with_share(1.0, "yes", None)
-    assert f"population MSE is {number(score(validated, 'population_mse'))} [" in text
-    assert f"the MSE is {number(score(validated, 'mse'))} [" in text
+    assert f"population MSE is {number(score(validated, 'population_mse', 'weighted'))} [" in text
+    assert f"the MSE is {number(score(validated, 'mse', 'weighted'))} [" in text
     assert "extrapolation" not in text
     assert "For the 20% of the population" in with_share(0.8, "no", "extrapolated")
     assert "describes the 80% of the population" in with_share(0.8, "no", "left out")
@@ -72,7 +72,7 @@ def test_chance_names_the_measurement_and_bounds_what_was_not_shown(validated, e
     text = answer(
         altered(results, "findings", where, verdict="unclear", p_value=0.1, low=3.0, high=5.0), "chance"
     )
-    assert "beyond the confounds as measured, for images-only and weighted (p = 0.05)" in text
+    assert "beyond the confounds as measured, for weighted and images-only (p = 0.05)" in text
     assert "not shown for adjusted (p = 0.1). A population MSE as good as 3.00 is still compatible" in text
     assert "measured with a reliability as low as 0." in text
     assert answer(experiment, "chance").startswith("Not tested: no permutations")
@@ -83,7 +83,7 @@ def test_reliance_names_what_was_found_and_bounds_the_rest(validated, altered):
     where = "question == 'reliance' and (about == 'age' or strategy == 'adjusted')"
     text = answer(altered(results, "findings", where, verdict="unclear", high=0.04), "rely")
     assert f"associated with {SITE} (" in text
-    assert "For images-only, no association with age (at most 4.0%)" in text
+    assert "For weighted, no association with age (at most 4.0%)" in text
     assert (
         "For adjusted, no association with any confound was found, though one could explain up to 4.0%"
         in text
