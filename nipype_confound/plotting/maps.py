@@ -52,7 +52,7 @@ def plot_pattern(
     results : Results
         From `run_analysis` or `load_results`.
     strategy : str, optional
-        By default ``images-only``, or else the leading strategy of the run.
+        By default the headline model.
     condition : str, optional
         In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
     block : str, optional

@@ -45,7 +45,7 @@ def plot_predictions(
     results : Results
         From `run_analysis` or `load_results`.
     strategy : str, optional
-        By default ``images-only``, or else the leading strategy of the run.
+        By default the headline model.
     confound : str, optional
         By default, the one most associated with the target.
     condition : str, optional
@@ -94,7 +94,7 @@ def plot_confusion(
     results : Results
         From `run_analysis` or `load_results`.
     strategy : str, optional
-        By default ``images-only``, or else the leading strategy of the run.
+        By default the headline model.
     condition : str, optional
         In a bias experiment, ``"biased"`` (the default) or ``"unbiased"``.
     ax : matplotlib.axes.Axes, optional
