@@ -4,7 +4,8 @@ One permutation serves all the splits of a condition, because they share subject
 between whole units of one size whose members have the same levels. Continuous confounds have no
 levels, so there targets move only between near neighbours, in proportion to the likelihood under a
 model of the target given the confounds (Berrett et al. 2020). Each guards against the other's
-fault: neighbours still differ a little, and the model is never quite right.
+fault: neighbours still differ a little, and the model is never quite right. The model includes a
+Gaussian process of the confounds, so it follows curves and interactions that nobody named.
 
 ``n_shuffles`` counts the permutations that are drawn: one fewer than the option ``permutations``, which
 counts the true targets too.
@@ -14,8 +15,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
+from scipy.linalg import orth, solve_triangular
+from scipy.spatial.distance import cdist
 
-from nipype_confound.data.cohort import Array, Cohort, by_appearance, members_by_size
+from nipype_confound.data.cohort import Array, Cohort, Variable, by_appearance, members_by_size
 from nipype_confound.data.encoding import design_of, level_cells
 from nipype_confound.data.splits import TEST, TRAIN, Plan
 from nipype_confound.numerics import batches, logistic_regression, standardised, stream
@@ -24,7 +27,20 @@ from nipype_confound.wording import percent
 _SWAP_ROUNDS = 30
 _MOST_NEIGHBOURS = 8
 _MOST_PAIRS = 100_000
+_MOST_LANDMARKS = 400
+_LENGTH_SCALE = 2.0
+"""Of the Matérn kernel, in standard deviations of a confound."""
+_RIDGES = np.append(np.logspace(-2, 3, 26), np.inf)
+_SHARE_OF_RIDGE_FOR_CLASSES = 0.3
+_WEIGHT_OF_FIT = 4.0
+"""How much more neighbours must agree in their expected target than in any one confound."""
+SHARED_TARGETS = 2**0.5
+"""How much wider a cross-validated score's null distribution can be than that of fixed predictions.
 
+With residual targets e and predictions H e, where H is 0 within a fold, the score rests on e' H e. Its
+variance is tr(H H') + tr(H H), and shuffling against fixed predictions shows only the first term. The second
+is never the larger. That bounds any model that is linear in its targets; others are measured.
+"""
 
 PermutationReader = Callable[[str, slice], Array]
 """Gives some of a condition's permutations, from memory or from a file."""
@@ -74,13 +90,16 @@ def draw_permutations(cohort: Cohort, plan: Plan, condition: str, n_shuffles: in
     numbers = [confound for confound in cohort.confounds if not confound.is_categorical]
     positions = design_of(numbers) if numbers else np.empty((len(cohort), 0))
 
+    if numbers:
+        powers, designs, expected = _target_model(cohort, shares, stream(seed, "landmarks"))
+        positions = np.hstack([positions, _WEIGHT_OF_FIT * expected])
+
     shuffles = np.empty((n_shuffles, len(cohort)), np.int32)
     for members in members_by_size(cohort.units, blocks, *positions.T):
         kinds, size = by_appearance(blocks[members]), members.shape[1]
         chain = None
         if numbers:
             near = _neighbourhoods(kinds, positions[members].mean(axis=1))
-            powers, designs = _target_model(cohort, shares)
             chain = _SwapChain(powers[members], designs[members], near, stream(seed, "hub", condition, size))
         for batch in batches(n_shuffles, members.size * 4):
             streams = [stream(seed, "shuffle", condition, size, n) for n in range(batch.start, batch.stop)]
@@ -118,7 +137,7 @@ def _pairing(kinds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
 
 
 def _neighbourhoods(kinds: Array, positions: Array) -> Array:
-    """Halve each kind along its widest confound until the parts are small, or alike throughout."""
+    """Halve each kind along its widest coordinate until the parts are small, or alike throughout."""
     parts, pending = np.empty(len(kinds), int), [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
     while pending:
         rows = pending.pop()
@@ -130,25 +149,86 @@ def _neighbourhoods(kinds: Array, positions: Array) -> Array:
     return parts
 
 
-def _target_model(cohort: Cohort, shares: Sequence[Array]) -> tuple[Array, Array]:
-    """The target and its square (subjects, 2), and the columns that each may depend on (subjects, 2, k).
+def _target_model(
+    cohort: Cohort, shares: Sequence[Array], rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """The target and its square (subjects, 2), the columns that each may depend on (subjects, 2, k), and the
+    expected target (subjects, outputs).
 
-    Those are splines of the confounds, and slopes that vary with another confound or a subject's sets.
+    The columns are splines of the confounds, slopes that vary with another confound or a subject's sets,
+    and a Gaussian process's fit of what those leave.
     """
     linear, columns = design_of(cohort.confounds), [design_of(cohort.confounds, spline_df=3)]
     for first, second in combinations(cohort.confounds, 2):
         if not (first.is_categorical and second.is_categorical):
             columns.append(design_of([first]) * design_of([second]))
     columns += [standardised(share)[:, None] * linear for share in shares if np.ptp(share) > 1e-9]
-    for_mean, target = np.hstack(columns), standardised(cohort.target.values)
+    outputs = standardised(cohort.target.coded(cohort.target.values[None])[0]).T
+    known = orth(np.column_stack([np.ones(len(cohort)), *columns]), rcond=1e-9)
+    curves = _further_curves(_kernel_columns(cohort.confounds, rng), known, outputs, cohort)
+    # Rounded, so that subjects with the same confounds stay exactly alike.
+    expected = (known @ (known.T @ outputs) + curves).round(8)
+    for_mean = np.hstack([*columns, standardised(curves.T).T])
     if cohort.target.output_levels:  # each class but the first has coefficients of its own
-        classes = standardised(cohort.target.coded(cohort.target.values[None])[0, 1:])
-        return classes.T, np.einsum("sk,ab->sabk", for_mean, np.eye(len(classes))).reshape(
-            len(target), len(classes), -1
-        )
+        classes = outputs[:, 1:]
+        by_class = np.einsum("sk,ab->sabk", for_mean, np.eye(classes.shape[1]))
+        return classes, by_class.reshape(*classes.shape, -1), expected
     for_spread = linear * (not cohort.target.is_categorical)
     designs = [np.hstack([for_mean, 0 * linear]), np.hstack([0 * for_mean, for_spread])]
-    return np.column_stack([target, standardised(target**2)]), np.stack(designs, axis=1)
+    return np.hstack([outputs, standardised(outputs.T**2).T]), np.stack(designs, axis=1), expected
+
+
+def _kernel_columns(confounds: Sequence[Variable], rng: np.random.Generator) -> Array:
+    """Columns whose products are a Matérn kernel of the confounds: exactly, or by Nyström's method."""
+    places = np.hstack(
+        [np.eye(len(c.levels))[c.codes] if c.is_categorical else design_of([c]) for c in confounds]
+    )
+    landmarks = places[rng.permutation(len(places))[:_MOST_LANDMARKS]]
+
+    def kernel(rows: Array) -> Array:
+        distances = cdist(landmarks, rows) / _LENGTH_SCALE
+        return (1 + distances) * np.exp(-distances)
+
+    root = np.linalg.cholesky(kernel(landmarks) + 1e-6 * np.eye(len(landmarks)))
+    columns = np.empty((len(places), len(landmarks)))
+    for rows in batches(*columns.shape):
+        columns[rows] = solve_triangular(root, kernel(places[rows]), lower=True).T
+    return columns
+
+
+def _further_curves(columns: Array, known: Array, outputs: Array, cohort: Cohort) -> Array:
+    """A Gaussian process's posterior mean of each output, beyond the orthonormal columns `known`.
+
+    A model can read the true mean m of the target out of the features, and then scores by m' r, where r is
+    what the permutations move. Given the data, that is on average (posterior mean)' r. So permutations that
+    keep the target's slope on this in-sample fit are fair on average, however much of m the fit has missed.
+
+    Relatives are alike for other reasons, so the ridge is chosen on one of each, and a family weighs as one.
+    """
+
+    def decomposed(weights: Array) -> tuple[Array, Array, Array, Array, int]:
+        roots = np.sqrt(weights)[:, None]
+        taken = orth(roots * known, rcond=1e-9)
+        rest, shared = roots * outputs - taken @ (taken.T @ (roots * outputs)), (roots * taken).T @ columns
+        products = sum(columns[rows].T @ (weights[rows, None] * columns[rows]) for rows in parts)
+        values, axes = np.linalg.eigh(products - shared.T @ shared)
+        values, axes = values[values > 1e-6, None], axes[:, values > 1e-6]
+        freedom = np.count_nonzero(weights) - taken.shape[1]
+        return values, axes, axes.T @ (columns.T @ (roots * rest)), (rest**2).sum(axis=0), freedom
+
+    parts, units = batches(*columns.shape), cohort.units
+    sizes = np.bincount(units)[units]
+    is_first = np.isin(np.arange(len(units)), np.unique(units, return_index=True)[1])
+    values, axes, along, total, freedom = decomposed(1.0 * is_first)
+    left = np.maximum(total - (1 / (values + _RIDGES)).T @ along**2, 1e-12)
+    deviances = freedom * np.log(left) + np.log1p(values / _RIDGES).sum(axis=0)[:, None]  # restricted
+    ridges = _RIDGES[deviances.argmin(axis=0)]
+    if cohort.target.is_categorical:  # they hide a curve better, and their noise is unequal: so smooth less
+        ridges = _SHARE_OF_RIDGE_FOR_CLASSES * np.minimum(ridges, _RIDGES[-2])
+    if sizes.max() > 1:
+        values, axes, along, *_ = decomposed(1 / sizes)
+    curves = columns @ (axes @ (along / (values + ridges)))
+    return (curves - known @ (known.T @ curves)).round(12)
 
 
 def _pairwise_fit(powers: Array, designs: Array, pairings: Sequence[tuple[Array, Array]]) -> Array:

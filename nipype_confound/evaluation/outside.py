@@ -16,7 +16,7 @@ from scipy.special import softmax
 
 from nipype_confound.data.cohort import Array, Cohort, by_appearance
 from nipype_confound.data.encoding import Encoding
-from nipype_confound.data.permutations import draw_all_permutations, weak_permutation_warnings
+from nipype_confound.data.permutations import SHARED_TARGETS, draw_all_permutations, weak_permutation_warnings
 from nipype_confound.data.splits import Plan, Split, assign_folds
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.models.corrections import offset_correction, other_classes
@@ -29,13 +29,6 @@ FEWEST_UNITS = 20
 _LEAST_PROBABILITY = 1e-6
 EXTERNAL = "external"
 """The design of models that never saw any of the subjects."""
-SHARED_TARGETS = 2**0.5
-"""How much wider a cross-validated score's null distribution can be than that of fixed predictions.
-
-With residual targets e and predictions H e, where H is 0 within a fold, the score rests on e' H e. Its
-variance is tr(H H') + tr(H H), and shuffling against fixed predictions shows only the first term. The second
-is never the larger. That bounds any model that is linear in its targets; others are measured.
-"""
 
 
 def plan_of(cohort: Cohort, folds: Array | None, is_external: bool) -> Plan:

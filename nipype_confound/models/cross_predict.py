@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.features import Features, as_features
 from nipype_confound.data.permutations import (
+    SHARED_TARGETS,
     PermutationReader,
     draw_all_permutations,
     permutation_reader,
     weak_permutation_warnings,
 )
 from nipype_confound.data.splits import Plan, Split
+from nipype_confound.errors import InputError
 from nipype_confound.evaluation.brain_age import compare_gaps, groups_of
 from nipype_confound.models.checks import check_gap
 from nipype_confound.models.corrections import interval_columns
@@ -262,16 +264,53 @@ class StrategyFitter:
     def permuted(
         self, work: Sequence[tuple[Split, slice]], shuffles: PermutationReader
     ) -> Iterator[NullPiece]:
-        """Refit to some of the `permutation_batches`, and yield the test subjects' predictions."""
-        target, stand_in = self.study.cohort.target.values, self._stand_in()
+        """Refit to some of the `permutation_batches`, and yield the test subjects' predictions.
+
+        The controls of an adjustment may follow from the target, and the features cannot be adjusted anew
+        for each permutation. There the predictions are held fixed, as those from elsewhere are.
+        """
+        cohort, shuffles = self.study.cohort, self._allowing_for_inputs(shuffles, work)
+        is_fixed = self.traits.adjusted_on_controls and cohort.controls is not None
+        spread = SHARED_TARGETS if is_fixed and self.study.plan.shares_training else 1.0
+        target, stand_in = cohort.target.values, None if is_fixed else self._stand_in()
         for split in dict.fromkeys(split for split, _ in work):
             on_split = self._on(split)
+            fixed = on_split.predict(target[None]) if is_fixed else None
             for batch in (batch for owner, batch in work if owner is split):
                 sources = shuffles(split.condition, batch)
-                predicted = on_split.predict(target[sources], stand_in)
+                if fixed is None:
+                    predicted = on_split.predict(target[sources], stand_in)
+                else:
+                    predicted = fixed.repeat(len(sources), axis=0)
                 is_first = stand_in is not None and not batch.start
                 reference = on_split.predict(target[None], stand_in)[0] if is_first else None
-                yield NullPiece(split.key, batch.start, sources[:, split.test], predicted, reference)
+                yield NullPiece(split.key, batch.start, sources[:, split.test], predicted, reference, spread)
+
+    def _allowing_for_inputs(
+        self, shared: PermutationReader, work: Sequence[tuple[Split, slice]]
+    ) -> PermutationReader:
+        """Whatever else enters a test subject's features must keep its tie to the target, as confounds do.
+
+        That is a preserved covariate, or being a control of an adjustment that saw the test subjects.
+        """
+        cohort, earlier = self.study.cohort, self.study.features.adjustment
+        names = [confound.name for confound in cohort.confounds]
+        kept = cohort.preserved if self.strategy.uses_option("preserve") else ()
+        further = [covariate for covariate in kept if covariate.name not in names]
+        is_pooled = self.strategy.uses_features and self._earlier == PooledAdjustment()
+        if earlier and earlier.on_controls and is_pooled:
+            if not any(np.unique(cohort.target.values[earlier.fitted == side]).size > 1 for side in (0, 1)):
+                raise InputError(
+                    "These features were adjusted on test subjects who were chosen by "
+                    f"'{cohort.target.name}', so no permutation test of them is valid. Give the raw features "
+                    "to adjusted-train."
+                )
+            further.append(Variable("control", 1.0 * earlier.fitted, ("no", "yes")))
+        if not (further and work):
+            return shared
+        cohort = replace(cohort, confounds=(*cohort.confounds, *further))
+        n_shuffles = max(batch.stop for _, batch in work)
+        return permutation_reader(draw_all_permutations(cohort, self.study.plan, n_shuffles, self.seed))
 
     def _stand_in(self) -> Learner | None:
         """The cheaper fit that a weighted model of the features alone has in a large cohort's test."""
@@ -316,7 +355,8 @@ def _joined(pieces: Sequence[NullPiece], plan: Plan) -> dict[str, Null]:
         sources = np.hstack([np.concatenate([piece.sources for piece in own]) for own in by_split])
         predicted = np.hstack([np.concatenate([piece.predicted for piece in own]) for own in by_split])
         references = [own[0].reference for own in by_split if own[0].reference is not None]
-        nulls[condition] = Null(sources, predicted, np.concatenate(references) if references else None)
+        reference = np.concatenate(references) if references else None
+        nulls[condition] = Null(sources, predicted, reference, pieces[0].spread)
     return nulls
 
 

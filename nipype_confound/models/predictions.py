@@ -68,6 +68,8 @@ class NullPiece:
     """For several classes, this has a last axis of their probabilities."""
     reference: Array | None = None
     """The true targets' predictions, where a cheaper fit than the strategy's own made these."""
+    spread: float = 1.0
+    """As in `Null`."""
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def write_null(
     }
     by_level = {"level": np.array(levels, dtype=object)} if (levels := cohort.target.output_levels) else {}
     dims, chunks = ("permutation", "subject"), tuple(np.minimum(_CHUNK, (n_permutations, sum(sizes))))
-    held, references = [], list[str]()
+    held, references, spread = [], list[str](), 1.0
     with netcdf.creating(path, "null", netcdf.Stored(view=xr.Dataset(coords=labels | by_level))) as file:
         sources = create_variable(file, "sources", dims, np.int32, fillvalue=-1, chunks=chunks)
         chunks += (len(levels),) * len(by_level)
@@ -67,14 +67,14 @@ def write_null(
         for piece in pieces:
             held.append((piece.split_key, piece.first, *piece.sources.shape))
             place = _place(held[-1], starts)
-            sources[place], predicted[place] = piece.sources, piece.predicted
+            sources[place], predicted[place], spread = piece.sources, piece.predicted, piece.spread
             if piece.reference is not None:
                 if not references:
                     create_variable(file, "reference", ("subject", *by_level), float, fillvalue=np.nan)
                 file["reference"][place[1]] = piece.reference
                 references.append(piece.split_key)
         meta = {"strategy": strategy, "n_shuffles": n_permutations, "pieces": held, "starts": starts}
-        netcdf.set_meta(file, meta | {"references": references})
+        netcdf.set_meta(file, meta | {"references": references, "spread": spread})
 
 
 def read_nulls(paths: Sequence[netcdf.StrPath], strategy: str, plan: Plan) -> dict[str, Null]:
@@ -83,7 +83,7 @@ def read_nulls(paths: Sequence[netcdf.StrPath], strategy: str, plan: Plan) -> di
 
 
 def _read_null(paths: Sequence[netcdf.StrPath], strategy: str, splits: Sequence[Split]) -> Null:
-    starts, references = _starts(splits), {}
+    starts, references, spread = _starts(splits), {}, 1.0
     with netcdf.streaming(paths[0], "null", strategy=strategy) as (arrays, meta):
         shape = meta["n_shuffles"], sum(len(split.test) for split in splits)
         by_level = arrays["predicted"].shape[2:]
@@ -93,12 +93,13 @@ def _read_null(paths: Sequence[netcdf.StrPath], strategy: str, splits: Sequence[
             for piece in (piece for piece in meta["pieces"] if piece[0] in starts):
                 place, stored = _place(piece, starts), _place(piece, meta["starts"])
                 sources[place], predicted[place] = arrays["sources"][stored], arrays["predicted"][stored]
+            spread = max(spread, meta.get("spread", 1.0))
             for split in (split for split in splits if split.key in meta["references"]):
                 references[split] = arrays["reference"][meta["starts"][split.key] :][: len(split.test)]
     if (sources < 0).any():
         raise InputError(f"Some parts of the permutations of {strategy} are missing from null_files.")
     if len(references) < len(splits):
-        return Null(sources, predicted)
+        return Null(sources, predicted, spread=spread)
     return Null(sources, predicted, np.concatenate([references[split] for split in splits]))
 
 
