@@ -65,11 +65,12 @@ class _TablesSpec(_TableOptionsSpec):
         options = self.feature_options()
         images = image_files(options.images) if options.images else []
         matrices = matrix_files([options.matrices, options.timeseries])
+        tables = table_sources(options)
         found = [
             images,
-            table_sources(options),
+            tables,
             matrices,
-            side_files(matrices),
+            side_files([*matrices, *(item for item in tables if isinstance(item, str))]),
             atlas_files(getattr(self, "atlas", None)),
         ]
         return [*super().users_files(), *flatten(found)]
@@ -242,7 +243,7 @@ class LoadCohort(Step):
         return {"cohort_file": write_cohort(folder / "cohort.nc", without_repeats(cohort))}
 
 
-_MatrixSpec: Any = option_traits(FeatureOptions, only=(*MATRIX_OPTIONS, "subject_ids"))
+_MatrixSpec: Any = option_traits(FeatureOptions, only=(*MATRIX_OPTIONS, "subject_ids", "feature_sheets"))
 _BlocksSpec: Any = option_traits(FeatureOptions, only=("blocks",))
 
 

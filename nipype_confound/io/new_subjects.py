@@ -9,7 +9,9 @@ import pandas as pd
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.spaces import FeatureSpace, ImageSpace, MatrixSpace, TableSpace
 from nipype_confound.errors import InputError, listing
+from nipype_confound.io.files import expand_all
 from nipype_confound.io.inputs import Inputs
+from nipype_confound.io.sources.archives import is_archive
 from nipype_confound.io.sources.edges import edges_like
 from nipype_confound.io.sources.freesurfer import current_name
 from nipype_confound.io.tables.cells import count, fold, quoted
@@ -22,6 +24,11 @@ def options_like(space: FeatureSpace, options: FeatureOptions) -> FeatureOptions
     measure = next(filter(None, (geometry["connectivity"] for geometry in trained)), None)
     if measure and options.timeseries:
         options = replace(options, connectivity=measure)
+    if not options.feature_sheets and any(
+        map(is_archive, expand_all([options.matrices, options.timeseries]))
+    ):
+        chosen = tuple(geometry["variable"] for geometry in trained if "variable" in geometry)
+        options = replace(options, feature_sheets=chosen)
     is_untransformed = trained and not any(geometry["fisher_z"] for geometry in trained)
     return replace(options, no_fisher_z=True) if is_untransformed and options.matrices else options
 

@@ -46,6 +46,7 @@ class Need(Enum):
     SCORING = "scoring the predictions, which needs --target and an output folder"
 
     TABLES = "tables, from --features or --freesurfer"
+    SHEETS = "workbooks given to --features, and .mat or .npz files given to --matrices or --timeseries"
     STATS = "FreeSurfer's stats files, from --freesurfer or --features"
     IMAGES = "--images"
     ATLAS = "--images, while a matrix's regions are described with --regions"

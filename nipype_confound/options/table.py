@@ -171,7 +171,10 @@ class FeatureOptions(Options):
     commands = _WITH_FEATURES
 
     features: tuple[Any, ...] = option(
-        (), "tables of region measures, CAT12's XML files, or netCDF files", kind=PathLike, metavar="TABLE"
+        (),
+        "tables of region measures, wide or long; a file of them for each subject; or netCDF files",
+        kind=PathLike,
+        metavar="TABLE",
     )
     images: tuple[str, ...] = option(
         (),
@@ -180,10 +183,12 @@ class FeatureOptions(Options):
         metavar="FILE_OR_GLOB",
         commands=_NAMING_SCANS,
     )
-    freesurfer: str | None = option(None, "a FreeSurfer SUBJECTS_DIR", kind=PathLike, metavar="DIR")
+    freesurfer: str | None = option(
+        None, "a SUBJECTS_DIR of FreeSurfer or FastSurfer", kind=PathLike, metavar="DIR"
+    )
     matrices: tuple[Any, ...] = option(
         (),
-        "each subject's connectivity matrix: text, .npy or .pconn.nii",
+        "each subject's connectivity matrix, or a stack: text, .mat, .npy, .npz or .pconn.nii",
         kind=PathLike,
         metavar="FILE_OR_GLOB",
         commands=_NAMING_SCANS,
@@ -222,7 +227,10 @@ class FeatureOptions(Options):
         None, "the feature tables' column of IDs", metavar="COL", needs=Need.TABLES
     )
     feature_sheets: tuple[str, ...] = option(
-        (), "the sheets to read from workbooks of features", metavar="NAME", needs=Need.TABLES
+        (),
+        "the sheets to read from workbooks of features, or the arrays from .mat and .npz files",
+        metavar="NAME",
+        needs=Need.SHEETS,
     )
     label_by_file: bool = option(
         False,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +16,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
+from bs4 import UnicodeDammit
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
@@ -87,6 +89,7 @@ _FIRST_WITH_CHECKSUM = 3
 _SEAL = "as_written"
 """A dimension that nothing uses. xarray drops it, while it keeps the attributes of a file that it changes."""
 _LINEAGE: ContextVar[str] = ContextVar("lineage", default="{}")
+_NAMES_LABELS = re.compile(r"(^|_)(id|name|label|subject|participant|region|roi|feature)s?$", re.IGNORECASE)
 _READ_BY_EVERY_STEP = ("cohort", "splits")
 _SPARSE = ("null",)
 """Each job's file has the shape of the whole, and holds only that job's part."""
@@ -174,7 +177,42 @@ def open_with_xarray(path: StrPath) -> Iterator[xr.Dataset]:
     unlocked: dict[str, Any] = {"engine": "h5netcdf", "driver": "stdio", "driver_kwds": {"locking": False}}
     engine = unlocked if h5py.is_hdf5(path) else {}
     with decoding(path), xr.open_dataset(path, cache=False, **engine) as dataset:
-        yield dataset
+        yield dataset if "format_version" in dataset.attrs else _labelled(_with_text(dataset))
+
+
+def _with_text(dataset: xr.Dataset) -> xr.Dataset:
+    """Decode text that xarray leaves as bytes: the padded arrays of characters of R, MATLAB and Fortran."""
+    of_numbers = {
+        dim for each in dataset.data_vars.values() if each.dtype.kind in "biuf" for dim in each.dims
+    }
+    decoded = {}
+    for name, each in dataset.variables.items():
+        if each.dtype == "S1" and each.ndim == 2 and len(along := of_numbers.intersection(each.dims)) == 1:
+            dims, cells = tuple(along), [row.tobytes() for row in each.transpose(*along, ...).values]
+        elif each.ndim == 1 and each.size and each.dtype.kind in "SO" and isinstance(each.values[0], bytes):
+            dims, cells = each.dims, list(each.values)
+        else:
+            continue
+        texts = (
+            UnicodeDammit(cell.strip(b"\0 "), ["utf-8", "windows-1252"]).unicode_markup for cell in cells
+        )
+        decoded[name] = xr.Variable(dims, np.array([text or "" for text in texts], object))
+    coordinates = {name: each for name, each in decoded.items() if name in dataset.coords}
+    return dataset.drop_vars(decoded).assign(decoded).set_coords(coordinates) if decoded else dataset
+
+
+def _labelled(dataset: xr.Dataset) -> xr.Dataset:
+    """Label a dimension that is only counted with its variable of IDs or names, if it has one."""
+    for dim, size in dataset.sizes.items():
+        labels = [
+            name
+            for name, each in dataset.variables.items()
+            if each.dims == (dim,) and name != dim and _NAMES_LABELS.search(str(name))
+            if (each.dtype.kind in "OU" or dim not in dataset.coords) and len(set(each.values)) == size
+        ]
+        if labels and any(np.array_equal(dataset[dim], np.arange(size) + start) for start in (0, 1)):
+            dataset = dataset.assign_coords({dim: dataset[labels[0]].values}).drop_vars(labels[:1])
+    return dataset
 
 
 @contextmanager

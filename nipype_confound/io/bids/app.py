@@ -1,4 +1,4 @@
-"""The inputs of the BIDS App's two levels: images, or connectivity from XCP-D."""
+"""The inputs of the BIDS App's two levels: images, or connectivity and regions' measures from XCP-D."""
 
 import os
 import re
@@ -11,12 +11,13 @@ from typing import Any
 
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.bids.dataset import BidsFile, find_files, find_images, one_kind, participants_table
+from nipype_confound.io.files import flatten
 from nipype_confound.io.sources.edges import read_regions, with_regions
 from nipype_confound.io.sources.image_files import common_layout
 from nipype_confound.io.sources.images import keep_scans
 from nipype_confound.io.sources.masking import Sampler
-from nipype_confound.io.sources.matrices import find_matrices, read_edges
-from nipype_confound.io.sources.matrix_files import read_labelled_values
+from nipype_confound.io.sources.matrices import by_run, find_matrices, read_edges
+from nipype_confound.io.sources.matrix_files import read_matrix, read_time_series
 from nipype_confound.io.sources.scans import find_scans
 from nipype_confound.options.table import (
     LISTED_AS_SOURCES,
@@ -27,23 +28,47 @@ from nipype_confound.options.table import (
 )
 from nipype_confound.store.netcdf import StrPath
 
-_SUFFIXES = {"matrices": ("relmat", "conmat"), "timeseries": ("timeseries",)}
-"""By the option that takes the files. ``conmat`` is the older name."""
+_SUFFIXES = {
+    "matrices": ("relmat", "conmat", "connectivity"),
+    "timeseries": ("timeseries",),
+    "features": ("bold", "morph", "reho", "alff"),
+}
+"""By the option that takes the files, as XCP-D's versions have named those of an atlas's regions."""
+_CIFTI = {"matrices": r"pconn\.nii", "timeseries": r"ptseries\.nii"}
+
+
+def _option_for(selection: BidsOptions, given: Mapping[str, Any]) -> str:
+    if given.get("connectivity", "correlation") != "correlation" or selection.suffix == "timeseries":
+        return "timeseries"
+    is_measure = selection.suffix in _SUFFIXES["features"] or any(
+        entity.startswith("stat-") and "correlation" not in entity for entity in selection.entities
+    )
+    has_atlas = selection.seg or _atlas_label(given) or selection.suffix == "morph"
+    return "features" if is_measure and has_atlas else "matrices"
+
+
+def _parcellated(root: Path, selection: BidsOptions, option: str) -> list[BidsFile]:
+    """The tables of an atlas's regions or, where there are none, the CIFTI files."""
+    selection = replace(selection, datatype="anat" if selection.suffix == "morph" else "func")
+    tables = find_files(str(root), selection, "tsv")
+    files = [file for file in tables if dict(file.kind)["suffix"] in _SUFFIXES[option]]
+    files = [file for file in files if "seg" in dict(file.kind)]
+    if files or option not in _CIFTI:
+        return files
+    return [file for file in find_files(str(root), selection, _CIFTI[option]) if "seg" in dict(file.kind)]
 
 
 def find_connectivity(
     root: Path, selection: BidsOptions, given: Mapping[str, Any]
 ) -> tuple[str, list[BidsFile]]:
     """Return the option that takes the files, and the files: none if the selection is of images."""
-    is_partial = given.get("connectivity", "correlation") != "correlation"
-    option = "timeseries" if is_partial or selection.suffix == "timeseries" else "matrices"
+    option = _option_for(selection, given)
     if selection.label or selection.suffix not in (None, *_SUFFIXES[option]):
         return option, []
-    files = find_files(str(root), replace(selection, datatype="func"), r"tsv")
-    files = [
-        file for file in files if (kind := dict(file.kind))["suffix"] in _SUFFIXES[option] and "seg" in kind
-    ]
-    is_asked = is_partial or selection.suffix or selection.task or selection.seg or _atlas_label(given)
+    files = _parcellated(root, selection, option)
+    is_asked = (
+        option != "matrices" or selection.suffix or selection.task or selection.seg or _atlas_label(given)
+    )
     hints = selection.datatype != "anat" or any(
         given.get(name) for name in ("mask", "mask_threshold", "fwhm")
     )
@@ -53,9 +78,9 @@ def find_connectivity(
         selection = replace(selection, seg=label)
     if selection.desc is None and any("desc" not in dict(file.kind) for file in files):
         selection = replace(selection, desc="none")  # desc-26volumes is a matrix of a part of the scan
-    return option, one_kind(
-        files, selection, str(root), noun="matrix", of_runs=("run", "dir"), alike=("task", "seg")
-    )
+    noun = "table" if option == "features" else "matrix"
+    alike = ("task", "seg", "stat", "hash")
+    return option, one_kind(files, selection, str(root), noun=noun, of_runs=("run", "dir"), alike=alike)
 
 
 def _selects_images(root: Path, selection: BidsOptions) -> bool:
@@ -71,7 +96,7 @@ def _atlas_label(given: Mapping[str, Any]) -> str | None:
     return atlas if re.fullmatch(r"[^\W_]+", atlas) else None
 
 
-def atlas_files(root: Path, file: BidsFile) -> list[str]:
+def atlas_files(root: Path, file: BidsFile, is_series: bool) -> list[str]:
     """Find the table and the volume of a matrix's atlas in the derivative, if they fit its regions."""
     label = dict(file.kind)["seg"]
     folders = [root, *root.glob("atlases"), *root.glob("sourcedata/atlases")]
@@ -86,8 +111,9 @@ def atlas_files(root: Path, file: BidsFile) -> list[str]:
         with suppress(
             InputError
         ):  # nobody asked for these files, and a bad matrix is refused with the others
-            if regions := read_labelled_values(file.path).columns:
-                with_regions({"regions": regions, "named": True}, read_regions(files))
+            matrix = read_time_series(file.path, "correlation") if is_series else read_matrix(file.path)
+            if matrix.regions:
+                with_regions({"regions": matrix.regions, "named": True}, read_regions(files))
                 return files
     return []
 
@@ -108,9 +134,12 @@ def bids_options(
     if not (options.repeated_scans or options.groups == "participant_id" or options.query):
         _refuse_several_sessions(files)
     found: dict[str, Any] = {option: [file.path for file in files]}
-    if option != "images":
-        found |= {"regions": given.get("regions") or atlas_files(root, files[0])}
-        found |= {"atlas": None} if _atlas_label(given) else {}
+    if option == "features":
+        found[option] += flatten(given.get(option))
+    elif option != "images":
+        found |= {"regions": given.get("regions") or atlas_files(root, files[0], option == "timeseries")}
+    if option != "images" and _atlas_label(given):
+        found["atlas"] = None
     if not options.participants:
         found["participants"] = participants_table(root, files, selection, options)
     if option == "images" and out_dir is not None and any(Path(out_dir).glob("sub-*/*.shard")):
@@ -121,8 +150,8 @@ def bids_options(
 def check_connectivity(derivatives: StrPath, selection: BidsOptions, given: Mapping[str, Any]) -> int:
     """Read the selected subjects' matrices or time series, and count their scans. None need extracting."""
     option, files = find_connectivity(Path(os.path.abspath(derivatives)), selection, given)
-    if not files:
-        return 0
+    if not files or option == "features":
+        return len(by_run([file.path for file in files]))
     options = FeatureOptions.pick(
         {**given, "matrices": (), "timeseries": (), option: [file.path for file in files]}
     )

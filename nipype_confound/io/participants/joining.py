@@ -367,10 +367,10 @@ def _refuse_other_shapes(people: Sequence[IdColumn], features: Table | None) -> 
         return
     is_matrix = list(features.frame.iloc[:, 0]) == columns[1:]
     if owner and (len(features) == 1 or is_matrix or is_spelled(owner, features.name)):
-        advice = "Put each file's values in one row of such a table, after the subject's ID."
+        advice = "Give time series with --timeseries, or put a name before each row's values."
         raise InputError(
-            f"{features.name} is one subject's file ('{owner}'), and --features needs a table with one row "
-            f"for each subject. {'Give matrices with --matrices.' if is_matrix else advice}"
+            f"{features.name} is one subject's file ('{owner}'), but no list of named measures. "
+            f"{'Give matrices with --matrices.' if is_matrix else advice}"
         )
     named_across = {who for who, name in across if who and (who == name or is_spelled(who, name))}
     if len(named_across) > max(2, len(columns) / 2):

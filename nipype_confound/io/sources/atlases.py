@@ -1,8 +1,10 @@
 """Atlases for volumes, surfaces and CIFTI files, and the names of their regions."""
 
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,12 +18,13 @@ from nipype_confound.data.cohort import Array
 from nipype_confound.data.layouts import Brainordinates, Mesh
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import expand, refuse_unreadable, text_of
+from nipype_confound.io.sources.archives import read_variables
 from nipype_confound.io.sources.scans import hemisphere, other_hemisphere
 from nipype_confound.io.tables import formats
 from nipype_confound.io.tables.cells import fold, quoted, tidy
 from nipype_confound.io.tables.formats import read_text
 from nipype_confound.io.tables.reading import read_table
-from nipype_confound.io.tables.table import Table
+from nipype_confound.io.tables.table import Table, is_unnamed, squeezed
 
 NO_REGION = re.compile(r"(?i)([lr]h?_?|left_|right_)?(\?+|unknown|background.*|corpuscallosum|medial.?wall)")
 """What atlases of the cortex call the places that are not cortex."""
@@ -36,6 +39,13 @@ _SPELLINGS = {
         for axis, own in zip("xyz", "ras", strict=True)
     },
 }
+_PLACE = r"(roi|region|parcel|label|node|struct(ure)?|seg|component)"
+_OTHER_SPELLINGS = {
+    "name": rf".*names?|{_PLACE}(labels?)?",
+    "network": r"(yeo)?\d*networks?\d*|net(work)?name",
+    "index": rf"{_PLACE}(id|index|number|no|value)?",
+}
+"""Patterns for a heading's letters and digits."""
 _HEADINGS = {name for names in _SPELLINGS.values() for name in names}
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _WHOLE = r"\d+(?:\.0*)?"
@@ -122,7 +132,8 @@ def read_labels(source: Any) -> pd.DataFrame:
     ----------
     source : str or DataFrame
         A table with a header, such as a BIDS ``dseg.tsv``; the lookup table of FreeSurfer, FSLeyes,
-        ITK-SNAP, MRtrix or AAL; Workbench's list; the XML of FSL or SPM; or one name a line.
+        ITK-SNAP, MRtrix or AAL; Workbench's list; the XML of FSL, SPM or Neuromorphometrics; BrainNet's
+        ``.node``; a surface atlas; or a list of names as text, JSON, ``.mat`` or ``.npy``.
 
     Returns
     -------
@@ -132,8 +143,9 @@ def read_labels(source: Any) -> pd.DataFrame:
     if isinstance(source, str):
         refuse_unreadable([source])
         path = Path(source)
-        if path.suffix.lower() == ".xml":
-            return _read_xml(path)
+        for endings, reader in _LABEL_READERS.items():
+            if source.lower().endswith(endings):
+                return reader(path)
         if formats.reader_for(path) is read_text:
             lines = [
                 re.sub(r"(^|\s)#[^\"]*$|^\s*#.*", "", line).strip() for line in text_of(path).splitlines()
@@ -141,10 +153,14 @@ def read_labels(source: Any) -> pd.DataFrame:
             lines = list(filter(None, lines))
             if not lines or any("\0" in line for line in lines):
                 raise InputError(f"{source} holds no labels as text. {_ADVICE}")
+            if len(lines) == 1 and not _INDEX_FIRST.fullmatch(lines[0]):  # the names side by side
+                lines = re.split(r"\s*[\t,;]\s*", lines[0])
             if not _is_header(lines, path):
                 return _read_lines(lines, source)
     table = read_table(source, "regions")
     known = known_columns(table)
+    if known.empty and len(listed := [name for name in table.frame.columns if not is_unnamed(name)]) == 1:
+        return _read_lines(list(table.column(listed[0]).text), table.name)  # as pandas and R save a list
     if "name" not in known and "network" not in known and not set("xyz") <= set(known):
         raise InputError(
             f"{table.name} needs a column 'name' or 'network', or the columns 'x', 'y' and 'z'; "
@@ -167,7 +183,11 @@ def known_columns(table: Table) -> pd.DataFrame:
     """
     known = {}
     for role, spellings in _SPELLINGS.items():
-        columns = [table.column(name) for name in spellings if table.find(name)]
+        pattern = _OTHER_SPELLINGS.get(role, role)
+        others = [name for name in table.frame.columns if re.fullmatch(pattern, squeezed(name))]
+        names = [name for name in map(table.find, spellings) if name] or others
+        names += [name for name in others if role == "name" and name not in names and "net" not in fold(name)]
+        columns = [table.column(name) for name in names]
         if role in ("name", "network"):
             texts = [own.text for own in columns if role == "network" or not own.is_numeric]
             if texts:
@@ -198,14 +218,68 @@ def _read_xml(path: Path) -> pd.DataFrame:
         rows = [
             (int(label.attrib["index"]) + is_stack, tidy(label.text or ""))
             if "index" in label.attrib
-            else (int(label.findtext("index", "")), tidy(label.findtext("name", "")))
-            for label in root.iter("label")
+            else (int(_field(label, "index", "number", "id")), tidy(_field(label, "name")))
+            for label in root.iter()
+            if label.tag.casefold() == "label"
         ]
     except (ElementTree.ParseError, ValueError):
         rows = []
     if not rows:
         raise InputError(f"{path} is cut short, or not the XML of an atlas of FSL or SPM. {_ADVICE}")
     return pd.DataFrame(rows, columns=["index", "name"])
+
+
+def _field(element: ElementTree.Element, *tags: str) -> str:
+    return next((child.text or "" for child in element if child.tag.casefold() in tags), "")
+
+
+def _read_nodes(path: Path) -> pd.DataFrame:
+    """Each line of BrainNet Viewer's file has x, y, z, a colour, a size and a name, which may be a dash."""
+    rows = [line.split(maxsplit=5) for line in text_of(path).splitlines() if line.strip() and line[0] != "#"]
+    if not rows or any(len(row) != 6 or _n_numbers(row[:3]) != 3 for row in rows):
+        raise InputError(f"{path} needs x, y, z, a colour, a size and a name on each line. {_ADVICE}")
+    table, names = (
+        pd.DataFrame([row[:3] for row in rows], columns=list("xyz")),
+        [tidy(row[5]) for row in rows],
+    )
+    return table.astype(float) if "-" in names else table.astype(float).assign(name=names)
+
+
+def _read_json(path: Path) -> pd.DataFrame:
+    """A list of names, the names by their values, or the values by their names."""
+    with suppress(ValueError, TypeError):
+        content = json.loads(text_of(path))
+        if isinstance(content, list) and all(isinstance(name, str) for name in content):
+            return _read_lines(content, str(path))
+        pairs = [pair if isinstance(pair[1], str) else pair[::-1] for pair in dict(content).items()]
+        return pd.DataFrame([(int(index), name) for index, name in pairs], columns=["index", "name"])
+    raise InputError(f"{path} is no list of names, and no mapping between values and names. {_ADVICE}")
+
+
+def _read_list(path: Path) -> pd.DataFrame:
+    lists = [own for own in read_variables(str(path)).values() if own.ndim == 1 and own.dtype.kind == "U"]
+    if len(lists) != 1:
+        raise InputError(f"{path} holds {len(lists)} lists of names, and needs one. {_ADVICE}")
+    return pd.DataFrame({"name": list(map(tidy, lists[0]))})
+
+
+def _read_label_table(path: Path) -> pd.DataFrame:
+    """The regions that a surface atlas has, with the left hemisphere's first."""
+    atlas = _read_surfaces(str(path), [])
+    held = np.concatenate([*atlas.vertices.values(), [] if atlas.volume is None else atlas.volume.ravel()])
+    names = [atlas.names.get(int(key), f"region-{key:.0f}") for key in np.unique(held[held > 0])]
+    return pd.DataFrame({"name": [name for name in names if not NO_REGION.fullmatch(name)]})
+
+
+SURFACE_ATLASES = (".annot", ".label.gii", ".dlabel.nii")
+_LABEL_READERS: dict[tuple[str, ...], Callable[[Path], pd.DataFrame]] = {
+    (".xml",): _read_xml,
+    (".node",): _read_nodes,
+    (".json",): _read_json,
+    (".mat", ".npy", ".npz"): _read_list,
+    SURFACE_ATLASES: _read_label_table,
+}
+"""By a file's endings. Any other is a table, or text whose content tells its form."""
 
 
 def _read_lines(lines: list[str], where: str) -> pd.DataFrame:
@@ -215,6 +289,11 @@ def _read_lines(lines: list[str], where: str) -> pd.DataFrame:
     leading = [_INDEX_FIRST.fullmatch(line) for line in lines]
     if all(leading[1:]) and any(leading):  # the first line may be a title
         entries = [(found[1], found[2]) for found in leading if found]
+        if 2 * sum(rest.endswith(f" {index}") for index, rest in entries) > len(entries):
+            bare = [
+                (index, rest.removesuffix(f" {index}")) for index, rest in entries
+            ]  # AAL3 mostly repeats it
+            entries = bare if len({rest for _, rest in bare}) == len(bare) else entries
         table = _lookup([rest for _, rest in entries]).assign(index=[float(index) for index, _ in entries])
     else:
         table = _without_leading_index(lines)
@@ -282,7 +361,6 @@ def _most_telling(texts: list[str]) -> list[str]:
     return [tidy(text.partition("\t")[0]).strip('"') for text in texts]
 
 
-SURFACE_ATLASES = (".annot", ".label.gii", ".dlabel.nii")
 _CORTEX = {"L": "CORTEX_LEFT", "R": "CORTEX_RIGHT", "": "CORTEX"}
 
 
@@ -328,13 +406,7 @@ def read_surface_atlas(
         raise InputError(
             f"{path}: an atlas for surface maps or CIFTI must be one of {', '.join(SURFACE_ATLASES)}."
         )
-    refuse_unreadable(paths := atlas_files(path))
-    if len(set(map(hemisphere, paths))) < len(paths) or (path.endswith(".nii") and len(paths) > 1):
-        raise InputError(f"--atlas {path} matches {len(paths)} files. Give one, or one for each hemisphere.")
-    try:
-        atlas = _read_dlabel(paths[0], notes) if path.endswith(".nii") else _read_hemispheres(paths, notes)
-    except Exception as error:  # each format and each kind of damage raises its own type
-        raise InputError(f"{path}: truncated, damaged, or not an atlas of labels.") from error
+    atlas = _read_surfaces(path, notes)
     regions = np.concatenate(list(_on_layout(atlas, layout, path, notes)))
     names = {
         index: name
@@ -344,6 +416,16 @@ def read_surface_atlas(
     every = list(names.values())
     distinct = {index: name if every.count(name) == 1 else f"{name}-{index}" for index, name in names.items()}
     return np.where(np.isin(regions, list(names)), regions, 0), distinct
+
+
+def _read_surfaces(path: str, notes: list[str]) -> _Atlas:
+    refuse_unreadable(paths := atlas_files(path))
+    if len(set(map(hemisphere, paths))) < len(paths) or (path.endswith(".nii") and len(paths) > 1):
+        raise InputError(f"--atlas {path} matches {len(paths)} files. Give one, or one for each hemisphere.")
+    try:
+        return _read_dlabel(paths[0], notes) if path.endswith(".nii") else _read_hemispheres(paths, notes)
+    except Exception as error:  # each format and each kind of damage raises its own type
+        raise InputError(f"{path}: truncated, damaged, or not an atlas of labels.") from error
 
 
 def _read_hemispheres(paths: list[str], notes: list[str]) -> _Atlas:

@@ -3,7 +3,8 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import nibabel as nib
@@ -14,6 +15,8 @@ from nipype_confound.data.cohort import Array, Cause, Reason
 from nipype_confound.data.layouts import Grid
 from nipype_confound.data.spaces import FeatureSpace, MatrixSpace
 from nipype_confound.errors import InputError, listing
+from nipype_confound.io.participants.ids import match_subjects
+from nipype_confound.io.participants.joining import Joined
 from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources.atlases import INDICES, NO_REGION, known_columns, read_labels, rows_of
 from nipype_confound.io.sources.base import FeatureSource, LoadedFeatures, SourceRequest
@@ -24,6 +27,7 @@ from nipype_confound.io.sources.matrices import (
     find_matrices,
     fisher_z,
     from_array,
+    is_numbered_by_conn,
     read_edges,
 )
 from nipype_confound.io.sources.matrix_files import MEAN_FD, mean_displacements, side_files
@@ -31,10 +35,10 @@ from nipype_confound.io.tables.cells import count, fold, quoted
 from nipype_confound.io.tables.reading import read_table, split_datasets
 from nipype_confound.io.tables.table import Table
 from nipype_confound.options.base import Need
-from nipype_confound.options.table import FeatureOptions
+from nipype_confound.options.table import FeatureOptions, ParticipantOptions
 
 _SCHAEFER = re.compile(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_\w+")
-_VOLUMES = (".nii", ".nii.gz", ".mgz", ".mgh", ".img", ".hdr")
+_VOLUME = re.compile(r"(?<!\.dlabel)\.(nii|nii\.gz|mg[hz]|img|hdr)$")
 
 
 def read_regions(sources: Sequence[Any]) -> pd.DataFrame | None:
@@ -50,8 +54,8 @@ def read_regions(sources: Sequence[Any]) -> pd.DataFrame | None:
     DataFrame or None
         One row for each region, with the columns that `read_labels` gives.
     """
-    volumes = [each for each in sources if isinstance(each, str) and each.endswith(_VOLUMES)]
-    tables = [each for each in sources if not (isinstance(each, str) and each.endswith(_VOLUMES))]
+    volumes = [each for each in sources if isinstance(each, str) and _VOLUME.search(each)]
+    tables = [each for each in sources if not (isinstance(each, str) and _VOLUME.search(each))]
     if len(volumes) > 1 or len(tables) > 1:
         raise InputError("--regions takes one table, one atlas volume, or one of each.")
     table = read_labels(tables[0]) if tables else None
@@ -143,11 +147,10 @@ class MatrixSource(FeatureSource):
         If False the edges stay as the files have them, for `edges_like`.
     """
 
-    meets = (Need.SCANS, Need.MATRICES)
-
     def __init__(self, matrices: MatrixScans, options: FeatureOptions, for_training: bool = True) -> None:
         super().__init__(matrices.name, matrices.scans, matrices.files)
         self._matrices, self._options, self._for_training = matrices, options, for_training
+        self.meets = (Need.SCANS, Need.MATRICES, *([Need.SHEETS] if "variable" in matrices.reading else []))
         self._motion_files: list[str] = []
         self.extra_columns = (MEAN_FD,) if side_files(matrices.files, "motion") else ()
 
@@ -158,7 +161,29 @@ class MatrixSource(FeatureSource):
     def find(cls, request: SourceRequest) -> list["MatrixSource"]:
         request.features, arrays = split_datasets(request.features)
         found = [*(from_array(name, array) for name, array in arrays), *find_matrices(request.features)]
+        taken = {matrices.reading.get("variable") for matrices in found}
+        sheets = tuple(name for name in request.features.feature_sheets if name not in taken)
+        request.features = replace(request.features, feature_sheets=sheets)
         return [cls(matrices, request.features, request.for_training) for matrices in found]
+
+    def join(self, joined: Joined | None, people: ParticipantOptions, needed: list[str]) -> Joined:
+        joined = super().join(joined, people, needed)
+        has_own_ids = people.participants and not self._options.subject_ids
+        if has_own_ids and is_numbered_by_conn(self.cohort_files):
+            self._check_numbers(joined.roster)
+        return joined
+
+    def _check_numbers(self, roster: Roster) -> None:
+        """CONN counts its subjects, so one gap among the IDs would give each later subject another's file."""
+        ids = {own for own in roster.table.column(roster.id_column).text if own}
+        if any(own.casefold().startswith("subject0") for own in ids):
+            return
+        owners = match_subjects(ids, self.labels, str(self))
+        fact = "CONN numbers its files by the subjects' order in its project"
+        advice = "list the IDs in that order with --subject-ids"
+        if not all(owners) and ids - set(owners):
+            raise InputError(f"{fact}, and these numbers are not those of the IDs. To join them, {advice}.")
+        roster.notes.append(f"{fact}. If those numbers are not the IDs, {advice}.")
 
     def read(self, rows: Sequence[int]) -> LoadedFeatures:
         matrices, options = self._matrices, self._options
@@ -173,7 +198,7 @@ class MatrixSource(FeatureSource):
         space = MatrixSpace.of_all_edges(geometry)
         losses, columns, on_gaps = _without_gaps(space, values, options.missing_edges)
         values = _compacted(values, np.setdiff1d(np.arange(len(values)), list(losses)), columns)
-        notes = [*edges.notes, *_on_values(space, values, matrices), *on_gaps]
+        notes = [*matrices.notes, *edges.notes, *_on_values(space, values, matrices), *on_gaps]
         if geometry["fisher_z"]:
             fisher_z(values, out=values)
         return LoadedFeatures(space.take(columns), values, losses, notes)
@@ -319,6 +344,8 @@ def edges_like(trained: MatrixSpace, given: FeatureSpace, values: Array, subject
             f"The model was trained on matrices of {kinds[0]}, and these hold {kinds[1]}. "
             "Make them as those were made."
         )
+    if "triangle" in ours and "triangle" in theirs:
+        values = _in_order_of(ours, theirs, values)
     places = _places(trained, given)
     columns = given.to_matrix(np.arange(len(given.labels)), -1)[tuple(places[end] for end in trained.ends)]
     chosen = np.where(columns < 0, np.float32(np.nan), values[:, columns])
@@ -328,6 +355,17 @@ def edges_like(trained: MatrixSpace, given: FeatureSpace, values: Array, subject
             f"The model needs edges that are missing: {listing(gaps, 4)}. Leave those subjects out."
         )
     return fisher_z(chosen, out=chosen) if needs_z else chosen
+
+
+def _in_order_of(ours: Mapping[str, Any], theirs: Mapping[str, Any], values: Array) -> Array:
+    """New vectors of edges are in the order of the model's, unless the values showed both orders."""
+    triangles = (ours["triangle"], theirs["triangle"])
+    if set(triangles) != {"lower", None}:
+        return values
+    if theirs["has_diagonal"]:
+        raise InputError("The order of these vectors cannot be matched to the model's. Give square matrices.")
+    order = np.lexsort(np.tril_indices(len(theirs["regions"]), -1))
+    return values[:, order if ours["triangle"] else np.argsort(order)]
 
 
 def _places(trained: MatrixSpace, given: MatrixSpace) -> Array:

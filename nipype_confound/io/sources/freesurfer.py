@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.errors import InputError, listing
-from nipype_confound.io.files import BadFile, refuse_files, why_unreadable
+from nipype_confound.io.files import BadFile, refuse_files, text_of, why_unreadable
 from nipype_confound.io.tables.cells import count
 from nipype_confound.io.tables.table import Table
 from nipype_confound.options.table import FeatureOptions
@@ -70,7 +70,16 @@ _FIELDS = {"thickness": "ThickAvg", "area": "SurfArea", "volume": "GrayVol", "me
 _DEFAULT_MEASURES = ("thickness", "aseg")
 _GLOBAL_MEASURE = re.compile(r"^# Measure [^,]+, ([\w-]+).*, *([-\d.]+), *\S+\s*$", re.MULTILINE)
 _PER_HEMISPHERE = ("NumVert", "WhiteSurfArea", "MeanThickness")
-_OWN_NAMES = ("aseg", "wmparc", "brainvol", "lh.", "rh.")
+_VOLUME_MEASURE = re.compile(r"^# Measure ([^,]+), *([-\d.]+), *mm\^3\s*$", re.MULTILINE)
+_OWN_NAME = re.compile(
+    r"(?:(.+?)[._-])??((?:[lr]h\.|aseg|wmparc|brainvol|samseg|sbtiv|hipposubfields|amygdalar|brainstem|thalamic).*)"
+)
+"""FreeSurfer's name for a file, after any ID."""
+_SIDE = re.compile(r"(?<![^.])([lr]h)\.")
+_SEGMENTATIONS = ("aseg", "aseg+DKT", "aseg+DKT.VINN")
+"""FastSurfer writes only the later ones when it makes no surfaces."""
+_FASTSURFER_ATLAS = "aparc.DKTatlas.mapped"
+_SUBREGION_COLUMNS = "Index SegId NVoxels Volume_mm3 StructName"
 _WHOLE_BRAIN = re.compile(
     r"""([lr]h_?)?
     ( (e|s|sb)?TIV | e?ICV | (Estimated|Segmented)?[ _.]?(Total)?[ _.]?Intra[-_.]?Cranial[ _.]?(Vol(ume)?)?
@@ -113,23 +122,47 @@ def current_name(name: str) -> str:
 
 
 def find_stats(folder: str, options: FeatureOptions) -> list[str]:
-    """List the stats files in a SUBJECTS_DIR that the options call for."""
+    """List the stats files that the options call for, in a SUBJECTS_DIR of FreeSurfer or FastSurfer."""
     if not os.path.isdir(folder):
         raise InputError(f"{folder}: no such folder.")
-    names = _file_names(options)
-    found = [
-        path for name in names for path in glob.glob(os.path.join(glob.escape(folder), "*", "stats", name))
-    ]
-    absent = sorted(set(names) - {os.path.basename(path) for path in found})
-    if absent:
-        held = sorted({path.name for path in Path(folder).glob("*/stats/*.stats")})
-        advice = (
-            f"It has {listing(held, 20)}. Choose with --parcellation and --measures, or with --features."
-            if held
-            else "Give the SUBJECTS_DIR itself."
-        )
-        raise InputError(f"{folder} has no <subject>/stats/{absent[0]}. {advice}")
-    return sorted(path for path in found if not Path(path).parents[1].name.startswith("fsaverage"))
+    paths = glob.glob(os.path.join(glob.escape(folder), "*", "stats", "*.stats"))
+    paths = sorted(path for path in paths if not Path(path).parents[1].name.startswith("fsaverage"))
+    held = Counter(map(os.path.basename, paths))
+
+    def usual(kinds: Sequence[str], prefix: str) -> str:
+        """The first kind that is not far rarer than another."""
+        sizes = {kind: held[f"{prefix}{kind}.stats"] for kind in kinds}
+        return next(kind for kind, size in sizes.items() if 2 * size >= max(sizes.values()))
+
+    measures, segmentation = set(options.measures or _DEFAULT_MEASURES), usual(_SEGMENTATIONS, "")
+    is_default = not options.measures and options.parcellation == FeatureOptions.parcellation
+    names = [f"{segmentation}.stats"] if "aseg" in measures else []
+    if measures - {"aseg"} and not (is_default and segmentation != "aseg"):
+        names += [f"{side}.{usual(_parcellations(options), 'lh.')}.stats" for side in ("lh", "rh")]
+    if absent := [name for name in names if name not in held]:
+        raise InputError(f"{folder} has no <subject>/stats/{absent[0]}. {_instead(absent[0], sorted(held))}")
+    return [path for path in paths if os.path.basename(path) in names]
+
+
+def _parcellations(options: FeatureOptions) -> list[str]:
+    """The one asked for, and FastSurfer's in its place."""
+    is_default = options.parcellation == FeatureOptions.parcellation
+    return [options.parcellation, _FASTSURFER_ATLAS if is_default else f"{options.parcellation}.mapped"]
+
+
+def _instead(absent: str, held: Sequence[str]) -> str:
+    """What can be read from a folder that lacks a kind of file."""
+    if not held:
+        return "Give the SUBJECTS_DIR itself."
+    kinds = [_kind(name) for name in held if name.startswith("lh.") and f"r{name[1:]}" in held]
+    parcellations = [kind for kind in kinds if kind != "curv" and not kind.endswith("w-g.pct")]
+    if parcellations and _SIDE.match(absent):
+        return f"Choose --parcellation among those that it has: {listing(parcellations, 20)}."
+    if parcellations:
+        return "Pass --measures thickness to read the cortex alone."
+    if any(_kind(name) in _SEGMENTATIONS for name in held):
+        return "It has no cortical parcellation. Pass --measures aseg to read the volumes alone."
+    return f"It has {listing(held, 20)}. Name those to read with --features."
 
 
 def read_stats(paths: Sequence[str], options: FeatureOptions) -> Table:
@@ -148,7 +181,9 @@ def read_stats(paths: Sequence[str], options: FeatureOptions) -> Table:
     Table
         One row for each subject's folder. Whole-brain measures, such as eTIV, are its extras.
     """
-    paths, usual = list(dict.fromkeys(paths)), ("aseg", options.parcellation)
+    paths = list(dict.fromkeys(paths))
+    usual: tuple[str, ...] = ("aseg", options.parcellation)
+    usual = (*usual, _FASTSURFER_ATLAS) if options.freesurfer else usual
     paths.sort(key=lambda path: (_kind(path) not in usual, os.path.basename(path)))
     folders = _subject_folders(paths)
     is_used, _ = _chosen_runs([folder.name for folder in folders])
@@ -175,36 +210,48 @@ def read_stats(paths: Sequence[str], options: FeatureOptions) -> Table:
         parts.append(part.add_prefix(f"{kind}_") if is_taken else part)
     extras = pd.DataFrame(list(whole_brain.values()))
     frame = pd.concat([*parts, extras], axis=1)
-    return Table("the FreeSurfer stats", frame, ("participant_id",), extras=frozenset(extras), form=FORM)
+    table = Table("the FreeSurfer stats", frame, ("participant_id",), extras=frozenset(extras), form=FORM)
+    if options.freesurfer and regions.keys() - {"aseg", options.parcellation}:
+        return replace(table, notes=(f"FastSurfer's files are read: {listing(regions)}.",))
+    return table
 
 
 def _subject_folders(paths: Sequence[str]) -> list[Path]:
-    """The folder above ``stats``, or a file's own where each subject's files were copied into one."""
+    """The folder above ``stats``; or, of files that were copied out, their own folder or leading ID."""
     parents = [Path(path).parent for path in paths]
     is_shared = len({parent.name for parent in parents}) == 1 < len(set(parents))
-    return [parent.parent if is_shared or parent.name == "stats" else parent for parent in parents]
+    return [
+        Path(subject)
+        if subject
+        else parent.parent
+        if is_shared or parent.name in ("stats", "samseg")
+        else parent
+        for parent, (subject, _) in zip(parents, map(_split, paths), strict=True)
+    ]
+
+
+def _split(path: str) -> tuple[str, str]:
+    """The ID that a file's name starts with, if it was copied out of its folder; and FreeSurfer's name."""
+    folder, name = os.path.split(path)
+    found = _OWN_NAME.fullmatch(name)
+    is_renamed = found and found[1] and (os.path.basename(folder) != "stats" or re.search(r"\d", found[1]))
+    return (found[1], found[2]) if found and is_renamed else ("", name)
 
 
 def _kind(path: str) -> str:
     """A file's name without its hemisphere, such as 'aparc.a2009s'."""
-    return re.sub(r"^[lr]h\.|\.stats$", "", os.path.basename(path))
-
-
-def _file_names(options: FeatureOptions) -> list[str]:
-    measures = set(options.measures or _DEFAULT_MEASURES)
-    cortical = (
-        [f"{side}.{options.parcellation}.stats" for side in ("lh", "rh")] if measures - {"aseg"} else []
-    )
-    return ["aseg.stats", *cortical] if "aseg" in measures else cortical
+    return _SIDE.sub("", _split(path)[1]).removesuffix(".stats")
 
 
 def _parse(path: str, options: FeatureOptions) -> tuple[_Values, _Values]:
     """The regional and the whole-brain values in one file."""
-    name = os.path.basename(path)
-    if "sub-" in name or not (Path(path).parent.name == "stats" or name.startswith(_OWN_NAMES)):
-        raise BadFile(path, "has been renamed. Keep FreeSurfer's names, in a folder for each subject")
+    _, name = _split(path)
+    if "sub-" in name or not (Path(path).parent.name == "stats" or _OWN_NAME.fullmatch(name)):
+        raise BadFile(
+            path, "has been renamed. Keep FreeSurfer's name, after the ID or in the subject's folder"
+        )
     try:
-        text = Path(path).read_text(encoding="utf-8")
+        text = text_of(Path(path))
         whole_brain = {own: float(value) for own, value in _GLOBAL_MEASURE.findall(text)}
         if name == "brainvol.stats" and whole_brain:
             return {}, whole_brain
@@ -219,8 +266,11 @@ def _parse(path: str, options: FeatureOptions) -> tuple[_Values, _Values]:
 
 
 def _rows(text: str) -> list[dict[str, str]]:
-    _, _, body = text.partition("# ColHeaders")
-    header, *lines = (line.split() for line in body.splitlines() if line.strip())
+    """SAMSEG writes only comments, and the segmentations of subregions write no header."""
+    if "# ColHeaders" not in text and (volumes := _VOLUME_MEASURE.findall(text)):
+        return [{"StructName": name, "Volume_mm3": volume} for name, volume in volumes]
+    body = text.partition("# ColHeaders")[2] or f"{_SUBREGION_COLUMNS}\n{text}"
+    header, *lines = (line.split() for line in body.splitlines() if line.strip() and line[0] != "#")
     rows = [dict(zip(header, line, strict=True)) for line in lines]
     declared = re.search(r"^# NRows (\d+)", text, re.MULTILINE)
     if not rows or (declared and int(declared[1]) != len(rows)):
@@ -230,17 +280,23 @@ def _rows(text: str) -> list[dict[str, str]]:
 
 def _regions(path: str, rows: list[dict[str, str]], options: FeatureOptions) -> _Values:
     """The values that the options ask of a file, of which there must be some."""
-    measures, side = options.measures or _DEFAULT_MEASURES, os.path.basename(path).partition(".")[0]
+    measures, side = options.measures or _DEFAULT_MEASURES, "".join(_SIDE.findall(_split(path)[1])[:1])
     if "Volume_mm3" in rows[0]:
         if "aseg" not in measures:
             raise BadFile(path, "holds volumes that --measures leaves out. Add aseg, or leave the file out")
-        prefix = f"{side}_" if side in ("lh", "rh") else ""
+        prefix = f"{side}_" if side else ""
         return {prefix + current_name(row["StructName"]): float(row["Volume_mm3"]) for row in rows}
-    if side not in ("lh", "rh") or not rows[0].keys() & set(_FIELDS.values()):
+    if side and "Mean" in rows[0]:  # of a surface map, such as the contrast of white and grey matter
+        return {
+            f"{side}_{current_name(row['StructName'])}_{_kind(path)}": float(row["Mean"])
+            for row in rows
+            if row["StructName"].casefold() not in ("unknown", "corpuscallosum", "medial_wall")
+        }
+    if not side or not rows[0].keys() & set(_FIELDS.values()):
         raise BadFile(path, "holds neither regions' volumes nor one hemisphere's parcellation. Leave it out")
     if not _FIELDS.keys() & set(measures):
         raise BadFile(path, "is cortical, which --measures leaves out. Add thickness, or leave the file out")
-    if not options.freesurfer and options.parcellation not in (FeatureOptions.parcellation, _kind(path)):
+    if options.parcellation != FeatureOptions.parcellation and _kind(path) not in _parcellations(options):
         raise BadFile(path, "is not of the --parcellation. Leave out the file, or the option to use them all")
     return {
         f"{side}_{current_name(row['StructName'])}_{measure}": float(row[_FIELDS[measure]])

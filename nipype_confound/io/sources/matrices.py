@@ -1,8 +1,9 @@
 """Finding a cohort's connectivity matrices, and reading them into one array of edges."""
 
 import os
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +15,15 @@ import xarray as xr
 from nipype_confound.data.cohort import Array
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import BadFile, expand_all, flatten, refuse_files
+from nipype_confound.io.sources.archives import (
+    EdgeOrder,
+    StoredArray,
+    holds_arrays,
+    is_archive,
+    n_regions_of,
+    read_array,
+    read_variables,
+)
 from nipype_confound.io.sources.matrix_files import (
     FEWEST_TIME_POINTS,
     RUN,
@@ -21,12 +31,11 @@ from nipype_confound.io.sources.matrix_files import (
     Matrix,
     correlated,
     count_volumes,
-    load_array,
     read_matrix,
     read_time_series,
     side_files,
 )
-from nipype_confound.io.sources.scans import Scan, find_scans, without_sidecars
+from nipype_confound.io.sources.scans import Scan, find_scans, stem, without_sidecars
 from nipype_confound.io.tables.cells import count, quoted, tidy
 from nipype_confound.io.tables.table import CUSTOMARY_IDS, named
 from nipype_confound.options.table import FeatureOptions
@@ -48,19 +57,42 @@ class MatrixScans:
     files: Sequence[str] = ()
     regions: pd.DataFrame | None = None
     """An array's coordinates along its regions."""
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """The ``variable`` that was chosen, and the ``triangle`` of vectors, which a model must remember."""
+    notes: Sequence[str] = ()
 
     def __str__(self) -> str:
         return {"matrices": "the matrices", "timeseries": "the time series"}.get(self.name, f"'{self.name}'")
 
 
 def find_matrices(options: FeatureOptions) -> list[MatrixScans]:
-    """Find the scans of ``--matrices``, and those of ``--timeseries``."""
+    """Find the scans of ``--matrices`` and of ``--timeseries``, with a block for each chosen variable."""
     given = (("matrices", options.matrices, None), ("timeseries", options.timeseries, options.connectivity))
-    return [
-        _source(name, list(flatten(items)), measure, options.subject_ids)
-        for name, items, measure in given
-        if items
-    ]
+    found = []
+    for name, nested, measure in given:
+        if not (items := list(flatten(nested))):
+            continue
+        if all(isinstance(item, str | os.PathLike) for item in items):
+            files = matrix_files(items)
+            variables = _variables(files[0], options)
+            found += [
+                _from_files(own if len(variables) > 1 else name, files, measure, options.subject_ids, own)
+                for own in variables
+            ] or [_from_files(name, files, measure, options.subject_ids, None)]
+        elif len(items) == 1 and isinstance(items[0], xr.DataArray | np.ndarray):
+            found.append(from_array(name, items[0], measure, options.subject_ids))
+        else:
+            raise InputError(
+                f"{name} must be files, or one DataArray of three dimensions with a 'subject' among them."
+            )
+    return found
+
+
+def _variables(path: str, options: FeatureOptions) -> list[str]:
+    """Those of ``--feature-sheets`` that are this file's. Others may be sheets of a workbook."""
+    asked = list(options.feature_sheets) if is_archive(path) else []
+    is_shared = asked and (options.features or (options.matrices and options.timeseries))
+    return [name for name in asked if name in read_variables(path)] if is_shared else asked
 
 
 def matrix_files(items: Any) -> list[str]:
@@ -69,33 +101,70 @@ def matrix_files(items: Any) -> list[str]:
     return without_sidecars(list(dict.fromkeys(paths)))
 
 
-def _source(name: str, items: list[Any], measure: str | None, subject_ids: Sequence[str]) -> MatrixScans:
-    if not all(isinstance(item, str | os.PathLike) for item in items):
-        if len(items) > 1 or not isinstance(items[0], xr.DataArray | np.ndarray):
-            raise InputError(
-                f"{name} must be files, or one DataArray of three dimensions with a 'subject' among them."
-            )
-        return from_array(name, items[0], measure, subject_ids)
-    files = matrix_files(items)
-    if len(files) == 1 and (stack := _stack(files[0])) is not None:
-        return from_array(name, stack, measure, subject_ids, files)
-    runs = {path: [path] for path in files} if subject_ids else _runs(files)
-    found = find_scans(list(runs), subject_ids, may_pair=False)
-    scans = [Scan(tuple(runs[scan.files[0]]), scan.label, scan.name) for scan in found]
-    return MatrixScans(name, scans, lambda i: _read_runs(scans[i].files, measure), measure, files)
+def _from_files(
+    name: str, files: list[str], measure: str | None, subject_ids: Sequence[str], variable: str | None
+) -> MatrixScans:
+    if len(files) == 1 and files[0].endswith((".nc", ".nc4")):
+        return from_array(name, _netcdf_stack(files[0]), measure, subject_ids, files)
+    first = _first_array(files, variable, bool(measure), subject_ids)
+    if first and first.is_stack:
+        stacks = [first, *(read_array(path, variable, bool(measure)) for path in files[1:])]
+        source = _from_stacks(name, dict(zip(files, stacks, strict=True)), measure)
+    else:
+        runs = {path: [path] for path in files} if subject_ids else by_run(files)
+        if is_numbered_by_conn(files) and len(subject_ids) == len(files):
+            found = [Scan((path,), own, own) for path, own in zip(files, subject_ids, strict=True)]
+        else:
+            found = find_scans(list(runs), subject_ids, may_pair=False)
+        scans = [Scan(tuple(runs[scan.files[0]]), scan.label, scan.name) for scan in found]
+        source = MatrixScans(
+            name, scans, lambda i: _read_runs(scans[i].files, measure, variable), measure, files
+        )
+    if first is None:
+        return source
+    reading = {**source.reading, "variable": variable} if variable else source.reading
+    return replace(source, regions=first.description, reading=reading, notes=(*first.notes, *source.notes))
 
 
-def _read_runs(paths: Sequence[str], measure: str | None) -> list[tuple[str, Matrix]]:
+def _first_array(
+    files: Sequence[str], variable: str | None, is_series: bool, subject_ids: Sequence[str]
+) -> StoredArray | None:
+    """The first file's array, which shows whether each file is a subject's or a cohort's."""
+    if not holds_arrays(files[0]):
+        return None
+    try:
+        first = read_array(files[0], variable, is_series, subject_ids if len(files) == 1 else ())
+    except BadFile:
+        if len(files) == 1 or variable:
+            raise
+        return None  # it will be named with any others
+    shape = first.values.shape
+    if (
+        len(files) == 1
+        and not (first.is_stack or is_series or shape[0] == shape[1])
+        and n_regions_of(shape[1])
+    ):
+        return replace(first, is_stack=True, subjects=tuple(subject_ids))  # edges, which lack their IDs
+    return first
+
+
+def is_numbered_by_conn(files: Sequence[str]) -> bool:
+    """Return whether files are named by their subjects' places in a project of CONN's."""
+    return bool(files) and all(re.match(r"resultsROI_Subject\d+_", stem(path)) for path in files)
+
+
+def _read_runs(paths: Sequence[str], measure: str | None, variable: str | None) -> list[tuple[str, Matrix]]:
     if measure:
-        return [(path, read_time_series(path, measure)) for path in paths]
+        return [(path, read_time_series(path, measure, variable)) for path in paths]
     lengths = [count_volumes(path) if len(paths) > 1 else 0 for path in paths]
     return [
-        (path, replace(read_matrix(path), n_time_points=n)) for path, n in zip(paths, lengths, strict=True)
+        (path, replace(read_matrix(path, variable), n_time_points=n))
+        for path, n in zip(paths, lengths, strict=True)
     ]
 
 
-def _runs(files: Sequence[str]) -> dict[str, list[str]]:
-    """BIDS files that differ only in their run, under the name without it. A file so named has them all."""
+def by_run(files: Sequence[str]) -> dict[str, list[str]]:
+    """Group BIDS files that differ only in their run, under the name without it, whose own file has all."""
     runs = defaultdict(list)
     for path in files:
         folder, name = os.path.split(path)
@@ -109,13 +178,7 @@ def _runs(files: Sequence[str]) -> dict[str, list[str]]:
     return {whole: [whole] if whole in paths else paths for whole, paths in runs.items()}
 
 
-def _stack(path: str) -> Any:
-    """The array in a file that holds the whole cohort, if it does."""
-    if path.endswith(".npy"):
-        values = load_array(path)
-        return values if values.ndim == 3 and len(values) > 1 else None
-    if not path.endswith((".nc", ".nc4")):
-        return None
+def _netcdf_stack(path: str) -> xr.DataArray:
     with netcdf.open_with_xarray(path) as dataset:
         names = [name for name, array in dataset.items() if array.ndim == 3]
         if len(names) != 1:
@@ -148,27 +211,52 @@ def from_array(
         tuple(map(tidy, array.coords[dims[axis]].values)) if dims[axis] in array.coords else None
         for axis in axes
     )
-    if len(ids := ids or tuple(subject_ids)) != len(values):
-        raise InputError(
-            f"{what} has {count(len(values), 'subject')} along its first dimension, and {len(ids)} IDs are "
-            "given. Label them with a 'subject' coordinate, or list them in order with --subject-ids."
-        )
-    if not measure and values.shape[1] != values.shape[2]:
-        raise InputError(f"{what} has the shape {values.shape}, and must be subject x region x region.")
+    stack = StoredArray(values, True, ids or tuple(subject_ids), columns)
+    source = _from_stacks(name, {files[0] if files else name: stack}, measure, rows)
+    return replace(source, files=files, regions=_along_regions(array, dims[axes[2]], dims[axes[1]]))
+
+
+def _from_stacks(
+    name: str, stacks: Mapping[str, StoredArray], measure: str | None, rows: tuple[str, ...] | None = None
+) -> MatrixScans:
+    """Put end to end the stacks of some files. `rows` names the rows, if they may differ from the columns."""
+    for where, stack in stacks.items():
+        shape = stack.values.shape
+        if not stack.is_stack:
+            raise BadFile(where, "holds one subject's values, and the first file a cohort's")
+        if len(stack.subjects) != shape[0]:
+            raise InputError(
+                f"{where} holds a stack of {count(shape[0], 'subject')}, and {len(stack.subjects)} IDs are "
+                "given. Store them with it under the name 'subject' or, for one stack, list them in order "
+                "with --subject-ids."
+            )
+        if not measure and len(shape) == 3 and shape[1] != shape[2]:
+            raise InputError(f"{where} has the shape {shape}, and must be subject x region x region.")
+    orders = {
+        where: EdgeOrder.of(stack.values, len(stack.regions or ()))
+        for where, stack in stacks.items()
+        if stack.values.ndim == 2
+    }
+    if shown := [order.triangle for order in orders.values() if not order.is_assumed]:
+        orders = {
+            where: replace(order, triangle=shown[0], is_assumed=False) if order.is_assumed else order
+            for where, order in orders.items()
+        }
+    places = [(where, row) for where, stack in stacks.items() for row in range(len(stack.values))]
 
     def read(position: int) -> list[tuple[str, Matrix]]:
-        where = f"{files[0] if files else name} of '{ids[position]}'"
-        block = LabelledValues(values[position], columns, None if measure else rows)
+        file, row = places[position]
+        stack = stacks[file]
+        where = f"{file} of '{stack.subjects[row]}'"
+        values = orders[file].matrix(stack.values[row]) if file in orders else stack.values[row]
+        block = LabelledValues(values, stack.regions, None if measure else rows, stack.is_transformed)
         return [(where, correlated(where, block, measure) if measure else Matrix.checked(where, block))]
 
-    return MatrixScans(
-        name,
-        [Scan((), own, own) for own in ids],
-        read,
-        measure,
-        files,
-        _along_regions(array, dims[axes[2]], dims[axes[1]]),
-    )
+    scans = [Scan((), own, own) for stack in stacks.values() for own in stack.subjects]
+    has_diagonal = any(order.has_diagonal for order in orders.values())
+    reading = {"triangle": shown[0] if shown else None, "has_diagonal": has_diagonal} if orders else {}
+    notes = list(dict.fromkeys(map(str, orders.values())))
+    return MatrixScans(name, scans, read, measure, list(stacks), reading=reading, notes=notes)
 
 
 def _along_regions(array: xr.DataArray, *dims: str) -> pd.DataFrame | None:
@@ -281,6 +369,7 @@ def read_edges(source: MatrixScans, positions: Sequence[int], options: FeatureOp
         "surely_correlations": any(each.is_surely_correlation for each in filled),
         "fisher_z": False,
         "connectivity": source.measure,
+        **source.reading,
         **(first.parcels.geometry() if first.parcels else {}),
     }
     notes = _on_runs(source, positions, n_unweighted) + (_on_lengths(seen, first) if source.measure else [])

@@ -17,6 +17,7 @@ from nibabel.cifti2 import ParcelsAxis, SeriesAxis
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.layouts import Brainordinates
 from nipype_confound.io.files import BadFile, open_cifti, text_of, why_unreadable
+from nipype_confound.io.sources.archives import holds_arrays, read_array
 from nipype_confound.io.sources.scans import Scan
 from nipype_confound.io.tables.cells import MISSING, Notation, natural, tidy
 from nipype_confound.io.tables.formats import sniff, split
@@ -32,6 +33,8 @@ class LabelledValues:
     values: Array
     columns: tuple[str, ...] | None = None
     rows: tuple[str, ...] | None = None
+    is_transformed: bool = False
+    """Whether they are known not to be plain correlations."""
 
 
 def read_labelled_values(path: str) -> LabelledValues:
@@ -53,7 +56,7 @@ def read_labelled_values(path: str) -> LabelledValues:
     comments = [line for line in lines if line.startswith("#")]
     lines = [line for line in lines if not line.startswith("#")]
     if len(lines) < 2 or "\0" in lines[0]:
-        raise BadFile(path, "is not rows of numbers as text, nor a .npy or CIFTI file")
+        raise BadFile(path, "is not rows of numbers as text, nor a .mat, .npy, .npz or CIFTI file")
     separator, notation = sniff(lines)
     first, frame = _parsed(path, lines, separator, notation)
     leading = [first[0], *frame.pop(0)]
@@ -179,7 +182,8 @@ def _commented(comments: Sequence[str], separator: str, width: int) -> tuple[str
 MEAN_FD = "mean_fd"
 RUN = re.compile(r"_(run|dir)-[^\W_]+")
 """The entities over which XCP-D concatenates."""
-_SOURCE_ENTITIES = re.compile(r"sub-[^_]+(_(ses|task|acq|ce|rec|dir|run|echo|part)-[^_]+)*")
+_ENTITY = re.compile(r"([a-z]+)-([^_.]+)")
+_OF_SOURCE = {"sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "echo", "part"}
 _COLUMNS = {
     "motion": ("framewise_displacement_filtered", "framewise_displacement"),
     "outliers": ("denoising", "framewise_displacement"),
@@ -203,24 +207,27 @@ def side_files(paths: Iterable[str], *suffixes: str) -> list[str]:
     """
 
     @cache
-    def recorded_in(folder: str, suffix: str) -> dict[str, str]:
+    def recorded_in(folder: str, suffix: str) -> tuple[set[str], dict[str, str]]:
+        """The entities that tell scans apart, which may include ``hash`` or ``proc``, and the files."""
         names = os.listdir(folder) if os.path.isdir(folder) else []
-        names = sorted((name for name in names if name.endswith(f"_{suffix}.tsv")), key=natural)
-        return {
-            found[1]: os.path.join(folder, name)
-            for desc in ("", "_desc-filtered")  # the later one wins
-            for name in names
-            if (found := re.fullmatch(rf"(.+){desc}_{suffix}\.tsv", name))
-        }
+        names = [name for name in names if name.endswith(f"_{suffix}.tsv")]
+        names = [name for name in names if "_desc-" not in name or "_desc-filtered_" in name]
+        keys = _OF_SOURCE | {key for name in names for key, _ in _ENTITY.findall(name)} - {"desc"}
+        names.sort(key=lambda name: ("_desc-" in name, natural(name)))  # the filtered one wins
+        return keys, {_source_of(name, keys): os.path.join(folder, name) for name in names}
 
     files: list[str] = []
     for folder, name in map(os.path.split, paths):
-        if entities := _SOURCE_ENTITIES.match(name):
-            for suffix in suffixes or _COLUMNS:
-                recorded, source = recorded_in(folder, suffix), entities[0]
-                runs = (path for own, path in recorded.items() if RUN.sub("", own) == source)
-                files += [recorded[source]] if source in recorded else runs
+        for suffix in (suffixes or _COLUMNS) if name.startswith("sub-") else ():
+            keys, recorded = recorded_in(folder, suffix)
+            source = _source_of(name, keys)
+            runs = (path for own, path in recorded.items() if RUN.sub("", own) == source)
+            files += [recorded[source]] if source in recorded else runs
     return files
+
+
+def _source_of(name: str, keys: set[str]) -> str:
+    return "".join(f"_{key}-{label}" for key, label in sorted(_ENTITY.findall(name)) if key in keys)
 
 
 def mean_displacements(scans: Sequence[Scan]) -> list[float]:
@@ -325,6 +332,8 @@ class Matrix:
     """The interpolated volumes that were left out of a time series, if a file of outliers is beside it."""
     seems_transposed: bool = False
     """Whether it is of time series without names, which are smooth along the rows and not down them."""
+    is_transformed: bool = False
+    """Whether its format says that it has had Fisher's z, or holds no correlations."""
 
     @classmethod
     def checked(cls, where: str, block: LabelledValues, parcels: Brainordinates | None = None) -> "Matrix":
@@ -343,7 +352,7 @@ class Matrix:
             regions = _distinct(where, block.rows) if _counts(regions) else regions
         values[np.isinf(values)] = np.nan
         matrix = cls(_mirrored(values), None if regions and _counts(regions) else regions, parcels)
-        return matrix._with_empty_regions_missing()
+        return replace(matrix, is_transformed=block.is_transformed)._with_empty_regions_missing()
 
     @cached_property
     def off_diagonal(self) -> Array:
@@ -369,7 +378,7 @@ class Matrix:
     @cached_property
     def may_be_correlation(self) -> bool:
         """Whether it is surely of correlations, or is bounded and signed with a blank diagonal."""
-        is_blank = not np.nan_to_num(np.diag(self.values)).any()
+        is_blank = not (self.is_transformed or np.nan_to_num(np.diag(self.values)).any())
         return self.is_surely_correlation or (self.is_bounded and is_blank and bool((self.values < 0).any()))
 
     @cached_property
@@ -398,17 +407,17 @@ class Matrix:
         return replace(self, values=np.where(is_empty | is_empty[:, None], np.nan, self.values))
 
 
-def read_matrix(path: str) -> Matrix:
-    """Read a matrix from text, ``.npy`` or ``.pconn.nii``."""
-    return Matrix.checked(path, *_read(path, ParcelsAxis, ".pconn.nii"))
+def read_matrix(path: str, variable: str | None = None) -> Matrix:
+    """Read a matrix from text, from ``.pconn.nii``, or from a file of arrays or one `variable` of it."""
+    return Matrix.checked(path, *_read(path, ParcelsAxis, ".pconn.nii", variable))
 
 
-def read_time_series(path: str, measure: str) -> Matrix:
-    """Read time series from text, ``.npy`` or ``.ptseries.nii``, and compute their connectivity.
+def read_time_series(path: str, measure: str, variable: str | None = None) -> Matrix:
+    """Read time series from text, a file of arrays or ``.ptseries.nii``, and compute their connectivity.
 
     The volumes that XCP-D censored are left out.
     """
-    block, parcels = _read(path, SeriesAxis, ".ptseries.nii")
+    block, parcels = _read(path, SeriesAxis, ".ptseries.nii", variable)
     block = _upright(block)
     censored = _censored_rows(path, len(block.values))
     if censored is None:
@@ -485,16 +494,18 @@ def _is_smooth_across(series: Array) -> bool:
     return bool(is_unbroken and across > max(total / 2, down + total / 4))
 
 
-def _read(path: str, first_axis: type, extension: str) -> tuple[LabelledValues, Brainordinates | None]:
+def _read(
+    path: str, first_axis: type, extension: str, variable: str | None
+) -> tuple[LabelledValues, Brainordinates | None]:
     if reason := why_unreadable(path):
         raise BadFile(path, reason)
-    if path.endswith((".mat", ".xlsx", ".xls", ".npz", ".pkl", ".rds")):
-        raise BadFile(path, f"is in a format that is not read. Save it as text, .npy or {extension}")
-    if path.endswith(".npy"):
-        values = np.squeeze(load_array(path))
-        if values.ndim != 2:
-            raise BadFile(path, f"holds an array of the shape {values.shape}, and needs two dimensions")
-        return LabelledValues(values), None
+    if path.endswith((".xlsx", ".xls", ".pkl", ".rds")):
+        raise BadFile(path, f"is in a format that is not read. Save it as text, .mat, .npy or {extension}")
+    if holds_arrays(path):
+        stored = read_array(path, variable, is_series=first_axis is SeriesAxis)
+        if stored.is_stack:
+            raise BadFile(path, f"holds a stack of {len(stored.values):,}, and the first file does not")
+        return LabelledValues(stored.values, stored.regions, is_transformed=stored.is_transformed), None
     if not path.endswith((".nii", ".nii.gz")):
         return read_labelled_values(path), None
     try:
@@ -509,17 +520,6 @@ def _read(path: str, first_axis: type, extension: str) -> tuple[LabelledValues, 
         )
     names = [tuple(map(str, axis.name)) if isinstance(axis, ParcelsAxis) else None for axis in cifti.axes]
     return LabelledValues(held, names[1], names[0]), cifti.layout
-
-
-def load_array(path: str) -> Array:
-    """Open a ``.npy`` file of real numbers, leaving it on disk."""
-    try:
-        values = np.load(path, mmap_mode="r")
-    except (OSError, ValueError, EOFError) as error:
-        raise BadFile(path, why_unreadable(path) or "truncated, or not an array of numbers") from error
-    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
-        raise BadFile(path, "is not an array of real numbers")
-    return values
 
 
 def _distinct(where: str, names: tuple[str, ...] | None) -> tuple[str, ...] | None:

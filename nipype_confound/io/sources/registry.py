@@ -25,7 +25,7 @@ from nipype_confound.options.base import Need, refuse_idle
 
 SOURCES: list[type[Source]] = [TableSource, MatrixSource, ImageSource]
 """In the order of their blocks. The later ones choose their files first, so add a new format at the end."""
-_MET_BY_SOURCES = (Need.TABLES, Need.STATS, Need.SCANS, Need.IMAGES, Need.ATLAS, Need.MATRICES)
+_MET_BY_SOURCES = (Need.TABLES, Need.STATS, Need.SCANS, Need.IMAGES, Need.ATLAS, Need.MATRICES, Need.SHEETS)
 
 
 @dataclass(frozen=True, eq=False)

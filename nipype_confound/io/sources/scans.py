@@ -19,7 +19,7 @@ from nipype_confound.io.sources.freesurfer import one_stream_of_files
 from nipype_confound.io.tables.cells import count
 
 _EXTENSION = re.compile(
-    r"(\.(shape|func|[dp]scalar|pconn|ptseries))?\.(nii|img|hdr|mgh|mgz|gii|[ct]sv|txt|1D|npy|xml)(\.gz)?$",
+    r"(\.(shape|func|[dp]scalar|pconn|ptseries))?\.(nii|img|hdr|mgh|mgz|gii|[ct]sv|txt|1D|np[yz]|mat|xml)(\.gz)?$",
     re.IGNORECASE,
 )
 _HEMISPHERE = re.compile(r"(?<![^._-])(?:([lr])h|hemi-([LR]))(?![^._-])|(?<=\.)([LR])(?=\.)")
@@ -108,10 +108,10 @@ def without_sidecars(files: Sequence[str]) -> list[str]:
     """
     belonging: set[str] = set()
     for path in sorted(files, key=lambda own: not own.lower().endswith((".img", ".img.gz", ".head"))):
-        if path not in belonging and not path.endswith((".json", ".mat")):
+        if path not in belonging and not path.endswith(".json"):
             belonging.update(companions(path))
             for base in (os.path.join(os.path.dirname(path), stem(path)), splitext_addext(path)[0]):
-                belonging.update((f"{base}.json", f"{base}.mat"))
+                belonging.update({f"{base}.json", f"{base}.mat"} - {path})
     kept = [path for path in files if path not in belonging]
     refuse_files(
         {

@@ -23,6 +23,8 @@ from nipype_confound.io.sources import cat12, freesurfer
 from nipype_confound.io.sources.base import LoadedFeatures, Source, SourceRequest, participants_table
 from nipype_confound.io.sources.blocks import NamedValues
 from nipype_confound.io.sources.columns import ColumnSelector
+from nipype_confound.io.sources.matrix_files import MEAN_FD
+from nipype_confound.io.sources.reshaping import MEASURES, SubjectFiles, read_list, widened
 from nipype_confound.io.tables.cells import (
     count,
     fold,
@@ -33,6 +35,7 @@ from nipype_confound.io.tables.cells import (
     refuse_missing_codes,
     tidy,
 )
+from nipype_confound.io.tables.expressions import names_in
 from nipype_confound.io.tables.reading import (
     names_a_workbook,
     read_table,
@@ -44,11 +47,7 @@ from nipype_confound.options.base import Need
 from nipype_confound.options.table import FeatureOptions, ParticipantOptions
 
 _ROUNDING = 1e-4
-_MEASURE = re.compile(
-    r"(?<![a-z])(v?(gm|wm|csf|wmh)|gr[ae]y|white|[lr]h|left|right|thick(ness)?|area|volume|meancurv|gyrification"
-    r"|depth|fractaldimension|fa|md|rd|f?alff|reho)(?![a-z])",
-    re.IGNORECASE,
-)
+_MEASURE = re.compile(rf"(?<![a-z])({MEASURES}|[lr]h|left|right)(?![a-z])", re.IGNORECASE)
 
 
 class _Part(NamedTuple):
@@ -118,7 +117,7 @@ class TableSource(Source):
 
     def __init__(self, request: SourceRequest) -> None:
         self._options, self._items = request.features, table_sources(request.features)
-        self.meets = (Need.TABLES, Need.STATS) if any(map(_is_stats, self._items)) else (Need.TABLES,)
+        self.meets = (Need.TABLES, Need.SHEETS, *([Need.STATS] if any(map(_is_stats, self._items)) else []))
         self._reserved, self._target = request.needed, request.participants.target
 
     @classmethod
@@ -128,7 +127,7 @@ class TableSource(Source):
     def join(self, joined: Joined | None, people: ParticipantOptions, needed: list[str]) -> Joined:
         assert joined is None, "tables come first, since they may hold the participants"
         own = participants_table(people, needed, ()) if people.participants else None
-        tables = self._tables(people, own)
+        own, tables = self._tables(people, own)
         is_chosen_from = bool(self._options.columns or self._options.exclude_columns)
         if len(tables) > 1 or is_chosen_from:
             tables = [with_named_features(table) for table in tables]
@@ -165,8 +164,8 @@ class TableSource(Source):
     def files(self, roster: Roster) -> list[str]:
         return [item for item in self._items if isinstance(item, str)]
 
-    def _tables(self, people: ParticipantOptions, own: Table | None) -> list[Table]:
-        """The ordinary tables in the user's order, and then those of each of `TABLE_FORMATS`."""
+    def _tables(self, people: ParticipantOptions, own: Table | None) -> tuple[Table | None, list[Table]]:
+        """The participants; and the ordinary tables in the user's order, then those of subjects' files."""
         by_format: dict[TableFormat | None, list[Any]] = defaultdict(list)
         for item in self._items:
             by_format[next((each for each in TABLE_FORMATS if each.accepts(item)), None)].append(item)
@@ -176,17 +175,34 @@ class TableSource(Source):
         request = request_of(people, None, "--feature-sheets")
         as_text = (*request.as_text, options.feature_id_column or "")
         request = replace(request, as_text=as_text, wanted=request.wanted if own is None else ())
-        tables = [
-            own
+        read = [
+            (item, own)
             if own is not None and is_only_table(item, people) and sheet in (None, people.sheet)
-            else freesurfer.one_stream(read_table(item, "features", replace(request, sheet=sheet)))
+            else (
+                item,
+                read_list(item, request.na_values)
+                or read_table(item, "features", replace(request, sheet=sheet)),
+            )
             for item in ordinary
             for sheet in (sheets if names_a_workbook(item) else (None,))
         ]
+        asked = [name for name in (options.feature_id_column, people.id_column) if name]
+        wanted = (fold(name) for each in (*self._reserved, people.selections) for name in names_in(each))
+        subjects = SubjectFiles((), asked, wants_motion=MEAN_FD in wanted)
+        if own is not None:
+            subjects = replace(subjects, known=list(own.column(subjects.id_column(own)).text))
+        files = subjects.among([(item, table) for item, table in read if table is not own])
+        wide = {
+            table: widened(table, subjects.id_column(table), people.session_column)
+            for item, table in read
+            if not (isinstance(item, str) and item in files)
+        }
+        tables = [each if table is own else freesurfer.one_stream(each) for table, each in wide.items()]
+        tables += subjects.tables(files)
         for each in TABLE_FORMATS:
             if by_format[each]:
                 tables += each.read(by_format[each], options)
-        return tables
+        return (None if own is None else wide.get(own, own)), tables
 
 
 def _chosen_columns(

@@ -262,11 +262,13 @@ _SAVE = "Save the table as CSV."
 _NOT_TABLES = {
     ".xml": "is XML. CAT12's files of regions are read by --features; save any other table as CSV.",
     **dict.fromkeys((".rds", ".rda", ".rdata"), f"is in R's own format. {_SAVE}"),
-    **dict.fromkeys((".npy", ".npz", ".pkl", ".pickle"), f"is in a format of Python's. {_SAVE}"),
+    **dict.fromkeys((".pkl", ".pickle"), f"is in a format of Python's. {_SAVE}"),
+    **dict.fromkeys(
+        (".mat", ".npy", ".npz"), "holds arrays. Give edges with --matrices, and a table as CSV."
+    ),
     **dict.fromkeys((".parquet", ".feather", ".h5", ".hdf5", ".nc"), f"is a binary store. {_SAVE}"),
     **dict.fromkeys((".zip", ".tar", ".7z"), "is an archive. Unpack it, and give the table."),
     **dict.fromkeys((".nii", ".mgh", ".mgz", ".gii", ".img"), "is an image. Give images with --images."),
-    ".mat": f"is in MATLAB's own format. {_SAVE}",
     ".json": f"is JSON. {_SAVE}",
 }
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support.connectomes import REGIONS, edges, matrix, relmat, series
+from support.connectomes import PARCELS, REGIONS, edges, matrix, relmat, save_cifti, series
 from support.files import load, people, save, save_image
 
 from nipype_confound import InputError, load_results, predict
@@ -133,6 +133,50 @@ def test_the_choices_in_xcpds_own_listing(shared, tmp_path):
     name = "sub-01_task-imagery_space-fsLR_atlas-4S156Parcels_stat-pearsoncorrelation_relmat.tsv"
     assert (option, [Path(file.path).name for file in files]) == ("matrices", [name])
     assert find_connectivity(tmp_path, BidsOptions(suffix="thickness"), {})[1] == []
+
+
+@pytest.mark.parametrize(
+    ("source", "product"),
+    [
+        ("hash-1a+2b_task-rest", "space-MNI_atlas-Tiny_stat-pearsoncorrelation_relmat.tsv"),
+        ("task-rest_proc-optcom", "space-MNI_seg-Tiny_stat-pearsoncorrelation_relmat.tsv"),
+        ("task-rest", "space-MNI_atlas-Tiny_measure-pearsoncorrelation_conmat.tsv"),
+        ("task-rest", "space-fsLR_seg-Tiny_den-91k_stat-pearsoncorrelation_boldmap.pconn.nii"),
+    ],
+)
+def test_each_layout_gives_the_edges_and_the_motion(tmp_path, source, product):
+    for number in range(1, 13):
+        (folder := tmp_path / f"sub-{number}/ses-1/func").mkdir(parents=True)
+        path = folder / f"sub-{number}_ses-1_{source}_{product}"
+        save_cifti(path, matrix(number), PARCELS, PARCELS) if ".nii" in product else relmat(
+            matrix(number), path
+        )
+        for own, mm in ((source, number / 10), (source.replace("1a", "3c").replace("optcom", "meica"), 9)):
+            if own != source or mm != 9:
+                motion = pd.DataFrame({"trans_x": 0.0, "framewise_displacement": [mm, mm]})
+                save(motion, folder / f"sub-{number}_ses-1_{own}_motion.tsv", sep="\t")
+    inputs = group_level(tmp_path, {}, participants=people(), confounds=["mean_fd"])
+    np.testing.assert_allclose(inputs.table[1], edges(range(1, 13)), atol=1e-6)
+    np.testing.assert_allclose(inputs.cohort.confounds[0].values, np.arange(1, 13) / 10)
+
+
+def test_regions_reho_and_alff_are_averaged_over_runs_by_their_volumes(tmp_path):
+    derivative(tmp_path)
+    rows = np.random.default_rng(0).uniform(0.2, 0.9, (2, 12, 2, 5))
+    rows[0, 0, 0, 0] = np.nan
+    for measure, subject, run in np.ndindex(2, 12, 2):
+        name = (
+            f"sub-{subject + 1}_task-rest_run-{run + 1}_space-MNI_seg-Tiny_stat-{('reho', 'alff')[measure]}"
+        )
+        row = pd.DataFrame([rows[measure, subject, run]], columns=REGIONS)
+        save(row, tmp_path / f"sub-{subject + 1}/func/{name}_bold.tsv", sep="\t", na_rep="n/a")
+    expected = np.nan_to_num((3 * rows[:, :, 0] + 4 * rows[:, :, 1]) / 7, nan=rows[0, 0, 1, 0])
+    inputs = group_level(tmp_path, {"seg": "Tiny", "entities": ("stat-reho",)}, confounds=["mean_fd"])
+    assert list(inputs.table[0].labels) == [f"{name}_reho" for name in REGIONS]
+    np.testing.assert_allclose(inputs.table[1], expected[0])
+    np.testing.assert_allclose(inputs.cohort.confounds[0].values, (1 + np.arange(1, 13) / 10) / 5)
+    both = load(participants=people(), target="age", features=tmp_path / "*/func/*_bold.tsv")
+    np.testing.assert_allclose(both.table[1], np.hstack(expected[::-1]))
 
 
 def test_the_command_and_its_model(tmp_path, capsys):

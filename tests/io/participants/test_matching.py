@@ -141,8 +141,6 @@ def test_tables_of_another_shape_are_refused_for_what_they_are(tmp_path):
     matrix = pd.DataFrame(np.eye(4) + 0.25, pd.Index(regions, name="Node"), regions)
     with pytest.raises(InputError, match=r"one subject's file \('sub-002'\).*--matrices"):
         load(features=save(matrix, tmp_path / "sub-002_relmat.csv"), **options)
-    with pytest.raises(InputError, match="one subject's file"):
-        load(features=save(matrix[:1], tmp_path / "sub-002_reho.csv", index=False), **options)
     wide = pd.DataFrame(np.ones((4, N)) / 3, pd.Index(regions, name="region"), IDS)
     with pytest.raises(InputError, match="a column for each subject"):
         load(features=save(wide, tmp_path / "wide.csv"), **options)

@@ -1,5 +1,7 @@
 """Label files as each tool writes them, for an atlas and for matrices. The values are simulated."""
 
+import json
+
 import numpy as np
 import pytest
 from support.files import load, save_image
@@ -34,6 +36,18 @@ FILES = {
     "maxprob.xml": fsl("Probabilistic", [0, 1, 4]),
     "label.xml": fsl("Label", VALUES),
     "spm.xml": lines("<label><index>{}</index><name>{}</name></label>", "<atlas><data>", "</data></atlas>"),
+    "neuromorphometrics.xml": lines(
+        "<Label><Name>{1}</Name><Number>{0}</Number></Label>", "<List>", "</List>"
+    ),
+    "AAL3v1.nii.txt": lines("{0} {1} {0}").replace("region 2", "region"),
+    "mmp.csv": lines("{1},same,{0}", "regionName,region,regionID\n"),
+    "difumo.csv": lines("{},{},0.5", "Component,Difumo_names,GM\n"),
+    "brainnet.node": lines("-38.6 -5.7 50.9 {} 1 {}"),
+    "names.json": json.dumps(dict(zip(VALUES, NAMES, strict=True))),
+    "values.json": json.dumps(dict(zip(NAMES, VALUES, strict=True))),
+    "list.json": json.dumps(NAMES),
+    "pandas.csv": lines("{},{}", ",0\n", values=range(3)),
+    "row.csv": ",".join(NAMES),
     "list.txt": lines("{1}"),
     "background.csv": lines("{1}", "Background\n"),
 }

@@ -66,9 +66,48 @@ def test_every_named_stats_file_is_used_or_refused(tmp_path):
         load(**files, measures="thickness")
     with pytest.raises(InputError, match=r"rh.aparc.stats: is not of the --parcellation"):
         load(**files, parcellation="aparc.DKTatlas")
-    (stats / "lh.w-g.pct.stats").write_text("# ColHeaders StructName Mean\ninsula 21.5\n")
-    with pytest.raises(InputError, match=r"lh.w-g.pct.stats: holds neither"):
+    (stats / "lh.curv.stats").write_text("# ColHeaders StructName Integral\ninsula 21.5\n")
+    with pytest.raises(InputError, match=r"lh.curv.stats: holds neither"):
         load(**files)
+
+
+def test_contrast_subregions_and_samseg(tmp_path):
+    for number in (1, 2, 3):
+        (stats := tmp_path / f"sub-{number}" / "stats").mkdir(parents=True)
+        (stats / "lh.w-g.pct.stats").write_text(
+            "# ColHeaders Index SegId NVertices Area_mm2 StructName Mean StdDev SNR\n"
+            f"1 1000 8949 5581.2 unknown 0.0 0.0 -nan\n2 1035 1629 1075.7 insula 2{number}.5 6.6 5.0\n"
+        )
+        (stats / "hipposubfields.rh.T1.v22.stats").write_text(f"# Volumes\n1 1  0 50{number}.5 CA1-body\n")
+        (stats / "samseg.stats").write_text(
+            f"# Measure Intra-Cranial, 150000{number}.0, mm^3\n# Measure Left-Putamen, 400{number}.5, mm^3\n"
+        )
+    inputs = load(participants=people(3), features=tmp_path / "*/stats/*", target="age")
+    space, values = inputs.table
+    expected = {"lh_insula_w-g.pct": 22.5, "rh_CA1-body": 502.5, "Left-Putamen": 4002.5}
+    assert dict(zip(space.labels, values[1], strict=True)) == expected
+
+
+def test_fastsurfer_needs_no_option(tmp_path):
+    for number in (1, 2, 3):
+        save_stats(tmp_path / f"sub-{number}", number)
+        stats = tmp_path / f"sub-{number}" / "stats"
+        (stats / "aseg+DKT.stats").write_text(
+            (stats / "aseg.stats").read_text().replace("Left-Hip", "ctx-lh-")
+        )
+        for side in ("lh", "rh"):
+            (stats / f"{side}.aparc.stats").rename(stats / f"{side}.aparc.DKTatlas.mapped.stats")
+    for options in ({}, {"parcellation": "aparc.DKTatlas"}):
+        values = load(participants=people(3), freesurfer=tmp_path, target="age", **options).table[1]
+        assert list(values[1]) == [7002, 4002, 2.02, 3.02]
+    with pytest.raises(InputError, match=r"among those that it has: aparc.DKTatlas.mapped\.$"):
+        load(False, freesurfer=tmp_path, parcellation="aparc.a2009s")
+    for path in [*tmp_path.glob("*/stats/?h.*"), *tmp_path.glob("*/stats/aseg.stats")]:
+        path.unlink()
+    space, values = load(participants=people(3), freesurfer=tmp_path, target="age").table
+    assert dict(zip(space.labels, values[1], strict=True)) == {"Left-Thalamus": 7002, "ctx-lh-pocampus": 4002}
+    with pytest.raises(InputError, match="Pass --measures aseg"):
+        load(False, freesurfer=tmp_path, measures="thickness")
 
 
 def test_stats_files_outside_a_stats_folder_keep_their_subjects(tmp_path):
@@ -76,12 +115,12 @@ def test_stats_files_outside_a_stats_folder_keep_their_subjects(tmp_path):
         save_stats(tmp_path / f"sub-{number}", number)
         for copy in (f"sub-{number}/aseg.stats", f"{number}_aseg.stats"):
             shutil.copy(tmp_path / f"sub-{number}/stats/aseg.stats", tmp_path / copy)
-    inputs = load(False, features=tmp_path / "*/aseg.stats")
-    assert dict(zip(inputs.cohort.subjects, inputs.table[1][:, 0], strict=True)) == {
-        "sub-1": 7001,
-        "sub-2": 7002,
-    }
-    with pytest.raises(InputError, match="has been renamed"):
+    for pattern, prefix in (("*/aseg.stats", "sub-"), ("*.stats", "")):
+        inputs = load(False, features=tmp_path / pattern)
+        found = dict(zip(inputs.cohort.subjects, inputs.table[1][:, 0], strict=True))
+        assert found == {f"{prefix}1": 7001, f"{prefix}2": 7002}
+    shutil.copy(tmp_path / "1_aseg.stats", tmp_path / "volumes.stats")
+    with pytest.raises(InputError, match=r"volumes.stats: has been renamed"):
         load(False, features=tmp_path / "*.stats")
 
 
