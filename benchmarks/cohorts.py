@@ -3,7 +3,7 @@
 The public data are IXI (CC BY-SA 3.0), ABIDE I (Di Martino et al. 2014; CC BY-NC-SA) and AOMIC (CC0).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,13 @@ from nipype_confound.io.inputs import gather
 from nipype_confound.models.cross_predict import cross_predict
 from nipype_confound.models.predictions import Predictions
 from nipype_confound.models.strategies import Strategy
-from nipype_confound.options.table import FeatureOptions, MaskOptions, ModelOptions, ParticipantOptions
+from nipype_confound.options.table import (
+    DEFAULT_STRATEGIES,
+    FeatureOptions,
+    MaskOptions,
+    ModelOptions,
+    ParticipantOptions,
+)
 
 Sample = tuple[Cohort, Array]
 """A cohort and its features."""
@@ -52,7 +58,7 @@ def as_blocks(blocks: Sequence[Array], cohort: Cohort) -> FeatureArray:
 
 
 def fit_split(
-    sample: Sample, split: Split, strategy: str | Strategy, kernel: str = "linear", **keywords: Any
+    sample: Sample, split: Split, strategy: str | Strategy, kernel: str | None = "linear", **keywords: Any
 ) -> Predictions:
     """Run `cross_predict` on one split. A model that it is asked for is of that split's training set."""
     (cohort, features), plan = sample, Plan("holdout", (split,), pooled=True, drawn_by_target=False)
@@ -197,6 +203,63 @@ def curved_signal(seed: int, n_sites: int = 0) -> Sample:
 
 # Simulated cohorts with bias, and the populations behind them
 
+Drawn = tuple[Array, dict[str, Any]]
+"""A function of the confounds with a variance of about 1, and the confounds' columns."""
+
+
+def _twenty_sites(rng: np.random.Generator, n: int) -> Drawn:
+    site = rng.permutation(n) % 20
+    return (site - 9.5) / 5.77, {"site": levels(site)}
+
+
+def _sites_by_sex(rng: np.random.Generator, n: int) -> Drawn:
+    site, sex = rng.permutation(n) % 12, rng.integers(2, size=n)
+    return (2.0 * (site % 2) - 1) * (2 * sex - 1), {"site": levels(site), "sex": levels(sex, "FM")}
+
+
+def _sites_by_age(rng: np.random.Generator, n: int) -> Drawn:
+    site, age = rng.permutation(n) % 12, rng.normal(size=n)
+    return (2 * (site % 2) - 1) * age, {"site": levels(site), "age": 50 + 10 * age}
+
+
+def _four_curved(rng: np.random.Generator, n: int) -> Drawn:
+    a, b, c, d = values = rng.normal(size=(4, n))
+    cause = np.tanh(2 * values).sum(axis=0) + np.abs(a) * b + c * d * (a > 0)
+    return cause / 2.28, dict(zip(("age", "icv", "motion", "snr"), values, strict=True))
+
+
+def _unequal_sites(rng: np.random.Generator, n: int) -> Drawn:
+    """The k-th of ten sites recruits in proportion to 1 / k, and has its own range of ages."""
+    shares = 1 / np.arange(1, 11)
+    site = np.searchsorted(np.cumsum(shares) / shares.sum(), (rng.permutation(n) + 0.5) / n)
+    age = 0.8 * np.cos(2.0 * site) + 0.8 * rng.normal(size=n)
+    return 0.7 * age + 0.6 * (site % 3 - 0.7), {"site": levels(site), "age": 50 + 10 * age}
+
+
+def _puberty(rng: np.random.Generator, n: int) -> Drawn:
+    """A step in age, which comes two years later in boys."""
+    age, sex = rng.uniform(8, 18, n), rng.integers(2, size=n)
+    return np.tanh(2 * (age - 12 - 2 * sex)), {"age": age, "sex": levels(sex, "FM")}
+
+
+def _drift(rng: np.random.Generator, n: int) -> Drawn:
+    """Each of three scanners drifts, and is reset in a year of its own."""
+    scanner, year = rng.permutation(n) % 3, rng.uniform(0, 4, n)
+    cause = ((year - scanner - 1) % 4 - 2) / (4 / 3) ** 0.5
+    return cause, {"scanner": levels(scanner), "year": 2020 + year}
+
+
+CAUSES: dict[str, tuple[Callable[[np.random.Generator, int], Drawn], set[str]]] = {
+    "20 sites": (_twenty_sites, {"site"}),
+    "12 sites x sex": (_sites_by_sex, {"site", "sex"}),
+    "12 sites x age": (_sites_by_age, {"site", "age"}),
+    "four curved": (_four_curved, {"age", "icv", "motion", "snr"}),
+    "unequal sites": (_unequal_sites, {"site", "age"}),
+    "puberty": (_puberty, {"age", "sex"}),
+    "drift": (_drift, {"scanner", "year"}),
+}
+"""Further causes of a `Scenario`, each with the confounds that make it up."""
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -209,10 +272,11 @@ class Scenario:
     n: int = 160
     n_features: int = 30
     target: str = "gaussian"
-    """Or ceiling, skewed, classes or three classes."""
+    """Or ceiling, skewed, heavy-tailed, count, classes or three classes."""
     prevalence: float = 0.5
     cause: str = "site"
-    """What the target is tied to and the features carry: site, sites, age, curved age or sex x site."""
+    """What the target is tied to and the features carry: site, sites, age, curved age, sex x site,
+    or one of the `CAUSES`."""
     tie: float = 0.6
     """The cause's correlation with the target before that is bent or cut. The population's is 0."""
     signal: float = 0.2
@@ -225,9 +289,17 @@ class Scenario:
     n_bystanders: int = 0
     """Further candidates, which are tied to the target and absent from the features."""
     adjust_on_controls: bool = False
+    preserved: bool = False
+    """ComBat preserves a covariate that follows the target, and the sites' features differ in scale."""
+    n_scans: int = 1
+    """Of each person. Their noise correlates at 0.9."""
+    families: bool = False
+    """Families of one to four share half of the variance of the target's and the features' noise."""
+    lognormal: bool = False
+    """The features share a factor of noise, and are skewed."""
     design: str = "cross-validation"
-    folds: int = 5
-    strategies: tuple[str, ...] = ("images-only", "offset-corrected", "confounds-only")
+    folds: int | None = None
+    strategies: tuple[str, ...] = DEFAULT_STRATEGIES
 
     def study(self, rng: np.random.Generator, n_fresh: int) -> Sample:
         """Draw the `n` subjects, then `n_fresh` from the population, then as many recruited as before."""
@@ -239,6 +311,8 @@ class Scenario:
             strict=True,
         )
         cohort = cohort_from(**pd.concat(people, ignore_index=True))
+        if self.preserved:
+            cohort = cohort.with_roles(preserve=cohort.confounds[-1:]).with_confounds([0])
         if self.noisy_scanner:
             table = self._draw(rng, 2000, patterns, in_population=True, is_fresh=True)[0]
             cohort = with_population(cohort, cohort_from(**table))
@@ -250,14 +324,17 @@ class Scenario:
     def carried(self) -> set[str]:
         """The confounds that the features depend on, given the target."""
         names = {"sites": {"site"}, "curved age": {"age"}, "sex x site": {"sex", "site"}}
-        has_effect = self.effect or self.slope_by_site or self.noisy_scanner
+        names |= {name: confounds for name, (_, confounds) in CAUSES.items()}
+        has_effect = self.effect or self.slope_by_site or self.noisy_scanner or self.preserved
         return names.get(self.cause, {self.cause}) if has_effect else set()
 
     def _draw(
         self, rng: np.random.Generator, n: int, patterns: Array, *, in_population: bool, is_fresh: bool
     ) -> tuple[pd.DataFrame, Array]:
         noise, offsets = np.ones(n), np.zeros(1)
-        if self.cause in ("age", "curved age"):
+        if self.cause in CAUSES:
+            cause, confounds = CAUSES[self.cause][0](rng, n)
+        elif self.cause in ("age", "curved age"):
             age = rng.uniform(-1, 1, n) * 3**0.5 if self.cause == "curved age" else rng.normal(size=n)
             cause = (1 - age**2) / 0.8**0.5 if self.cause == "curved age" else age
             measured = self.reliability**0.5 * age + (1 - self.reliability) ** 0.5 * rng.normal(size=n)
@@ -276,18 +353,36 @@ class Scenario:
             if self.cause == "sex x site":
                 cause, confounds["sex"] = cause * (2 * sex - 1), levels(sex, "FM")
 
-        latent = self.tie * cause + (1 - self.tie**2) ** 0.5 * rng.normal(size=n)
+        groups = np.arange(n) // (1 if is_fresh else self.n_scans)
+        if self.families and not is_fresh:
+            groups = np.repeat(groups, rng.integers(1, 5, n))[:n]
+
+        def related(likeness: float, width: int) -> Array:
+            own = rng.normal(size=(n, width))
+            if groups[-1] == n - 1:
+                return own
+            return (1 - likeness) ** 0.5 * own + likeness**0.5 * rng.normal(size=(n, width))[groups]
+
+        if self.n_scans > 1:
+            cause, confounds = cause[groups], {name: column[groups] for name, column in confounds.items()}
+        latent = self.tie * cause + (1 - self.tie**2) ** 0.5 * related(0.5 if self.families else 1, 1)[:, 0]
         for number in range(self.n_bystanders):
             confounds[f"bystander {number + 1}"] = 0.4 * latent + rng.normal(size=n)
         if in_population:  # without even a chance correlation, the fresh subjects tell the truth more exactly
             latent = rng.permutation(latent)
             latent -= np.polyfit(cause, latent, 1)[0] * (cause - cause.mean())
         target, severity = self._target(latent)
+        if self.preserved:
+            confounds["covariate"], noise = latent + 0.8 * rng.normal(size=n), 1 + 0.4 * site
         slope = self.signal * (1 + self.slope_by_site * cause)
         features = np.outer(slope * severity, patterns[0]) + offsets
         # Half of the cause's pattern is the target's, so that a model cannot easily tell them apart.
         features += np.outer(self.effect * cause, 0.5 * patterns[0] + 0.75**0.5 * patterns[1])
-        features += noise[:, None] * rng.normal(size=(n, self.n_features))
+        features += noise[:, None] * related(0.5 if self.families else 0.9, self.n_features)
+        if self.lognormal:
+            features = np.exp(0.4 * (features + rng.normal(size=(n, 1))))
+        if self.families or self.n_scans > 1:  # nobody who is fresh is related to the study's subjects
+            confounds["groups"] = groups + is_fresh * (self.n + in_population * n)
         return pd.DataFrame({"target": target, **confounds}), features
 
     def _target(self, latent: Array) -> tuple[Any, Array]:
@@ -301,4 +396,9 @@ class Scenario:
         if self.target == "ceiling":  # 30% of the scores are at the top, and the brain saturates with them
             score = np.minimum(np.round(28.45 + 2 * latent), 30)
             return score, np.where(score == 30, 1.16, (score - 28.45) / 2)
+        if self.target == "count":  # of symptoms: 40% have none
+            count = np.floor(np.maximum(np.exp(0.8 * latent + 0.9) - 1, 0))
+            return count, 1.4 * (np.log1p(count) - 0.75)
+        if self.target == "heavy-tailed":
+            return np.sinh(latent), np.sinh(latent) / 1.8
         return np.exp(0.5 * latent) if self.target == "skewed" else latent, latent

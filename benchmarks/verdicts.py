@@ -3,10 +3,12 @@
 Rates are in percent. Constants were chosen on the seeds of --tuning, and are reported on the others.
 """
 
+import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,67 +17,91 @@ from cohorts import Sample, Scenario, as_blocks, by_subject, cohort_from, fit_sp
 from harness import Estimate, Run, Tables, main
 from scipy.stats import rankdata, zscore
 
-from nipype_confound.analysis import analyse, audit_confounds, evaluate
+from nipype_confound.analysis import analyse, audit_confounds, correlate_features, evaluate
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.data.encoding import design_of
 from nipype_confound.data.features import as_features
-from nipype_confound.data.splits import Plan, make_plan
+from nipype_confound.data.splits import Plan, Split, make_plan
+from nipype_confound.errors import InputError
+from nipype_confound.evaluation.association import reliance
+from nipype_confound.evaluation.scorer import Scorer
+from nipype_confound.evaluation.scores import p_value_table
 from nipype_confound.models.cross_predict import cross_predict
 from nipype_confound.models.learners import GaussianProcess, Learner
 from nipype_confound.models.predictions import Predictions
 from nipype_confound.models.strategies import Strategy, as_strategy
+from nipype_confound.models.study import Study
 from nipype_confound.numerics import stream
 from nipype_confound.options.table import BASELINE, DEFAULT_STRATEGIES, DesignOptions, ModelOptions
+from nipype_confound.results import Results
 
-N_FRESH = 3000
+N_FRESH, N_PERMUTATIONS = 3000, 20
+LIMITS = {"false": (0, 7.5), "p <= 0.05 with no signal": (0, 7.5), "covers": (90, 98)}
+_CURVED = Scenario(n=200, n_features=20, cause="four curved", tie=0.75, effect=0.5, signal=0)
+_ON_CONTROLS = Scenario(n_features=100, target="classes", cause="sites", tie=0.8, adjust_on_controls=True)
+_PRESERVED = Scenario(n_features=300, tie=0, preserved=True, strategies=(*DEFAULT_STRATEGIES[:2], "combat"))
 SCENARIOS = {
-    "noise": Scenario(signal=0, effect=0, strategies=DEFAULT_STRATEGIES),
+    "noise": Scenario(signal=0, effect=0),
     "site only": Scenario(signal=0),
     "signal only": Scenario(effect=0),
-    "signal and site": Scenario(strategies=DEFAULT_STRATEGIES),
-    "weak signal and site": Scenario(signal=0.09, effect=0.12, strategies=DEFAULT_STRATEGIES),
+    "signal and site": Scenario(),
+    "weak signal and site": Scenario(signal=0.09, effect=0.12),
     "n = 20": Scenario(n=20),
     "n = 50": Scenario(n=50),
     "n = 1,000": Scenario(n=1000),
-    "noise, 21 in 10 folds": Scenario(n=21, folds=10, signal=0, effect=0, strategies=(BASELINE,)),
     "ceiling": Scenario(target="ceiling", effect=0),
     "skewed": Scenario(target="skewed", effect=0),
     "slope by site": Scenario(slope_by_site=0.6),
-    "noisy scanner": Scenario(
-        noisy_scanner=True, tie=0, effect=0, n=240, strategies=(*Scenario.strategies, "weighted")
-    ),
+    "noisy scanner": Scenario(noisy_scanner=True, tie=0, effect=0, n=240),
     "curved age only": Scenario(cause="curved age", signal=0),
+    "curved age and signal": Scenario(cause="curved age"),
     "sex x site only": Scenario(cause="sex x site", signal=0),
+    "12 sites x sex only": Scenario(n=360, cause="12 sites x sex", signal=0),
+    "four curved only, n = 200": _CURVED,
+    "four curved only, n = 800": replace(_CURVED, n=800),
+    "four curved and signal": replace(_CURVED, signal=0.1),
+    "four curved, absent from the features": replace(_CURVED, signal=0.2, effect=0),
+    "extreme weights": Scenario(cause="age", tie=0.75),
     "poor overlap": Scenario(cause="age", tie=0.85),
     "three bystanders": Scenario(n_bystanders=3),
+    "three scans of each": Scenario(n=180, n_scans=3),
+    "preserved covariate only": replace(_PRESERVED, signal=0),
+    "preserved covariate and signal": replace(_PRESERVED, signal=0.06),
     "mismeasured age only": Scenario(cause="age", signal=0, reliability=0.8),
     "new sites": Scenario(cause="sites", tie=0.3, design="leave-one-site-out", n=180),
     "holdout": Scenario(design="holdout", n=240),
-    "experiment, inert site": Scenario(
-        design="bias-experiment", tie=0, effect=0, n=240, strategies=(BASELINE,)
-    ),
-    "experiment": Scenario(design="bias-experiment", tie=0, n=240, strategies=(BASELINE, "offset-corrected")),
+    "experiment, inert site": Scenario(design="bias-experiment", tie=0, effect=0, n=240),
+    "experiment": Scenario(design="bias-experiment", tie=0, n=240),
     "classes, site only": Scenario(target="classes", signal=0),
-    "classes, signal and site": Scenario(target="classes", signal=0.12, strategies=DEFAULT_STRATEGIES),
+    "classes, signal and site": Scenario(target="classes", signal=0.12),
+    "classes, n = 50": Scenario(target="classes", n=50),
     "classes, rare": Scenario(target="classes", prevalence=0.15, signal=0.12, tie=0.4),
     "classes, far apart in age": Scenario(target="classes", cause="age", tie=0.886, signal=0),
-    "classes, noise, one a fold": Scenario(
-        n=24, folds=24, target="classes", signal=0, effect=0, strategies=(BASELINE,)
-    ),
-    "classes, adjusted on controls": Scenario(
-        n_features=200,
-        target="classes",
-        cause="sites",
-        signal=0,
-        effect=0,
-        adjust_on_controls=True,
-        strategies=("images-only", "adjusted-train"),
-    ),
+    "classes, noise, one a fold": Scenario(n=24, folds=24, target="classes", signal=0, effect=0),
+    "classes, 20 unrelated sites": Scenario(n=400, target="classes", cause="20 sites", tie=0, signal=0),
+    "classes, 12 sites x sex only": Scenario(n=360, target="classes", cause="12 sites x sex", signal=0),
+    "classes, 12 sites x age only": Scenario(n=360, target="classes", cause="12 sites x age", signal=0),
+    "classes, 2,000 features": Scenario(n=120, n_features=2000, target="classes", cause="sites", signal=0.06),
+    "classes, four curved only, n = 200": replace(_CURVED, target="classes"),
+    "classes, four curved only, n = 800": replace(_CURVED, target="classes", n=800),
+    "classes, four curved and signal": replace(_CURVED, target="classes", signal=0.12),
+    "classes, adjusted on controls, noise": replace(_ON_CONTROLS, signal=0, effect=0),
+    "classes, adjusted on controls, signal": replace(_ON_CONTROLS, signal=0.07),
     "three classes, site only": Scenario(target="three classes", tie=0.5, signal=0),
     "three classes, signal and site": Scenario(target="three classes", tie=0.5, signal=0.15),
     "three classes, age only": Scenario(target="three classes", cause="age", signal=0),
+    # These were written down before any of their results was seen. Choose no constant on them.
+    "unseen: heavy tails, unequal sites": Scenario(n=200, target="heavy-tailed", cause="unequal sites"),
+    "unseen: classes, siblings, puberty only": Scenario(
+        n=200, target="classes", prevalence=0.3, cause="puberty", families=True, signal=0
+    ),
+    "unseen: counts, drifting scanners only": Scenario(
+        n=240, target="count", cause="drift", tie=0.5, lognormal=True, signal=0
+    ),
 }
 Record = tuple[str, float]
+Judge = Callable[[str, Scenario, int], Iterator[Record]]
+"""Gives the measures of one cohort, from its scenario's name, the scenario and its seed."""
 
 
 @dataclass(frozen=True)
@@ -96,51 +122,135 @@ class Truth:
 
 def findings(run: Run) -> Tables:
     """False and true verdicts of whole analyses, and the coverage of their intervals."""
-    seeds = run.seeds(120, first=1_000_000 if run.tuning else 0)
-    quick = ("noisy scanner", "new sites", "inert site", "rare", "three classes, age", "mismeasured")
-    tables: dict[str, dict[str, dict[str, Estimate]]] = defaultdict(lambda: defaultdict(dict))
-    for name, scenario in run.chosen(SCENARIOS, quick):
-        records = [(seed, *record) for seed in seeds for record in judged_cohort(name, scenario, seed)]
-        for kind, column, estimate in summary(pd.DataFrame(records, columns=["seed", "measure", "value"])):
+    quick = ("noisy scanner", "new sites", "inert site", "covariate only", "three classes, age", "siblings")
+    yield from _tabulated(run, "findings", judged_cohort, dict(run.chosen(SCENARIOS, quick)), 200)
+
+
+def p_values(run: Run) -> Tables:
+    """The level and the power of each uncorrected p-value in the hardest scenarios, at far less cost."""
+    hard = ("four curved", "preserved", "on controls", "unseen", "weak signal", "curved age")
+    chosen = {name: each for name, each in SCENARIOS.items() if any(text in name for text in hard)}
+    quick = ("absent", "controls, noise")
+    yield from _tabulated(run, "p-values", tested_cohort, dict(run.chosen(chosen, quick)), 200)
+
+
+def _tabulated(
+    run: Run, part: str, judge: Judge, scenarios: Mapping[str, Scenario], n_cohorts: int
+) -> Tables:
+    """Judge the cohorts that the file of --save lacks, and tabulate all that it has of the scenarios."""
+    folder = run.save or run.scratch
+    folder.mkdir(parents=True, exist_ok=True)
+    stem = part + ("-tuning" if run.tuning else "") + (f"-{run.folds}-folds" if run.folds else "")
+    path, columns = folder / f"{stem}.tsv", ["scenario", "seed", "measure", "value"]
+    scenarios = {name: replace(each, folds=each.folds or run.folds) for name, each in scenarios.items()}
+    path.touch()
+    done = set(pd.read_table(path, names=columns)[columns[:2]].itertuples(index=False, name=None))
+    for seed in run.seeds(n_cohorts, first=1_000_000 * run.tuning):  # so a stopped run has some of each
+        for name in (name for name in scenarios if (name, seed) not in done):
+            start = time.process_time()
+            records = [
+                *judge(name, scenarios[name], seed),
+                ("cost: CPU seconds", time.process_time() - start),
+            ]
+            lines = "".join(f"{name}\t{seed}\t{measure}\t{float(value)}\n" for measure, value in records)
+            with path.open("ab", buffering=0) as file:  # in one write, so that runs can share the file
+                file.write(lines.encode())
+
+    saved = pd.read_table(path, names=columns)
+    tables: dict[str, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
+    for name in scenarios:
+        records = saved[saved["scenario"] == name]
+        for kind, column, estimate in summary(records):
+            tables[kind][name]["cohorts"] = records["seed"].nunique()
             tables[kind][name][column] = estimate
+    if run.save:
+        path.with_suffix(".md").write_text("\n".join(markdown(*each) for each in tables.items()))
     yield from tables.items()
 
 
+def markdown(kind: str, table: Mapping[str, Mapping[str, Any]]) -> str:
+    """Return a table for the manual, with the rates that break their `LIMITS` in bold."""
+    low, high = LIMITS.get(kind, (-np.inf, np.inf))
+    digits = 2 if kind in ("estimate over truth", "noise scores") else 1
+
+    def text(cell: Any) -> str:
+        if not isinstance(cell, Estimate):
+            return str(cell)
+        figure = f"{cell.value:z.{digits}f}"
+        return figure if low <= float(figure) <= high else f"**{figure}**"
+
+    columns = list(dict.fromkeys(column for row in table.values() for column in row))
+    lines = [["Scenario", *columns], ["---"] * (1 + len(columns))]
+    lines += [[name.capitalize(), *(text(row.get(c, "")) for c in columns)] for name, row in table.items()]
+    return f"### {kind.capitalize()}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _drawn(name: str, scenario: Scenario, seed: int, n_fresh: int) -> tuple[Sample, Sample, DesignOptions]:
+    """The study's subjects, the same followed by the fresh ones, and the design."""
+    people, features = scenario.study(np.random.default_rng([seed, zlib.crc32(name.encode())]), n_fresh)
+    design = DesignOptions(design=scenario.design, **_design_options(scenario))
+    return (people.take(np.arange(scenario.n)), features[: scenario.n]), (people, features), design
+
+
+def _design_options(scenario: Scenario) -> dict[str, Any]:
+    if scenario.design == "bias-experiment":
+        return {"bias": 0.7}
+    return {"folds": scenario.folds} if scenario.folds and scenario.design == "cross-validation" else {}
+
+
 def judged_cohort(name: str, scenario: Scenario, seed: int) -> Iterator[Record]:
-    """Analyse one cohort, and yield what was right and wrong in the results."""
-    everyone = scenario.study(np.random.default_rng([seed, zlib.crc32(name.encode())]), N_FRESH)
-    cohort, features = everyone[0].take(np.arange(scenario.n)), everyone[1][: scenario.n]
-    design: dict[str, Any] = {"design": scenario.design}
-    design |= {"cross-validation": {"folds": scenario.folds}, "bias-experiment": {"bias": 0.7}}.get(
-        scenario.design, {}
-    )
-    options = {"seed": seed, **design}
+    """Analyse one cohort as `run` would, but for fewer permutations, and yield what was right and wrong."""
+    (cohort, features), everyone, design = _drawn(name, scenario, seed, N_FRESH)
+    options = {"design": scenario.design, "strategies": scenario.strategies, **_design_options(scenario)}
     if cohort.target.has_two_classes:
         options["draws"] = 10  # confounding_power.py judges that measure
-    results = analyse(features, cohort, strategies=scenario.strategies, permutations=40, **options)
-    truth = true_scores(scenario, everyone, make_plan(cohort, DesignOptions(**design), seed), seed)
-    yield from about_the_findings(scenario, truth, results.findings)
-    yield from about_the_scores(scenario, truth, results.metrics)
-    if scenario.prevalence != 0.5:
-        for threshold in ("0.5", "prevalence"):
-            options |= {"strategies": [BASELINE], "permutations": 0, "threshold": threshold}
-            scores = analyse(features, cohort, **options).metrics.set_index("metric")["value"]
-            for metric in ("sensitivity", "balanced_accuracy"):
-                yield f"thresholds: {metric} at {threshold}", scores[metric]
+    try:
+        results = analyse(features, cohort, permutations=N_PERMUTATIONS, seed=seed, **options)
+    except InputError:
+        yield "withheld: refused", True
+        return
+    yield "withheld: refused", False
+    headline = results.findings.query("question == 'recommendation'")["about"].item()
+    truth = true_scores(scenario, everyone, make_plan(cohort, design, seed), seed)
+    yield from about_the_findings(scenario, truth, results.findings, headline)
+    yield from about_the_scores(scenario, truth, results, headline)
+
+
+def tested_cohort(name: str, scenario: Scenario, seed: int) -> Iterator[Record]:
+    """Yield whether each p-value of one cohort is at most 0.05, for the models that are at most risk."""
+    (cohort, features), _, design = _drawn(name, scenario, seed, 20)
+    plan, headline = make_plan(cohort, design, seed), cohort.target.headline
+    kind = "power" if scenario.signal else "p <= 0.05 with no signal"
+    strategy = "combat" if scenario.preserved else "adjusted-train" if scenario.adjust_on_controls else None
+    strategy = strategy or DEFAULT_STRATEGIES[0]
+    found = cross_predict(features, cohort, plan, strategy, permutations=N_PERMUTATIONS, seed=seed)
+    table = p_value_table(Scorer(cohort, plan, "observed"), found.values(), found.nulls["observed"])
+    for metric, label in ((headline, "plain score"), (headline.in_population, "population score")):
+        yield from ((f"{kind}: {label}", p <= 0.05) for p in table["p_value"][table["metric"] == metric.name])
+    study = Study(cohort, plan, as_features(features, cohort), ModelOptions().spline_df)
+    maps = correlate_features(study, N_PERMUTATIONS - 1, seed=seed)[0]
+    yield f"{kind}: any p_fwe", (maps["p_fwe_map"] <= 0.05).any().item()
+    if scenario.signal and not scenario.carried:
+        audited = audit_confounds(cohort, study.features, seed).tables["audit"]
+        for column in ("features_p_value", "own_p_value"):
+            yield f"false: audit's {column}", (audited[column] <= 0.05).mean()
+        curved = cross_predict(features, cohort, plan, options=ModelOptions(kernel="rbf"))
+        tests = reliance(cohort, by_subject(curved)["predicted"].to_numpy(), seed)
+        yield "false: reliance", np.mean([test.p_value <= 0.05 for test in tests.values()])
 
 
 def true_scores(scenario: Scenario, everyone: Sample, plan: Plan, seed: int) -> Truth:
-    """Save each split's model, and score it on the fresh subjects."""
+    """Score on the fresh subjects each model that a run saves; in an experiment, those of every sample."""
     (people, features), scores = everyone, defaultdict(list)
-    own, fresh = people.take(np.arange(scenario.n)), people.take(np.arange(scenario.n, len(people)))
+    sample = people.take(np.arange(scenario.n)), features[: scenario.n]
+    fresh = people.take(np.arange(scenario.n, len(people)))
     if scenario.design == "leave-one-site-out":
         fresh = replace(fresh, confounds=(Variable("site", np.zeros(len(fresh)), ("new",)),))
-    for split in plan.splits:
-        guesses = {"mean": np.full(len(fresh), own.target.values[split.train].mean())}
+    for split in [Split("observed", 0, plan.final.roles)] if plan.pooled else plan.splits:
+        guesses = {"mean": np.full(len(fresh), people.target.values[split.train].mean())}
         for name in scenario.strategies:
-            sample = own, features[: scenario.n]
-            model = fit_split(sample, split, name, seed=seed, with_model=True, save_subjects=True).model
-            confounds = model.recoded(fresh.confounds, may_be_unseen=["site"])
+            model = fit_split(sample, split, name, None, seed=seed, with_model=True, save_subjects=True).model
+            confounds = model.recoded((*fresh.confounds, *fresh.preserved), may_be_unseen=["site"])
             guesses[name] = model.predict(features[scenario.n :], confounds)[0]
         for name, guess in guesses.items():
             halves = zip(np.split(fresh.target.values, 2), np.split(guess, 2), strict=True)
@@ -164,42 +274,36 @@ def _auc(is_positive: Array, scores: Array) -> float:
     return (rankdata(scores)[is_positive].mean() - (n_positive + 1) / 2) / (len(scores) - n_positive)
 
 
-def about_the_findings(scenario: Scenario, truth: Truth, table: pd.DataFrame) -> Iterator[Record]:
+def about_the_findings(
+    scenario: Scenario, truth: Truth, table: pd.DataFrame, headline: str
+) -> Iterator[Record]:
     """A claim is false in a cohort if any finding of its kind is. Power is of the findings that are true."""
     false: dict[str, bool] = defaultdict(bool)
     for finding in table.itertuples():
         question, verdict = finding.question, finding.verdict
-        holds, value = truth_of(finding, scenario, truth)
-        if question == "population_score":
-            yield "false: withheld", verdict == "not estimable"
+        holds, value = truth_of(finding, scenario, truth, headline)
+        if question == "recommendation":
+            yield "withheld: score", verdict == "not estimable"
         if verdict != "not estimable" and not np.isnan(value) and finding.reason != "same":
             yield f"covers: {question}", finding.low <= value <= finding.high
-            if question == "recommendation":
-                yield from (("estimate: recommendation", finding.estimate), ("truth: recommendation", value))
-            if question == "recommendation" and finding.about != BASELINE:
-                yield "estimate: recommended remedy", finding.estimate
-                yield "truth: recommended remedy", value
         if holds is not None:
             false[question] |= verdict == "yes" and not holds
             false["any no"] |= verdict == "no" and holds and finding.reason != "same"
-            followed = "offset-corrected" if question == "remedy" else BASELINE
-            is_followed = finding.strategy == followed or question == "confound"
-            if holds and is_followed and question != "recommendation":
+            if holds and (finding.strategy == headline or question in ("confound", "reliance", "penalty")):
                 yield f"power: {question}", verdict == "yes"
     yield from ((f"false: {question}", value) for question, value in false.items())
 
 
-def truth_of(finding: Any, scenario: Scenario, truth: Truth) -> tuple[bool | None, float]:
+def truth_of(finding: Any, scenario: Scenario, truth: Truth, headline: str) -> tuple[bool | None, float]:
     """Return whether a yes would be right, and what the interval should cover; None and NaN if unknown."""
     question, about, direction = finding.question, finding.about, 1 if "classes" in scenario.target else -1
     score = {name: value for (which, name), value in truth.in_population.items() if which == truth.condition}
     match question:
-        case "population_score":
-            return None, score[about]
         case "recommendation":
-            return direction * (score[about] - score[BASELINE]) >= 0, score[about]
-        case "remedy":
-            return direction * (score[about] - score[BASELINE]) > 0, score[about] - score[BASELINE]
+            return None, score[about]
+        case "remedy" | "beats_headline":
+            value = score[about] - score[BASELINE if question == "remedy" else headline]
+            return direction * value > 0, value
         case "beats_mean" | "beats_confounds":
             # Without a signal, a model may beat these, but not for the reason that a reader would suppose.
             value = score[about] - score["mean" if question == "beats_mean" else "confounds-only"]
@@ -211,25 +315,35 @@ def truth_of(finding: Any, scenario: Scenario, truth: Truth) -> tuple[bool | Non
             return scenario.signal > 0, np.nan
         case "confound":
             return about in scenario.carried and scenario.tie > 0, np.nan
-        case "reliance" if finding.strategy == BASELINE and not scenario.noisy_scanner:
+        case "reliance" if finding.strategy == BASELINE and not (
+            scenario.noisy_scanner or scenario.preserved
+        ):
             return about in scenario.carried, np.nan
         case "mismeasurement" if finding.strategy == BASELINE and scenario.reliability < 1:
             return None, scenario.reliability
     return None, np.nan
 
 
-def about_the_scores(scenario: Scenario, truth: Truth, metrics: pd.DataFrame) -> Iterator[Record]:
-    """Every estimate counts here, also where the verdicts were withheld."""
-    headline, ranking = ("auc", "auc") if "classes" in scenario.target else ("mse", "r")
-    for row in metrics[metrics["condition"] == truth.condition].itertuples():
-        key = truth.condition, row.strategy
-        if row.metric == f"population_{headline}":
+def about_the_scores(scenario: Scenario, truth: Truth, results: Results, headline: str) -> Iterator[Record]:
+    """Judge the table of metrics, and the maps. Every estimate counts, also where verdicts were withheld."""
+    score, ranking = ("auc", "auc") if "classes" in scenario.target else ("mse", "r")
+    for row in results.metrics[results.metrics["condition"] == truth.condition].itertuples():
+        key, is_tested = (truth.condition, row.strategy), not scenario.signal and np.isfinite(row.p_value)
+        if row.metric == f"population_{score}":
             yield f"estimate: {row.strategy}", row.value
             yield f"truth: {row.strategy}", truth.in_population[key]
-        if row.metric == headline and row.strategy == BASELINE:
-            yield "covers: score as sampled", row.low <= truth.as_sampled[key] <= row.high
-        if row.metric == ranking and not (scenario.signal or scenario.effect):
+            if row.strategy != headline:
+                yield "covers: the others' scores", row.low <= truth.in_population[key] <= row.high
+            if is_tested:
+                yield f"p <= 0.05 with no signal: {row.strategy}", row.p_value <= 0.05
+        if row.metric == score and row.strategy == headline:
+            yield "covers: plain score", row.low <= truth.as_sampled[key] <= row.high
+        if row.metric == score and is_tested:
+            yield "p <= 0.05 with no signal: plain scores", row.p_value <= 0.05
+        if row.metric == ranking and not (scenario.signal or (scenario.effect and scenario.tie)):
             yield f"noise scores: {row.strategy}", row.value
+    kind = "power" if scenario.signal else "p <= 0.05 with no signal"
+    yield f"{kind}: any p_fwe", (results.maps["p_fwe_map"] <= 0.05).any().item()
 
 
 def summary(records: pd.DataFrame) -> Iterator[tuple[str, str, Estimate]]:
@@ -242,7 +356,7 @@ def summary(records: pd.DataFrame) -> Iterator[tuple[str, str, Estimate]]:
             ratio = values.mean() / truths.mean()
             error = (values - ratio * truths).sem() / truths.mean()
             yield "estimate over truth", name, Estimate(ratio, error)
-        elif kind in ("noise scores", "thresholds"):
+        elif kind in ("noise scores", "cost"):
             yield kind, name, Estimate.mean_of(values)
         elif kind != "truth":
             yield kind, name, Estimate.mean_of(100 * values)
@@ -384,27 +498,6 @@ def cheaper_fit(run: Run) -> Tables:
     yield "rejections", {"site only": {"mse": Estimate.mean_of(pd.Series(map(rejected, run.seeds(300))))}}
 
 
-def preserved(run: Run) -> Tables:
-    """How often combat beats chance on noise, if it preserves a covariate tied to target and site."""
-
-    def rejected(role: str, seed: int) -> pd.Series:
-        rng, site = np.random.default_rng(seed), np.arange(150) % 3
-        target = site + rng.normal(size=150)
-        cohort = cohort_from(target, site=levels(site, "ABC"), x=target + 0.8 * rng.normal(size=150))
-        features = (rng.normal(size=(150, 60)) + rng.normal(size=(3, 60))[site]) * (1 + 0.4 * site[:, None])
-        if role != "not used":
-            cohort = cohort.with_roles(preserve=cohort.confounds[1:])
-        if role != "preserved, and a confound":
-            cohort = replace(cohort, confounds=cohort.confounds[:1])
-        plan = make_plan(cohort, DesignOptions(design="holdout", train_size=100), seed)
-        found = cross_predict(features, cohort, plan, "combat", permutations=40, seed=seed)
-        return rejections(found, seed, "mse", "r2", "population_mse", "population_r2")
-
-    roles = ("not used", "preserved", "preserved, and a confound")
-    rows = {role: pd.DataFrame(rejected(role, seed) for seed in run.seeds(150)) for role in roles}
-    yield "rejections", {role: dict(own.mean(skipna=False)) for role, own in rows.items()}
-
-
 _SHAPE = (200, 20)
 NOISES = {
     "normal, with a site's shift": lambda rng, site: rng.normal(size=_SHAPE) + site[:, None],
@@ -446,9 +539,20 @@ def adjusted_leak(run: Run) -> Tables:
 if __name__ == "__main__":
     main(
         __doc__,
-        [findings, permutations, audit, cheaper_fit, preserved, adjusted_leak],
+        [findings, p_values, permutations, audit, cheaper_fit, adjusted_leak],
+        save={
+            "type": Path,
+            "metavar": "FOLDER",
+            "help": "findings, p-values: keep each cohort's results here, and their tables as Markdown. "
+            "A later run adds only the cohorts that are missing, so use a new folder for new code",
+        },
+        folds={
+            "type": int,
+            "metavar": "K",
+            "help": "findings, p-values: in place of a run's ten. The time is nearly in proportion",
+        },
         tuning={
             "action": "store_true",
-            "help": "findings: use the seeds that are kept for choosing constants",
+            "help": "findings, p-values: use the seeds that are kept for choosing constants",
         },
     )
