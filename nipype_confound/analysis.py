@@ -337,7 +337,7 @@ def collect_results(
     notes += cautions.cheaper_nulls(record["cheaper_nulls"])
     warnings = [*cohort.warnings, *(warning for step in steps for warning in step.warnings)]
     if "audit" in tables:
-        warnings += cautions.poor_overlap(tables["audit"], len(cohort))
+        warnings += cautions.poor_overlap(tables["audit"])
     maps, scorers = xr.Dataset(), {}
     if plan:
         tables["splits"] = _splits_table(cohort, plan)

@@ -189,7 +189,7 @@ def least_squares_beside(shared: Array, own: Array, response: Array) -> tuple[Ar
 
 
 def logistic_regression(
-    design: Array, outcome: Array, weights: Array | None = None, ridge: float = 1e-3
+    design: Array, outcome: Array, weights: Array | None = None, ridge: float | Array = 1e-3
 ) -> Array:
     """Fit many logistic regressions at once, by Newton's method.
 
@@ -198,7 +198,7 @@ def logistic_regression(
     design : ndarray of shape (problems or 1, subjects, k)
     outcome : ndarray of shape (problems or 1, subjects)
     weights : ndarray of shape (problems or 1, subjects), optional
-    ridge : float
+    ridge : float, or ndarray of shape (k,)
         A faint penalty, which keeps the coefficients of separated classes finite.
 
     Returns

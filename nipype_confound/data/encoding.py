@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -90,36 +90,6 @@ class Encoding:
         blocks = [coding.raw(confound) for coding, confound in pairs if coding.seen.size > 2]
         ones = np.ones((len(confounds[0].values), 1))
         return Terms(np.hstack([ones, *linear, *blocks]), tuple(block.shape[1] for block in blocks))
-
-
-class Columns:
-    """A design of straight columns, curved ones, then up to `most_products` products of two confounds."""
-
-    def __init__(self, confounds: Sequence[Variable], spline_df: int, most_products: int) -> None:
-        self._codings: Sequence[Coding] = Encoding.fit(confounds, spline_df).codings
-        widths = [part.shape[1] for part in self._parts(confounds)[0]]
-        self.n_straight, self._pairs = sum(widths), []
-        for first, second in combinations(range(len(widths)), 2):
-            if widths[first] * widths[second] <= most_products:
-                most_products -= widths[first] * widths[second]
-                self._pairs.append((first, second))
-
-    def of(self, confounds: Sequence[Variable]) -> Array:
-        """Return some subjects' columns, starting with a column of ones."""
-        straight, curved = self._parts(confounds)
-        products = [
-            straight[first] * column[:, None]
-            for first, second in self._pairs
-            for column in straight[second].T
-        ]
-        return np.column_stack([np.ones(len(confounds[0].values)), *straight, *curved, *products])
-
-    def _parts(self, confounds: Sequence[Variable]) -> tuple[list[Array], list[Array]]:
-        pairs = [
-            np.split(coding.standardised(confound), [len(confound.levels) or 1], axis=1)
-            for coding, confound in zip(self._codings, confounds, strict=True)
-        ]
-        return [straight for straight, _ in pairs], [curved for _, curved in pairs]
 
 
 def design_of(variables: Sequence[Variable], spline_df: int = 1) -> Array:

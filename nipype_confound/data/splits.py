@@ -20,6 +20,8 @@ from nipype_confound.options.table import DesignOptions
 UNUSED, TRAIN, TEST = 0, 1, 2
 _FEWEST_TRAINING = 4
 _FEWEST_UNRELATED = 10
+_MOST_DRAWS = 100
+_FEWEST_SMALL_CELLS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,16 +209,34 @@ def check_tested_once(plan: Plan, option: str) -> None:
 
 
 def _cross_validation(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
-    """Folds stratified by the confounds' levels, and by class. A score is not used, so shuffles are free."""
+    """Folds stratified by the confounds' levels, and blind to the target.
+
+    Stratifying by class too would give a site's chance excess of patients to its training and test sets
+    alike, and the site would then seem to predict. Folds are drawn again only if a training set is left with
+    fewer than two of a class.
+    """
     n_units = cohort.units.max() + 1
     if n_units < options.folds:
         raise InputError(
             f"{options.folds} folds need as many subjects or groups, not {n_units}. Lower --folds."
         )
-    by_class = cohort.target.is_categorical
-    folds = assign_folds(cohort, options.folds, stream(seed, "folds"), by_target=by_class)
+    rng, best = stream(seed, "folds"), -1
+    for _ in range(_MOST_DRAWS):
+        drawn = assign_folds(cohort, options.folds, rng, by_target=False, in_pairs=True)
+        if (fewest := _fewest_of_a_class(cohort, drawn)) > best:
+            folds, best = drawn, fewest
+        if best >= 2:
+            break
     splits = tuple(Split.of(folds != fold, folds == fold, fold) for fold in range(options.folds))
-    return Plan("cross-validation", splits, pooled=True, drawn_by_target=by_class)
+    return Plan("cross-validation", splits, pooled=True, drawn_by_target=False)
+
+
+def _fewest_of_a_class(cohort: Cohort, folds: Array) -> int:
+    """The fewest members that any class has in a training set. A score counts as one class."""
+    rows = slice(None) if cohort.trainable is None else cohort.trainable
+    classes = cohort.target.values[rows] * cohort.target.is_categorical
+    counts = [np.bincount(folds[rows][classes == value]) for value in np.unique(classes)]
+    return min((int(count.sum() - count.max()) for count in counts), default=0)
 
 
 def _leave_one_site_out(cohort: Cohort, options: DesignOptions, seed: int) -> Plan:
@@ -373,8 +393,25 @@ def _check(split: Split, cohort: Cohort) -> None:
         )
 
 
-def assign_folds(cohort: Cohort, n_folds: int, rng: np.random.Generator, *, by_target: bool) -> Array:
-    """Give each subject a fold, keeping units whole and spreading levels, and optionally targets, evenly."""
+def assign_folds(
+    cohort: Cohort, n_folds: int, rng: np.random.Generator, *, by_target: bool, in_pairs: bool = False
+) -> Array:
+    """Give each subject a fold, keeping units whole and spreading levels, and optionally targets, evenly.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    n_folds : int
+    rng : numpy.random.Generator
+    by_target : bool
+    in_pairs : bool, default: False
+        Where there are many small cells of the confounds, such as sites of six, deal their subjects two at a
+        time. Scores for the population need subjects who share both a cell and a model.
+
+    Returns
+    -------
+    ndarray of shape (subjects,)
+    """
     units = cohort.units
     first = np.unique(units, return_index=True)[1]
     target = unit_means(cohort.target.values, units) * by_target
@@ -386,12 +423,25 @@ def assign_folds(cohort: Cohort, n_folds: int, rng: np.random.Generator, *, by_t
         keys.insert(0, -np.bincount(units, cohort.trainable))
     order = np.lexsort((rng.random(len(first)), *keys[::-1]))
     # Deal the sorted units out in rounds, one to each fold.
-    rounds = np.tile(rng.permutation(n_folds), (-(-len(order) // n_folds), 1))
+    rounds = np.tile(rng.permutation(n_folds), (-(-len(order) // n_folds) + 1, 1))
     if by_target and not cohort.target.is_categorical:
-        rounds = rng.permuted(rounds, axis=1)
-    folds = np.empty(len(order), int)
-    folds[order] = rounds.ravel()[: len(order)]
+        rounds[:-1] = rng.permuted(rounds[:-1], axis=1)
+    folds, is_paired = np.empty(len(order), int), np.zeros(len(order), bool)
+    if in_pairs and len(order) >= 5 * n_folds:
+        is_paired = _paired(by_appearance(np.column_stack(keys)[order]), n_folds)
+    places = np.arange(is_paired.sum()) // 2 % n_folds
+    folds[order[is_paired]] = rounds[0, places]
+    is_free = np.arange(len(rounds))[:, None] >= np.bincount(places, minlength=n_folds)
+    folds[order[~is_paired]] = rounds[is_free][: (~is_paired).sum()]
     return folds[units]
+
+
+def _paired(cells: Array, n_folds: int) -> Array:
+    """Mark an even number of each sorted cell that has under two for each fold, and can spare two."""
+    sizes = np.bincount(cells)
+    is_small = (sizes >= 4) & (sizes < 2 * n_folds)
+    is_paired = np.arange(len(cells)) - np.searchsorted(cells, cells) < (sizes // 2 * 2 * is_small)[cells]
+    return is_paired & (is_small.sum() >= _FEWEST_SMALL_CELLS)
 
 
 def unrelated_subset(cohort: Cohort, rng: np.random.Generator) -> Array:

@@ -60,15 +60,13 @@ def scored_with_tests(traits: Traits) -> Sentences:
         )
 
 
-def poor_overlap(audit: pd.DataFrame, n_subjects: int) -> Sentences:
+def poor_overlap(audit: pd.DataFrame) -> Sentences:
     """Yield a warning for each variable of the audit across which the target overlaps poorly."""
     for row in audit.itertuples():
         if row.gaps or row.overlap < POOR_OVERLAP:
             yield (
-                f"The target overlaps poorly across {row.variable}{f' ({row.gaps})' if row.gaps else ''}. "
-                f"The sample covers {percent(row.overlap)} of the population, with an effective sample "
-                f"size of {row.effective_sample_size:.0f} of {n_subjects}, so it can say little about the "
-                "rest."
+                f"The target overlaps poorly across {row.variable}{f' ({row.gaps})' if row.gaps else ''}, "
+                "so the sample can say little about some kinds of people."
             )
 
 
@@ -138,10 +136,10 @@ def _lone_levels(cohort: Cohort) -> Sentences:
 
 
 def _uncompared(scorer: Scorer) -> Sentences:
-    """The subjects whom r or the AUC leaves out, because their fold has one value of the target."""
+    """The subjects whom r or the AUC leaves out, because their site has one value of the target."""
     parts = [test.rows[~test.folds.varied] for _, test in scorer.test_sets if test.folds.stay_apart]
     rows, cohort = np.unique(np.concatenate([np.empty(0, int), *parts])), scorer.cohort
-    if rows.size and (site := cohort.site):
+    if rows.size and scorer.plan.folds_are_sites and (site := cohort.site):
         levels = (site.levels[code] for code in sorted(set(site.codes[rows])))
         yield (
             f"The {cohort.target.ranking.label} compares subjects within each {site.name}, and so rests on "

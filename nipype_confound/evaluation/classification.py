@@ -36,14 +36,14 @@ class ClassScoring:
         self._test, self._metrics, self._call = test, scored, call
         self._target, self._levels = test.cohort.target.values.astype(float), test.cohort.target.levels
         self._with_population_form = [metric for metric in scored if metric.has_population_form]
-        self._population = PopulationWeights(test.subjects)
+        self._population = PopulationWeights(test)
 
     def overall(self, sources: Array, predicted: Array, weights: Array) -> Scores:
         observed = self._target[sources]
         right, by_class = 1.0 * (self._call(predicted) == observed), self._by_class(observed, predicted)
         sampled = _Decisions(observed, right, weights, by_class, ((1 - right) * weights).sum(axis=1))
         # The population AUC, like each population form, is the same formula with the subjects reweighted.
-        population = replace(sampled, weights=weights * self._population.of(observed, weights))
+        population = replace(sampled, weights=weights * self._population.of(observed, predicted, weights))
         scores = {Key(metric.name): metric.formula(sampled) for metric in self._with_population_form}
         for metric in self._with_population_form:
             scores[Key(metric.in_population.name)] = metric.formula(population)

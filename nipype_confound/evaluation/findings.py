@@ -19,7 +19,13 @@ from nipype_confound.evaluation.audit import POOR_OVERLAP, overlap
 from nipype_confound.evaluation.comparison import Comparison, comparisons_of, headline_model, leading_model
 from nipype_confound.evaluation.intervals import LEVEL, Estimate, Uncertain, holm
 from nipype_confound.evaluation.metrics import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, MEAN_ERROR, Key
-from nipype_confound.evaluation.scorer import Scorer, baseline_table, score_baselines
+from nipype_confound.evaluation.scorer import (
+    FEWEST_UNITS,
+    WHOLE_SUPPORT,
+    Scorer,
+    baseline_table,
+    score_baselines,
+)
 from nipype_confound.models.predictions import Traits, traits_in
 from nipype_confound.options.table import BASELINE
 from nipype_confound.wording import p_text
@@ -29,11 +35,6 @@ NEGLIGIBLE_R = 0.1
 """An association is ruled out, and not merely missed, once its interval lies below this correlation."""
 POOR_RELIABILITY = 0.5
 Tables = Mapping[str, pd.DataFrame]
-FEWEST_UNITS = 10
-"""With fewer independent test units than this, or fewer in a class, no verdict rests on an interval."""
-WHOLE_SUPPORT, LEAST_SUPPORT = 0.9, 0.7
-"""Below the first share of the population, its score comes with a proviso; below the second, no verdict
-rests on an extrapolation."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,10 @@ def _compared(
         for row, own in zip(metrics.itertuples(), columns, strict=True):
             if (row.condition, row.metric) == (condition, main):
                 own |= compared[condition][main].choice_columns(row.strategy)
-    baselines = {name: score_baselines(scorer, seed) for name, scorer in scorers.items()}
+    baselines = {
+        name: score_baselines(scorer, seed, _of_the_confounds(compared[name], traits))
+        for name, scorer in scorers.items()
+    }
     parts = {name: baseline_table(scorers[name], scores) for name, scores in baselines.items()}
     added = {
         "metrics": metrics.join(pd.DataFrame(columns)),
@@ -122,11 +126,18 @@ def _compared(
     }
     by_condition = [each.get(main) for each in compared.values()]
     of_the_mean = baselines[condition][None].get(Key(main))
-    found = list(_Judge(scorer, traits, baseline, by_condition, of_the_mean).findings())
+    as_sampled = compared[condition].get(scorer.cohort.target.headline.name)
+    found = list(_Judge(scorer, traits, baseline, by_condition, of_the_mean, as_sampled).findings())
     for name, model in traits.items():
         if not model.fitted_here:
             found += about_calibration(compared[condition], name)
     return added, found
+
+
+def _of_the_confounds(compared: Mapping[str, Comparison], traits: Traits) -> dict[Key, Estimate]:
+    """The scores of the model that uses no features, if one was run."""
+    name = next((name for name, model in traits.items() if not model.uses_features), "")
+    return {Key(metric): each.estimates[name] for metric, each in compared.items() if name in each.estimates}
 
 
 def about_calibration(compared: Mapping[str, Comparison], name: str) -> Iterator[Finding]:
@@ -203,6 +214,8 @@ class _Judge:
     by_condition: list[Comparison | None]
     mean: Estimate | None
     """The score of predicting the training mean."""
+    as_sampled: Comparison | None
+    """The metric's plain form, which the permutation test falls back on."""
 
     def findings(self) -> Iterator[Finding]:
         name = headline_model(self.traits) or self._uncorrected
@@ -216,17 +229,34 @@ class _Judge:
         tested = self.scorer.cohort.target.values[self.scorer.rows]
         lacks_a_class = len(np.unique(tested)) < len(self.scorer.cohort.target.levels)
         reason = "one value" if not np.ptp(tested) else "missing class" if lacks_a_class else "determined"
+        if reason == "determined" and self.scorer.support.share > 0:
+            reason = "poor overlap"
+            yield self._overlap(name)
         asked = [("penalty", self._uncorrected)] if len(self.by_condition) > 1 else []
         asked.append(("population_score", name))
         asked += [
             ("remedy", other) for other in self._with_features(self.traits) if other != self._uncorrected
         ]
         asked.append(("recommendation", name))
-        asked += [("signal", each) for each in self._with_features([name, *self.traits])]
-        return (Finding(question, about, "not estimable", reason=reason) for question, about in asked)
+        yield from (Finding(question, about, "not estimable", reason=reason) for question, about in asked)
+        for each in self._with_features([name, *self.traits]):
+            if reason == "poor overlap" and self.as_sampled:
+                plain = replace(self, by_condition=[self.as_sampled])._signal(each)
+                yield replace(plain, metric=self.as_sampled.metric.name)
+            else:
+                yield Finding("signal", each, "not estimable", reason=reason)
+
+    def _overlap(self, name: str) -> Finding:
+        support = self.scorer.support
+        is_whole = support.share >= WHOLE_SUPPORT
+        rest = None if is_whole else "left out" if support.leaves_out_the_rest else "extrapolated"
+        rest = rest if self.by_condition[0] else "poor overlap"
+        return Finding(
+            "overlap", name, "yes" if is_whole else "no", support.share, metric="share", reason=rest
+        )
 
     def _all(self, name: str) -> Iterator[Finding]:
-        compared, support = self._compared, self.scorer.support
+        compared = self._compared
         for unbiased in filter(None, self.by_condition[1:]):
             loss = unbiased.estimates[self._uncorrected] - compared.estimates[self._uncorrected]
             penalty = self.scorer.sampling.uncertain(loss)
@@ -236,11 +266,7 @@ class _Judge:
                 replace(penalty, value=compared.metric.direction * loss.value),
                 1,
             )
-        is_whole = support.share >= WHOLE_SUPPORT
-        rest = None if is_whole else "left out" if support.leaves_out_the_rest else "extrapolated"
-        yield Finding(
-            "overlap", name, "yes" if is_whole else "no", support.share, metric="share", reason=rest
-        )
+        yield self._overlap(name)
         yield self._score("population_score", name)
         yield from (self._against(compared, "remedy", other) for other in compared.remedies)
         recommended = self._recommendation(name)
@@ -271,8 +297,6 @@ class _Judge:
     def _obstacle(self) -> str | None:
         """Why no verdict can rest on the population's score, if none can."""
         support = self.scorer.support
-        if not support.leaves_out_the_rest and support.share < LEAST_SUPPORT:
-            return "poor overlap"
         n_units = self.scorer.sampling.n_units * (support.share if support.leaves_out_the_rest else 1)
         return "too few" if n_units < FEWEST_UNITS else None
 

@@ -1,4 +1,4 @@
-"""Every metric, declared once; the AUC and r within folds; and the test set that they are computed on.
+"""Every metric, declared once; the AUC and r across folds; and the test set that they are computed on.
 
 A metric's formula takes a summary of some predictions, made in `regression` or `classification`, and gives
 a value for each row. A row is a permutation of the targets or a bootstrap draw of the weights, so estimates,
@@ -114,9 +114,8 @@ R2 = Metric(
     intervals.below_one,
     has_population_form=True,
 )
-R = Metric(
-    "r", "r", HIGHER, lambda e: correlation(e.observed, e.ranked, e.weights, e.blocks), intervals.fisher
-)
+R = Metric("r", "r", HIGHER, lambda errors: errors.correlation, intervals.fisher)
+WITHIN_SITE_R = replace(R, name="within_site_r", label="r within sites", formula=lambda e: e.within_folds)
 
 # Rao Eq. 37-38, 40 and 39.
 BALANCED_MSE = Metric("balanced_mse", "balanced MSE", LOWER, lambda c: c.balanced, intervals.positive, "{}²")
@@ -155,7 +154,7 @@ MEAN_ERROR = Metric("mean_error", "mean error", NEITHER, lambda line: line.mean_
 
 
 _DECLARED = (
-    *(MSE, MAE, RMSE, R2, R, BALANCED_MSE, DIFFERENCE_MSE, SIGNED_DIFFERENCE_MSE, COUNT),
+    *(MSE, MAE, RMSE, R2, R, WITHIN_SITE_R, BALANCED_MSE, DIFFERENCE_MSE, SIGNED_DIFFERENCE_MSE, COUNT),
     *(AUC, BALANCED_ACCURACY, SENSITIVITY, SPECIFICITY, BRIER, SHARE_OF_ERRORS),
     *(CALIBRATION_SLOPE, CALIBRATION_INTERCEPT, MEAN_ERROR),
 )
@@ -261,8 +260,8 @@ class Folds:
     """Which model predicted each subject, and so who can be compared with whom.
 
     Each fold's model leans towards its own training mean, and so away from its test subjects'. Pooled as
-    they are, the predictions of pure noise would score below chance. So the AUC and r compare subjects
-    within a fold, or else after that lean is taken off.
+    they are, the predictions of pure noise would score below chance. So the AUC compares subjects within a
+    fold, or else after that lean is taken off. r always takes it off, and compares everyone, as R² does.
 
     Parameters
     ----------
@@ -285,13 +284,12 @@ class Folds:
 
     @cached_property
     def stay_apart(self) -> bool:
-        """Whether to compare within folds: for sites if any varies, and otherwise if all are large enough."""
-        if self.are_sites:
-            return bool(self.varied.any())
-        return bool(self.varied.all() and np.bincount(self.codes).min() >= _FEWEST_IN_FOLD)
+        """Whether the AUC compares within folds: if any varies, and they are sites or large enough."""
+        are_large = self.are_sites or np.bincount(self.codes).min() >= _FEWEST_IN_FOLD
+        return bool(self.varied.any() and are_large)
 
     def comparable(
-        self, observed: Array, predicted: Array, stratum: Array | None = None, *, for_ranks: bool = True
+        self, observed: Array, predicted: Array, stratum: Array | None = None
     ) -> tuple[Array, Array]:
         """Return scores that can be ranked, and the blocks within which they can.
 
@@ -300,7 +298,7 @@ class Folds:
         codes = self.codes if stratum is None else self.codes[stratum]
         if self.stay_apart and (stratum is None or self.are_sites):
             return predicted, codes
-        return without_lean(observed, predicted, codes, for_ranks), np.zeros_like(codes)
+        return without_lean(observed, predicted, codes, for_ranks=True), np.zeros_like(codes)
 
 
 def without_lean(observed: Array, predicted: Array, folds: Array, for_ranks: bool) -> Array:

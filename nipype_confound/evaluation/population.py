@@ -13,6 +13,8 @@ The population MSE
     the squared fit and the noise over the population. MAE, RMSE and R² follow from the same fit.
     `regression.ErrorScoring.overall` applies it.
 
+Both use `ConfoundColumns`, and so allow for confounds that interact. Both allow for the folds' `_Lean`.
+
 A "row" is one permutation of the targets, or one bootstrap draw of the weights.
 
 References
@@ -22,19 +24,19 @@ Rao et al. (2017), NeuroImage 150, 23-49.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
-from nipype_confound.data.cohort import Array, Cohort
-from nipype_confound.data.encoding import Coding, Columns
-from nipype_confound.evaluation.metrics import Support
+from nipype_confound.data.cohort import Array
+from nipype_confound.data.encoding import Coding
+from nipype_confound.data.interactions import ConfoundColumns, Propensity
+from nipype_confound.evaluation.metrics import Support, TestSet
 from nipype_confound.models.weights import density_weights
 from nipype_confound.numerics import (
     Products,
-    logistic_regression,
     mean,
     pseudo_inverse,
     ratio,
@@ -46,6 +48,68 @@ from nipype_confound.options.table import WeightOptions
 
 _MOST_WEIGHT = 5.0
 """Where a class is rarer than one part in this of its overall share, the population is thinned."""
+_LEVEL = 0.1
+"""Of the test that admits an interaction. It is lenient, since a needless one costs only some precision."""
+_USUAL_LEAN = 1.0
+"""The prior standard deviation of how far a model follows its training set's regression on the confounds."""
+_LEAST_MEASURABLE = 0.2
+"""A lean is taken off in full only if this share of it can be told from a subject's own target."""
+
+
+def _confound_columns(test: TestSet) -> ConfoundColumns:
+    subjects = test.subjects
+    n_units = subjects.target.limiting_units(subjects.units)
+    n_free = min(len(subjects) // 100, n_units // 10, 10)
+    return ConfoundColumns(subjects, 3 if len(subjects) >= 50 else 1, _LEVEL, n_free)
+
+
+class _Lean:
+    """How each fold's model leans away from its own test subjects, among people with like confounds.
+
+    If a fold holds a site's high scorers, the site's mean in the other folds is low, and so are that fold's
+    predictions there. Comparing subjects of like confounds across folds would count that against the model.
+    The lean is known but for a factor, which subjects who share a fold and their confounds reveal.
+
+    Parameters
+    ----------
+    columns : ConfoundColumns
+    folds : ndarray of shape (subjects,)
+    targets, predicted : ndarray of shape (rows or 1, outputs, subjects)
+
+    Attributes
+    ----------
+    shift : ndarray of shape (rows or 1, outputs, subjects)
+        How leaving out a subject's fold moves the targets' regression on the confounds.
+    contrast : ndarray of shape (rows or 1, outputs, subjects)
+        The part of that which is unrelated to the subject's own target, confounds and fold.
+    evidence : ndarray of shape (rows or 1, outputs, subjects)
+        The contrast times the same part of the predictions.
+    """
+
+    def __init__(self, columns: ConfoundColumns, folds: Array, targets: Array, predicted: Array) -> None:
+        def within_folds(values: Array) -> Array:
+            rows = values.reshape(-1, len(folds))
+            return (rows - (sums_by(folds, rows) / np.bincount(folds))[:, folds]).reshape(values.shape)
+
+        residuals, shift = columns.residuals(targets), np.empty(targets.shape)
+        for members in (np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)):
+            basis = columns.basis[None, members]
+            shift[:, :, members] = -times(times(residuals[:, :, members], basis), basis.mT)
+        self.shift, own = within_folds(shift), within_folds(residuals)
+        self.contrast = _without(columns.residuals(self.shift), own)
+        left = _without(columns.residuals(within_folds(predicted)), own)
+        self.evidence = self.contrast * left
+        self._noise = (_without(left, self.contrast) ** 2).mean(axis=(1, 2))
+
+    def information(self, weights: Array) -> Array:
+        """Return the contrast's weighted sum of squares, plus what shrinks a poorly measured lean to none."""
+        measured, whole = (np.vecdot((part**2).mean(axis=1), weights) for part in (self.contrast, self.shift))
+        return np.maximum(measured, _LEAST_MEASURABLE * whole) + self._noise / _USUAL_LEAN**2 + 1e-12
+
+
+def _without(values: Array, direction: Array) -> Array:
+    slope = np.vecdot(values, direction) / (np.vecdot(direction, direction) + 1e-12)
+    return values - slope[..., None] * direction
 
 
 class PopulationWeights:
@@ -55,27 +119,25 @@ class PopulationWeights:
     subjects. With a table of the population, the weight is P_population(y, c) / P(y, c).
 
     Where one class is almost absent, a few subjects would stand for many and still not balance the
-    confounds. All classes are thinned alike there, down to nothing at a level that lacks one.
+    confounds. All classes are thinned alike there, down to nothing in a cell that lacks one.
 
     Parameters
     ----------
-    subjects : Cohort
-        The test subjects.
+    test : TestSet
     """
 
-    def __init__(self, subjects: Cohort) -> None:
-        self._subjects, self._spline_df = subjects, 3 if len(subjects) >= 50 else 1
-        self._counts = np.bincount(subjects.target.codes, minlength=len(subjects.target.levels))
-        most_products = min(self._counts.min(), 100) // 10
-        self._design = Columns(subjects.confounds, self._spline_df, most_products).of(subjects.confounds)
+    def __init__(self, test: TestSet) -> None:
+        self._subjects, self._folds, self._columns = test.subjects, test.folds.codes, _confound_columns(test)
+        self._counts = np.bincount(self._subjects.target.codes, minlength=len(self._subjects.target.levels))
 
-    def of(self, classes: Array, weights: Array) -> Array:
+    def of(self, classes: Array, predicted: Array, weights: Array) -> Array:
         """Return each test subject's weight.
 
         Parameters
         ----------
         classes : ndarray of shape (rows or 1, subjects)
             The true classes, or permutations of them.
+        predicted : ndarray of shape (rows or 1, subjects[, classes])
         weights : ndarray of shape (rows or 1, subjects)
             Ones, or bootstrap draws, to each of which P(y | c) is refitted.
 
@@ -84,9 +146,13 @@ class PopulationWeights:
         ndarray of shape (rows, subjects)
         """
         if self._subjects.population is not None:
-            return density_weights(self._subjects, classes, WeightOptions(), self._spline_df)
+            return self._for_the_table(classes)
         inverse, kept = self._thinned(classes, weights)
-        return kept * sum(part * (classes == code) for code, part in enumerate(inverse))
+        balanced = kept * sum(part * (classes == code) for code, part in enumerate(inverse))
+        balanced = self._exactly_balanced(classes, weights, balanced, kept > 0)
+        if self._folds.any():
+            balanced -= kept * self._tilt(classes, predicted, weights, balanced, kept)
+        return np.maximum(balanced, 0)
 
     def support(self) -> Support:
         """Return how much of the population the weighted subjects stand for."""
@@ -94,9 +160,30 @@ class PopulationWeights:
         if self._subjects.population is None:
             return Support(float(self._thinned(classes, np.ones_like(classes))[1].mean()), True)
         # A table's population is never thinned. The weight above the limit is the part that few stand for.
-        return Support(
-            float(np.minimum(self.of(classes, np.ones_like(classes)), 2 * _MOST_WEIGHT).mean()), False
-        )
+        return Support(float(np.minimum(self._for_the_table(classes), 2 * _MOST_WEIGHT).mean()), False)
+
+    def _for_the_table(self, classes: Array) -> Array:
+        return density_weights(self._subjects, classes, WeightOptions(), 3 if classes.shape[1] >= 50 else 1)
+
+    def _exactly_balanced(self, classes: Array, weights: Array, balanced: Array, is_kept: Array) -> Array:
+        """Inverse probabilities leave the classes a little unlike in the confounds. This removes the rest."""
+        largest, shares = self._counts.argmax(), np.maximum(self._counts / self._counts.sum(), 1e-9)
+        weights = weights / weights.mean(axis=1, keepdims=True)
+        for code, fit in [*self._fits.items()] * min(len(self._fits), 3):  # one class upsets another's
+            sides = [(classes == each) / shares[each] for each in (code, largest)]
+            scale = is_kept * ((classes == code) * shares[code] - (classes == largest) * shares[largest])
+            balanced = balanced - scale * fit.imbalance(weights * balanced * (sides[0] - sides[1]))
+        return balanced
+
+    def _tilt(self, classes: Array, predicted: Array, weights: Array, balanced: Array, kept: Array) -> Array:
+        """What to take off the weights, so that the classes are alike in their folds' lean as well."""
+        members = self._subjects.target.coded(classes)
+        lean = _Lean(self._columns, self._folds, members, np.atleast_3d(predicted).mT)
+        signs = members if members.shape[1] > 1 else 2 * members - 1
+        shift, contrast = ((part * signs).sum(axis=1) for part in (lean.shift, lean.contrast))
+        shares = (self._counts / self._counts.sum())[classes.astype(int)]
+        imbalance = np.vecdot(weights * balanced, shift / np.maximum(shares, 1e-9))
+        return (imbalance / lean.information(weights * kept))[:, None] * shares * contrast
 
     def _thinned(self, classes: Array, weights: Array) -> tuple[Array, Array]:
         """The weight that a subject would have in each class (class, row, subject), and the share kept."""
@@ -106,19 +193,27 @@ class PopulationWeights:
         kept = np.minimum(_MOST_WEIGHT / inverse.max(axis=0), 1) * (
             self._counts.all() and not self._is_separated
         )
-        for confound in (confound for confound in self._subjects.confounds if confound.is_categorical):
-            has_all = np.all([sums_by(confound.codes, part) > 0 for part in members], axis=0)
-            kept *= has_all[:, confound.codes]
+        for cells in self._columns.cells:
+            kept *= np.all([sums_by(cells, part) > 0 for part in members], axis=0)[:, cells]
         return inverse, kept
 
     def _log_odds(self, members: list[Array], weights: Array) -> Array:
         """A multinomial logistic regression, fitted as each class against the largest."""
         largest = members[self._counts.argmax()]
-        log_odds = np.zeros((len(members), max(len(largest), len(weights)), len(self._design)))
-        for code, part in enumerate(members):
-            if part is not largest:
-                log_odds[code] = _refitted(self._design, part, part + largest, weights) @ self._design.T
+        log_odds = np.zeros((len(members), max(len(largest), len(weights)), largest.shape[1]))
+        for code, fit in self._fits.items():
+            among = members[code] + largest
+            log_odds[code] = fit.drawn(weights) if np.ptp(weights) else fit.refitted(members[code], among)
         return np.clip(log_odds, -30, 30)
+
+    @cached_property
+    def _fits(self) -> dict[int, Propensity]:
+        codes, largest = self._subjects.target.codes, self._counts.argmax()
+        return {
+            code: Propensity(self._columns, 1.0 * (codes == code), 1.0 * np.isin(codes, [code, largest]))
+            for code in range(len(self._counts))
+            if code != largest
+        }
 
     @cached_property
     def _is_separated(self) -> bool:
@@ -128,37 +223,8 @@ class PopulationWeights:
         return bool(np.all(self._log_odds(members, np.ones((1, len(codes))))[:, 0].argmax(axis=0) == codes))
 
 
-def _refitted(design: Array, outcome: Array, among: Array, weights: Array) -> Array:
-    """(rows, k): a logistic regression for each permutation, or one Newton step from it for each draw."""
-    coefficients = logistic_regression(design[None], outcome, among)
-    if len(weights) == 1 and not np.ptp(weights):
-        return coefficients
-    fitted = expit(design @ coefficients[0])
-    hessian = (design.T * (among[0] * fitted * (1 - fitted))) @ design + 1e-3 * np.eye(design.shape[1])
-    influence = np.linalg.solve(hessian, design.T * (among[0] * (outcome[0] - fitted)))
-    return coefficients + (weights / weights.mean(axis=1, keepdims=True) - 1) @ influence.T
-
-
-class _Flexibility(NamedTuple):
-    """How many columns of each kind a `PopulationErrorModel` has."""
-
-    target_df: int = 1
-    confound_df: int = 1
-    """The spline terms of the target, and of a continuous confound."""
-    most_products: int = 0
-    """Columns for the products of two confounds."""
-    most_slopes: int = 0
-    """Columns of the confounds along which the target's slope may vary."""
-
-
-_RICHEST_FIRST = (
-    _Flexibility(4, 3, most_products=10, most_slopes=6),
-    _Flexibility(4, 3, most_products=10, most_slopes=1),
-    _Flexibility(4, 3, most_products=3, most_slopes=1),
-    _Flexibility(4, 3, most_products=1),
-    _Flexibility(2, 2, most_products=1),
-    _Flexibility(2, 1),
-)
+_RICHEST_FIRST = ((4, 6), (4, 1), (4, 0), (2, 0), (1, 0))
+"""A `PopulationErrorModel`'s spline terms of the target, and its columns along which that slope may vary."""
 _MOST_ADDED_NOISE = 0.15
 """What a form may add to the variance of a fitted error in the population, in units of the errors' own."""
 _N_MEMBERS = 1000
@@ -177,52 +243,51 @@ class PopulationErrors:
 class PopulationErrorModel:
     """The regression behind the population MSE: of the test errors on the target and the confounds.
 
-    Each column is a function of the target times one of the confounds, either of which may be 1. Make one
-    with `chosen_for`.
+    The confounds' columns may be many, and are the same in every row, so they are regressed out first. The
+    few that are left hold the target: its spline, and slopes that vary with the confounds. Make one with
+    `chosen_for`.
 
     Parameters
     ----------
-    cohort : Cohort
-    rows : ndarray of int
-        The test subjects.
-    form : _Flexibility
-        How many spline terms and products the regression has.
+    test : TestSet
+    columns : ConfoundColumns
+    target_df, most_slopes : int
+        The numbers of spline terms, and of varying slopes.
     """
 
-    def __init__(self, cohort: Cohort, rows: Array, form: _Flexibility) -> None:
-        self._rows, subjects, table = rows, cohort.take(rows), cohort.population
-        coding = Coding.fit(subjects.target, form.target_df)
-        columns = Columns(subjects.confounds, form.confound_df, form.most_products)
-        self._scale, self._of_target = subjects.target.values.std(), coding.standardised(cohort.target).T
-        self._shared = columns.of(subjects.confounds).T
-        # The combinations of the confounds' columns along which the target's slope varies.
-        self._along = np.eye(len(self._shared))[:, 1 : 1 + min(columns.n_straight, form.most_slopes)]
-        if columns.n_straight > form.most_slopes > 0:  # too many, so only the one that the target is tied to
-            self._along = (self._tie / ((self._tie @ self._shared).std() or 1))[:, None]
-        self._n_additive = len(self._shared) + len(self._of_target)
-        self._table = None
-        if table is not None:
-            theirs = columns.of(table.confounds).T
-            self._table = self._design(coding.standardised(table.target).T[None], theirs).whole
+    def __init__(self, test: TestSet, columns: ConfoundColumns, target_df: int, most_slopes: int) -> None:
+        self._test, self._columns, subjects = test, columns, test.subjects
+        coding = Coding.fit(subjects.target, target_df)
+        self._scale, self._of_target = subjects.target.values.std(), coding.standardised(test.cohort.target).T
+        straight = columns.straight(subjects.confounds)
+        along = np.eye(straight.shape[1])[:, :most_slopes]
+        if straight.shape[1] > most_slopes > 0:  # too many, so only the one that the target is tied to
+            tie = np.linalg.lstsq(straight, self._of_target[0, test.rows], rcond=1e-9)[0]
+            along = (tie / ((straight @ tie).std() or 1))[:, None]
+        self._along, self._table = (straight @ along).T, None
+        if (table := test.cohort.population) is not None:
+            theirs = (columns.straight(table.confounds) @ along).T
+            own = _with_slopes(coding.standardised(table.target).T[None], theirs)[0]
+            self._table = np.vstack([(columns.of(table.confounds) @ columns.whitening).T, own])
 
     @classmethod
-    def chosen_for(cls, cohort: Cohort, rows: Array) -> Self | None:
+    def chosen_for(cls, test: TestSet) -> Self | None:
         """Return the richest form that the test subjects support; None if confounds determine the target."""
-        simplest = cls(cohort, rows, _Flexibility())
-        curved = _Flexibility(confound_df=3, most_products=10)
-        if (cls(cohort, rows, curved) if len(rows) >= 50 else simplest)._is_determined:
+        columns, target = _confound_columns(test), test.subjects.target.values
+        if np.ptp(target) > 0 and columns.residuals(target).std() < 0.03 * target.std():
             return None
-        if len(rows) * _MOST_ADDED_NOISE < 1:
+        simplest = cls(test, columns, *_RICHEST_FIRST[-1])
+        if len(target) * _MOST_ADDED_NOISE < 1:
             return simplest
-        most = simplest._leverage + _MOST_ADDED_NOISE * len(rows)
-        forms = (cls(cohort, rows, form) for form in _RICHEST_FIRST)
+        most = simplest._leverage + _MOST_ADDED_NOISE * len(target)
+        forms = (cls(test, columns, *form) for form in _RICHEST_FIRST[:-1])
         return next((form for form in forms if form._leverage <= most), simplest)
 
     def fit(self, sources: Array, errors: Array, weights: Array) -> PopulationErrors:
         """Estimate the errors in the population.
 
-        With coefficients b, and the columns' second moments S in the population,
-        MSE = residual variance + b' S b, less what chance in b adds to that square.
+        The MSE is the residual variance plus the mean square of the fitted errors there, less what chance in
+        the coefficients adds to that square.
 
         Parameters
         ----------
@@ -237,158 +302,141 @@ class PopulationErrorModel:
         -------
         PopulationErrors
         """
-        weights, n_subjects = weights / weights.sum(axis=1, keepdims=True), len(self._rows)
-        design = self._design(self._of_target.take(sources, axis=1).transpose(1, 0, 2), self._shared)
-        moments = design.moments(weights)
-        in_population, inverse = self._in_population(moments), pseudo_inverse(moments)
-        coefficients = _times(inverse, design.products_with(errors * weights))
-        residuals = errors - design.fitted(coefficients)
+        weights, n_subjects = weights / weights.sum(axis=1, keepdims=True), sources.shape[1]
+        own = self._own(sources)
+        errors = self._without_lean(own[:, :1] * self._scale, errors, weights)
+        rest, residuals = self._columns.residuals(own), self._columns.residuals(errors)
+        inverse = pseudo_inverse(Products(rest).weighted(weights))
+        slopes = _times(inverse, _times(rest, residuals * weights))
+        residuals = residuals - _times(rest.mT, slopes)
+        apart = errors - _times(own.mT, slopes)  # the confounds' part of each error, and its noise
 
-        freedom = np.maximum(n_subjects - (inverse * moments).sum(axis=(1, 2)), 1)
-        squares = weights * residuals**2 * (n_subjects / freedom)[:, None]
-        fitted = (coefficients * _times(in_population, coefficients)).sum(axis=1)
-        # Chance in the coefficients adds to their square, and the more so the further the population is.
-        chance = squares.sum(axis=1) * (inverse * in_population).sum(axis=(1, 2)) / n_subjects
-        mean_square = self._noise(design, moments, squares) + np.maximum(fitted - chance, 0)
+        n_fitted = self._n_confound_terms + own.shape[1]
+        inflation = n_subjects / max(n_subjects - n_fitted, 1)
+        noise = mean(residuals**2, weights) * inflation
+        if self._table is None:
+            square, variance = self._when_unrelated(own, apart, slopes, weights)
+            square -= noise / inflation
+            scatter, members = noise, self._moved(own, apart, slopes)
+        else:
+            of_confounds = (apart + (n_subjects * weights - 1) * residuals) @ self._columns.basis
+            coefficients = np.hstack([of_confounds, slopes])
+            square = np.vecdot(coefficients @ self._table_moments, coefficients)
+            variance = np.full(len(square), self._table[-own.shape[1]].var())
+            shares = self._shares_of_the_table(own, rest, inverse) * weights
+            scatter = np.maximum(np.nan_to_num(mean(residuals**2, shares)) * inflation, 0.1 * noise)
+            members = coefficients @ self._table[:, self._pairs[0]] + residuals[:, self._pairs[1]]
+        mean_square = np.maximum(scatter + square - noise * self._leverage / n_subjects, scatter / 2)
 
-        mean_size = np.sqrt(mean_square) * self._size_ratio(design, coefficients, residuals, weights)
-        target = len(self._shared)
-        variance = (in_population[:, target, target] - in_population[:, 0, target] ** 2) * self._scale**2
-        return PopulationErrors(mean_square, mean_size, variance)
+        donors = weights[:, self._pairs[1]]
+        size = np.nan_to_num(ratio(mean(np.abs(members), donors), np.sqrt(mean(members**2, donors))))
+        return PopulationErrors(mean_square, np.sqrt(mean_square) * size, variance * self._scale**2)
 
     def supported_share(self) -> float:
         """Return the population's share whose target is like a test subject's, given the confounds."""
-        design, linear = self._true_design, len(self._shared)
-        members = self._members(design)[0].whole
-        ours, theirs = (part[linear] - self._tie @ part[:linear] for part in (design.whole, members))
-        low, high = np.quantile(ours, [0.005, 0.995])
-        within = (theirs >= low - 1e-9) & (theirs <= high + 1e-9)
-        for column, known in zip(members[:linear], self._shared, strict=True):
-            within &= np.abs(column - (known.max() + known.min()) / 2) <= 0.55 * np.ptp(known) + 1e-9
+        target, (theirs, own) = self._of_target[0, self._test.rows], self._members
+        tie = target @ self._columns.basis
+        low, high = np.quantile(target - self._columns.basis @ tie, [0.005, 0.995])
+        left = own[0] - tie @ theirs
+        within = (left >= low - 1e-6) & (left <= high + 1e-6)
+        if (table := self._test.cohort.population) is not None:
+            for known, wanted in zip(self._test.subjects.confounds, table.confounds, strict=True):
+                ours, values = known.values, wanted.values[self._pairs[0]]
+                is_near = np.abs(values - (ours.max() + ours.min()) / 2) <= 0.55 * np.ptp(ours) + 1e-9
+                within &= np.isin(values, ours) if known.is_categorical else is_near
         return float(within.mean())
 
-    def _noise(self, design: "_Design", moments: Array, squares: Array) -> Array:
-        """The residual variance in the population, where it may differ, as by scanner.
+    def _own(self, sources: Array) -> Array:
+        """The columns that hold the targets, as (rows, columns, subjects)."""
+        return _with_slopes(self._of_target.take(sources, axis=1).transpose(1, 0, 2), self._along)
 
-        It is modelled as additive, and so needs no correction where the marginals stay as they are.
+    def _without_lean(self, targets: Array, errors: Array, weights: Array) -> Array:
+        if not (folds := self._test.folds.codes).any():
+            return errors
+        predicted, weights = errors[:, None] + targets, weights * len(folds)
+        lean = _Lean(self._columns, folds, targets, predicted)
+        factor = np.vecdot(lean.evidence[:, 0], weights) / lean.information(weights)
+        return errors - factor[:, None] * lean.shift[:, 0]
+
+    def _when_unrelated(self, own: Array, apart: Array, slopes: Array, weights: Array) -> tuple[Array, Array]:
+        """The mean square error over all pairs of one subject's target and another's confounds and noise.
+
+        Such an error is a sum of three products, so its mean square follows from each side's moments. The
+        variance of the standardised target comes second.
         """
-        if self._table is None:
-            return squares.sum(axis=1)
-        main = slice(self._n_additive)
-        trend = _times(pseudo_inverse(moments[:, main, main]), design.products_with(squares)[:, main])
-        return np.maximum(trend @ self._table[main].mean(axis=1), 0.1 * squares.sum(axis=1))
+        n_terms = len(self._of_target)
+        target, curve = own[:, 0], _times(own[:, :n_terms].mT, slopes[:, :n_terms])
+        ones, slope = np.ones((1, own.shape[2])), slopes[:, n_terms:] @ self._along
+        square = np.zeros(len(apart))
+        terms = [(ones, apart), (curve, ones), (target, slope)]
+        for place, (first, second) in enumerate(terms):
+            for other, (third, fourth) in enumerate(terms[: place + 1]):
+                product = mean(first * third, weights) * mean(second * fourth, weights)
+                square += product if other == place else 2 * product
+        return square, mean(target**2, weights) - mean(target, weights) ** 2
 
-    def _size_ratio(self, design: "_Design", coefficients: Array, residuals: Array, weights: Array) -> Array:
-        """The mean size of the population's errors over their root mean square."""
-        members, donors = self._members(design)
-        errors, weights = members.fitted(coefficients) + residuals[:, donors], weights[:, donors]
-        return np.nan_to_num(ratio(mean(np.abs(errors), weights), np.sqrt(mean(errors**2, weights))))
+    def _moved(self, own: Array, apart: Array, slopes: Array) -> Array:
+        """The errors of made-up members, who have one subject's target and another's confounds and noise."""
+        (others, donors), n_terms = self._pairs, len(self._of_target)
+        curve = _times(own[:, :n_terms].mT, slopes[:, :n_terms])
+        slope = slopes[:, n_terms:] @ self._along[:, donors]
+        return apart[:, donors] + curve[:, others] + own[:, 0, others] * slope
 
-    @cached_property
-    def _tie(self) -> Array:
-        """The regression of the standardised target on the confounds' columns."""
-        return np.linalg.lstsq(self._shared.T, self._of_target[0, self._rows], rcond=1e-9)[0]
-
-    @property
-    def _is_determined(self) -> bool:
-        target = self._of_target[0, self._rows]
-        return bool(np.ptp(target) > 0 and (target - self._tie @ self._shared).std() < 1e-6)
-
-    @cached_property
-    def _true_design(self) -> "_Design":
-        return self._design(self._of_target[None, :, self._rows], self._shared)
-
-    @property
-    def _leverage(self) -> float:
-        """n times the variance of a fitted error in the population; huge for an unidentified column."""
-        moments = self._true_design.moments(np.full((1, len(self._rows)), 1 / len(self._rows)))
-        ridged = moments[0] + 1e-9 * np.eye(moments.shape[1])
-        return float(np.trace(np.linalg.solve(ridged, self._in_population(moments)[0])))
-
-    def _design(self, of_target: Array, shared: Array) -> "_Design":
-        """1 and the confounds' columns, the target's, then their products."""
-        slopes = of_target[:, :1] * (self._along.T @ shared)
-        return _Design(Products(shared[None]), np.concatenate([of_target, slopes], axis=1))
-
-    def _in_population(self, moments: Array) -> Array:
-        """The columns' second moments there. Under independence, each is a product of two of the sample's."""
-        if self._table is not None:
-            return self._table_moments
-        n_shared, n_own, n_slopes = len(self._shared), len(self._of_target), self._along.shape[1]
-        target_part = np.r_[np.zeros(n_shared, int), n_shared + np.arange(n_own), np.full(n_slopes, n_shared)]
-        confound_part = np.r_[:n_shared, np.zeros(n_own, int), n_shared : n_shared + n_slopes]
-        shared = moments[:, :n_shared, :n_shared]
-        along = shared @ self._along
-        of_confounds = np.block([[shared, along], [along.mT, self._along.T @ along]])
-        return (
-            moments[:, target_part[:, None], target_part]
-            * of_confounds[:, confound_part[:, None], confound_part]
-        )
+    def _shares_of_the_table(self, own: Array, rest: Array, inverse: Array) -> Array:
+        """Weights under which the subjects have the table's mean of every column, as of a noisy scanner."""
+        assert self._table is not None
+        of_confounds, of_own = np.split(self._table.mean(axis=1), [-own.shape[1]])
+        shares = self._columns.basis @ of_confounds
+        return own.shape[2] * shares + _times(rest.mT, _times(inverse, of_own - own @ shares))
 
     @cached_property
     def _table_moments(self) -> Array:
         assert self._table is not None
-        return (self._table @ self._table.T / self._table.shape[1])[None]
+        return self._table @ self._table.T / self._table.shape[1]
 
-    def _members(self, design: "_Design") -> tuple["_Design", Array]:
-        """Columns for some members of the population, and for each a test subject with like confounds."""
+    @cached_property
+    def _n_confound_terms(self) -> float:
+        return float((self._columns.basis**2).sum())
+
+    @cached_property
+    def _leverage(self) -> float:
+        """n times the variance of a fitted error in the population; huge for an unidentified column."""
+        own, (theirs, their_own) = self._own(self._test.rows[None])[0], self._members
+        rest, their_rest = self._columns.residuals(own), their_own - own @ self._columns.basis @ theirs
+        moments = rest @ rest.T / rest.shape[1] + 1e-9 * np.eye(len(own))
+        of_own = np.trace(np.linalg.solve(moments, their_rest @ their_rest.T / their_rest.shape[1]))
+        return float(of_own + (theirs**2).sum(axis=0).mean() * rest.shape[1])
+
+    @cached_property
+    def _members(self) -> tuple[Array, Array]:
+        """The made-up members' columns: the confounds' in the terms of the basis, and the target's."""
         others, donors = self._pairs
         if self._table is not None:
-            shared, own = np.split(self._table[None, :, others], [len(self._shared)], axis=1)
-            return _Design(Products(shared), own), donors
-        of_target = design.own[:, : len(self._of_target)].take(others, axis=2)
-        return self._design(of_target, self._shared[:, donors]), donors
+            n_shared = self._columns.basis.shape[1]
+            return self._table[:n_shared, others], self._table[n_shared:, others]
+        of_target = self._of_target[None, :, self._test.rows[others]]
+        return self._columns.basis[donors].T, _with_slopes(of_target, self._along[:, donors])[0]
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
-        rng, n_subjects = stream(0, "members"), len(self._rows)
+        """For each made-up member, whose target they have, and a test subject with like confounds."""
+        rng, n_subjects = stream(0, "members"), len(self._test.rows)
         n_members = _N_MEMBERS * (1 + min(n_subjects // _N_MEMBERS, 9))
-        if self._table is None:
+        if (table := self._test.cohort.population) is None:
             n_rounds = -(-n_members // n_subjects)
             donors = np.tile(rng.permutation(n_subjects), n_rounds)[: 10 * _N_MEMBERS]
             return rng.permutation(donors), donors
-        members = np.resize(rng.permutation(self._table.shape[1]), n_members)
-        ours, theirs = self._shared.T.copy(), self._table[: len(self._shared), members].T
+        members, columns = np.resize(rng.permutation(len(table.target.values)), n_members), self._columns
+        ours = columns.design[:, : columns.n_main].copy()
+        theirs = columns.of([confound.take(members) for confound in table.confounds])[:, : columns.n_main]
         for points in (ours, theirs):
             points[:, 0] = 1e-3 * rng.random(len(points))  # in place of the ones, to break ties
         return members, KDTree(ours).query(theirs)[1]
 
 
-@dataclass(frozen=True, eq=False)
-class _Design:
-    """The confounds' columns, which all rows share, and then those that hold each row's targets."""
-
-    shared: Products
-    own: Array
-    """(rows or 1, columns, subjects)"""
-
-    @cached_property
-    def whole(self) -> Array:
-        """(columns, subjects), of the first row."""
-        return np.vstack([self.shared.columns[0], self.own[0]])
-
-    def moments(self, weights: Array) -> Array:
-        if len(self.own) == 1:
-            return self._products.weighted(weights)
-        n_shared, weighted = self.shared.columns.shape[1], self.own * weights[:, None]
-        moments = np.empty((len(weighted), *[n_shared + weighted.shape[1]] * 2))
-        moments[:, :n_shared, :n_shared] = self.shared.weighted(weights)
-        moments[:, n_shared:, :n_shared] = times(weighted, self.shared.columns.mT)
-        moments[:, :n_shared, n_shared:] = moments[:, n_shared:, :n_shared].mT
-        moments[:, n_shared:, n_shared:] = weighted @ self.own.mT
-        return moments
-
-    def products_with(self, values: Array) -> Array:
-        """(rows, columns), from (rows, subjects)."""
-        return np.hstack([values @ self.shared.columns[0].T, _times(self.own, values)])
-
-    def fitted(self, coefficients: Array) -> Array:
-        of_shared, of_own = np.hsplit(coefficients, [self.shared.columns.shape[1]])
-        return of_shared @ self.shared.columns[0] + _times(self.own.mT, of_own)
-
-    @cached_property
-    def _products(self) -> Products:
-        return Products(self.whole[None])
+def _with_slopes(of_target: Array, along: Array) -> Array:
+    """The target's columns (rows, terms, subjects), then its straight one times each of `along`."""
+    return np.concatenate([of_target, of_target[:, :1] * along], axis=1)
 
 
 def _times(matrices: Array, vectors: Array) -> Array:

@@ -23,16 +23,11 @@ class ErrorScoring:
 
     def __init__(self, test: TestSet) -> None:
         self._test, self._target = test, test.cohort.target.values.astype(float)
-        self._population = PopulationErrorModel.chosen_for(test.cohort, test.rows)
+        self._population = PopulationErrorModel.chosen_for(test)
 
     def overall(self, sources: Array, predicted: Array, weights: Array) -> Scores:
         observed = self._target[sources]
-        sampled = _Errors(
-            observed,
-            predicted - observed,
-            weights,
-            *self._test.folds.comparable(observed, predicted, for_ranks=False),
-        )
+        sampled = _Errors(observed, predicted, weights, self._test.folds.codes)
         # The population MSE, and the metrics that follow from it.
         population = self._population and self._population.fit(sources, sampled.errors, weights)
         scores = {}
@@ -40,6 +35,8 @@ class ErrorScoring:
             scores[Key(metric.name)] = metric.formula(sampled)
             if population and metric.has_population_form:
                 scores[Key(metric.in_population.name)] = metric.formula(population)
+        if self._test.folds.are_sites and self._test.folds.varied.any():
+            scores[Key(metrics.WITHIN_SITE_R.name)] = metrics.WITHIN_SITE_R.formula(sampled)
         if self._test.with_calibration:
             line = _Calibration(observed, predicted, weights)
             for metric in (metrics.CALIBRATION_SLOPE, metrics.MEAN_ERROR):
@@ -88,10 +85,22 @@ class _Errors:
     """What the formulas of `metrics` take for a score."""
 
     observed: Array
-    errors: Array
+    predicted: Array
     weights: Array
-    ranked: Array
-    blocks: Array
+    folds: Array
+
+    @cached_property
+    def errors(self) -> Array:
+        return self.predicted - self.observed
+
+    @property
+    def correlation(self) -> Array:
+        level = metrics.without_lean(self.observed, self.predicted, self.folds, for_ranks=False)
+        return metrics.correlation(self.observed, level, self.weights, np.zeros_like(self.folds))
+
+    @property
+    def within_folds(self) -> Array:
+        return metrics.correlation(self.observed, self.predicted, self.weights, self.folds)
 
     @cached_property
     def mean_square(self) -> Array:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from nipype_confound.data.cohort import Array, Cohort, Variable, by_appearance
 from nipype_confound.data.encoding import Coding, binned
-from nipype_confound.data.splits import Plan, assign_folds
+from nipype_confound.data.splits import Plan, Split, assign_folds
 from nipype_confound.evaluation import intervals
 from nipype_confound.evaluation.intervals import Estimate, Sampling
 from nipype_confound.evaluation.metrics import METRICS, Folds, Key, Scores, Scoring, Support, TestSet
@@ -21,6 +21,11 @@ from nipype_confound.options.table import EvaluationOptions
 
 N_DRAWS = 400
 _N_FOLDS = 10
+FEWEST_UNITS = 10
+"""With fewer independent test units than this, or fewer in a class, no verdict rests on an interval."""
+WHOLE_SUPPORT, _LEAST_SUPPORT = 0.9, 0.7
+"""Below the first share of the population, its score comes with a proviso; below the second, none is
+extrapolated."""
 
 Baselines = dict[str | None, dict[Key, Estimate]]
 """The scores by the confound's name; None stands for the mean."""
@@ -89,6 +94,14 @@ class Scorer:
         """How much of the population the test subjects can speak for."""
         each = [scoring.support() for _, scoring in self._scorings]
         return Support(float(np.mean([one.share for one in each])), each[0].leaves_out_the_rest)
+
+    @cached_property
+    def overlaps_too_little(self) -> bool:
+        """Whether too much of the population is unlike the test subjects for it to be given any score."""
+        share = self.support.share
+        if self.support.leaves_out_the_rest:
+            return share < _LEAST_SUPPORT and self.sampling.n_units * share < FEWEST_UNITS
+        return share < _LEAST_SUPPORT
 
     def estimates(self, predicted: Array, *, strata: bool = True) -> Scores:
         """Return each score of the true targets, as an array of one value."""
@@ -205,10 +218,10 @@ class Scorer:
         """Without `sources`, against the true targets."""
         rows = (self.rows[None] if sources is None else sources)[:, part]
         predicted, weights = predicted[:, part], weights[:, part]
-        return {
-            **scoring.overall(rows, predicted, weights),
-            **(scoring.by_stratum(rows, predicted, weights) if strata else {}),
-        }
+        scores = scoring.overall(rows, predicted, weights)
+        if self.overlaps_too_little:
+            scores = {key: values for key, values in scores.items() if not METRICS[key.metric].as_sampled}
+        return scores | (scoring.by_stratum(rows, predicted, weights) if strata else {})
 
 
 def _collect(parts: Iterable[Scores]) -> Mapping[Key, Sequence[Array]]:
@@ -220,25 +233,28 @@ def _collect(parts: Iterable[Scores]) -> Mapping[Key, Sequence[Array]]:
 
 
 def baseline_predictions(scorer: Scorer, confound: Variable | None) -> Array:
-    """Predict from one confound by a regression in each training set; with None, by the training mean."""
+    """Predict from one confound by a regression in each training set; with None, by the training mean.
+
+    A model from elsewhere has no training set here, and the test subjects stand in.
+    """
     return np.concatenate(
         [
-            _regressed(scorer.cohort, confound, split.train, split.test)
-            if len(split.train)
-            else _without_training(scorer.cohort, confound, split.test)
+            _regressed(scorer.cohort, confound, split.train if len(split.train) else split.test, split.test)
             for split in scorer.splits
         ]
     )
 
 
-def _without_training(cohort: Cohort, confound: Variable | None, rows: Array) -> Array:
-    """For a model from elsewhere. The test subjects' own mean, or a regression cross-validated among them."""
-    fitted, subjects = _regressed(cohort, confound, rows, rows), cohort.take(rows)
-    if confound is not None and np.ptp(confound.values) and subjects.units.max() > 0:
-        folds = assign_folds(subjects, _N_FOLDS, stream(0, "baselines"), by_target=True)
-        for fold in np.unique(folds):
-            fitted[folds == fold] = _regressed(cohort, confound, rows[folds != fold], rows[folds == fold])
-    return fitted
+def _cross_validated(scorer: Scorer) -> Scorer:
+    """The scorer of folds among the test subjects, for regressions beside a model from elsewhere."""
+    subjects, folds = scorer.cohort.take(scorer.rows), np.full(len(scorer.cohort), -1)
+    if any(len(split.train) for split in scorer.splits) or not scorer.plan.pooled or not subjects.units.max():
+        return scorer
+    drawn = assign_folds(subjects, _N_FOLDS, stream(0, "baselines"), by_target=False, in_pairs=True)
+    folds[scorer.rows] = drawn
+    splits = tuple(Split.of((folds >= 0) & (folds != fold), folds == fold, fold) for fold in np.unique(drawn))
+    plan = Plan("cross-validation", splits, pooled=True, drawn_by_target=False)
+    return Scorer(scorer.cohort, plan, "observed", scorer.options)
 
 
 def _regressed(cohort: Cohort, confound: Variable | None, train: Array, test: Array) -> Array:
@@ -249,13 +265,28 @@ def _regressed(cohort: Cohort, confound: Variable | None, train: Array, test: Ar
     return cohort.target.take(train).regressed(*designs)
 
 
-def score_baselines(scorer: Scorer, seed: int) -> Baselines:
-    """Score the prediction of the training mean, and a regression on each confound alone."""
-    confounds = [(None, None), *((confound.name, confound) for confound in scorer.cohort.confounds)]
-    return {
-        name: scorer.resampled(baseline_predictions(scorer, confound), seed, strata=False)
-        for name, confound in confounds
-    }
+def score_baselines(scorer: Scorer, seed: int, of_all: dict[Key, Estimate] | None = None) -> Baselines:
+    """Score the prediction of the training mean, and a regression on each confound alone.
+
+    Parameters
+    ----------
+    scorer : Scorer
+    seed : int
+    of_all : dict, optional
+        The scores of a model of all the confounds. With only one confound, that is its baseline.
+
+    Returns
+    -------
+    dict
+        The scores by the confound's name; None stands for the mean.
+    """
+    scores: Baselines = {None: scorer.resampled(baseline_predictions(scorer, None), seed, strata=False)}
+    confounds, folded = scorer.cohort.confounds, _cross_validated(scorer)
+    if of_all and len(confounds) == 1:
+        return scores | {confounds[0].name: of_all}
+    for confound in confounds:
+        scores[confound.name] = folded.resampled(baseline_predictions(folded, confound), seed, strata=False)
+    return scores
 
 
 def baseline_table(scorer: Scorer, baselines: Baselines) -> pd.DataFrame:

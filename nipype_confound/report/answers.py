@@ -9,10 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from nipype_confound import queries
-from nipype_confound.evaluation.findings import FEWEST_UNITS, Finding
+from nipype_confound.evaluation.findings import Finding
 from nipype_confound.evaluation.intervals import LEVEL
 from nipype_confound.evaluation.metrics import CALIBRATION_SLOPE, HIGHER, METRICS, Metric
 from nipype_confound.evaluation.outside import EXTERNAL
+from nipype_confound.evaluation.scorer import FEWEST_UNITS
 from nipype_confound.options.table import CORRECTED
 from nipype_confound.queries import found
 from nipype_confound.report.parts import Answer

@@ -86,7 +86,6 @@ def audit(results: Results) -> list[TextTable]:
             else f"{row.features_r2:.1%} (p = {p_text(row.features_p_value)})"
             for row in rows
         ],
-        "overlap": [f"{row.overlap:.0%}" for row in rows],
         "effective n": [f"{row.effective_sample_size:,.0f}" for row in rows],
     }
     if results.audit["features_r2"].isna().all():
@@ -94,8 +93,8 @@ def audit(results: Results) -> list[TextTable]:
     notes = {
         "r with target": "r is the size of the correlation, less what chance would give.",
         "features' variance": "Its share of the features' variance is given the target.",
-        "overlap": "Overlap is the share of the population whose mix of target and variable occurs in the "
-        "sample. These p-values are from sign flips and are uncorrected; the findings use corrected ones.",
+        "effective n": "These p-values are from sign flips and are uncorrected; the findings use corrected "
+        "ones.",
     }
     note = " ".join(text for column, text in notes.items() if column in columns)
     return [TextTable.of("Audit of the whole cohort", columns, note=note)] if rows else []

@@ -30,8 +30,14 @@ def test_cross_validation_tests_everyone_once_in_even_folds(seed, classes):
     tests = [split.test for split in plan_of(cohort, seed).splits]
     assert sorted(np.concatenate(tests)) == list(range(83))
     assert np.ptp([len(rows) for rows in tests]) <= 1
-    spread = cohort.target if classes else cohort.confounds[0]
-    assert np.ptp([spread.values[rows].sum() for rows in tests]) <= 1
+    assert np.ptp([cohort.confounds[0].values[rows].sum() for rows in tests]) <= 1
+
+
+@given(seeds)
+def test_a_rare_class_is_in_every_training_set(seed):
+    cohort, _ = simulate(seed, n=40, classes=True)
+    rare = replace(cohort, target=replace(cohort.target, values=1.0 * (np.arange(40) < 5)))
+    assert min(rare.target.values[split.train].sum() for split in plan_of(rare, seed, folds=2).splits) >= 2
 
 
 @pytest.mark.parametrize("design", DESIGN_NAMES)

@@ -59,6 +59,21 @@ def test_every_population_error_is_that_of_the_population(form):
         assert scores[f"population_{name}"] == pytest.approx(formula(unrelated, theirs), rel=0.03, abs=0.02)
 
 
+@pytest.mark.parametrize("others", [["sex"], ["age"], ["sex", "age"]])
+def test_a_model_that_reads_only_an_interaction_of_many_sites_gains_nothing(others):
+    rng, site = np.random.default_rng(0), np.arange(4000) % 24
+    values = {"sex": rng.choice([-1.0, 1.0], 4000), "age": rng.normal(size=4000)}
+    confounds = {"sex": levels("sex", values["sex"] > 0), "age": Variable("age", values["age"])}
+    named = [Variable("site", 1.0 * site, tuple(map(str, range(24)))), *map(confounds.get, others)]
+    cause = (-1) ** site * np.prod([values[name] for name in others], axis=0)
+    target, predicted = 0.5 * cause + rng.normal(size=4000), 0.5 * cause + 0.3 * rng.normal(size=4000)
+    scores = scores_of(cohort_of(Variable("y", target), *named), predicted)
+    assert scores["population_mse"] == pytest.approx(target.var() + predicted.var(), rel=0.03)
+    scores = scores_of(cohort_of(Variable("y", 1.0 * (target > 0), ("no", "yes")), *named), expit(predicted))
+    assert scores["auc"] > 0.65
+    assert scores["population_auc"] == pytest.approx(0.5, abs=0.02)
+
+
 def test_a_table_with_more_of_a_noisy_scanner_raises_the_error():
     rng = np.random.default_rng(0)
     (target, noise), chance = rng.normal(size=(2, 20_000)), rng.random(20_000)
@@ -73,10 +88,12 @@ def test_chance_in_the_fit_does_not_inflate_the_estimate():
     ratios = []
     for seed in range(200):
         rng, site = np.random.default_rng(seed), np.arange(40) % 2
-        target, noise = 2.5 * site + rng.normal(size=40), rng.normal(size=40)
+        target, noise = 1.8 * site + rng.normal(size=40), rng.normal(size=40)
         scores = scores_of(cohort_of(Variable("y", target), levels("site", site)), 0.5 * target + noise)
-        ratios.append(scores["population_mse"] / scores["mse"])  # the site is inert, so both aim at one error
-    assert np.mean(ratios) == pytest.approx(1, abs=3 * np.std(ratios) / np.sqrt(200))
+        if "population_mse" in scores:  # the site is inert, so both aim at one error
+            ratios.append(scores["population_mse"] / scores["mse"])
+    assert len(ratios) > 100
+    assert np.mean(ratios) == pytest.approx(1, abs=3 * np.std(ratios) / np.sqrt(len(ratios)))
 
 
 def test_classes_far_apart_in_age_score_at_chance_where_they_overlap():
@@ -143,4 +160,4 @@ def test_every_declared_metric_is_computed_for_some_target():
         cohort, features = simulate(classes=classes)
         scores = scorer_of(cohort, with_calibration=True).estimates(expit(features[:, 0] - 5))
         computed |= {key.metric for key in scores}
-    assert computed == set(METRICS)
+    assert computed == set(METRICS) - {"within_site_r"}

@@ -1,5 +1,7 @@
 """r and the AUC use every subject, and noise scores at chance. The data are simulated."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -92,12 +94,31 @@ def test_the_lean_taken_off_ranks_leaves_the_least_absolute_differences_between_
     assert differences(left) == pytest.approx(best, rel=2e-3)
 
 
-def test_a_site_that_is_unrelated_to_the_class_scores_at_chance_in_the_population():
+@pytest.mark.parametrize("n_sites", [20, 80])
+def test_a_site_that_is_unrelated_to_the_target_scores_at_chance(n_sites):
     scores = []
-    for seed in range(10):
-        rng = np.random.default_rng(seed)
-        site = levels("site", rng.integers(8, size=400))
-        cohort = cohort_of(Variable("y", 1.0 * rng.integers(2, size=400), ("no", "yes")), site)
-        scorer = Scorer(cohort, make_plan(cohort, DesignOptions(), seed), "observed")
-        scores.append(scorer.estimates(baseline_predictions(scorer, site))[Key("population_auc")])
-    assert np.mean(scores) == pytest.approx(0.5, abs=0.02)
+    for seed in range(20):
+        rng, row = np.random.default_rng(seed), []
+        site = Variable("site", rng.permutation(480) % n_sites * 1.0, tuple(map(str, range(n_sites))))
+        classes = Variable("y", 1.0 * rng.integers(2, size=480), ("no", "yes"))
+        for target, metric in ((classes, "auc"), (Variable("y", rng.normal(size=480)), "mse")):
+            cohort = cohort_of(target, site)
+            scorer = Scorer(cohort, make_plan(cohort, DesignOptions(), seed), "observed")
+            found = scorer.estimates(baseline_predictions(scorer, site), strata=False)
+            row += [found[Key(metric)][0], found[Key(f"population_{metric}")][0]]
+        scores.append(row)
+    plain, in_population, mse, population_mse = np.mean(scores, axis=0)
+    assert (plain, in_population) == pytest.approx((0.5, 0.5), abs=0.02)
+    assert population_mse == pytest.approx(mse, rel=0.06)
+
+
+def test_r_is_of_everyone_when_each_site_is_left_out():
+    rng, site = np.random.default_rng(0), np.arange(120) % 4
+    target = 2 * site + rng.normal(size=120)
+    cohort = replace(cohort_of(Variable("y", target), levels("site", site)), site_name="site")
+    scorer = Scorer(cohort, make_plan(cohort, DesignOptions(design="leave-one-site-out")), "observed")
+    predicted = target + rng.normal(size=120)
+    scores = scorer.estimates(predicted[scorer.rows])
+    each = [np.corrcoef(target[site == code], predicted[site == code])[0, 1] for code in range(4)]
+    assert scores[Key("r")] == pytest.approx(np.corrcoef(target, predicted)[0, 1])
+    assert scores[Key("within_site_r")] == pytest.approx(np.mean(each))
