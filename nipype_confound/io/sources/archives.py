@@ -121,9 +121,14 @@ def read_array(
     if {"Z", "names", "names2"} <= variables.keys() and not is_series and variable in (None, "Z"):
         return _from_conn(path, variables, subject_ids)
     lists = {name: tuple(map(tidy, array)) for name, array in variables.items() if array.ndim == 1}
-    ids = next((own for name, own in lists.items() if _names_subjects(name)), tuple(subject_ids))
+    ids = next((own for name, own in lists.items() if names_subjects(name)), tuple(subject_ids))
     name = _chosen(path, variables, variable, lambda shape: is_series or _fits(shape, len(ids)))
     values = variables[name]
+    texts = {own: cells for own, cells in lists.items() if variables[own].dtype.kind == "U"}
+    texts = {own: cells for own, cells in texts.items() if len(set(cells)) == len(cells)}
+    if not (ids or is_series):  # under any name, if only the subjects can be so many
+        fitting = (own for own in texts.values() if _fits(values.shape, len(own)))
+        ids = next((own for own in fitting if values.shape.count(len(own)) == 1), ())
     if not is_series and values.ndim == 2 and len(ids) > 1:
         is_stack = not np.array_equal(values, values.T, equal_nan=True) and _holds_edges(
             values.shape, len(ids)
@@ -136,16 +141,16 @@ def read_array(
     sizes = (width, width - 1) if is_stack and values.ndim == 2 else (width,)  # with a diagonal, one fewer
     names = [
         own
-        for own, cells in lists.items()
-        if variables[own].dtype.kind == "U" and len(set(cells)) == len(cells) in sizes
-        if cells != ids and _NAMES_REGIONS.search(own)
+        for own, cells in texts.items()
+        if len(cells) in sizes and cells != ids and _NAMES_REGIONS.search(own)
     ]
     # QSIRecon keeps several atlases in a file, and has the atlas in each variable's name.
     nearest = max(names, key=lambda own: len(set(own.split("_")) & set(name.split("_"))), default="")
     return StoredArray(values, is_stack, ids if is_stack else (), lists.get(nearest))
 
 
-def _names_subjects(name: str) -> bool:
+def names_subjects(name: str) -> bool:
+    """Return whether a variable is named for subjects' IDs, as 'ids' and 'subject_list' are."""
     return re.sub(r"(list|names|s)$", "", squeezed(name.rpartition(".")[2])) in (*CUSTOMARY_IDS, "subj")
 
 

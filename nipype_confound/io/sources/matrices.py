@@ -21,6 +21,7 @@ from nipype_confound.io.sources.archives import (
     holds_arrays,
     is_archive,
     n_regions_of,
+    names_subjects,
     read_array,
     read_variables,
 )
@@ -31,6 +32,7 @@ from nipype_confound.io.sources.matrix_files import (
     Matrix,
     correlated,
     count_volumes,
+    read_labelled_values,
     read_matrix,
     read_time_series,
     side_files,
@@ -131,7 +133,7 @@ def _first_array(
 ) -> StoredArray | None:
     """The first file's array, which shows whether each file is a subject's or a cohort's."""
     if not holds_arrays(files[0]):
-        return None
+        return _table_of_edges(files[0], subject_ids) if len(files) == 1 and not is_series else None
     try:
         first = read_array(files[0], variable, is_series, subject_ids if len(files) == 1 else ())
     except BadFile:
@@ -146,6 +148,19 @@ def _first_array(
     ):
         return replace(first, is_stack=True, subjects=tuple(subject_ids))  # edges, which lack their IDs
     return first
+
+
+def _table_of_edges(path: str, subject_ids: Sequence[str]) -> StoredArray | None:
+    """The stack in text with a row for each subject's edges, or None for any other file."""
+    try:
+        block = read_labelled_values(path)
+    except BadFile:
+        return None
+    values, ids = block.values, block.rows or tuple(subject_ids)
+    if block.columns and not block.rows and names_subjects(block.columns[0]):
+        values, ids = values[:, 1:], tuple(map(tidy, values[:, 0]))
+    is_stack = len(ids) == len(values) != values.shape[1] and n_regions_of(values.shape[1])
+    return StoredArray(values, True, ids) if is_stack else None
 
 
 def is_numbered_by_conn(files: Sequence[str]) -> bool:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, takewhile
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -28,6 +28,7 @@ from nipype_confound.io.tables.table import Table
 
 _NAMES_A_FEATURE = re.compile(
     r"(tract|bundle|node|region|roi|parcel|struct(ure)?|label|seg(ment)?|network|edge|source|target|atlas|name"
+    r"|lobe|gyrus|tissue|band|channel|component"
     r"|hemi(sphere)?|side|measure|metric|scalar|feature|variable|position|point|index)(id|name|label|index|[12])?"
 )
 _OF_SCAN = re.compile(r"run|scan|task|acq|cond|seq|proto", re.IGNORECASE)
@@ -54,7 +55,7 @@ def widened(table: Table, id_column: str, session_column: str | None = None, is_
         A feature is named by its keys and its column, as in ``ARC_L_0_dti_fa``. The keys become coordinates.
     """
     ids = table.column(id_column).text
-    is_doubtful = len(set(ids)) == 1 or _NAMES_A_FEATURE.fullmatch(naming.squeezed(id_column))
+    is_doubtful = len(set(ids)) == 1 or _names_a_feature(id_column)
     if (
         table.stored
         or len(set(ids)) == len(ids)
@@ -124,6 +125,10 @@ def _codes(table: Table, names: Sequence[str]) -> Array:
     return frame.groupby(list(frame), sort=False).ngroup().to_numpy()
 
 
+def _names_a_feature(name: str) -> bool:
+    return bool(_NAMES_A_FEATURE.fullmatch(naming.squeezed(name)))
+
+
 def _names_a_scan(name: str) -> bool:
     return (
         naming.names_an_identifier(name) or naming.names_something_else(name) or bool(_OF_SCAN.search(name))
@@ -142,7 +147,7 @@ def _keys(table: Table, scans: Array, names: Sequence[str], is_long: bool) -> li
     """The fewest columns that tell a scan's rows apart, with names in preference to numbers."""
     keys = []
     for name in names:
-        is_named = bool(_NAMES_A_FEATURE.fullmatch(naming.squeezed(name)))
+        is_named = _names_a_feature(name)
         if not is_named and pd.api.types.is_numeric_dtype(table.frame[name]):
             continue
         numbers = table.column(name).numbers
@@ -162,7 +167,7 @@ def _keys(table: Table, scans: Array, names: Sequence[str], is_long: bool) -> li
             scans, _codes(table, rest)
         ) == n_told_apart:
             keys = rest
-    return keys
+    return sorted(keys, key=lambda own: table.column(own).is_numeric)
 
 
 MEASURES = (
@@ -175,6 +180,9 @@ _LARGEST_LIST = 2**18
 _ID = "participant_id"
 _SUBJECT_ENTITY = re.compile(r"(?<![^\W_])sub-[^\W_]")
 _KIND_OF_FILE = re.compile(rf"[._-]([lr]h([._-].*)?|{MEASURES})$", re.IGNORECASE)
+_NAMES_A_SIDE = re.compile(r"(?<![^\W_])([lr]h|left|right)(?![^\W_])", re.IGNORECASE)
+_NO_NAME = re.compile(r"^sub-\d|\s-?\d+[.,]\d")
+"""The start of a line of a table of subjects."""
 _SCAN_ENTITIES = re.compile(r"_(ses|acq|run|dir)-[^_.]+")
 
 
@@ -201,17 +209,26 @@ def read_list(item: Any, na_values: tuple[str, ...] = ()) -> Table | None:
     if not lines or "\0" in lines[0]:
         return None
     separator, notation = sniff(lines)
-    rows = [line.rsplit(maxsplit=1) if separator == " " else next(split([line], separator)) for line in lines]
-    rows = [[cell] for cell in lines[0].replace(separator, " ").split()] if len(lines) == 1 else rows
-    if set(map(len, rows)) not in ({1}, {2}) or not rows[0][0] or naming.names_an_identifier(rows[0][0]):
+    notation = replace(notation, na_values=na_values)
+    if separator != " " and separator in lines[0]:
+        rows = list(split(lines, separator))
+    else:
+        rows = [lines[0].split()] if len(lines) == 1 else [line.rsplit(maxsplit=1) for line in lines]
+    if len(rows) == 1 and not np.isinf(notation.numbers(pd.Series(rows[0]))).any():
+        rows = [[cell] for cell in rows[0]]
+    if set(map(len, rows)) not in ({1}, {2}):
         return None
-    values = replace(notation, na_values=na_values).numbers(pd.Series([row[-1] for row in rows]))
-    names = [tidy(row[0]) if len(row) == 2 else f"region-{i + 1}" for i, row in enumerate(rows)]
-    are_names = all(any(map(str.isalpha, name)) for name in names) and len(set(names)) == len(names) > 1
-    if np.isinf(values).any() or not are_names or not (len(rows[0]) == 2 or np.nan_to_num(values % 1).any()):
+    names = [tidy(row[0]).rstrip(":") if row[1:] else f"region-{i + 1}" for i, row in enumerate(rows)]
+    values = notation.numbers(pd.Series([row[-1] for row in rows]))
+    is_whole = [row[-1].strip().isdecimal() for row in rows]
+    has_header = (
+        np.isinf(values[0]) or naming.names_an_identifier(names[0]) or (is_whole[0] and sum(is_whole) == 1)
+    )
+    are_names = all(re.search(r"[^\W\d]", name) and not _NO_NAME.search(name) for name in names)
+    if has_header or not are_names or len(set(names)) < len(names) or (all(is_whole) and len(rows[0]) == 1):
         return None
-    if sum(bool(_SUBJECT_ENTITY.search(name)) for name in names) > len(names) / 2:
-        return None
+    if np.isinf(values).any():
+        raise BadFile(item, f"holds '{rows[np.isinf(values).argmax()][-1]}', which is not a number")
     return Table(os.path.basename(item), pd.DataFrame([values], columns=names), ())
 
 
@@ -236,7 +253,12 @@ class SubjectFiles:
     def id_column(self, table: Table) -> str:
         """Return a table's likeliest column of IDs."""
         asked = filter(None, map(table.find, self.id_columns))
-        return next(chain(asked, filter(naming.names_a_person, _named_columns(table)), table.id_columns))
+        names = _named_columns(table)
+        column = next(chain(asked, filter(naming.names_a_person, names), table.id_columns))
+        if _names_a_feature(column) and len(set(table.column(column).text)) < len(table):
+            others = (own for own in names if not (_names_a_feature(own) or table.column(own).is_numeric))
+            return next(others, column)
+        return column
 
     def among(self, tables: Sequence[tuple[Any, Table]]) -> dict[str, Table]:
         """Return, of some sources and their tables, the paths and tables of those that are one subject's."""
@@ -249,7 +271,7 @@ class SubjectFiles:
         }
         tails = ["/".join(PurePath(path).parts[-3:]) for path in files]
         cells = [table.column(self.id_column(table)).text[0] for table in files.values()]
-        headers = [tuple(table.frame.columns) for table in files.values()]
+        headers = [(re.sub(r"\d", "", stem(path)), *table.frame.columns) for path, table in files.items()]
         n_alike, n_same = Counter(headers), Counter(zip(headers, cells, strict=True))
         evidence = zip(files.items(), headers, cells, self._owners(tails), self._owners(cells), strict=True)
         for (path, table), header, cell, (is_owned, is_spelt), (_, is_id) in evidence:
@@ -259,7 +281,7 @@ class SubjectFiles:
                 is_measure = not _is_label(table, column) and not cell.isdecimal()
                 is_own = is_measure or is_shared or (is_owned and not is_id)
             else:
-                is_feature = bool(_NAMES_A_FEATURE.fullmatch(naming.squeezed(column))) and is_shared
+                is_feature = _names_a_feature(column) and is_shared
                 is_own = not is_id and (is_spelt or is_feature) and _has_keys(table)
             if is_own:
                 found[path] = table
@@ -284,20 +306,15 @@ class SubjectFiles:
         """Make a table of each kind of file, such as each hemisphere's, with a row for each scan."""
         paths, on_streams = one_stream_of_files(list(files))
         n_named = Counter(map(os.path.basename, paths))
-        kinds = defaultdict(list)
+        kinds: dict[tuple[str, ...], dict[str, Table]] = defaultdict(dict)
         for path in paths:
-            name = os.path.basename(path)
-            if name.startswith("sub-"):
-                pattern = re.sub(r"^sub-[^_.]+", "sub-*", _SCAN_ENTITIES.sub("", name))
-            else:
-                pattern = f"*/{name}" if n_named[name] > 1 else ""
-            kinds[
-                pattern or files[path].frame.columns[-1], bool(pattern), hemisphere(path), _measure(path)
-            ].append(path)
-        tables = []
-        for (pattern, is_named, *_), own in kinds.items():
-            name = pattern if is_named else _pattern_of(list(map(os.path.basename, own)))
-            tables.append(self._table(name, {path: files[path] for path in own}))
+            pattern = _pattern_of(os.path.basename(path), n_named)
+            content = "" if pattern.startswith(("*/", "sub-")) else files[path].frame.columns[-1]
+            kinds[pattern, hemisphere(path), _measure(path), content][path] = files[path]
+        tables = [
+            self._table(f"{side.lower()}h {pattern}" if side and content else pattern, own)
+            for (pattern, side, _, content), own in kinds.items()
+        ]
         return [table.changed(table.frame, on_streams) if on_streams else table for table in tables]
 
     def _table(self, name: str, files: dict[str, Table]) -> Table:
@@ -305,9 +322,7 @@ class SubjectFiles:
         frame = pd.concat([self._cells(path, table) for path, table in files.items()], keys=list(files))
         frame = frame.copy().droplevel(1).reset_index(names=_ID)
         notation = Notation(na_values=files[first].notation.na_values)
-        table = Table(
-            name, frame, (_ID,), notation, form=f"{count(len(files), 'file')} with the IDs in their paths"
-        )
+        table = Table(name, frame, (_ID,), notation, form=f"{count(len(files), 'file')} identified by path")
         table = widened(table, _ID, is_long=True)
         runs = by_run(list(files))
         scans = find_scans(list(runs), may_pair=False)
@@ -321,7 +336,7 @@ class SubjectFiles:
         side, measure = hemisphere(first), _measure(first)
         prefix, suffix = f"{side.lower()}h_" if side else "", f"_{measure}" if measure else ""
         names = {
-            own: prefix + own.removesuffix(suffix) + suffix
+            own: ("" if _NAMES_A_SIDE.search(own) else prefix) + own.removesuffix(suffix) + suffix
             for own in frame.columns
             if not naming.named([own], naming.SESSIONS)
         }
@@ -333,7 +348,9 @@ class SubjectFiles:
             for key, levels in table.feature_coordinates.items()
         }
         frame = pd.concat([pd.DataFrame(columns), frame.rename(columns=names).reset_index(drop=True)], axis=1)
-        extras = frozenset({MEAN_FD, *filter(is_whole_brain, frame.columns)})
+        if whole := list(filter(is_whole_brain, frame.columns)):
+            table = table.changed(frame, f"{listing(quoted(whole))} can be a confound, and is no feature.")
+        extras = frozenset({MEAN_FD, *whole})
         return replace(table, frame=frame, extras=extras, feature_coordinates=coordinates)
 
     def _cells(self, path: str, table: Table) -> pd.DataFrame:
@@ -362,11 +379,14 @@ class SubjectFiles:
         return [_KIND_OF_FILE.sub("", name) for name in names]
 
 
-def _pattern_of(names: Sequence[str]) -> str:
-    """A glob for some files, from the words that their names end with."""
-    backwards = zip(*(re.split(r"(?=[._-])", name)[::-1] for name in names), strict=False)
-    shared = [words[0] for words in takewhile(lambda words: len(set(words)) == 1, backwards)]
-    return names[0] if len(names) == 1 else "*" + "".join(reversed(shared))
+def _pattern_of(name: str, n_named: Counter[str]) -> str:
+    """A glob for the files of one kind, from the name of one and how often each name occurs."""
+    if name.startswith("sub-"):
+        return re.sub(r"^sub-[^_.]+", "sub-*", _SCAN_ENTITIES.sub("", name))
+    if n_named[name] > 1 or name.startswith(("lh.", "rh.")):
+        return f"*/{name}"
+    ending = re.search(r"\d.*?((_[^\W\d_]+)?\.\w+(\.gz)?)$", name)
+    return "*" + (ending[1] if ending else os.path.splitext(name)[1])
 
 
 def _is_label(table: Table, name: str) -> bool:

@@ -106,7 +106,10 @@ TABLE_FORMATS = [
 def table_sources(options: FeatureOptions) -> list[Any]:
     """Return the paths and objects that ``--features`` names, then the stats files of ``--freesurfer``."""
     stats = freesurfer.find_stats(options.freesurfer, options) if options.freesurfer else []
-    return [*expand_all(options.features), *stats]
+    items = expand_all(options.features)
+    paths = (item for item in items if isinstance(item, str) and not item.endswith(".json"))
+    sidecars = {str(Path(path).with_suffix(".json")) for path in paths}
+    return [*(item for item in items if not (isinstance(item, str) and item in sidecars)), *stats]
 
 
 class TableSource(Source):

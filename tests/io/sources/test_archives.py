@@ -2,6 +2,7 @@
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from nilearn.connectome import sym_matrix_to_vec
@@ -145,6 +146,8 @@ def test_the_order_of_edge_vectors_is_found_and_holds_for_a_few_new_ones(tmp_pat
     np.testing.assert_allclose(values, expected, atol=1e-5)
     new = load(False, matrices=tmp_path / "b.npz")
     np.testing.assert_allclose(read_like(space, new), expected[:2], atol=1e-5)
+    pd.DataFrame(vectors, ids).to_csv(tmp_path / "edges.csv")
+    np.testing.assert_allclose(table(30, matrices=tmp_path / "edges.csv")[1], values, atol=1e-6)
     np.save(bare := tmp_path / "bare.npy", vectors)
     with pytest.raises(InputError, match="--subject-ids"):
         table(30, matrices=bare)

@@ -29,7 +29,7 @@ def assert_profiles(found):
 
 
 def test_pyafqs_table_gives_a_feature_for_each_tract_node_and_measure(tmp_path):
-    long = PROFILES.reset_index()[["tractID", "nodeID", "dti_fa", "dti_md", "subjectID"]]
+    long = PROFILES.reset_index()[["nodeID", "tractID", "dti_fa", "dti_md", "subjectID"]]
     long = long.assign(sessionID="unknown").sample(frac=1, random_state=0)
     assert_profiles(features(features=save(long, tmp_path / "tract_profiles.csv", index=True)))
     assert_profiles(features(features=PROFILES))
@@ -68,6 +68,7 @@ FORMS = {
     "{}/stats/numbered.csv": lambda row: row.to_frame("001").T.to_csv(index_label="subject"),
     "{}/unnamed.csv": lambda row: row.to_frame("T1").T.to_csv(),
     "{}/mri/brainstemSsVolumes.v13.txt": lambda row: row.to_csv(sep=" ", header=False),
+    "{}/colons.txt": lambda row: row.add_suffix(":").to_csv(sep=" ", header=False),
     "flat/{}.csv": lambda row: row.to_csv(header=False, sep=";", decimal=","),
     "flat/{}_volumes.tsv": lambda row: row.to_frame().T.to_csv(sep="\t", index=False),
     "flat/stats_{}.csv": lambda row: row.rename("value").to_csv(),
@@ -118,6 +119,13 @@ def test_a_subjects_hemispheres_and_structures_are_joined(tmp_path, form):
         np.testing.assert_array_equal(read_like(space, inputs), values[rows])
 
 
+def test_a_damaged_list_is_named_and_a_table_of_subjects_is_no_list(tmp_path):
+    with pytest.raises(InputError, match=r"sub-1/lh.txt: holds 'oops', which is not a number"):
+        load(False, features=write(tmp_path / "sub-1/lh.txt", "CA1 3.2\nCA3 oops\n"))
+    table = write(tmp_path / "table.txt", "code,1\nP1,2.5\nP2,3.5\n")
+    assert list(load(False, features=table).cohort.subjects) == ["P1", "P2"]
+
+
 def test_pyafqs_file_for_each_subject(tmp_path):
     for subject, own in PROFILES.groupby("subjectID"):
         text = own.reset_index().drop(columns="subjectID").to_csv()
@@ -135,3 +143,10 @@ def test_a_cell_that_is_an_id_outranks_the_path_and_head_size_is_no_region(tmp_p
     assert np.array_equal(features(features=tmp_path / "*/own.csv"), WIDE)
     assert list(features(features=tmp_path / "*/vol.csv")) == ["csf"]
     assert list(features(features=tmp_path / "*/vol.csv", columns="*")) == ["total intracranial", "csf"]
+
+
+def test_one_new_subjects_tables_keep_their_id(tmp_path):
+    row = WIDE[:1].rename(index={"sub-1": "P17"})
+    files = [save(row + i, tmp_path / f"{tissue}.csv") for i, tissue in enumerate(("gm", "wm", "csf"))]
+    inputs = load(False, features=files)
+    assert list(inputs.cohort.subjects) == ["P17"] and inputs.table[0].labels[3] == "wm_insula"
