@@ -87,9 +87,6 @@ def test_a_model_is_judged_by_what_it_does_whatever_its_name():
     declared, renamed = judged({name: name for name in names}), judged(names)
     pd.testing.assert_frame_equal(renamed.findings, declared.findings.replace(names))
     assert "a" not in set(renamed.findings["about"])
-    assert (
-        renamed.findings.query("question == 'signal' and about == 'b'")["reason"].item() == "adjusted on some"
-    )
     assert renamed.warnings == [text.replace("adjusted-train", "b") for text in declared.warnings]
     assert any(text.startswith("b cannot learn") and "site new" in text for text in renamed.warnings)
 

@@ -339,17 +339,12 @@ class _Judge:
         return Finding("recommendation", name, "yes", corrected.value, low, high, reason=reason)
 
     def _signal(self, name: str) -> Finding:
-        """The permutation test needs no interval and no extrapolation, but every step must see the shuffle.
-
-        An adjustment on controls keeps the true ones, and on noise the test then rejects far too often.
-        """
+        """The permutation test needs no interval and no extrapolation."""
         finding, nulls = self._score("signal", name), self._compared.nulls.get(name, ())
         p_value = self._compared.adjusted_p_values.get(name, np.nan)
         if 1 / (len(nulls) + 1) > LEVEL:
             reason = "few permutations" if len(nulls) else "no permutations"
             return replace(finding, verdict="not estimable", p_value=p_value, reason=reason)
-        if self.traits[name].adjusted_on_controls and self.scorer.cohort.controls is not None:
-            return replace(finding, verdict="not estimable", reason="adjusted on some")
         return replace(
             finding, verdict="yes" if p_value <= LEVEL else "unclear", p_value=p_value, reason=None
         )

@@ -95,7 +95,7 @@ def test_an_adjustment_on_controls_is_tested_against_what_its_own_marks_achieve(
     features = pd.DataFrame(noise + 0.5 * is_patient[:, None], people.index).add_prefix("f")
     named = {"target": "y", "positive_class": "patient", "confounds": ["site"], "adjust_on": "y == 'control'"}
     results = run_analysis(participants=people, features=features, nprocs=1, quiet=True, **named, **options)
-    assert results.metrics.query("metric == 'population_auc'")["p_value"].item() <= 0.05
+    assert results.findings.query("question == 'signal'")["verdict"].item() == "yes"
     np.testing.assert_allclose(results.nulls["value"], analyse(features, cohort, **options).nulls["value"])
 
 
