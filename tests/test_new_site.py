@@ -129,7 +129,7 @@ def test_a_saved_combat_that_preserves_repeats_its_test_predictions(trained):
 @pytest.mark.parametrize("name", ["images-only", "combat", "offset-corrected"])
 def test_an_unseen_site_is_refused_or_taken_as_average(models, name, capsys):
     model, known = models / f"{name}.nc", PEOPLE.index[PEOPLE["site"] == "A"]
-    if name == "images-only":
+    if name != "combat":
         assert width(predict(model, **of(AT_D))) > 1.1 * width(predict(model, **of(known)))
         assert "Warning: The model was not trained on site D" in capsys.readouterr().err
     else:

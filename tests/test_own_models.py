@@ -130,7 +130,7 @@ def test_a_saved_classifier_of_several_classes_repeats_the_run(tmp_path, no_repo
 
 def test_a_curved_model_that_cannot_be_saved_gives_its_results_and_two_warnings(tmp_path, no_report):
     estimator = make_pipeline(FunctionTransformer(lambda x: x**3), Ridge())
-    results = run(estimator=estimator, strategies=["adjusted"], out_dir=tmp_path)
+    results = run(estimator=estimator, strategies=["adjusted-train"], out_dir=tmp_path)
     assert len(results.predictions) == 90 and not list(tmp_path.glob("models/*"))
     assert NOT_LINEAR in results.warnings
     assert any("could not be saved (it holds a lambda" in warning for warning in results.warnings)

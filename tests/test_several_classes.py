@@ -29,6 +29,9 @@ def test_every_strategy_saves_a_model_that_repeats_its_probabilities(tmp_path, m
         **data, **QUICK, design="holdout", strategies=FOR_SCORES, permutations=0, out_dir=tmp_path
     )
     for name, rows in results.predictions.groupby("strategy"):
+        if results.traits[name].adjusted_with_tests:
+            assert not (tmp_path / "models" / f"{name}.nc").exists()
+            continue
         found = (
             predict(tmp_path / "models" / f"{name}.nc", **data)
             .set_index("participant_id")

@@ -121,7 +121,7 @@ def test_a_second_run_into_the_same_folder_is_refused(job, out, clean_out):
 def test_two_runs_with_their_own_work_folders_leave_the_results_of_one(job, out, tmp_path):
     with (
         Command(*job, *LINEAR, "-w", tmp_path / "a", hold="write") as first,
-        Command(*job, *LINEAR, "-w", tmp_path / "b", "--strategies", "adjusted", hold="write") as second,
+        Command(*job, *LINEAR, "-w", tmp_path / "b", "--strategies", "weighted", hold="write") as second,
     ):
         for step in (Command.held, Command.release, Command.finish):
             step(first), step(second)
@@ -129,7 +129,7 @@ def test_two_runs_with_their_own_work_folders_leave_the_results_of_one(job, out,
     manifest = Manifest.read(out)
     assert {name for name in contents(out) if not name.startswith(".nipype")} == set(manifest.files)
     assert not manifest.foreign(out, [])
-    assert ("\tadjusted\t" in numbers(out)["metrics.tsv"]) == (out / "models" / "adjusted.nc").exists()
+    assert ("\tweighted\t" in numbers(out)["metrics.tsv"]) == (out / "models" / "weighted.nc").exists()
 
 
 def test_a_file_system_that_cannot_lock(job, out, clean_out, monkeypatch):

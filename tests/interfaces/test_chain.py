@@ -40,9 +40,7 @@ def test_the_example_chain_equals_its_strategy_and_saves_the_same_model(tmp_path
     outputs = {node.name: node.result.outputs for node in workflow.run()}
 
     options = {"participants": people, "images": images, "target": "y", "confounds": ["site", "age"]}
-    results = run_analysis(
-        **options, strategies="adjusted-weighted", permutations=20, out_dir=tmp_path / "out", nprocs=1
-    )
+    results = run_analysis(**options, strategies="adjusted-weighted", permutations=20, nprocs=1)
     columns = ["participant_id", "split", "predicted", "predicted_sd"]
     found = table(outputs["fit"].predictions_table)[columns]
     pd.testing.assert_frame_equal(
@@ -56,7 +54,12 @@ def test_the_example_chain_equals_its_strategy_and_saves_the_same_model(tmp_path
     np.testing.assert_allclose(both["value_x"], both["value_y"], rtol=1e-3, atol=1e-4)
     np.testing.assert_allclose(both["p_value_x"], both["p_value_y"])
 
-    models = (*outputs["fit"].model_files, tmp_path / "out" / "models" / "adjusted-weighted.nc")
+    study = {"cohort_file": outputs["cohort"].cohort_file, "splits_file": outputs["split"].splits_file}
+    unadjusted = interfaces.WeightedGPR(
+        **study, features_file=outputs["mask"].features_file, strategy="adjusted-weighted"
+    )
+    models = (*outputs["fit"].model_files, *run_in(tmp_path, unadjusted).model_files)
+    assert {Path(model).name for model in models} == {"adjusted-train-weighted.nc"}
     by_hand, whole = (predict(model, images=images[8:], participants=people) for model in models)
     pd.testing.assert_frame_equal(by_hand, whole, rtol=1e-3, atol=1e-4)
 

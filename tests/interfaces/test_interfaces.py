@@ -99,7 +99,7 @@ def test_adjust_confounds_alone_writes_the_residual_images(study, fit_on):
     people |= {"adjust_on": "y < 22"} if fit_on == "subset" else {}
     cohort_file = interfaces.LoadCohort(features_file=features_file, **people).run().outputs.cohort_file
     adjust = interfaces.AdjustConfounds(
-        features_file=features_file, cohort_file=cohort_file, fit_on=fit_on, write_images=True
+        features_file=features_file, cohort_file=cohort_file, fit_on=fit_on, spline_df=1, write_images=True
     )
     outputs = adjust.run().outputs
 

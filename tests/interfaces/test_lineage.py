@@ -98,11 +98,11 @@ def test_a_null_that_differs_in_one_thing_is_refused_for_that_thing(scores, tmp_
 def test_kernels_must_be_of_the_same_features_and_the_same_splines(scores, tmp_path):
     study = scores.files("cohort_file", "splits_file", "features_file")
     kernels = run_in(
-        tmp_path, interfaces.BuildKernels(**study, strategies="adjusted", spline_df=3)
+        tmp_path, interfaces.BuildKernels(**study, strategies="adjusted", spline_df=1)
     ).kernel_file
-    with pytest.raises(InputError, match=r"inputs of WeightedGPR .* the spline_df \(3 against 1\)"):
+    with pytest.raises(InputError, match=r"inputs of WeightedGPR .* the spline_df \(1 against 3\)"):
         run_in(tmp_path, interfaces.WeightedGPR(**study, kernel_files=kernels, strategy="adjusted"))
-    run_in(tmp_path, interfaces.WeightedGPR(**study, kernel_files=kernels, strategy="adjusted", spline_df=3))
+    run_in(tmp_path, interfaces.WeightedGPR(**study, kernel_files=kernels, strategy="adjusted", spline_df=1))
 
     changed = xr.load_dataset(scores.features_file)  # which keeps our attributes, and so our digest
     changed["features"][3, 3] += 1

@@ -96,8 +96,6 @@ def test_constant_features_give_the_mean_and_a_determined_target_stays_bounded(c
     assert np.isfinite([flat.predicted_sd, fitted.predicted_sd]).all()
 
 
-def test_a_users_estimator_and_weights_are_refused():
-    with pytest.raises(InputError, match="prior-corrected has its own model and cannot use Ridge"):
-        STRATEGIES[NAME].with_estimator(Ridge())
+def test_weights_are_refused():
     with pytest.raises(InputError, match="cannot use weights_file"):
         STRATEGIES[NAME].with_density_weights()

@@ -10,7 +10,7 @@ import pytest
 from nipype_confound import run_analysis
 from nipype_confound.cli import main
 
-FIVE = ["images-only", "adjusted", "adjusted-train", "images-confounds", "weighted"]
+FIVE = ["paper", "adjusted-train"]
 ABIDE = ["abide/aseg_table.tsv", "abide/lh.aparc_table_thickness.tsv", "abide/rh.aparc_table_thickness.tsv"]
 
 

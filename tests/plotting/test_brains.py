@@ -123,10 +123,11 @@ def test_the_partial_correlation_has_slices_through_its_own_peak(validated):
 
 
 @pytest.fixture
-def three_models(validated):
+def three_models(validated, altered):
     rng = np.random.default_rng(0)
     own, other, partial = rng.uniform(-0.4, 0.4, len(NAMES)), *rng.uniform(-0.8, 0.8, (2, len(NAMES)))
     patterns = {"adjusted": other, "offset-corrected": own, "images-only": own}
+    validated = altered(validated, "findings", "about == 'weighted'", about="images-only")
     return with_maps(validated, table_of(NAMES), patterns, partial, np.where(abs(partial) > 0.4, 0.05, 0.5))
 
 

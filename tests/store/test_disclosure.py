@@ -153,13 +153,12 @@ def test_a_lesion_that_one_or_two_people_have_is_in_no_model(tmp_path):
         nib.save(nib.Nifti1Image(mask.reshape(6, 6, 6), np.eye(4)), path)
     nib.save(nib.Nifti1Image(np.ones((6, 6, 6), np.float32), np.eye(4)), tmp_path / "mask.nii")
     results = analysed(
-        tmp_path, people, 50, images=images, mask=tmp_path / "mask.nii", strategies=["adjusted"]
+        tmp_path, people, 50, images=images, mask=tmp_path / "mask.nii", strategies=["adjusted-train"]
     )
-    path = model_file(tmp_path, "adjusted")
+    path = model_file(tmp_path, "adjusted-train")
     np.testing.assert_array_equal(arrays_in(path)["feature"], np.arange(100))
     found = predict(path, images=images[50:], participants=people[50:])
-    exact = results.predictions.query("strategy == 'adjusted'")
-    np.testing.assert_allclose(found["predicted"], exact["predicted"], rtol=1e-5)
+    np.testing.assert_allclose(found["predicted"], results.predictions["predicted"], rtol=1e-5)
 
     local = people[50:].assign(site="New", age=50.0)  # voxels 0 and 1 differ only in one local person
     adapt(path, tmp_path / "local.nc", images=images[50:], participants=local, target="y")

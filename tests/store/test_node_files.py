@@ -167,6 +167,7 @@ def test_stored_node_files_still_feed_every_node(folder, tmp_path):
         "features_file": old["features_file"],
         "kernel_files": old["kernel_files"],
         "strategy": "weighted",
+        "spline_df": 1,
     }
     fit = run_in(tmp_path, interfaces.WeightedGPR(**model, weights_file=old["weights_file"]))
     released = table(folder / "predictions.tsv")

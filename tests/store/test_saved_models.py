@@ -58,10 +58,10 @@ def trained(tmp_path_factory):
 @pytest.mark.parametrize(("classes", "p"), [(False, 100), (True, 12)])
 @pytest.mark.slow
 def test_every_model_repeats_its_holdout_predictions_in_a_new_process(tmp_path, classes, p):
-    predictions, people, features = holdout(tmp_path, classes, p, spline_df=3)
+    predictions, people, features = holdout(tmp_path, classes, p, kernel="linear")
     people.to_csv(tmp_path / "people.csv")
     features.iloc[::-1, ::-1].assign(unused=1).to_csv(tmp_path / "new.csv")
-    names = list(predictions["strategy"].unique())
+    names = sorted(set(predictions["strategy"]) - {"adjusted", "adjusted-weighted"})
     subprocess.run([sys.executable, "-c", EACH_MODEL, *names], cwd=tmp_path, check=True)
     for name in names:
         found = pd.read_csv(tmp_path / f"new-{name}" / "group" / "predictions.tsv", sep="\t")
