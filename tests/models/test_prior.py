@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import softmax
-from sklearn.linear_model import Ridge
 from support.toy import cohort_of, first_rows_train, fitter_of, levels, simulate
 
 from nipype_confound import InputError
