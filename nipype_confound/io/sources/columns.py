@@ -75,6 +75,18 @@ class ReservedColumn:
             return bool(correlation > 0.98)
         return bool(correlation > 0.98 or len(np.unique(values)) <= _FEW_LEVELS)
 
+    def is_unrelated_to(self, features: Array) -> Array:
+        """Which of some complete features plainly pass all three tests above, judged together for speed."""
+        values, is_tie = features[self._order], np.diff(self._sorted) == 0
+        steps = np.diff(values, axis=0)
+        own, centred = self._sorted - self._sorted.mean(), values - values.mean(axis=0)
+        is_loose = (own @ centred) ** 2 < 0.5 * (own @ own) * (centred**2).sum(axis=0)
+        if is_tie.sum() >= 8:
+            is_loose &= (np.abs(steps[is_tie]) > 2 * _ROUNDING * np.ptp(values, axis=0)).any(axis=0)
+        if not self._is_quantity:
+            return is_loose & (is_tie.sum() >= 8)
+        return is_loose & (steps[~is_tie] > 0).any(axis=0) & (steps[~is_tie] < 0).any(axis=0)
+
     def _paired(self, feature: Array) -> tuple[Array, Array]:
         values = feature[self._order]
         known = ~np.isnan(values)
@@ -185,6 +197,13 @@ class ColumnSelector:
             else:
                 wanted.append(key)
         return wanted
+
+    def plainly_admits(self, features: Array) -> Array:
+        """Mark the columns that need no closer look by `admits`: fractions, unlike any target or confound."""
+        is_plain = np.isfinite(features).all(axis=0) & (features != features.round()).any(axis=0)
+        for known in self._reserved.values():
+            is_plain &= known.is_unrelated_to(features)
+        return is_plain
 
     def admits(self, name: str, values: Array, table: Table) -> bool:
         """Whether a column's values can be a feature: they are no IDs, and repeat no target or confound."""

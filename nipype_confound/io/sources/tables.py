@@ -47,6 +47,7 @@ from nipype_confound.options.base import Need
 from nipype_confound.options.table import FeatureOptions, ParticipantOptions
 
 _ROUNDING = 1e-4
+_COLUMNS_AT_ONCE = 64
 _MEASURE = re.compile(rf"(?<![a-z])({MEASURES}|[lr]h|left|right)(?![a-z])", re.IGNORECASE)
 
 
@@ -222,11 +223,13 @@ def _chosen_columns(
     wanted = choice.wanted({key: (parts[0].name, parts[0].source.table) for key, parts in features.items()})
     values = np.empty((len(roster), len(wanted)), order="F")
     used: list[list[_Part]] = []
-    for parts in map(features.__getitem__, wanted):
-        column = _joined(roster, parts, strict=True)
-        if choice.admits(parts[0].label, column, parts[0].source.table):
-            values[:, len(used)] = column
-            used.append(parts)
+    for start in range(0, len(wanted), _COLUMNS_AT_ONCE):
+        batch = [features[key] for key in wanted[start : start + _COLUMNS_AT_ONCE]]
+        columns = np.array([_joined(roster, parts, strict=True) for parts in batch])
+        for parts, column, is_plain in zip(batch, columns, choice.plainly_admits(columns.T), strict=True):
+            if is_plain or choice.admits(parts[0].label, column, parts[0].source.table):
+                values[:, len(used)] = column
+                used.append(parts)
     if withheld := choice.near_copies([parts[0].label for parts in used]):
         kept = [i for i, parts in enumerate(used) if parts[0].label not in withheld]
         used, values = [used[i] for i in kept], values[:, kept]

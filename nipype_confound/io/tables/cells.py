@@ -31,7 +31,7 @@ _MARK = re.compile(
 _DASHES = re.compile(r"[\u2013\u2014\u2212-]+")
 _CODE = re.compile(r"-\d+|77+|88+|99+[78]?")
 _NUMERIC_LEVEL = re.compile(r"[+-]?\d+(\.\d*)?")
-_NAMES_SEX = re.compile(r"(?<![a-z])(pt)?(sex|gender)(?![a-z])")
+NAMES_SEX = re.compile(r"(?<![a-z])(pt)?(sex|gender)(?![a-z])")
 _NAMES_A_PLACE = re.compile(r"(?<![a-z])(site|scanner|cent(er|re))")
 
 _SEX = (
@@ -117,7 +117,7 @@ def meanings(spellings: Collection[str], name: str = "") -> dict[str, str]:
     for vocabulary in () if _NAMES_A_PLACE.search(name) else _VOCABULARIES:
         own = {word: level[0] for level in vocabulary for word in level}
         is_shown = words & own.keys() and len(set(bare.values()) - own.keys()) <= _MOST_OTHER_LEVELS
-        if is_shown or (vocabulary is _SEX and _NAMES_SEX.search(name)):
+        if is_shown or (vocabulary is _SEX and NAMES_SEX.search(name)):
             standard = own | standard
     return {spelling: standard.get(word, word) for spelling, word in bare.items()}
 
@@ -148,7 +148,7 @@ def missing_marks(spellings: Collection[str], name: str = "") -> set[str]:
     codes = set(filter(_CODE.fullmatch, spellings))
     others = set(spellings) - marks - dashes - codes
     keys = set(meanings(others, name).values())
-    is_sex = bool({"male", "female"} & keys or _NAMES_SEX.search(name))
+    is_sex = bool({"male", "female"} & keys or NAMES_SEX.search(name))
     if is_sex or (len(keys) > 1 and not keys & {"+", "positive"}):
         marks |= dashes
     if others and all(re.match(r"[^\W\d]", spelling) for spelling in others):
@@ -229,7 +229,9 @@ def _bare(spelling: str) -> str:
 
 
 MISSING = ("", "n/a", "N/A", "NA", "NaN", "nan", "#N/A", "<NA>", "NULL", ".")
+MISSING += ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")  # a spreadsheet's failed formulas
 _FOLDED_MISSING = frozenset(spelling.casefold() for spelling in MISSING)
+_AS_ASCII = {0x2212: "-"} | {0xFEE0 + code: chr(code) for code in range(0x21, 0x7F)}  # full-width forms
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,'\u2019 ])\d{3}(\1\d{3})*(\.\d*)?", re.ASCII)
 _SEPARATED = re.compile(r"[+-]?\d+([.,'\u2019\s]\d+)+")
@@ -313,7 +315,7 @@ class Notation:
     def _number(self, cell: object) -> float:
         if isinstance(cell, int | float | np.number) and not isinstance(cell, bool):
             return float(cell)
-        text = tidy(cell).casefold().replace("\u2212", "-")
+        text = tidy(cell).casefold().translate(_AS_ASCII)
         if text in self._missing:
             return math.nan
         if self.decimal == ",":

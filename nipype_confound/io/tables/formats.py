@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import math
 import re
 import warnings
 from collections import Counter
@@ -141,11 +142,9 @@ def _read(path: Path, content: bytes, request: Request) -> Cells:
                 names=range(len(names)),
                 index_col=False,
                 skipinitialspace=True,
-                dtype=dict.fromkeys(text, object),
+                converters=dict.fromkeys(text, lambda cell: cell or math.nan),
                 keep_default_na=False,
-                na_values={
-                    i: [""] if i in text else [*MISSING, *request.na_values] for i in range(len(names))
-                },
+                na_values=[*MISSING, *request.na_values],
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning):
             _refuse_ragged(path, content, separator, skipped, names)

@@ -2,10 +2,10 @@
 
 import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -57,10 +57,17 @@ class Table:
     def __len__(self) -> int:
         return len(self.frame)
 
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in self.frame.columns:
+            names[fold(name)].append(name)
+        return names
+
     def find(self, name: str) -> str | None:
         """Return the table's own spelling of a column's name, or None if it has no such column."""
-        names, folded = list(self.frame.columns), fold(name)
-        found = [own for own in names if own == name] or [own for own in names if fold(own) == folded]
+        alike = self._by_folded_name.get(fold(name), [])
+        found = [own for own in alike if own == name] or alike
         if len(found) > 1:
             raise InputError(f"{self.name} has {len(found)} columns named '{name}'. Rename all but one.")
         return found[0] if found else None
@@ -206,11 +213,11 @@ _MOST_COLUMNS = 40
 
 
 def without_padding(frame: pd.DataFrame) -> pd.DataFrame:
-    """Drop blank rows, and the headers that joining files leaves among the rows."""
+    """Drop blank rows, rules such as '---', and the headers that joining files leaves among the rows."""
     suspects = np.arange(len(frame))
     for name, cells in frame.items():
         text = texts(cells.iloc[suspects])
-        suspects = suspects[(text == "") | (text == name)]
+        suspects = suspects[[cell == name or not any(map(str.isalnum, cell)) for cell in text]]
         if not len(suspects):
             return frame.reset_index(drop=True)
     return frame.drop(frame.index[suspects]).reset_index(drop=True)
