@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import logit
 from scipy.stats import multivariate_normal
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_validate
 from sklearn.neighbors import KNeighborsRegressor
@@ -230,3 +231,16 @@ def test_correction_helps_any_estimator_where_the_bias_is_reversed(routing):
         unseen = best.predict_proba(new_features, confounds=new_confounds.assign(site="C"))[:, 1]
     known = [best.predict_proba(new_features, confounds=new_confounds.assign(site=s))[:, 1] for s in "AB"]
     np.testing.assert_allclose(logit(unseen), logit(known).mean(axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("is_among_columns", [False, True])
+def test_a_weighted_pipeline_can_select_columns_by_name(is_among_columns):
+    table = pd.DataFrame(np.asarray(X)[:, :3], columns=["insula", "cuneus", "pole"])
+    site, score = np.asarray(CONFOUNDS["site"]), table["pole"] + table["insula"]
+    inner = make_pipeline(make_column_transformer(("passthrough", ["pole"])), Ridge())
+    model = DensityWeighted(inner, confound_columns=["site"] if is_among_columns else None)
+    given = table.assign(site=site) if is_among_columns else table
+    model.fit(given, score, None if is_among_columns else site)
+    alone = Ridge().fit(table[["pole"]], score, model.weights_)
+    assert model.predict(given) == pytest.approx(alone.predict(table[["pole"]]))
+    assert model.score(given, score) == pytest.approx(alone.score(table[["pole"]], score))

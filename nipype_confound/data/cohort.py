@@ -140,6 +140,11 @@ class Cohort:
     warnings: tuple[str, ...] = ()
     coordinates: Mapping[str, Array] = field(default_factory=dict)
 
+    @property
+    def has_sessions(self) -> bool:
+        """Whether some IDs name sessions of one person, as those of ``--repeated-scans`` do."""
+        return len({str(subject).partition("_ses-")[0] for subject in self.subjects}) < len(self)
+
     def __len__(self) -> int:
         return len(self.subjects)
 

@@ -374,10 +374,14 @@ def _decorrelated(plan: Plan, cohort: Cohort, seed: int) -> Plan:
 def _refuse_few_unrelated(cohort: Cohort, split: Split, design: str) -> None:
     related = cohort.subjects[split.roles == UNUSED]
     if len(related) and len(split.train) < max(_FEWEST_TRAINING, len(related) / 4):
+        remedy = "--design cross-validation" + (
+            "" if cohort.in_training is None else ", without --split-column,"
+        )
+        unrelated = "" if cohort.has_sessions else " If they are unrelated, pass --groups none."
         raise InputError(
             f"{design} divides groups between train and test. Without the test subjects' own scans and "
-            f"relatives ({listing(related, 4)}), {len(split.train):,} are left to train on. Keep each person "
-            "or family on one side, as cross-validation does. If they are unrelated, pass --groups none."
+            f"relatives ({listing(related, 4)}), {len(split.train):,} are left to train on. Use {remedy} "
+            f"to keep each person or family on one side.{unrelated}"
         )
 
 

@@ -198,6 +198,8 @@ class StrategyFitter:
         sample = study.cohort.take(study.plan.splits[0].train)
         if not strategy.uses_features and not strategy.learner.fits_confounds_alone(sample):
             strategy = replace(strategy, learner=GaussianProcess())
+        if np.isfinite(limits := study.cohort.target.limits).any():
+            options = replace(options, score_range=tuple(np.clip(options.score_range or limits, *limits)))
         return cls(study, strategy, options, seed, kernels, weights)
 
     @property

@@ -115,6 +115,14 @@ def test_a_users_module_runs_only_when_trusted_and_must_not_have_changed(tmp_pat
     del sys.modules[module.stem]
 
 
+def test_the_version_that_saved_it_is_named_before_trust_is_asked_for(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sklearn.base.__version__", "1.0.2")
+        stored = saved(tmp_path, readout(ensemble.GradientBoostingRegressor(n_estimators=2)))
+    with pytest.raises(InputError, match=r"install scikit-learn==1\.0\.2.*--trust"):
+        unpack_estimators(stored, "model.nc")
+
+
 def test_a_lambda_cannot_be_saved():
     with pytest.raises(UnsavableError, match="lambda"):
         types_to_trust([readout(make_pipeline(FunctionTransformer(lambda x: x), Ridge()))])

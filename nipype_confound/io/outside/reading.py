@@ -269,11 +269,12 @@ def _refuse_divided_groups(cohort: Cohort, plan: Plan) -> None:
     units = cohort.units
     divided = [split.test[np.isin(units[split.test], units[split.train])] for split in plan.splits]
     if (rows := np.concatenate(divided)).size:
+        unrelated = "" if cohort.has_sessions else ", or pass --groups none if these subjects are unrelated"
         raise InputError(
             f"The folds part {count(len(rows), 'subject')} from their own group or other scans, such as "
             f"{listing(quoted(cohort.subjects[rows]), 3)}. A model can recognise those whose kin it was "
             "trained on, so the scores may be too good and the p-values too small. Predict again with "
-            "folds that keep each group whole, or pass --groups none if these subjects are unrelated."
+            f"folds that keep each group whole{unrelated}."
         )
 
 

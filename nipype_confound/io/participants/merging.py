@@ -33,7 +33,7 @@ from nipype_confound.io.participants.visits import (
     shared_session,
 )
 from nipype_confound.io.tables.cells import Column, count, fold, level_keys, quoted
-from nipype_confound.io.tables.expressions import columns_of, in_backticks, names_in
+from nipype_confound.io.tables.expressions import as_argument, columns_of, names_in
 from nipype_confound.io.tables.reading import names_a_workbook, read_table, refuse_unused_sheet
 from nipype_confound.io.tables.table import ROW_NUMBER, Table, is_unnamed
 from nipype_confound.options.table import ParticipantOptions
@@ -296,8 +296,8 @@ class _Merger:
         advice = "Keep one for each or, if they are visits, name their --session-column."
         if all(marks) and self.second.ids.column and self.second.ids.column in added:
             pattern = "|".join(sorted({min(own) for own in marks}))
-            query = f"not {in_backticks(self.second.ids.column)}.str.contains('{pattern}')"
-            advice = f'Keep one for each, as with --query "{query}".'
+            query = as_argument("not {}.str.contains({})", self.second.ids.column, pattern)
+            advice = f"Keep one for each, as with --query {query}."
         raise InputError(
             f"{self.second.table.name} has several rows for '{self.first.ids.labels[row]}' "
             f"({listing(quoted(labels[self.rows == row]), 4)}). {advice}"

@@ -12,13 +12,12 @@ from nipype_confound.data.cohort import Array, Cause, Cohort, Population, Reason
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.participants.matching import ScanMatches
 from nipype_confound.io.participants.visits import (
-    distinguishing_column,
     session_key,
     sessions_in,
     with_sessions,
 )
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
-from nipype_confound.io.tables.expressions import classes_of, columns_of, evaluate
+from nipype_confound.io.tables.expressions import as_argument, classes_of, columns_of, evaluate
 from nipype_confound.io.tables.table import Table, unknown_column
 from nipype_confound.options.base import flag
 from nipype_confound.options.table import ParticipantOptions
@@ -139,6 +138,7 @@ class Roster:
         self._scan_labels: dict[int, Array] = {}
         self._first_sessions: Array = np.full(len(table), "")  # of each scan of the first link
         self._entries = pd.DataFrame({"row": range(len(table)), "id": names, "person": people})
+        self._arrays: dict[str | int, tuple[pd.DataFrame | None, Array]] = {}
         self._sort()
         self._losses: dict[str, Reason] = {}
         self._note_rows_without_ids(str(table.column(id_column)), np.flatnonzero(people == "").tolist())
@@ -159,21 +159,21 @@ class Roster:
     @property
     def ids(self) -> Array:
         """Each entry's ID, which includes the session where a person's scans may repeat."""
-        return self._entries["id"].to_numpy(object)
+        return self._array("id")
 
     @property
     def people(self) -> Array:
         """Each entry's person, as the table's column of IDs has it."""
-        return self._entries["person"].to_numpy(object)
+        return self._array("person")
 
     @property
     def rows(self) -> Array:
         """Each entry's row in the table."""
-        return self._entries["row"].to_numpy()
+        return self._array("row")
 
     def positions(self, link: int) -> Array:
         """Return each entry's position among the labels of a linked source, or -1."""
-        return self._entries[link].to_numpy()
+        return self._array(link)
 
     def scan_labels(self) -> list[Array]:
         """Return, for each linked source, the path or the label of each entry's scan, or ''."""
@@ -353,7 +353,7 @@ class Roster:
         ):
             raise InputError(
                 f"{shared.sum():,} visits share their scan with another, such as '{self.ids[shared][0]}', "
-                "since the scans name no session. Name the --session-column, or keep one visit with --query."
+                "since the scans name no session. Keep one visit with --query, or give the features theirs."
             )
 
     def large_losses(self) -> list[str]:
@@ -375,6 +375,14 @@ class Roster:
                 "Check that the IDs are spelled alike."
             )
         return warnings
+
+    def _array(self, name: str | int) -> Array:
+        """A column of the entries. It is kept while they stand, since each feature asks for it."""
+        entries, values = self._arrays.get(name, (None, np.empty(0)))
+        if entries is not self._entries:
+            values = self._entries[name].to_numpy()
+            self._arrays[name] = self._entries, values
+        return values
 
     def _homes(self) -> list[tuple[Table, Array]]:
         lenders = [(table, self.positions(link)) for table, link in self._lenders]
@@ -412,36 +420,59 @@ class Roster:
         return link
 
     def _too_many(self, name: str, matches: ScanMatches, found: Sequence[int]) -> InputError:
-        repeats = "" if self.repeats else ", or pass --repeated-scans if they are different sessions"
+        names = [matches.names[i] for i in found]
+        repeats = ""
+        if len(set(names)) < len(names) and not matches.paths:
+            repeats = (
+                ", or, if a column tells visits apart, pass it as --session-column with --repeated-scans"
+            )
+        elif len(set(names)) == len(names) and not (self.repeats or self._n_links):
+            repeats = ", or pass --repeated-scans if they are different sessions"
         if matches.paths:
             noun = "image" if matches.source == "the images" else "file"
             lines = "".join(f"\n  {matches.paths[i]}" for i in found[:8])
             return InputError(f"'{name}' has {count(len(found), noun)}. Select one kind{repeats}:{lines}")
-        names = [matches.names[i] for i in found]
-        if len(set(names)) < len(names):
-            repeats = ", or name the --session-column if they are different sessions"
         return InputError(
             f"{matches.source} has {len(found)} rows for '{name}' ({listing(quoted(names), 4)}). "
             f"Keep one{repeats}."
         )
 
     def _repeated_ids(self, twice: Sequence[str]) -> InputError:
+        """Offer only the ways out that these rows allow."""
         others = f", like {count(len(twice) - 1, 'other ID')}" if len(twice) > 1 else ""
         fault = f"{self.table.name}: column '{self.id_column}' holds '{twice[0]}' more than once{others}"
-        if self.session_column is not None and not self.repeats:
+        telling = self._telling_column()
+        if telling is None:
             return InputError(
-                f"{fault}, for the sessions in '{self.session_column}'. "
-                "Keep one row each with --query, or pass --repeated-scans."
+                f"{fault}, and no column of visits tells the rows apart. Remove the repeated rows or, if "
+                "they are different people, give each an ID of their own in every file."
             )
+        is_session = telling.name == self.session_column
+        commonest = Counter(filter(None, telling.levels())).most_common(1)[0][0]
+        advice = f"Keep one row each with --query {as_argument('{} == {}', telling.name, commonest)}"
+        if not self._n_links or not self._entries.duplicated(list(range(self._n_links))).any():
+            naming = "" if is_session else f" --session-column '{telling.name}'"
+            advice += f", or use them all with{naming} --repeated-scans"
+        if is_session:
+            return InputError(f"{fault}, for the sessions in '{telling.name}'. {advice}.")
+        return InputError(
+            f"{fault}: once for each '{telling.name}'. If those are different people, give each an ID of "
+            f"their own in every file. Otherwise: {advice}."
+        )
+
+    def _telling_column(self) -> Column | None:
+        """The sessions, or else the column of fewest levels, if it tells every person's rows apart."""
         frame = self.table.frame
         n_levels = frame.loc[:, ~frame.columns.duplicated(keep=False)].iloc[:, :50].nunique()
-        few = n_levels[n_levels <= max(2, len(frame) / 4)].sort_values(kind="stable")
-        telling = distinguishing_column(self.table, self.id_column, list(few.index))
-        return InputError(
-            f"{fault}{f': once for each {telling!r}' if telling else ''}. If those are different people, "
-            "give each an ID of their own in every file, or name a better --id-column. If they are visits, "
-            "name their --session-column, and keep one with --query or all with --repeated-scans."
-        )
+        few = n_levels[n_levels.between(2, max(2, len(frame) / 4))].sort_values(kind="stable")
+        rows = np.flatnonzero(np.isin(self.table.column(self.id_column).text, list(self._namesakes)))
+        rows = np.union1d(rows, self.rows)
+        people = self.table.column(self.id_column).text[rows]
+        for name in filter(None, (self.session_column, *few.index)):
+            column = self.table.column(name).take(rows)
+            if len(set(zip(people, column.levels(), strict=True))) == len(rows) and not column.missing.all():
+                return column
+        return None
 
 
 def _tally(reasons: Sequence[str], most: int = 4) -> str:

@@ -22,6 +22,7 @@ from nipype_confound.io.tables.cells import (
     spelled_like,
     tidy,
 )
+from nipype_confound.io.tables.expressions import as_argument
 from nipype_confound.options.table import ParticipantOptions
 
 _NAMES_A_CODE = re.compile(
@@ -320,7 +321,7 @@ def _several_classes(column: Column, target: Variable, positive: str | None, not
     if positive is not None:
         raise InputError(
             f"{column} has {len(levels)} classes, so it has no --positive-class. For one against the rest, "
-            f"pass --target \"{column.name} == '{positive}'\"."
+            f"pass --target {as_argument('{} == {}', column.name, positive)} in its place."
         )
     notes.append(f"'{target.name}' is read as {len(levels)} classes: {listing(sizes, 20)}.{as_score}")
     return target

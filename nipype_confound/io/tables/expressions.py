@@ -5,8 +5,10 @@ their other side does, as in SQL.
 """
 
 import ast
+import json
 import operator
 import re
+import shlex
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -144,9 +146,15 @@ def names_in(expression: str) -> list[str]:
     ]
 
 
-def in_backticks(name: str) -> str:
-    """Spell a column's name for a condition, with backticks if it needs them."""
-    return name if name.isidentifier() else f"`{name}`"
+def as_argument(template: str, column: str, text: str) -> str:
+    """Write a condition on a column and some text, as it must be typed in a shell.
+
+    >>> print(as_argument("{} == {}", "site", "Guys"), as_argument("{} != {}", "scan site", "IOP"))
+    "site == 'Guys'" '`scan site` != "IOP"'
+    """
+    if column.isidentifier() and not re.search(r"""['"`$!\\]""", text):
+        return '"' + template.format(column, f"'{text}'") + '"'
+    return shlex.quote(template.format(f"`{column}`", json.dumps(text, ensure_ascii=False)))
 
 
 def _parsed(expression: str, where: str) -> tuple[ast.Expression, dict[str, str]]:

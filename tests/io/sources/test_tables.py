@@ -80,7 +80,7 @@ def test_data_in_memory():
         ("sub-3,23.25,", "sub-3,", "line 4 has 3 cells"),
         ("23.25", '"23,25"', "'age' holds '23,25', where a separator"),
         ("23.25", '"1,23.5"', "no thousands separators"),
-        ("23.25", "89+", r"column 'age' holds '89\+', which is not a number"),
+        ("23.25", "55-60", "column 'age' holds '55-60', which is not a number"),
         ("23.25", "inf", "holds 'inf'"),
         ("23.25", "-9999.0", "holds -9999 for 1 subject.*--na-values -9999"),
         ("23.25", '"23.25', "quotation mark|cells and the header"),
@@ -163,7 +163,6 @@ def test_everyone_left_out_has_a_reason():
     assert reasons(inputs.cohort) == {
         "sub-2": "no value for 'age'",
         "sub-3": "no value for 'sex'",
-        "row 4 of the participants": "no ID in column 'participant_id'",
         "stranger": "not in the participants",
         "sub-5": "not in the features",
         "sub-6": "no value for 'cuneus'",
