@@ -15,24 +15,25 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy.linalg import orth, solve_triangular
+from scipy.linalg import orth
 from scipy.spatial.distance import cdist
 
-from nipype_confound.data.cohort import Array, Cohort, Variable, by_appearance, members_by_size
+from nipype_confound.data.cohort import Array, Cohort, by_appearance, members_by_size
 from nipype_confound.data.encoding import design_of, level_cells
 from nipype_confound.data.splits import TEST, TRAIN, Plan
 from nipype_confound.numerics import batches, logistic_regression, standardised, stream
 from nipype_confound.wording import percent
 
 _SWAP_ROUNDS = 30
-_MOST_NEIGHBOURS = 8
+_MOST_NEIGHBOURS = 16
 _MOST_PAIRS = 100_000
-_MOST_LANDMARKS = 400
+_MOST_IN_REGION = 500
 _LENGTH_SCALE = 2.0
 """Of the Matérn kernel, in standard deviations of a confound."""
-_RIDGES = np.append(np.logspace(-2, 3, 26), np.inf)
-_SHARE_OF_RIDGE_FOR_CLASSES = 0.3
-_WEIGHT_OF_FIT = 4.0
+_RIDGES = np.logspace(3, -2, 26)
+_RIDGE_FOR_SCORES, _RIDGE_FOR_CLASSES = 0.5, 0.3
+"""Shares of the likeliest ridge. Smoothing too much gives false signal, and too little only costs power."""
+_WEIGHT_OF_FIT = 8.0
 """How much more neighbours must agree in their expected target than in any one confound."""
 SHARED_TARGETS = 2**0.5
 """How much wider a cross-validated score's null distribution can be than that of fixed predictions.
@@ -91,7 +92,7 @@ def draw_permutations(cohort: Cohort, plan: Plan, condition: str, n_shuffles: in
     positions = design_of(numbers) if numbers else np.empty((len(cohort), 0))
 
     if numbers:
-        powers, designs, expected = _target_model(cohort, shares, stream(seed, "landmarks"))
+        powers, designs, expected = _target_model(cohort, shares)
         positions = np.hstack([positions, _WEIGHT_OF_FIT * expected])
 
     shuffles = np.empty((n_shuffles, len(cohort)), np.int32)
@@ -99,7 +100,7 @@ def draw_permutations(cohort: Cohort, plan: Plan, condition: str, n_shuffles: in
         kinds, size = by_appearance(blocks[members]), members.shape[1]
         chain = None
         if numbers:
-            near = _neighbourhoods(kinds, positions[members].mean(axis=1))
+            near = _neighbourhoods(kinds, positions[members].mean(axis=1), _MOST_NEIGHBOURS)
             chain = _SwapChain(powers[members], designs[members], near, stream(seed, "hub", condition, size))
         for batch in batches(n_shuffles, members.size * 4):
             streams = [stream(seed, "shuffle", condition, size, n) for n in range(batch.start, batch.stop)]
@@ -136,22 +137,20 @@ def _pairing(kinds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     return order[starts], order[starts + 1]
 
 
-def _neighbourhoods(kinds: Array, positions: Array) -> Array:
+def _neighbourhoods(kinds: Array, positions: Array, most: int) -> Array:
     """Halve each kind along its widest coordinate until the parts are small, or alike throughout."""
     parts, pending = np.empty(len(kinds), int), [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
     while pending:
         rows = pending.pop()
         values = positions[rows, np.ptp(positions[rows], axis=0).argmax()]
-        if len(rows) <= _MOST_NEIGHBOURS or np.ptp(values) == 0:
+        if len(rows) <= most or np.ptp(values) == 0:
             parts[rows] = rows.min()
         else:
             pending += np.array_split(rows[np.argsort(values, kind="stable")], 2)
     return parts
 
 
-def _target_model(
-    cohort: Cohort, shares: Sequence[Array], rng: np.random.Generator
-) -> tuple[Array, Array, Array]:
+def _target_model(cohort: Cohort, shares: Sequence[Array]) -> tuple[Array, Array, Array]:
     """The target and its square (subjects, 2), the columns that each may depend on (subjects, 2, k), and the
     expected target (subjects, outputs).
 
@@ -165,7 +164,7 @@ def _target_model(
     columns += [standardised(share)[:, None] * linear for share in shares if np.ptp(share) > 1e-9]
     outputs = standardised(cohort.target.coded(cohort.target.values[None])[0]).T
     known = orth(np.column_stack([np.ones(len(cohort)), *columns]), rcond=1e-9)
-    curves = _further_curves(_kernel_columns(cohort.confounds, rng), known, outputs, cohort)
+    curves = _further_curves(cohort, known, outputs)
     # Rounded, so that subjects with the same confounds stay exactly alike.
     expected = (known @ (known.T @ outputs) + curves).round(8)
     for_mean = np.hstack([*columns, standardised(curves.T).T])
@@ -178,57 +177,52 @@ def _target_model(
     return np.hstack([outputs, standardised(outputs.T**2).T]), np.stack(designs, axis=1), expected
 
 
-def _kernel_columns(confounds: Sequence[Variable], rng: np.random.Generator) -> Array:
-    """Columns whose products are a Matérn kernel of the confounds: exactly, or by Nyström's method."""
-    places = np.hstack(
-        [np.eye(len(c.levels))[c.codes] if c.is_categorical else design_of([c]) for c in confounds]
-    )
-    landmarks = places[rng.permutation(len(places))[:_MOST_LANDMARKS]]
-
-    def kernel(rows: Array) -> Array:
-        distances = cdist(landmarks, rows) / _LENGTH_SCALE
-        return (1 + distances) * np.exp(-distances)
-
-    root = np.linalg.cholesky(kernel(landmarks) + 1e-6 * np.eye(len(landmarks)))
-    columns = np.empty((len(places), len(landmarks)))
-    for rows in batches(*columns.shape):
-        columns[rows] = solve_triangular(root, kernel(places[rows]), lower=True).T
-    return columns
-
-
-def _further_curves(columns: Array, known: Array, outputs: Array, cohort: Cohort) -> Array:
+def _further_curves(cohort: Cohort, known: Array, outputs: Array) -> Array:
     """A Gaussian process's posterior mean of each output, beyond the orthonormal columns `known`.
 
     A model can read the true mean m of the target out of the features, and then scores by m' r, where r is
     what the permutations move. Given the data, that is on average (posterior mean)' r. So permutations that
     keep the target's slope on this in-sample fit are fair on average, however much of m the fit has missed.
 
-    Relatives are alike for other reasons, so the ridge is chosen on one of each, and a family weighs as one.
+    A large cohort is fitted region by region. Relatives are alike for other reasons than their confounds, so
+    the ridge is chosen on one of each family, and a family weighs as one.
     """
+    places = np.hstack(
+        [np.eye(len(c.levels))[c.codes] if c.is_categorical else design_of([c]) for c in cohort.confounds]
+    )
+    units, rest = cohort.units, outputs - known @ (known.T @ outputs)
+    firsts = np.unique(units, return_index=True)[1]
+    ridge = _likeliest_ridge(places[firsts], orth(known[firsts], rcond=1e-9), outputs[firsts])
+    ridge *= _RIDGE_FOR_CLASSES if cohort.target.is_categorical else _RIDGE_FOR_SCORES
+    curves, noise = np.empty(outputs.shape), ridge * np.bincount(units)[units]
+    for rows, kernel in _regional_kernels(places, known):
+        curves[rows] = kernel @ np.linalg.solve(kernel + np.diag(noise[rows]), rest[rows])
+    return (curves - known @ (known.T @ curves)).round(10)
 
-    def decomposed(weights: Array) -> tuple[Array, Array, Array, Array, int]:
-        roots = np.sqrt(weights)[:, None]
-        taken = orth(roots * known, rcond=1e-9)
-        rest, shared = roots * outputs - taken @ (taken.T @ (roots * outputs)), (roots * taken).T @ columns
-        products = sum(columns[rows].T @ (weights[rows, None] * columns[rows]) for rows in parts)
-        values, axes = np.linalg.eigh(products - shared.T @ shared)
-        values, axes = values[values > 1e-6, None], axes[:, values > 1e-6]
-        freedom = np.count_nonzero(weights) - taken.shape[1]
-        return values, axes, axes.T @ (columns.T @ (roots * rest)), (rest**2).sum(axis=0), freedom
 
-    parts, units = batches(*columns.shape), cohort.units
-    sizes = np.bincount(units)[units]
-    is_first = np.isin(np.arange(len(units)), np.unique(units, return_index=True)[1])
-    values, axes, along, total, freedom = decomposed(1.0 * is_first)
-    left = np.maximum(total - (1 / (values + _RIDGES)).T @ along**2, 1e-12)
-    deviances = freedom * np.log(left) + np.log1p(values / _RIDGES).sum(axis=0)[:, None]  # restricted
-    ridges = _RIDGES[deviances.argmin(axis=0)]
-    if cohort.target.is_categorical:  # they hide a curve better, and their noise is unequal: so smooth less
-        ridges = _SHARE_OF_RIDGE_FOR_CLASSES * np.minimum(ridges, _RIDGES[-2])
-    if sizes.max() > 1:
-        values, axes, along, *_ = decomposed(1 / sizes)
-    curves = columns @ (axes @ (along / (values + ridges)))
-    return (curves - known @ (known.T @ curves)).round(12)
+def _likeliest_ridge(places: Array, known: Array, outputs: Array) -> float:
+    """The ratio of noise to kernel with the highest restricted likelihood, over all regions and outputs."""
+    rest = outputs - known @ (known.T @ outputs)
+    squares, log_determinants = np.full((2, len(_RIDGES)), 1e-12)
+    for rows, kernel in _regional_kernels(places, known):
+        values, axes = np.linalg.eigh(kernel)
+        variances = 1 + values / _RIDGES[:, None]
+        squares += (1 / variances) @ ((axes.T @ rest[rows]) ** 2).sum(axis=1)
+        log_determinants += np.log(variances).sum(axis=1)
+    deviances = (len(known) - known.shape[1]) * np.log(squares) + log_determinants
+    return _RIDGES[deviances.round(6).argmin()]
+
+
+def _regional_kernels(places: Array, known: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield the rows of each region of the confounds, and their Matérn kernel less its part in `known`."""
+    tie_break = np.linspace(0, 1e-6, len(places))
+    regions = _neighbourhoods(np.zeros(len(places)), np.column_stack([places, tie_break]), _MOST_IN_REGION)
+    for region in np.unique(regions):
+        rows = np.flatnonzero(regions == region)
+        distances, own = cdist(places[rows], places[rows]) / _LENGTH_SCALE, known[rows]
+        kernel = (1 + distances) * np.exp(-distances)
+        kernel -= own @ (own.T @ kernel)
+        yield rows, kernel - (kernel @ own) @ own.T
 
 
 def _pairwise_fit(powers: Array, designs: Array, pairings: Sequence[tuple[Array, Array]]) -> Array:
