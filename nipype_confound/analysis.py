@@ -36,7 +36,7 @@ from nipype_confound.models.cross_predict import cross_predict
 from nipype_confound.models.predictions import Predictions, StepResult, labelled, stacked, traits_in
 from nipype_confound.models.strategies import kernels_of, strategies_of, transforms_of
 from nipype_confound.models.study import Study, block_width
-from nipype_confound.models.weights import density_weights
+from nipype_confound.models.weights import training_weights
 from nipype_confound.options.base import refuse_unknown
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.table import (
@@ -260,7 +260,7 @@ def weigh_splits(cohort: Cohort, plan: Plan, options: ModelOptions) -> StepResul
     parts = []
     for split in plan.splits:
         sample = cohort.take(split.train)
-        values = density_weights(sample, sample.target.values[None], options, options.spline_df)[0]
+        values = training_weights(sample, sample.target.values[None], options, options.spline_df)[0]
         weights = pd.DataFrame({"participant_id": sample.subjects, **split.labels, "weight": values})
         parts.append({"weights": weights, "balance": labelled(balance_table(sample, values), **split.labels)})
     return StepResult(tables=stacked(parts))

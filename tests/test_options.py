@@ -121,7 +121,7 @@ def test_an_interface_has_no_input_that_it_would_ignore(interface, absent):
         ({"spline_df": 2}, {"confounds": "age"}, "continuous confound"),
         ({"bins": 3}, {"confounds": "age"}, "continuous confound"),
         ({"density": "flexible", "target": "dx"}, {"target": "score"}, "a score"),
-        ({"threshold": "prevalence"}, {"target": "dx"}, "two classes"),
+        ({"threshold": 0.5}, {"target": "dx"}, "two classes"),
         ({"compare": "site=A,B"}, {"target": "dx"}, "two classes"),
         ({"parcellation": "aparc.a2009s"}, None, "FreeSurfer"),
         ({"measures": "area"}, None, "FreeSurfer"),
@@ -143,7 +143,7 @@ def test_an_option_without_effect_is_refused_until_it_has_one(study, idle, remed
 def test_a_default_may_be_spelt_out(study):
     every = {name: each.default for command in COMMANDS for name, each in options_of(command).items()}
     spelt = {
-        "threshold": "0.50",
+        "threshold": "prevalence",
         "cost_factor": 10,
         "measures": ["thickness", "aseg"],
         "split_column": "part",

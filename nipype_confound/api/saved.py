@@ -19,6 +19,7 @@ from nipype_confound.io.outside.reading import people_like, read_predicted
 from nipype_confound.io.prediction import predict_subjects
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.model import FittedModel
+from nipype_confound.models.predictions import labelled
 from nipype_confound.options.base import Need
 from nipype_confound.options.settings import Settings, StrPath, keywords, with_options_of
 from nipype_confound.options.table import EvaluationOptions
@@ -140,8 +141,13 @@ def score_model(
         "sources": list(dict.fromkeys([*sources, *outside.sources])),
         "baseline": outside.baseline,
     }
+    (scored,) = outside_predictions(outside.predictions, outside.cohort, outside.plan, seed=settings.seed)
+    if model.target.output_levels:  # no option holds the thresholds of several classes
+        priors = pd.DataFrame(model.threshold, model.target.prior_columns, [0]).T
+        fits = labelled(priors, **outside.plan.splits[0].labels, strategy=scored.strategy)
+        scored = replace(scored, tables={**scored.tables, "fits": fits})
     return evaluate(
-        outside_predictions(outside.predictions, outside.cohort, outside.plan, seed=settings.seed),
+        [scored],
         options=options,
         seed=settings.seed,
         others=[audit_confounds(outside.cohort, seed=settings.seed)],

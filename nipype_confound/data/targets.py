@@ -1,6 +1,6 @@
 """The kinds of target: a score, two classes or several. Each knows how it is predicted and scored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -18,6 +18,11 @@ from nipype_confound.models.corrections import ScoreCorrection, calibrate, calib
 from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.gp.regression import fit_gp
 from nipype_confound.numerics import logistic_regression, quadratic_forms
+
+Threshold = float | Sequence[float]
+"""The probability from which the positive class is called; or, for several classes, one for each."""
+_ANOTHER_PRIOR = 1.5
+"""Probabilities assume other shares of the classes than the sample's if the odds differ by this factor."""
 
 
 class Target(Variable):
@@ -111,17 +116,41 @@ class Target(Variable):
         """Return each prediction's standard deviation."""
         raise NotImplementedError
 
-    def table_columns(self, predicted: Array, spread: Array) -> dict[str, Any]:
-        """Return predictions as the columns of a table."""
+    def table_columns(self, predicted: Array, spread: Array, threshold: Threshold = 0.5) -> dict[str, Any]:
+        """Return predictions as the columns of a table. Only several classes need the `threshold`."""
         return {"predicted": predicted, "predicted_sd": spread}
 
     def predictions_in(self, rows: pd.DataFrame) -> Array:
         """Return the predictions from a table that has the `table_columns`."""
         return rows["predicted"].to_numpy()
 
-    def decisions(self, predicted: Array, threshold: float) -> dict[str, Array]:
+    def decisions(self, predicted: Array, threshold: Threshold) -> dict[str, Array]:
         """Return the columns that a threshold adds to a table of new subjects' predictions."""
         return {}
+
+    @property
+    def prior_columns(self) -> list[str]:
+        """The names of the `prior` in the table of fits."""
+        return []
+
+    def prior(self, predicted: Array | None = None) -> Array:
+        """Return the shares of the classes that a model's probabilities assume, which are fair thresholds.
+
+        A class is then called where the features make it likelier than it was before they were seen, which
+        gives the best balanced accuracy however rare it is.
+
+        Parameters
+        ----------
+        predicted : ndarray of shape (subjects[, classes]), optional
+            A model's held-out predictions of these subjects.
+
+        Returns
+        -------
+        ndarray of shape (outputs,)
+            The shares among these subjects, unless the predictions plainly assume others, as those of a model
+            that was trained on matched pairs do. Empty for a score.
+        """
+        return np.empty(0)
 
     # Scoring
 
@@ -132,10 +161,6 @@ class Target(Variable):
     def limiting_units(self, units: Array) -> int:
         """Count the independent units that limit a score's precision: for classes, the rarest one's."""
         raise NotImplementedError
-
-    def rare_level(self) -> tuple[str, float] | None:
-        """Return a class so rare that a model will seldom call it, with its share."""
-        return None
 
     def lone_levels(self, confound: Variable) -> list[str]:
         """Return the confound's levels that lack a class, which the population's scores leave out."""
@@ -202,10 +227,24 @@ class Classes(Target):
         present = np.unique(self.values)
         return min((len(np.unique(units[self.values == value])) for value in present), default=0)
 
-    def rare_level(self) -> tuple[str, float] | None:
-        shares = np.bincount(self.codes, minlength=len(self.levels)) / len(self.codes)
-        is_rare = shares.min() < 0.5 / len(self.levels)
-        return (self.levels[shares.argmin()], float(shares.min())) if is_rare else None
+    @property
+    def prior_columns(self) -> list[str]:
+        return [f"prior_{level}" for level in self.output_levels or self.levels[1:]]
+
+    def prior(self, predicted: Array | None = None) -> Array:
+        n_classes, n_outputs = len(self.levels), len(self.prior_columns)
+        shares = assumed = np.bincount(self.codes, minlength=n_classes) / len(self.codes)
+        if not shares.all():
+            return np.full(n_outputs, 1 / n_classes)
+        if predicted is not None:
+            # Moved from the shares that they assume to the sample's, probabilities average the sample's.
+            every = predicted if predicted.ndim == 2 else np.column_stack([1 - predicted, predicted])
+            for _ in range(50):
+                moved = every * shares / assumed
+                assumed = assumed * (moved / moved.sum(axis=1, keepdims=True)).mean(axis=0) / shares
+                assumed = np.maximum(assumed / assumed.sum(), shares / 100)
+        is_another = np.ptp(np.log(assumed / shares)) > np.log(_ANOTHER_PRIOR)
+        return (assumed if is_another else shares)[-n_outputs:]
 
     def lone_levels(self, confound: Variable) -> list[str]:
         counts = (len(np.unique(self.values[confound.codes == code])) for code in range(len(confound.levels)))
@@ -259,11 +298,11 @@ class TwoClasses(Classes):
     def spread(self, predicted: Array, model_spread: Array) -> Array:
         return np.sqrt(predicted * (1 - predicted))
 
-    def decisions(self, predicted: Array, threshold: float) -> dict[str, Array]:
+    def decisions(self, predicted: Array, threshold: Threshold) -> dict[str, Array]:
         return {"predicted_class": np.array(self.levels)[(predicted >= threshold).astype(int)]}
 
     def scoring(self, test: TestSet) -> Scoring:
-        return ClassScoring(test, _SCORED, lambda predicted: (predicted >= test.cuts).astype(int))
+        return ClassScoring(test, _SCORED, lambda predicted: (predicted >= test.cuts[:, 0]).astype(int))
 
     def regressed(self, design: Array, new_design: Array) -> Array:
         return self._against_the_rest(design, new_design)[:, 0]
@@ -319,13 +358,13 @@ class SeveralClasses(Classes):
     def spread(self, predicted: Array, model_spread: Array) -> Array:
         return np.full(len(predicted), np.nan)
 
-    def table_columns(self, predicted: Array, spread: Array) -> dict[str, Any]:
-        """``predicted`` is the position of the likeliest class."""
-        likeliest = predicted.argmax(axis=1)
+    def table_columns(self, predicted: Array, spread: Array, threshold: Threshold = 0.5) -> dict[str, Any]:
+        """``predicted`` is the position of the class that is called."""
+        called = (predicted / np.asarray(threshold)).argmax(axis=1)
         return {
-            "predicted": likeliest.astype(float),
+            "predicted": called.astype(float),
             "predicted_sd": spread,
-            "predicted_class": np.array(self.levels, dtype=object)[likeliest],
+            "predicted_class": np.array(self.levels, dtype=object)[called],
             **dict(zip(self._probability_columns, predicted.T, strict=True)),
         }
 
@@ -333,7 +372,7 @@ class SeveralClasses(Classes):
         return rows[self._probability_columns].to_numpy()
 
     def scoring(self, test: TestSet) -> Scoring:
-        return ClassScoring(test, _SCORED_BY_CLASS, lambda predicted: predicted.argmax(axis=-1))
+        return ClassScoring(test, _SCORED_BY_CLASS, lambda predicted: (predicted / test.cuts).argmax(axis=-1))
 
     def regressed(self, design: Array, new_design: Array) -> Array:
         each = self._against_the_rest(design, new_design)

@@ -8,12 +8,13 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.cohort import Array, Cohort, Variable, likeliest_site
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError
 from nipype_confound.estimators.base import Columns, ConfoundEstimator, read_scores
 from nipype_confound.models.cross_predict import cross_predict
+from nipype_confound.models.new_sites import TRAINED, UNSEEN, NewSite
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.table import ModelOptions
 
@@ -62,9 +63,9 @@ class _ConfoundCorrected(ConfoundEstimator):
         check_consistent_length(features, groups)
         rows = np.arange(len(features))
         units = None if groups is None else np.unique(column_or_1d(groups), return_inverse=True)[1]
-        cohort = Cohort(
-            rows.astype(str), rows, as_target(self._target(y, features)), variables, units, {}, ""
-        )
+        target = as_target(self._target(y, features))
+        site = "" if target.is_categorical else likeliest_site(variables)
+        cohort = Cohort(rows.astype(str), rows, target, variables, units, {}, site)
         everyone = Plan("holdout", (Split.of(rows >= 0, rows < 0),), pooled=False, drawn_by_target=False)
         is_seed = isinstance(self.random_state, int)
         model = cross_predict(
@@ -101,8 +102,8 @@ class ConfoundCorrectedRegressor(RegressorMixin, _ConfoundCorrected):
     Parameters
     ----------
     estimator : regressor, optional
-        In place of the built-in model. It gets the standardised features, and is fitted six times: to five
-        inner folds, and to everyone.
+        In place of the built-in model. It gets the standardised features, and is fitted to everyone, to
+        five inner folds, and to up to five folds of the sites.
     kernel : {"linear", "rbf", "auto"}, optional
         Of the built-in model, whose own is ``"auto"``.
     spline_df : int, default: 3
@@ -129,6 +130,35 @@ class ConfoundCorrectedRegressor(RegressorMixin, _ConfoundCorrected):
     def predict(self, X: Any, confounds: Any = None) -> Array:
         """Return each subject's predicted score, given their features and confounds."""
         return self._predicted(X, confounds)
+
+    def predict_interval(self, X: Any, confounds: Any = None) -> Array:
+        """Return each subject's 95% interval, as `predict` gives it for a saved model.
+
+        Its width follows the prediction and the site, and allows for a site that `fit` did not see.
+
+        Parameters
+        ----------
+        X : array-like of shape (subjects, features)
+        confounds : array-like of shape (subjects, confounds), optional
+
+        Returns
+        -------
+        ndarray of shape (subjects, 2)
+            The lower and the upper end.
+        """
+        features, variables = self._new_inputs(X, confounds)
+        model, by_name = self._model, {variable.name: variable for variable in variables}
+        site, ends = by_name.get(model.site_name), np.empty((len(features), 2))
+        places = (
+            np.full(len(features), TRAINED) if site is None else np.where(site.codes < 0, UNSEEN, TRAINED)
+        )
+        for place in np.unique(places):
+            rows = np.flatnonzero(places == place)
+            own = [by_name[used.name].take(rows) for used, _ in model.uses]
+            names = None if site is None else np.array(site.levels)[site.codes[rows]]
+            columns = NewSite(model, model.site_name).predict(features[rows], own, place, sites=names)[0]
+            ends[rows] = np.column_stack([columns["predicted_low"], columns["predicted_high"]])
+        return ends
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, confounds: Any = None) -> float:
         """Return the R² on these subjects as sampled, which is no score for the population."""
@@ -174,9 +204,15 @@ class ConfoundCorrectedClassifier(ClassifierMixin, _ConfoundCorrected):
         return predicted if predicted.ndim == 2 else np.column_stack([1 - predicted, predicted])
 
     def predict(self, X: Any, confounds: Any = None) -> Array:
-        """Return each subject's likeliest class."""
-        likeliest = self.predict_proba(X, confounds).argmax(axis=1)
-        return self.classes_[likeliest]
+        """Return each subject's class: that whose probability is the largest multiple of `class_prior_`."""
+        called = (self.predict_proba(X, confounds) / self.class_prior_).argmax(axis=1)
+        return self.classes_[called]
+
+    @property
+    def class_prior_(self) -> Array:
+        """The shares of `classes_` that the probabilities assume: as a rule, those in training."""
+        threshold = self._model.threshold
+        return np.array([1 - threshold, threshold] if isinstance(threshold, float) else threshold)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, confounds: Any = None) -> float:
         """Return the accuracy on these subjects as sampled, which is no score for the population."""

@@ -90,7 +90,7 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
         self.density = density
         self.truncate_weights = truncate_weights
 
-    def fit(self, X: Any, y: Any, confounds: Any = None, weights: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, confounds: Any = None, weights: Any = None, groups: Any = None) -> Self:
         """Weigh the subjects, and fit the GP.
 
         Parameters
@@ -100,6 +100,8 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
         confounds : array-like of shape (subjects, confounds), optional
         weights : array-like of shape (subjects,), optional
             Precisions. They are not scikit-learn's ``sample_weight``, which counts repeats.
+        groups : array-like of shape (subjects,), optional
+            Families, or people who were scanned more than once. The noise then allows for them.
 
         Returns
         -------
@@ -114,7 +116,9 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
             self.weights_ = weights_of(Variable("y", target), variables, WeightOptions.pick(vars(self)))
         else:
             raise InputError("weighting must be 'density' or None, and None if you pass your own weights.")
-        return self._fit_weighted(features, target)
+        check_consistent_length(features, groups)
+        units = None if groups is None else np.unique(groups, return_inverse=True)[1]
+        return self._fit_weighted(features, target, units)
 
     def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
         """Predict the target.
@@ -135,11 +139,11 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
         mean, spread = self._model.predict(features, ())
         return (mean, spread) if return_std else mean
 
-    def _fit_weighted(self, features: Array, target: Array) -> Self:
+    def _fit_weighted(self, features: Array, target: Array, units: Array | None) -> Self:
         options, stack = ModelOptions(kernel=self.kernel), FeatureStack(len(target))
         rows = np.arange(len(target))
         sample, everyone = (
-            Cohort(rows, rows, as_target(Variable("y", target)), ()),
+            Cohort(rows, rows, as_target(Variable("y", target)), (), units),
             Split.of(rows >= 0, rows < 0),
         )
         transform = _Standardising().prepared(sample, everyone, options.spline_df, lambda: [features])
@@ -207,6 +211,8 @@ class BiasAwareClassifier(ClassifierMixin, ConfoundEstimator):
     classes_ : ndarray of shape (2,)
     cost_factor_ : float
         The k that was used.
+    threshold_ : float
+        The second class's share of the training subjects.
     network_ : Network
         It acts on standardised features.
 
@@ -270,7 +276,7 @@ class BiasAwareClassifier(ClassifierMixin, ConfoundEstimator):
             seed=check_random_state(self.random_state).randint(2**31 - 1),
             groups=None if groups is None else np.unique(groups, return_inverse=True)[1],
         )
-        self.cost_factor_ = self.network_.cost_factor
+        self.cost_factor_, self.threshold_ = self.network_.cost_factor, float(codes.mean())
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -280,9 +286,9 @@ class BiasAwareClassifier(ClassifierMixin, ConfoundEstimator):
         return np.column_stack([1 - probability, probability])
 
     def predict(self, X: Any) -> Array:
-        """Return each subject's likelier class."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        """Return each subject's class: the second where its probability reaches `threshold_`."""
+        is_second = self.predict_proba(X)[:, 1] >= self.threshold_
+        return self.classes_[is_second.astype(int)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

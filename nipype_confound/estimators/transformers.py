@@ -23,7 +23,7 @@ from nipype_confound.estimators.base import (
 )
 from nipype_confound.models.sklearn_adapter import fitted_copy, part_without_weights
 from nipype_confound.models.transforms import adjustment_solver
-from nipype_confound.models.weights import density_weights
+from nipype_confound.models.weights import training_weights
 from nipype_confound.options.table import AdjustmentOptions, WeightOptions
 
 
@@ -157,7 +157,7 @@ def instance_weights(
 def weights_of(target: Variable, confounds: tuple[Variable, ...], options: WeightOptions) -> Array:
     """Return the density weights of a target and confounds that are coded already."""
     rows = np.arange(len(target.values))
-    return density_weights(Cohort(rows, rows, as_target(target), confounds), target.values[None], options)[0]
+    return training_weights(Cohort(rows, rows, as_target(target), confounds), target.values[None], options)[0]
 
 
 def _target(y: Any, features: Array, *, two_classes: bool) -> Variable:
@@ -182,7 +182,7 @@ class DensityWeighted(MetaEstimatorMixin, ConfoundEstimator):
     density : {"gaussian", "flexible"}, default: "gaussian"
         Of a continuous target. ``"flexible"`` is for skewed or bounded scores.
     truncate_weights : float, optional
-        Cap the weights at this quantile, such as 0.95.
+        Cap the weights at this quantile; 1 leaves them as they are. By default the cap is 3 times their mean.
     confound_columns, categorical
         As for `ConfoundAdjuster`.
 

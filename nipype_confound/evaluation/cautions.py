@@ -12,7 +12,7 @@ from nipype_confound.evaluation.audit import POOR_OVERLAP
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.models.predictions import Traits, traits_in
 from nipype_confound.options.table import EvaluationOptions
-from nipype_confound.wording import counted, percent, series
+from nipype_confound.wording import counted, series
 
 Sentences = Iterator[str]
 
@@ -115,7 +115,7 @@ def _extreme_weights(balance: pd.DataFrame) -> Sentences:
         yield (
             f"The weights are extreme: up to {balance['largest_weight'].max():.0f} times the mean, with an "
             f"effective sample size as low as {worst['effective_sample_size']:.0f} of {worst['n']}. "
-            "Consider --truncate-weights."
+            "Without --truncate-weights or --strategies paper they are capped."
         )
 
 
@@ -152,12 +152,6 @@ def _threshold(cohort: Cohort, options: EvaluationOptions) -> Sentences:
     target, is_default = cohort.target, options.threshold == EvaluationOptions().threshold
     if not is_default and not target.has_two_classes:
         yield f"--threshold has no effect: it is for two classes, and {target.name} is {target.noun}."
-    if (rare := target.rare_level()) and (is_default or not target.has_two_classes):
-        advice = "Pass --threshold prevalence for a fair one. " if target.has_two_classes else ""
-        yield (
-            f"Only {percent(rare[1])} of the subjects have {target.name} {rare[0]}, so even a good model may "
-            f"seldom call that class, which lowers its balanced accuracy. {advice}The AUC is not affected."
-        )
 
 
 def _empty_cells(strata: pd.DataFrame) -> Sentences:

@@ -369,7 +369,7 @@ class TestSet:
     median: float
     """Where a score is cut into a low and a high range (Rao Eq. 36, 41)."""
     cuts: Array
-    """For two classes, the probability from which each subject is called positive."""
+    """(subjects, outputs): the thresholds by which each subject's class is called."""
     with_calibration: bool = False
     """Whether a score's calibration is measured too. That of classes always is."""
 

@@ -93,6 +93,13 @@ def outside_predictions(
 
     def held_fixed(name: str, rows: pd.DataFrame) -> Predictions:
         tables = {"predictions": rows, "traits": ModelTraits.named(name, fitted_here=False).table(name)}
+        if cohort.target.output_levels:  # the table names the class that is called
+            predicted = cohort.target.predictions_in(rows)
+            prior = cohort.target.take(np.concatenate([split.test for split in plan.splits])).prior(predicted)
+            spread_column = rows["predicted_sd"].to_numpy()
+            tables["predictions"] = rows.assign(
+                **cohort.target.table_columns(predicted, spread_column, prior.tolist())
+            )
         made = Predictions(strategy=name, cohort=cohort, plan=plan, tables=tables)
         nulls = {}
         for condition, given in sources.items():

@@ -45,6 +45,9 @@ class Scorer:
     options : EvaluationOptions, optional
     with_calibration : bool, default: False
         Measure a continuous target's calibration too.
+    priors : ndarray of shape (splits, outputs), optional
+        The shares of the classes that each split's model assumes, which are its default thresholds.
+        By default, those of its training set.
 
     Attributes
     ----------
@@ -62,6 +65,7 @@ class Scorer:
         options: EvaluationOptions | None = None,
         *,
         with_calibration: bool = False,
+        priors: Array | None = None,
     ) -> None:
         self.cohort, self.plan, self.options = cohort, plan, options or EvaluationOptions()
         self.splits, self.is_scored = plan.scored.conditions[condition], plan.is_scored(condition)
@@ -71,9 +75,11 @@ class Scorer:
         self._strata = [binned(confound, self.options.bins) for confound in cohort.confounds]
         target = cohort.target.values
         self._median = float(np.median(target[np.unique(self.rows)]))
-        self._cuts = np.array(
-            [self.options.cut(target[s.train if len(s.train) else s.test].mean()) for s in self.splits]
-        )
+        if priors is None:
+            priors = np.array(
+                [cohort.target.take(s.train if len(s.train) else s.test).prior() for s in self.splits]
+            )
+        self._cuts = np.broadcast_to(self.options.cut(priors), priors.shape)
 
     @cached_property
     def test_sets(self) -> list[tuple[slice, TestSet]]:

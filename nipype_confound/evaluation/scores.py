@@ -52,11 +52,30 @@ def score(predictions: Predictions, options: EvaluationOptions | None = None, se
     cohort, plan, parts = predictions.cohort, predictions.plan, []
     for condition in plan.conditions:
         # A model that was fitted here is centred on these subjects, and one from elsewhere need not be.
-        scorer = Scorer(cohort, plan, condition, options, with_calibration=not predictions.traits.fitted_here)
+        scorer = Scorer(
+            cohort,
+            plan,
+            condition,
+            options,
+            with_calibration=not predictions.traits.fitted_here,
+            priors=_priors(predictions, condition),
+        )
         found = score_condition(scorer, predictions.values(condition), seed, predictions.nulls.get(condition))
         labels = {"condition": condition, "strategy": predictions.strategy}
         parts.append({name: labelled(table, **labels) for name, table in vars(found).items()})
     return StepResult(tables=stacked(parts))
+
+
+def _priors(predictions: Predictions, condition: str) -> Array | None:
+    """The shares of the classes that each split's model assumes; None if they are its training set's."""
+    target, fits = predictions.cohort.target, predictions.tables.get("fits", pd.DataFrame())
+    if set(target.prior_columns) < set(fits):
+        return fits.loc[fits["condition"] == condition, target.prior_columns].to_numpy()
+    tested = target.take(predictions.plan.tested(condition))
+    prior = tested.prior(predictions.values(condition))
+    if np.array_equal(prior, tested.prior()):
+        return None
+    return np.tile(prior, (len(predictions.plan.conditions[condition]), 1))
 
 
 def score_condition(scorer: Scorer, predicted: Array, seed: int, null: Null | None = None) -> Evaluation:

@@ -307,8 +307,10 @@ def _p_values(fitter: StrategyFitter, null_files: Sequence[Path]) -> pd.DataFram
     study, tables = fitter.study, []
     nulls = read_nulls(null_files, fitter.name, study.plan)
     for condition, splits in study.plan.conditions.items():
-        predicted = np.concatenate([fitter.fit(split).predicted for split in splits])
-        table = p_value_table(Scorer(study.cohort, study.plan, condition), predicted, nulls[condition])
+        fits, columns = [fitter.fit(split) for split in splits], study.cohort.target.prior_columns
+        priors = np.array([[fit.statistics[column] for column in columns] for fit in fits])
+        scorer = Scorer(study.cohort, study.plan, condition, priors=priors)
+        table = p_value_table(scorer, np.concatenate([fit.predicted for fit in fits]), nulls[condition])
         tables.append(labelled(table, condition=condition))
     return pd.concat(tables)
 

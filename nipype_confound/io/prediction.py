@@ -74,7 +74,7 @@ def predict_subjects(
             f"--gap needs each subject's '{age}'. Give it in --participants, or name its column with "
             "--target."
         )
-    placement = _placed(subjects, average)
+    placement, sites = _placed(subjects, average), subjects.sites
     confounds = subjects.confounds(placement.places != TRAINED, average)
     parts, positions, totals = [], np.zeros(len(cohort)), np.zeros(())
     suspects: list[Suspect] = []
@@ -87,7 +87,8 @@ def predict_subjects(
             suspects += in_new_subjects(model, values, own, cohort.subjects[rows], harmonised)
             if len(cohort) == model.statistics.get("n_train"):
                 totals = totals + model.standardised(values, own).sum(axis=0)
-            columns, positions[rows] = site.predict(values, own, place, None if ages is None else ages[rows])
+            known = (None if each is None else each[rows] for each in (ages, sites))
+            columns, positions[rows] = site.predict(values, own, place, *known)
             parts.append(pd.DataFrame({"participant_id": cohort.subjects[rows], **columns}, rows))
     has_trained = is_training_sample(model, totals / len(cohort), len(cohort))
     if has_trained and is_scored:

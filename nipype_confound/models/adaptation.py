@@ -107,6 +107,9 @@ class Adapter:
             errors = site.scale.aims(subjects.targets[rows], site.anchors) - positions
             weights = 1 / np.bincount(units)[units]
             calibration = calibrated(site.prior(terms), positions, errors, weights, site.scale.has_slope)
+            widths = site.model.widths.relative(positions[:, 0], calibration.centre)
+            typical = np.sqrt(np.average(widths**2, weights=weights))  # of which the margin was learnt
+            calibration = replace(calibration, margin=calibration.margin / typical)
             if line and controls.any():
                 gaps = line.columns(positions, subjects.targets[rows, None])["corrected_gap"][controls]
                 of_gaps = calibrated(site.prior(terms), positions[controls], gaps, weights[controls], False)
@@ -178,7 +181,8 @@ def adapted_model(adapter: Adapter) -> FittedModel:
     model, level, local = adapter.site.model, adapter.level, adapter.learn(adapter.everyone)
     if local.calibration and model.margin is not None and adapter.is_at_training_site:
         # Subjects who trained a model have errors that are too small, and would give too narrow an interval.
-        margin = float(np.fmax(local.calibration.margin, model.margin))
+        width = model.widths.of(np.array([local.calibration.centre]), np.array([level]))[0]
+        margin = float(np.fmax(local.calibration.margin, model.margin * width))
         local = replace(local, calibration=replace(local.calibration, margin=margin))
     others = [
         other for other in model.local_sites if level and other.level and not same_name(other.level, level)

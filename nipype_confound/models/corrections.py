@@ -1,4 +1,4 @@
-"""From a model's score to its prediction: offset and prior corrections, calibration, and intervals."""
+"""From a model's score to its prediction: offset and prior corrections, and calibration."""
 
 from collections.abc import Callable
 from copy import copy
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-from scipy.special import expit, logit, softmax, stdtrit
+from scipy.special import expit, logit, softmax
 
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.encoding import Terms
@@ -194,12 +194,6 @@ def calibrate_together(held_out: Array, classes: Array, weights: Array | None) -
     return slope, intercept - slope * centre[:, :, 0]
 
 
-def to_score_range(predicted: Array, score_range: tuple[float, ...], round_scores: bool) -> Array:
-    """Round predictions and clip them to the score's range, as Rao et al. did for the MMSE."""
-    predicted = np.round(predicted) if round_scores else predicted
-    return np.clip(predicted, score_range[0], score_range[1]) if score_range else predicted
-
-
 _HALF_TRUSTED = 250
 """Slopes and offsets are estimates, and with few subjects going part of the way gives smaller errors. With
 this many, a slope goes half way, and the offsets half way from 0.7 to 1."""
@@ -289,39 +283,3 @@ class _ClassPrior:
         shift = (intercepts - np.log((counts + 1) / against)).ravel()
         offsets = output.offsets - np.tile(effects, (len(targets), 1)) / output.slope[:, None]
         return replace(output, offsets=offsets, intercept=output.intercept + shift), None
-
-
-LEVEL = 0.95
-_MOST_WEIGHT, _MOST_SHARE = 5, 1 / 16
-"""A weight is capped at the larger of these, or one rare subject's error would set the margin."""
-
-
-def conformal_margin(errors: Array, weights: Array) -> float:
-    """Return the half-width of the interval that holds 95% of the population's targets.
-
-    The new person counts as one more error, larger than all, with the weight that a member of the population
-    has on average. If that weight alone is over 5%, no held-out error is large enough. The margin is then at
-    least that of a t distribution, which assumes normal errors.
-
-    >>> conformal_margin(np.arange(1.0, 100), np.ones(99))
-    95.0
-    """
-    weights = np.minimum(weights, max(_MOST_WEIGHT * weights.mean(), _MOST_SHARE * weights.sum()))
-    order = np.argsort(np.abs(errors))
-    sizes, shares = np.abs(errors)[order], weights[order] / weights.sum()
-    newcomer = shares @ shares
-    rank = np.searchsorted(np.cumsum(shares), LEVEL * (1 + newcomer) - 1e-12)
-    if rank < len(sizes):
-        return float(sizes[rank])
-    normal = stdtrit(1 / newcomer, (1 + LEVEL) / 2) * np.sqrt(shares @ sizes**2)
-    return float(max(sizes[-1], normal))
-
-
-def interval_columns(
-    predicted: Array, margin: float | None, score_range: tuple[float, ...]
-) -> dict[str, Array]:
-    """Return the interval's ends as columns of a table. Classes have no margin, and no such columns."""
-    if margin is None:
-        return {}
-    low, high = (to_score_range(predicted + sign * margin, score_range, False) for sign in (-1, 1))
-    return {"predicted_low": low, "predicted_high": high}

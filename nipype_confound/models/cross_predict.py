@@ -20,7 +20,6 @@ from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError
 from nipype_confound.evaluation.brain_age import compare_gaps, groups_of
 from nipype_confound.models.checks import check_gap
-from nipype_confound.models.corrections import interval_columns
 from nipype_confound.models.disclosure import HoldsSubjectsError
 from nipype_confound.models.fitting import SplitFit, SplitFitter
 from nipype_confound.models.gp.kernels import LINEAR, Candidates, Components, most_rank
@@ -54,7 +53,7 @@ def cross_predict(
     seed: int = 0,
     gap: bool = False,
     with_model: bool = False,
-    threshold: str | float = 0.5,
+    threshold: str | float = "prevalence",
     save_subjects: bool = False,
     shuffles: PermutationReader | None = None,
     kernels: Kernels | None = None,
@@ -79,7 +78,7 @@ def cross_predict(
         Add the brain-age gap to the predictions, and compare it between the cohort's groups.
     with_model : bool, default: False
         Also fit all who may train, for a model of new subjects.
-    threshold : float or "prevalence", default: 0.5
+    threshold : float or "prevalence", default: "prevalence"
         The probability from which that model calls a subject positive.
     save_subjects : bool, default: False
         Let that model hold its subjects' data, where it cannot do without.
@@ -109,6 +108,8 @@ def cross_predict(
     (40,)
     """
     options, asked = options or ModelOptions(), as_strategy(strategy)
+    if gap:  # a limit would cut off the gaps of those at it
+        options = replace(options, unbounded=True)
     study = Study(cohort, plan, as_features(features, cohort), options.spline_df)
     fitter = StrategyFitter.of(study, asked, options, seed, kernels, weights)
     if gap:
@@ -137,9 +138,9 @@ def cross_predict(
 
     projection, saved = project_fits(study, transform, fits) if transform else None, None
     if with_model:
-        cut = EvaluationOptions(threshold=threshold).cut(cohort.target.values[plan.final.train].mean())
         try:
             model = build_model(study, fitter.strategy, fits[-1], projection, save_subjects)
+            cut = EvaluationOptions(threshold=threshold).cut(model.threshold)
             saved = replace(model, strategy=fitter.name, threshold=cut)
         except HoldsSubjectsError as error:
             warnings.append(
@@ -198,8 +199,6 @@ class StrategyFitter:
         sample = study.cohort.take(study.plan.splits[0].train)
         if not strategy.uses_features and not strategy.learner.fits_confounds_alone(sample):
             strategy = replace(strategy, learner=GaussianProcess())
-        if np.isfinite(limits := study.cohort.target.limits).any():
-            options = replace(options, score_range=tuple(np.clip(options.score_range or limits, *limits)))
         return cls(study, strategy, options, seed, kernels, weights)
 
     @property
@@ -368,11 +367,7 @@ def _tables(fitter: StrategyFitter, fits: Sequence[SplitFit], gap: bool) -> Mapp
     for fit in fits:
         split = fit.split
         labels = {**split.labels, "strategy": name}
-        values = {
-            "observed": cohort.target.values[split.test],
-            **cohort.target.table_columns(fit.predicted, fit.predicted_sd),
-            **interval_columns(fit.predicted, fit.margin, fitter.options.score_range),
-        }
+        values = {"observed": cohort.target.values[split.test], **fit.columns}
         if cohort.trainable is not None:
             values["scored"] = cohort.trainable[split.test]
         n_train = len(split.train) if fit.weights is None else np.count_nonzero(fit.weights)

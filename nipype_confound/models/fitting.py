@@ -10,13 +10,20 @@ import numpy as np
 from nipype_confound.data.cohort import Array, Cohort, by_appearance
 from nipype_confound.data.splits import Split
 from nipype_confound.evaluation.brain_age import GapLine
-from nipype_confound.models.corrections import ScoreCorrection, conformal_margin, to_score_range
+from nipype_confound.models.corrections import ScoreCorrection
 from nipype_confound.models.disclosure import HoldsSubjectsError
 from nipype_confound.models.gp.kernels import LINEAR, Candidates, Components
+from nipype_confound.models.intervals import (
+    fit_intervals,
+    interval_columns,
+    score_limits,
+    site_names,
+    to_score_range,
+)
 from nipype_confound.models.learners import Learner, PlainFeatures, Solution, SplitData
 from nipype_confound.models.mapping import redrawn_duals
 from nipype_confound.models.model import Covariates, FittedModel
-from nipype_confound.models.site_effects import record_sites
+from nipype_confound.models.site_effects import SitePrior, record_sites
 from nipype_confound.models.strategies import Strategy
 from nipype_confound.models.transforms import Removal
 from nipype_confound.models.weights import density_weights
@@ -36,8 +43,8 @@ class SplitFit:
     split : Split
     predicted, predicted_sd : ndarray
         For the test subjects.
-    margin : float or None
-        The half-width of a subject's 95% interval; None for classes.
+    columns : dict of str to ndarray
+        Those of the table of predictions, with the ends of each subject's 95% interval.
     gap_line : GapLine or None
     weights : ndarray or None
         Of the training subjects.
@@ -63,7 +70,7 @@ class SplitFit:
     split: Split
     predicted: Array
     predicted_sd: Array
-    margin: float | None
+    columns: dict[str, Array]
     gap_line: GapLine | None
     weights: Array | None
     statistics: dict[str, float]
@@ -83,6 +90,8 @@ class _Trained(NamedTuple):
 
     learner: Learner
     held_out: Callable[[], Array]
+    score_range: tuple[Array, ...]
+    """A floor and a ceiling, as columns; none for classes."""
     correction: ScoreCorrection
     error_variance: Array | None = None
     """Where the correction knows it, and the learner does not."""
@@ -211,10 +220,10 @@ class SplitFitter:
             split=self._split,
             predicted=predicted,
             predicted_sd=spread,
-            margin=model.margin,
+            columns=self._columns(model, predicted, spread),
             gap_line=model.gap_line,
             weights=None if stacked is None else stacked[0],
-            statistics=_joined_statistics(solutions),
+            statistics=_joined_statistics(solutions) | dict(model.statistics),
             is_linear=data.width == LINEAR and all(solution.is_linear for solution in solutions),
             width=data.width,
             block_factors=data.block_factors,
@@ -233,6 +242,21 @@ class SplitFitter:
         except HoldsSubjectsError as error:
             return replace(fit, withheld=str(error))
         return replace(fit, model=model, model_duals=duals)
+
+    def _columns(self, model: FittedModel, predicted: Array, spread: Array) -> dict[str, Array]:
+        """At a site that training lacked, an interval allows for its shift, as a saved model's does."""
+        margins = model.margins(predicted, site_names(self._tested))
+        if margins is not None and model.sites:
+            margins = np.hypot(margins, self._is_at_new_site * SitePrior.of(model.sites).reach)
+        ends = interval_columns(predicted, margins, model.score_range)
+        return self._target.table_columns(predicted, spread, model.threshold) | ends
+
+    @property
+    def _is_at_new_site(self) -> Array:
+        trained, tested = self._data.sample.site, self._tested.site
+        if trained is None or tested is None:
+            return np.zeros(len(self._tested), bool)
+        return ~np.isin(tested.codes, trained.codes)
 
     def _solutions(
         self, trained: _Trained, data: SplitData, targets: Array, weights: Array | None
@@ -257,6 +281,7 @@ class SplitFitter:
         """Join the fitted parts, and add what only held-out predictions can tell."""
         sample, is_score = data.sample, not self._target.is_categorical
         nobody, targets = sample.take(np.empty(0, int)), self._target.values[None].astype(float)
+        limits = tuple(float(limit[0, 0]) for limit in trained.score_range)
         model = FittedModel(
             strategy=self._strategy.name,
             target=nobody.target,
@@ -265,19 +290,24 @@ class SplitFitter:
             covariates=self._covariates,
             readouts=tuple(solution.readout for solution in solutions),
             correction=trained.correction,
-            score_range=data.options.score_range,
+            score_range=limits if np.isfinite(limits).any() else (),
             round_scores=data.options.round_scores,
         )
-        if not is_score and not (for_saving and self._learner.has_held_out_scores):
-            return model
+        if not self._learner.has_held_out_scores:
+            return _with_prior(model, self._target.prior())
         held_out = self._held_out_predictions(trained, data, targets, weights)
         if is_score:
             # A strategy's own weights aim at the population; the others get the usual ones.
             aimed = density_weights(sample, targets, WeightOptions()) if weights is None else weights
-            model = replace(model, margin=conformal_margin(targets[0] - held_out, aimed[0]))
+            margin, widths = fit_intervals(sample, held_out, aimed[0])
+            ends = zip(("floor", "ceiling"), limits, strict=True)
+            statistics = {name: limit for name, limit in ends if np.isfinite(limit)}
+            model = replace(model, margin=margin, widths=widths, statistics=statistics)
+        else:
+            model = _with_prior(model, self._target.prior(held_out))
         if gap:
             model = replace(model, gap_line=GapLine.fit(targets[0], held_out))
-        if for_saving:
+        if for_saving or (is_score and self._is_at_new_site.any()):
             by_site, own = self._with_sites_left_out(trained, data), None if weights is None else weights[0]
             model = replace(model, sites=record_sites(sample, held_out, by_site, own))
         return model
@@ -295,9 +325,19 @@ class SplitFitter:
         row_weights = None if weights is None else np.repeat(weights, coded.shape[1], axis=0)
         learner = unfitted.fit(data, rows, row_weights)
         held_out = cache(lambda: _held_out_scores(learner, data, rows, row_weights))
-        return _Trained(
-            learner, held_out, *self._correction.fit(held_out, targets, weights, learner.gives_probabilities)
-        )
+        corrected = self._correction.fit(held_out, targets, weights, learner.gives_probabilities)
+        return _Trained(learner, held_out, self._score_range(targets), *corrected)
+
+    def _score_range(self, targets: Array) -> tuple[Array, ...]:
+        """The user's; or else where the target is censored, or where each row of its values plainly stops."""
+        if self._target.is_categorical:
+            return ()
+        options = self._data.options
+        low, high = np.clip(options.score_range or self._target.limits, *self._target.limits)[:, None]
+        if not (options.score_range or options.unbounded):
+            floors, ceilings = score_limits(targets, self._data.sample.units)
+            low, high = np.maximum(low, floors), np.minimum(high, ceilings)
+        return low[:, None], high[:, None]
 
     def _held_out_predictions(
         self, trained: _Trained, data: SplitData, targets: Array, weights: Array | None
@@ -324,7 +364,14 @@ class SplitFitter:
 
     def _predictions(self, trained: _Trained, scores: Array, design: Array) -> Array:
         predicted = self._target.decoded(trained.correction.apply(scores, design))
-        return to_score_range(predicted, self._data.options.score_range, self._data.options.round_scores)
+        return to_score_range(predicted, trained.score_range, self._data.options.round_scores)
+
+
+def _with_prior(model: FittedModel, prior: Array) -> FittedModel:
+    """Make the shares that a classifier's probabilities assume its thresholds, and record them."""
+    shares = prior.tolist()
+    statistics = dict(zip(model.target.prior_columns, shares, strict=True))
+    return replace(model, threshold=shares if len(shares) > 1 else shares[0], statistics=statistics)
 
 
 def _held_out_scores(learner: Learner, data: SplitData, rows: Array, weights: Array | None) -> Array:

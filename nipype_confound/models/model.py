@@ -12,8 +12,9 @@ from nipype_confound.data.spaces import FeatureSpace, TableSpace
 from nipype_confound.data.targets import Target
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.brain_age import GapLine
-from nipype_confound.models.corrections import ScoreCorrection, interval_columns, to_score_range
+from nipype_confound.models.corrections import ScoreCorrection
 from nipype_confound.models.gp.kernels import Expansion
+from nipype_confound.models.intervals import Widths, interval_columns, to_score_range
 from nipype_confound.models.site_effects import LocalSite, SiteRecord
 from nipype_confound.models.transforms import NO_COLUMNS, FeatureMap, Regressors
 
@@ -131,11 +132,14 @@ class FittedModel:
         One for each of the target's outputs.
     correction : ScoreCorrection
     score_range, round_scores
-        As the options of those names.
+        As the options of those names. Without the first, the limits that were found in training.
     margin : float, optional
-        The half-width of a subject's 95% interval. None for classes, and NaN in a model saved without one.
-    threshold : float
-        The probability from which a subject is called positive.
+        The half-width of a typical 95% interval. None for classes, and NaN in a model saved without one.
+    widths : Widths
+        What that is multiplied by for each person.
+    threshold : float or sequence of float
+        The probability from which a subject is called positive. Several classes each have one, and the call
+        is the class whose probability is the largest multiple of it.
     gap_line : GapLine, optional
     statistics : mapping of str to float
         Of the fit, with ``n_train``.
@@ -164,7 +168,8 @@ class FittedModel:
     score_range: tuple[float, ...] = ()
     round_scores: bool = False
     margin: float | None = None
-    threshold: float = 0.5
+    widths: Widths = field(default_factory=Widths)
+    threshold: float | Sequence[float] = 0.5
     gap_line: GapLine | None = None
     statistics: Mapping[str, float] = field(default_factory=dict)
     sites: SiteRecord | None = None
@@ -232,10 +237,14 @@ class FittedModel:
             sites, start = own_sites if sites is None else sites, stop
         return np.hstack(designs), sites
 
+    def margins(self, predicted: Array, sites: Array | None = None) -> Array | None:
+        """Return the half-width of each subject's 95% interval, given their sites' names if known."""
+        return None if self.margin is None else self.margin * self.widths.of(predicted, sites)
+
     def columns_of(self, predicted: Array, spread: Array, margins: Any) -> dict[str, Array]:
         """Return predictions, with the interval or class that follows from them, as a table's columns."""
         return {
-            **self.target.table_columns(predicted, spread),
+            **self.target.table_columns(predicted, spread, self.threshold),
             **interval_columns(predicted, margins, self.score_range),
             **self.target.decisions(predicted, self.threshold),
         }

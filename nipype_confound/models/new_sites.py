@@ -9,7 +9,7 @@ from scipy.special import stdtr, stdtrit
 
 from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.models.combat import terms_of_a_further_site
-from nipype_confound.models.corrections import LEVEL, to_score_range
+from nipype_confound.models.intervals import LEVEL, to_score_range
 from nipype_confound.models.model import FittedModel, same_name
 from nipype_confound.models.site_effects import (
     NORMAL_REACH,
@@ -86,7 +86,12 @@ class NewSite:
         return self.model.local_sites[place] if place >= 0 else None
 
     def predict(
-        self, features: Array, confounds: Sequence[Variable], place: int, ages: Array | None = None
+        self,
+        features: Array,
+        confounds: Sequence[Variable],
+        place: int,
+        ages: Array | None = None,
+        sites: Array | None = None,
     ) -> tuple[dict[str, Array], Array]:
         """Predict some subjects of one place.
 
@@ -98,6 +103,8 @@ class NewSite:
             `TRAINED`, `UNSEEN`, or a position among the model's `local_sites`.
         ages : ndarray of shape (subjects,), optional
             Their targets, for the gaps.
+        sites : ndarray of shape (subjects,), optional
+            The names of their sites, for the intervals at training sites.
 
         Returns
         -------
@@ -108,7 +115,7 @@ class NewSite:
         """
         local = self.local_site(place)
         if place == TRAINED:
-            forecast = self._at_training_site(features, confounds)
+            forecast = self._at_training_site(features, confounds, sites)
         else:
             forecast = self.forecast(features, confounds, local)
         columns = self.model.columns_of(forecast.predicted, forecast.spread, forecast.margins)
@@ -164,18 +171,21 @@ class NewSite:
         reaches = np.hypot(self.prior(terms).reach, self._other_reaches(confounds))
         return self._widened(positions, spread, reaches)
 
-    def _at_training_site(self, features: Array, confounds: Sequence[Variable]) -> Forecast:
+    def _at_training_site(
+        self, features: Array, confounds: Sequence[Variable], sites: Array | None
+    ) -> Forecast:
         """Predict as in training, but less surely for an unseen level of another confound."""
         if np.any(reaches := self._other_reaches(confounds)):
-            return self._widened(*self.positions(features, confounds), reaches)
+            return self._widened(*self.positions(features, confounds), reaches, sites)
         predicted, spread = self.model.predict(features, confounds)
-        margin = self.model.margin
-        margins = None if margin is None else np.full(len(spread), margin)
-        return Forecast(predicted, spread, margins, self.scale.positions(predicted))
+        return Forecast(
+            predicted, spread, self.model.margins(predicted, sites), self.scale.positions(predicted)
+        )
 
     def calibrated(self, positions: Array, calibration: Calibration, reaches: Array | float = 0) -> Forecast:
         """Predict from uncalibrated `positions`, with any further doubt in `reaches`."""
-        margins = np.hypot(calibration.margins(positions), reaches)
+        widths = self.model.widths.relative(positions[:, 0], calibration.centre)
+        margins = np.hypot(calibration.margins(positions) * widths, reaches)
         doubts = np.full(len(positions), calibration.shift_variance) + (reaches / NORMAL_REACH) ** 2
         spread, rounding = margins / NORMAL_REACH, 0.5 * self.model.round_scores
         return self._forecast(positions, calibration.applied(positions), doubts, spread, margins + rounding)
@@ -190,9 +200,12 @@ class NewSite:
             columns["corrected_gap"] = uncalibrated - local.gap_shift
         return columns
 
-    def _widened(self, positions: Array, spread: Array, reaches: Array | float) -> Forecast:
+    def _widened(
+        self, positions: Array, spread: Array, reaches: Array | float, sites: Array | None = None
+    ) -> Forecast:
         doubts = np.zeros(len(positions)) + (reaches / NORMAL_REACH) ** 2
-        margins = np.hypot(self.model.margin or 0, NORMAL_REACH * np.sqrt(doubts))
+        widths = self.model.widths.of(positions[:, 0], sites)
+        margins = np.hypot((self.model.margin or 0) * widths, NORMAL_REACH * np.sqrt(doubts))
         return self._forecast(positions, positions, doubts, np.sqrt(spread**2 + doubts), margins)
 
     def _forecast(

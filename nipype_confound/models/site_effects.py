@@ -16,7 +16,7 @@ from scipy.special import expit, logit, ndtr, ndtri, softmax, stdtrit
 
 from nipype_confound.data.cohort import FEWEST_BEHIND_A_STATISTIC, Array, Cohort
 from nipype_confound.data.targets import Target
-from nipype_confound.models.corrections import LEVEL
+from nipype_confound.models.intervals import LEVEL
 
 _SUREST = 1e-9
 

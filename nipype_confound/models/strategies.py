@@ -8,7 +8,8 @@ from nipype_confound.data.cohort import Cohort
 from nipype_confound.data.splits import Plan
 from nipype_confound.errors import InputError
 from nipype_confound.models.base import Part
-from nipype_confound.models.corrections import Correction, OffsetCorrection, PriorCorrection, to_score_range
+from nipype_confound.models.corrections import Correction, OffsetCorrection, PriorCorrection
+from nipype_confound.models.intervals import to_score_range
 from nipype_confound.models.learners import AveragedRidges, BiasAware, GaussianProcess, Learner
 from nipype_confound.models.transforms import Harmonisation, PooledAdjustment, TrainingAdjustment, Transform
 from nipype_confound.models.user_estimator import UserEstimator

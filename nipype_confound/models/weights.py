@@ -1,13 +1,13 @@
 """Instance weights that make a training set resemble the population (Rao Eq. 28-30), and matching."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.cohort import Array, Cohort, Variable, repeat_weights
 from nipype_confound.data.encoding import Encoding, Terms, design_of, level_cells
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError, listing
@@ -17,6 +17,10 @@ from nipype_confound.options.table import ModelOptions, WeightOptions
 
 _LARGEST_POOL = 2000  # larger cells are matched in random parts, to bound the distance matrix
 FEWEST_PAIRS = 2
+_REPEATS = 1.1
+"""Rows are mere repeats if their targets tell no more than this many for each group."""
+MOST_WEIGHT = 3
+"""Times the mean, in training. The effective sample size is then at least a third of the subjects."""
 
 
 def match(sample: Cohort, classes: Array, caliper: float, rng: np.random.Generator) -> Array:
@@ -50,7 +54,13 @@ def _matching_weights(sample: Cohort, classes: Array, caliper: float, rng: np.ra
     return (matched | (matched.sum(axis=1, keepdims=True) < 2 * FEWEST_PAIRS)).astype(float)
 
 
-def density_weights(sample: Cohort, targets: Array, options: WeightOptions, spline_df: int = 1) -> Array:
+def density_weights(
+    sample: Cohort,
+    targets: Array,
+    options: WeightOptions,
+    spline_df: int = 1,
+    among: Array | slice = slice(None),
+) -> Array:
     """Weigh the subjects so that they resemble the population.
 
     Where the population has no table, target and confounds are unrelated in it, and the weight is
@@ -63,6 +73,8 @@ def density_weights(sample: Cohort, targets: Array, options: WeightOptions, spli
     options : WeightOptions
     spline_df : int
         Columns for each continuous confound.
+    among : ndarray of int, default: all
+        The rows to which the sample's densities are fitted.
 
     Returns
     -------
@@ -79,10 +91,12 @@ def density_weights(sample: Cohort, targets: Array, options: WeightOptions, spli
     targets, reference = sample.target.for_density(targets, reference, options.density)
 
     terms = Encoding.fit(sample.confounds, spline_df).terms(sample.confounds)
-    log_weights = -log_density(terms, targets, terms, targets)
+    log_weights = -log_density(
+        replace(terms, columns=terms.columns[among]), targets[:, among], terms, targets
+    )
     if population is None:
         bias = Terms.bias_only(len(sample))
-        log_weights += log_density(bias, targets, bias, targets)
+        log_weights += log_density(Terms(bias.columns[among]), targets[:, among], bias, targets)
     else:
         encoding = Encoding.fit(population.confounds, spline_df)
         fitted, wanted = encoding.terms(population.confounds), encoding.terms(sample.confounds)
@@ -92,6 +106,26 @@ def density_weights(sample: Cohort, targets: Array, options: WeightOptions, spli
     weights = np.exp(np.maximum(log_weights - log_weights.max(axis=1, keepdims=True), -30))
     if options.truncate_weights is not None:
         weights = np.minimum(weights, np.quantile(weights, options.truncate_weights, axis=1, keepdims=True))
+    return weights / weights.mean(axis=1, keepdims=True)
+
+
+def training_weights(sample: Cohort, targets: Array, options: WeightOptions, spline_df: int = 1) -> Array:
+    """Return the `density_weights` that a model is trained with: capped, unless the options say how.
+
+    The cap is `MOST_WEIGHT` times the mean of the capped weights. Where none is above that, none changes.
+    Where the target hardly changes within a group, the densities are fitted to the first row of each.
+    """
+    units, firsts = sample.units, np.unique(sample.units, return_index=True)[1]
+    are_repeats = repeat_weights(sample.target.values[:, None], units).sum() < _REPEATS * len(firsts)
+    has_repeats = are_repeats and len(firsts) < len(units)
+    weights = density_weights(sample, targets, options, spline_df, firsts if has_repeats else slice(None))
+    if options.truncate_weights is not None:
+        return weights
+    # With the k largest at the cap, it is MOST_WEIGHT * (k * cap + the sum of the others) / n.
+    n_subjects, others = weights.shape[1], np.sort(weights).cumsum(axis=1)[:, ::-1]
+    capped = np.arange(-(-n_subjects // MOST_WEIGHT))
+    caps = others[:, capped] / (n_subjects / MOST_WEIGHT - capped)
+    weights = np.minimum(weights, caps.min(axis=1, keepdims=True))
     return weights / weights.mean(axis=1, keepdims=True)
 
 
@@ -106,20 +140,22 @@ class Weighter(Part):
 
 
 class DensityWeighter(Weighter):
-    """Weigh by `density_weights`."""
+    """Weigh by `training_weights`."""
 
     options = ("spline_df", "density", "truncate_weights")
 
     def weights(
         self, sample: Cohort, targets: Array, options: ModelOptions, rng: np.random.Generator
     ) -> Array:
-        return density_weights(sample, targets, options, options.spline_df)
+        return training_weights(sample, targets, options, options.spline_df)
 
     def details(self, options: Mapping[str, Any]) -> Iterator[str]:
         if options.get("density") == "flexible":
             yield "densities fitted to the target's normal scores"
-        if options.get("truncate_weights"):
-            yield f"weights capped at their {options['truncate_weights']:g} quantile"
+        if (quantile := options.get("truncate_weights")) is None:
+            yield f"weights capped at {MOST_WEIGHT} times their mean"
+        elif quantile < 1:
+            yield f"weights capped at their {quantile:g} quantile"
 
 
 class Matcher(Weighter):

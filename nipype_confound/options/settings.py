@@ -72,7 +72,7 @@ class Settings:
     resources: ResourceOptions
     command: str = "run"
     presets: tuple[str, ...] = ()
-    """The options of the models that ``--strategies paper`` has set, and the user has not."""
+    """The options of the models that ``--strategies paper`` or ``--gap`` has set, and the user has not."""
 
     @classmethod
     def of(cls, command: str, values: Mapping[str, Any], met: Mapping[Need, bool] | None = None) -> Self:
@@ -104,6 +104,8 @@ class Settings:
         presets = {}
         if "paper" in items_of(own.get("strategies")):
             presets = {name: value for name, value in PAPER_OPTIONS.items() if own.get(name) is None}
+        if own.get("gap") and "score_range" in offered:  # a limit would cut off the gaps of those at it
+            presets["unbounded"] = True
         groups: dict[str, Any] = {name: group.pick(own | presets) for name, group in _GROUPS.items()}
         settings = cls(**groups, command=command, presets=tuple(presets))
         people = settings.participants

@@ -367,7 +367,7 @@ class BidsOptions(Options):
 
 BASELINE = "images-only"
 PAPER_STRATEGIES = ("images-only", "adjusted", "images-confounds", "weighted")
-PAPER_OPTIONS = {"spline_df": 1, "truncate_weights": 1.0}
+PAPER_OPTIONS = {"spline_df": 1, "truncate_weights": 1.0, "unbounded": True}
 """The defaults under ``--strategies paper``, where Rao et al. differ from ours."""
 DEFAULT_STRATEGIES = ("prior-corrected", "images-only", "adjusted-train", "weighted", "confounds-only")
 DESIGN_NAMES = ("cross-validation", "holdout", "bias-experiment", "leave-one-site-out")
@@ -499,7 +499,12 @@ class WeightOptions(Options):
         needs=Need.SCORE,
     )
     truncate_weights: float | None = option(
-        None, "cap the weights at this quantile, such as 0.95", kind=float, low=0.5, high=1, metavar="Q"
+        None,
+        "cap the weights at this quantile, or with 1 not at all (default: at 3 times their mean)",
+        kind=float,
+        low=0.5,
+        high=1,
+        metavar="Q",
     )
 
 
@@ -522,7 +527,16 @@ class ModelOptions(AdjustmentOptions, WeightOptions, KernelOptions):
     commands = _FITTING
 
     score_range: tuple[float, ...] = option(
-        (), "clip predictions to LOW HIGH, such as 0 30 for the MMSE", kind=float, metavar="LIMIT"
+        (),
+        "clip predictions to LOW HIGH, such as 0 30 for the MMSE (default: where the training scores stop)",
+        kind=float,
+        metavar="LIMIT",
+    )
+    unbounded: bool | None = option(
+        None,
+        "look for no floor or ceiling; --strategies paper and --gap set this",
+        kind=bool,
+        commands=frozenset({"nodes"}),
     )
     round_scores: bool = option(False, "round predictions to whole numbers", kind=bool)
     caliper: float = option(
@@ -580,7 +594,7 @@ class EvaluationOptions(Options):
         needs=Need.CONTINUOUS,
     )
     threshold: str | float = option(
-        "0.5",
+        "prevalence",
         "probability from which a subject is called positive, or 'prevalence' for that of the training set",
         metavar="P",
         needs=Need.TWO_CLASSES,
@@ -599,8 +613,8 @@ class EvaluationOptions(Options):
         if self.threshold != "prevalence":
             object.__setattr__(self, "threshold", str(float(self.threshold)))
 
-    def cut(self, prevalence: float) -> float:
-        """The threshold for a model whose training set had this share of positives."""
+    def cut(self, prevalence: Any) -> Any:
+        """The threshold for a model whose probabilities assume this share of positives."""
         return prevalence if self.threshold == "prevalence" else float(self.threshold)
 
 

@@ -133,8 +133,8 @@ class Adaptation:
             f"from it is multiplied by {number(1 + calibration.slope)}."
         )
         yield (
-            f"A person's 95% interval is their prediction ± {number(calibration.margin)}, or wider for a "
-            "prediction far from that mean. It holds for people like the local subjects."
+            f"A person's 95% interval is their prediction ± {number(calibration.margin)} at that mean, and "
+            "its width changes with the prediction. It holds for people like the local subjects."
         )
         if model.gap_line:
             yield f"Corrected gaps at this site move by {number(-local.gap_shift, sign='+')}."

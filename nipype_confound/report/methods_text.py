@@ -258,6 +258,13 @@ def _model(results: Results, options: Options) -> Sentences:
         yield "Predictions were rounded to whole numbers."
     if options.get("score_range"):
         yield "Predictions were clipped to the range {:g} to {:g}.".format(*options["score_range"])
+    elif "floor" in results.fits or "ceiling" in results.fits:
+        ends = [
+            f"a {end} of {results.fits[end].mode()[0]:g}"
+            for end in ("floor", "ceiling")
+            if end in results.fits
+        ]
+        yield f"Predictions were clipped where the training scores stopped, at {series(ends)}."
 
 
 def _averaged_model(results: Results, options: Options) -> Sentences:
@@ -331,14 +338,17 @@ def _scores(results: Results, options: Options) -> Sentences:
         yield f"It describes the {share} of that population in which the classes overlapped."
     if target.output_levels:
         yield (
-            "The AUC was the mean of each class's against the rest, and subjects were called their "
-            "likeliest class."
+            "The AUC was the mean of each class's against the rest, and subjects were called the class "
+            "whose probability was the largest multiple of its prior probability."
         )
     if target.has_two_classes:
-        cut = options.get("threshold", 0.5)
+        cut = options.get("threshold", "prevalence")
         if cut == "prevalence":
             is_unsplit = queries.n_splits(results) == 1 and not queries.fitted_strategies(results)
             cut = "the prevalence among these subjects" if is_unsplit else "the training set's prevalence"
+            cut += ", unless a model's probabilities implied another (by a factor of 1.5 in the odds)"
+        else:
+            cut = f"{float(cut):.3g}"
         yield f"Subjects were called positive from a probability of {cut}."
     yield (
         f"The 95% intervals used standard errors from {N_DRAWS} draws of a Bayesian bootstrap (Rubin, 1981) "

@@ -240,6 +240,13 @@ def _weights_1(stored: "Stored") -> "Stored":
     return replace(stored, meta={**stored.meta, "recipe": None})
 
 
+def _weights_2(stored: "Stored") -> "Stored":
+    """Weights were not capped unless the recipe said so."""
+    recipe = stored.meta["recipe"]
+    recipe = recipe and recipe | {"truncate_weights": recipe.get("truncate_weights") or 1.0}
+    return replace(stored, meta={**stored.meta, "recipe": recipe})
+
+
 def _fit_2(stored: "Stored") -> "Stored":
     return replace(stored, meta={"notes": [], "warnings": [], **stored.meta})
 
@@ -313,7 +320,7 @@ _STEPS: dict[str, list[tuple[int, Callable[["Stored"], "Stored"]]]] = {
     "results": [(1, _results_1), (2, _results_2), (2, _traits_2)],
     "splits": [(1, _splits_1), (2, _splits_2)],
     "fit": [(2, _fit_2)],
-    "weights": [(1, _weights_1)],
+    "weights": [(1, _weights_1), (2, _weights_2)],
 }
 """For each kind of file, its steps in order, each with the last format version that needs it."""
 

@@ -18,6 +18,7 @@ from nipype_confound.models.corrections import ScoreCorrection
 from nipype_confound.models.gp.compact import CompactGP
 from nipype_confound.models.gp.kernels import Expansion
 from nipype_confound.models.gp.regression import GPReadout
+from nipype_confound.models.intervals import Widths
 from nipype_confound.models.model import Covariates, FittedModel, Readout
 from nipype_confound.models.network import Network
 from nipype_confound.models.predictions import Predictions
@@ -39,6 +40,7 @@ _RECORD = (
     *("site_name", "were_left_out", "seen", "anchors", "noise"),
     *("counts", "shifts", "variances", "slopes", "slope_precisions"),
 )
+_WIDTHS = ("knots", "anywhere", "within_site", "sites")
 _LOCAL = ("column", "level", "n_people", "spread", "gap_shift")
 _CALIBRATION = ("shift", "shift_variance", "seen_shift", "centre", "slope", "slope_variance", "margin")
 
@@ -131,6 +133,7 @@ def write_model(path: netcdf.StrPath, model: FittedModel) -> str:
         "learner": kind,
         "output": _picked(model.correction, _CORRECTION),
         "score_range": model.score_range,
+        "widths": _picked(model.widths, _WIDTHS),
         "gap_line": model.gap_line and [model.gap_line.intercept, model.gap_line.slope],
         "sites": model.sites and _picked(model.sites, _RECORD),
         "local_sites": local_sites,
@@ -170,6 +173,7 @@ def read_model(path: netcdf.StrPath, trust: Collection[str] = ()) -> FittedModel
         readouts=_FORMS[meta["learner"]].unpack(stored, path, trust),
         correction=ScoreCorrection(**with_arrays(meta["output"])),
         score_range=tuple(meta["score_range"]),
+        widths=Widths(**with_arrays(meta.get("widths", {}))),
         gap_line=GapLine(*meta["gap_line"]) if meta["gap_line"] else None,
         sites=meta["sites"] and SiteRecord(**with_arrays(meta["sites"])),
         local_sites=_unpack_local_sites(meta["local_sites"], stored.dataset),

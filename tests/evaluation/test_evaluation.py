@@ -73,9 +73,11 @@ def test_class_metrics_equal_scikit_learns_overall_and_by_level():
     classes, probability, in_b = cohort.target.values, features[:, 1] / 10, cohort.confounds[0].codes == 1
     scores = scores_of(cohort, probability)
     assert scores[Key("balanced_accuracy")] == pytest.approx(
-        sk.balanced_accuracy_score(classes, probability >= 0.5)
+        sk.balanced_accuracy_score(classes, probability >= classes.mean())
     )
-    assert scores[Key("sensitivity")] == pytest.approx(sk.recall_score(classes, probability >= 0.5))
+    assert scores[Key("sensitivity")] == pytest.approx(
+        sk.recall_score(classes, probability >= classes.mean())
+    )
     assert scores[Key("brier")] == pytest.approx(sk.brier_score_loss(classes, probability))
     assert scores[Key("auc", "site", "B")] == pytest.approx(
         sk.roc_auc_score(classes[in_b], probability[in_b])

@@ -33,7 +33,7 @@ def test_the_scores_equal_scikit_learns():
         softmax(np.eye(3)[codes] + rng.normal(size=(600, 3)), axis=1),
         scorer.cohort.site.codes,
     )
-    scores, called = scorer.estimates(probabilities), probabilities.argmax(axis=1)
+    scores, called = scorer.estimates(probabilities), (probabilities / np.bincount(codes)).argmax(axis=1)
     weights = [np.mean(codes == y) / np.mean(codes[site == c] == y) for y, c in zip(codes, site, strict=True)]
     expected = {
         Key("auc"): sk.roc_auc_score(codes, probabilities, multi_class="ovr"),

@@ -6,7 +6,7 @@ from scipy import stats
 from support.toy import FOR_SCORES, cohort_of, first_rows_train, fitter_of, levels, simulate
 
 from nipype_confound.data.cohort import Population, Variable
-from nipype_confound.models.corrections import conformal_margin, interval_columns
+from nipype_confound.models.intervals import conformal_margin, interval_columns
 
 
 @pytest.mark.parametrize("n", [19, 20, 39, 100, 501])
@@ -29,7 +29,9 @@ def test_one_huge_weight_does_not_set_the_margin():
 def coverage(cohort, features, n_train, name):
     fitted = fitter_of(cohort, features, first_rows_train(len(cohort), n_train), name).fit()
     errors = np.abs(fitted.predicted - cohort.target.values[n_train:])
-    return np.mean(errors <= fitted.margin), np.mean(errors <= 1.96 * fitted.predicted_sd)
+    return np.mean(errors <= fitted.columns["predicted_high"] - fitted.predicted), np.mean(
+        errors <= 1.96 * fitted.predicted_sd
+    )
 
 
 def test_it_covers_a_population_in_which_the_standard_deviation_does_not():
@@ -44,7 +46,7 @@ def test_it_covers_a_population_in_which_the_standard_deviation_does_not():
     assert by_sd < 0.9 and 0.92 < interval < 0.97
 
 
-def test_it_widens_for_a_population_that_is_mostly_at_the_noisy_scanner():
+def test_it_covers_a_population_that_is_mostly_at_the_noisy_scanner():
     def covered(seed):
         rng = np.random.default_rng(seed)
         site, target = rng.random(1000) < np.where(np.arange(1000) < 400, 0.25, 0.8), rng.normal(size=1000)
@@ -55,7 +57,7 @@ def test_it_widens_for_a_population_that_is_mostly_at_the_noisy_scanner():
         return [coverage(each, features, 400, "images-only")[0] for each in (cohort, aimed)]
 
     without, with_table = np.mean([covered(seed) for seed in range(6)], axis=0)
-    assert without < 0.9 and 0.93 < with_table < 0.97
+    assert 0.93 < without < 0.97 and 0.93 < with_table < 0.97
 
 
 @pytest.mark.parametrize("name", FOR_SCORES)
@@ -69,4 +71,4 @@ def test_the_ends_stay_in_the_scores_range_and_classes_have_none():
     columns = interval_columns(np.array([1.0, 29.0]), 3.0, (0, 30))
     np.testing.assert_array_equal([columns["predicted_low"], columns["predicted_high"]], [[0, 26], [4, 30]])
     fitted = fitter_of(*simulate(classes=True), first_rows_train(80, 60), "images-only").fit()
-    assert interval_columns(fitted.predicted, fitted.margin, ()) == {}
+    assert "predicted_low" not in fitted.columns

@@ -4,14 +4,23 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
+from sklearn.metrics import balanced_accuracy_score
 
-from nipype_confound.analysis import cohort_of
+from nipype_confound import predict
+from nipype_confound.analysis import analyse, cohort_of, evaluate
 from nipype_confound.data.encoding import Terms
 from nipype_confound.data.splits import Plan, Split
+from nipype_confound.estimators import (
+    ConfoundCorrectedClassifier,
+    ConfoundCorrectedRegressor,
+    instance_weights,
+)
+from nipype_confound.evaluation.outside import outside_predictions
 from nipype_confound.models.cross_predict import cross_predict
 from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.gp.regression import GroupedGP, held_out_predictions
 from nipype_confound.options.table import ModelOptions
+from nipype_confound.store.model import write_model
 
 
 def held_out(people, features, train, strategy="images-only", options=None, test=None, **keywords):
@@ -34,7 +43,9 @@ def rescanned(seed, scans):
 
 
 @pytest.mark.parametrize("scans", [(3,), (1, 1, 1, 8)], ids=["even", "uneven"])
-@pytest.mark.parametrize(("strategy", "kernel"), [("images-only", "auto"), ("images-confounds", "linear")])
+@pytest.mark.parametrize(
+    ("strategy", "kernel"), [("images-only", "auto"), ("weighted", "linear"), ("images-confounds", "linear")]
+)
 def test_rescans_do_not_raise_the_error(strategy, kernel, scans):
     errors, within_sd = [], []
     for seed in range(4):
@@ -67,3 +78,129 @@ def test_a_grouped_gp_is_a_ridge_in_which_copies_share_one_weight(is_weighted):
             ridge = Ridge(1 / fit.signal[row]).fit(features[rest], target[rest], shares[rest])
             level = np.average(target, weights=shares) - np.average(target[rest], weights=shares[rest])
             np.testing.assert_allclose(found[row, ~rest], ridge.predict(features[~rest]) + level, rtol=1e-6)
+
+
+def from_file(fit, people, features, folder):
+    """Save a fit's model, and predict some people with it."""
+    ids = pd.Index(people.index.map("sub-{:05d}".format), name="participant_id")
+    features = pd.DataFrame(features, ids, fit.model.space.labels)
+    path = write_model(folder / "model.nc", fit.model)
+    return predict(path, participants=people.drop(columns="y").set_axis(ids), features=features, quiet=True)
+
+
+def classes(shares, n=1500):
+    rng = np.random.default_rng(0)
+    codes = rng.choice(len(shares), n, p=shares)
+    people = pd.DataFrame({"y": np.array(list("abc"))[codes], "site": rng.choice(["A", "B"], n)})
+    return people, 1.4 * np.eye(5)[codes] * (codes > 0)[:, None] + rng.normal(size=(n, 5)), np.arange(n) < 500
+
+
+@pytest.mark.parametrize(
+    ("shares", "strategy"),
+    [([0.88, 0.12], "images-only"), ([0.88, 0.12], "matched"), ([0.8, 0.1, 0.1], "prior-corrected")],
+)
+def test_a_rare_class_is_called_as_often_as_a_common_one(shares, strategy, tmp_path):
+    """The best possible recall is 0.76 for each of two classes, and about 0.65 for each of three."""
+    people, features, train = classes(shares)
+    fit = held_out(people, features, train, strategy, with_model=True)
+    called = from_file(fit, people[~train], features[~train], tmp_path)["predicted_class"].to_numpy()
+    observed = people["y"][~train].to_numpy()
+    assert pd.Series(called == observed).groupby(observed).mean().min() > 0.55
+    scores = evaluate([fit]).metrics.set_index("metric")["value"]
+    assert scores["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(observed, called))
+
+
+def test_the_estimator_calls_a_rare_class():
+    people, features, train = classes([0.88, 0.12])
+    model = ConfoundCorrectedClassifier(kernel="linear")
+    model.fit(features[train], people["y"][train], people[["site"]][train])
+    assert model.class_prior_[1] == (people["y"][train] == "b").mean()
+    called = model.predict(features[~train], people[["site"]][~train])
+    assert balanced_accuracy_score(people["y"][~train], called) > 0.7
+
+
+@pytest.mark.parametrize("prior", [0.12, 0.5])
+def test_outside_probabilities_are_cut_at_the_share_that_they_assume(prior):
+    people, features, train = classes([0.88, 0.12])
+    fit = held_out(people, features, train)
+    odds = prior / (1 - prior) * np.exp(1.4 * features[~train, 1] - 1.4**2 / 2)  # by Bayes' rule
+    table = fit.tables["predictions"].assign(predicted=odds / (1 + odds), strategy="theirs")
+    scores = evaluate(outside_predictions(table, fit.cohort, fit.plan, permutations=0)).metrics.set_index(
+        "metric"
+    )
+    assert scores.loc[["sensitivity", "specificity"], "value"].between(0.68, 0.84).all()
+
+
+def test_extreme_weights_are_capped_at_three_times_their_mean_and_others_are_left():
+    rng = np.random.default_rng(0)
+    age, noise = rng.normal(size=(2, 300))
+    raw, capped = (instance_weights(age + 0.7 * noise, age, truncate_weights=q) for q in (1, None))
+    assert raw.max() > 10 and (capped.max(), capped.mean()) == pytest.approx((3, 1))
+    assert np.ptp((capped / raw)[capped < 2.999]) < 1e-9
+    mild = [instance_weights(0.1 * age + noise, age, truncate_weights=q) for q in (1, None)]
+    np.testing.assert_allclose(*mild)
+
+
+@pytest.mark.parametrize(
+    ("score", "limits"),
+    [
+        (lambda z: np.minimum(np.round(27.5 + 2.5 * z), 30), (-np.inf, 30)),
+        (lambda z: np.floor(4 * np.exp(z)), (0, np.inf)),
+        (lambda z: np.clip(50 + 30 * z, 0, 100), (0, 100)),
+        (lambda z: np.round(100 + 15 * z), ()),
+        (lambda z: 20 + z.argsort().argsort() // 10, ()),
+    ],
+    ids=["a ceiling", "a floor", "both", "whole numbers", "whole years"],
+)
+def test_predictions_and_intervals_stop_where_the_scores_do(score, limits, tmp_path):
+    rng = np.random.default_rng(0)
+    latent, train = rng.normal(size=400), np.arange(400) < 300
+    people = pd.DataFrame({"y": score(latent), "site": ["A", "B"] * 200})
+    features = latent[:, None] + rng.normal(size=(400, 4))
+    fit = held_out(people, features, train, with_model=True)
+    assert fit.model.score_range == limits
+    columns = ["predicted_low", "predicted", "predicted_high"]
+    found = fit.tables["predictions"][columns].to_numpy()
+    np.testing.assert_array_equal(found, np.clip(found, *(limits or (-np.inf, np.inf))))
+    np.testing.assert_allclose(from_file(fit, people[~train], features[~train], tmp_path)[columns], found)
+
+
+def test_the_papers_strategies_and_the_gap_are_not_clipped():
+    rng = np.random.default_rng(0)
+    latent = rng.normal(size=60)
+    people = pd.DataFrame({"y": np.minimum(29 + 3 * latent, 30), "site": ["A", "B"] * 30})
+    features, cohort = latent[:, None] + 0.3 * rng.normal(size=(60, 2)), cohort_of(people, "y", ["site"])
+    tops = [
+        analyse(features, cohort, folds=2, permutations=0, **options).predictions["predicted"].max()
+        for options in (
+            {"strategies": "images-only"},
+            {"strategies": "paper"},
+            {"strategies": "images-only", "gap": True},
+        )
+    ]
+    assert tops[0] == 30 < min(tops[1:])
+
+
+@pytest.mark.parametrize("route", ["holdout", "saved", "estimator"])
+def test_an_interval_follows_the_prediction_and_the_site(route, tmp_path):
+    """One width for all would cover about 75% of the highest fifth, and 85% at the noisy site."""
+    rng = np.random.default_rng(0)
+    features, site, train = rng.normal(size=(4000, 2)), rng.choice(list("ABCD"), 4000), np.arange(4000) < 600
+    noise = np.exp(0.5 * features[:, 0]) * np.where(site == "D", 2, 1) * rng.normal(size=4000)
+    people = pd.DataFrame({"y": 5 * features[:, 0] + noise, "site": site})
+    if route == "estimator":
+        model = ConfoundCorrectedRegressor(kernel="linear")
+        model.fit(features[train], people["y"][train], people[["site"]][train])
+        low, high = model.predict_interval(features[~train], people[["site"]][~train]).T
+    else:
+        fit = held_out(people, features, train, with_model=True)
+        table = (
+            from_file(fit, people[~train], features[~train], tmp_path)
+            if route == "saved"
+            else fit.tables["predictions"]
+        )
+        low, high = table[["predicted_low", "predicted_high"]].to_numpy().T
+    covered = people["y"][~train].between(low, high)
+    assert 0.93 < covered.mean() < 0.975
+    assert covered.groupby(pd.qcut(low + high, 5, labels=False)).mean().min() > 0.9
+    assert covered.groupby(site[~train]).mean().min() > 0.9

@@ -28,7 +28,6 @@ def by_site():
     "words",
     [
         "rests on 240 of 320 test subjects: y has only one value at C",
-        "Pass --threshold prevalence",
         "the plain AUC of adjusted-train can beat chance on pure noise",
     ],
 )
