@@ -206,12 +206,12 @@ class Propensity:
         change = weights / weights.mean(axis=1, keepdims=True) - 1
         return self._log_odds + (change * self._residuals) @ self._basis @ self._basis.T
 
-    def imbalance(self, signed_weights: Array) -> Array:
-        """Return what to take off each row of weights, so that every column's weighted sum is 0.
+    def imbalance(self, signed_weights: Array, wanted: Array) -> Array:
+        """Return what to take off each row of weights, so that the columns' weighted sums are as `wanted`.
 
         It falls on the subjects whose class the confounds leave most in doubt.
         """
-        return self._information * (signed_weights @ self._basis @ self._basis.T)
+        return self._information * ((signed_weights @ self._basis - wanted @ self._whitening) @ self._basis.T)
 
     def refitted(self, outcomes: Array, among: Array) -> Array:
         """Return the log odds of the regression of each row of outcomes (rows, subjects)."""

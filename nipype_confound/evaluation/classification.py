@@ -46,7 +46,7 @@ class ClassScoring:
         population = replace(sampled, weights=weights * self._population.of(observed, predicted, weights))
         scores = {Key(metric.name): metric.formula(sampled) for metric in self._with_population_form}
         for metric in self._with_population_form:
-            scores[Key(metric.in_population.name)] = metric.formula(population)
+            scores[Key(metric.in_population.name)] = np.clip(metric.formula(population), 0, 1)
         for metric in self._metrics:
             if not metric.has_population_form:
                 scores[Key(metric.name)] = metric.formula(sampled)

@@ -144,36 +144,54 @@ class PopulationWeights:
         Returns
         -------
         ndarray of shape (rows, subjects)
+            A few may be below 0. Cutting them off would bring some of the confounding back.
         """
-        if self._subjects.population is not None:
-            return self._for_the_table(classes)
-        inverse, kept = self._thinned(classes, weights)
-        balanced = kept * sum(part * (classes == code) for code, part in enumerate(inverse))
+        kept, prevalence = np.ones((1, 1)), np.ones((1, 1))
+        if self._subjects.population is None:
+            inverse, kept = self._thinned(classes, weights)
+            balanced = kept * sum(part * (classes == code) for code, part in enumerate(inverse))
+        else:  # balanced at the sample's prevalence, and then given the table's
+            balanced = self._for_the_table(classes)
+            members = [classes == code for code in np.flatnonzero(self._counts)]
+            prevalence = sum(part * mean(balanced, weights * part)[:, None] for part in members)
+            balanced = balanced / prevalence
         balanced = self._exactly_balanced(classes, weights, balanced, kept > 0)
         if self._folds.any():
             balanced -= kept * self._tilt(classes, predicted, weights, balanced, kept)
-        return np.maximum(balanced, 0)
+        return balanced * prevalence
 
     def support(self) -> Support:
         """Return how much of the population the weighted subjects stand for."""
         classes = self._subjects.target.values[None].astype(float)
+        kept = self._thinned(classes, np.ones_like(classes))[1]
         if self._subjects.population is None:
-            return Support(float(self._thinned(classes, np.ones_like(classes))[1].mean()), True)
+            return Support(float(kept.mean()), True)
         # A table's population is never thinned. The weight above the limit is the part that few stand for.
-        return Support(float(np.minimum(self._for_the_table(classes), 2 * _MOST_WEIGHT).mean()), False)
+        return Support(
+            float(np.minimum(self._for_the_table(classes), 2 * _MOST_WEIGHT * (kept > 0)).mean()), False
+        )
 
     def _for_the_table(self, classes: Array) -> Array:
         return density_weights(self._subjects, classes, WeightOptions(), 3 if classes.shape[1] >= 50 else 1)
 
     def _exactly_balanced(self, classes: Array, weights: Array, balanced: Array, is_kept: Array) -> Array:
-        """Inverse probabilities leave the classes a little unlike in the confounds. This removes the rest."""
+        """Make the classes differ in every column just as the population's do, which P(y | c) only nears."""
         largest, shares = self._counts.argmax(), np.maximum(self._counts / self._counts.sum(), 1e-9)
         weights = weights / weights.mean(axis=1, keepdims=True)
         for code, fit in [*self._fits.items()] * min(len(self._fits), 3):  # one class upsets another's
             sides = [(classes == each) / shares[each] for each in (code, largest)]
             scale = is_kept * ((classes == code) * shares[code] - (classes == largest) * shares[largest])
-            balanced = balanced - scale * fit.imbalance(weights * balanced * (sides[0] - sides[1]))
+            wanted = classes.shape[1] * (self._wanted[code] - self._wanted[largest])
+            balanced = balanced - scale * fit.imbalance(weights * balanced * (sides[0] - sides[1]), wanted)
         return balanced
+
+    @cached_property
+    def _wanted(self) -> Array:
+        """The mean of the confounds' columns in each class of the table; without one, all are alike."""
+        if (table := self._subjects.population) is None:
+            return np.zeros((len(self._counts), len(self._columns.ridge)))
+        members = table.target.codes == np.arange(len(self._counts))[:, None]
+        return members @ self._columns.of(table.confounds) / np.maximum(members.sum(axis=1), 1)[:, None]
 
     def _tilt(self, classes: Array, predicted: Array, weights: Array, balanced: Array, kept: Array) -> Array:
         """What to take off the weights, so that the classes are alike in their folds' lean as well."""
@@ -351,12 +369,18 @@ class PopulationErrorModel:
         return _with_slopes(self._of_target.take(sources, axis=1).transpose(1, 0, 2), self._along)
 
     def _without_lean(self, targets: Array, errors: Array, weights: Array) -> Array:
-        if not (folds := self._test.folds.codes).any():
+        """Take off the lean among like subjects, and then that of each model's intercept.
+
+        An intercept makes the training errors average 0, so it moves with the errors of the fold left out.
+        """
+        if not (folds := self._test.folds.codes).any() or self._test.folds.are_sites:
             return errors
         predicted, weights = errors[:, None] + targets, weights * len(folds)
         lean = _Lean(self._columns, folds, targets, predicted)
         factor = np.vecdot(lean.evidence[:, 0], weights) / lean.information(weights)
-        return errors - factor[:, None] * lean.shift[:, 0]
+        errors = errors - factor[:, None] * lean.shift[:, 0]
+        totals = sums_by(folds, errors - errors.mean(axis=1, keepdims=True))
+        return errors - (totals / len(folds))[:, folds]
 
     def _when_unrelated(self, own: Array, apart: Array, slopes: Array, weights: Array) -> tuple[Array, Array]:
         """The mean square error over all pairs of one subject's target and another's confounds and noise.

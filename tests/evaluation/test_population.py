@@ -72,6 +72,10 @@ def test_a_model_that_reads_only_an_interaction_of_many_sites_gains_nothing(othe
     scores = scores_of(cohort_of(Variable("y", 1.0 * (target > 0), ("no", "yes")), *named), expit(predicted))
     assert scores["auc"] > 0.65
     assert scores["population_auc"] == pytest.approx(0.5, abs=0.02)
+    table = Population(Variable("y", 1.0 * rng.permutation(target > 0), ("no", "yes")), tuple(named))
+    cohort = cohort_of(Variable("y", 1.0 * (target > 0), ("no", "yes")), *named, population=table)
+    expected = sk.roc_auc_score(table.target.values, predicted)
+    assert scores_of(cohort, expit(predicted))["population_auc"] == pytest.approx(expected, abs=0.025)
 
 
 def test_a_table_with_more_of_a_noisy_scanner_raises_the_error():
