@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import chdtrc, expit, log_expit
 
-from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.data.encoding import Encoding
 from nipype_confound.numerics import logistic_regression, maximise_smooth, standardised, sums_by, times
 
@@ -54,7 +54,8 @@ class ConfoundColumns:
 
     Parameters
     ----------
-    sample : Cohort
+    confounds : sequence of Variable
+    targets : ndarray of shape (subjects, outputs)
     spline_df : int
         Columns for each continuous confound.
     level : float
@@ -72,10 +73,12 @@ class ConfoundColumns:
         The number of columns before the interactions.
     """
 
-    def __init__(self, sample: Cohort, spline_df: int, level: float, n_free: int = 0) -> None:
-        self._confounds, self._codings = sample.confounds, Encoding.fit(sample.confounds, spline_df).codings
+    def __init__(
+        self, confounds: Sequence[Variable], targets: Array, spline_df: int, level: float, n_free: int = 0
+    ) -> None:
+        self._confounds, self._codings = confounds, Encoding.fit(confounds, spline_df).codings
         self._seen: dict[_Interaction, Array] = {}
-        self._parts = self._main_effects(sample.confounds)
+        self._parts = self._main_effects(confounds)
         self.n_main = 1 + sum(part.shape[1] for part in self._parts)
         self._use([])
         plain, further = [], []
@@ -89,7 +92,7 @@ class ConfoundColumns:
                 free.append(each)
         if free:
             self._use(free)
-        targets = standardised(sample.target.columns(sample.target.values).T)
+        targets = standardised(targets.T)
         for candidates in (plain, further):
             while tied := self._most_tied(candidates, targets, level / max(len(candidates), 1)):
                 self._use(tied.with_simpler())

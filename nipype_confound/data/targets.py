@@ -52,7 +52,7 @@ class Target(Variable):
     headline : Metric
         The metric whose population form the verdicts rest on.
     ranking : Metric
-        The metric that compares subjects with one another.
+        The metric that compares subjects within a site, where each is left out in turn.
     population_method : {"regression", "weighting"}
         How scores are carried from the sample to the population.
     """
@@ -171,7 +171,7 @@ class Score(Target):
     """A continuous target, such as age or a clinical score."""
 
     noun = "a score"
-    headline, ranking = metrics.MSE, metrics.R
+    headline, ranking = metrics.MSE, metrics.WITHIN_SITE_R
     population_method = "regression"
     gives_probabilities = False
 

@@ -60,7 +60,8 @@ def _confound_columns(test: TestSet) -> ConfoundColumns:
     subjects = test.subjects
     n_units = subjects.target.limiting_units(subjects.units)
     n_free = min(len(subjects) // 100, n_units // 10, 10)
-    return ConfoundColumns(subjects, 3 if len(subjects) >= 50 else 1, _LEVEL, n_free)
+    targets = subjects.target.columns(subjects.target.values)
+    return ConfoundColumns(subjects.confounds, targets, 3 if len(subjects) >= 50 else 1, _LEVEL, n_free)
 
 
 class _Lean:

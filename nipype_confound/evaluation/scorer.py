@@ -5,6 +5,7 @@ Nothing here asks who made the predictions: subjects, folds and values are enoug
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +16,7 @@ from nipype_confound.data.encoding import Coding, binned
 from nipype_confound.data.splits import Plan, Split, assign_folds
 from nipype_confound.evaluation import intervals
 from nipype_confound.evaluation.intervals import Estimate, Sampling
-from nipype_confound.evaluation.metrics import METRICS, Folds, Key, Scores, Scoring, Support, TestSet
+from nipype_confound.evaluation.metrics import AUC, METRICS, Folds, Key, Scores, Scoring, Support, TestSet
 from nipype_confound.numerics import batches, mean_of_defined, ratio, stream
 from nipype_confound.options.table import EvaluationOptions
 
@@ -170,7 +171,12 @@ class Scorer:
         n_units = self._stratum_units.get(key[1:3], self.sampling.n_units) if n_units is None else n_units
         if shape is intervals.share and min(estimate.value, 1 - estimate.value) < 1e-12:
             return intervals.all_or_none(estimate.value, n_units)
-        return self.sampling.uncertain(estimate, n_units).interval(shape)
+        uncertain, folds = self.sampling.uncertain(estimate, n_units), self.test_sets[0][1].folds
+        if key == Key(AUC.name) and folds.stay_apart:
+            # A bootstrap counts the noise of single pairs three times over, which tells in small folds.
+            size = len(folds.codes) / (folds.codes.max() + 1)
+            uncertain = replace(uncertain, error=uncertain.error * (size / (size + 2)) ** 0.5)
+        return uncertain.interval(shape)
 
     @cached_property
     def _stratum_units(self) -> dict[tuple[str | None, ...], int]:

@@ -1,7 +1,7 @@
 """Instance weights that make a training set resemble the population (Rao Eq. 28-30), and matching."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import xarray as xr
 
 from nipype_confound.data.cohort import Array, Cohort, Variable, repeat_weights
 from nipype_confound.data.encoding import Encoding, Terms, design_of, level_cells
+from nipype_confound.data.interactions import ConfoundColumns
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError, listing
 from nipype_confound.models.base import Part, require_two_classes
@@ -17,6 +18,10 @@ from nipype_confound.options.table import ModelOptions, WeightOptions
 
 _LARGEST_POOL = 2000  # larger cells are matched in random parts, to bound the distance matrix
 FEWEST_PAIRS = 2
+_INTERACTION_LEVEL = 0.01
+"""Of the test that admits an interaction. It is strict, so that without one the weights are the paper's."""
+_INTERACTION_SCALE = 0.125
+"""On such columns, a logistic regression's faint ridge shrinks as that of `ConfoundColumns` does."""
 _REPEATS = 1.1
 """Rows are mere repeats if their targets tell no more than this many for each group."""
 MOST_WEIGHT = 3
@@ -65,6 +70,7 @@ def density_weights(
 
     Where the population has no table, target and confounds are unrelated in it, and the weight is
     P(y) / P(y | c). Otherwise it is P_population(y | c) P_population(c) / (P(y | c) P(c)).
+    P(y | c) includes any interaction of the confounds that the target is clearly tied to.
 
     Parameters
     ----------
@@ -90,17 +96,31 @@ def density_weights(
     log_density = sample.target.log_density
     targets, reference = sample.target.for_density(targets, reference, options.density)
 
-    terms = Encoding.fit(sample.confounds, spline_df).terms(sample.confounds)
-    log_weights = -log_density(
-        replace(terms, columns=terms.columns[among]), targets[:, among], terms, targets
-    )
+    def log_conditional(
+        confounds: Sequence[Variable], known: Array, true: Array, rows: Array | slice
+    ) -> Array:
+        """log P(targets | the sample's confounds), fitted to some `rows` of people with `known` targets."""
+        encoding, fitted = Encoding.fit(confounds, spline_df), [each.take(rows) for each in confounds]
+        terms, wanted, known = encoding.terms(fitted), encoding.terms(sample.confounds), known[:, rows]
+        columns = ConfoundColumns(fitted, sample.target.columns(true[rows]), spline_df, _INTERACTION_LEVEL)
+        if len(columns.ridge) == columns.n_main:
+            return log_density(terms, known, wanted, targets)
+        ours, theirs = (each[:, columns.n_main :] for each in (columns.design, columns.of(sample.confounds)))
+        if sample.target.is_categorical:
+            terms, wanted = (
+                Terms(np.hstack([each.columns, _INTERACTION_SCALE * part]))
+                for each, part in ((terms, ours), (wanted, theirs))
+            )
+            return log_density(terms, known, wanted, targets)
+        effects = (known @ columns.basis @ columns.whitening.T)[:, columns.n_main :]
+        return log_density(terms, known - effects @ ours.T, wanted, targets - effects @ theirs.T)
+
+    log_weights = -log_conditional(sample.confounds, targets, sample.target.values, among)
     if population is None:
         bias = Terms.bias_only(len(sample))
         log_weights += log_density(Terms(bias.columns[among]), targets[:, among], bias, targets)
     else:
-        encoding = Encoding.fit(population.confounds, spline_df)
-        fitted, wanted = encoding.terms(population.confounds), encoding.terms(sample.confounds)
-        log_weights += log_density(fitted, reference, wanted, targets)
+        log_weights += log_conditional(population.confounds, reference, population.target.values, slice(None))
         log_weights += _log_confound_ratio(population.confounds, sample.confounds)
 
     weights = np.exp(np.maximum(log_weights - log_weights.max(axis=1, keepdims=True), -30))

@@ -156,10 +156,11 @@ def _design(results: Results, options: Options) -> Sentences:
     cohort, design, splits = results.cohort, results.provenance["design"], queries.rows_of(results, "splits")
     n_splits = splits["split"].nunique()
     n_train, n_test = (round((splits["role"] == role).sum() / n_splits) for role in ("train", "test"))
-    ranking = cohort.target.ranking.label
-    pooling = (
-        f"Errors were pooled over the folds. For {ranking}, subjects were compared within a fold or, where "
-        "folds were too small, after removing each model's lean towards its training mean."
+    pooling = "Errors were pooled over the folds. " + (
+        "For the AUC, subjects were compared within a fold or, where folds were too small, after removing "
+        "each model's lean towards its training mean."
+        if cohort.target.is_categorical
+        else "So was r, after removing any lean of each model towards its training mean."
     )
     if design == "cross-validation":
         yield f"We used {options.get('folds', n_splits)}-fold cross-validation. {pooling}"

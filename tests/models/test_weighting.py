@@ -104,3 +104,20 @@ def test_matching_pairs_the_classes_within_each_level_and_caliper(seed, age):
             assert np.abs(gaps).max() <= 0.2 * years.std()
         else:
             assert (matched & cases).sum() == min(cases.sum(), controls.sum())
+
+
+@pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.parametrize("other", ["sex", "age"])
+def test_weights_undo_a_tie_to_an_interaction_of_many_sites(other, classes):
+    rng, site = np.random.default_rng(0), np.arange(2400) % 12
+    values = rng.choice([-1.0, 1.0], 2400) if other == "sex" else rng.uniform(-1.7, 1.7, 2400)
+    cause = (-1) ** site * values
+    target = 0.5 * cause + rng.normal(size=2400)
+    cohort = cohort_of(
+        Variable("y", 1.0 * (target > 0), ("no", "yes")) if classes else Variable("y", target),
+        Variable("site", 1.0 * site, tuple(map(str, range(12)))),
+        levels("sex", values > 0) if other == "sex" else Variable("age", values),
+    )
+    weights = density_weights(cohort, cohort.target.values[None], WeightOptions())[0]
+    assert pearson(cohort.target.values, cause) > 0.3
+    assert pearson(cohort.target.values, cause, weights) == pytest.approx(0, abs=0.05)
