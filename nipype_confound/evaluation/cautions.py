@@ -102,8 +102,7 @@ def _adjusted_on_controls(cohort: Cohort, traits: Traits) -> Sentences:
         yield (
             f"With --adjust-on, the plain {headline.label} of {listing(names)} can beat chance on pure "
             "noise: the adjustment's own error marks each level of a confound, and the model can learn "
-            "those marks. Its permutation p-values can be too small as well, since the controls stay the "
-            f"true ones. Judge it by the interval of its {headline.in_population.label}."
+            f"those marks. Judge it by its p-value and its {headline.in_population.label}."
         )
 
 

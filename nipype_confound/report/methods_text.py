@@ -395,6 +395,14 @@ def _permutations(results: Results, options: Options) -> Sentences:
     )
     if queries.fitted_strategies(results):
         yield "Each permutation served all splits, and the models were refitted to it."
+        on_controls = [name for name, traits in results.traits.items() if traits.adjusted_on_controls]
+        if on_controls and results.cohort.controls is not None:
+            yield (
+                f"The exception was {series(on_controls)}, adjusted on controls, whose predictions were held "
+                "fixed. Where they came from several splits, the permuted scores were spread by √2."
+            )
+        if "combat" in results.traits and results.cohort.preserved:
+            yield "The permutations of combat also kept the association with its preserved covariates."
     else:
         yield "The predictions were held fixed."
         if results.provenance["design"] != EXTERNAL:
