@@ -91,6 +91,13 @@ def upgrade_streamed(file: h5py.File, meta: Meta, kind: str, version: int, **kno
     return _STREAMED_1[kind](file, meta, **known) if version == 1 else (file, meta)
 
 
+def upgrade_lineage(lineage: dict[str, str], version: int) -> dict[str, str]:
+    """Return a file's lineage in today's marks. Weights were not capped unless their recipe said so."""
+    if version >= 3 or "weights" not in lineage:
+        return lineage
+    return lineage | {"weights": lineage["weights"].replace("truncate_weights=None", "truncate_weights=1.0")}
+
+
 def verify_features(file: h5py.File, meta: Meta, version: int) -> None:
     """Check features of format 2, which has no checksum of the file, against their own digest."""
     if version == 2:

@@ -37,7 +37,7 @@ from nipype_confound.store.integrity import (
     decoding,
     verify_checksum,
 )
-from nipype_confound.store.legacy import upgrade, upgrade_streamed, verify_features
+from nipype_confound.store.legacy import upgrade, upgrade_lineage, upgrade_streamed, verify_features
 from nipype_confound.store.views import with_views
 
 
@@ -227,7 +227,7 @@ def stamping(lineage: Mapping[str, str]) -> Iterator[None]:
 
 def read_lineage(file: h5py.File) -> dict[str, str]:
     """Return the lineage that an open file records."""
-    return json.loads(text_of(file.attrs.get("lineage", "{}")))
+    return upgrade_lineage(json.loads(text_of(file.attrs.get("lineage", "{}"))), _version(file))
 
 
 def is_as_written(path: StrPath) -> bool:

@@ -143,7 +143,7 @@ def test_adjusting_first_equals_the_strategy_that_adjusts(tmp_path, classes, fit
     within = run_in(tmp_path, interfaces.WeightedGPR(**study, strategy=strategy))
     np.testing.assert_allclose(predictions_of(nodes, first), predictions_of(nodes, within), rtol=1e-5)
     assert set(table(first.predictions_table)["strategy"]) == {strategy}
-    assert Path(first.model_files[0]).stem == strategy
+    assert Path(first.model_files[0]).stem == Path(within.model_files[0]).stem == "adjusted-train"
     assert traits_of(first, strategy) == traits_of(within, strategy)
 
 

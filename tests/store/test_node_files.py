@@ -16,7 +16,7 @@ from support.toy import frames, simulate
 from nipype_confound import InputError, interfaces, load_results, run_analysis
 from nipype_confound.interfaces.base import NODE_FILES
 from nipype_confound.store import netcdf
-from nipype_confound.store.cohort import read_cohort, write_cohort
+from nipype_confound.store.cohort import read_cohort, read_weights, write_cohort
 from nipype_confound.store.features import FeatureFile, features_digest
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -167,8 +167,9 @@ def test_stored_node_files_still_feed_every_node(folder, tmp_path):
         "features_file": old["features_file"],
         "kernel_files": old["kernel_files"],
         "strategy": "weighted",
-        "spline_df": 1,
     }
+    recipe = read_weights(old["weights_file"]).recipe or {"spline_df": 1, "truncate_weights": 1}
+    model |= {name: value for name, value in recipe.items() if value is not None}
     fit = run_in(tmp_path, interfaces.WeightedGPR(**model, weights_file=old["weights_file"]))
     # This is a new fit, whose intervals are today's.
     released = table(folder / "predictions.tsv").drop(
