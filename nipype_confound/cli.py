@@ -221,7 +221,10 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(handler=handler, command=takes)
         for metavar in positionals.split():
             command.add_argument(metavar=metavar, **_POSITIONALS[metavar])
-        for group in [*groups_of(takes), *([BidsOptions] if name == "check" else [])]:
+        groups = groups_of(takes)
+        if name == "check":
+            groups.append(BidsOptions)
+        for group in groups:
             section = command.add_argument_group(group.__doc__)
             for option, declared in group.offered("bids" if group is BidsOptions else takes).items():
                 section.add_argument(

@@ -39,7 +39,7 @@ def predict(
     *,
     features: Any = (),
     images: Any = (),
-    participants: Any = None,
+    participants: Any = (),
     target: str | None = None,
     out_dir: StrPath | None = None,
     quiet: bool = False,
@@ -56,7 +56,7 @@ def predict(
         A run's output folder, for its headline model; or a file from its ``models``, or from `adapt`.
     features, images : as for `run_analysis`
         The kinds of features that the model was trained on.
-    participants : path-like or pandas.DataFrame, optional
+    participants : path-like, pandas.DataFrame, or a sequence of them, optional
         The subjects' confounds, for a strategy that needs them, and any target.
     target : str, optional
         The column of true values.
@@ -174,7 +174,7 @@ def adapt(
     *,
     features: Any = (),
     images: Any = (),
-    participants: Any = None,
+    participants: Any = (),
     target: str | None = None,
     quiet: bool = False,
     **options: Any,

@@ -12,6 +12,7 @@ from nipype_confound.io.prediction import NewSubjects, about_the_training_sample
 from nipype_confound.io.screening import in_new_subjects
 from nipype_confound.io.suspects import Severity, Suspect, in_variable, spelled
 from nipype_confound.io.tables.cells import fold
+from nipype_confound.io.tables.expressions import as_argument
 from nipype_confound.models.adaptation import Adapter, LocalSubjects, adapted_model
 from nipype_confound.models.model import FittedModel, same_name
 from nipype_confound.models.new_sites import FEWEST_PEOPLE, NewSite, is_training_sample
@@ -70,6 +71,11 @@ def adapt_model(
     )
     cohort, level = subjects.inputs.cohort, _one_site(subjects, is_named=given is not None)
     _refuse_too_few(cohort)
+    for confound, unseen in subjects.unseen_levels():
+        raise InputError(
+            f"The model has not learnt the effect of {confound.name} {listing(unseen)}. Leave those subjects "
+            f"out with --query {as_argument('{} != {}', confound.name, unseen[0])}."
+        )
     confounds = subjects.confounds(np.ones(len(cohort), bool), average=False)
     targets = _coded(cohort.confounds[-1], model) if participants.target else None
     rows, values = (np.concatenate(part) for part in zip(*subjects.batches(threads), strict=True))
@@ -155,8 +161,8 @@ def _one_site(subjects: NewSubjects, is_named: bool) -> str:
     if len(levels := sorted(set(labels))) > 1:
         raise InputError(
             f"The local subjects come from {len(levels)} sites ({listing(levels)}), and adapt learns one at "
-            f"a time. Choose it with --query \"{column} == '{levels[0]}'\", then adapt the new model to the "
-            "next."
+            f"a time. Choose it with --query {as_argument('{} == {}', column, levels[0])}, then adapt the "
+            "new model to the next."
         )
     return levels[0]
 

@@ -13,7 +13,7 @@ from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.new_subjects import options_like, rows_like
 from nipype_confound.io.screening import in_new_subjects
 from nipype_confound.io.suspects import Suspect
-from nipype_confound.io.tables.cells import spelled_like
+from nipype_confound.io.tables.cells import NAMES_SEX, fold, spelled_like
 from nipype_confound.models.model import FittedModel, same_name, unlearnt_levels
 from nipype_confound.models.new_sites import TRAINED, UNSEEN, NewSite, are_unlike, is_training_sample
 from nipype_confound.options.table import FeatureOptions, MaskOptions, NewSiteOptions, ParticipantOptions
@@ -102,7 +102,7 @@ def predict_subjects(
         *inputs.cohort.warnings,
         *([about_the_training_sample(len(cohort))] if has_trained else []),
         *placement.warnings,
-        *_other_unseen_levels(subjects, confounds),
+        *(_taken_as_average(model, own.name, levels) for own, levels in subjects.unseen_levels()),
         *_unlike_the_local_subjects(model, placement.places[is_kept], positions[is_kept]),
     )
     noted = replace(inputs.cohort, warnings=warnings, notes=inputs.cohort.notes + placement.notes)
@@ -169,7 +169,18 @@ class NewSubjects:
             coordinates[site_column] = np.array(labels, object)
         cohort = replace(cohort, confounds=confounds, coordinates=coordinates)
         taken = "none" if model.feature_map is None else f"the model's {model.space.description()}"
-        return cls(model, site_column, replace(inputs, cohort=cohort, model_features=taken))
+        subjects = cls(model, site_column, replace(inputs, cohort=cohort, model_features=taken))
+        for confound, _ in subjects.unseen_levels():
+            _refuse_recoded(confound, model.trained_levels(confound.name))
+        return subjects
+
+    def unseen_levels(self) -> Iterator[tuple[Variable, list[str]]]:
+        """Yield each confound, other than the site, that has levels which training lacked, with those."""
+        for confound in self.inputs.cohort.confounds:
+            seen = set(map(str.casefold, self.model.trained_levels(confound.name)))
+            unseen = [level for level in confound.levels if level.casefold() not in seen]
+            if seen and unseen and not same_name(confound.name, self.site_column):
+                yield confound, unseen
 
     @property
     def sites(self) -> Array | None:
@@ -202,6 +213,19 @@ class NewSubjects:
         while batch := list(islice(stream, max(1, _VALUES_AT_ONCE // (1 + len(self.model.space.labels))))):
             rows, values = zip(*batch, strict=True)
             yield np.array(rows), np.array(values)
+
+
+def _refuse_recoded(confound: Variable, trained: Sequence[str]) -> None:
+    """Numbers for words, or other codes for the sexes, are no new levels to be taken as average."""
+    are_codes = [all(level.lstrip("-").isdecimal() for level in own) for own in (confound.levels, trained)]
+    is_other_sex = NAMES_SEX.search(fold(confound.name)) and (
+        are_codes[0] or (len(confound.levels) > 1 and not set(confound.levels) & set(trained))
+    )
+    if are_codes[0] != are_codes[1] or is_other_sex:
+        raise InputError(
+            f"'{confound.name}' holds {listing(confound.levels)}, and the model was trained on "
+            f"{listing(trained)}. Nothing says which is which, so recode the column as it was in training."
+        )
 
 
 def _spelled_like(new: Variable, known: Variable) -> Variable:
@@ -303,14 +327,6 @@ def _taken_as_average(model: FittedModel, column: str, levels: Sequence[str]) ->
 def _taken_as_local(level: str, n_subjects: int) -> str:
     site = f"'{level}', the site" if level else "the site"
     return f"Subjects taken to be from {site} that the model was adapted to: {n_subjects:,}."
-
-
-def _other_unseen_levels(subjects: NewSubjects, recoded: list[Variable]) -> Iterator[str]:
-    for given in subjects.inputs.cohort.confounds:
-        own = next(confound for confound in recoded if same_name(confound.name, given.name))
-        if given.is_categorical and not same_name(given.name, subjects.site_column) and (own.codes < 0).any():
-            levels = [given.levels[code] for code in np.unique(given.codes[own.codes < 0])]
-            yield _taken_as_average(subjects.model, given.name, levels)
 
 
 def _unlike_the_local_subjects(model: FittedModel, places: Array, positions: Array) -> Iterator[str]:

@@ -217,11 +217,10 @@ class _Merger:
 
     def _shared_names(self) -> dict[str, str]:
         """The second table's name for each column that both have once."""
-        own, its = (defaultdict(list) for _ in range(2))
-        for names, side in ((own, self.first), (its, self.second)):
-            for name in side.table.frame.columns:
-                names[fold(name)].append(name)
-        shared = {own[key][0]: its[key][0] for key in own if key and len(own[key]) == len(its[key]) == 1}
+        own, its = self.first.table.by_folded_name, self.second.table.by_folded_name
+        shared = {
+            own[key][0]: its[key][0] for key in own if key and len(own[key]) == len(its.get(key, ())) == 1
+        }
         if self.first.session_column and self.second.session_column:
             shared[self.first.session_column] = self.second.session_column
         return shared

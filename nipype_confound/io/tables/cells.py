@@ -228,8 +228,8 @@ def _bare(spelling: str) -> str:
     return _SEPARATORS.sub(kept, unaccented)
 
 
-MISSING = ("", "n/a", "N/A", "NA", "NaN", "nan", "#N/A", "<NA>", "NULL", ".")
-MISSING += ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")  # a spreadsheet's failed formulas
+_FAILED_FORMULAS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+MISSING = ("", "n/a", "N/A", "NA", "NaN", "nan", "#N/A", "<NA>", "NULL", ".", *_FAILED_FORMULAS)
 _FOLDED_MISSING = frozenset(spelling.casefold() for spelling in MISSING)
 _AS_ASCII = {0x2212: "-"} | {0xFEE0 + code: chr(code) for code in range(0x21, 0x7F)}  # full-width forms
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)

@@ -58,7 +58,8 @@ class Table:
         return len(self.frame)
 
     @cached_property
-    def _by_folded_name(self) -> dict[str, list[str]]:
+    def by_folded_name(self) -> dict[str, list[str]]:
+        """The columns' names, under their folded forms."""
         names = defaultdict(list)
         for name in self.frame.columns:
             names[fold(name)].append(name)
@@ -66,7 +67,7 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """Return the table's own spelling of a column's name, or None if it has no such column."""
-        alike = self._by_folded_name.get(fold(name), [])
+        alike = self.by_folded_name.get(fold(name), [])
         found = [own for own in alike if own == name] or alike
         if len(found) > 1:
             raise InputError(f"{self.name} has {len(found)} columns named '{name}'. Rename all but one.")

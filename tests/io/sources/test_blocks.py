@@ -177,7 +177,7 @@ def test_check_tells_of_each_block(mixed):
     folder, sources, _ = mixed
     lines = "\n".join(check({"participants": folder / "participants.csv", **sources, **QUICK}))
     assert "Block 'matrices': 10 edges between 5 regions (Fisher's z of the correlation)" in lines
-    assert "Block 'images': about 175 values" in lines and "Matched in the images" in lines
+    assert "Block 'images': 175 values" in lines and "Matched in the images" in lines
 
 
 def test_the_embedded_workflow_gives_the_same_results(mixed, tmp_path):
