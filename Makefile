@@ -23,7 +23,7 @@ test-system: $(VENV)/.installed-test $(VENV)/.installed-docs
 	$(BIN)/pytest -m system
 
 # Every benchmark on tiny sizes, to see that it still runs. They read the public data in ../shared/data.
-BENCHMARKS := $(filter-out %/cohorts.py %/harness.py,$(wildcard benchmarks/*.py))
+BENCHMARKS := $(filter-out %/alternatives.py %/cohorts.py %/harness.py,$(wildcard benchmarks/*.py))
 benchmarks: $(VENV)/.installed-benchmark
 	set -e; for script in $(BENCHMARKS); do OMP_NUM_THREADS=1 $(BIN)/python $$script --quick; done
 

@@ -1,12 +1,10 @@
-"""How well the strategies and kernels predict, on IXI, ABIDE, AOMIC and simulated cohorts.
+"""How well the default model predicts, beside our other strategies and what users would build themselves.
 
-The remedies are compared in bias experiments, where each seed gives 8 biased and 8 unbiased splits.
+The cohorts are IXI, ABIDE, AOMIC and the stroke lesions of SOOP. In a bias experiment each seed halves a
+cohort, and draws a biased and an unbiased training set from each half. The other half is the population.
 """
 
-import io
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,9 +13,11 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from alternatives import ALTERNATIVES, predictions_of
 from cohorts import (
     ANATOMY,
     SIZES,
+    THICKNESS,
     Sample,
     abide,
     abide_connectomes,
@@ -25,33 +25,29 @@ from cohorts import (
     abide_modalities,
     aomic,
     as_blocks,
-    by_subject,
     cohort_from,
     curved_signal,
     factor_model,
     fit_split,
     ixi,
     levels,
+    soop,
     spread_signal,
     unscreened_abide,
     unscreened_ixi,
     with_population,
 )
-from harness import Estimate, Run, Tables, is_installed, main
-from sklearn.linear_model import LinearRegression, RidgeCV
+from harness import Estimate, Run, Tables, main
+from joblib import Memory
 from sklearn.metrics import mean_squared_error, roc_auc_score
-from sklearn.model_selection import GridSearchCV, KFold
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVR
 
 from nipype_confound import run_analysis
 from nipype_confound.analysis import evaluate
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.splits import BiasedSampler, Split, bias_direction, make_plan
-from nipype_confound.models.corrections import OffsetCorrection, ScoreCorrection, offset_correction
 from nipype_confound.models.cross_predict import cross_predict
-from nipype_confound.models.gp import kernels as gp_kernels
-from nipype_confound.models.strategies import STRATEGIES, Strategy, as_strategy
+from nipype_confound.models.gp import curves
+from nipype_confound.models.strategies import Strategy
 from nipype_confound.options.table import BASELINE, DesignOptions, ModelOptions
 
 Load = Callable[[Path, int], Sample]
@@ -105,6 +101,10 @@ def _aomic(*columns: str) -> Load:
     return lambda data, seed: aomic(data, *columns)
 
 
+def _lesions(confound: str) -> Load:
+    return lambda data, seed: soop(data, confound)
+
+
 def _simulated(draw: Callable[..., Sample], *parameters: float) -> Load:
     return lambda data, seed: draw(seed, *parameters)
 
@@ -121,91 +121,66 @@ def _halved(load: Load) -> Load:
 
 
 _ants, _classic, _freesurfer = (partial(_ixi, name) for name in ("ANTs", "classic ANTs", "FreeSurfer"))
-_anatomy, _sizes = partial(_abide, ANATOMY), partial(_abide, SIZES)
+_anatomy, _sizes, _thickness = (partial(_abide, tables) for tables in (ANATOMY, SIZES, THICKNESS))
 
-HEADLINE = {
+IXI_AGE = {
     "IXI, ANTs, over 47": Setting(_ants("age", "site", query=OLDER), 74),
     "IXI, FreeSurfer, over 47": Setting(_freesurfer("age", "site", query=OLDER), 74),
     "IXI, ANTs, all ages": Setting(_ants("age", "site"), 100),
     "IXI, FreeSurfer, all ages": Setting(_freesurfer("age", "site"), 100),
-    "ABIDE, age, NYU and UM_1": Setting(_anatomy(AGE, SITE, query=NYU_UM), 50),
-    "simulated, 30,000 voxels": Setting(_simulated(factor_model, 30_000), 100),
 }
-FURTHER = {
-    "IXI, classic ANTs, all ages": Setting(_classic("age", "site"), 100),
-    "IXI, ANTs, sex as confound": Setting(_ants("age", "sex"), 100),
-    "ABIDE, age, NYU and USM": Setting(_anatomy(AGE, SITE, query=NYU_USM), 40),
-    "ABIDE, age, 20 sites, sex as confound": Setting(_anatomy(AGE, "SEX"), 150, 0.35),
-    "ABIDE, IQ, age as confound": Setting(_anatomy("FIQ", AGE), 150),
-    "simulated, 100 regions, weak signal": Setting(_simulated(factor_model, 100, 0.6), 100),
-}
-"""These guard against choosing the offset correction's form for the headline's settings alone."""
-
 TUNING = {
+    "IXI ANTs: age | site": Setting(_ants("age", "site"), 100),
     "IXI ANTs: age | site, over 47": Setting(_ants("age", "site", query=OLDER), 60),
-    "IXI ANTs: age | site": Setting(_ants("age", "site"), 80),
-    "IXI ANTs: age | sex": Setting(_ants("age", "sex"), 80),
-    "IXI ANTs: age | site, sex": Setting(_ants("age", "site", "sex"), 80),
+    "IXI FreeSurfer: age | sex": Setting(_freesurfer("age", "sex"), 100),
+    "ABIDE thickness: age | 20 sites": Setting(_thickness(AGE, SITE), 150),
+    "ABIDE anatomy: age | motion": Setting(_anatomy(AGE, MOTION), 250),
     "ABIDE anatomy: age | site": Setting(_anatomy(AGE, SITE, query=NYU_UM), 40),
-    "ABIDE anatomy: age | 20 sites": Setting(_anatomy(AGE, SITE), 100),
-    "ABIDE anatomy: IQ | age": Setting(_anatomy("FIQ", AGE), 120),
-    "simulated, 5,000 voxels: score | site": Setting(_simulated(factor_model, 5000), 80),
-    "IXI ANTs: sex | site": Setting(_ants("sex", "site"), 80),
-    "IXI ANTs: sex | age": Setting(_ants("sex", "age"), 80),
-    "IXI ANTs: older half | site": Setting(_halved(_ants("age", "site")), 80),
-    "ABIDE anatomy: autism | age": Setting(_anatomy("DX_GROUP", AGE), 120),
-    "ABIDE anatomy: older half | site": Setting(_halved(_anatomy(AGE, SITE, query=NYU_UM)), 40),
-    "simulated, 5,000 voxels: class | site": Setting(_halved(_simulated(factor_model, 5000)), 80),
-    "IXI FreeSurfer: age | site, over 47": Setting(_freesurfer("age", "site", query=OLDER), 60),
-    "IXI FreeSurfer: age | site": Setting(_freesurfer("age", "site"), 80),
-    "IXI FreeSurfer: age | sex": Setting(_freesurfer("age", "sex"), 80),
-    "IXI classic ANTs: age | site": Setting(_classic("age", "site"), 80),
-    "ABIDE connectivity: age | site": Setting(_edges(AGE, SITE, query=NYU_UM), 40),
-    "ABIDE connectivity: age | motion": Setting(_edges(AGE, MOTION), 100),
-    "ABIDE connectivity: IQ | age": Setting(_edges("FIQ", AGE), 100),
-    "simulated, 100 regions: score | site": Setting(_simulated(factor_model, 100, 0.6), 80),
-    "IXI FreeSurfer: sex | age": Setting(_freesurfer("sex", "age"), 80),
-    "IXI FreeSurfer: older half | site": Setting(_halved(_freesurfer("age", "site")), 80),
-    "IXI classic ANTs: sex | site": Setting(_classic("sex", "site"), 80),
-    "ABIDE connectivity: autism | site": Setting(_edges("DX_GROUP", SITE, query=NYU_UM), 50),
-    "ABIDE connectivity: autism | age": Setting(_edges("DX_GROUP", AGE), 100),
-    "simulated, 100 regions: class | site": Setting(_halved(_simulated(factor_model, 100)), 80),
-}
-"""Those on which the form and the constants of `prior-corrected` were chosen."""
-HELD_OUT = {
-    "ABIDE areas and volumes: age | site": Setting(_sizes(AGE, SITE, query=NYU_UM), 40),
-    "ABIDE areas and volumes: age | motion": Setting(_sizes(AGE, MOTION), 120),
-    "ABIDE areas and volumes: age | IQ": Setting(_sizes(AGE, "FIQ"), 120),
-    "ABIDE areas and volumes: IQ | age": Setting(_sizes("FIQ", AGE), 120),
-    "AOMIC: Raven's score | sex": Setting(_aomic("raven_score", "sex"), 40),
+    "ABIDE edges: age | site": Setting(_edges(AGE, SITE, query=NYU_UM), 40),
+    "ABIDE anatomy: IQ | age": Setting(_anatomy("FIQ", AGE), 150),
     "AOMIC: BMI | sex": Setting(_aomic("BMI", "sex"), 40),
-    "simulated, curved: score | 4 sites": Setting(_simulated(curved_signal, 4), 100),
-    "simulated, curved: score | age": Setting(_simulated(curved_signal), 100),
-    "ABIDE areas and volumes: older half | site": Setting(_halved(_sizes(AGE, SITE, query=NYU_UM)), 40),
-    "ABIDE areas and volumes: older half | IQ": Setting(_halved(_sizes(AGE, "FIQ")), 120),
-    "ABIDE areas and volumes: higher IQ | age": Setting(_halved(_sizes("FIQ", AGE)), 120),
+    "lesions: NIHSS | age": Setting(_lesions("age"), 90),
+    "IXI ANTs: sex | age": Setting(_ants("sex", "age"), 100),
+    "IXI FreeSurfer: older half | site": Setting(_halved(_freesurfer("age", "site")), 100),
+    "ABIDE edges: autism | age": Setting(_edges("DX_GROUP", AGE), 150),
+    "ABIDE anatomy: older half | site": Setting(_halved(_anatomy(AGE, SITE, query=NYU_UM)), 40),
+    "ABIDE anatomy: sex | IQ": Setting(_anatomy("SEX", "FIQ"), 150),
+    "lesions: severer half | sex": Setting(_halved(_lesions("sex")), 90),
+}
+"""Those on which the form and the constants of the default model were chosen, with seeds below 100."""
+HELD_OUT = {
+    "IXI FreeSurfer: age | site": Setting(_freesurfer("age", "site"), 100),
+    "IXI classic ANTs: age | site": Setting(_classic("age", "site"), 100),
+    "IXI classic ANTs: age | site, sex": Setting(_classic("age", "site", "sex"), 100),
+    "ABIDE thickness: age | site": Setting(_thickness(AGE, SITE, query=NYU_USM), 40),
+    "ABIDE sizes: age | site": Setting(_sizes(AGE, SITE, query=NYU_UM), 40),
+    "ABIDE sizes: IQ | age": Setting(_sizes("FIQ", AGE), 150),
+    "ABIDE edges: age | motion": Setting(_edges(AGE, MOTION), 150),
+    "ABIDE edges: IQ | age": Setting(_edges("FIQ", AGE), 150),
+    "AOMIC: Raven's score | sex": Setting(_aomic("raven_score", "sex"), 40),
+    "lesions: NIHSS | sex": Setting(_lesions("sex"), 90),
+    "IXI classic ANTs: sex | site": Setting(_classic("sex", "site"), 100),
+    "IXI classic ANTs: older half | site": Setting(_halved(_classic("age", "site")), 100),
+    "ABIDE edges: autism | site": Setting(_edges("DX_GROUP", SITE, query=NYU_UM), 50),
+    "ABIDE sizes: older half | site": Setting(_halved(_sizes(AGE, SITE, query=NYU_UM)), 40),
     "AOMIC: sex | BMI": Setting(_aomic("sex", "BMI"), 40),
-    "simulated, curved: class | 4 sites": Setting(_halved(_simulated(curved_signal, 4)), 100),
-    "simulated, curved: class | age": Setting(_halved(_simulated(curved_signal)), 100),
+    "lesions: severer half | age": Setting(_halved(_lesions("age")), 90),
 }
-"""These share no features with the rest."""
-LIMITS = {
-    "simulated, 30 telling features: score | site": Setting(_simulated(spread_signal, 30, 0.3), 80),
-    "simulated, hidden signal: score | site": Setting(_simulated(spread_signal, 40, 0.6, 1.5), 100),
-    "simulated, hardly any noise: score | site": Setting(_simulated(spread_signal, 10, 0.05), 80),
-    "ABIDE anatomy: age | motion, 300": Setting(_anatomy(AGE, MOTION), 300),
-    "simulated, hidden signal: class | site": Setting(_halved(_simulated(spread_signal, 40, 0.6, 1.5)), 100),
-    "ABIDE anatomy: autism | age, 300": Setting(_anatomy("DX_GROUP", AGE), 300),
+"""Other targets, confounds or measures, but from the same four cohorts."""
+SIMULATED = {
+    "30 telling features: score | site": Setting(_simulated(spread_signal, 30, 0.3), 80),
+    "hidden signal: score | site": Setting(_simulated(spread_signal, 40, 0.6, 1.5), 100),
+    "hardly any noise: score | site": Setting(_simulated(spread_signal, 10, 0.05), 80),
+    "5,000 voxels: score | site": Setting(_simulated(factor_model, 5000), 80),
+    "curved: score | 4 sites": Setting(_simulated(curved_signal, 4), 100),
+    "hidden signal: class | site": Setting(_halved(_simulated(spread_signal, 40, 0.6, 1.5)), 100),
+    "curved: class | age": Setting(_halved(_simulated(curved_signal)), 100),
 }
-"""Larger, or with an evenly spread signal. They ruled out forms that suit only small samples of brains."""
-AGE_AT_TWO_SITES = {
-    name: setting
-    for name, setting in (TUNING | HELD_OUT).items()
-    if name.endswith(("age | site", "age | site, over 47"))
-}
+"""These guard against a form that suits only small samples of brains."""
+GROUPS = {"held out": HELD_OUT, "tuning": TUNING, "simulated": SIMULATED}
 
 
-def tested(sample: Sample, split: Split, strategy: str | Strategy, kernel: str = "linear") -> pd.DataFrame:
+def tested(sample: Sample, split: Split, strategy: str | Strategy, kernel: str | None = None) -> pd.DataFrame:
     """Return the table of one split's predictions."""
     return fit_split(sample, split, strategy, kernel).tables["predictions"]
 
@@ -216,56 +191,8 @@ def error_of(table: pd.DataFrame, cohort: Cohort) -> float:
     return 1 - roc_auc_score(*pair) if cohort.target.is_categorical else mean_squared_error(*pair)
 
 
-def is_covered(table: pd.DataFrame) -> pd.Series:
-    """Return 100 for each subject whose interval holds their target, or else 0."""
-    return 100.0 * table["observed"].between(table["predicted_low"], table["predicted_high"])
-
-
-class _WithShares(OffsetCorrection):
-    """The offset correction of a score, with other shares of the offset and the slope."""
-
-    def __init__(self, *shares: float) -> None:
-        self._shares = shares
-
-    def fit(self, held_out: Callable[[], Array], targets: Array, *_: Any) -> tuple[ScoreCorrection, None]:
-        return offset_correction(held_out(), targets, self._design, *self._shares), None
-
-
-REMEDIES = (BASELINE, "adjusted", "adjusted-train", "images-confounds", "weighted", "offset-corrected")
-OTHER_FORMS = {
-    "whole offset": replace(as_strategy(BASELINE), correction=_WithShares(1, 0)),
-    "whole offset and slope": replace(as_strategy(BASELINE), correction=_WithShares(1, 1)),
-    "0.7 of the offset": replace(as_strategy(BASELINE), correction=_WithShares(0.7, 0)),
-    "correction after weighted": replace(as_strategy("weighted"), correction=OffsetCorrection()),
-    "correction after adjusted": replace(as_strategy("adjusted"), correction=OffsetCorrection()),
-}
-
-
-def remedies(run: Run) -> Tables:
-    """Which remedy helps, and how the other forms of the offset correction do."""
-
-    def mean_errors(setting: Setting) -> pd.DataFrame:
-        rows = [
-            {name: error_of(tested(sample, split, OTHER_FORMS.get(name, name)), sample[0]) for name in names}
-            | {"condition": split.condition}
-            for _, sample, split in setting.experiments(run, run.seeds(16))
-        ]
-        return pd.DataFrame(rows).groupby("condition").mean()
-
-    names = [*REMEDIES, *OTHER_FORMS]
-    for group, settings in (("first", HEADLINE), ("further", FURTHER)):
-        if not (chosen := {name: mean_errors(each) for name, each in run.chosen(settings, ["IQ, age"])}):
-            continue
-        errors = pd.concat(chosen)
-        biased, unbiased = (errors.xs(condition, level=1) for condition in ("biased", "unbiased"))
-        yield f"{group} settings, MSE", errors[list(REMEDIES)]
-        cost = 100 * (unbiased.div(unbiased[BASELINE], axis=0) - 1)
-        yield f"{group} settings, cost with unbiased training, %", cost.iloc[:, 1:].round(1).T
-        penalty = biased[BASELINE] - unbiased[BASELINE]
-        recovered = 100 * biased.rsub(biased[BASELINE], axis=0).div(penalty, axis=0)
-        if len(recovered := recovered[penalty > 0.01 * unbiased[BASELINE]]):  # or it is a share of nothing
-            recovered.loc["mean"] = recovered.mean()
-            yield f"{group} settings, penalty recovered, %", recovered.iloc[:, 1:].round().T
+DEFAULT = "prior-corrected"
+DEFAULTS = (DEFAULT, BASELINE, "adjusted-train", "weighted", "confounds-only")
 
 
 def estimates(run: Run) -> Tables:
@@ -284,10 +211,10 @@ def estimates(run: Run) -> Tables:
             }
         return row
 
-    table, settings = {}, {name: setting for name, setting in HEADLINE.items() if name.startswith("IXI")}
-    for name, setting in run.chosen(settings, ["ANTs, all"]):
+    table = {}
+    for name, setting in run.chosen(IXI_AGE, ["ANTs, all"]):
         biased = [each for each in setting.experiments(run, run.seeds(16)) if each[2].condition == "biased"]
-        for strategy in run.size([each for each in REMEDIES if each != "adjusted"], [BASELINE]):
+        for strategy in run.size(DEFAULTS, [BASELINE]):
             rows = pd.DataFrame(compared(*each, strategy) | {"seed": seed} for seed, *each in biased)
             by_seed = rows.groupby("seed").mean()
             by_seed[["mse", "population_mse"]] /= by_seed.pop("truth").mean()
@@ -296,16 +223,119 @@ def estimates(run: Run) -> Tables:
 
 
 BIASES, FIRST_SEED = (0.55, 0.75), 100
-"""Lower seeds were used to choose the constants of `prior-corrected`."""
-CORRECTED = (BASELINE, "offset-corrected", "prior-corrected")
+UNCORRECTED = f"{BASELINE}, curved"
+OURS = {
+    DEFAULT: (DEFAULT, None),
+    UNCORRECTED: (BASELINE, "auto"),
+    **{name: (name, None) for name in (BASELINE, "adjusted-train", "weighted", "offset-corrected")},
+}
 
 
 def by_bias(run: Run, setting: Setting, seeds: range) -> Iterator[tuple[float, int, Sample, Split]]:
     """Yield the biased splits at each of the `BIASES`, and the unbiased ones once, as a bias of 0."""
     for bias in BIASES:
-        for seed, sample, split in replace(setting, bias=bias).experiments(run, seeds):
+        for seed, sample, split in replace(setting, bias=bias).experiments(run, seeds, samples=1):
             if split.condition == "biased" or bias == BIASES[0]:
                 yield bias if split.condition == "biased" else 0.0, seed, sample, split
+
+
+def _their_errors(setting: str, seed: int, train: Array, test: Array, sample: Sample) -> dict[str, float]:
+    """The arguments before the sample identify it, for the cache."""
+    observed = sample[0].target.values[test]
+    return {
+        name: error_of(pd.DataFrame({"observed": observed, "predicted": predicted}), sample[0])
+        for name, predicted in predictions_of(sample, train, test).items()
+    }
+
+
+def alternatives(run: Run) -> Tables:
+    """The default beside our other strategies, scikit-learn's models and neuroCombat, on the same splits."""
+    theirs = Memory(run.scratch / "alternatives", verbose=0).cache(_their_errors, ignore=["sample"])
+    for group, settings in GROUPS.items():
+        rows = []
+        for name, setting in run.chosen(settings, ["AOMIC: Raven", "AOMIC: sex"]):
+            for bias, seed, sample, split in by_bias(run, setting, run.seeds(6, 1, FIRST_SEED)):
+                errors = {own: error_of(tested(sample, split, *how), sample[0]) for own, how in OURS.items()}
+                errors |= theirs(name, seed, split.train, split.test, sample)
+                kind = "classes" if sample[0].target.is_categorical else "scores"
+                rows.append({"kind": kind, "setting": name, "bias": bias, "seed": seed, **errors})
+        if rows:
+            table = pd.DataFrame(rows)
+            table.to_csv(run.scratch / f"alternatives, {group}.csv", index=False)
+            yield from ((f"{group}: {title}", each) for title, each in _compared(table))
+
+
+def _compared(rows: pd.DataFrame) -> Tables:
+    rows = rows.assign(training=np.where(rows["bias"] > 0, "biased", "unbiased"))
+    methods = [name for name in (*OURS, *ALTERNATIVES) if name in rows]
+
+    def excesses(own: pd.DataFrame) -> pd.DataFrame:
+        errors = own.groupby(["training", "setting"], sort=False)[methods].mean()
+        best = errors.filter(ALTERNATIVES).min(axis=1)
+        return 100 * (errors.div(best, axis=0) - 1)
+
+    excess = excesses(rows)
+    means = excess.groupby("training").agg(["mean", "max"]).stack().T
+    yield "error over that of each setting's best alternative, %", means.round(1)
+    over_linear = 100 * ((100 + excess[DEFAULT]) / (100 + excess[BASELINE]) - 1)
+    by_setting = {"over the best": excess[DEFAULT], f"over {BASELINE}": over_linear}
+    yield "the default in each setting, %", pd.DataFrame(by_setting).unstack("training", sort=False).round(1)
+    yield (
+        "the default, on average",
+        {
+            "over the best, %": _jackknifed(
+                lambda own: excesses(own)[DEFAULT].groupby("training").mean(), rows
+            ),
+            "penalty recovered, %": _jackknifed(_recovered, rows),
+        },
+    )
+
+
+def _recovered(rows: pd.DataFrame) -> pd.Series:
+    """The sum of gains over the sum of penalties at the stronger bias, on the same kernel."""
+    errors = rows.groupby(["bias", "kind", "setting"])[[DEFAULT, UNCORRECTED]].mean()
+    total = errors.loc[BIASES[-1]].div(errors.loc[0.0, UNCORRECTED], axis=0).sub(1).groupby("kind").sum()
+    return 100 * (1 - total[DEFAULT] / total[UNCORRECTED])
+
+
+def _jackknifed(statistic: Callable[[pd.DataFrame], pd.Series], rows: pd.DataFrame) -> dict[str, Estimate]:
+    seeds, whole = rows["seed"].unique(), statistic(rows)
+    if len(seeds) == 1:
+        return {name: Estimate(value, np.nan) for name, value in whole.items()}
+    each = pd.DataFrame([statistic(rows[rows["seed"] != seed]) for seed in seeds])
+    errors = each.std(ddof=0) * np.sqrt(len(seeds) - 1)
+    return {name: Estimate(value, errors[name]) for name, value in whole.items()}
+
+
+WHOLE = {
+    "IXI ANTs: age | site, sex": _ants("age", "site", "sex", query="age > 0"),
+    "IXI FreeSurfer: age | site, sex": _freesurfer("age", "site", "sex", query="age > 0"),
+    "IXI classic ANTs: sex | site, age": _classic("sex", "site", "age", query="age > 0"),
+    "ABIDE thickness: age | site, sex": _thickness(AGE, SITE, "SEX"),
+    "ABIDE sizes: IQ | site, age": _sizes("FIQ", SITE, AGE),
+    "ABIDE thickness: autism | site, sex, age": _thickness("DX_GROUP", SITE, "SEX", AGE),
+    "ABIDE edges: autism | site, motion": _edges("DX_GROUP", SITE, MOTION),
+    "ABIDE edges: age | site": _edges(AGE, SITE),
+    "lesions: NIHSS | age": _lesions("age"),
+}
+
+
+def whole_cohorts(run: Run) -> Tables:
+    """The default beside linear images-only, as a run would score them, also at sites left out."""
+    table = {}
+    for name, load in run.chosen(WHOLE, ["IXI classic"]):
+        cohort, features = load(run.data, 0)
+        for design in ("cross-validation", "leave-one-site-out")[: 2 if cohort.site else 1]:
+            plan = make_plan(cohort, DesignOptions(design=design), FIRST_SEED)
+            found = evaluate([cross_predict(features, cohort, plan, each) for each in (DEFAULT, BASELINE)])
+            scores, row = found.metrics.pivot_table("value", "metric", "strategy"), {}
+            for metric in scores.index.intersection(["auc", "population_auc", "mse", "population_mse"]):
+                errors = 1 - scores.loc[metric] if "auc" in metric else scores.loc[metric]
+                kind = "population" if "population" in metric else "plain"
+                row[kind] = scores.loc[metric, DEFAULT]
+                row[f"{kind}, % over {BASELINE}"] = round(100 * (errors[DEFAULT] / errors[BASELINE] - 1), 1)
+            table[f"{name}, {design}"] = row
+    yield "the default's MSE or AUC, and its error", table
 
 
 def in_related_population(sample: Sample, split: Split, correlation: float) -> tuple[Sample, Split]:
@@ -320,175 +350,17 @@ def in_related_population(sample: Sample, split: Split, correlation: float) -> t
     return (with_population(cohort, cohort.take(listed)), features), split
 
 
-def recovery(run: Run) -> Tables:
-    """How much of the penalty prior-corrected recovers, and how often a person's interval holds."""
-
-    def scored(setting: Setting) -> Iterator[dict[str, Any]]:
-        for bias, seed, sample, split in by_bias(run, setting, run.seeds(8, 2, FIRST_SEED)):
-            if run.population:
-                sample, split = in_related_population(sample, split, run.population)
-            for strategy in CORRECTED:
-                table, has_classes = (
-                    tested(sample, split, strategy, run.kernel),
-                    sample[0].target.is_categorical,
-                )
-                row = {"kind": "classes" if has_classes else "scores", "error": error_of(table, sample[0])}
-                if not has_classes:
-                    is_near = (table["predicted"] - table["observed"]).abs() <= 1.96 * table["predicted_sd"]
-                    row |= {
-                        "interval covers": is_covered(table).mean(),
-                        "1.96 sd covers": 100 * is_near.mean(),
-                    }
-                yield row | {"seed": seed, "bias": bias, "strategy": strategy}
-
-    quick = ("ABIDE connectivity: autism | age", "AOMIC: BMI")
-    for group, settings in (("tuning", TUNING), ("held out", HELD_OUT), ("limits", LIMITS)):
-        rows = [row | {"setting": name} for name, each in run.chosen(settings, quick) for row in scored(each)]
-        for kind, own in pd.DataFrame(rows).groupby("kind") if rows else ():
-            title = f"{group}, {kind}"
-            yield f"{title}, error in % of the unbiased {BASELINE}", _relative_errors(own).round(1)
-            if not run.population:
-                yield f"{title}, % of the penalty", _shares_with_errors(own)
-            if kind == "scores":
-                for column in ("interval covers", "1.96 sd covers"):
-                    yield f"{title}, {column}, %", own.pivot_table(column, "setting", ["bias", "strategy"])
-
-
-def _relative_errors(rows: pd.DataFrame) -> pd.DataFrame:
-    errors = rows.pivot_table("error", "setting", ["bias", "strategy"], sort=False).sort_index(axis=1)
-    return 100 * errors.div(errors[0.0, BASELINE], axis=0)
-
-
-def _shares(rows: pd.DataFrame) -> pd.Series:
-    """The sum of gains over the sum of penalties. "Net" leaves out what is gained without any bias too."""
-    total, found = _relative_errors(rows).sum(), {}
-    for bias in BIASES:
-        penalty, gain = total[bias, BASELINE] - total[0.0, BASELINE], total[bias, BASELINE] - total[bias]
-        recovered = 100 * gain / penalty
-        found[bias, "recovered"] = recovered
-        found[bias, "over offset"] = recovered - recovered["offset-corrected"]
-        found[bias, "net"] = 100 * (gain - (total[0.0, BASELINE] - total[0.0])) / penalty
-    found[0.0, "cost"] = 100 * (total[0.0] / total[0.0, BASELINE] - 1)
-    return pd.concat(found)
-
-
-def _shares_with_errors(rows: pd.DataFrame) -> pd.DataFrame:
-    """The Monte Carlo errors are from a jackknife over the seeds."""
-    each = pd.DataFrame([_shares(rows[rows["seed"] != seed]) for seed in rows["seed"].unique()])
-    errors = each.std(ddof=0) * np.sqrt(len(each) - 1)
-    return _shares(rows).astype(object).combine(errors, Estimate).unstack().drop(columns=BASELINE)
-
-
-def intervals(run: Run) -> Tables:
-    """How often a person's interval holds: at the worst site, at the range's end, and by strategy."""
-    cohort, features = _anatomy(AGE, SITE)(run.data, 0)
-    age, table = cohort.target.values, {}
-    cases = {
-        "cross-validation": (cohort, "cross-validation"),
-        "as its own population": (with_population(cohort, cohort), "cross-validation"),
-        "and at new sites": (with_population(cohort, cohort), "leave-one-site-out"),
-    }
-    for name, (own, design) in run.chosen(cases, ["own"]):
-        found = cross_predict(features, own, make_plan(own, DesignOptions(design=design)))
-        covered = is_covered(by_subject(found))
-        table[name] = {
-            "everyone": covered.mean(),
-            "worst site": covered.groupby(cohort.site.codes).mean().min(),
-            "oldest tenth": covered[age > np.quantile(age, 0.9)].mean(),
-        }
-    yield "age in ABIDE under 40, % covered", table
-
-    of_scores = [name for name in STRATEGIES if name not in ("matched", "bias-aware")]
-    settings = [setting for name, setting in AGE_AT_TWO_SITES.items() if name.startswith("IXI")]
-    rows = [
-        {"strategy": name, "bias": bias, "covered": is_covered(tested(sample, split, name)).mean()}
-        for setting in run.size(settings, settings[1:2])
-        for bias, _, sample, split in by_bias(run, setting, run.seeds(2, 1, FIRST_SEED))
-        for name in of_scores
-    ]
-    yield "age in IXI, % covered", pd.DataFrame(rows).pivot_table("covered", "strategy", "bias", sort=False)
-
-
-def _residualised(sample: Sample, train: Array) -> Array:
-    sites, features = pd.get_dummies(sample[0].site.codes).to_numpy(float), sample[1]
-    return features - LinearRegression().fit(sites[train], features[train]).predict(sites)
-
-
-def _harmonised(sample: Sample, train: Array, keeps: Sequence[str] = ()) -> Array:
-    """Test subjects' targets are unknown, so they get the training mean, as in `neuroCombatFromTraining`."""
-    from neuroCombat import neuroCombat
-
-    cohort, features = sample
-    features, sites = features[:, np.ptp(features[train], axis=0) > 0], cohort.site.codes
-    covariates = pd.DataFrame({"site": sites[train], "target": cohort.target.values[train]})
-    with redirect_stdout(io.StringIO()):
-        fit = neuroCombat(features[train].T, covariates, "site", continuous_cols=list(keeps))
-    found, batch = fit["estimates"], np.searchsorted(np.unique(sites[train]), sites)
-    mean = found["stand.mean"][:, 0] + found["mod.mean"].mean(axis=1)
-    shifts = np.asarray(found["gamma.star"])[batch] * np.sqrt(found["var.pooled"]).T
-    result = mean + (features - mean - shifts) / np.sqrt(np.asarray(found["delta.star"])[batch])
-    result[train] = fit["data"].T
-    return result
-
-
-def _ridge(n_features: int) -> RidgeCV:
-    """Smaller penalties only hurt: after residualising, leave-one-out errors favour them by a leak."""
-    return RidgeCV(alphas=n_features * np.logspace(-2, 2, 17))
-
-
-def _svr(n_features: int) -> GridSearchCV:
-    grid = [
-        {"kernel": ["linear"], "C": np.array([0.1, 0.3, 1, 3]) / n_features},
-        {"kernel": ["rbf"], "C": [1, 3, 10], "gamma": np.array([0.1, 0.5]) / n_features},
-    ]
-    folds = KFold(5, shuffle=True, random_state=0)
-    return GridSearchCV(SVR(), grid, scoring="neg_mean_squared_error", cv=folds)
-
-
-def alternatives(run: Run) -> Tables:
-    """Our strategies beside scikit-learn's ridge and SVR, plain, residualised and after neuroCombat."""
-
-    def ours(strategy: str, kernel: str, sample: Sample, split: Split) -> Array:
-        return tested(sample, split, strategy, kernel)["predicted"].to_numpy()
-
-    def theirs(
-        model: Callable[[int], Any], adjust: Callable[..., Array], sample: Sample, split: Split
-    ) -> Array:
-        features, target = adjust(sample, split.train), sample[0].target.values[split.train]
-        features = StandardScaler().fit(features[split.train]).transform(features)
-        fitted = model(features.shape[1]).fit(features[split.train], (target - target.mean()) / target.std())
-        return target.mean() + target.std() * fitted.predict(features[split.test])
-
-    adjustments = {"plain": lambda sample, train: sample[1], "residualised": _residualised}
-    if is_installed("neuroCombat"):
-        keeping = partial(_harmonised, keeps=["target"])
-        adjustments |= {"neuroCombat": _harmonised, "neuroCombat keeping the target": keeping}
-    methods = {
-        f"{name}, {kernel}": partial(ours, name, kernel)
-        for kernel in ("linear", "auto")
-        for name in CORRECTED
-    }
-    for label, model in (("ridge", _ridge), ("SVR", _svr)):
-        methods |= {
-            f"{label}, {name}": partial(theirs, model, adjust) for name, adjust in adjustments.items()
-        }
-
-    records = []
-    for name, setting in run.chosen(AGE_AT_TWO_SITES, ["IXI classic"]):
-        for seed, sample, split in setting.experiments(run, run.seeds(6, 1, FIRST_SEED), samples=2):
-            for method, predict in methods.items():
-                start = time.process_time()
-                error = mean_squared_error(sample[0].target.values[split.test], predict(sample, split))
-                records.append((name, seed, split.condition, method, error, time.process_time() - start))
-    rows = pd.DataFrame(records, columns=["setting", "seed", "condition", "method", "mse", "seconds"])
-    for condition, own in rows.groupby("condition"):
-        errors = own.pivot_table("mse", "method", "setting", sort=False)
-        by_seed = own.pivot_table("mse", "method", ["seed", "setting"], sort=False)
-        excess = (by_seed - by_seed.iloc[0]).div(errors.iloc[0], level="setting").T.groupby("seed").mean()
-        errors["% over the first"] = [Estimate.mean_of(100 * excess[method]) for method in errors.index]
-        yield f"MSE in the population after {condition} training", errors
-    times = rows.pivot_table("seconds", "method", "setting", aggfunc="median", sort=False)
-    yield "CPU milliseconds for one split", (1000 * times).round()
+def population(run: Run) -> Tables:
+    """What a table is worth, of a population in which age and site correlate at 0.4."""
+    settings = {name: each for name, each in (TUNING | HELD_OUT).items() if name.endswith(": age | site")}
+    rows, compared = [], (BASELINE, "offset-corrected", DEFAULT)
+    for name, setting in run.chosen(settings, ["IXI classic"]):
+        for bias, _, sample, split in by_bias(run, setting, run.seeds(6, 1, FIRST_SEED)):
+            related = in_related_population(sample, split, 0.4)
+            errors = {each: error_of(tested(*related, each), sample[0]) for each in compared}
+            rows.append({"setting": name, "bias": bias, **errors})
+    errors = pd.DataFrame(rows).groupby(["bias", "setting"]).mean()
+    yield f"MSE over that of {BASELINE}", errors.div(errors.pop(BASELINE), axis=0).groupby("bias").mean().T
 
 
 def validated(run: Run, cohort: Cohort, blocks: Sequence[Array], kernel: str = "linear") -> dict[str, float]:
@@ -533,7 +405,7 @@ def kernels(run: Run) -> Tables:
             kernel: validated(run, cohort, [features], kernel)["score"]
             for kernel in ("linear", "rbf", "auto")
         }
-        table[f"{name} {features.shape}"] = row | {"auto over linear": row["auto"] / row["linear"]}
+        table[f"{name} {features.shape}"] = row
     yield "MSE of age", table
 
 
@@ -572,8 +444,8 @@ def low_rank(run: Run) -> Tables:
         )
 
     row = {"linear": error("linear")}
-    for name, n_landmarks in (("low-rank", run.size(gp_kernels.FEWEST_LANDMARKS, 100)), ("exact", n_train)):
-        with patch.object(gp_kernels, "FEWEST_LANDMARKS", n_landmarks):
+    for name, n_landmarks in (("low-rank", run.size(curves.FEWEST_LANDMARKS, 100)), ("exact", n_train)):
+        with patch.object(curves, "FEWEST_LANDMARKS", n_landmarks):
             row[name] = error("rbf")
     yield "MSE", {f"{n_train:,} x 100": row}
 
@@ -597,7 +469,5 @@ def motion(run: Run) -> Tables:
 if __name__ == "__main__":
     main(
         __doc__,
-        [remedies, estimates, recovery, intervals, alternatives, kernels, blocks, low_rank, motion],
-        kernel={"default": "linear", "help": "recovery: the kernel of every strategy"},
-        population={"type": float, "help": "recovery: the population's correlation of target and confound"},
+        [alternatives, whole_cohorts, population, estimates, kernels, blocks, low_rank, motion],
     )

@@ -1,6 +1,7 @@
 """The simulated and public cohorts that several benchmarks use, and short ways to the core's predictions.
 
-The public data are IXI (CC BY-SA 3.0), ABIDE I (Di Martino et al. 2014; CC BY-NC-SA) and AOMIC (CC0).
+The public data are IXI (CC BY-SA 3.0), ABIDE I (Di Martino et al. 2014; CC BY-NC-SA), AOMIC (CC0) and the
+Stroke Outcome Optimization Project (SOOP; Rorden, Absher and Newman-Norlund; CC0).
 """
 
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
@@ -130,6 +132,17 @@ def aomic(data: Path, target: str, confound: str) -> Sample:
     """Read AOMIC's FreeSurfer volumes."""
     tables = tuple(sorted((data / "aomic/derivatives/fs_stats").glob("*measure-volume*.tsv")))
     return _read(data / "aomic/participants.tsv", tables, target=target, confounds=confound)
+
+
+@cache
+def soop(data: Path, confound: str) -> Sample:
+    """Read the NIHSS of SOOP's stroke patients, and their lesion masks on a 4 mm grid."""
+    people = pd.read_csv(data / "soop/participants.tsv", sep="\t", index_col=0)
+    people["age"] = pd.to_numeric(people["age"].str.rstrip("+"))
+    paths = {subject: data / f"soop/lesions/bwsr{subject}_lesion.nii.gz" for subject in people.index}
+    people = people[[path.exists() for path in paths.values()]].dropna(subset=["age", "sex", "nihss"])
+    masks = np.array([nib.load(paths[each]).dataobj[::4, ::4, ::4].ravel() > 0 for each in people.index])
+    return cohort_of(people, "nihss", [confound]), masks[:, masks.any(axis=0)].astype(np.float32)
 
 
 def unscreened_ixi(data: Path, pipeline: str) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -34,7 +34,7 @@ from nipype_confound.io.bids.derivative import software_versions
 from nipype_confound.models.checks import checked_plan
 from nipype_confound.models.cross_predict import cross_predict
 from nipype_confound.models.predictions import Predictions, StepResult, labelled, stacked, traits_in
-from nipype_confound.models.strategies import kernels_of, strategies_of, transforms_of
+from nipype_confound.models.strategies import strategies_of, transforms_of
 from nipype_confound.models.study import Study, block_width
 from nipype_confound.models.weights import training_weights
 from nipype_confound.options.base import refuse_unknown
@@ -130,7 +130,9 @@ def analyse(
     study = Study(cohort, plan, as_features(features, cohort), model.spline_df)
     strategies, n_shuffles = strategies_of(settings), settings.comparison.n_shuffles
     drawn = draw_all_permutations(cohort, plan, n_shuffles, seed) if n_shuffles else {}
-    kernels, outliers = study.kernels(kernels_of(strategies, model.kernel), plan.splits)
+    kernels, outliers = study.kernels(
+        transforms_of(each for each in strategies if each.uses_kernels), plan.splits
+    )
     predictions = [
         cross_predict(
             study.features,

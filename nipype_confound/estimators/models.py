@@ -16,7 +16,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.estimators.base import Columns, ConfoundEstimator, read_classes, read_scores
 from nipype_confound.estimators.transformers import weights_of
 from nipype_confound.models.disclosure import exact_form
-from nipype_confound.models.gp.kernels import Candidates, FeatureStack
+from nipype_confound.models.gp.kernels import FeatureStack
 from nipype_confound.models.learners import GaussianProcess, SplitData
 from nipype_confound.models.model import FittedModel
 from nipype_confound.models.network import DEFAULT_COST_FACTOR, Form, confound_levels, fit_network
@@ -40,7 +40,7 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
         ``"density"`` takes w = P(y) / P(y | confounds). None needs no confounds, and takes w from the
         ``weights`` given to `fit`, or else 1.
     kernel : {"linear", "rbf", "auto"}, default: "linear"
-        The width of ``"rbf"`` is chosen by marginal likelihood, and ``"auto"`` takes the likeliest kernel.
+        The width of ``"rbf"`` is chosen by marginal likelihood, and ``"auto"`` is linear or quadratic.
     density, truncate_weights
         As for `DensityWeighted`.
     confound_columns, categorical
@@ -149,10 +149,12 @@ class WeightedGPRegressor(RegressorMixin, ConfoundEstimator):
         transform = _Standardising().prepared(sample, everyone, options.spline_df, lambda: [features])
         scaled, feature_map = transform.apply(features)
         stack.add(scaled)
-        kernels = Candidates.of([stack], self.kernel).narrowed(self.kernel)
+        kernels = stack.components()
         terms, removal = Terms.bias_only(len(target)), Removal.of_nothing(len(target))
-        data = SplitData(sample, kernels, terms, Terms.bias_only(0), removal, options, seed=0)
-        ((data, _),) = data.by_kernel(target[None], self.kernel)
+        data = SplitData(
+            sample, kernels, terms, Terms.bias_only(0), removal, options, 0, features.shape[1], self.kernel
+        )
+        ((data, _),) = data.by_kernel(target[None])
         solution = GaussianProcess().fit(data, target[None], self.weights_[None]).solution()
         duals, expansion = exact_form([solution], data)
         loadings = duals.T @ scaled

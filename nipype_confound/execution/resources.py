@@ -15,9 +15,10 @@ import psutil
 
 from nipype_confound.data.splits import Plan
 from nipype_confound.errors import InputError
-from nipype_confound.models.gp.kernels import made_for, most_rank
+from nipype_confound.models.gp.curves import WIDTHS, most_rank
+from nipype_confound.models.gp.kernels import share_grid
 from nipype_confound.models.model import MOST_LOADINGS
-from nipype_confound.models.strategies import STRATEGIES, kernels_of, strategies_of, transforms_of
+from nipype_confound.models.strategies import STRATEGIES, strategies_of, transforms_of
 from nipype_confound.models.study import block_width, sum_bytes
 from nipype_confound.models.transforms import Harmonisation
 from nipype_confound.options.settings import Settings
@@ -190,7 +191,7 @@ def estimate_needs(work: Workload) -> Needs:
         The estimates.
     """
     comparison, plan = work.settings.comparison, work.plan
-    kernels = kernels_of(strategies_of(work.settings), work.settings.model.kernel).values()
+    kernels = (strategy.kernel(work.settings.model.kernel) for strategy in strategies_of(work.settings))
     kernel = next((each for each in kernels if each != "linear"), "linear")
     n_features, n_blocks = work.n_features, work.n_blocks
     has_estimator = work.settings.own_model.loaded is not None
@@ -200,20 +201,22 @@ def estimate_needs(work: Workload) -> Needs:
     n_weighted = sum(STRATEGIES[name].weighter is not None for name in names)
     n_sums, value = len(splits) * len(transforms), work.value_bytes / _GIB
 
-    one_sum = sum_bytes(n_subjects, n_train, rank) / _GIB if transforms else 0
+    one_sum = sum_bytes(n_subjects, n_train, n_features) / _GIB if transforms else 0
+    one_kernel = sum_bytes(n_subjects, n_train, rank) / _GIB if transforms else 0
+    curves = one_kernel * {"linear": 0, "auto": 3, "rbf": 3 + len(WIDTHS)}[kernel]
     block = value * n_subjects * min(n_features, block_width(n_subjects))
     blocks = block * (6 if Harmonisation() in transforms else 3 if len(transforms) > 1 else 2)
     nulls = 12 * sum(len(split.test) for split in splits) * comparison.n_shuffles / _GIB
-    loadings = min(MOST_LOADINGS, n_features * rank) if kernel == "linear" else n_features * rank
+    loadings = min(MOST_LOADINGS, n_features * rank) if kernel != "rbf" else n_features * rank
     model = value * (loadings + 2 * len(splits) * n_features)
-    true_fit = 3 * one_sum + 2 * model + blocks
+    true_fit = 3 * one_sum + curves + 2 * model + blocks
     fit = (
         4 * 8 * n_subjects * n_features / _GIB
         if has_estimator
-        else max(true_fit, one_sum + _WORKING_GB + nulls)
+        else max(true_fit, one_sum + curves + _WORKING_GB + nulls)
     )
-    refit = 4 * one_sum if n_weighted and not has_estimator else 0
-    mixing = (n_blocks + 1 if n_blocks > 1 else 0) + (0 if kernel == "linear" else 3)
+    refit = 4 * one_kernel if n_weighted and not has_estimator else 0
+    mixing = n_blocks + 1 if n_blocks > 1 else 0
     return Needs(
         n_subjects=n_subjects,
         n_features=n_features,
@@ -224,7 +227,7 @@ def estimate_needs(work: Workload) -> Needs:
         weighted_fit_gb=_PROCESS_GB + max(fit, true_fit + refit),
         table_gb=_PROCESS_GB + _WORKING_GB + nulls + 16 * n_subjects * len(splits) * len(names) / _GIB,
         disk_gb=2 * value * n_subjects * n_features
-        + one_sum * n_sums * len(made_for(n_blocks, kernel))
+        + one_sum * n_sums * len(share_grid(n_blocks))
         + (nulls + 2 * model) * len(names),
     )
 

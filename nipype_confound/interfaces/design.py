@@ -1,6 +1,6 @@
 """Interfaces that prepare an analysis: splits, weights, permutations, adjusted features and kernels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,8 @@ from nipype_confound.interfaces.base import InputSpec, Step, option_traits
 from nipype_confound.io.maps import write_subject_maps
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.checks import needs_met_by
-from nipype_confound.models.gp.kernels import made_for, most_rank
-from nipype_confound.models.strategies import STRATEGIES, kernels_of
+from nipype_confound.models.gp.kernels import share_grid
+from nipype_confound.models.strategies import STRATEGIES, transforms_of
 from nipype_confound.models.study import Study, block_width
 from nipype_confound.models.transforms import EarlierAdjustment, Transform, adjustment_rows
 from nipype_confound.options.base import refuse_idle
@@ -29,7 +29,6 @@ from nipype_confound.options.table import (
     AdjustmentOptions,
     DesignOptions,
     EvaluationOptions,
-    KernelOptions,
     ModelOptions,
     PowerOptions,
     SeedOptions,
@@ -112,18 +111,13 @@ def permutations_in(path: str, cohort: Cohort) -> PermutationReader:
 
 
 def build_kernels(
-    study: Study,
-    path: Path,
-    work: Sequence[tuple[Transform, Split]],
-    wanted: Mapping[Transform, str],
-    memory_gb: float = 1,
+    study: Study, path: Path, work: Sequence[tuple[Transform, Split]], memory_gb: float = 1
 ) -> str:
-    """Decompose the `wanted` kernel of each transform and split into a file, one after another."""
+    """Decompose the kernel of each transform and split into a file, one after another."""
     outliers: list[str] = []
-    kernels, n_features = study.decompositions(work, wanted, memory_gb, outliers), study.features.shape[1]
-    ranks = [most_rank(len(split.train), n_features, wanted[transform]) for transform, split in work]
-    choices = {transform: made_for(len(study.parts), kernel) for transform, kernel in wanted.items()}
-    write_kernels(path, work, kernels, study.cohort.subjects, choices, max([1, *ranks]), outliers)
+    kernels, n_mixtures = study.decompositions(work, memory_gb, outliers), len(share_grid(len(study.parts)))
+    most = max([1, *(min(len(split.train), study.features.shape[1]) for _, split in work)])
+    write_kernels(path, work, kernels, study.cohort.subjects, n_mixtures, most, outliers)
     return str(path)
 
 
@@ -233,7 +227,7 @@ def permutations_into(folder: Path, cohort: Cohort, plan: Plan, n_shuffles: int,
     return write_shuffles(folder / "shuffles.nc", shuffles, cohort, notes)
 
 
-_KernelSpec: Any = option_traits(AdjustmentOptions, KernelOptions)
+_KernelSpec: Any = option_traits(AdjustmentOptions)
 
 
 class _BuildKernelsInputSpec(FeaturesInputSpec, PartInputSpec, _KernelSpec):
@@ -271,10 +265,9 @@ class BuildKernels(Step):
         inputs = self.inputs
         study = load_study(inputs, self._options(AdjustmentOptions).spline_df)
         splits = study.plan.fitted(inputs.with_final)
-        wanted = kernels_of(inputs.strategies, self._options(KernelOptions).kernel)
-        work = [(transform, split) for split in splits for transform in wanted]
+        work = [(transform, split) for split in splits for transform in transforms_of(inputs.strategies)]
         ours = share(work, inputs.part, inputs.n_parts)
-        return {"kernel_file": build_kernels(study, folder / "kernels.nc", ours, wanted, inputs.memory_gb)}
+        return {"kernel_file": build_kernels(study, folder / "kernels.nc", ours, inputs.memory_gb)}
 
 
 class _DensityWeightsInputSpec(SplitsInputSpec, option_traits(WeightOptions, AdjustmentOptions)):  # type: ignore[misc]

@@ -139,7 +139,7 @@ class ModelStep(Step):
         paths, transform = self._given("kernel_files"), fitter.strategy.transform
         if not paths and transform and fitter.strategy.uses_kernels:
             work = [(transform, split) for split in splits]
-            paths = [build_kernels(fitter.study, folder / "kernels.nc", work, {transform: fitter.kernel})]
+            paths = [build_kernels(fitter.study, folder / "kernels.nc", work)]
         return replace(fitter, kernels=partial(read_kernel, paths))
 
 
@@ -239,7 +239,7 @@ def _each_map(maps: xr.Dataset, conditions: list[str]) -> Iterator[tuple[str, np
     for kind in (kind for kind in MAP_KINDS if kind in maps):
         for condition, rows in zip(conditions, maps[kind].values, strict=True):
             for label, values in zip(labels, np.atleast_2d(rows), strict=True):
-                if not np.isnan(values).all():  # a curved kernel or a user's estimator has no weights
+                if not np.isnan(values).all():  # a user's estimator may have no weights
                     yield f"{condition}_{label}{kind.removesuffix('_map')}", values
 
 

@@ -194,22 +194,17 @@ def calibrate_together(held_out: Array, classes: Array, weights: Array | None) -
     return slope, intercept - slope * centre[:, :, 0]
 
 
-_HALF_TRUSTED = 250
-"""Slopes and offsets are estimates, and with few subjects going part of the way gives smaller errors. With
-this many, a slope goes half way, and the offsets half way from 0.7 to 1."""
-
-
-def _trust(design: Array) -> float:
-    return len(design) / (len(design) + _HALF_TRUSTED)
-
-
-def _offset_share(design: Array, has_table: bool) -> float:
-    """With a population's table they go whole, since what was left would count its association twice."""
-    return 1 if has_table else 0.7 + 0.3 * _trust(design)
+_HALF_TRUSTED = 60
+"""A slope is an estimate, and with few subjects going part of the way gives smaller errors. With this many,
+it goes half way."""
 
 
 class PriorCorrection(Correction):
-    """Take the confounds' effect off the score, and put the population's prior in the sample's place."""
+    """Take the confounds' effect off the score, and put the population's prior in the sample's place.
+
+    Without a table of the population, the effect is shrunk by how clear it is. With one it is taken off
+    whole, since what was left would count the population's association twice.
+    """
 
     options, uses_confounds = ("spline_df",), True
 
@@ -238,10 +233,10 @@ class _NormalPrior:
         """Return the correction to this prior from the sample's, and the variance of its errors."""
         design, level, spread = self._design, targets.mean(axis=1), targets.var(axis=1) + 1e-100
         likelihood = ScoreLikelihood.of(held_out, targets, design)
-        offsets = likelihood.offsets * _offset_share(design, self._table is not None)
+        offsets = likelihood.offsets * (1 if self._table else likelihood.offset_share[:, None])
         best_slope = likelihood.gain(spread)
         # Less its offsets and at this slope, a score is the posterior mean under N(level, spread).
-        slope = 1 + _trust(design) * (np.clip(best_slope, 0.5, 2) - 1)
+        slope = 1 + len(design) / (len(design) + _HALF_TRUSTED) * (np.clip(best_slope, 0.5, 2) - 1)
         reliability = best_slope * likelihood.by_target
 
         # Divide that prior out, and multiply by N(mean + effects . confounds, variance).
@@ -277,7 +272,8 @@ class _ClassPrior:
         corrected = held_out - output.offsets @ design.T
         output = self._target.calibrated(output, lambda: corrected, targets, None)
         if self._table is None:
-            return replace(output, offsets=output.offsets * _offset_share(design, has_table=False)), None
+            share = ScoreLikelihood.of(held_out, rows, design).offset_share
+            return replace(output, offsets=output.offsets * share[:, None]), None
         counts, (intercepts, effects) = coded.sum(axis=2), self._table
         against = 1 if coded.shape[1] > 1 else len(design) - counts + 1  # a softmax needs no reference class
         shift = (intercepts - np.log((counts + 1) / against)).ravel()

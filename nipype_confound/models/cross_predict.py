@@ -22,7 +22,8 @@ from nipype_confound.evaluation.brain_age import compare_gaps, groups_of
 from nipype_confound.models.checks import check_gap
 from nipype_confound.models.disclosure import HoldsSubjectsError
 from nipype_confound.models.fitting import SplitFit, SplitFitter
-from nipype_confound.models.gp.kernels import LINEAR, Candidates, Components, most_rank
+from nipype_confound.models.gp.curves import most_rank
+from nipype_confound.models.gp.kernels import Components, Mixtures
 from nipype_confound.models.learners import GaussianProcess, Learner, PlainFeatures
 from nipype_confound.models.mapping import average_maps, build_model, project_fits
 from nipype_confound.models.predictions import ModelTraits, Null, NullPiece, Predictions, labelled
@@ -116,7 +117,7 @@ def cross_predict(
         check_gap(cohort, plan)
     splits, transform, warnings = plan.fitted(with_model), fitter.strategy.transform, list[str]()
     if kernels is None and transform and fitter.strategy.uses_kernels:
-        own, outliers = study.kernels({transform: fitter.kernel}, splits)
+        own, outliers = study.kernels([transform], splits)
         fitter, warnings = replace(fitter, kernels=own), outliers
     fits = [
         fitter.fit(
@@ -251,7 +252,6 @@ class StrategyFitter:
             gap=gap,
             with_redraws=with_maps and is_first and self.strategy.uses_features,
             for_saving=for_saving,
-            n_features=self.study.features.shape[1],
             may_hold_subjects=may_hold_subjects,
         )
 
@@ -333,11 +333,12 @@ class StrategyFitter:
             self._features(split),
             self.options,
             self.seed,
+            n_features=self.study.features.shape[1],
             earlier=earlier.removal(split.train) if earlier else None,
             weighting=replace(self.options, **((self.weights and self.weights.recipe) or {})),
         )
 
-    def _features(self, split: Split) -> Components | Candidates | PlainFeatures:
+    def _features(self, split: Split) -> Components | Mixtures | PlainFeatures:
         transform, takes_kernel = self.strategy.transform, self.strategy.learner.takes_kernel
         if transform is None:
             empty = Components.empty(len(split.train), len(split.test))
@@ -345,7 +346,7 @@ class StrategyFitter:
         if not takes_kernel:
             return PlainFeatures(*self.study.transformed(transform, split))
         assert self.kernels is not None
-        return self.kernels(transform, split, self.kernel)
+        return self.kernels(transform, split)
 
 
 def _joined(pieces: Sequence[NullPiece], plan: Plan) -> dict[str, Null]:
@@ -378,7 +379,7 @@ def _tables(fitter: StrategyFitter, fits: Sequence[SplitFit], gap: bool) -> Mapp
             statistics[-1] |= {"gap_intercept": line.intercept, "gap_slope": line.slope}
         predictions.append(pd.DataFrame({"participant_id": cohort.subjects[split.test], **labels, **values}))
         if fitter.kernel != "linear":
-            statistics[-1]["kernel_width"] = np.nan if fit.width == LINEAR else fit.width
+            statistics[-1]["kernel_width"] = fit.width
         if len(fit.block_shares) > 1:
             blocks += [
                 {**labels, "block": block, "n_features": len(part.labels), "share": share}

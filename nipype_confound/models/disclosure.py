@@ -12,11 +12,11 @@ from nipype_confound.models.gp.compact import (
     TOLERANCE,
     CompactGP,
     held_out_variances,
-    share_of_two,
     shared_axes,
     synthetic_expansion,
 )
-from nipype_confound.models.gp.kernels import Components, Expansion, Rbf
+from nipype_confound.models.gp.curves import Expansion, QuadraticForm, Rbf
+from nipype_confound.models.gp.kernels import Components, share_of_two
 from nipype_confound.models.gp.regression import GPReadout
 from nipype_confound.models.model import MOST_LOADINGS, FittedModel, Readout
 from nipype_confound.models.transforms import FeatureMap, Regressors
@@ -40,12 +40,11 @@ def saved_form(
     solutions: Sequence["Solution"],
     data: "SplitData",
     weights: Array | None,
-    n_features: int,
     may_hold_subjects: bool,
 ) -> tuple[FittedModel, Array]:
     """Reduce the fit of a kernel to what prediction needs.
 
-    A linear model's predictions stay exact. A curved one's stay within `compact.TOLERANCE`.
+    Predictions stay exact, but for a squared-exponential kernel's, which stay within `compact.TOLERANCE`.
 
     Parameters
     ----------
@@ -56,9 +55,8 @@ def saved_form(
     data : SplitData
     weights : ndarray of shape (training subjects,) or None
         What they were fitted to.
-    n_features : int
     may_hold_subjects : bool
-        Whether the user allows that. A curved model is then saved exactly.
+        Whether the user allows that. A curved model then keeps its exact variance too.
 
     Returns
     -------
@@ -73,35 +71,28 @@ def saved_form(
         If the model needs what it may not hold.
     """
     weights = np.ones(len(data.sample)) if weights is None else weights
-    if data.linear and may_hold_subjects:
+    if data.curve and may_hold_subjects:
         duals, expansion = exact_form(solutions, data)
         model = replace(model, expansion=expansion)
-    elif data.linear:
-        model, duals = _curved(model, solutions, data, weights, n_features)
+    elif data.curve:
+        model, duals = _curved(model, solutions, data, weights)
     else:
-        readouts, loadings = zip(
-            *(_linear(each, data, weights, n_features) for each in solutions), strict=True
-        )
+        readouts, loadings = zip(*(_linear(each, data, weights) for each in solutions), strict=True)
         if not may_hold_subjects:
-            directions = np.column_stack([solution.direction for solution in solutions])
-            _refuse_weights_of_two(data.features, directions, data.sample.units)
+            _refuse_weights_of_two(data.features, _directions(solutions), data.sample.units)
         model, duals = replace(model, readouts=readouts), data.features.duals(np.hstack(loadings))
     return replace(model, loadings=np.empty((duals.shape[1], 0))), duals
 
 
-def exact_form(solutions: Sequence["Solution"], data: "SplitData") -> tuple[Array, Expansion | None]:
+def exact_form(
+    solutions: Sequence["Solution"], data: "SplitData"
+) -> tuple[Array, Expansion | QuadraticForm | None]:
     """Return the duals and any expansion that repeat a fit exactly, and so hold its subjects."""
     loadings = np.hstack([solution.loadings for solution in solutions])
-    if data.linear is None:
-        return data.features.duals(loadings), None
-    kernel = Rbf(data.linear(), data.width)
-    landmarks = np.arange(len(data.sample))[:, None] == kernel.landmarks
-    return landmarks, kernel.expansion(data.features, loadings)
+    return data.curve.exact_form(loadings) if data.curve else (data.features.duals(loadings), None)
 
 
-def _linear(
-    solution: "Solution", data: "SplitData", weights: Array, n_features: int
-) -> tuple[Readout, Array]:
+def _linear(solution: "Solution", data: "SplitData", weights: Array) -> tuple[Readout, Array]:
     exact, loadings, components = solution.readout, solution.loadings, data.features
     if not isinstance(exact, GPReadout):
         return exact, loadings
@@ -110,7 +101,7 @@ def _linear(
     if _is_small_beside_the_cohort(data):
         return exact, loadings
     units = data.sample.units
-    most = min(_MOST_AXES, (units.max() + 1) // _PEOPLE_PER_AXIS, MOST_LOADINGS // n_features)
+    most = min(_MOST_AXES, (units.max() + 1) // _PEOPLE_PER_AXIS, MOST_LOADINGS // data.n_features)
     axes = np.equal.outer(np.arange(len(loadings)), shared_axes(components, units, most))
     return _compact(solution, data, weights, components, axes), np.hstack([loadings[:, :1], axes])
 
@@ -152,20 +143,27 @@ def _compact(
         removed[used],
         data.sample.units[used],
     )
-    return CompactGP.fit(exact, variances, scores @ axes, np.vecdot(scores, scores), terms, bool(data.linear))
+    is_bounded = isinstance(data.curve, Rbf)
+    return CompactGP.fit(exact, variances, scores @ axes, np.vecdot(scores, scores), terms, is_bounded)
 
 
 def _curved(
-    model: FittedModel, solutions: Sequence["Solution"], data: "SplitData", weights: Array, n_features: int
+    model: FittedModel, solutions: Sequence["Solution"], data: "SplitData", weights: Array
 ) -> tuple[FittedModel, Array]:
-    assert data.linear is not None
-    kernel = Rbf(data.linear(), data.width)
+    kernel, directions = data.curve, _directions(solutions)
+    assert kernel is not None
     exact = [each.readout for each in solutions if isinstance(each.readout, GPReadout)]
     if _needs_no_variance(exact[0], data):
         readouts = tuple(map(CompactGP.of_the_mean, exact))
     else:
         no_axes = np.empty((len(kernel.linear.eigenvalues), 0))
         readouts = (_compact(solutions[0], data, weights, kernel.linear, no_axes),)
+    if not isinstance(kernel, Rbf):
+        duals, form = kernel.exact_form(directions)
+        straight = kernel.linear.train_scores.T @ duals[:, -len(solutions) :]
+        _refuse_weights_of_two(kernel.linear, straight, data.sample.units)
+        assert isinstance(form, QuadraticForm)
+        return replace(model, readouts=readouts, expansion=replace(form, is_exact=False)), duals
     unrounded, sample = replace(model, readouts=readouts, round_scores=False), data.sample
     spread = sample.target.coded(sample.target.values[None].astype(float))[0].std(axis=1)
 
@@ -177,18 +175,21 @@ def _curved(
         )
         return (np.abs(first - second).reshape(len(rows), -1) / np.maximum(spread, 1e-300)).max(axis=1)
 
-    directions = np.column_stack([solution.direction for solution in solutions])
     # Averaged ridges have no one penalty, and are checked under a usual one.
     noises = 1 / np.outer(np.maximum(weights, 1e-9), [each.signal or 1 for each in exact])
     found = synthetic_expansion(
-        kernel, kernel.expansion(data.features, directions), noises, sample.units, n_features, errors_of
+        kernel, kernel.expansion(directions), noises, sample.units, data.n_features, errors_of
     )
     if found is None:
         raise HoldsSubjectsError(
-            f"its curved kernel follows single subjects so closely that no form without them predicts within "
-            f"{TOLERANCE:.0%} of the target's standard deviation of it (a linear kernel needs no subjects)"
+            f"its rbf kernel follows single subjects so closely that no form without them predicts within "
+            f"{TOLERANCE:.0%} of the target's standard deviation of it (--kernel auto needs no subjects)"
         )
     return replace(model, readouts=readouts, expansion=found[0]), kernel.linear.duals(found[1])
+
+
+def _directions(solutions: Sequence["Solution"]) -> Array:
+    return np.column_stack([solution.direction for solution in solutions])
 
 
 def _refuse_weights_of_two(components: Components, directions: Array, units: Array) -> None:

@@ -12,7 +12,7 @@ from nipype_confound.data.splits import Split
 from nipype_confound.evaluation.brain_age import GapLine
 from nipype_confound.models.corrections import ScoreCorrection
 from nipype_confound.models.disclosure import HoldsSubjectsError
-from nipype_confound.models.gp.kernels import LINEAR, Candidates, Components
+from nipype_confound.models.gp.kernels import Components, Mixtures
 from nipype_confound.models.intervals import (
     fit_intervals,
     interval_columns,
@@ -51,8 +51,8 @@ class SplitFit:
     statistics : dict of str to float
     is_linear : bool
         Whether the score is linear in the transformed features.
-    width : int
-        Of the squared-exponential kernel, or `LINEAR`.
+    width : float
+        Of a curved kernel; NaN for the linear one.
     block_factors, block_shares : ndarray of shape (blocks,)
         What each block's kernel was multiplied by, and its share of the sum.
     map_duals : ndarray of shape (training subjects, 2 * outputs)
@@ -75,7 +75,7 @@ class SplitFit:
     weights: Array | None
     statistics: dict[str, float]
     is_linear: bool
-    width: int
+    width: float
     block_factors: Array
     block_shares: Array
     map_duals: Array
@@ -105,10 +105,12 @@ class SplitFitter:
     cohort : Cohort
     split : Split
     strategy : Strategy
-    features : Components, Candidates or PlainFeatures
+    features : Components, Mixtures or PlainFeatures
         The split's transformed features, in the form that the learner takes.
     options : ModelOptions
     seed : int
+    n_features : int
+        How many there are before any decomposition, which limits the axes that a model keeps.
     earlier : Removal, optional
         What the features had lost before the strategy's transform.
     weighting : ModelOptions, optional
@@ -120,17 +122,17 @@ class SplitFitter:
         cohort: Cohort,
         split: Split,
         strategy: Strategy,
-        features: Components | Candidates | PlainFeatures,
+        features: Components | Mixtures | PlainFeatures,
         options: ModelOptions,
         seed: int,
         *,
+        n_features: int = 1,
         earlier: Removal | None = None,
         weighting: ModelOptions | None = None,
     ) -> None:
         self._split, self._strategy, self._weighting = split, strategy, weighting or options
         sample, self._tested = cohort.take(split.train), cohort.take(split.test)
         self._target, self._learner = sample.target, strategy.learner
-        self._kernel = strategy.kernel(options.kernel)
         self._covariates = Covariates.fit(
             sample,
             options.spline_df,
@@ -146,7 +148,17 @@ class SplitFitter:
         if strategy.transform:
             removal = strategy.transform.removal(sample, options.spline_df, len(split.test))
         removal = earlier.then(removal) if earlier else removal
-        self._data = SplitData(sample, features, terms, test_terms, removal, options, seed)
+        self._data = SplitData(
+            sample,
+            features,
+            terms,
+            test_terms,
+            removal,
+            options,
+            seed,
+            n_features,
+            strategy.kernel(options.kernel),
+        )
         population = self._covariates.population(sample)
         self._correction = strategy.correction.prepared(self._target, self._design, population)
 
@@ -164,7 +176,7 @@ class SplitFitter:
         ndarray of shape (permutations, test subjects[, classes])
         """
         train, learner, parts = self._split.train, stand_in or self._learner, []
-        for data, chosen in self._data.by_kernel(permuted[:, train], self._kernel):
+        for data, chosen in self._data.by_kernel(permuted[:, train]):
             decomposes_each = bool(self._strategy.weighter and learner.takes_kernel and not stand_in)
             for batch in _batches(data, len(chosen), decomposes_each):
                 targets = permuted[chosen[batch]][:, train]
@@ -181,7 +193,6 @@ class SplitFitter:
         gap: bool = False,
         with_redraws: bool = False,
         for_saving: bool = False,
-        n_features: int = 1,
         may_hold_subjects: bool = False,
     ) -> SplitFit:
         """Fit the true targets, and predict the test subjects.
@@ -196,8 +207,6 @@ class SplitFitter:
             Also redraw the pattern, for its interval.
         for_saving : bool
             Also keep a model for new subjects.
-        n_features : int
-            How many features that model will have, which limits the axes that it keeps.
         may_hold_subjects : bool
             Let that model hold its subjects' data, where it cannot do without.
 
@@ -207,7 +216,7 @@ class SplitFitter:
         """
         targets = self._target.values[None].astype(float)
         stacked = self._weights(targets) if weights is None else weights[None]
-        ((data, _),) = self._data.by_kernel(targets, self._kernel)
+        ((data, _),) = self._data.by_kernel(targets)
         trained = self._learn(self._learner, data, targets, stacked)
         solutions = self._solutions(trained, data, targets, stacked)
         model = self._model(trained, solutions, data, stacked, gap, for_saving)
@@ -224,11 +233,11 @@ class SplitFitter:
             gap_line=model.gap_line,
             weights=None if stacked is None else stacked[0],
             statistics=_joined_statistics(solutions) | dict(model.statistics),
-            is_linear=data.width == LINEAR and all(solution.is_linear for solution in solutions),
-            width=data.width,
+            is_linear=data.curve is None and all(solution.is_linear for solution in solutions),
+            width=data.curve.width if data.curve else np.nan,
             block_factors=data.block_factors,
             block_shares=data.block_shares,
-            map_duals=np.hstack([solution.map_duals(data.features) for solution in solutions]),
+            map_duals=np.hstack([solution.map_duals(data.features, data.curve) for solution in solutions]),
             redrawn_duals=redrawn_duals(data.components, data.sample, seed=0) if with_redraws else no_duals,
             model_duals=no_duals,
         )
@@ -236,9 +245,7 @@ class SplitFitter:
             return fit
         model = replace(model, statistics={**fit.statistics, "n_train": len(data.sample)})
         try:
-            model, duals = self._learner.saved_form(
-                model, solutions, data, fit.weights, n_features, may_hold_subjects
-            )
+            model, duals = self._learner.saved_form(model, solutions, data, fit.weights, may_hold_subjects)
         except HoldsSubjectsError as error:
             return replace(fit, withheld=str(error))
         return replace(fit, model=model, model_duals=duals)

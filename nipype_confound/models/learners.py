@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -15,14 +15,9 @@ from nipype_confound.data.splits import Plan, assign_folds
 from nipype_confound.errors import InputError
 from nipype_confound.models import disclosure
 from nipype_confound.models.base import Part, require_two_classes
-from nipype_confound.models.gp.kernels import (
-    LINEAR,
-    Candidates,
-    Components,
-    Rbf,
-    best_log_likelihood,
-    share_grid,
-)
+from nipype_confound.models.corrections import ScoreCorrection
+from nipype_confound.models.gp.curves import Curve, curves_of
+from nipype_confound.models.gp.kernels import Components, Mixtures, best_log_likelihood, share_grid
 from nipype_confound.models.gp.regression import (
     GPReadout,
     GroupedGP,
@@ -35,7 +30,7 @@ from nipype_confound.models.gp.ridges import average_ridges
 from nipype_confound.models.model import FittedModel, Readout
 from nipype_confound.models.network import DEFAULT_COST_FACTOR, confound_levels, fit_network
 from nipype_confound.models.transforms import Removal
-from nipype_confound.numerics import stream
+from nipype_confound.numerics import batches, stream
 from nipype_confound.options.table import ModelOptions
 
 
@@ -67,17 +62,17 @@ class SplitData:
     features : Components or PlainFeatures
         ``train_scores`` and ``test_scores`` are a learner's inputs, subjects by columns. Those of
         `Components` are principal components of the transformed training features, the largest first.
-        Until `by_kernel`, they may be `Candidates`.
+        Until `by_kernel`, they may be `Mixtures`.
     terms, test_terms : Terms
         An intercept, and any confounds that are predictors.
     removal : Removal
         What has been regressed out of the features.
     options : ModelOptions
     seed : int
-    linear : callable, optional
-        Where `features` are of a curved kernel, gives the linear one that they were made from.
-    width : int
-        Of that curved kernel.
+    n_features : int
+    kernel : {"linear", "auto", "rbf"}
+    curve : Curve, optional
+        Where `features` are of a curved kernel, that kernel.
     block_factors, block_shares : ndarray of shape (blocks,)
         What each block's kernel was multiplied by, and its share of the sum.
     """
@@ -89,27 +84,79 @@ class SplitData:
     removal: Removal
     options: ModelOptions
     seed: int
-    linear: Callable[[], Components] | None = None
-    width: int = LINEAR
+    n_features: int = 1
+    kernel: str = "linear"
+    curve: Curve | None = None
     block_factors: Array = field(default_factory=lambda: np.ones(1))
     block_shares: Array = field(default_factory=lambda: np.ones(1))
 
-    def by_kernel(self, targets: Array, kernel: str) -> Iterator[tuple["SplitData", Array]]:
-        """Yield the data with each kernel that some rows of `targets` find likeliest, and those rows."""
-        if not isinstance(candidates := self.features, Candidates):
+    def by_kernel(self, targets: Array) -> Iterator[tuple["SplitData", Array]]:
+        """Yield the data with each kernel that some rows of `targets` find likeliest, and those rows.
+
+        The mixture of the blocks is chosen first, and then its curve.
+        """
+        if isinstance(self.features, Mixtures):
+            for mixed, rows in self._likeliest(self._mixed, len(self.features.factors), targets):
+                yield from ((data, rows[among]) for data, among in mixed.by_kernel(targets[rows]))
+        elif self.kernel == "linear":
             yield self, np.arange(len(targets))
-            return
-        shares, outputs = share_grid(candidates.factors.shape[1]), self.sample.target.coded(targets)
-        for (mixture, width), rows in candidates.choose(outputs, kernel, self._log_likelihood):
-            chosen = replace(
-                self,
-                features=candidates.components((mixture, width)),
-                linear=None if width == LINEAR else partial(candidates.components, (mixture, LINEAR)),
-                width=width,
-                block_factors=candidates.factors[mixture],
-                block_shares=shares[mixture],
-            )
-            yield chosen, rows
+        else:
+            yield from self._likeliest(self._curved.__getitem__, len(self._curved), targets)
+
+    def _likeliest(
+        self, candidate: Callable[[int], "SplitData"], n_candidates: int, targets: Array
+    ) -> Iterator[tuple["SplitData", Array]]:
+        best = np.argmax([candidate(index)._evidence(targets) for index in range(n_candidates)], axis=0)
+        for index in np.unique(best):
+            yield candidate(index), np.flatnonzero(best == index)
+
+    def _evidence(self, targets: Array) -> Array:
+        """The kernel's log posterior, for each row of the targets."""
+        target, prior = self.sample.target, self.curve.log_prior if self.curve else 0
+        if target.is_categorical and self.kernel == "auto":
+            parts = batches(len(targets), 8 * len(self.sample) * len(target.levels), 2**24)
+            return prior + np.concatenate([self._class_evidence(targets[rows]) for rows in parts])
+        rows, grouped = target.coded(targets).reshape(-1, len(self.sample)), self.grouped(self.features)
+        each = grouped.best_log_likelihood(rows) if grouped else best_log_likelihood(self.features, rows)
+        return prior + each.reshape(len(targets), -1).sum(axis=1)
+
+    def _class_evidence(self, classes: Array) -> Array:
+        """The log likelihood of calibrated held-out scores.
+
+        By a normal likelihood a curve would win just by levelling off at 0 and 1, as calibration does anyway.
+        """
+        target, n_train = self.sample.target, len(self.sample)
+        rows, alone = (
+            target.coded(classes).reshape(-1, n_train),
+            replace(self, terms=Terms.bias_only(n_train)),
+        )
+        held_out = GaussianProcess().fit(alone, rows, None).held_out_scores()
+        calibration = target.calibrated(
+            ScoreCorrection.identity(len(rows), 0), lambda: held_out, classes, None
+        )
+        chances = calibration.apply(held_out, np.empty((n_train, 0)))
+        likelihoods = rows * chances if target.output_levels else np.abs(1 - rows - chances)
+        of_the_truth = likelihoods.reshape(len(classes), -1, n_train).sum(axis=1)
+        return np.log(of_the_truth + 1e-12).mean(axis=1) * (self.sample.units.max() + 1)
+
+    def _mixed(self, mixture: int) -> "SplitData":
+        factors = self.features.factors
+        return replace(
+            self,
+            features=self.features.components(mixture),
+            block_factors=factors[mixture],
+            block_shares=share_grid(factors.shape[1])[mixture],
+        )
+
+    def _curves(self) -> list[Curve | None]:
+        return curves_of(self.kernel, self.features, self.sample.units, self.n_features)
+
+    @cached_property
+    def _curved(self) -> list["SplitData"]:
+        return [self._with_curve(curve) for curve in self._curves()]
+
+    def _with_curve(self, curve: Curve | None) -> "SplitData":
+        return replace(self, features=curve.components if curve else self.features, curve=curve)
 
     def grouped(self, components: Components) -> GroupedGP | None:
         """Return the GP of a kernel that allows for the subjects' groups; None if no two share one."""
@@ -117,10 +164,6 @@ class SplitData:
         if not 1 < units.max() + 1 < len(units):
             return None
         return GroupedGP(components, self.terms, units, removed[:, :0] if self.removal.is_pooled else removed)
-
-    def _log_likelihood(self, components: Components, targets: Array) -> Array:
-        grouped = self.grouped(components)
-        return grouped.best_log_likelihood(targets) if grouped else best_log_likelihood(components, targets)
 
     @property
     def components(self) -> Components:
@@ -131,20 +174,24 @@ class SplitData:
     @cached_property
     def inner_folds(self) -> list[tuple[Array, "SplitData"]]:
         """Five splits of the training set, each with its own adjustment, and the mask of who trains in it."""
-        train = (self.linear() if self.linear else self.features).train_scores
+        train = (self.curve.linear if self.curve else self.features).train_scores
         folds = assign_folds(self.sample, 5, stream(self.seed, "inner"), by_target=False)
         return [(folds != fold, self._inner_fold(train, folds != fold)) for fold in np.unique(folds)]
 
     def _inner_fold(self, train: Array, among: Array) -> "SplitData":
         adjusted = self.removal.refitted(train, among)
         features = self.features.from_features(adjusted[among], adjusted[~among])
-        return replace(
+        inner = replace(
             self,
             sample=self.sample.take(np.flatnonzero(among)),
-            features=Rbf(features, self.width).components() if self.linear else features,
+            features=features,
             terms=replace(self.terms, columns=self.terms.columns[among]),
             test_terms=replace(self.terms, columns=self.terms.columns[~among]),
         )
+        if self.curve is None:
+            return inner
+        alike = (curve for curve in inner._curves() if curve and curve.width == self.curve.width)
+        return inner._with_curve(next(alike, None))
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,15 +239,19 @@ class Solution:
         """Return what the readout takes for the split's test subjects."""
         return features.test_scores @ self.loadings
 
-    def map_duals(self, features: Any) -> Array:
+    def map_duals(self, features: Any, curve: Curve | None) -> Array:
         """Return the training subjects' weights that give a weight map and an activation pattern, as columns.
 
-        The pattern (Haufe et al. 2014) is scaled to be each feature's correlation with the model's score.
+        A curved model's weights are its mean gradient over the training subjects. The pattern (Haufe et al.
+        2014) is scaled to be each feature's correlation with the model's score.
         """
         scores = features.basis @ (np.sqrt(features.eigenvalues) * self.direction)
         scores -= scores.mean()
         spread = np.sqrt(len(scores) * (scores @ scores))
-        return np.column_stack([features.duals(self.direction[:, None]), scores / (spread or np.inf)])
+        linear, slopes = (
+            (curve.linear, curve.mean_gradient(self.direction)) if curve else (features, self.direction)
+        )
+        return np.column_stack([linear.duals(slopes[:, None]), scores / (spread or np.inf)])
 
     def without_variance(self) -> "Solution":
         """Return it without the loadings that only a GP's variance needs."""
@@ -281,11 +332,10 @@ class Learner(Part, ABC):
         solutions: Sequence[Solution],
         data: SplitData,
         weights: Array | None,
-        n_features: int,
         may_hold_subjects: bool,
     ) -> tuple[FittedModel, Array]:
         """Reduce a fit to what prediction needs. See `disclosure.saved_form`, which serves any kernel."""
-        return disclosure.saved_form(model, solutions, data, weights, n_features, may_hold_subjects)
+        return disclosure.saved_form(model, solutions, data, weights, may_hold_subjects)
 
     def check_weights(self, cohort: Cohort, strategy: str) -> None:
         """Raise `InputError` if it cannot be fitted with instance weights."""
@@ -326,12 +376,11 @@ class GaussianProcess(Learner):
         solutions: Sequence[Solution],
         data: SplitData,
         weights: Array | None,
-        n_features: int,
         may_hold_subjects: bool,
     ) -> tuple[FittedModel, Array]:
         if grouped := data.grouped(data.features):
             weights = grouped.repeat_weights * (1 if weights is None else weights)
-        return super().saved_form(model, solutions, data, weights, n_features, may_hold_subjects)
+        return super().saved_form(model, solutions, data, weights, may_hold_subjects)
 
     def stand_in(self, n_train: int, rank: int) -> Learner | None:
         return Reweighted() if is_large(n_train, rank) else None

@@ -12,7 +12,7 @@ from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.spaces import BlockSpace
 from nipype_confound.data.splits import TRAIN, Split
 from nipype_confound.models.disclosure import HoldsSubjectsError, without_rare_levels
-from nipype_confound.models.gp.kernels import LINEAR, Components
+from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.model import FittedModel
 from nipype_confound.models.strategies import Strategy
 from nipype_confound.models.study import Study, project, voxel_bound
@@ -202,16 +202,13 @@ def _for_sharing(model: FittedModel, study: Study, strategy: Strategy) -> Fitted
 def average_maps(study: Study, fits: Sequence["SplitFit"], projection: Projection) -> xr.Dataset:
     """Return each condition's mean weight map and activation pattern, with the pattern's interval.
 
-    A weight is on a standardised feature, so it includes the factor on its block's kernel. A curved kernel
-    has no weights.
+    A weight is on a standardised feature, so it includes the factor on its block's kernel.
     """
     by_split = projection.maps
     redrawn = {split: rows for split, rows in projection.redrawn.items() if len(rows)}
     for fit in fits:
         if len(fit.block_factors) > 1:
             by_split[fit.split][:, 0] *= study.for_each_feature(fit.block_factors)
-        if fit.width != LINEAR:
-            by_split[fit.split][:, 0] = np.nan
     means = np.array(
         [sum(by_split[split] for split in splits) / len(splits) for splits in study.plan.conditions.values()]
     )

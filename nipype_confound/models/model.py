@@ -13,7 +13,7 @@ from nipype_confound.data.targets import Target
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.brain_age import GapLine
 from nipype_confound.models.corrections import ScoreCorrection
-from nipype_confound.models.gp.kernels import Expansion
+from nipype_confound.models.gp.curves import Expansion, QuadraticForm
 from nipype_confound.models.intervals import Widths, interval_columns, to_score_range
 from nipype_confound.models.site_effects import LocalSite, SiteRecord
 from nipype_confound.models.transforms import NO_COLUMNS, FeatureMap, Regressors
@@ -125,8 +125,8 @@ class FittedModel:
         For several blocks, what each standardised feature is multiplied by.
     loadings : ndarray of shape (projections, features), optional
         The readouts share them equally, in order. Without them each is given the features themselves.
-    expansion : Expansion, optional
-        For a squared-exponential kernel. The loadings are then its landmarks, or the axes that they lie on.
+    expansion : Expansion or QuadraticForm, optional
+        For a curved kernel. It takes the projections on the loadings, and gives those of the readouts.
     covariates : Covariates
     readouts : tuple of Readout
         One for each of the target's outputs.
@@ -161,7 +161,7 @@ class FittedModel:
     bound: float | Array | None = None
     scale: Array | None = None
     loadings: Array | None = None
-    expansion: Expansion | None = None
+    expansion: Expansion | QuadraticForm | None = None
     covariates: Covariates = field(default_factory=Covariates)
     readouts: tuple[Readout, ...]
     correction: ScoreCorrection = field(default_factory=lambda: ScoreCorrection.identity(1, 0))
@@ -201,9 +201,7 @@ class FittedModel:
             return self.predict_projected([transformed] * n_outputs, norms, confounds)
         projections = transformed @ self.loadings.T
         if self.expansion:
-            projections = self.expansion.projections(projections, norms)
-            if self.expansion.points is None:  # the exact variance takes the kernel's own diagonal
-                norms = np.ones(len(norms))
+            projections, norms = self.expansion.apply(projections, norms)
         return self.predict_projected(np.hsplit(projections, n_outputs), norms, confounds)
 
     def predict_projected(

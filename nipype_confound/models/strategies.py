@@ -260,24 +260,6 @@ def strategy_options() -> list[str]:
     return list(dict.fromkeys(option for part in parts for option in part.options))
 
 
-def kernels_of(strategies: Iterable[str | Strategy], asked: str | None) -> dict[Transform, str]:
-    """Return the kernel to decompose for each transform, so that all the strategies that share it are served.
-
-    Examples
-    --------
-    >>> kernels_of(["images-only", "adjusted-train", "prior-corrected"], None)
-    {Transform(): 'auto', TrainingAdjustment(): 'linear'}
-    """
-    kernels: dict[Transform, str] = {}
-    for strategy in map(as_strategy, strategies):
-        if strategy.transform and strategy.uses_kernels:
-            kernel = strategy.kernel(asked)
-            kernels[strategy.transform] = (
-                kernel if kernels.get(strategy.transform, kernel) == kernel else "auto"
-            )
-    return kernels
-
-
 def transforms_of(strategies: Iterable[str | Strategy]) -> list[Transform]:
     """Return the distinct feature transforms that some strategies need."""
     return list(dict.fromkeys(filter(None, (as_strategy(each).transform for each in strategies))))

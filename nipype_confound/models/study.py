@@ -1,6 +1,6 @@
 """A cohort with its splits and features, and the passes over the features that make kernels and maps."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -11,12 +11,12 @@ from nipype_confound.data.features import Features
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import listing
 from nipype_confound.models.gp.kernels import (
-    Candidates,
     Components,
     FeatureStack,
     KernelSum,
+    Mixtures,
     decompose,
-    made_for,
+    share_grid,
 )
 from nipype_confound.models.transforms import Blocks, FeatureMap, Transform
 from nipype_confound.numerics import batches
@@ -118,8 +118,8 @@ def project(
     return projected, FeatureMap.joined(maps)
 
 
-Kernels = Callable[[Transform, Split, str], Components | Candidates]
-"""Gives a split's decomposed kernel of transformed features, or its candidates where there is a choice."""
+Kernels = Callable[[Transform, Split], Components | Mixtures]
+"""Gives a split's decomposed kernel of transformed features, or its mixtures where there are blocks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,8 +184,8 @@ class Study:
             accumulate([self.prepared(transform, split, part)], part.blocks, [stack], part.is_bounded)
         return stack.features()
 
-    def kernels(self, wanted: Mapping[Transform, str], splits: Sequence[Split]) -> tuple[Kernels, list[str]]:
-        """Decompose the kernel that is `wanted` of each transform, for every split, and hold them in memory.
+    def kernels(self, transforms: Sequence[Transform], splits: Sequence[Split]) -> tuple[Kernels, list[str]]:
+        """Decompose the kernels of every transform and split, and hold them in memory.
 
         Returns
         -------
@@ -193,25 +193,18 @@ class Study:
         warnings : list of str
             Of test values that lie far outside the training range.
         """
-        work, outliers = [(transform, split) for split in splits for transform in wanted], list[str]()
-        made, held = self.decompositions(work, wanted, 1, outliers), {}
-        for transform, split in work:
-            choices = made_for(len(self.parts), wanted[transform])
-            held[transform, split] = Candidates.held({choice: _by_rows(*next(made)) for choice in choices})
-
-        def kernels(transform: Transform, split: Split, asked: str) -> Components | Candidates:
-            return held[transform, split].narrowed(asked)
-
-        return kernels, list(outlying_values(outliers))
+        work, outliers = [(transform, split) for split in splits for transform in transforms], list[str]()
+        made, mixtures = self.decompositions(work, 1, outliers), share_grid(len(self.parts))
+        held = {item: Mixtures.held([_by_rows(*next(made)) for _ in mixtures]).narrowed() for item in work}
+        return lambda transform, split: held[transform, split], list(outlying_values(outliers))
 
     def decompositions(
         self,
         work: Sequence[tuple[Transform, Split]],
-        wanted: Mapping[Transform, str],
         memory_gb: float,
         outliers: list[str],
     ) -> Iterator[tuple[Array, Components]]:
-        """Yield each candidate kernel of one transform and split after another, as `decompose` does.
+        """Yield the kernels of one transform and split after another, as `decompose` does.
 
         It takes as few passes over the features as `memory_gb` allows, and names in `outliers` the test
         values that it finds far outside the training range.
@@ -228,8 +221,8 @@ class Study:
                     outliers.append(
                         f"{labels[part.columns][far.feature]} in {self.cohort.subjects[far.subject]}"
                     )
-            for transform, _ in work[batch]:
-                yield from decompose([sums.pop(0) for sums in by_part], wanted[transform])  # type: ignore[arg-type]
+            while by_part[0]:
+                yield from decompose([sums.pop(0) for sums in by_part])  # type: ignore[arg-type]
 
 
 def _by_rows(factors: Array, components: Components) -> tuple[Array, Components]:

@@ -129,7 +129,6 @@ class UserEstimator(Learner):
         solutions: Sequence[Solution],
         data: SplitData,
         weights: Array | None,
-        n_features: int,
         may_hold_subjects: bool,
     ) -> tuple[FittedModel, Array]:
         """Keep the estimators whole, unless they hold subjects and may not."""
@@ -183,7 +182,7 @@ class _EstimatorSolution(Solution):
     def with_noise(self, variance: float) -> Solution:
         return replace(self, statistics={**self.statistics, "noise_sd": variance**0.5})
 
-    def map_duals(self, features: Any) -> Array:
+    def map_duals(self, features: Any, curve: Any) -> Array:
         scores = standardised(self.train_scores)
         return np.column_stack([np.full(len(scores), np.nan), scores / len(scores)])
 

@@ -11,7 +11,7 @@ from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.data.splits import TEST, TRAIN, Plan, Split
 from nipype_confound.errors import InputError
-from nipype_confound.models.gp.kernels import KERNELS, LINEAR, Candidates, Choice, Components
+from nipype_confound.models.gp.kernels import Components, Mixtures
 from nipype_confound.models.predictions import Null, NullPiece, Predictions
 from nipype_confound.models.transforms import Transform
 from nipype_confound.numerics import batches
@@ -138,17 +138,17 @@ def write_kernels(
     work: Sequence[tuple[Transform, Split]],
     kernels: Iterable[tuple[Array, Components]],
     subjects: Array,
-    choices: Mapping[Transform, Sequence[Choice]],
+    n_mixtures: int,
     most: int,
     notes: list[str],
 ) -> None:
-    """Store each of a transform's `choices` for each split as it is made, which may add to `notes`.
+    """Store each mixture of each transform and split as it is made, which may add to `notes`.
 
     A training subject's ``coordinate`` is their entry in the component's unit vector, and a test subject's is
     their score on it. Components past a kernel's rank, up to `most`, are zero, and so are the subjects
     outside its split.
     """
-    every = [(transform, split, choice) for transform, split in work for choice in choices[transform]]
+    every = [(transform, split, mixture) for transform, split in work for mixture in range(n_mixtures)]
     labels = {
         "kernel": np.array([_name(*item) for item in every], dtype=object),
         "transform": ("kernel", np.array([transform.name for transform, _, _ in every], dtype=object)),
@@ -163,11 +163,10 @@ def write_kernels(
         scores = create_variable(file, "coordinate", ("kernel", "subject", "component"), float)
         eigenvalues = create_variable(file, "eigenvalue", ("kernel", "component"), float)
         norms = create_variable(file, "test_norm", ("kernel", "subject"), float)
-        for index, (transform, split, choice) in enumerate(every):
+        for index, (transform, split, mixture) in enumerate(every):
             own_factors, components = next(kernels)
-            if choice[1] == LINEAR:
-                factors[_name(transform, split)].append(own_factors)
-            ranks[_name(transform, split, choice)] = rank = len(components.eigenvalues)
+            factors[_name(transform, split)].append(own_factors)
+            ranks[_name(transform, split, mixture)] = rank = len(components.eigenvalues)
             for rows in batches(len(subjects), most):
                 scores[index, rows] = _padded_scores(components, split, rows, most)
             eigenvalues[index] = np.pad(components.eigenvalues, (0, most - rank))
@@ -176,24 +175,22 @@ def write_kernels(
         netcdf.set_meta(file, {"notes": notes, "ranks": ranks, "factors": factors})
 
 
-def read_kernel(
-    paths: Sequence[netcdf.StrPath], transform: Transform, split: Split, kernel: str
-) -> Components | Candidates:
-    """Read a split's one kernel where there is no choice, or else return the means to read each."""
+def read_kernel(paths: Sequence[netcdf.StrPath], transform: Transform, split: Split) -> Components | Mixtures:
+    """Read a split's one kernel or, where there are blocks, return the means to read each mixture."""
     name = _name(transform, split)
     for path in paths:
         with netcdf.streaming(path, "kernels", name=name, split=split) as (_, meta):
-            if _name(transform, split, (0, KERNELS[kernel][-1])) in meta["ranks"]:
-                read = partial(_read_candidate, path, transform, split)
-                return Candidates(np.array(meta["factors"][name]), read).narrowed(kernel)
+            if name in meta["ranks"]:
+                read = partial(_read_mixture, path, transform, split)
+                return Mixtures(np.array(meta["factors"][name]), read).narrowed()
     raise InputError(
-        f"The kernel files hold no {kernel} kernel of '{transform.name}' features for the split {split.key}. "
-        "Give BuildKernels this strategy and this kernel, and connect all of its parts."
+        f"The kernel files hold no kernel of '{transform.name}' features for the split {split.key}. "
+        "Give BuildKernels this strategy, and connect all of its parts."
     )
 
 
-def _read_candidate(path: netcdf.StrPath, transform: Transform, split: Split, choice: Choice) -> Components:
-    name = _name(transform, split, choice)
+def _read_mixture(path: netcdf.StrPath, transform: Transform, split: Split, mixture: int) -> Components:
+    name = _name(transform, split, mixture)
     with netcdf.streaming(path, "kernels", name=name, split=split) as (arrays, meta):
         index, rank = list(meta["ranks"]).index(name), meta["ranks"][name]
         coordinates, eigenvalues = arrays["coordinate"][index][:, :rank], arrays["eigenvalue"][index][:rank]
@@ -201,11 +198,8 @@ def _read_candidate(path: netcdf.StrPath, transform: Transform, split: Split, ch
         return Components(coordinates[split.train], eigenvalues, coordinates[split.test], norms[split.test])
 
 
-def _name(transform: Transform, split: Split, choice: Choice = (0, LINEAR)) -> str:
-    (mixture, width), name = choice, f"{transform.name}_{split.key}"
-    if mixture:
-        name += f"_mixture-{mixture}"
-    return name if width == LINEAR else f"{name}_rbf-{width}"
+def _name(transform: Transform, split: Split, mixture: int = 0) -> str:
+    return f"{transform.name}_{split.key}" + (f"_mixture-{mixture}" if mixture else "")
 
 
 def _padded_scores(components: Components, split: Split, rows: slice, width: int) -> Array:

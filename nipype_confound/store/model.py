@@ -16,7 +16,7 @@ from nipype_confound.errors import InputError
 from nipype_confound.evaluation.brain_age import GapLine
 from nipype_confound.models.corrections import ScoreCorrection
 from nipype_confound.models.gp.compact import CompactGP
-from nipype_confound.models.gp.kernels import Expansion
+from nipype_confound.models.gp.curves import Expansion, QuadraticForm
 from nipype_confound.models.gp.regression import GPReadout
 from nipype_confound.models.intervals import Widths
 from nipype_confound.models.model import Covariates, FittedModel, Readout
@@ -214,7 +214,13 @@ def _pack_features(model: FittedModel) -> netcdf.Stored:
         "feature_bound": (("feature",), model.bound),
         "feature_scale": (("feature",), model.scale),
     }
-    if expansion := model.expansion:
+    if isinstance(expansion := model.expansion, QuadraticForm):
+        meta |= {"squared_length": expansion.squared_length, "has_exact_variance": expansion.is_exact}
+        arrays |= {
+            "intercepts": (("readout",), expansion.intercepts),
+            "curvatures": (("readout", "first_axis", "second_axis"), expansion.curvatures),
+        }
+    elif expansion:
         meta["squared_length"] = expansion.squared_length
         arrays |= {
             "landmark_norms": (("landmark",), expansion.landmark_norms),
@@ -247,7 +253,10 @@ def _unpack_features(stored: netcdf.Stored) -> dict[str, Any]:
         "bound": arrays.get("feature_bound", meta["bound"]),
         "scale": arrays.get("feature_scale"),
     }
-    if "squared_length" in meta:
+    if "intercepts" in arrays:
+        terms = arrays["intercepts"], arrays["curvatures"]
+        parts["expansion"] = QuadraticForm(meta["squared_length"], *terms, meta["has_exact_variance"])
+    elif "squared_length" in meta:
         landmarks = arrays["landmark_norms"], arrays["landmark_loadings"], arrays.get("landmark_points")
         parts["expansion"] = Expansion(meta["squared_length"], *landmarks)
     return parts

@@ -20,7 +20,7 @@ from nipype_confound.interfaces.power import ConfoundingPower
 from nipype_confound.models.predictions import ModelTraits
 from nipype_confound.models.strategies import STRATEGIES, Strategy, strategy_options, transforms_of
 from nipype_confound.options.settings import Settings
-from nipype_confound.options.table import KernelOptions, PowerOptions, WeightOptions
+from nipype_confound.options.table import PowerOptions, WeightOptions
 
 
 def init_power_wf(
@@ -337,7 +337,6 @@ def init_comparison_wf(*, settings: Settings, budget: Budget, name: str = "compa
         interface = BuildKernels(
             strategies=list(names),
             spline_df=settings.model.spline_df,
-            **KernelOptions.pick(settings.model.values()).values(),
             memory_gb=budget.kernel_pass_gb,
             part=part,
             n_parts=budget.n_jobs,

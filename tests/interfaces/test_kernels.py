@@ -6,10 +6,10 @@ import pytest
 import xarray as xr
 from support.nodes import Nodes, run_in
 
-from nipype_confound import InputError, interfaces
+from nipype_confound import interfaces
 from nipype_confound.data.layouts import Grid
 from nipype_confound.data.spaces import BlockSpace, TableSpace, VolumeSpace
-from nipype_confound.models.gp import kernels as rbf
+from nipype_confound.models.gp import curves
 from nipype_confound.models.gp import regression as reweighted
 from nipype_confound.store.cohort import read_cohort, read_plan
 from nipype_confound.store.features import FeatureFile, write_features
@@ -40,14 +40,15 @@ def with_noise_block(nodes, n_voxels):
         ("images-confounds", "rbf", 0, True),
         ("offset-corrected", "auto", 6, True),
         ("adjusted-train", "rbf", 0, True),
-        ("prior-corrected", "rbf", 300, False),
+        ("prior-corrected", "auto", 300, False),
+        ("weighted", "auto", 0, False),
         ("prior-corrected", "rbf", 0, True),
     ],
 )
 def test_a_saved_model_repeats_its_holdout_predictions(
     tmp_path, monkeypatch, strategy, kernel, n_voxels, classes
 ):
-    monkeypatch.setattr(rbf, "FEWEST_LANDMARKS", 14)  # so that the narrow tables take the low-rank form
+    monkeypatch.setattr(curves, "FEWEST_LANDMARKS", 14)  # so that the narrow tables take the low-rank form
     nodes = Nodes(tmp_path, classes=classes, split={"design": "holdout"}, cohort={"adjust_on": "other > -1"})
     path = with_noise_block(nodes, n_voxels) if n_voxels else nodes.features_file
     fit = interfaces.WeightedGPR(**nodes.files(*SPLITS), features_file=path, strategy=strategy, kernel=kernel)
@@ -58,13 +59,12 @@ def test_a_saved_model_repeats_its_holdout_predictions(
         pd.read_csv(outputs.predictions_table, sep="\t"),
         read_plan(nodes.splits_file).splits[0].test,
     )
-    allowed = 0 if kernel == "linear" else 0.02 * cohort.target.values.std()
+    allowed = 0.02 * cohort.target.values.std() if kernel == "rbf" else 0
     np.testing.assert_allclose(found[0][tested], expected["predicted"], rtol=1e-5, atol=allowed)
     np.testing.assert_allclose(found[1][tested], expected["predicted_sd"], rtol=0.2)
-    if kernel == "rbf":
-        assert not any("_weight." in path for path in outputs.map_files)
+    if kernel != "linear":
         maps = xr.load_dataset(outputs.fit_file)
-        assert maps.weight_map.isnull().all() and 0.3 < abs(maps.pattern_map).max() <= 1
+        assert np.isfinite(maps.weight_map).all() and 0.3 < abs(maps.pattern_map).max() <= 1
 
 
 def test_weights_on_mixed_blocks_give_the_predictions_and_noise_gets_the_smaller_share(tmp_path):
@@ -81,13 +81,14 @@ def test_weights_on_mixed_blocks_give_the_predictions_and_noise_gets_the_smaller
     assert fit.share.sel(block="regions") > 0.5 and fit.share.sum() == pytest.approx(1)
 
 
-def test_linear_kernels_do_not_serve_a_curved_model(tmp_path):
+def test_one_kernel_file_serves_a_curved_model_too(tmp_path):
     nodes = Nodes(tmp_path)
-    with pytest.raises(InputError, match="Give BuildKernels this strategy and this kernel"):
-        run_in(
-            tmp_path,
-            interfaces.WeightedGPR(**nodes.files(*SPLITS, "features_file", "kernel_files"), kernel="auto"),
-        )
+    fits = (
+        interfaces.WeightedGPR(**nodes.files(*SPLITS, "features_file", *shared), kernel="rbf")
+        for shared in (["kernel_files"], [])
+    )
+    first, second = (pd.read_csv(run_in(tmp_path, fit).predictions_table, sep="\t") for fit in fits)
+    pd.testing.assert_frame_equal(first, second)
 
 
 def test_the_true_labelling_takes_the_cheap_fit_that_its_shuffles_take(tmp_path, monkeypatch):

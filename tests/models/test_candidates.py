@@ -7,12 +7,12 @@ from support.toy import cohort_of, dense_log_likelihood, first_rows_train, level
 from nipype_confound.data.cohort import Variable
 from nipype_confound.models.fitting import SplitFitter
 from nipype_confound.models.gp.kernels import (
-    Candidates,
     Components,
     FeatureStack,
     KernelSum,
+    Mixtures,
     best_log_likelihood,
-    made_for,
+    decompose,
     share_grid,
 )
 from nipype_confound.models.strategies import STRATEGIES
@@ -27,11 +27,11 @@ def blocks_of(sizes, seed=0):
     return [block - block[:N_TRAIN].mean(axis=0) for block in blocks]
 
 
-def mixtures_of(blocks, wide=True, kernel="linear"):
+def mixtures_of(blocks, wide=True):
     sums = [KernelSum(N_TRAIN, N - N_TRAIN) if wide else FeatureStack(N_TRAIN) for _ in blocks]
     for total, block in zip(sums, blocks, strict=True):
         total.add(block)
-    return Candidates.of(sums, kernel)
+    return Mixtures.held(list(decompose(sums)))
 
 
 def fitter(target, features, name="images-only", **options):
@@ -51,7 +51,7 @@ def test_each_mixture_gives_its_blocks_their_shares_of_the_kernel(wide):
         ]
         traces = np.array([np.trace(kernel[:N_TRAIN, :N_TRAIN]) for kernel in kernels])
         np.testing.assert_allclose(traces / traces.sum(), shares, atol=1e-12)
-        found = mixtures.components((index, 0))
+        found = mixtures.components(index)
         scores = np.vstack([found.train_scores, found.test_scores])
         np.testing.assert_allclose(scores @ found.train_scores.T, sum(kernels)[:, :N_TRAIN], atol=1e-8)
 
@@ -60,8 +60,8 @@ def test_mixtures_are_ranked_by_the_dense_likelihood():
     blocks, rng = blocks_of([4, 200]), np.random.default_rng(1)
     target = (blocks[0].sum(axis=1) / 2 + blocks[1].sum(axis=1) / 14 + rng.normal(size=N))[:N_TRAIN]
     contrasts = np.linalg.svd(np.ones((N_TRAIN, 1)))[0][:, 1:]  # all that is not the mean
-    mixtures, differences = mixtures_of(blocks, kernel="auto"), []
-    for choice in made_for(2, "auto")[::4]:
+    mixtures, differences = mixtures_of(blocks), []
+    for choice in range(len(share_grid(2))):
         scores, y = contrasts.T @ mixtures.components(choice).train_scores, contrasts.T @ target
         shapes = [np.eye(len(y)) + signal * scores @ scores.T for signal in np.geomspace(1e-4, 1e3, 100)]
         dense = max(
@@ -95,10 +95,10 @@ def test_auto_takes_a_curved_kernel_only_for_the_labellings_that_need_one():
     (block,), noise = blocks_of([3]), np.random.default_rng(1).normal(size=N)
     targets, candidates = (
         np.array([block.sum(axis=1), (block**2).sum(axis=1)]) + 0.5 * noise,
-        mixtures_of([block], kernel="auto"),
+        mixtures_of([block]),
     )
     fits = [fitter(target, candidates, kernel="auto").fit() for target in targets]
-    assert fits[0].width == 0 < fits[1].width
+    assert np.isnan(fits[0].width) and fits[1].width > 0
     assert np.mean((fits[1].predicted - targets[1, N_TRAIN:]) ** 2) < 0.2 * targets[1].var()
     together = fitter(targets[0], candidates, kernel="auto").predict(targets)
     np.testing.assert_allclose(together, [fit.predicted for fit in fits], atol=1e-4)

@@ -3,9 +3,9 @@
 The exact variance needs an axis for each training subject, and those axes span the subjects. So it is
 replaced by a sum of a few terms, fitted to the exact variances of training subjects when they are held out.
 
-A curved model is a sum of bumps, one on each subject. Its stand-in is the nearest sum, in the kernel's own
-norm, of bumps on points that are nobody. With more features than subjects, the points lie on the few axes
-along which the model changes most, since all the axes together would span the subjects.
+A squared-exponential model is a sum of bumps, one on each subject. Its stand-in is the nearest sum, in the
+kernel's own norm, of bumps on points that are nobody. With more features than subjects, the points lie on the
+few axes along which the model changes most, since all the axes together would span the subjects.
 
 References
 ----------
@@ -22,7 +22,8 @@ from scipy.linalg import orth, pinvh
 from scipy.optimize import minimize, nnls
 
 from nipype_confound.data.cohort import Array, by_appearance
-from nipype_confound.models.gp.kernels import Components, Expansion, Rbf
+from nipype_confound.models.gp.curves import Expansion, Rbf
+from nipype_confound.models.gp.kernels import Components, share_of_two
 from nipype_confound.models.gp.regression import GPReadout
 from nipype_confound.numerics import stream
 
@@ -42,7 +43,7 @@ class CompactGP:
     slopes: Array
     """Of the variance: on the squared length outside the axes, on its square, and on that along each axis."""
     most_variance: float | None = None
-    """A curved kernel's variance stops at its prior."""
+    """A squared-exponential kernel's variance stops at its prior."""
 
     @classmethod
     def of_the_mean(cls, exact: GPReadout) -> "CompactGP":
@@ -57,7 +58,7 @@ class CompactGP:
         projections: Array,
         norms: Array,
         terms: Array,
-        is_curved: bool,
+        is_bounded: bool,
     ) -> "CompactGP":
         """Fit the variance by non-negative least squares on its relative error.
 
@@ -70,7 +71,8 @@ class CompactGP:
         norms : ndarray of shape (subjects,)
             The squared lengths of the transformed features.
         terms : ndarray of shape (subjects, terms)
-        is_curved : bool
+        is_bounded : bool
+            Whether the kernel's diagonal is 1, as a squared-exponential's is.
 
         Returns
         -------
@@ -79,14 +81,14 @@ class CompactGP:
         covariance = pinvh(terms.T @ terms, rtol=1e-10)
         leverages = np.vecdot(terms @ covariance, terms)
         columns = np.column_stack([np.ones(len(norms)), leverages, _squares(projections, norms)])
-        columns[:, 3] *= is_curved  # a linear kernel's variance grows no faster than the squared length
+        columns[:, 3] *= is_bounded  # a linear kernel's variance grows no faster than the squared length
         relative, wanted = columns / (1 + variances)[:, None], variances / (1 + variances)
         sizes = np.linalg.norm(relative, axis=0) + 1e-300
         found = nnls(relative / sizes, wanted)[0] / sizes
         ratio = max(float(np.median((1 + variances) / (1 + columns @ found))), 1)  # this fit leans low
         found *= ratio
         least = found[0] + ratio - 1
-        most = exact.signal + float(exact.term_covariance[0, 0]) if is_curved else None
+        most = exact.signal + float(exact.term_covariance[0, 0]) if is_bounded else None
         return cls(
             exact.term_coefficients, found[1] * covariance, exact.noise_variance, least, found[2:], most
         )
@@ -112,13 +114,6 @@ def shared_axes(components: Components, units: Array, most: int) -> Array:
     eigenvalues = components.eigenvalues
     clear = np.flatnonzero(eigenvalues[:most] > 4 * eigenvalues[len(eigenvalues) // 2 :].max(initial=0))
     return clear[share_of_two(components.basis[:, clear] ** 2, units) < 0.25]
-
-
-def share_of_two(parts: Array, units: Array) -> Array:
-    """Return the share of each column's sum that is due to the two people who add most to it."""
-    totals = np.zeros((units.max() + 1, parts.shape[1]))
-    np.add.at(totals, units, parts)
-    return np.sort(totals, axis=0)[-2:].sum(axis=0) / (totals.sum(axis=0) + 1e-300)
 
 
 def held_out_variances(

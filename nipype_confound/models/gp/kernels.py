@@ -1,20 +1,18 @@
-"""A split's linear and squared-exponential kernels, decomposed, and the choice among them.
+"""A split's linear kernels, decomposed: one, or one for each mixture of several blocks of features.
 
-A fit chooses by marginal likelihood among mixtures of the blocks' kernels, each linear or curved. These
-candidates do not depend on the targets. So each is decomposed once for a split, and every permutation makes
-its own choice at the cost of a matrix product.
+A fit chooses its kernel by marginal likelihood. The candidates do not depend on the targets. So each is
+decomposed once for a split, and every permutation makes its own choice at the cost of a matrix product.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import eigh, pinvh
+from scipy.linalg import eigh
 
 from nipype_confound.data.cohort import Array
 from nipype_confound.models.gp.likelihood import LOG_RATIO_GRID
-from nipype_confound.numerics import batches, stream
 
 _LARGEST_EVD = 32_766
 """Beyond this order, the workspace of LAPACK's usual solver overflows a 32-bit integer, with no error."""
@@ -149,93 +147,15 @@ def _leading(products: Array, precision: DTypeLike) -> tuple[Array, Array]:
     return eigenvalues[kept], vectors[:, kept]
 
 
-WIDTHS = (2, 4, 8, 32)
-FEWEST_LANDMARKS = 1000
+def share_of_two(parts: Array, units: Array) -> Array:
+    """Return the share of each column's sum that is due to the two people who add most to it."""
+    totals = np.zeros((units.max() + 1, parts.shape[1]))
+    np.add.at(totals, units, parts)
+    return np.sort(totals, axis=0)[-2:].sum(axis=0) / (totals.sum(axis=0) + 1e-300)
 
 
-def _n_landmarks(n_train: int, linear_rank: int) -> int:
-    """Count the landmarks: everyone, unless that takes several times the room of the linear kernel."""
-    enough = max(FEWEST_LANDMARKS, linear_rank)
-    return n_train if n_train <= 2 * enough else enough
-
-
-@dataclass(frozen=True, eq=False)
-class Expansion:
-    """From a subject's products with the landmarks to what a readout takes."""
-
-    squared_length: float
-    landmark_norms: Array
-    loadings: Array
-    """(landmarks, k)"""
-    points: Array | None = None
-    """(landmarks, axes): synthetic landmarks, on some axes. The products given are then with those axes."""
-
-    def projections(self, products: Array, norms: Array) -> Array:
-        """Return a readout's projections, from subjects' products and their squared lengths."""
-        products = products if self.points is None else products @ self.points.T
-        return _kernel(products, norms, self.landmark_norms, self.squared_length) @ self.loadings
-
-
-class Rbf:
-    """A split's squared-exponential kernel, which follows from its linear one with no pass over the features.
-
-    ``k(a, b) = exp(-|a - b|^2 / (width * m))``, where m is the training subjects' mean squared length. It is
-    exact for a few thousand subjects. Beyond that it is the Nystrom form on some of them, the landmarks.
-    """
-
-    def __init__(self, linear: Components, width: float) -> None:
-        self.linear, self._scores = linear, linear.train_scores
-        self._norms = np.vecdot(self._scores, self._scores)
-        self._squared_length = width * (float(self._norms.mean()) or 1.0)
-        n_train = len(self._norms)
-        chosen = stream(0, "landmarks").permutation(n_train)[: _n_landmarks(n_train, len(linear.eigenvalues))]
-        self.landmarks = np.sort(chosen)
-
-    def components(self) -> Components:
-        """Decompose the kernel."""
-        among, linear = self._among_landmarks(), self.linear
-        tested, ones = (
-            self._with_landmarks(linear.test_scores, linear.test_norms),
-            np.ones(len(linear.test_norms)),
-        )
-        if len(among) == len(self._norms):
-            return Components.from_kernel(among, tested, ones)
-        whitened = Components.from_kernel(among, tested, ones)
-        axes = whitened.basis / np.sqrt(whitened.eigenvalues)
-        train = np.empty((len(self._norms), axes.shape[1]))
-        for rows in batches(len(train), len(axes)):
-            train[rows] = self._with_landmarks(self._scores[rows], self._norms[rows]) @ axes
-        found = Components.from_features(train, whitened.test_scores)
-        return Components(found.basis, found.eigenvalues, found.test_scores, ones)
-
-    def expansion(self, components: Components, loadings: Array) -> Expansion:
-        """Return what gives new subjects the equivalent of ``components.test_scores @ loadings``."""
-        if len(self.landmarks) == len(self._norms):
-            weights = components.duals(loadings)
-        else:
-            at_landmarks = components.basis[self.landmarks] * np.sqrt(components.eigenvalues) @ loadings
-            weights = pinvh(self._among_landmarks(), rtol=1e-12) @ at_landmarks
-        return Expansion(self._squared_length, self._norms[self.landmarks], weights)
-
-    def _among_landmarks(self) -> Array:
-        return self._with_landmarks(self._scores[self.landmarks], self._norms[self.landmarks])
-
-    def _with_landmarks(self, scores: Array, norms: Array) -> Array:
-        products = scores @ self._scores[self.landmarks].T
-        return _kernel(products, norms, self._norms[self.landmarks], self._squared_length)
-
-
-def _kernel(products: Array, norms: Array, landmark_norms: Array, squared_length: float) -> Array:
-    return np.exp(np.minimum(2 * products - norms[:, None] - landmark_norms, 0) / squared_length)
-
-
-LINEAR = 0
-"""The width that stands for the linear kernel."""
-KERNELS = {"linear": (LINEAR,), "rbf": WIDTHS, "auto": (LINEAR, *WIDTHS)}
 _RATIOS = (1 / 4, 4, 1 / 16, 16, 0)
 _SIGNAL_GRID = np.exp(np.linspace(LOG_RATIO_GRID[0], LOG_RATIO_GRID[-1], 131))
-Choice = tuple[int, int]
-"""A row of `share_grid`, and a width."""
 
 
 def share_grid(n_blocks: int) -> Array:
@@ -253,22 +173,8 @@ def share_grid(n_blocks: int) -> Array:
     return shares[order]
 
 
-def made_for(n_blocks: int, kernel: str) -> list[Choice]:
-    """List what is decomposed for a split, in order. A curved kernel needs the linear one beside it."""
-    widths = dict.fromkeys([LINEAR, *KERNELS[kernel]])
-    return [(mixture, width) for mixture in range(len(share_grid(n_blocks))) for width in widths]
-
-
-def most_rank(n_train: int, n_features: int, kernel: str) -> int:
-    """Return the most components that any of a split's candidates has."""
-    linear = min(n_train, n_features)
-    return linear if kernel == "linear" else _n_landmarks(n_train, linear)
-
-
-def decompose(
-    sums: Sequence[KernelSum] | Sequence[FeatureStack], kernel: str
-) -> Iterator[tuple[Array, Components]]:
-    """Yield each of `made_for`, as the factors on its blocks' kernels and its components.
+def decompose(sums: Sequence[KernelSum] | Sequence[FeatureStack]) -> Iterator[tuple[Array, Components]]:
+    """Yield each mixture of `share_grid`, as the factors on its blocks' kernels and its components.
 
     A block's share is of the kernel's trace, so its number of features gives it no say.
     """
@@ -276,44 +182,25 @@ def decompose(
     for shares in share_grid(len(sums)):
         factors = shares * traces.sum() / np.where(traces > 0, traces, np.inf)
         mixed = type(sums[0]).mixed(sums, factors) if len(sums) > 1 else sums[0]  # type: ignore[arg-type]
-        yield factors, (linear := mixed.components())
-        for width in (width for width in KERNELS[kernel] if width != LINEAR):
-            yield factors, Rbf(linear, width).components()
+        yield factors, mixed.components()
 
 
 @dataclass(frozen=True, eq=False)
-class Candidates:
-    """A split's kernels, of which one at a time is in memory."""
+class Mixtures:
+    """A split's kernel for each row of `share_grid`, of which one at a time need be in memory."""
 
     factors: Array
     """(mixtures, blocks)"""
-    components: Callable[[Choice], Components]
+    components: Callable[[int], Components]
 
     @classmethod
-    def of(cls, sums: Sequence[KernelSum] | Sequence[FeatureStack], kernel: str) -> "Candidates":
-        """Decompose them all in memory, for a small problem."""
-        return cls.held(dict(zip(made_for(len(sums), kernel), decompose(sums, kernel), strict=True)))
-
-    @classmethod
-    def held(cls, made: Mapping[Choice, tuple[Array, Components]]) -> "Candidates":
+    def held(cls, made: Sequence[tuple[Array, Components]]) -> "Mixtures":
         """Return those that `decompose` has made."""
-        factors = [each for (_, width), (each, _) in made.items() if width == LINEAR]
-        return cls(np.array(factors), lambda choice: made[choice][1])
+        return cls(np.array([factors for factors, _ in made]), lambda mixture: made[mixture][1])
 
-    def narrowed(self, kernel: str) -> "Components | Candidates":
-        """Return the one linear kernel where there is nothing to choose, or else all of them."""
-        return self.components((0, LINEAR)) if len(self.factors) == 1 and kernel == "linear" else self
-
-    def choose(
-        self, outputs: Array, kernel: str, log_likelihood: Callable[[Components, Array], Array]
-    ) -> Iterator[tuple[Choice, Array]]:
-        """Yield each candidate that some of `outputs` (permutations, outputs, subjects) prefer, and which."""
-        choices = [(mixture, width) for mixture in range(len(self.factors)) for width in KERNELS[kernel]]
-        rows = outputs.reshape(-1, outputs.shape[2])
-        likelihoods = [log_likelihood(self.components(choice), rows) for choice in choices]
-        best = np.reshape(likelihoods, (len(choices), *outputs.shape[:2])).sum(axis=2).argmax(axis=0)
-        for index in np.unique(best):
-            yield choices[index], np.flatnonzero(best == index)
+    def narrowed(self) -> "Components | Mixtures":
+        """Return the one kernel of a single block, or else all of them."""
+        return self.components(0) if len(self.factors) == 1 else self
 
 
 def best_log_likelihood(components: Components, targets: Array) -> Array:

@@ -4,7 +4,7 @@ The fit without them learns from the differences between sites too, and so reads
 does not, and has less to learn from. Each is a GP, averaged over a grid of penalties by its marginal
 likelihood. That suits a signal spread over all the components, and shrinks too little where a few large ones
 carry it. So a third part is the mean of the two fits, averaged by how much its held-out scores say about the
-target beyond the confounds, and rescaled.
+target beyond the confounds, and rescaled. The three parts are weighted by that same evidence.
 
 The grid does not depend on the targets, so all that a permutation costs is matrix products.
 """
@@ -22,8 +22,10 @@ from nipype_confound.models.gp.kernels import Components
 
 SIGNALS = 0.5 * 3.0 ** np.arange(-2, 7)
 """Ratios of signal to noise, for a centred kernel with a mean diagonal of 1."""
-PARTS = ((0.4, 1.0, 2.0), (0.25, 1.0, 2.0), (0.35, 0.5, 1.2))
-"""Each part's share, and the median and log standard deviation of its log-normal prior on the signal."""
+PARTS = ((0.35, 1.0, 1.5), (0.2, 1.0, 1.5), (0.45, 0.5, 1.0))
+"""Each part's prior share, and the median and log standard deviation of its prior on the signal."""
+_TEMPERING = 0.3
+"""The power of a part's held-out likelihood by which its share is multiplied. Those likelihoods are noisy."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,8 @@ class ScoreLikelihood:
     noise_variance: Array
     log_evidence: Array
     """Against scores that say nothing about the target."""
+    offset_share: Array
+    """How much of the offsets to believe: F / (F + 1), from the confounds' F statistic given the target."""
 
     @classmethod
     def of(cls, held_out: Array, targets: Array, design: Array) -> "ScoreLikelihood":
@@ -47,14 +51,18 @@ class ScoreLikelihood:
         inverse = np.linalg.pinv(design, rcond=1e-9).T
         scores, centred = (rows - rows.mean(axis=1, keepdims=True) for rows in (held_out, targets))
         score_effects, target_effects = scores @ inverse, centred @ inverse
+        total = np.vecdot(centred, centred) + 1e-100
+        beside_target = np.vecdot(scores, scores) - np.vecdot(scores, centred) ** 2 / total
         scores -= score_effects @ design.T
         rest = centred - target_effects @ design.T
 
-        rounding = 1e-14 * np.vecdot(centred, centred) + 1e-100
+        rounding = 1e-14 * total + 1e-100
         information = np.maximum(np.vecdot(rest, rest), rounding)
         slope = np.vecdot(scores, rest) / information
         squares = np.maximum(np.vecdot(scores, scores) - slope**2 * information, rounding)
-        noise_variance = squares / max(n_subjects - 2 - round(float(np.vdot(inverse, design))), 1)
+        rank = round(float(np.vdot(inverse, design)))
+        noise_variance = squares / max(n_subjects - 2 - rank, 1)
+        of_confounds = np.maximum(beside_target - squares, 0)
         error = np.sqrt(noise_variance / information)
         z = np.maximum(slope, 0) / error
         return cls(
@@ -62,6 +70,7 @@ class ScoreLikelihood:
             score_effects - slope[:, None] * target_effects,
             noise_variance,
             n_subjects / 2 * np.log1p(z**2 * noise_variance / squares),
+            of_confounds / (of_confounds + max(rank, 1) * noise_variance),
         )
 
     def gain(self, prior_variance: Array) -> Array:
@@ -113,10 +122,12 @@ def average_ridges(
     parts = list(parts_at(SIGNALS[0]))
     for signal in SIGNALS[1:]:
         parts = [part.averaged_with(fit) for part, fit in zip(parts, parts_at(signal), strict=True)]
-    shared = (
-        replace(part, log_weight=np.log([share])) for part, (share, *_) in zip(parts, PARTS, strict=True)
+    evidences = (ScoreLikelihood.of(part.held_out, targets, design).log_evidence for part in parts)
+    weighted = (
+        replace(part, log_weight=np.log(share) + _TEMPERING * evidence)
+        for part, (share, *_), evidence in zip(parts, PARTS, evidences, strict=True)
     )
-    return reduce(RidgeFit.averaged_with, shared)
+    return reduce(RidgeFit.averaged_with, weighted)
 
 
 class Ridges:
