@@ -81,7 +81,8 @@ class ConfoundColumns:
         self._parts = self._main_effects(confounds)
         self.n_main = 1 + sum(part.shape[1] for part in self._parts)
         self._use([])
-        plain, further = [], []
+        plain: list[_Interaction] = []
+        further: list[_Interaction] = []
         for each in self._candidates():
             is_plain = len(each.by) + len(each.factors) == 2 and not any(term for _, term in each.factors)
             (plain if is_plain else further).append(each)

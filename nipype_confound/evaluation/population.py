@@ -154,7 +154,7 @@ class PopulationWeights:
         else:  # balanced at the sample's prevalence, and then given the table's
             balanced = self._for_the_table(classes)
             members = [classes == code for code in np.flatnonzero(self._counts)]
-            prevalence = sum(part * mean(balanced, weights * part)[:, None] for part in members)
+            prevalence = np.sum([part * mean(balanced, weights * part)[:, None] for part in members], axis=0)
             balanced = balanced / prevalence
         balanced = self._exactly_balanced(classes, weights, balanced, kept > 0)
         if self._folds.any():
@@ -227,7 +227,7 @@ class PopulationWeights:
 
     @cached_property
     def _fits(self) -> dict[int, Propensity]:
-        codes, largest = self._subjects.target.codes, self._counts.argmax()
+        codes, largest = self._subjects.target.codes, int(self._counts.argmax())
         return {
             code: Propensity(self._columns, 1.0 * (codes == code), 1.0 * np.isin(codes, [code, largest]))
             for code in range(len(self._counts))

@@ -100,6 +100,7 @@ def density_weights(
         confounds: Sequence[Variable], known: Array, true: Array, rows: Array | slice
     ) -> Array:
         """log P(targets | the sample's confounds), fitted to some `rows` of people with `known` targets."""
+        rows = np.arange(len(true))[rows]
         encoding, fitted = Encoding.fit(confounds, spline_df), [each.take(rows) for each in confounds]
         terms, wanted, known = encoding.terms(fitted), encoding.terms(sample.confounds), known[:, rows]
         columns = ConfoundColumns(fitted, sample.target.columns(true[rows]), spline_df, _INTERACTION_LEVEL)
