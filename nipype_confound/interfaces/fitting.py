@@ -97,7 +97,8 @@ class ModelStep(Step):
 
     def _own_marks(self) -> Lineage:
         strategy, options = self._strategy, self._options(ModelOptions)
-        values, path = options.values(), self._given("estimator_file")
+        values = options.values() | {"kernel": strategy.kernel(options.kernel)}
+        path = self._given("estimator_file")
         estimator = digest(Path(path).read_bytes()) if path else self._given("estimator")
         unweighted = replace(strategy, weighter=None) if strategy.has_density_weights else strategy
         used = {

@@ -142,7 +142,7 @@ def cross_predict(
         try:
             model = build_model(study, fitter.strategy, fits[-1], projection, save_subjects)
             cut = EvaluationOptions(threshold=threshold).cut(model.threshold)
-            saved = replace(model, strategy=fitter.name, threshold=cut)
+            saved = replace(model, strategy=fitter.saved_name, threshold=cut)
         except HoldsSubjectsError as error:
             warnings.append(
                 f"models/ has no {fitter.name} model, because its file would give away training subjects: "
@@ -206,6 +206,12 @@ class StrategyFitter:
     def name(self) -> str:
         """The strategy's name, allowing for an adjustment that the features have had already."""
         return self.strategy.name_after(self._earlier) if self._earlier else self.strategy.name
+
+    @property
+    def saved_name(self) -> str:
+        """The name of its model for new subjects, whose adjustment cannot have seen them."""
+        is_pooled = self.traits.adjusted_with_tests
+        return self.name.replace("adjusted", "adjusted-train", 1) if is_pooled else self.name
 
     @property
     def traits(self) -> ModelTraits:
