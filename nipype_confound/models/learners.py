@@ -428,12 +428,15 @@ class AveragedRidges(Learner):
     def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
         self._components: Components = data.features
         design = design_of(data.sample.confounds, data.options.spline_df)
+        grouped = data.grouped(data.features)
+        shares = grouped.repeat_weights if grouped else None
         self._fit_by = lambda units: average_ridges(
-            data.features, targets, design, units, data.removal.design
+            data.features, targets, design, units, data.removal.design, shares
         )
         self._fit = self._fit_by(data.sample.units)
-        self._level = targets.mean(axis=1)
-        self._intercept = self._level - self._fit.coefficients @ self._components.mean_scores
+        self._level, components = np.average(targets, axis=1, weights=shares), self._components
+        centre = np.average(components.basis, axis=0, weights=shares) * np.sqrt(components.eigenvalues)
+        self._intercept = self._level - self._fit.coefficients @ centre
 
     def test_scores(self) -> Array:
         return self._intercept[:, None] + self._fit.coefficients @ self._components.test_scores.T

@@ -10,9 +10,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.encoding import Terms
 from nipype_confound.data.splits import Plan, assign_folds
 from nipype_confound.errors import InputError
 from nipype_confound.models.disclosure import HoldsSubjectsError, has_rare_terms
+from nipype_confound.models.gp.kernels import Components
+from nipype_confound.models.gp.regression import GroupedGP
 from nipype_confound.models.learners import Learner, Solution, SplitData
 from nipype_confound.models.model import FittedModel
 from nipype_confound.numerics import standardised, stream
@@ -143,15 +146,35 @@ class UserEstimator(Learner):
         targets, weights = self._targets[row, among], self._weights[row, among]
         if np.ptp(targets) == 0:
             return EstimatorReadout(Constant(float(targets[0])), self._train.shape[1])
+        estimator, given = self._estimator, weights if np.ptp(weights) else None
+        if self._choice == "ridge" and (grouped := self._grouped(among)):
+            from sklearn.linear_model import Ridge
+
+            # RidgeCV leaves out single rows, which their rescans give away.
+            signal = grouped.fit(targets[None], weights[None]).signal[0]
+            estimator, given = Ridge(1 / max(signal, 1e-12)), weights * grouped.repeat_weights
         model = fitted_copy(
-            self._estimator,
+            estimator,
             self._train[among],
             targets,
-            weights if np.ptp(weights) else None,
+            given,
             seed=data.seed,
             units=data.sample.units[among],
         )
         return EstimatorReadout(model, self._train.shape[1])
+
+    def _grouped(self, among: Array) -> GroupedGP | None:
+        """The GP of some training subjects' inputs, if they come in groups."""
+        data, inputs = self._data, self._train[among]
+        if data.sample.groups is None:
+            return None
+        some = replace(
+            data,
+            sample=data.sample.take(np.flatnonzero(among)),
+            terms=Terms.bias_only(len(inputs)),
+            removal=replace(data.removal, design=data.removal.design[among]),
+        )
+        return some.grouped(Components.from_features(inputs - inputs.mean(axis=0), inputs[:0]))
 
 
 def _refuse_subjects(readouts: Sequence[Any], data: SplitData, weights: Array | None) -> None:

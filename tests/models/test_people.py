@@ -19,6 +19,7 @@ from nipype_confound.evaluation.outside import outside_predictions
 from nipype_confound.models.cross_predict import cross_predict
 from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.gp.regression import GroupedGP, held_out_predictions
+from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.table import ModelOptions
 from nipype_confound.store.model import write_model
 
@@ -44,7 +45,13 @@ def rescanned(seed, scans):
 
 @pytest.mark.parametrize("scans", [(3,), (1, 1, 1, 8)], ids=["even", "uneven"])
 @pytest.mark.parametrize(
-    ("strategy", "kernel"), [("images-only", "auto"), ("weighted", "linear"), ("images-confounds", "linear")]
+    ("strategy", "kernel"),
+    [
+        ("images-only", "auto"),
+        ("weighted", "linear"),
+        ("images-confounds", "linear"),
+        ("prior-corrected", "auto"),
+    ],
 )
 def test_rescans_do_not_raise_the_error(strategy, kernel, scans):
     errors, within_sd = [], []
@@ -59,6 +66,16 @@ def test_rescans_do_not_raise_the_error(strategy, kernel, scans):
         )
     assert np.mean(errors[1::2]) < 1.03 * np.mean(errors[::2])
     assert 0.88 < np.mean(within_sd) < 0.99
+
+
+def test_the_ready_made_ridge_allows_for_rescans():
+    people, features, train = rescanned(1, (3,))
+    ridge, errors = STRATEGIES["images-only"].with_estimator("ridge"), []
+    for rows in (train & ~people["person"].duplicated().to_numpy(), train):
+        errors.append(
+            np.var(held_out(people, features, rows, ridge, test=~train).values() - people["y"][~train])
+        )
+    assert errors[1] < 1.1 * errors[0]  # RidgeCV's own choice makes it 1.8 times as large
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])

@@ -45,11 +45,20 @@ class ScoreLikelihood:
     """How much of the offsets to believe: F / (F + 1), from the confounds' F statistic given the target."""
 
     @classmethod
-    def of(cls, held_out: Array, targets: Array, design: Array) -> "ScoreLikelihood":
-        """Regress each row of held-out scores on its targets and the confounds' design."""
-        n_subjects, design = len(design), design - design.mean(axis=0)
+    def of(
+        cls, held_out: Array, targets: Array, design: Array, shares: Array | None = None
+    ) -> "ScoreLikelihood":
+        """Regress each row of held-out scores on its targets and the confounds' design.
+
+        `shares` say how much of an independent subject each is, where they come in groups.
+        """
+        shares = np.ones(len(design)) if shares is None else shares
+        n_subjects, roots = shares.sum(), np.sqrt(shares)
+        scores, centred, columns = (
+            (rows - (rows @ shares / n_subjects)[:, None]) * roots for rows in (held_out, targets, design.T)
+        )
+        design = columns.T
         inverse = np.linalg.pinv(design, rcond=1e-9).T
-        scores, centred = (rows - rows.mean(axis=1, keepdims=True) for rows in (held_out, targets))
         score_effects, target_effects = scores @ inverse, centred @ inverse
         total = np.vecdot(centred, centred) + 1e-100
         beside_target = np.vecdot(scores, scores) - np.vecdot(scores, centred) ** 2 / total
@@ -103,17 +112,25 @@ class RidgeFit:
 
 
 def average_ridges(
-    components: Components, targets: Array, design: Array, units: Array, removed: Array
+    components: Components,
+    targets: Array,
+    design: Array,
+    units: Array,
+    removed: Array,
+    shares: Array | None = None,
 ) -> RidgeFit:
-    """Fit the average. `design` has the confounds, and `removed` what the features were adjusted for."""
-    ridges = Ridges(components, targets, design, units, removed)
+    """Fit the average. `design` has the confounds, and `removed` what the features were adjusted for.
+
+    `shares` are the rows' `repeat_weights`, where they come in groups.
+    """
+    ridges = Ridges(components, targets, design, units, removed, shares)
     total, mean_scores = components.eigenvalues.sum(), components.mean_scores
     mean_diagonal = max(total / len(units) - mean_scores @ mean_scores, 1e-12 * total) or 1.0
 
     def parts_at(signal: float) -> Iterator[RidgeFit]:
         plain, within = ridges.both(signal / mean_diagonal)
         mean = plain.towards(within, 0.5)
-        likelihood = ScoreLikelihood.of(mean.held_out, targets, design)
+        likelihood = ScoreLikelihood.of(mean.held_out, targets, design, shares)
         gain = likelihood.gain(targets.var(axis=1))[:, None]
         rescaled = RidgeFit(gain * mean.coefficients, gain * mean.held_out, likelihood.log_evidence)
         for fit, (_, median, log_sd) in zip((plain, within, rescaled), PARTS, strict=True):
@@ -122,7 +139,7 @@ def average_ridges(
     parts = list(parts_at(SIGNALS[0]))
     for signal in SIGNALS[1:]:
         parts = [part.averaged_with(fit) for part, fit in zip(parts, parts_at(signal), strict=True)]
-    evidences = (ScoreLikelihood.of(part.held_out, targets, design).log_evidence for part in parts)
+    evidences = (ScoreLikelihood.of(part.held_out, targets, design, shares).log_evidence for part in parts)
     weighted = (
         replace(part, log_weight=np.log(share) + _TEMPERING * evidence)
         for part, (share, *_), evidence in zip(parts, PARTS, evidences, strict=True)
@@ -138,10 +155,22 @@ class Ridges:
     """
 
     def __init__(
-        self, components: Components, targets: Array, design: Array, units: Array, removed: Array
+        self,
+        components: Components,
+        targets: Array,
+        design: Array,
+        units: Array,
+        removed: Array,
+        shares: Array | None = None,
     ) -> None:
+        self._roots, self._axes = np.ones(len(units)) if shares is None else np.sqrt(shares), None
+        roots = self._roots[:, None]
+        if shares is not None:  # a weighted regression is a plain one of rows that are scaled by the roots
+            rank = len(components.eigenvalues)
+            components = Components.from_features(roots * components.train_scores, np.eye(rank))
+            self._axes, targets, design = components.test_scores, targets * self._roots, design * roots
         self._components, self._members = components, members_by_size(units)
-        self._free = free = orth(np.column_stack([np.ones(len(units)), removed]), rcond=1e-9)
+        self._free = free = orth(roots * np.column_stack([np.ones(len(units)), removed]), rcond=1e-9)
         axes, lengths, _ = np.linalg.svd(design - free @ (free.T @ design), full_matrices=False)
         self._confounds = axes[:, lengths > 1e-7 * np.sqrt(len(units))]
         self._targets = targets - targets @ free @ free.T
@@ -151,7 +180,10 @@ class Ridges:
         self._refit_free = self._left_out(self._blocks(free, free))
 
     def both(self, signal: float) -> Iterator[RidgeFit]:
-        """Return the fits without and with the confounds, each weighted by its restricted likelihood."""
+        """Return the fits without and with the confounds, each weighted by its restricted likelihood.
+
+        With groups, that of its held-out errors takes its place.
+        """
         basis, eigenvalues = self._components.basis, self._components.eigenvalues
         shrinkage = signal * eigenvalues / (1 + signal * eigenvalues)
         # With D = I + signal * K, `solved` is D^-1 y, and `followed` has the blocks of I - D^-1.
@@ -174,10 +206,16 @@ class Ridges:
 
             squares = np.maximum(np.vecdot(duals, self._targets), self._rounding)
             log_determinant = np.log1p(signal * eigenvalues).sum() + np.linalg.slogdet(information)[1]
+            log_weight = -0.5 * ((len(fixed) - fixed.shape[1]) * np.log(squares) + log_determinant)
+            if self._axes is not None:  # the likelihood would read rescans as proof that there is no noise
+                log_weight = (
+                    -0.5 * (self._roots @ self._roots) * np.log(np.vecdot(errors, errors) + self._rounding)
+                )
+            coefficients = (self._inside - effects @ fixed_inside.T) * (shrinkage / np.sqrt(eigenvalues))
             yield RidgeFit(
-                (self._inside - effects @ fixed_inside.T) * (shrinkage / np.sqrt(eigenvalues)),
-                self._applied(self._refit_free, rest) - errors,
-                -0.5 * ((len(fixed) - fixed.shape[1]) * np.log(squares) + log_determinant),
+                coefficients if self._axes is None else coefficients @ self._axes.T,
+                (self._applied(self._refit_free, rest) - errors) / self._roots,
+                log_weight,
             )
 
     def _blocks(self, left: Array, right: Array) -> list[Array]:
