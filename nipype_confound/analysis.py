@@ -33,7 +33,15 @@ from nipype_confound.evaluation.scores import score
 from nipype_confound.io.bids.derivative import software_versions
 from nipype_confound.models.checks import checked_plan
 from nipype_confound.models.cross_predict import cross_predict
-from nipype_confound.models.predictions import Predictions, StepResult, labelled, stacked, traits_in
+from nipype_confound.models.predictions import (
+    Predictions,
+    StepResult,
+    count_missing,
+    labelled,
+    stacked,
+    traits_in,
+    with_subjects,
+)
 from nipype_confound.models.strategies import strategies_of, transforms_of
 from nipype_confound.models.study import Study, block_width
 from nipype_confound.models.weights import training_weights
@@ -151,6 +159,7 @@ def analyse(
     others = [
         weigh_splits(cohort, plan, model),
         audit_confounds(cohort, study.features, seed),
+        count_missing(cohort, study.features),
         StepResult(
             notes=study.features.notes, warnings=[*weak_permutation_warnings(drawn, cohort, plan), *outliers]
         ),
@@ -350,6 +359,8 @@ def collect_results(
         if len(maps := _joined_maps(steps, plan)):
             tables["peaks"] = peaks_table(maps, space)
     tables |= conclude(tables, scorers, seed, record.get("baseline"))
+    if "predictions" in tables:
+        tables["predictions"] = with_subjects(tables["predictions"], cohort)
     tables = {name: table for name, table in tables.items() if name not in ("draws", "traits")}
     record |= {
         "design": plan and plan.design,

@@ -204,7 +204,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[Values], None], str]] = {
         "score predictions made by any model; needs no images",
     ),
     "predict": ("MODEL OUT", _predict, "apply a saved model to new subjects"),
-    "adapt": ("MODEL NEW_MODEL", _adapt, "calibrate a saved model to a new site, from a few local subjects"),
+    "adapt": ("MODEL NEW_MODEL", _adapt, "calibrate a saved model to new sites, from a few subjects of each"),
 }
 """Each command's positional arguments, its handler and its help. Its options are in `options.table`."""
 

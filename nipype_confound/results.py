@@ -36,7 +36,9 @@ COLUMNS = {
     "blocks": "condition split strategy block n_features share",
     "peaks": "condition strategy name value low high partial p_fwe",
     "group_gaps": "condition strategy group n observed mae gap corrected_gap difference low high p_value "
-    "overlap",
+    "overlap effect_size effect_low effect_high",
+    "class_auc": "condition strategy metric level versus n value low high",
+    "filled": "participant_id n_filled share features",
     "audit": "variable target_r target_p_value features_r2 features_p_value overlap is_confound verdict",
     "confounding_power": "confound cp cp_low cp_high auc_unbiased auc_same_bias auc_reversed_bias",
     "excluded": "participant_id reason",
@@ -92,7 +94,9 @@ class Results:
     strata = _table("strata", "Metrics for each confound, level and range of the target.")
     split_metrics = _table("split_metrics", "Every metric, overall and by stratum, for each split.")
     nulls = _table("nulls", "The overall metrics under each permutation.")
-    predictions = _table("predictions", "Each test subject's prediction; for classes, a probability.")
+    predictions = _table(
+        "predictions", "Each test subject's prediction or probability, with their confounds and group."
+    )
     fits = _table("fits", "Each fit's marginal likelihood and hyperparameters.")
     weights = _table("weights", "Each training subject's instance weight.")
     splits = _table("splits", "Who trained and who was tested.")
@@ -104,8 +108,12 @@ class Results:
         "peaks", "The regions, edges or places where each pattern is strongest, with their inference."
     )
     group_gaps = _table(
-        "group_gaps", "Each group's brain-age gap, and its difference from the first's given the confounds."
+        "group_gaps", "Each group's brain-age gap against the first's, or the gap's slope on a quantity."
     )
+    class_auc = _table(
+        "class_auc", "Among several classes, the AUC of each against the rest and of each pair."
+    )
+    filled = _table("filled", "The subjects whose few missing features were filled in.")
     audit = _table("audit", "Whether each variable is a confound.")
     confounding_power = _table("confounding_power", "Ferrari's confounding power, ranked.")
     excluded = _table("excluded", "Everyone who was left out, with the reason.")

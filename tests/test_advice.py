@@ -161,7 +161,8 @@ predict unnamed.nc out --participants sites.csv | --query "site == 'E'"
 predict at_d.nc out --participants sites.csv | --unseen-level ?
 predict at_d.nc out --participants gaps.csv | --query 'site.notna()'
 predict at_d_e.nc out --participants - | --participants local.csv
-adapt --participants p.csv | --query ?
+predict --features unmeasured.csv | --na-values -9999
+adapt --participants few.csv | --query ? | predict --unseen-level ?
 adapt --target - | --target score | adjusted-train.nc new.nc --assume-alike | predict --unseen-level average
 adapt adjusted-train.nc new.nc --target - | --target score | --assume-alike | predict --unseen-level average
 adapt adjusted-train.nc new.nc --participants hands.csv --query "site == 'D'"\
@@ -178,6 +179,7 @@ NOT_FOLLOWED = {
     "image_files._map_names": "it takes another tool to parcellate a dense matrix",
     "new_subjects._image_rows": "every command has asked for some features before",
     "predictions.plot_gap": "a function of finished results",
+    "predictions.plot_gap_association": "a function of finished results",
     "resources.check_disk": "it takes a full disk",
 }
 """The refusals that no case can reach, and why."""
@@ -234,6 +236,8 @@ def write_tables(rng):
         "nameless": people[["score", "age"]].rename(columns={"score": "result"}),
         "hands": people.assign(hand=people.hand.mask(rows % 20 == 0, "A")),
         "sites": people.assign(site=people.site.mask(rows > 69, "E")),
+        "few": people.assign(site=people.site.mask(rows > 76, "E"))[60:],
+        "unmeasured": features.mask(np.eye(*features.shape, dtype=bool), -9999),
         "gaps": people.assign(site=people.site.mask(rows == 0)),
         "third": people.assign(session_id="ses-3"),
         "renamed": people.assign(participant_id=[f"x{row}y" for row in rows], twin=ids).reset_index(

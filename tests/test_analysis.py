@@ -66,7 +66,8 @@ def test_the_core_imports_neither_nipype_nor_matplotlib():
     [
         (FEATURES[1:], "no features for sub-000"),
         (FEATURES.to_numpy()[1:], "79 rows for 80 subjects"),
-        (FEATURES.mask(FEATURES > 7), "missing values"),
+        (FEATURES.assign(region_0=np.nan), "missing values of region_0"),
+        (FEATURES.mask(FEATURES > 7, np.inf), "infinite values"),
     ],
 )
 def test_features_that_do_not_fit_the_cohort_are_refused(features, message):

@@ -108,6 +108,21 @@ def test_sites_are_added_one_by_one_and_the_others_stay_as_they_were(models, no_
         predict("de.nc", **of(LATER, PEOPLE.drop(columns="site")))
 
 
+@pytest.mark.parametrize("name", ["images-only", "combat"])
+def test_several_sites_at_once_equal_one_after_another(models, no_figures, name):
+    holed = FEATURES.mask(np.random.default_rng(0).random(FEATURES.shape) < 0.02)
+    at_d = adapt(models / f"{name}.nc", "d.nc", target="y", **of(LOCAL, features=holed))
+    at_e = adapt("d.nc", "de.nc", target="y", **of(AT_E[:8], features=holed))
+    both = adapt(models / f"{name}.nc", "both.nc", target="y", **of(LOCAL.union(AT_E[:8]), features=holed))
+    together = predict("both.nc", **of(PEOPLE.index))
+    pd.testing.assert_frame_equal(together, predict("de.nc", **of(PEOPLE.index)))
+    assert together["predicted"].notna().all()
+    for site, alone in (("D", at_d), ("E", at_e)):
+        own = both.scores[both.scores["site"] == site].drop(columns="site").reset_index(drop=True)
+        pd.testing.assert_frame_equal(own, alone.scores)
+    assert "adapted to site D and E with 20 local subjects" in repr(both)
+
+
 def test_combat_learns_a_site_without_a_target_or_its_name(models, no_figures):
     people = PEOPLE.drop(columns=["y", "site"])
     done = adapt(models / "combat.nc", "d.nc", assume_alike=True, **of(AT_D[:30], people))
@@ -197,7 +212,7 @@ TYPO = PEOPLE.assign(y=PEOPLE["y"].where(PEOPLE.index != LOCAL[0], 250))
         ("images-only", of(LOCAL[:4]), "Too few local subjects: 4"),
         ("images-only", of(LOCAL, PEOPLE.assign(kin=PEOPLE["age"] > 50)) | {"groups": "kin"}, "subjects: 2"),
         ("combat", {"adjust_on": f"age == {PEOPLE.loc[LOCAL[0], 'age']}"}, "1 meet --adjust-on"),
-        ("images-only", of(LOCAL.union(AT_E)), r"2 sites \(D, E\)"),
+        ("images-only", of(LOCAL.union(AT_E[:3])), "at site E: 3.*--query .site != 'E'"),
         ("images-only", {"features": FEATURES.iloc[:, 1:]}, "lack 1 column of the model: 'region_0'"),
         ("images-only", {"features": 1000 * FEATURES}, "look like mistakes"),
         ("images-only", of(LOCAL, PEOPLE.assign(y=12 * PEOPLE["y"])), "in the same units"),

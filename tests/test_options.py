@@ -79,7 +79,7 @@ def test_the_parts_of_strategies_name_options_that_exist():
 
 
 def test_another_commands_option_is_refused_by_name(study, capsys):
-    said = "--gap-by has no effect on audit, so leave it out. It applies to run, bids."
+    said = "--gap-by has no effect on audit, so leave it out. It applies to run, bids, evaluate."
     with pytest.raises(SystemExit, match="2"):
         main(["audit", "out", "--target", "age", "--confounds", "site", "--gap-by", "dx"])
     assert said in capsys.readouterr().err
@@ -92,7 +92,7 @@ def test_another_commands_option_is_refused_by_name(study, capsys):
     [
         (ApplyModel, {"train_on", "adjust_on", "columns", "confounds"}),
         (AdaptModel, {"train_on", "preserve", "columns", "confounds"}),
-        (EvaluatePredictions, {"train_on", "adjust_on", "split_column", "gap_by"}),
+        (EvaluatePredictions, {"train_on", "adjust_on", "split_column"}),
         (LoadTables, {"images", "matrices", "tissue", "no_fisher_z"}),
     ],
 )

@@ -308,7 +308,7 @@ def run_evaluation(
     """
     settings = Settings.of("evaluate", keywords(locals(), "out_dir"))
     out_dir = checked_folder(out_dir, settings.command)
-    outside = read_outside(settings.outside, settings.participants)
+    outside = read_outside(settings.outside, settings.participants, gap=settings.gap.gap)
     refuse_idle([settings.evaluation], needs_met_by(outside.cohort))
     say(summary_lines(Inputs(outside.cohort, account=outside.account)), settings)
     say(map(str, outside.plan.notes), settings)

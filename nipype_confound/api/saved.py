@@ -181,6 +181,8 @@ def adapt(
 ) -> Adaptation:
     """Calibrate a saved model to a new site, from a few local subjects and without the training data.
 
+    Subjects of several sites give the model that one call for each site would.
+
     Parameters
     ----------
     model : path-like

@@ -12,6 +12,8 @@ permutations
     Permutations of the target that keep its association with the confounds.
 features
     `Features`: subjects by features, in memory or streamed.
+missing
+    Who and what lacks too many features, and the filling in of the rest.
 spaces, layouts
     What the features are (columns, voxels, vertices, edges), and the grids and meshes that they lie on.
 lookalikes

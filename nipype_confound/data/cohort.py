@@ -170,7 +170,7 @@ class Cohort:
 
     @property
     def gap_groups(self) -> Variable | None:
-        """The groups whose gaps are compared, with the code -1 for a subject who is in none."""
+        """The groups or the quantity that the gap is set against. A subject without a value has -1 or NaN."""
         return next(iter(self.variables("gap_by")), None)
 
     def selection(self, option: str) -> Array | None:

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.missing import refuse_unfillable
 from nipype_confound.data.spaces import FeatureSpace, TableSpace
 from nipype_confound.errors import InputError, listing
 
@@ -30,6 +31,10 @@ class Features(Protocol):
     @property
     def notes(self) -> Sequence[str]:
         """What the user should know about how they were read."""
+
+    @property
+    def may_have_gaps(self) -> bool:
+        """False if it is known that no value is missing."""
 
     @property
     def adjustment(self) -> "EarlierAdjustment | None":
@@ -61,6 +66,11 @@ class FeatureArray:
         """The numbers of subjects and of features."""
         return len(self.values), len(self.space.labels)
 
+    @property
+    def may_have_gaps(self) -> bool:
+        """Whether any value is missing."""
+        return bool(np.isnan(self.values).any())
+
     def blocks(self, width: int, columns: slice = slice(None)) -> Iterator[Array]:
         """Yield (subjects, `width`) arrays from the first of the `columns` to the last."""
         values = self.values[:, columns]
@@ -75,6 +85,7 @@ def as_features(features: Features | pd.DataFrame | xr.DataArray | Array, cohort
     ----------
     features : Features, DataFrame, DataArray or ndarray
         Subjects by features. Labelled rows are matched to ``cohort.scans``; others are taken in order.
+        NaN is a missing value, which each training set fills in.
     cohort : Cohort
 
     Returns
@@ -92,6 +103,8 @@ def as_features(features: Features | pd.DataFrame | xr.DataArray | Array, cohort
         features = FeatureArray(table.loc[list(cohort.scans)].to_numpy(float), TableSpace(names))
     if features.shape[0] != len(cohort):
         raise InputError(f"The features have {features.shape[0]} rows for {len(cohort)} subjects.")
-    if isinstance(features, FeatureArray) and not np.isfinite(features.values).all():
-        raise InputError("The features have missing values. Drop those subjects or features.")
+    if isinstance(features, FeatureArray):
+        refuse_unfillable(features.values, cohort.subjects, features.space.labels, "the features")
+        if len(empty := cohort.subjects[np.isnan(features.values).mean(axis=1) > 0.5]):
+            raise InputError(f"Most features of {listing(empty)} are missing values. Drop those subjects.")
     return features

@@ -14,6 +14,7 @@ from scipy.stats import false_discovery_control, rankdata, zscore
 from sklearn.utils.extmath import randomized_svd
 
 from nipype_confound.data.cohort import Array
+from nipype_confound.data.missing import with_medians
 
 _FEWEST_ROWS, _FEWEST_COLUMNS = 12, 3
 _NEIGHBOURS = 40
@@ -54,8 +55,8 @@ def find_lookalikes(features: Array, levels: Array | None = None) -> Array:
     Parameters
     ----------
     features : ndarray of shape (rows, columns)
-        In any units. Columns that are constant or have missing values are passed over. It takes 12 rows
-        and 3 columns to find anything.
+        In any units. Constant columns are passed over, and a missing value counts as the median. It takes
+        12 rows and 3 columns to find anything.
     levels : ndarray of shape (rows, k), optional
         Indicators of categories, such as sites, whose members are expected to be alike.
 
@@ -99,7 +100,7 @@ def _standard_scores(features: Array) -> tuple[Array, Array, Array]:
     n_rows, columns = len(features), compared_columns(*features.shape)
     parts, (total, coarse, lumped) = [], np.zeros((3, n_rows))
     for batch in np.array_split(columns, 1 + n_rows * len(columns) // (_BATCH_VALUES // 4)):
-        values = features[:, batch].T
+        values = with_medians(features[:, batch]).T
         varies = np.isfinite(values).all(axis=1) & (values != values[:, :1]).any(axis=1)
         values = values[varies].astype(float)
         ranks, scores = rankdata(values, axis=1), np.arcsinh(zscore(values, axis=1) / 2)

@@ -13,6 +13,7 @@ import pandas as pd
 from nipype_confound.data.cohort import Array, Cohort, Population, Variable
 from nipype_confound.data.encoding import binned
 from nipype_confound.data.features import Features
+from nipype_confound.data.missing import filled
 from nipype_confound.evaluation.association import Association, Form, association, forms_of, given_the_target
 from nipype_confound.evaluation.intervals import holm
 from nipype_confound.models.weights import density_weights
@@ -84,9 +85,9 @@ def audit(cohort: Cohort, features: Array | None, seed: int) -> pd.DataFrame:
 
 
 def spread_sample(features: Features) -> Array:
-    """Return at most `MOST_FEATURES` of the features, evenly spaced."""
+    """Return at most `MOST_FEATURES` of the features, evenly spaced, with any missing value as its mean."""
     step = -(-features.shape[1] // MOST_FEATURES)
-    return np.hstack([block[:, ::step].copy() for block in features.blocks(32 * step)])
+    return np.hstack([filled(block[:, ::step].copy()) for block in features.blocks(32 * step)])
 
 
 def overlap(target: Variable, variable: Variable) -> tuple[float, list[tuple[str, str]]]:

@@ -7,6 +7,7 @@ Arrays are (rows or 1, subjects), where a row is a permutation of the targets or
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from scipy.special import expit, logit
@@ -71,6 +72,21 @@ class ClassScoring:
                         scores[Key(metric.name, confound.name, level)] = metric.formula(within)
         return scores
 
+    def by_class(self, predicted: Array, weights: Array) -> Scores:
+        observed, levels, scores = self._target[None, self._test.rows], self._levels, {}
+        if len(classes := self._by_class(observed, predicted)) < 2:
+            return {}
+        population = weights * self._population.of(observed, predicted, weights)
+        for metric, own in ((metrics.AUC, weights), (metrics.AUC.in_population, population)):
+            for level, each in zip(levels, classes, strict=True):
+                scores[Key(metric.name, level=level)] = each.auc(own)
+            for first, second in combinations(range(len(levels)), 2):
+                rows = np.flatnonzero(np.isin(observed[0], (first, second)))
+                if len(np.unique(observed[0, rows])) == 2:  # Hand and Till (2001)
+                    both = classes[first].auc(own, rows) + classes[second].auc(own, rows)
+                    scores[Key(metric.name, None, levels[first], levels[second])] = both / 2
+        return {key: np.clip(values, 0, 1) for key, values in scores.items()}
+
     def confusion(self, predicted: Array) -> Array:
         counts = np.zeros((len(self._levels), len(self._levels)), int)
         np.add.at(counts, (self._test.subjects.target.codes, self._call(predicted[None])[0]), 1)
@@ -101,6 +117,9 @@ class _OneVsRest:
     probability: Array
     ranked: Array
     blocks: Array
+
+    def auc(self, weights: Array, rows: Array | slice = slice(None)) -> Array:
+        return metrics.auc(self.is_member[:, rows], self.ranked[:, rows], weights[:, rows], self.blocks[rows])
 
 
 @dataclass(frozen=True, eq=False)

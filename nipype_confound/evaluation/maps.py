@@ -8,6 +8,7 @@ from scipy.linalg import orth
 
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.encoding import design_of
+from nipype_confound.data.missing import filled
 from nipype_confound.numerics import batches
 
 _SPLINE_TERMS, _SUBJECTS_PER_TERM = (3, 10), 15
@@ -71,7 +72,7 @@ def partial_correlations(
         shuffled = _shuffled_targets(cohort, basis, shuffles, batch, truth.shape[1])
         largest = np.zeros(len(shuffled), np.float32)
         for block in blocks(width):
-            features = _unit_residuals(block, basis)
+            features = _unit_residuals(filled(block, design=basis), basis)
             if batch.start == 0:
                 observed.append(truth.T.astype(features.dtype) @ features)
             features = features.astype(np.float32, copy=False)

@@ -410,6 +410,12 @@ class Scoring(Protocol):
     def by_stratum(self, sources: Array, predicted: Array, weights: Array) -> Scores:
         """Score within each level of each confound, and sum those up. The parameters are `overall`'s."""
 
+    def by_class(self, predicted: Array, weights: Array) -> Scores:
+        """Score each of several classes against the rest, and each pair; nothing for another target.
+
+        A key's `level` is the class, and its `target_range` the other class of a pair.
+        """
+
     def confusion(self, predicted: Array) -> Array:
         """Count the subjects by observed and called class; empty for a score."""
 

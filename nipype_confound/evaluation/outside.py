@@ -18,9 +18,10 @@ from nipype_confound.data.cohort import Array, Cohort, by_appearance
 from nipype_confound.data.encoding import Encoding
 from nipype_confound.data.permutations import SHARED_TARGETS, draw_all_permutations, weak_permutation_warnings
 from nipype_confound.data.splits import Plan, Split, assign_folds
+from nipype_confound.evaluation.brain_age import GapLine, compare_gaps, groups_of
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.models.corrections import offset_correction, other_classes
-from nipype_confound.models.predictions import ModelTraits, Null, Predictions
+from nipype_confound.models.predictions import ModelTraits, Null, Predictions, labelled
 from nipype_confound.numerics import stream
 from nipype_confound.options.table import CORRECTED
 
@@ -72,7 +73,8 @@ def outside_predictions(
     Parameters
     ----------
     table : DataFrame
-        As ``Results.predictions``: each model's rows follow the plan's test subjects.
+        As ``Results.predictions``: each model's rows follow the plan's test subjects. If it has the
+        column ``gap``, that is corrected for age and compared between the cohort's groups.
     cohort : Cohort
     plan : Plan
         From `plan_of`.
@@ -100,6 +102,8 @@ def outside_predictions(
             tables["predictions"] = rows.assign(
                 **cohort.target.table_columns(predicted, spread_column, prior.tolist())
             )
+        if "gap" in rows:
+            tables |= _gap_tables(name, rows, cohort, plan)
         made = Predictions(strategy=name, cohort=cohort, plan=plan, tables=tables)
         nulls = {}
         for condition, given in sources.items():
@@ -115,6 +119,18 @@ def outside_predictions(
         if correct_offset:
             models.append(held_fixed(f"{name}{CORRECTED}", _offset_corrected(models[-1], seed)))
     return models
+
+
+def _gap_tables(name: str, rows: pd.DataFrame, cohort: Cohort, plan: Plan) -> dict[str, pd.DataFrame]:
+    """The age bias is fitted to these subjects. No comparison depends on it, as each allows for age."""
+    observed, predicted = rows["observed"].to_numpy(), rows["predicted"].to_numpy()
+    gaps = GapLine.fit(observed, predicted).columns(predicted, observed)
+    tables = {"predictions": rows.assign(**gaps)}
+    if groups := groups_of(cohort):
+        tested = np.concatenate([split.test for split in plan.splits])
+        compared = compare_gaps(cohort.take(tested), groups.take(tested), *gaps.values())
+        tables["group_gaps"] = labelled(compared, condition=plan.splits[0].condition, strategy=name)
+    return tables
 
 
 def _offset_corrected(model: Predictions, seed: int) -> pd.DataFrame:

@@ -71,6 +71,9 @@ class ErrorScoring:
             scores[Key(metric.name)] = mean_of_defined(np.array(each))
         return scores
 
+    def by_class(self, predicted: Array, weights: Array) -> Scores:
+        return {}
+
     def confusion(self, predicted: Array) -> Array:
         return np.empty((0, 0), int)
 

@@ -236,6 +236,49 @@ class Scorer:
         return scores | (scoring.by_stratum(rows, predicted, weights) if strata else {})
 
 
+class ClassScorer(Scorer):
+    """A `Scorer` of each of several classes against the rest, and of each pair, with the same draws."""
+
+    def table(self, predicted: Array, seed: int) -> pd.DataFrame:
+        """Tabulate the AUCs of the true targets.
+
+        Parameters
+        ----------
+        predicted : ndarray of shape (subjects, classes)
+        seed : int
+
+        Returns
+        -------
+        DataFrame
+            ``versus`` is empty for a class against the rest. ``n`` counts the class, or the pair.
+        """
+        subjects, rows = self.cohort.take(np.unique(self.rows)), []
+        members = {level: subjects.target.codes == code for code, level in enumerate(subjects.target.levels)}
+        for (metric, _, level, versus), estimate in self.resampled(predicted, seed).items():
+            own = members[str(level)]
+            other = ~own if versus is None else members[versus]
+            n_units = min(len(np.unique(subjects.units[side])) for side in (own, other))
+            n = own.sum() + (0 if versus is None else other.sum())
+            rows.append(
+                (metric, level, versus, n, estimate.value, *self.interval(Key(metric), estimate, n_units))
+            )
+        return pd.DataFrame(rows, columns=["metric", "level", "versus", "n", "value", "low", "high"])
+
+    def _score(
+        self,
+        part: slice,
+        scoring: Scoring,
+        sources: Array | None,
+        predicted: Array,
+        weights: Array,
+        strata: bool,
+    ) -> Scores:
+        scores = scoring.by_class(predicted[:, part], weights[:, part])
+        if self.overlaps_too_little:
+            return {key: values for key, values in scores.items() if not METRICS[key.metric].as_sampled}
+        return scores
+
+
 def _collect(parts: Iterable[Scores]) -> Mapping[Key, Sequence[Array]]:
     collected = defaultdict(list)
     for part in parts:

@@ -11,7 +11,7 @@ from nipype_confound.evaluation import intervals
 from nipype_confound.evaluation.association import RELIABILITY, explaining_reliability, reliance
 from nipype_confound.evaluation.intervals import holm, permutation_p
 from nipype_confound.evaluation.metrics import COUNT, METRICS, Key, Scores
-from nipype_confound.evaluation.scorer import Scorer
+from nipype_confound.evaluation.scorer import ClassScorer, Scorer
 from nipype_confound.models.predictions import Null, Predictions, StepResult, labelled, stacked
 from nipype_confound.numerics import mean_of_defined, sums_by
 from nipype_confound.options.table import EvaluationOptions
@@ -43,7 +43,8 @@ def score(predictions: Predictions, options: EvaluationOptions | None = None, se
     Returns
     -------
     StepResult
-        The tables of `Evaluation`, with the columns ``condition`` and ``strategy`` in front.
+        The tables of `Evaluation` and, for several classes, ``class_auc``. Each has the columns ``condition``
+        and ``strategy`` in front.
 
     References
     ----------
@@ -63,6 +64,10 @@ def score(predictions: Predictions, options: EvaluationOptions | None = None, se
         found = score_condition(scorer, predictions.values(condition), seed, predictions.nulls.get(condition))
         labels = {"condition": condition, "strategy": predictions.strategy}
         parts.append({name: labelled(table, **labels) for name, table in vars(found).items()})
+        if cohort.target.output_levels:
+            by_class = ClassScorer(cohort, plan, condition, options)
+            table = by_class.table(predictions.values(condition)[by_class.is_scored], seed)
+            parts[-1]["class_auc"] = labelled(table, **labels)
     return StepResult(tables=stacked(parts))
 
 

@@ -26,11 +26,12 @@ from nipype_confound.io.outside.reading import Outside, read_outside
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.checks import needs_met_by
 from nipype_confound.models.predictions import Predictions, stacked
-from nipype_confound.options.base import refuse_idle
+from nipype_confound.options.base import Need, refuse_idle
 from nipype_confound.options.table import (
     AdjustmentOptions,
     ComparisonOptions,
     EvaluationOptions,
+    GapOptions,
     OutsideOptions,
     ParticipantOptions,
     SeedOptions,
@@ -137,7 +138,7 @@ class AuditConfounds(Step):
 SCORING_OPTIONS = ("permutations", "correct_offset", *EvaluationOptions.declarations(), "seed")
 """Those that are left once the predictions are read."""
 _ScoringSpec: Any = option_traits(OutsideOptions, EvaluationOptions, SeedOptions, only=SCORING_OPTIONS)
-_GROUPS = (OutsideOptions, ParticipantOptions, EvaluationOptions, SeedOptions)
+_GROUPS = (OutsideOptions, ParticipantOptions, GapOptions, EvaluationOptions, SeedOptions)
 _TABLES = ("metrics", "strata", "reliance", "findings", "predictions")
 
 
@@ -219,7 +220,9 @@ class EvaluatePredictions(Step):
     output_spec = _EvaluatePredictionsOutputSpec
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        outside = read_outside(self._options(OutsideOptions), self._options(ParticipantOptions))
+        people, gap = self._options(ParticipantOptions), self._options(GapOptions).gap
+        refuse_idle([people], {Need.GAP: gap})
+        outside = read_outside(self._options(OutsideOptions), people, gap=gap)
         refuse_idle([self._options(EvaluationOptions)], needs_met_by(outside.cohort))
         options = {name: value for group in _GROUPS for name, value in self._options(group).values().items()}
         results = evaluate(

@@ -264,8 +264,8 @@ class _FeaturesOutputSpec(TraitedSpec):
 class LoadMatrices(Step):
     """Turn connectivity `matrices`, or regions' `timeseries`, into a labelled subject x edge array.
 
-    Regions are aligned by name, and correlations get Fisher's z. Of the subjects who lack some edges and
-    the edges that some subjects lack, the smaller share is left out, unless `missing_edges` chooses.
+    Regions are aligned by name, and correlations get Fisher's z. Subjects and edges that lack many values
+    are left out. Other missing edges stay NaN for each fit to fill in, unless `missing_edges` drops them.
 
     Examples
     --------

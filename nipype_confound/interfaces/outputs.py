@@ -13,7 +13,7 @@ from nipype_confound.interfaces.design import PartInputSpec, share
 from nipype_confound.io.bids.derivative import describe, publishing
 from nipype_confound.io.maps import write_images, write_inference
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.models.predictions import StepResult
+from nipype_confound.models.predictions import StepResult, count_missing
 from nipype_confound.models.study import outlying_values
 from nipype_confound.options.table import EvaluationOptions
 from nipype_confound.results import Results
@@ -52,9 +52,9 @@ class CollectResults(Step):
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         cohort = read_cohort(self.inputs.cohort_file)
-        features = FeatureFile(self.inputs.features_file) if self._given("features_file") else None
+        features = FeatureFile(path, cohort.scans) if (path := self._given("features_file")) else None
         evaluations, provenance = self._read("evaluation"), json.loads(self.inputs.provenance)
-        steps = [StepResult(notes=features.notes if features else ())]
+        steps = [StepResult(notes=features.notes), count_missing(cohort, features)] if features else []
         scoring: dict[str, Any] = {}
         if evaluations:
             plan, meta = read_plan(self.inputs.splits_file, cohort), evaluations[0].meta

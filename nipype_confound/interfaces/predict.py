@@ -84,7 +84,7 @@ class _AdaptModelOutputSpec(TraitedSpec):
 
 
 class AdaptModel(Step):
-    """Calibrate a saved model to a new site, from a few local subjects and without the training data.
+    """Calibrate a saved model to each new site, from a few local subjects and without the training data.
 
     Examples
     --------

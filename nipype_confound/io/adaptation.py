@@ -1,15 +1,18 @@
-"""A new site's local subjects, read and checked for a model that is to be adapted to them."""
+"""New sites' local subjects, read and checked for a model that is to be adapted to them."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.missing import about_filling
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.inputs import Inputs
+from nipype_confound.io.participants.roster import without
 from nipype_confound.io.prediction import NewSubjects, about_the_training_sample
-from nipype_confound.io.screening import in_new_subjects
+from nipype_confound.io.screening import in_new_subjects, screened
 from nipype_confound.io.suspects import Severity, Suspect, in_variable, spelled
 from nipype_confound.io.tables.cells import fold
 from nipype_confound.io.tables.expressions import as_argument
@@ -21,18 +24,32 @@ from nipype_confound.options.table import AdaptOptions, FeatureOptions, Particip
 
 
 @dataclass(frozen=True, eq=False)
-class Adapted:
-    """An adapted model, with the subjects that it was adapted to."""
+class AdaptedSite:
+    """One site that a model was adapted to, with its subjects."""
 
     model: FittedModel
-    """The new one, whose last local site is this."""
+    """Whose last local site is this."""
     adapter: Adapter
-    inputs: Inputs
+    cohort: Cohort
+    """With only the notes, warnings and exclusions that arose at this site."""
 
     @property
     def local(self) -> LocalSite:
         """What was learnt of the site."""
         return self.model.local_sites[-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Adapted:
+    """A model that was adapted to one site after another, with all their subjects."""
+
+    sites: tuple[AdaptedSite, ...]
+    inputs: Inputs
+
+    @property
+    def model(self) -> FittedModel:
+        """The new model, which knows them all."""
+        return self.sites[-1].model
 
 
 def adapt_model(
@@ -42,7 +59,9 @@ def adapt_model(
     options: AdaptOptions,
     threads: int = 1,
 ) -> Adapted:
-    """Read and screen one site's subjects, and have a model adapted to them.
+    """Read and screen local subjects, and have a model adapted to each of their sites in turn.
+
+    Each site is screened and learnt from its own subjects alone, as if it had been given by itself.
 
     Parameters
     ----------
@@ -69,47 +88,83 @@ def adapt_model(
         needs_site=False,
         target=participants.target,
     )
-    cohort, level = subjects.inputs.cohort, _one_site(subjects, is_named=given is not None)
-    _refuse_too_few(cohort)
+    everyone, labels = subjects.inputs.cohort, _site_labels(subjects, is_named=given is not None)
+    levels = sorted(set(labels))
+    for level in levels:
+        _refuse_too_few(everyone.take(np.flatnonzero(labels == level)), site.column, level, levels)
     for confound, unseen in subjects.unseen_levels():
         raise InputError(
             f"The model has not learnt the effect of {confound.name} {listing(unseen)}. Leave those subjects "
             f"out with --query {as_argument('{} != {}', confound.name, unseen[0])}."
         )
-    confounds = subjects.confounds(np.ones(len(cohort), bool), average=False)
-    targets = _coded(cohort.confounds[-1], model) if participants.target else None
+    confounds = subjects.confounds(np.ones(len(everyone), bool), average=False)
+    targets = _coded(everyone.confounds[-1], model) if participants.target else None
     rows, values = (np.concatenate(part) for part in zip(*subjects.batches(threads), strict=True))
     values = values[np.argsort(rows)]
     if is_training_sample(model, model.standardised(values, confounds).mean(axis=0), len(values)):
         raise InputError(
             f"{about_the_training_sample(len(values))} Adapt it to subjects that it has not seen."
         )
+    n_missing, is_scarce = subjects.gaps_in(values)
+    inputs, sites = subjects.without_scarce(is_scarce), list[AdaptedSite]()
+    for level in levels:
+        rows = np.flatnonzero((labels == level) & ~is_scarce)
+        own = replace(everyone.take(rows), notes=(), warnings=(), excluded=(), excluded_levels={})
+        _refuse_too_few(own, site.column, level, levels)
+        suspects = _suspects(
+            site, own, values[rows], [confound.take(rows) for confound in confounds], participants
+        )
+        left = screened(own, suspects, participants.outliers)
+        _refuse_too_few(left, site.column, level, levels)
+        rows = rows[np.isin(own.subjects, left.subjects)]
+        local_subjects = LocalSubjects(
+            values[rows],
+            [confound.take(rows) for confound in confounds],
+            None if targets is None else targets[rows],
+            left.units,
+            np.ones(len(left), bool) if left.controls is None else left.controls,
+        )
+        adapter = Adapter(site, local_subjects, level)
+        model = adapted_model(adapter)
+        warnings = (*left.warnings, *_warnings(adapter, model.local_sites[-1], participants))
+        notes = (*left.notes, *_notes(site, level, participants))
+        sites.append(AdaptedSite(model, adapter, replace(left, warnings=warnings, notes=notes)))
+        site = NewSite(model, site.column)
+    is_used = np.isin(everyone.subjects, np.concatenate([each.cohort.subjects for each in sites]))
+    on_filling = about_filling(n_missing[is_used], len(model.space.labels))
+    cohort = _together(inputs.cohort, sites, on_filling, has_target=bool(participants.target))
+    return Adapted(tuple(sites), inputs.narrowed(cohort))
 
-    suspects = list(in_new_subjects(model, values, confounds, cohort.subjects))
-    if targets is not None and not model.target.is_categorical:
+
+def _suspects(
+    site: NewSite, cohort: Cohort, values: Array, confounds: list[Variable], participants: ParticipantOptions
+) -> list[Suspect]:
+    suspects = list(in_new_subjects(site.model, values, confounds, cohort.subjects))
+    if participants.target and not site.model.target.is_categorical:
         suspects += _in_targets(site, cohort, site.positions(values, confounds)[0][:, 0], suspects)
-        in_target = in_variable(participants.target or "", targets, cohort.subjects)
+        in_target = in_variable(participants.target, cohort.confounds[-1].values, cohort.subjects)
         suspects += [suspect for suspect in in_target if suspect.code is not None]
-    inputs = subjects.inputs.screened(suspects, participants.outliers)
-    _refuse_too_few(left := inputs.cohort)
-    kept = np.flatnonzero(np.isin(cohort.subjects, left.subjects))
-    local_subjects = LocalSubjects(
-        values[kept],
-        [confound.take(kept) for confound in confounds],
-        None if targets is None else targets[kept],
-        left.units,
-        np.ones(len(left), bool) if left.controls is None else left.controls,
-    )
-    adapter = Adapter(site, local_subjects, level)
-    adapted = adapted_model(adapter)
-    noted = replace(
+    return suspects
+
+
+def _together(cohort: Cohort, sites: Sequence[AdaptedSite], notes: Sequence[str], has_target: bool) -> Cohort:
+    """The subjects who were used, with all that was said of their sites."""
+    left = without(cohort, dict(pair for site in sites for pair in site.cohort.excluded))
+    warned = defaultdict(list)
+    for site in sites:
+        for warning in site.cohort.warnings:
+            warned[warning].append(site.local.level)
+    warnings = [
+        text if len(levels) == len(sites) else f"At {listing(levels)}: {text}"
+        for text, levels in warned.items()
+    ]
+    return replace(
         left,
-        target=left.confounds[-1] if participants.target else left.target,  # type: ignore[arg-type]
-        confounds=left.confounds[:-1] if participants.target else left.confounds,
-        warnings=(*left.warnings, *_warnings(adapter, adapted.local_sites[-1], participants)),
-        notes=(*left.notes, *_notes(site, level, participants)),
+        target=left.confounds[-1] if has_target else left.target,  # type: ignore[arg-type]
+        confounds=left.confounds[:-1] if has_target else left.confounds,
+        warnings=(*cohort.warnings, *warnings),
+        notes=(*left.notes, *dict.fromkeys(note for site in sites for note in site.cohort.notes), *notes),
     )
-    return Adapted(adapted, adapter, replace(inputs, cohort=noted))
 
 
 def _refuse_unsuited(site: NewSite, participants: ParticipantOptions, options: AdaptOptions) -> None:
@@ -149,34 +204,32 @@ def _refuse_unsuited(site: NewSite, participants: ParticipantOptions, options: A
         )
 
 
-def _one_site(subjects: NewSubjects, is_named: bool) -> str:
+def _site_labels(subjects: NewSubjects, is_named: bool) -> Array:
     column, labels, adapted = subjects.site_column, subjects.sites, subjects.model.local_sites
     if labels is None:
         if is_named or any(local.level for local in adapted):
             raise InputError(
                 f"The local subjects' table needs a column '{column}', with the name of their site."
             )
-        return ""
+        return np.full(len(subjects.inputs.cohort), "", object)
     subjects.refuse_empty_sites()
-    if len(levels := sorted(set(labels))) > 1:
-        raise InputError(
-            f"The local subjects come from {len(levels)} sites ({listing(levels)}), and adapt learns one at "
-            f"a time. Choose it with --query {as_argument('{} == {}', column, levels[0])}, then adapt the "
-            "new model to the next."
-        )
-    return levels[0]
+    return labels
 
 
-def _refuse_too_few(cohort: Cohort) -> None:
+def _refuse_too_few(cohort: Cohort, column: str, level: str, levels: Sequence[str]) -> None:
     units = {"": cohort.units}
     if cohort.controls is not None:
         units[" meet --adjust-on"] = cohort.units[cohort.controls]
+    where, advice = "", "With fewer, use"
+    if len(levels) > 1:
+        where = f" at {column} {level}"
+        advice = f"Leave that site out with --query {as_argument('{} != {}', column, level)}, and there use"
     for which, own in units.items():
         if (n_people := len(np.unique(own))) < FEWEST_PEOPLE:
             raise InputError(
-                f"Too few local subjects: {n_people}{which}, counting each person or group once. adapt needs "
-                f"at least {FEWEST_PEOPLE}, and gains most of what it can with 10 to 20. With fewer, use "
-                "predict --unseen-level average."
+                f"Too few local subjects{where}: {n_people}{which}, counting each person or group once. "
+                f"adapt needs at least {FEWEST_PEOPLE}, and gains most of what it can with 10 to 20. "
+                f"{advice} predict --unseen-level average."
             )
 
 

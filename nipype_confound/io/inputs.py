@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.missing import about_filling
 from nipype_confound.data.spaces import AtlasSpace, FeatureSpace, VolumeSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import expand_all
@@ -80,8 +81,12 @@ class Inputs:
 
     def screened(self, suspects: Sequence[Suspect], outliers: str | None) -> "Inputs":
         """Return the inputs that ``--outliers`` leaves."""
-        cohort = screened(self.cohort, suspects, outliers)
-        left = replace(self, cohort=cohort, suspects=[*self.suspects, *suspects])
+        noted = replace(self, suspects=[*self.suspects, *suspects])
+        return noted.narrowed(screened(self.cohort, suspects, outliers))
+
+    def narrowed(self, cohort: Cohort) -> "Inputs":
+        """Return the inputs of a cohort that has some of these subjects, in the same order."""
+        left = replace(self, cohort=cohort)
         if len(cohort) == len(self.cohort):
             return left
         rows = np.flatnonzero(np.isin(self.cohort.subjects, cohort.subjects)).tolist()
@@ -247,9 +252,17 @@ def summary_lines(inputs: Inputs) -> list[str]:
         *_left_out(cohort),
         *_variables(cohort),
         *_features(inputs),
+        *_filling(inputs),
         *cohort.notes,
         *(note for note in (inputs.streamed.notes if inputs.streamed else ()) if note not in cohort.notes),
     ]
+
+
+def _filling(inputs: Inputs) -> list[str]:
+    """New subjects are counted in their model's features, and so have a note of their own."""
+    if inputs.table is None or inputs.model_features is not None:
+        return []
+    return about_filling(np.isnan(inputs.table[1]).sum(axis=1), inputs.n_features)
 
 
 def _left_out(cohort: Cohort) -> Iterator[str]:

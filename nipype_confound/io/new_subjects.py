@@ -50,6 +50,7 @@ def rows_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Iterator
     row : int
         The subject's place in the cohort. The frames of a stack come in the file's order.
     values : ndarray of shape (n_features,)
+        With NaN for those that are missing.
     """
     parts = space.parts()
     given = {name: _given_for(name, part, inputs) for name, part in parts.items()}
@@ -59,7 +60,8 @@ def rows_like(space: FeatureSpace, inputs: Inputs, threads: int = 1) -> Iterator
     for sampled in zip(*streams.values(), strict=True) if streams else nothing:
         row, own = sampled[0][0], dict(zip(streams, (values for _, values in sampled), strict=False))
         features = [held[name][row] if name in held else own[name] for name in parts]
-        yield row, np.concatenate(features, dtype=space.dtype)
+        joined: Array = np.concatenate(features, dtype=space.dtype)
+        yield row, np.where(np.isinf(joined), np.nan, joined)
 
 
 def _given_for(name: str, part: FeatureSpace, inputs: Inputs) -> tuple[FeatureSpace, Array] | None:
@@ -89,7 +91,7 @@ def _given_for(name: str, part: FeatureSpace, inputs: Inputs) -> tuple[FeatureSp
 
 def _like(space: FeatureSpace, given: FeatureSpace, values: Array, subjects: Array) -> Array:
     if isinstance(space, MatrixSpace):
-        return edges_like(space, given, values, subjects)
+        return edges_like(space, given, values)
     return _columns_like(space, (given, values), subjects)
 
 
@@ -101,15 +103,8 @@ def _image_rows(space: FeatureSpace, inputs: Inputs, threads: int) -> Iterator[t
         raise InputError(f"The model was trained on {space.description()}. Give the same with {option}.")
     if inputs.streamed is None:
         raise InputError(f"The model was trained on {space.kind} images. Give the new ones with --images.")
-    incomplete = []
     for row, values in inputs.streamed.sampled_like(space, threads):
-        if not np.isfinite(values).all():
-            incomplete.append(f"'{inputs.cohort.subjects[row]}' ({(~np.isfinite(values)).sum():,})")
         yield row, space.features_of(values)
-    if incomplete:
-        raise InputError(
-            f"The model needs values where these subjects' images are NaN: {listing(incomplete)}."
-        )
 
 
 def _columns_like(space: FeatureSpace, table: tuple[FeatureSpace, Array], subjects: Array) -> Array:
@@ -132,11 +127,12 @@ def _columns_like(space: FeatureSpace, table: tuple[FeatureSpace, Array], subjec
             f"The features lack {count(len(absent), 'column')} of the model: {listing(quoted(absent))}."
         )
     chosen = values[:, columns.to_numpy(int)]
-    rows, gaps = np.nonzero(np.isnan(chosen))
+    rows, gaps = np.nonzero(np.isinf(chosen))
     if len(rows):
         cells = [f"'{space.labels[gap]}' of '{subjects[row]}'" for row, gap in zip(rows, gaps, strict=True)]
         raise InputError(
-            f"The model needs features that are missing or not numbers: {listing(cells, 4)}. "
-            "Correct them, or leave those subjects out."
+            "The model needs features that are not numbers, look like codes for a missing value, or differ "
+            f"between the tables: {listing(cells, 4)}. Correct them, or name the codes with --na-values to "
+            "have them filled in."
         )
     return chosen

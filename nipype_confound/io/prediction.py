@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.missing import LACKS_MANY, MANY, about_filling, lacks_many
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.inputs import Inputs, gather
 from nipype_confound.io.new_subjects import options_like, rows_like
+from nipype_confound.io.participants.roster import without
 from nipype_confound.io.screening import in_new_subjects
 from nipype_confound.io.suspects import Suspect
 from nipype_confound.io.tables.cells import NAMES_SEX, fold, spelled_like
@@ -48,6 +50,7 @@ def predict_subjects(
     Returns
     -------
     predictions : DataFrame
+        With ``n_filled`` if any subject lacks a few features. One who lacks many is left out.
     inputs : Inputs
         With the notes, warnings and exclusions.
     """
@@ -78,7 +81,9 @@ def predict_subjects(
     confounds = subjects.confounds(placement.places != TRAINED, average)
     parts, positions, totals = [], np.zeros(len(cohort)), np.zeros(())
     suspects: list[Suspect] = []
+    n_missing, is_scarce = np.zeros(len(cohort), int), np.zeros(len(cohort), bool)
     for batch, batch_values in subjects.batches(threads):
+        n_missing[batch], is_scarce[batch] = subjects.gaps_in(batch_values)
         for place in np.unique(placement.places[batch]):
             is_here = placement.places[batch] == place
             rows, values = batch[is_here], batch_values if is_here.all() else batch_values[is_here]
@@ -96,7 +101,14 @@ def predict_subjects(
             f"{about_the_training_sample(len(cohort))} Score other subjects, or read these subjects' "
             "held-out scores in the report of their run."
         )
-    inputs = subjects.inputs.screened(suspects, participants.outliers)
+    inputs = subjects.without_scarce(is_scarce)
+    usable = set(inputs.cohort.subjects)
+    suspects = [
+        replace(suspect, subjects=left)
+        for suspect in suspects
+        if (left := tuple(filter(usable.__contains__, suspect.subjects)))
+    ]
+    inputs = inputs.screened(suspects, participants.outliers)
     is_kept = np.isin(cohort.subjects, inputs.cohort.subjects)
     warnings = (
         *inputs.cohort.warnings,
@@ -105,8 +117,12 @@ def predict_subjects(
         *(_taken_as_average(model, own.name, levels) for own, levels in subjects.unseen_levels()),
         *_unlike_the_local_subjects(model, placement.places[is_kept], positions[is_kept]),
     )
-    noted = replace(inputs.cohort, warnings=warnings, notes=inputs.cohort.notes + placement.notes)
-    return pd.concat(parts).sort_index()[is_kept].reset_index(drop=True), replace(inputs, cohort=noted)
+    on_filling = about_filling(n_missing[is_kept], len(model.space.labels))
+    noted = replace(
+        inputs.cohort, warnings=warnings, notes=(*inputs.cohort.notes, *placement.notes, *on_filling)
+    )
+    table = pd.concat(parts).sort_index().assign(**({"n_filled": n_missing} if on_filling else {}))
+    return table[is_kept].reset_index(drop=True), replace(inputs, cohort=noted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,6 +219,24 @@ class NewSubjects:
         levels, codes = np.unique(labels, return_inverse=True)
         given.append(Variable(self.site_column, codes, tuple(map(str, levels))))
         return self.model.recoded(given, [c.name for c in given] if average else [self.site_column])
+
+    def gaps_in(self, values: Array) -> tuple[Array, Array]:
+        """Return how many of the model's features each of a batch lacks, and whether that is too many."""
+        missing = np.isnan(values)
+        by_block = [missing[:, columns] for _, _, columns in self.model.space.placed_parts()]
+        is_scarce = np.any([lacks_many(own.sum(axis=1), own.shape[1]) for own in by_block], axis=0)
+        return missing.sum(axis=1), is_scarce
+
+    def without_scarce(self, is_scarce: Array) -> Inputs:
+        """Return the inputs less the subjects who lack many features, unless that is everyone."""
+        cohort = self.inputs.cohort
+        if is_scarce.all():
+            raise InputError(
+                f"{MANY.capitalize()} of the model's {self.model.space.description()} are missing for "
+                f"{listing(cohort.subjects)}, which is too many to fill in. Measure them as in training, or "
+                "train a model without them."
+            )
+        return self.inputs.narrowed(without(cohort, dict.fromkeys(cohort.subjects[is_scarce], LACKS_MANY)))
 
     def batches(self, threads: int) -> Iterator[tuple[Array, Array]]:
         """Yield a few rows of the cohort at a time, with their features in the model's space."""

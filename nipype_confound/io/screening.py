@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nipype_confound.data.cohort import Array, Cause, Cohort, Reason, Variable
+from nipype_confound.data.missing import LACKS_MANY, Gaps, lacks_many, with_medians
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.participants.roster import without
@@ -31,6 +32,7 @@ from nipype_confound.io.suspects import (
 )
 from nipype_confound.io.tables.cells import count, quoted
 from nipype_confound.models.model import FittedModel
+from nipype_confound.models.study import block_width
 from nipype_confound.options.table import ParticipantOptions
 from nipype_confound.store.features import FeatureFile
 
@@ -116,6 +118,12 @@ def screened(cohort: Cohort, suspects: Sequence[Suspect], outliers: str | None) 
 def screen_extracted(cohort: Cohort, features: FeatureFile, options: ParticipantOptions) -> Cohort:
     """Screen features that are on disk. The file may hold other subjects, and in any order."""
     own = FeatureFile(features.path, cohort.scans)
+    if own.may_have_gaps:
+        parts = [columns for _, _, columns in own.space.placed_parts()]
+        counts = [Gaps.of(own.blocks(block_width(len(cohort)), part), len(cohort)) for part in parts]
+        is_scarce = np.any([lacks_many(gaps.by_subject, len(gaps.by_feature)) for gaps in counts], axis=0)
+        cohort = without(cohort, dict.fromkeys(cohort.subjects[is_scarce], LACKS_MANY))
+        own = FeatureFile(features.path, cohort.scans)
     suspects = _by_block(
         own.space,
         lambda part, columns: own.rows(columns) if part.bounds_test_values else own.read(columns),
@@ -146,7 +154,7 @@ def _by_block(
 
 def suspects_in_table(names: Array, table: Array, subjects: Array) -> list[Suspect]:
     """Find suspect rows of named measures, and then suspect cells in the other rows."""
-    whole = in_rows(table[:, :: 1 + len(names) // 2000], subjects, "the row of features")
+    whole = in_rows(with_medians(table[:, :: 1 + len(names) // 2000]), subjects, "the row of features")
     named = [suspect.subjects[0] for suspect in whole if suspect.severity is Severity.DECISIVE]
     others = ~np.isin(subjects, named) if named else slice(None)
     return whole + in_features(names, table[others], subjects[others])
@@ -248,6 +256,7 @@ def in_new_subjects(
 def _as_a_whole(
     subject: str, noun: str, row: Array, scores: Array, mean: Array, spread: Array
 ) -> Suspect | None:
+    row, scores, mean, spread = [each[~np.isnan(row)] for each in (row, scores, mean, spread)]
     distance = np.median(np.abs(scores)) if len(row) >= FEWEST_FEATURES else 0
     has_level = np.abs(mean) > 2 * spread
     ratio = np.median(np.abs(row[has_level] / mean[has_level])) if has_level.sum() >= FEWEST_FEATURES else 1
@@ -262,7 +271,9 @@ def _in_columns(
     reach = np.clip(10 * np.sqrt(len(columns)), DECISIVE, ALWAYS_DECISIVE)
     n_distinct = len(np.unique(values, axis=0))
     for trained, own, distances in zip(columns, values.T, np.abs(scores).T, strict=True):
-        yield from trained.suspects(own, distances, subjects, reach, n_distinct, _BY_CHANCE / len(columns))
+        if (known := ~np.isnan(own)).any():
+            n_known, chance = min(n_distinct, known.sum()), _BY_CHANCE / len(columns)
+            yield from trained.suspects(own[known], distances[known], subjects[known], reach, n_known, chance)
 
 
 @dataclass(frozen=True)
@@ -276,7 +287,7 @@ class _Trained:
     def suspects(
         self, values: Array, distances: Array, subjects: Array, reach: float, n_distinct: int, chance: float
     ) -> Iterator[Suspect]:
-        """A prediction needs every value, so a missing one decides it, as does one `reach` deviations out."""
+        """A code for a missing value decides a prediction, as does a value `reach` deviations out."""
         if np.ptp(values) == 0 and self._rules_out(values[0], n_distinct, chance):
             why = (
                 f"it varied in training, around {spelled(self.mean)}. If it cannot be measured, train a "

@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 
 from nipype_confound.data.cohort import Array
+from nipype_confound.data.missing import lacks_many, with_medians
 
 FEWEST_VALUES = 8
 """The distinct values that it takes to say what is ordinary."""
@@ -54,7 +55,7 @@ def spelled(number: float) -> str:
 
 def span(values: Array) -> str:
     """Format the range of some values, as '21 to 80'."""
-    return f"{spelled(values.min())} to {spelled(values.max())}"
+    return f"{spelled(np.nanmin(values))} to {spelled(np.nanmax(values))}"
 
 
 def _ordinary_part(distinct: Array, is_apart: Callable[[float, Array], bool]) -> Array:
@@ -367,7 +368,8 @@ class ScanSamples:
         if len(subjects) <= FEWEST_VALUES:
             return []
         samples = np.array(self._samples)
-        samples = samples[:, np.isfinite(samples).all(axis=0)]
+        is_scarce = lacks_many(np.isnan(samples).sum(axis=0), len(samples))
+        samples = with_medians(samples[:, ~is_scarce & ~np.isinf(samples).any(axis=0)])
         levels = np.median(np.abs(samples), axis=0)
         found = in_rows(samples[:, levels > 0.1 * levels.max(initial=0)], subjects, noun)
         named = {suspect.subjects for suspect in found}

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Array, Variable, usual_values
+from nipype_confound.data.cohort import FEWEST_BEHIND_A_STATISTIC, Array, Variable, usual_values
+from nipype_confound.data.missing import with_medians
 from nipype_confound.models.model import FittedModel, same_name
 from nipype_confound.models.new_sites import Forecast, NewSite
 from nipype_confound.models.site_effects import (
@@ -51,8 +52,9 @@ class LocalSubjects:
     def without_rare_values(self, rows: Array) -> tuple[Array, list[Variable]]:
         """Return them less what only one or two people have, such as a lesion: a mean would show it."""
         features, confounds = self.of(rows)
-        columns, usual = usual_values(features, self.units[rows])
-        features[:, columns] = usual
+        columns, usual = usual_values(with_medians(features), self.units[rows])
+        n_known = pd.DataFrame(~np.isnan(features[:, columns])).groupby(self.units[rows]).any().sum()
+        features[:, columns] = np.where(n_known < FEWEST_BEHIND_A_STATISTIC, np.nan, usual)
         return features, confounds
 
     def n_people(self, rows: Array) -> int:

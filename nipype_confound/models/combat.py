@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nipype_confound.data.cohort import Array
+from nipype_confound.data.missing import filled
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +17,8 @@ class _Estimates:
     pooled_sd: Array
     shifts: Array
     variances: Array
+    counts: Array
+    """Of the subjects behind each, which broadcasts to the same shape."""
 
     def sums(self) -> Array:
         """Over the features that vary: (powers 1 and 2, shifts and variances, sites, 1)."""
@@ -35,16 +38,17 @@ class _Priors:
         means = sums[0] / max(n_features, 1)
         return cls(means, np.maximum((sums[1] - n_features * means**2) / max(n_features - 1, 1), 1e-12))
 
-    def shrunk(self, estimates: _Estimates, counts: Array) -> tuple[Array, Array]:
+    def shrunk(self, estimates: _Estimates) -> tuple[Array, Array]:
         """Each site's shifts, in the features' own units, and its scales."""
         (mean_shift, mean_variance), (shift_spread, variance_spread) = self.means, self.variances
         shape = 2 + mean_variance**2 / variance_spread  # an inverse gamma with those two moments
         rate = mean_variance * (shape - 1)
-        variances = estimates.variances
+        variances, counts = estimates.variances, estimates.counts
+        own_squares = np.maximum(counts - 1, 0) * variances
         for _ in range(30):
             trust = shift_spread * counts / (shift_spread * counts + variances)
             shifts = mean_shift + trust * (estimates.shifts - mean_shift)
-            squares = (counts - 1) * estimates.variances + counts * (estimates.shifts - shifts) ** 2
+            squares = own_squares + counts * (estimates.shifts - shifts) ** 2
             variances = np.maximum((squares / 2 + rate) / (counts / 2 + shape - 1), 1e-12)
         return shifts * estimates.pooled_sd, np.sqrt(variances)
 
@@ -61,33 +65,38 @@ class ComBat:
         self._solver = np.linalg.pinv(self._design, rcond=1e-9)
         sums, n_features = np.zeros((2, 2, sites.shape[1], 1)), 0
         for block in blocks:
-            estimates = self._estimate(block)
+            whole = filled(block, design=self._design)
+            estimates = self._estimate(whole, None if whole is block else np.isnan(block))
             sums += estimates.sums()
             n_features += int(np.count_nonzero(estimates.pooled_sd))
         self._priors = _Priors.of_sums(sums, n_features)
 
-    def fit(self, block: Array) -> tuple[Array, Array, Array]:
-        """Return a block's effects to subtract (sites + k, features), scales to divide by, and pooled SD."""
-        estimates = self._estimate(block)
-        shifts, scales = self._priors.shrunk(estimates, self._counts)
+    def fit(self, block: Array, gaps: Array | None = None) -> tuple[Array, Array, Array]:
+        """Return a block's effects to subtract (sites + k, features), scales to divide by, and pooled SD.
+
+        `gaps` marks the values that were `filled`, which say nothing of a site's spread.
+        """
+        estimates = self._estimate(block, gaps)
+        shifts, scales = self._priors.shrunk(estimates)
         return np.vstack([shifts, estimates.covariate_effects]), scales, estimates.pooled_sd
 
-    def _estimate(self, block: Array) -> _Estimates:
+    def _estimate(self, block: Array, gaps: Array | None) -> _Estimates:
+        counts = self._counts if gaps is None else self._sites.T @ ~gaps
         centred = block - block.mean(axis=0, dtype=float)
         effects = self._solver @ centred
         squares = self._sites.T @ (centred - self._design @ effects) ** 2
-        pooled_sd = np.sqrt(squares.sum(axis=0) / len(block))
+        pooled_sd = np.sqrt(squares.sum(axis=0) / np.maximum(counts.sum(axis=0), 1))
         pooled_sd *= (np.ptp(block, axis=0) > 0) & (pooled_sd > 1e-6 * centred.std(axis=0))
         unit, n_sites = np.where(pooled_sd > 0, pooled_sd, np.inf), len(self._counts)
-        variances = np.where(self._counts > 1, squares / unit**2 / np.maximum(self._counts - 1, 1), 1)
-        return _Estimates(effects[n_sites:], pooled_sd, effects[:n_sites] / unit, variances)
+        variances = np.where(counts > 1, squares / unit**2 / np.maximum(counts - 1, 1), 1)
+        return _Estimates(effects[n_sites:], pooled_sd, effects[:n_sites] / unit, variances, counts)
 
 
 def terms_of_a_further_site(residuals: Array, pooled_sd: Array) -> tuple[Array, Array]:
     """Return a new site's shift and scale, from features less the training mean and covariates' effects."""
-    standard, count = residuals / np.where(pooled_sd > 0, pooled_sd, np.inf), np.array([[len(residuals)]])
-    estimates = _Estimates(
-        residuals[:0], pooled_sd, standard.mean(axis=0)[None], standard.var(axis=0, ddof=1)[None]
-    )
-    shifts, scales = _Priors.of_sums(estimates.sums(), int((pooled_sd > 0).sum())).shrunk(estimates, count)
+    standard = filled(residuals / np.where(pooled_sd > 0, pooled_sd, np.inf))
+    counts = (~np.isnan(residuals)).sum(axis=0, keepdims=True)
+    variances = np.where(counts > 1, standard.var(axis=0) * len(standard) / np.maximum(counts - 1, 1), 1)
+    estimates = _Estimates(residuals[:0], pooled_sd, standard.mean(axis=0)[None], variances, counts)
+    shifts, scales = _Priors.of_sums(estimates.sums(), int((pooled_sd > 0).sum())).shrunk(estimates)
     return shifts[0], scales[0]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.missing import filled
 from nipype_confound.models.combat import terms_of_a_further_site
 from nipype_confound.models.intervals import LEVEL, to_score_range
 from nipype_confound.models.model import FittedModel, same_name
@@ -139,7 +140,8 @@ class NewSite:
             pooled_sd = unit if feature_map.pooled_sd is None else feature_map.pooled_sd
             shift, scale = terms_of_a_further_site(residuals, pooled_sd)
         else:
-            shift, scale, used = residuals.mean(axis=0), np.ones(len(unit)), max(np.count_nonzero(unit), 1)
+            shift, scale = filled(residuals).mean(axis=0), np.ones(len(unit))
+            used = max(np.count_nonzero(unit), 1)
             trained = self._typical(self.column)[0] - feature_map.mean
             between = max(
                 ((trained * feature_map.inverse_sd) ** 2).mean(axis=0).sum() / used,

@@ -1,17 +1,23 @@
 """What the steps of an analysis hand on: predictions of test subjects, and tables about them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.features import Features
+from nipype_confound.data.missing import Gaps, about_filling
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.data.splits import Plan
+from nipype_confound.evaluation.brain_age import groups_of
 from nipype_confound.models.model import FittedModel
 from nipype_confound.models.strategies import STRATEGIES, Strategy
+from nipype_confound.models.study import block_width
 from nipype_confound.models.transforms import PooledAdjustment, Transform
 from nipype_confound.options.table import CORRECTED
 
@@ -189,6 +195,69 @@ class Predictions(StepResult):
 def labelled(table: pd.DataFrame, **labels: Any) -> pd.DataFrame:
     """Return the table with the `labels` as constant columns in front."""
     return table.assign(**labels)[[*labels, *table.columns]]
+
+
+def count_missing(cohort: Cohort, features: Features) -> StepResult:
+    """Count the missing values that each training set fills in.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    features : Features
+        In the cohort's order.
+
+    Returns
+    -------
+    StepResult
+        With the table ``filled`` and a note, if any are missing.
+    """
+    if not features.may_have_gaps:
+        return StepResult()
+    gaps = Gaps.of(features.blocks(block_width(len(cohort))), len(cohort))
+    table = gaps.table(cohort.subjects, features.space.labels)
+    notes = about_filling(gaps.by_subject, features.shape[1])
+    return StepResult(tables={"filled": table} if notes else {}, notes=notes)
+
+
+_OWN_COLUMNS = re.compile(
+    r"participant_id|subject|variable|condition|split|repeat|strategy|observed|scored|(corrected_)?gap"
+    r"|predicted(_(sd|low|high|class))?",
+    re.IGNORECASE,
+)
+
+
+def with_subjects(predictions: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
+    """Add each subject's confounds and groups to a table of predictions.
+
+    Parameters
+    ----------
+    predictions : DataFrame
+    cohort : Cohort
+
+    Returns
+    -------
+    DataFrame
+        With a column for each confound, for ``gap_by`` or else who was trained on (``group``), and for
+        the number of each family or person with several rows (``unit``). A name that such a table can
+        have already is marked with an underscore.
+    """
+    rows = pd.Index(cohort.subjects).get_indexer(pd.Index(predictions["participant_id"]))
+    variables, groups = list(cohort.confounds), groups_of(cohort)
+    if groups and not (cohort.gap_groups and any(groups.name == each.name for each in variables)):
+        variables.append(groups)
+    columns = [
+        (each.name, np.array([*each.levels, None], object)[each.codes] if each.levels else each.values)
+        for each in variables
+    ]
+    if cohort.groups is not None:
+        columns.append(("unit", cohort.units))
+    table = predictions.copy()
+    for name, values in columns:
+        free = f"_{name}" if name.casefold().startswith("probability_") else name
+        while _OWN_COLUMNS.fullmatch(free) or free.casefold() in map(str.casefold, table):
+            free += "_"
+        table[free] = values[rows]
+    return table
 
 
 def stacked(steps: Sequence[Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:

@@ -2,6 +2,7 @@
 
 A transform is prepared once from the subjects, and then applied to one block of features after another.
 A feature is dropped unless three people differ from the rest in it: its weight would describe them alone.
+A missing value takes no part in what is learnt, and is 0, the training mean, once transformed.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from scipy.linalg import orth
 
 from nipype_confound.data.cohort import Array, Cohort, Variable, usual_values
 from nipype_confound.data.encoding import Coding, Encoding, design_of
+from nipype_confound.data.missing import filled, with_medians
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError, listing
 from nipype_confound.models.base import Part
@@ -145,7 +147,7 @@ class FeatureMap:
         adjusted = self.residuals(features, design) / self.site_scales[-1 if sites is None else sites]
         if kept != NO_COLUMNS:
             adjusted += design[:, kept] @ self.effects[kept]
-        return (adjusted - self.adjusted_mean) * self.inverse_sd
+        return np.where(np.isnan(features), 0, (adjusted - self.adjusted_mean) * self.inverse_sd)
 
 
 class Transform(Part):
@@ -187,6 +189,8 @@ class Transform(Part):
     def _prepare(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
         self.split, self._units = split, cohort.units[split.train]
         self._earlier: Array | None = None
+        self._fitted = self.fitted_rows(cohort, split)
+        self._filling: Array | None = None  # the whole cohort's design, if it adjusts
 
     def after(self, design: Array) -> None:
         """Say that the cohort's features are already the residuals of a regression on `design`.
@@ -197,15 +201,17 @@ class Transform(Part):
 
     def apply(self, block: Array, *, with_test: bool = True) -> tuple[Array, FeatureMap]:
         """Return a block's rows in the split, transformed and training rows first, and what was learnt."""
-        n_train = len(self.split.train)
-        rows = block[self.split.rows if with_test else self.split.train]
+        n_train, chosen = len(self.split.train), self.split.rows if with_test else self.split.train
+        whole = filled(block, self._fitted, self._filling)
+        gaps, rows = None if whole is block else np.isnan(block), whole[chosen]
         train = rows[:n_train]
         mean = np.full(n_train, 1 / n_train, rows.dtype) @ train
         rows -= mean
         raw_squares = squares = np.einsum("ij,ij->j", train, train)
-        rare = self._rare_features(train, np.sqrt(2 * raw_squares))
+        measured = train if gaps is None else with_medians(block[self.split.train])
+        rare = self._rare_features(measured, np.sqrt(2 * raw_squares))
         doubtful = np.flatnonzero(raw_squares <= n_train * (1e-3 * mean) ** 2)
-        constant = doubtful[(train[:, doubtful] == train[0, doubtful]).all(axis=0)]
+        constant = doubtful[(measured[:, doubtful] == measured[0, doubtful]).all(axis=0)]
 
         if self._earlier is not None:
             rest = train - self._earlier @ (self._earlier.T @ train)
@@ -213,13 +219,20 @@ class Transform(Part):
                 constant, np.flatnonzero(np.einsum("ij,ij->j", rest, rest) <= 1e-9 * squares)
             )
 
-        adjustment = self._adjust(rows, block, mean)
-        if self.regressors is not None:
+        adjustment, n_known = self._adjust(rows, whole, mean, gaps), n_train
+        if gaps is not None:
+            is_known = ~gaps[chosen]
+            n_known = np.maximum(is_known[:n_train].sum(axis=0), 1)
+            shift = train.sum(axis=0, where=is_known[:n_train]) / n_known
+            rows -= shift
+            rows *= is_known
+            adjustment = replace(adjustment, adjusted_mean=adjustment.adjusted_mean + shift)
+        if self.regressors is not None or gaps is not None:
             squares = np.einsum("ij,ij->j", train, train)
         kept = squares > 1e-9 * raw_squares  # drops a feature that is nothing but a confound
         kept &= squares > 1e3 * n_train * np.finfo(rows.dtype).tiny  # the fringe of a smoothed map underflows
         kept[constant] = kept[rare] = False
-        inverse_sd = np.sqrt(n_train / np.where(kept, squares, np.inf)).astype(rows.dtype)
+        inverse_sd = np.sqrt(n_known / np.where(kept, squares, np.inf)).astype(rows.dtype)
         rows *= inverse_sd
         return rows, replace(adjustment, inverse_sd=inverse_sd)
 
@@ -227,7 +240,7 @@ class Transform(Part):
         """Return the features in which only one or two people differ from the rest."""
         return usual_values(train, self._units, ranges)[0]
 
-    def _adjust(self, rows: Array, block: Array, mean: Array) -> FeatureMap:
+    def _adjust(self, rows: Array, block: Array, mean: Array, gaps: Array | None) -> FeatureMap:
         """Adjust `rows`, which have lost `mean`, in place; the training rows stay centred, but unscaled."""
         ones = np.ones((1, len(mean)))
         return FeatureMap(mean, ones[:0], ones, np.zeros(len(mean)), ones[0])
@@ -247,17 +260,17 @@ class PooledAdjustment(Transform):
 
     def _prepare(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
         super()._prepare(cohort, split, spline_df, blocks)
-        fitted = self.fitted_rows(cohort, split)
+        fitted = self._fitted
         encoding = Encoding.fit(cohort.take(fitted).confounds, spline_df)
         names = cohort.take(np.empty(0, int)).confounds
         self.regressors = Regressors(names, encoding, on_controls=len(fitted) < len(split.train))
-        design = self.regressors.of(cohort.confounds)[0]
+        design = self._filling = self.regressors.of(cohort.confounds)[0]
         self._centre = design[split.train].mean(axis=0)
         self._design = design[split.rows] - self._centre
         self._solver = np.zeros(design.T.shape)  # over the whole cohort, so that no rows need copying
         self._solver[:, fitted] = adjustment_solver(design[fitted])
 
-    def _adjust(self, rows: Array, block: Array, mean: Array) -> FeatureMap:
+    def _adjust(self, rows: Array, block: Array, mean: Array, gaps: Array | None) -> FeatureMap:
         effects = self._solver.astype(rows.dtype) @ block
         rows -= np.dot(self._design[: len(rows)].astype(rows.dtype), effects)
         ones = np.ones((1, len(mean)))
@@ -319,8 +332,7 @@ class Harmonisation(_OnControls):
     def _prepare(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
         super()._prepare(cohort, split, spline_df, blocks)
         assert cohort.site is not None
-        self._fitted = self.fitted_rows(cohort, split)
-        fitted, everyone = cohort.take(self._fitted), cohort.take(split.rows)
+        fitted = cohort.take(self._fitted)
         site = cohort.confounds.index(cohort.site)
         self.regressors = Regressors(
             cohort.take(np.empty(0, int)).confounds,
@@ -329,17 +341,19 @@ class Harmonisation(_OnControls):
             len(self._fitted) < len(split.train),
             Preserved.of(fitted, spline_df),
         )
-        self._design, self._sites = self.regressors.of((*everyone.confounds, *everyone.preserved))
+        self._filling, own_sites = self.regressors.of((*cohort.confounds, *cohort.preserved))
+        assert own_sites is not None
+        self._design, self._sites = self._filling[split.rows], own_sites[split.rows]
         sites, covariates = np.hsplit(
             self.regressors.of((*fitted.confounds, *fitted.preserved))[0],
             [len(self.regressors.encoding.codings[site].seen)],
         )
         self._combat = ComBat(sites, covariates, (block[self._fitted] for block in blocks()))
 
-    def _adjust(self, rows: Array, block: Array, mean: Array) -> FeatureMap:
-        assert self._sites is not None and self.regressors is not None
+    def _adjust(self, rows: Array, block: Array, mean: Array, gaps: Array | None) -> FeatureMap:
+        assert self.regressors is not None
         fitted, design, kept = block[self._fitted], self._design[: len(rows)], self.regressors.kept_columns
-        effects, scales, pooled_sd = self._combat.fit(fitted)
+        effects, scales, pooled_sd = self._combat.fit(fitted, None if gaps is None else gaps[self._fitted])
         if self.regressors.on_controls:  # the sites' shifts are from the controls' mean
             offset = fitted.mean(axis=0, dtype=float) - mean
             rows -= offset
@@ -434,7 +448,7 @@ class EarlierAdjustment:
         encoding = Encoding.fit([confound.take(rows) for confound in confounds], spline_df)
         design = encoding.design(confounds)  # centred on the fitted rows
         solver, offsets, effects = adjustment_solver(design[rows]), [], []
-        for block in blocks:
+        for block in (filled(block, rows, design) for block in blocks):
             offsets.append(block[rows].mean(axis=0, dtype=float))
             effects.append(solver @ (block[rows] - offsets[-1]))
         fitted = np.isin(np.arange(len(design)), rows)
@@ -454,8 +468,8 @@ class EarlierAdjustment:
         """
         deviations = block - self.offset[columns]
         residuals = deviations - self.design @ self.effects[:, columns]
-        is_left = (residuals**2).sum(axis=0) > 1e-9 * (deviations**2).sum(axis=0)
-        is_left[usual_values(block, np.arange(len(block)))[0]] = False
+        is_left = np.nansum(residuals**2, axis=0) > 1e-9 * np.nansum(deviations**2, axis=0)
+        is_left[usual_values(with_medians(block), np.arange(len(block)))[0]] = False
         return (residuals * is_left).astype(block.dtype)
 
     def then(self, later: "EarlierAdjustment") -> "EarlierAdjustment":

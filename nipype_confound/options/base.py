@@ -22,7 +22,7 @@ class RoleKind(Enum):
     COVARIATES = auto()
     """Columns that every subject must have, each read as a confound is."""
     GROUPS = auto()
-    """A column of levels, or a condition, in which some subjects may have no value."""
+    """A column of levels or of a quantity, or a condition, in which some subjects may have no value."""
 
     @property
     def selects(self) -> bool:

@@ -127,10 +127,10 @@ class ParticipantOptions(Options):
     )
     gap_by: str | None = option(
         None,
-        "with --gap: column of the groups to compare (default: those of --train-on and the rest)",
+        "with --gap: column of groups or of a quantity to set it against (default: --train-on and the rest)",
         role=RoleKind.GROUPS,
         metavar="COL",
-        commands=_FITTING,
+        commands=_FITTING | _EVALUATE,
         needs=Need.GAP,
     )
     population: Any = option(
@@ -285,7 +285,7 @@ class FeatureOptions(Options):
     )
     missing_edges: str | None = option(
         None,
-        "what to leave out where some subjects lack some edges (default: whichever loses less)",
+        "leave out the subjects or the edges that lack any value (default: fill in a few missing edges)",
         choices=("drop-subjects", "drop-edges"),
         commands=_ANALYSING,
         needs=Need.MATRICES,
@@ -622,7 +622,7 @@ class EvaluationOptions(Options):
 class GapOptions(Options):
     """brain-age gap"""
 
-    commands = _FITTING | _PREDICT
+    commands = _FITTING | _PREDICT | _EVALUATE
 
     gap: bool = option(
         False,

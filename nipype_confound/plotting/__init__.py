@@ -22,6 +22,7 @@ from nipype_confound.plotting.predictions import (
     plot_calibration,
     plot_confusion,
     plot_gap,
+    plot_gap_association,
     plot_predictions,
     plot_roc,
 )
@@ -49,6 +50,7 @@ __all__ = [
     "plot_cost_sweep",
     "plot_differences",
     "plot_gap",
+    "plot_gap_association",
     "plot_matrix",
     "plot_nulls",
     "plot_pattern",

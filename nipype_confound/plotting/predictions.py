@@ -306,7 +306,7 @@ def plot_gap(
     strategy = queries.one_of("strategy", strategy or default, queries.strategies(results))
     table, groups = queries.rows_of(results, "predictions", strategy=strategy), groups_of(results.cohort)
     ages, gaps = table["observed"].to_numpy(), table["corrected_gap" if corrected else "gap"].to_numpy()
-    members = {"": np.ones(len(table), bool)}
+    members, groups = {"": np.ones(len(table), bool)}, groups if groups and groups.levels else None
     if groups:
         codes = groups.codes[queries.positions(results, table)]
         members = {level: codes == code for code, level in enumerate(groups.levels) if code in codes}
@@ -325,6 +325,40 @@ def plot_gap(
         title="Corrected gap" if corrected else "Gap",
     )
     return style.legend_above(ax, handles) if groups and corrected else ax
+
+
+def plot_gap_association(results: Results, strategy: str | None = None, ax: Axes | None = None) -> Axes:
+    """Plot the corrected brain-age gap against a quantity, with its slope given age and the confounds.
+
+    Parameters
+    ----------
+    results : Results
+        Of a run with ``gap=True``, and a quantity as ``gap_by``.
+    strategy : str, optional
+        By default, the one that the report's words are about.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
+    by, default = results.cohort.gap_groups, queries.gap_strategy(results)
+    if by is None or by.is_categorical or default is None:
+        raise InputError("These results do not set the gap against a quantity. Name one with --gap-by.")
+    strategy = queries.one_of("strategy", strategy or default, queries.strategies(results))
+    table = queries.rows_of(results, "predictions", strategy=strategy)
+    x, y = by.values[queries.positions(results, table)], table["corrected_gap"].to_numpy()
+    x, y = x[~np.isnan(x)], y[~np.isnan(x)]
+    ax, look = style.prepare_axes(ax), next(iter(style.level_styles()))
+    style.scatter_subjects(ax, x, y, **look)
+    for slope in results.group_gaps.query("strategy == @strategy")["difference"].dropna():
+        ends = np.array([x.min(), x.max()])
+        ax.plot(ends, y.mean() + slope * (ends - x.mean()), color=look["color"], zorder=3)
+    ax.axhline(0, **style.GUIDE)
+    ax.set(xlabel=style.short_label(by.name), ylabel="Corrected gap")
+    return ax
 
 
 def plot_local_predictions(done: Any, ax: Axes | None = None) -> Axes:
@@ -362,6 +396,8 @@ def plot_local_predictions(done: Any, ax: Axes | None = None) -> Axes:
 def plot_local_curve(done: Any, ax: Axes | None = None) -> Axes:
     """Plot the adapted model's error against the number of local subjects that it was adapted to.
 
+    Several sites' errors are averaged, as far as the smallest site allows.
+
     Parameters
     ----------
     done : Adaptation
@@ -374,7 +410,8 @@ def plot_local_curve(done: Any, ax: Axes | None = None) -> Axes:
     matplotlib.axes.Axes
         The axes that were drawn on.
     """
-    ax, curve = style.prepare_axes(ax), done.curve
+    ax, by_size = style.prepare_axes(ax), done.curve.groupby("n_local")
+    curve = by_size.mean(numeric_only=True)[by_size.size() == by_size.size().max()].reset_index()
     handles = [
         *ax.plot(
             curve["n_local"], curve["mae"], "o-", color=_COLOURS["adapted"], markersize=4, label="model"

@@ -1,6 +1,6 @@
-"""What `adapt` returns and reports: what was learnt of a site, and what that gained on its own subjects."""
+"""What `adapt` returns and reports: what was learnt of each site, and what that gained there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nipype_confound.io.adaptation import Adapted
+from nipype_confound.io.adaptation import Adapted, AdaptedSite
 from nipype_confound.models.adaptation import cross_validate_adaptation, median_site_effect
-from nipype_confound.report.parts import Bullets, Prose, TextTable
+from nipype_confound.report.parts import Bullets, Collapsible, Prose, TextTable
 from nipype_confound.wording import counted, number, printable, series, without_ids
 
 _TITLE = "A model adapted to a new site"
@@ -33,7 +33,7 @@ class Adaptation:
     ----------
     model_file, report_file : str
     predictions, scores, curve : DataFrame
-        They are empty where no target was given.
+        They are empty where no target was given. With several sites, the first column is ``site``.
     """
 
     model_file: str
@@ -42,41 +42,46 @@ class Adaptation:
 
     @property
     def predictions(self) -> pd.DataFrame:
-        """Each local subject, as predicted `unadapted`, and `adapted` to the other local subjects."""
-        return self._cross_validated[0]
+        """Each local subject, as predicted `unadapted`, and `adapted` to the others of their site."""
+        return self._by_site([site.predictions for site in self._sites])
 
     @property
     def scores(self) -> pd.DataFrame:
         """The errors of those predictions and, for a score, of guessing the other local subjects' mean."""
-        return self._cross_validated[1]
+        return self._by_site([site.scores for site in self._sites])
 
-    @cached_property
+    @property
     def curve(self) -> pd.DataFrame:
         """For a score: the MAE by the number of local subjects, as far as these subjects show it."""
-        has_curve = self._has_targets and not self._adapted.model.target.is_categorical
-        return self._adapted.adapter.curve() if has_curve else pd.DataFrame()
+        return self._by_site([site.curve for site in self._sites])
 
     def __repr__(self) -> str:
-        lines = [self._overview(), *(f"Warning: {text}" for text in self._cautions()), *self._findings()]
+        lines = [self._overview(), *(f"Warning: {text}" for text in self._cautions())]
+        lines += self._sites[0].findings() if len(self._sites) == 1 else ()
         text = "\n".join(fill(printable(line), 100) for line in lines)
         if table := self._table():
-            frame = pd.DataFrame(table.rows, columns=table.header)
+            frame = pd.DataFrame([list(map(printable, row)) for row in table.rows], columns=table.header)
             text += f"\n\n{table.caption}\n{frame.to_string(index=False)}"
         return text
 
-    @property
-    def _has_targets(self) -> bool:
-        return self._adapted.adapter.subjects.targets is not None
-
     @cached_property
-    def _cross_validated(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        return cross_validate_adaptation(self._adapted.adapter, self._adapted.inputs.cohort.subjects)
+    def _sites(self) -> list["_SiteCheck"]:
+        return list(map(_SiteCheck, self._adapted.sites))
+
+    def _by_site(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+        if len(tables) == 1 or tables[0].empty:
+            return tables[0]
+        levels = [site.local.level for site in self._adapted.sites]
+        return pd.concat(tables, keys=levels, names=["site"]).reset_index("site").reset_index(drop=True)
 
     def _table(self) -> TextTable | None:
-        scores, n_scans = self.scores, len(self._adapted.inputs.cohort)
-        if scores.empty:
+        if (scores := self.scores).empty:
             return None
-        columns = {"Model": list(scores["model"])} | {
+        sizes = np.repeat([len(site.cohort) for site in self._adapted.sites], len(scores) // len(self._sites))
+        columns = (
+            {"Site": list(scores["site"].mask(scores["site"].duplicated(), ""))} if "site" in scores else {}
+        )
+        columns |= {"Model": list(scores["model"])} | {
             heading: ["" if np.isnan(value) else number(value) for value in scores[name]]
             for name, heading in _HEADINGS.items()
             if name in scores
@@ -88,24 +93,55 @@ class Adaptation:
         if "coverage" in scores:
             columns["In the interval"] = [
                 "" if np.isnan(share) else f"{round(share * n_scans)} of {n_scans}"
-                for share in scores["coverage"]
+                for share, n_scans in zip(scores["coverage"], sizes, strict=True)
             ]
             note += " An error is predicted less observed. Local mean guesses the others' mean, with no scan."
         return TextTable.of("Each local subject, predicted after adapting to the others", columns, note=note)
 
     def _overview(self) -> str:
-        model, local = self._adapted.model, self._adapted.local
-        where = f"{local.column} {local.level}" if local.level else "one unnamed site"
-        people = counted(
-            local.n_people, "local subject" if self._adapted.inputs.cohort.groups is None else "local group"
+        model, sites = self._adapted.model, [site.local for site in self._adapted.sites]
+        noun = "local subject" if self._adapted.inputs.cohort.groups is None else "local group"
+        where = (
+            f"{sites[0].column} {series(site.level for site in sites)}"
+            if sites[0].level
+            else "one unnamed site"
         )
+        people = counted(sum(site.n_people for site in sites), noun)
         return f"The {model.strategy} model of '{model.target.name}', adapted to {where} with {people}."
 
     def _cautions(self) -> list[str]:
-        return [*self._adapted.inputs.cohort.warnings, *([] if self._has_targets else [_NO_TARGET])]
+        return [*self._adapted.inputs.cohort.warnings, *([] if self._sites[0].has_targets else [_NO_TARGET])]
 
-    def _findings(self) -> Iterator[str]:
-        model, local = self._adapted.model, self._adapted.local
+
+@dataclass(frozen=True, eq=False)
+class _SiteCheck:
+    """What was learnt of one site, and what that gained on its own subjects."""
+
+    adapted: AdaptedSite
+
+    @property
+    def has_targets(self) -> bool:
+        return self.adapted.adapter.subjects.targets is not None
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        return self._cross_validated[0]
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        return self._cross_validated[1]
+
+    @cached_property
+    def _cross_validated(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return cross_validate_adaptation(self.adapted.adapter, self.adapted.cohort.subjects)
+
+    @cached_property
+    def curve(self) -> pd.DataFrame:
+        has_curve = self.has_targets and not self.adapted.model.target.is_categorical
+        return self.adapted.adapter.curve() if has_curve else pd.DataFrame()
+
+    def findings(self) -> Iterator[str]:
+        model, local = self.adapted.model, self.adapted.local
         if local.terms and model.feature_map:
             shift, scale = median_site_effect(model.feature_map, local.terms)
             scaled = "" if scale is None else f", and is divided by {number(scale)}"
@@ -188,8 +224,13 @@ def _warnings(done: Adaptation) -> Iterator[Any]:
 
 
 def _learnt(done: Adaptation) -> Iterator[Any]:
-    yield from map(Prose, done._findings())
-    adapted = done._adapted
+    for site in done._sites:
+        parts, local = [*map(Prose, site.findings()), *_expected(site.adapted)], site.adapted.local
+        summary = f"{local.column} {local.level} (n = {local.n_people:,})"
+        yield from [Collapsible(summary, parts)] if len(done._sites) > 1 else parts
+
+
+def _expected(adapted: AdaptedSite) -> Iterator[Prose]:
     site, record = adapted.adapter.site, adapted.model.sites
     if record and len(record.counts) and site.scale.has_slope:
         how = "each predicted from the other sites" if record.were_left_out else "each subject held out"

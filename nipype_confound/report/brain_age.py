@@ -7,10 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nipype_confound.evaluation.brain_age import FEWEST_UNITS, LEAST_OVERLAP, OTHERS, TRAINED_ON, groups_of
+from nipype_confound.data.cohort import Variable
+from nipype_confound.evaluation.brain_age import (
+    FEWEST_UNITS,
+    LEAST_OVERLAP,
+    OTHERS,
+    TRAINED_ON,
+    covariates_of,
+    groups_of,
+)
 from nipype_confound.queries import gap_strategy
 from nipype_confound.report.parts import Answer, Prose, TextTable
-from nipype_confound.results import Results
+from nipype_confound.results import COLUMNS, Results
 from nipype_confound.wording import estimate, number, p_text, series
 
 
@@ -18,14 +26,16 @@ def gap_section(results: Results) -> Iterator[Any]:
     """Yield the report's section on the brain-age gap, if one was computed."""
     if (strategy := gap_strategy(results)) is None:
         return
-    from nipype_confound.plotting.predictions import plot_gap
+    from nipype_confound.plotting.predictions import plot_gap, plot_gap_association
     from nipype_confound.plotting.svg import FigureSpec
 
     yield from gap_answers(results)
     if "group_gaps" in results.tables:
         yield _table(results)
     elif groups_of(results.cohort) is None:
-        yield Prose("No groups were compared. Name them with --gap-by, or train on one with --train-on.")
+        yield Prose(
+            "The gap was set against nothing. Name a column of groups or of a quantity with --gap-by."
+        )
     yield Prose(_bias(results, strategy))
     yield FigureSpec(
         "gap",
@@ -34,20 +44,29 @@ def gap_section(results: Results) -> Iterator[Any]:
         [partial(plot_gap, strategy=strategy, corrected=corrected) for corrected in (False, True)],
         3.2,
     )
+    if by := _quantity(results):
+        caption = f"The corrected gap of {strategy} against {by.name}, with the slope given the covariates."
+        yield FigureSpec("gap_association", caption, [partial(plot_gap_association, strategy=strategy)], 3.2)
 
 
 def gap_answers(results: Results) -> Iterator[Answer]:
-    """Say whether the gap differs between the groups, if any were compared."""
-    strategy, table = gap_strategy(results), results.tables.get("group_gaps", pd.DataFrame())
-    if len(table) == 0 or len(rows := table[table["strategy"] == strategy]) < 2:
+    """Say whether the gap differs between the groups, or goes with the quantity, that it was set against."""
+    strategy, table = gap_strategy(results), _compared(results)
+    rows, given = list(table[table["strategy"] == strategy].itertuples()), _given(results)
+    if rows and (by := _quantity(results)):
+        question, other = f"Does the brain-age gap go with {by.name}?", f"goes with {by.name}"
+        verdicts = [_association(rows[0], given)]
+    elif len(rows) > 1:
+        question, other = "Does the brain-age gap differ between the groups?", "differs between the groups"
+        reference = _named(results, rows[0].group)
+        verdicts = [_verdict(row, _named(results, row.group), reference, given) for row in rows[1:]]
+    else:
         return
-    first, *others = rows.itertuples()
-    given = _given(results)
     yield Answer(
-        "Does the brain-age gap differ between the groups?",
-        [_verdict(row, _named(results, row.group), _named(results, first.group), given) for row in others],
-        f"This is for {strategy}, given {series(given)} as measured. Anything else that differs between the "
-        "groups and shows in the features, such as head motion, counts as a gap too.",
+        question,
+        verdicts,
+        f"This is for {strategy}, given {series(given)} as measured. Anything else that {other} and shows in "
+        "the features, such as head motion, counts as a gap too.",
     )
 
 
@@ -61,23 +80,59 @@ def gap_methods(results: Results, options: Mapping[str, Any]) -> Iterator[str]:
     if gap_strategy(results) is None:
         return
     target = results.cohort.target.name
+    fitted = "these subjects" if results.is_outside else "held-out predictions within each training set"
     yield (
         f"The gap was the predicted less the true {target}. It was corrected by a line on {target}, fitted "
-        "to held-out predictions within each training set, and entered no accuracy score."
+        f"to {fitted}, and entered no accuracy score."
     )
-    if "group_gaps" in results.tables:
+    if "group_gaps" not in results.tables:
+        return
+    how = "with natural splines for numbers, jackknife standard errors over independent subjects or families"
+    if by := _quantity(results):
         yield (
-            f"To compare groups, the corrected gap was regressed on group, {series(_given(results))}, "
-            "with natural splines for numbers, jackknife standard errors over independent subjects or "
-            "families, and Holm's correction over the groups."
+            f"The corrected gap was regressed on {by.name} (linearly), {series(_given(results))}, "
+            f"{how}, and the partial correlation as the effect size."
+        )
+    else:
+        yield (
+            f"To compare groups, the corrected gap was regressed on group, {series(_given(results))}, {how}, "
+            "and Holm's correction over the groups. Cohen's d was the difference over the residual standard "
+            "deviation."
         )
 
 
+def _compared(results: Results) -> pd.DataFrame:
+    """The table ``group_gaps``, which has no effect sizes in the results of an earlier release."""
+    return results.group_gaps.reindex(columns=COLUMNS["group_gaps"].split())
+
+
+def _quantity(results: Results) -> Variable | None:
+    by = results.cohort.gap_groups
+    return None if by is None or by.is_categorical else by
+
+
 def _given(results: Results) -> list[str]:
-    cohort, groups = results.cohort, groups_of(results.cohort)
-    return [
-        each.name for each in (cohort.target, *cohort.confounds) if not groups or each.name != groups.name
-    ]
+    cohort = results.cohort
+    return [each.name for each in (cohort.target, *covariates_of(cohort, groups_of(cohort)))]
+
+
+def _effect(row: Any) -> str:
+    return estimate(row.effect_size, row.effect_low, row.effect_high, 2, "+")
+
+
+def _difference(row: Any) -> str:
+    return estimate(row.difference, row.low, row.high, 2, "+")
+
+
+def _association(row: Any, given: list[str]) -> str:
+    if np.isnan(row.p_value):
+        is_determined = row.overlap < LEAST_OVERLAP
+        reason = f"{series(given)} all but determine it" if is_determined else "too few subjects differ in it"
+        return f"No verdict for {row.group}: {reason}."
+    size = f"{_difference(row)} for each unit, p = {p_text(row.p_value)}, partial r = {_effect(row)}"
+    if row.p_value < 0.05:
+        return f"The gap {'rises' if row.difference > 0 else 'falls'} with {row.group}: {size}."
+    return f"No clear association with {row.group}: {size}."
 
 
 def _named(results: Results, group: object) -> str:
@@ -96,7 +151,9 @@ def _verdict(row: Any, group: str, reference: str, given: list[str]) -> str:
             else f"a group has fewer than {FEWEST_UNITS} independent subjects, or too few are left to compare"
         )
         return f"No verdict for {group}: {reason}."
-    size = f"{estimate(row.difference, row.low, row.high, 2, '+')}, p = {p_text(row.p_value)}"
+    size = f"{_difference(row)}, p = {p_text(row.p_value)}"
+    if not np.isnan(row.effect_size):
+        size += f", Cohen's d = {_effect(row)}"
     if row.p_value < 0.05:
         direction = "higher" if row.difference > 0 else "lower"
         return f"The gap is {direction} in {group} than in {reference}: {size}."
@@ -104,9 +161,23 @@ def _verdict(row: Any, group: str, reference: str, given: list[str]) -> str:
 
 
 def _table(results: Results) -> TextTable:
-    table, target = results.tables["group_gaps"], results.cohort.target.name
+    table, target = _compared(results), results.cohort.target.name
+    effects = list(map(_effect, table.itertuples()))
+    if by := _quantity(results):
+        columns = {
+            "Strategy": list(table["strategy"]),
+            "n": [f"{n:,}" for n in table["n"]],
+            "Slope": list(map(_difference, table.itertuples())),
+            "Partial r": effects,
+            "p": list(map(p_text, table["p_value"])),
+        }
+        note = (
+            f"The slope is for each unit of {by.name}, given {series(_given(results))}, with a 95% interval. "
+            "The p-values do not allow for looking at several strategies."
+        )
+        return TextTable.of(f"The corrected gap against {by.name}", columns, note=note)
     is_first = ~table["strategy"].duplicated()
-    differences = [estimate(row.difference, row.low, row.high, 2, "+") for row in table.itertuples()]
+    differences = list(map(_difference, table.itertuples()))
     return TextTable.of(
         "The gap in each group",
         {
@@ -118,6 +189,7 @@ def _table(results: Results) -> TextTable:
             "Gap": [f"{value:+z.2f}" for value in table["gap"]],
             "Corrected gap": [f"{value:+z.2f}" for value in table["corrected_gap"]],
             "Difference": list(np.where(is_first, "reference", differences)),
+            "Cohen's d": list(np.where(is_first, "", effects)),
             "p": list(np.where(is_first, "", list(map(p_text, table["p_value"])))),
         },
         note=f"The difference is from the first group, given {series(_given(results))}, with a 95% interval. "
@@ -137,7 +209,7 @@ def _bias(results: Results, strategy: str) -> str:
         before, after = (
             rows[name].corr(rows["observed"], min_periods=3) for name in ("gap", "corrected_gap")
         )
-    slope = 1 + results.fits.query("strategy == @strategy")["gap_slope"].mean()
+    slope = 1 + (rows["gap"] - rows["corrected_gap"]).cov(rows["observed"]) / rows["observed"].var()
     return (
         f"Among the {who}, the gap of {strategy} correlates {before:z.2f} with {cohort.target.name}, and the "
         f"corrected gap {after:z.2f}. Its predictions rise by {slope:z.2f} for each unit of "

@@ -262,4 +262,5 @@ def adaptation_figures(done: Any) -> Iterator[FigureSpec]:
         "The error against the number of local subjects: the model is adapted to a random few, and tested on "
         "the rest. If the curve still falls at its end, more subjects would help."
     )
+    caption += " It is the mean over the sites." if "site" in done.curve else ""
     yield FigureSpec("local_curve", caption, [plot_local_curve], 3.0)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from nipype_confound import queries
 from nipype_confound.data.cohort import Cause, Cohort
+from nipype_confound.data.missing import MANY
 from nipype_confound.evaluation.association import N_FLIPS
 from nipype_confound.evaluation.audit import MOST_FEATURES, MOST_UNITS
 from nipype_confound.evaluation.cautions import cheaper_nulls
@@ -58,7 +59,7 @@ def methods_paragraphs(results: Results) -> list[str]:
     list of str
         A paragraph each on the data, the models, the tests and the rest, where there is something to say.
     """
-    paragraphs: list[list[Step]] = [[_subjects, _features, _audit]]
+    paragraphs: list[list[Step]] = [[_subjects, _features, _filling, _audit]]
     if len(results.metrics):
         paragraphs.append([_design, _model, _averaged_model, _strategies, _offset_correction])
         paragraphs.append([_scores, _choice, _permutations, _reliance])
@@ -124,6 +125,23 @@ def _features(results: Results, options: Options) -> Sentences:
     ]
     sentence = ", ".join([f"The features were {features}", *filter(None, details)]) + "."
     yield from without_ids([sentence], results.cohort.subjects)
+
+
+def _filling(results: Results, options: Options) -> Sentences:
+    if (table := results.filled).empty:
+        return
+    n_values, share = int(table["n_filled"].sum()), table["share"].sum() / len(results.cohort)
+    yield (
+        f"In {counted(len(table), 'subject')}, {counted(n_values, 'feature value')} "
+        f"({f'{share:.2%}' if share >= 1e-4 else 'under 0.01%'} of all) {'were' if n_values > 1 else 'was'} "
+        f"missing; subjects and features that lacked {MANY} were not used."
+    )
+    if queries.fitted_strategies(results):
+        yield (
+            "A missing value was replaced by the feature's mean in each training set, after any adjustment "
+            "for confounds. No target or confound was imputed."
+        )
+    yield "Analyses of the whole cohort used the cohort's mean, given the confounds where those were removed."
 
 
 def _audit(results: Results, options: Options) -> Sentences:
@@ -342,6 +360,11 @@ def _scores(results: Results, options: Options) -> Sentences:
             "The AUC was the mean of each class's against the rest, and subjects were called the class "
             "whose probability was the largest multiple of its prior probability."
         )
+    if len(results.class_auc):
+        yield (
+            "The AUC of a pair of classes was the mean of the two that their probabilities gave among the "
+            "pair's subjects (Hand and Till, 2001)."
+        )
     if target.has_two_classes:
         cut = options.get("threshold", "prevalence")
         if cut == "prevalence":
@@ -490,6 +513,8 @@ REFERENCES = {
     "Gorgolewski et al., 2011": "Gorgolewski K, Burns CD, Madison C, Clark D, Halchenko YO, Waskom ML, "
     "Ghosh SS (2011). Nipype: a flexible, lightweight and extensible neuroimaging data processing framework "
     "in Python. Frontiers in Neuroinformatics 5, 13.",
+    "Hand and Till, 2001": "Hand DJ, Till RJ (2001). A simple generalisation of the area under the ROC curve "
+    "for multiple class classification problems. Machine Learning 45, 171-186.",
     "Haufe et al., 2014": "Haufe S, Meinecke F, Görgen K, Dähne S, Haynes JD, Blankertz B, Bießmann F "
     "(2014). On the interpretation of weight vectors of linear models in multivariate neuroimaging. "
     "NeuroImage 87, 96-110.",

@@ -103,11 +103,12 @@ SECTIONS = (
     Section("In short", [recommendation.lead, figures.comparison_figure]),
     Section("Warnings", [_warnings]),
     Section("Findings", [_findings]),
-    Section("Who was analysed", [tables.table_one, tables.left_out, tables.notes]),
+    Section("Who was analysed", [tables.table_one, tables.left_out, tables.filled, tables.notes]),
     Section(
         "Scores",
         [
             tables.comparisons,
+            tables.class_auc,
             collapsed("Every metric", tables.every_metric),
             collapsed("The permutation test", figures.permutation_figure),
         ],

@@ -47,6 +47,8 @@ def overview(results: Results) -> str:
         parts[0] += f" ({len(cohort.excluded):,} left out)"
     if results.space:
         parts.append(counted(len(results.space.labels), "feature"))
+        if n_filled := int(results.filled["n_filled"].sum()):
+            parts[-1] += f" ({counted(n_filled, 'missing value')} filled in)"
     elif models := queries.strategies(results):
         parts.append(counted(len(models), "model"))
     names, noun = [each.name for each in cohort.confounds], "confound" if design else "candidate"

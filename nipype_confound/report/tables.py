@@ -47,6 +47,23 @@ def every_metric(results: Results) -> Iterator[TextTable]:
         yield TextTable.of(_under(condition, caption), columns, stacked=True)
 
 
+def class_auc(results: Results) -> Iterator[TextTable]:
+    """Tabulate, for several classes, the leading model's AUC of each against the rest and of each pair."""
+    for condition in queries.conditions(results) if len(results.class_auc) else ():
+        strategy = queries.leading_strategy(results)
+        rows = queries.rows_of(results, "class_auc", condition, strategy=strategy)
+        names = rows["level"] + " against " + rows["versus"].fillna("the rest")
+        sizes = dict(zip(names, rows["n"], strict=True))
+        cells = dict(zip(zip(names, rows["metric"], strict=True), rows.itertuples(), strict=True))
+        columns = {"classes": list(sizes), "n": [f"{n:,}" for n in sizes.values()]}
+        for metric in rows["metric"].unique():
+            found = (cells.get((name, metric)) for name in sizes)
+            columns[METRICS[metric].label] = [queries.score_text(row) if row else "n/a" for row in found]
+        caption = f"The AUC of {strategy} for each class and each pair [95% interval]"
+        note = "The intervals do not allow for how many there are. class_auc.tsv has every model's."
+        yield TextTable.of(_under(condition, caption), columns, note=note)
+
+
 def reliance(results: Results) -> Iterator[TextTable]:
     """Tabulate each confound's share of each model's predictions, given the target."""
     for condition in queries.conditions(results) if len(results.reliance) else ():
@@ -242,6 +259,30 @@ def left_out(results: Results) -> Iterator[Prose | TextTable | Collapsible]:
     yield Collapsible(
         f"The {len(lost):,} who were left out, by name" if len(lost) > 1 else "Who was left out", [table]
     )
+
+
+def filled(results: Results) -> Iterator[TextTable]:
+    """Count the missing values that were filled in, for everyone, each class and each site."""
+    if results.filled.empty:
+        return
+    cohort, by_id = results.cohort, results.filled.set_index("participant_id")
+    counts, shares = by_id[["n_filled", "share"]].reindex(cohort.subjects, fill_value=0).to_numpy().T
+    groups = [("All", np.ones(len(cohort), bool))]
+    for variable in (each for each in (cohort.target, cohort.site) if each and len(each.levels) > 1):
+        groups += [(f"{variable.name} {level}", members) for level, members in _members(variable).items()]
+    rows = [
+        [
+            name,
+            f"{np.count_nonzero(counts[members]):,} of {members.sum():,}",
+            f"{counts[members].sum():,.0f}",
+            f"{shares[members].mean():.2%}",
+        ]
+        for name, members in groups
+        if members.any()
+    ]
+    header = ["group", "subjects with any", "values", "share of the group's values"]
+    note = "Each counts as the training subjects' average. filled.tsv names the subjects and their features."
+    yield TextTable("Missing feature values that were filled in", header, rows, note=note)
 
 
 def notes(results: Results) -> Iterator[Collapsible]:

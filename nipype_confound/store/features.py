@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.data.encoding import Coding, Encoding
+from nipype_confound.data.missing import refuse_unfillable
 from nipype_confound.data.spaces import COORDINATE, SPACES, BlockSpace, FeatureSpace, MatrixSpace, TableSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.models.transforms import EarlierAdjustment
@@ -265,10 +266,12 @@ class _Filling:
     def __init__(self, file: Any, dtype: DTypeLike) -> None:
         self._variable = create_variable(file, "features", ("subject", "feature"), dtype)
         self.checksums = np.zeros(self._variable.shape[0], np.uint32)
+        self.has_gaps = False
 
     def __setitem__(self, place: Any, values: Array) -> None:
         values = np.ascontiguousarray(values, self._variable.dtype)
         self._variable[place] = values
+        self.has_gaps |= bool(np.isnan(values).any())
         _add_checksums(self.checksums[place[0] if isinstance(place, tuple) else place], values)
 
 
@@ -287,7 +290,8 @@ def creating_features(
     with netcdf.creating(path, "features", netcdf.Stored(dataset)) as file:
         yield (array := _Filling(file, dtype))
         content = features_content(subjects, space.labels, array.checksums)
-        netcdf.set_meta(file, {**packed.meta, **besides.meta, "notes": list(notes), "content": content})
+        own = {"notes": list(notes), "content": content} | ({"has_gaps": True} if array.has_gaps else {})
+        netcdf.set_meta(file, {**packed.meta, **besides.meta, **own})
 
 
 def write_features(
@@ -325,13 +329,14 @@ class FeatureFile:
         self._own = None if netcdf.is_as_written(path) else _OwnFeatures(path)
         if self._own:
             held, self.space, labels = self._own.subjects, self._own.space, self._own.subject_coordinates
-            meta: Mapping[str, Any] = {"notes": []}
+            meta: Mapping[str, Any] = {"notes": [], "has_gaps": True}
         else:
             stored = netcdf.read(path, "features", skip=("features", "adjustment_effects"))
             with decoding(path):
                 held, self.space, labels = stored.dataset["subject"].values, unpack_space(stored), {}
                 meta = {"notes": stored.meta["notes"], **stored.meta}
         self.notes: list[str] = meta["notes"]
+        self.may_have_gaps = "has_gaps" in meta
         self.is_adjusted = "adjustment" in meta
         self.subjects = np.asarray(held, dtype=object) if subjects is None else subjects
         self.positions = pd.Index(held).get_indexer(pd.Index(self.subjects))
@@ -352,7 +357,7 @@ class FeatureFile:
         return _read_adjustment(self.path, self.positions)
 
     def read(self, columns: slice = slice(None)) -> Array:
-        """Read the values as they are, which in a user's file may be missing."""
+        """Read the values as they are, which in a user's file may be infinite."""
         values = self._read(slice(None), columns)
         return values if self._in_order else values[self.positions]
 
@@ -369,7 +374,8 @@ class FeatureFile:
         for start in range(first, stop, slab_width):
             slab = self.read(slice(start, min(start + slab_width, stop)))
             if self._own:
-                self._refuse_gaps(slab, start)
+                labels = self.space.labels[start : start + slab.shape[1]]
+                refuse_unfillable(slab, self.subjects, labels, str(self.path))
             for offset in range(0, slab.shape[1], width):
                 yield np.ascontiguousarray(slab[:, offset : offset + width])
 
@@ -378,16 +384,6 @@ class FeatureFile:
             return self._own.read(rows, columns)
         with netcdf.opening(self.path, "features") as file:
             return file["features"][rows, columns]
-
-    def _refuse_gaps(self, slab: Array, start: int) -> None:
-        rows, columns = np.nonzero(~np.isfinite(slab))
-        if len(rows):
-            places = zip(self.subjects[rows], self.space.labels[start + columns], strict=True)
-            cells = listing((f"{feature} of {subject}" for subject, feature in places), 4)
-            raise InputError(
-                f"{self.path} has missing values: {cells}. "
-                "Drop those subjects or features, as xarray's dropna does."
-            )
 
 
 def _add_checksums(checksums: Array, values: Array) -> None:

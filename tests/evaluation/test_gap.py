@@ -110,3 +110,22 @@ def test_there_is_no_verdict_on_a_tiny_group_or_one_that_is_a_site():
     site = cohort.confounds[0]
     assert compare_gaps(cohort, replace(site, name="scanner"), gap, gap)["p_value"].isna().all()
     assert compare_gaps(cohort, site, gap, gap)["p_value"][1] < 0.05
+
+
+def test_effect_sizes_are_those_of_least_squares():
+    cohort, gap = study(0)
+    given = np.column_stack([np.ones(150), design_of([cohort.target], 4), cohort.confounds[0].values])
+    design = np.column_stack([~cohort.trainable, given])
+    coefficients, (squares,), *_ = np.linalg.lstsq(design, gap)
+    row = compare_gaps(cohort, groups_of(cohort), gap, gap).iloc[1]
+    assert row["effect_size"] == pytest.approx(coefficients[0] / np.sqrt(squares / (150 - 7)))
+
+    score = 100 + 3 * gap + 20 * np.random.default_rng(1).normal(size=150)
+    score[:10] = np.nan
+    row = compare_gaps(cohort, Variable("score", score), gap, gap).iloc[0]
+    both = np.column_stack([score, gap])[10:]
+    x, y = (both - design[10:] @ np.linalg.lstsq(design[10:], both)[0]).T
+    assert (row["group"], row["n"]) == ("score", 140)
+    assert row["difference"] == pytest.approx(x @ y / (x @ x), rel=0.02)  # the spline's knots move a little
+    assert row["effect_size"] == pytest.approx(np.corrcoef(x, y)[0, 1], rel=0.02)
+    assert row["effect_low"] < row["effect_size"] < row["effect_high"] < 1

@@ -43,7 +43,8 @@ def test_images_unlike_the_training_ones_are_refused(tmp_path):
         read_like(
             space, load(False, images=save_image(tmp_path / "moved.nii", volume(1), AFFINE + np.eye(4, k=3)))
         )
-    with pytest.raises(InputError, match=r"NaN: 'holed' \(1\)"):
-        read_like(space, load(False, images=save_image(tmp_path / "holed.nii", holed)))
+    assert (
+        np.isnan(read_like(space, load(False, images=save_image(tmp_path / "holed.nii", holed)))).sum() == 1
+    )
     with pytest.raises(InputError, match="trained on volume images"):
         read_like(space, load(False, features=regions()))

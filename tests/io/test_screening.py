@@ -96,10 +96,10 @@ def with_measure(name, value, n_held, mean=2500, sd=500, n=N):
         ("region 7", -1, 3, (2500, 300)),
     ],
 )
-def test_a_value_that_a_measure_cannot_take_is_missing(name, value, n_held, scale):
+def test_a_value_that_a_measure_cannot_take_leaves_its_subject_out(name, value, n_held, scale):
     found, blank = (read(features=with_measure(name, own, n_held, *scale)) for own in (value, np.nan))
-    assert list(found.cohort.subjects) == list(blank.cohort.subjects) == list(FEATURES.index[n_held:])
-    np.testing.assert_array_equal(found.table[1], blank.table[1])
+    assert list(found.cohort.subjects) == list(FEATURES.index[n_held:]) and len(blank.cohort) == N
+    assert np.isfinite(found.table[1]).all()
     kept = read(features=with_measure(name, value, n_held, *scale), outliers="keep").cohort
     assert len(kept) == N and f"'{name}' is" in kept.warnings[0]
 

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from nipype_confound.data.cohort import Array, Cohort
+from nipype_confound.data.missing import filled
 from nipype_confound.evaluation.power.cells import Cells, LevelPair, PowerPlan, plan_power
 from nipype_confound.options.table import PowerOptions
 
@@ -53,7 +54,7 @@ def linear_kernel(blocks: Iterable[Array], shape: tuple[int, int]) -> Kernel:
 
 
 def _standardised(block: Array) -> Array:
-    varying = block[:, np.ptp(block, axis=0) > 0].astype(np.float64, copy=False)
+    varying = filled(block)[:, np.fmax.reduce(block) > np.fmin.reduce(block)].astype(np.float64, copy=False)
     varying -= varying.mean(axis=0)
     return varying / varying.std(axis=0)
 

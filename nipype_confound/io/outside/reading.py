@@ -30,7 +30,7 @@ from nipype_confound.io.sources.base import participants_table
 from nipype_confound.io.tables.cells import Column, count, fold, natural, quoted
 from nipype_confound.io.tables.expressions import columns_of
 from nipype_confound.io.tables.table import Table
-from nipype_confound.models.checks import without_repeats
+from nipype_confound.models.checks import check_gap, without_repeats
 from nipype_confound.models.model import FittedModel
 from nipype_confound.options.base import nearest
 from nipype_confound.options.table import BASELINE, CORRECTED, OutsideOptions, ParticipantOptions
@@ -54,7 +54,9 @@ class Outside:
     """How each file was read."""
 
 
-def read_outside(options: OutsideOptions, people: ParticipantOptions, classes: Sequence[str] = ()) -> Outside:
+def read_outside(
+    options: OutsideOptions, people: ParticipantOptions, classes: Sequence[str] = (), *, gap: bool = False
+) -> Outside:
     """Read predictions that were made elsewhere, and match them to their subjects.
 
     Parameters
@@ -63,6 +65,8 @@ def read_outside(options: OutsideOptions, people: ParticipantOptions, classes: S
     people : ParticipantOptions
     classes : sequence of str, optional
         Those that the subjects must have, for a model that is known to tell several apart.
+    gap : bool, default: False
+        Add the column ``gap``, for `outside_predictions` to correct and compare.
 
     Returns
     -------
@@ -119,6 +123,9 @@ def read_outside(options: OutsideOptions, people: ParticipantOptions, classes: S
         plan = _plan(cohort, column(folds) if folds else None, options, layout.is_ours)
         rows = roster.positions(linked.link)[np.concatenate([split.test for split in plan.splits])]
     cohort, predictions = _predictions(cohort, plan, table, names, rows)
+    if gap:
+        check_gap(cohort, plan)
+        predictions["gap"] = predictions["predicted"] - predictions["observed"]
     models = list(predictions["strategy"].unique())
     files = (options.predictions, *expand_all(people.participants), people.population)
     sources = [path for path in files if isinstance(path, str)]

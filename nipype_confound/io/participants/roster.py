@@ -33,7 +33,8 @@ def without(cohort: Cohort, reasons: Mapping[str, Reason]) -> Cohort:
     left = cohort.take(np.flatnonzero(~np.isin(cohort.subjects, list(reasons))))
     _refuse_unfit(left, f"Without {listing(quoted(reasons), 4)}")
     is_large = len(reasons) >= LARGE_SHARE * len(cohort)
-    warning = f"{len(reasons):,} of {len(cohort):,} subjects were left out for suspect values."
+    kind = "missing" if all(why.cause is Cause.MISSING for why in reasons.values()) else "suspect"
+    warning = f"{len(reasons):,} of {len(cohort):,} subjects were left out for {kind} values."
     left = replace(
         _without_unused_levels(left),
         groups=None if left.groups is None else by_appearance(left.groups),

@@ -140,12 +140,12 @@ def read_plainly(column: Column, options: ParticipantOptions, notes: list[str]) 
 
 
 def read_groups(column: Column, option: str, options: ParticipantOptions, notes: list[str]) -> Variable:
-    """Read the groups that an option such as ``--gap-by`` compares.
+    """Read the groups that an option such as ``--gap-by`` compares, or a quantity in their place.
 
     Parameters
     ----------
     column : Column
-        A column of levels, or a condition.
+        A column of levels, or a condition. Numbers with more than ten values are a quantity.
     option : str
         How a refusal names the option.
     options : ParticipantOptions
@@ -156,14 +156,20 @@ def read_groups(column: Column, option: str, options: ParticipantOptions, notes:
     Returns
     -------
     Variable
-        A subject without a value has the code -1.
+        A subject without a value has the code -1, or NaN in a quantity.
     """
     present = column.take(np.flatnonzero(~column.missing))
     known = _as_levels(present)
+    has_many = len(known.levels) > _FEW_LEVELS
+    is_quantity = has_many and may_be_quantity(present, options)
+    if known.levels[1:] and (_is_among(column, options.continuous) or is_quantity):
+        values = np.full(len(column.missing), np.nan)
+        values[~column.missing] = _quantity(present, notes).values
+        return Variable(column.name, values)
     if not 2 <= len(known.levels) <= _MOST_CLASSES:
         raise InputError(
             f"{option} compares from 2 to {_MOST_CLASSES} groups, and {column} has {len(known.levels)}. "
-            f"Name a column of groups, or a condition such as '{column.name} > 0'."
+            f"Name a column of groups or of a quantity, or a condition such as '{column.name} > 0'."
         )
     _check_levels(present, known, options, notes)
     codes = np.full(len(column.missing), -1.0)

@@ -8,14 +8,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Array, Cause, Reason
-from nipype_confound.data.spaces import FeatureSpace, ImageSpace
-from nipype_confound.errors import InputError
+from nipype_confound.data.cohort import Array, Reason
+from nipype_confound.data.missing import LACKS_MANY, MANY, usable
+from nipype_confound.data.spaces import BlockSpace, FeatureSpace, ImageSpace
+from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import expand_all
 from nipype_confound.io.participants.joining import Joined, join_further, join_scans
 from nipype_confound.io.participants.merging import read_participants
 from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources.scans import Scan, scan_names
+from nipype_confound.io.tables.cells import count, quoted
 from nipype_confound.io.tables.expressions import columns_of
 from nipype_confound.io.tables.table import Table
 from nipype_confound.options.base import Need
@@ -77,7 +79,7 @@ class LoadedFeatures:
     space : FeatureSpace
         What the columns are. It comes with the values, since a mask or a set of edges depends on who is read.
     values : ndarray of shape (n_scans, n_features)
-        A row for each scan that was asked for and is not `excluded`. One with NaN is not trained on.
+        A row for each scan that was asked for and is not `excluded`. NaN is a missing value.
     excluded : mapping of int to Reason
         Why a scan cannot be used, by its place among those asked for.
     notes : sequence of str
@@ -247,15 +249,47 @@ class FeatureSource(Source):
             lost = sorted(features.excluded)
             roster.drop(np.isin(range(len(roster)), lost), [features.excluded[row] for row in lost])
         if isinstance(features, LoadedFeatures) and for_training:
-            has_gaps = np.array([not np.isfinite(row).all() for row in features.values])
-            roster.drop(has_gaps, Reason(Cause.MISSING, f"has missing values in {self}"))
-            features = (
-                LoadedFeatures(features.space, features.values[~has_gaps]) if has_gaps.any() else features
-            )
+            features = without_many_gaps(roster, features.space, features.values)
         yield self.name, features
 
     def files(self, roster: Roster) -> list[str]:
         return [path for row in self.rows(roster) for path in self.scans[row].files or self.cohort_files]
+
+
+def without_many_gaps(roster: Roster, space: FeatureSpace, values: Array) -> LoadedFeatures:
+    """Leave out the subjects and the features that lack too many values to be filled in, block by block.
+
+    Parameters
+    ----------
+    roster : Roster
+        It loses those subjects, and gains a note of those features.
+    space : FeatureSpace
+    values : ndarray of shape (n_subjects, n_features)
+        What is not finite is missing.
+
+    Returns
+    -------
+    LoadedFeatures
+        Of the subjects who are left, with NaN for their few missing values.
+    """
+    if all(np.isfinite(row).all() for row in values):
+        return LoadedFeatures(space, values)
+    missing, parts = ~np.isfinite(values), {}
+    rows, columns = np.ones(len(values), bool), np.ones(values.shape[1], bool)
+    for name, part, own in space.placed_parts():
+        subjects, columns[own] = usable(missing[:, own])
+        rows &= subjects
+        if columns[own].any():
+            parts[name] = part.take(np.flatnonzero(columns[own]))
+    if not columns.all():
+        roster.notes.append(
+            f"Left out {count(int((~columns).sum()), 'feature')} that {MANY} of the subjects lack: "
+            f"{listing(quoted(space.labels[~columns]))}."
+        )
+    roster.drop(~rows, LACKS_MANY)
+    kept = values[np.ix_(rows, columns)]
+    kept[np.isinf(kept)] = np.nan
+    return LoadedFeatures(BlockSpace.of(parts), kept)
 
 
 def participants_table(options: ParticipantOptions, needed: Sequence[str], names: Sequence[str]) -> Table:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from nipype_confound.data.cohort import Array, Cause, Reason
 from nipype_confound.data.layouts import Grid
+from nipype_confound.data.missing import LACKS_MANY, MANY, usable
 from nipype_confound.data.spaces import FeatureSpace, MatrixSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.participants.ids import match_subjects
@@ -225,53 +226,33 @@ class MatrixSource(FeatureSource):
 def _without_gaps(
     space: MatrixSpace, values: Array, choice: str | None
 ) -> tuple[dict[int, Reason], Array, list[str]]:
-    """The subjects to leave out, the edges to keep, and notes. By default the smaller share goes."""
-    is_empty = np.array([np.isnan(row).all() for row in values])
-    losses, n_used = dict.fromkeys(np.flatnonzero(is_empty).tolist(), _EMPTY), int((~is_empty).sum())
-    if not n_used:
+    """The subjects to leave out, the edges to keep, and notes. By default only what lacks many goes."""
+    missing = np.isnan(values)
+    is_empty, nobodys = np.asarray(missing.all(axis=1)), np.asarray(missing.all(axis=0))
+    if is_empty.all():
         raise InputError("Every matrix is zero or NaN everywhere off its diagonal.")
-    n_lacking = sum(
-        (np.isnan(row) for row, empty in zip(values, is_empty, strict=True) if not empty),
-        np.zeros(values.shape[1], int),
-    )
-    nobodys, patchy = n_lacking == n_used, (n_lacking > 0) & (n_lacking < n_used)
-    notes = [f"Left out {_edges(space, nobodys)} that no subject has."] if nobodys.any() else []
-    if not patchy.any():
-        return losses, np.flatnonzero(~nobodys), notes
-    rows = [row for row in np.flatnonzero(~is_empty).tolist() if np.isnan(values[row, patchy]).any()]
-    edge_share, subject_share = patchy.sum() / (~nobodys).sum(), len(rows) / n_used
-    edges, subjects = (
-        f"{count(int(patchy.sum()), 'edge')} ({_percent(edge_share)})",
-        f"{count(len(rows), 'subject')} ({_percent(subject_share)})",
-    )
-    drops_edges = choice == "drop-edges" if choice else edge_share < subject_share
-    if (edge_share if drops_edges else subject_share) == 1:
+    rows, columns, reason, lacking = ~is_empty, ~nobodys, Reason(Cause.MISSING, "has missing edges"), "some"
+    if choice == "drop-subjects":
+        rows = ~np.asarray(missing.any(axis=1, where=columns))
+    elif choice == "drop-edges":
+        columns = ~np.asarray(missing.any(axis=0, where=rows[:, None]))
+    elif missing.any():
+        (rows, columns), reason, lacking = usable(missing), LACKS_MANY, MANY
+    if not (rows.any() and columns.any()):
+        n_lacking = int(missing.any(axis=1, where=~nobodys).sum())
         raise InputError(
-            f"{subjects} lack some edges, and {edges} are missing for somebody, so nothing would be left. "
+            f"So many edges are missing, in {count(n_lacking, 'subject')}, that nothing would be left. "
             "Leave out the subjects with the worst coverage, or change --missing-edges."
         )
-    if drops_edges:
-        return (
-            losses,
-            np.flatnonzero(n_lacking == 0),
-            [
-                *notes,
-                f"Left out {_edges(space, patchy)}, {_percent(edge_share)} of all, that some subjects lack. "
-                f"--missing-edges drop-subjects leaves out {subjects} instead.",
-            ],
-        )
-    n_empty = Counter(name for row in rows for name in _emptied(space, np.isnan(values[row]) & patchy))
-    emptiest = listing((f"'{name}' ({n:,})" for name, n in n_empty.most_common()), 5)
-    note = (
-        f"Left out {subjects} with missing edges{f'; their empty regions are {emptiest}' * bool(n_empty)}. "
-        f"--missing-edges drop-edges leaves out {edges} instead."
-    )
-    losses |= dict.fromkeys(rows, Reason(Cause.MISSING, "has missing edges"))
-    return losses, np.flatnonzero(~nobodys), [*notes, note]
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+    notes = [f"Left out {_edges(space, nobodys)} that no subject has."] if nobodys.any() else []
+    if (patchy := ~columns & ~nobodys).any():
+        notes.append(f"Left out {_edges(space, patchy)} that {lacking} of the subjects lack.")
+    gaps = (missing[row] & columns for row in np.flatnonzero(~is_empty))
+    if n_empty := Counter(name for row in gaps if row.any() for name in _emptied(space, row)):
+        emptiest = listing((f"'{name}' ({n:,})" for name, n in n_empty.most_common()), 5)
+        notes.append(f"Regions that are empty in some subjects: {emptiest}.")
+    losses = {row: _EMPTY if is_empty[row] else reason for row in np.flatnonzero(~rows).tolist()}
+    return losses, np.flatnonzero(columns), notes
 
 
 def _emptied(space: MatrixSpace, missing: Array) -> Array:
@@ -323,7 +304,7 @@ def _on_values(space: MatrixSpace, values: Array, source: MatrixScans) -> list[s
     return notes
 
 
-def edges_like(trained: MatrixSpace, given: FeatureSpace, values: Array, subjects: Array) -> Array:
+def edges_like(trained: MatrixSpace, given: FeatureSpace, values: Array) -> Array:
     """Put new subjects' edges in a model's order and on its scale."""
     if not isinstance(given, MatrixSpace):
         raise InputError("The model was trained on edges. Give the new ones with --matrices or --timeseries.")
@@ -349,11 +330,6 @@ def edges_like(trained: MatrixSpace, given: FeatureSpace, values: Array, subject
     places = _places(trained, given)
     columns = given.to_matrix(np.arange(len(given.labels)), -1)[tuple(places[end] for end in trained.ends)]
     chosen = np.where(columns < 0, np.float32(np.nan), values[:, columns])
-    if len(rows := np.flatnonzero(np.isnan(chosen).any(axis=1))):
-        gaps = (f"'{subjects[row]}' lacks {_edges(trained, np.isnan(chosen[row]))}" for row in rows)
-        raise InputError(
-            f"The model needs edges that are missing: {listing(gaps, 4)}. Leave those subjects out."
-        )
     return fisher_z(chosen, out=chosen) if needs_z else chosen
 
 

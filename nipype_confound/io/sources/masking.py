@@ -11,6 +11,7 @@ import numpy as np
 from nipype_confound._version import __version__
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.layouts import Brainordinates, Grid, Mesh
+from nipype_confound.data.missing import MANY, lacks_many
 from nipype_confound.data.spaces import ON_LAYOUT, ImageSpace, Layout
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.sources.atlases import SURFACE_ATLASES, read_surface_atlas, region_names
@@ -118,7 +119,9 @@ class Selection:
 
     def features(self, sampled: Array) -> Array:
         """Turn one scan's sampled values into its features."""
-        return self.space.features_of(sampled.take(self.columns))
+        values = sampled.take(self.columns)
+        values[np.isinf(values)] = np.nan
+        return self.space.features_of(values)
 
 
 def select_features(
@@ -139,11 +142,17 @@ def select_features(
     Selection
     """
     sketches = ScanSamples()
-    mean, share_nonzero = _summarise(samples, sampler, sketches)
+    mean, share_nonzero, n_missing = _summarise(samples, sampler, sketches)
     unit, notes = sampler.layout.unit, list(sampler.notes)
-    keep = np.isfinite(mean)
+    keep, where = n_missing == 0, "at least one image"
+    # NaN usually marks where a scan's own mask ends. That rim is best left out, which costs no subject.
+    is_common = ~lacks_many(n_missing, len(sketches))
+    n_patchy = ((share_nonzero > 0) & is_common & ~keep).sum()
+    if sampler.atlas is None and lacks_many(n_patchy, ((share_nonzero > 0) & is_common).sum()):
+        keep, where = is_common, f"{MANY} of the images"
     if not keep.all():
-        notes.append(f"Left out {(~keep).sum():,} {unit} that are NaN or infinite in at least one image.")
+        notes.append(f"Left out {(~keep).sum():,} {unit} that are NaN or infinite in {where}.")
+    mean[~keep] = np.nan
     if (wall := keep & sampler.layout.may_be_wall(sampler.positions) & (share_nonzero <= 0.5)).any():
         notes.append(f"Left out {wall.sum():,} vertices of the medial wall, which are zero in most maps.")
         keep &= ~wall
@@ -175,25 +184,26 @@ def _nearly_empty(mean: Array, unit: str) -> list[str]:
 
 def _summarise(
     samples: Callable[[], Iterable[Array]], sampler: Sampler, sketches: ScanSamples
-) -> tuple[Array, Array]:
-    """The mean image, and how often each voxel is filled. A scan in other units has no say in either."""
-    mean, share_nonzero = _averaged(map(sketches.add, samples()), sampler.size)
+) -> tuple[Array, Array, Array]:
+    """Each voxel's mean, share of nonzero values, and missing values. Scans in other units add only those."""
+    mean, share_nonzero, n_missing = _averaged(map(sketches.add, samples()), sampler.size)
     suspects = sketches.suspects(np.arange(len(sketches)))
     if odd := {suspect.subjects[0] for suspect in suspects if suspect.severity is Severity.DECISIVE}:
-        is_finite = np.isfinite(mean)
-        mean, share_nonzero = _averaged((v for i, v in enumerate(samples()) if i not in odd), sampler.size)
-        mean[~is_finite] = np.nan
-    return mean, share_nonzero
+        mean, share_nonzero, _ = _averaged((v for i, v in enumerate(samples()) if i not in odd), sampler.size)
+    return mean, share_nonzero, n_missing
 
 
-def _averaged(samples: Iterable[Array], size: int) -> tuple[Array, Array]:
-    total, nonzero, n_scans = np.zeros(size), np.zeros(size, np.int32), 0
-    with np.errstate(invalid="ignore"):
-        for values in samples:
-            total += values
-            nonzero += values != 0
-            n_scans += 1
-    return total / n_scans, nonzero / n_scans
+def _averaged(samples: Iterable[Array], size: int) -> tuple[Array, Array, Array]:
+    total, (nonzero, n_missing), n_scans = np.zeros(size), np.zeros((2, size), np.int32), 0
+    for values in samples:
+        if (missing := ~np.isfinite(values)).any():
+            n_missing += missing
+            values = np.where(missing, 0, values)
+        total += values
+        nonzero += values != 0
+        n_scans += 1
+    n_known = np.maximum(n_scans - n_missing, 1)
+    return total / n_known, nonzero / n_known, n_missing
 
 
 def _selection(

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nipype_confound.data.cohort import Array, Cause, Reason
+from nipype_confound.data.missing import lacks_many
 from nipype_confound.data.spaces import BlockSpace, FeatureSpace, TableSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import expand_all
@@ -20,18 +21,22 @@ from nipype_confound.io.participants.joining import Joined, LinkedTable, join_ta
 from nipype_confound.io.participants.merging import is_only_table
 from nipype_confound.io.participants.roster import Roster
 from nipype_confound.io.sources import cat12, freesurfer
-from nipype_confound.io.sources.base import LoadedFeatures, Source, SourceRequest, participants_table
+from nipype_confound.io.sources.base import (
+    LoadedFeatures,
+    Source,
+    SourceRequest,
+    participants_table,
+    without_many_gaps,
+)
 from nipype_confound.io.sources.blocks import NamedValues
 from nipype_confound.io.sources.columns import ColumnSelector
 from nipype_confound.io.sources.matrix_files import MEAN_FD
 from nipype_confound.io.sources.reshaping import MEASURES, SubjectFiles, read_list, widened
 from nipype_confound.io.tables.cells import (
-    count,
     fold,
     is_malformed_number,
     missing_codes,
     not_a_number,
-    quoted,
     refuse_missing_codes,
     tidy,
 )
@@ -145,6 +150,10 @@ class TableSource(Source):
 
     def load(self, joined: Joined, for_training: bool) -> Iterator[tuple[str, LoadedFeatures]]:
         roster, names = joined.roster, []
+
+        def loaded(space: FeatureSpace, values: Array) -> LoadedFeatures:
+            return without_many_gaps(roster, space, values) if for_training else LoadedFeatures(space, values)
+
         stored = {source: source.table.stored for source in joined.tables if source.table.stored is not None}
         if len(joined.tables) > 1:
             for source in stored:
@@ -156,14 +165,14 @@ class TableSource(Source):
                 else _all_columns(roster, linked, self._options)
             )
             names.append(name)
-            yield name, LoadedFeatures(space, values)
+            yield name, loaded(space, values)
         for source, file in stored.items():
             values = file.read()[roster.positions(source.link)]
-            values = _keep_complete(roster, [source], file.space.labels, values)
+            values = _measured(roster, [source], file.space, values)
             name = Path(file.path).stem
             name = file.space.kind if name == "features" else name  # as every node calls its file
             names.append(f"{name}-{len(names) + 1}" if name in names else name)
-            yield names[-1], LoadedFeatures(file.space, values)
+            yield names[-1], loaded(file.space, values)
 
     def files(self, roster: Roster) -> list[str]:
         return [item for item in self._items if isinstance(item, str)]
@@ -216,7 +225,7 @@ def _chosen_columns(
     reserved: Sequence[str],
     target: str | None,
 ) -> NamedValues:
-    """The features of the subjects who have them all. The `reserved` columns are never features."""
+    """The features of the subjects who were measured. The `reserved` columns are never features."""
     blocks = list(dict.fromkeys(source.table.block for source in linked))
     features = _parts(roster, sorted(linked, key=lambda source: blocks.index(source.table.block)), options)
     choice = ColumnSelector(roster, linked, options, reserved, target)
@@ -237,12 +246,12 @@ def _chosen_columns(
     _account_for_unused(roster, linked, {part.source.table for parts in used for part in parts}, reserved)
     by_block = groupby(used, lambda parts: parts[0].source.table.block)
     space = BlockSpace.of({block: _space(list(own)) for block, own in by_block})
-    values = _keep_complete(roster, linked, space.names, values[:, : len(used)])
+    values = _measured(roster, linked, space, values[:, : len(used)])
     return used[0][0].source.table.block, space, values
 
 
 def _all_columns(roster: Roster, linked: Sequence[LinkedTable], options: FeatureOptions) -> NamedValues:
-    """Every column, with NaN for what is no measurement. A saved model will choose among them."""
+    """Every column, for a saved model to choose among. A cell that is neither sound nor empty is infinite."""
     features = _parts(roster, linked, options)
     values = np.empty((len(roster), len(features)), order="F")
     for i, parts in enumerate(features.values()):
@@ -260,31 +269,21 @@ def subject_coordinates(roster: Roster, linked: Sequence[LinkedTable]) -> dict[s
     return {name: _filled(values) for name, values in found.items()}
 
 
-def _keep_complete(roster: Roster, linked: Sequence[LinkedTable], labels: Array, values: Array) -> Array:
-    """Leave out the subjects who lack a feature, and those whose failed preprocessing left only zeros."""
+def _measured(roster: Roster, linked: Sequence[LinkedTable], space: FeatureSpace, values: Array) -> Array:
+    """Leave out those whose failed preprocessing left only zeros, or who lack much for want of a table."""
     missing = ~np.isfinite(values)
-    is_blank: Array = np.asarray(~values.any(axis=1) & (len(labels) >= 5))
-    unwanted: Array = missing.any(axis=1) | is_blank
+    is_blank = ~values.any(axis=1, where=~missing) & ((~missing).sum(axis=1) >= 5)
     absent = {source.table.name: roster.positions(source.link) < 0 for source in linked}
-
-    is_joined = ~np.any(list(absent.values()), axis=0)
-    with_gaps = labels[missing[is_joined].any(axis=0)]
-    gaps = listing(quoted(with_gaps)) if len(with_gaps) == 1 else "some of the features"
+    by_block = [
+        lacks_many(missing[:, own].sum(axis=1), len(part.labels)) for _, part, own in space.placed_parts()
+    ]
+    unwanted = is_blank | (np.any(by_block, axis=0) & np.any(list(absent.values()), axis=0))
 
     def reason(row: int) -> Reason:
         if is_blank[row]:
             return Reason(Cause.EMPTY, "every feature is zero")
-        if lacking := [name for name, rows in absent.items() if rows[row]]:
-            return Reason(Cause.UNMATCHED, f"not in {listing(lacking, 2)}")
-        return Reason(Cause.MISSING, f"no value for {gaps}")
+        return Reason(Cause.UNMATCHED, f"not in {listing((name for name in absent if absent[name][row]), 2)}")
 
-    if missing.any():
-        worst = missing.sum(axis=0).argmax()
-        roster.notes.append(
-            f"Left out {count(int(missing.any(axis=1).sum()), 'subject')} with missing features; "
-            f"'{labels[worst]}' is missing for {missing[:, worst].sum():,}. "
-            "To drop columns instead, pass --exclude-columns."
-        )
     roster.drop(unwanted, [reason(row) for row in np.flatnonzero(unwanted).tolist()])
     return values[~unwanted] if unwanted.any() else values
 
@@ -374,7 +373,7 @@ def _clash(roster: Roster, first: Parts, second: Parts) -> bool:
 
 
 def _differ(first: Array, second: Array) -> Array:
-    return np.abs(second - first) > _ROUNDING * np.abs(first)
+    return ~np.isclose(second, first, _ROUNDING, 0) & ~np.isnan(first) & ~np.isnan(second)
 
 
 def _joined(roster: Roster, parts: Sequence[_Part], strict: bool) -> Array:
@@ -385,7 +384,7 @@ def _joined(roster: Roster, parts: Sequence[_Part], strict: bool) -> Array:
         differs = _differ(values, more)
         if strict and differs.any():
             raise _disagreement(first, part, roster.ids[differs][0])
-        values = np.where(differs, np.nan, np.where(np.isnan(values), more, values))
+        values = np.where(differs, np.inf, np.where(np.isnan(values), more, values))
     return values
 
 
@@ -409,9 +408,9 @@ def _numbers(roster: Roster, part: _Part, strict: bool) -> Array:
         if np.isfinite(values).any() or all(map(is_malformed_number, cells)):
             advice = f"If it is not a feature, pass --exclude-columns '{part.name}'."
             raise not_a_number(str(part), cells, advice)
-    values[unread] = np.nan
     if strict:
+        values[unread] = np.nan
         refuse_missing_codes(str(part), values, roster.ids)
     else:
-        values[np.isin(values, missing_codes(values))] = np.nan
+        values[np.isin(values, missing_codes(values))] = np.inf
     return values

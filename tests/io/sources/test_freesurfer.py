@@ -6,7 +6,6 @@ import pytest
 from support.files import load, people, save_stats
 
 from nipype_confound import InputError
-from nipype_confound.data.cohort import Cause
 
 
 def test_versions_6_and_7_make_one_table(tmp_path):
@@ -19,10 +18,10 @@ def test_versions_6_and_7_make_one_table(tmp_path):
     cortical = [f"{side}_G_and_S_subcentral_thickness" for side in ("lh", "rh")]
     assert list(space.labels) == ["Left-Thalamus", "Left-Hippocampus", *cortical]
     np.testing.assert_array_equal(values[0], [7001, 4001, 2.01, 3.01])
-    assert list(inputs.cohort.confounds[0].values) == [1e6 + 1, 1e6 + 4, 1e6 + 9]
-    assert inputs.cohort.excluded == (("sub-4", (Cause.MISSING, f"no value for '{cortical[1]}'")),)
+    assert list(inputs.cohort.confounds[0].values) == [1e6 + 1, 1e6 + 4, 1e6 + 9, 1e6 + 16]
+    assert np.argwhere(np.isnan(values)).tolist() == [[3, 3]]
     areas = load(participants=people(4), freesurfer=tmp_path, target="age", measures="area").table[1]
-    assert list(areas[:, 0]) == [501, 502, 503]
+    assert list(areas[:, 0]) == [501, 502, 503, 504]
 
 
 def test_absent_or_truncated_stats_are_named(tmp_path):

@@ -89,6 +89,16 @@ def test_nan_voxels_are_left_out_and_counted(tmp_path):
     assert "Left out 2 voxels that are NaN" in features.notes[0]
 
 
+def test_voxels_are_kept_for_filling_where_leaving_them_out_would_cost_many(tmp_path):
+    files, whole = volumes(tmp_path, 10), inside(range(1, 11))
+    for number, path in enumerate(sorted(files, key=lambda path: (len(str(path)), path)), start=1):
+        holed = volume(number)
+        holed.flat[number::20] = np.nan
+        save_image(Path(path), holed)
+    values = masked(tmp_path, files).read()
+    assert values.shape == whole.shape and 0.02 < np.isnan(values).mean() < 0.1
+
+
 def test_a_threshold_applies_to_the_mean_whatever_the_number_of_jobs(tmp_path):
     files, values = volumes(tmp_path, 3), inside([1, 2, 3])
     for n_jobs in (1, 4):

@@ -174,14 +174,22 @@ def test_correlations_that_are_all_lopsided_are_not_taken_for_directed_edges():
 def test_the_user_chooses_between_subjects_and_edges(tmp_path, empty):
     files = relmats(tmp_path, changed={3: without_region(3, "Thalamus").fillna(empty)})
     by_default = cohort(matrices=files)
-    assert by_default.cohort.excluded == (("sub-3", (Cause.MISSING, "has missing edges")),)
-    assert "'Thalamus' (1). --missing-edges drop-edges leaves out 4 edges (40%)" in " ".join(
-        by_default.cohort.notes
-    )
+    assert by_default.cohort.excluded == (("sub-3", (Cause.MISSING, "lacks over 20% of the features")),)
+    assert "Regions that are empty in some subjects: 'Thalamus' (1)." in by_default.cohort.notes
     assert_close(by_default.table[1], edges(n for n in EVERYONE if n != 3))
     space, values = cohort(matrices=files, missing_edges="drop-edges").table
     assert not any("Thalamus" in label for label in space.labels)
     assert_close(values, edges(EVERYONE)[:, [0, 1, 2, 4, 5, 7]])
+
+
+def test_a_few_missing_edges_cost_nothing_unless_the_user_asks(tmp_path):
+    holed = matrix(3)
+    holed.iloc[0, 1] = holed.iloc[1, 0] = np.nan
+    files = relmats(tmp_path, changed={3: holed})
+    values = cohort(matrices=files).table[1]
+    assert values.shape == (12, 10) and np.isnan(values).sum() == 1
+    assert cohort(matrices=files, missing_edges="drop-subjects").table[1].shape == (11, 10)
+    assert cohort(matrices=files, missing_edges="drop-edges").table[1].shape == (12, 9)
 
 
 def test_a_region_that_most_lack_goes_and_an_empty_matrix_takes_no_edge_with_it(tmp_path):
@@ -362,8 +370,8 @@ def test_new_matrices_are_read_as_the_models_were(tmp_path):
         return read_like(space, load(False, matrices=relmat(frame, tmp_path / "new" / "sub-1.tsv")))
 
     assert_close(new(matrix(1).iloc[3::-1, 3::-1]), values[:1])
+    assert list(np.isnan(new(without_region(1, "LH_Vis_1"))[0])) == ["LH_Vis_1" in e for e in space.labels]
     for frame, words in [
-        (without_region(1, "LH_Vis_1"), "'sub-1' lacks 3 edges"),
         (matrix(1).iloc[1:, 1:], "lack 1 region of the model: 'LH_Vis_1'"),
         (3 * matrix(1), "trained on matrices of correlations"),
         (pd.DataFrame(matrix(1).to_numpy()), "--regions"),

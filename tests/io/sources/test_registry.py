@@ -69,9 +69,9 @@ def test_a_new_source_is_trained_on_and_predicted_from_as_its_table_would_be(tmp
     np.testing.assert_allclose(found["predicted"], expected["predicted"])
 
 
-def test_a_new_source_is_joined_to_the_others_and_loses_those_with_gaps(tmp_path, registered):
+def test_a_new_source_is_joined_to_the_others_and_loses_those_with_many_gaps(tmp_path, registered):
     measures = regions().add_prefix("new_").drop("sub-2")
-    measures.loc["sub-5", "new_insula"] = np.nan
+    measures.loc["sub-5", ["new_insula", "new_cuneus"]] = np.nan
     images = volumes(tmp_path, 12)
     features = [saved(tmp_path / "json", measures), regions()]
     inputs = load(participants=people(), target="age", features=features, images=images)

@@ -156,7 +156,7 @@ def test_everyone_left_out_has_a_reason():
     table = people()
     table.loc[1, "age"], table.loc[2, "sex"], table.loc[3, "participant_id"] = -9999, "n/a", None
     features = regions().assign(a=1.5, b=2.5).drop("sub-5").rename({"sub-4": "stranger"})
-    features.loc["sub-6", "cuneus"], features.loc["sub-7"] = np.nan, 0
+    features.loc["sub-6", ["cuneus", "a"]], features.loc["sub-7"] = np.nan, 0
     inputs = load(
         participants=table, features=features, na_values=-9999, query="~(age > 36) or age.isna()", **MODEL
     )
@@ -165,7 +165,7 @@ def test_everyone_left_out_has_a_reason():
         "sub-3": "no value for 'sex'",
         "stranger": "not in the participants",
         "sub-5": "not in the features",
-        "sub-6": "no value for 'cuneus'",
+        "sub-6": "lacks over 20% of the features",
         "sub-7": "every feature is zero",
         "sub-12": "not selected by --query",
     }
