@@ -26,7 +26,7 @@ from nipype_confound.models.model import Covariates, FittedModel
 from nipype_confound.models.site_effects import SitePrior, record_sites
 from nipype_confound.models.strategies import Strategy
 from nipype_confound.models.transforms import Removal
-from nipype_confound.models.weights import density_weights
+from nipype_confound.models.weights import density_weights, unrepeated_rows
 from nipype_confound.numerics import batches, stream
 from nipype_confound.options.table import ModelOptions, WeightOptions
 
@@ -160,7 +160,13 @@ class SplitFitter:
             strategy.kernel(options.kernel),
         )
         population = self._covariates.population(sample)
-        self._correction = strategy.correction.prepared(self._target, self._design, population)
+        # Rescans would count several times in a correction. Under weights, a first scan may have none.
+        self._people = people = np.arange(len(sample))[
+            slice(None) if strategy.weighter else unrepeated_rows(sample)
+        ]
+        self._correction = strategy.correction.prepared(
+            self._target.take(people), self._design[people], population
+        )
 
     def predict(self, permuted: Array, stand_in: Learner | None = None) -> Array:
         """Refit everything to each permutation of the targets, and predict the test subjects.
@@ -311,7 +317,7 @@ class SplitFitter:
             statistics = {name: limit for name, limit in ends if np.isfinite(limit)}
             model = replace(model, margin=margin, widths=widths, statistics=statistics)
         else:
-            model = _with_prior(model, self._target.prior(held_out))
+            model = _with_prior(model, self._target.take(self._people).prior(held_out[self._people]))
         if gap:
             model = replace(model, gap_line=GapLine.fit(targets[0], held_out))
         if for_saving or (is_score and self._is_at_new_site.any()):
@@ -332,7 +338,10 @@ class SplitFitter:
         row_weights = None if weights is None else np.repeat(weights, coded.shape[1], axis=0)
         learner = unfitted.fit(data, rows, row_weights)
         held_out = cache(lambda: _held_out_scores(learner, data, rows, row_weights))
-        corrected = self._correction.fit(held_out, targets, weights, learner.gives_probabilities)
+        people = self._people
+        corrected = self._correction.fit(
+            lambda: held_out().take(people, 1), targets.take(people, 1), weights, learner.gives_probabilities
+        )
         return _Trained(learner, held_out, self._score_range(targets), *corrected)
 
     def _score_range(self, targets: Array) -> tuple[Array, ...]:

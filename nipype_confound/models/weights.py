@@ -130,16 +130,21 @@ def density_weights(
     return weights / weights.mean(axis=1, keepdims=True)
 
 
+def unrepeated_rows(sample: Cohort) -> Array | slice:
+    """Return the first row of each group if the target hardly changes within groups, and else all rows."""
+    units = sample.units
+    firsts = np.unique(units, return_index=True)[1]
+    n_independent = repeat_weights(sample.target.values[:, None], units).sum()
+    return firsts if len(firsts) < len(units) and n_independent < _REPEATS * len(firsts) else slice(None)
+
+
 def training_weights(sample: Cohort, targets: Array, options: WeightOptions, spline_df: int = 1) -> Array:
     """Return the `density_weights` that a model is trained with: capped, unless the options say how.
 
     The cap is `MOST_WEIGHT` times the mean of the capped weights. Where none is above that, none changes.
     Where the target hardly changes within a group, the densities are fitted to the first row of each.
     """
-    units, firsts = sample.units, np.unique(sample.units, return_index=True)[1]
-    are_repeats = repeat_weights(sample.target.values[:, None], units).sum() < _REPEATS * len(firsts)
-    has_repeats = are_repeats and len(firsts) < len(units)
-    weights = density_weights(sample, targets, options, spline_df, firsts if has_repeats else slice(None))
+    weights = density_weights(sample, targets, options, spline_df, unrepeated_rows(sample))
     if options.truncate_weights is not None:
         return weights
     # With the k largest at the cap, it is MOST_WEIGHT * (k * cap + the sum of the others) / n.
