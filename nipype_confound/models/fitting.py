@@ -146,7 +146,7 @@ class SplitFitter:
         )
         removal = Removal.of_nothing(len(sample))
         if strategy.transform:
-            removal = strategy.transform.removal(sample, options.spline_df, len(split.test))
+            removal = strategy.transform.removal(cohort, split, options.spline_df)
         removal = earlier.then(removal) if earlier else removal
         self._data = SplitData(
             sample,

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import orth
 
 from nipype_confound.data.cohort import Array, Cohort, Variable, usual_values
-from nipype_confound.data.encoding import Coding, Encoding, design_of
+from nipype_confound.data.encoding import Coding, Encoding
 from nipype_confound.data.missing import filled, with_medians
 from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError, listing
@@ -178,9 +178,20 @@ class Transform(Part):
         """Return the rows that it learns from."""
         return split.train
 
-    def removal(self, sample: Cohort, spline_df: int, n_tested: int) -> "Removal":
+    def removal(self, cohort: Cohort, split: Split, spline_df: int) -> "Removal":
         """Return what it regresses out of a training set's features."""
-        return Removal.of_nothing(len(sample))
+        return Removal.of_nothing(len(split.train))
+
+    def _training_design(
+        self, cohort: Cohort, split: Split, spline_df: int, kept: Sequence[str] = ()
+    ) -> Array:
+        """The columns that it regresses on. A spline's knots are those of the rows that it learns from."""
+        fitted, removed = self.fitted_rows(cohort, split), [c for c in cohort.confounds if c.name not in kept]
+        encoding = Encoding.fit(
+            [c.take(split.train if c.is_categorical else fitted) for c in removed], spline_df
+        )
+        design = encoding.design([confound.take(split.train) for confound in removed])
+        return design - design.mean(axis=0)
 
     def check(self, cohort: Cohort, plan: Plan, options: ModelOptions, strategy: str) -> None:
         for split in plan.splits:
@@ -255,8 +266,8 @@ class PooledAdjustment(Transform):
     def fitted_rows(self, cohort: Cohort, split: Split) -> Array:
         return split.rows
 
-    def removal(self, sample: Cohort, spline_df: int, n_tested: int) -> "Removal":
-        return Removal(design_of(sample.confounds, spline_df), is_pooled=n_tested > 0)
+    def removal(self, cohort: Cohort, split: Split, spline_df: int) -> "Removal":
+        return Removal(self._training_design(cohort, split, spline_df), is_pooled=split.test.size > 0)
 
     def _prepare(self, cohort: Cohort, split: Split, spline_df: int, blocks: Blocks) -> None:
         super()._prepare(cohort, split, spline_df, blocks)
@@ -286,8 +297,8 @@ class _OnControls(Transform):
     def fitted_rows(self, cohort: Cohort, split: Split) -> Array:
         return adjustment_rows(cohort, split.train)
 
-    def removal(self, sample: Cohort, spline_df: int, n_tested: int) -> "Removal":
-        return Removal(design_of(sample.confounds, spline_df), sample.controls)
+    def removal(self, cohort: Cohort, split: Split, spline_df: int) -> "Removal":
+        return Removal(self._training_design(cohort, split, spline_df), cohort.take(split.train).controls)
 
     def details(self, options: Mapping[str, Any]) -> Iterator[str]:
         if options.get("adjust_on"):
@@ -319,10 +330,11 @@ class Harmonisation(_OnControls):
             )
         super().check(cohort, plan, options, strategy)
 
-    def removal(self, sample: Cohort, spline_df: int, n_tested: int) -> "Removal":
-        kept = [covariate.name for covariate in sample.preserved]
-        removed = [confound for confound in sample.confounds if confound.name not in kept]
-        return Removal(design_of(removed, spline_df), sample.controls)
+    def removal(self, cohort: Cohort, split: Split, spline_df: int) -> "Removal":
+        kept = [covariate.name for covariate in cohort.preserved]
+        return Removal(
+            self._training_design(cohort, split, spline_df, kept), cohort.take(split.train).controls
+        )
 
     def details(self, options: Mapping[str, Any]) -> Iterator[str]:
         yield from super().details(options)
