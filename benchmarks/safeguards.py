@@ -292,7 +292,7 @@ def saved_models(run: Run) -> Tables:
 
     rng, rows = np.random.default_rng(1), {}
     for name, features, target in _to_save(run, rng):
-        for kernel in ("linear", "rbf"):
+        for kernel in ("linear", "auto", "rbf"):
             rows[f"{name} {features.shape}, {kernel}"] = compared(features, target, kernel)
     yield "saved against exact", rows
 
