@@ -1,7 +1,7 @@
 """Strategies against one another: paired differences, corrected for their number, and the choice of one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -75,6 +75,8 @@ class Comparison:
     traits : mapping of str to ModelTraits
     baseline : str
         The model that the others are compared with.
+    p_values : mapping of str to float
+        The uncorrected permutation p-values, below which no corrected one goes.
     """
 
     metric: Metric
@@ -83,6 +85,7 @@ class Comparison:
     sampling: Sampling
     traits: Traits
     baseline: str = BASELINE
+    p_values: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def differences(self) -> dict[str, Uncertain]:
@@ -152,10 +155,10 @@ class Comparison:
         values = np.array([self.estimates[name].value for name in names])
         nulls = np.array([self.nulls[name][:n_shared] for name in names])
         is_first = np.array(names) == headline_model(self.traits)
-        adjusted = np.zeros(len(names))
+        adjusted, least = np.zeros(len(names)), np.array([self.p_values.get(name, 0) for name in names])
         for stage in filter(np.any, (is_first, ~is_first)):
             own = by_maximum(direction * values[stage], direction * nulls[stage])
-            adjusted[stage] = np.maximum(own, adjusted.max())
+            adjusted[stage] = np.maximum(np.fmax(own, least[stage]), adjusted.max())
         return dict(zip(names, adjusted, strict=True))
 
     @cached_property
@@ -224,6 +227,7 @@ def comparisons_of(
     draws, nulls, rows = values_of(tables["draws"]), values_of(tables["nulls"]), tables["metrics"]
     estimates: dict[str, dict[str, Estimate]] = {}
     traits = traits_in(tables)
+    p_values = rows.set_index(["condition", "metric", "strategy"])["p_value"].to_dict()
     for row in rows[rows["condition"] == condition].itertuples():
         key, each = (row.metric, row.strategy), np.full(len(sampling.test_sets), np.nan)
         if len(each) and key in by_split:
@@ -237,6 +241,7 @@ def comparisons_of(
             sampling,
             {name: traits[name] for name in ours},
             baseline,
+            {name: p_values[condition, metric, name] for name in ours},
         )
         for metric, ours in estimates.items()
     }

@@ -151,6 +151,9 @@ def _tested(scorer: Scorer, values: Mapping[Key, float], null: Null) -> tuple[di
 
     Only like fits can be ranked, so a `reference` stands in for the true targets. The nulls are then moved
     by as much as its score falls short, so that they lie about the true score as they do about its own.
+
+    With several continuous confounds, permutations keep the target's tie to them only roughly. An error
+    in that tie which flatters the population's score counts against the plain one, so both must be beaten.
     """
     nulls = scorer.nulls(null.sources[:, scorer.is_scored], null.predicted[:, scorer.is_scored])
     ranked = values
@@ -159,6 +162,10 @@ def _tested(scorer: Scorer, values: Mapping[Key, float], null: Null) -> tuple[di
     if null.reference is not None:
         ranked = {key: value for key, (value,) in scorer.estimates(null.reference[scorer.is_scored]).items()}
     p_values = {key: p_value(key.metric, ranked[key], nulls[key]) for key in values}
+    if sum(not confound.is_categorical for confound in scorer.cohort.confounds) > 1:
+        for key, own in p_values.items():
+            plain = key._replace(metric=METRICS[key.metric].plain.name)
+            p_values[key] = max(own, p_values.get(plain, own))
     return p_values, {key: nulls[key] + (value - ranked[key]) for key, value in values.items()}
 
 

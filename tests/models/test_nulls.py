@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from nipype_confound import InputError, run_analysis
-from nipype_confound.analysis import analyse, cohort_of
+from nipype_confound.analysis import analyse, cohort_of, evaluate
 from nipype_confound.data.features import as_features
 from nipype_confound.data.permutations import draw_permutations
 from nipype_confound.data.splits import Plan, make_plan
@@ -106,3 +106,18 @@ def test_features_that_were_adjusted_on_the_test_subjects_class_cannot_be_tested
     features = replace(as_features(earlier.residuals(noise, slice(None)), cohort), adjustment=earlier)
     with pytest.raises(InputError, match="adjusted on test subjects who were chosen by 'y'"):
         cross_predict(features, cohort, make_plan(cohort, DesignOptions(folds=2)), permutations=20)
+
+
+def test_permuted_models_that_lean_on_several_continuous_confounds_do_not_make_noise_a_signal():
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame(rng.normal(size=(200, 3)), columns=list("yab"))
+    cause = 0.5 * (people["a"] + people["b"]).to_numpy()
+    cohort = cohort_of(people.assign(y=people["y"] + cause), "y", ["a", "b"])
+    plan = make_plan(cohort, DesignOptions(folds=2))
+    found = cross_predict(rng.normal(size=(200, 6)), cohort, plan, permutations=20)
+    leaning = replace(found.nulls["observed"], predicted=np.tile(cause[plan.tested("observed")], (19, 1)))
+    results = evaluate([replace(found, nulls={"observed": leaning})])
+    score, nulls = (table.query("metric == 'population_mse'") for table in (results.metrics, results.nulls))
+    assert score["value"].item() < nulls["value"].min()
+    assert score["p_value"].item() == score["p_adjusted"].item() == 1
+    assert results.findings.query("question == 'signal'")["verdict"].item() == "unclear"

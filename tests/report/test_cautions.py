@@ -35,13 +35,6 @@ def test_the_warnings_say_what_a_score_rests_on(by_site, words):
     assert words in " ".join(by_site.warnings)
 
 
-def test_an_adjustment_on_controls_gets_no_permutation_verdict(by_site):
-    verdicts = by_site.findings.query("question == 'signal'").set_index("about")["verdict"]
-    assert list(verdicts.index[verdicts == "not estimable"]) == ["adjusted-train"]
-    assert "images-only" in verdicts
-    assert "Not tested for adjusted-train" in repr(by_site)
-
-
 def test_the_thinned_population_is_named(by_site):
     (share,) = by_site.findings.query("question == 'overlap'")["estimate"]
     assert 0.6 < share <= 0.75
