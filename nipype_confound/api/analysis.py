@@ -243,7 +243,7 @@ def _run(settings: Settings, out_dir: StrPath | None) -> Results:
         folder = work_dir / WORKFLOW_NAME / "analysis_wf"
         execute(workflow, settings.resources, work_dir, last=folder / ("write" if out_dir else "collect"))
         results = load_results(folder / "collect" / "results.nc")
-    said = {*inputs.cohort.warnings, *inputs.cohort.notes}
+    said = {*inputs.cohort.warnings, *summary_lines(inputs)}
     say(
         (line for line in (*results.cohort.warnings, *results.provenance["notes"]) if line not in said),
         settings,
