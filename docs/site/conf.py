@@ -23,7 +23,7 @@ extensions = [
 ]
 root_doc = "README"
 include_patterns = ["README.md", "CONTRIBUTING.md", "docs/**.md", "docs/**.rst", "examples/*.ipynb"]
-exclude_patterns = [".*", "**/.*", "build"]
+exclude_patterns = [".*", "**/.*", "build", "docs/tables"]
 smartquotes = False  # or --option would lose a hyphen
 myst_heading_anchors = 4
 
