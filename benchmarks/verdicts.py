@@ -311,7 +311,7 @@ def truth_of(finding: Any, scenario: Scenario, truth: Truth, headline: str) -> t
         case "penalty":
             value = direction * (truth.in_population["unbiased", about] - score[about])
             return (value > 0, value) if scenario.carried else (False, 0.0)
-        case "signal":
+        case "signal" | "sensitivity":
             return scenario.signal > 0, np.nan
         case "confound":
             return about in scenario.carried and scenario.tie > 0, np.nan
@@ -319,8 +319,6 @@ def truth_of(finding: Any, scenario: Scenario, truth: Truth, headline: str) -> t
             scenario.noisy_scanner or scenario.preserved
         ):
             return about in scenario.carried, np.nan
-        case "mismeasurement" if finding.strategy == BASELINE and scenario.reliability < 1:
-            return None, scenario.reliability
     return None, np.nan
 
 

@@ -32,6 +32,8 @@ COLUMNS = {
     "splits": "participant_id condition split role",
     "balance": "condition split confound level measure before after n effective_sample_size",
     "reliance": "condition strategy confound partial_r2 p_value",
+    "sensitivity": "condition strategy confound multiple low high target_r2 prediction_r2 measured_in "
+    "too_weak partial_r partial_r_low partial_r_high robustness robustness_low robustness_high",
     "confusion": "condition strategy observed predicted n share",
     "blocks": "condition split strategy block n_features share",
     "peaks": "condition strategy name value low high partial p_fwe",
@@ -102,6 +104,9 @@ class Results:
     splits = _table("splits", "Who trained and who was tested.")
     balance = _table("balance", "The target-confound association before and after weighting.")
     reliance = _table("reliance", "Whether predictions depend on a confound once the target is known.")
+    sensitivity = _table(
+        "sensitivity", "How strong a hidden confound would have to be, as a multiple of each named one."
+    )
     confusion = _table("confusion", "The test subjects of each class, by the class that they were called.")
     blocks = _table("blocks", "Each block of features' share of the kernel, where there are several.")
     peaks = _table(

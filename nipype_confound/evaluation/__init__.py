@@ -16,6 +16,8 @@ intervals
     Intervals, permutation p-values and corrections for several tests.
 association
     Tests of conditional association, such as a model's reliance on a confound.
+sensitivity
+    How strong a confound that was not measured would have to be.
 comparison
     Models against the baseline, and the choice of one.
 findings, cautions

@@ -16,6 +16,7 @@ from nipype_confound.data.features import Features
 from nipype_confound.data.missing import filled
 from nipype_confound.evaluation.association import Association, Form, association, forms_of, given_the_target
 from nipype_confound.evaluation.intervals import holm
+from nipype_confound.evaluation.sensitivity import readability
 from nipype_confound.models.weights import density_weights
 from nipype_confound.numerics import pearson, standardised, stream
 from nipype_confound.options.table import WeightOptions
@@ -65,7 +66,8 @@ def audit(cohort: Cohort, features: Array | None, seed: int) -> pd.DataFrame:
     -------
     DataFrame
         An `AuditRow` for each confound. ``p_adjusted`` is the larger of the two p-values that make a
-        confound, and like ``bias_p_adjusted`` is corrected for all the candidates.
+        confound, and like ``bias_p_adjusted`` is corrected for all the candidates. With features, there are
+        the columns of `readability` too.
     """
     units = cohort.units
     rows = np.flatnonzero(np.isin(units, stream(seed, "audit").permutation(units.max() + 1)[:MOST_UNITS]))
@@ -78,6 +80,8 @@ def audit(cohort: Cohort, features: Array | None, seed: int) -> pd.DataFrame:
             own = given_the_target(values, variable, sample, seed, others) if others else effect
         records.append(vars(_row(cohort, index, effect, own, seed)))
     table = pd.DataFrame(records)
+    if features is not None:
+        table = table.join(readability(sample, features[rows].astype(float)))
     return table.assign(
         bias_p_adjusted=holm(table["bias_p_value"].to_numpy()),
         p_adjusted=holm(np.fmax(table["bias_p_value"].to_numpy(), table["features_p_value"].to_numpy())),

@@ -26,14 +26,14 @@ from nipype_confound.evaluation.scorer import (
     baseline_table,
     score_baselines,
 )
-from nipype_confound.models.predictions import Traits, traits_in
+from nipype_confound.evaluation.sensitivity import WORST_CASE, sensitivity_table
+from nipype_confound.models.predictions import Traits, labelled, traits_in
 from nipype_confound.options.table import BASELINE
 from nipype_confound.wording import p_text
 
 Verdict = Literal["yes", "no", "unclear", "not estimable"]
 NEGLIGIBLE_R = 0.1
 """An association is ruled out, and not merely missed, once its interval lies below this correlation."""
-POOR_RELIABILITY = 0.5
 Tables = Mapping[str, pd.DataFrame]
 
 
@@ -77,7 +77,8 @@ def conclude(
     Parameters
     ----------
     tables : mapping of str to DataFrame
-        The stacked tables of every step: the models' traits and scores, the audit, the confounding power.
+        The stacked tables of every step: the models' traits, predictions and scores, the audit, the
+        confounding power.
     scorers : mapping of str to Scorer
         By condition; empty where nothing was predicted. The findings about models are of the first
         condition, which in a bias experiment is biased training.
@@ -89,7 +90,8 @@ def conclude(
     Returns
     -------
     dict of str to DataFrame
-        ``findings``. With `scorers`, also ``baselines``, and ``metrics`` and ``reliance`` completed.
+        ``findings``. With `scorers`, also ``baselines`` and ``sensitivity``, and ``metrics`` and ``reliance``
+        completed.
     """
     found = [about_a_candidate(row) for row in tables.get("audit", pd.DataFrame()).itertuples()]
     added: dict[str, pd.DataFrame] = {}
@@ -97,7 +99,8 @@ def conclude(
         traits = traits_in(tables)
         added, about_models = _compared(tables, traits, scorers, seed, baseline or BASELINE)
         added["reliance"], about_reliance = _relied(tables["reliance"], traits, next(iter(scorers)))
-        found += about_models + about_reliance
+        added["sensitivity"], about_hidden = _hidden(tables, traits, scorers, about_models, seed)
+        found += about_models + about_hidden + about_reliance
     if len(tables.get("confounding_power", ())):
         found += _about_power(tables["confounding_power"])
     return {**added, "findings": findings_table(found)}
@@ -169,7 +172,7 @@ def _relied(reliance: pd.DataFrame, traits: Traits, condition: str) -> tuple[pd.
     reliance = reliance.copy()
     reliance.loc[reliance["strategy"].isin(seeing), RELIABILITY] = np.nan
     rows = reliance[(reliance["condition"] == condition) & reliance["strategy"].isin(judged)]
-    return reliance, [*_about_reliance(rows), *_about_mismeasurement(rows)]
+    return reliance, list(_about_reliance(rows))
 
 
 def _about_reliance(reliance: pd.DataFrame) -> Iterator[Finding]:
@@ -184,12 +187,49 @@ def _about_reliance(reliance: pd.DataFrame) -> Iterator[Finding]:
         yield Finding("reliance", row.confound, verdict, *evidence, "partial_r2", row.strategy)
 
 
-def _about_mismeasurement(reliance: pd.DataFrame) -> Iterator[Finding]:
-    """Whether error in a confound's measurement could explain the result. The data can never say yes."""
-    for row in reliance.dropna(subset="reliability").itertuples():
-        verdict: Verdict = "no" if row.reliability_high < POOR_RELIABILITY else "unclear"
-        evidence = row.reliability, row.reliability_low, row.reliability_high
-        yield Finding("mismeasurement", row.confound, verdict, *evidence, np.nan, "reliability", row.strategy)
+def _hidden(
+    tables: Tables, traits: Traits, scorers: Mapping[str, Scorer], found: list[Finding], seed: int
+) -> tuple[pd.DataFrame, list[Finding]]:
+    """The recommended model's sensitivity to a hidden confound, unless it uses no features."""
+    name = next(each.about for each in found if each.question == "recommendation")
+    if not traits[name].uses_features:
+        return pd.DataFrame(), []
+    condition, scorer = next(iter(scorers.items()))
+    table = sensitivity_table(tables, name, traits, scorer, seed)
+    if table.empty:
+        reason = "too few" if scorer.sampling.n_units < FEWEST_UNITS else "nothing left"
+        return table, [Finding("sensitivity", name, "not estimable", strategy=name, reason=reason)]
+    is_chance = any((f.question, f.about, f.verdict) == ("signal", name, "unclear") for f in found)
+    return labelled(table, condition=condition), [about_sensitivity(table, is_chance)]
+
+
+def about_sensitivity(table: pd.DataFrame, is_chance: bool = False) -> Finding:
+    """Judge whether a signal would survive a hidden confound as strong as the strongest named one.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `sensitivity_table`.
+    is_chance : bool, default: False
+        Whether the permutation test found no signal.
+
+    Returns
+    -------
+    Finding
+        Its estimate is the least multiple of any named confound that would explain the signal.
+    """
+    strongest, measured = table.iloc[0], table[table["measured_in"] != WORST_CASE]
+    multiple, low, high = table[["multiple", "low", "high"]].min()
+    verdict: Verdict = "yes" if low > 1 else "no" if (measured["high"] < 1).any() else "unclear"
+    reason = WORST_CASE if strongest["measured_in"] == WORST_CASE else None
+    # A confound that is tied to the target alone is yardstick enough, if the signal survives the worst case.
+    weak = ["target"] if verdict == "yes" else ["target", "features"]
+    if is_chance or strongest["partial_r_low"] <= 0:
+        verdict, reason = "not estimable", "no signal"
+    elif table["too_weak"].isin(weak).all():
+        verdict, reason = "not estimable", "weak yardstick"
+    name = strongest["strategy"]
+    return Finding("sensitivity", name, verdict, multiple, low, high, np.nan, "multiple", name, reason)
 
 
 def _about_power(power: pd.DataFrame) -> Iterator[Finding]:

@@ -17,6 +17,7 @@ from nipype_confound.plotting.power import (
     plot_confounding_power,
     plot_cost_sweep,
     plot_power_by_distance,
+    plot_sensitivity,
 )
 from nipype_confound.plotting.predictions import (
     plot_calibration,
@@ -60,6 +61,7 @@ __all__ = [
     "plot_roc",
     "plot_scores",
     "plot_scores_by_level",
+    "plot_sensitivity",
     "plot_signed_differences",
     "plot_slices",
     "plot_target_by_confound",

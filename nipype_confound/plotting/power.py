@@ -1,4 +1,4 @@
-"""Figures for confounding power and the bias-aware cost."""
+"""Figures of what a confound could do: confounding power, a hidden confound, and the bias-aware cost."""
 
 import numpy as np
 import pandas as pd
@@ -6,9 +6,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from nipype_confound import queries
+from nipype_confound.evaluation.sensitivity import adjusted_r, hidden_strength
 from nipype_confound.plotting.style import (
     GUIDE,
     LEVEL_COLOURS,
+    SMALL,
     label_rows,
     legend_above,
     level_styles,
@@ -109,6 +111,45 @@ def plot_auc_by_bias(results: Results | pd.DataFrame, ax: Axes | None = None) ->
     ax.axhline(0.5, **GUIDE)
     ax.set(xlabel="Correlation of class and confound in training", ylabel="AUC", ylim=(-0.03, 1.03))
     return legend_above(ax, handles)
+
+
+def plot_sensitivity(results: Results | pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Plot the correlation of target and prediction that hidden confounds of every strength would leave.
+
+    Marks show a hidden confound of one, two and three times the strength of the strongest named one.
+
+    Parameters
+    ----------
+    results : Results or pandas.DataFrame
+        From `run_analysis` or `evaluate`, or the table ``sensitivity``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    References
+    ----------
+    Cinelli and Hazlett (2020), Journal of the Royal Statistical Society, Series B 82, 39-67.
+    """
+    strongest, ax = _table(results, "sensitivity").iloc[0], prepare_axes(ax)
+    grid = np.meshgrid(*[np.linspace(0, 0.9999, 120)] * 2)
+    left = adjusted_r(strongest["partial_r"], *grid)
+    levels = [level / 5 for level in range(-3, 5) if level]
+    ax.clabel(ax.contour(*grid, left, levels, colors="0.6", linewidths=0.8), fmt="%.1f", fontsize=SMALL)
+    ax.contour(*grid, left, [0], colors=LEVEL_COLOURS[1], linewidths=2)
+    multiples, in_features = np.arange(1, 4), strongest["measured_in"] == "features"
+    x, y = hidden_strength(*strongest[["target_r2", "prediction_r2"]], multiples, in_features=in_features)
+    is_possible = (multiples == 1) | (x < 0.999)
+    label = f"as strong as {row_label(strongest['confound'])}"
+    marks = ax.plot(x[is_possible], y[is_possible], "D", color=LEVEL_COLOURS[0], label=label, clip_on=False)
+    for multiple, *point in zip(multiples[is_possible], x, y, strict=False):
+        ax.annotate(f"{multiple}\u00d7", tuple(point), xytext=(4, -11), textcoords="offset points")
+    ax.set(xlim=(0, 1), ylim=(0, 1))
+    ax.set(xlabel="Hidden confound's share of the target", ylabel="Its share of the predictions")
+    return legend_above(ax, [Line2D([], [], color=LEVEL_COLOURS[1], lw=2, label="no signal left"), *marks])
 
 
 def plot_cost_sweep(table: pd.DataFrame, ax: Axes | None = None) -> Axes:

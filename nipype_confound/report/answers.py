@@ -5,6 +5,7 @@ No verdict is reached here. Other tables lend only the numbers that are quoted b
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from nipype_confound.evaluation.intervals import LEVEL
 from nipype_confound.evaluation.metrics import CALIBRATION_SLOPE, HIGHER, METRICS, Metric
 from nipype_confound.evaluation.outside import EXTERNAL
 from nipype_confound.evaluation.scorer import FEWEST_UNITS
+from nipype_confound.evaluation.sensitivity import MOST_MULTIPLE, WORST_CASE
 from nipype_confound.options.table import CORRECTED
 from nipype_confound.queries import found
 from nipype_confound.report.parts import Answer
@@ -27,6 +29,7 @@ OBSTACLES = {
     "missing class": "one of the classes has no test subject",
     "poor overlap": "too much of the population is unlike any test subject",
     "too few": f"fewer than {FEWEST_UNITS} independent test subjects can be compared, overall or in a class",
+    "nothing left": "the named confounds leave too little of the target, or of the predictions",
     "adjusted on some": "the shuffles cannot undo an adjustment on the true controls",
     "no permutations": "no permutations were run",
     "few permutations": f"with so few permutations, p cannot reach {LEVEL}",
@@ -188,8 +191,6 @@ def chance(results: Results) -> Answer:
         )
     answer += [f"Not tested for {each.about}: {OBSTACLES[str(each.reason)]}." for each in untested]
     answer += _against_baselines(results)
-    if shown and queries.fitted_strategies(results):  # an unknown model may have been given the confound
-        answer += _mismeasurement(results)
     return Answer(question, answer, " ".join(_limits_of_the_test(results)))
 
 
@@ -247,18 +248,59 @@ def _against_baselines(results: Results) -> Sentences:
                 yield f"{each.about} does {how} than {rival}: {difference_phrase(each)}."
 
 
-def _mismeasurement(results: Results) -> Sentences:
-    """Of the leading model, or of the baseline where that one sees the confounds and so has no such bound."""
-    by_model = {
-        name: [each for each in found(results, "mismeasurement") if each.strategy == name]
-        for name in (queries.leading_strategy(results), results.baseline)
-    }
-    if name := next((name for name, findings in by_model.items() if findings), None):
-        findings = by_model[name]
-        worst = max(findings, key=lambda each: each.high)
+def sensitivity(results: Results) -> Answer:
+    """Say how strong a confound that was not measured would have to be to explain the signal."""
+    (finding,), question = (
+        found(results, "sensitivity"),
+        "Could a confound that you did not measure explain it?",
+    )
+    if finding.reason == "no signal":
+        return Answer(question, [f"There is nothing to explain: {finding.about} showed no clear signal."])
+    if results.sensitivity.empty:
+        return Answer(question, [_no_verdict(finding)])
+    strongest = next(results.sensitivity.itertuples())
+    answer = [
+        *_against_the_yardstick(finding, strongest, results),
+        f"Given the named confounds, the predictions of {finding.about} correlate with "
+        f"{results.cohort.target.name} at {strongest.partial_r:.2f}. To explain that, a hidden confound "
+        f"must account for {percent(strongest.robustness)} [{percent(strongest.robustness_low)}, "
+        f"{percent(strongest.robustness_high)}] of the remaining variance of both, or for more of one.",
+    ]
+    caveat = (
+        "These intervals are of 90%. Only your knowledge of the study can say whether such a confound exists."
+    )
+    if finding.reason == WORST_CASE:
+        caveat += (
+            f" Nothing here shows how far an uncorrected model would lean on {strongest.confound}, so the "
+            "hidden confound was allowed to account for all of the predictions."
+        )
+    elif strongest.measured_in == "predictions" and results.is_outside:
+        caveat += (
+            f" If the model was partly corrected for {strongest.confound}, the multiple is too high: `run` "
+            "measures it in the features."
+        )
+    return Answer(question, answer, caveat)
+
+
+def _against_the_yardstick(finding: Finding, strongest: Any, results: Results) -> Sentences:
+    name = strongest.confound
+    if finding.reason == "weak yardstick":
         yield (
-            f"To explain the success of {name} by itself, {worst.about} would have to be measured with a "
-            f"reliability as low as {worst.estimate:.2f} [{worst.low:.2f}, {worst.high:.2f}]."
+            "No verdict: the named confounds are too weak to be a yardstick. None clearly goes with both "
+            f"{results.cohort.target.name} and the {'predictions' if results.is_outside else 'features'}."
+        )
+        return
+    yield {
+        "yes": "Only if it is stronger than any that you named.",
+        "no": f"It could: one as strong as {name} would be enough.",
+        "unclear": f"One as strong as {name} cannot be ruled out as the explanation.",
+    }[finding.verdict]
+    times = f"over {MOST_MULTIPLE:g}" if finding.estimate >= MOST_MULTIPLE else with_interval(finding, 2)
+    yield f"It would have to be {times} times as strong as {name}, the strongest named confound."
+    if not queries.confound_named(results, name).is_categorical:
+        yield (
+            f"Error in measuring {name} acts as a hidden confound, which is that strong at a reliability of "
+            f"about {number(1 / (1 + finding.estimate), 2)}."
         )
 
 

@@ -138,6 +138,18 @@ def permutation_figure(results: Results) -> Iterator[FigureSpec]:
         yield FigureSpec("nulls", caption, plots, _strategies_height(results), shared="xy")
 
 
+def sensitivity_figure(results: Results) -> Iterator[FigureSpec]:
+    """Yield the contours of what a hidden confound would leave of the signal, if there is one."""
+    for finding in queries.found(results, "sensitivity"):
+        if finding.verdict != "not estimable" or finding.reason == "weak yardstick":
+            caption = (
+                f"What a hidden confound would leave of the signal of {finding.about}. Each contour is the "
+                "correlation of target and prediction once a confound of that strength is allowed for "
+                "too. Beyond the thick line none is left. Shares are of the remaining variance."
+            )
+            yield FigureSpec("sensitivity", caption, [power.plot_sensitivity], 3.4)
+
+
 def power_figures(results: Results) -> Iterator[FigureSpec]:
     """Yield the figures of confounding power."""
     tables = results.table_names

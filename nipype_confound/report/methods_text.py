@@ -62,7 +62,7 @@ def methods_paragraphs(results: Results) -> list[str]:
     paragraphs: list[list[Step]] = [[_subjects, _features, _filling, _audit]]
     if len(results.metrics):
         paragraphs.append([_design, _model, _averaged_model, _strategies, _offset_correction])
-        paragraphs.append([_scores, _choice, _permutations, _reliance])
+        paragraphs.append([_scores, _choice, _permutations, _reliance, _sensitivity])
     paragraphs.append([gap_methods, _maps, _partial_correlations, _power, _software])
     options = results.provenance["options"]
     texts = (
@@ -407,6 +407,21 @@ def _reliance(results: Results, options: Options) -> Sentences:
         )
 
 
+def _sensitivity(results: Results, options: Options) -> Sentences:
+    for row in results.sensitivity.head(1).itertuples():
+        bound = {
+            "features": "by how well a ridge regression on the features predicted that confound",
+            "predictions": "by that confound's",
+        }.get(row.measured_in, "only by 1")
+        yield (
+            "We found how strong an unmeasured confound would have to be to remove the partial correlation "
+            f"of the target and the predictions of {row.strategy}, given the named confounds (Cinelli and "
+            "Hazlett, 2020). Its partial R² with the target was a multiple of a named confound's, and that "
+            f"with the predictions was bounded {bound}. The multiple's 90% interval came from a Bayesian "
+            "bootstrap."
+        )
+
+
 def _permutations(results: Results, options: Options) -> Sentences:
     if not queries.n_permutations(results):
         return
@@ -507,6 +522,8 @@ REFERENCES = {
     "Berrett et al., 2020": "Berrett TB, Wang Y, Barber RF, Samworth RJ (2020). The conditional permutation "
     "test for independence while controlling for confounders. Journal of the Royal Statistical Society, "
     "Series B 82, 175-197.",
+    "Cinelli and Hazlett, 2020": "Cinelli C, Hazlett C (2020). Making sense of sensitivity: extending "
+    "omitted variable bias. Journal of the Royal Statistical Society, Series B 82, 39-67.",
     "Ferrari et al., 2019": "Ferrari E, Spera G, Palumbo L, Retico A (2019). Tools for assessing and "
     "mitigating confounding effects in Machine-Learning based studies of MRI data. Proceedings of the "
     "International Society for Magnetic Resonance in Medicine, abstract 4893.",

@@ -119,6 +119,8 @@ SECTIONS = (
         [
             tables.audit,
             tables.reliance,
+            tables.sensitivity,
+            figures.sensitivity_figure,
             collapsed("The target against each confound", figures.sample_figures),
             collapsed("What weighting does to the sample", figures.weighting_figures),
         ],
@@ -184,6 +186,7 @@ TERMS = (
         "confounds?|confounded",
     ),
     Term("Given the target", "Among subjects who have the same target."),
+    Term("Hidden confound", "One that was not measured, or the part of one that its measurement misses."),
     Term("Reliability", "The share of a measurement's variance that is real and not error; 1 is exact."),
     Term(
         "Confounding power",

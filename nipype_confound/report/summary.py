@@ -74,6 +74,8 @@ def all_answers(results: Results) -> Iterator[Answer]:
         yield answers.chance(results)
     if found(results, "signal") and has_confounds:
         yield answers.reliance(results)
+    if found(results, "sensitivity"):
+        yield answers.sensitivity(results)
     if found(results, "miscalibration"):
         yield answers.calibration(results)
     if found(results, "confounding_power"):

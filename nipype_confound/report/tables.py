@@ -10,6 +10,7 @@ import pandas as pd
 from nipype_confound import queries
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.evaluation.metrics import METRICS
+from nipype_confound.evaluation.sensitivity import MOST_MULTIPLE
 from nipype_confound.report.parts import Bullets, Collapsible, Prose, TextTable
 from nipype_confound.results import Results
 from nipype_confound.wording import counted, estimate, number, p_text, percent, series, without_ids
@@ -75,6 +76,23 @@ def reliance(results: Results) -> Iterator[TextTable]:
         caption = "Reliance: a confound's share of the predictions' variance, given the target"
         note = "These p-values are from sign flips and are uncorrected; the findings use corrected ones."
         yield TextTable.of(_under(condition, caption), columns, note=note)
+
+
+def sensitivity(results: Results) -> Iterator[TextTable]:
+    """Tabulate each named confound's strength, and the multiple of it that would explain the signal."""
+    if rows := list(results.sensitivity.itertuples()):
+        columns = {
+            "confound": [row.confound for row in rows],
+            "share of the target": [f"{row.target_r2:.1%}" for row in rows],
+            "share of the predictions": [f"{row.prediction_r2:.1%} ({row.measured_in})" for row in rows],
+            "multiple needed": [estimate(row.multiple, row.low, row.high, 2) for row in rows],
+        }
+        note = (
+            "Shares are partial R². The second is the most that an uncorrected model could have, with where "
+            f"it was measured. Intervals are of 90%, and multiples stop at {MOST_MULTIPLE:g}."
+        )
+        caption = f"How strong a hidden confound would have to be to explain the signal of {rows[0].strategy}"
+        yield TextTable.of(caption, columns, note=note)
 
 
 def blocks(results: Results) -> Iterator[TextTable]:

@@ -35,7 +35,7 @@ _OURS = VIEWED | {dim for _, dims, _ in _VIEWS for dim in dims} | {
     # A table is a group beside the coordinates.
     *(name for name, _, _ in _VIEWS),
     *("baselines", "findings", "strata", "split_metrics", "splits", "balance", "confusion", "excluded"),
-    *("peaks", "group_gaps", "class_auc", "filled"),
+    *("peaks", "sensitivity", "group_gaps", "class_auc", "filled"),
 }  # fmt: skip
 
 

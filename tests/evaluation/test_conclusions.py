@@ -29,6 +29,8 @@ def concluded(cohort, predictions, n_shuffles=39, fitted_here=True, **design):
         sources = draw_permutations(cohort, plan, condition, n_shuffles, 0)[:, scorer.rows]
         for strategy, values in predictions.items():
             values = (values[condition] if isinstance(values, dict) else values)[scorer.rows]
+            rows = cohort.target.table_columns(values, np.full(len(values), np.nan))
+            parts["predictions"].append(pd.DataFrame(rows).assign(condition=condition, strategy=strategy))
             null = (sources, np.tile(values, (n_shuffles, 1))) if n_shuffles else None
             for name, table in vars(score_condition(scorer, values, 0, null and Null(*null))).items():
                 parts[name].append(table.assign(condition=condition, strategy=strategy))

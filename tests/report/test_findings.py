@@ -74,7 +74,6 @@ def test_chance_names_the_measurement_and_bounds_what_was_not_shown(validated, e
     )
     assert "beyond the confounds as measured, for weighted and images-only (p = 0.05)" in text
     assert "not shown for adjusted (p = 0.1). A population MSE as good as 3.00 is still compatible" in text
-    assert "measured with a reliability as low as 0." in text
     assert answer(experiment, "chance").startswith("Not tested: no permutations")
 
 
