@@ -84,8 +84,8 @@ def hidden_strength(
     return with_target, _below_one(factor * prediction_r2 / (1 - _below_one(prediction_r2)))
 
 
-def adjusted_r(partial_r: Share, target_r2: Share, prediction_r2: Share) -> Array:
-    """Return the least partial correlation that would be left if a hidden confound were allowed for too.
+def share_left(partial_r: Share, target_r2: Share, prediction_r2: Share) -> Array:
+    """Return the least share of the prediction's slope on the target that a hidden confound would leave.
 
     Parameters
     ----------
@@ -97,9 +97,10 @@ def adjusted_r(partial_r: Share, target_r2: Share, prediction_r2: Share) -> Arra
     Returns
     -------
     ndarray
+        At most 0 where it would explain the whole slope.
     """
-    left = _cohen_f(partial_r) * np.sqrt(1 - target_r2) - np.sqrt(target_r2 * prediction_r2)
-    return left / np.sqrt(1 - prediction_r2 + left**2)
+    bias = np.sqrt(prediction_r2 * target_r2 / (1 - target_r2))
+    return 1 - (bias + _TINY) / np.maximum(_cohen_f(partial_r), _TINY)
 
 
 def robustness_value(partial_r: Share) -> Array:
@@ -122,7 +123,7 @@ def explaining_multiple(
     Parameters
     ----------
     partial_r : ndarray
-        As for `adjusted_r`.
+        As for `share_left`.
     target_r2, prediction_r2, in_features
         Of the named confound, as for `hidden_strength`.
 
@@ -135,7 +136,7 @@ def explaining_multiple(
     for _ in range(40):
         middle = (low + high) / 2
         strength = hidden_strength(target_r2, prediction_r2, middle, in_features=in_features)
-        survives = adjusted_r(partial_r, *strength) > 0
+        survives = share_left(partial_r, *strength) > 0
         low, high = np.where(survives, middle, low), np.where(survives, high, middle)
     return high.round(8)
 

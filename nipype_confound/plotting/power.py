@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from nipype_confound import queries
-from nipype_confound.evaluation.sensitivity import adjusted_r, hidden_strength
+from nipype_confound.evaluation.sensitivity import hidden_strength, share_left
 from nipype_confound.plotting.style import (
     GUIDE,
     LEVEL_COLOURS,
@@ -114,7 +114,7 @@ def plot_auc_by_bias(results: Results | pd.DataFrame, ax: Axes | None = None) ->
 
 
 def plot_sensitivity(results: Results | pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Plot the correlation of target and prediction that hidden confounds of every strength would leave.
+    """Plot the share of a model's signal that hidden confounds of every strength would leave.
 
     Marks show a hidden confound of one, two and three times the strength of the strongest named one.
 
@@ -136,9 +136,9 @@ def plot_sensitivity(results: Results | pd.DataFrame, ax: Axes | None = None) ->
     """
     strongest, ax = _table(results, "sensitivity").iloc[0], prepare_axes(ax)
     grid = np.meshgrid(*[np.linspace(0, 0.9999, 120)] * 2)
-    left = adjusted_r(strongest["partial_r"], *grid)
-    levels = [level / 5 for level in range(-3, 5) if level]
-    ax.clabel(ax.contour(*grid, left, levels, colors="0.6", linewidths=0.8), fmt="%.1f", fontsize=SMALL)
+    left = share_left(strongest["partial_r"], *grid)
+    contours = ax.contour(*grid, left, [0.25, 0.5, 0.75], colors="0.6", linewidths=0.8)
+    ax.clabel(contours, fmt="{:.0%}".format, fontsize=SMALL)
     ax.contour(*grid, left, [0], colors=LEVEL_COLOURS[1], linewidths=2)
     multiples, in_features = np.arange(1, 4), strongest["measured_in"] == "features"
     x, y = hidden_strength(*strongest[["target_r2", "prediction_r2"]], multiples, in_features=in_features)

@@ -43,6 +43,8 @@ _INTERVALS = {
     "bias-experiment": "Intervals allow for the test subjects and for the choice of training samples.",
     EXTERNAL: "Intervals are for these trained models.",
 }
+_LEAST_RELIABILITY = 0.2
+"""No measure that is worth naming is worse."""
 _MOST_WITH_FIGURES = 3
 """Models in one sentence. The figures of more are left to the table."""
 _MISCALIBRATED = {
@@ -297,10 +299,11 @@ def _against_the_yardstick(finding: Finding, strongest: Any, results: Results) -
     }[finding.verdict]
     times = f"over {MOST_MULTIPLE:g}" if finding.estimate >= MOST_MULTIPLE else with_interval(finding, 2)
     yield f"It would have to be {times} times as strong as {name}, the strongest named confound."
-    if not queries.confound_named(results, name).is_categorical:
+    reliability = 1 / (1 + finding.estimate)
+    if reliability >= _LEAST_RELIABILITY and not queries.confound_named(results, name).is_categorical:
         yield (
             f"Error in measuring {name} acts as a hidden confound, which is that strong at a reliability of "
-            f"about {number(1 / (1 + finding.estimate), 2)}."
+            f"about {reliability:.2f}."
         )
 
 

@@ -144,8 +144,8 @@ def sensitivity_figure(results: Results) -> Iterator[FigureSpec]:
         if finding.verdict != "not estimable" or finding.reason == "weak yardstick":
             caption = (
                 f"What a hidden confound would leave of the signal of {finding.about}. Each contour is the "
-                "correlation of target and prediction once a confound of that strength is allowed for "
-                "too. Beyond the thick line none is left. Shares are of the remaining variance."
+                "part of the predictions' slope on the target that a confound of that strength would leave. "
+                "Beyond the thick line none is left. Shares are of the remaining variance."
             )
             yield FigureSpec("sensitivity", caption, [power.plot_sensitivity], 3.4)
 

@@ -9,11 +9,11 @@ from sklearn.linear_model import LinearRegression
 from nipype_confound.analysis import analyse, cohort_of, evaluate
 from nipype_confound.evaluation.outside import outside_predictions, plan_of
 from nipype_confound.evaluation.sensitivity import (
-    adjusted_r,
     explaining_multiple,
     hidden_strength,
     readability,
     robustness_value,
+    share_left,
 )
 from nipype_confound.plotting import plot_sensitivity
 from nipype_confound.report.answers import sensitivity
@@ -70,13 +70,16 @@ def test_the_bound_is_what_a_regression_on_the_hidden_confound_finds(multiple):
     else:
         assert bound[1] == pytest.approx(strength[1], rel=0.15)
     predicted = predicted + 0.3 * target
-    left = adjusted_r(partial_r(target, predicted, named), *strength)
-    assert left == pytest.approx(partial_r(target, predicted, named, hidden))
+    without, given = (
+        LinearRegression().fit(np.column_stack([target, named, *also]), predicted).coef_[0]
+        for also in ([], [hidden])
+    )
+    assert share_left(partial_r(target, predicted, named), *strength) == pytest.approx(given / without)
 
 
 def test_a_confound_as_strong_as_the_robustness_value_leaves_nothing():
     r = np.array([0.1, 0.5, 0.9])
-    assert adjusted_r(r, robustness_value(r), robustness_value(r)) == pytest.approx(np.zeros(3), abs=1e-9)
+    assert share_left(r, robustness_value(r), robustness_value(r)) == pytest.approx(np.zeros(3), abs=1e-6)
 
 
 def test_readability_is_the_true_share_and_copies_of_a_scan_do_not_raise_it():
