@@ -1,4 +1,11 @@
-"""Which feature lies at each vertex or voxel of a brain that can be drawn, and why some lie nowhere."""
+"""Which feature lies at each vertex or voxel of a brain that can be drawn, and why some lie nowhere.
+
+- Labels are sought in ``--annot``, and in the ``fsaverage`` or ``fsaverage5`` of ``--freesurfer``,
+  ``$SUBJECTS_DIR`` or ``$FREESURFER_HOME/subjects``. Without them, DKT is drawn within Desikan-Killiany's
+  borders, and Destrieux only if nilearn has fetched it.
+- Schaefer's atlases of different sizes share names, so labels are used only if they have every parcel of the
+  table, and the table has over 90% of theirs. A table of over 20,000 columns is not searched for regions.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,10 @@
-"""Nodes that notice a damaged cache, ask for their resources and report their failures as data."""
+"""Nodes that notice a damaged cache, ask for their resources and report their failures as data.
+
+Tables are compared by content, and an image by its path, size and modification time, with its companions'. A
+user's estimator counts as changed with its parameters, its code or its packages' versions. Each file that a
+step makes has a checksum, and the step runs again if that fails. Another version of this package, or another
+path of the work folder, runs everything again.
+"""
 
 import errno
 import hashlib

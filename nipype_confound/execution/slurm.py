@@ -2,6 +2,12 @@
 
 A job leaves a file when it ends. Slurm is asked only to learn of the jobs that could not: those that were
 killed, or that cannot start.
+
+- A job asks for its CPUs, and for its estimated memory plus 0.5 GiB. ``--sbatch-args`` and ``SBATCH_``
+  variables come first. ``--array``, ``--wait``, ``--wrap``, ``--test-only`` and ``--quiet`` are refused.
+- A limit on submitted jobs, or a failing ``squeue``, is waited out for up to 30 minutes. A job that can never
+  start stops the run, and so does one that neither ``squeue`` nor ``sacct`` shows for a minute.
+- If the command is killed, its jobs go on until the next Slurm run cancels them.
 """
 
 import json

@@ -1,4 +1,10 @@
-"""New sites' local subjects, read and checked for a model that is to be adapted to them."""
+"""New sites' local subjects, read and checked for a model that is to be adapted to them.
+
+In ``predict``, a subject of an adapted site gets that site's calibration, and one of a training site the
+original prediction. If the local table had no site column, the adaptation serves every site that was not in
+training. A model of the first release, or of ``bias-aware``, has no record of its training sites, so its
+classes cannot be calibrated.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,22 @@
-"""Finding values that are probably mistakes: missing-value codes, outliers, and scans in other units."""
+"""Finding values that are probably mistakes: missing-value codes, outliers, and scans in other units.
+
+A value's gap is how many standard deviations it lies beyond the nearest ordinary value, counting each
+distinct value once. With fewer than nine distinct values or scans, none is measured.
+
+- A code such as -1, 99 or 777 is missing if it stands far apart. It is refused if it makes up half of a
+  target's or a confound's variance, or is remote.
+- A 0 is missing for a thickness, a main ventricle, a structure's size, an age or an IQ, and never for a
+  lesion, a count, a dose or a change. Under any other name, a gap above 2 makes it missing in a feature, and
+  refused in a target or a confound.
+- A value is named if its gap exceeds 10. It is refused beyond the square root of subjects x features, kept
+  between 20 and 100. A high value of a positive measure must be remote on the log scale too, which spares
+  skewed volumes.
+- A scan or a row is refused if it holds over 5 times or under a fifth of the usual values, or if its features
+  are typically over 10 standard deviations out. One wild voxel or edge is only named.
+
+New subjects are judged by the training sample's standard deviations, and there a code or an impossible 0 is
+refused.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator

@@ -3,6 +3,13 @@
 Searches, votes, stacks and boosting hand ``sample_weight`` on to the models that they hold. Only a `Pipeline`
 does not, so each one is lent a `fit` that does. Metadata routing would need a request on every part, and
 AdaBoost refuses it.
+
+- Weights reach a pipeline's last step, and earlier ones that request them; a search's fits and its score; and
+  every member of a vote or a stack. A ``fit`` that takes only ``**kwargs`` is refused.
+- A ``random_state`` of None is set from ``--seed``. A search whose ``cv`` splits by group is given the
+  groups.
+- Corrections, intervals, and the probabilities of a classifier that has none, come from five folds within the
+  training set. Several classes are each fitted against the rest.
 """
 
 import io

@@ -1,4 +1,10 @@
-"""A user's fitted estimator in skops' format, whose loading builds only the types that are trusted."""
+"""A user's fitted estimator in skops' format, whose loading builds only the types that are trusted.
+
+Boosted trees, a forest inside another estimator and nearest neighbours' trees need ``--trust``: scikit-learn
+follows a tree's indices unchecked, so a forged one could crash Python. The file keeps the model's scores for
+five made-up subjects, and is refused if another version of the code no longer repeats them. An estimator that
+holds a ``lambda`` cannot be saved.
+"""
 
 import io
 import json

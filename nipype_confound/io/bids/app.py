@@ -1,4 +1,11 @@
-"""The inputs of the BIDS App's two levels: images, or connectivity and regions' measures from XCP-D."""
+"""The inputs of the BIDS App's two levels: images, or connectivity and regions' measures from XCP-D.
+
+- Grey matter is the default where files have a ``label``. CIFTI maps are used only if no other kind is left.
+- XCP-D's matrices are ``*_relmat.tsv``, ``*_conmat.tsv`` or else ``.pconn.nii``. In their place, ``--suffix
+  timeseries`` reads the time series, ``--seg 4S156Parcels --entities stat-reho`` the regions' ReHo,
+  ``--suffix morph`` their thickness, and ``--suffix boldmap --datatype func`` images.
+- The group level reuses the participant level's work if the image and the options are unchanged.
+"""
 
 import os
 import re

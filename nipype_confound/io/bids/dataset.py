@@ -1,4 +1,10 @@
-"""Reading a BIDS dataset: each subject's files by their entities, and one table of participants."""
+"""Reading a BIDS dataset: each subject's files by their entities, and one table of participants.
+
+The tables are ``participants.tsv``, ``phenotype/*.tsv`` and ``sub-*_sessions.tsv``, whose values replace the
+subject's. They come from ``--raw``, or the derivative, or else the raw dataset. That is a relative ``raw``
+path under ``DatasetLinks``, ``sourcedata/raw``, or the dataset that holds ``derivatives/``. An absolute
+``raw`` path comes last, because it may be a container's.
+"""
 
 import json
 import os

@@ -1,4 +1,12 @@
-"""Which columns of a table are predictions, and whether they can be predictions of this target."""
+"""Which columns of a table are predictions, and whether they can be predictions of this target.
+
+- Every column of numbers is a model, except IDs, folds, the participants' columns, and those named like the
+  truth (``y_true``) or a figure about a prediction (``cnn_sd``). Up to 40 are compared, on the subjects whom
+  all of them predict. Rows marked ``train`` are left out.
+- With ``cnn_low`` and ``cnn_high`` beside ``cnn``, those intervals' coverage is reported.
+- Refused: class labels, percentages or log odds in place of probabilities; a copy of the target; and more
+  than one prediction for a subject. A run's own ``group/predictions.tsv`` can be passed as it is.
+"""
 
 import fnmatch
 import re

@@ -2,6 +2,10 @@
 
 The evidence is pooled: ``--groups``, IDs and paths that differ only in a session or a run, columns of people
 or families, and features that are too alike. Rows that any of them links are one group.
+
+- Features alone miss more than 12 scans of one person, and need 12 rows and 3 features.
+- Under leave-one-site-out or ``--split-column``, a row that is linked to a test subject does not train. A
+  ``--split-column`` that parts declared groups is refused.
 """
 
 import itertools

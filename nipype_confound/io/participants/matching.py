@@ -1,4 +1,14 @@
-"""Matching participants to a source's rows or files: which columns hold the IDs, and whose each scan is."""
+"""Matching participants to a source's rows or files: which columns hold the IDs, and whose each scan is.
+
+Without ``--id-column`` and ``--feature-id-column``, every column that could hold IDs is tried: those with a
+customary name, the first, and others with distinct values.
+
+- If they give people different scans, whole IDs such as ``sub-007`` win over a row counter, and a more
+  customary name wins if it matches at least as exactly. Any other disagreement is refused.
+- A match on row numbers alone, or on the 1 of ``LH_Vis_1``, is refused until an option names the column. Two
+  tables' row numbers serve only if they are the same, in the same order.
+- A label that fits two IDs is refused, as is a subject with two rows or two images.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,13 @@
-"""Several tables of people, such as participants.tsv and MRIQC's, read as one."""
+"""Several tables of people, such as participants.tsv and MRIQC's, read as one.
+
+They are joined by ID, and by session where they have sessions. ``--sheet`` is for the first workbook.
+
+- A later table's other columns are added. If it has all of the target and the confounds, as a table for each
+  site does, its people and visits are added too.
+- A column that an earlier table has fills its gaps. If it is in use and the two disagree, they are refused;
+  but a number for each session replaces the person's own.
+- Several rows for one scan, as MRIQC has for runs, are refused, with a ``--query`` that keeps one.
+"""
 
 import os
 import re

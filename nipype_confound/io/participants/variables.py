@@ -1,4 +1,14 @@
-"""From a column to a target, a confound or a covariate that ComBat preserves."""
+"""From a column to a target, a confound or a covariate that ComBat preserves.
+
+- Whole numbers under a name such as ``site`` or ``diagnosis`` are refused until ``--categorical`` or
+  ``--continuous`` says which they are. A confound whose values are all among the ``Levels`` of a BIDS sidecar
+  is categorical. A constant confound is dropped.
+- The site is ``--site-column``; or else the categorical confound that is named like a site, a centre, a
+  scanner or a batch, in that order; or else the only one with more than two levels, or the only one at all.
+  Sex, diagnosis and the like never count.
+- A ``--preserve`` covariate may not be made from the target, or explain over 90% of it. One that is tied to
+  both the target and the site must be among the confounds too, since the error in its effect marks each site.
+"""
 
 import re
 from collections.abc import Sequence

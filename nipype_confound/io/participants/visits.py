@@ -1,4 +1,13 @@
-"""Tables with a row for each visit: which column tells the visits apart, and values spread over rows."""
+"""Tables with a row for each visit: which column tells the visits apart, and values spread over rows.
+
+- A file's session is its ``ses-`` entity, or the word after the ID. A table's is ``--session-column``; or
+  else a column named like ``visit`` or ``VISCODE``; or else one that both tables have, and that tells a
+  person's rows apart.
+- If no session agrees, the input is refused. But one row and one scan for each person are joined with a
+  warning, even as ``bl`` and ``ses-01``.
+- REDCap has a row for each event. A confound that never shares a row with the target is taken from the
+  person's other rows, if they hold one value.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Sequence

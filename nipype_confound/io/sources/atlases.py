@@ -1,4 +1,13 @@
-"""Atlases for volumes, surfaces and CIFTI files, and the names of their regions."""
+"""Atlases for volumes, surfaces and CIFTI files, and the names of their regions.
+
+A label file's form is told by its content. It may be a table with ``index`` and ``name``, such as BIDS's
+``dseg.tsv``; a lookup table of FreeSurfer, MRtrix, FSLeyes, ITK-SNAP, Workbench or AAL; BrainNet's ``.node``;
+the XML of FSL, SPM, AAL or Neuromorphometrics; an ``.annot``, ``.label.gii`` or ``.dlabel.nii``; or a list of
+names in text, JSON, ``.mat`` or ``.npy``.
+
+A surface atlas is checked only by its number of vertices. Regions such as ``unknown`` and ``Medial_wall`` are
+left out. A CIFTI label that both hemispheres use is one region.
+"""
 
 import json
 import os

@@ -1,4 +1,10 @@
-"""Blocks of features: putting several sources side by side, and regrouping them as ``--blocks`` asks."""
+"""Blocks of features: putting several sources side by side, and regrouping them as ``--blocks`` asks.
+
+- All the tables of ``--features`` are one block. Each other source is one, and so is each array of a Dataset
+  or a netCDF file. In results, a feature is labelled ``block:name``, and has a ``feature_block``.
+- Under ``--blocks``, a feature goes to the first pattern that fits it, ignoring case, and the rest stay in
+  their source's block. Edges are named like ``LH_Vis_1 -- RH_Default_3``. Only tables can share a block.
+"""
 
 import fnmatch
 import itertools

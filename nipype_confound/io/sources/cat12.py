@@ -1,4 +1,8 @@
-"""CAT12's ``catROI_*.xml`` and ``catROIs_*.xml``, one for each subject, as tables."""
+"""CAT12's ``catROI_*.xml`` and ``catROIs_*.xml``, one for each subject, as tables.
+
+Every atlas and measure is read, into columns such as ``lpba40_lHip_Vgm``. The ID is the rest of the file's
+name, or its folders where those names repeat.
+"""
 
 import os
 import re

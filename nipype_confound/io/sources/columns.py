@@ -1,4 +1,10 @@
-"""Which columns of a table are features, and which are IDs, covariates or the target in disguise."""
+"""Which columns of a table are features, and which are IDs, covariates or the target in disguise.
+
+- Never features: the target and the confounds, their copies and other codings, and, with 20 subjects or more,
+  a column that puts the subjects in exactly the order of one of them or subdivides the classes.
+- Features only if ``--columns`` names them in full: identifiers, dates, counters, common phenotypes such as
+  ``sex`` and ``MMSE``, and a column that nearly repeats the target.
+"""
 
 import fnmatch
 import re

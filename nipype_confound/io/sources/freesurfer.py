@@ -1,4 +1,13 @@
-"""FreeSurfer's stats files as one table, and the choice among its longitudinal stream's folders."""
+"""FreeSurfer's stats files as one table, and the choice among its longitudinal stream's folders.
+
+- ``--freesurfer`` reads ``aseg.stats`` and ``?h.aparc.stats``, with version 7's names, into columns such as
+  ``lh_insula_thickness``. Of FastSurfer it reads ``?h.aparc.DKTatlas.mapped.stats``, or ``aseg+DKT.stats``
+  alone. Other stats files can be given to ``--features``.
+- Whole-brain values such as ``eTIV`` can be confounds, and are features only through ``--columns``. In tables
+  from ``aparcstats2table`` they are features, unless ``--regions-only`` is given.
+- Of the longitudinal stream, the ``.long.`` folders are used under their time points' names. If most time
+  points have none, the cross-sectional folders are used instead.
+"""
 
 import glob
 import os

@@ -1,4 +1,10 @@
-"""Which voxels or vertices become features: those asked for, narrowed by what the whole cohort holds."""
+"""Which voxels or vertices become features: those asked for, narrowed by what the whole cohort holds.
+
+- Volumes must share a grid to within 0.01 mm, though the order of the axes may differ. A mask or an atlas on
+  another grid is resampled by nearest neighbour.
+- The threshold applies to the mean image after smoothing. A NaN does not enter the smoothing as zero.
+- Vertices that are zero in at least half of the subjects are taken to be the medial wall.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,15 @@
-"""Finding a cohort's connectivity matrices, and reading them into one array of edges."""
+"""Finding a cohort's connectivity matrices, and reading them into one array of edges.
+
+- Named regions are aligned by name, and a header of atlas codes gives names too. Unnamed ones take the rows
+  of ``--regions`` in order. A file with other regions, symmetry or scale than the rest is refused.
+- Symmetric matrices give their upper triangle, and others both. The diagonal is never a feature. Values
+  within -1 to 1 with a diagonal of ones, or a blank one and some negative values, are taken as correlations.
+- A vector of edges may be either triangle. Its order is told from the values, or is ``numpy.triu_indices``'.
+- ``--feature-sheets`` chooses among a file's matrices. CONN numbers its files by their order in the project,
+  so give ``--subject-ids`` unless those numbers are the IDs.
+- BIDS files that differ only in ``run-`` or ``dir-`` are averaged, each counting by its uncensored volumes,
+  unless there is also a file without those entities. Sessions are never combined.
+"""
 
 import os
 import re

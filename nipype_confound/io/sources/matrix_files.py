@@ -1,4 +1,14 @@
-"""One file as a connectivity matrix, whether it holds that or time series, and the head motion beside it."""
+"""One file as a connectivity matrix, whether it holds that or time series, and the head motion beside it.
+
+- Time series have a row for each time point. A first column of times is skipped, and so are empty rows. Rows
+  that start with regions' names are understood; without names, transposed series are found only if they are
+  smooth in time, and are refused.
+- Correlations are Pearson's, without nilearn's shrinkage, which would differ with a scan's length. Partial
+  correlations come from the Ledoit-Wolf covariance.
+- A region is missing if its series is flat or has gaps, or if it is zero throughout a dense, signed matrix.
+- The volumes that XCP-D's ``*_outliers.tsv`` marks are dropped, so keep those files beside the time series.
+  ``mean_fd`` is over all volumes, censored or not, and of the filtered displacement where there is one.
+"""
 
 import io
 import math

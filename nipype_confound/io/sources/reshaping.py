@@ -1,4 +1,12 @@
-"""Measures that do not come as a row for each scan: long tables, and a small file for each subject."""
+"""Measures that do not come as a row for each scan: long tables, and a small file for each subject.
+
+- In a long table, such as pyAFQ's, a feature is named by its keys and its column: ``ARC_L_0_dti_fa``. A key
+  is a column that is named as such, or text with five or more levels that most subjects have. For any other,
+  rename it ``region``. Sessions stay rows.
+- A subject's file holds a header and one row, a name and a number on each line, numbers alone, or a long
+  table. The ID is taken from its path, unless the file holds it. A hemisphere or a measure in the file's name
+  joins the feature's: ``lh_CA1-body``.
+"""
 
 import os
 import re

@@ -1,4 +1,9 @@
-"""Tables of region measures as a source of features: read, joined by subject, and made one array."""
+"""Tables of region measures as a source of features: read, joined by subject, and made one array.
+
+- A column that two tables repeat is kept once, and refused if its copies disagree.
+- Tables that are named for different measures, such as ``ROI_Vgm.csv`` and ``ROI_Vwm.csv``, may share column
+  names: the features become ``Vgm_lHip`` and ``Vwm_lHip``. For other files, pass ``--label-by-file``.
+"""
 
 import re
 from collections import defaultdict

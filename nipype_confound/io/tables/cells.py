@@ -1,6 +1,17 @@
 """What a table's cells mean: numbers, levels and missing values.
 
 The functions that compare spellings of levels take text that `fold` has normalised.
+
+- Decimal commas and thousands separators are read. Since ``1,234`` could be either, a file in which every
+  such number has three digits after the comma must be separated by semicolons. Both decimal marks in one
+  column are refused, as is other text among numbers.
+- Empty, ``n/a``, ``NA``, ``NaN``, ``#N/A``, ``NULL`` and ``.`` are missing. Among levels, so are ``unknown``,
+  ``not reported``, ``?``, ``#REF!``, and -9 or 999 among words. To keep such subjects as a level, rename it.
+- A bound such as ``89+`` or ``<5``, at either end of a column, is read as its number. It caps a target and
+  its predictions, and rules out ``--gap``. One that over a fifth of the distinct values pass is refused.
+- Levels ignore case, accents and separators, and ``M`` and ``male`` or ``Y`` and ``yes`` are one. Those that
+  may be one, such as ``HC`` and ``CN`` or ``S01`` and ``S1``, are refused until they are spelled alike, or
+  ``--categorical`` says that they differ. ``M`` and ``F`` beside 1 and 2 are refused.
 """
 
 import math

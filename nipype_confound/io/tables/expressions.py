@@ -2,6 +2,14 @@
 
 A comparison with a missing value is unknown. ``not`` leaves it so, and ``and`` and ``or`` settle it only if
 their other side does, as in SQL.
+
+- The only methods are ``isna``, ``notna``, ``isin``, ``between``, ``abs``, ``str.contains``,
+  ``str.startswith`` and ``str.endswith``.
+- A quoted number is a number. ``<`` and ``>`` compare text only if it is dates, or labels such as ``ses-2``.
+  A word that seems to misspell one of the column's levels is refused.
+- Of ``89+``, ``age > 65`` is true and ``age > 95`` is unknown.
+- A subject for whom it is unknown is left out by ``--query`` or the target, is not learnt from under
+  ``--adjust-on`` or ``--train-on``, and is in no group whose gap is compared.
 """
 
 import ast

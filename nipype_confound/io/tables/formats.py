@@ -1,4 +1,15 @@
-"""Table files: delimited text, workbooks and the formats of statistics packages."""
+"""Table files: delimited text, workbooks and the formats of statistics packages.
+
+- Text may be gzipped, and in UTF-8 or what Excel writes: Windows-1252, or UTF-16 with a BOM. Tabs, commas,
+  semicolons, bars or spaces part its cells. A row with a cell too many or too few is refused.
+- Workbooks are ``.xlsx``, ``.xlsm``, ``.xlsb``, ``.xls`` and ``.ods``. The participants' sheet is the one
+  with most of the target and confound columns, and the features' is the one with numbers. Where several fit,
+  ``--sheet`` or ``--feature-sheets`` chooses.
+- In ``.sav``, ``.dta``, ``.sas7bdat`` and ``.xpt``, a column whose values all have labels is read as those
+  labels, unless it is ``--continuous``.
+- Titles above the header, descriptions under it, repeated headers, row numbers, blank rows, rows such as
+  ``Mean`` and rows with no ID are skipped. Column names ignore case and stray spaces.
+"""
 
 import csv
 import io
