@@ -25,14 +25,18 @@ from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError
 from nipype_confound.evaluation import cautions
 from nipype_confound.evaluation.audit import audit, balance_table, spread_sample
+from nipype_confound.evaluation.comparison import headline_strategy
 from nipype_confound.evaluation.findings import conclude, worded_audit
+from nipype_confound.evaluation.intervals import Estimate
 from nipype_confound.evaluation.maps import partial_correlations
+from nipype_confound.evaluation.metrics import Key
 from nipype_confound.evaluation.power.measure import confounding_power
+from nipype_confound.evaluation.sample_size import curve_table, with_subjects_needed
 from nipype_confound.evaluation.scorer import Scorer
 from nipype_confound.evaluation.scores import score
 from nipype_confound.io.bids.derivative import software_versions
-from nipype_confound.models.checks import checked_plan
-from nipype_confound.models.cross_predict import cross_predict
+from nipype_confound.models.checks import checked_plan, curve_plans
+from nipype_confound.models.cross_predict import StrategyFitter, cross_predict
 from nipype_confound.models.predictions import (
     Predictions,
     StepResult,
@@ -49,6 +53,7 @@ from nipype_confound.options.base import refuse_unknown
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.table import (
     ComparisonOptions,
+    CurveOptions,
     DesignOptions,
     EstimatorOptions,
     EvaluationOptions,
@@ -62,6 +67,7 @@ from nipype_confound.results import Results
 _OPTIONS = (
     DesignOptions,
     ComparisonOptions,
+    CurveOptions,
     ModelOptions,
     EstimatorOptions,
     GapOptions,
@@ -170,6 +176,10 @@ def analyse(
         others.append(
             StepResult(maps=correlate_features(study, n_shuffles, permutation_reader(drawn), seed)[0])
         )
+    if settings.curve.learning_curve:
+        headline = headline_strategy(strategies)
+        fitter = StrategyFitter.of(study, headline, model, seed)
+        others.append(learning_curve(fitter, predictions[strategies.index(headline)], settings.evaluation))
     provenance = {"options": settings.record()}
     return evaluate(predictions, options=settings.evaluation, seed=seed, others=others, provenance=provenance)
 
@@ -214,6 +224,42 @@ def evaluate(
         seed=seed,
         provenance={**(provenance or {}), "cheaper_nulls": cheaper},
     )
+
+
+def learning_curve(
+    fitter: StrategyFitter, predictions: Predictions, options: EvaluationOptions | None = None
+) -> StepResult:
+    """Refit a strategy to parts of each training set, and forecast its population score with more subjects.
+
+    Parameters
+    ----------
+    fitter : StrategyFitter
+    predictions : Predictions
+        The same strategy's, from the whole training sets. Every size is scored on their test subjects.
+    options : EvaluationOptions, optional
+
+    Returns
+    -------
+    StepResult
+        With the table ``learning_curve``, or with a note where the population has no score.
+    """
+    cohort, plan, seed = predictions.cohort, predictions.plan, fitter.seed
+    smaller = curve_plans(cohort, plan, fitter.strategy, fitter.options, seed)
+    scorer, key = Scorer(cohort, plan, "observed", options), Key(cohort.target.headline.in_population.name)
+
+    def scored(predicted: Array) -> Estimate | None:
+        return scorer.resampled(predicted[scorer.is_scored], seed, strata=False).get(key)
+
+    def size(plans: Sequence[Plan]) -> int:
+        return round(float(np.mean([len(split.train) for each in plans for split in each.splits])))
+
+    if (whole := scored(predictions.values())) is None:
+        return StepResult(notes=["There is no learning curve, because the population has no score."])
+    scores = {
+        size(plans): list(filter(None, (scored(fitter.on_plan(each)) for each in plans))) for plans in smaller
+    }
+    table = curve_table(scorer, key, scores | {size([plan]): [whole]})
+    return StepResult(tables={"learning_curve": table.assign(strategy=fitter.name, metric=key.metric)})
 
 
 def audit_confounds(cohort: Cohort, features: Features | None = None, seed: int = 0) -> StepResult:
@@ -361,6 +407,8 @@ def collect_results(
     tables |= conclude(tables, scorers, seed, record.get("baseline"))
     if "predictions" in tables:
         tables["predictions"] = with_subjects(tables["predictions"], cohort)
+    audited = tables.get("audit", pd.DataFrame())
+    tables["findings"] = with_subjects_needed(tables["findings"], audited, len(cohort))
     tables = {name: table for name, table in tables.items() if name not in ("draws", "traits")}
     record |= {
         "design": plan and plan.design,

@@ -110,8 +110,18 @@ def vocabulary(results: Results) -> Vocabulary:
 
 @_remembered
 def n_splits(results: Results) -> int:
-    """Count the splits of one condition."""
-    return results.predictions["split"].nunique()
+    """Count the splits of one condition, in one repeat."""
+    return first_repeat(results.predictions)["split"].nunique()
+
+
+def n_repeats(results: Results) -> int:
+    """Count the repeats of the cross-validation."""
+    return max(results.repeat_metrics["repeat"].nunique(), 1)
+
+
+def first_repeat(predictions: pd.DataFrame) -> pd.DataFrame:
+    """Select the first repeat's predictions, for a figure in which a subject should count once."""
+    return predictions[predictions["repeat"] == 0] if "repeat" in predictions else predictions
 
 
 def has_unknown_folds(results: Results) -> bool:
@@ -202,9 +212,12 @@ def rows_of(results: Results, name: str, condition: str | None = None, **labels:
     return table[wanted]
 
 
-def scored_predictions(results: Results, condition: str | None = None, **labels: object) -> pd.DataFrame:
-    """Select, as `rows_of` does, the predictions that the scores rest on."""
+def scored_predictions(
+    results: Results, condition: str | None = None, *, every_repeat: bool = False, **labels: object
+) -> pd.DataFrame:
+    """Select, as `rows_of` does, the predictions that the scores rest on: by default, one repeat's."""
     rows = rows_of(results, "predictions", condition, **labels)
+    rows = rows if every_repeat else first_repeat(rows)
     return rows[rows["scored"]] if "scored" in rows else rows
 
 

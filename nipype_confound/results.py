@@ -22,9 +22,12 @@ _STRATUM = "condition strategy metric confound level target_range value"
 COLUMNS = {
     "metrics": "condition strategy metric value p_value low high difference difference_low difference_high",
     "baselines": "condition baseline confound metric value low high",
-    "findings": "question about verdict estimate low high p_value metric strategy reason",
+    "findings": "question about verdict estimate low high p_value metric strategy reason n_needed",
     "strata": f"{_STRATUM} p_value low high",
     "split_metrics": f"split {_STRATUM}",
+    "repeat_metrics": "condition strategy repeat metric value",
+    "learning_curve": "n_train value low high fitted is_forecast change change_low change_high "
+    "strategy metric",
     "nulls": "condition strategy metric permutation value",
     "predictions": "participant_id condition split strategy observed predicted predicted_sd",
     "fits": "condition split strategy log_marginal_likelihood noise_sd",
@@ -95,6 +98,10 @@ class Results:
     baselines = _table("baselines", "The scores of predicting the mean, and of each confound alone.")
     strata = _table("strata", "Metrics for each confound, level and range of the target.")
     split_metrics = _table("split_metrics", "Every metric, overall and by stratum, for each split.")
+    repeat_metrics = _table("repeat_metrics", "The overall metrics in each repeat of the cross-validation.")
+    learning_curve = _table(
+        "learning_curve", "The headline's population score by training size, measured and then forecast."
+    )
     nulls = _table("nulls", "The overall metrics under each permutation.")
     predictions = _table(
         "predictions", "Each test subject's prediction or probability, with their confounds and group."

@@ -33,6 +33,7 @@ COHORT = cohort_of(PEOPLE, "y", ["site", "age"])
     [
         (False, {"strategies": ["adjusted-weighted", "prior-corrected"], "kernel": "auto", "folds": 3}),
         (True, {"strategies": ["images-only", "confounds-only"], "estimator": "ridge", "design": "holdout"}),
+        (False, {"strategies": ["weighted"], "folds": 3, "repeats": 2, "learning_curve": True}),
         (False, {"strategies": ["images-only"], "design": "bias-experiment", "samples": 1}),
     ],
 )

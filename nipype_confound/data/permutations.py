@@ -85,7 +85,8 @@ def draw_permutations(cohort: Cohort, plan: Plan, condition: str, n_shuffles: in
     if cohort.trainable is not None:  # or those who train would receive the others' targets
         blocks, shares = by_appearance(np.column_stack([blocks, cohort.trainable])), [1.0 * cohort.trainable]
     if plan.drawn_by_target:
-        roles = np.array([split.roles for split in plan.conditions[condition]])
+        # Further repeats only deal the same subjects into other folds, blind to the target.
+        roles = np.array([split.roles for split in plan.conditions[condition] if not split.repeat])
         blocks = by_appearance(np.column_stack([blocks, roles.T]))
         shares += [(roles == role).mean(axis=0) for role in (TRAIN, TEST)]
     numbers = [confound for confound in cohort.confounds if not confound.is_categorical]

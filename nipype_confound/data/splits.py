@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy.constants import golden
 from scipy.linalg import orth
 from scipy.special import expit, logit
 
@@ -35,16 +36,23 @@ class Split:
     number : int
     roles : ndarray of shape (subjects,)
         UNUSED, TRAIN or TEST for each subject of the cohort.
+    repeat : int, default: 0
+        Its round of a repeated cross-validation. The numbers run on from one round to the next.
     """
 
     condition: str
     number: int
     roles: Array
+    repeat: int = 0
 
     @classmethod
     def of(cls, train: Array, test: Array, number: int = 0, condition: str = "observed") -> "Split":
         """Make a split from two boolean masks."""
         return cls(condition, number, (TRAIN * train + TEST * test).astype(np.int8))
+
+    def with_sets(self, train: Array, test: Array) -> "Split":
+        """Return the same split of the plan, with other members."""
+        return replace(self, roles=Split.of(train, test).roles)
 
     @property
     def key(self) -> str:
@@ -84,7 +92,7 @@ class Plan:
         Its name, for the record. The library asks the other fields, never this.
     splits : tuple of Split
     pooled : bool
-        Each subject is tested once, so the test sets are scored together as one.
+        Each subject is tested once in a repeat, so a repeat's test sets are scored together as one.
     drawn_by_target : bool
         The targets decided who went where, so a permutation must keep subjects within their sets.
     notes : tuple of str
@@ -109,6 +117,11 @@ class Plan:
     def shares_training(self) -> bool:
         """Whether test subjects train the models that predict other test subjects."""
         return len(self.splits) > 1 or self.folds_are_unknown
+
+    @property
+    def n_repeats(self) -> int:
+        """How many times the cross-validation is done, each time in other folds."""
+        return self.splits[-1].repeat + 1
 
     @property
     def conditions(self) -> dict[str, list[Split]]:
@@ -145,7 +158,11 @@ class Plan:
 
     def scoring_sets(self, condition: str) -> list[slice]:
         """Return the parts of the `tested` that are scored apart, and whose scores are then averaged."""
-        return [slice(None)] if self.pooled else self.places(condition)
+        if not self.pooled:
+            return self.places(condition)
+        splits = self.conditions[condition]
+        sizes = np.bincount([split.repeat for split in splits], [len(split.test) for split in splits])
+        return [slice(int(start), int(stop)) for start, stop in pairwise(np.cumsum([0, *sizes]))]
 
     def is_scored(self, condition: str) -> Array | slice:
         """Index those of `tested` who enter the scores."""
@@ -220,15 +237,32 @@ def _cross_validation(cohort: Cohort, options: DesignOptions, seed: int) -> Plan
         raise InputError(
             f"{options.folds} folds need as many subjects or groups, not {n_units}. Lower --folds."
         )
-    rng, best = stream(seed, "folds"), -1
+    rng = stream(seed, "folds")
+    rounds = [_draw_folds(cohort, options.folds, rng) for _ in range(options.repeats)]
+    if len(rounds) > 1 and len({by_appearance(folds).tobytes() for folds in rounds}) == 1:
+        cause = (
+            f"each of the {n_units} subjects or groups is a fold of its own. Lower --folds, or leave"
+            if n_units == options.folds
+            else "spreading the confounds' levels and the groups evenly leaves no choice of folds. Leave"
+        )
+        raise InputError(f"--repeats has nothing to repeat: {cause} out --repeats.")
+    splits = tuple(
+        replace(Split.of(folds != fold, folds == fold, repeat * options.folds + fold), repeat=repeat)
+        for repeat, folds in enumerate(rounds)
+        for fold in range(options.folds)
+    )
+    return Plan("cross-validation", splits, pooled=True, drawn_by_target=False)
+
+
+def _draw_folds(cohort: Cohort, n_folds: int, rng: np.random.Generator) -> Array:
+    best = -1
     for _ in range(_MOST_DRAWS):
-        drawn = assign_folds(cohort, options.folds, rng, by_target=False, in_pairs=True)
+        drawn = assign_folds(cohort, n_folds, rng, by_target=False, in_pairs=True)
         if (fewest := _fewest_of_a_class(cohort, drawn)) > best:
             folds, best = drawn, fewest
         if best >= 2:
             break
-    splits = tuple(Split.of(folds != fold, folds == fold, fold) for fold in range(options.folds))
-    return Plan("cross-validation", splits, pooled=True, drawn_by_target=False)
+    return folds
 
 
 def _fewest_of_a_class(cohort: Cohort, folds: Array) -> int:
@@ -340,7 +374,7 @@ def _trained_on(plan: Plan, trainable: Array, units: Array) -> Plan:
     for split in plan.splits:
         train = (split.roles == TRAIN) & trainable
         test = ~np.isin(units, units[train]) if len(plan.splits) == 1 else split.roles == TEST
-        splits.append(Split.of(train, test, split.number, split.condition))
+        splits.append(split.with_sets(train, test))
     is_predicted = np.any([split.roles == TEST for split in splits], axis=0)
     note = (
         f"Models were trained only among the {trainable.sum():,} subjects of --train-on, and never on "
@@ -361,14 +395,42 @@ def _decorrelated(plan: Plan, cohort: Cohort, seed: int) -> Plan:
             f"--decorrelate-test finds no usable subset of the {len(tested)} test subjects in which "
             f"'{cohort.target.name}' is unrelated to the confounds: they are too few, or overlap too little."
         )
-    splits = [
-        Split.of(s.roles == TRAIN, (s.roles == TEST) & kept, s.number, s.condition) for s in plan.splits
-    ]
+    splits = [split.with_sets(split.roles == TRAIN, (split.roles == TEST) & kept) for split in plan.splits]
     note = (
         f"{kept.sum()} of {len(tested)} test subjects were kept, so that target and confounds are unrelated."
     )
     splits = [split for split in splits if split.test.size]
     return replace(plan, splits=tuple(splits), drawn_by_target=True, notes=(*plan.notes, note))
+
+
+def thinned(plan: Plan, cohort: Cohort, share: float, rng: np.random.Generator) -> Plan:
+    """Keep a share of each training set, spread evenly over the classes and the confounds' levels.
+
+    Parameters
+    ----------
+    plan : Plan
+    cohort : Cohort
+    share : float
+        Of the subjects. Groups stay whole.
+    rng : numpy.random.Generator
+        From the same state, a smaller share lies within a larger one.
+
+    Returns
+    -------
+    Plan
+        With the same test sets.
+    """
+    units, splits = cohort.units, []
+    keys = level_cells(cohort.confounds, len(cohort)), cohort.target.values * cohort.target.is_categorical
+    for split in plan.splits:
+        _, first, sizes = np.unique(units[split.train], return_index=True, return_counts=True)
+        rows = split.train[first]
+        order = np.lexsort((rng.random(len(rows)), *(key[rows] for key in keys)))
+        # Multiples of the golden ratio take about the same share from every run of that order.
+        order = order[np.argsort((np.arange(len(rows)) * golden + rng.random()) % 1)]
+        kept = units[rows[order[np.cumsum(sizes[order]) <= round(share * len(split.train))]]]
+        splits.append(split.with_sets((split.roles == TRAIN) & np.isin(units, kept), split.roles == TEST))
+    return replace(plan, splits=tuple(splits))
 
 
 def _refuse_few_unrelated(cohort: Cohort, split: Split, design: str) -> None:

@@ -22,6 +22,8 @@ comparison
     Models against the baseline, and the choice of one.
 findings, cautions
     The verdicts, and the warnings.
+sample_size
+    The learning curve's forecast, and how many subjects would settle an unclear verdict.
 
 Beside those:
 

@@ -1,6 +1,6 @@
 """Strategies against one another: paired differences, corrected for their number, and the choice of one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,7 +11,8 @@ from scipy.special import stdtrit
 from nipype_confound.data.cohort import Array
 from nipype_confound.evaluation.intervals import LEVEL, Estimate, Sampling, Uncertain, by_maximum, holm
 from nipype_confound.evaluation.metrics import METRICS, Metric
-from nipype_confound.models.predictions import Traits, traits_in
+from nipype_confound.models.predictions import ModelTraits, Traits, traits_in
+from nipype_confound.models.strategies import Strategy
 from nipype_confound.options.table import BASELINE
 
 ROUNDING = 1e-5
@@ -60,6 +61,12 @@ def headline_model(traits: Traits) -> str | None:
     return min((name for name, model in traits.items() if model.fitted_here), key=place, default=None)
 
 
+def headline_strategy(strategies: Sequence[Strategy]) -> Strategy:
+    """Return the one of some strategies that will be the `headline_model`."""
+    name = headline_model({strategy.name: ModelTraits.of(strategy) for strategy in strategies})
+    return next(strategy for strategy in strategies if strategy.name == name)
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
     """One metric of every model in one condition. A "remedy" is any other that uses the features.
@@ -92,13 +99,15 @@ class Comparison:
         """Each other strategy less the baseline.
 
         Two like rankings differ mostly by the noise of single pairs, which a bootstrap counts three times
-        over. That already exceeds the allowance for shared training sets, so it is not added again.
+        over. That already exceeds the allowance for shared training sets, so it is not added again, unless
+        repeats have averaged that noise away.
         """
         if self.baseline not in self.estimates:
             return {}
         differences = {}
         for name in (name for name in self.estimates if name != self.baseline):
             is_allowed_for = self.metric.is_of_pairs and self.traits[name].uses_features
+            is_allowed_for &= self.sampling.n_repeats == 1
             sampling = replace(self.sampling, shares_training=False) if is_allowed_for else self.sampling
             differences[name] = sampling.uncertain(self.estimates[name] - self.estimates[self.baseline])
         return differences

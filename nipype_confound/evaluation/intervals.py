@@ -112,6 +112,7 @@ class Sampling:
     """Where each site is left out in turn. The second half of the draws then resamples whole sites."""
     test_sets: Array = field(default_factory=lambda: np.empty(0, int))
     """Where scores are averaged over training samples, a code for each one's test set."""
+    n_repeats: int = 1
 
     def uncertain(self, estimate: Estimate, n_units: int | None = None) -> Uncertain:
         """Give an estimate its standard error, from its draws and what else varies in the design.

@@ -94,7 +94,8 @@ class Scorer:
         n_units = self.cohort.target.take(tested).limiting_units(self.cohort.units[tested])
         if not plan.pooled:
             return Sampling(n_units, test_sets=by_appearance(np.array([s.test[:1] for s in self.splits])))
-        return Sampling(n_units, plan.shares_training, len(self.splits) if plan.folds_are_sites else 0)
+        n_sites = len(self.splits) if plan.folds_are_sites else 0
+        return Sampling(n_units, plan.shares_training, n_sites, n_repeats=plan.n_repeats)
 
     @cached_property
     def support(self) -> Support:
@@ -119,6 +120,11 @@ class Scorer:
         ones = np.ones((1, len(self.rows)))
         return [self._score(*one, None, predicted[None], ones, strata) for one in self._split_scorings]
 
+    def by_repeat(self, predicted: Array) -> list[Scores]:
+        """Return the overall `estimates` of each repeat of a cross-validation."""
+        ones = np.ones((1, len(self.rows)))
+        return [self._score(*one, None, predicted[None], ones, False) for one in self._scorings]
+
     def nulls(self, sources: Array, predicted: Array, *, strata: bool = True) -> Scores:
         """Return each score under each permutation. The arrays are those of a `Null`."""
         ones = np.ones((1, len(self.rows)))
@@ -127,8 +133,10 @@ class Scorer:
         )
 
     def confusion(self, predicted: Array) -> pd.DataFrame:
-        """Count the subjects by observed and called class, over all the splits."""
+        """Count the subjects by observed and called class, over all the splits; repeats are averaged."""
         counts = np.sum([scoring.confusion(predicted[part]) for part, scoring in self._scorings], axis=0)
+        if self.plan.n_repeats > 1:
+            counts = counts / self.plan.n_repeats
         observed, called = np.array(self.cohort.target.levels, object)[
             np.indices(counts.shape).reshape(2, -1)
         ]
@@ -174,7 +182,8 @@ class Scorer:
         uncertain, folds = self.sampling.uncertain(estimate, n_units), self.test_sets[0][1].folds
         if key == Key(AUC.name) and folds.stay_apart:
             # A bootstrap counts the noise of single pairs three times over, which tells in small folds.
-            size = len(folds.codes) / (folds.codes.max() + 1)
+            # Each repeat brings other pairs.
+            size = self.plan.n_repeats * len(folds.codes) / (folds.codes.max() + 1)
             uncertain = replace(uncertain, error=uncertain.error * (size / (size + 2)) ** 0.5)
         return uncertain.interval(shape)
 

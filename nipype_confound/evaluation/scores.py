@@ -68,6 +68,9 @@ def score(predictions: Predictions, options: EvaluationOptions | None = None, se
             by_class = ClassScorer(cohort, plan, condition, options)
             table = by_class.table(predictions.values(condition)[by_class.is_scored], seed)
             parts[-1]["class_auc"] = labelled(table, **labels)
+        if plan.n_repeats > 1:
+            table = _repeat_table(scorer, predictions.values(condition)[scorer.is_scored])
+            parts[-1]["repeat_metrics"] = labelled(table, **labels)
     return StepResult(tables=stacked(parts))
 
 
@@ -111,6 +114,16 @@ def score_condition(scorer: Scorer, predicted: Array, seed: int, null: Null | No
         _reliance_table(scorer, predicted, seed),
         scorer.confusion(predicted),
     )
+
+
+def _repeat_table(scorer: Scorer, predicted: Array) -> pd.DataFrame:
+    rows = [
+        (repeat, key.metric, value)
+        for repeat, scores in enumerate(scorer.by_repeat(predicted))
+        for key, (value,) in scores.items()
+        if not np.isnan(value)
+    ]
+    return pd.DataFrame(rows, columns=["repeat", "metric", "value"])
 
 
 def _reliance_table(scorer: Scorer, predicted: Array, seed: int) -> pd.DataFrame:

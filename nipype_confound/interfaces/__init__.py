@@ -14,7 +14,7 @@ from nipype_confound.interfaces.evaluation import (
     PartialCorrelations,
     StratifiedEvaluation,
 )
-from nipype_confound.interfaces.fitting import RestrictedPermutation, WeightedGPR
+from nipype_confound.interfaces.fitting import LearningCurve, RestrictedPermutation, WeightedGPR
 from nipype_confound.interfaces.images import MaskImages, UnmaskFeatures
 from nipype_confound.interfaces.inputs import JoinFeatures, LoadCohort, LoadMatrices, LoadTables
 from nipype_confound.interfaces.power import BiasAwareNetwork, ConfoundingPower
@@ -32,6 +32,7 @@ __all__ = [
     "DrawShuffles",
     "EvaluatePredictions",
     "JoinFeatures",
+    "LearningCurve",
     "LoadCohort",
     "LoadMatrices",
     "LoadTables",

@@ -150,7 +150,7 @@ def _single(declared: Declaration, default: Any, **metadata: Any) -> Any:
 Group = TypeVar("Group", bound=Options)
 NODE_FILES = {
     **{f"{kind}_file": kind for kind in ("cohort", "features", "splits", "weights", "shuffles", "fit")},
-    **{f"{kind}_file": kind for kind in ("audit", "power", "partial")},
+    **{f"{kind}_file": kind for kind in ("audit", "power", "partial", "curve")},
     **{"kernel_files": "kernels", "null_files": "null"},
     **{"features_files": "features", "fit_files": "fit", "evaluation_files": "evaluation"},
 }

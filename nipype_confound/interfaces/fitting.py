@@ -16,6 +16,7 @@ import pandas as pd
 import xarray as xr
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, isdefined, traits
 
+from nipype_confound.analysis import learning_curve
 from nipype_confound.data.splits import Split
 from nipype_confound.errors import InputError
 from nipype_confound.evaluation.scorer import Scorer
@@ -50,8 +51,9 @@ from nipype_confound.options.table import (
     WeightOptions,
     imported,
 )
+from nipype_confound.store import netcdf
 from nipype_confound.store.cohort import read_weights
-from nipype_confound.store.fits import read_kernel, read_nulls, write_fit, write_null
+from nipype_confound.store.fits import read_fit, read_kernel, read_nulls, write_fit, write_null
 from nipype_confound.store.hdf5 import digest
 from nipype_confound.store.lineage import Lineage, options_mark, spline_mark
 from nipype_confound.store.model import with_storable_model, write_model
@@ -285,11 +287,7 @@ class RestrictedPermutation(ModelStep):
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
         fitter, inputs = self._fitter(), self.inputs
         study, n_shuffles = fitter.study, ComparisonOptions(permutations=inputs.permutations).n_shuffles
-        if fitter.weights and not fitter.weights.recipe:
-            raise InputError(
-                f"{fitter.weights.source} has no recipe by which to weigh shuffled targets: its weights were "
-                "changed, or made by an earlier release. Give the file as DensityWeights writes it."
-            )
+        _refuse_without_recipe(fitter, "shuffled targets")
         given = self._given("shuffles_file")
         shuffles_file = given or permutations_into(folder, study.cohort, study.plan, n_shuffles, self._seed)
         # Slow batches differ in cost from split to split, so they are dealt out in turn.
@@ -314,6 +312,52 @@ def _p_values(fitter: StrategyFitter, null_files: Sequence[Path]) -> pd.DataFram
         table = p_value_table(scorer, np.concatenate([fit.predicted for fit in fits]), nulls[condition])
         tables.append(labelled(table, condition=condition))
     return pd.concat(tables)
+
+
+class _LearningCurveInputSpec(ModelInputSpec, option_traits(EvaluationOptions)):  # type: ignore[misc]
+    fit_file = File(exists=True, mandatory=True, desc="from WeightedGPR, of the same strategy")
+
+
+class _LearningCurveOutputSpec(TraitedSpec):
+    curve_file = File(exists=True, desc="the population score by training size, measured and forecast")
+    curve_table = File(desc="the same as a TSV, where the population has a score")
+
+
+class LearningCurve(ModelStep):
+    """Refit a strategy to parts of each training set, and forecast its score with twice the subjects.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from nipype_confound.interfaces.example import ExampleStudy
+    >>> study = ExampleStudy()
+    >>> node = LearningCurve(**study.files("features", "cohort", "splits"), fit_file=study.fit.fit_file)
+    >>> pd.read_table(node.run(cwd=study.folder).outputs.curve_table)["n_train"].max().item()
+    120
+    """
+
+    input_spec = _LearningCurveInputSpec
+    output_spec = _LearningCurveOutputSpec
+
+    def _outputs_in(self, folder: Path) -> dict[str, Any]:
+        fitter = self._fitter()
+        _refuse_without_recipe(fitter, "smaller training sets")
+        whole = read_fit(self.inputs.fit_file, fitter.study.cohort, fitter.study.plan, with_maps=False)
+        curve = learning_curve(fitter, whole, self._options(EvaluationOptions))
+        stored = netcdf.Stored(tables=curve.tables, meta={"notes": curve.notes})
+        outputs = {"curve_file": netcdf.write(folder / "curve.nc", "curve", stored)}
+        for name, table in curve.tables.items():
+            outputs["curve_table"] = str(folder / f"{name}.tsv")
+            write_tsv(table, folder / f"{name}.tsv")
+        return outputs
+
+
+def _refuse_without_recipe(fitter: StrategyFitter, what: str) -> None:
+    if fitter.weights and not fitter.weights.recipe:
+        raise InputError(
+            f"{fitter.weights.source} has no recipe by which to weigh {what}: its weights were "
+            "changed, or made by an earlier release. Give the file as DensityWeights writes it."
+        )
 
 
 class _SaveEstimatorInputSpec(InputSpec):

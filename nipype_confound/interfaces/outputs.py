@@ -35,6 +35,7 @@ class _CollectResultsInputSpec(InputSpec):
     audit_file = File(exists=True)
     power_file = File(exists=True)
     partial_file = File(exists=True)
+    curve_file = File(exists=True)
     kernel_files = InputMultiObject(File(exists=True))
     fit_files = InputMultiObject(File(exists=True))
     evaluation_files = InputMultiObject(File(exists=True))
@@ -61,7 +62,7 @@ class CollectResults(Step):
             steps += [read_fit(path, cohort, plan) for path in self._paths("fit")]
             scoring = {"plan": plan, "seed": meta["seed"], "options": EvaluationOptions(**meta["options"])}
             provenance["cheaper_nulls"] = [e.meta["strategy"] for e in evaluations if e.meta["has_reference"]]
-        others = [stored for kind in ("weights", "audit", "power") for stored in self._read(kind)]
+        others = [stored for kind in ("weights", "audit", "power", "curve") for stored in self._read(kind)]
         steps += [
             StepResult(tables=s.tables, notes=s.meta.get("notes", ()), warnings=s.meta.get("warnings", ()))
             for s in (*evaluations, *others)

@@ -4,11 +4,24 @@ import numpy as np
 
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.encoding import design_of
-from nipype_confound.data.splits import Plan, check_tested_once, make_plan
+from nipype_confound.data.splits import Plan, check_tested_once, make_plan, thinned
 from nipype_confound.errors import InputError, listing
-from nipype_confound.models.strategies import STRATEGIES, as_strategy, strategies_of, strategy_options
+from nipype_confound.evaluation.comparison import headline_strategy
+from nipype_confound.models.strategies import (
+    STRATEGIES,
+    Strategy,
+    as_strategy,
+    strategies_of,
+    strategy_options,
+)
+from nipype_confound.numerics import stream
 from nipype_confound.options.base import Need, flag, no_effect, refuse_idle
 from nipype_confound.options.settings import Settings
+from nipype_confound.options.table import ModelOptions
+
+_N_SMALLER, _FEWEST_FITS = 5, 10
+_SMALLEST_SHARES = (1 / 5, 1 / 3, 1 / 2)
+_FEWEST_UNITS, _FEWEST_IN_A_CLASS = 12, 4
 
 
 def checked_plan(cohort: Cohort, settings: Settings) -> Plan:
@@ -20,7 +33,65 @@ def checked_plan(cohort: Cohort, settings: Settings) -> Plan:
         strategy.check(cohort, plan, settings.model)
     if settings.gap.gap:
         check_gap(cohort, plan)
+    if settings.curve.learning_curve:
+        curve_plans(cohort, plan, headline_strategy(strategies_of(settings)), settings.model, settings.seed)
     return plan
+
+
+def curve_plans(
+    cohort: Cohort, plan: Plan, strategy: Strategy, options: ModelOptions, seed: int
+) -> list[list[Plan]]:
+    """Thin a plan's training sets for a learning curve, to as little as a fifth if the strategy can bear it.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    plan : Plan
+    strategy : Strategy
+    options : ModelOptions
+    seed : int
+
+    Returns
+    -------
+    list of list of Plan
+        For each of five smaller sizes, enough plans to make ten fits.
+
+    Raises
+    ------
+    InputError
+        If even half of a training set is too little.
+    """
+    check_tested_once(plan, "--learning-curve")
+    draws = range(-(-_FEWEST_FITS // len(plan.splits)))
+    for smallest in _SMALLEST_SHARES:
+        plans = [
+            [thinned(plan, cohort, share, stream(seed, "curve", draw)) for draw in draws]
+            for share in np.geomspace(smallest, 1, _N_SMALLER + 1)[:-1]
+        ]
+        try:
+            for each in plans[0]:  # the larger sets hold these
+                _check_enough(cohort, each)
+                strategy.check(cohort, each, options)
+        except InputError as error:
+            cause = error
+        else:
+            return plans
+    raise InputError(
+        f"--learning-curve must fit {strategy.name} to half of each training set, and cannot, so leave it "
+        f"out. {cause}"
+    )
+
+
+def _check_enough(cohort: Cohort, plan: Plan) -> None:
+    target, units = cohort.target, cohort.units
+    for train in (split.train for split in plan.splits):
+        if (count := len(np.unique(units[train]))) < _FEWEST_UNITS:
+            raise InputError(f"A half has {count} subjects or groups, and {_FEWEST_UNITS} are needed.")
+        for code, level in enumerate(target.levels):
+            if (count := len(np.unique(units[train[target.values[train] == code]]))) < _FEWEST_IN_A_CLASS:
+                raise InputError(f"A half has {count} of '{level}', and {_FEWEST_IN_A_CLASS} are needed.")
+        if np.ptp(target.values[train]) == 0:
+            raise InputError(f"'{target.name}' has only one value in a half.")
 
 
 def needs_met_by(cohort: Cohort) -> dict[Need, bool]:

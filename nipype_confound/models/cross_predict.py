@@ -23,12 +23,12 @@ from nipype_confound.models.checks import check_gap
 from nipype_confound.models.disclosure import HoldsSubjectsError
 from nipype_confound.models.fitting import SplitFit, SplitFitter
 from nipype_confound.models.gp.curves import most_rank
-from nipype_confound.models.gp.kernels import Components, Mixtures
+from nipype_confound.models.gp.kernels import Components, Mixtures, share_grid
 from nipype_confound.models.learners import GaussianProcess, Learner, PlainFeatures
 from nipype_confound.models.mapping import average_maps, build_model, project_fits
 from nipype_confound.models.predictions import ModelTraits, Null, NullPiece, Predictions, labelled
 from nipype_confound.models.strategies import Strategy, as_strategy
-from nipype_confound.models.study import Kernels, Study
+from nipype_confound.models.study import Kernels, Study, passes
 from nipype_confound.models.transforms import PooledAdjustment, TrainingAdjustment, Transform
 from nipype_confound.models.weights import GivenWeights
 from nipype_confound.numerics import batches
@@ -261,6 +261,16 @@ class StrategyFitter:
             may_hold_subjects=may_hold_subjects,
         )
 
+    def on_plan(self, plan: Plan) -> Array:
+        """Return the predictions of another plan's test subjects, holding few kernels at a time."""
+        study, transform, predicted = replace(self.study, plan=plan), self.strategy.transform, []
+        for batch in passes(plan.splits, study.features.shape[1], 0.5 / len(share_grid(len(study.parts)))):
+            splits, fitter = plan.splits[batch], replace(self, study=study)
+            if transform and self.strategy.uses_kernels:
+                fitter = replace(fitter, kernels=study.kernels([transform], splits)[0])
+            predicted += [fitter._on(split).predict(study.cohort.target.values[None])[0] for split in splits]
+        return np.concatenate(predicted)
+
     def permutation_batches(self, n_permutations: int) -> list[tuple[Split, slice]]:
         """Divide the permutations into pieces of work, which do not depend on who shares them."""
         sizes = (1, _SLOW_BATCH) if self.strategy.is_slow else (len(self.study.cohort), 2**23)
@@ -373,7 +383,8 @@ def _tables(fitter: StrategyFitter, fits: Sequence[SplitFit], gap: bool) -> Mapp
     predictions, statistics, blocks = [], [], []
     for fit in fits:
         split = fit.split
-        labels = {**split.labels, "strategy": name}
+        repeat = {"repeat": split.repeat} if fitter.study.plan.n_repeats > 1 else {}
+        labels = {**split.labels, **repeat, "strategy": name}
         values = {"observed": cohort.target.values[split.test], **fit.columns}
         if cohort.trainable is not None:
             values["scored"] = cohort.trainable[split.test]
@@ -398,7 +409,8 @@ def _tables(fitter: StrategyFitter, fits: Sequence[SplitFit], gap: bool) -> Mapp
     }
     if gap and fitter.strategy.uses_features and (groups := groups_of(cohort)):
         rows = np.concatenate([fit.split.test for fit in fits])
-        gaps = (tables["predictions"][column].to_numpy() for column in ("gap", "corrected_gap"))
+        means = tables["predictions"][["gap", "corrected_gap"]].groupby(rows, sort=False).mean()  # of repeats
+        rows, gaps = means.index.to_numpy(), means.to_numpy().T
         compared = compare_gaps(cohort.take(rows), groups.take(rows), *gaps)
         tables["group_gaps"] = labelled(compared, condition=fits[0].split.condition, strategy=name)
     if blocks:

@@ -37,6 +37,7 @@ class Need(Enum):
     """
 
     CROSS_VALIDATION = "--design cross-validation"
+    RANDOM_FOLDS = "--design cross-validation: no other design has random folds to draw again"
     BIAS_EXPERIMENT = "--design bias-experiment"
     DRAWN_TRAINING_SET = "--design bias-experiment, and to holdout without --split-column"
     GAP = "the brain-age gap, and so needs --gap"

@@ -25,6 +25,7 @@ from nipype_confound.options.table import (
     AnatomyOptions,
     BidsOptions,
     ComparisonOptions,
+    CurveOptions,
     DesignOptions,
     EstimatorOptions,
     EvaluationOptions,
@@ -58,6 +59,7 @@ class Settings:
     masking: MaskOptions
     design: DesignOptions
     comparison: ComparisonOptions
+    curve: CurveOptions
     model: ModelOptions
     own_model: EstimatorOptions
     saved_model: SavedModelOptions

@@ -396,6 +396,15 @@ class DesignOptions(Options):
     folds: int = option(
         10, "folds of cross-validation", kind=int, low=2, metavar="N", needs=Need.CROSS_VALIDATION
     )
+    repeats: int = option(
+        1,
+        "do the cross-validation N times, in other folds, and average the scores; it takes N times as long",
+        kind=int,
+        low=1,
+        high=100,
+        metavar="N",
+        needs=Need.RANDOM_FOLDS,
+    )
     train_size: int | None = option(
         None,
         "number of training subjects, in holdout and bias-experiment",
@@ -435,6 +444,7 @@ class DesignOptions(Options):
         design = self.chosen(has_own_split)
         return {
             Need.CROSS_VALIDATION: design == "cross-validation",
+            Need.RANDOM_FOLDS: design == "cross-validation",
             Need.BIAS_EXPERIMENT: design == "bias-experiment",
             Need.DRAWN_TRAINING_SET: design in ("holdout", "bias-experiment") and not has_own_split,
         }
@@ -471,6 +481,19 @@ class ComparisonOptions(Options):
     @property
     def n_shuffles(self) -> int:
         return max(self.permutations - 1, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurveOptions(Options):
+    """sample size"""
+
+    commands = _FITTING
+
+    learning_curve: bool = option(
+        False,
+        "refit the headline model to fewer subjects, and forecast its score with twice as many",
+        kind=bool,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -117,7 +117,7 @@ def plot_confusion(
     ax.pcolormesh(*[np.arange(len(levels))] * 2, shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts):
         colour = "#fefefe" if shares[row, column] > 0.6 else "#010101"  # a dark page swaps white and black
-        ax.text(column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize=style.SMALL)
+        ax.text(column, row, f"{count:,.0f}", ha="center", va="center", color=colour, fontsize=style.SMALL)
     style.label_rows(ax, labels)
     style.label_columns(ax, labels)
     ax.set(xlabel="Predicted", ylabel=f"Observed {style.short_label(results.cohort.target.name)}")
@@ -147,13 +147,12 @@ def plot_roc(results: Results, *, condition: str | None = None, ax: Axes | None 
     """
     if AUC.name not in set(results.metrics["metric"]):
         raise InputError("ROC curves need predictions for test subjects of at least two classes.")
-    table, ax = queries.scored_predictions(results, condition), style.prepare_axes(ax, 4.5)
+    table = queries.scored_predictions(results, condition, every_repeat=True)
+    ax, apart = style.prepare_axes(ax, 4.5), "split" if queries.is_bias_experiment(results) else "repeat"
     handles: list[Artist] = []
     styles = strategy_styles(queries.strategies(results))
     for name, rows in table.groupby("strategy", sort=False):
-        test_sets = (
-            [part for _, part in rows.groupby("split")] if queries.is_bias_experiment(results) else [rows]
-        )
+        test_sets = [part for _, part in rows.groupby(apart)] if apart in rows else [rows]
         curves, areas = zip(*(_roc(results, part) for part in test_sets), strict=True)
         curve = np.nanmean(curves, axis=0)
         colour, marker = styles[str(name)]
@@ -304,7 +303,8 @@ def plot_gap(
     if (default := queries.gap_strategy(results)) is None:
         raise InputError("These results have no gap. Run the analysis with --gap.")
     strategy = queries.one_of("strategy", strategy or default, queries.strategies(results))
-    table, groups = queries.rows_of(results, "predictions", strategy=strategy), groups_of(results.cohort)
+    table = queries.first_repeat(queries.rows_of(results, "predictions", strategy=strategy))
+    groups = groups_of(results.cohort)
     ages, gaps = table["observed"].to_numpy(), table["corrected_gap" if corrected else "gap"].to_numpy()
     members, groups = {"": np.ones(len(table), bool)}, groups if groups and groups.levels else None
     if groups:
@@ -348,7 +348,7 @@ def plot_gap_association(results: Results, strategy: str | None = None, ax: Axes
     if by is None or by.is_categorical or default is None:
         raise InputError("These results do not set the gap against a quantity. Name one with --gap-by.")
     strategy = queries.one_of("strategy", strategy or default, queries.strategies(results))
-    table = queries.rows_of(results, "predictions", strategy=strategy)
+    table = queries.first_repeat(queries.rows_of(results, "predictions", strategy=strategy))
     x, y = by.values[queries.positions(results, table)], table["corrected_gap"].to_numpy()
     x, y = x[~np.isnan(x)], y[~np.isnan(x)]
     ax, look = style.prepare_axes(ax), next(iter(style.level_styles()))

@@ -201,6 +201,70 @@ def plot_nulls(
     return ax
 
 
+def plot_repeats(results: Results, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Plot each strategy's score in each repeat of the cross-validation, with their mean.
+
+    Parameters
+    ----------
+    results : Results
+        Of a run with ``repeats``.
+    metric : str, optional
+        A name in the ``metrics`` table. By default, the headline metric in the population.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
+    chosen, styles = queries.metric_named(results, metric), strategy_styles(queries.strategies(results))
+    table = queries.rows_of(results, "repeat_metrics", metric=chosen.name)
+    ax = style.prepare_axes(ax, style.rows_height(len(styles)))
+    for place, (name, (colour, _)) in enumerate(styles.items()):
+        values = table.loc[table["strategy"] == name, "value"]
+        ax.plot(values, np.full(len(values), place), "o", color=colour, markersize=4, alpha=0.5, mew=0)
+        ax.plot(values.mean(), place, "|", color=colour, markersize=13, mew=1.5)
+    style.label_rows(ax, [style.row_label(name) for name in styles])
+    ax.set_xlabel(_metric_label(results, chosen))
+    one = Line2D([], [], color="0.3", ls="", marker="o", markersize=4, alpha=0.5, mew=0, label="one repeat")
+    mean = Line2D([], [], color="0.3", ls="", marker="|", markersize=10, mew=1.5, label="mean")
+    return style.legend_above(ax, [one, mean])
+
+
+def plot_learning_curve(results: Results, *, ax: Axes | None = None) -> Axes:
+    """Plot the headline's population score against the training size, with the forecast for more subjects.
+
+    Parameters
+    ----------
+    results : Results
+        Of a run with ``learning_curve``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
+    table, ax = queries.filled_table(results, "learning_curve"), style.prepare_axes(ax)
+    metric, name = queries.metric_named(results, table["metric"].iloc[0]), table["strategy"].iloc[0]
+    colour, marker = strategy_styles(queries.strategies(results))[name]
+    known = table[~table["is_forecast"]]
+    ahead = table.iloc[len(known) - 1 :]
+    ax.vlines(known["n_train"], known["low"], known["high"], color=colour, linewidth=1)
+    ax.fill_between(ahead["n_train"], ahead["low"], ahead["high"], color=colour, alpha=0.15, linewidth=0)
+    handles: list[Artist] = [
+        *ax.plot(known["n_train"], known["value"], marker, color=colour, markersize=4, label="measured"),
+        *ax.plot(known["n_train"], known["fitted"], color=colour, label="fitted"),
+        *ax.plot(ahead["n_train"], ahead["fitted"], "--", color=colour, label="forecast"),
+    ]
+    if guide := _chance(results, metric, None):
+        handles.append(ax.axhline(guide[0], label=guide[1], **style.CHANCE))
+    ax.set(xlabel="Training subjects", xlim=(0, None), ylabel=metric.label[0].upper() + metric.label[1:])
+    return style.legend_above(ax, handles)
+
+
 def _chance(results: Results, metric: Metric, condition: str | None) -> tuple[float, str] | None:
     """Return the score of predicting the mean, and what to call it."""
     if metric.plain is AUC:

@@ -19,6 +19,7 @@ from nipype_confound.models.learners import AveragedRidges, GaussianProcess, Lea
 from nipype_confound.models.strategies import STRATEGIES, Strategy
 from nipype_confound.options.table import CORRECTED, SHORT_NAMES
 from nipype_confound.report.brain_age import gap_methods
+from nipype_confound.report.sample_size import curve_methods, repeats_methods
 from nipype_confound.results import Results
 from nipype_confound.wording import counted, percent, series, without_ids
 
@@ -62,7 +63,7 @@ def methods_paragraphs(results: Results) -> list[str]:
     paragraphs: list[list[Step]] = [[_subjects, _features, _filling, _audit]]
     if len(results.metrics):
         paragraphs.append([_design, _model, _averaged_model, _strategies, _offset_correction])
-        paragraphs.append([_scores, _choice, _permutations, _reliance, _sensitivity])
+        paragraphs.append([_scores, curve_methods, _choice, _permutations, _reliance, _sensitivity])
     paragraphs.append([gap_methods, _maps, _partial_correlations, _power, _software])
     options = results.provenance["options"]
     texts = (
@@ -182,6 +183,7 @@ def _design(results: Results, options: Options) -> Sentences:
     )
     if design == "cross-validation":
         yield f"We used {options.get('folds', n_splits)}-fold cross-validation. {pooling}"
+        yield from repeats_methods(results)
     elif design == "leave-one-site-out" and cohort.site:
         yield f"Each level of {cohort.site.name} was left out in turn. {pooling}"
     elif design == "holdout":
@@ -524,6 +526,9 @@ REFERENCES = {
     "Series B 82, 175-197.",
     "Cinelli and Hazlett, 2020": "Cinelli C, Hazlett C (2020). Making sense of sensitivity: extending "
     "omitted variable bias. Journal of the Royal Statistical Society, Series B 82, 39-67.",
+    "Cortes et al., 1994": "Cortes C, Jackel LD, Solla SA, Vapnik V, Denker JS (1994). Learning curves: "
+    "asymptotic values and rate of convergence. Advances in Neural Information Processing Systems 6, "
+    "327-334.",
     "Ferrari et al., 2019": "Ferrari E, Spera G, Palumbo L, Retico A (2019). Tools for assessing and "
     "mitigating confounding effects in Machine-Learning based studies of MRI data. Proceedings of the "
     "International Society for Magnetic Resonance in Medicine, abstract 4893.",

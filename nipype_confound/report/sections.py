@@ -9,7 +9,7 @@ from typing import Any
 from nipype_confound import queries
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.plotting.svg import FigureSpec
-from nipype_confound.report import brain_age, figures, maps, recommendation, tables
+from nipype_confound.report import brain_age, figures, maps, recommendation, sample_size, tables
 from nipype_confound.report.methods_text import cited_in, methods_paragraphs
 from nipype_confound.report.parts import (
     Answer,
@@ -109,6 +109,8 @@ SECTIONS = (
         [
             tables.comparisons,
             tables.class_auc,
+            sample_size.learning_curve_figure,
+            sample_size.repeats_figure,
             collapsed("Every metric", tables.every_metric),
             collapsed("The permutation test", figures.permutation_figure),
         ],

@@ -10,6 +10,7 @@ from nipype_confound.report import answers
 from nipype_confound.report.brain_age import gap_answers
 from nipype_confound.report.parts import Answer, TextTable
 from nipype_confound.report.recommendation import recommendation, reconciled
+from nipype_confound.report.sample_size import more_subjects, seeds, settling
 from nipype_confound.report.tables import main_tables
 from nipype_confound.results import Results
 from nipype_confound.wording import counted, printable, series
@@ -63,23 +64,25 @@ def all_answers(results: Results) -> Iterator[Answer]:
     is_judged = bool(found(results, "population_score"))
     has_confounds = any(len(confound.levels) != 1 for confound in results.cohort.confounds)
     if found(results, "penalty"):
-        yield answers.penalty(results)
+        yield settling(results, answers.penalty(results), "penalty")
     if len(results.audit) and has_confounds:
-        yield answers.confounded(results)
+        yield settling(results, answers.confounded(results), "confound")
     if is_judged:
         yield answers.population(results)
         if found(results, "remedy") or queries.fitted_strategies(results):
-            yield answers.remedies(results)
+            yield settling(results, answers.remedies(results), "remedy")
         yield recommendation(results)
-        yield answers.chance(results)
+        yield settling(results, answers.chance(results), "signal", *answers.RIVALS)
     if found(results, "signal") and has_confounds:
-        yield answers.reliance(results)
+        yield settling(results, answers.reliance(results), "reliance")
     if found(results, "sensitivity"):
-        yield answers.sensitivity(results)
+        yield settling(results, answers.sensitivity(results), "sensitivity")
     if found(results, "miscalibration"):
-        yield answers.calibration(results)
+        yield settling(results, answers.calibration(results), "miscalibration")
     if found(results, "confounding_power"):
-        yield answers.power(results)
+        yield settling(results, answers.power(results), "confounding_power")
+    yield from seeds(results)
+    yield from more_subjects(results)
     yield from reconciled(results)
 
 
@@ -91,7 +94,10 @@ def _design(results: Results) -> str:
         return "subjects new to the model, as --external says"
     if queries.has_unknown_folds(results):
         return "possibly cross-validated"
-    return f"{queries.n_splits(results):,}-fold {design}" if design == "cross-validation" else design
+    if design != "cross-validation":
+        return design
+    repeats = f", done {queries.n_repeats(results)} times" if queries.n_repeats(results) > 1 else ""
+    return f"{queries.n_splits(results):,}-fold {design}{repeats}"
 
 
 def _aligned(table: TextTable) -> str:

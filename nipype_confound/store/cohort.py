@@ -150,6 +150,7 @@ def write_plan(path: netcdf.StrPath, plan: Plan, cohort: Cohort) -> str:
     meta = {
         "design": plan.design,
         "splits": [(split.condition, split.number) for split in plan.splits],
+        "repeats": [split.repeat for split in plan.splits],
         "pooled": plan.pooled,
         "drawn_by_target": plan.drawn_by_target,
         "notes": plan.notes,
@@ -169,9 +170,8 @@ def read_plan(path: netcdf.StrPath, cohort: Cohort | None = None) -> Plan:
     every = (TRAIN * dataset["train"].values + TEST * dataset["test"].values).astype(np.int8)
     conditions, numbers = (dataset.indexes[dim] for dim in ("condition", "split"))
     roles = [every[conditions.get_loc(name), numbers.get_loc(number)] for name, number in meta["splits"]]
-    splits = tuple(
-        Split(name, number, each) for (name, number), each in zip(meta["splits"], roles, strict=True)
-    )
+    described = zip(meta["splits"], roles, meta.get("repeats", [0] * len(roles)), strict=True)
+    splits = tuple(Split(name, number, each, repeat) for (name, number), each, repeat in described)
     trainable = dataset["trainable"].values if "trainable" in dataset else None
     drawn = {
         name: meta[name] for name in ("pooled", "drawn_by_target", "folds_are_sites", "folds_are_unknown")

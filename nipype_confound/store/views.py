@@ -36,6 +36,7 @@ _OURS = VIEWED | {dim for _, dims, _ in _VIEWS for dim in dims} | {
     *(name for name, _, _ in _VIEWS),
     *("baselines", "findings", "strata", "split_metrics", "splits", "balance", "confusion", "excluded"),
     *("peaks", "sensitivity", "group_gaps", "class_auc", "filled"),
+    *("repeat_metrics", "learning_curve"),
 }  # fmt: skip
 
 

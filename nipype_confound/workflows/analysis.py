@@ -4,6 +4,7 @@ import json
 
 from nipype import Workflow
 
+from nipype_confound.evaluation.comparison import headline_strategy
 from nipype_confound.execution.nodes import Job, Writer, boundary, fan_out, merge_node, same
 from nipype_confound.execution.resources import Budget, plugin_name
 from nipype_confound.interfaces.design import BuildKernels, DensityWeights, DrawShuffles, MakeSplits
@@ -14,7 +15,12 @@ from nipype_confound.interfaces.evaluation import (
     ScorePredictions,
     StratifiedEvaluation,
 )
-from nipype_confound.interfaces.fitting import RestrictedPermutation, SaveEstimator, WeightedGPR
+from nipype_confound.interfaces.fitting import (
+    LearningCurve,
+    RestrictedPermutation,
+    SaveEstimator,
+    WeightedGPR,
+)
 from nipype_confound.interfaces.outputs import CollectResults, DescribeRun, DrawFigures, WriteDerivative
 from nipype_confound.interfaces.power import ConfoundingPower
 from nipype_confound.models.predictions import ModelTraits
@@ -98,9 +104,11 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
         From the true targets.
     evaluation_file
         The metrics, with p-values if there are permutations.
+    curve_file
+        The learning curve, if one is asked for and this strategy is the headline.
     """
     inputnode = boundary("inputnode", *_STUDY, "weights_file", "shuffles_file")
-    outputnode = boundary("outputnode", "fit_file", "model_files", "map_files", "evaluation_file")
+    outputnode = boundary("outputnode", "fit_file", *_FILES, "evaluation_file", "curve_file")
     values = settings.model.values()
     model = {
         name: values[name] for name in values if name not in strategy_options() or strategy.uses_option(name)
@@ -130,6 +138,14 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
         (fit, outputnode, same("fit_file", "model_files", "map_files")),
         (evaluate, outputnode, same("evaluation_file")),
     ])  # fmt: skip
+    if settings.curve.learning_curve and strategy.name == _headline(settings):
+        interface = LearningCurve(**model, **settings.evaluation.values())
+        curve = Job(interface, "curve", threads=budget.threads, mem_gb=budget.kernel_gb + fit.mem_gb)
+        workflow.connect([
+            (inputnode, curve, same(*DATA, "splits_file", "estimator_file", *weights)),
+            (fit, curve, same("fit_file")),
+            (curve, outputnode, same("curve_file")),
+        ])  # fmt: skip
     if not settings.comparison.n_shuffles:
         return workflow
 
@@ -151,6 +167,10 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
     return workflow
 
 
+def _headline(settings: Settings) -> str:
+    return headline_strategy([STRATEGIES[name] for name in settings.comparison.strategies]).name
+
+
 DATA = ("cohort_file", "features_file")
 _COMPARED = (
     "splits_file",
@@ -160,6 +180,7 @@ _COMPARED = (
     "fit_files",
     "evaluation_files",
     "partial_file",
+    "curve_file",
 )
 _SHARED = (*DATA, *_COMPARED[:4], "estimator_file")
 _FILES = ("model_files", "map_files")
@@ -312,6 +333,9 @@ def init_comparison_wf(*, settings: Settings, budget: Budget, name: str = "compa
         merge, connections = merge_node(strategy_wfs, f"outputnode.{output}", plural)
         workflow.connect([*connections, (merge, outputnode, [("out", plural)])])
 
+    if settings.curve.learning_curve:
+        headline_wf = strategy_wfs[names.index(_headline(settings))]
+        workflow.connect([(headline_wf, outputnode, same("curve_file", out_of="outputnode"))])
     if estimator is not None:
         save = Job(SaveEstimator.of(estimator), "estimator", mem_gb=0.3)
         save.run_without_submitting = True
