@@ -18,8 +18,9 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 from scipy.stats import ttest_ind, zscore
 
-from nipype_confound.data.cohort import Array
+from nipype_confound.data.cohort import Array, Variable
 from nipype_confound.data.splits import make_plan
+from nipype_confound.evaluation.brain_age import compare_gaps
 from nipype_confound.models.adaptation import Adapter, LocalSubjects
 from nipype_confound.models.cross_predict import cross_predict
 from nipype_confound.models.new_sites import NewSite
@@ -149,6 +150,29 @@ OTHER_CASES = (
 )
 
 
+def effect_size(run: Run) -> Tables:
+    """How often the intervals of Cohen's d and of the partial correlation hold the true value."""
+    rows = {}
+    for n, effect in run.size([(60, 0), (60, 0.6), (200, 0), (200, 0.6)], [(60, 0.6)]):
+        covered = []
+        for seed in run.seeds(500, 2):
+            rng = stream(seed, "effect sizes")
+            age, site, own = rng.normal(size=n), rng.integers(2, size=n), rng.exponential(size=n)
+            is_patient, noise = rng.random(n) < expit(age - 1), age**2 + site + rng.normal(size=n)
+            cohort = cohort_from(50 + 12 * age, site=levels(site))
+            cases = (
+                (Variable("group", 1.0 * is_patient, ("a", "b")), is_patient, effect),
+                (Variable("score", own + age + site), own, effect / np.hypot(1, effect)),
+            )
+            for by, cause, truth in cases:
+                row = compare_gaps(cohort, by, *[noise + effect * cause] * 2).iloc[-1]
+                truth *= -1 if row["group"] == "a" else 1
+                covered.append(100.0 * (row["effect_low"] <= truth <= row["effect_high"]))
+        by_kind = np.reshape(covered, (-1, 2)).mean(axis=0)
+        rows[f"{n} subjects, effect {effect}"] = dict(zip(("d", "partial r"), by_kind, strict=True))
+    yield "percent of simulated cohorts", rows
+
+
 def new_site(run: Run) -> Tables:
     """How a saved model fares at each site of IXI and ABIDE in turn, after adapting to a few subjects."""
     cohorts = {
@@ -242,6 +266,6 @@ def draw(curves: dict[str, pd.DataFrame], path: Path) -> None:
 if __name__ == "__main__":
     main(
         __doc__,
-        [gap, public_gap, new_site],
+        [gap, public_gap, effect_size, new_site],
         figure={"type": Path, "help": "new-site: where to draw the curves, such as docs/images/new_site.svg"},
     )

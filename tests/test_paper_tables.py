@@ -7,6 +7,7 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from nipype_confound import InputError, run_evaluation
+from nipype_confound.report import tables
 from nipype_confound.report.methods_text import methods_paragraphs
 
 RNG, N = np.random.default_rng(0), 120
@@ -40,6 +41,8 @@ def test_the_auc_of_each_class_and_pair_is_scikit_learns():
         assert row.value == pytest.approx(roc_auc_score(members[row.level], chances[row.level]))
     by_pairs = roc_auc_score(PEOPLE["stage"], chances, multi_class="ovo")
     assert sampled.dropna()["value"].mean() == pytest.approx(by_pairs)
+    (shown,) = tables.class_auc(results)
+    assert [row[0] for row in shown.rows][2:4] == ["none against the rest", "early against late"]
 
 
 def test_the_gap_of_outside_predictions_is_set_against_a_quantity():
