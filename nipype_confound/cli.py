@@ -208,34 +208,96 @@ _COMMANDS: dict[str, tuple[str, Callable[[Values], None], str]] = {
 }
 """Each command's positional arguments, its handler and its help. Its options are in `options.table`."""
 
+_EXAMPLES = {
+    "demo": """
+  # Simulate 200 grey-matter maps and analyse them. Then open demo/report.html.
+  nipype-confound demo demo""",
+    "run": """
+  # A score, from a table of regions. Then open out/report.html.
+  nipype-confound run out --participants participants.tsv \\
+      --features thickness.csv --target age --confounds site sex
 
-def _parser() -> argparse.ArgumentParser:
+  # A diagnosis, from the images that 'nipype-confound demo demo' simulates.
+  nipype-confound run out-dx --images 'demo/sourcedata/simulated/sub-*.nii.gz' \\
+      --participants demo/sourcedata/simulated/participants.tsv \\
+      --target diagnosis --positive-class patient --confounds site""",
+    "check": """
+  # A command of run or bids, with 'check' in its place.
+  nipype-confound check --participants participants.tsv \\
+      --features thickness.csv --target age --confounds site sex""",
+    "bids": """
+  # The grey-matter maps of sMRIPrep or fMRIPrep.
+  nipype-confound bids derivatives/smriprep out group \\
+      --space MNI152NLin2009cAsym --target age --confounds site sex
+
+  # XCP-D's connectivity matrices.
+  nipype-confound bids derivatives/xcp_d out group --task rest \\
+      --seg 4S156Parcels --target diagnosis --confounds site mean_fd""",
+    "audit": """
+  nipype-confound audit audit --participants participants.tsv \\
+      --features thickness.csv --target age --confounds site sex""",
+    "power": """
+  nipype-confound power power --participants participants.tsv \\
+      --features thickness.csv --target diagnosis --confounds site sex""",
+    "evaluate": """
+  # predictions.csv has the subjects' IDs, and a column for each model.
+  nipype-confound evaluate scores --predictions predictions.csv \\
+      --participants participants.tsv --target age --confounds site sex""",
+    "predict": """
+  # The model that run saved in out. With --target, it is scored too.
+  nipype-confound predict out new --participants new.tsv --features new.csv""",
+    "adapt": """
+  # From a few subjects of the new site, whose ages are known.
+  nipype-confound adapt out local.nc --participants local.tsv \\
+      --features local.csv --target age""",
+}
+
+
+def _parser(is_brief: bool = False) -> argparse.ArgumentParser:
+    """Build the parser. A brief one takes every option, but its help shows only the common ones."""
     parser = _Parser(
-        prog="nipype-confound", description="Predict a score or a diagnosis from confounded brain images."
+        prog="nipype-confound",
+        description="Predict a score or a diagnosis from confounded brain images.",
+        epilog="Begin with demo or run. 'nipype-confound COMMAND --help' has options and examples.",
     )
+    parser.add_argument("--help-all", action="help", help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (positionals, handler, text) in _COMMANDS.items():
-        usage, takes = f"%(prog)s {positionals} [options]", "run" if name == "check" else name
-        command = commands.add_parser(name, help=text, description=text, usage=usage, allow_abbrev=False)
+        takes = "run" if name == "check" else name
+        command = commands.add_parser(
+            name,
+            help=text,
+            description=text,
+            usage=f"%(prog)s {positionals} [options]",
+            epilog=f"examples:{_EXAMPLES[name]}",
+            formatter_class=partial(argparse.RawDescriptionHelpFormatter, max_help_position=34),
+            add_help=False,
+            allow_abbrev=False,
+        )
         command.set_defaults(handler=handler, command=takes)
         for metavar in positionals.split():
             command.add_argument(metavar=metavar, **_POSITIONALS[metavar])
-        groups = groups_of(takes)
+        offered = {group: group.offered(takes) for group in groups_of(takes)}
         if name == "check":
-            groups.append(BidsOptions)
-        for group in groups:
+            offered[BidsOptions] = BidsOptions.offered("bids")
+        for group, options in offered.items():
             section = command.add_argument_group(group.__doc__)
-            for option, declared in group.offered("bids" if group is BidsOptions else takes).items():
-                section.add_argument(
-                    flag(option), *_ALIASES.get(option, []), dest=option, **_argument(declared)
-                )
+            for option, declared in options.items():
+                details = _argument(declared)
+                if is_brief and takes not in declared.common:
+                    details["help"] = argparse.SUPPRESS
+                section.add_argument(flag(option), *_ALIASES.get(option, []), dest=option, **details)
+        section, count = command.add_argument_group("help"), sum(map(len, offered.values()))
+        section.add_argument("-h", "--help", action="help", help="show the options that most people need")
+        section.add_argument("--help-all", action="help", dest="help", help=f"show all {count} options")
     return parser
 
 
 def _parse(arguments: Sequence[str] | None) -> Values:
     """Read the command line. Of another command's option, say whose it is."""
-    parser, words = _parser(), list(sys.argv[1:] if arguments is None else arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    parser = _parser(is_brief="--help-all" not in words)
     known, others = parser.parse_known_args(words)
     values = vars(known)
     command = values.pop("command")

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 from nipype_confound import InputError, adapt, predict, run_analysis, run_audit, run_evaluation, run_power
 from nipype_confound.api.check import check
 from nipype_confound.cli import main
+from nipype_confound.demo import simulate_cohort
 from nipype_confound.interfaces import AdaptModel, ApplyModel, EvaluatePredictions, LoadTables
 from nipype_confound.models.strategies import STRATEGIES, strategy_options
 from nipype_confound.options.base import flag
@@ -44,10 +46,19 @@ def study():
     return {"participants": people, "features": features, "target": "score", "confounds": ["site"]}
 
 
-def help_of(command, capsys):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
+def help_of(command, capsys, asked="--help"):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, asked])
     return capsys.readouterr().out
+
+
+def flags_in(text):
+    return set(re.findall(r"^  (--[\w-]+)", text, re.MULTILINE)) - {"--help-all"}
+
+
+def examples_of(command, capsys):
+    text = help_of(command, capsys).partition("examples:")[2].replace("\\\n", "")
+    return [words[1:] for line in text.splitlines() if (words := shlex.split(line, comments=True))]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -64,8 +75,27 @@ def test_a_function_shows_and_describes_the_options_of_its_command(function):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_offers_its_own_options_alone(command, capsys):
-    shown = set(re.findall(r"^  (--[\w-]+)", help_of(command, capsys), re.MULTILINE))
-    assert shown == set(map(flag, options_of(command)))
+    assert flags_in(help_of(command, capsys, "--help-all")) == set(map(flag, options_of(command)))
+
+
+@pytest.mark.parametrize("command", [*COMMANDS, "check"])
+def test_the_help_is_short_and_explains_the_options_of_its_examples(command, capsys):
+    text, examples = help_of(command, capsys), examples_of(command, capsys)
+    assert "--help-all" in text
+    assert len(flags_in(text)) <= (28 if command in ("bids", "check") else 22)
+    assert len(examples) == (2 if command in ("run", "bids") else 1)
+    for words in examples:
+        assert words[0] == command
+        assert {word for word in words if word.startswith("--")} <= flags_in(text)
+
+
+def test_the_examples_of_run_can_be_read_as_they_are_typed(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cohort = simulate_cohort("demo/sourcedata/simulated", n_subjects=40)
+    rng, people = np.random.default_rng(0), pd.read_csv(cohort.participants, sep="\t", index_col=0)
+    people.assign(age=rng.uniform(20, 60, 40)).to_csv("participants.tsv", sep="\t")
+    pd.DataFrame(rng.normal(size=(40, 4)), people.index).add_prefix("region_").to_csv("thickness.csv")
+    assert [main(["check", *words[1:]]) for words in examples_of("run", capsys)] == [0, 0]
 
 
 def test_the_help_names_every_strategy(capsys, monkeypatch):

@@ -80,6 +80,8 @@ class Declaration:
         The value that an empty default stands for.
     commands : frozenset of str, default: those of its group
         The commands that offer it.
+    common : frozenset of str, default: none
+        The commands whose ``--help`` shows it, since most of their users need it. ``--help-all`` shows all.
     needs : Need, optional
         What it has no effect without. The parts of a strategy name their own options, in `Part.options`.
     role : RoleKind, optional
@@ -95,6 +97,7 @@ class Declaration:
     metavar: str | None = None
     implied: Any = None
     commands: frozenset[str] | None = None
+    common: frozenset[str] = frozenset()
     needs: Need | None = None
     role: RoleKind | None = None
 

@@ -21,6 +21,7 @@ _DEMO = frozenset({"demo"})
 _EVALUATE = frozenset({"evaluate"})
 _PREDICT = frozenset({"predict"})
 _ADAPT = frozenset({"adapt"})
+_POWER = frozenset({"power"})
 _FITTING = frozenset({"run", "bids"})
 _ANALYSING = _FITTING | {"audit", "power"}
 _REPORTING = _ANALYSING | _EVALUATE
@@ -28,6 +29,7 @@ _SCORING = _REPORTING | _PREDICT
 _WITH_SUBJECTS = _SCORING | _ADAPT
 _WITH_FEATURES = _ANALYSING | _PREDICT | _ADAPT
 _NAMING_SCANS = _WITH_FEATURES - {"bids"}
+_EVERY = _WITH_SUBJECTS | _DEMO
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +39,17 @@ class ParticipantOptions(Options):
     commands = _WITH_SUBJECTS
 
     participants: tuple[Any, ...] = option(
-        (), "table with one row for each subject; several are joined by ID", kind=PathLike, metavar="FILE"
+        (),
+        "table with one row for each subject; several are joined by ID",
+        kind=PathLike,
+        metavar="FILE",
+        common=_EVERY,
     )
     target: str | None = option(
-        None, "column to predict: a score, classes, or a condition such as 'CDR > 0'", metavar="COL"
+        None,
+        "column to predict: a score, classes, or a condition such as 'CDR > 0'",
+        metavar="COL",
+        common=_EVERY,
     )
     confounds: tuple[str, ...] = option(
         (),
@@ -48,8 +57,9 @@ class ParticipantOptions(Options):
         metavar="COL",
         commands=_SCORING,
         needs=Need.SCORING,
+        common=_EVERY,
     )
-    id_column: str | None = option(None, "column whose IDs match the features", metavar="COL")
+    id_column: str | None = option(None, "column whose IDs match the features", metavar="COL", common=_EVERY)
     session_column: str | None = option(
         None, "column of visits or sessions, in any of the tables; 'none' to match by ID alone", metavar="COL"
     )
@@ -57,7 +67,10 @@ class ParticipantOptions(Options):
         None, "the sheet to read, if the participants are in a workbook", metavar="NAME"
     )
     query: str | None = option(
-        None, "use only the rows that meet this pandas expression, such as 'age > 47'", metavar="EXPR"
+        None,
+        "use only the rows that meet this pandas expression, such as 'age > 47'",
+        metavar="EXPR",
+        common=_EVERY,
     )
     categorical: tuple[str, ...] = option(
         (),
@@ -65,6 +78,7 @@ class ParticipantOptions(Options):
         metavar="COL",
         commands=_SCORING,
         needs=Need.SCORING,
+        common=_EVERY,
     )
     continuous: tuple[str, ...] = option(
         (),
@@ -73,20 +87,28 @@ class ParticipantOptions(Options):
         commands=_SCORING,
         needs=Need.SCORING,
     )
-    na_values: tuple[str, ...] = option((), "further spellings of a missing value, such as -999", metavar="V")
+    na_values: tuple[str, ...] = option(
+        (), "further spellings of a missing value, such as -999", metavar="V", common=_EVERY
+    )
     outliers: str | None = option(
         None,
         "drop or keep subjects with suspect values (default: drop the impossible, refuse the decisive)",
         choices=("drop", "keep"),
     )
     positive_class: str | None = option(
-        None, "the class that counts as positive", metavar="LEVEL", commands=_SCORING, needs=Need.SCORING
+        None,
+        "the class that counts as positive",
+        metavar="LEVEL",
+        commands=_SCORING,
+        needs=Need.SCORING,
+        common=_EVERY,
     )
     groups: str | None = option(
         None,
         "column of families, or other groups that must stay together in training or in test; 'none' if all "
         "rows are unrelated (default: rescans and relatives are found by their names and features)",
         metavar="COL",
+        common=_EVERY,
     )
     repeated_scans: bool = option(
         False, "use every scan of a subject, and keep them together in training or in test", kind=bool
@@ -103,6 +125,7 @@ class ParticipantOptions(Options):
         "the confound that is the site, for combat and leave-one-site-out (default: the one named like it)",
         metavar="COL",
         commands=_REPORTING | _ADAPT,
+        common=_ADAPT,
     )
     adjust_on: str | None = option(
         None,
@@ -110,6 +133,7 @@ class ParticipantOptions(Options):
         role=RoleKind.CONDITION,
         metavar="EXPR",
         commands=_FITTING | _ADAPT,
+        common=_ADAPT,
     )
     preserve: tuple[str, ...] = option(
         (),
@@ -175,6 +199,7 @@ class FeatureOptions(Options):
         "tables of region measures, wide or long; a file of them for each subject; or netCDF files",
         kind=PathLike,
         metavar="TABLE",
+        common=_EVERY,
     )
     images: tuple[str, ...] = option(
         (),
@@ -182,9 +207,10 @@ class FeatureOptions(Options):
         kind=PathLike,
         metavar="FILE_OR_GLOB",
         commands=_NAMING_SCANS,
+        common=_EVERY,
     )
     freesurfer: str | None = option(
-        None, "a SUBJECTS_DIR of FreeSurfer or FastSurfer", kind=PathLike, metavar="DIR"
+        None, "a SUBJECTS_DIR of FreeSurfer or FastSurfer", kind=PathLike, metavar="DIR", common=_EVERY
     )
     matrices: tuple[Any, ...] = option(
         (),
@@ -192,6 +218,7 @@ class FeatureOptions(Options):
         kind=PathLike,
         metavar="FILE_OR_GLOB",
         commands=_NAMING_SCANS,
+        common=_EVERY,
     )
     timeseries: tuple[Any, ...] = option(
         (),
@@ -199,6 +226,7 @@ class FeatureOptions(Options):
         kind=PathLike,
         metavar="FILE_OR_GLOB",
         commands=_NAMING_SCANS,
+        common=_EVERY,
     )
     blocks: tuple[str, ...] = option(
         (),
@@ -212,6 +240,7 @@ class FeatureOptions(Options):
         metavar="PATTERN",
         commands=_ANALYSING,
         needs=Need.TABLES,
+        common=_EVERY,
     )
     exclude_columns: tuple[str, ...] = option(
         (), "leave these columns out", metavar="PATTERN", commands=_ANALYSING, needs=Need.TABLES
@@ -304,7 +333,12 @@ class MaskOptions(Options):
     commands = _ANALYSING
 
     mask: str | None = option(
-        None, "image that is non-zero at the voxels to use", kind=PathLike, metavar="FILE", needs=Need.IMAGES
+        None,
+        "image that is non-zero at the voxels to use",
+        kind=PathLike,
+        metavar="FILE",
+        needs=Need.IMAGES,
+        common=_EVERY,
     )
     mask_threshold: float | None = option(
         None, "use the voxels where the mean image exceeds this", kind=float, metavar="P", needs=Need.IMAGES
@@ -323,6 +357,7 @@ class MaskOptions(Options):
         kind=PathLike,
         metavar="FILE",
         needs=Need.ATLAS,
+        common=_EVERY,
     )
     atlas_labels: str | None = option(
         None, "table of the atlas's indices and names", kind=PathLike, metavar="FILE", needs=Need.ATLAS
@@ -342,16 +377,25 @@ class BidsOptions(Options):
 
     commands = frozenset({"bids"})
 
-    participant_label: tuple[str, ...] = option((), "subjects to use (default: all)", metavar="LABEL")
+    participant_label: tuple[str, ...] = option(
+        (), "subjects to use (default: all)", metavar="LABEL", common=_EVERY
+    )
     session: tuple[str, ...] = option((), "sessions to use (default: all)", metavar="LABEL")
-    space: str | None = option(None, "template, such as MNI152NLin2009cAsym", metavar="LABEL")
-    res: str | None = option(None, "the res entity; 'none' for files without one", metavar="LABEL")
-    desc: str | None = option(None, "the desc entity; 'none' for files without one", metavar="LABEL")
+    space: str | None = option(None, "template, such as MNI152NLin2009cAsym", metavar="LABEL", common=_EVERY)
+    res: str | None = option(
+        None, "the res entity; 'none' for files without one", metavar="LABEL", common=_EVERY
+    )
+    desc: str | None = option(
+        None, "the desc entity; 'none' for files without one", metavar="LABEL", common=_EVERY
+    )
     label: str | None = option(None, "tissue (default: GM, where files have a label)", metavar="LABEL")
     suffix: str | None = option(None, "last part of the name, such as probseg", metavar="SUFFIX")
-    task: str | None = option(None, "the task entity, such as rest", metavar="LABEL")
+    task: str | None = option(None, "the task entity, such as rest", metavar="LABEL", common=_EVERY)
     seg: str | None = option(
-        None, "the matrices' atlas: the seg or atlas entity, such as 4S156Parcels", metavar="LABEL"
+        None,
+        "the matrices' atlas: the seg or atlas entity, such as 4S156Parcels",
+        metavar="LABEL",
+        common=_EVERY,
     )
     datatype: str = option("anat", "the folder that holds the images", metavar="NAME")
     entities: tuple[str, ...] = option(
@@ -379,7 +423,7 @@ class SeedOptions(Options):
 
     commands = _REPORTING | _DEMO
 
-    seed: int = option(0, "seed of every random draw", kind=int, low=0, metavar="N")
+    seed: int = option(0, "seed of every random draw", kind=int, low=0, metavar="N", common=_DEMO)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -392,6 +436,7 @@ class DesignOptions(Options):
         None,
         "how subjects are split (default: cross-validation, or holdout with --split-column)",
         choices=DESIGN_NAMES,
+        common=_FITTING,
     )
     folds: int = option(
         10, "folds of cross-validation", kind=int, low=2, metavar="N", needs=Need.CROSS_VALIDATION
@@ -461,6 +506,7 @@ class ComparisonOptions(Options):
         "those to compare, among the defaults, offset-corrected, combat, matched, bias-aware, adjusted, "
         "adjusted-weighted and images-confounds; 'paper' is Rao's four, with the options as published",
         metavar="NAME",
+        common=_EVERY,
     )
     permutations: int = option(
         500,
@@ -469,6 +515,7 @@ class ComparisonOptions(Options):
         low=0,
         high=100_000,
         metavar="N",
+        common=_EVERY,
     )
 
     def __post_init__(self) -> None:
@@ -651,6 +698,7 @@ class GapOptions(Options):
         False,
         "add gap (predicted less true) and corrected_gap (without the age bias) to predictions",
         kind=bool,
+        common=_EVERY,
     )
 
 
@@ -675,6 +723,7 @@ class ResourceOptions(Options):
         kind=int,
         low=1,
         metavar="N",
+        common=_EVERY,
     )
     memory_gb: float | None = option(
         None,
@@ -808,6 +857,7 @@ class PowerOptions(Options):
         "(default: the best-filled pair of levels; the lowest and highest thirds)",
         metavar="COL=A,B",
         needs=Need.TWO_CLASSES,
+        common=_POWER,
     )
     intervals: tuple[str, ...] = option(
         (),
@@ -820,6 +870,7 @@ class PowerOptions(Options):
         "confounds to match the compared subjects on, so that age is not mistaken for site",
         metavar="COL",
         needs=Need.TWO_CLASSES,
+        common=_POWER,
     )
     min_cell_size: int = option(
         10,
@@ -880,28 +931,42 @@ class OutsideOptions(Options):
         "table of IDs and a column for each model, or a run's group/predictions.tsv",
         kind=PathLike,
         metavar="FILE",
+        common=_EVERY,
     )
     prediction_columns: tuple[str, ...] = option(
-        (), "the models to score, by name or as 'cnn_*' (default: every column of predictions)", metavar="COL"
+        (),
+        "the models to score, by name or as 'cnn_*' (default: every column of predictions)",
+        metavar="COL",
+        common=_EVERY,
     )
     prediction_id_column: str | None = option(None, "the predictions' column of IDs", metavar="COL")
     prediction_sheet: str | None = option(
         None, "the sheet to read, if the predictions are in a workbook", metavar="NAME"
     )
     fold_column: str | None = option(
-        None, "column of the fold in which each subject was predicted, in either table", metavar="COL"
+        None,
+        "column of the fold in which each subject was predicted, in either table",
+        metavar="COL",
+        common=_EVERY,
     )
     external: bool = option(
         False,
         "the models never saw any of these subjects, which allows a sharper test (default: they may have "
         "been cross-validated on them)",
         kind=bool,
+        common=_EVERY,
     )
     baseline: str | None = option(
-        None, "the model that the others are compared with (default: the first)", metavar="NAME"
+        None,
+        "the model that the others are compared with (default: the first)",
+        metavar="NAME",
+        common=_EVERY,
     )
     correct_offset: bool = option(
-        False, "also score each model with the confounds' effect on its predictions taken off", kind=bool
+        False,
+        "also score each model with the confounds' effect on its predictions taken off",
+        kind=bool,
+        common=_EVERY,
     )
     permutations: int = option(
         ComparisonOptions.permutations,
@@ -910,6 +975,7 @@ class OutsideOptions(Options):
         low=0,
         high=100_000,
         metavar="N",
+        common=_EVERY,
     )
 
 
@@ -924,6 +990,7 @@ class NewSiteOptions(Options):
         "for a level that training lacked: 'average' predicts it, with wider intervals; prior-corrected and "
         "images-only do that for a new site unasked",
         choices=("refuse", "average"),
+        common=_EVERY,
     )
 
 
@@ -938,6 +1005,7 @@ class AdaptOptions(Options):
         "the local subjects are like those of the training sites, above all in the target, so any difference "
         "in their features is the scanner's",
         kind=bool,
+        common=_EVERY,
     )
 
 

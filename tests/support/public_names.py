@@ -23,7 +23,7 @@ def declared_names():
             yield f"{imported.__name__}.{name}", _members(getattr(imported, name))
     for command in ("demo", "run", "check", "bids", "audit", "power", "evaluate", "predict", "adapt"):
         with contextlib.redirect_stdout(text := io.StringIO()), contextlib.suppress(SystemExit):
-            cli.main([command, "--help"])
+            cli.main([command, "--help-all"])
         yield (
             f"command {command}",
             re.findall(r"(?:^  |, )(--?[a-z][\w-]*)(?=[ ,\n])", text.getvalue(), re.MULTILINE),
