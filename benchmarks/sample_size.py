@@ -51,10 +51,10 @@ def _key(cohort: Cohort) -> Key:
     return Key(cohort.target.headline.in_population.name)
 
 
-def _fitter(sample: Sample, plan: Plan, seed: int = 0) -> StrategyFitter:
+def _fitter(sample: Sample, plan: Plan, seed: int = 0, strategy: str = HEADLINE) -> StrategyFitter:
     (cohort, features), options = sample, ModelOptions()
     study = Study(cohort, plan, as_features(features, cohort), options.spline_df)
-    return StrategyFitter.of(study, as_strategy(HEADLINE), options, seed)
+    return StrategyFitter.of(study, as_strategy(strategy), options, seed)
 
 
 def _score(sample: Sample, plan: Plan) -> float:
@@ -119,7 +119,7 @@ def _true_score(everyone: Sample, plan: Plan, n_subjects: int) -> float:
         each.with_sets(np.isin(np.arange(len(is_fresh)), each.train), is_fresh) for each in plan.splits
     )
     fresh = replace(plan, splits=splits)
-    predicted = _fitter(sample, fresh).on_plan(fresh).reshape(len(splits), -1)
+    predicted = _fitter(sample, fresh, strategy=BASELINE).on_plan(fresh).reshape(len(splits), -1)
     observed = cohort.target.values[is_fresh]
     if not cohort.target.is_categorical:
         return float(np.mean((predicted - observed) ** 2))
@@ -132,7 +132,7 @@ def _repeated(name: str, scenario: Scenario, seed: int) -> dict[str, float]:
     cohort, features = _rows(everyone, np.arange(scenario.n))
     plan, key = make_plan(cohort, DesignOptions(folds=5, repeats=4), seed), _key(cohort)
     fit = cross_predict(
-        features, cohort, plan, HEADLINE, permutations=0 if scenario.signal else 20, seed=seed
+        features, cohort, plan, BASELINE, permutations=0 if scenario.signal else 20, seed=seed
     )
     scorer = Scorer(cohort, plan, "observed")
     estimate = scorer.resampled(fit.values(), seed, strata=False)[key]
@@ -148,9 +148,9 @@ def _repeated(name: str, scenario: Scenario, seed: int) -> dict[str, float]:
 
 
 def repeats(run: Run) -> Tables:
-    """The coverage of the interval and the level of the test, with four repeats of five folds."""
+    """The coverage of images-only's interval and the level of its test, with four repeats of five folds."""
     rows = {
-        name: pd.DataFrame(_repeated(name, scenario, seed) for seed in run.seeds(60)).mean().to_dict()
+        name: pd.DataFrame(_repeated(name, scenario, seed) for seed in run.seeds(50)).mean().to_dict()
         for name, scenario in run.chosen(REPEATED, ["classes, site only"])
     }
     yield "simulated cohorts of 100", rows
@@ -180,7 +180,7 @@ def settling(run: Run) -> Tables:
     rows: list[dict[str, Any]] = []
     for name, scenario in run.chosen(UNCLEAR, ["score"]):
         sizes = scenario.n * np.array(run.size([1, 2.5, 8, 25], [1, 2]))
-        for seed in run.seeds(12, first=1_000_000 * run.tuning):
+        for seed in run.seeds(8, first=1_000_000 * run.tuning):
             pool = replace(scenario, n=int(sizes.sum())).study(_rng(name, seed), 10)
             parts = np.split(np.arange(int(sizes.sum())), np.cumsum(sizes[:-1]).astype(int))
             first, *larger = (_findings(_rows(pool, part), seed) for part in parts)

@@ -61,12 +61,11 @@ from nipype_confound.store.model import with_storable_model, write_model
 _LOG = logging.getLogger("nipype.interface")
 
 
-class ModelInputSpec(FeaturesInputSpec, option_traits(ModelOptions, SeedOptions)):  # type: ignore[misc]
+class StrategyInputSpec(FeaturesInputSpec, option_traits(ModelOptions, SeedOptions)):  # type: ignore[misc]
     """The inputs of a step that fits a strategy."""
 
     strategy = traits.Enum(BASELINE, list(STRATEGIES), usedefault=True, desc="what to fit")
     weights_file = File(exists=True, desc="from DensityWeights; weighs the subjects under any strategy")
-    kernel_files = InputMultiObject(File(exists=True), desc="from BuildKernels; built here if not given")
     estimator = traits.Str(
         xor=["estimator_file"],
         hash_files=False,
@@ -83,6 +82,12 @@ class ModelInputSpec(FeaturesInputSpec, option_traits(ModelOptions, SeedOptions)
     def unseen(self) -> list[Any]:
         estimator = self.own_estimator()
         return [*super().unseen(), estimator is not None and estimator_digest(estimator)]
+
+
+class ModelInputSpec(StrategyInputSpec):
+    """The inputs of a step that fits it to the plan's own splits, whose kernels may be shared."""
+
+    kernel_files = InputMultiObject(File(exists=True), desc="from BuildKernels; built here if not given")
 
 
 class ModelStep(Step):
@@ -314,7 +319,7 @@ def _p_values(fitter: StrategyFitter, null_files: Sequence[Path]) -> pd.DataFram
     return pd.concat(tables)
 
 
-class _LearningCurveInputSpec(ModelInputSpec, option_traits(EvaluationOptions)):  # type: ignore[misc]
+class _LearningCurveInputSpec(StrategyInputSpec, option_traits(EvaluationOptions)):  # type: ignore[misc]
     fit_file = File(exists=True, mandatory=True, desc="from WeightedGPR, of the same strategy")
 
 

@@ -64,7 +64,7 @@ def more_subjects(results: Results) -> Iterator[Answer]:
     *_, last = table.itertuples()
     metric = METRICS[last.metric]
     least, most = sorted(metric.direction * end for end in (last.change_low, last.change_high))
-    verdict = "Yes." if least > 0 else "No." if most < 0 else "That is unclear."
+    verdict = "Yes." if least > 0 else "No." if most <= 0 else "That is unclear."
     yield Answer(
         "Would more subjects help?",
         [

@@ -104,6 +104,10 @@ class Nodes:
         ).partial_file
 
     @cached_property
+    def curve_file(self):
+        return self._run(ni.LearningCurve, "curve", *_STUDY, "weights_file", "fit_file").curve_file
+
+    @cached_property
     def power_file(self):
         small = {"skip_small": True, "min_cell_size": 6, "draws": 10}
         return self._run(ni.ConfoundingPower, "power", "cohort_file", "features_file", **small).power_file
