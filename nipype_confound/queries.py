@@ -78,15 +78,12 @@ class Vocabulary:
 
     model: str = "strategy"
     models: str = "strategies"
-    every_model: str = "every strategy that uses them"
     rival: str = "remedy"
     rivals: str = "remedies"
     wins: str = "helps"
     to_win: str = "help"
     loses: str = "hurts"
-    evidence: str = "The features predict"
     comparison_question: str = "Did any remedy help?"
-    chance_question: str = "Is it better than chance?"
 
 
 def vocabulary(results: Results) -> Vocabulary:
@@ -96,15 +93,12 @@ def vocabulary(results: Results) -> Vocabulary:
     return Vocabulary(
         model="model",
         models="models",
-        every_model="every model that was tested",
         rival="other model",
         rivals="other models",
         wins=f"is better than {results.baseline}",
         to_win=f"be better than {results.baseline}",
         loses=f"is worse than {results.baseline}",
-        evidence="The predictions follow",
         comparison_question="Is any model better?",
-        chance_question="Is it more than the confounds alone would give?",
     )
 
 
@@ -225,6 +219,21 @@ def scores(results: Results, metric: Metric, condition: str | None = None) -> pd
     """Return one metric's row for each strategy. An undefined score is NaN."""
     rows = rows_of(results, "metrics", condition, metric=metric.name)
     return rows.set_index("strategy").reindex(strategies(results))
+
+
+def judged_differences(results: Results, metric: Metric, condition: str | None = None) -> pd.DataFrame:
+    """Return `scores`, with the interval that its verdict used for each difference that has one."""
+    rows = scores(results, metric, condition)
+    for each in found(results, "remedy") if condition in (None, conditions(results)[0]) else ():
+        if each.metric == metric.name:
+            rows.loc[each.about, ["difference_low", "difference_high"]] = each.low, each.high
+    return rows
+
+
+def judged_power(results: Results) -> pd.DataFrame:
+    """Return the table ``confounding_power``, with the intervals that the verdicts used."""
+    table, findings = results.confounding_power, found(results, "confounding_power")
+    return table.assign(cp_low=[each.low for each in findings]) if findings else table
 
 
 def one_of(kind: str, choice: Any, known: list[Any]) -> Any:

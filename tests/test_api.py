@@ -138,7 +138,7 @@ def test_a_target_that_the_site_determines_gets_no_population_score(tmp_path, cl
     )
     assert not results.metrics["metric"].str.startswith("population").any()
     assert results.reliance.empty
-    assert "It cannot be estimated" in repr(results)
+    assert "No score for the population can be trusted" in repr(results)
 
 
 def test_warnings_name_an_unseen_level_a_far_value_an_empty_cell_and_inert_weights():

@@ -89,17 +89,17 @@ def test_the_headline_predicts_at_a_new_site_unasked_and_less_surely(out):
     assert (wide > narrow).all()
 
 
-def test_a_choice_among_models_from_elsewhere_has_its_allowance_in_the_table():
+def test_a_choice_among_models_from_elsewhere_has_its_allowance():
     errors = np.random.default_rng(1).normal(size=(150, 3)) * [2, 1, 1]
     guesses = pd.DataFrame(PEOPLE[["y"]].to_numpy() + errors, PEOPLE.index, ["old", "new", "newer"])
     results = run_evaluation(**STUDY, predictions=guesses, permutations=0)
     finding, row = reported(results)
     assert finding.about != "old" and row["selection_bias"] > 0
     assert finding.estimate == row["corrected_estimate"] == row["value"] + row["selection_bias"]
-    assert "allowing for the choice" in repr(results)
+    assert "allows for the luck of being chosen" in " ".join(repr(results).split())
 
 
 def test_older_results_keep_the_model_that_they_chose():
     results = load_results(Path(__file__).parent / "formats" / "2-curved-blocks" / "results.nc")
     assert results.headline == "images-only" and "prior-corrected" in set(results.metrics["strategy"])
-    assert "fixed as the model" not in repr(results)
+    assert "fixed in advance" not in " ".join(repr(results).split())

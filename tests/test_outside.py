@@ -89,7 +89,7 @@ def test_the_report_speaks_of_models_and_of_no_refitting(results, folder):
     assert "no model was refitted" in page and "cross-fitted" in page and "&lt;b&gt;cnn" in page
     assert not [word for word in ("<b>cnn", "images-only", "Gaussian process") if word in page]
     assert (folder / "out" / "figures" / "calibration.svg").exists()
-    assert "too high on average" in " ".join(repr(load_results(folder / "out")).split())
+    assert "too high on average" in page
 
 
 def test_the_interface_gives_the_same_tables(results, folder, tmp_path):
@@ -103,7 +103,7 @@ def test_a_cohort_from_one_site_is_scored_as_sampled():
     results = run_evaluation(predictions=GUESSES[["<b>cnn"]], target="y", **options)
     values = results.metrics.set_index("metric")["value"]
     assert values["population_mse"] == pytest.approx(values["mse"], rel=0.02)
-    assert "spread by √2" in " ".join(repr(results).split())
+    assert "spread by √2" in results._repr_html_()
 
 
 def test_a_saved_models_predictions_are_scored_in_its_own_terms():

@@ -139,7 +139,7 @@ def test_each_is_told_and_drawn(results):
     assert (
         len(unclear)
         and (unclear["n_needed"] > len(COHORT)).all()
-        and "would probably settle it with roughly" in text
+        and "would probably settle it with roughly" in results._repr_html_()
     )
     assert "5-fold cross-validation, done 2 times" in text and "Over 2 repeats" in text
     assert f"With {2 * len(COHORT)}, it is forecast to be" in text

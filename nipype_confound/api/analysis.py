@@ -218,7 +218,8 @@ def _run(settings: Settings, out_dir: StrPath | None) -> Results:
     with work_folder(settings.resources, out_dir) as work_dir:
         if needs:
             check_disk(needs, work_dir)
-        say([*summary_lines(inputs), *_space_lines(needs)], settings)
+        opening = summary_lines(inputs, in_full=not out_dir)
+        say([*opening, *_space_lines(needs)], settings)
         try:
             loaded = stage_inputs(inputs, work_dir)
         except OSError as error:
@@ -243,11 +244,8 @@ def _run(settings: Settings, out_dir: StrPath | None) -> Results:
         folder = work_dir / WORKFLOW_NAME / "analysis_wf"
         execute(workflow, settings.resources, work_dir, last=folder / ("write" if out_dir else "collect"))
         results = load_results(folder / "collect" / "results.nc")
-    said = {*inputs.cohort.warnings, *summary_lines(inputs)}
-    say(
-        (line for line in (*results.cohort.warnings, *results.provenance["notes"]) if line not in said),
-        settings,
-    )
+    later = [*results.cohort.warnings, *(() if out_dir else results.provenance["notes"])]
+    say((line for line in later if line not in {*inputs.cohort.warnings, *opening}), settings)
     return results
 
 

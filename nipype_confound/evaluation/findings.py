@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri, stdtrit
 
-from nipype_confound.data.cohort import Cohort
+from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.errors import listing
 from nipype_confound.evaluation.association import RELIABILITY
 from nipype_confound.evaluation.audit import POOR_OVERLAP, overlap
@@ -235,13 +235,35 @@ def about_sensitivity(table: pd.DataFrame, is_chance: bool = False) -> Finding:
 def _about_power(power: pd.DataFrame) -> Iterator[Finding]:
     """The p-value is one-sided, from the lower half of the interval."""
     errors = np.maximum((power["cp"] - power["cp_low"]).to_numpy() / ndtri(1 - LEVEL / 2), 1e-12)
-    for row, p_value in zip(power.itertuples(), holm(ndtr(-power["cp"].to_numpy() / errors)), strict=True):
-        verdict: Verdict = "yes" if row.cp_low > 0 and p_value <= LEVEL else "unclear"
-        if np.isnan(row.cp):
-            verdict = "not estimable"
-        yield Finding(
-            "confounding_power", row.confound, verdict, row.cp, row.cp_low, row.cp_high, p_value, "cp"
-        )
+    p_values = holm(ndtr(-power["cp"].to_numpy() / errors))
+    widening = ndtri(deciding_tail(p_values)) - ndtri(LEVEL / 2)
+    for row, p_value, low in zip(
+        power.itertuples(), p_values, power["cp_low"] + widening * errors, strict=True
+    ):
+        verdict: Verdict = "not estimable" if np.isnan(row.cp) else "yes" if low > 0 else "unclear"
+        yield Finding("confounding_power", row.confound, verdict, row.cp, low, row.cp_high, p_value, "cp")
+
+
+def deciding_tail(p_values: Array) -> float:
+    """Find the tail beyond an interval's end that makes it exclude 0 exactly when its test counts.
+
+    A test counts if its 95% interval excludes 0 and it survives Holm's correction.
+
+    Parameters
+    ----------
+    p_values : ndarray
+        One-sided and corrected, of the whole family.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> deciding_tail(np.array([0.001, 0.2])), deciding_tail(np.array([0.001, 0.06, 0.2, 0.3, 0.3]))
+    (0.025, 0.0125)
+    """
+    return LEVEL / max(int(np.sum(p_values > LEVEL)), 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -355,9 +377,15 @@ class _Judge:
         )
 
     def _against(self, compared: Comparison, question: str, name: str) -> Finding:
-        """Whether a model beats the comparison's baseline."""
-        finding = self._by_interval(question, name, compared.differences[name], compared.metric.direction)
+        """Whether a model beats the comparison's baseline. The interval allows for its rivals."""
+        difference = compared.differences[name]
+        finding = self._by_interval(question, name, difference, compared.metric.direction)
+        side = np.sign(difference.value) or 1
+        rivals = np.array([compared.differences[rival].p_value(side) for rival in compared.rivals(side)])
+        margin = float(stdtrit(difference.freedom, 1 - deciding_tail(holm(rivals))) * difference.error)
         finding = replace(finding, p_value=compared.difference_p_values(name)[1])
+        if np.isfinite(margin):
+            finding = replace(finding, low=difference.value - margin, high=difference.value + margin)
         if self._obstacle:
             return finding
         if compared.is_same(name):

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.special import boxcox, ndtr, ndtri, softmax
 
 from nipype_confound.data.cohort import Array
-from nipype_confound.evaluation.findings import NEGLIGIBLE_R, Finding, findings_in
+from nipype_confound.evaluation.findings import NEGLIGIBLE_R, Finding, deciding_tail, findings_in
 from nipype_confound.evaluation.intervals import LEVEL, Estimate, Uncertain
 from nipype_confound.evaluation.metrics import HIGHER, METRICS, Key
 from nipype_confound.evaluation.scorer import Scorer
@@ -144,15 +144,17 @@ def _times_for(finding: Finding, found: Sequence[Finding], audit: pd.DataFrame) 
     question, value = finding.question, finding.estimate
     asked = [each for each in found if each.question == question]
     error = max((finding.high - finding.low) / 2 / _Z, 1e-300)
+    z_widened = -ndtri(deciding_tail(np.array([each.p_value for each in asked])))
     match question:
         case "signal":  # the model learns from further subjects too, so the evidence grows faster
             z = -ndtri(min(finding.p_value, 0.99))
             return times_to_settle(z, LEVEL, is_positive=True, growth=_WITH_LEARNING)
         case "remedy" | "beats_headline":
-            return times_to_settle(value / error, LEVEL / max(len(asked), 2))
+            return times_to_settle(value / error * z_widened / _Z, LEVEL / max(len(asked), 2))
         case "penalty" | "miscalibration":
             return times_to_settle((value - (METRICS[str(finding.metric)].ideal or 0)) / error)
         case "confounding_power":
+            error = max((value - finding.low) / z_widened, 1e-300)
             return times_to_settle(value / error, LEVEL / max(len(asked), 2), is_positive=True)
         case "beats_mean" | "beats_confounds":
             times = [times_to_settle(value / error)]

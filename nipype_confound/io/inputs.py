@@ -242,19 +242,31 @@ def _with_tables(inputs: Inputs, tables: Sequence[NamedValues], blocks: Sequence
 _MOST_REASONS = 6
 
 
-def summary_lines(inputs: Inputs) -> list[str]:
-    """Say what was understood of the inputs: the output of ``check``, and the lines that open a run."""
+def summary_lines(inputs: Inputs, *, in_full: bool = True) -> list[str]:
+    """Say what was understood of the inputs: the output of ``check``, and the lines that open a run.
+
+    Parameters
+    ----------
+    inputs : Inputs
+    in_full : bool, default: True
+        Whether to say how the files were matched, and to give the notes that a report would hold.
+
+    Returns
+    -------
+    list of str
+    """
     cohort = inputs.cohort
+    notes = dict.fromkeys([*cohort.notes, *(inputs.streamed.notes if inputs.streamed else ())])
+    pointer = ["The report has notes on how the inputs were read."] if notes else []
     return [
         *(f"Warning: {warning}" for warning in cohort.warnings),
-        *inputs.account,
+        *(inputs.account if in_full else ()),
         f"{count(len(cohort), 'subject')}; {len(cohort.excluded):,} left out.",
         *_left_out(cohort),
         *_variables(cohort),
         *_features(inputs),
         *_filling(inputs),
-        *cohort.notes,
-        *(note for note in (inputs.streamed.notes if inputs.streamed else ()) if note not in cohort.notes),
+        *(notes if in_full else pointer),
     ]
 
 
@@ -271,7 +283,7 @@ def _left_out(cohort: Cohort) -> Iterator[str]:
         by_reason[reason.text].append(subject)
     commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))
     for text, subjects in commonest[:_MOST_REASONS]:
-        yield f"  {text} ({len(subjects):,}): {listing(subjects, 4)}"
+        yield f"  {text} ({len(subjects):,}): {listing(dict.fromkeys(subjects), 4)}"
     if others := [subject for _, subjects in commonest[_MOST_REASONS:] for subject in subjects]:
         yield f"  other reasons ({len(others):,}): {listing(others, 4)}"
 

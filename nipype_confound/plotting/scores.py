@@ -81,9 +81,10 @@ def plot_confounding_penalty(results: Results, metric: str | None = None, *, ax:
 def plot_differences(
     results: Results, metric: str | None = None, *, condition: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Plot each strategy's paired difference from the baseline, with its 95% interval.
+    """Plot each strategy's paired difference from the baseline, with its interval.
 
-    The baseline is usually ``images-only``. An interval that crosses 0 decides nothing.
+    The baseline is usually ``images-only``. An interval that crosses 0 decides nothing. It is of 95%, or as
+    much wider as a verdict needed to allow for the other strategies.
 
     Parameters
     ----------
@@ -103,7 +104,8 @@ def plot_differences(
     """
     chosen = queries.metric_named(results, metric)
     queries.one_of("strategy", results.baseline, queries.strategies(results))
-    rows = queries.scores(results, chosen, condition)[list(_DIFFERENCE)].rename(columns=_DIFFERENCE)
+    rows = queries.judged_differences(results, chosen, condition)
+    rows = rows[list(_DIFFERENCE)].rename(columns=_DIFFERENCE)
     rows.loc[results.baseline, "value"] = 0.0
     return _strategy_forest(
         results, ax, {"": rows}, f"Difference in {_metric_label(results, chosen)}", (0, "")

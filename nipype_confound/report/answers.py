@@ -1,18 +1,19 @@
-"""The answers to a reader's questions: the ``findings`` table in plain sentences.
+"""The five answers that the terminal, the notebook and the report open with.
 
-No verdict is reached here. Other tables lend only the numbers that are quoted beside a finding.
+They put the ``findings`` table into plain words, and reach no verdict themselves. All but the first are about
+the headline model. Other tables lend only the numbers that are quoted beside a finding.
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from nipype_confound import queries
-from nipype_confound.evaluation.findings import Finding
+from nipype_confound.evaluation.cautions import scored_with_tests
+from nipype_confound.evaluation.findings import Finding, may_be_confound
 from nipype_confound.evaluation.intervals import LEVEL
-from nipype_confound.evaluation.metrics import CALIBRATION_SLOPE, HIGHER, METRICS, Metric
+from nipype_confound.evaluation.metrics import AUC, HIGHER, METRICS, MSE, Metric
 from nipype_confound.evaluation.outside import EXTERNAL
 from nipype_confound.evaluation.scorer import FEWEST_UNITS
 from nipype_confound.evaluation.sensitivity import MOST_MULTIPLE, WORST_CASE
@@ -20,7 +21,7 @@ from nipype_confound.options.table import CORRECTED
 from nipype_confound.queries import found
 from nipype_confound.report.parts import Answer
 from nipype_confound.results import Results
-from nipype_confound.wording import counted, estimate, number, p_text, percent, series
+from nipype_confound.wording import estimate, number, p_text, percent, series
 
 Sentences = Iterator[str]
 OBSTACLES = {
@@ -43,162 +44,222 @@ _INTERVALS = {
     "bias-experiment": "Intervals allow for the test subjects and for the choice of training samples.",
     EXTERNAL: "Intervals are for these trained models.",
 }
+_MOST_NAMES = 4
 _LEAST_RELIABILITY = 0.2
 """No measure that is worth naming is worse."""
-_MOST_WITH_FIGURES = 3
-"""Models in one sentence. The figures of more are left to the table."""
-_MISCALIBRATED = {
-    ("calibration_slope", False): "too extreme",
-    ("calibration_slope", True): "not spread widely enough",
-    ("calibration_intercept", False): "too high on average",
-    ("calibration_intercept", True): "too low on average",
-    ("mean_error", False): "too low on average",
-    ("mean_error", True): "too high on average",
-}
-"""By the metric, and whether it lies above its ideal."""
 
 
 def confounded(results: Results) -> Answer:
-    """Say whether each candidate is a confound, in the audit's words."""
-    answer = list(results.audit["verdict"])
-    if not queries.is_bias_experiment(results):
-        return Answer("Is the sample confounded?", answer)
-    caveat = "This describes the whole cohort. The bias of the training samples is imposed by the design."
-    return Answer("Is the cohort itself confounded?", answer, caveat)
+    """Say whether the sample is confounded, and by what."""
+    question, caveat = "Is the sample confounded?", ""
+    if queries.is_bias_experiment(results):
+        question, caveat = "Is the cohort itself confounded?", "The experiment imposes a bias of its own."
+    findings, in_full = found(results, "confound"), list(results.audit["verdict"])
+    if not findings:
+        return Answer(question, in_full)
+    relied_on = {each.about for each in found(results, "reliance") if each.verdict == "yes"}
+    cases: dict[str, list[Finding]] = {}
+    for each in findings:
+        case = "in predictions" if each.reason == "no features" and each.about in relied_on else each.reason
+        cases.setdefault("in features" if each.verdict == "yes" else str(case), []).append(each)
+    verdict = "No." if all(each.verdict == "no" for each in findings) else "No sign of it."
+    if shown := [*cases.get("in features", ()), *cases.get("in predictions", ())]:
+        verdict = f"Yes, by {_names(shown)}."
+    elif suspects := list(filter(may_be_confound, findings)):
+        verdict = f"Possibly, by {_names(suspects)}."
+    said = list(_about_candidates(results, cases))
+    return Answer(question, said, caveat, verdict, [*in_full, *_used_but_no_confound(results, findings)])
 
 
-def penalty(results: Results) -> Answer:
-    """Say how much worse the baseline scores after biased training."""
-    (finding,), question = found(results, "penalty"), "What does biased training cost?"
-    if finding.verdict == "not estimable":
-        return Answer(question, [_no_verdict(finding)])
-    metric, name = metric_of(finding), finding.about
-    biased, unbiased = (
-        queries.scores(results, metric, c)["value"].map(number) for c in ("biased", "unbiased")
-    )
-    outcome = {
-        "yes": f"a confounding penalty of {with_interval(finding, 2)}",
-        "no": f"biased training did better, with a penalty of {with_interval(finding, 2)}",
-        "unclear": f"no confounding penalty was shown, though it could be up to {number(finding.high, 2)}",
-    }[finding.verdict]
-    answer = [
-        f"The {metric.label} of {name} is {biased[name]} after biased training and {unbiased[name]} after "
-        f"unbiased training: {outcome}."
+def _about_candidates(results: Results, cases: dict[str, list[Finding]]) -> Sentences:
+    """One sentence for the variables of each case, from the most to the least suspect."""
+    tie = f"related to {results.cohort.target.name}"
+    tie += " differently than in your population" if results.cohort.population else " here"
+    flatters = "which can flatter an ordinary score"
+    for case, words in {
+        "in features": f"{tie} and seen in the features, {flatters}",
+        "in predictions": f"{tie} and seen in the predictions, {flatters}",
+        "no features": f"{tie}, which matters if the features are affected too",
+        "shared": f"{tie}, but cannot be told apart from the other variables in the features",
+        "poor overlap": f"{tie} so closely that the features cannot tell them apart",
+        "several tested": f"perhaps {tie}, but that could be chance",
+        "not in features": f"{tie}, but not seen in the features",
+        "no bias": f"not clearly {tie}",
+    }.items():
+        if group := cases.get(case):
+            bound = (
+                f" (a correlation of at most {max(f.high for f in group):.2f})" if case == "no bias" else ""
+            )
+            yield f"{_names(group)} {'are' if group[1:] else 'is'} {words}{bound}."
+
+
+def _used_but_no_confound(results: Results, candidates: list[Finding]) -> Sentences:
+    """Explain why a variable that is no confound can be relied on, or have confounding power."""
+    relied = [each for each in found(results, "reliance") if each.strategy == results.headline]
+    used = {each.about for each in (*relied, *found(results, "confounding_power")) if each.verdict == "yes"}
+    cleared = [each for each in candidates if each.about in used and not may_be_confound(each)]
+    if unbiased := [each for each in cleared if each.reason == "no bias"]:
+        yield (
+            f"A model can read {_names(unbiased)} from the features. That makes no confound, which must also "
+            f"go with {results.cohort.target.name} in the sample. Here it can shift a subject's prediction "
+            "without flattering the score; in a less balanced sample it could mislead."
+        )
+    if faint := [each for each in cleared if each.reason != "no bias"]:
+        yield (
+            f"A model can read {_names(faint)} from the features, although the audit's evidence falls short. "
+            "It is safer to treat such a variable as a confound."
+        )
+
+
+def to_report(results: Results) -> Answer:
+    """Give the headline model's score in the population, as the number to report."""
+    (finding,), question = found(results, "recommendation"), "What should I report?"
+    name, plain = finding.about, queries.headline(results).plain
+    sampled = queries.score_text(queries.scores(results, plain).loc[name])
+    sampled = f"On the test subjects as sampled, the {plain.label} of {name} is {sampled}"
+    if finding.verdict != "yes":
+        said = [f"{_capitalised(OBSTACLES[str(finding.reason)])}."]
+        said.append(f"{sampled}, which may be owed to the confounds.")
+        return Answer(question, said, verdict="No score for the population can be trusted.", is_cautious=True)
+    where, assumed = "in the population that you described", "The population's table is taken as exact."
+    if not results.cohort.population:
+        where, assumed = f"where the confounds are unrelated to {results.cohort.target.name}", ""
+    said = [
+        f"That is the score to expect {where}{_scale(finding)}.",
+        *_choice(results, finding),
+        *(_rest_of_the_population(each) for each in found(results, "overlap") if each.verdict == "no"),
     ]
-    if (leading := queries.leading_strategy(results)) != name:
-        answer.append(f"For {leading}, it is {biased[leading]} and {unbiased[leading]}.")
-    return Answer(
-        question,
-        answer,
-        f"Each score is a mean over {counted(results.predictions['split'].nunique(), 'training sample')}. "
-        "The findings below are about biased training.",
+    after = " after biased training" if queries.is_bias_experiment(results) else ""
+    verdict = (
+        f"The {metric_of(finding).label} of {name}{after}: {number(finding.estimate)} "
+        f"(95% interval {number(finding.low)} to {number(finding.high)})."
     )
+    caveat = f"{assumed} {_INTERVALS.get(results.provenance['design'], '')}".strip()
+    return Answer(question, said, caveat, verdict, [f"{sampled}.", *_more_on_the_choice(results, finding)])
 
 
-def population(results: Results) -> Answer:
-    """Give the leading model's score in the population, beside its score as sampled."""
-    (finding,), plain = found(results, "population_score"), queries.headline(results).plain
-    name, sampled = finding.about, queries.score_text(queries.scores(results, plain).loc[finding.about])
-    if finding.verdict == "yes":
-        answer = [
-            f"For {name}, the estimated {metric_of(finding).label} is {with_interval(finding)}; on the test "
-            f"subjects as sampled, the {plain.label} is {sampled}.",
-            *(_rest_of_the_population(each) for each in found(results, "overlap") if each.verdict == "no"),
-        ]
-    else:
-        answer = [
-            f"It cannot be estimated: {OBSTACLES[str(finding.reason)]}. As sampled, the {plain.label} of "
-            f"{name} is {sampled}, which may be owed to the confounds."
-        ]
-        if np.isfinite(finding.estimate):
-            answer.append("The tables hold figures for the population, but they should not be relied on.")
-    population = (
-        "The population is the one in your table, which is taken as exact."
-        if results.cohort.population
-        else "The population is taken to be one in which the target and the confounds are unrelated."
-    )
-    caveat = f"{population} {_INTERVALS.get(results.provenance['design'], '')}"
-    return Answer("How well would the model do in the population?", answer, caveat.strip())
+def _scale(finding: Finding) -> str:
+    """Say what a score means, for a reader who does not know its metric."""
+    if (metric := metric_of(finding).plain) is AUC:
+        return "; 0.5 is guessing, and 1 is perfect"
+    if metric is MSE and finding.estimate >= 0:
+        return f"; its square root, {number(np.sqrt(finding.estimate))}, is a typical error"
+    return ""
+
+
+def _choice(results: Results, finding: Finding) -> Sentences:
+    name, baseline, rival = finding.about, results.baseline, queries.vocabulary(results).rival
+    if finding.reason == "fixed":
+        if others := found(results, "beats_headline"):
+            better = [each for each in others if each.verdict == "yes"]
+            outcome = f"but {_names(better)} beat it" if better else "and no other was shown to beat it"
+            yield f"The model was fixed in advance, {outcome}."
+        yield from scored_with_tests({name: results.traits[name]})
+    elif finding.reason == "none helps":
+        yield f"No {rival} was shown to beat it."
+    elif finding.reason == "helps":
+        rest = [each for each in found(results, "remedy") if each.verdict == "yes" and each.about != name]
+        yield f"It beat {baseline}" + (f", as did {_names(rest)}, which may be as good." if rest else ".")
+    own = number(queries.scores(results, metric_of(finding)).loc[name, "value"])
+    if own != number(finding.estimate):
+        yield f"Its own score is {own}; the one to report allows for the luck of being chosen."
+
+
+def _more_on_the_choice(results: Results, finding: Finding) -> Sentences:
+    for each in found(results, "beats_headline"):
+        if each.verdict == "yes":
+            yield f"{each.about} was shown to beat {finding.about}: {difference_phrase(each)}."
 
 
 def _rest_of_the_population(overlap: Finding) -> str:
     if overlap.reason == "left out":
-        return (
-            f"That describes the {percent(overlap.estimate)} of the population in which the classes overlap. "
-            "The sample cannot speak for the rest."
-        )
+        return f"It describes the {percent(overlap.estimate)} of the population in which the classes overlap."
     return (
-        f"For the {percent(1 - overlap.estimate)} of the population unlike any test subject, that is an "
-        "extrapolation."
+        f"For the {percent(1 - overlap.estimate)} of the population unlike any test subject, it is a guess."
     )
-
-
-def remedies(results: Results) -> Answer:
-    """Say how each of the other models compares with the baseline."""
-    words, findings, baseline = queries.vocabulary(results), found(results, "remedy"), results.baseline
-    question = words.comparison_question
-    if baseline not in queries.strategies(results):
-        return Answer(
-            question, [f"Not tested: {words.rivals} are compared with {baseline}, which was not run."]
-        )
-    if not findings:
-        return Answer(question, [f"No {words.rival} was run."])
-    if findings[0].verdict == "not estimable":
-        return Answer(question, [_no_verdict(findings[0])])
-    return Answer(
-        question,
-        list(_each_remedy(findings, baseline, words)),
-        f"Each difference is from {baseline}, on the same subjects. It counts if its 95% interval "
-        f"excludes 0 and it survives a correction for the number of {words.rivals}.",
-    )
-
-
-def _each_remedy(findings: list[Finding], baseline: str, words: queries.Vocabulary) -> Sentences:
-    by_word: dict[str, list[Finding]] = {}
-    for finding in findings:
-        by_word.setdefault(queries.remedy_word(finding), []).append(finding)
-    if "better" not in by_word:
-        yield f"None was shown to {words.to_win}."
-    for word, verb in (("better", words.wins), ("worse", words.loses)):
-        for finding in by_word.get(word, ()):
-            yield f"{finding.about} {verb}: {difference_phrase(finding)}."
-    if "same" in by_word:
-        yield f"{series(finding.about for finding in by_word['same'])} scored the same as {baseline}."
-    for finding in by_word.get("unclear", ()):
-        corrected = " once the others are allowed for" if finding.reason == "several tested" else ""
-        yield f"{finding.about} cannot be told apart from {baseline}{corrected}: {_best_case(finding)}."
 
 
 def chance(results: Results) -> Answer:
-    """Say which models pass the permutation test, and whether they beat the mean and the confounds."""
-    words, findings = queries.vocabulary(results), found(results, "signal")
-    question, untested = words.chance_question, [f for f in findings if f.verdict == "not estimable"]
-    if not findings:
-        return Answer(question, ["Not tested: the only model is of the confounds alone."])
-    if len(untested) == len(findings):
+    """Say whether the headline model passes the permutation test, and beats the mean and the confounds."""
+    question, name = "Does it beat chance and the confounds?", str(results.headline)
+    signals = found(results, "signal")
+    if not (own := next((each for each in signals if each.about == name), None)):
         return Answer(
-            question, [f"Not tested: {OBSTACLES[str(findings[0].reason)]}.", *_against_baselines(results)]
+            question, [f"{name} uses the confounds alone."], verdict="Not tested.", is_cautious=True
         )
-    shown, others = ([each for each in findings if each.verdict == word] for word in ("yes", "unclear"))
-    target, answer = results.cohort.target.name, []
-    if shown:
-        names = words.every_model if len(shown) == len(findings) > 2 else series(f.about for f in shown)
-        answer.append(
-            f"{words.evidence} {target} beyond the confounds as measured, for {names} ({_p_range(shown)})."
+    rivals = {
+        rival: each
+        for asked, rival in _rivals(own).items()
+        for each in found(results, asked)
+        if each.about == name and each.verdict != "not estimable"
+    }
+    verdicts = {each.verdict for each in rivals.values()}
+    beyond = f"{results.cohort.target.name} beyond the confounds as measured"
+    test = f"permutation test, p = {p_text(own.p_value)}"
+    if own.verdict == "yes":
+        verdict, said = (
+            "Yes." if verdicts <= {"yes"} else "Only in part.",
+            [f"It predicts {beyond} ({test})."],
         )
-    if others:
-        answer.append(
-            f"Prediction beyond the confounds was not shown for {series(f.about for f in others)} "
-            f"({_p_range(others)}).{_best_score(others)}"
-        )
-    answer += [f"Not tested for {each.about}: {OBSTACLES[str(each.reason)]}." for each in untested]
-    answer += _against_baselines(results)
-    return Answer(question, answer, " ".join(_limits_of_the_test(results)))
+        if not rivals:  # there is no score in the population to set against theirs
+            verdict = "Only in part."
+    elif own.verdict == "unclear":
+        verdict = "No." if "no" in verdicts else "Not shown."
+        said = [f"Chance and the confounds could give such a score ({test}).{_best_score(own)}"]
+    else:
+        verdict, said = "Not tested.", [f"{_capitalised(OBSTACLES[str(own.reason)])}."]
+    for word, outcome in {
+        "yes": "does better",
+        "no": "does worse",
+        "unclear": "was not shown to do better",
+    }.items():
+        names = [rival for rival, each in rivals.items() if each.verdict == word]
+        if names and (own.verdict == "yes" or word == "no"):
+            said.append(f"It {outcome} than {series(names, 'or' if word == 'unclear' else 'and than')}.")
+    others = [each for each in signals if each is not own]
+    if own.verdict != "yes" and (passed := [each for each in others if each.verdict == "yes"]):
+        said.append(f"The test did find more than that for {_names(passed)}.")
+    more = [*_against_rivals(own, rivals), *_other_signals(others, beyond)]
+    caveat = " ".join(_limits_of_the_test(results)) if own.verdict != "not estimable" else ""
+    return Answer(question, said, caveat, verdict, more, is_cautious=verdict != "Yes.")
 
 
-def _p_range(findings: list[Finding]) -> str:
-    p_values = [each.p_value for each in findings]
-    return f"p = {' to '.join(dict.fromkeys([p_text(min(p_values)), p_text(max(p_values))]))}"
+def _rivals(finding: Finding) -> dict[str, str]:
+    return RIVALS | {"beats_mean": "guessing"} if metric_of(finding).plain is AUC else RIVALS
+
+
+def _best_score(finding: Finding) -> str:
+    """Give the best score that a finding's interval admits."""
+    metric = metric_of(finding)
+    best = finding.high if metric.direction == HIGHER else finding.low
+    return f" The true {metric.label} could still be as good as {number(best)}." if np.isfinite(best) else ""
+
+
+def _against_rivals(signal: Finding, rivals: dict[str, Finding]) -> Sentences:
+    doubts = {
+        "no signal": "its interval says so, but the claim needs the permutation test too, which has little "
+        "power when few subjects have like confounds",
+        "untested": "that needs the permutation test",
+        "not above the mean": "it has yet to beat the mean",
+    }
+    for rival, each in rivals.items():
+        if each.verdict == "unclear":
+            why = doubts.get(str(each.reason)) or best_case(each)
+            yield f"{each.about} was not shown to do better than {rival}: {why}."
+        else:
+            how = "better" if each.verdict == "yes" else "worse"
+            yield f"{each.about} does {how} than {rival}: {difference_phrase(each)}."
+    if signal.verdict == "yes" and any(each.verdict != "yes" for each in rivals.values()):
+        yield (
+            "The permutation test asks only whether a model has learnt anything beyond the confounds. Errors "
+            "from leaning on them can outweigh that, as can predictions that are all too high or too low."
+        )
+
+
+def _other_signals(findings: list[Finding], beyond: str) -> Sentences:
+    for verdict, words in (("yes", "shown"), ("unclear", "not shown")):
+        if tested := [f"{f.about} (p = {p_text(f.p_value)})" for f in findings if f.verdict == verdict]:
+            yield f"Prediction of {beyond} was {words} for {series(tested)}."
 
 
 def _limits_of_the_test(results: Results) -> Sentences:
@@ -225,196 +286,113 @@ def _limits_of_the_test(results: Results) -> Sentences:
     yield f"{corrected}; with {count:,} permutations the smallest possible p is {p_text(1 / count)}."
 
 
-def _best_score(findings: list[Finding]) -> str:
-    """Give the best score that any of the findings' intervals admits."""
-    metric, ends = metric_of(findings[0]), [end for each in findings for end in (each.low, each.high)]
-    if np.isnan(ends).any():
-        return ""
-    best = max(ends, key=lambda end: metric.direction * end)
-    return f" A {metric.label} as good as {number(best)} is still compatible with the data."
+def reliance(results: Results) -> Answer:
+    """Say how far the headline's predictions go with each confound, and then every other model's."""
+    question, by_model = "Does it rely on a confound?", dict[str, list[Finding]]()
+    for each in sorted(found(results, "reliance"), key=lambda each: -each.estimate):
+        by_model.setdefault(str(each.strategy), []).append(each)
+    more = [text for name, findings in by_model.items() for text in _reliance_in_full(name, findings)]
+    own, target = by_model.pop(str(results.headline), []), results.cohort.target.name
+    bounds = [each.high for each in own if each.verdict in ("no", "unclear")]
+    untested = [each for each in own if each.verdict == "not estimable"]
+    variation = f"of the variation in predictions among subjects with the same {target}"
+    if shown := _shares(own):
+        verdict, said = f"Yes, on {shown}.", [f"That is the confound's share {variation}."]
+    elif bounds:
+        verdict, said = "No sign of it.", [f"A confound explains at most {max(bounds):.1%} {variation}."]
+    else:
+        verdict, said = "Not tested.", [] if untested else ["No confound could be tested."]
+    if untested:
+        said.append(f"{_names(untested)} cannot be tested: given {target}, nothing is left to vary.")
+    is_corrected = any(CORRECTED in name for name in queries.strategies(results))
+    if shown and results.provenance["command"] == "evaluate" and not is_corrected:
+        said.append("--correct-offset takes most of that off, with no retraining.")
+    # Our own strategies are many, and only the uncorrected one is a yardstick. A user's are all candidates.
+    others = [name for name in by_model if name == results.baseline or not results.traits[name].fitted_here]
+    if relying := [f"{name} relies on {shares}" for name in others if (shares := _shares(by_model[name]))]:
+        rest = f"; {len(relying) - _MOST_NAMES} more are in the report" if relying[_MOST_NAMES:] else ""
+        said.append(f"For comparison, {'; '.join(relying[:_MOST_NAMES])}{rest}.")
+    caveat = "These p-values are corrected for the number of confounds. An association need not be a cause."
+    if results.provenance["design"] == "leave-one-site-out":
+        caveat += " Each site has its own model, so the site is allowed for and not tested."
+    return Answer(question, said, caveat, verdict, more, is_cautious=bool(shown))
 
 
-def _against_baselines(results: Results) -> Sentences:
-    doubts = {
-        "no signal": "the permutation test does not bear it out",
-        "untested": "that needs the permutation test",
-        "not above the mean": "it has yet to beat the mean",
-    }
-    for question, rival in RIVALS.items():
-        for each in found(results, question):
-            if each.verdict == "unclear":
-                why = doubts.get(str(each.reason)) or _best_case(each)
-                yield f"{each.about} was not shown to do better than {rival}: {why}."
-            elif each.verdict != "not estimable":
-                how = "better" if each.verdict == "yes" else "worse"
-                yield f"{each.about} does {how} than {rival}: {difference_phrase(each)}."
+def _shares(findings: list[Finding]) -> str:
+    return _first_few(f"{f.about} ({percent(f.estimate)})" for f in findings if f.verdict == "yes")
+
+
+def _reliance_in_full(name: str, findings: list[Finding]) -> Sentences:
+    shown = [f"{f.about} ({f.estimate:.1%}, p = {p_text(f.p_value)})" for f in findings if f.verdict == "yes"]
+    bounds = [f"{f.about} (at most {f.high:.1%})" for f in findings if f.verdict in ("no", "unclear")]
+    clauses = [
+        shown and f"relies on {series(shown)}",
+        bounds and f"was not shown to rely on {series(bounds, 'or')}",
+    ]
+    if shown or bounds:
+        yield f"{name} {', and '.join(map(str, filter(None, clauses)))}."
 
 
 def sensitivity(results: Results) -> Answer:
     """Say how strong a confound that was not measured would have to be to explain the signal."""
-    (finding,), question = (
-        found(results, "sensitivity"),
-        "Could a confound that you did not measure explain it?",
-    )
+    question = "Could a hidden confound explain it?"
+    if not found(results, "sensitivity"):
+        return Answer(question, [], verdict="Not assessed in these results.")
+    (finding,) = found(results, "sensitivity")
     if finding.reason == "no signal":
-        return Answer(question, [f"There is nothing to explain: {finding.about} showed no clear signal."])
+        return Answer(question, [], verdict="There is no clear signal to explain.")
     if results.sensitivity.empty:
-        return Answer(question, [_no_verdict(finding)])
-    strongest = next(results.sensitivity.itertuples())
-    answer = [
-        *_against_the_yardstick(finding, strongest, results),
-        f"Given the named confounds, the predictions of {finding.about} correlate with "
-        f"{results.cohort.target.name} at {strongest.partial_r:.2f}. To explain that, a hidden confound "
-        f"must account for {percent(strongest.robustness)} [{percent(strongest.robustness_low)}, "
-        f"{percent(strongest.robustness_high)}] of the remaining variance of both, or for more of one.",
+        return no_verdict(question, finding)
+    strongest, target = next(results.sensitivity.itertuples()), results.cohort.target.name
+    name, needed = strongest.confound, f"It would have to explain {percent(strongest.robustness)}"
+    more = [
+        f"Given the named confounds, the predictions of {finding.about} correlate with {target} at "
+        f"{strongest.partial_r:.2f}. To explain that, a hidden confound would have to account for "
+        f"{percent(strongest.robustness)} [{percent(strongest.robustness_low)}, "
+        f"{percent(strongest.robustness_high)}] of the remaining variance of both, or for more of one."
     ]
-    caveat = (
-        "These intervals are of 90%. Only your knowledge of the study can say whether such a confound exists."
-    )
+    if finding.reason == "weak yardstick":
+        verdict = "That cannot be judged from these data."
+        said = [
+            f"{needed} of the variation left in both {target} and the predictions.",
+            "The named confounds are too weak to compare it with.",
+        ]
+    else:
+        verdict = {
+            "yes": "Only if it is stronger than any that you named.",
+            "no": f"Yes, one as strong as {name} would be enough.",
+            "unclear": "That cannot be ruled out.",
+        }[finding.verdict]
+        times = f"over {MOST_MULTIPLE:g}" if finding.estimate >= MOST_MULTIPLE else with_interval(finding, 2)
+        said = [f"It would have to be {times} times as strong as {name}, the strongest named confound."]
+        reliability = 1 / (1 + finding.estimate)
+        if reliability >= _LEAST_RELIABILITY and not queries.confound_named(results, name).is_categorical:
+            more.append(
+                f"Error in measuring {name} acts as a hidden confound, which is that strong at a reliability "
+                f"of about {reliability:.2f}."
+            )
+    caveat = " ".join(_limits_of_the_yardstick(results, finding, strongest))
+    return Answer(question, said, caveat, verdict, more, is_cautious=finding.verdict != "yes")
+
+
+def _limits_of_the_yardstick(results: Results, finding: Finding, strongest: Any) -> Sentences:
+    yield "These intervals are of 90%. Only you can say whether such a confound is likely in your study."
     if finding.reason == WORST_CASE:
-        caveat += (
-            f" Nothing here shows how far an uncorrected model would lean on {strongest.confound}, so the "
+        yield (
+            f"Nothing here shows how far an uncorrected model would lean on {strongest.confound}, so the "
             "hidden confound was allowed to account for all of the predictions."
         )
     elif strongest.measured_in == "predictions" and results.is_outside:
-        caveat += (
-            f" If the model was partly corrected for {strongest.confound}, the multiple is too high: `run` "
+        yield (
+            f"If the model was partly corrected for {strongest.confound}, the multiple is too high: `run` "
             "measures it in the features."
         )
-    return Answer(question, answer, caveat)
 
 
-def _against_the_yardstick(finding: Finding, strongest: Any, results: Results) -> Sentences:
-    name = strongest.confound
-    if finding.reason == "weak yardstick":
-        yield (
-            "No verdict: the named confounds are too weak to be a yardstick. None clearly goes with both "
-            f"{results.cohort.target.name} and the {'predictions' if results.is_outside else 'features'}."
-        )
-        return
-    yield {
-        "yes": "Only if it is stronger than any that you named.",
-        "no": f"It could: one as strong as {name} would be enough.",
-        "unclear": f"One as strong as {name} cannot be ruled out as the explanation.",
-    }[finding.verdict]
-    times = f"over {MOST_MULTIPLE:g}" if finding.estimate >= MOST_MULTIPLE else with_interval(finding, 2)
-    yield f"It would have to be {times} times as strong as {name}, the strongest named confound."
-    reliability = 1 / (1 + finding.estimate)
-    if reliability >= _LEAST_RELIABILITY and not queries.confound_named(results, name).is_categorical:
-        yield (
-            f"Error in measuring {name} acts as a hidden confound, which is that strong at a reliability of "
-            f"about {reliability:.2f}."
-        )
-
-
-def reliance(results: Results) -> Answer:
-    """Say whose predictions are associated with a confound, given the target."""
-    question, findings = "Do the predictions rely on a confound?", found(results, "reliance")
-    if not findings:
-        return Answer(question, ["No confound could be tested."])
-    names = dict.fromkeys([queries.leading_strategy(results), found(results, "recommendation")[0].about])
-    answer = [
-        text for name in names for text in _reliance_of(name, [f for f in findings if f.strategy == name])
-    ]
-    relying = {each.strategy for each in findings if each.verdict in ("yes", "not estimable")}
-    if free := [each for each in findings if each.strategy not in {*relying, *names}]:
-        answer.append(
-            f"For {series(dict.fromkeys(each.strategy for each in free))}, no association with any confound "
-            f"was found, though one could explain up to {max(each.high for each in free):.1%}."
-        )
-    shown = dict.fromkeys(each.strategy for each in findings if each.verdict == "yes")
-    if others := [name for name in shown if name not in names]:
-        answer.append(
-            f"Given the target, the predictions of {series(others)} are associated with a confound."
-        )
-    is_corrected = any(CORRECTED in name for name in queries.strategies(results))
-    if shown and results.provenance["command"] == "evaluate" and not is_corrected:
-        answer.append("--correct-offset takes most of a confound's effect off, with no retraining.")
-    caveat = (
-        "Shares are of the predictions' variance that the target leaves. An association need not be a cause."
-    )
-    if results.provenance["design"] == "leave-one-site-out":
-        caveat += " Each site has its own model, so the site is allowed for and not tested."
-    return Answer(question, answer, caveat)
-
-
-def _reliance_of(name: str, findings: list[Finding]) -> Sentences:
-    if shown := [
-        f"{f.about} ({f.estimate:.1%}, p = {p_text(f.p_value)})" for f in findings if f.verdict == "yes"
-    ]:
-        yield f"Given the target, the predictions of {name} are associated with {series(shown)}."
-    if bounds := [f"{f.about} (at most {f.high:.1%})" for f in findings if f.verdict in ("no", "unclear")]:
-        yield f"For {name}, no association with {series(bounds, 'or')} was found."
-    if untested := [f.about for f in findings if f.verdict == "not estimable"]:
-        yield f"For {name}, {series(untested)} cannot be tested: given the target, nothing is left to vary."
-
-
-def calibration(results: Results) -> Answer:
-    """Say whose predictions are off in slope or on average."""
-    findings, answer, unshown = found(results, "miscalibration"), [], {}
-    for name in dict.fromkeys(each.about for each in findings):
-        own = [each for each in findings if each.about == name]
-        if faults := [_fault(each) for each in own if each.verdict == "yes"]:
-            answer.append(f"The predictions of {name} are {series(faults)}.")
-        elif own[0].verdict == "unclear":
-            unshown[name] = f"{name} ({', '.join(map(_measured, own))})"
-    if unshown:
-        told = unshown.values() if len(unshown) <= _MOST_WITH_FIGURES else unshown
-        answer.append(f"No miscalibration was shown for {series(told)}.")
-    is_widened = any(each.reason == "both asked" for each in findings)
-    allowance = "These intervals are of 97.5%, to allow" if is_widened else "The verdicts allow"
-    return Answer(
-        "Are the predictions calibrated?",
-        [*(answer or [f"No verdict: {OBSTACLES['too few']}."]), *_coverage(results)],
-        "Ideally the target rises with the predictions at a slope of 1, and they are right on average. "
-        f"{allowance} for asking both. This is of the subjects as sampled, and is not corrected for the "
-        "number of models.",
-    )
-
-
-def _fault(finding: Finding) -> str:
-    metric = metric_of(finding)
-    fault = _MISCALIBRATED[metric.name, finding.estimate > (metric.ideal or 0)]
-    if metric is CALIBRATION_SLOPE and finding.high < 0:
-        fault = "reversed"
-    return f"{fault} ({_measured(finding)})"
-
-
-def _measured(finding: Finding) -> str:
-    """Write an estimate near 0 or 1, to the decimal that its interval's width calls for."""
-    width = finding.high - finding.low
-    decimals = max(1 - math.floor(math.log10(width / 2)), 0) if width > 1e-6 else 2
-    value, low, high = (f"{part:z.{decimals}f}" for part in (finding.estimate, finding.low, finding.high))
-    return f"{metric_of(finding).label} {value} [{low}, {high}]"
-
-
-def _coverage(results: Results) -> Sentences:
-    rows = queries.rows_of(results, "predictions")
-    if "predicted_low" not in rows or results.cohort.target.gives_probabilities:
-        return
-    rows = rows.dropna(subset=["predicted_low", "predicted_high"])
-    is_within = rows["observed"].between(rows["predicted_low"], rows["predicted_high"])
-    if shares := [
-        f"{percent(share)} for {name}"
-        for name, share in is_within.groupby(rows["strategy"], sort=False).mean().items()
-    ]:
-        yield f"The share of subjects within their own predicted interval is {series(shares)}."
-
-
-def power(results: Results) -> Answer:
-    """Say which variables have a confounding power above 0."""
-    findings, answer = found(results, "confounding_power"), []
-    if shown := [f"{each.about} ({with_interval(each, 2)})" for each in findings if each.verdict == "yes"]:
-        answer.append(f"The confounding power is above 0 for {series(shown)}.")
-    if bounds := [
-        f"{each.about} (at most {number(each.high, 2)})" for each in findings if each.verdict != "yes"
-    ]:
-        answer.append(f"No confounding power was shown for {series(bounds, 'or')}.")
-    return Answer(
-        "Which variables could mislead a classifier?",
-        answer,
-        "This is the harm that a fully biased training set could do. It does not say that yours is biased.",
-    )
+def no_verdict(question: str, finding: Finding) -> Answer:
+    """Answer that a finding is not estimable, and why."""
+    why = f"{_capitalised(OBSTACLES[str(finding.reason)])}."
+    return Answer(question, [why], verdict="No verdict.", is_cautious=True)
 
 
 def metric_of(finding: Finding) -> Metric:
@@ -427,7 +405,12 @@ def with_interval(finding: Finding, digits: int = 3, sign: str = "") -> str:
     return estimate(finding.estimate, finding.low, finding.high, digits, sign)
 
 
-def _best_case(finding: Finding) -> str:
+def difference_phrase(finding: Finding) -> str:
+    """Give a finding's paired difference, with its interval."""
+    return f"the difference in {metric_of(finding).label} is {with_interval(finding, 2, '+')}"
+
+
+def best_case(finding: Finding) -> str:
     """Give the largest gain that a difference's interval admits."""
     metric = metric_of(finding)
     gain = finding.high if metric.direction == HIGHER else -finding.low
@@ -436,10 +419,15 @@ def _best_case(finding: Finding) -> str:
     return f"it could improve the {metric.label} by up to {number(gain, 2)}"
 
 
-def _no_verdict(finding: Finding) -> str:
-    return f"No verdict: {OBSTACLES[str(finding.reason)]}."
+def _names(findings: list[Finding]) -> str:
+    return _first_few(each.about for each in findings)
 
 
-def difference_phrase(finding: Finding) -> str:
-    """Give a finding's paired difference, with its interval."""
-    return f"the difference in {metric_of(finding).label} is {with_interval(finding, 2, '+')}"
+def _first_few(items: Iterable[str]) -> str:
+    """List a few, and count the rest. The report's tables have them all."""
+    names, most = list(items), _MOST_NAMES - 1
+    return series([*names[:most], f"{len(names) - most} others"] if names[_MOST_NAMES:] else names)
+
+
+def _capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]

@@ -29,7 +29,6 @@ def gap_section(results: Results) -> Iterator[Any]:
     from nipype_confound.plotting.predictions import plot_gap, plot_gap_association
     from nipype_confound.plotting.svg import FigureSpec
 
-    yield from gap_answers(results)
     if "group_gaps" in results.tables:
         yield _table(results)
     elif groups_of(results.cohort) is None:

@@ -39,7 +39,8 @@ def comparison_figure(results: Results) -> Iterator[FigureSpec]:
         plots = [_titled(plots[0], "(a) Score"), _titled(scores.plot_differences, "(b) Paired difference")]
         caption += (
             f" Judge by (b), the difference from {results.baseline} on the same subjects{_after(results)}, "
-            "and not by whether the intervals in (a) overlap."
+            "and not by whether the intervals in (a) overlap. Those in (b) are the ones that the verdicts "
+            "use, and are wider where several are compared."
         )
     if queries.recommended_strategy(results):
         caption += f" Shading marks the {noun} to report."
@@ -81,13 +82,18 @@ def weighting_figures(results: Results) -> Iterator[FigureSpec]:
         yield FigureSpec("weights", caption, [sample.plot_weights], 2.6)
 
 
-def prediction_figures(results: Results) -> Iterator[FigureSpec]:
-    """Yield the ROC curves or the predictions against the target, and the calibration."""
+def _panels(results: Results) -> tuple[list[str], str, int]:
+    """The models that get a panel each, a sentence if those are not all, and the number of columns."""
+    names = queries.strategies(results)[:_MOST_PANELS]
+    first = f" The first {_MOST_PANELS} are shown." if names != queries.strategies(results) else ""
+    return names, first, 2 if len(names) == 4 else 3
+
+
+def prediction_figure(results: Results) -> Iterator[FigureSpec]:
+    """Yield the ROC curves, or the predictions against the target."""
     if results.metrics.empty:
         return
-    names, after = queries.strategies(results)[:_MOST_PANELS], _after(results)
-    first = f" The first {_MOST_PANELS} are shown." if names != queries.strategies(results) else ""
-    columns = 2 if len(names) == 4 else 3
+    (names, first, columns), after = _panels(results), _after(results)
     if "auc" in set(results.metrics["metric"]):
         caption = (
             f"ROC curves on the test subjects as sampled{after}. They use the pairs of subjects that the AUC "
@@ -98,6 +104,13 @@ def prediction_figures(results: Results) -> Iterator[FigureSpec]:
         plots = [partial(_predictions, strategy=name, with_legend=name == names[0]) for name in names]
         caption = f"Predicted against observed{after}. On the line, the two are equal. {_dots(results)}"
         yield FigureSpec("predictions", caption + first, plots, 2.3, columns, shared="xy")
+
+
+def calibration_figure(results: Results) -> Iterator[FigureSpec]:
+    """Yield the mean outcome against the prediction."""
+    if results.metrics.empty:
+        return
+    (names, first, columns), after = _panels(results), _after(results)
     caption = (
         f"Calibration on the test subjects as sampled{after}. Subjects with like predictions are grouped, "
         "and each group's mean outcome is drawn with its 95% interval. On the dashed line, a prediction can "
@@ -132,7 +145,7 @@ def permutation_figure(results: Results) -> Iterator[FigureSpec]:
         caption = (
             "The permutation test. Histograms show the scores after shuffling the targets in a way that "
             "keeps their association with the confounds, and diamonds the scores with the true targets. "
-            f"These p-values are uncorrected. {_ARROWS}"
+            f"Each p is against chance, and uncorrected; the verdicts use the corrected ones. {_ARROWS}"
         )
         plots = _by_condition(results, scores.plot_nulls)
         yield FigureSpec("nulls", caption, plots, _strategies_height(results), shared="xy")
@@ -156,13 +169,14 @@ def power_figures(results: Results) -> Iterator[FigureSpec]:
     for name, caption in (
         (
             "confounding_power",
-            "Confounding power, with 95% intervals. It is 0 for a variable that a classifier cannot use, and "
-            "at most about 2.",
+            "Confounding power, with the intervals that the verdicts use. It is 0 for a variable that a "
+            "classifier cannot use, and at most about 2.",
         ),
         ("power_by_pair", "Confounding power for each pair of the largest levels, with 95% intervals."),
     ):
         if name in tables:
-            table = results.table(name).head(MOST_ROWS)
+            table = queries.judged_power(results) if name == "confounding_power" else results.table(name)
+            table = table.head(MOST_ROWS)
             plot = partial(_of_table, power.plot_confounding_power, table)
             yield FigureSpec(name, caption, [plot], rows_height(2 * len(table)))
     if "power_by_distance" in tables:

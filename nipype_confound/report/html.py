@@ -144,11 +144,6 @@ def assemble(
     filled = {section.heading: list(blocks(section.parts(subject), unexplained)) for section in sections}
     filled = {heading: shown for heading, shown in filled.items() if shown}
     for first in list(filled.values())[:1]:
-        if [block.kind for block in first[:2]] == ["Lead", "Picture"]:  # no terms may come between them
-            lead, picture = first[:2]
-            first[:2] = [
-                replace(lead, terms=[*lead.terms, *picture.terms], inner=[replace(picture, terms=())])
-            ]
         first[0] = replace(first[0], terms=[*first[0].terms, *in_the_subtitle])
     return filled
 
@@ -199,7 +194,7 @@ def _strings(value: object) -> Iterator[str]:
             yield from _strings(item)
 
 
-_OPEN_IN_A_CELL = ("In short", "Warnings", "Findings", "The brain-age gap")
+_OPEN_IN_A_CELL = ("In short", "Warnings", "Scores", "The brain-age gap")
 
 
 def write_report(results: Results, folder: Path, drawn: Mapping[str, bytes] | None = None) -> None:

@@ -1,11 +1,10 @@
 """A methods paragraph for a paper, built from the options that a run really used."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-
-import pandas as pd
 
 from nipype_confound import queries
 from nipype_confound.data.cohort import Cause, Cohort
@@ -45,7 +44,7 @@ _SPELLINGS = {
     "nibabel": "NiBabel",
     "nilearn": "Nilearn",
 }
-_KERNELS = {"linear": "a linear", "rbf": "a squared-exponential", "auto": "a linear or squared-exponential"}
+_KERNELS = {"linear": "a linear", "rbf": "a squared-exponential", "auto": "a linear or {}"}
 
 
 def methods_paragraphs(results: Results) -> list[str]:
@@ -87,6 +86,10 @@ def _subjects(results: Results, options: Options) -> Sentences:
     else:
         yield "Nobody who was listed was excluded."
     yield f"The target was {queries.target_text(results)}."
+    bounds = zip(cohort.target.limits, ("less", "more"), strict=True)
+    if capped := [f"{end:g} stood for {end:g} or {way}" for end, way in bounds if math.isfinite(end)]:
+        held = ", and predictions were capped likewise" if queries.fitted_strategies(results) else ""
+        yield f"It was censored: {series(capped)}. Values beyond were set to that limit{held}."
     yield f"As potential confounds we considered {confounds}."
     if cohort.groups is not None:
         yield f"Each of {counted(cohort.units.max() + 1, 'group')} of related rows was kept whole."
@@ -261,12 +264,13 @@ def _model(results: Results, options: Options) -> Sentences:
         given = " ".join(options.get("estimator", "a scikit-learn estimator").split())
         yield f"{model} was {SHORT_NAMES.get(given, given)}."
     else:
+        kernel = options.get("kernel") or "linear"
         yield (
-            f"{model} was Gaussian process regression with {_KERNELS[options.get('kernel') or 'linear']} "
+            f"{model} was Gaussian process regression with {_kernel_name(results, kernel)} "
             "kernel on standardised features, with hyperparameters that maximised the marginal likelihood "
             "of each training set (Rao et al., 2017)."
         )
-        yield from _kernel_choice(fits, options)
+        yield from _kernel_choice(results, names, kernel)
         if len(results.blocks):
             yield (
                 f"Each block of features ({series(results.blocks['block'].unique())}) had its own kernel. "
@@ -298,25 +302,30 @@ def _averaged_model(results: Results, options: Options) -> Sentences:
         )
         yield (
             f"{series(names)} averaged Gaussian process fits with and without the confounds as fixed "
-            f"effects, on {_KERNELS[kernel]} kernel, over a grid of "
-            f"penalties.{calibrated}"
+            f"effects, on {_kernel_name(results, kernel)} kernel, over a grid of penalties.{calibrated}"
         )
+        yield from _kernel_choice(results, names, kernel)
 
 
-def _kernel_choice(fits: pd.DataFrame, options: Options) -> Sentences:
-    kernel, fits = (
-        options.get("kernel") or "linear",
-        fits[[STRATEGIES[name].uses_features for name in fits["strategy"]]],
-    )
+def _curve(results: Results) -> str:
+    """Name the curved kernel of ``--kernel auto``. Results from earlier releases name their own."""
+    return results.provenance.get("auto_curve", "quadratic")
+
+
+def _kernel_name(results: Results, kernel: str) -> str:
+    return _KERNELS[kernel].format(_curve(results))
+
+
+def _kernel_choice(results: Results, names: list[str], kernel: str) -> Sentences:
+    fits = results.fits
+    fits = fits[fits["strategy"].isin([name for name in names if STRATEGIES[name].uses_features])]
     if kernel == "linear" or "kernel_width" not in fits:
         return
-    chosen = "The kernel and its width were" if kernel == "auto" else "Its width, one of four, was"
-    yield f"{chosen} chosen in the same way, in each training set and for each permutation."
+    chosen = "The kernel was" if kernel == "auto" else "The kernel's width, one of four, was"
+    yield f"{chosen} chosen by its likelihood, in each training set and for each permutation."
     if kernel == "auto":
-        yield (
-            f"The squared-exponential kernel won in {fits['kernel_width'].count()} of "
-            f"{counted(len(fits), 'fit')}."
-        )
+        n_curved = fits["kernel_width"].count()
+        yield f"The {_curve(results)} kernel won in {n_curved} of {counted(len(fits), 'fit')}."
 
 
 def _strategies(results: Results, options: Options) -> Sentences:

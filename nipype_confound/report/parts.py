@@ -35,11 +35,29 @@ class Prose:
 
 @dataclass(frozen=True)
 class Answer:
-    """A reader's question, the sentences that answer it, and a caveat on how far they go."""
+    """A reader's question, and what answers it.
+
+    Parameters
+    ----------
+    question : str
+    answer : list of str
+        The few sentences that every reader should see.
+    caveat : str, optional
+        How far they go.
+    verdict : str, optional
+        The answer in a few words, which come first.
+    more : sequence of str, optional
+        Further sentences. A `Lead` leaves these and the caveat for later.
+    is_cautious : bool, default: False
+        Whether it limits what can be claimed, which a page marks.
+    """
 
     question: str
     answer: list[str]
     caveat: str = ""
+    verdict: str = ""
+    more: Sequence[str] = ()
+    is_cautious: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,24 +76,10 @@ class Collapsible:
 
 
 @dataclass(frozen=True)
-class Fact:
-    """A number that stands out at the top of a page."""
-
-    label: str
-    value: str
-    aside: str
-    units: str = ""
-
-
-@dataclass(frozen=True)
 class Lead:
-    """What a page opens with."""
+    """The short answers that a page opens with."""
 
-    headline: str
-    sentences: Sequence[str] = ()
-    facts: Sequence[Fact] = ()
-    is_cautious: bool = False
-    """Whether it withholds or limits advice, which the page marks."""
+    answers: Sequence[Answer]
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,8 @@ def settling(results: Results, answer: Answer, *questions: str) -> Answer:
     if "n_needed" not in rows:  # stored by an earlier release
         return answer
     rows = rows[rows["question"].isin(questions) & rows["n_needed"].notna()]
-    if "reliance" in questions:  # the answer gives each confound's verdict for this model alone
-        rows = rows[rows["strategy"] == queries.leading_strategy(results)]
+    if "reliance" in questions:
+        rows = rows[rows["strategy"] == results.headline]
     if rows.empty:
         return answer
     by_count: dict[float, list[str]] = {}
@@ -45,7 +45,7 @@ def settling(results: Results, answer: Answer, *questions: str) -> Answer:
     needs = "; ".join(f"{n} for {series(names)}" for n, names in zip(counts, by_count.values(), strict=True))
     sites = ", at more sites in proportion," if results.provenance["design"] == "leave-one-site-out" else ""
     sentence = f"If there is any effect, a study{sites} would probably settle it with roughly {needs}."
-    return replace(answer, answer=[*answer.answer, sentence])
+    return replace(answer, more=[*answer.more, sentence])
 
 
 def _subject_of(finding: Any) -> str:
@@ -68,12 +68,13 @@ def more_subjects(results: Results) -> Iterator[Answer]:
     yield Answer(
         "Would more subjects help?",
         [
-            f"{verdict} The {metric.label} of {last.strategy} went from {number(first.value)} with "
+            f"The {metric.label} of {last.strategy} went from {number(first.value)} with "
             f"{first.n_train:,} training subjects to {number(now.value)} with {now.n_train:,}.",
             f"With {last.n_train:,}, it is forecast to be {queries.score_text(last)}: a change of "
             f"{estimate(last.change, last.change_low, last.change_high, 2, '+')}.",
         ],
         "The forecast extends a power law, and is for more subjects of the same kind, from the same sites.",
+        verdict,
     )
 
 

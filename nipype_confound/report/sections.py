@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from nipype_confound import queries
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.plotting.svg import FigureSpec
-from nipype_confound.report import brain_age, figures, maps, recommendation, sample_size, tables
+from nipype_confound.report import brain_age, figures, further_answers, maps, sample_size, tables
 from nipype_confound.report.methods_text import cited_in, methods_paragraphs
 from nipype_confound.report.parts import (
     Answer,
@@ -21,7 +21,7 @@ from nipype_confound.report.parts import (
     TextTable,
     Warnings,
 )
-from nipype_confound.report.summary import all_answers
+from nipype_confound.report.summary import short_answers
 from nipype_confound.results import Results
 
 Part = Lead | Prose | Bullets | Quotable | Answer | TextTable | FigureSpec | Collapsible
@@ -90,8 +90,23 @@ def _warnings(results: Results) -> Iterator[Part]:
         yield Warnings(results.warnings)
 
 
-def _findings(results: Results) -> Iterator[Part]:
-    return (answer for answer in all_answers(results) if answer.question != recommendation.QUESTION)
+def _lead(results: Results) -> Iterator[Part]:
+    """Yield the short answers, and under them whatever more each has to say."""
+    if answers := short_answers(results):
+        yield Lead([replace(each, more=(), caveat="") for each in answers])
+    if rest := [replace(each, answer=[], verdict="") for each in answers if each.more or each.caveat]:
+        yield Collapsible("More on these answers", rest)
+
+
+def _later(source: Callable[[Results], Iterable[Answer]], question: str) -> Source:
+    """Make a source of the answers to one question of the findings, unless the page opens with them."""
+
+    def answers(results: Results) -> Iterator[Part]:
+        opening = {each.question for each in short_answers(results)}
+        later = (each for each in source(results) if each.question not in opening)
+        return (sample_size.settling(results, each, question) for each in later)
+
+    return answers
 
 
 def _methods(results: Results) -> Iterator[Part]:
@@ -100,29 +115,38 @@ def _methods(results: Results) -> Iterator[Part]:
 
 
 SECTIONS = (
-    Section("In short", [recommendation.lead, figures.comparison_figure]),
+    Section("In short", [_lead]),
     Section("Warnings", [_warnings]),
-    Section("Findings", [_findings]),
-    Section("Who was analysed", [tables.table_one, tables.left_out, tables.filled, tables.notes]),
     Section(
         "Scores",
         [
+            figures.comparison_figure,
             tables.comparisons,
             tables.class_auc,
             sample_size.learning_curve_figure,
             sample_size.repeats_figure,
+            collapsed("The comparisons in words", _later(further_answers.remedies, "remedy")),
+            collapsed("The mean, and each confound alone", tables.baselines),
             collapsed("Every metric", tables.every_metric),
             collapsed("The permutation test", figures.permutation_figure),
         ],
     ),
     Section("The brain-age gap", [brain_age.gap_section]),
     Section(
+        "Who was analysed",
+        [
+            tables.left_out,
+            collapsed("The cohort, for a paper", tables.table_one),
+            collapsed("Missing values", tables.filled),
+            tables.notes,
+        ],
+    ),
+    Section(
         "The confounds",
         [
             tables.audit,
             tables.reliance,
-            tables.sensitivity,
-            figures.sensitivity_figure,
+            collapsed("How strong a hidden one must be", tables.sensitivity, figures.sensitivity_figure),
             collapsed("The target against each confound", figures.sample_figures),
             collapsed("What weighting does to the sample", figures.weighting_figures),
         ],
@@ -130,19 +154,32 @@ SECTIONS = (
     Section(
         "Predictions and errors",
         [
-            figures.prediction_figures,
-            partial(figures.level_figures, of_the_site=True),
+            figures.prediction_figure,
+            collapsed(
+                "Calibration",
+                _later(further_answers.calibration, "miscalibration"),
+                figures.calibration_figure,
+            ),
+            collapsed("Scores by site", partial(figures.level_figures, of_the_site=True)),
             collapsed("Scores by level of the confounds", partial(figures.level_figures, of_the_site=False)),
             collapsed("Which class was predicted for whom", figures.confusion_figure),
         ],
     ),
     Section("What the models use", [tables.blocks, maps.maps_section]),
     Section(
-        "Confounding power", [tables.power, collapsed("Confounding power in figures", figures.power_figures)]
+        "Confounding power",
+        [
+            tables.power,
+            collapsed(
+                "Confounding power in words and figures",
+                _later(further_answers.power, "confounding_power"),
+                figures.power_figures,
+            ),
+        ],
     ),
     Section(
         "Methods",
-        [_methods],
+        [collapsed("The text for a paper, and its references", _methods)],
         "This text follows the options that were used. Add how your data were acquired and preprocessed.",
     ),
 )
@@ -166,6 +203,13 @@ class Term:
 TERMS = (
     Term("AUC", "The chance that a case is ranked above a non-case. Guessing gives 0.5, and the best is 1."),
     Term("MSE", "The mean squared error of the predictions, in the target's units squared."),
+    Term("Balanced MSE", "The MSE if each level of the confound counted equally, for low and high targets."),
+    Term(
+        "Difference MSE",
+        "How far the MSE differs between the confound's levels, among low and among high targets. Ideally 0.",
+    ),
+    Term("Mean error", "The predictions less the target, on average. Ideally 0."),
+    Term("r", "The correlation; 0 is none, and 1 is perfect.", r"(?-i:r)(?![²)])"),
     Term("MAE", "The mean absolute error, in the target's units."),
     Term("RMSE", "The square root of the MSE, in the target's units."),
     Term("R²", "The share of the target's variance that is predicted. Below 0, the mean does better."),

@@ -1,21 +1,19 @@
 """The questions that results answer, and results as plain text. Nothing here imports matplotlib."""
 
 import textwrap
-from collections.abc import Iterator
 
 from nipype_confound import queries
 from nipype_confound.evaluation.outside import EXTERNAL
 from nipype_confound.queries import found, title
-from nipype_confound.report import answers
+from nipype_confound.report import answers, further_answers
 from nipype_confound.report.brain_age import gap_answers
 from nipype_confound.report.parts import Answer, TextTable
-from nipype_confound.report.recommendation import recommendation, reconciled
 from nipype_confound.report.sample_size import more_subjects, seeds, settling
 from nipype_confound.report.tables import main_tables
 from nipype_confound.results import Results
 from nipype_confound.wording import counted, printable, series
 
-_WIDTH = 100
+_WIDTH = 110
 
 
 def summary(results: Results) -> str:
@@ -28,16 +26,16 @@ def summary(results: Results) -> str:
     Returns
     -------
     str
-        The main tables, then the findings and the warnings, in lines of about 100 characters.
+        The main tables, then the short answers and the warnings, in lines of about 110 characters.
     """
     blocks = [
         f"{_wrapped(title(results))}\n{_wrapped(overview(results))}",
         *map(_aligned, main_tables(results)),
-        *map(_answered, [*all_answers(results), *gap_answers(results)]),
+        "\n".join(map(_answered, short_answers(results))),
     ]
     if results.warnings:
         blocks.append("\n".join(["Warnings", *(_wrapped(text, "  - ") for text in results.warnings)]))
-    return "\n\n".join(blocks)
+    return "\n\n".join(filter(None, blocks))
 
 
 def overview(results: Results) -> str:
@@ -52,38 +50,41 @@ def overview(results: Results) -> str:
             parts[-1] += f" ({counted(n_filled, 'missing value')} filled in)"
     elif models := queries.strategies(results):
         parts.append(counted(len(models), "model"))
-    names, noun = [each.name for each in cohort.confounds], "confound" if design else "candidate"
-    parts += [f"target {queries.target_text(results)}", f"{noun}{'s' if names[1:] else ''} {series(names)}"]
+    names = series(each.name for each in cohort.confounds)
+    parts += [f"target {queries.target_text(results)}", f"checked for confounding by {names}"]
     if design:
         parts.append(_design(results))
     return "; ".join(parts)
 
 
-def all_answers(results: Results) -> Iterator[Answer]:
-    """Answer, in order, each question that the results bear on."""
-    is_judged = bool(found(results, "population_score"))
+def short_answers(results: Results) -> list[Answer]:
+    """List the answers that the terminal, the notebook and the report open with.
+
+    Parameters
+    ----------
+    results : Results
+
+    Returns
+    -------
+    list of Answer
+        Those of the five that the results bear on. A bias experiment's cost comes before them. After them
+        come the answers that an option asked for, and any fault in the headline's calibration.
+    """
+    asked = [settling(results, each, "penalty") for each in further_answers.penalty(results)]
     has_confounds = any(len(confound.levels) != 1 for confound in results.cohort.confounds)
-    if found(results, "penalty"):
-        yield settling(results, answers.penalty(results), "penalty")
     if len(results.audit) and has_confounds:
-        yield settling(results, answers.confounded(results), "confound")
-    if is_judged:
-        yield answers.population(results)
-        if found(results, "remedy") or queries.fitted_strategies(results):
-            yield settling(results, answers.remedies(results), "remedy")
-        yield recommendation(results)
-        yield settling(results, answers.chance(results), "signal", *answers.RIVALS)
-    if found(results, "signal") and has_confounds:
-        yield settling(results, answers.reliance(results), "reliance")
-    if found(results, "sensitivity"):
-        yield settling(results, answers.sensitivity(results), "sensitivity")
-    if found(results, "miscalibration"):
-        yield settling(results, answers.calibration(results), "miscalibration")
-    if found(results, "confounding_power"):
-        yield settling(results, answers.power(results), "confounding_power")
-    yield from seeds(results)
-    yield from more_subjects(results)
-    yield from reconciled(results)
+        asked.append(settling(results, answers.confounded(results), "confound"))
+    if results.headline is not None:
+        asked.append(answers.to_report(results))
+        asked.append(settling(results, answers.chance(results), "signal", *answers.RIVALS))
+    if found(results, "signal"):
+        if has_confounds:
+            asked.append(settling(results, answers.reliance(results), "reliance"))
+        asked.append(settling(results, answers.sensitivity(results), "sensitivity"))
+    if results.metrics.empty:
+        asked += further_answers.power(results)
+    asked += [*gap_answers(results), *seeds(results), *more_subjects(results)]
+    return [*asked, *(each for each in further_answers.calibration(results) if each.is_cautious)]
 
 
 def _design(results: Results) -> str:
@@ -109,8 +110,8 @@ def _aligned(table: TextTable) -> str:
 
 
 def _answered(answer: Answer) -> str:
-    parts = filter(None, (*answer.answer, answer.caveat))
-    return "\n".join([answer.question, *(_wrapped(part, "  ") for part in parts)])
+    lines = [_wrapped(f"{answer.question} {answer.verdict}"), _wrapped(" ".join(answer.answer), "    ")]
+    return "\n".join(filter(None, lines))
 
 
 def _wrapped(text: str, indent: str = "") -> str:

@@ -22,9 +22,8 @@ def main_tables(results: Results) -> list[TextTable]:
 
 
 def comparisons(results: Results) -> list[TextTable]:
-    """Tabulate each condition's headline scores, and then the baselines of the first."""
-    compared = [_comparison(results, condition) for condition in queries.conditions(results)]
-    return [*compared, _baselines(results)] if len(results.baselines) else compared
+    """Tabulate each condition's headline scores."""
+    return [_comparison(results, condition) for condition in queries.conditions(results)]
 
 
 def every_metric(results: Results) -> Iterator[TextTable]:
@@ -44,14 +43,14 @@ def every_metric(results: Results) -> Iterator[TextTable]:
             ]
         caption = f"Scores {'in the population' if group[0].as_sampled else 'as sampled'} [95% interval]"
         if len(results.nulls):
-            caption += ", with uncorrected p-values"
+            caption += ", with the permutation test's uncorrected p"
         yield TextTable.of(_under(condition, caption), columns, stacked=True)
 
 
 def class_auc(results: Results) -> Iterator[TextTable]:
-    """Tabulate, for several classes, the leading model's AUC of each against the rest and of each pair."""
+    """Tabulate, for several classes, the headline model's AUC of each against the rest and of each pair."""
     for condition in queries.conditions(results) if len(results.class_auc) else ():
-        strategy = queries.leading_strategy(results)
+        strategy = results.headline or queries.leading_strategy(results)
         rows = queries.rows_of(results, "class_auc", condition, strategy=strategy)
         names = rows["level"] + " against " + rows["versus"].fillna("the rest")
         sizes = dict(zip(names, rows["n"], strict=True))
@@ -70,11 +69,12 @@ def reliance(results: Results) -> Iterator[TextTable]:
     for condition in queries.conditions(results) if len(results.reliance) else ():
         columns = {"strategy": queries.strategies(results)}
         for name, rows in queries.rows_of(results, "reliance", condition).groupby("confound", sort=False):
-            columns[f"on {name}"] = [
-                f"{row.partial_r2:.1%} (p = {p_text(row.p_value)})" for row in rows.itertuples()
-            ]
+            pairs = zip(rows["partial_r2"], rows.get("p_adjusted", rows["p_value"]), strict=True)
+            columns[f"on {name}"] = [f"{share:.1%} (p = {p_text(p_value)})" for share, p_value in pairs]
         caption = "Reliance: a confound's share of the predictions' variance, given the target"
-        note = "These p-values are from sign flips and are uncorrected; the findings use corrected ones."
+        note = "Each p tests for no reliance" + (
+            ", and is corrected for the number of confounds." if "p_adjusted" in results.reliance else "."
+        )
         yield TextTable.of(_under(condition, caption), columns, note=note)
 
 
@@ -125,11 +125,14 @@ def audit(results: Results) -> list[TextTable]:
     }
     if results.audit["features_r2"].isna().all():
         del columns["features' variance"]
+    if findings := queries.found(results, "confound"):
+        columns["corrected p, of a confound"] = [p_text(each.p_value) for each in findings]
     notes = {
         "r with target": "r is the size of the correlation, less what chance would give.",
         "features' variance": "Its share of the features' variance is given the target.",
-        "effective n": "These p-values are from sign flips and are uncorrected; the findings use corrected "
-        "ones.",
+        "effective n": "A p in brackets tests that one association, uncorrected.",
+        "corrected p, of a confound": "The verdict rests on the last column, which needs each association "
+        "and allows for the number of variables.",
     }
     note = " ".join(text for column, text in notes.items() if column in columns)
     return [TextTable.of("Audit of the whole cohort", columns, note=note)] if rows else []
@@ -137,7 +140,7 @@ def audit(results: Results) -> list[TextTable]:
 
 def power(results: Results) -> list[TextTable]:
     """Tabulate each variable's confounding power, and the AUCs behind it."""
-    rows = list(results.confounding_power.itertuples())
+    rows = list(queries.judged_power(results).itertuples())
     columns = {
         "confound": [str(row.confound) for row in rows],
         "compared": [f"{row.first} vs {row.second}" for row in rows],
@@ -148,49 +151,44 @@ def power(results: Results) -> list[TextTable]:
     }
     note = (
         "A classifier is trained where the two compared groups give the class away, and tested with the same "
-        "bias and with it reversed. The power is the gap between those AUCs, divided by the unbiased one."
+        "bias and with it reversed. The power is the gap between those AUCs, divided by the unbiased one. "
+        "The 95% interval's lower end allows for the number of variables."
     )
-    return [TextTable.of("Confounding power [95% interval]", columns, note=note)] if rows else []
+    return [TextTable.of("Confounding power [interval]", columns, note=note)] if rows else []
 
 
 def _comparison(results: Results, condition: str) -> TextTable:
     metric, names = queries.headline(results), queries.strategies(results)
-    columns, rows = {"strategy": names}, queries.scores(results, metric, condition)
-    for each in (metric.plain, metric):
-        columns[each.label] = list(
-            map(queries.score_text, queries.scores(results, each, condition).itertuples())
-        )
+    rows, noun = queries.scores(results, metric, condition), queries.vocabulary(results).model
+    columns = {noun: names, metric.label: list(map(queries.score_text, rows.itertuples()))}
     if metric.as_sampled is None:  # a comparison as sampled would reward reading the confounds
         return TextTable.of(_under(condition, "Scores as sampled [95% interval]"), columns)
-    caption = "Scores [95% interval]"
-    if "selection_bias" in rows and rows["selection_bias"].any():
-        columns["allowing for the choice"] = [
-            "" if pd.isna(value) else number(value) for value in rows["corrected_estimate"]
-        ]
+    columns["as sampled"] = list(queries.scores(results, metric.plain, condition)["value"].map(number))
+    notes, versus = [], f"against {results.baseline}"
     if (p_values := rows.get("p_adjusted", rows["p_value"])).notna().any():
-        columns["p"] = ["" if pd.isna(p) else p_text(p) for p in p_values]
-    if rows["difference"].notna().any():
-        columns["difference"] = [
-            "" if pd.isna(row.difference) else queries.difference_text(row) for row in rows.itertuples()
+        columns["p against chance"] = ["" if pd.isna(p) else p_text(p) for p in p_values]
+        corrected = "corrected for the number tested" if "p_adjusted" in rows else "uncorrected"
+        notes.append(f"p is the permutation test's, {corrected}. It does not compare the rows.")
+    judged = queries.judged_differences(results, metric, condition)
+    if judged["difference"].notna().any():
+        columns[versus] = [
+            "" if pd.isna(row.difference) else queries.difference_text(row) for row in judged.itertuples()
         ]
     words = {finding.about: queries.remedy_word(finding) for finding in queries.found(results, "remedy")}
     if words and condition == queries.conditions(results)[0]:
         columns["verdict"] = [words.get(name, "") for name in names]
-    if "difference" in columns:
-        caption += f"; the difference is in {metric.label}, from {results.baseline}"
-    notes = {
-        "p": f"p is the permutation test's, for the {metric.label}"
-        + (", corrected for the number tested." if "p_adjusted" in rows else ", uncorrected."),
-        "allowing for the choice": "The allowance takes off the luck of a model that is chosen by its score.",
-        "verdict": "The verdict is on the difference, after a correction for their number.",
-    }
-    note = " ".join(text for column, text in notes.items() if column in columns)
-    if "p" in columns and "p_adjusted" in rows:
-        caption += "; p is corrected"
-    return TextTable.of(_under(condition, caption), columns, stacked=True, note=note)
+        notes.append(
+            f"The verdict is on the difference in {metric.label}, whose interval is widened where several "
+            "are compared."
+        )
+    caption = _under(condition, "Scores [95% interval]")
+    return TextTable.of(caption, columns, stacked=True, note=" ".join(notes))
 
 
-def _baselines(results: Results) -> TextTable:
+def baselines(results: Results) -> Iterator[TextTable]:
+    """Tabulate the scores of predicting the mean, and of each confound alone."""
+    if results.baselines.empty:
+        return
     metric, table = queries.headline(results), queries.rows_of(results, "baselines")
     names = ["the mean" if pd.isna(name) else f"{name} alone" for name in table["confound"]]
     table, columns = table.set_axis(names), {"baseline": list(dict.fromkeys(names))}
@@ -198,7 +196,7 @@ def _baselines(results: Results) -> TextTable:
         rows = table[table["metric"] == each.name].reindex(columns["baseline"])
         columns[each.label] = list(map(queries.score_text, rows.itertuples()))
     caption = "Without the features" if results.space else "Without a model"
-    return TextTable.of(
+    yield TextTable.of(
         _under(queries.conditions(results)[0], caption), columns, note=_stratification_note(results)
     )
 
@@ -249,7 +247,7 @@ def table_one(results: Results) -> Iterator[TextTable]:
     yield TextTable(caption, header, rows, note=note)
 
 
-def left_out(results: Results) -> Iterator[Prose | TextTable | Collapsible]:
+def left_out(results: Results) -> Iterator[Prose | Collapsible]:
     """Count the subjects who were left out by reason, site and class, and name them."""
     cohort = results.cohort
     if not cohort.excluded:
@@ -262,9 +260,9 @@ def left_out(results: Results) -> Iterator[Prose | TextTable | Collapsible]:
     rows = [[str(reason), f"{count:,}"] for reason, count in counts.head(_MOST_REASONS).items()]
     if len(counts) > _MOST_REASONS:
         rows.append(["other reasons", f"{counts.iloc[_MOST_REASONS:].sum():,}"])
-    yield TextTable("Left out, by reason", ["reason", "n"], rows)
+    parts = [TextTable("Left out, by reason", ["reason", "n"], rows)]
     if by:
-        yield _by_site_and_class(cohort, lost)
+        parts.append(_by_site_and_class(cohort, lost))
     names = {"site": cohort.site.name if cohort.site else "", "class": cohort.target.name}
     everyone = [
         [
@@ -274,9 +272,7 @@ def left_out(results: Results) -> Iterator[Prose | TextTable | Collapsible]:
         for labels, ids in lost.groupby([*by, "reason"])["id"]
     ]
     table = TextTable("Everyone who was left out", [*map(names.__getitem__, by), "reason", "who"], everyone)
-    yield Collapsible(
-        f"The {len(lost):,} who were left out, by name" if len(lost) > 1 else "Who was left out", [table]
-    )
+    yield Collapsible("Who was left out, and why", [*parts, table])
 
 
 def filled(results: Results) -> Iterator[TextTable]:

@@ -207,8 +207,10 @@ def _results_2(stored: "Stored") -> "Stored":
 
 
 def _traits_2(stored: "Stored") -> "Stored":
-    """Formats 1 and 2 know a model only by its name."""
+    """Formats 1 and 2 know a model only by its name, and had another curve for ``--kernel auto``."""
     provenance = stored.meta["provenance"]
+    if provenance["options"].get("kernel") == "auto":
+        provenance["auto_curve"] = "squared-exponential"
     if "metrics" in stored.tables:
         provenance["traits"] = {
             name: vars(ModelTraits.named(name, fitted_here="baseline" not in provenance))

@@ -179,6 +179,15 @@ def test_a_remedy_that_is_clearly_worse_costs_the_others_no_power():
     assert adjusted([-2.1, 9, 9]) == adjusted([-2.1]) == pytest.approx(adjusted([-2.1, 0, 0]) / 3)
 
 
+def test_a_remedy_s_interval_excludes_0_exactly_when_it_has_a_verdict():
+    cohort, _ = simulate(n=150)
+    plain = cohort.target.values + 2 * noise(0)
+    others = {f"model {n}": plain + 0.25 * noise(n) - 0.012 * n * noise(0) for n in range(1, 9)}
+    found = concluded(cohort, {"images-only": plain, **others}, n_shuffles=0, fitted_here=False).loc["remedy"]
+    assert "several tested" in set(found["reason"])
+    assert list(found["low"] * found["high"] > 0) == list(found["verdict"] != "unclear")
+
+
 def test_the_baselines_are_fitted_on_each_training_set():
     cohort, _ = simulate(n=60, n_sites=3)
     scorer, target = (

@@ -118,7 +118,7 @@ def test_a_real_signal_survives_and_is_told_in_words_and_a_figure():
 def test_a_confound_that_misses_the_target_or_the_features_is_no_yardstick(weak):
     row = finding(results := run(*study(**weak), "images-only"))
     assert (row.verdict, row.reason) == ("not estimable", "weak yardstick")
-    assert "too weak to be a yardstick" in sensitivity(results).answer[0]
+    assert "too weak to compare it with" in sensitivity(results).answer[-1]
 
 
 def test_predictions_from_elsewhere_are_a_yardstick_only_if_they_lean_on_the_confound():

@@ -87,13 +87,13 @@ def downloaded(page, holder, kind):
     return download.value.suggested_filename, download.value.path().read_bytes()
 
 
-def test_the_first_screen_has_the_advice_its_figure_and_the_contents(visit, folder):
-    page = visit(folder)
-    for selector in (".lead", "#figure-1 .art", "nav"):
+def test_the_first_screen_has_the_answers_and_the_contents(visit, folder):
+    page = visit(folder, 1366)
+    for selector in (".lead", "nav"):
         box = page.locator(selector).bounding_box()
-        assert 0 <= box["y"] < box["y"] + box["height"] <= 800
+        assert 0 <= box["y"] < box["y"] + box["height"] <= 768
     page.click("nav >> text=Methods")
-    assert 0 <= page.locator("#methods").bounding_box()["y"] < 400
+    assert 0 <= page.locator("#methods").bounding_box()["y"] < 768
     assert not page.locator("details table").first.is_visible()
     page.click("#unfold")
     assert page.locator("details:not([open])").count() == 0
@@ -157,6 +157,7 @@ def test_a_figure_downloads_as_its_svg_and_as_a_png_of_300_dpi(visit, folder):
     assert image.info["dpi"] == pytest.approx((300, 300), abs=0.01)
     assert image.width == round(300 * inches)
     assert np.asarray(image.convert("L")).min() < 50
+    page.evaluate(UNFOLD)
     assert b"We analysed" in downloaded(page, ".quotable", "Text")[1]
     assert page.locator("figure, .table").count() == page.locator("[value=PNG], [value=CSV]").count()
 

@@ -9,7 +9,7 @@ from nipype_confound import plotting, run_analysis
 from nipype_confound.data.splits import make_plan
 from nipype_confound.evaluation.cautions import about_the_fits
 from nipype_confound.evaluation.scorer import Scorer
-from nipype_confound.report.tables import comparisons
+from nipype_confound.report.tables import baselines
 
 _QUICK = {"nprocs": 1, "quiet": True, "target": "y", "permutations": 0, "draws": 10}
 
@@ -55,9 +55,9 @@ def test_the_model_that_reads_a_site_equal_to_the_diagnosis_gets_no_verdict():
     results = run_analysis(**data, **_QUICK, strategies=strategies, folds=3, threshold="prevalence")
     assert set(results.findings.query("question != 'confound'")["verdict"]) == {"not estimable"}
     text = " ".join(repr(results).split())
-    assert "No strategy can be recommended. No score for the population can be trusted" in text
-    assert "because the confounds determine the target" in text
-    assert not {"better", "helps:"} & set(text.replace("Is it better", "").split())
+    assert "No score for the population can be trusted" in text
+    assert "The confounds determine the target" in text
+    assert not {"better", "helps:"} & set(text.split())
     assert "<table" in results._repr_html_()
 
 
@@ -74,5 +74,5 @@ def test_extreme_weights_are_a_warning_only_where_a_strategy_uses_them(validated
 
 def test_only_folds_that_repeat_the_mix_of_classes_put_a_caution_on_the_plain_auc(by_site, validated):
     crossed = run_analysis(**tables(classes=True), **_QUICK, strategies=["images-only"], folds=3)
-    assert "mix of classes within site, chance differences included" in comparisons(crossed)[-1].note
-    assert not comparisons(by_site)[-1].note and not comparisons(validated)[-1].note
+    assert "mix of classes within site, chance differences included" in next(baselines(crossed)).note
+    assert not next(baselines(by_site)).note and not next(baselines(validated)).note

@@ -5,17 +5,21 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support.report_cohorts import SITE, methods_paragraph
+from matplotlib.figure import Figure
+from support.report_cohorts import methods_paragraph
 
-from nipype_confound import InputError, load_results
-from nipype_confound.report.summary import all_answers
+from nipype_confound import InputError, load_results, plotting
+from nipype_confound.report import answers, further_answers
 from nipype_confound.report.tables import blocks
 from nipype_confound.wording import number
 
 
-def answer(results, word):
-    (found,) = (each for each in all_answers(results) if word in each.question)
-    return " ".join(found.answer)
+def in_full(answer):
+    return " ".join([answer.verdict, *answer.answer, *answer.more])
+
+
+def remedies(results):
+    return in_full(next(further_answers.remedies(results)))
 
 
 def score(results, metric, strategy="images-only"):
@@ -43,60 +47,30 @@ def test_the_findings_alone_decide_the_prose_and_the_table(
 ):
     values = {"verdict": verdict, "reason": reason, "estimate": 1.0, "low": -2.0, "high": 4.0}
     results = altered(validated, "findings", "question == 'remedy' and about == 'weighted'", **values)
-    assert sentence in answer(results, "remedy")
-    assert answer(results, "remedy").count("weighted") == 1
-    assert next(line for line in repr(results).splitlines() if line.startswith("weighted")).endswith(word)
+    assert sentence in remedies(results)
+    assert remedies(results).count("weighted") == 1
+    row = next(line for line in repr(results).splitlines() if line.startswith("weighted"))
+    assert row.endswith(word) and "[-2.0, +4.0]" in row
+    drawn = plotting.plot_differences(results, ax=Figure().subplots()).collections[0].get_segments()
+    assert [-2, 4] in [line[:, 0].tolist() for line in drawn if len(line)]
 
 
 def test_the_confounds_alone_are_no_remedy(validated):
-    assert "confounds-only" not in answer(validated, "remedy")
-    assert "better than the confounds alone" in answer(validated, "chance")
+    assert "confounds-only" not in remedies(validated)
+    assert "better than the confounds alone" in in_full(answers.chance(validated))
 
 
-def test_the_population_leads_and_an_extrapolation_is_named(validated, altered):
+def test_the_population_leads_and_a_guess_is_named(validated, altered):
     def with_share(share, verdict, reason):
         values = {"estimate": share, "verdict": verdict, "reason": reason}
-        return answer(altered(validated, "findings", "question == 'overlap'", **values), "population")
+        return in_full(answers.to_report(altered(validated, "findings", "question == 'overlap'", **values)))
 
     text = with_share(1.0, "yes", None)
-    assert f"population MSE is {number(score(validated, 'population_mse', 'weighted'))} [" in text
-    assert f"the MSE is {number(score(validated, 'mse', 'weighted'))} [" in text
-    assert "extrapolation" not in text
+    assert f"population MSE of weighted: {number(score(validated, 'population_mse', 'weighted'))} (" in text
+    assert f"the MSE of weighted is {number(score(validated, 'mse', 'weighted'))} [" in text
+    assert "guess" not in text
     assert "For the 20% of the population" in with_share(0.8, "no", "extrapolated")
     assert "describes the 80% of the population" in with_share(0.8, "no", "left out")
-
-
-def test_chance_names_the_measurement_and_bounds_what_was_not_shown(validated, experiment, altered):
-    results = altered(validated, "findings", "question == 'signal'", verdict="yes", p_value=0.05)
-    where = "question == 'signal' and about == 'adjusted'"
-    text = answer(
-        altered(results, "findings", where, verdict="unclear", p_value=0.1, low=3.0, high=5.0), "chance"
-    )
-    assert "beyond the confounds as measured, for weighted and images-only (p = 0.05)" in text
-    assert "not shown for adjusted (p = 0.1). A population MSE as good as 3.00 is still compatible" in text
-    assert answer(experiment, "chance").startswith("Not tested: no permutations")
-
-
-def test_reliance_names_what_was_found_and_bounds_the_rest(validated, altered):
-    results = altered(validated, "findings", "question == 'reliance'", verdict="yes")
-    where = "question == 'reliance' and (about == 'age' or strategy == 'adjusted')"
-    text = answer(altered(results, "findings", where, verdict="unclear", high=0.04), "rely")
-    assert f"associated with {SITE} (" in text
-    assert "For weighted, no association with age (at most 4.0%)" in text
-    assert (
-        "For adjusted, no association with any confound was found, though one could explain up to 4.0%"
-        in text
-    )
-
-
-@pytest.mark.parametrize(
-    ("verdict", "expected"), [("yes", "penalty of 0.20 [0.10, 0.30]"), ("unclear", "could be up to 0.30")]
-)
-def test_a_bias_experiment_opens_with_the_penalty(experiment, altered, verdict, expected):
-    results = altered(
-        experiment, "findings", "question == 'penalty'", verdict=verdict, estimate=0.2, low=0.1, high=0.3
-    )
-    assert expected in next(all_answers(results)).answer[0]
 
 
 def test_results_without_findings_still_show_their_tables_and_audit():

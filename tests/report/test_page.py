@@ -12,10 +12,11 @@ from support.report_cohorts import SCRIPT, SITE, methods_paragraph
 from nipype_confound import load_results
 from nipype_confound.data.cohort import Cause, Reason
 from nipype_confound.evaluation import association
+from nipype_confound.evaluation.metrics import METRICS
 from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report.html import assemble, write_report
 from nipype_confound.report.parts import Collapsible, Prose
-from nipype_confound.report.sections import Section, Term, figures_of
+from nipype_confound.report.sections import TERMS, Section, Term, figures_of
 from nipype_confound.report.tables import left_out, table_one
 
 EMPTY = b'<svg data-panels="[]" width="9pt"></svg>'
@@ -41,6 +42,12 @@ def test_a_term_is_explained_once_where_it_is_first_sure_to_be_seen():
     assert [len(block.terms) for block in blocks[1].inner] == [1, 0]
 
 
+def test_every_metric_in_a_table_has_its_term(validated, experiment):
+    for name in {*validated.metrics["metric"], *experiment.metrics["metric"]}:
+        label = METRICS[name].plain.label
+        assert label.lower() in [term.name.lower() for term in TERMS if term.position_in(label) == 0]
+
+
 def test_figures_drawn_elsewhere_are_used_and_everything_is_numbered_in_order(validated, tmp_path):
     names = list(figures_of(validated))
     write_report(validated, tmp_path, dict.fromkeys(names, EMPTY))
@@ -51,12 +58,11 @@ def test_figures_drawn_elsewhere_are_used_and_everything_is_numbered_in_order(va
     ]
     tables = re.findall(r"<strong>Table (\d+)\. (.*?)<", text)
     assert [int(number) for number, _ in tables] == list(range(1, len(tables) + 1))
-    assert tables[0][1].startswith("The cohort")
+    assert tables[0][1].startswith("Scores")
     assert re.findall(r'<a href="#(.*?)"', text) == re.findall(r'<section id="(.*?)"', text)
 
     cell = validated._repr_html_()
     assert re.findall(r"<strong>Table (\d+)\. (.*?)<", cell) == tables
-    assert re.search('class="headline">.*', text)[0] in cell
     assert "<button" not in cell
     for name in validated.metrics["strategy"].unique():
         assert cell.index(f"<dt>{name}</dt>") < cell.index("Table 1")
@@ -65,8 +71,8 @@ def test_figures_drawn_elsewhere_are_used_and_everything_is_numbered_in_order(va
 def test_results_of_the_first_format_get_a_page_but_no_advice(tmp_path):
     write_report(load_results(Path(__file__).parents[1] / "formats" / "1" / "results.nc"), tmp_path)
     text = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert all(words in text for words in ("stored before findings were", "Figure 1.", "Table 1. The cohort"))
-    assert 'class="headline"' not in text
+    assert all(words in text for words in ("stored before findings were", "Figure 1.", ". The cohort"))
+    assert "What should I report" not in text
 
 
 def test_table_one_agrees_with_pandas(experiment):
@@ -90,7 +96,8 @@ def test_table_one_agrees_with_pandas(experiment):
 
 def test_those_left_out_are_counted_by_site_and_class_and_all_named(experiment):
     results = with_losses(experiment, {"site": [*"AAAAA", "Gone"], "y": ["yes"] * 4 + ["no"] * 2})
-    prose, reasons, by_site, fold = left_out(results)
+    prose, fold = left_out(results)
+    reasons, by_site, names = fold.parts
     assert (
         "Of 247 listed, 7 (2.8%) were left out. The largest number, 5, come from site A, which is 4%"
         in prose.text
@@ -102,16 +109,14 @@ def test_those_left_out_are_counted_by_site_and_class_and_all_named(experiment):
         ["Gone", "1 (100%)", "1", "0", "0"],
         ["unknown", "1", "0", "0", "1"],
     ]
-    assert sorted(who for row in fold.parts[0].rows for who in row[-1].split(", ")) == [
-        f"x{i}" for i in range(7)
-    ]
+    assert sorted(who for row in names.rows for who in row[-1].split(", ")) == [f"x{i}" for i in range(7)]
 
 
 def test_losses_without_levels_are_still_listed(validated):
     *_, fold = left_out(with_losses(validated, {}))
-    assert fold.parts[0].header == ["reason", "who"]
+    assert fold.parts[-1].header == ["reason", "who"]
     *_, fold = left_out(with_losses(validated, {SITE: [SCRIPT]}))
-    assert fold.parts[0].header == [SITE, "reason", "who"]
+    assert fold.parts[-1].header == [SITE, "reason", "who"]
 
 
 def test_the_methods_give_each_test_its_own_count_and_quote_the_selection(validated, altered):

@@ -1,14 +1,17 @@
 """The report of each kind of run is whole, offline and safe to open. The data are simulated."""
 
 import re
+from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import matplotlib
+import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 from support.report_cohorts import SCRIPT, SITE, methods_paragraph, tables
 
-from nipype_confound import run_analysis, run_audit, run_power
+from nipype_confound import load_results, run_analysis, run_audit, run_power
 from nipype_confound.plotting.style import row_label
 from nipype_confound.report.html import write_report
 from nipype_confound.report.notebook import confound_report
@@ -66,12 +69,11 @@ def test_an_audit_without_features_names_who_was_left_out(tmp_path):
     assert figures_in(tmp_path) == SAMPLE
     assert "sub-007" in page_of(tmp_path)
     assert re.findall("<h2>(.*)</h2>", page_of(tmp_path)) == [
-        "Findings",
         "Who was analysed",
         "The confounds",
         "Methods",
     ]
-    assert "if it affects the features" in repr(results)
+    assert "if the features are affected too" in repr(results)
 
 
 def test_confounding_power_alone(tmp_path):
@@ -126,4 +128,12 @@ def test_in_a_browser(folder, program):
 
 def test_a_curved_kernel_is_named(validated, altered):
     curved = altered(validated, "fits", "strategy == 'adjusted'", {"kernel": "auto"}, kernel_width=2.0)
-    assert "squared-exponential kernel won in 3 of 9 fits" in methods_paragraph(curved)
+    assert "quadratic kernel won in 3 of 9 fits" in methods_paragraph(curved)
+    stored = load_results(Path(__file__).parents[1] / "formats" / "2-curved-blocks" / "results.nc")
+    assert "squared-exponential" in methods_paragraph(stored) and "quadratic" not in methods_paragraph(stored)
+
+
+def test_a_capped_target_is_described(validated):
+    capped = replace(validated.cohort, target=replace(validated.cohort.target, limits=(-np.inf, 89)))
+    assert "censored: 89 stood for 89 or more" in methods_paragraph(replace(validated, cohort=capped))
+    assert "censored" not in methods_paragraph(validated)
