@@ -52,6 +52,7 @@ ASEG |= {("", "3rdventricle"): 14, ("", "4thventricle"): 15, ("", "brainstem"): 
 """FreeSurfer's numbers, by side and region's key."""
 _CORONAL_CUTS = (10, -5, -22)
 _THROUGH_CEREBELLUM = -48
+_NEAR_MM = 5
 
 
 @dataclass(frozen=True)
@@ -382,11 +383,16 @@ def region_names(millimetres: Array) -> list[str]:
     Returns
     -------
     list of str
-        The names, which are empty outside the atlas.
+        The names. A place that is outside the atlas, as in white matter, is "near" the closest region within
+        5 mm, and otherwise has an empty name.
     """
     image, table = _volume(_bundled().labels_file), _bundled_table()
-    voxels = nib.affines.apply_affine(np.linalg.inv(image.affine), millimetres).round().astype(int)
-    labels = np.asarray(image.dataobj)[tuple(np.clip(voxels, 0, np.array(image.shape) - 1).T)]
+    steps = np.indices([2 * _NEAR_MM + 1] * 3).reshape(3, -1).T - _NEAR_MM
+    lengths = np.linalg.norm(steps, axis=1)
+    steps = steps[np.argsort(lengths, kind="stable")[: (lengths <= _NEAR_MM).sum()]]
+    voxels = nib.affines.apply_affine(np.linalg.inv(image.affine), millimetres[:, None] + steps)
+    voxels = np.clip(voxels.round().astype(int), 0, np.array(image.shape) - 1)
+    around = np.asarray(image.dataobj)[tuple(np.moveaxis(voxels, -1, 0))]
     names = dict(
         zip(
             table["id"],
@@ -394,7 +400,10 @@ def region_names(millimetres: Array) -> list[str]:
             strict=True,
         )
     )
-    return [names.get(label, "") for label in labels]
+    closest = [names.get(labels[(labels > 0).argmax()], "") for labels in around]
+    return [
+        f"near {name}" if name and not own else name for name, own in zip(closest, around[:, 0], strict=True)
+    ]
 
 
 @cache

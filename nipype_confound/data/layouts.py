@@ -6,6 +6,8 @@ is a place in a file's own order, and a "label" is what a `FeatureSpace` calls t
 
 import base64
 import itertools
+import os
+import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,6 +22,17 @@ from nibabel.cifti2 import Cifti2Extension, ParcelsAxis, ScalarAxis
 from nipype_confound.data.cohort import Array
 
 _TOLERANCE_MM = 0.01
+_MNI_CODE = 4
+_MNI_NAMES = ("MNI152", "MNI305", "MNIColin27", "IXI549")
+_MNI_BOXES = (
+    ((-90, -126, -72), (90, 90, 108)),  # FSL, the HCP, and SPM's tissue maps
+    ((-98, -134, -72), (98, 98, 116)),  # ICBM 2009a
+    ((-96, -132, -78), (96, 96, 114)),  # ICBM 2009c
+    ((-84, -120, -72), (84, 84, 96)),  # CAT12
+    ((-78, -112, -70), (78, 76, 85)),  # SPM12
+    ((-78, -112, -50), (78, 76, 85)),  # SPM8
+)
+"""The first and last voxels, in mm, of the grids on which programs write images in MNI space."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,21 +45,40 @@ class Grid:
     affine: Array
     code: int = 2
     """NIfTI's name for the space; 2 is 'aligned' and 4 is MNI."""
+    template: str = ""
+    """The ``space-`` entity in the file's name, if it has one."""
 
     @classmethod
     def of(cls, image: Any) -> "Grid":
         """Return a nibabel image's grid."""
         code = int(image.header["sform_code"]) if isinstance(image.header, nib.Nifti1Header) else 0
-        return cls(tuple(int(n) for n in (*image.shape, 1, 1)[:3]), image.affine, code or 2)
+        named = re.search(r"(?:^|_)space-([A-Za-z0-9]+)", os.path.basename(image.get_filename() or ""))
+        shape = tuple(int(n) for n in (*image.shape, 1, 1)[:3])
+        return cls(shape, image.affine, code or 2, named[1] if named else "")
 
     @classmethod
     def restored(cls, geometry: Mapping[str, Any]) -> "Grid":
         """Return the layout that `geometry` stored."""
-        return cls(tuple(geometry["shape"]), np.array(geometry["affine"]), geometry.get("code", 2))
+        shape, affine = tuple(geometry["shape"]), np.array(geometry["affine"])
+        return cls(shape, affine, geometry.get("code", 2), geometry.get("template", ""))
 
     def geometry(self) -> dict[str, Any]:
         """Return the layout as plain JSON values."""
-        return {"shape": list(self.shape), "affine": self.affine.tolist(), "code": self.code}
+        named = {"template": self.template} if self.template else {}
+        return {"shape": list(self.shape), "affine": self.affine.tolist(), "code": self.code, **named}
+
+    @property
+    def is_mni(self) -> bool:
+        """Whether the space is the adult MNI one: by the file's name, else by its header or its grid.
+
+        SPM and FSL often leave the header at 'aligned', but write on a template's grid, at any voxel size.
+        """
+        if self.template not in ("", "MNI"):
+            return self.template.startswith(_MNI_NAMES)
+        ends = nib.affines.apply_affine(self.affine, [[0, 0, 0], np.subtract(self.shape, 1)])
+        is_boxed = (np.abs(np.sort(ends, axis=0) - _MNI_BOXES) <= self.voxel_size.max()).all(axis=(1, 2))
+        is_square = np.count_nonzero(self.affine[:3, :3].round(3)) == 3
+        return bool(self.template or self.code == _MNI_CODE or (is_square and is_boxed.any()))
 
     @property
     def size(self) -> int:
@@ -195,6 +227,11 @@ class Mesh:
         names = {"L": "CORTEX_LEFT", "R": "CORTEX_RIGHT", "": "CORTEX"}
         return [(names[side], size) for side, size in zip(self.sides, self.sizes, strict=True)]
 
+    def on_cortex(self, values: Array) -> dict[str, Array]:
+        """Split a value for each vertex by hemisphere. It is empty unless the hemispheres are known."""
+        parts = np.split(values, np.cumsum(self.sizes)[:-1])
+        return dict(zip(self.sides, parts, strict=True)) if all(self.sides) else {}
+
     def _image(self, values: Array, side: str) -> Any:
         if not self.extension.endswith(".gii"):
             return nib.MGHImage(values.reshape(-1, 1, 1), np.eye(4))
@@ -269,6 +306,36 @@ class Brainordinates:
             return values
         place = {name: position for position, name in enumerate(own.parcels)}
         return values[[place[name] for name in self.parcels]]
+
+    def on_cortex(self, values: Array) -> dict[str, Array]:
+        """Spread an integer for each place over the vertices of each hemisphere, with -1 for no place."""
+        spread = {}
+        for side in "LR":
+            name = f"CIFTI_STRUCTURE_CORTEX_{'LEFT' if side == 'L' else 'RIGHT'}"
+            if name not in self.axis.nvertices:
+                continue
+            spread[side] = np.full(self.axis.nvertices[name], -1)
+            if self.parcels:
+                for value, vertices in zip(values, self.axis.vertices, strict=True):
+                    spread[side][vertices.get(name, [])] = value
+            else:
+                spread[side][self.axis.vertex[self.axis.name == name]] = values[self.axis.name == name]
+        return spread
+
+    def in_volume(self, values: Array) -> Array:
+        """Likewise over the voxels of the `grid`."""
+        volume = np.full(self.axis.volume_shape, -1)
+        if self.parcels:
+            for value, voxels in zip(values, self.axis.voxels, strict=True):
+                volume[tuple(voxels.T)] = value
+        else:
+            volume[tuple(self.axis.voxel[self.axis.volume_mask].T)] = values[self.axis.volume_mask]
+        return volume
+
+    @property
+    def grid(self) -> Grid | None:
+        """The grid of its voxels, if it has any."""
+        return None if self.axis.affine is None else Grid(tuple(self.axis.volume_shape), self.axis.affine)
 
     def structures(self) -> list[tuple[str, int]]:
         """The name and size of each run of grayordinates, such as ``CORTEX_LEFT``."""

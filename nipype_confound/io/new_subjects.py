@@ -80,13 +80,18 @@ def _given_for(name: str, part: FeatureSpace, inputs: Inputs) -> tuple[FeatureSp
             own_name == name,
             measure,
             has_all,
-            own.geometry == part.geometry,
+            _is_laid_out_alike(own, part),
         )
 
     _, best, columns = max(space.placed_parts(), key=lambda placed: likeness(*placed[:2]))
-    if isinstance(part, ImageSpace) and inputs.streamed and best.geometry != part.geometry:
+    if isinstance(part, ImageSpace) and inputs.streamed and not _is_laid_out_alike(best, part):
         return None
     return best, values[:, columns]
+
+
+def _is_laid_out_alike(one: FeatureSpace, other: FeatureSpace) -> bool:
+    """What the files' names call their template makes no difference to where their values lie."""
+    return {**one.geometry, "template": ""} == {**other.geometry, "template": ""}
 
 
 def _like(space: FeatureSpace, given: FeatureSpace, values: Array, subjects: Array) -> Array:
@@ -109,7 +114,7 @@ def _image_rows(space: FeatureSpace, inputs: Inputs, threads: int) -> Iterator[t
 
 def _columns_like(space: FeatureSpace, table: tuple[FeatureSpace, Array], subjects: Array) -> Array:
     if not len(space.names):
-        if table[0].geometry == space.geometry and np.isin(space.labels, table[0].labels).all():
+        if _is_laid_out_alike(table[0], space) and np.isin(space.labels, table[0].labels).all():
             return table[1][:, pd.Index(table[0].labels).get_indexer(pd.Index(space.labels))]
         raise InputError(f"The model was trained on {space.kind} images. Give the new ones with --images.")
     given, values = table

@@ -77,7 +77,7 @@ class _SurfacePainter:
     def __init__(self, placement: SurfacePlacement) -> None:
         order = [("L", "lateral"), ("L", "medial"), ("R", "medial"), ("R", "lateral")]
         shown = [(side, name) for side, name in order if side in placement.features]
-        views = [_view(side, name) for side, name in shown]
+        views = [_view(side, name, placement.mesh) for side, name in shown]
         height, widths = (
             max(len(view.inside) for view in views),
             [view.inside.shape[1] + _GAP for view in views],
@@ -102,7 +102,7 @@ class _SurfacePainter:
 
 
 @cache
-def _view(side: str, name: str) -> _View:
+def _view(side: str, name: str, mesh: str) -> _View:
     """Render one side of a hemisphere, with every triangle's number as its colour.
 
     nilearn takes a quarter of a second to draw a view. So it draws each only once, and any number of maps are
@@ -111,7 +111,7 @@ def _view(side: str, name: str) -> _View:
     from mpl_toolkits.mplot3d import proj3d
     from nilearn.plotting import plot_surf
 
-    points, triangles = fsaverage.surface("infl", side)
+    points, triangles = fsaverage.surface("infl", side, mesh)
     points = points - points.mean(axis=0)
     normals = np.zeros_like(points)
     first, second, third = points[triangles.T]
@@ -135,7 +135,7 @@ def _view(side: str, name: str) -> _View:
     ahead, behind = np.roll(offsets, -1, axis=1), np.roll(offsets, 1, axis=1)
     areas = np.abs(ahead[..., 0] * behind[..., 1] - ahead[..., 1] * behind[..., 0]) + 1e-9
     shares = areas / areas.sum(axis=1, keepdims=True)
-    in_sulcus = np.clip(fsaverage.surface("sulc", side)[0], 0, 1)
+    in_sulcus = np.clip(fsaverage.surface("sulc", side)[0], 0, 1)[fsaverage.nearest_on_fsaverage(side, mesh)]
     light = ((0.62 + 0.38 * np.clip(facing, 0, 1) ** 0.7) * (1 - 0.1 * in_sulcus))[corners]
     inside = (seen >= 0)[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
     return _View(inside, corners, shares, np.round((light * shares).sum(axis=1) * 48) / 48)

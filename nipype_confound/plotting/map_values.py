@@ -8,8 +8,7 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
-from matplotlib.ticker import MaxNLocator
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.transforms import ScaledTranslation
 
 from nipype_confound import queries
@@ -20,7 +19,8 @@ from nipype_confound.plotting import style
 from nipype_confound.results import Results
 
 KINDS = {"pattern": "Correlation with the model's score", "weight": "Weight, as a share of the largest"}
-DIVERGING = colormaps["RdBu_r"]
+DIVERGING = ListedColormap(colormaps["RdBu_r"](np.linspace(0.06, 0.94, 255)))
+"""Blue to red, without the darkest ends, in which neither shades nor borders can be told apart."""
 ALPHA = 0.05
 _SAME = 5e-4
 """Maps that agree to three decimals are drawn once."""
@@ -34,6 +34,8 @@ class Maps:
     ----------
     space : FeatureSpace
         The block's features.
+    names : list of str
+        The strategy of each map.
     strategies : list of str
         Each map's label, which counts the other strategies that have the same map.
     values : ndarray of shape (n_strategies, n_features)
@@ -47,6 +49,7 @@ class Maps:
     """
 
     space: FeatureSpace
+    names: list[str]
     strategies: list[str]
     values: Array
     first: xr.Dataset
@@ -112,7 +115,7 @@ class Maps:
         labels = [
             f"{name} (+{len(alike[name]) - 1} identical)" if alike[name][1:] else name for name in names
         ]
-        return cls(space, labels, values, first, Normalize(-limit, limit), KINDS[kind])
+        return cls(space, names, labels, values, first, Normalize(-limit, limit), KINDS[kind])
 
     @property
     def stacked_labels(self) -> list[str]:
@@ -186,7 +189,7 @@ def add_colour_bar(ax: Axes, colours: ScalarMappable, label: str) -> Axes:
     ax : matplotlib.axes.Axes
         The panel.
     colours : matplotlib.cm.ScalarMappable
-        The colour scale.
+        The colour scale, which is symmetric about 0. Its ends are labelled.
     label : str
         What the colours mean.
 
@@ -199,8 +202,9 @@ def add_colour_bar(ax: Axes, colours: ScalarMappable, label: str) -> Axes:
     assert figure is not None
     in_inches = figure.dpi_scale_trans + ScaledTranslation(0.5, 0, ax.transAxes)  # type: ignore[arg-type]
     bar = ax.inset_axes((-0.8, -0.2, 1.6, 0.1), transform=in_inches)
-    ticks = MaxNLocator(4, symmetric=True)
-    figure.colorbar(colours, cax=bar, orientation="horizontal", ticks=ticks)
+    peak = float(colours.norm.vmax or 1)
+    figure.colorbar(colours, cax=bar, orientation="horizontal")
+    bar.set_xticks([-peak, 0, peak], [f"\N{MINUS SIGN}{peak:.2g}", "0", f"{peak:.2g}"])
     bar.set_xlabel(label, fontsize=style.SMALL)
     return ax
 

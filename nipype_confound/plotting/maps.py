@@ -6,6 +6,7 @@ Where the features are in blocks, each figure shows one `block`: by default the 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 
+from nipype_confound import queries
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.spaces import CiftiSpace, FeatureSpace, MatrixSpace, SurfaceSpace
 from nipype_confound.errors import InputError
@@ -106,7 +108,7 @@ def plot_regions(
     level: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot a heat map of twenty named features or edges, with a column for each strategy.
+    """Plot twenty named features or edges, with a mark for each strategy.
 
     They are those with the strongest pattern in the first of the `strategies`.
 
@@ -135,14 +137,17 @@ def plot_regions(
     maps = Maps.of(results, "regions", kind, strategies, condition, block, level)
     top = maps.strongest(MOST_REGIONS)
     ax = style.prepare_axes(ax, style.rows_height(len(top)) + 1)
-    image = ax.imshow(maps.values[:, top].T, DIVERGING, maps.norm, aspect="auto", interpolation="none")
-    ax.set_xticks(
-        range(len(maps.strategies)), maps.strategies, rotation=45, ha="left", rotation_mode="anchor"
-    )
-    ax.tick_params(axis="x", top=True, bottom=False, labeltop=True, labelbottom=False)
-    ax.spines[:].set_visible(False)
+    styles, rows = style.strategy_styles(queries.strategies(results)), np.arange(len(top))
+    ax.hlines(rows, 0, 1, transform=ax.get_yaxis_transform(), color="0.9", linewidth=0.5, zorder=-1)
+    ax.axvline(0, **style.GUIDE)
+    handles: list[Artist] = []
+    for place, (name, label, values) in enumerate(zip(maps.names, maps.strategies, maps.values, strict=True)):
+        colour, marker = styles[name]
+        look: dict[str, Any] = {"color": colour, "markerfacecolor": "none" if place else colour}
+        handles += ax.plot(values[top], rows, marker, markersize=4, markeredgewidth=0.8, label=label, **look)
     style.label_rows(ax, _feature_labels(maps.space, top))
-    return add_colour_bar(ax, image, maps.label)
+    ax.set_xlabel(maps.label)
+    return style.legend_above(ax, handles)
 
 
 def plot_vertices(
@@ -155,9 +160,9 @@ def plot_vertices(
     level: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot each strategy's surface map as a strip, in the order of its vertices, whatever the mesh.
+    """Plot each strategy's surface map as a band, in the order of its vertices, whatever the mesh.
 
-    Each stripe shows the most extreme value in a run of vertices.
+    The band runs from the lowest to the highest value in each run of vertices, about a line at 0.
 
     Parameters
     ----------
@@ -186,21 +191,25 @@ def plot_vertices(
         raise InputError("These features did not come from surface maps.")
     ax, mesh = style.prepare_axes(ax, style.rows_height(2 * len(maps.strategies))), maps.space.layout
     run = -(-mesh.size // _MOST_RUNS)
-    vertices = np.zeros((len(maps.strategies), -(-mesh.size // run) * run))
+    vertices = np.full((len(maps.strategies), -(-mesh.size // run) * run), np.nan)
     vertices[:, maps.space.labels] = maps.values
     runs = vertices.reshape(len(vertices), -1, run)
-    extremes = np.take_along_axis(runs, np.abs(runs).argmax(axis=2, keepdims=True), axis=2)[..., 0]
-    extent = (0, vertices.shape[1], len(vertices) - 0.5, -0.5)
-    image = ax.imshow(extremes, DIVERGING, maps.norm, aspect="auto", interpolation="none", extent=extent)
+    starts, scale = run * np.arange(runs.shape[1]), 0.45 / (maps.norm.vmax or 1)
+    styles = style.strategy_styles(queries.strategies(results))
+    for row, (name, own) in enumerate(zip(maps.names, runs, strict=True)):
+        low, high = (row - scale * extreme.reduce(own, axis=1) for extreme in (np.fmin, np.fmax))
+        ax.fill_between(starts, low, high, step="post", color=styles[name][0], linewidth=0.5)
+        ax.axhline(row, **style.GUIDE)
     sides = {"CORTEX_LEFT": "left vertices", "CORTEX_RIGHT": "right vertices", "CORTEX": "all vertices"}
     runs_of = groupby(mesh.structures(), lambda structure: sides.get(structure[0], "subcortex"))
     names, sizes = zip(*((name, sum(size for _, size in own)) for name, own in runs_of), strict=True)
     ends = np.cumsum(sizes)
     ax.vlines(ends[:-1], -0.5, len(vertices) - 0.5, color="black", linewidth=1)
     ax.set_xticks(ends - np.array(sizes) / 2, names)
-    ax.tick_params(axis="x", length=0, labeltop=True, labelbottom=False)
+    ax.tick_params(axis="x", length=0)
     style.label_rows(ax, maps.stacked_labels)
-    return add_colour_bar(ax, image, maps.label)
+    ax.set(xlim=(0, mesh.size), xlabel=f"{maps.label} (each row spans ±{maps.norm.vmax:.2g})")
+    return ax
 
 
 def _feature_labels(space: FeatureSpace, chosen: Array) -> list[str]:
@@ -398,14 +407,15 @@ VIEWS = {
     ),
     "regions": View(
         plot_regions,
-        lambda _, n_features: 1.8 + 0.17 * min(n_features, MOST_REGIONS),
-        "The features with the strongest patterns in the first column's model.",
+        lambda _, n_features: 0.9 + 0.17 * min(n_features, MOST_REGIONS),
+        "The features with the strongest patterns in the model of the filled marks.",
         shared="y",
     ),
     "vertices": View(
         plot_vertices,
-        lambda n_maps, _: 1.3 + 0.4 * n_maps,
-        "Vertices in the order of their files. The maps in group/ open on your own mesh.",
+        lambda n_maps, _: 0.6 + 0.6 * n_maps,
+        "Each band has the range of values along the vertices, in the order of their files, with positive "
+        "ones above the line. The maps in group/ open on your own mesh.",
     ),
     "matrix": View(
         plot_matrix,
@@ -415,8 +425,8 @@ VIEWS = {
     ),
     "edges": View(
         plot_regions,
-        lambda _, n_features: 1.8 + 0.17 * min(n_features, MOST_REGIONS),
-        "The edges with the strongest patterns in the first column's model.",
+        lambda _, n_features: 0.9 + 0.17 * min(n_features, MOST_REGIONS),
+        "The edges with the strongest patterns in the model of the filled marks.",
         shared="y",
     ),
     "connectome": View(

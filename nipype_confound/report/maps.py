@@ -12,17 +12,17 @@ import pandas as pd
 
 from nipype_confound import queries
 from nipype_confound.anatomy.atlas_lookup import Anatomy, SurfacePlacement
-from nipype_confound.data.spaces import FeatureSpace
+from nipype_confound.data.spaces import FeatureSpace, VolumeSpace
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.plotting.brains import block_anatomy, brain_height, plot_brain
 from nipype_confound.plotting.map_values import ALPHA, KINDS, Maps, distinct_maps
-from nipype_confound.plotting.maps import MOST_REGIONS, VIEWS, plot_pattern
+from nipype_confound.plotting.maps import MOST_REGIONS, VIEWS, View, plot_pattern
 from nipype_confound.plotting.svg import FigureSpec
 from nipype_confound.report.parts import Bullets, Collapsible, Prose, TextTable
 from nipype_confound.results import Results
 from nipype_confound.wording import counted, number, series
 
-_MOST_BRAINS, _MOST_PEAKS, _WIDTH = 4, 10, 4.3
+_MOST_BRAINS, _MOST_PEAKS, _WIDTH, _HALF_WIDTH = 4, 10, 4.3, 3.4
 _PATTERNS = (
     "A model's pattern shows where its signal lies: it is each feature's correlation with the model's score. "
     "A feature that only reflects a confound can have a strong pattern too."
@@ -191,12 +191,14 @@ def _peaks(results: Results, subset: _Subset, strategy: str, most: int) -> list[
         return ["" if pd.isna(value) else spelt(value) for value in rows[column]]
 
     is_named, columns = bool(len(subset.space.names)), {}
-    for column in ("name", "structure", "hemisphere", "vertex"):
+    for column in (
+        ("name",) if "name" in rows and "x" in rows else ("name", "structure", "hemisphere", "vertex")
+    ):
         if column in rows:
             label = ("feature" if is_named else "region") if column == "name" else column
             columns[label] = cells(column, (lambda value: f"{value:.0f}") if column == "vertex" else str)
-    if "x" in rows:
-        columns["x, y, z (mm)"] = [", ".join(str(round(mm)) for mm in row) for row in rows[[*"xyz"]].values]
+    for axis in "xyz" if "x" in rows else ():
+        columns[axis] = cells(axis, lambda mm: str(round(mm)))
     columns["pattern"] = cells("value", "{:.2f}".format)
     if "low" in rows:
         columns["95% interval"] = [f"[{row.low:.2f}, {row.high:.2f}]" for row in rows.itertuples()]
@@ -206,9 +208,14 @@ def _peaks(results: Results, subset: _Subset, strategy: str, most: int) -> list[
         columns["corrected p"] = cells("p_fwe", lambda value: number(value, 2))
     note = "The strongest of many values tend to be overestimates, and the intervals do not allow for that."
     if "x" in rows:
-        note += " Peaks of one sign are at least 8 mm apart."
+        note += " Coordinates are in mm, and peaks of one sign are at least 8 mm apart."
     if "region" in columns:
-        note += " Regions are Desikan-Killiany's, in the template."
+        note += (
+            " Regions are Desikan-Killiany's, in the template; 'near' is within 5 mm. The atlas has no "
+            "cerebellum or deep white matter."
+        )
+    elif isinstance(subset.space, VolumeSpace) and not is_named and not subset.space.layout.is_mni:
+        note += " They have no names, since the images are not known to be in MNI space."
     caption = (
         f"The {'strongest features' if is_named else 'peaks'} of the pattern of {strategy}{subset.which}"
     )
@@ -222,8 +229,15 @@ def _comparisons(results: Results, subset: _Subset, distinct: list[str]) -> Iter
     unweighted = ""
     if mapped["weight"] != mapped["pattern"]:
         unweighted = " A curved kernel, or an estimator of your own, has no weight map."
+    cortex = next((each for each in subset.anatomy.placements if isinstance(each, SurfacePlacement)), None)
     for name in subset.space.views:
         view = VIEWS[name]
+        if name == "vertices" and cortex:
+            view = View(
+                partial(plot_brain, strategies=distinct, with_partial=False),
+                lambda n_maps, _: brain_height(cortex, n_maps, _HALF_WIDTH),
+                "L is left, R right.",
+            )
         plots = [partial(view.plot, kind=kind, **subset.chosen) for kind in KINDS if mapped[kind]]
         note = view.note + unweighted
         height = view.height(len(distinct), len(subset.space.labels))

@@ -124,19 +124,17 @@ def test_regions_are_ranked_by_their_pattern(validated):
     space = TableSpace(np.array(["a", "b", "c"], dtype=object))
     ax = drawn(plotting.plot_regions, with_map(validated, space, [0.1, -0.5, 0.2]), "weight")
     assert row_names(ax) == ["b", "c", "a"]
-    np.testing.assert_allclose(ax.images[0].get_array()[:, 0], [-1, 0.4, 0.2])
+    np.testing.assert_allclose(ax.lines[-1].get_xdata(), [-1, 0.4, 0.2])
 
 
 def test_one_vertex_among_thousands_stays_visible_in_its_hemisphere(validated):
     labels = np.arange(1000, 5000)
     space = SurfaceSpace(labels, Mesh(("L", "R"), (2500, 2500), ".mgh").geometry())
-    stripes = (
-        drawn(plotting.plot_vertices, with_map(validated, space, -0.5 * (labels == 2600)))
-        .images[0]
-        .get_array()
-    )
-    assert stripes.min() == -0.5
-    assert stripes.argmin() / stripes.size == pytest.approx(2600 / 5000, abs=0.005)
+    ax = drawn(plotting.plot_vertices, with_map(validated, space, -0.5 * (labels == 2600)))
+    (outline,) = ax.collections[0].get_paths()
+    vertex, depth = outline.vertices[outline.vertices[:, 1].argmax()]
+    assert ax.yaxis_inverted() and depth == 0.45  # the foot of its row
+    assert vertex == pytest.approx(2600, abs=25)
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,12 @@
 
 import nibabel as nib
 import numpy as np
+import pytest
 import xarray as xr
 from scipy import ndimage
 
 from nipype_confound.anatomy import fsaverage
+from nipype_confound.anatomy.atlases import region_names
 from nipype_confound.anatomy.peaks import peaks_table
 from nipype_confound.data.layouts import Grid, Mesh
 from nipype_confound.data.spaces import SurfaceSpace, VolumeSpace
@@ -36,6 +38,33 @@ def test_hills_in_mni_space_are_found_and_named():
     assert list(table["name"]) == ["rh_putamen", "lh_hippocampus"]
     np.testing.assert_allclose(table[["value", "partial"]], [[-0.7, -0.35], [0.5, 0.25]], atol=1e-4)
     assert peaks_of(voxels(), values)["name"].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "first", "name", "is_named"),
+    [
+        ((91, 109, 91), 2, (90, -126, -72), "wsub-1", True),  # FSL
+        ((79, 95, 79), 2, (78, -112, -70), "wsub-1", True),  # SPM12
+        ((61, 73, 61), 3, (90, -126, -72), "wsub-1", True),
+        ((50, 60, 50), 3, (78, -101, -57), "sub-1_space-MNI152NLin2009cAsym_res-3", True),
+        ((50, 60, 50), 3, (78, -101, -57), "sub-1", False),
+        ((61, 73, 61), 3, (90, -126, -72), "sub-1_space-MNIInfant", False),
+        ((61, 73, 61), 3, (90, -126, -72), "sub-1_space-T1w", False),
+    ],
+)
+def test_peaks_are_named_where_the_grid_or_the_file_says_mni(tmp_path, shape, size, first, name, is_named):
+    affine = nib.affines.from_matvec(np.diag([-size, size, size]), first)
+    nib.save(nib.Nifti1Image(np.zeros(shape, np.uint8), affine), path := tmp_path / f"{name}.nii")
+    grid = Grid.of(nib.load(path))
+    space = VolumeSpace(np.arange(grid.size), grid.geometry(), {"mean": np.ones(grid.size)})
+    values = hill(np.column_stack([space.coordinates()[axis] for axis in "xyz"]), [26, 4, 2])
+    assert peaks_of(space, values)["name"][0] == ("rh_putamen" if is_named else None)
+
+
+def test_a_place_outside_the_atlas_is_named_only_if_a_region_is_near():
+    internal_capsule, centrum_semiovale, cerebellum = [-22, -14, 6], [-25, -12, 34], [25, -65, -45]
+    near, *others = region_names(np.array([internal_capsule, centrum_semiovale, cerebellum], float))
+    assert near in ("near lh_thalamusproper", "near lh_putamen", "near lh_pallidum") and others == ["", ""]
 
 
 def test_the_peaks_of_noise_are_its_strongest_local_extremes():
