@@ -18,7 +18,7 @@ test: $(VENV)/.installed-test
 test-slow: $(VENV)/.installed-test
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto -m "slow and not system"
 
-# The tests that need ANTs, Slurm, Chromium, Jupyter or a fresh install. .ci/run lists the programs.
+# The tests that need ANTs, Slurm, browsers, Jupyter or a fresh install. .ci/run lists the programs.
 test-system: $(VENV)/.installed-test $(VENV)/.installed-docs
 	$(BIN)/pytest -m system
 

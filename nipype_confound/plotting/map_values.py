@@ -202,7 +202,7 @@ def add_colour_bar(ax: Axes, colours: ScalarMappable, label: str) -> Axes:
     assert figure is not None
     in_inches = figure.dpi_scale_trans + ScaledTranslation(0.5, 0, ax.transAxes)  # type: ignore[arg-type]
     bar = ax.inset_axes((-0.8, -0.2, 1.6, 0.1), transform=in_inches)
-    peak = float(colours.norm.vmax or 1)
+    peak = float(np.max(colours.get_clim()))
     figure.colorbar(colours, cax=bar, orientation="horizontal")
     bar.set_xticks([-peak, 0, peak], [f"\N{MINUS SIGN}{peak:.2g}", "0", f"{peak:.2g}"])
     bar.set_xlabel(label, fontsize=style.SMALL)

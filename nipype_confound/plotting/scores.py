@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
 
 from nipype_confound import queries
 from nipype_confound.data.cohort import Array, Variable
@@ -299,7 +300,8 @@ def plot_scores_by_level(
 ) -> Axes:
     """Plot the score within each level of a confound, such as each site, with its interval and chance.
 
-    Only the 30 largest levels are drawn. A continuous confound is cut into bins.
+    The scores are also written beside the panel. Only the 30 largest levels are drawn. A continuous confound
+    is cut into bins.
 
     Parameters
     ----------
@@ -340,6 +342,8 @@ def plot_scores_by_level(
         ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1)
         handles += ax.plot(rows["value"], places, marker, color=colour, ms=4, label=style.row_label(name))
     handles += _mark_chance(ax, metric, tested, levels)
+    for index, name in enumerate(names):
+        _write_scores(ax, shown[name].loc[levels, "value"], index, *styles[name])
     for place in np.flatnonzero(shown[names[-1]].loc[levels, "value"].isna()).tolist():
         ax.text(0.02, place, "not defined", transform=ax.get_yaxis_transform(), va="center", size=style.SMALL)
     between = np.arange(1, len(levels)) - 0.5
@@ -347,6 +351,20 @@ def plot_scores_by_level(
     style.label_rows(ax, [f"{style.plain_label(level, 18)} (n = {sizes[level]:,})" for level in levels])
     ax.set(xlabel=_metric_label(results, metric), ylabel=style.short_label(variable.name))
     return style.legend_above(ax, handles)
+
+
+def _write_scores(ax: Axes, scores: pd.Series, column: int, colour: str, marker: str) -> None:
+    """Write one strategy's scores in a column to the right of the panel, under its marker."""
+    figure, inches = ax.get_figure(), 0.42 * (column + 1)
+    assert figure is not None
+    beside = ax.get_yaxis_transform() + ScaledTranslation(inches, 0, figure.dpi_scale_trans)
+    for place, score in enumerate(scores):
+        text = "" if pd.isna(score) else number(score, 2) if abs(score) < 1e4 else f"{score:.1e}"
+        ax.text(
+            1, place, text.replace("e+0", "e"), transform=beside, ha="right", va="center", size=style.SMALL
+        )
+    above = ax.transAxes + ScaledTranslation(inches - 0.1, 0.03, figure.dpi_scale_trans)
+    ax.add_artist(Line2D([1], [1], marker=marker, color=colour, ms=4, transform=above, clip_on=False))
 
 
 def levels_height(n_levels: int, n_strategies: int) -> float:

@@ -74,6 +74,7 @@ def test_scores_by_level_are_sorted_with_their_size_interval_and_chance(validate
     guesses = ((rows["observed"].mean() - rows["observed"]) ** 2).groupby(levels).mean()
     np.testing.assert_allclose(ax.lines[0].get_xdata(), errors)
     np.testing.assert_allclose(ax.lines[1].get_xdata(), guesses[errors.index])
+    np.testing.assert_allclose([float(text.get_text()) for text in ax.texts], errors, rtol=0.05)
     for name, code, line in zip(row_names(ax), errors.index, ax.collections[0].get_segments(), strict=True):
         assert name.endswith(f"{site.levels[code][-5:]} (n = {(site.codes == code).sum()})")
         ends = validated.strata.query("strategy == 'adjusted' and metric == 'mse' and target_range.isna()")

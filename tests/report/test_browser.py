@@ -172,7 +172,8 @@ def test_a_wide_table_fits_on_a4_and_downloads_whole_with_no_formula_even_from_a
     page.emulate_media(media="screen")
     name, content = downloaded(page, "#table-1", "CSV")
     assert name == "table_1.csv"
-    assert list(csv.reader(io.StringIO(content.decode("utf-8-sig")))) == [header, [row[0], "'=1+1", *row[2:]]]
+    _, cells = csv.reader(io.StringIO(content.decode("utf-8-sig")))
+    assert cells == [row[0], "'=1+1", "-0.5", *["1.0", "0.5", "1.5"] * 10]
 
     page.goto("about:blank")
     page.set_content(confound_report(str(tmp_path)).data)

@@ -36,13 +36,44 @@ function withResolution(png) {
   return new Blob(parts);
 }
 
+// A cell of figures, such as "0.62 [0.55, 0.70] p = 0.01", "12 (25%)", "17.0 (8.0)" or "3 of 40".
+const NUMBER = String.raw`(?:[+\-\u2212]?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?(?:e[+-]?\d+)?%?|n/a|nan)`;
+const FIGURES = new RegExp(
+  String.raw`^(?<value>${NUMBER})?(?: of (?<of>${NUMBER}))?(?: \((?<aside>${NUMBER})\))?` +
+    String.raw`(?: ?\[(?<low>${NUMBER}), (?<high>${NUMBER})\])?(?: ?\(?p (?:= )?(?<p>(?:< )?${NUMBER})\)?)?$`,
+);
+
+// A spreadsheet would run text that begins like a formula.
+function textField(text) {
+  const isFormula = /^\s*[=+\-@]/.test(text) && !/^[+-]\d*\.?\d+$/.test(text);
+  return `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`;
+}
+
+// A column of figures becomes a column for each number in its cells, with any % in the heading.
+function columnsOf(heading, texts) {
+  const cells = texts.map((text) => FIGURES.exec(text)?.groups ?? { text });
+  const filled = texts.filter(Boolean).length;
+  if (2 * cells.filter((cell) => cell.text).length > filled || !filled) return [[heading, ...texts].map(textField)];
+  const endings = { value: "", of: " of", aside: " SD", low: " low", high: " high", p: " p" };
+  return Object.entries(endings).flatMap(([part, ending]) => {
+    const numbers = cells.map((cell) => (/\d/.test(cell[part] ?? "") ? cell[part] : ""));
+    const words = cells.map((cell) => (part === "value" && cell.text ? textField(cell.text) : ""));
+    if (part === "value" ? !cells.some((cell) => cell.value || cell.text) : !numbers.some(Boolean)) return [];
+    const inPercent = numbers.some(Boolean) && numbers.every((number) => !number || number.endsWith("%"));
+    const name = heading + (inPercent ? `${part === "aside" ? "" : ending} (%)` : ending);
+    const plain = (number) => number.replace(inPercent ? /[,% ]/g : /[, ]/g, "").replace("\u2212", "-");
+    return [[textField(name), ...numbers.map((number, row) => words[row] || plain(number))]];
+  });
+}
+
+// The first column names the rows, so it is text whatever it looks like.
 function csvOf(holder) {
-  const rows = [...holder.querySelector("table").rows].map((row) => [...row.cells]);
-  const field = ({ textContent: text }) => {
-    const isFormula = /^\s*[=+\-@]/.test(text) && !/^[+-]\d*\.?\d+$/.test(text);
-    return `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`;
-  };
-  return "\ufeff" + rows.map((cells) => cells.map(field).join(",") + "\r\n").join("");
+  const [header, ...rows] = [...holder.querySelector("table").rows].map((row) => [...row.cells].map((cell) => cell.textContent));
+  const columns = header.flatMap((heading, place) => {
+    const texts = rows.map((row) => row[place]);
+    return place ? columnsOf(heading, texts) : [[heading, ...texts].map(textField)];
+  });
+  return "\ufeff" + columns[0].map((_, row) => columns.map((column) => column[row]).join(",") + "\r\n").join("");
 }
 
 function textOf(holder) {
@@ -85,5 +116,22 @@ unfold.onclick = () => {
 addEventListener("beforeprint", () => {
   const closed = folds.filter((fold) => !fold.open);
   closed.forEach((fold) => (fold.open = true));
-  addEventListener("afterprint", () => closed.forEach((fold) => (fold.open = false)), { once: true });
+  // A heading is not kept with a flex box, so on paper the terms follow their block by standing after it.
+  const terms = [...document.querySelectorAll(".block > .terms")];
+  terms.forEach((each) => each.parentNode.after(each));
+  // Firefox keeps nothing with what follows it, so a copy of each heading goes inside its first block.
+  const copies = [...document.querySelectorAll("h2:not(.unseen), summary")].reverse().map((heading) => {
+    let block = heading.nextElementSibling;
+    while (block.querySelector("details")) block = block.querySelector("details > .block");
+    block.prepend(Object.assign(heading.cloneNode(true), { className: "copy" }));
+    heading.classList.add("copied");
+    return block.firstChild;
+  });
+  const restore = () => {
+    copies.forEach((copy) => copy.remove());
+    document.querySelectorAll(".copied").forEach((heading) => heading.classList.remove("copied"));
+    closed.forEach((fold) => (fold.open = false));
+    terms.forEach((each) => each.previousElementSibling.prepend(each));
+  };
+  addEventListener("afterprint", restore, { once: true });
 });
