@@ -83,12 +83,20 @@ def curve_table(scorer: Scorer, key: Key, scores: Mapping[int, Sequence[Estimate
             continue
         doubt = np.sqrt(chances @ (by_exponent @ values - change.value) ** 2 + (_MISFIT * change.value) ** 2)
         score = uncertain(last + weights)
-        change, score = (replace(each, error=np.hypot(each.error, doubt)) for each in (change, score))
+        score = replace(score, error=np.hypot(score.error, doubt))
         margin = np.fmax(score.margin, least_margin)  # a forecast is no surer than what was measured
         row["low"], row["high"] = back(score.value + np.array([-margin, margin]))
-        changes = back(values[-1] + np.array([change.value, *change.interval()])) - back(values[-1])
+        changes = back(values[-1] + np.array([change.value, *_stretched(change, doubt)])) - back(values[-1])
         rows.append(row | dict(zip(CHANGE, changes, strict=True)))
     return pd.DataFrame(rows, columns=["n_train", "value", "low", "high", "fitted", "is_forecast", *CHANGE])
+
+
+def _stretched(change: Uncertain, doubt: float) -> list[float]:
+    """A change's interval, with the doubt about the curve's shape, which scales it and keeps its sign."""
+    size, reach = max(abs(change.value), 1e-300), _Z * doubt
+    near, far = size - change.margin, size + np.hypot(change.margin, reach)
+    near *= np.exp(-reach / size) if near > 0 else 1
+    return sorted(np.copysign(1, change.value) * np.array([near, far]))
 
 
 def _mean(estimates: Sequence[Estimate]) -> Estimate:
