@@ -1,6 +1,5 @@
 """The confounding power of Ferrari et al. (2019) on ABIDE I, and the coverage of its interval."""
 
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -49,9 +48,8 @@ def ranking(run: Run) -> Tables:
     }
     for name, (sample, balance_on) in run.chosen(cases):
         bands = [f"{each.name}={BANDS[each.name]}" for each in sample[0].confounds if each.name in BANDS]
-        start, table = time.process_time(), _power(run, sample, compare=bands, balance_on=balance_on)
-        title = f"{name}, {len(sample[0])} subjects, {time.process_time() - start:.1f} CPU seconds"
-        yield title, table.filter(regex="^(cp|auc|first|second)").round(2)
+        table = _power(run, sample, compare=bands, balance_on=balance_on)
+        yield f"{name}, {len(sample[0])} subjects", table.filter(regex="^(cp|auc|first|second)").round(2)
 
 
 def coverage(run: Run) -> Tables:

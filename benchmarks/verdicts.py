@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from cohorts import Sample, Scenario, as_blocks, by_subject, cohort_from, fit_split, levels
-from harness import Estimate, Run, Tables, main
+from harness import Estimate, Rate, Run, Tables, main
 from scipy.stats import rankdata, zscore
 
 from nipype_confound.analysis import analyse, audit_confounds, correlate_features, evaluate
@@ -99,6 +99,13 @@ SCENARIOS = {
         n=240, target="count", cause="drift", tie=0.5, lognormal=True, signal=0
     ),
 }
+CORE = (
+    *("noise", "site only", "signal and site", "n = 50", "sex x site only", "three scans of each"),
+    *("classes, rare", "classes, 20 unrelated sites"),
+    *("classes, 12 sites x sex only", "classes, 12 sites x age only"),
+    *(name for name in SCENARIOS if name.startswith("unseen")),
+)
+"""The scenarios that the manual reports. They too were chosen before their results were seen."""
 Record = tuple[str, float]
 Judge = Callable[[str, Scenario, int], Iterator[Record]]
 """Gives the measures of one cohort, from its scenario's name, the scenario and its seed."""
@@ -123,7 +130,8 @@ class Truth:
 def findings(run: Run) -> Tables:
     """False and true verdicts of whole analyses, and the coverage of their intervals."""
     quick = ("noisy scanner", "new sites", "inert site", "covariate only", "three classes, age", "siblings")
-    yield from _tabulated(run, "findings", judged_cohort, dict(run.chosen(SCENARIOS, quick)), 200)
+    scenarios = {name: SCENARIOS[name] for name in CORE} if run.core else SCENARIOS
+    yield from _tabulated(run, "findings", judged_cohort, dict(run.chosen(scenarios, quick)), 200)
 
 
 def p_values(run: Run) -> Tables:
@@ -163,26 +171,7 @@ def _tabulated(
         for kind, column, estimate in summary(records):
             tables[kind][name]["cohorts"] = records["seed"].nunique()
             tables[kind][name][column] = estimate
-    if run.save:
-        path.with_suffix(".md").write_text("\n".join(markdown(*each) for each in tables.items()))
     yield from tables.items()
-
-
-def markdown(kind: str, table: Mapping[str, Mapping[str, Any]]) -> str:
-    """Return a table for the manual, with the rates that break their `LIMITS` in bold."""
-    low, high = LIMITS.get(kind, (-np.inf, np.inf))
-    digits = 2 if kind in ("estimate over truth", "noise scores") else 1
-
-    def text(cell: Any) -> str:
-        if not isinstance(cell, Estimate):
-            return str(cell)
-        figure = f"{cell.value:z.{digits}f}"
-        return figure if low <= float(figure) <= high else f"**{figure}**"
-
-    columns = list(dict.fromkeys(column for row in table.values() for column in row))
-    lines = [["Scenario", *columns], ["---"] * (1 + len(columns))]
-    lines += [[name.capitalize(), *(text(row.get(c, "")) for c in columns)] for name, row in table.items()]
-    return f"### {kind.capitalize()}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def _drawn(name: str, scenario: Scenario, seed: int, n_fresh: int) -> tuple[Sample, Sample, DesignOptions]:
@@ -357,7 +346,7 @@ def summary(records: pd.DataFrame) -> Iterator[tuple[str, str, Estimate]]:
         elif kind in ("noise scores", "cost"):
             yield kind, name, Estimate.mean_of(values)
         elif kind != "truth":
-            yield kind, name, Estimate.mean_of(100 * values)
+            yield kind, name, Rate(100 * values.mean(), 100 * values.sem(), LIMITS.get(kind, (0, 100)))
 
 
 class _AsIfLarge(GaussianProcess):
@@ -541,9 +530,10 @@ if __name__ == "__main__":
         save={
             "type": Path,
             "metavar": "FOLDER",
-            "help": "findings, p-values: keep each cohort's results here, and their tables as Markdown. "
+            "help": "findings, p-values: keep each cohort's results here. "
             "A later run adds only the cohorts that are missing, so use a new folder for new code",
         },
+        core={"action": "store_true", "help": "findings: the scenarios that the manual reports"},
         folds={
             "type": int,
             "metavar": "K",
