@@ -344,7 +344,7 @@ def sensitivity(results: Results) -> Answer:
     if results.sensitivity.empty:
         return no_verdict(question, finding)
     strongest, target = next(results.sensitivity.itertuples()), results.cohort.target.name
-    name, needed = strongest.confound, f"It would have to explain {percent(strongest.robustness)}"
+    name, needed = strongest.confound, f"It would have to explain about {percent(strongest.robustness)}"
     more = [
         f"Given the named confounds, the predictions of {finding.about} correlate with {target} at "
         f"{strongest.partial_r:.2f}. To explain that, a hidden confound would have to account for "

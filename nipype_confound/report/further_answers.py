@@ -146,29 +146,33 @@ def _beside_the_audit(results: Results, findings: list[Finding]) -> Sentences:
 
 def calibration(results: Results) -> Iterator[Answer]:
     """Say whose predictions are off in slope or on average."""
-    findings, answer, unshown = found(results, "miscalibration"), [], {}
+    findings, faulty, unshown = found(results, "miscalibration"), {}, {}
     if not findings:
         return
     for name in dict.fromkeys(each.about for each in findings):
         own = [each for each in findings if each.about == name]
         if faults := [_fault(each) for each in own if each.verdict == "yes"]:
-            answer.append(f"The predictions of {name} are {series(faults)}.")
+            faulty[name] = f"The predictions of {name} are {series(faults)}."
         elif own[0].verdict == "unclear":
             unshown[name] = f"{name} ({', '.join(map(_measured, own))})"
+    of_the_headline = faulty.pop(str(results.headline), None)
+    others = list(faulty.values())
     if unshown:
         told = unshown.values() if len(unshown) <= _MOST_WITH_FIGURES else unshown
-        answer.append(f"No miscalibration was shown for {series(told)}.")
-    is_off = any(each.verdict == "yes" and each.about == results.headline for each in findings)
+        others.append(f"No miscalibration was shown for {series(told)}.")
+    if not (of_the_headline or others):
+        others.append(f"No verdict: {OBSTACLES['too few']}.")
     is_widened = any(each.reason == "both asked" for each in findings)
     allowance = "These intervals are of 97.5%, to allow" if is_widened else "The verdicts allow"
     yield Answer(
         "Are the predictions calibrated?",
-        [*(answer or [f"No verdict: {OBSTACLES['too few']}."]), *_coverage(results)],
+        [of_the_headline] if of_the_headline else [],
         "Ideally the target rises with the predictions at a slope of 1, and they are right on average. "
         f"{allowance} for asking both. This is of the subjects as sampled, and is not corrected for the "
         "number of models.",
-        f"Not those of {results.headline}." if is_off else "",
-        is_cautious=is_off,
+        "No." if of_the_headline else "",
+        [*others, *_coverage(results)],
+        is_cautious=bool(of_the_headline),
     )
 
 
