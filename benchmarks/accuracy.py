@@ -39,6 +39,7 @@ from cohorts import (
 )
 from harness import Estimate, Run, Tables, main
 from joblib import Memory
+from matplotlib.figure import Figure
 from sklearn.metrics import mean_squared_error, roc_auc_score
 
 from nipype_confound import run_analysis
@@ -262,7 +263,31 @@ def alternatives(run: Run) -> Tables:
         if rows:
             table = pd.DataFrame(rows)
             table.to_csv(run.scratch / f"alternatives, {group}.csv", index=False)
+            if run.figure and settings is HELD_OUT:
+                _draw(table, run.figure)
             yield from ((f"{group}: {title}", each) for title, each in _compared(table))
+
+
+def _draw(rows: pd.DataFrame, path: Path) -> None:
+    """Plot each method's error in each setting, as a percentage of the default's."""
+    methods = [name for name in (BASELINE, "adjusted-train", "weighted", *ALTERNATIVES) if name in rows]
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    for ax, is_biased in zip(figure.subplots(1, 2, sharex=True, sharey=True), (True, False), strict=True):
+        errors = rows[(rows["bias"] > 0) == is_biased].groupby("setting")[[DEFAULT, *methods]].mean()
+        relative = 100 * errors[methods].div(errors[DEFAULT], axis=0)
+        for place, name in enumerate(methods):
+            ax.plot(relative[name], [place] * len(relative), "o", color="0.6", markersize=4, alpha=0.6)
+        ax.plot(relative.mean(), range(len(methods)), "D", color="#0072B2", label="mean over the settings")
+        ax.axvline(100, color="#D55E00", label=f"the default, {DEFAULT}")
+        ax.set(title=f"{'Biased' if is_biased else 'Unbiased'} training sets", xscale="log")
+        ax.set_xticks(ticks := [90, 100, 125, 150, 200], map(str, ticks))
+        ax.set_yticks(range(len(methods)), methods)
+        ax.minorticks_off()
+        ax.spines[["top", "right"]].set_visible(False)
+    ax.invert_yaxis()
+    ax.legend(loc="upper right", frameon=False)
+    figure.supxlabel("Error in the population (MSE or 1 - AUC), % of the default's", size="medium")
+    figure.savefig(path, dpi=130)
 
 
 def _compared(rows: pd.DataFrame) -> Tables:
@@ -470,4 +495,5 @@ if __name__ == "__main__":
     main(
         __doc__,
         [alternatives, whole_cohorts, population, estimates, kernels, blocks, low_rank, motion],
+        figure={"type": Path, "help": "alternatives: draw the held-out settings in this file"},
     )
