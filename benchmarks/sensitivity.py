@@ -1,6 +1,6 @@
 """How often the verdict on a hidden confound is false, and how often a real signal earns it.
 
-The cohorts are simulated, and rates are in percent. The method was settled on the seeds of --tuning.
+The cohorts are simulated, and rates are in percent. Constants were chosen on other seeds than are reported.
 """
 
 import zlib

@@ -26,7 +26,7 @@ from scipy.special import ndtri, stdtrit
 from nipype_confound.data.cohort import Array, Cohort, Variable, members_by_size
 from nipype_confound.data.encoding import design_of
 from nipype_confound.data.interactions import ConfoundColumns
-from nipype_confound.evaluation.intervals import LEVEL, SHARED_TRAINING
+from nipype_confound.evaluation.intervals import LEVEL
 from nipype_confound.evaluation.scorer import FEWEST_UNITS, Scorer
 from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.predictions import Traits
@@ -41,6 +41,9 @@ MOST_MULTIPLE = 100.0
 """Larger multiples are given as this."""
 _PENALTIES = 3.0 ** np.arange(-4, 5)
 """Of a ridge regression, for each standardised feature."""
+_CHANCE_OF_TRAINING = 3
+"""The factor on the variance where predictions are the yardstick. Of two confounds that are alike, a model
+leans more on one by chance, which no resampling of its predictions shows. The other bounds are loose."""
 _LEAST_SHARE = 0.01
 _LEAST_READABILITY = 0.1
 """Given the target, a confound that the features lack can be read this well through one that they carry."""
@@ -240,10 +243,7 @@ def sensitivity_table(
     if len(everyone) > len(tested):
         in_cohort = _Regressions(cohort.take(everyone), cohort.units[everyone], [])
 
-    # Shared training sets matter for a model that is unstable, and that falls far short of the readability.
-    bootstrap = _Bootstrap(
-        scorer, seed, SHARED_TRAINING if scorer.plan.shares_training and not readable else 1
-    )
+    bootstrap = _Bootstrap(scorer, seed, _CHANCE_OF_TRAINING if uncorrected else 1)
     partial_r, yardsticks = bootstrap.correlation(in_test.full), []
     for confound in (each for each in cohort.confounds if np.ptp(each.values)):
         yardstick = _Yardstick(confound, bootstrap.share(in_cohort.without(confound), in_cohort.full))
