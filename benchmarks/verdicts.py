@@ -273,7 +273,8 @@ def about_the_findings(
         holds, value = truth_of(finding, scenario, truth, headline)
         if question == "recommendation":
             yield "withheld: score", verdict == "not estimable"
-        if verdict != "not estimable" and not np.isnan(value) and finding.reason != "same":
+        is_widened = question in ("remedy", "beats_headline")  # for their number, so no longer of 95%
+        if verdict != "not estimable" and not np.isnan(value) and not is_widened:
             yield f"covers: {question}", finding.low <= value <= finding.high
         if holds is not None:
             false[question] |= verdict == "yes" and not holds
@@ -321,6 +322,9 @@ def about_the_scores(scenario: Scenario, truth: Truth, results: Results, headlin
             yield f"truth: {row.strategy}", truth.in_population[key]
             if row.strategy != headline:
                 yield "covers: the others' scores", row.low <= truth.in_population[key] <= row.high
+            if row.strategy != "confounds-only" and row.difference_low < row.difference_high:
+                gain = truth.in_population[key] - truth.in_population[truth.condition, BASELINE]
+                yield "covers: remedy", row.difference_low <= gain <= row.difference_high
             if is_tested:
                 yield f"p <= 0.05 with no signal: {row.strategy}", row.p_value <= 0.05
         if row.metric == score and row.strategy == headline:
