@@ -267,5 +267,5 @@ if __name__ == "__main__":
     main(
         __doc__,
         [gap, public_gap, effect_size, new_site],
-        figure={"type": Path, "help": "new-site: where to draw the curves, such as docs/images/new_site.svg"},
+        figure={"type": Path, "help": "new-site: where to draw the curves, as an SVG file"},
     )

@@ -1,4 +1,16 @@
-"""Tables as labelled arrays, and users' own labels as coordinates, for the root of a file."""
+"""Tables as labelled arrays, and users' own labels as coordinates, for the root of a file.
+
+- ``features.nc`` has ``features``; ``cohort.nc`` the target and each confound; ``splits.nc`` ``train`` and
+  ``test``; and ``weights.nc`` ``weight``.
+- ``fit.nc`` has ``predicted`` with its ``_sd``, ``_low`` and ``_high``, and ``weight_map``, ``pattern_map``,
+  ``pattern_low`` and ``pattern_high``. ``partial.nc`` has ``partial_map`` and ``p_fwe_map``.
+- ``null.nc`` has ``predicted`` and ``sources``, and ``shuffles.nc`` ``source``: the number of the subject
+  whose target each subject was given. ``kernels.nc`` has ``coordinate`` and ``eigenvalue``.
+- ``evaluation.nc`` has ``value``, ``p_value``, ``low``, ``high`` and ``null_value``.
+
+A value is NaN where a subject had no such role in a split. Several classes add the dimension ``level``. A
+user's variable whose name is taken, such as a confound ``weight``, gains an underscore.
+"""
 
 import re
 from collections.abc import Iterable, Mapping

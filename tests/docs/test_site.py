@@ -66,15 +66,15 @@ def test_the_search_works_and_no_page_asks_the_network(site, program):
         page.goto((site / "index.html").as_uri())
         page.fill("input[name=q]", "caliper")
         page.press("input[name=q]", "Enter")
-        page.wait_for_selector("#search-results a[href*='choosing.html']")
+        page.wait_for_selector("#search-results a[href*='commands.html']")
     assert [url for url in requests if not url.startswith(("file:", "data:", "about:"))] == []
 
 
 @pytest.mark.parametrize(
     ("page", "text", "complaint"),
     [
-        ("limits.md", "[a](inputs.md#no-such-heading)", "no-such-heading"),
-        ("limits.md", "[a](../examples/no_such_script.py)", "no_such_script.py"),
+        ("running.md", "[a](inputs.md#no-such-heading)", "no-such-heading"),
+        ("running.md", "[a](../examples/no_such_script.py)", "no_such_script.py"),
         ("new.md", "# New", "| [Title](docs/new.md) |"),
     ],
 )

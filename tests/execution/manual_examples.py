@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from nipype import IdentityInterface, Node, Workflow
 
 from nipype_confound import run_analysis
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("maps", "outputs", "own-model", "scikit-learn"))]
+PAGES = ["README.md", *(f"docs/{name}.md" for name in ("results", "recipes", "python"))]
 
 
 @pytest.fixture(scope="module")
 def beside_the_demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
-    (folder / "docs" / "images").mkdir(parents=True)
     demo = [sys.executable, "-m", "nipype_confound", "demo", "demo-output", "--permutations=20", "--nprocs=2"]
     done = subprocess.run(demo, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0 and "Warning:" not in done.stderr, done.stderr
@@ -46,13 +46,13 @@ def tables():
 def test_a_pages_examples_run_in_order(beside_the_demo, tables, monkeypatch, page):
     monkeypatch.chdir(beside_the_demo)
     blocks = re.findall(r"^```python\n(.*?)^```", (CHECKOUT / page).read_text(), re.MULTILINE | re.DOTALL)
-    blocks = [block.replace("permutations=100", "permutations=2") for block in blocks if "abide" not in block]
     assert blocks
+    tables |= {"workflow": Workflow("mine"), "smooth": Node(IdentityInterface(["smoothed_files"]), "smooth")}
     with sklearn.config_context():
         for block in blocks:
             exec(block, tables)
-    if "scikit-learn" in page:
-        assert np.isfinite(tables["scores"]["test_score"]).all()
+    if page == "docs/python.md":
+        assert np.isfinite([*tables["scores"]["test_score"], *tables["predicted"]]).all()
 
 
 def test_one_feature(tables):
