@@ -271,7 +271,7 @@ def alternatives(run: Run) -> Tables:
 def _draw(rows: pd.DataFrame, path: Path) -> None:
     """Plot each method's error in each setting, as a percentage of the default's."""
     methods = [name for name in (BASELINE, "adjusted-train", "weighted", *ALTERNATIVES) if name in rows]
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    figure = Figure(figsize=(9, 3.9), layout="constrained")
     for ax, is_biased in zip(figure.subplots(1, 2, sharex=True, sharey=True), (True, False), strict=True):
         errors = rows[(rows["bias"] > 0) == is_biased].groupby("setting")[[DEFAULT, *methods]].mean()
         relative = 100 * errors[methods].div(errors[DEFAULT], axis=0)
@@ -285,7 +285,7 @@ def _draw(rows: pd.DataFrame, path: Path) -> None:
         ax.minorticks_off()
         ax.spines[["top", "right"]].set_visible(False)
     ax.invert_yaxis()
-    ax.legend(loc="upper right", frameon=False)
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False)
     figure.supxlabel("Error in the population (MSE or 1 - AUC), % of the default's", size="medium")
     figure.savefig(path, dpi=130)
 
@@ -301,7 +301,7 @@ def _compared(rows: pd.DataFrame) -> Tables:
 
     excess = excesses(rows)
     means = excess.groupby("training").agg(["mean", "max"]).stack().T
-    yield "error over that of each setting's best alternative, %", means.round(1)
+    yield "error over the best, %", means.round(1)
     over_linear = 100 * ((100 + excess[DEFAULT]) / (100 + excess[BASELINE]) - 1)
     by_setting = {"over the best": excess[DEFAULT], f"over {BASELINE}": over_linear}
     yield "the default in each setting, %", pd.DataFrame(by_setting).unstack("training", sort=False).round(1)

@@ -141,7 +141,7 @@ def plot_sensitivity(results: Results | pd.DataFrame, ax: Axes | None = None) ->
     ax.clabel(contours, fmt="{:.0%}".format, fontsize=SMALL)
     ax.contour(*grid, left, [0], colors=LEVEL_COLOURS[1], linewidths=2)
     multiples, in_features = np.arange(1, 4), strongest["measured_in"] == "features"
-    target_r2, prediction_r2 = strongest[["target_r2", "prediction_r2"]]
+    target_r2, prediction_r2 = float(strongest["target_r2"]), float(strongest["prediction_r2"])
     x, y = hidden_strength(target_r2, prediction_r2, multiples, in_features=in_features)
     is_possible = (multiples == 1) | (x < 0.999)
     label = f"as strong as {row_label(strongest['confound'])}"

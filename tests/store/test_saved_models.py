@@ -163,7 +163,7 @@ def test_a_stored_adaptation_and_a_stored_estimator_still_predict(name):
     assert found[["predicted", *INTERVAL]].notna().all(axis=None)
 
 
-@pytest.mark.parametrize("name", ["wide", "curved", "estimator", "adapted", "chained"])
+@pytest.mark.parametrize("name", ["wide", "curved", "quadratic", "estimator", "adapted", "chained"])
 def test_stored_models_without_their_subjects_still_predict(name):
     subjects = "simulated_new_site_narrow.tsv" if name == "curved" else "simulated_new_site.tsv"
     found = predict(FORMATS / "3" / f"{name}.nc", features=FORMATS / "3" / subjects)
