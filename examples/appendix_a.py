@@ -53,7 +53,7 @@ def experiment(n_repetitions: int = 1000, seed: int = 0) -> tuple[dict[str, floa
         fair, biased = draw(rng, 100, biased=False), draw(rng, 100, biased=True)
         bias.append(np.corrcoef(biased.sex, biased.score)[0, 1])
         for model, intercept in (("correct", 0), ("misspecified", 1)):
-            weights = instance_weights(biased.score + intercept, biased.sex[:, None])
+            weights = instance_weights(biased.score + intercept, biased.sex[:, None], truncate_weights=1)
             ones = np.ones(len(weights))
             trainings = {
                 "unbiased": (fair, ones),

@@ -91,11 +91,12 @@ def mean_of_defined(values: Array, weights: Array | float = 1.0, axis: int = 0) 
 
 
 def times(left: Array, right: Array) -> Array:
-    """Return ``left @ right`` for stacks of matrices, quickly where `right` is a stack of one."""
-    if len(right) > 1:
-        return left @ right
+    """Return ``left @ right`` for stacks of matrices. Each of `right` may serve a run of `left`."""
     n_stacked, n_rows, n_inner = left.shape
-    return (left.reshape(n_stacked * n_rows, n_inner) @ right[0]).reshape(n_stacked, n_rows, right.shape[2])
+    if n_stacked <= len(right):
+        return left @ right
+    runs = left.reshape(len(right), n_stacked // len(right) * n_rows, n_inner)
+    return (runs @ right).reshape(n_stacked, n_rows, right.shape[2])
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,6 +44,7 @@ def numbers(start, stop):
 CASES = f"""
 check --confounds one | --confounds site
 check --query 'age < 26' | --folds 3
+check --folds 80 --repeats 2 | --folds 5 | --repeats -
 check --design bias-experiment --gap | --design cross-validation | --gap - --query 'age > 20'
 check --design leave-one-site-out --confounds place 'a place' | --site-column place
 check --strategies combat --confounds place 'a place' | --site-column place

@@ -17,7 +17,7 @@ Array = NDArray[Any]
 
 FEWEST_BEHIND_A_STATISTIC = 3
 """A statistic of fewer people than this describes them, and is kept out of a saved model."""
-_NEGLIGIBLE = 0.01
+NEGLIGIBLE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -339,11 +339,11 @@ def usual_values(values: Array, units: Array, ranges: Array | None = None) -> tu
     # Two people can set at most two pairs apart, which rules out most columns cheaply.
     some = values[firsts[:: max(1, len(firsts) // 16)][:16]]
     half, ranges = len(some) // 2, np.ptp(values, axis=0) if ranges is None else ranges
-    is_apart = np.abs(some[:half] - some[half : 2 * half]) > 2.001 * _NEGLIGIBLE * ranges
+    is_apart = np.abs(some[:half] - some[half : 2 * half]) > 2.001 * NEGLIGIBLE * ranges
     columns = np.flatnonzero(is_apart.sum(axis=0, dtype=np.int8) <= most)
     usual = np.sort(some[: 2 * most + 1, columns], axis=0)[most]
     distances = np.abs(values[:, columns] - usual)
-    differs = distances > _NEGLIGIBLE * distances.max(axis=0)
+    differs = distances > NEGLIGIBLE * distances.max(axis=0)
     if len(firsts) < len(units):
         order = np.argsort(units)
         differs = np.logical_or.reduceat(differs[order], np.unique(units[order], return_index=True)[1])

@@ -8,6 +8,9 @@ import numpy as np
 
 from nipype_confound.data.cohort import Array, Variable, by_appearance
 
+MOST_LEVELS = 32
+"""Up to this many levels of a confound have a length scale each in a GP. More share one variance."""
+
 
 @dataclass(frozen=True, eq=False)
 class Terms:
@@ -20,6 +23,19 @@ class Terms:
     def n_linear(self) -> int:
         """The number of columns before the one-hot blocks."""
         return self.columns.shape[1] - sum(self.block_sizes)
+
+    @property
+    def many_levels(self) -> Array:
+        """The positions of the largest block's columns, if it has more than `MOST_LEVELS`."""
+        if (size := max(self.block_sizes, default=0)) <= MOST_LEVELS:
+            return np.empty(0, int)
+        return self.n_linear + sum(self.block_sizes[: self.block_sizes.index(size)]) + np.arange(size)
+
+    def without_many_levels(self) -> "Terms":
+        """Return the others."""
+        sizes = list(self.block_sizes)
+        sizes.remove(len(self.many_levels))
+        return Terms(np.delete(self.columns, self.many_levels, axis=1), tuple(sizes))
 
     @classmethod
     def bias_only(cls, n_subjects: int) -> "Terms":

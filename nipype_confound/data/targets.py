@@ -15,9 +15,8 @@ from nipype_confound.evaluation.classification import ClassScoring
 from nipype_confound.evaluation.metrics import Metric, Scoring, TestSet
 from nipype_confound.evaluation.regression import ErrorScoring
 from nipype_confound.models.corrections import ScoreCorrection, calibrate, calibrate_together
-from nipype_confound.models.gp.kernels import Components
-from nipype_confound.models.gp.regression import fit_gp
-from nipype_confound.numerics import logistic_regression, quadratic_forms
+from nipype_confound.models.gp.regression import fit_gp, levels_as_kernel
+from nipype_confound.numerics import logistic_regression
 
 Threshold = float | Sequence[float]
 """The probability from which the positive class is called; or, for several classes, one for each."""
@@ -188,10 +187,11 @@ class Score(Target):
 
     def log_density(self, terms: Terms, targets: Array, new_terms: Terms, new_targets: Array) -> Array:
         """The predictive density (Rao Eq. 22) of a GP on the terms alone, up to a constant."""
-        fit = fit_gp(Components.empty(targets.shape[1], 0), terms, targets).terms
-        columns = new_terms.columns
-        variance = fit.noise_variance[:, None] * (1 + quadratic_forms(columns, fit.covariance))
-        return -0.5 * (np.log(variance) + (new_targets - fit.coefficients @ columns.T) ** 2 / variance)
+        components, terms, new_terms = levels_as_kernel(terms, new_terms)
+        fit = fit_gp(components, terms, targets)
+        errors = new_targets - fit.predict(components.test_scores, new_terms)
+        variance = fit.variance(components, new_terms)
+        return -0.5 * (np.log(variance) + errors**2 / variance)
 
     def calibrated(
         self,

@@ -9,6 +9,7 @@ from scipy.linalg import orth
 from nipype_confound.data.cohort import Array, Cohort
 from nipype_confound.data.encoding import design_of
 from nipype_confound.data.missing import filled
+from nipype_confound.models.slabs import Slab
 from nipype_confound.numerics import batches
 
 _SPLINE_TERMS, _SUBJECTS_PER_TERM = (3, 10), 15
@@ -72,9 +73,10 @@ def partial_correlations(
         shuffled = _shuffled_targets(cohort, basis, shuffles, batch, truth.shape[1])
         largest = np.zeros(len(shuffled), np.float32)
         for block in blocks(width):
-            features = _unit_residuals(filled(block, design=basis), basis)
+            slab = Slab(block)
+            features = _unit_residuals(filled(slab.raw(), design=basis), basis)
             if batch.start == 0:
-                observed.append(truth.T.astype(features.dtype) @ features)
+                observed.append((truth.T.astype(features.dtype) @ features)[:, slab.places])
             features = features.astype(np.float32, copy=False)
             for rows in batches(len(shuffled), features.shape[1]):
                 products = shuffled[rows] @ features

@@ -329,7 +329,7 @@ def without_lean(observed: Array, predicted: Array, folds: Array, for_ranks: boo
 def _median_slope(x: Array, y: Array, least: float) -> Array:
     """The slope that leaves as many pairs rising as falling, each weighted by its distance in x.
 
-    It is kept between 0 and `_MOST_LEAN`. Most rows end at one of those, which takes no sorting to find.
+    It is kept between 0 and `_MOST_LEAN`. Few slopes lie between those, and only they are sorted.
     """
     n_subjects = x.shape[1]
     if n_subjects**2 <= 2 * _MOST_PAIRS:
@@ -339,19 +339,16 @@ def _median_slope(x: Array, y: Array, least: float) -> Array:
     run, rise = (values.take(first, axis=1) - values.take(second, axis=1) for values in (x, y))
     counts = np.abs(run) > least
     slopes, weights = np.broadcast_arrays(rise / np.where(counts, run, np.inf), np.abs(run) * counts)
-    half = weights.sum(axis=1) / 2
-    is_positive = np.vecdot(weights, slopes <= 0) < half
-    medians = _MOST_LEAN * is_positive
-    within = is_positive & (np.vecdot(weights, slopes < _MOST_LEAN) >= half)
-    medians[within] = _weighted_median(slopes[within], weights[within])
-    return medians
-
-
-def _weighted_median(values: Array, weights: Array) -> Array:
-    order = np.argsort(values, axis=1)
-    passed = np.take_along_axis(weights, order, axis=1).cumsum(axis=1)
-    middle = np.take_along_axis(order, (passed >= passed[:, -1:] / 2).argmax(axis=1)[:, None], axis=1)
-    return np.take_along_axis(values, middle, axis=1)[:, 0]
+    wanted = weights.sum(axis=1) / 2 - np.vecdot(weights, slopes <= 0)
+    rows, pairs = np.nonzero((slopes > 0) & (slopes < _MOST_LEAN))
+    order = np.argsort(2 * _MOST_LEAN * rows + slopes[rows, pairs])
+    rows, pairs = rows[order], pairs[order]
+    passed = np.r_[0, weights[rows, pairs].cumsum()]
+    is_short = passed[1:] - passed[np.searchsorted(rows, rows)] < wanted[rows] * (1 - 1e-9)
+    reaching, firsts = np.unique(rows[~is_short], return_index=True)
+    medians = np.full(len(slopes), _MOST_LEAN)
+    medians[reaching] = slopes[reaching, pairs[~is_short][firsts]]
+    return medians * (wanted > 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ from nipype_confound.models.gp.regression import (
     fit_gp,
     held_out_predictions,
     is_large,
+    levels_as_kernel,
     reweighted_predictions,
 )
 from nipype_confound.models.gp.ridges import average_ridges
@@ -364,6 +365,10 @@ class GaussianProcess(Learner):
     options, takes_weights = ("kernel",), True
 
     def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
+        self._terms = data.terms
+        if data.terms.many_levels.size and not data.features.eigenvalues.size:
+            features, terms, test_terms = levels_as_kernel(data.terms, data.test_terms)
+            data = replace(data, features=features, terms=terms, test_terms=test_terms)
         self._data, self._targets = data, targets
         if grouped := data.grouped(data.features):
             self._fit = grouped.fit(targets, weights)
@@ -394,7 +399,9 @@ class GaussianProcess(Learner):
         return held_out_predictions(self._fit, data.terms, self._targets, units, data.removal.design)
 
     def solution(self) -> Solution:
-        fit, readout = self._fit, self._fit.readout()
+        fit, terms = self._fit, self._terms
+        fit = fit if terms is self._data.terms else fit.with_levels_as_terms(terms, self._targets)
+        readout = fit.readout()
         statistics = {
             "log_marginal_likelihood": float(fit.log_marginal_likelihood[0]),
             "noise_sd": float(np.sqrt(readout.noise_variance)),
@@ -435,7 +442,8 @@ class AveragedRidges(Learner):
         )
         self._fit = self._fit_by(data.sample.units)
         self._level, components = np.average(targets, axis=1, weights=shares), self._components
-        centre = np.average(components.basis, axis=0, weights=shares) * np.sqrt(components.eigenvalues)
+        each = np.ones(len(data.sample)) if shares is None else shares
+        centre = each / each.sum() @ components.basis * np.sqrt(components.eigenvalues)
         self._intercept = self._level - self._fit.coefficients @ centre
 
     def test_scores(self) -> Array:

@@ -18,6 +18,7 @@ from nipype_confound.models.gp.kernels import (
     decompose,
     share_grid,
 )
+from nipype_confound.models.slabs import Forms, PlainSum, Slab
 from nipype_confound.models.transforms import Blocks, FeatureMap, Transform
 from nipype_confound.numerics import batches
 
@@ -62,25 +63,36 @@ def accumulate(
     A table's outlying test values are returned, for the user to check. Those of images are bounded.
     """
     outliers, start = [], 0
+    limits = [voxel_bound(len(each.split.train)) if is_bounded else FAR_OUTSIDE for each in transforms]
+    plain_sums = [
+        PlainSum(total, form) if isinstance(total, KernelSum) and (form := transform.linear_form()) else None
+        for transform, total in zip(transforms, sums, strict=True)
+    ]
+    forms = Forms([each and each.form for each in plain_sums], limits)
     for block in blocks():
-        for transform, total in zip(transforms, sums, strict=True):
-            rows, split = transform.apply(block)[0], transform.split
+        slab = Slab(block, as_it_is=not all(isinstance(total, KernelSum) for total in sums))
+        for transform, total, plain_sum, limit, plain in zip(
+            transforms, sums, plain_sums, limits, forms.of(slab), strict=True
+        ):
+            if plain_sum:
+                plain_sum.add(slab, plain)
+            if not plain.others.size:
+                continue
+            rows, split = transform.apply(slab.raw(plain.others))[0], transform.split
+            train, test = np.split(rows, [len(split.train)])
             if is_bounded:
-                test, bound = rows[len(split.train) :], voxel_bound(len(split.train))
-                np.clip(test, -bound, bound, out=test)
-            total.add(rows)
-            if not is_bounded and split.test.size:
-                distances = np.abs(rows[len(split.train) :])
-                reach = np.maximum(FAR_OUTSIDE, 2 * np.abs(rows[: len(split.train)]).max(axis=0))
+                np.clip(test, -limit, limit, out=test)
+            elif test.size:
+                distances, features = np.abs(test), start + slab.firsts[plain.others]
+                is_far = distances.max(axis=0) > np.maximum(limit, 2 * np.abs(train).max(axis=0))
                 outliers += [
-                    Outlier(
-                        int(split.test[distances[:, far].argmax()]),
-                        start + int(far),
-                        float(distances[:, far].max()),
-                    )
-                    for far in np.flatnonzero(distances.max(axis=0) > reach)
+                    Outlier(int(split.test[each.argmax()]), int(feature), float(each.max()))
+                    for each, feature in zip(distances.T[is_far], features[is_far], strict=True)
                 ]
+            total.add(rows * np.sqrt(slab.counts[plain.others]) if slab.is_sparse else rows)
         start += block.shape[1]
+    for plain_sum in filter(None, plain_sums):
+        plain_sum.finish()
     return outliers
 
 
@@ -104,16 +116,29 @@ def project(
     transforms: Sequence[Transform], duals: Sequence[Array], blocks: Blocks, n_features: int
 ) -> tuple[list[Array], FeatureMap]:
     """Return each split's ``duals.T @ transformed training features``, and the last one's `FeatureMap`."""
+    linear = [transform.linear_form() for transform in transforms[:-1]] + [None]
+    forms, maps, start = Forms(linear, [np.inf] * len(linear)), [], 0
     projected: list[Array] = []
-    maps, start = [], 0
     for block in blocks():
         if not projected:
             duals = [np.ascontiguousarray(columns.T, block.dtype) for columns in duals]
+            on_raw = [
+                form and form.on_raw(rows).astype(block.dtype)
+                for form, rows in zip(linear, duals, strict=True)
+            ]
             projected = [np.empty((len(rows), n_features), block.dtype) for rows in duals]
-        for transform, rows, result in zip(transforms, duals, projected, strict=True):
-            train, feature_map = transform.apply(block, with_test=False)
-            result[:, start : start + block.shape[1]] = rows @ train
-        maps.append(feature_map)
+        slab = Slab(block)
+        for transform, rows, weights, result, plain in zip(
+            transforms, duals, on_raw, projected, forms.of(slab), strict=True
+        ):
+            found = np.empty((len(rows), len(slab.counts)), block.dtype)
+            if weights is not None:
+                found = weights[:, slab.rows] @ slab.values * plain.inverse_sd
+            if plain.others.size:
+                train, feature_map = transform.apply(slab.raw(plain.others), with_test=False)
+                found[:, plain.others] = rows @ train
+            result[:, start : start + block.shape[1]] = found[:, slab.places]
+        maps.append(feature_map.spread(slab.places))
         start += block.shape[1]
     return projected, FeatureMap.joined(maps)
 

@@ -20,6 +20,7 @@ from nipype_confound.data.splits import Plan, Split
 from nipype_confound.errors import InputError, listing
 from nipype_confound.models.base import Part
 from nipype_confound.models.combat import ComBat
+from nipype_confound.models.slabs import LinearForm
 from nipype_confound.options.table import ModelOptions
 
 _FEWEST_CONTROLS = 3
@@ -127,6 +128,11 @@ class FeatureMap:
             }
         )
 
+    def spread(self, places: Array | slice) -> "FeatureMap":
+        """Return the map of a block, from that of its `Slab`'s distinct columns."""
+        known = {name: values[..., places] for name, values in vars(self).items() if values is not None}
+        return FeatureMap(**known)
+
     def take(self, columns: Array) -> "FeatureMap":
         """Return the map of some features, with nothing left in it about those that were dropped."""
         is_used, neutral = self.inverse_sd[columns] > 0, {"site_scales": 1}
@@ -210,6 +216,20 @@ class Transform(Part):
         """
         self._earlier = orth(design[self.split.train] - design[self.split.train].mean(axis=0), rcond=1e-9)
 
+    def linear_form(self) -> LinearForm | None:
+        """Return what it does before it scales the features, if that is the same linear map for them all."""
+        if self._earlier is not None or (adjustment := self._regression()) is None:
+            return None
+        train, (design, solver) = self.split.train, adjustment
+        mean = np.bincount(train, minlength=len(self.split.roles)) / len(train)
+        people = train[np.unique(self._units, return_index=True)[1]]
+        columns = np.column_stack([np.ones(len(design)), design])
+        return LinearForm.of(self.split, columns, np.vstack([mean, solver]), people)
+
+    def _regression(self) -> tuple[Array, Array] | None:
+        """The columns (the split's rows, k) that `_adjust` takes off, and the solver of their effects."""
+        return np.empty((len(self.split.rows), 0)), np.empty((0, len(self.split.roles)))
+
     def apply(self, block: Array, *, with_test: bool = True) -> tuple[Array, FeatureMap]:
         """Return a block's rows in the split, transformed and training rows first, and what was learnt."""
         n_train, chosen = len(self.split.train), self.split.rows if with_test else self.split.train
@@ -280,6 +300,9 @@ class PooledAdjustment(Transform):
         self._design = design[split.rows] - self._centre
         self._solver = np.zeros(design.T.shape)  # over the whole cohort, so that no rows need copying
         self._solver[:, fitted] = adjustment_solver(design[fitted])
+
+    def _regression(self) -> tuple[Array, Array]:
+        return self._design, self._solver
 
     def _adjust(self, rows: Array, block: Array, mean: Array, gaps: Array | None) -> FeatureMap:
         effects = self._solver.astype(rows.dtype) @ block
@@ -361,6 +384,9 @@ class Harmonisation(_OnControls):
             [len(self.regressors.encoding.codings[site].seen)],
         )
         self._combat = ComBat(sites, covariates, (block[self._fitted] for block in blocks()))
+
+    def _regression(self) -> None:
+        return None
 
     def _adjust(self, rows: Array, block: Array, mean: Array, gaps: Array | None) -> FeatureMap:
         assert self.regressors is not None

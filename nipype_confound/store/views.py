@@ -6,7 +6,8 @@
   ``pattern_low`` and ``pattern_high``. ``partial.nc`` has ``partial_map`` and ``p_fwe_map``.
 - ``null.nc`` has ``predicted`` and ``sources``, and ``shuffles.nc`` ``source``: the number of the subject
   whose target each subject was given. ``kernels.nc`` has ``coordinate`` and ``eigenvalue``.
-- ``evaluation.nc`` has ``value``, ``p_value``, ``low``, ``high`` and ``null_value``.
+- ``evaluation.nc`` has ``value``, ``p_value``, ``low``, ``high`` and ``null_value``. ``curve.nc`` has
+  ``curve_value``, ``curve_low`` and ``curve_high``.
 
 A value is NaN where a subject had no such role in a split. Several classes add the dimension ``level``. A
 user's variable whose name is taken, such as a confound ``weight``, gains an underscore.
@@ -35,6 +36,7 @@ _VIEWS: tuple[tuple[str, tuple[str, ...], str], ...] = (
     ("reliance", ("condition", "strategy", "confound"), "partial_r2 p_value:reliance_p_value"),
     ("audit", ("confound",), "target_r target_p_value features_r2 features_p_value overlap"),
     ("confounding_power", ("confound",), "cp cp_low cp_high"),
+    ("learning_curve", ("n_train",), "value:curve_value low:curve_low high:curve_high"),
     ("cost_sweep", ("condition", "method", "cost_factor"), "auc error_rate error_share subject_share"),
 )
 """A table, the columns that become dimensions, and those that become arrays, as ``column[:array]``."""
@@ -47,8 +49,7 @@ _OURS = VIEWED | {dim for _, dims, _ in _VIEWS for dim in dims} | {
     # A table is a group beside the coordinates.
     *(name for name, _, _ in _VIEWS),
     *("baselines", "findings", "strata", "split_metrics", "splits", "balance", "confusion", "excluded"),
-    *("peaks", "sensitivity", "group_gaps", "class_auc", "filled"),
-    *("repeat_metrics", "learning_curve"),
+    *("peaks", "sensitivity", "group_gaps", "class_auc", "filled", "repeat_metrics"),
 }  # fmt: skip
 
 

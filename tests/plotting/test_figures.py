@@ -159,7 +159,8 @@ def test_asking_for_what_is_not_there_says_what_is(validated, plot, options, mes
 def test_the_confusion_matrix_has_the_observed_classes_in_its_rows(experiment):
     ax = drawn(plotting.plot_confusion, experiment, "weighted", condition="unbiased")
     rows = experiment.predictions.query("strategy == 'weighted' and condition == 'unbiased'")
-    expected = confusion_matrix(rows["observed"], rows["predicted"] >= 0.5)
+    priors = experiment.fits.query("strategy == 'weighted' and condition == 'unbiased'").set_index("split")
+    expected = confusion_matrix(rows["observed"], rows["predicted"] >= rows["split"].map(priors["prior_yes"]))
     shown = {text.get_position()[::-1]: int(text.get_text()) for text in ax.texts}
     assert shown == dict(np.ndenumerate(expected))
     assert row_names(ax) == ["no", "yes"]

@@ -104,7 +104,10 @@ def test_a_users_own_file_in_any_order_gives_the_same_fit_and_keeps_its_coordina
         (lambda array: array.drop_vars("subject"), "needs a coordinate of the subjects' IDs"),
         (lambda array: array.rename(subject="row"), r"has the dimensions row \(48\) x region \(12\)"),
         (lambda array: array[[0, *range(48)]], "'subject' repeats sub-000"),
-        (lambda array: array.where(array != array[3, 5]), "missing values: region_5 of sub-003"),
+        (
+            lambda array: array.where(array != array[3, 5], np.inf),
+            "infinite values in .*: region_5 of sub-003",
+        ),
         (lambda array: xr.Dataset({"a": array, "b": array}), "several: a, b"),
         (lambda array: array[1:], "no features for sub-000"),
     ],

@@ -13,6 +13,7 @@ from scipy.linalg import eigh
 
 from nipype_confound.data.cohort import Array
 from nipype_confound.models.gp.likelihood import LOG_RATIO_GRID
+from nipype_confound.numerics import batches
 
 _LARGEST_EVD = 32_766
 """Beyond this order, the workspace of LAPACK's usual solver overflows a 32-bit integer, with no error."""
@@ -76,13 +77,25 @@ class KernelSum:
         self._norms = np.zeros(n_test)
         self._precision: DTypeLike = float
 
-    def add(self, block: Array) -> None:
-        """Add a block of transformed features."""
-        train, test = block[: len(self._train)], block[len(self._train) :]
-        self._train += train @ train.T
-        self._test += test @ train.T
-        self._norms += np.vecdot(test, test)
+    def add(self, block: Array, among: tuple[Array, Array] | None = None) -> None:
+        """Add a block of features, which may hold only the training and test subjects at places `among`."""
+        train, test = np.split(block, [len(among[0] if among else self._train)])
+        if among is None:
+            self._train += train @ train.T
+            self._test += test @ train.T
+        else:
+            self._train[among[0][:, None], among[0]] += train @ train.T
+            self._test[among[1][:, None], among[0]] += test @ train.T
+        self._norms[among[1] if among else ...] += np.vecdot(test, test)
         self._precision = block.dtype
+
+    def subtract(self, left: Array, right: Array) -> None:
+        """Take off ``left @ right.T`` and its transpose. Each has the training rows first."""
+        n_train, first, second = len(self._train), np.hstack([left, right]), np.hstack([right, left])
+        for rows in batches(n_train, n_train):
+            self._train[rows] -= first[rows] @ second[:n_train].T
+        self._test -= first[n_train:] @ second[:n_train].T
+        self._norms -= np.vecdot(first, second)[n_train:]
 
     @property
     def trace(self) -> float:

@@ -11,6 +11,7 @@ each linear term's prior given the others, have closed forms; only `signal` need
 A confound of several levels has the ARD squared-exponential kernel on a one-hot coding (Rao 4.2.3). That is
 an amplitude times 1 within a level and r_i * r_j between levels i and j, where r_i = exp(-1 / (2 l_i^2)) lies
 between 0 and 1. So it is just a prior on the levels' offsets. It has no closed form, so BFGS finds it.
+With very many levels, a length scale for each only fits noise, so every r is 0: a random intercept.
 
 Its derivatives come from the smaller of two sides. One takes the levels as terms in the kernel's eigenbasis,
 and costs their number cubed. The other takes the kernel's components as terms once each level's own offset is
@@ -25,6 +26,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nipype_confound.data.cohort import Array
+from nipype_confound.data.encoding import MOST_LEVELS
 from nipype_confound.numerics import Products, maximise_on_grid, maximise_smooth, times
 
 # The log of signal x mean eigenvalue. The ends stand for "no signal" and "no noise".
@@ -307,7 +309,8 @@ class _Search:
     def start(self, signal: Array, variances: Array) -> Array:
         ratio = signal * self.rotated.mean_eigenvalue
         sizes = np.arcsinh(np.sqrt(variances / (1 + ratio)[:, None] + 0.01))
-        blocks = [np.r_[0.8, np.full(n_levels, 0.7)] for n_levels in self.block_sizes]
+        # At a right angle r is 0, and has no gradient to move it.
+        blocks = [np.r_[0.8, np.full(n, 0.7 if n <= MOST_LEVELS else np.pi / 2)] for n in self.block_sizes]
         log_ratio = np.log(np.clip(ratio, 0.05, 20))
         return np.column_stack([log_ratio, sizes, np.tile(np.concatenate(blocks), (len(signal), 1))])
 

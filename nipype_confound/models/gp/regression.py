@@ -9,7 +9,7 @@ features and target, as proof that there is no noise. So with groups, held-out e
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -20,7 +20,7 @@ from nipype_confound.data.cohort import Array, members_by_size, repeat_weights
 from nipype_confound.data.encoding import Terms
 from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.gp.likelihood import Posterior, Rotated, fit_hyperparameters, posterior
-from nipype_confound.numerics import Products, batches, times
+from nipype_confound.numerics import Products, batches, quadratic_forms, times
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +109,28 @@ class GPFit:
         """Return the posterior mean (targets, subjects), by Eq. 23 and 33."""
         return self.coefficients @ scores.T + self.terms.coefficients @ terms.columns.T
 
+    def variance(self, components: Components, terms: Terms) -> Array:
+        """Return unweighted fits' predictive variance (targets, test subjects), by Eq. 22."""
+        if not components.eigenvalues.size:
+            return self.terms.noise_variance[:, None] * (
+                1 + quadratic_forms(terms.columns, self.terms.covariance)
+            )
+        scores = components.test_scores.T
+        new_terms = terms.columns.T - times(self.rotated.terms.columns * self._gain[:, None], scores[None])
+        unknown = np.maximum(components.test_norms - self.shrinkage @ scores**2, 0)
+        of_terms = np.einsum("bkn,bkn->bn", self.terms.covariance @ new_terms, new_terms)
+        return self.terms.noise_variance[:, None] * (1 + self.signal[:, None] * unknown + of_terms)
+
+    def with_levels_as_terms(self, terms: Terms, targets: Array) -> "GPFit":
+        """Undo `levels_as_kernel`, for the first target."""
+        levels, n_terms = terms.many_levels, terms.columns.shape[1]
+        prior, others = np.zeros((1, n_terms, n_terms)), np.delete(np.arange(n_terms), levels)
+        prior[0, levels, levels], prior[0, others[:, None], others] = self.signal[0], self.prior[0]
+        root_weights = self.spectrum.root_weights[:1]
+        spectrum = Spectrum(root_weights, self.spectrum.basis[:1, :, :0], np.empty((1, 0)), None)
+        rotated = replace(_rotated(spectrum, terms, targets[:1]), n_subjects=self.rotated.n_subjects[:1])
+        return _fitted(spectrum, rotated, np.zeros(1), prior)
+
     def loadings(self) -> Array:
         """Return what the first target's readout projects on: the mean, the terms, the variance's axes.
 
@@ -158,6 +180,17 @@ def fit_gp(components: Components, terms: Terms, targets: Array, weights: Array 
     spectrum = Spectrum.of(components, weights)
     rotated = _rotated(spectrum, terms, targets)
     return _fitted(spectrum, rotated, *fit_hyperparameters(rotated, terms.block_sizes))
+
+
+def levels_as_kernel(terms: Terms, test_terms: Terms) -> tuple[Components, Terms, Terms]:
+    """Return the kernel and the terms of a GP without features.
+
+    Levels that share one variance are a linear kernel, whose decomposition serves every permutation.
+    """
+    if not len(levels := terms.many_levels):
+        return Components.empty(len(terms.columns), len(test_terms.columns)), terms, test_terms
+    components = Components.from_features(terms.columns[:, levels], test_terms.columns[:, levels])
+    return components, terms.without_many_levels(), test_terms.without_many_levels()
 
 
 def _rotated(spectrum: Spectrum, terms: Terms, targets: Array) -> Rotated:
@@ -237,14 +270,21 @@ class GroupedGP:
 
     def _log_likelihoods(self, spectrum: Spectrum, targets: Array) -> Array:
         """(targets, ratios). Any further terms are given the variance of signal and noise together."""
-        strengths = (signal * spectrum.eigenvalues for signal in self._signals)
-        priors = ((1 + ratio) * np.eye(self.terms.columns.shape[1])[None] for ratio in _RATIOS)
-        fits = ((each / (1 + each), prior) for each, prior in zip(strengths, priors, strict=True))
-        squares = [
-            np.vecdot((targets - predicted) ** 2, spectrum.root_weights**2)
-            for predicted in _held_out(spectrum, fits, self.terms, targets, self.units, self.removed)
-        ]
-        return _LOG_PRIOR - self.repeat_weights.sum() / 2 * np.log(np.array(squares).T + 1e-100)
+        # Targets with their own decompositions take all the ratios together; others share each in turn.
+        is_apart, squares = len(spectrum.eigenvalues) == len(targets), []
+        runs = [slice(None)] if is_apart else batches(len(_RATIOS), 1, 1)
+
+        def fit_at(run: slice) -> tuple[Array, Array]:
+            strengths = np.concatenate(spectrum.eigenvalues[:, None] * self._signals[run, None])
+            scales = np.tile(1 + _RATIOS[run], len(spectrum.eigenvalues))
+            return strengths / (1 + strengths), scales[:, None, None] * np.eye(self.terms.columns.shape[1])
+
+        for predicted in _held_out(
+            spectrum, map(fit_at, runs), self.terms, targets, self.units, self.removed
+        ):
+            errors = predicted.reshape(len(targets), -1, targets.shape[1]) - targets[:, None]
+            squares.append(np.vecdot(np.square(errors, out=errors), spectrum.root_weights[:, None] ** 2))
+        return _LOG_PRIOR - self.repeat_weights.sum() / 2 * np.log(np.hstack(squares) + 1e-100)
 
 
 def held_out_predictions(fit: GPFit, terms: Terms, targets: Array, units: Array, removed: Array) -> Array:
@@ -265,7 +305,10 @@ def _held_out(
     units: Array,
     removed: Array,
 ) -> Iterator[Array]:
-    """Yield `held_out_predictions` for each shrinkage and prior, whose first axes may be 1."""
+    """Yield `held_out_predictions` for each shrinkage and prior.
+
+    Their first axes may be 1, or have a run of several for each target.
+    """
     n_subjects, members = targets.shape[1], members_by_size(units)
     flat = orth(np.column_stack([np.ones(n_subjects), removed]), rcond=1e-9).T
     n_flat, root_weights = len(flat), spectrum.root_weights
@@ -274,15 +317,18 @@ def _held_out(
     columns = np.vstack([flat, terms.columns[:, 1:].T]) * root_weights[:, None]
     inside, target_inside = times(columns, spectrum.basis), times(centred[:, None], spectrum.basis)
 
+    unweighted = 1 / np.where(root_weights > 0, root_weights, np.inf)
+
     def residuals(shrinkage: Array, mixing: Array) -> Array:
-        n_columns, rank = mixing.shape[1], shrinkage.shape[1]
-        weighted, within = columns[:, :n_columns], inside[:, :n_columns, :rank]
-        moments = weighted @ weighted.mT - Products(within).weighted(shrinkage)
+        n_columns, rank, each = mixing.shape[1], shrinkage.shape[1], partial(_each, n_rows=len(shrinkage))
+        weighted, within = columns[:, :n_columns], each(inside[:, :n_columns, :rank])
+        moments = each(weighted @ weighted.mT) - Products(within).weighted(shrinkage)
         ridge = np.diag(np.arange(n_columns) >= n_flat)
         whitener = _inverse_root(mixing @ moments @ mixing.mT + ridge) @ mixing
         precision = _Precision(spectrum.basis[:, :, :rank], shrinkage, weighted, within, whitener)
-        scaled = precision.block_solve(precision.times(centred[:, None], target_inside[:, :, :rank]), members)
-        return scaled / np.where(root_weights > 0, root_weights, np.inf)
+        duals = precision.times(centred[:, None], each(target_inside[:, :, :rank]))
+        scaled = precision.block_solve(duals, members)
+        return scaled if spectrum.rotation is None else scaled * each(unweighted)
 
     level = np.average(targets, axis=1, weights=np.broadcast_to(root_weights**2, targets.shape))
     without_model = level[:, None] + residuals(np.empty((1, 0)), np.eye(n_flat)[None])
@@ -291,7 +337,13 @@ def _held_out(
         mixing = np.tile(np.eye(columns.shape[1]), (len(prior) if prior.shape[1] > 1 else 1, 1, 1))
         variances, axes = np.linalg.eigh(prior[: len(mixing), 1:, 1:])
         mixing[:, n_flat:, n_flat:] = (axes * np.sqrt(np.maximum(variances, 0))[:, None]).mT
-        yield without_model - residuals(shrinkage, mixing)
+        left = residuals(shrinkage, mixing)
+        yield np.subtract(_each(without_model, len(left)), left, out=left)
+
+
+def _each(stack: Array, n_rows: int) -> Array:
+    """Repeat each of a stack for its run of the rows, unless it broadcasts."""
+    return stack.repeat(n_rows // len(stack), axis=0) if 1 < len(stack) < n_rows else stack
 
 
 def _inverse_root(matrices: Array) -> Array:
@@ -302,7 +354,10 @@ def _inverse_root(matrices: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _Precision:
-    """P - L'L, where P = I - U diag(shrinkage) U' and L = whitener @ columns @ P. First axes may be 1."""
+    """P - L'L, where P = I - U diag(shrinkage) U' and L = whitener @ columns @ P.
+
+    First axes may be 1. One basis, with its columns, may serve a run of shrinkages.
+    """
 
     basis: Array
     shrinkage: Array
@@ -314,22 +369,21 @@ class _Precision:
     def times(self, vectors: Array, inside: Array) -> Array:
         """(targets, subjects), from `vectors` (targets, 1, subjects) and their coordinates."""
         shrinkage = self.shrinkage[:, None]
-        reached = times(vectors, self.columns.mT) - times(inside * shrinkage, self.inside.mT)
+        reached = _each(times(vectors, self.columns.mT), len(shrinkage))
+        reached = reached - times(inside * shrinkage, self.inside.mT)
         effects = times(times(reached, self.whitener.mT), self.whitener)
         followed = (inside - times(effects, self.inside)) * shrinkage
-        return (vectors - times(effects, self.columns) - times(followed, self.basis.mT))[:, 0]
+        explained = times(np.concatenate([effects, followed], axis=2), self._axes)
+        return np.subtract(_each(vectors, len(explained)), explained, out=explained)[:, 0]
 
     def block_solve(self, duals: Array, members_of_units: list[Array]) -> Array:
         """Divide the duals by each unit's block. The units are as `members_by_size` gives them."""
-        residuals = np.zeros_like(duals)
         tiny = 1e-11  # a block vanishes where a unit is alone at its level; its residual is then 0
         n_blocks, n_axes = len(self._loadings), self.basis.shape[2] + self.whitener.shape[1]
-        for members in members_of_units:
+        diagonal = self._diagonal() if any(each.shape[1] == 1 for each in members_of_units) else np.ones(1)
+        residuals = duals * (1 / np.where(diagonal > tiny, diagonal, np.inf))
+        for members in (each for each in members_of_units if each.shape[1] > 1):
             n_units, size = members.shape
-            if size == 1:
-                alone, diagonal = members[:, 0], self._diagonal()
-                residuals[:, alone] = (duals / np.where(diagonal > tiny, diagonal, np.inf))[:, alone]
-                continue
             for batch in batches(n_blocks, members.size * n_axes, 2**18):
                 factor, rows = self._factor(batch, members.ravel()), batch if n_blocks > 1 else slice(None)
                 factor = factor.reshape(len(factor), n_units, size, n_axes)
@@ -349,28 +403,30 @@ class _Precision:
         on_basis = -times(self.whitener, self.inside) * self.shrinkage[:, None]
         return np.concatenate([self.whitener, on_basis], axis=2)
 
+    @cached_property
+    def _axes(self) -> Array:
+        """(1 or more, k, subjects): the columns and then the basis."""
+        return np.concatenate([self.columns, self.basis.mT], axis=1) if self.basis.size else self.columns
+
     def _diagonal(self) -> Array:
         """A few subjects at a time, so that L is never held whole."""
         loadings, n_subjects = self._loadings, self.basis.shape[1]
         diagonal = np.ones((len(loadings), n_subjects))
-        if len(self.basis) > 1:
-            low_rank = self.whitener @ self.columns + loadings[:, :, self.columns.shape[1] :] @ self.basis.mT
-            followed = np.einsum("bnc,bnc,bc->bn", self.basis, self.basis, self.shrinkage)
-            return diagonal - followed - np.einsum("bkn,bkn->bn", low_rank, low_rank)
         for rows in batches(n_subjects, 1, max(256, 2**19 // (len(loadings) * loadings.shape[1]))):
-            basis, columns = self.basis[:, rows].mT, self.columns[:, :, rows]
-            low_rank = times(loadings, np.concatenate([columns, basis], axis=1) if basis.size else columns)
-            diagonal[:, rows] -= self.shrinkage @ basis[0] ** 2 + np.einsum("bkn,bkn->bn", low_rank, low_rank)
+            low_rank = times(loadings, self._axes[:, :, rows])
+            diagonal[:, rows] -= times(self.shrinkage[:, None], (self.basis[:, rows] ** 2).mT)[:, 0]
+            diagonal[:, rows] -= np.einsum("bkn,bkn->bn", low_rank, low_rank)
         return diagonal
 
     def _factor(self, batch: slice, subjects: Array) -> Array:
         """(targets, subjects, k): some targets' F, for a precision of I - F F'."""
-        parts = (self.basis, self.shrinkage, self.columns, self._loadings)
-        basis, shrinkage, columns, loadings = (part[batch] if len(part) > 1 else part for part in parts)
-        basis, columns, rank = basis[:, subjects], columns[:, :, subjects].mT, basis.shape[2]
-        factor = np.empty((len(loadings), len(subjects), rank + loadings.shape[1]))
-        factor[:, :, :rank] = basis * np.sqrt(shrinkage)[:, None]
-        factor[:, :, rank:] = np.concatenate([columns, basis], axis=2) @ loadings.mT
+        n_blocks, rank = len(self._loadings), self.basis.shape[2]
+        shrinkage = self.shrinkage[batch] if len(self.shrinkage) > 1 else self.shrinkage
+        owners = np.arange(n_blocks)[batch] * len(self._axes) // n_blocks if len(self._axes) > 1 else [0]
+        axes = self._axes.mT[np.ix_(owners, subjects)]
+        factor = np.empty((batch.stop - batch.start, len(subjects), rank + self._loadings.shape[1]))
+        factor[:, :, :rank] = axes[:, :, self.columns.shape[1] :] * np.sqrt(shrinkage)[:, None]
+        factor[:, :, rank:] = axes @ self._loadings[batch].mT
         return factor
 
 

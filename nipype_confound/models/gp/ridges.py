@@ -45,46 +45,67 @@ class ScoreLikelihood:
     """How much of the offsets to believe: F / (F + 1), from the confounds' F statistic given the target."""
 
     @classmethod
-    def of(
-        cls, held_out: Array, targets: Array, design: Array, shares: Array | None = None
-    ) -> "ScoreLikelihood":
-        """Regress each row of held-out scores on its targets and the confounds' design.
-
-        `shares` say how much of an independent subject each is, where they come in groups.
-        """
-        shares = np.ones(len(design)) if shares is None else shares
-        n_subjects, roots = shares.sum(), np.sqrt(shares)
-        scores, centred, columns = (
-            (rows - (rows @ shares / n_subjects)[:, None]) * roots for rows in (held_out, targets, design.T)
-        )
-        design = columns.T
-        inverse = np.linalg.pinv(design, rcond=1e-9).T
-        score_effects, target_effects = scores @ inverse, centred @ inverse
-        total = np.vecdot(centred, centred) + 1e-100
-        beside_target = np.vecdot(scores, scores) - np.vecdot(scores, centred) ** 2 / total
-        scores -= score_effects @ design.T
-        rest = centred - target_effects @ design.T
-
-        rounding = 1e-14 * total + 1e-100
-        information = np.maximum(np.vecdot(rest, rest), rounding)
-        slope = np.vecdot(scores, rest) / information
-        squares = np.maximum(np.vecdot(scores, scores) - slope**2 * information, rounding)
-        rank = round(float(np.vdot(inverse, design)))
-        noise_variance = squares / max(n_subjects - 2 - rank, 1)
-        of_confounds = np.maximum(beside_target - squares, 0)
-        error = np.sqrt(noise_variance / information)
-        z = np.maximum(slope, 0) / error
-        return cls(
-            error * z**3 / (z**2 + 2),
-            score_effects - slope[:, None] * target_effects,
-            noise_variance,
-            n_subjects / 2 * np.log1p(z**2 * noise_variance / squares),
-            of_confounds / (of_confounds + max(rank, 1) * noise_variance),
-        )
+    def of(cls, held_out: Array, targets: Array, design: Array) -> "ScoreLikelihood":
+        """Regress each row of held-out scores on its targets and the confounds' design."""
+        return ScoreRegression(targets, design).of(held_out)
 
     def gain(self, prior_variance: Array) -> Array:
         """Return the slope of the target's posterior mean on the score, under a normal prior."""
         return self.by_target * prior_variance / (self.by_target**2 * prior_variance + self.noise_variance)
+
+
+class ScoreRegression:
+    """Finds the `ScoreLikelihood` of one set of scores after another, for the same targets.
+
+    `shares` say how much of an independent subject each is, where they come in groups.
+    """
+
+    def __init__(self, targets: Array, design: Array, shares: Array | None = None) -> None:
+        self._shares, self._is_weighted = (
+            np.ones(len(design)) if shares is None else shares,
+            shares is not None,
+        )
+        self._n_subjects, roots = self._shares.sum(), np.sqrt(self._shares)
+        centred, columns = (
+            (rows - (rows @ self._shares / self._n_subjects)[:, None]) * roots for rows in (targets, design.T)
+        )
+        axes, lengths, directions = np.linalg.svd(columns.T, full_matrices=False)
+        rank = np.count_nonzero(lengths > 1e-9 * lengths.max(initial=0))
+        axes, self._to_effects = axes[:, :rank], directions[:rank] / lengths[:rank, None]
+        self._along = centred @ axes
+        self._total = np.vecdot(centred, centred) + 1e-100
+        self._information = np.maximum(self._total - np.vecdot(self._along, self._along), self._rounding)
+        self._targets = centred * roots
+        self._columns = np.column_stack([self._shares / np.sqrt(self._n_subjects), axes * roots[:, None]])
+
+    @property
+    def _rounding(self) -> Array:
+        return 1e-14 * self._total + 1e-100
+
+    def of(self, held_out: Array) -> ScoreLikelihood:
+        """Regress each row on its targets and the confounds."""
+        (level, along), with_target = (
+            np.hsplit(held_out @ self._columns, [1]),
+            np.vecdot(held_out, self._targets),
+        )
+        total = (
+            np.vecdot(held_out, held_out * self._shares if self._is_weighted else held_out) - level[:, 0] ** 2
+        )
+        slope = (with_target - np.vecdot(along, self._along)) / self._information
+        slope *= self._information > 1e-12 * self._total  # or the confounds determine the target
+        squares = np.maximum(total - np.vecdot(along, along) - slope**2 * self._information, self._rounding)
+        rank = len(self._to_effects)
+        noise_variance = squares / max(self._n_subjects - 2 - rank, 1)
+        of_confounds = np.maximum(total - with_target**2 / self._total - squares, 0)
+        error = np.sqrt(noise_variance / self._information)
+        z = np.maximum(slope, 0) / error
+        return ScoreLikelihood(
+            error * z**3 / (z**2 + 2),
+            (along - slope[:, None] * self._along) @ self._to_effects,
+            noise_variance,
+            self._n_subjects / 2 * np.log1p(z**2 * noise_variance / squares),
+            of_confounds / (of_confounds + max(rank, 1) * noise_variance),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,9 +121,12 @@ class RidgeFit:
     def towards(self, other: "RidgeFit", share: Array | float) -> "RidgeFit":
         """Return a mean with `share` of the other fit, which has the weight of both."""
         share = np.reshape(share, (-1, 1))
+        held_out = other.held_out - self.held_out
+        held_out *= share
+        held_out += self.held_out
         return RidgeFit(
             self.coefficients + share * (other.coefficients - self.coefficients),
-            self.held_out + share * (other.held_out - self.held_out),
+            held_out,
             np.logaddexp(self.log_weight, other.log_weight),
         )
 
@@ -124,14 +148,15 @@ def average_ridges(
     `shares` are the rows' `repeat_weights`, where they come in groups.
     """
     ridges = Ridges(components, targets, design, units, removed, shares)
+    regression, spread = ScoreRegression(targets, design, shares), targets.var(axis=1)
     total, mean_scores = components.eigenvalues.sum(), components.mean_scores
     mean_diagonal = max(total / len(units) - mean_scores @ mean_scores, 1e-12 * total) or 1.0
 
     def parts_at(signal: float) -> Iterator[RidgeFit]:
         plain, within = ridges.both(signal / mean_diagonal)
         mean = plain.towards(within, 0.5)
-        likelihood = ScoreLikelihood.of(mean.held_out, targets, design, shares)
-        gain = likelihood.gain(targets.var(axis=1))[:, None]
+        likelihood = regression.of(mean.held_out)
+        gain = likelihood.gain(spread)[:, None]
         rescaled = RidgeFit(gain * mean.coefficients, gain * mean.held_out, likelihood.log_evidence)
         for fit, (_, median, log_sd) in zip((plain, within, rescaled), PARTS, strict=True):
             yield replace(fit, log_weight=fit.log_weight - 0.5 * (np.log(signal / median) / log_sd) ** 2)
@@ -139,7 +164,7 @@ def average_ridges(
     parts = list(parts_at(SIGNALS[0]))
     for signal in SIGNALS[1:]:
         parts = [part.averaged_with(fit) for part, fit in zip(parts, parts_at(signal), strict=True)]
-    evidences = (ScoreLikelihood.of(part.held_out, targets, design, shares).log_evidence for part in parts)
+    evidences = (regression.of(part.held_out).log_evidence for part in parts)
     weighted = (
         replace(part, log_weight=np.log(share) + _TEMPERING * evidence)
         for part, (share, *_), evidence in zip(parts, PARTS, evidences, strict=True)
@@ -188,7 +213,7 @@ class Ridges:
         shrinkage = signal * eigenvalues / (1 + signal * eigenvalues)
         # With D = I + signal * K, `solved` is D^-1 y, and `followed` has the blocks of I - D^-1.
         solved = self._targets - (self._inside * shrinkage) @ basis.T
-        followed = [np.einsum("uik,k,ujk->uij", rows, shrinkage, rows) for rows in self._unit_bases]
+        followed = [np.einsum("uik,ujk->uij", rows * shrinkage, rows) for rows in self._unit_bases]
         n_free = self._free.shape[1]
         for fixed in (self._free, np.hstack([self._free, self._confounds])):
             fixed_inside = basis.T @ fixed
@@ -226,15 +251,18 @@ class Ridges:
         """The inverses of I - leverage. One vanishes where a unit is alone at its level."""
         inverses = []
         for blocks in leverages:
-            values, vectors = np.linalg.eigh(np.eye(blocks.shape[1]) - blocks)
+            rest = np.eye(blocks.shape[1]) - blocks
+            values, vectors = np.linalg.eigh(rest) if rest.shape[1] > 1 else (rest[:, 0], np.ones(rest.shape))
             inverses.append(vectors / np.where(values > 1e-11, values, np.inf)[:, None] @ vectors.mT)
         return inverses
 
     def _applied(self, blocks: list[Array], rows: Array) -> Array:
         """The block-diagonal matrix times each row."""
-        if len(blocks) == 1 and blocks[0].shape[1] == 1:  # no families: the matrix is diagonal
-            return rows * blocks[0].ravel()[np.argsort(self._members[0].ravel())]
-        product = np.empty(rows.shape)
+        diagonal = np.zeros(rows.shape[1])
         for members, stack in zip(self._members, blocks, strict=True):
-            product.T[members] = stack @ rows.T[members]
+            diagonal[members] = np.einsum("uii->ui", stack)
+        product = rows * diagonal
+        for members, stack in zip(self._members, blocks, strict=True):
+            if members.shape[1] > 1:
+                product.T[members] = stack @ rows.T[members]
         return product

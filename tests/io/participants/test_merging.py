@@ -182,4 +182,4 @@ def test_full_width_digits_failed_formulas_and_fences_are_read(tmp_path):
     features.iloc[0, 0], features.iloc[1, 0] = "\uff12\uff0e\uff15", "#DIV/0!"
     (path := tmp_path / "regions.csv").write_text(f"```csv\n{features.to_csv()}```\n", encoding="utf-8")
     inputs = load(participants=people(), features=path, target="age", confounds="sex")
-    assert inputs.table[1][0, 0] == 2.5 and reasons(inputs.cohort) == {"sub-2": "no value for 'insula'"}
+    assert inputs.table[1][0, 0] == 2.5 and np.argwhere(np.isnan(inputs.table[1])).tolist() == [[1, 0]]
