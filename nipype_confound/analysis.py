@@ -38,6 +38,7 @@ from nipype_confound.io.bids.derivative import software_versions
 from nipype_confound.models.checks import checked_plan, curve_plans
 from nipype_confound.models.cross_predict import StrategyFitter, cross_predict
 from nipype_confound.models.predictions import (
+    ModelTraits,
     Predictions,
     StepResult,
     count_missing,
@@ -140,16 +141,41 @@ def analyse(
     refuse_unknown(options, _OPTIONS)
     named = {"target": cohort.target.name, "confounds": [confound.name for confound in cohort.confounds]}
     settings = Settings.of("run", named | options)
+    fits, others = fit_strategies(as_features(features, cohort), cohort, settings)
+    provenance = {"options": settings.record()}
+    return evaluate(
+        fits, options=settings.evaluation, seed=settings.seed, others=others, provenance=provenance
+    )
+
+
+def fit_strategies(
+    features: Features, cohort: Cohort, settings: Settings, *, with_models: bool = False
+) -> tuple[list[Predictions], list[StepResult]]:
+    """Do all of `analyse` but the scoring.
+
+    Parameters
+    ----------
+    features : Features
+    cohort : Cohort
+    settings : Settings
+    with_models : bool, default: False
+        Also fit each strategy's model for new subjects, unless its adjustment needs the test subjects.
+
+    Returns
+    -------
+    predictions, others : list
+        For `evaluate`.
+    """
     plan, seed, model = checked_plan(cohort, settings), settings.seed, settings.model
-    study = Study(cohort, plan, as_features(features, cohort), model.spline_df)
+    study = Study(cohort, plan, features, model.spline_df)
     strategies, n_shuffles = strategies_of(settings), settings.comparison.n_shuffles
     drawn = draw_all_permutations(cohort, plan, n_shuffles, seed) if n_shuffles else {}
     kernels, outliers = study.kernels(
-        transforms_of(each for each in strategies if each.uses_kernels), plan.splits
+        transforms_of(each for each in strategies if each.uses_kernels), plan.fitted(with_models)
     )
     predictions = [
         cross_predict(
-            study.features,
+            features,
             cohort,
             plan,
             strategy,
@@ -157,31 +183,35 @@ def analyse(
             permutations=settings.comparison.permutations,
             seed=seed,
             gap=settings.gap.gap,
+            with_model=with_models and not ModelTraits.of(strategy).adjusted_with_tests,
+            threshold=settings.evaluation.threshold,
+            save_subjects=settings.own_model.save_subjects,
             shuffles=permutation_reader(drawn),
             kernels=kernels,
         )
         for strategy in strategies
     ]
-    others = [
-        weigh_splits(cohort, plan, model),
-        audit_confounds(cohort, study.features, seed),
-        count_missing(cohort, study.features),
-        StepResult(
-            notes=study.features.notes, warnings=[*weak_permutation_warnings(drawn, cohort, plan), *outliers]
-        ),
-    ]
-    if cohort.target.has_two_classes:
-        others.append(measure_power(cohort, study.features, settings.power, seed, skip_small=True))
-    if transforms_of(strategies):
-        others.append(
-            StepResult(maps=correlate_features(study, n_shuffles, permutation_reader(drawn), seed)[0])
-        )
+    others = [weigh_splits(cohort, plan, model), *describe_cohort(features, cohort, settings)]
     if settings.curve.learning_curve:
         headline = headline_strategy(strategies)
         fitter = StrategyFitter.of(study, headline, model, seed)
         others.append(learning_curve(fitter, predictions[strategies.index(headline)], settings.evaluation))
-    provenance = {"options": settings.record()}
-    return evaluate(predictions, options=settings.evaluation, seed=seed, others=others, provenance=provenance)
+    if transforms_of(strategies):
+        others.append(
+            StepResult(maps=correlate_features(study, n_shuffles, permutation_reader(drawn), seed)[0])
+        )
+    others.append(StepResult(warnings=[*weak_permutation_warnings(drawn, cohort, plan), *outliers]))
+    return predictions, others
+
+
+def describe_cohort(features: Features | None, cohort: Cohort, settings: Settings) -> list[StepResult]:
+    """Audit the confounds and, unless the command is ``audit``, measure their power over two classes."""
+    steps = [StepResult(notes=features.notes), count_missing(cohort, features)] if features else []
+    steps.append(audit_confounds(cohort, features, settings.seed))
+    if features and cohort.target.has_two_classes and settings.command != "audit":
+        skip_small = settings.command != "power"
+        steps.append(measure_power(cohort, features, settings.power, settings.seed, skip_small=skip_small))
+    return steps
 
 
 def evaluate(

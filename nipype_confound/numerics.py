@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import expit
 
 from nipype_confound.data.cohort import Array
 
@@ -135,7 +134,10 @@ def quadratic_forms(rows: Array, matrices: Array) -> Array:
     """Return ``row @ matrix @ row`` as (problems, n), for `rows` (n, k) and each problem's matrix."""
     if rows.shape[1] == 1:
         return matrices[:, 0] * rows.T**2
-    return np.array([np.vecdot(rows @ matrix, rows) for matrix in matrices])
+    forms, flat = np.empty((len(matrices), len(rows))), matrices.reshape(len(matrices), -1)
+    for some in batches(len(rows), flat.shape[1]):
+        forms[:, some] = flat @ (rows[some, :, None] * rows[some, None]).reshape(-1, flat.shape[1]).T
+    return forms
 
 
 def stacked_design(per_row: Array, shared: Array) -> Array:
@@ -189,6 +191,11 @@ def least_squares_beside(shared: Array, own: Array, response: Array) -> tuple[Ar
     )
 
 
+def quick_expit(log_odds: Array) -> Array:
+    """Return the logistic function, several times as fast as `scipy.special.expit`, to within 1e-16."""
+    return 0.5 + 0.5 * np.tanh(0.5 * log_odds)
+
+
 def logistic_regression(
     design: Array, outcome: Array, weights: Array | None = None, ridge: float | Array = 1e-3
 ) -> Array:
@@ -214,13 +221,13 @@ def logistic_regression(
         mean = (weights * outcome).mean(axis=0, keepdims=True) / np.where(weight > 0, weight, 1)
         coefficients += logistic_regression(design, mean, weight, ridge)
     for _ in range(50):
-        probability = expit(times(coefficients[:, None], columns)[:, 0])
+        probability = quick_expit(times(coefficients[:, None], columns)[:, 0])
         gradient = times((weights * (outcome - probability))[:, None], design)[:, 0] - ridge * coefficients
         hessian = products.weighted(weights * probability * (1 - probability))
         step = np.linalg.solve(hessian + ridge * np.eye(design.shape[2]), gradient[:, :, None])[:, :, 0]
         size = np.abs(step).max(axis=1, keepdims=True)
         coefficients += step / np.maximum(size / 2, 1)
-        if size.max() < 1e-7:
+        if size.max() < 1e-6:  # the next step would be about its square
             break
     return coefficients
 

@@ -1,34 +1,24 @@
-"""The functions that analyse a cohort or its predictions: check the inputs, then run the workflow."""
+"""The functions that analyse a cohort or its predictions: check the inputs, and choose the route."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from nipype_confound.api import say
+from nipype_confound.api import in_memory, say
 from nipype_confound.api.check import check_before_reading, checked_folder, checked_work
-from nipype_confound.execution.nodes import Failure
 from nipype_confound.execution.resources import (
-    Needs,
-    check_disk,
+    asks_for_graph,
     estimate_needs,
-    serial_if_small,
+    is_quick,
     sized_budget,
     unsized_budget,
 )
-from nipype_confound.execution.runner import INPUTS_FOLDER, WORKFLOW_NAME, execute, work_folder
-from nipype_confound.interfaces.evaluation import record_of, staged
-from nipype_confound.interfaces.inputs import checked_inputs
-from nipype_confound.io.inputs import Inputs, summary_lines
+from nipype_confound.io.inputs import Inputs, checked_inputs, summary_lines
 from nipype_confound.io.outside.reading import read_outside
 from nipype_confound.models.checks import needs_met_by
 from nipype_confound.options.base import refuse_idle
 from nipype_confound.options.settings import Settings, StrPath, keywords, with_options_of
 from nipype_confound.options.table import DEFAULT_STRATEGIES
-from nipype_confound.results import Results, load_results
-from nipype_confound.workflows.analysis import init_outside_wf
-from nipype_confound.workflows.base import init_whole_wf
-from nipype_confound.workflows.features import init_loaded_wf, stage_inputs
+from nipype_confound.results import Results
 
 
 @with_options_of("run")
@@ -206,55 +196,25 @@ def run_power(
 def _run(settings: Settings, out_dir: StrPath | None) -> Results:
     out_dir = checked_folder(out_dir, settings.command)
     warnings = check_before_reading(settings)
-    inputs = checked_inputs(
-        settings.participants, settings.features, settings.masking, warnings, settings.command
-    )
-    work = checked_work(settings, inputs)
-    needs = estimate_needs(work) if work else None
-    if work and settings.own_model.loaded is None:
-        settings = replace(settings, resources=serial_if_small(work))
-    budget = sized_budget(settings.resources, needs) if needs else unsized_budget(settings.resources)
-
-    with work_folder(settings.resources, out_dir) as work_dir:
-        if needs:
-            check_disk(needs, work_dir)
-        opening = summary_lines(inputs, in_full=not out_dir)
-        say([*opening, *_space_lines(needs)], settings)
-        try:
-            loaded = stage_inputs(inputs, work_dir)
-        except OSError as error:
-            raise Failure.of(error).to_error(work_dir) from error
-        inputs = replace(inputs, table=None)  # or every worker would carry a copy
-        reading = unsized_budget(settings.resources)
-        features_wf = init_loaded_wf(
-            loaded=loaded,
-            participants=settings.participants,
-            masking=settings.masking,
-            n_jobs=reading.n_jobs,
-            threads=reading.threads,
-        )
-        workflow = init_whole_wf(
-            features_wf=features_wf,
-            settings=settings,
-            budget=budget,
-            out_dir=out_dir,
-            with_power=inputs.cohort.target.has_two_classes,
-            name=WORKFLOW_NAME,
-        )
-        folder = work_dir / WORKFLOW_NAME / "analysis_wf"
-        execute(workflow, settings.resources, work_dir, last=folder / ("write" if out_dir else "collect"))
-        results = load_results(folder / "collect" / "results.nc")
-    later = [*results.cohort.warnings, *(() if out_dir else results.provenance["notes"])]
-    say((line for line in later if line not in {*inputs.cohort.warnings, *opening}), settings)
-    return results
-
-
-def _space_lines(needs: Needs | None) -> list[str]:
-    if not needs or needs.disk_gb <= 1:
-        return []
-    return [
-        f"This needs about {needs.peak_gb:.1f} GiB of memory a process and {needs.disk_gb:.1f} GiB of disk."
+    # In a list, so that the graph can let go of a large table.
+    held = [
+        checked_inputs(settings.participants, settings.features, settings.masking, warnings, settings.command)
     ]
+    work = checked_work(settings, held[0])
+    needs = estimate_needs(work) if work else None
+    budget = sized_budget(settings.resources, needs) if needs else unsized_budget(settings.resources)
+    opening = summary_lines(held[0], in_full=not out_dir)
+    say(opening, settings)
+    said = {*held[0].cohort.warnings, *opening}
+    if not asks_for_graph(settings.resources) and (is_quick(work) if work else held[0].images is None):
+        results = in_memory.analysed(held.pop(), settings, out_dir)
+    else:
+        from nipype_confound.api import in_graph  # it imports Nipype
+
+        results = in_graph.analysed(held.pop(), settings, out_dir, budget, needs)
+    later = [*results.cohort.warnings, *(() if out_dir else results.provenance["notes"])]
+    say((line for line in later if line not in said), settings)
+    return results
 
 
 @with_options_of("evaluate")
@@ -310,18 +270,8 @@ def run_evaluation(
     refuse_idle([settings.evaluation], needs_met_by(outside.cohort))
     say(summary_lines(Inputs(outside.cohort, account=outside.account)), settings)
     say(map(str, outside.plan.notes), settings)
-    # One node does nearly all the work, so there are no workers unless the user asks for them.
-    resources = replace(settings.resources, plugin=settings.resources.plugin or "Linear")
-    workflow = init_outside_wf(
-        settings=settings, budget=unsized_budget(resources), out_dir=out_dir, name=WORKFLOW_NAME
-    )
-    with work_folder(resources, out_dir) as work_dir:
-        try:
-            (work_dir / INPUTS_FOLDER).mkdir(exist_ok=True)
-            files = staged(outside, work_dir / INPUTS_FOLDER)
-        except OSError as error:
-            raise Failure.of(error).to_error(work_dir) from error
-        workflow.get_node("inputnode").inputs.trait_set(**files, record=json.dumps(record_of(outside)))
-        folder = work_dir / WORKFLOW_NAME / "analysis_wf"
-        execute(workflow, resources, work_dir, last=folder / ("write" if out_dir else "collect"))
-        return load_results(folder / "collect" / "results.nc")
+    if not asks_for_graph(settings.resources):
+        return in_memory.evaluated(outside, settings, out_dir)
+    from nipype_confound.api import in_graph
+
+    return in_graph.evaluated(outside, settings, out_dir)

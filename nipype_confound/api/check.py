@@ -13,7 +13,7 @@ from nipype_confound.anatomy.atlases import check_annot
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.splits import check_confounds
 from nipype_confound.evaluation.power.cells import plan_power
-from nipype_confound.execution.resources import Workload, estimate_needs, serial_if_small, sized_budget
+from nipype_confound.execution.resources import Workload, estimate_needs, sized_budget
 from nipype_confound.io.bids.derivative import check_folder
 from nipype_confound.io.files import refuse_files
 from nipype_confound.io.inputs import Inputs, gather, summary_lines
@@ -99,8 +99,7 @@ def check(options: Mapping[str, Any], out_dir: StrPath | None = None) -> Iterato
     work = checked_work(settings, replace(inputs, cohort=cohort))
     assert work is not None
     yield from work.plan.notes
-    resources = serial_if_small(work) if settings.own_model.loaded is None else settings.resources
-    sized_budget(resources, estimate_needs(work))
+    sized_budget(settings.resources, estimate_needs(work))
     yield "The inputs can be analysed. Nothing was fitted or written."
 
 

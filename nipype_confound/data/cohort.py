@@ -1,7 +1,7 @@
 """The subjects of an analysis, their families, and what is known about them apart from their features."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
@@ -306,6 +306,11 @@ def repeat_weights(values: Array, units: Array) -> Array:
     )
     correlation = max(1 - within / (len(units) - len(sizes)) / total, 0)
     return 1 / (1 + (sizes[units] - 1) * correlation)
+
+
+def is_among(labels: Array, others: Iterable[object]) -> Array:
+    """Mark the labels that are among some others. On text, `numpy.isin` would compare every pair."""
+    return np.fromiter(map(set(others).__contains__, labels), bool, len(labels))
 
 
 def usual_values(values: Array, units: Array, ranges: Array | None = None) -> tuple[Array, Array]:

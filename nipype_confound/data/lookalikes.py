@@ -10,7 +10,7 @@ that has a twin.
 
 import numpy as np
 from scipy.linalg import orth
-from scipy.stats import false_discovery_control, rankdata, zscore
+from scipy.stats import false_discovery_control, zscore
 from sklearn.utils.extmath import randomized_svd
 
 from nipype_confound.data.cohort import Array
@@ -102,11 +102,15 @@ def _standard_scores(features: Array) -> tuple[Array, Array, Array]:
     for batch in np.array_split(columns, 1 + n_rows * len(columns) // (_BATCH_VALUES // 4)):
         values = with_medians(features[:, batch]).T
         varies = np.isfinite(values).all(axis=1) & (values != values[:, :1]).any(axis=1)
-        values = values[varies].astype(float)
-        ranks, scores = rankdata(values, axis=1), np.arcsinh(zscore(values, axis=1) / 2)
-        # Ties lower the variance of ranks by the sum of their shares cubed. A few may be the copies sought.
-        coarseness = np.maximum(1 - ranks.var(axis=1) * 12 / (n_rows**2 - 1) - (3 / n_rows) ** 2, 0)
-        squares = np.square(scores - np.median(scores, axis=1, keepdims=True))
+        values = np.ascontiguousarray(values[varies], float)
+        scores, places = np.arcsinh(zscore(values, axis=1) / 2), np.arange(n_rows)
+        ordered = np.sort(scores, axis=1)
+        is_new = np.diff(ordered, axis=1, prepend=-np.inf) > 0
+        n_before = places - np.maximum.accumulate(places * is_new, axis=1)
+        # The sum of the tied values' shares cubed. A few ties may be the copies sought.
+        coarseness = 3 * np.vecdot(n_before, n_before + 1) / (n_rows * (n_rows**2 - 1))
+        coarseness = np.maximum(coarseness - (3 / n_rows) ** 2, 0)
+        squares = np.square(scores - ordered[:, [(n_rows - 1) // 2, n_rows // 2]].mean(axis=1, keepdims=True))
         total += squares.sum(axis=0)
         coarse += coarseness @ squares
         lumped += np.sqrt(coarseness) @ np.square(squares)

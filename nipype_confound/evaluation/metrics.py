@@ -18,7 +18,7 @@ import numpy as np
 
 from nipype_confound.data.cohort import Array, Cohort, Variable
 from nipype_confound.evaluation import intervals
-from nipype_confound.numerics import mean, mean_of_defined, ratio, stream, sums_by
+from nipype_confound.numerics import batches, mean, mean_of_defined, ratio, stream, sums_by
 
 HIGHER, LOWER, NEITHER = 1, -1, 0
 
@@ -336,19 +336,25 @@ def _median_slope(x: Array, y: Array, least: float) -> Array:
         first, second = np.triu_indices(n_subjects, 1)
     else:
         first, second = stream(0, "pairs").integers(n_subjects, size=(2, _MOST_PAIRS))
-    run, rise = (values.take(first, axis=1) - values.take(second, axis=1) for values in (x, y))
-    counts = np.abs(run) > least
-    slopes, weights = np.broadcast_arrays(rise / np.where(counts, run, np.inf), np.abs(run) * counts)
-    wanted = weights.sum(axis=1) / 2 - np.vecdot(weights, slopes <= 0)
-    rows, pairs = np.nonzero((slopes > 0) & (slopes < _MOST_LEAN))
-    order = np.argsort(2 * _MOST_LEAN * rows + slopes[rows, pairs])
-    rows, pairs = rows[order], pairs[order]
-    passed = np.r_[0, weights[rows, pairs].cumsum()]
-    is_short = passed[1:] - passed[np.searchsorted(rows, rows)] < wanted[rows] * (1 - 1e-9)
-    reaching, firsts = np.unique(rows[~is_short], return_index=True)
-    medians = np.full(len(slopes), _MOST_LEAN)
-    medians[reaching] = slopes[reaching, pairs[~is_short][firsts]]
-    return medians * (wanted > 0)
+    x, y = (np.ascontiguousarray(values.T) for values in np.broadcast_arrays(x, y))
+    wanted, found = np.zeros(x.shape[1]), []
+    for some in batches(len(first), x.shape[1], 2**15):  # few enough to stay in the cache
+        run, rise = (values[first[some]] - values[second[some]] for values in (x, y))
+        sizes = np.abs(run)
+        sizes *= sizes > least
+        rise *= np.sign(run)
+        is_rising = rise > 0
+        wanted += np.einsum("pr,pr->r", sizes, is_rising - 0.5)
+        within = np.flatnonzero(is_rising & (rise < _MOST_LEAN * sizes))
+        found.append((within % x.shape[1], rise.take(within) / sizes.take(within), sizes.take(within)))
+    rows, slopes, weights = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(2 * _MOST_LEAN * rows + slopes)
+    rows, passed = rows[order], np.r_[0, weights[order].cumsum()]
+    is_past = passed[1:] - passed[np.searchsorted(rows, rows)] >= wanted[rows] * (1 - 1e-9)
+    reaching, firsts = np.unique(rows[is_past], return_index=True)
+    medians = np.full(len(wanted), _MOST_LEAN)
+    medians[reaching] = slopes[order[is_past][firsts]]
+    return medians * (wanted > least)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,12 +12,10 @@ import json
 import math
 import os
 import shlex
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from traceback import format_exception, format_exception_only
 from typing import Any, Literal
@@ -26,7 +24,6 @@ from isal.isal_zlib import crc32
 from nipype import Node, Workflow
 from nipype.interfaces.utility import IdentityInterface, Merge
 from nipype.pipeline.engine.nodes import NodeExecutionError
-from threadpoolctl import ThreadpoolController
 
 from nipype_confound.errors import InputError, RunError
 from nipype_confound.execution.nipype_private import HookedNode, all_nodes
@@ -426,26 +423,3 @@ def _checksum(path: Path) -> int:
         while block := file.read(2**18):  # small enough to stay in the processor's cache
             checksum = crc32(block, checksum)
     return checksum
-
-
-def limited_threads(n_threads: int) -> AbstractContextManager[object]:
-    """Limit the threads of BLAS and OpenMP within a block.
-
-    It is `threadpoolctl.threadpool_limits`, but repeats the slow search for libraries only after an import.
-
-    Parameters
-    ----------
-    n_threads : int
-        The most threads.
-
-    Returns
-    -------
-    context manager
-        It restores the earlier limits on leaving.
-    """
-    return _controller(len(sys.modules)).limit(limits=n_threads)
-
-
-@lru_cache(maxsize=1)
-def _controller(n_modules: int) -> ThreadpoolController:
-    return ThreadpoolController()

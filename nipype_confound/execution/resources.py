@@ -5,13 +5,16 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import joblib
 import psutil
+from threadpoolctl import ThreadpoolController
 
 from nipype_confound.data.splits import Plan
 from nipype_confound.errors import InputError
@@ -32,7 +35,7 @@ _PROCESS_GB = 0.25
 _WORKING_GB = 0.25
 
 _MOST_EXTRA_GB = 0.5  # beyond this, a saved pass over the features gains little
-_SMALL_TO_FORK, _SMALL_TO_SPAWN = 10**6, 10**7  # spawned workers import everything again
+_QUICK_BESIDE_FORKS, _QUICK = 10**6, 10**7  # spawned workers import everything again
 _LOCAL_PLUGINS = ("Linear", "MultiProc")
 
 # sbatch takes any unambiguous start of a long option, and refuses two forms of a request together.
@@ -104,6 +107,29 @@ def _limits(path: Path) -> list[int]:
 def _environment_count(name: str) -> int:
     text = os.environ.get(name, "")
     return int(text) if text.isdigit() else 0
+
+
+def limited_threads(n_threads: int) -> AbstractContextManager[object]:
+    """Limit the threads of BLAS and OpenMP within a block.
+
+    It is `threadpoolctl.threadpool_limits`, but repeats the slow search for libraries only after an import.
+
+    Parameters
+    ----------
+    n_threads : int
+        The most threads.
+
+    Returns
+    -------
+    context manager
+        It restores the earlier limits on leaving.
+    """
+    return _controller(len(sys.modules)).limit(limits=n_threads)
+
+
+@lru_cache(maxsize=1)
+def _controller(n_modules: int) -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +229,7 @@ def estimate_needs(work: Workload) -> Needs:
 
     one_sum = sum_bytes(n_subjects, n_train, n_features) / _GIB if transforms else 0
     one_kernel = sum_bytes(n_subjects, n_train, rank) / _GIB if transforms else 0
-    curves = one_kernel * {"linear": 0, "auto": 3, "rbf": 3 + len(WIDTHS)}[kernel]
+    curves = one_kernel * {"linear": 0, "auto": 1.5 if rank < n_train else 3, "rbf": 3 + len(WIDTHS)}[kernel]
     block = value * n_subjects * min(n_features, block_width(n_subjects))
     blocks = block * (6 if Harmonisation() in transforms else 3 if len(transforms) > 1 else 2)
     nulls = 12 * sum(len(split.test) for split in splits) * comparison.n_shuffles / _GIB
@@ -288,8 +314,13 @@ def can_fork() -> bool:
     return psutil.LINUX and not is_ruled_out and not multiprocessing.current_process().daemon
 
 
-def serial_if_small(work: Workload) -> ResourceOptions:
-    """Keep a small analysis of a table in this process, unless the user has said how to run it.
+def asks_for_graph(resources: ResourceOptions) -> bool:
+    """Tell whether the user has asked for what only a Nipype graph gives: a work folder or a plugin."""
+    return bool(resources.work_dir or resources.plugin)
+
+
+def is_quick(work: Workload) -> bool:
+    """Tell whether an analysis is so small that a graph, its files and its workers would only slow it.
 
     Parameters
     ----------
@@ -298,16 +329,14 @@ def serial_if_small(work: Workload) -> ResourceOptions:
 
     Returns
     -------
-    ResourceOptions
-        The run's own, with one core and the ``Linear`` plugin if starting workers would not pay.
+    bool
+        Never for images that are still to be read, or for the user's own estimator, whose cost is unknown.
     """
-    resources, comparison = work.settings.resources, work.settings.comparison
+    settings, comparison = work.settings, work.settings.comparison
     n_rows = len(comparison.strategies) * sum(len(split.train) for split in work.plan.splits)
-    size = n_rows * (work.n_features + comparison.n_shuffles)
-    is_small = size < (_SMALL_TO_FORK if can_fork() else _SMALL_TO_SPAWN) and not work.reads_images
-    if resources.plugin or resources.nprocs or not is_small:
-        return resources
-    return replace(resources, plugin="Linear", nprocs=1)
+    most = _QUICK_BESIDE_FORKS if can_fork() and core_budget(settings.resources) > 1 else _QUICK
+    is_known = not work.reads_images and settings.own_model.loaded is None
+    return is_known and n_rows * (work.n_features * work.n_blocks**2 + comparison.n_shuffles) < most
 
 
 def core_budget(resources: ResourceOptions) -> int:

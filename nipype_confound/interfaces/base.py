@@ -31,7 +31,8 @@ from nipype.interfaces.base import (
 
 from nipype_confound._version import __version__
 from nipype_confound.errors import InputError
-from nipype_confound.execution.nodes import limited_threads, recording_failure
+from nipype_confound.execution.nodes import recording_failure
+from nipype_confound.execution.resources import limited_threads
 from nipype_confound.io.files import expand_all, flatten
 from nipype_confound.io.sources.scans import companions
 from nipype_confound.options.base import Declaration, Need, Options

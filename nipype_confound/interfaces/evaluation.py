@@ -152,11 +152,6 @@ def staged(outside: Outside, folder: Path) -> dict[str, str]:
     }
 
 
-def record_of(outside: Outside) -> dict[str, Any]:
-    """Return what the provenance says of the inputs."""
-    return {"options": {}, "sources": outside.sources, "baseline": outside.baseline}
-
-
 class _ScorePredictionsInputSpec(SplitsInputSpec, _ScoringSpec):
     fit_file = File(exists=True, mandatory=True, desc="every model's predictions")
 
@@ -230,7 +225,7 @@ class EvaluatePredictions(Step):
             options=self._options(EvaluationOptions),
             seed=self.inputs.seed,
             others=[audit_confounds(outside.cohort, seed=self.inputs.seed)],
-            provenance={"command": "evaluate", **record_of(outside), "options": options},
+            provenance={"command": "evaluate", **outside.record, "options": options},
         )
         results_file = results.write(folder / "results.nc")
         for name in _TABLES:

@@ -2,9 +2,8 @@
 
 import logging
 import pickle
-import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,6 @@ from typing import Any, Self
 import cloudpickle
 import numpy as np
 import pandas as pd
-import xarray as xr
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, isdefined, traits
 
 from nipype_confound.analysis import learning_curve
@@ -33,10 +31,9 @@ from nipype_confound.interfaces.design import (
     permutations_mark,
     share,
 )
-from nipype_confound.io.maps import write_map
+from nipype_confound.io.maps import write_fit_maps
 from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.cross_predict import StrategyFitter, cross_predict
-from nipype_confound.models.mapping import MAP_KINDS
 from nipype_confound.models.predictions import labelled
 from nipype_confound.models.strategies import STRATEGIES, Strategy, strategy_options
 from nipype_confound.options.table import (
@@ -56,7 +53,7 @@ from nipype_confound.store.cohort import read_weights
 from nipype_confound.store.fits import read_fit, read_kernel, read_nulls, write_fit, write_null
 from nipype_confound.store.hdf5 import digest
 from nipype_confound.store.lineage import Lineage, options_mark, spline_mark
-from nipype_confound.store.model import with_storable_model, write_model
+from nipype_confound.store.model import with_storable_model, write_saved_model
 
 _LOG = logging.getLogger("nipype.interface")
 
@@ -229,26 +226,9 @@ class WeightedGPR(ModelStep):
                 folder / "fit.nc", name, tables, fit.maps, study.cohort, space, fit.notes, fit.warnings
             ),
             **{f"{kind}_table": str(path) for kind, path in written.items()},
-            "model_files": [write_model(folder / f"{fit.model.strategy}.nc", fit.model)] if fit.model else [],
-            "map_files": [
-                str(path)
-                for label, values in _each_map(fit.maps, list(study.plan.conditions))
-                for path in write_map(values, space, folder / f"{name}_{label}")
-            ],
+            "model_files": write_saved_model(fit, folder),
+            "map_files": write_fit_maps(fit, folder),
         }
-
-
-def _each_map(maps: xr.Dataset, conditions: list[str]) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield each map after the end of its file's name, which for several classes names the class."""
-    levels = maps["level"].values if "level" in maps.dims else ()
-    labels = [
-        f"class-{code}-{re.sub(r'[^A-Za-z0-9]', '', level)[:30]}_" for code, level in enumerate(levels)
-    ] or [""]
-    for kind in (kind for kind in MAP_KINDS if kind in maps):
-        for condition, rows in zip(conditions, maps[kind].values, strict=True):
-            for label, values in zip(labels, np.atleast_2d(rows), strict=True):
-                if not np.isnan(values).all():  # a user's estimator may have no weights
-                    yield f"{condition}_{label}{kind.removesuffix('_map')}", values
 
 
 class _RestrictedPermutationInputSpec(ModelInputSpec, PermutationsInputSpec, PartInputSpec):

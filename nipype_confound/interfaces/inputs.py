@@ -1,8 +1,7 @@
 """Interfaces that load participants, tables and connectivity, and join features into blocks."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, isdefine
 from nipype_confound.errors import InputError, listing
 from nipype_confound.interfaces.base import NestedFiles, Step, option_traits
 from nipype_confound.io.files import flatten
-from nipype_confound.io.inputs import Inputs, cohort_for, gather, gather_tables
+from nipype_confound.io.inputs import Inputs, checked_inputs, cohort_for, gather_tables
 from nipype_confound.io.participants.groups import with_stored_lookalikes
 from nipype_confound.io.screening import screen_extracted
 from nipype_confound.io.sources.atlases import atlas_files
@@ -111,21 +110,6 @@ class LoadInputs(Step):
             if name not in LISTED_AS_SOURCES
         }
         return loaded(inputs, lambda name, write: write(folder / name), named)
-
-
-def checked_inputs(
-    participants: ParticipantOptions,
-    features: FeatureOptions,
-    masking: MaskOptions,
-    warnings: Sequence[str] = (),
-    command: str = "run",
-) -> Inputs:
-    """What `LoadInputs` reads. `run_analysis` calls this itself, since its tables may be in memory."""
-    inputs = gather(
-        participants, features, masking, need_features=command != "audit", may_be_adjusted=command != "run"
-    )
-    cohort = without_repeats(inputs.cohort)
-    return replace(inputs, cohort=replace(cohort, warnings=(*cohort.warnings, *warnings)))
 
 
 def loaded(

@@ -10,9 +10,6 @@ from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpe
 from nipype_confound.analysis import collect_results
 from nipype_confound.interfaces.base import InputSpec, Step
 from nipype_confound.interfaces.design import PartInputSpec, share
-from nipype_confound.io.bids.derivative import describe, publishing
-from nipype_confound.io.maps import write_images, write_inference
-from nipype_confound.io.tables.table import write_tsv
 from nipype_confound.models.predictions import StepResult, count_missing
 from nipype_confound.models.study import outlying_values
 from nipype_confound.options.table import EvaluationOptions
@@ -130,29 +127,18 @@ class WriteDerivative(Step):
     _always_run = True
 
     def _outputs_in(self, folder: Path) -> dict[str, Any]:
-        from nipype_confound.report.html import write_report
+        from nipype_confound.report.folder import writing_folder
 
-        results, out_dir = (
-            Results.read(self.inputs.results_file),
+        results_file, out_dir = (
+            self.inputs.results_file,
             Path(self.inputs.out_dir, self.inputs.subfolder).absolute(),
         )
-        copies = {
-            "group": [self.inputs.results_file, *self._given("map_files", [])],
-            "models": self._given("model_files", []),
-        }
-        with publishing(out_dir, results.provenance["command"]) as staging:
-            for name, paths in copies.items():
-                (staging / name).mkdir()
+        drawn = {Path(path).stem: Path(path).read_bytes() for path in self._given("figure_files", [])}
+        copied = [results_file, *self._given("map_files", [])], self._given("model_files", [])
+        with writing_folder(Results.read(results_file), out_dir, drawn) as folders:
+            for paths, place in zip(copied, folders, strict=True):
                 for path in paths:
-                    shutil.copyfile(path, staging / name / Path(path).name)
-            for name in dict.fromkeys([*results.table_names, "excluded"]):
-                write_tsv(results.table(name), staging / "group" / f"{name}.tsv")
-            if results.space is not None:
-                write_images(results.space.mask_images(), staging / "group" / "mask")
-                write_inference(results.maps, results.space, staging / "group")
-            describe(staging, results.provenance)
-            drawn = {Path(path).stem: Path(path).read_bytes() for path in self._given("figure_files", [])}
-            write_report(results, staging, drawn)
+                    shutil.copyfile(path, place / Path(path).name)
         return {"out_dir": str(out_dir), "report": str(out_dir / "report.html")}
 
 

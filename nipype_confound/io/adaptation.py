@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.cohort import Array, Cohort, Variable, is_among
 from nipype_confound.data.missing import about_filling
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.inputs import Inputs
@@ -122,7 +122,7 @@ def adapt_model(
         )
         left = screened(own, suspects, participants.outliers)
         _refuse_too_few(left, site.column, level, levels)
-        rows = rows[np.isin(own.subjects, left.subjects)]
+        rows = rows[is_among(own.subjects, left.subjects)]
         local_subjects = LocalSubjects(
             values[rows],
             [confound.take(rows) for confound in confounds],
@@ -136,7 +136,7 @@ def adapt_model(
         notes = (*left.notes, *_notes(site, level, participants))
         sites.append(AdaptedSite(model, adapter, replace(left, warnings=warnings, notes=notes)))
         site = NewSite(model, site.column)
-    is_used = np.isin(everyone.subjects, np.concatenate([each.cohort.subjects for each in sites]))
+    is_used = is_among(everyone.subjects, np.concatenate([each.cohort.subjects for each in sites]))
     on_filling = about_filling(n_missing[is_used], len(model.space.labels))
     cohort = _together(inputs.cohort, sites, on_filling, has_target=bool(participants.target))
     return Adapted(tuple(sites), inputs.narrowed(cohort))
@@ -255,7 +255,7 @@ def _in_targets(site: NewSite, cohort: Cohort, predicted: Array, earlier: list[S
     """Find mistyped targets. Among so few subjects, one would shift every later prediction."""
     target = cohort.confounds[-1]
     named = [who for suspect in earlier if suspect.severity is Severity.DECISIVE for who in suspect.subjects]
-    is_sound = ~np.isin(cohort.subjects, named)  # wrong features make the target look wrong too
+    is_sound = ~is_among(cohort.subjects, named)  # wrong features make the target look wrong too
     if not is_sound.any():
         return []
     errors, reach = target.values - predicted, site.largest_error

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nipype_confound.data.cohort import Array, Cohort, Variable
+from nipype_confound.data.cohort import Array, Cohort, Variable, is_among
 from nipype_confound.data.missing import about_filling
 from nipype_confound.data.spaces import AtlasSpace, FeatureSpace, VolumeSpace
 from nipype_confound.errors import InputError, listing
@@ -22,6 +22,7 @@ from nipype_confound.io.sources.tables import subject_coordinates
 from nipype_confound.io.suspects import Suspect, span, spelled
 from nipype_confound.io.tables.cells import count, fold
 from nipype_confound.io.tables.expressions import columns_of
+from nipype_confound.models.checks import without_repeats
 from nipype_confound.options.table import FeatureOptions, MaskOptions, ParticipantOptions
 from nipype_confound.store.features import FeatureFile, records_adjustment
 
@@ -89,7 +90,7 @@ class Inputs:
         left = replace(self, cohort=cohort)
         if len(cohort) == len(self.cohort):
             return left
-        rows = np.flatnonzero(np.isin(self.cohort.subjects, cohort.subjects)).tolist()
+        rows = np.flatnonzero(is_among(self.cohort.subjects, cohort.subjects)).tolist()
         return replace(
             left,
             table=self.table and (self.table[0], self.table[1][rows]),
@@ -240,6 +241,21 @@ def _with_tables(inputs: Inputs, tables: Sequence[NamedValues], blocks: Sequence
 
 
 _MOST_REASONS = 6
+
+
+def checked_inputs(
+    participants: ParticipantOptions,
+    features: FeatureOptions,
+    masking: MaskOptions,
+    warnings: Sequence[str] = (),
+    command: str = "run",
+) -> Inputs:
+    """Gather what a command analyses, with no confound twice, and add the `warnings` about its options."""
+    inputs = gather(
+        participants, features, masking, need_features=command != "audit", may_be_adjusted=command != "run"
+    )
+    cohort = without_repeats(inputs.cohort)
+    return replace(inputs, cohort=replace(cohort, warnings=(*cohort.warnings, *warnings)))
 
 
 def summary_lines(inputs: Inputs, *, in_full: bool = True) -> list[str]:

@@ -14,6 +14,8 @@ from isal import igzip
 from nipype_confound.data.cohort import Array
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.io.tables.table import write_tsv
+from nipype_confound.models.mapping import MAP_KINDS
+from nipype_confound.models.predictions import Predictions
 from nipype_confound.store import netcdf
 from nipype_confound.store.features import FeatureFile
 from nipype_confound.store.results import PATTERN_COLUMNS
@@ -35,6 +37,21 @@ def write_map(values: Array, space: FeatureSpace, stem: Path) -> list[Path]:
         The files written. Regions of an atlas give both a table and a volume.
     """
     return _write_tables(space.map_tables({"value": values}), stem) + _write_alone(values, space, stem)
+
+
+def write_fit_maps(fit: Predictions, folder: Path) -> list[str]:
+    """Write a strategy's weight map and activation pattern for each condition, and return the files."""
+    written = []
+    for kind, (place, condition), (label, own) in product(
+        [kind for kind in MAP_KINDS if kind in fit.maps],
+        enumerate(fit.plan.conditions),
+        _each_class(fit.maps),
+    ):
+        if not np.isnan(values := own[kind].values[place]).all():  # a user's estimator may have no weights
+            assert fit.space is not None
+            name = f"{fit.strategy}_{condition}_{label}{kind.removesuffix('_map')}"
+            written += write_map(values, fit.space, folder / name)
+    return list(map(str, written))
 
 
 def write_inference(maps: xr.Dataset, space: FeatureSpace, folder: Path) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Array
+from nipype_confound.data.cohort import Array, is_among
 from nipype_confound.data.spaces import FeatureSpace, ImageSpace, MatrixSpace, TableSpace
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.files import expand_all
@@ -114,7 +114,7 @@ def _image_rows(space: FeatureSpace, inputs: Inputs, threads: int) -> Iterator[t
 
 def _columns_like(space: FeatureSpace, table: tuple[FeatureSpace, Array], subjects: Array) -> Array:
     if not len(space.names):
-        if _is_laid_out_alike(table[0], space) and np.isin(space.labels, table[0].labels).all():
+        if _is_laid_out_alike(table[0], space) and is_among(space.labels, table[0].labels).all():
             return table[1][:, pd.Index(table[0].labels).get_indexer(pd.Index(space.labels))]
         raise InputError(f"The model was trained on {space.kind} images. Give the new ones with --images.")
     given, values = table

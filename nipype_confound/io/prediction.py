@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Array, Variable
+from nipype_confound.data.cohort import Array, Variable, is_among
 from nipype_confound.data.missing import LACKS_MANY, MANY, about_filling, lacks_many
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.inputs import Inputs, gather
@@ -109,7 +109,7 @@ def predict_subjects(
         if (left := tuple(filter(usable.__contains__, suspect.subjects)))
     ]
     inputs = inputs.screened(suspects, participants.outliers)
-    is_kept = np.isin(cohort.subjects, inputs.cohort.subjects)
+    is_kept = is_among(cohort.subjects, inputs.cohort.subjects)
     warnings = (
         *inputs.cohort.warnings,
         *([about_the_training_sample(len(cohort))] if has_trained else []),

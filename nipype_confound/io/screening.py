@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nipype_confound.data.cohort import Array, Cause, Cohort, Reason, Variable
+from nipype_confound.data.cohort import Array, Cause, Cohort, Reason, Variable, is_among
 from nipype_confound.data.missing import LACKS_MANY, Gaps, lacks_many, with_medians
 from nipype_confound.data.spaces import FeatureSpace
 from nipype_confound.errors import InputError, listing
@@ -156,7 +156,7 @@ def suspects_in_table(names: Array, table: Array, subjects: Array) -> list[Suspe
     """Find suspect rows of named measures, and then suspect cells in the other rows."""
     whole = in_rows(with_medians(table[:, :: 1 + len(names) // 2000]), subjects, "the row of features")
     named = [suspect.subjects[0] for suspect in whole if suspect.severity is Severity.DECISIVE]
-    others = ~np.isin(subjects, named) if named else slice(None)
+    others = ~is_among(subjects, named) if named else slice(None)
     return whole + in_features(names, table[others], subjects[others])
 
 
@@ -228,7 +228,7 @@ def in_new_subjects(
         return
     # A wrong confound makes every adjusted feature look wrong too.
     named = [who for suspect in found if suspect.severity is Severity.DECISIVE for who in suspect.subjects]
-    rows = np.flatnonzero(~np.isin(subjects, named))
+    rows = np.flatnonzero(~is_among(subjects, named))
     standardised = model.standardised(values if harmonised is None else harmonised, confounds)
     for _, part, columns in model.space.placed_parts():
         used = columns.start + np.flatnonzero(model.feature_map.inverse_sd[columns] > 0)

@@ -295,7 +295,7 @@ class _Column:
     def _absences(self, measured: Array) -> dict[float, Severity]:
         """The values that stand for no measurement, as 0 does in FreeSurfer's tables for a missing region."""
         zero, positive, below = Zero.of(self.name), measured[measured > 0], measured[measured <= 0]
-        if zero is Zero.REAL or len(positive) < 2:
+        if zero is Zero.REAL or len(positive) < 2 or (measured[0] < 0 and zero is not Zero.IMPOSSIBLE):
             return {}
         held = self.values[(self.values > 0) & (self.values <= positive[-1])]
         low, middle, high = np.quantile(held, [0.1, 0.5, 0.9])

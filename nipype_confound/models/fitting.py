@@ -184,11 +184,15 @@ class SplitFitter:
         train, learner, parts = self._split.train, stand_in or self._learner, []
         for data, chosen in self._data.by_kernel(permuted[:, train]):
             decomposes_each = bool(self._strategy.weighter and learner.takes_kernel and not stand_in)
-            for batch in _batches(data, len(chosen), decomposes_each):
-                targets = permuted[chosen[batch]][:, train]
-                trained = self._learn(learner, data, targets, self._weights(targets))
-                scores = trained.learner.test_scores()
-                parts.append((chosen[batch], self._predictions(trained, scores, self._test_design)))
+            for part in _batches(data, len(chosen), decomposes_each=False):
+                rows = chosen[part]
+                weights = self._weights(targets := permuted[rows].take(train, axis=1))
+                for batch in _batches(data, len(rows), decomposes_each):
+                    trained = self._learn(
+                        learner, data, targets[batch], None if weights is None else weights[batch]
+                    )
+                    scores = trained.learner.test_scores()
+                    parts.append((rows[batch], self._predictions(trained, scores, self._test_design)))
         order, predicted = (np.concatenate(each) for each in zip(*parts, strict=True))
         return predicted[np.argsort(order)]
 

@@ -27,7 +27,7 @@ from nipype_confound.models.gp.regression import (
     levels_as_kernel,
     reweighted_predictions,
 )
-from nipype_confound.models.gp.ridges import average_ridges
+from nipype_confound.models.gp.ridges import Ridges
 from nipype_confound.models.model import FittedModel, Readout
 from nipype_confound.models.network import DEFAULT_COST_FACTOR, confound_levels, fit_network
 from nipype_confound.models.transforms import Removal
@@ -165,6 +165,19 @@ class SplitData:
         if not 1 < units.max() + 1 < len(units):
             return None
         return GroupedGP(components, self.terms, units, removed[:, :0] if self.removal.is_pooled else removed)
+
+    @cached_property
+    def ridges(self) -> Ridges:
+        """The kernel's ridge regressions, which every batch of permutations shares."""
+        return self.ridges_by(self.sample.units)
+
+    def ridges_by(self, units: Array) -> Ridges:
+        """Return the same, with other units to leave out."""
+        design, grouped = (
+            design_of(self.sample.confounds, self.options.spline_df),
+            self.grouped(self.features),
+        )
+        return Ridges(self.features, design, units, self.removal.design, grouped and grouped.repeat_weights)
 
     @property
     def components(self) -> Components:
@@ -433,24 +446,19 @@ class AveragedRidges(Learner):
     options = ("kernel", "spline_df")
 
     def _learn(self, data: SplitData, targets: Array, weights: Array | None) -> None:
-        self._components: Components = data.features
-        design = design_of(data.sample.confounds, data.options.spline_df)
-        grouped = data.grouped(data.features)
-        shares = grouped.repeat_weights if grouped else None
-        self._fit_by = lambda units: average_ridges(
-            data.features, targets, design, units, data.removal.design, shares
-        )
-        self._fit = self._fit_by(data.sample.units)
-        self._level, components = np.average(targets, axis=1, weights=shares), self._components
-        each = np.ones(len(data.sample)) if shares is None else shares
-        centre = each / each.sum() @ components.basis * np.sqrt(components.eigenvalues)
+        self._data, self._targets, self._components = data, targets, data.features
+        self._fit, shares = data.ridges.averaged(targets), data.ridges.shares
+        shares = np.full(len(data.sample), 1 / len(data.sample)) if shares is None else shares / shares.sum()
+        centre = shares @ data.features.basis * np.sqrt(data.features.eigenvalues)
+        self._level = targets @ shares
         self._intercept = self._level - self._fit.coefficients @ centre
 
     def test_scores(self) -> Array:
         return self._intercept[:, None] + self._fit.coefficients @ self._components.test_scores.T
 
     def held_out_scores(self, units: Array | None = None) -> Array:
-        return self._level[:, None] + (self._fit if units is None else self._fit_by(units)).held_out
+        fit = self._fit if units is None else self._data.ridges_by(units).averaged(self._targets)
+        return self._level[:, None] + fit.held_out
 
     def solution(self) -> Solution:
         return Solution.linear(self._intercept[0], self._fit.coefficients[0], noise_variance=0.0)

@@ -524,8 +524,8 @@ def _software(results: Results, options: Options) -> Sentences:
     others = series(f"{_SPELLINGS.get(name, name)} {version}" for name, version in versions.items())
     seed = f" with the random seed {options['seed']}" if "seed" in options else ""
     yield (
-        f"The analysis ran in nipype_confound {ours}{seed}, on Nipype {nipype} (Gorgolewski et al., 2011), "
-        f"{others}."
+        f"The analysis ran in nipype_confound {ours}{seed}. It is built on Nipype {nipype} "
+        f"(Gorgolewski et al., 2011), {others}."
     )
 
 

@@ -5,6 +5,7 @@ The names here are the stored format, so they are spelt out and do not follow th
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -190,6 +191,11 @@ def with_storable_model(fit: Predictions) -> Predictions:
         return replace(fit, model=None, warnings=[*fit.warnings, str(error)])
     note = f"To use the saved models, predict will need --trust {' '.join(types)}"
     return replace(fit, notes=[*fit.notes, note]) if types else fit
+
+
+def write_saved_model(fit: Predictions, folder: Path) -> list[str]:
+    """Write a fit's model under its strategy's name, and return the file; none if it has no model."""
+    return [write_model(folder / f"{fit.model.strategy}.nc", fit.model)] if fit.model else []
 
 
 def is_adapted_model(path: netcdf.StrPath) -> bool:

@@ -5,7 +5,7 @@ from sklearn.kernel_ridge import KernelRidge
 from support.toy import dense_log_likelihood
 
 from nipype_confound.models.gp.kernels import Components
-from nipype_confound.models.gp.ridges import Ridges, ScoreLikelihood, average_ridges
+from nipype_confound.models.gp.ridges import Ridges, ScoreLikelihood
 
 N = 30
 
@@ -35,7 +35,7 @@ def test_held_out_scores_are_those_of_refitting_without_each_unit(p, families, n
     free = np.column_stack([np.ones(N), design[:, :n_removed]])
 
     components = Components.from_features(features, features)
-    fits = Ridges(components, targets, design, units, design[:, :n_removed]).both(0.3)
+    (fits,) = Ridges(components, design, units, design[:, :n_removed]).fits(targets, [0.3])
     for fit, fixed in zip(fits, (free, np.column_stack([free, design])), strict=True):
         expected = np.empty(N)
         for out in (units == unit for unit in np.unique(units)):
@@ -51,7 +51,7 @@ def test_held_out_scores_are_those_of_refitting_without_each_unit(p, families, n
 @pytest.mark.parametrize("p", [4, 80])
 def test_the_weights_follow_the_likelihood_of_what_the_confounds_leave(p):
     features, targets, design, units = problem(p, False)
-    ridges = Ridges(Components.from_features(features, features), targets, design, units, design[:, :0])
+    ridges = Ridges(Components.from_features(features, features), design, units, design[:, :0])
     contrasts = null_space(np.column_stack([np.ones(N), design]).T).T
     rest, kernel = contrasts @ targets[0], contrasts @ features @ features.T @ contrasts.T
     found, expected = [], []
@@ -59,7 +59,7 @@ def test_the_weights_follow_the_likelihood_of_what_the_confounds_leave(p):
         covariance = np.eye(len(rest)) + signal * kernel
         noise = rest @ np.linalg.solve(covariance, rest) / len(rest)
         expected.append(dense_log_likelihood(noise * covariance, rest))
-        found.append(list(ridges.both(signal))[1].log_weight[0])
+        found.append(next(ridges.fits(targets, [signal]))[1].log_weight[0])
     np.testing.assert_allclose(np.diff(found), np.diff(expected), atol=1e-7)
 
 
@@ -67,7 +67,7 @@ def test_without_confounds_it_is_scikit_learns_kernel_ridge():
     features, targets, _, units = problem(80, False)
     features, nothing = features - features.mean(axis=0), np.empty((N, 0))
     components = Components.from_features(features, features[:5] + 1)
-    plain, _ = Ridges(components, targets, nothing, units, nothing).both(0.1)
+    plain, _ = next(Ridges(components, nothing, units, nothing).fits(targets, [0.1]))
     found = plain.coefficients @ components.test_scores.T
     expected = KernelRidge(alpha=10).fit(features, targets.T - targets.mean(axis=1)).predict(features[:5] + 1)
     np.testing.assert_allclose(found, expected.T, atol=1e-8)
@@ -78,7 +78,7 @@ def test_the_features_origin_and_common_scale_change_nothing():
 
     def scores(values):
         components = Components.from_features(values, values)
-        fit = average_ridges(components, targets, design, units, np.empty((N, 0)))
+        fit = Ridges(components, design, units, np.empty((N, 0))).averaged(targets)
         return np.hstack(
             [fit.coefficients @ (components.test_scores - components.mean_scores).T, fit.held_out]
         )

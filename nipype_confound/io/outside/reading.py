@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,6 +53,11 @@ class Outside:
     sources: list[str]
     account: list[str]
     """How each file was read."""
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What the provenance says of them."""
+        return {"options": {}, "sources": self.sources, "baseline": self.baseline}
 
 
 def read_outside(

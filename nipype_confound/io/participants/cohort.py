@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nipype_confound.data.cohort import Array, Cohort, Population, Role, Variable, likeliest_site
+from nipype_confound.data.cohort import Array, Cohort, Population, Role, Variable, is_among, likeliest_site
 from nipype_confound.data.targets import as_target
 from nipype_confound.errors import InputError, listing
 from nipype_confound.evaluation.brain_age import OTHERS, TRAINED_ON
@@ -73,7 +73,7 @@ def screen_variables(roster: Roster, options: ParticipantOptions) -> list[Suspec
     ruling = apply_outlier_policy(suspects, options.outliers)
     roster.notes += ruling.notes
     roster.warnings += ruling.warnings
-    is_dropped = np.isin(roster.ids, list(ruling.dropped))
+    is_dropped = is_among(roster.ids, ruling.dropped)
     roster.drop(is_dropped, [ruling.dropped[name] for name in roster.ids[is_dropped]])
     return suspects
 
@@ -255,4 +255,4 @@ def _unsuspected(columns: list[Column], rows: Array, outliers: str | None, notes
     suspects = [suspect for column in columns for suspect in in_variable(column.name, column.numbers, names)]
     ruling = apply_outlier_policy(suspects, outliers)
     notes += [*ruling.warnings, *ruling.notes]
-    return ~np.isin(names, list(ruling.dropped))
+    return ~is_among(names, ruling.dropped)

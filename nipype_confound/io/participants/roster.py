@@ -8,7 +8,16 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from nipype_confound.data.cohort import Array, Cause, Cohort, Population, Reason, Variable, by_appearance
+from nipype_confound.data.cohort import (
+    Array,
+    Cause,
+    Cohort,
+    Population,
+    Reason,
+    Variable,
+    by_appearance,
+    is_among,
+)
 from nipype_confound.errors import InputError, listing
 from nipype_confound.io.participants.matching import ScanMatches
 from nipype_confound.io.participants.visits import (
@@ -30,7 +39,7 @@ def without(cohort: Cohort, reasons: Mapping[str, Reason]) -> Cohort:
     """Leave out the subjects in `reasons`, and then the levels and confounds that nobody is left to have."""
     if not reasons:
         return cohort
-    left = cohort.take(np.flatnonzero(~np.isin(cohort.subjects, list(reasons))))
+    left = cohort.take(np.flatnonzero(~is_among(cohort.subjects, reasons)))
     _refuse_unfit(left, f"Without {listing(quoted(reasons), 4)}")
     is_large = len(reasons) >= LARGE_SHARE * len(cohort)
     kind = "missing" if all(why.cause is Cause.MISSING for why in reasons.values()) else "suspect"
@@ -466,7 +475,7 @@ class Roster:
         frame = self.table.frame
         n_levels = frame.loc[:, ~frame.columns.duplicated(keep=False)].iloc[:, :50].nunique()
         few = n_levels[n_levels.between(2, max(2, len(frame) / 4))].sort_values(kind="stable")
-        rows = np.flatnonzero(np.isin(self.table.column(self.id_column).text, list(self._namesakes)))
+        rows = np.flatnonzero(is_among(self.table.column(self.id_column).text, self._namesakes))
         rows = np.union1d(rows, self.rows)
         people = self.table.column(self.id_column).text[rows]
         for name in filter(None, (self.session_column, *few.index)):

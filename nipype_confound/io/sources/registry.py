@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from nipype_confound.data.cohort import is_among
 from nipype_confound.errors import InputError
 from nipype_confound.io.participants.joining import Joined, join_nothing
 from nipype_confound.io.sources.base import (
@@ -99,7 +100,7 @@ class Sources:
         ]
         blocks, images = [], None
         for name, features, ids in loaded:
-            kept = np.flatnonzero(np.isin(ids, roster.ids))
+            kept = np.flatnonzero(is_among(ids, roster.ids))
             if isinstance(features, LoadedFeatures):
                 values = features.values if len(kept) == len(ids) else features.values[kept]
                 blocks.append((name, features.space, values))

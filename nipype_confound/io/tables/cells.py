@@ -545,8 +545,7 @@ def not_a_number(where: str, cells: Sequence[str] | Array, advice: str = "") -> 
 
 def missing_codes(values: Array) -> list[float]:
     """Find the customary codes for a missing value that lie far from a column's other values."""
-    is_code = np.isin(values, _MISSING_CODES)
-    if not is_code.any():
+    if not (values == values.round()).any() or not (is_code := np.isin(values, _MISSING_CODES)).any():
         return []
     rest = values[~is_code & np.isfinite(values)]
     return [code for code in np.unique(values[is_code]) if _stands_apart(code, rest)]

@@ -33,6 +33,9 @@ from nipype_confound.io.tables.table import SESSIONS, names_an_identifier, squee
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 2**19
 _FEWEST_LINES = 10
+_MOST_PROOFS = 10_000
+_WIDE = 2000
+"""With so many columns, reading a few rows at a time only multiplies the work."""
 _NUMERIC = re.compile(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")
 _FRACTION = re.compile(r"[+-]?\d*([.,])\d+([eE][+-]?\d+)?")
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -156,6 +159,7 @@ def _read(path: Path, content: bytes, request: Request) -> Cells:
                 converters=dict.fromkeys(text, lambda cell: cell or math.nan),
                 keep_default_na=False,
                 na_values=[*MISSING, *request.na_values],
+                low_memory=len(names) < _WIDE,
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning):
             _refuse_ragged(path, content, separator, skipped, names)
@@ -233,8 +237,8 @@ def _notation(rows: Rows, separator: str) -> Notation:
 
     '1,234' proves nothing, and without proof is a fraction only between semicolons.
     """
-    distinct = {cell for row in rows for cell in row}
-    cells = [_SPACED.sub("", cell) for cell in distinct if "," in cell or "." in cell]
+    marked = list(dict.fromkeys(cell for row in rows for cell in row if "," in cell or "." in cell))
+    cells = [_SPACED.sub("", cell) for cell in marked[:: 1 + len(marked) // _MOST_PROOFS]]
     fractions = [match for match in map(_FRACTION.fullmatch, cells) if match]
     proofs = Counter(match[1] for match in fractions if not _MAY_BE_THOUSANDS.fullmatch(match[0]))
     proofs.update(mark for mark, pattern in _TWO_MARKS.items() for cell in cells if pattern.fullmatch(cell))

@@ -33,8 +33,8 @@ class Curve(ABC):
     """Its log odds against the linear kernel, where both are candidates."""
 
     def __init__(self, linear: Components, width: float) -> None:
-        self.linear, self.width, self._scores = linear, width, linear.train_scores
-        self._norms = np.vecdot(self._scores, self._scores)
+        self.linear, self.width = linear, width
+        self._norms = np.einsum("ij,ij,j->i", linear.basis, linear.basis, linear.eigenvalues)
         self._squared_length = width * (float(self._norms.mean()) or 1.0)
 
     @cached_property
@@ -106,15 +106,20 @@ class Quadratic(Curve):
         most = min(_MOST_AXES, (units.max() + 1) // _PEOPLE_PER_AXIS, _MOST_VALUES // n_features)
         self._axes = np.flatnonzero(share_of_two(linear.basis[:, :most] ** 2, units) < 0.5)
         self._length = np.sqrt(self._squared_length)
+        self._on_axes = linear.basis[:, self._axes] * np.sqrt(linear.eigenvalues[self._axes])
         self._damping = 1 / np.sqrt(1 + self._norms / self._squared_length)
 
     def _decomposed(self) -> Components:
-        train, test = self._scores / self._length, self.linear.test_scores / self._length
-        lengths, n_axes = self.linear.test_norms / self._squared_length, len(self._axes)
+        basis, scale = self.linear.basis, np.sqrt(self.linear.eigenvalues) / self._length
+        test, lengths = self.linear.test_scores / self._length, self.linear.test_norms / self._squared_length
         damping, diagonal = 1 / np.sqrt(1 + lengths), _diagonal(test[:, self._axes], lengths)
-        if 1 + train.shape[1] + n_axes * (n_axes + 1) // 2 < len(train):
-            found = Components.from_features(self._terms(train, self._damping), self._terms(test, damping))
+        if (n_terms := 1 + len(scale) + len(self._axes) * (len(self._axes) + 1) // 2) < len(basis):
+            terms = np.empty((len(basis), n_terms))
+            for rows in batches(*terms.shape):
+                terms[rows] = self._terms(basis[rows] * scale, self._damping[rows])
+            found = Components.from_features(terms, self._terms(test, damping), in_place=True)
             return Components(found.basis, found.eigenvalues, found.test_scores, diagonal)
+        train = basis * scale
 
         def kernel(rows: Array, own_damping: Array) -> Array:
             products = rows[:, self._axes] @ train[:, self._axes].T
@@ -132,7 +137,7 @@ class Quadratic(Curve):
 
     def exact_form(self, loadings: Array) -> tuple[Array, QuadraticForm]:
         weights = self.components.duals(loadings) * self._damping[:, None]
-        on_axes = self._scores[:, self._axes] / self._length
+        on_axes = self._on_axes / self._length
         curvatures = np.array([(on_axes.T * column) @ on_axes for column in weights.T])
         axes = self.linear.basis[:, self._axes] / np.sqrt(self.linear.eigenvalues[self._axes])
         duals = np.hstack([axes, 2 * weights / self._squared_length])
@@ -141,10 +146,11 @@ class Quadratic(Curve):
     def mean_gradient(self, direction: Array) -> Array:
         duals, form = self.exact_form(direction[:, None])
         scores = self.components.basis @ (np.sqrt(self.components.eigenvalues) * direction)
-        total = self._scores.T @ (
-            duals[:, -1] * self._damping.sum() - scores * self._damping**2 / self._squared_length
+        pulls = duals[:, -1] * self._damping.sum() - scores * self._damping**2 / self._squared_length
+        total, on_axes = (
+            pulls @ self.linear.basis * np.sqrt(self.linear.eigenvalues),
+            self._damping @ self._on_axes,
         )
-        on_axes = self._damping @ self._scores[:, self._axes]
         total[self._axes] += 2 * form.curvatures[0] @ on_axes / self._squared_length
         return total / len(scores)
 
@@ -179,6 +185,7 @@ class Rbf(Curve):
 
     def __init__(self, linear: Components, width: float) -> None:
         super().__init__(linear, width)
+        self._scores = linear.train_scores
         n_train = len(self._norms)
         chosen = stream(0, "landmarks").permutation(n_train)[: _n_landmarks(n_train, len(linear.eigenvalues))]
         self.landmarks = np.sort(chosen)

@@ -6,6 +6,7 @@ decomposed once for a split, and every permutation makes its own choice at the c
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -36,6 +37,11 @@ class Components:
         """The training subjects' coordinates on the components."""
         return self.basis * np.sqrt(self.eigenvalues)
 
+    @cached_property
+    def rough_scores(self) -> Array:
+        """The `train_scores` in float32, whose products take half the time."""
+        return np.multiply(self.basis, np.sqrt(self.eigenvalues), dtype=np.float32, casting="same_kind")
+
     @property
     def mean_scores(self) -> Array:
         """The training subjects' mean, which is 0 unless the kernel is curved."""
@@ -51,14 +57,18 @@ class Components:
         return cls(np.empty((n_train, 0)), np.empty(0), np.empty((n_test, 0)), np.zeros(n_test))
 
     @classmethod
-    def from_features(cls, train: Array, test: Array) -> "Components":
-        """Decompose whichever of the subject and feature sides is smaller."""
+    def from_features(cls, train: Array, test: Array, *, in_place: bool = False) -> "Components":
+        """Decompose whichever of the subject and feature sides is smaller. `in_place` spoils `train`."""
         train, test = np.asarray(train, float), np.asarray(test, float)
         norms = np.einsum("ij,ij->i", test, test)
         if train.shape[1] >= len(train):
             return cls.from_kernel(train @ train.T, test @ train.T, norms)
         eigenvalues, axes = _leading(train.T @ train, float)
-        return cls(train @ (axes / np.sqrt(eigenvalues)), eigenvalues, test @ axes, norms)
+        basis = train[:, : len(eigenvalues)] if in_place else np.empty((len(train), len(eigenvalues)))
+        whitening = axes / np.sqrt(eigenvalues)
+        for rows in batches(*train.shape):
+            basis[rows] = train[rows] @ whitening
+        return cls(basis, eigenvalues, test @ axes, norms)
 
     @classmethod
     def from_kernel(

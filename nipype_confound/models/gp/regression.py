@@ -433,7 +433,7 @@ class _Precision:
 FROM_RANK, _FROM_PRODUCTS = 250, 2e8
 """Beyond this rank of the kernel, or this many subjects x rank^2, a decomposition for each permutation takes
 minutes, and soon hours."""
-_TOLERANCE, _MOST_STEPS = 1e-6, 300
+_TOLERANCE, _MOST_STEPS = 1e-5, 300
 
 
 def is_large(n_train: int, rank: int) -> bool:
@@ -449,7 +449,7 @@ def reweighted_predictions(components: Components, targets: Array, weights: Arra
         (S' W S + I / signal) coefficients = S' W y      (S, y: scores and targets, less their weighted means)
 
     by conjugate gradients. All permutations step together, so each step is two matrix products. The
-    unweighted problem is diagonal in these coordinates, and serves as the start and the preconditioner.
+    unweighted problem is diagonal in these coordinates, and serves as the preconditioner.
 
     Parameters
     ----------
@@ -461,30 +461,38 @@ def reweighted_predictions(components: Components, targets: Array, weights: Arra
     -------
     ndarray of shape (permutations, test subjects)
     """
-    scores, ridge = components.train_scores, 1 / np.maximum(signal, 1e-300)[:, None]
-    shares = weights / weights.sum(axis=1, keepdims=True)
+    scores, ridge = components.rough_scores, 1 / np.maximum(signal, 1e-300)[:, None]
+    shares = (weights / weights.sum(axis=1, keepdims=True)).astype(scores.dtype)
     diagonal = weights.mean(axis=1, keepdims=True) * components.eigenvalues + ridge
+    level, spread = (
+        np.average(targets, 1, weights, keepdims=True),
+        targets.std(axis=1, keepdims=True) + 1e-100,
+    )
+    targets, weights = ((targets - level) / spread).astype(scores.dtype), weights.astype(scores.dtype)
+
+    def predicted(coefficients: Array) -> Array:
+        return coefficients.astype(scores.dtype) @ scores.T
 
     def pulled(values: Array, rows: Array | slice = slice(None)) -> Array:
-        return (weights[rows] * (values - np.vecdot(shares[rows], values)[:, None])) @ scores
+        values -= np.vecdot(shares[rows], values)[:, None]
+        values *= weights[rows]
+        return (values @ scores).astype(float)
 
-    coefficients = targets @ scores / (components.eigenvalues + ridge)
-    residual = pulled(targets - coefficients @ scores.T) - ridge * coefficients
+    coefficients, residual = np.zeros(diagonal.shape), pulled(targets)
     direction = residual / diagonal
-    size, enough = (
-        np.vecdot(residual, direction),
-        _TOLERANCE**2 * (pulled(targets) ** 2 / diagonal).sum(axis=1),
-    )
+    size = np.vecdot(residual, direction)
+    enough = _TOLERANCE**2 * size
     for _ in range(_MOST_STEPS):
         rows = np.flatnonzero(size > enough)  # each stops by itself, so none depends on its batch
         if not rows.size:
             break
-        moved = pulled(direction[rows] @ scores.T, rows) + ridge[rows] * direction[rows]
+        moved = pulled(predicted(direction[rows]), rows) + ridge[rows] * direction[rows]
         step = (size[rows] / np.vecdot(direction[rows], moved))[:, None]
         coefficients[rows] += step * direction[rows]
         residual[rows] -= step * moved
         scaled = residual[rows] / diagonal[rows]
         new_size = np.vecdot(residual[rows], scaled)
         direction[rows], size[rows] = scaled + (new_size / size[rows])[:, None] * direction[rows], new_size
-    intercepts = np.vecdot(shares, targets - coefficients @ scores.T)
-    return intercepts[:, None] + coefficients @ components.test_scores.T
+    return level + spread * (
+        coefficients @ components.test_scores.T - np.vecdot(shares @ scores, coefficients)[:, None]
+    )

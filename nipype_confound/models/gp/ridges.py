@@ -9,9 +9,10 @@ target beyond the confounds, and rescaled. The three parts are weighted by that 
 The grid does not depend on the targets, so all that a permutation costs is matrix products.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import orth
@@ -19,6 +20,7 @@ from scipy.special import expit
 
 from nipype_confound.data.cohort import Array, members_by_size
 from nipype_confound.models.gp.kernels import Components
+from nipype_confound.numerics import batches
 
 SIGNALS = 0.5 * 3.0 ** np.arange(-2, 7)
 """Ratios of signal to noise, for a centred kernel with a mean diagonal of 1."""
@@ -135,119 +137,159 @@ class RidgeFit:
         return self.towards(other, expit(other.log_weight - self.log_weight))
 
 
-def average_ridges(
-    components: Components,
-    targets: Array,
-    design: Array,
-    units: Array,
-    removed: Array,
-    shares: Array | None = None,
-) -> RidgeFit:
-    """Fit the average. `design` has the confounds, and `removed` what the features were adjusted for.
+class _Smoother(NamedTuple):
+    """All of one ridge regression that does not depend on the targets, with D = I + signal * K."""
 
-    `shares` are the rows' `repeat_weights`, where they come in groups.
-    """
-    ridges = Ridges(components, targets, design, units, removed, shares)
-    regression, spread = ScoreRegression(targets, design, shares), targets.var(axis=1)
-    total, mean_scores = components.eigenvalues.sum(), components.mean_scores
-    mean_diagonal = max(total / len(units) - mean_scores @ mean_scores, 1e-12 * total) or 1.0
-
-    def parts_at(signal: float) -> Iterator[RidgeFit]:
-        plain, within = ridges.both(signal / mean_diagonal)
-        mean = plain.towards(within, 0.5)
-        likelihood = regression.of(mean.held_out)
-        gain = likelihood.gain(spread)[:, None]
-        rescaled = RidgeFit(gain * mean.coefficients, gain * mean.held_out, likelihood.log_evidence)
-        for fit, (_, median, log_sd) in zip((plain, within, rescaled), PARTS, strict=True):
-            yield replace(fit, log_weight=fit.log_weight - 0.5 * (np.log(signal / median) / log_sd) ** 2)
-
-    parts = list(parts_at(SIGNALS[0]))
-    for signal in SIGNALS[1:]:
-        parts = [part.averaged_with(fit) for part, fit in zip(parts, parts_at(signal), strict=True)]
-    evidences = (regression.of(part.held_out).log_evidence for part in parts)
-    weighted = (
-        replace(part, log_weight=np.log(share) + _TEMPERING * evidence)
-        for part, (share, *_), evidence in zip(parts, PARTS, evidences, strict=True)
-    )
-    return reduce(RidgeFit.averaged_with, weighted)
+    n_fixed: int
+    """How many of the fixed columns it has."""
+    shrinkage: Array
+    covariance: Array
+    """Of the fixed columns' effects."""
+    left_out: list[Array]
+    """Turns the duals into each unit's held-out errors."""
+    own_pull: list[Array]
+    """Turns those errors into how far the unit moves the confounds' part of its own prediction."""
+    log_determinant: float
 
 
 class Ridges:
-    """Ridge regressions of some targets, with free coefficients for the mean and the `removed` columns.
+    """A training set's ridge regressions, with free coefficients for the mean and the `removed` columns.
 
     A held-out score is the features' part of a prediction, about the other subjects' mean features. As in
     `held_out_predictions`, leaving a unit out also leaves it out of the centring and the removal.
+
+    Parameters
+    ----------
+    components : Components
+    design : ndarray of shape (subjects, k)
+        The confounds.
+    units : ndarray of shape (subjects,)
+    removed : ndarray of shape (subjects, columns)
+        What the features were adjusted for.
+    shares : ndarray of shape (subjects,), optional
+        The rows' `repeat_weights`, where they come in groups.
     """
 
     def __init__(
-        self,
-        components: Components,
-        targets: Array,
-        design: Array,
-        units: Array,
-        removed: Array,
-        shares: Array | None = None,
+        self, components: Components, design: Array, units: Array, removed: Array, shares: Array | None = None
     ) -> None:
+        total, mean_scores = components.eigenvalues.sum(), components.mean_scores
+        self._mean_diagonal = max(total / len(units) - mean_scores @ mean_scores, 1e-12 * total) or 1.0
+        self._design, self.shares = design, shares
         self._roots, self._axes = np.ones(len(units)) if shares is None else np.sqrt(shares), None
         roots = self._roots[:, None]
         if shares is not None:  # a weighted regression is a plain one of rows that are scaled by the roots
             rank = len(components.eigenvalues)
             components = Components.from_features(roots * components.train_scores, np.eye(rank))
-            self._axes, targets, design = components.test_scores, targets * self._roots, design * roots
+            self._axes, design = components.test_scores, design * roots
         self._components, self._members = components, members_by_size(units)
         self._free = free = orth(roots * np.column_stack([np.ones(len(units)), removed]), rcond=1e-9)
         axes, lengths, _ = np.linalg.svd(design - free @ (free.T @ design), full_matrices=False)
-        self._confounds = axes[:, lengths > 1e-7 * np.sqrt(len(units))]
-        self._targets = targets - targets @ free @ free.T
-        self._rounding = 1e-12 * np.vecdot(self._targets, self._targets) + 1e-100
-        self._inside = self._targets @ components.basis
-        self._unit_bases = [components.basis[members] for members in self._members]
+        self._fixed = np.hstack([free, axes[:, lengths > 1e-7 * np.sqrt(len(units))]])
+        self._fixed_inside = components.basis.T @ self._fixed
         self._refit_free = self._left_out(self._blocks(free, free))
+        self._made: dict[float, tuple[Array, list[_Smoother]]] = {}
 
-    def both(self, signal: float) -> Iterator[RidgeFit]:
-        """Return the fits without and with the confounds, each weighted by its restricted likelihood.
+    def averaged(self, targets: Array) -> RidgeFit:
+        """Fit the average of them all, to each row of the targets."""
+        regression, spread = ScoreRegression(targets, self._design, self.shares), targets.var(axis=1)
+        parts: list[RidgeFit] = []
+        for signal, (plain, within) in zip(
+            SIGNALS, self.fits(targets, SIGNALS / self._mean_diagonal), strict=True
+        ):
+            mean = plain.towards(within, 0.5)
+            likelihood = regression.of(mean.held_out)
+            gain = likelihood.gain(spread)[:, None]
+            rescaled = RidgeFit(gain * mean.coefficients, gain * mean.held_out, likelihood.log_evidence)
+            fits = [
+                replace(fit, log_weight=fit.log_weight - 0.5 * (np.log(signal / median) / log_sd) ** 2)
+                for fit, (_, median, log_sd) in zip((plain, within, rescaled), PARTS, strict=True)
+            ]
+            parts = list(map(RidgeFit.averaged_with, parts, fits)) or fits
+        weighted = (
+            replace(part, log_weight=np.log(share) + _TEMPERING * regression.of(part.held_out).log_evidence)
+            for part, (share, *_) in zip(parts, PARTS, strict=True)
+        )
+        return reduce(RidgeFit.averaged_with, weighted)
 
-        With groups, that of its held-out errors takes its place.
+    def fits(self, targets: Array, signals: Iterable[float]) -> Iterator[list[RidgeFit]]:
+        """Yield each signal's fits without and with the confounds, weighted by their restricted likelihood.
+
+        With groups, that of their held-out errors takes its place.
         """
-        basis, eigenvalues = self._components.basis, self._components.eigenvalues
-        shrinkage = signal * eigenvalues / (1 + signal * eigenvalues)
-        # With D = I + signal * K, `solved` is D^-1 y, and `followed` has the blocks of I - D^-1.
-        solved = self._targets - (self._inside * shrinkage) @ basis.T
-        followed = [np.einsum("uik,ujk->uij", rows * shrinkage, rows) for rows in self._unit_bases]
-        n_free = self._free.shape[1]
-        for fixed in (self._free, np.hstack([self._free, self._confounds])):
-            fixed_inside = basis.T @ fixed
-            solved_fixed = fixed - basis @ (shrinkage[:, None] * fixed_inside)
-            information = fixed.T @ solved_fixed
-            estimator = np.linalg.solve(information, solved_fixed.T).T
-            effects = self._targets @ estimator
-            duals = solved - effects @ solved_fixed.T
+        basis, n_free, targets = self._components.basis, self._free.shape[1], targets * self._roots
+        targets -= targets @ self._free @ self._free.T
+        inside, along = targets @ basis, targets @ self._fixed
+        rounding = 1e-12 * np.vecdot(targets, targets) + 1e-100
+        refitted = self._applied(self._refit_free, targets)
 
-            leverages = [a + b for a, b in zip(followed, self._blocks(estimator, solved_fixed), strict=True)]
-            errors, rest = self._applied(self._left_out(leverages), duals), self._targets
-            if (confounds := fixed[:, n_free:]).size:  # take off their part, as fitted without the unit
-                own_pull = self._applied(self._blocks(confounds, estimator[:, n_free:]), errors)
-                rest = rest - effects[:, n_free:] @ confounds.T + own_pull
-
-            squares = np.maximum(np.vecdot(duals, self._targets), self._rounding)
-            log_determinant = np.log1p(signal * eigenvalues).sum() + np.linalg.slogdet(information)[1]
-            log_weight = -0.5 * ((len(fixed) - fixed.shape[1]) * np.log(squares) + log_determinant)
-            if self._axes is not None:  # the likelihood would read rescans as proof that there is no noise
-                log_weight = (
-                    -0.5 * (self._roots @ self._roots) * np.log(np.vecdot(errors, errors) + self._rounding)
+        def fit(smoother: _Smoother, solved: Array, solved_fixed: Array) -> RidgeFit:
+            fixed, shrinkage = slice(smoother.n_fixed), smoother.shrinkage
+            effects = (
+                along[:, fixed] - inside * shrinkage @ self._fixed_inside[:, fixed]
+            ) @ smoother.covariance
+            duals = np.dot(-effects, solved_fixed[:, fixed].T)
+            duals += solved
+            squares = np.maximum(np.vecdot(duals, targets), rounding)
+            errors = self._applied(smoother.left_out, duals)
+            held_out = refitted - errors
+            if smoother.n_fixed > n_free:  # take off the confounds' part, as fitted without the unit
+                rest = self._applied(smoother.own_pull, errors)
+                rest -= effects[:, n_free:] @ self._fixed[:, n_free:].T
+                held_out += self._applied(self._refit_free, rest)
+            coefficients = inside - effects @ self._fixed_inside[:, fixed].T
+            coefficients *= shrinkage / np.sqrt(self._components.eigenvalues)
+            if self._axes is None:
+                freedom = len(basis) - smoother.n_fixed
+                return RidgeFit(
+                    coefficients, held_out, -0.5 * (freedom * np.log(squares) + smoother.log_determinant)
                 )
-            coefficients = (self._inside - effects @ fixed_inside.T) * (shrinkage / np.sqrt(eigenvalues))
-            yield RidgeFit(
-                coefficients if self._axes is None else coefficients @ self._axes.T,
-                (self._applied(self._refit_free, rest) - errors) / self._roots,
-                log_weight,
+            # The likelihood would read rescans as proof that there is no noise.
+            log_weight = -0.5 * (self._roots @ self._roots) * np.log(np.vecdot(errors, errors) + rounding)
+            return RidgeFit(coefficients @ self._axes.T, held_out / self._roots, log_weight)
+
+        for signal in signals:
+            solved_fixed, smoothers = self._made.get(signal) or self._made.setdefault(
+                signal, self._prepared(signal)
             )
+            solved = (inside * -smoothers[0].shrinkage) @ basis.T
+            solved += targets
+            yield [fit(smoother, solved, solved_fixed) for smoother in smoothers]
+
+    def _prepared(self, signal: float) -> tuple[Array, list[_Smoother]]:
+        """D^-1 times the fixed columns, and the regressions without and with the confounds among those."""
+        basis, strengths, n_free = (
+            self._components.basis,
+            signal * self._components.eigenvalues,
+            self._free.shape[1],
+        )
+        shrinkage, smoothers = strengths / (1 + strengths), []
+        solved = self._fixed - basis @ (shrinkage[:, None] * self._fixed_inside)
+        followed = [  # the blocks of I - D^-1
+            np.concatenate([
+                np.einsum("uik,ujk->uij", (rows := basis[members[some]]) * shrinkage, rows)
+                for some in batches(len(members), members.shape[1] * len(shrinkage), 2**16)
+            ])
+            for members in self._members
+        ]  # fmt: skip
+        for n_fixed in (n_free, self._fixed.shape[1]):
+            information = self._fixed[:, :n_fixed].T @ solved[:, :n_fixed]
+            estimator = solved[:, :n_fixed] @ (covariance := np.linalg.inv(information))
+            leverages = map(np.add, followed, self._blocks(estimator, solved[:, :n_fixed]))
+            own_pull = self._blocks(self._fixed[:, n_free:n_fixed], estimator[:, n_free:])
+            log_determinant = np.log1p(strengths).sum() + np.linalg.slogdet(information)[1]
+            smoothers.append(
+                _Smoother(
+                    n_fixed, shrinkage, covariance, self._left_out(leverages), own_pull, log_determinant
+                )
+            )
+        return solved, smoothers
 
     def _blocks(self, left: Array, right: Array) -> list[Array]:
         """Each unit's block of ``left @ right.T``, stacked by the unit's size."""
         return [left[members] @ right[members].mT for members in self._members]
 
-    def _left_out(self, leverages: list[Array]) -> list[Array]:
+    def _left_out(self, leverages: Iterable[Array]) -> list[Array]:
         """The inverses of I - leverage. One vanishes where a unit is alone at its level."""
         inverses = []
         for blocks in leverages:
