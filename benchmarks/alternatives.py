@@ -50,7 +50,7 @@ def predictions_of(sample: Sample, train: Array, test: Array) -> dict[str, Array
         return StandardScaler().fit(values[:n_train]).transform(values)
 
     def svm(values: Array) -> Array:
-        return _tuned_svm(values - values[:n_train].mean(axis=0), target, cohort.target.is_categorical)
+        return tuned_svm(values - values[:n_train].mean(axis=0), target, cohort.target.is_categorical)
 
     standard, is_wide = scaled(features), features.shape[1] > _MOST_FOR_BOOSTING
     ridge = RidgeCV(alphas=features.shape[1] * np.logspace(-3, 2, 21)).fit(standard[:n_train], target)
@@ -71,7 +71,7 @@ def predictions_of(sample: Sample, train: Array, test: Array) -> dict[str, Array
     return found
 
 
-def _tuned_svm(features: Array, target: Array, has_classes: bool) -> Array:
+def tuned_svm(features: Array, target: Array, has_classes: bool) -> Array:
     """An SVR or SVC, the best of ten linear and curved forms by five folds."""
     train = features[: len(target)]
     mean_square, distances = (

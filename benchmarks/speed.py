@@ -1,10 +1,12 @@
 """The time and memory of whole runs. Each comparison is a ratio within one run of this script.
 
-The cohorts are simulated, but for ABIDE. It needs Linux; `larger` needs about 20 GB of disk.
+The cohorts are simulated, but for ABIDE and the lesion masks of SOOP.
+It needs Linux; `larger` needs about 20 GB of disk.
 """
 
 import glob
 import io
+import os
 import shutil
 import statistics
 import subprocess
@@ -22,12 +24,14 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import psutil
+from alternatives import tuned_svm
 from cohorts import ABIDE_PEOPLE, THICKNESS, abide_connectomes
 from harness import Run, Tables, is_installed, main
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, WhiteKernel
 
 from nipype_confound import cli, run_analysis
+from nipype_confound.api.check import check
 from nipype_confound.data.cohort import Array
 from nipype_confound.io.bids.dataset import find_images
 from nipype_confound.options.table import PAPER_STRATEGIES, BidsOptions
@@ -51,24 +55,26 @@ def measure(out_dir: Path, options: Options) -> dict[str, float]:
     Returns
     -------
     dict
-        The seconds, the largest resident size of any one process, and the peak of all the processes
-        together, counting shared pages once.
+        The seconds, those of all the cores together, and the peak memory of all the processes together,
+        counting shared pages once.
     """
     shutil.rmtree(f"{out_dir}.nipype-work", ignore_errors=True)
     command = [sys.executable, "-m", "nipype_confound", "run", str(out_dir), "--quiet", *_flags(options)]
-    start, largest, total = time.perf_counter(), 0, 0
+    start, used, total = time.perf_counter(), sum(os.times()[2:4]), 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while True:
             with suppress(psutil.Error, OSError):
-                family = [process, *process.children(recursive=True)]
-                largest = max(largest, *(_kilobytes(member, "status", "VmHWM") for member in family))
-                total = max(total, sum(_kilobytes(member, "smaps_rollup", "Pss") for member in family))
+                total = max(total, sum(map(_kilobytes, [process, *process.children(recursive=True)])))
             with suppress(psutil.TimeoutExpired):
                 status = process.wait(0.25)
                 break
     if status:
         raise SystemExit(f"The command failed with status {status}.")
-    return {"seconds": time.perf_counter() - start, "largest GiB": largest / 2**20, "all GiB": total / 2**20}
+    return {
+        "seconds": time.perf_counter() - start,
+        "CPU seconds": sum(os.times()[2:4]) - used,
+        "GiB": total / 2**20,
+    }
 
 
 def job(run: Run, options: Options, **more: Any) -> dict[str, float]:
@@ -87,10 +93,10 @@ def _flags(options: Options) -> Iterator[str]:
         yield from map(str, np.atleast_1d(value))
 
 
-def _kilobytes(process: psutil.Process, file: str, field: str) -> int:
-    """A figure from ``/proc``. A process that has ended has none, and counts as 0."""
-    lines = Path(f"/proc/{process.pid}/{file}").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
+def _kilobytes(process: psutil.Process) -> int:
+    """Its share of the resident memory. A process that has ended has none."""
+    lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
 
 
 def _participants(folder: Path, n_subjects: int) -> pd.DataFrame:
@@ -256,21 +262,33 @@ def scikit_learn_fit(folder: Path, n_train: int) -> float:
     return seconds(lambda: model.fit(features[:n_train], target).predict(features[n_train:]), 2) / 2
 
 
+def svr_fit(folder: Path, n_train: int) -> float:
+    """Return the seconds that a tuned SVR takes for one fit, as the mean of five."""
+    table, features = _read(folder)
+    features, target = features[: 3 * n_train], table["score"].to_numpy()[:n_train]
+    features = (features - features[:n_train].mean(axis=0)) / features[:n_train].std(axis=0)
+    # Its kernels would be made once for all permutations, so it gets the same ones from fewer columns.
+    values, vectors = np.linalg.eigh((features @ features.T).astype(float))
+    compact = vectors * np.sqrt(np.maximum(values, 0))
+    return seconds(lambda: tuned_svm(compact, target, has_classes=False), 5) / 5
+
+
 def paper(run: Run) -> Tables:
-    """The job of Rao et al., beside the machine's floor, himalaya and scikit-learn."""
+    """The job of Rao et al., beside the machine's floor, himalaya, a tuned SVR and scikit-learn's GP."""
     n_train, n_voxels, samples, n_permutations = run.size((100, N_VOXELS, 4, 500), (20, 200, 1, 3))
     options, out_dir = simulate_images(run.scratch, 4 * n_train, n_voxels), run.scratch / "paper-job"
     options |= {"design": "bias-experiment", "train_size": n_train, "samples": samples}
-    options |= {"strategies": run.size(PAPER_STRATEGIES, "images-only"), "permutations": n_permutations}
+    options |= {"strategies": run.size("paper", "images-only"), "permutations": n_permutations}
     options |= run.size({}, {"nprocs": 1})
     ours, folder, n_splits = measure(out_dir, options), options["mask"].parent, 4 * samples
     parts = floor(folder, 3 * n_train, n_train, 2 * n_splits, n_splits * n_permutations)
-    yield f"{4 * n_train} images of {n_voxels:,} voxels", {"run": _against_floor(ours, parts)}
+    yield "job", {f"{4 * n_train} images of {n_voxels:,} voxels": _against_floor(ours, parts)}
     if run.no_peers:
         return
     with warnings.catch_warnings(action="ignore"):
         n_fits = len(PAPER_STRATEGIES) * n_splits * n_permutations
         peers = {"scikit-learn's GP, from two fits": n_fits * scikit_learn_fit(folder, n_train)}
+        peers["a tuned SVR, from five fits"] = n_fits * svr_fit(folder, n_train)
         if is_installed("himalaya"):
             splits = pd.read_csv(out_dir / "group" / "splits.tsv", sep="\t")
             peers["himalaya"] = seconds(lambda: himalaya_job(folder, splits, n_permutations))
@@ -339,7 +357,7 @@ def file_search(run: Run) -> Tables:
 
 
 def everyday(run: Run) -> Tables:
-    """ABIDE, a small job called again, weighted beside images-only, and many sites."""
+    """ABIDE, a small job called again, lesion masks, many sites and many subjects, with the defaults."""
     autism = {"participants": run.data / ABIDE_PEOPLE, "target": "DX_GROUP", "positive_class": "1"}
     autism |= {"features": [run.data / "abide" / name for name in THICKNESS]}
 
@@ -353,22 +371,32 @@ def everyday(run: Run) -> Tables:
             )
         }
 
-    def weighted(n_subjects: int) -> dict[str, float]:
-        options = simulate_images(run.scratch, *run.size((n_subjects, 5000), (40, 200)))
-        ours, plain = (job(run, options, strategies=name) for name in ("weighted", "images-only"))
-        return ours | {"over images-only": ours["seconds"] / plain["seconds"]}
+    def lesions() -> dict[str, float]:
+        masks = {
+            "participants": run.data / "soop/participants.tsv",
+            "images": run.data / "soop/lesions/*.nii.gz",
+        }
+        return job(run, masks, target="nihss", confounds=["age", "sex"])
 
     def sites(*sizes: int, **options: Any) -> dict[str, float]:
         return job(run, simulate_sites(run.scratch, *run.size(sizes, (100, 30, 3))), **options)
 
     cases = {
-        "ABIDE": lambda: job(run, autism, confounds=["SITE_ID", "SEX", "AGE_AT_SCAN"]),
-        "run_analysis again": called_again,
-        **{f"weighted, {n:,} subjects": partial(weighted, n) for n in (800, 4000)},
-        **{f"1,200 subjects, {n} sites": partial(sites, 1200, 20, n) for n in (50, 100, 200)},
-        "50,000 subjects": partial(sites, 50_000, 500, 20, confounds=["site", "age"], memory_gb=4),
+        "ABIDE's thicknesses": lambda: job(run, autism, confounds=["SITE_ID", "SEX", "AGE_AT_SCAN"]),
+        "100 x 30 in Python, one strategy and no test": called_again,
+        "SOOP's lesion masks at 1 mm": lesions,
+        "1,200 x 20, from 200 sites": partial(sites, 1200, 20, 200),
+        "50,000 x 500, in 4 GiB": partial(sites, 50_000, 500, 20, confounds=["site", "age"], memory_gb=4),
     }
-    yield "jobs", {name: case() for name, case in run.chosen(cases, ("ABIDE", "again", "800", "50,000"))}
+    yield "jobs", {name: case() for name, case in run.chosen(cases, ("ABIDE", "Python", "50,000"))}
+
+
+def wide_table(run: Run) -> Tables:
+    """Checking a table of 10,000 columns, beside pandas' reading of it. Neither counts Python's start."""
+    options = simulate_table(run.scratch, *run.size((500, 10_000), (100, 30)))
+    least = min(seconds(lambda: pd.read_csv(options["features"])) for _ in run.seeds(3))
+    taken = min(seconds(lambda: list(check(options))) for _ in run.seeds(3))
+    yield "check", {"500 x 10,000": {"seconds": taken, "over pandas": taken / least}}
 
 
 def larger(run: Run) -> Tables:
@@ -390,7 +418,7 @@ def larger(run: Run) -> Tables:
         **{f"400 x {n:,} voxels": partial(images, 400, n) for n in (N_VOXELS // 10, N_VOXELS)},
         "the same, 5,000 permutations": partial(images, 400, N_VOXELS, permutations=5000),
         f"4,000 x {N_VOXELS:,} voxels": partial(images, 4000, N_VOXELS, memory_gb=6),
-        **{f"{n:,} x 500 regions": partial(table, n) for n in (12_500, 25_000, 50_000)},
+        **{f"{n:,} x 500 regions": partial(table, n) for n in (5000, 50_000)},
     }
     yield "ten folds", {name: case() for name, case in run.chosen(cases, ("permutations", "50,000"))}
 
@@ -417,6 +445,6 @@ def connectomes(run: Run) -> Tables:
 if __name__ == "__main__":
     main(
         __doc__,
-        [paper, start_up, file_search, everyday, larger, connectomes],
-        **{"no-peers": {"action": "store_true", "help": "paper: leave out himalaya and scikit-learn"}},
+        [paper, start_up, file_search, everyday, wide_table, larger, connectomes],
+        **{"no-peers": {"action": "store_true", "help": "paper: leave out the other packages"}},
     )

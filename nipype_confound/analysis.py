@@ -454,6 +454,7 @@ def _splits_table(cohort: Cohort, plan: Plan) -> pd.DataFrame:
         pd.DataFrame({"participant_id": cohort.subjects[rows], **split.labels, "role": role})
         for split in plan.splits
         for role, rows in (("train", split.train), ("test", split.test))
+        if len(rows)
     ]
     return pd.concat(parts, ignore_index=True)
 

@@ -38,6 +38,14 @@ def shared():
     return folder
 
 
+@pytest.fixture
+def no_report(monkeypatch):
+    """Spare the drawing, which takes most of a small run's time."""
+    monkeypatch.setattr(
+        "nipype_confound.report.html.write_report", lambda _, folder, drawn: (folder / "report.html").touch()
+    )
+
+
 @pytest.fixture(scope="session")
 def program():
     """Find a program on PATH, for the tests that need one."""

@@ -16,7 +16,17 @@ from support import toy_learner
 from support.nodes import write_study
 from support.toy import frames, simulate
 
-from nipype_confound import InputError, RunError, adapt, predict, run_analysis
+from nipype_confound import (
+    InputError,
+    RunError,
+    adapt,
+    load_results,
+    predict,
+    run_analysis,
+    run_audit,
+    run_evaluation,
+    run_power,
+)
 from nipype_confound.analysis import analyse, cohort_of, evaluate
 from nipype_confound.data.splits import make_plan
 from nipype_confound.models.cross_predict import cross_predict
@@ -45,7 +55,7 @@ def test_the_graph_gives_what_the_functions_give(classes, options):
         target="y",
         confounds="site",
         permutations=5,
-        nprocs=1,
+        plugin="Linear",
         **options,
     )
     found = analyse(features[::-1], cohort_of(people, "y", ["site"]), permutations=5, **options)
@@ -57,8 +67,45 @@ def test_the_graph_gives_what_the_functions_give(classes, options):
     assert sorted(found.warnings) == sorted(whole.warnings)
 
 
+def assert_same_folders(first, second):
+    names = [sorted(path.relative_to(folder) for path in folder.rglob("*")) for folder in (first, second)]
+    assert names[0] == names[1]
+    for name in (name for name in names[0] if name.suffix == ".tsv"):
+        pd.testing.assert_frame_equal(*(pd.read_table(folder / name) for folder in (first, second)), obj=name)
+    for name in (name for name in names[0] if name.suffix == ".nc"):
+        xr.testing.assert_allclose(*(xr.load_dataset(folder / name) for folder in (first, second)))
+    assert load_results(first).provenance == load_results(second).provenance
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        (run_analysis, {"folds": 3, "permutations": 5, "threshold": 0.4}),
+        (run_audit, {}),
+        (run_power, {"min_cell_size": 6, "draws": 10}),
+        (run_evaluation, {"permutations": 5, "correct_offset": True}),
+    ],
+)
+@pytest.mark.usefixtures("no_report")
+def test_a_small_table_needs_no_graph_and_gives_the_same_folder(command, options, tmp_path, monkeypatch):
+    people, features = frames(*simulate(classes=True))
+    given = (
+        {"predictions": features[["region_0"]].rank(pct=True) * 0.99}
+        if command is run_evaluation
+        else {"features": features}
+    )
+    options = {**options, **given, "participants": people, "target": "y", "confounds": "site", "nprocs": 1}
+    from_graph = command(**options, out_dir=tmp_path / "graph", work_dir=tmp_path / "work")
+    monkeypatch.setattr("nipype.Workflow.run", None)
+    from_memory = command(**options, out_dir=tmp_path / "memory")
+    assert_same_folders(tmp_path / "graph", tmp_path / "memory")
+    assert from_memory.provenance == from_graph.provenance
+    for name in from_graph.table_names:
+        pd.testing.assert_frame_equal(from_memory.table(name), from_graph.table(name), obj=name)
+
+
 def test_the_core_imports_neither_nipype_nor_matplotlib():
-    code = "import sys, nipype_confound.analysis; sys.exit(bool({'nipype', 'matplotlib'} & set(sys.modules)))"
+    code = "import sys, nipype_confound.api.analysis; exit(bool({'nipype', 'matplotlib'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -150,6 +197,6 @@ def test_a_learner_that_lacks_a_method_is_told_which():
 
 def test_a_failure_in_a_temporary_folder_does_not_promise_to_resume(monkeypatch):
     monkeypatch.setattr("nipype_confound.interfaces.fitting.cross_predict", lambda *_, **__: 1 / 0)
-    options = {"strategies": "images-only", "permutations": 0, "folds": 2, "nprocs": 1}
+    options = {"strategies": "images-only", "permutations": 0, "folds": 2, "plugin": "Linear"}
     with pytest.raises(RunError, match=r"ZeroDivisionError.*\nPass --work-dir to keep the details"):
         run_analysis(participants=PEOPLE, features=FEATURES, target="y", confounds="site", **options)

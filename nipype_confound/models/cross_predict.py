@@ -25,7 +25,7 @@ from nipype_confound.models.fitting import SplitFit, SplitFitter
 from nipype_confound.models.gp.curves import most_rank
 from nipype_confound.models.gp.kernels import Components, Mixtures, share_grid
 from nipype_confound.models.learners import GaussianProcess, Learner, PlainFeatures
-from nipype_confound.models.mapping import average_maps, build_model, project_fits
+from nipype_confound.models.mapping import build_model, project_fits
 from nipype_confound.models.predictions import ModelTraits, Null, NullPiece, Predictions, labelled
 from nipype_confound.models.strategies import Strategy, as_strategy
 from nipype_confound.models.study import Kernels, Study, passes
@@ -162,7 +162,7 @@ def cross_predict(
         cohort=cohort,
         plan=plan,
         tables=_tables(fitter, fits[: len(plan.splits)], gap),
-        maps=average_maps(study, fits, projection) if projection else xr.Dataset(),
+        maps=projection.maps if projection else xr.Dataset(),
         space=study.features.space,
         nulls=nulls,
         model=saved,

@@ -68,7 +68,7 @@ def pattern_interval(
     # the mean's variance is to the splits' sum of squares as 1 / n_units is to the trace of `overlaps`.
     overlaps = (shares - mean_shares) @ (shares - mean_shares).T
     if (trace := np.trace(overlaps)) > 1e-9 / n_units:
-        squares = sum((_fisher_z(pattern) - centre) ** 2 for pattern in patterns)
+        squares = np.square(_fisher_z(np.array(patterns)) - centre).sum(axis=0)
         degrees_of_freedom = trace**2 / (overlaps**2).sum()  # Satterthwaite; K - 1 for K equal folds
         jackknife = float(stdtrit(degrees_of_freedom, 0.975) / np.sqrt(n_units * trace)) * np.sqrt(squares)
         margin = np.maximum(fixed, np.fmax(jackknife, refitting))
@@ -103,31 +103,57 @@ def _fisher_z(correlations: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """The products of the fits' duals with their training features, which are the last axis of each array."""
+    """What the fits' duals give on their training features."""
 
-    maps: dict[Split, Array]
-    """(outputs, kinds of map, features)"""
-    redrawn: dict[Split, Array]
+    maps: xr.Dataset
+    """Each condition's mean weight map and activation pattern, with the pattern's interval."""
     loadings: Array
-    """This and the rest are of the last fit."""
+    """(projections, features). This and the rest are of the last fit."""
     regressors: Regressors | None
     feature_map: FeatureMap
 
 
 def project_fits(study: Study, transform: Transform, fits: Sequence["SplitFit"]) -> Projection:
     """Map every fit from the subjects' space back to the features, in one pass over them."""
-    duals, by_part = [np.hstack([fit.map_duals, fit.redrawn_duals, fit.model_duals]) for fit in fits], []
-    for part in study.parts:
+    duals = [np.hstack([fit.map_duals, fit.redrawn_duals, fit.model_duals]) for fit in fits]
+    maps, loadings, feature_maps = [], [], []
+    for number, part in enumerate(study.parts):
         transforms = [study.prepared(transform, fit.split, part) for fit in fits]
-        by_part.append(project(transforms, duals, part.blocks, part.n_features))
-    projected, feature_maps = zip(*by_part, strict=True)
-    maps, redrawn = {}, {}
-    for fit, parts in zip(fits, zip(*projected, strict=True), strict=True):
-        rows = parts[0] if len(parts) == 1 else np.hstack(parts)
-        ends = np.cumsum([fit.map_duals.shape[1], fit.redrawn_duals.shape[1]])
-        own_maps, redrawn[fit.split], loadings = np.split(rows, ends)
-        maps[fit.split] = own_maps.reshape(-1, len(MAP_KINDS), rows.shape[1])
-    return Projection(maps, redrawn, loadings, transforms[-1].regressors, FeatureMap.joined(feature_maps))
+        for products, feature_map, places in project(transforms, duals, part.blocks):
+            maps.append(_mean_maps(study, fits, products, number)[..., places])
+            loadings.append(products[-1][len(products[-1]) - fits[-1].model_duals.shape[1] :, places].copy())
+            feature_maps.append(feature_map)
+    kinds, dims = (*MAP_KINDS, "pattern_low", "pattern_high"), ("condition", "level", "feature")
+    dataset = xr.Dataset(
+        {kind: (dims, each) for kind, each in zip(kinds, np.concatenate(maps, -1), strict=True)}
+    )
+    levels = study.cohort.target.output_levels
+    dataset = (
+        dataset.assign_coords(level=np.array(levels, dtype=object)) if levels else dataset.squeeze("level")
+    )
+    return Projection(
+        dataset, np.hstack(loadings), transforms[-1].regressors, FeatureMap.joined(feature_maps)
+    )
+
+
+def _mean_maps(study: Study, fits: Sequence["SplitFit"], products: Sequence[Array], block: int) -> Array:
+    """(weights, pattern and its two ends; conditions; outputs; features).
+
+    A weight is on a standardised feature, so it includes the factor on its block's kernel.
+    """
+    weights, patterns, redrawn = {}, {}, {}
+    for fit, rows in zip(fits, products, strict=True):
+        own, draws, _ = np.split(rows, np.cumsum([fit.map_duals.shape[1], fit.redrawn_duals.shape[1]]))
+        weights[fit.split], patterns[fit.split] = float(fit.block_factors[block]) * own[::2], own[1::2]
+        redrawn[fit.split] = draws if len(draws) else None
+    maps = []
+    for splits in study.plan.conditions.values():
+        means = (sum(kind[split] for split in splits) / len(splits) for kind in (weights, patterns))
+        ends = pattern_interval(
+            [patterns[each] for each in splits], splits, study.cohort.units, redrawn[splits[0]]
+        )
+        maps.append([*means, *ends])
+    return np.array(maps, products[0].dtype).swapaxes(0, 1)
 
 
 def build_model(
@@ -197,33 +223,3 @@ def _for_sharing(model: FittedModel, study: Study, strategy: Strategy) -> Fitted
         parts[name] = part.take(kept)
         columns.append(own.start + kept)
     return model.take(np.concatenate(columns), BlockSpace.of(parts))
-
-
-def average_maps(study: Study, fits: Sequence["SplitFit"], projection: Projection) -> xr.Dataset:
-    """Return each condition's mean weight map and activation pattern, with the pattern's interval.
-
-    A weight is on a standardised feature, so it includes the factor on its block's kernel.
-    """
-    by_split = projection.maps
-    redrawn = {split: rows for split, rows in projection.redrawn.items() if len(rows)}
-    for fit in fits:
-        if len(fit.block_factors) > 1:
-            by_split[fit.split][:, 0] *= study.for_each_feature(fit.block_factors)
-    means = np.array(
-        [sum(by_split[split] for split in splits) / len(splits) for splits in study.plan.conditions.values()]
-    )
-    maps = xr.Dataset(
-        {kind: (("condition", "level", "feature"), means[:, :, i]) for i, kind in enumerate(MAP_KINDS)}
-    )
-    ends = np.array(
-        [
-            pattern_interval(
-                [by_split[each][:, 1] for each in splits], splits, study.cohort.units, redrawn.get(splits[0])
-            )
-            for splits in study.plan.conditions.values()
-        ]
-    )
-    dims = maps["pattern_map"].dims
-    maps = maps.assign(pattern_low=(dims, ends[:, 0]), pattern_high=(dims, ends[:, 1]))
-    levels = study.cohort.target.output_levels
-    return maps.assign_coords(level=np.array(levels, dtype=object)) if levels else maps.squeeze("level")

@@ -113,34 +113,32 @@ def passes(splits: Sequence[Split], n_features: int, memory_gb: float) -> list[s
 
 
 def project(
-    transforms: Sequence[Transform], duals: Sequence[Array], blocks: Blocks, n_features: int
-) -> tuple[list[Array], FeatureMap]:
-    """Return each split's ``duals.T @ transformed training features``, and the last one's `FeatureMap`."""
+    transforms: Sequence[Transform], duals: Sequence[Array], blocks: Blocks
+) -> Iterator[tuple[list[Array], FeatureMap, Array | slice]]:
+    """Yield, slab by slab, each split's ``duals.T @ transformed training features``.
+
+    Yields
+    ------
+    products : list of ndarray of shape (duals, distinct columns)
+    feature_map : FeatureMap
+        What the last transform learnt about all the slab's columns.
+    places : ndarray of int, or slice
+        As for `Slab`.
+    """
     linear = [transform.linear_form() for transform in transforms[:-1]] + [None]
-    forms, maps, start = Forms(linear, [np.inf] * len(linear)), [], 0
-    projected: list[Array] = []
+    forms, duals = Forms(linear, [np.inf] * len(linear)), [np.ascontiguousarray(each.T) for each in duals]
+    on_raw = [form and form.on_raw(rows) for form, rows in zip(linear, duals, strict=True)]
     for block in blocks():
-        if not projected:
-            duals = [np.ascontiguousarray(columns.T, block.dtype) for columns in duals]
-            on_raw = [
-                form and form.on_raw(rows).astype(block.dtype)
-                for form, rows in zip(linear, duals, strict=True)
-            ]
-            projected = [np.empty((len(rows), n_features), block.dtype) for rows in duals]
-        slab = Slab(block)
-        for transform, rows, weights, result, plain in zip(
-            transforms, duals, on_raw, projected, forms.of(slab), strict=True
-        ):
+        slab, products = Slab(block), []
+        for transform, rows, weights, plain in zip(transforms, duals, on_raw, forms.of(slab), strict=True):
             found = np.empty((len(rows), len(slab.counts)), block.dtype)
             if weights is not None:
-                found = weights[:, slab.rows] @ slab.values * plain.inverse_sd
+                found = weights[:, slab.rows].astype(block.dtype) @ slab.values * plain.inverse_sd
             if plain.others.size:
                 train, feature_map = transform.apply(slab.raw(plain.others), with_test=False)
-                found[:, plain.others] = rows @ train
-            result[:, start : start + block.shape[1]] = found[:, slab.places]
-        maps.append(feature_map.spread(slab.places))
-        start += block.shape[1]
-    return projected, FeatureMap.joined(maps)
+                found[:, plain.others] = rows.astype(block.dtype) @ train
+            products.append(found)
+        yield products, feature_map.spread(slab.places), slab.places
 
 
 Kernels = Callable[[Transform, Split], Components | Mixtures]

@@ -7,7 +7,7 @@ from pathlib import Path
 from nipype_confound.io.bids.derivative import describe, publishing
 from nipype_confound.io.maps import write_images, write_inference
 from nipype_confound.io.tables.table import write_tsv
-from nipype_confound.report.html import write_report
+from nipype_confound.report import html
 from nipype_confound.results import Results
 
 
@@ -40,4 +40,4 @@ def writing_folder(
             write_images(results.space.mask_images(), group / "mask")
             write_inference(results.maps, results.space, group)
         describe(staging, results.provenance)
-        write_report(results, staging, drawn)
+        html.write_report(results, staging, drawn)

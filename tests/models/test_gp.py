@@ -12,7 +12,7 @@ from nipype_confound import numerics as optimise
 from nipype_confound.data.encoding import Encoding, Terms, design_of
 from nipype_confound.models.gp.kernels import _LARGEST_EVD, Components, KernelSum
 from nipype_confound.models.gp.likelihood import _Search, _similarity
-from nipype_confound.models.gp.regression import fit_gp, held_out_predictions
+from nipype_confound.models.gp.regression import fit_gp, held_out_predictions, levels_as_kernel
 from nipype_confound.numerics import maximise_on_grid, maximise_smooth
 
 N = 40
@@ -246,3 +246,27 @@ def test_the_solver_for_huge_kernels_reproduces_the_kernel(p, monkeypatch):
     components = Components.from_features(features[:N], features[N:])
     scores = np.vstack([components.train_scores, components.test_scores])
     np.testing.assert_allclose(scores @ components.train_scores.T, features @ features[:N].T, atol=1e-9)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_many_levels_share_the_likeliest_variance_as_a_kernel_or_as_terms(weighted):
+    rng = np.random.default_rng(0)
+    sites, age = np.arange(200) % 40, rng.normal(size=200)
+    terms = Terms(np.column_stack([np.ones(200), age, np.eye(40)[sites]]), (40,))
+    targets = 3 + age + rng.normal(size=(2, 40))[:, sites] + rng.normal(size=(2, 200))
+    weights = rng.uniform(0.5, 2, targets.shape) if weighted else None
+    components, others, _ = levels_as_kernel(terms, terms)
+    quick = fit_gp(components, others, targets, weights)
+    searched = fit_gp(Components.empty(200, 0), terms, targets, weights)
+    predicted = quick.predict(components.test_scores, others)
+    np.testing.assert_allclose(predicted, searched.predict(np.empty((200, 0)), terms), atol=0.01)
+
+    restored = quick.with_levels_as_terms(terms, targets)
+    mean, sd = restored.readout().predict(np.zeros((200, 43)), np.zeros(200), terms.columns)
+    noise = np.diag(1 / weights[0]) if weighted else np.eye(200)
+    prior = terms.columns @ restored.prior[0] @ terms.columns.T
+    np.testing.assert_allclose([mean, predicted[0]], [prior @ np.linalg.solve(prior + noise, targets[0])] * 2)
+    if not weighted:
+        expected = 1 + np.diag(prior - prior @ np.linalg.solve(prior + noise, prior))
+        np.testing.assert_allclose(sd**2, quick.terms.noise_variance[0] * expected)
+        np.testing.assert_allclose(quick.variance(components, others)[0], sd**2)

@@ -15,15 +15,12 @@ from support.nodes import write_study
 
 from nipype_confound import load_results, run_analysis
 from nipype_confound.interfaces.base import estimator_digest
-from nipype_confound.report import html
 from nipype_confound.workflows import init_confound_wf
 
 QUICK = {"target": "y", "strategies": ["images-only"], "folds": 2, "permutations": 0, "nprocs": 1}
 
 
-@pytest.fixture(autouse=True)
-def no_figures(monkeypatch):
-    monkeypatch.setattr(html, "write_report", lambda _, folder, drawn: (folder / "report.html").touch())
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def parent(folder):
