@@ -324,7 +324,8 @@ def usual_values(values: Array, units: Array, ranges: Array | None = None) -> tu
     units : ndarray of shape (subjects,)
         Codes of people or families. With fewer than five, no value is the usual one.
     ranges : ndarray of shape (columns,), optional
-        An upper bound on each column's range, which saves a pass over the values.
+        An upper bound on each column's range, which saves a pass over the values. In a large cohort it
+        would be too loose, and is not used.
 
     Returns
     -------
@@ -343,7 +344,7 @@ def usual_values(values: Array, units: Array, ranges: Array | None = None) -> tu
         return np.empty(0, int), values[0, :0]
     # Two people can set at most two pairs apart, which rules out most columns cheaply.
     some = values[firsts[:: max(1, len(firsts) // 16)][:16]]
-    half, ranges = len(some) // 2, np.ptp(values, axis=0) if ranges is None else ranges
+    half, ranges = len(some) // 2, np.ptp(values, axis=0) if ranges is None or len(values) > 1000 else ranges
     is_apart = np.abs(some[:half] - some[half : 2 * half]) > 2.001 * NEGLIGIBLE * ranges
     columns = np.flatnonzero(is_apart.sum(axis=0, dtype=np.int8) <= most)
     usual = np.sort(some[: 2 * most + 1, columns], axis=0)[most]

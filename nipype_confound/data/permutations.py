@@ -103,7 +103,7 @@ def draw_permutations(cohort: Cohort, plan: Plan, condition: str, n_shuffles: in
         if numbers:
             near = _neighbourhoods(kinds, positions[members].mean(axis=1), _MOST_NEIGHBOURS)
             chain = _SwapChain(powers[members], designs[members], near, stream(seed, "hub", condition, size))
-        for batch in batches(n_shuffles, members.size * 4):
+        for batch in batches(n_shuffles, members.size * 8):
             streams = [stream(seed, "shuffle", condition, size, n) for n in range(batch.start, batch.stop)]
             sources = chain.draw(streams) if chain else np.array([_within(kinds, rng) for rng in streams])
             shuffles[batch, members] = members[sources]
@@ -246,7 +246,7 @@ class _SwapChain:
     def __init__(self, powers: Array, designs: Array, kinds: Array, rng: np.random.Generator) -> None:
         pairings = [_pairing(kinds, rng) for _ in range(_SWAP_ROUNDS)]
         tilt = designs @ _pairwise_fit(powers, designs, pairings[: max(2, _MOST_PAIRS // len(kinds))])
-        self._targets, tilt = powers.reshape(len(kinds), -1), tilt.reshape(len(kinds), -1)
+        self._targets, tilt = powers.reshape(len(kinds), -1).T.copy(), tilt.reshape(len(kinds), -1)
         self._rounds = [(left, right, tilt[left] - tilt[right]) for left, right in pairings]
         self._hub = self._run(np.arange(len(kinds)), self._rounds[::-1], [rng])[0]
 
@@ -259,11 +259,11 @@ class _SwapChain:
         sources = np.tile(start[:, None], len(streams))
         for left, right, gap in rounds:
             at_left, at_right = sources[left], sources[right]
-            log_odds = np.einsum("pbk,pk->bp", self._targets[at_right] - self._targets[at_left], gap)
-            chance = np.array([rng.random(len(left)) for rng in streams])
-            swap = (2 * chance - 1 < np.tanh(log_odds / 2)).T
-            sources[left], sources[right] = (
-                np.where(swap, at_right, at_left),
-                np.where(swap, at_left, at_right),
+            log_odds = sum(
+                (column.take(at_right) - column.take(at_left)) * own[:, None]
+                for column, own in zip(self._targets, gap.T, strict=True)
             )
+            chance = np.array([rng.random(len(left)) for rng in streams])
+            moved = (at_right - at_left) * (np.tanh(log_odds / 2) > 2 * chance.T - 1)
+            sources[left], sources[right] = at_left + moved, at_right - moved
         return sources.T

@@ -235,13 +235,14 @@ def estimate_needs(work: Workload) -> Needs:
     nulls = 12 * sum(len(split.test) for split in splits) * comparison.n_shuffles / _GIB
     loadings = min(MOST_LOADINGS, n_features * rank) if kernel != "rbf" else n_features * rank
     model = value * (loadings + 2 * len(splits) * n_features)
-    true_fit = 3 * one_sum + curves + 2 * model + blocks
+    true_fit = 3 * one_sum + 2 * model + max(curves, blocks)
     fit = (
         4 * 8 * n_subjects * n_features / _GIB
         if has_estimator
         else max(true_fit, one_sum + curves + _WORKING_GB + nulls)
     )
-    refit = 4 * one_kernel if n_weighted and not has_estimator else 0
+    one_weighted = one_kernel if work.settings.model.kernel else one_sum
+    refit = 4 * one_weighted if n_weighted and not has_estimator else 0
     mixing = n_blocks + 1 if n_blocks > 1 else 0
     return Needs(
         n_subjects=n_subjects,

@@ -171,7 +171,7 @@ def _progress(workflow: Workflow, quiet: bool) -> Iterator[Callable[[Any, str], 
     layout = "{bar} {n_fmt}/{total_fmt} steps, {elapsed} so far, about {remaining} left {desc}"
 
     def show(node: Job, status: str) -> None:
-        if status == "start":
+        if status in ("start", "running"):  # this also moves the times on
             bar.set_description_str(node.label)
         elif not node.run_without_submitting:
             bar.update()

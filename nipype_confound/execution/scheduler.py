@@ -130,6 +130,8 @@ class Scheduler(PluginBase):
                 for node in self.finished() if len(done) < len(graph) else ():
                     done.add(node)
                     tell(node, "end")
+                if running := started - done:
+                    tell(min(running, key=lambda node: node.fullname), "running")
 
 
 def _is_settled_here(node: Job) -> bool:

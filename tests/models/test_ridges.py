@@ -10,6 +10,13 @@ from nipype_confound.models.gp.ridges import Ridges, ScoreLikelihood
 N = 30
 
 
+def fits_at(signal, components, targets, *others):
+    scores = components.train_scores
+    return next(
+        Ridges(components, *others, signals=np.array([signal * scores.var(axis=0).sum()])).fits(targets)
+    )
+
+
 def problem(p, families):
     """The last subject is alone at a level of the confounds."""
     rng = np.random.default_rng([p, families])
@@ -35,7 +42,7 @@ def test_held_out_scores_are_those_of_refitting_without_each_unit(p, families, n
     free = np.column_stack([np.ones(N), design[:, :n_removed]])
 
     components = Components.from_features(features, features)
-    (fits,) = Ridges(components, design, units, design[:, :n_removed]).fits(targets, [0.3])
+    fits = fits_at(0.3, components, targets, design, units, design[:, :n_removed])
     for fit, fixed in zip(fits, (free, np.column_stack([free, design])), strict=True):
         expected = np.empty(N)
         for out in (units == unit for unit in np.unique(units)):
@@ -51,7 +58,7 @@ def test_held_out_scores_are_those_of_refitting_without_each_unit(p, families, n
 @pytest.mark.parametrize("p", [4, 80])
 def test_the_weights_follow_the_likelihood_of_what_the_confounds_leave(p):
     features, targets, design, units = problem(p, False)
-    ridges = Ridges(Components.from_features(features, features), design, units, design[:, :0])
+    components = Components.from_features(features, features)
     contrasts = null_space(np.column_stack([np.ones(N), design]).T).T
     rest, kernel = contrasts @ targets[0], contrasts @ features @ features.T @ contrasts.T
     found, expected = [], []
@@ -59,7 +66,7 @@ def test_the_weights_follow_the_likelihood_of_what_the_confounds_leave(p):
         covariance = np.eye(len(rest)) + signal * kernel
         noise = rest @ np.linalg.solve(covariance, rest) / len(rest)
         expected.append(dense_log_likelihood(noise * covariance, rest))
-        found.append(next(ridges.fits(targets, [signal]))[1].log_weight[0])
+        found.append(fits_at(signal, components, targets, design, units, design[:, :0])[1].log_weight[0])
     np.testing.assert_allclose(np.diff(found), np.diff(expected), atol=1e-7)
 
 
@@ -67,10 +74,27 @@ def test_without_confounds_it_is_scikit_learns_kernel_ridge():
     features, targets, _, units = problem(80, False)
     features, nothing = features - features.mean(axis=0), np.empty((N, 0))
     components = Components.from_features(features, features[:5] + 1)
-    plain, _ = next(Ridges(components, nothing, units, nothing).fits(targets, [0.1]))
+    plain, _ = fits_at(0.1, components, targets, nothing, units, nothing)
     found = plain.coefficients @ components.test_scores.T
     expected = KernelRidge(alpha=10).fit(features, targets.T - targets.mean(axis=1)).predict(features[:5] + 1)
     np.testing.assert_allclose(found, expected.T, atol=1e-8)
+
+
+@pytest.mark.parametrize("p", [4, 80])
+def test_whole_sites_are_left_out_as_by_refitting(p):
+    rng = np.random.default_rng(0)
+    sites = np.repeat(np.arange(4), [60, 60, 120, 5])
+    design = np.column_stack([np.eye(4)[sites, 1:], rng.normal(size=len(sites))])
+    features = rng.normal(size=(len(sites), p)) + design @ rng.normal(size=(4, p))
+    target, ones = features[:, 0] + rng.normal(size=len(sites)), np.ones((len(sites), 1))
+    fits = fits_at(
+        0.3, Components.from_features(features, features), target[None], design, sites, design[:, :0]
+    )
+    for fit, fixed in zip(fits, (ones, np.hstack([ones, design])), strict=True):
+        for out in (sites == site for site in range(4)):
+            weights = ridge_weights(features[~out], target[~out], fixed[~out], 0.3)
+            expected = (features[out] - features[~out].mean(axis=0)) @ weights
+            np.testing.assert_allclose(fit.held_out[0, out], expected, atol=1e-4)
 
 
 def test_the_features_origin_and_common_scale_change_nothing():

@@ -9,7 +9,7 @@ target beyond the confounds, and rescaled. The three parts are weighted by that 
 The grid does not depend on the targets, so all that a permutation costs is matrix products.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from scipy.special import expit
 
 from nipype_confound.data.cohort import Array, members_by_size
 from nipype_confound.models.gp.kernels import Components
-from nipype_confound.numerics import batches
+from nipype_confound.numerics import batches, times
 
 SIGNALS = 0.5 * 3.0 ** np.arange(-2, 7)
 """Ratios of signal to noise, for a centred kernel with a mean diagonal of 1."""
@@ -28,6 +28,9 @@ PARTS = ((0.35, 1.0, 1.5), (0.2, 1.0, 1.5), (0.45, 0.5, 1.0))
 """Each part's prior share, and the median and log standard deviation of its prior on the signal."""
 _TEMPERING = 0.3
 """The power of a part's held-out likelihood by which its share is multiplied. Those likelihoods are noisy."""
+_LARGEST_BLOCK = 50
+"""A larger unit, such as a site, is solved when it is needed, and its block is not kept."""
+_TINY = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,19 +140,81 @@ class RidgeFit:
         return self.towards(other, expit(other.log_weight - self.log_weight))
 
 
+class _ByUnit:
+    """A block-diagonal matrix with a block for each unit. Calling it multiplies each of some rows by it.
+
+    Parameters
+    ----------
+    members : list of ndarray of shape (units, size)
+        As from `members_by_size`.
+    diagonal : ndarray of shape (subjects,)
+        It serves the units of one subject.
+    blocks : callable
+        From the members of larger units, makes what multiplies their (units, size, k) values.
+    """
+
+    def __init__(
+        self, members: list[Array], diagonal: Array, blocks: Callable[[Array], Callable[[Array], Array]]
+    ) -> None:
+        self._diagonal = diagonal
+        self._larger = [(each, blocks(each)) for each in members if each.shape[1] > 1]
+
+    def __call__(self, rows: Array) -> Array:
+        product = rows * self._diagonal
+        for members, multiplied in self._larger:
+            product.T[members] = multiplied(rows.T[members])
+        return product
+
+    @classmethod
+    def of_product(cls, members: list[Array], left: Array, right: Array) -> "_ByUnit":
+        """Return the blocks of ``left @ right.T``."""
+
+        def blocks(units: Array) -> Callable[[Array], Array]:
+            first, second = left[units], right[units].mT
+            if units.shape[1] > _LARGEST_BLOCK:
+                return lambda values: first @ (second @ values)
+            return (first @ second).__matmul__
+
+        return cls(members, np.vecdot(left, right), blocks)
+
+    @classmethod
+    def leaving_out(
+        cls, members: list[Array], leverages: Array, factor: Callable[[Array], Array]
+    ) -> "_ByUnit":
+        """Invert the blocks of I - F F', whose F has the rows ``factor(subjects)``.
+
+        A block is singular where its unit is alone at a level of a fixed effect, whose value then drops out.
+        """
+
+        def solved(units: Array, values: Array) -> Array:
+            own = factor(units)
+            if own.shape[1] <= own.shape[2]:
+                return np.linalg.solve((1 + _TINY) * np.eye(own.shape[1]) - own @ own.mT, values)
+            small = (1 + _TINY) * np.eye(own.shape[2]) - own.mT @ own  # Woodbury's identity
+            return values + own @ np.linalg.solve(small, own.mT @ values)
+
+        def blocks(units: Array) -> Callable[[Array], Array]:
+            if units.shape[1] > _LARGEST_BLOCK:
+                return lambda values: np.array(list(map(solved, units[:, None], values[:, None])))[:, 0]
+            values, vectors = np.linalg.eigh(np.eye(units.shape[1]) - (own := factor(units)) @ own.mT)
+            return (vectors / np.where(values > _TINY, values, np.inf)[:, None] @ vectors.mT).__matmul__
+
+        return cls(members, 1 / np.where(1 - leverages > _TINY, 1 - leverages, np.inf), blocks)
+
+
 class _Smoother(NamedTuple):
     """All of one ridge regression that does not depend on the targets, with D = I + signal * K."""
 
-    n_fixed: int
-    """How many of the fixed columns it has."""
     shrinkage: Array
+    solved_fixed: Array
+    """D^-1 times its fixed columns."""
     covariance: Array
-    """Of the fixed columns' effects."""
-    left_out: list[Array]
-    """Turns the duals into each unit's held-out errors."""
-    own_pull: list[Array]
-    """Turns those errors into how far the unit moves the confounds' part of its own prediction."""
+    """Of their effects."""
     log_determinant: float
+    left_out: _ByUnit
+    """Turns the duals into each unit's held-out errors."""
+    own_pull: _ByUnit | None
+    """Turns those errors into how far the unit moves the confounds' part of its own prediction."""
 
 
 class Ridges:
@@ -168,13 +233,20 @@ class Ridges:
         What the features were adjusted for.
     shares : ndarray of shape (subjects,), optional
         The rows' `repeat_weights`, where they come in groups.
+    signals : ndarray, default: `SIGNALS`
     """
 
     def __init__(
-        self, components: Components, design: Array, units: Array, removed: Array, shares: Array | None = None
+        self,
+        components: Components,
+        design: Array,
+        units: Array,
+        removed: Array,
+        shares: Array | None = None,
+        signals: Array = SIGNALS,
     ) -> None:
         total, mean_scores = components.eigenvalues.sum(), components.mean_scores
-        self._mean_diagonal = max(total / len(units) - mean_scores @ mean_scores, 1e-12 * total) or 1.0
+        mean_diagonal = max(total / len(units) - mean_scores @ mean_scores, 1e-12 * total) or 1.0
         self._design, self.shares = design, shares
         self._roots, self._axes = np.ones(len(units)) if shares is None else np.sqrt(shares), None
         roots = self._roots[:, None]
@@ -187,16 +259,14 @@ class Ridges:
         axes, lengths, _ = np.linalg.svd(design - free @ (free.T @ design), full_matrices=False)
         self._fixed = np.hstack([free, axes[:, lengths > 1e-7 * np.sqrt(len(units))]])
         self._fixed_inside = components.basis.T @ self._fixed
-        self._refit_free = self._left_out(self._blocks(free, free))
-        self._made: dict[float, tuple[Array, list[_Smoother]]] = {}
+        self._refit_free = _ByUnit.leaving_out(self._members, np.vecdot(free, free), free.__getitem__)
+        self._signals, self._smoothers = signals, list(self._prepared(signals / mean_diagonal))
 
     def averaged(self, targets: Array) -> RidgeFit:
         """Fit the average of them all, to each row of the targets."""
         regression, spread = ScoreRegression(targets, self._design, self.shares), targets.var(axis=1)
         parts: list[RidgeFit] = []
-        for signal, (plain, within) in zip(
-            SIGNALS, self.fits(targets, SIGNALS / self._mean_diagonal), strict=True
-        ):
+        for signal, (plain, within) in zip(self._signals, self.fits(targets), strict=True):
             mean = plain.towards(within, 0.5)
             likelihood = regression.of(mean.held_out)
             gain = likelihood.gain(spread)[:, None]
@@ -212,7 +282,7 @@ class Ridges:
         )
         return reduce(RidgeFit.averaged_with, weighted)
 
-    def fits(self, targets: Array, signals: Iterable[float]) -> Iterator[list[RidgeFit]]:
+    def fits(self, targets: Array) -> Iterator[list[RidgeFit]]:
         """Yield each signal's fits without and with the confounds, weighted by their restricted likelihood.
 
         With groups, that of their held-out errors takes its place.
@@ -221,90 +291,59 @@ class Ridges:
         targets -= targets @ self._free @ self._free.T
         inside, along = targets @ basis, targets @ self._fixed
         rounding = 1e-12 * np.vecdot(targets, targets) + 1e-100
-        refitted = self._applied(self._refit_free, targets)
+        refitted, roots = self._refit_free(targets), np.sqrt(self._components.eigenvalues)
 
-        def fit(smoother: _Smoother, solved: Array, solved_fixed: Array) -> RidgeFit:
-            fixed, shrinkage = slice(smoother.n_fixed), smoother.shrinkage
-            effects = (
-                along[:, fixed] - inside * shrinkage @ self._fixed_inside[:, fixed]
-            ) @ smoother.covariance
-            duals = np.dot(-effects, solved_fixed[:, fixed].T)
+        def fit(smoother: _Smoother, solved: Array) -> RidgeFit:
+            n_fixed, shrinkage = len(smoother.covariance), smoother.shrinkage
+            fixed_inside = self._fixed_inside[:, :n_fixed]
+            effects = (along[:, :n_fixed] - inside * shrinkage @ fixed_inside) @ smoother.covariance
+            duals = np.dot(-effects, smoother.solved_fixed.T)
             duals += solved
-            squares = np.maximum(np.vecdot(duals, targets), rounding)
-            errors = self._applied(smoother.left_out, duals)
+            errors = smoother.left_out(duals)
             held_out = refitted - errors
-            if smoother.n_fixed > n_free:  # take off the confounds' part, as fitted without the unit
-                rest = self._applied(smoother.own_pull, errors)
+            if smoother.own_pull:  # take off the confounds' part, as fitted without the unit
+                rest = smoother.own_pull(errors)
                 rest -= effects[:, n_free:] @ self._fixed[:, n_free:].T
-                held_out += self._applied(self._refit_free, rest)
-            coefficients = inside - effects @ self._fixed_inside[:, fixed].T
-            coefficients *= shrinkage / np.sqrt(self._components.eigenvalues)
+                held_out += self._refit_free(rest)
+            coefficients = (inside - effects @ fixed_inside.T) * (shrinkage / roots)
             if self._axes is None:
-                freedom = len(basis) - smoother.n_fixed
-                return RidgeFit(
-                    coefficients, held_out, -0.5 * (freedom * np.log(squares) + smoother.log_determinant)
-                )
+                log_squares = np.log(np.maximum(np.vecdot(duals, targets), rounding))
+                log_weight = -0.5 * ((len(basis) - n_fixed) * log_squares + smoother.log_determinant)
+                return RidgeFit(coefficients, held_out, log_weight)
             # The likelihood would read rescans as proof that there is no noise.
             log_weight = -0.5 * (self._roots @ self._roots) * np.log(np.vecdot(errors, errors) + rounding)
             return RidgeFit(coefficients @ self._axes.T, held_out / self._roots, log_weight)
 
-        for signal in signals:
-            solved_fixed, smoothers = self._made.get(signal) or self._made.setdefault(
-                signal, self._prepared(signal)
-            )
-            solved = (inside * -smoothers[0].shrinkage) @ basis.T
+        for some in batches(len(self._smoothers), len(targets), 256):  # a product needs many rows to be quick
+            pairs = self._smoothers[some]
+            solved = times(np.array([inside * -plain.shrinkage for plain, _ in pairs]), basis.T[None])
             solved += targets
-            yield [fit(smoother, solved, solved_fixed) for smoother in smoothers]
+            yield from ([fit(each, own) for each in pair] for pair, own in zip(pairs, solved, strict=True))
 
-    def _prepared(self, signal: float) -> tuple[Array, list[_Smoother]]:
-        """D^-1 times the fixed columns, and the regressions without and with the confounds among those."""
-        basis, strengths, n_free = (
-            self._components.basis,
-            signal * self._components.eigenvalues,
-            self._free.shape[1],
+    def _prepared(self, signals: Array) -> Iterator[list[_Smoother]]:
+        """Each signal's regressions, without and with the confounds among the fixed columns."""
+        basis, strengths = self._components.basis, np.outer(signals, self._components.eigenvalues)
+        shrinkages, widths = strengths / (1 + strengths), (self._free.shape[1], self._fixed.shape[1])
+        followed = np.hstack([shrinkages @ basis[rows].T ** 2 for rows in batches(*basis.shape, 2**16)])
+        solved = self._fixed.T - times(shrinkages[:, None] * self._fixed_inside.T, basis.T[None])
+        for shrinkage, own, rows in zip(shrinkages, followed, solved, strict=True):
+            yield [self._smoother(shrinkage, own, rows[:width].T) for width in widths]
+
+    def _smoother(self, shrinkage: Array, followed: Array, solved: Array) -> _Smoother:
+        basis, n_free, fixed = self._components.basis, self._free.shape[1], self._fixed[:, : solved.shape[1]]
+        root = np.linalg.inv(np.linalg.cholesky(information := fixed.T @ solved)).T
+        estimator = solved @ (covariance := root @ root.T)
+
+        def factor(subjects: Array) -> Array:
+            return np.concatenate([basis[subjects] * np.sqrt(shrinkage), solved[subjects] @ root], axis=-1)
+
+        return _Smoother(
+            shrinkage,
+            solved,
+            covariance,
+            np.linalg.slogdet(information)[1] - np.log1p(-shrinkage).sum(),
+            _ByUnit.leaving_out(self._members, followed + np.vecdot(estimator, solved), factor),
+            _ByUnit.of_product(self._members, fixed[:, n_free:], estimator[:, n_free:])
+            if fixed.shape[1] > n_free
+            else None,
         )
-        shrinkage, smoothers = strengths / (1 + strengths), []
-        solved = self._fixed - basis @ (shrinkage[:, None] * self._fixed_inside)
-        followed = [  # the blocks of I - D^-1
-            np.concatenate([
-                np.einsum("uik,ujk->uij", (rows := basis[members[some]]) * shrinkage, rows)
-                for some in batches(len(members), members.shape[1] * len(shrinkage), 2**16)
-            ])
-            for members in self._members
-        ]  # fmt: skip
-        for n_fixed in (n_free, self._fixed.shape[1]):
-            information = self._fixed[:, :n_fixed].T @ solved[:, :n_fixed]
-            estimator = solved[:, :n_fixed] @ (covariance := np.linalg.inv(information))
-            leverages = map(np.add, followed, self._blocks(estimator, solved[:, :n_fixed]))
-            own_pull = self._blocks(self._fixed[:, n_free:n_fixed], estimator[:, n_free:])
-            log_determinant = np.log1p(strengths).sum() + np.linalg.slogdet(information)[1]
-            smoothers.append(
-                _Smoother(
-                    n_fixed, shrinkage, covariance, self._left_out(leverages), own_pull, log_determinant
-                )
-            )
-        return solved, smoothers
-
-    def _blocks(self, left: Array, right: Array) -> list[Array]:
-        """Each unit's block of ``left @ right.T``, stacked by the unit's size."""
-        return [left[members] @ right[members].mT for members in self._members]
-
-    def _left_out(self, leverages: Iterable[Array]) -> list[Array]:
-        """The inverses of I - leverage. One vanishes where a unit is alone at its level."""
-        inverses = []
-        for blocks in leverages:
-            rest = np.eye(blocks.shape[1]) - blocks
-            values, vectors = np.linalg.eigh(rest) if rest.shape[1] > 1 else (rest[:, 0], np.ones(rest.shape))
-            inverses.append(vectors / np.where(values > 1e-11, values, np.inf)[:, None] @ vectors.mT)
-        return inverses
-
-    def _applied(self, blocks: list[Array], rows: Array) -> Array:
-        """The block-diagonal matrix times each row."""
-        diagonal = np.zeros(rows.shape[1])
-        for members, stack in zip(self._members, blocks, strict=True):
-            diagonal[members] = np.einsum("uii->ui", stack)
-        product = rows * diagonal
-        for members, stack in zip(self._members, blocks, strict=True):
-            if members.shape[1] > 1:
-                product.T[members] = stack @ rows.T[members]
-        return product
