@@ -456,7 +456,10 @@ def _mark_off_axis(ax: Axes, values: Array, places: Array, colours: Sequence[str
             ax.plot(edge, place, arrow, color=colour, markersize=5, transform=across, clip_on=False)
             text = number(value).replace("-", "\N{MINUS SIGN}")
             inside = 0.5 + 0.94 * (edge - 0.5)
-            ax.text(inside, place, text, transform=across, ha=side, va="center", size=style.SMALL)
+            hiding = {"color": HIGHLIGHT, "linewidth": 0, "pad": 1}  # any guide that passes behind it
+            ax.text(
+                inside, place, text, transform=across, ha=side, va="center", size=style.SMALL, bbox=hiding
+            )
 
 
 def _forest_plot(

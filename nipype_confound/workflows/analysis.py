@@ -149,7 +149,8 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
     if not settings.comparison.n_shuffles:
         return workflow
 
-    is_slow = strategy.is_slow or strategy.confounds_as_predictors or budget.is_large
+    is_curved = strategy.kernel(settings.model.kernel) != "linear"
+    is_slow = strategy.is_slow or strategy.confounds_as_predictors or is_curved or budget.is_large
     n_parts = budget.n_jobs if is_slow or settings.own_model.loaded is not None else 1
 
     def make_permuter(part: int) -> Job:

@@ -73,7 +73,8 @@ def test_our_interfaces_show_their_tables_and_others_are_left_alone(shell, tmp_p
     )
     audit = AuditConfounds(cohort_file=cohort.run().outputs.cohort_file)
     for result in (audit.run(), Node(audit, "audit", base_dir=tmp_path).run()):
-        assert all(words in shown(shell, result) for words in ("audit.nc", "target_p_value", "&lt;i&gt;age"))
+        page = shown(shell, result).replace("<wbr>", "")
+        assert all(words in page for words in ("audit.nc", "target_p_value", "&lt;i&gt;age"))
     assert shown(shell, IdentityInterface(fields=["a"], a=1).run()) is None
 
 
@@ -101,7 +102,7 @@ def test_the_progress_bar_shows_in_a_kernel_but_not_in_a_script_that_imports_one
     source = (
         "import ipykernel, nipype_confound; from support.report_cohorts import tables\n"
         "nipype_confound.run_audit(**{name: tables()[name] for name in ('participants', 'features')},"
-        " target='y', confounds=['age'], nprocs=1)"
+        " target='y', confounds=['age'], plugin='Linear')"
     )
     folder = Path(__file__).parents[1]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
