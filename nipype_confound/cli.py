@@ -37,7 +37,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"nipype-confound: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("nipype-confound: interrupted. The same command resumes the work.", file=sys.stderr)
+        print(
+            "nipype-confound: interrupted. The same command resumes from any step that was kept.",
+            file=sys.stderr,
+        )
         return 130
     return 0
 

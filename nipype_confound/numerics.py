@@ -80,7 +80,7 @@ def sums_by(codes: Array, values: Array, n_codes: int | None = None) -> Array:
 
 def mean(values: Array, weights: Array) -> Array:
     """Return each row's weighted mean."""
-    return ratio(np.einsum("bn,bn->b", *np.broadcast_arrays(values, weights)), weights.sum(axis=1))
+    return ratio(np.vecdot(*np.broadcast_arrays(values, weights)), weights.sum(axis=1))
 
 
 def mean_of_defined(values: Array, weights: Array | float = 1.0, axis: int = 0) -> Array:

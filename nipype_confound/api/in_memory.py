@@ -28,7 +28,7 @@ def analysed(inputs: Inputs, settings: Settings, out_dir: str | None) -> Results
     record = {"command": settings.command, "options": settings.record(), "sources": inputs.sources}
     with limited_threads(1):  # more would only slow products this small
         if features is None or settings.command != "run":
-            steps, space = describe_cohort(features, cohort, settings), features and features.space
+            steps, space = describe_cohort(features, cohort, settings), features.space if features else None
             return _written(collect_results(cohort, steps, space=space, provenance=record), out_dir)
         fits, others = fit_strategies(features, cohort, settings, with_models=bool(out_dir))
         fits = list(map(with_storable_model, fits))

@@ -387,7 +387,7 @@ class PopulationErrorModel:
         """The mean square error over all pairs of one subject's target and another's confounds and noise.
 
         Such an error is a sum of three products, so its mean square follows from each side's moments. The
-        variance of the standardised target comes second.
+        variance of the standardised target comes second. The weights add up to 1.
         """
         n_terms = len(self._of_target)
         target, curve = own[:, 0], _times(own[:, :n_terms].mT, slopes[:, :n_terms])
@@ -395,10 +395,11 @@ class PopulationErrorModel:
         square = np.zeros(len(apart))
         terms = [(ones, apart), (curve, ones), (target, slope)]
         for place, (first, second) in enumerate(terms):
-            for other, (third, fourth) in enumerate(terms[: place + 1]):
-                product = mean(first * third, weights) * mean(second * fourth, weights)
+            weighted = first * weights, second * weights
+            for other, pair in enumerate(terms[: place + 1]):
+                product = np.vecdot(weighted[0], pair[0]) * np.vecdot(weighted[1], pair[1])
                 square += product if other == place else 2 * product
-        return square, mean(target**2, weights) - mean(target, weights) ** 2
+        return square, np.vecdot(target**2, weights) - np.vecdot(target, weights) ** 2
 
     def _moved(self, own: Array, apart: Array, slopes: Array) -> Array:
         """The errors of made-up members, who have one subject's target and another's confounds and noise."""

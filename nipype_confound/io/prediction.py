@@ -16,6 +16,7 @@ from nipype_confound.io.participants.roster import without
 from nipype_confound.io.screening import in_new_subjects
 from nipype_confound.io.suspects import Suspect
 from nipype_confound.io.tables.cells import NAMES_SEX, fold, spelled_like
+from nipype_confound.io.tables.table import UnknownColumnError
 from nipype_confound.models.model import FittedModel, same_name, unlearnt_levels
 from nipype_confound.models.new_sites import TRAINED, UNSEEN, NewSite, are_unlike, is_training_sample
 from nipype_confound.options.table import FeatureOptions, MaskOptions, NewSiteOptions, ParticipantOptions
@@ -155,10 +156,15 @@ class NewSubjects:
         needed += [replace(model.target, name=target)] if target else []
         names = tuple(variable.name for variable in needed)
         may_be_lent = features.features or features.matrices or features.timeseries
-        if names and not participants.participants and not may_be_lent:
-            raise InputError(
-                f"{model.strategy} needs each subject's {listing(names)}. Give them with --participants."
-            )
+
+        def refuse_without_participants() -> None:
+            if names and not participants.participants:
+                raise InputError(
+                    f"{model.strategy} needs each subject's {listing(names)}. Give them with --participants."
+                ) from None
+
+        if not may_be_lent:
+            refuse_without_participants()
         asked = replace(
             participants,
             target=None,
@@ -167,15 +173,20 @@ class NewSubjects:
             continuous=tuple(variable.name for variable in needed if not variable.is_categorical),
             preserve=(),
         )
-        inputs = gather(
-            asked,
-            options_like(model.space, features),
-            MaskOptions(),
-            need_target=False,
-            need_features=model.feature_map is not None,
-            labels=[site_column] if site_column else [],
-            quantities=quantities,
-        )
+        try:
+            inputs = gather(
+                asked,
+                options_like(model.space, features),
+                MaskOptions(),
+                need_target=False,
+                need_features=model.feature_map is not None,
+                labels=[site_column] if site_column else [],
+                quantities=quantities,
+            )
+        except UnknownColumnError as error:
+            if error.column in names:
+                refuse_without_participants()
+            raise
         cohort = inputs.cohort
         confounds = tuple(map(_spelled_like, cohort.confounds, needed))
         coordinates = dict(cohort.coordinates)

@@ -133,7 +133,7 @@ def _compact(
     exact, loadings = solution.readout, solution.loadings
     assert isinstance(exact, GPReadout)
     used, removed = weights > 0, np.column_stack([np.ones(len(weights)), data.removal.design])
-    terms, scores = data.terms.columns[used], linear.train_scores[used]
+    terms = data.terms.columns[used]
     variances = held_out_variances(
         exact,
         data.features.train_scores[used],
@@ -143,7 +143,7 @@ def _compact(
         removed[used],
         data.sample.units[used],
     )
-    is_bounded = isinstance(data.curve, Rbf)
+    scores, is_bounded = linear.train_scores[used], isinstance(data.curve, Rbf)
     return CompactGP.fit(exact, variances, scores @ axes, np.vecdot(scores, scores), terms, is_bounded)
 
 

@@ -177,7 +177,9 @@ class SplitData:
             design_of(self.sample.confounds, self.options.spline_df),
             self.grouped(self.features),
         )
-        return Ridges(self.features, design, units, self.removal.design, grouped and grouped.repeat_weights)
+        return Ridges(
+            self.features, design, units, self.removal.design, grouped.repeat_weights if grouped else None
+        )
 
     @property
     def components(self) -> Components:

@@ -37,14 +37,14 @@ class Slab:
     ----------
     rows : ndarray of int
         The subjects who are in `values`. The others are 0.
-    firsts, counts : ndarray of shape (distinct columns,)
-        Where each first comes in the block, and how often.
+    counts : ndarray of shape (distinct columns,)
+        How often each comes in the block.
     places : ndarray of int, or slice
         Spreads values of the distinct columns over the block's.
     """
 
     def __init__(self, block: Array, *, as_it_is: bool = False) -> None:
-        self._block, self.rows, self.firsts = block, np.arange(len(block)), np.arange(block.shape[1])
+        self._block, self.rows = block, np.arange(len(block))
         self.counts = np.ones(block.shape[1], block.dtype)
         self.places: Array | slice = slice(None)
         self._shortened: Array | None = None
@@ -72,14 +72,14 @@ class Slab:
         _, firsts, places, counts = np.unique(stream(0, "keys").random(len(rows)) @ values, True, True, True)
         distinct = values.take(firsts, axis=1)
         if np.array_equal(distinct.take(places, axis=1), values):  # not with gaps, or if two keys collide
-            self.rows, self._shortened, self.firsts, self.places = rows, distinct, firsts, places
+            self.rows, self._shortened, self.places = rows, distinct, places
             self.counts = counts.astype(values.dtype)
 
     def raw(self, columns: Array | slice = slice(None)) -> Array:
         """Return every subject's values of the distinct columns, or of some of them in order."""
         if not self.is_sparse:
-            return self._block if len(self.firsts[columns]) == len(self.firsts) else self._block[:, columns]
-        whole = np.zeros((len(self._block), len(self.firsts[columns])), self._block.dtype)
+            return self._block if len(self.counts[columns]) == len(self.counts) else self._block[:, columns]
+        whole = np.zeros((len(self._block), len(self.counts[columns])), self._block.dtype)
         whole[self.rows] = self.values[:, columns]
         return whole
 

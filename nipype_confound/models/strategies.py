@@ -231,7 +231,7 @@ STRATEGIES = {
         ),
         Strategy(
             "prior-corrected",
-            "the features, less the confounds' effect, with the population's prior in place of the sample's",
+            "the features, with the prediction corrected for the confounds and rescaled to the population",
             learner=AveragedRidges(),
             correction=PriorCorrection(),
             own_kernel="auto",

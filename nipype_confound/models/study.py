@@ -68,7 +68,7 @@ def accumulate(
         PlainSum(total, form) if isinstance(total, KernelSum) and (form := transform.linear_form()) else None
         for transform, total in zip(transforms, sums, strict=True)
     ]
-    forms = Forms([each and each.form for each in plain_sums], limits)
+    forms = Forms([each.form if each else None for each in plain_sums], limits)
     for block in blocks():
         slab = Slab(block, as_it_is=not all(isinstance(total, KernelSum) for total in sums))
         for transform, total, plain_sum, limit, plain in zip(
@@ -83,11 +83,12 @@ def accumulate(
             if is_bounded:
                 np.clip(test, -limit, limit, out=test)
             elif test.size:
-                distances, features = np.abs(test), start + slab.firsts[plain.others]
+                distances, distinct = np.abs(test), np.arange(len(slab.counts))[slab.places]
                 is_far = distances.max(axis=0) > np.maximum(limit, 2 * np.abs(train).max(axis=0))
                 outliers += [
-                    Outlier(int(split.test[each.argmax()]), int(feature), float(each.max()))
-                    for each, feature in zip(distances.T[is_far], features[is_far], strict=True)
+                    Outlier(int(split.test[each.argmax()]), start + int(feature), float(each.max()))
+                    for each, column in zip(distances.T[is_far], plain.others[is_far], strict=True)
+                    for feature in np.flatnonzero(distinct == column)
                 ]
             total.add(rows * np.sqrt(slab.counts[plain.others]) if slab.is_sparse else rows)
         start += block.shape[1]
@@ -127,7 +128,7 @@ def project(
     """
     linear = [transform.linear_form() for transform in transforms[:-1]] + [None]
     forms, duals = Forms(linear, [np.inf] * len(linear)), [np.ascontiguousarray(each.T) for each in duals]
-    on_raw = [form and form.on_raw(rows) for form, rows in zip(linear, duals, strict=True)]
+    on_raw = [form.on_raw(rows) if form else None for form, rows in zip(linear, duals, strict=True)]
     for block in blocks():
         slab, products = Slab(block), []
         for transform, rows, weights, plain in zip(transforms, duals, on_raw, forms.of(slab), strict=True):

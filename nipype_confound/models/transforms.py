@@ -218,15 +218,16 @@ class Transform(Part):
 
     def linear_form(self) -> LinearForm | None:
         """Return what it does before it scales the features, if that is the same linear map for them all."""
-        if self._earlier is not None or (adjustment := self._regression()) is None:
+        is_linear = type(self) in (Transform, PooledAdjustment, TrainingAdjustment)  # a subclass need not be
+        if not is_linear or self._earlier is not None:
             return None
-        train, (design, solver) = self.split.train, adjustment
+        train, (design, solver) = self.split.train, self._regression()
         mean = np.bincount(train, minlength=len(self.split.roles)) / len(train)
         people = train[np.unique(self._units, return_index=True)[1]]
         columns = np.column_stack([np.ones(len(design)), design])
         return LinearForm.of(self.split, columns, np.vstack([mean, solver]), people)
 
-    def _regression(self) -> tuple[Array, Array] | None:
+    def _regression(self) -> tuple[Array, Array]:
         """The columns (the split's rows, k) that `_adjust` takes off, and the solver of their effects."""
         return np.empty((len(self.split.rows), 0)), np.empty((0, len(self.split.roles)))
 
@@ -384,9 +385,6 @@ class Harmonisation(_OnControls):
             [len(self.regressors.encoding.codings[site].seen)],
         )
         self._combat = ComBat(sites, covariates, (block[self._fitted] for block in blocks()))
-
-    def _regression(self) -> None:
-        return None
 
     def _adjust(self, rows: Array, block: Array, mean: Array, gaps: Array | None) -> FeatureMap:
         assert self.regressors is not None

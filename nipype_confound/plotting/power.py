@@ -146,7 +146,8 @@ def plot_sensitivity(results: Results | pd.DataFrame, ax: Axes | None = None) ->
     is_possible = (multiples == 1) | (x < 0.999)
     label = f"as strong as {row_label(strongest['confound'])}"
     marks = ax.plot(x[is_possible], y[is_possible], "D", color=LEVEL_COLOURS[0], label=label, clip_on=False)
-    for multiple, *point in zip(multiples[is_possible], x, y, strict=False):
+    n_named = 3 if np.hypot(np.diff(x), np.diff(y)).min() > 0.07 else 1  # or the labels would collide
+    for multiple, *point in zip(multiples[is_possible][:n_named], x, y, strict=False):
         ax.annotate(f"{multiple}\u00d7", tuple(point), xytext=(4, -11), textcoords="offset points")
     ax.set(xlim=(0, 1), ylim=(0, 1))
     ax.set(xlabel="Hidden confound's share of the target", ylabel="Its share of the predictions")

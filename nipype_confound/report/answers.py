@@ -155,6 +155,7 @@ def _choice(results: Results, finding: Finding) -> Sentences:
             outcome = f"but {_names(better)} beat it" if better else "and no other was shown to beat it"
             yield f"The model was fixed in advance, {outcome}."
         yield from scored_with_tests({name: results.traits[name]})
+        yield from _credit_to_the_kernel(results, name)
     elif finding.reason == "none helps":
         yield f"No {rival} was shown to beat it."
     elif finding.reason == "helps":
@@ -163,6 +164,15 @@ def _choice(results: Results, finding: Finding) -> Sentences:
     own = number(queries.scores(results, metric_of(finding)).loc[name, "value"])
     if own != number(finding.estimate):
         yield f"Its own score is {own}; the one to report allows for the luck of being chosen."
+
+
+def _credit_to_the_kernel(results: Results, name: str) -> Sentences:
+    """A curved model can beat a linear baseline with no help from its correction."""
+    fits, baseline = results.fits, results.baseline
+    curved = set(fits.loc[fits["kernel_width"].notna(), "strategy"]) if "kernel_width" in fits else set()
+    has_won = any(each.about == name and each.verdict == "yes" for each in found(results, "remedy"))
+    if has_won and name in curved and baseline not in curved:
+        yield f"Part of its gain may be from its curved kernel: {baseline} is linear without --kernel auto."
 
 
 def _more_on_the_choice(results: Results, finding: Finding) -> Sentences:
@@ -298,6 +308,8 @@ def reliance(results: Results) -> Answer:
     variation = f"of the variation in predictions among subjects with the same {target}"
     if shown := _shares(own):
         verdict, said = f"Yes, on {shown}.", [f"That is the confound's share {variation}."]
+        if found(results, "recommendation")[0].verdict == "yes":
+            said.append("The population score allows for it, but single predictions still shift with it.")
     elif bounds:
         verdict, said = "No sign of it.", [f"A confound explains at most {max(bounds):.1%} {variation}."]
     else:
@@ -365,6 +377,7 @@ def sensitivity(results: Results) -> Answer:
         }[finding.verdict]
         times = f"over {MOST_MULTIPLE:g}" if finding.estimate >= MOST_MULTIPLE else with_interval(finding, 2)
         said = [f"It would have to be {times} times as strong as {name}, the strongest named confound."]
+        said += ["That interval is of 90%."] if finding.estimate < MOST_MULTIPLE else []
         reliability = 1 / (1 + finding.estimate)
         if reliability >= _LEAST_RELIABILITY and not queries.confound_named(results, name).is_categorical:
             more.append(

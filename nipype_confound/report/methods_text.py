@@ -182,7 +182,8 @@ def _design(results: Results, options: Options) -> Sentences:
         "For the AUC, subjects were compared within a fold or, where folds were too small, after removing "
         "each model's lean towards its training mean."
         if cohort.target.is_categorical
-        else "So was r, after removing any lean of each model towards its training mean."
+        else "So was r. Each fold's predictions shift with its training mean, which would bias r, so that "
+        "shift was removed first."
     )
     if design == "cross-validation":
         yield f"We used {options.get('folds', n_splits)}-fold cross-validation. {pooling}"

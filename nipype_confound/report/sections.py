@@ -246,7 +246,11 @@ TERMS = (
         "The number of unweighted subjects who would be as informative.",
         "effective (n|sample size)",
     ),
-    Term("Sensitivity", "The share of the positive class that is predicted to be positive."),
+    Term(
+        "Sensitivity",
+        "The share of the positive class that is predicted to be positive.",
+        "(?<!sense of )sensitivity",
+    ),
     Term("Specificity", "The share of the other class that is predicted to be negative."),
     Term(
         "Balanced accuracy", "The share of each class that is predicted rightly, averaged over the classes."

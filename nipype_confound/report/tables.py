@@ -88,8 +88,10 @@ def sensitivity(results: Results) -> Iterator[TextTable]:
             "multiple needed": [estimate(row.multiple, row.low, row.high, 2) for row in rows],
         }
         note = (
-            "Shares are partial R². The second is the most that an uncorrected model could have, with where "
-            f"it was measured. Intervals are of 90%, and multiples stop at {MOST_MULTIPLE:g}."
+            "Shares are partial R². The second is not this model's reliance, but the most that an "
+            "uncorrected model could have: how well the features predict the confound, or else what such a "
+            "model's predictions show. "
+            f"Intervals are of 90%, and multiples stop at {MOST_MULTIPLE:g}."
         )
         caption = f"How strong a hidden confound would have to be to explain the signal of {rows[0].strategy}"
         yield TextTable.of(caption, columns, note=note)
@@ -354,7 +356,7 @@ def _summary(cohort: Cohort, lost: pd.DataFrame) -> Iterator[str]:
         if counts.iloc[0] > 1 and (len(counts) == 1 or counts.iloc[0] > counts.iloc[1]):
             site, count = str(counts.index[0]), counts.iloc[0]
             yield (
-                f"The largest number, {count:,}, come from {cohort.site.name} {site}, which is "
+                f"The {cohort.site.name} known to have lost most, {count:,}, is {site}, and that is "
                 f"{percent(count / (count + _size(cohort.site, site)))} of those listed there."
             )
 

@@ -19,6 +19,13 @@ def fitted_on(cohort, features, n_train, **options):
     return fitter_of(cohort, features, first_rows_train(len(cohort), n_train), NAME, **options).fit()
 
 
+def test_the_targets_origin_changes_nothing():
+    cohort, features = simulate()
+    shifted = replace(cohort, target=replace(cohort.target, values=cohort.target.values + 1e8))
+    expected = fitted_on(cohort, features, 60).predicted
+    np.testing.assert_allclose(fitted_on(shifted, features, 60).predicted - 1e8, expected, atol=1e-4)
+
+
 def test_a_score_gets_the_posterior_under_the_populations_prior():
     """The sample ties the target to age one way, and the population, which is older, the other way."""
     rng = np.random.default_rng(0)

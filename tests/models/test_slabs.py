@@ -16,6 +16,12 @@ from nipype_confound.models.transforms import Harmonisation, PooledAdjustment, T
 N, P = 60, 300
 
 
+class Squashing(Transform):
+    def _adjust(self, rows, *others):
+        np.tanh(rows, out=rows)
+        return super()._adjust(rows, *others)
+
+
 def awkward(rng, kind, site):
     """Lesions, smoothed lesions or dense maps; with constant, rare, wild and wholly confounded features."""
     if kind == "dense":
@@ -46,7 +52,9 @@ def prepared(rng, transform, kind, dtype, families=False):
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     seed=st.integers(0, 2**16),
-    transform=st.sampled_from([Transform(), TrainingAdjustment(), PooledAdjustment(), Harmonisation()]),
+    transform=st.sampled_from(
+        [Transform(), TrainingAdjustment(), PooledAdjustment(), Harmonisation(), Squashing()]
+    ),
     kind=st.sampled_from(["dense", "lesions", "smoothed"]),
     dtype=st.sampled_from([np.float32, np.float64]),
     families=st.booleans(),

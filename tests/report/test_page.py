@@ -99,7 +99,7 @@ def test_those_left_out_are_counted_by_site_and_class_and_all_named(experiment):
     prose, fold = left_out(results)
     reasons, by_site, names = fold.parts
     assert (
-        "Of 247 listed, 7 (2.8%) were left out. The largest number, 5, come from site A, which is 4%"
+        "Of 247 listed, 7 (2.8%) were left out. The site known to have lost most, 5, is A, and that is 4%"
         in prose.text
     )
     assert [row[1] for row in reasons.rows] == ["6", "1"]

@@ -93,10 +93,18 @@ class Table:
         return replace(self, frame=frame.reset_index(drop=True), notes=(*self.notes, f"{self.name}: {note}"))
 
 
+class UnknownColumnError(InputError):
+    """No table has a column that was asked for."""
+
+    column = ""
+
+
 def unknown_column(name: str, tables: Sequence[Table]) -> InputError:
     """Make the error for a column that none of the tables has, with the nearest names."""
     known = [own for table in tables for own in table.frame.columns if own]
-    return InputError(f"{tables[0].name} has no column '{name}'. Nearest: {nearest(name, known)}.")
+    error = UnknownColumnError(f"{tables[0].name} has no column '{name}'. Nearest: {nearest(name, known)}.")
+    error.column = name
+    return error
 
 
 def write_tsv(table: pd.DataFrame, path: netcdf.StrPath) -> None:

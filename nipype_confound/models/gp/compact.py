@@ -149,20 +149,24 @@ def held_out_variances(
     ndarray of shape (subjects,)
     """
     roots = np.sqrt(weights)[:, None]
-    scores, free = roots * scores, orth(roots * removed, rcond=1e-9)
-    explained, known = np.hsplit(scores @ loadings[:, 1:], [terms.shape[1]])
-    new_terms = roots * terms - explained
-    left = np.hstack([exact.signal * scores, -exact.signal * known, new_terms @ exact.term_covariance])
-    right = np.hstack([scores, known, new_terms])
-    passed = free - left @ (right.T @ free)
-    left = np.hstack([left, passed @ pinvh(free.T @ passed, rtol=1e-10)])
-    right = np.hstack([right, passed])
+    free, (explained, known) = (
+        orth(roots * removed, rcond=1e-9),
+        np.hsplit(scores @ loadings[:, 1:], [terms.shape[1]]),
+    )
+    new_terms = terms - explained
+    # C is the sum of these products, each between the roots of the weights.
+    products: list[tuple[Array, Array | float]] = [
+        (scores, exact.signal),
+        (known, -exact.signal),
+        (new_terms, exact.term_covariance),
+    ]
+    passed = free - roots * sum(side @ np.dot(middle, side.T @ (roots * free)) for side, middle in products)
+    products.append((passed / roots, pinvh(free.T @ passed, rtol=1e-10)))
     variances, folds = np.empty(len(units)), units % max(_FEWEST_FOLDS, len(units) // _PEOPLE_PER_FOLD)
-    for rows in (folds == fold for fold in np.unique(folds)):
-        with_free, free_alone = (
-            _inverse_diagonal(a[rows] @ b[rows].T) for a, b in ((left, right), (free, free))
-        )
-        variances[rows] = with_free - free_alone
+    for rows in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
+        sides = ((roots[rows] * side[rows], middle) for side, middle in products)
+        with_free = np.sum([np.dot(side, middle) @ side.T for side, middle in sides], axis=0)
+        variances[rows] = _inverse_diagonal(with_free) - _inverse_diagonal(free[rows] @ free[rows].T)
     return np.maximum(variances, 0) / weights
 
 

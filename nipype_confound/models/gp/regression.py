@@ -423,7 +423,7 @@ class _Precision:
         n_blocks, rank = len(self._loadings), self.basis.shape[2]
         shrinkage = self.shrinkage[batch] if len(self.shrinkage) > 1 else self.shrinkage
         owners = np.arange(n_blocks)[batch] * len(self._axes) // n_blocks if len(self._axes) > 1 else [0]
-        axes = self._axes.mT[np.ix_(owners, subjects)]
+        axes = self._axes.mT[np.reshape(owners, (-1, 1)), subjects]
         factor = np.empty((batch.stop - batch.start, len(subjects), rank + self._loadings.shape[1]))
         factor[:, :, :rank] = axes[:, :, self.columns.shape[1] :] * np.sqrt(shrinkage)[:, None]
         factor[:, :, rank:] = axes @ self._loadings[batch].mT

@@ -52,7 +52,7 @@ class ScoreLikelihood:
     @classmethod
     def of(cls, held_out: Array, targets: Array, design: Array) -> "ScoreLikelihood":
         """Regress each row of held-out scores on its targets and the confounds' design."""
-        return ScoreRegression(targets, design).of(held_out)
+        return ScoreRegression(targets, design).of(held_out - held_out.mean(axis=1, keepdims=True))
 
     def gain(self, prior_variance: Array) -> Array:
         """Return the slope of the target's posterior mean on the score, under a normal prior."""
@@ -88,7 +88,7 @@ class ScoreRegression:
         return 1e-14 * self._total + 1e-100
 
     def of(self, held_out: Array) -> ScoreLikelihood:
-        """Regress each row on its targets and the confounds."""
+        """Regress each row, which must lie about 0, on its targets and the confounds."""
         (level, along), with_target = (
             np.hsplit(held_out @ self._columns, [1]),
             np.vecdot(held_out, self._targets),
@@ -324,7 +324,9 @@ class Ridges:
         """Each signal's regressions, without and with the confounds among the fixed columns."""
         basis, strengths = self._components.basis, np.outer(signals, self._components.eigenvalues)
         shrinkages, widths = strengths / (1 + strengths), (self._free.shape[1], self._fixed.shape[1])
-        followed = np.hstack([shrinkages @ basis[rows].T ** 2 for rows in batches(*basis.shape, 2**16)])
+        followed = np.hstack(
+            [shrinkages @ basis[rows].T ** 2 for rows in batches(len(basis), basis.shape[1], 2**16)]
+        )
         solved = self._fixed.T - times(shrinkages[:, None] * self._fixed_inside.T, basis.T[None])
         for shrinkage, own, rows in zip(shrinkages, followed, solved, strict=True):
             yield [self._smoother(shrinkage, own, rows[:width].T) for width in widths]
