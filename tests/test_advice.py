@@ -19,7 +19,7 @@ from support.files import save_image, save_stats, volume
 from support.refusals import advising_refusals, offered
 
 from nipype_confound import adapt, cli, run_analysis
-from nipype_confound.api import analysis, saved
+from nipype_confound.api import in_graph, in_memory, saved
 from nipype_confound.errors import InputError
 from nipype_confound.interfaces import AdjustConfounds, LoadCohort, LoadTables
 from nipype_confound.report import html, sections
@@ -425,7 +425,8 @@ def attempt(tmp_path_factory):
         write_scans(rng, write_tables(rng))
         write_models()
         patch.setattr(InputError, "__init__", recording)
-        patch.setattr(analysis, "execute", accept)
+        patch.setattr(in_graph, "execute", accept)
+        patch.setattr(in_memory, "limited_threads", accept)
         patch.setattr(saved, "write_adaptation_report", accept)
         patch.setattr(saved.derivative, "publishing", accept)
         yield run

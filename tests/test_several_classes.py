@@ -38,7 +38,7 @@ def test_every_strategy_saves_a_model_that_repeats_its_probabilities(tmp_path, m
             .loc[rows["participant_id"]]
         )
         np.testing.assert_allclose(found[COLUMNS], rows[COLUMNS], rtol=1e-6)
-        assert list(found["predicted_class"]) == [CLASSES[i] for i in rows[COLUMNS].to_numpy().argmax(axis=1)]
+        assert list(found["predicted_class"]) == list(rows["predicted_class"])
     with xr.open_dataset(tmp_path / "group" / "results.nc") as dataset:
         plain = dataset.sel(strategy="images-only").squeeze()
         np.testing.assert_allclose(plain.probability.sum("level", skipna=False).dropna("subject"), 1)

@@ -6,9 +6,9 @@ from typing import Any
 from nipype_confound.api import in_memory, say
 from nipype_confound.api.check import check_before_reading, checked_folder, checked_work
 from nipype_confound.execution.resources import (
-    asks_for_graph,
     estimate_needs,
     is_quick,
+    needs_graph,
     sized_budget,
     unsized_budget,
 )
@@ -206,7 +206,7 @@ def _run(settings: Settings, out_dir: StrPath | None) -> Results:
     opening = summary_lines(held[0], in_full=not out_dir)
     say(opening, settings)
     said = {*held[0].cohort.warnings, *opening}
-    if not asks_for_graph(settings.resources) and (is_quick(work) if work else held[0].images is None):
+    if not needs_graph(settings.resources, out_dir) and (is_quick(work) if work else held[0].images is None):
         results = in_memory.analysed(held.pop(), settings, out_dir)
     else:
         from nipype_confound.api import in_graph  # it imports Nipype
@@ -270,7 +270,7 @@ def run_evaluation(
     refuse_idle([settings.evaluation], needs_met_by(outside.cohort))
     say(summary_lines(Inputs(outside.cohort, account=outside.account)), settings)
     say(map(str, outside.plan.notes), settings)
-    if not asks_for_graph(settings.resources):
+    if not needs_graph(settings.resources, out_dir):
         return in_memory.evaluated(outside, settings, out_dir)
     from nipype_confound.api import in_graph
 

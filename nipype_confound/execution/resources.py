@@ -315,9 +315,15 @@ def can_fork() -> bool:
     return psutil.LINUX and not is_ruled_out and not multiprocessing.current_process().daemon
 
 
-def asks_for_graph(resources: ResourceOptions) -> bool:
-    """Tell whether the user has asked for what only a Nipype graph gives: a work folder or a plugin."""
-    return bool(resources.work_dir or resources.plugin)
+def work_path(resources: ResourceOptions, out_dir: str | None) -> Path | None:
+    """Return the user's work folder, or ours beside `out_dir`. With neither, it would be temporary."""
+    return Path(resources.work_dir or f"{out_dir}.nipype-work") if resources.work_dir or out_dir else None
+
+
+def needs_graph(resources: ResourceOptions, out_dir: str | None) -> bool:
+    """Tell whether the user asks for a work folder or a plugin, or another run has a work folder there."""
+    folder = work_path(resources, out_dir)
+    return bool(resources.work_dir or resources.plugin or (folder and folder.exists()))
 
 
 def is_quick(work: Workload) -> bool:

@@ -20,7 +20,13 @@ from nipype_confound.errors import InputError
 from nipype_confound.execution.local import MultiProc
 from nipype_confound.execution.nipype_private import all_nodes
 from nipype_confound.execution.nodes import DISK_LAG, TEMPORARY_PREFIX, Failure, Job, wait_for_files
-from nipype_confound.execution.resources import core_budget, memory_budget, plugin_name, split_sbatch_args
+from nipype_confound.execution.resources import (
+    core_budget,
+    memory_budget,
+    plugin_name,
+    split_sbatch_args,
+    work_path,
+)
 from nipype_confound.execution.scheduler import quiet_nipype
 from nipype_confound.execution.slurm import Slurm, SlurmGraph
 from nipype_confound.options.table import ResourceOptions
@@ -76,12 +82,11 @@ def work_folder(resources: ResourceOptions, out_dir: str | None) -> Iterator[Pat
     InputError
         If the folder is busy or cannot be written, or the plugin cannot work with it.
     """
-    if not (resources.work_dir or out_dir):
+    if (folder := work_path(resources, out_dir)) is None:
         check_plugin(resources, None)
         with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX) as temporary:
             yield Path(temporary)
         return
-    folder = Path(resources.work_dir or f"{out_dir}.nipype-work")
     check_plugin(resources, folder)
     if out_dir and folder.resolve().is_relative_to(Path(out_dir).resolve()):
         raise InputError(

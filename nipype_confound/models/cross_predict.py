@@ -366,7 +366,10 @@ class StrategyFitter:
 
 
 def _joined(pieces: Sequence[NullPiece], plan: Plan) -> dict[str, Null]:
-    """Each condition's whole test, from pieces that come split by split and batch by batch."""
+    """Each condition's whole test, from pieces that come split by split and batch by batch.
+
+    It is laid out as a file gives it, so that both routes round alike.
+    """
     nulls = {}
     for condition, splits in plan.conditions.items():
         by_split = [[piece for piece in pieces if piece.split_key == split.key] for split in splits]
@@ -374,7 +377,7 @@ def _joined(pieces: Sequence[NullPiece], plan: Plan) -> dict[str, Null]:
         predicted = np.hstack([np.concatenate([piece.predicted for piece in own]) for own in by_split])
         references = [own[0].reference for own in by_split if own[0].reference is not None]
         reference = np.concatenate(references) if references else None
-        nulls[condition] = Null(sources, predicted, reference, pieces[0].spread)
+        nulls[condition] = Null(sources.copy("C"), predicted.copy("C"), reference, pieces[0].spread)
     return nulls
 
 

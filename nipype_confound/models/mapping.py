@@ -14,6 +14,7 @@ from nipype_confound.data.splits import TRAIN, Split
 from nipype_confound.models.disclosure import HoldsSubjectsError, without_rare_levels
 from nipype_confound.models.gp.kernels import Components
 from nipype_confound.models.model import FittedModel
+from nipype_confound.models.slabs import Slab
 from nipype_confound.models.strategies import Strategy
 from nipype_confound.models.study import Study, project, voxel_bound
 from nipype_confound.models.transforms import FeatureMap, Regressors, Transform
@@ -110,7 +111,8 @@ class Projection:
     loadings: Array
     """(projections, features). This and the rest are of the last fit."""
     regressors: Regressors | None
-    feature_map: FeatureMap
+    feature_maps: list[FeatureMap]
+    """Slab by slab, if it has a model."""
 
 
 def project_fits(study: Study, transform: Transform, fits: Sequence["SplitFit"]) -> Projection:
@@ -119,10 +121,13 @@ def project_fits(study: Study, transform: Transform, fits: Sequence["SplitFit"])
     maps, loadings, feature_maps = [], [], []
     for number, part in enumerate(study.parts):
         transforms = [study.prepared(transform, fit.split, part) for fit in fits]
-        for products, feature_map, places in project(transforms, duals, part.blocks):
-            maps.append(_mean_maps(study, fits, products, number)[..., places])
-            loadings.append(products[-1][len(products[-1]) - fits[-1].model_duals.shape[1] :, places].copy())
-            feature_maps.append(feature_map)
+        for slab, products in project(transforms, duals, map(Slab, part.blocks())):
+            maps.append(_mean_maps(study, fits, products, number)[..., slab.places])
+            loadings.append(
+                products[-1][len(products[-1]) - fits[-1].model_duals.shape[1] :, slab.places].copy()
+            )
+            if fits[-1].model:
+                feature_maps.append(transforms[-1].apply(slab.raw(), with_test=False)[1].spread(slab.places))
     kinds, dims = (*MAP_KINDS, "pattern_low", "pattern_high"), ("condition", "level", "feature")
     dataset = xr.Dataset(
         {kind: (dims, each) for kind, each in zip(kinds, np.concatenate(maps, -1), strict=True)}
@@ -131,9 +136,7 @@ def project_fits(study: Study, transform: Transform, fits: Sequence["SplitFit"])
     dataset = (
         dataset.assign_coords(level=np.array(levels, dtype=object)) if levels else dataset.squeeze("level")
     )
-    return Projection(
-        dataset, np.hstack(loadings), transforms[-1].regressors, FeatureMap.joined(feature_maps)
-    )
+    return Projection(dataset, np.hstack(loadings), transforms[-1].regressors, feature_maps)
 
 
 def _mean_maps(study: Study, fits: Sequence["SplitFit"], products: Sequence[Array], block: int) -> Array:
@@ -187,6 +190,7 @@ def build_model(
 
 
 def _with_features(model: FittedModel, study: Study, fit: "SplitFit", projection: Projection) -> FittedModel:
+    feature_map = FeatureMap.joined(projection.feature_maps)
     earlier, loadings, scale = study.features.adjustment, projection.loadings, None
     if len(fit.block_factors) > 1:
         scale = study.for_each_feature(np.sqrt(fit.block_factors))
@@ -197,7 +201,7 @@ def _with_features(model: FittedModel, study: Study, fit: "SplitFit", projection
         model,
         space=study.features.space,
         adjustments=tuple(filter(None, [earlier.regressors if earlier else None, projection.regressors])),
-        feature_map=earlier.before(projection.feature_map) if earlier else projection.feature_map,
+        feature_map=earlier.before(feature_map) if earlier else feature_map,
         bound=study.for_each_feature(bounds) if len(set(bounds)) > 1 else common_bound,
         scale=scale,
         loadings=None if model.loadings is None else loadings,

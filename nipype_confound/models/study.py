@@ -1,6 +1,6 @@
 """A cohort with its splits and features, and the passes over the features that make kernels and maps."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -19,7 +19,7 @@ from nipype_confound.models.gp.kernels import (
     share_grid,
 )
 from nipype_confound.models.slabs import Forms, PlainSum, Slab
-from nipype_confound.models.transforms import Blocks, FeatureMap, Transform
+from nipype_confound.models.transforms import Blocks, Transform
 from nipype_confound.numerics import batches
 
 FAR_OUTSIDE = 10
@@ -114,32 +114,26 @@ def passes(splits: Sequence[Split], n_features: int, memory_gb: float) -> list[s
 
 
 def project(
-    transforms: Sequence[Transform], duals: Sequence[Array], blocks: Blocks
-) -> Iterator[tuple[list[Array], FeatureMap, Array | slice]]:
-    """Yield, slab by slab, each split's ``duals.T @ transformed training features``.
-
-    Yields
-    ------
-    products : list of ndarray of shape (duals, distinct columns)
-    feature_map : FeatureMap
-        What the last transform learnt about all the slab's columns.
-    places : ndarray of int, or slice
-        As for `Slab`.
-    """
-    linear = [transform.linear_form() for transform in transforms[:-1]] + [None]
-    forms, duals = Forms(linear, [np.inf] * len(linear)), [np.ascontiguousarray(each.T) for each in duals]
+    transforms: Sequence[Transform], duals: Sequence[Array], slabs: Iterable[Slab]
+) -> Iterator[tuple[Slab, list[Array]]]:
+    """Yield each slab with every split's ``duals.T @ transformed training features``, by distinct column."""
+    linear, duals = (
+        [each.linear_form() for each in transforms],
+        [np.ascontiguousarray(each.T) for each in duals],
+    )
     on_raw = [form.on_raw(rows) if form else None for form, rows in zip(linear, duals, strict=True)]
-    for block in blocks():
-        slab, products = Slab(block), []
+    forms = Forms(linear, [np.inf] * len(linear))
+    for slab in slabs:
+        products, dtype = [], slab.counts.dtype
         for transform, rows, weights, plain in zip(transforms, duals, on_raw, forms.of(slab), strict=True):
-            found = np.empty((len(rows), len(slab.counts)), block.dtype)
+            found = np.empty((len(rows), len(slab.counts)), dtype)
             if weights is not None:
-                found = weights[:, slab.rows].astype(block.dtype) @ slab.values * plain.inverse_sd
+                found = weights[:, slab.rows].astype(dtype) @ slab.values * plain.inverse_sd
             if plain.others.size:
-                train, feature_map = transform.apply(slab.raw(plain.others), with_test=False)
-                found[:, plain.others] = rows.astype(block.dtype) @ train
+                train = transform.apply(slab.raw(plain.others), with_test=False)[0]
+                found[:, plain.others] = rows.astype(dtype) @ train
             products.append(found)
-        yield products, feature_map.spread(slab.places), slab.places
+        yield slab, products
 
 
 Kernels = Callable[[Transform, Split], Components | Mixtures]

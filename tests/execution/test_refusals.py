@@ -46,6 +46,7 @@ def test_a_run_that_would_not_fit_is_refused_with_the_figures(tmp_path, free, me
         100_000,
         "--memory-gb",
         memory_gb,
+        "--quiet",
     ]
     done = subprocess.run(
         [sys.executable, "-c", CAPPED, *map(str, arguments)],

@@ -59,7 +59,7 @@ def test_the_limit_of_an_enclosing_control_group(large_machine, tmp_path, versio
 
 @pytest.mark.parametrize(
     ("options", "has_workers"),
-    [({}, False), ({"nprocs": 2}, True), ({"permutations": 50_000}, True)],
+    [({"nprocs": 2}, False), ({"plugin": "MultiProc"}, True), ({"permutations": 50_000}, True)],
     ids=["small", "asked for", "long"],
 )
 def test_workers_start_only_where_they_pay_or_are_asked_for(data, monkeypatch, options, has_workers):

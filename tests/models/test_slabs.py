@@ -68,9 +68,8 @@ def test_kernels_and_maps_are_those_of_the_transformed_features(seed, transform,
         return np.hsplit(features, 2)
 
     accumulate(transforms, blocks, sums, is_bounded=True)
-    slabs = [
-        [each[:, places] for each in products] for products, _, places in project(transforms, duals, blocks)
-    ]
+    projected = project(transforms, duals, map(Slab, blocks()))
+    slabs = [[each[:, slab.places] for each in products] for slab, products in projected]
     tolerance = 1e-3 if dtype is np.float32 else 1e-8
     for transform, total, own, found in zip(transforms, sums, duals, np.concatenate(slabs, 2), strict=True):
         rows = transform.apply(features)[0].astype(float)

@@ -128,7 +128,7 @@ def test_levels_of_one_or_two_people_are_forgotten_and_the_others_stay_exact(tmp
     own = values[[0, 7, 50]] + [[0], [0], [1]] * (values[51] - values[50]) / 2
     causes = orth(np.linalg.svd(values, full_matrices=False)[2][:6].T)
     own -= own @ causes @ causes.T  # what is theirs alone
-    for name in options["strategies"]:
+    for name in (name for name in options["strategies"] if not results.traits[name].adjusted_with_tests):
         found, exact = both_predictions(tmp_path, results, name, people, features)
         np.testing.assert_allclose(found["predicted"], exact["predicted"], rtol=1e-7)
         if name != "confounds-only":

@@ -433,7 +433,7 @@ class _Precision:
 FROM_RANK, _FROM_PRODUCTS = 250, 2e8
 """Beyond this rank of the kernel, or this many subjects x rank^2, a decomposition for each permutation takes
 minutes, and soon hours."""
-_TOLERANCE, _MOST_STEPS = 1e-5, 300
+_TOLERANCE, _MOST_STEPS = 1e-6, 300
 
 
 def is_large(n_train: int, rank: int) -> bool:
@@ -461,7 +461,9 @@ def reweighted_predictions(components: Components, targets: Array, weights: Arra
     -------
     ndarray of shape (permutations, test subjects)
     """
-    scores, ridge = components.rough_scores, 1 / np.maximum(signal, 1e-300)[:, None]
+    is_well_posed = len(components.basis) > 4 * len(components.eigenvalues)
+    scores = components.rough_scores if is_well_posed else components.train_scores
+    ridge = 1 / np.maximum(signal, 1e-300)[:, None]
     shares = (weights / weights.sum(axis=1, keepdims=True)).astype(scores.dtype)
     diagonal = weights.mean(axis=1, keepdims=True) * components.eigenvalues + ridge
     level, spread = (
