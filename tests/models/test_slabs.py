@@ -17,9 +17,8 @@ N, P = 60, 300
 
 
 class Squashing(Transform):
-    def _adjust(self, rows, *others):
-        np.tanh(rows, out=rows)
-        return super()._adjust(rows, *others)
+    def apply(self, block, **options):
+        return super().apply(np.tanh(block / 200), **options)
 
 
 def awkward(rng, kind, site):
