@@ -14,11 +14,13 @@ from nipype_confound.cli import main
 from nipype_confound.interfaces import WeightedGPR
 from nipype_confound.interfaces.example import ExampleStudy
 from nipype_confound.models.cross_predict import NOT_LINEAR
+from nipype_confound.options.table import DEFAULT_STRATEGIES
 from nipype_confound.report import html
 
 PEOPLE, FEATURES = frames(*simulate(n=90))
 PEOPLE["group"] = np.where(np.arange(90) % 3, "control", "patient")
 CONTROLS = (PEOPLE["group"] == "control").to_numpy()
+NEIGHBOURS = "sklearn.neighbors:KNeighborsRegressor"
 QUICK = {"target": "y", "confounds": ["site", "age"], "permutations": 0, "folds": 3, "nprocs": 1}
 
 
@@ -152,7 +154,8 @@ def test_the_interface_takes_a_short_name_and_the_gap():
         ({"estimator": "sklearn.svm:SVM"}, "cannot be loaded. AttributeError"),
         ({"estimator": "absent.py:model"}, "there is no file"),
         ({"estimator": "math:pi"}, "gives a float"),
-        ({"estimator": "sklearn.neighbors:KNeighborsRegressor"}, "takes no sample_weight"),
+        ({"estimator": NEIGHBOURS, "strategies": "weighted"}, "takes no sample_weight"),
+        ({"estimator": NEIGHBOURS, "truncate_weights": 0.9}, "--truncate-weights"),
         ({"gap": True, "target": "group"}, "--gap is for a score"),
         ({"gap": True, "design": "bias-experiment", "folds": None}, "--gap cannot be used"),
         ({"gap_by": "group"}, "needs --gap"),
@@ -177,3 +180,11 @@ def test_an_estimator_that_needs_many_columns_leaves_the_confounds_to_the_built_
     )
     assert same.all().to_dict() == {"images-only": False, "confounds-only": True}
     assert any("confounds-only is the built-in" in warning for warning in own.warnings)
+
+
+@pytest.mark.parametrize("route", [{"nprocs": None}, {"plugin": "Linear"}])
+def test_the_default_comparison_goes_on_without_weights_that_an_estimator_cannot_take(route):
+    results = run(estimator=NEIGHBOURS, quiet=True, **route)
+    assert set(results.metrics["strategy"]) == set(DEFAULT_STRATEGIES) - {"weighted"}
+    assert results.findings.query("question == 'recommendation'")["about"].item() == "prior-corrected"
+    assert "weighted is left out, because KNeighborsRegressor takes no sample_weight." in results.warnings

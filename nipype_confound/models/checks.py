@@ -11,6 +11,7 @@ from nipype_confound.models.strategies import (
     STRATEGIES,
     Strategy,
     as_strategy,
+    defaults_left_out,
     strategies_of,
     strategy_options,
 )
@@ -109,10 +110,12 @@ def check_strategy_options(settings: Settings) -> list[str]:
     Returns
     -------
     list of str
-        A warning for each option of an adjustment that some of the chosen adjustments do not use.
+        A warning for each default strategy that is left out, and for each option of an adjustment that
+        some of the chosen adjustments do not use.
     """
-    chosen = [as_strategy(name) for name in settings.comparison.strategies]
-    refusals, warnings = [], []
+    left_out = defaults_left_out(settings)
+    chosen = [as_strategy(name) for name in settings.comparison.strategies if name not in left_out]
+    refusals, warnings = [], [f"{name} is left out, because {why}." for name, why in left_out.items()]
     for option in settings.given_model.given() | settings.participants.given():
         if option not in strategy_options():
             continue

@@ -15,7 +15,7 @@ from nipype_confound.models.transforms import Harmonisation, PooledAdjustment, T
 from nipype_confound.models.user_estimator import UserEstimator
 from nipype_confound.models.weights import DensityWeighter, Matcher, Weighter
 from nipype_confound.options.settings import Settings
-from nipype_confound.options.table import BASELINE, ModelOptions
+from nipype_confound.options.table import BASELINE, DEFAULT_STRATEGIES, ModelOptions
 
 
 @dataclass(frozen=True)
@@ -250,8 +250,18 @@ def as_strategy(strategy: str | Strategy) -> Strategy:
 
 def strategies_of(settings: Settings) -> list[Strategy]:
     """Return the strategies that a run compares, with the user's estimator if there is one."""
-    estimator = settings.own_model.loaded
-    return [as_strategy(name).with_estimator(estimator) for name in settings.comparison.strategies]
+    estimator, left_out = settings.own_model.loaded, defaults_left_out(settings)
+    names = [name for name in settings.comparison.strategies if name not in left_out]
+    return [as_strategy(name).with_estimator(estimator) for name in names]
+
+
+def defaults_left_out(settings: Settings) -> dict[str, str]:
+    """Return the default strategies that the user's estimator cannot serve, each with the reason."""
+    names, estimator = settings.comparison.strategies, settings.own_model.loaded
+    if names != DEFAULT_STRATEGIES or estimator is None:
+        return {}
+    part = UserEstimator(estimator).part_without_weights
+    return {name: f"{part} takes no sample_weight" for name in names if part and STRATEGIES[name].weighter}
 
 
 def strategy_options() -> list[str]:

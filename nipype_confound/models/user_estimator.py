@@ -57,21 +57,28 @@ class UserEstimator(Learner):
         if is_classifier(estimator) and not cohort.target.is_categorical:
             raise InputError(f"{name} is a classifier, but the target is a score.")
 
-    def check_weights(self, cohort: Cohort, strategy: str) -> None:
-        from nipype_confound.models.sklearn_adapter import fault_with_weights, part_without_weights
+    @property
+    def part_without_weights(self) -> str | None:
+        """What a message calls the model in it that takes no weights, if any. Ready-made ones take them."""
+        if isinstance(self._choice, str):
+            return None
+        from nipype_confound.models.sklearn_adapter import part_without_weights
 
-        estimator = self._for(cohort)
-        name = type(estimator).__name__
-        if part := part_without_weights(estimator):
-            within = part if part == name else f"{part}, inside your {name},"
+        part = part_without_weights(self._choice)
+        return part if part in (None, self.name) else f"{part}, inside your {self.name},"
+
+    def check_weights(self, cohort: Cohort, strategy: str) -> None:
+        from nipype_confound.models.sklearn_adapter import fault_with_weights
+
+        if part := self.part_without_weights:
             raise InputError(
-                f"{within} takes no sample_weight, which {strategy} needs. Use a model that does, or name "
+                f"{part} takes no sample_weight, which {strategy} needs. Use a model that does, or name "
                 "the other strategies with --strategies."
             )
-        if fault := fault_with_weights(estimator):
+        if fault := fault_with_weights(self._for(cohort)):
             raise InputError(
-                f"{name} fails when it is given the sample_weight that {strategy} needs. Use another model, "
-                f"or name the other strategies with --strategies. It said: {fault}"
+                f"{self.name} fails when it is given the sample_weight that {strategy} needs. Use another "
+                f"model, or name the other strategies with --strategies. It said: {fault}"
             )
 
     def fits_confounds_alone(self, sample: Cohort) -> bool:

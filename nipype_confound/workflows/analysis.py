@@ -24,7 +24,7 @@ from nipype_confound.interfaces.fitting import (
 from nipype_confound.interfaces.outputs import CollectResults, DescribeRun, DrawFigures, WriteDerivative
 from nipype_confound.interfaces.power import ConfoundingPower
 from nipype_confound.models.predictions import ModelTraits
-from nipype_confound.models.strategies import STRATEGIES, Strategy, strategy_options, transforms_of
+from nipype_confound.models.strategies import STRATEGIES, Strategy, strategies_of, strategy_options, transforms_of
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.table import PowerOptions, WeightOptions
 
@@ -169,7 +169,7 @@ def init_strategy_wf(*, strategy: Strategy, settings: Settings, budget: Budget) 
 
 
 def _headline(settings: Settings) -> str:
-    return headline_strategy([STRATEGIES[name] for name in settings.comparison.strategies]).name
+    return headline_strategy(strategies_of(settings)).name
 
 
 DATA = ("cohort_file", "features_file")
@@ -306,7 +306,8 @@ def init_comparison_wf(*, settings: Settings, budget: Budget, name: str = "compa
     fit_files, evaluation_files, model_files, map_files
         From each strategy in turn.
     """
-    names, seed, estimator = settings.comparison.strategies, settings.seed, settings.own_model.loaded
+    names = [strategy.name for strategy in strategies_of(settings)]
+    seed, estimator = settings.seed, settings.own_model.loaded
     inputnode = boundary("inputnode", *DATA)
     shared = boundary("shared", *_SHARED)
     outputnode = boundary("outputnode", *_COMPARED, *_FILES)
@@ -360,7 +361,7 @@ def init_comparison_wf(*, settings: Settings, budget: Budget, name: str = "compa
 
     def make_builder(part: int) -> Job:
         interface = BuildKernels(
-            strategies=list(names),
+            strategies=names,
             spline_df=settings.model.spline_df,
             memory_gb=budget.kernel_pass_gb,
             part=part,
