@@ -103,3 +103,16 @@ def test_older_results_keep_the_model_that_they_chose():
     results = load_results(Path(__file__).parent / "formats" / "2-curved-blocks" / "results.nc")
     assert results.headline == "images-only" and "prior-corrected" in set(results.metrics["strategy"])
     assert "fixed in advance" not in " ".join(repr(results).split())
+
+
+def test_a_table_without_the_confounds_is_told_what_the_headline_needs(out):
+    with pytest.raises(InputError, match="needs each subject's site, age. Give them with --participants"):
+        predict(out, features=FEATURES)
+
+
+@pytest.mark.parametrize(("kernel", "is_said"), [(None, True), ("auto", False)])
+def test_a_gain_is_not_credited_to_the_correction_when_only_the_headline_is_curved(kernel, is_said):
+    squared = PEOPLE.assign(y=PEOPLE["y"] / 10 + (FEATURES["region_0"] / FEATURES["region_0"].std()) ** 2)
+    options = {"strategies": ["prior-corrected", "images-only"], "kernel": kernel, "permutations": 0}
+    results = analyse(FEATURES, cohort_of(squared, "y", ["site"]), folds=3, **options)
+    assert ("may be from its curved kernel" in " ".join(repr(results).split())) == is_said
