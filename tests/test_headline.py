@@ -106,7 +106,7 @@ def test_older_results_keep_the_model_that_they_chose():
 
 
 def test_a_table_without_the_confounds_is_told_what_the_headline_needs(out):
-    with pytest.raises(InputError, match="needs each subject's site, age. Give them with --participants"):
+    with pytest.raises(InputError, match=r"needs each subject's site, age\. Give them with --participants"):
         predict(out, features=FEATURES)
 
 

@@ -17,7 +17,7 @@ from nipype_confound.errors import listing
 from nipype_confound.evaluation.association import RELIABILITY
 from nipype_confound.evaluation.audit import POOR_OVERLAP, overlap
 from nipype_confound.evaluation.comparison import Comparison, comparisons_of, headline_model, leading_model
-from nipype_confound.evaluation.intervals import LEVEL, Estimate, Uncertain, holm
+from nipype_confound.evaluation.intervals import LEVEL, Estimate, holm
 from nipype_confound.evaluation.metrics import CALIBRATION_INTERCEPT, CALIBRATION_SLOPE, MEAN_ERROR, Key
 from nipype_confound.evaluation.scorer import (
     FEWEST_UNITS,
@@ -321,13 +321,8 @@ class _Judge:
         compared = self._compared
         for unbiased in filter(None, self.by_condition[1:]):
             loss = unbiased.estimates[self._uncorrected] - compared.estimates[self._uncorrected]
-            penalty = self.scorer.sampling.uncertain(loss)
-            yield self._by_interval(
-                "penalty",
-                self._uncorrected,
-                replace(penalty, value=compared.metric.direction * loss.value),
-                1,
-            )
+            cost = replace(self.scorer.sampling.uncertain(loss), value=compared.metric.direction * loss.value)
+            yield self._by_interval("penalty", self._uncorrected, cost.value, cost.interval(), 1)
         yield self._overlap(name)
         yield self._score("population_score", name)
         yield from (self._against(compared, "remedy", other) for other in compared.remedies)
@@ -368,18 +363,18 @@ class _Judge:
         verdict: Verdict = "not estimable" if self._obstacle else "yes"
         return Finding(question, name, verdict, estimate.value, low, high, reason=self._obstacle)
 
-    def _by_interval(self, question: str, name: str, difference: Uncertain, direction: int) -> Finding:
+    def _by_interval(
+        self, question: str, name: str, difference: float, interval: tuple[float, float], direction: int
+    ) -> Finding:
         verdict: Verdict = "not estimable" if self._obstacle else "unclear"
-        if not self._obstacle and abs(difference.value) > difference.margin:
-            verdict = "yes" if direction * difference.value > 0 else "no"
-        return Finding(
-            question, name, verdict, difference.value, *difference.interval(), reason=self._obstacle
-        )
+        if not self._obstacle and (interval[0] > 0 or interval[1] < 0):
+            verdict = "yes" if direction * difference > 0 else "no"
+        return Finding(question, name, verdict, difference, *interval, reason=self._obstacle)
 
     def _against(self, compared: Comparison, question: str, name: str) -> Finding:
         """Whether a model beats the comparison's baseline. The interval allows for its rivals."""
-        difference = compared.differences[name]
-        finding = self._by_interval(question, name, difference, compared.metric.direction)
+        difference, direction = compared.differences[name], compared.metric.direction
+        finding = self._by_interval(question, name, difference.value, difference.interval(), direction)
         side = np.sign(difference.value) or 1
         rivals = np.array([compared.differences[rival].p_value(side) for rival in compared.rivals(side)])
         margin = float(stdtrit(difference.freedom, 1 - deciding_tail(holm(rivals))) * difference.error)
@@ -427,9 +422,11 @@ class _Judge:
         for other in (other for other in compared.estimates if not self.traits[other].uses_features):
             rivals.append(("beats_confounds", compared.estimates[other]))
         doubt = {"unclear": "no signal", "not estimable": "untested"}.get(signal.verdict)
+        own, metric = compared.estimates[name], compared.metric
+        assert metric.shape is not None
         for question, rival in rivals:
-            difference = compared.sampling.uncertain(compared.estimates[name] - rival)
-            finding = self._by_interval(question, name, difference, compared.metric.direction)
+            interval = compared.sampling.difference_interval(own, rival, metric.shape)
+            finding = self._by_interval(question, name, own.value - rival.value, interval, metric.direction)
             if finding.verdict != "yes":
                 doubt = doubt or "not above the mean"
             elif doubt:

@@ -96,6 +96,10 @@ class Uncertain:
         """Return the 95% interval, or NaN if there is none."""
         return shape(self.value, self.margin) if np.isfinite(self.margin) else (np.nan, np.nan)
 
+    def reach(self, shape: Shape) -> Array:
+        """Return how far the interval goes below and above the value; the margin, at the end of a range."""
+        return np.nan_to_num(np.abs(np.subtract(self.interval(shape), self.value)), nan=self.margin)
+
     def p_value(self, direction: float) -> float:
         """Return the one-sided p-value for a true value on the `direction` side of 0."""
         return float(stdtr(self.freedom, -direction * self.value / max(self.error, 1e-300)))
@@ -143,6 +147,22 @@ class Sampling:
                 Uncertain(estimate.value, np.sqrt(_variance(draws, self.n_sites)), self.n_sites - 1)
             )
         return max(options, key=lambda option: option.margin)
+
+    def difference_interval(self, first: Estimate, second: Estimate, shape: Shape) -> tuple[float, float]:
+        """Return the 95% interval of the difference between two unlike models, from each one's own.
+
+        A score's error grows or shrinks with the score, so a large difference is as skewed as they are.
+
+        References
+        ----------
+        Zou and Donner (2008), Statistics in Medicine 27, 1693-1702.
+        """
+        one, other, apart = map(self.uncertain, (first, second, first - second))
+        twice_covariance = one.margin**2 + other.margin**2 - apart.margin**2
+        correlation = np.clip(twice_covariance / (2 * one.margin * other.margin + 1e-300), -1, 1)
+        ours, theirs = one.reach(shape), other.reach(shape)[::-1]
+        below, above = np.sqrt((ours - theirs) ** 2 + 2 * (1 - correlation) * ours * theirs)
+        return apart.value - float(below), apart.value + float(above)
 
     def _between_samples(self, scores: Array) -> tuple[float, int]:
         """The variance that the choice of training samples gives their mean, and its degrees of freedom."""

@@ -24,7 +24,13 @@ from nipype_confound.interfaces.fitting import (
 from nipype_confound.interfaces.outputs import CollectResults, DescribeRun, DrawFigures, WriteDerivative
 from nipype_confound.interfaces.power import ConfoundingPower
 from nipype_confound.models.predictions import ModelTraits
-from nipype_confound.models.strategies import STRATEGIES, Strategy, strategies_of, strategy_options, transforms_of
+from nipype_confound.models.strategies import (
+    STRATEGIES,
+    Strategy,
+    strategies_of,
+    strategy_options,
+    transforms_of,
+)
 from nipype_confound.options.settings import Settings
 from nipype_confound.options.table import PowerOptions, WeightOptions
 

@@ -86,3 +86,32 @@ def test_the_maximum_statistic_holds_its_level_and_charges_nothing_for_copies():
     assert by_maximum(copies[:, 0], copies[:, 1:]) == pytest.approx(
         permutation_p(scores[0, 0], scores[0, 1:])
     )
+
+
+def mean_squares(errors, rng):
+    """Each row's MSE, with draws that the rows share."""
+    weights = rng.dirichlet(np.ones(errors.shape[1]), 400)
+    return [Estimate(row.mean(), weights @ row, np.empty(0)) for row in errors**2]
+
+
+@given(seeds)
+def test_a_difference_has_the_paired_interval_or_against_a_constant_the_scores_own(seed):
+    rng, sampling = np.random.default_rng(seed), Sampling(30)
+    first, second = mean_squares(rng.normal(size=(2, 30)) + rng.normal(size=30), rng)
+    paired = sampling.uncertain(first - second).interval()
+    assert sampling.difference_interval(first, second, intervals.plain) == pytest.approx(paired)
+    constant, own = Estimate(2.0, np.full(400, 2.0), np.empty(0)), sampling.uncertain(first)
+    found = sampling.difference_interval(first, constant, intervals.positive)
+    assert found == pytest.approx(np.subtract(own.interval(intervals.positive), 2))
+
+
+def test_a_large_difference_of_errors_is_covered_more_often_than_by_a_symmetric_interval():
+    rng, sampling, ends = np.random.default_rng(0), Sampling(30), []
+    for _ in range(1000):
+        noise, signal = rng.normal(size=(2, 30))
+        model, mean = mean_squares(np.array([noise, noise + 2 * signal]), rng)
+        skewed = sampling.difference_interval(model, mean, intervals.positive)
+        ends.append([skewed, sampling.uncertain(model - mean).interval()])
+    low, high = np.transpose(ends)
+    skewed, symmetric = ((low <= -4) & (high >= -4)).mean(axis=1)
+    assert max(symmetric, 0.9) < skewed < 0.98
