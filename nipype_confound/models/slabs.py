@@ -152,16 +152,20 @@ class Forms:
         if any(self._forms):
             values, few = slab.values, FEWEST_BEHIND_A_STATISTIC
 
+            def counted(members: Array, marks: Array) -> Array:
+                return members[:, slab.rows].astype(np.float32) @ marks.astype(np.float32)
+
             def summed(weights: Array, terms: Array) -> Array:
-                return weights[:, slab.rows].astype(values.dtype) @ terms.astype(values.dtype, copy=False)
+                """In double precision, so that no split's rounding depends on which others share its job."""
+                return (weights[:, slab.rows].astype(float) @ terms).astype(values.dtype)
 
             largest, n_people = np.abs(values).max(axis=0, initial=0), self._are_people.sum(axis=1)[:, None]
             # With three people on each side of a gap, no value is one that all but two share.
-            is_common = summed(self._are_people, values > 4.1 * NEGLIGIBLE * largest) >= few
-            is_common &= summed(self._are_people, values > 0) <= n_people - few
+            is_common = counted(self._are_people, values > 4.1 * NEGLIGIBLE * largest) >= few
+            is_common &= counted(self._are_people, values > 0) <= n_people - few
             is_rare = np.zeros_like(is_common)
             if slab.is_sparse:
-                is_rare = (summed(self._in_training, values != 0) < few) & (n_people >= 2 * few)
+                is_rare = (counted(self._in_training, values != 0) < few) & (n_people >= 2 * few)
             products = iter(np.split(summed(self._operators, values), self._ends))
             moments = zip(summed(self._in_training, values**2), is_common, is_rare, strict=True)
         for form, reach, limit in zip(self._forms, self._reaches, self._limits, strict=True):

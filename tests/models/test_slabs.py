@@ -90,3 +90,15 @@ def test_few_features_need_a_transformed_copy(kind):
     )
     for plain in Forms([each.linear_form() for each in transforms], [10] * 3).of(slab):
         assert not plain.others.size and plain.inverse_sd.any()
+
+
+@pytest.mark.parametrize("transform", [Transform(), TrainingAdjustment()])
+def test_a_splits_kernel_does_not_depend_on_which_others_share_its_job(transform):
+    features, transforms = prepared(np.random.default_rng(0), transform, "dense", np.float32)
+
+    def first_kernel(sharing):
+        sums = [KernelSum(40, 15) for _ in sharing]
+        accumulate(sharing, lambda: [features], sums, is_bounded=True)
+        return sums[0].components().eigenvalues
+
+    np.testing.assert_allclose(first_kernel(transforms[:1]), first_kernel(transforms), rtol=1e-10)
