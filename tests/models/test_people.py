@@ -18,7 +18,7 @@ from nipype_confound.estimators import (
 from nipype_confound.evaluation.outside import outside_predictions
 from nipype_confound.models.cross_predict import cross_predict
 from nipype_confound.models.gp.kernels import Components
-from nipype_confound.models.gp.regression import GroupedGP, held_out_predictions
+from nipype_confound.models.gp.regression import GroupedGP, fit_gp, held_out_predictions
 from nipype_confound.models.strategies import STRATEGIES
 from nipype_confound.options.table import ModelOptions
 from nipype_confound.store.model import write_model
@@ -95,6 +95,32 @@ def test_a_grouped_gp_is_a_ridge_in_which_copies_share_one_weight(is_weighted):
             ridge = Ridge(1 / fit.signal[row]).fit(features[rest], target[rest], shares[rest])
             level = np.average(target, weights=shares) - np.average(target[rest], weights=shares[rest])
             np.testing.assert_allclose(found[row, ~rest], ridge.predict(features[~rest]) + level, rtol=1e-6)
+
+
+def signals_with_one_rescan(n_people, n_features):
+    """Return the signal fitted without a copy of one person, with it undeclared, and with it declared."""
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(n_people, n_features)) / n_features**0.5
+    targets = rng.normal(size=(20, n_features)) @ features.T + rng.normal(size=(20, n_people))
+    units = np.r_[np.arange(n_people), 0]
+    components, terms = Components.from_features(features[units], features), Terms.bias_only(len(units))
+    return (
+        fit_gp(Components.from_features(features, features), Terms.bias_only(n_people), targets).signal,
+        fit_gp(components, terms, targets[:, units]).signal,
+        GroupedGP(components, terms, units, np.empty((len(units), 0))).fit(targets[:, units], None).signal,
+    )
+
+
+@pytest.mark.parametrize("n_features", [30, 200])
+def test_one_rescan_among_many_people_leaves_the_shrinkage_as_it_was(n_features):
+    without, _, declared = signals_with_one_rescan(300, n_features)
+    np.testing.assert_allclose(declared, without, rtol=0.05)
+
+
+def test_one_rescan_is_no_proof_that_wide_features_fit_without_noise():
+    _, undeclared, declared = signals_with_one_rescan(60, 400)
+    assert declared.max() < 1000 < np.median(undeclared)
+    assert 1 / 3 < np.median(declared) < 3  # the truth is 1
 
 
 def from_file(fit, people, features, folder):

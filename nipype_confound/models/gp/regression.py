@@ -215,6 +215,8 @@ _RATIOS = np.geomspace(1e-3, 1e5, 17)
 """Of signal to noise, for a centred kernel with a mean diagonal of 1."""
 _LOG_PRIOR = -0.5 * (np.log(_RATIOS) / 2.5) ** 2
 """Held-out errors are noisy, and level off at both ends of the grid."""
+_FEW_REPEATS = 0.02
+"""Of the directions outside the kernel, which measure the noise. So few can hide no more than this of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,7 +225,8 @@ class GroupedGP:
 
     Each row counts by its `repeat_weights`. The ratio of signal to noise is averaged, on the log scale,
     over a grid on which each ratio counts by the likelihood of its errors when whole groups are left out.
-    Repeats only ever make the marginal likelihood too sure, so its own choice is the upper limit.
+    Repeats only ever make the marginal likelihood too sure, so its own choice is the upper limit. It stands
+    where they are too few to mislead it.
 
     Parameters
     ----------
@@ -252,7 +255,8 @@ class GroupedGP:
         spectrum = Spectrum.of(self.components, shares[None] if weights is None else shares * weights)
         rotated = _rotated(spectrum, self.terms, targets)
         signal = fit_hyperparameters(rotated.with_first_terms(1), ())[0]
-        if self.components.eigenvalues.size:
+        rank, n_units = len(self.components.eigenvalues), self.units.max() + 1
+        if rank and len(self.units) - n_units > _FEW_REPEATS * (n_units - rank):
             chosen = softmax(self._log_likelihoods(spectrum, targets), axis=1) @ np.log(self._signals)
             signal = np.minimum(signal, np.exp(chosen))
         rotated = replace(rotated, n_subjects=(spectrum.root_weights > 0) @ shares)
