@@ -278,7 +278,9 @@ def about_the_findings(
             yield f"covers: {question}", finding.low <= value <= finding.high
         if holds is not None:
             false[question] |= verdict == "yes" and not holds
-            false["any no"] |= verdict == "no" and holds and finding.reason != "same"
+            # That a hidden confound would be enough does not deny a signal.
+            denies = verdict == "no" and question != "sensitivity" and finding.reason != "same"
+            false["any no"] |= denies and holds
             if holds and (finding.strategy == headline or question in ("confound", "reliance", "penalty")):
                 yield f"power: {question}", verdict == "yes"
     yield from ((f"false: {question}", value) for question, value in false.items())
