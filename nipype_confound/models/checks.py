@@ -13,6 +13,7 @@ from nipype_confound.models.strategies import (
     as_strategy,
     defaults_left_out,
     strategies_of,
+    strategy_names,
     strategy_options,
 )
 from nipype_confound.numerics import stream
@@ -113,9 +114,8 @@ def check_strategy_options(settings: Settings) -> list[str]:
         A warning for each default strategy that is left out, and for each option of an adjustment that
         some of the chosen adjustments do not use.
     """
-    left_out = defaults_left_out(settings)
-    chosen = [as_strategy(name) for name in settings.comparison.strategies if name not in left_out]
-    refusals, warnings = [], [f"{name} is left out, because {why}." for name, why in left_out.items()]
+    chosen, refusals = [as_strategy(name) for name in strategy_names(settings)], []
+    warnings = [f"{name} is left out, because {why}." for name, why in defaults_left_out(settings).items()]
     for option in settings.given_model.given() | settings.participants.given():
         if option not in strategy_options():
             continue

@@ -250,9 +250,14 @@ def as_strategy(strategy: str | Strategy) -> Strategy:
 
 def strategies_of(settings: Settings) -> list[Strategy]:
     """Return the strategies that a run compares, with the user's estimator if there is one."""
-    estimator, left_out = settings.own_model.loaded, defaults_left_out(settings)
-    names = [name for name in settings.comparison.strategies if name not in left_out]
-    return [as_strategy(name).with_estimator(estimator) for name in names]
+    estimator = settings.own_model.loaded
+    return [as_strategy(name).with_estimator(estimator) for name in strategy_names(settings)]
+
+
+def strategy_names(settings: Settings) -> list[str]:
+    """Return the names of the strategies that a run compares."""
+    left_out = defaults_left_out(settings)
+    return [name for name in settings.comparison.strategies if name not in left_out]
 
 
 def defaults_left_out(settings: Settings) -> dict[str, str]:

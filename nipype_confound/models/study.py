@@ -117,10 +117,8 @@ def project(
     transforms: Sequence[Transform], duals: Sequence[Array], slabs: Iterable[Slab]
 ) -> Iterator[tuple[Slab, list[Array]]]:
     """Yield each slab with every split's ``duals.T @ transformed training features``, by distinct column."""
-    linear, duals = (
-        [each.linear_form() for each in transforms],
-        [np.ascontiguousarray(each.T) for each in duals],
-    )
+    linear = [each.linear_form() for each in transforms]
+    duals = [np.ascontiguousarray(each.T) for each in duals]
     on_raw = [form.on_raw(rows) if form else None for form, rows in zip(linear, duals, strict=True)]
     forms = Forms(linear, [np.inf] * len(linear))
     for slab in slabs:

@@ -28,6 +28,7 @@ from nipype_confound.models.strategies import (
     STRATEGIES,
     Strategy,
     strategies_of,
+    strategy_names,
     strategy_options,
     transforms_of,
 )
@@ -312,8 +313,7 @@ def init_comparison_wf(*, settings: Settings, budget: Budget, name: str = "compa
     fit_files, evaluation_files, model_files, map_files
         From each strategy in turn.
     """
-    names = [strategy.name for strategy in strategies_of(settings)]
-    seed, estimator = settings.seed, settings.own_model.loaded
+    names, seed, estimator = strategy_names(settings), settings.seed, settings.own_model.loaded
     inputnode = boundary("inputnode", *DATA)
     shared = boundary("shared", *_SHARED)
     outputnode = boundary("outputnode", *_COMPARED, *_FILES)

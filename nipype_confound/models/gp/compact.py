@@ -149,10 +149,8 @@ def held_out_variances(
     ndarray of shape (subjects,)
     """
     roots = np.sqrt(weights)[:, None]
-    free, (explained, known) = (
-        orth(roots * removed, rcond=1e-9),
-        np.hsplit(scores @ loadings[:, 1:], [terms.shape[1]]),
-    )
+    free = orth(roots * removed, rcond=1e-9)
+    explained, known = np.hsplit(scores @ loadings[:, 1:], [terms.shape[1]])
     new_terms = terms - explained
     # C is the sum of these products, each between the roots of the weights.
     products: list[tuple[Array, Array | float]] = [
